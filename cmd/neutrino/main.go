@@ -1,0 +1,32 @@
+// Command neutrino is the server, the agent and the tools that act on a host.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "neutrino",
+		Short:         "Tenant networks, routers and load balancers in eBPF, behind the OpenStack API",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	return root
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := newRootCommand().ExecuteContext(ctx)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "neutrino:", err)
+		os.Exit(1)
+	}
+}

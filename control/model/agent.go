@@ -1,0 +1,74 @@
+package model
+
+import "net/netip"
+
+// AgentType is one of the three Neutron agents that a host registers as.
+type AgentType string
+
+// The agent types.
+const (
+	AgentL2 AgentType = "Open vSwitch agent"
+	AgentL3 AgentType = "L3 agent"
+	AgentLB AgentType = "Loadbalancer agent"
+)
+
+// AgentState is one heartbeat.
+type AgentState struct {
+	AgentType        AgentType `json:"agent_type"`
+	Binary           string    `json:"binary"`
+	Topic            string    `json:"topic"`
+	AvailabilityZone string    `json:"availability_zone,omitempty"`
+	// Configurations has Neutron's keys. The server reads the l2 agent's
+	// "bridge_mappings" to learn which physical networks the host reaches, and the
+	// lb agent's "device_drivers".
+	Configurations map[string]any `json:"configurations"`
+	// StartFlag is set until one report of this process has succeeded.
+	StartFlag bool `json:"start_flag,omitempty"`
+	// ResourceVersions maps each object type to the newest version that the agent reads.
+	ResourceVersions map[string]string `json:"resource_versions,omitempty"`
+}
+
+// Liveness is the server's answer to a heartbeat.
+type Liveness string
+
+// The answers. AgentRevived means that the previous heartbeat had expired.
+const (
+	AgentNew     Liveness = "new"
+	AgentAlive   Liveness = "alive"
+	AgentRevived Liveness = "revived"
+)
+
+// TunnelType is an encapsulation between hosts.
+type TunnelType string
+
+// The tunnel types.
+const (
+	TunnelVXLAN  TunnelType = "vxlan"
+	TunnelGeneve TunnelType = "geneve"
+	TunnelGRE    TunnelType = "gre"
+)
+
+// Overhead is how many bytes smaller than the underlay's MTU a tenant network's must be.
+func (t TunnelType) Overhead(ipv6Underlay bool) int {
+	const ipv4Header, ipv6Header, innerEthernet = 20, 40, 14
+	encapsulation := 16 // UDP, then VXLAN or Geneve
+	if t == TunnelGRE {
+		encapsulation = 8 // with a key
+	}
+	if ipv6Underlay {
+		return ipv6Header + encapsulation + innerEthernet
+	}
+	return ipv4Header + encapsulation + innerEthernet
+}
+
+// Host is a tunnel endpoint.
+type Host struct {
+	Name string `json:"host"`
+	// Number is 1 to MaxHostNumber, and indexes the dataplane's table of hosts.
+	Number   uint16     `json:"number"`
+	TunnelIP netip.Addr `json:"ip_address"`
+	// MAC is the address that the host sends to physical networks from.
+	MAC MAC `json:"mac_address"`
+	// PhysicalNetworks are those that the host has a link to.
+	PhysicalNetworks []string `json:"physical_networks,omitempty"`
+}

@@ -1,0 +1,82 @@
+package model
+
+import "net/netip"
+
+// Device owners that the server gives to the ports that it makes.
+const (
+	OwnerRouterInterface = "network:router_interface"
+	OwnerRouterGateway   = "network:router_gateway"
+	OwnerFloatingIP      = "network:floatingip"
+	// OwnerVIP holds a load balancer's address.
+	OwnerVIP = "Octavia"
+	// OwnerProbe is where a host probes members from.
+	OwnerProbe = "neutron:LOADBALANCER"
+)
+
+// Port is what Neutron calls a device's details. It also carries the port's share of
+// its router's state, so that one port's change costs one port's work.
+//
+// Ports owned by a router or a floating IP are never sent as a Port: Router and
+// FloatingIP describe them.
+type Port struct {
+	ID        string    `json:"port_id"`
+	Name      string    `json:"name,omitempty"`
+	Number    Number    `json:"number"`
+	Revision  int64     `json:"revision_number"`
+	NetworkID string    `json:"network_id"`
+	MAC       MAC       `json:"mac_address"`
+	FixedIPs  []FixedIP `json:"fixed_ips,omitempty"`
+	// Host is where the port is bound, or empty.
+	Host         string `json:"host,omitempty"`
+	Status       Status `json:"status"`
+	AdminStateUp bool   `json:"admin_state_up"`
+	DeviceOwner  string `json:"device_owner,omitempty"`
+	DeviceID     string `json:"device_id,omitempty"`
+
+	// PortSecurity is false for ports that are never filtered, whatever the reason.
+	PortSecurity     bool          `json:"port_security_enabled"`
+	SecurityGroupIDs []string      `json:"security_groups,omitempty"`
+	AddressPairs     []AddressPair `json:"allowed_address_pairs,omitempty"`
+	DHCPOptions      []DHCPOption  `json:"extra_dhcp_opts,omitempty"`
+
+	FloatingIPs []FloatingIP `json:"floating_ips,omitempty"`
+	SNAT        []SNATLease  `json:"snat,omitempty"`
+}
+
+// FixedIP is an address that a subnet gave to a port.
+type FixedIP struct {
+	SubnetID string     `json:"subnet_id"`
+	Address  netip.Addr `json:"ip_address"`
+}
+
+// AddressPair is a further source that a port may send from.
+type AddressPair struct {
+	Prefix netip.Prefix `json:"ip_address"`
+	MAC    MAC          `json:"mac_address"`
+}
+
+// DHCPOption is one of a port's extra_dhcp_opts.
+type DHCPOption struct {
+	Name      string `json:"opt_name"`
+	Value     string `json:"opt_value"`
+	IPVersion int    `json:"ip_version"`
+}
+
+// FloatingIP is a public address that stands for one of a port's fixed addresses.
+type FloatingIP struct {
+	ID           string     `json:"id"`
+	Number       Number     `json:"number"`
+	Address      netip.Addr `json:"floating_ip_address"`
+	FixedAddress netip.Addr `json:"fixed_ip_address"`
+	// NetworkID is the external network.
+	NetworkID string `json:"floating_network_id"`
+	RouterID  string `json:"router_id"`
+	Status    Status `json:"status"`
+}
+
+// SNATLease is the source ports of a router's address that are lent to one port.
+type SNATLease struct {
+	RouterID string `json:"router_id"`
+	// Blocks are in the order that they were lent; see SNATBlockSize.
+	Blocks []uint16 `json:"blocks"`
+}

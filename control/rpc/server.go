@@ -1,0 +1,85 @@
+package rpc
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+)
+
+// partBytes keeps each part of a reply well under NATS's default limit of 1 MiB.
+const partBytes = 512 << 10
+
+type handler func(ctx context.Context, host string, body []byte) ([]byte, error)
+
+// Mux routes calls to their handlers. Register them all before serving.
+type Mux struct{ handlers map[string]handler }
+
+// Handle registers the server's side of the call.
+func (c Call[Request, Reply]) Handle(mux *Mux, serve func(ctx context.Context, host string, request Request) (Reply, error)) {
+	if mux.handlers == nil {
+		mux.handlers = map[string]handler{}
+	}
+	mux.handlers[c.Verb] = func(ctx context.Context, host string, body []byte) ([]byte, error) {
+		var request Request
+		if err := json.Unmarshal(body, &request); err != nil {
+			return nil, fmt.Errorf("the request is malformed: %w", err)
+		}
+		reply, err := serve(ctx, host, request)
+		if err != nil {
+			return nil, err
+		}
+		return json.Marshal(reply)
+	}
+}
+
+// Dispatch serves one encoded call.
+func (m *Mux) Dispatch(ctx context.Context, host, verb string, body []byte) ([]byte, error) {
+	serve, ok := m.handlers[verb]
+	if !ok {
+		return nil, fmt.Errorf("this server has no verb %q: upgrade the server before its agents", verb)
+	}
+	return serve(ctx, host, body)
+}
+
+// Answer serves a message that arrived on CallsOfTopic, and sends the reply. It
+// returns the verb, and the error that the caller was given or that kept the reply from it.
+func (m *Mux) Answer(ctx context.Context, conn *nats.Conn, origin Origin, call *nats.Msg) (verb string, err error) {
+	host, verb, ok := parseCallSubject(call.Subject)
+	// The sender picks the reply subject, and could otherwise have us write to another host's.
+	if !ok || !strings.HasPrefix(call.Reply, InboxOfHost(host)+".") {
+		return "", fmt.Errorf("call on %q ignored: its reply subject %q is not the caller's inbox", call.Subject, call.Reply)
+	}
+	header := nats.Header{}
+	header.Set(headerDatabase, origin.DatabaseID)
+	header.Set(headerEpoch, strconv.FormatInt(origin.Epoch, 10))
+	body, refusal := m.Dispatch(ctx, host, verb, call.Data)
+	if refusal != nil {
+		header.Set(headerError, "true")
+		body = []byte(refusal.Error())
+	}
+	parts := slices.Collect(slices.Chunk(body, partBytes))
+	for i, part := range parts {
+		header.Set(headerPartsLeft, strconv.Itoa(len(parts)-1-i))
+		if err := conn.PublishMsg(&nats.Msg{Subject: call.Reply, Header: header, Data: part}); err != nil {
+			return verb, fmt.Errorf("reply to %s of host %q: %w", verb, host, err)
+		}
+	}
+	return verb, refusal
+}
+
+// Publish casts a committed change.
+func Publish(conn *nats.Conn, change Change) error {
+	body, err := json.Marshal(change)
+	if err == nil {
+		err = conn.Publish(change.Scope.Subject(), body)
+	}
+	if err != nil {
+		return fmt.Errorf("cast %s: %w", change.Verb, err)
+	}
+	return nil
+}
