@@ -1,0 +1,76 @@
+# demo, test and bench install what they lack, then build and run. build needs only Go.
+
+GO ?= go
+LINT_VERSION := v2.15.0
+LINT ?= bin/golangci-lint-$(LINT_VERSION)
+C_SOURCES = $(shell find . \( -name '*.c' -o -name '*.h' \) -not -path './bin/*')
+ROOT_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build root' .)))
+
+# Debian 12 packages, by what needs them.
+LAB_PACKAGES := openvswitch-switch iproute2 bpftool
+DEMO_PACKAGES := $(LAB_PACKAGES) curl
+BENCH_PACKAGES := $(LAB_PACKAGES) nftables
+BPF_PACKAGES := clang-19 llvm-19 libbpf-dev linux-libc-dev
+LINT_PACKAGES := $(BPF_PACKAGES) clang-format-19
+VM_PACKAGES := $(LAB_PACKAGES) qemu-system-x86 busybox-static cpio kmod
+TEST_PACKAGES := $(LINT_PACKAGES) $(VM_PACKAGES) $(BENCH_PACKAGES) $(DEMO_PACKAGES) \
+	ethtool iputils-ping tcpdump postgresql \
+	python3-openstackclient python3-octaviaclient python3-neutronclient
+
+.PHONY: build generate format lint test test-unit test-root test-vm demo bench clean
+.NOTPARALLEL:
+
+build:
+	$(GO) build -o bin/ ./cmd/...
+
+generate:
+	@.ci/require $(BPF_PACKAGES)
+	BPF2GO_CC=clang-19 BPF2GO_STRIP=llvm-strip-19 $(GO) generate ./loader/...
+
+format: $(LINT)
+	@.ci/require clang-format-19
+	$(LINT) fmt
+	echo $(C_SOURCES) | xargs -r clang-format-19 -i
+
+lint: $(LINT)
+	@.ci/require $(LINT_PACKAGES)
+	echo $(C_SOURCES) | xargs -r clang-format-19 --dry-run --Werror
+	.ci/unchanged loader $(MAKE) --no-print-directory generate
+	$(GO) vet -tags root ./...
+	$(LINT) run
+
+test:
+	@.ci/require --root $(TEST_PACKAGES)
+	@$(MAKE) --no-print-directory build lint test-unit test-root
+
+test-unit:
+	$(GO) test ./...
+
+# One package at a time: each may run several labs of its own.
+test-root:
+	@.ci/require --root $(TEST_PACKAGES)
+	$(GO) test -tags root -count 1 -p 1 -timeout 20m $(ROOT_PACKAGES)
+
+test-vm:
+	@.ci/require --root $(VM_PACKAGES)
+	$(GO) test -tags root,vm -count 1 -timeout 20m -v -run StockKernel ./test/vm
+
+demo:
+	@.ci/require --root $(DEMO_PACKAGES)
+	@$(MAKE) --no-print-directory build
+	$(GO) build -o bin/ ./test/demo
+	@bin/demo $(if $(filter-out 0,$(KEEP)),--keep)
+
+bench:
+	@.ci/require --root $(BENCH_PACKAGES)
+	@$(MAKE) --no-print-directory build
+	$(GO) build -o bin/ ./test/bench
+	@bin/bench --json bin/bench.json $(if $(ONLY),--only '$(ONLY)') $(if $(ROUNDS),--rounds '$(ROUNDS)')
+
+clean:
+	rm -rf bin
+
+bin/golangci-lint-$(LINT_VERSION):
+	@echo "Building golangci-lint $(LINT_VERSION) into bin/; this takes a few minutes, once."
+	GOBIN='$(CURDIR)/bin' $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	mv bin/golangci-lint $@
