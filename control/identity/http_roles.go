@@ -1,0 +1,117 @@
+package identity
+
+import (
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"neutrino/control/store"
+)
+
+func (c call) describeDomain() object {
+	return object{"id": domainID, "name": domainName, "description": "", "enabled": true, "links": c.link("domains/" + domainID)}
+}
+
+func listDomains(c call) (object, error) { return c.list("domains", []object{c.describeDomain()}) }
+
+func showDomain(c call) (object, error) {
+	if id := c.PathValue("domain"); id != domainID {
+		return nil, refuse(http.StatusNotFound, "Could not find domain: %s.", id)
+	}
+	return object{"domain": c.describeDomain()}, nil
+}
+
+func (c call) describeRole(role Role) object {
+	return object{"id": role, "name": role, "domain_id": nil, "links": c.link("roles/" + string(role))}
+}
+
+func listRoles(c call) (object, error) { return c.list("roles", describeAll(allRoles, c.describeRole)) }
+
+func (c call) role() (Role, error) {
+	role := Role(c.PathValue("role"))
+	if !slices.Contains(allRoles, role) {
+		return "", refuse(http.StatusNotFound, "Could not find role: %s. The roles are %s.", role, allRoles)
+	}
+	return role, nil
+}
+
+func showRole(c call) (object, error) {
+	role, err := c.role()
+	return object{"role": c.describeRole(role)}, err
+}
+
+// grantee returns the user in the path, once the project there is known to exist.
+func (c call) grantee(tx *store.Tx) (*user, error) {
+	if _, err := get(tx, projects, c.PathValue("project")); err != nil {
+		return nil, err
+	}
+	return get(tx, users, c.PathValue("user"))
+}
+
+func (s *Service) listGrants(c call) (object, error) {
+	grantee, err := read(s, c, c.grantee)
+	if err != nil {
+		return nil, err
+	}
+	return c.list("roles", describeAll(grantee.Roles[c.PathValue("project")], c.describeRole))
+}
+
+// grant gives, takes or checks one role, by the request's method.
+func (s *Service) grant(c call) (object, error) {
+	role, err := c.role()
+	if err != nil {
+		return nil, err
+	}
+	projectID := c.PathValue("project")
+	return nil, s.store.Write(c.Context(), func(tx *store.Tx) error {
+		grantee, err := c.grantee(tx)
+		switch {
+		case err != nil:
+			return err
+		case c.Method != http.MethodPut && !slices.Contains(grantee.Roles[projectID], role):
+			return refuse(http.StatusNotFound, "User %s does not have the role %s in project %s.", grantee.ID, role, projectID)
+		case c.Method != http.MethodPut && c.Method != http.MethodDelete:
+			return nil
+		}
+		grantee.setRole(projectID, role, c.Method == http.MethodPut)
+		return users.Put(tx, grantee)
+	})
+}
+
+func (s *Service) listAssignments(c call) (object, error) {
+	query := c.URL.Query()
+	passes := func(filter, value string) bool { return query.Get(filter) == "" || query.Get(filter) == value }
+	effective := query.Has("effective") && !strings.EqualFold(query.Get("effective"), "false")
+	var assignments []object
+	err := s.store.Read(c.Context(), func(tx *store.Tx) error {
+		if !passes("group.id", "") || !passes("scope.domain.id", "") || !passes("scope.system", "") {
+			return nil
+		}
+		all, err := users.All(tx)
+		for _, u := range slices.DeleteFunc(all, func(u *user) bool { return !passes("user.id", u.ID) }) {
+			own, err := projects.GetMany(tx, slices.Sorted(maps.Keys(u.Roles)))
+			if err != nil {
+				return err
+			}
+			for _, p := range own {
+				roles := u.Roles[p.ID]
+				if effective {
+					roles = u.rolesIn(p.ID)
+				}
+				for _, role := range roles {
+					if passes("scope.project.id", p.ID) && passes("role.id", string(role)) {
+						assignments = append(assignments, object{
+							"role": object{"id": role, "name": role}, "user": named(u.account), "scope": object{"project": named(p.account)},
+						})
+					}
+				}
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return c.list("role_assignments", assignments)
+}

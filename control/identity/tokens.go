@@ -1,0 +1,180 @@
+package identity
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"neutrino/control/store"
+)
+
+// ErrUnauthenticated means that a token is missing, forged, expired or revoked.
+var ErrUnauthenticated error = &refusal{http.StatusUnauthorized, "The token is missing, expired or revoked: log in again."}
+
+var (
+	errBadLogin = refuse(http.StatusUnauthorized, "The user name or the password is wrong, or the user is disabled.")
+	errNoRole   = refuse(http.StatusUnauthorized,
+		"The project does not exist, is disabled, or gives the user no role: ask an admin for openstack role add.")
+)
+
+// Principal is who a token stands for now. Roles are looked up at each use, so taking
+// one away takes effect at once.
+type Principal struct {
+	UserID    string
+	ProjectID string
+	Roles     []Role
+}
+
+// Has reports whether the principal has the role, or one that includes it.
+func (p Principal) Has(role Role) bool { return slices.Contains(p.Roles, role) }
+
+const userTokenPurpose = "user token"
+
+type claims struct {
+	// AuditID is shared by a token and those made from it, which are revoked together.
+	AuditID    string   `json:"a"`
+	UserID     string   `json:"u"`
+	Generation int      `json:"g"`
+	ProjectID  string   `json:"p,omitempty"`
+	Methods    []string `json:"m"`
+	IssuedAt   int64    `json:"i"`
+	ExpiresAt  int64    `json:"e"`
+}
+
+var revokedTokens = store.Table[claims]{Kind: "revoked_token", ID: func(c *claims) string { return c.AuditID }}
+
+// session is a valid token with what it names. project is nil for an unscoped one.
+type session struct {
+	claims
+	user    *user
+	project *project
+}
+
+func (s session) principal() Principal {
+	return Principal{s.UserID, s.ProjectID, s.user.rolesIn(s.ProjectID)}
+}
+
+// Authenticate checks a token that is scoped to a project. Its error is
+// ErrUnauthenticated unless the database failed.
+func (s *Service) Authenticate(ctx context.Context, token string) (Principal, error) {
+	found, err := s.resume(ctx, token)
+	if err != nil {
+		return Principal{}, err
+	} else if found.project == nil {
+		return Principal{}, ErrUnauthenticated
+	}
+	return found.principal(), nil
+}
+
+func (s *Service) resume(ctx context.Context, token string) (found session, err error) {
+	if !s.unseal(userTokenPurpose, token, &found.claims) || s.Now().Unix() >= found.ExpiresAt {
+		return found, ErrUnauthenticated
+	}
+	err = s.store.Read(ctx, func(tx *store.Tx) (err error) {
+		if _, err := revokedTokens.Get(tx, found.AuditID); err == nil {
+			return ErrUnauthenticated
+		} else if !errors.Is(err, store.ErrNotFound) {
+			return err
+		}
+		if found.user, err = users.Get(tx, found.UserID); err == nil && found.ProjectID != "" {
+			found.project, err = projects.Get(tx, found.ProjectID)
+		}
+		return err
+	})
+	if errors.Is(err, store.ErrNotFound) || err == nil && !found.stillGood() {
+		return found, ErrUnauthenticated
+	}
+	return found, err
+}
+
+func (s session) stillGood() bool {
+	return s.user.Enabled && s.user.Generation == s.Generation && (s.project == nil || s.user.mayEnter(s.project))
+}
+
+func (u *user) mayEnter(p *project) bool { return p != nil && p.Enabled && len(u.rolesIn(p.ID)) > 0 }
+
+// reference names a user, project or domain.
+type reference struct {
+	ID     string     `json:"id"`
+	Name   string     `json:"name"`
+	Domain *reference `json:"domain"`
+}
+
+// resolve returns nil if there is no such record.
+func resolve[T any](tx *store.Tx, table store.Table[T], r reference) (*T, error) {
+	if r.ID != "" {
+		record, err := table.Get(tx, r.ID)
+		if errors.Is(err, store.ErrNotFound) {
+			return nil, nil
+		}
+		return record, err
+	}
+	if d := r.Domain; d != nil && d.ID != domainID && !strings.EqualFold(d.Name, domainName) {
+		return nil, nil
+	}
+	return byName(tx, table, r.Name)
+}
+
+func (s *Service) logIn(ctx context.Context, who reference, password, source string) (session, error) {
+	var found *user
+	err := s.store.Read(ctx, func(tx *store.Tx) (err error) {
+		found, err = resolve(tx, users, who)
+		return err
+	})
+	if err != nil {
+		return session{}, err
+	}
+	name, hash := who.ID+strings.ToLower(who.Name), ""
+	if found != nil && found.Enabled {
+		name, hash = found.ID, found.PasswordHash
+	}
+	now := s.Now()
+	if err := s.logins.check(ctx, now, name, source, hash, password); err != nil {
+		return session{}, err
+	}
+	return session{user: found, claims: claims{
+		AuditID: rand.Text(), UserID: found.ID, Generation: found.Generation, Methods: []string{"password"},
+		IssuedAt: now.Unix(), ExpiresAt: now.Add(s.TokenLifetime).Unix(),
+	}}, nil
+}
+
+// scope moves a session to the wanted project or, if that is nil, to the user's default one if any.
+func (s *Service) scope(ctx context.Context, current *session, wanted *reference) error {
+	return s.store.Read(ctx, func(tx *store.Tx) error {
+		target := reference{ID: current.user.DefaultProjectID}
+		if wanted != nil {
+			target = *wanted
+		}
+		found, err := resolve(tx, projects, target)
+		switch {
+		case err != nil:
+			return err
+		case current.user.mayEnter(found):
+			current.project, current.ProjectID = found, found.ID
+		case wanted != nil:
+			return errNoRole
+		}
+		return nil
+	})
+}
+
+func (s *Service) revoke(ctx context.Context, token claims) error {
+	return s.store.Write(ctx, func(tx *store.Tx) error {
+		revoked, err := revokedTokens.All(tx)
+		if err != nil {
+			return err
+		}
+		for _, old := range revoked {
+			if s.Now().After(time.Unix(old.ExpiresAt, 0).Add(time.Hour)) { // other servers' clocks may lag
+				if err := revokedTokens.Delete(tx, old.AuditID); err != nil {
+					return err
+				}
+			}
+		}
+		return revokedTokens.Put(tx, &token)
+	})
+}
