@@ -1,0 +1,166 @@
+// Package api serves package core's resources over HTTP, as Neutron under /network and
+// as Octavia under /load-balancer.
+package api
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"neutrino/control/core"
+)
+
+// The prefixes to mount the handler on, and to put in the catalog.
+const (
+	NetworkPrefix      = "/network"
+	LoadBalancerPrefix = "/load-balancer"
+)
+
+// ErrUnauthenticated is what Options.Authenticate returns, or wraps, for a bad token.
+var ErrUnauthenticated = errors.New("the token is missing, unknown or expired")
+
+// Options are what the handler needs beside the rules.
+type Options struct {
+	// Authenticate returns who holds an X-Auth-Token.
+	Authenticate func(ctx context.Context, token string) (core.Caller, error)
+	// PublicURL starts the links in replies. By default it is taken from each request.
+	PublicURL string
+	// Log is slog.Default by default.
+	Log *slog.Logger
+}
+
+// Handler serves both APIs. It expects paths with their prefixes.
+type Handler struct {
+	core      *core.Core
+	options   Options
+	mux       *http.ServeMux
+	endpoints []Endpoint
+}
+
+// Endpoint is a method and a path, with wildcards, that needs a token.
+type Endpoint struct{ Method, Path string }
+
+// New returns the handler of every collection and route in package core.
+func New(rules *core.Core, options Options) *Handler {
+	options.Log = cmp.Or(options.Log, slog.Default())
+	h := &Handler{core: rules, options: options, mux: http.NewServeMux()}
+	h.addVersions()
+	for _, collection := range core.Collections() {
+		h.addCollection(collection)
+	}
+	for _, route := range core.Routes() {
+		h.add(route, func(tx *core.Tx, r *request) (any, error) { return route.Handle(tx, r.Request) })
+	}
+	h.mux.HandleFunc("/", h.serveUnknown)
+	return h
+}
+
+// Endpoints lists what the handler serves to callers with a token.
+func (h *Handler) Endpoints() []Endpoint { return h.endpoints }
+
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	path := strings.TrimSuffix(strings.TrimRight(r.URL.EscapedPath(), "/"), ".json")
+	if rest, ok := strings.CutPrefix(path+"/", LoadBalancerPrefix+"/v2/"); ok {
+		path = strings.TrimSuffix(versionPath(core.Octavia)+"/"+rest, "/")
+	}
+	canonical, location := *r, *r.URL
+	location.RawPath = cmp.Or(path, "/")
+	location.Path, _ = url.PathUnescape(location.RawPath) // EscapedPath is always well-formed
+	canonical.URL = &location
+	w.Header().Set("X-Openstack-Request-Id", "req-"+core.NewID())
+	h.mux.ServeHTTP(w, &canonical)
+}
+
+func versionPath(dialect core.Dialect) string {
+	if dialect == core.Octavia {
+		return LoadBalancerPrefix + "/v2.0"
+	}
+	return NetworkPrefix + "/v2.0"
+}
+
+type handle func(*core.Tx, *request) (any, error)
+
+// add serves a route with a function that sees the whole request, in place of its Handle.
+func (h *Handler) add(route core.Route, handle handle) {
+	path := versionPath(route.Dialect) + "/" + route.Path
+	h.endpoints = append(h.endpoints, Endpoint{route.Method, path})
+	h.mux.HandleFunc(route.Method+" "+path, func(w http.ResponseWriter, r *http.Request) {
+		reply, err := h.serve(w, r, route, handle)
+		if err != nil {
+			h.writeError(w, r, err)
+			return
+		}
+		writeJSON(w, cmp.Or(route.Status, http.StatusOK), reply)
+	})
+}
+
+func (h *Handler) serve(w http.ResponseWriter, r *http.Request, route core.Route, handle handle) (reply any, err error) {
+	caller, err := h.authorise(r, route)
+	if err != nil {
+		return nil, err
+	}
+	parsed, err := h.parseRequest(w, r)
+	if err != nil {
+		return nil, err
+	}
+	transact := h.core.Write
+	if route.Method == http.MethodGet {
+		transact = h.core.Read
+	}
+	err = transact(r.Context(), caller, func(tx *core.Tx) (err error) {
+		tx.Query = parsed.query
+		reply, err = handle(tx, parsed)
+		return err
+	})
+	return reply, err
+}
+
+func (h *Handler) authorise(r *http.Request, route core.Route) (core.Caller, error) {
+	token := r.Header.Get("X-Auth-Token")
+	if token == "" {
+		return core.Caller{}, ErrUnauthenticated
+	}
+	caller, err := h.options.Authenticate(r.Context(), token)
+	switch {
+	case err != nil:
+	case route.AdminOnly && !caller.IsAdmin():
+		err = core.Forbidden("This request needs the admin role.")
+	case route.Method != http.MethodGet && !caller.CanWrite():
+		err = core.Forbidden("This request needs the member role in a project.")
+	case !caller.CanRead():
+		err = core.Forbidden("This request needs the reader role in a project.")
+	}
+	return caller, err
+}
+
+func (h *Handler) serveUnknown(w http.ResponseWriter, r *http.Request) {
+	var allowed []string
+	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete} {
+		other := *r
+		other.Method = method
+		if _, pattern := h.mux.Handler(&other); pattern != "/" {
+			allowed = append(allowed, method)
+		}
+	}
+	if allowed == nil {
+		h.writeError(w, r, core.NotFound("HTTPNotFound", "The resource could not be found: this server does not offer that path."))
+		return
+	}
+	w.Header().Set("Allow", strings.Join(allowed, ", "))
+	h.writeError(w, r, core.Refuse(http.StatusMethodNotAllowed, "HTTPMethodNotAllowed",
+		"This path takes only %s.", strings.Join(allowed, ", ")))
+}
+
+func (h *Handler) baseURL(r *http.Request) string {
+	switch {
+	case h.options.PublicURL != "":
+		return strings.TrimRight(h.options.PublicURL, "/")
+	case r.TLS != nil:
+		return "https://" + r.Host
+	}
+	return "http://" + r.Host
+}

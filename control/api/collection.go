@@ -1,0 +1,114 @@
+package api
+
+import (
+	"maps"
+	"net/http"
+	"slices"
+
+	"neutrino/control/core"
+)
+
+// collection serves one resource.
+type collection struct {
+	core.Collection
+	spec core.Spec
+}
+
+func (h *Handler) addCollection(resource core.Collection) {
+	c := collection{resource, resource.Spec()}
+	add := func(method, path string, status int, handle handle) {
+		h.add(core.Route{Dialect: c.spec.Dialect, Method: method, Path: c.spec.Path + path, Status: status}, handle)
+	}
+	add("GET", "", http.StatusOK, c.list)
+	add("POST", "", http.StatusCreated, c.create)
+	add("GET", "/{id}", http.StatusOK, c.show)
+	add("PUT", "/{id}", http.StatusOK, c.update)
+	add("DELETE", "/{id}", http.StatusNoContent, c.delete)
+	if c.spec.Dialect == core.Octavia || slices.Contains(c.spec.Omit, "tags") {
+		return
+	}
+	add("GET", "/{id}/tags", http.StatusOK, c.listTags)
+	add("PUT", "/{id}/tags", http.StatusOK, c.replaceTags)
+	add("POST", "/{id}/tags", http.StatusOK, c.addTags)
+	add("DELETE", "/{id}/tags", http.StatusNoContent, c.clearTags)
+	add("GET", "/{id}/tags/{tag}", http.StatusNoContent, c.checkTag)
+	add("PUT", "/{id}/tags/{tag}", http.StatusCreated, c.addTag)
+	add("DELETE", "/{id}/tags/{tag}", http.StatusNoContent, c.removeTag)
+}
+
+func (c collection) parentID(r *request) string { return r.PathValue(c.spec.ParentAttribute) }
+
+func (c collection) target(r *request) core.Target {
+	return core.Target{ID: r.PathValue("id"), ParentID: c.parentID(r), Revisions: r.Revisions}
+}
+
+func (c collection) unwrap(r *request) (core.Input, error) {
+	given, ok := r.Body[c.spec.Singular].(map[string]any)
+	if !ok || len(r.Body) != 1 {
+		return nil, core.BadRequest(`The body must be {"%s": {...}}.`, c.spec.Singular)
+	}
+	return given, nil
+}
+
+func (c collection) create(tx *core.Tx, r *request) (any, error) {
+	if list, ok := r.Body[c.spec.Plural].([]any); ok && len(r.Body) == 1 && c.spec.Dialect == core.Neutron {
+		return c.createBulk(tx, r, list)
+	}
+	given, err := c.unwrap(r)
+	if err != nil {
+		return nil, err
+	}
+	object, err := c.CreateObject(tx, c.parentID(r), given)
+	return core.Object{c.spec.Singular: object}, err
+}
+
+func (c collection) createBulk(tx *core.Tx, r *request, list []any) (any, error) {
+	if len(list) == 0 || len(list) > MaxBulk {
+		return nil, core.BadRequest("A bulk request takes from 1 to the limit of %d %s, not %d.", MaxBulk, c.spec.Plural, len(list))
+	}
+	objects := make([]core.Object, len(list))
+	for i, item := range list {
+		given, ok := item.(map[string]any)
+		if !ok {
+			return nil, core.BadRequest("Entry %d of %s is not an object.", i, c.spec.Plural)
+		}
+		if wrapped, ok := given[c.spec.Singular].(map[string]any); ok && len(given) == 1 {
+			given = wrapped
+		}
+		var err error
+		if objects[i], err = c.CreateObject(tx, c.parentID(r), given); err != nil {
+			return nil, err
+		}
+	}
+	return core.Object{c.spec.Plural: objects}, nil
+}
+
+func (c collection) show(tx *core.Tx, r *request) (any, error) {
+	object, err := c.ShowObject(tx, c.target(r))
+	c.keepFields(r, object)
+	return core.Object{c.spec.Singular: object}, err
+}
+
+func (c collection) update(tx *core.Tx, r *request) (any, error) {
+	given, err := c.unwrap(r)
+	if err != nil {
+		return nil, err
+	}
+	object, err := c.UpdateObject(tx, c.target(r), given)
+	return core.Object{c.spec.Singular: object}, err
+}
+
+func (c collection) delete(tx *core.Tx, r *request) (any, error) {
+	return nil, c.DeleteObject(tx, c.target(r))
+}
+
+// keepFields removes the attributes that a request with fields did not ask for.
+func (collection) keepFields(r *request, objects ...core.Object) {
+	fields := splitCommas(r.query["fields"])
+	if len(fields) == 0 {
+		return
+	}
+	for _, object := range objects {
+		maps.DeleteFunc(object, func(name string, _ any) bool { return !slices.Contains(fields, name) })
+	}
+}

@@ -1,0 +1,104 @@
+package api
+
+import (
+	"maps"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"neutrino/control/core"
+)
+
+const maxSortKeys = 16
+
+func (c collection) list(tx *core.Tx, r *request) (any, error) {
+	query, err := parseListQuery(r.query, c.spec.Dialect)
+	if err != nil {
+		return nil, err
+	}
+	page, err := c.ListObjects(tx, c.parentID(r), query)
+	if err != nil {
+		return nil, err
+	}
+	reply := core.Object{c.spec.Plural: page.Objects}
+	if query.Limit > 0 || query.Marker != "" || page.More || c.spec.Dialect == core.Octavia {
+		reply[c.spec.Plural+"_links"] = c.pageLinks(r, query, page)
+	}
+	c.keepFields(r, page.Objects...)
+	return reply, nil
+}
+
+func splitCommas(values []string) []string {
+	return strings.FieldsFunc(strings.Join(values, ","), func(r rune) bool { return r == ',' })
+}
+
+func parseListQuery(values url.Values, dialect core.Dialect) (query core.ListQuery, err error) {
+	query.Marker, query.Filters = values.Get("marker"), maps.Clone(values)
+	for _, name := range []string{"fields", "limit", "marker", "page_reverse", "sort", "sort_dir", "sort_key", "verbose"} {
+		delete(query.Filters, name)
+	}
+	if text := values.Get("limit"); text != "" {
+		if query.Limit, err = strconv.Atoi(text); err != nil || query.Limit < 0 {
+			return query, core.BadRequest("The limit must be an integer, 0 or greater.")
+		}
+	}
+	if text := values.Get("page_reverse"); text != "" {
+		if query.Reverse, err = strconv.ParseBool(text); err != nil {
+			return query, core.BadRequest("page_reverse must be True or False.")
+		}
+	}
+	query.Sort, err = parseSort(values, dialect)
+	return query, err
+}
+
+func parseSort(values url.Values, dialect core.Dialect) (sort []core.SortKey, err error) {
+	keys, directions := splitCommas(values["sort_key"]), splitCommas(values["sort_dir"])
+	for dialect == core.Octavia && len(directions) < len(keys) {
+		directions = append(directions, "asc")
+	}
+	if len(keys) != len(directions) {
+		return nil, core.BadRequest("The number of sort_keys and sort_dirs must be the same.")
+	}
+	for _, pair := range splitCommas(values["sort"]) {
+		key, direction, found := strings.Cut(pair, ":")
+		if !found {
+			direction = "asc"
+		}
+		keys, directions = append(keys, key), append(directions, direction)
+	}
+	if len(keys) > maxSortKeys {
+		return nil, core.BadRequest("A list can be sorted by at most %d keys.", maxSortKeys)
+	}
+	for i, key := range keys {
+		if directions[i] != "asc" && directions[i] != "desc" {
+			return nil, core.BadRequest("A sort direction must be asc or desc, not '%.20s'.", directions[i])
+		}
+		sort = append(sort, core.SortKey{Name: key, Descending: directions[i] == "desc"})
+	}
+	return sort, nil
+}
+
+func (c collection) pageLinks(r *request, query core.ListQuery, page core.Page) []core.Object {
+	links := []core.Object{}
+	if len(page.Objects) == 0 {
+		return links
+	}
+	add := func(relation string, marker core.Object) {
+		values := maps.Clone(r.query)
+		id, _ := marker["id"].(string)
+		values.Set("marker", id)
+		values.Del("page_reverse")
+		if relation == "previous" {
+			values.Set("page_reverse", "True")
+		}
+		links = append(links, core.Object{"rel": relation, "href": r.location + "?" + values.Encode()})
+	}
+	if page.More || query.Reverse {
+		add("next", page.Objects[len(page.Objects)-1])
+	}
+	// Neutron, unlike Octavia, links back even from the first page.
+	if query.Reverse && page.More || !query.Reverse && (query.Marker != "" || c.spec.Dialect == core.Neutron) {
+		add("previous", page.Objects[0])
+	}
+	return links
+}

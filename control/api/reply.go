@@ -1,0 +1,62 @@
+package api
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strings"
+
+	"neutrino/control/core"
+	"neutrino/control/store"
+)
+
+func writeJSON(w http.ResponseWriter, status int, body any) {
+	if body == nil {
+		w.WriteHeader(status)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(status)
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(body) // it fails only if the client has gone
+}
+
+func (h *Handler) writeError(w http.ResponseWriter, r *http.Request, err error) {
+	refusal, known := errors.AsType[*core.Error](err)
+	switch {
+	case known:
+	case errors.Is(err, ErrUnauthenticated):
+		w.Header().Set("WWW-Authenticate", `Keystone uri="`+h.baseURL(r)+`/identity"`)
+		refusal = &core.Error{Status: http.StatusUnauthorized, Type: "HTTPUnauthorized",
+			Message: "The token is missing, unknown or expired: log in again and send it in X-Auth-Token."}
+	default:
+		refusal = h.reportFailure(w, r, err)
+	}
+	if !strings.HasPrefix(r.URL.Path, LoadBalancerPrefix) {
+		detail := core.Object{"type": refusal.Type, "message": refusal.Message, "detail": ""}
+		writeJSON(w, refusal.Status, core.Object{"NeutronError": detail})
+		return
+	}
+	fault := "Client"
+	if refusal.Status >= http.StatusInternalServerError {
+		fault = "Server"
+	}
+	writeJSON(w, refusal.Status, core.Object{"faultcode": fault, "faultstring": refusal.Message, "debuginfo": nil})
+}
+
+// reportFailure logs what is not the client's fault, and keeps the cause from it.
+func (h *Handler) reportFailure(w http.ResponseWriter, r *http.Request, err error) *core.Error {
+	id := w.Header().Get("X-Openstack-Request-Id")
+	if r.Context().Err() == nil {
+		h.options.Log.Error("request failed", "request", id, "method", r.Method, "path", r.URL.Path, "error", err)
+	}
+	if errors.Is(err, store.ErrUnavailable) {
+		w.Header().Set("Retry-After", "2")
+		return &core.Error{Status: http.StatusServiceUnavailable, Type: "ServiceUnavailable",
+			Message: "The database is unavailable: try again. The server's log has the cause under " + id + "."}
+	}
+	return &core.Error{Status: http.StatusInternalServerError, Type: "HTTPInternalServerError",
+		Message: "The request failed and changed nothing. The server's log has the cause under " + id + "."}
+}

@@ -1,0 +1,113 @@
+package api
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"neutrino/control/core"
+)
+
+// Limits on a request.
+const (
+	MaxBodyBytes = 1 << 20
+	// MaxNesting leaves room for a load balancer that is created with all its parts.
+	MaxNesting = 12
+	MaxBulk    = 1000
+	// MaxQueryValues bounds the filters, fields and sort keys of a list, together.
+	MaxQueryValues = 2000
+)
+
+type request struct {
+	core.Request
+	query url.Values
+	// location is the request's absolute URL without its query.
+	location string
+}
+
+func (h *Handler) parseRequest(w http.ResponseWriter, r *http.Request) (parsed *request, err error) {
+	parsed = &request{Request: core.Request{PathValue: r.PathValue}, location: h.baseURL(r) + r.URL.EscapedPath()}
+	if strings.Count(r.URL.RawQuery, "&") >= MaxQueryValues {
+		return nil, core.BadRequest("The query has more than the limit of %d parameters.", MaxQueryValues)
+	}
+	if parsed.query, err = url.ParseQuery(r.URL.RawQuery); err != nil {
+		return nil, core.BadRequest("The query string is malformed: %v.", err)
+	}
+	if r.Method == http.MethodGet {
+		return parsed, nil
+	}
+	if parsed.Revisions, err = parseIfMatch(r.Header.Values("If-Match")); err != nil {
+		return nil, err
+	}
+	parsed.Body, err = readBody(w, r)
+	return parsed, err
+}
+
+// parseIfMatch ignores ordinary entity tags, as Neutron does.
+func parseIfMatch(headers []string) (revisions []int64, err error) {
+	for tag := range strings.SplitSeq(strings.Join(headers, ","), ",") {
+		text, ok := strings.CutPrefix(strings.Trim(tag, ` "`), "revision_number=")
+		if !ok {
+			continue
+		}
+		revision, err := strconv.ParseInt(text, 10, 64)
+		if err != nil {
+			return nil, core.BadRequest("If-Match must be revision_number=INTEGER.")
+		}
+		revisions = append(revisions, revision)
+	}
+	return revisions, nil
+}
+
+func readBody(w http.ResponseWriter, r *http.Request) (core.Input, error) {
+	text, err := io.ReadAll(http.MaxBytesReader(w, r.Body, MaxBodyBytes))
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return nil, core.Refuse(http.StatusRequestEntityTooLarge, "HTTPRequestEntityTooLarge",
+			"The body is over the limit of %d bytes: split the request.", MaxBodyBytes)
+	}
+	if err != nil {
+		return nil, core.BadRequest("The body could not be read: %v.", err)
+	}
+	if len(bytes.TrimSpace(text)) == 0 {
+		return nil, nil
+	}
+	var body any
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	if nesting(text) > MaxNesting {
+		return nil, core.BadRequest("The body is nested deeper than the limit of %d levels.", MaxNesting)
+	}
+	if err := decoder.Decode(&body); err != nil {
+		return nil, core.BadRequest("Malformed JSON in request body: %v.", err)
+	}
+	object, isObject := body.(map[string]any)
+	if _, err := decoder.Token(); !errors.Is(err, io.EOF) || !isObject && body != nil {
+		return nil, core.BadRequest("The body must be one JSON object.")
+	}
+	return object, nil
+}
+
+// nesting measures the depth of JSON text without building it.
+func nesting(text []byte) (deepest int) {
+	depth, inString := 0, false
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '"':
+			inString = !inString
+		case inString && c == '\\':
+			i++
+		case inString:
+		case c == '{' || c == '[':
+			depth++
+			deepest = max(deepest, depth)
+		case c == '}' || c == ']':
+			depth--
+		}
+	}
+	return deepest
+}

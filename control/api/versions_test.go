@@ -1,0 +1,26 @@
+package api_test
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"neutrino/control/api"
+)
+
+func TestVersionDocumentsNeedNoToken(t *testing.T) {
+	handler := api.New(nil, api.Options{PublicURL: "https://cloud.example"})
+	for path, want := range map[string]string{
+		"/network/":         `"href":"https://cloud.example/network/v2.0/"`,
+		"/network/v2.0/":    `"resources"`,
+		"/load-balancer":    `"status":"CURRENT"`,
+		"/load-balancer/v2": `"resources"`,
+	} {
+		reply := httptest.NewRecorder()
+		handler.ServeHTTP(reply, httptest.NewRequestWithContext(t.Context(), http.MethodGet, path, nil))
+		if reply.Code != http.StatusOK || !strings.Contains(reply.Body.String(), want) {
+			t.Errorf("GET %s: %d %s, want %s", path, reply.Code, reply.Body, want)
+		}
+	}
+}

@@ -1,0 +1,321 @@
+package core
+
+import (
+	"cmp"
+	"maps"
+	"net/http"
+	"reflect"
+	"slices"
+	"strings"
+)
+
+// Collection is a Resource of any type, as requests use it.
+type Collection interface {
+	Spec() Spec
+	CreateObject(tx *Tx, parentID string, given Input) (Object, error)
+	ShowObject(tx *Tx, target Target) (Object, error)
+	UpdateObject(tx *Tx, target Target, given Input) (Object, error)
+	DeleteObject(tx *Tx, target Target) error
+	ListObjects(tx *Tx, parentID string, query ListQuery) (Page, error)
+	// EditTags replaces an object's tags with what edit makes of them.
+	EditTags(tx *Tx, target Target, edit func([]string) ([]string, error)) ([]string, error)
+
+	lookupMeta(tx *Tx, id string) (*Meta, error)
+	countOwned(tx *Tx, projectID string) (int, error)
+}
+
+// Target is the object that a request's path names.
+type Target struct {
+	ID       string
+	ParentID string
+	// Revisions are those in If-Match. If there are any, the object's must be among them.
+	Revisions []int64
+}
+
+var collections []Collection
+
+// Collections returns every resource that is served.
+func Collections() []Collection { return slices.Clone(collections) }
+
+// Spec returns the resource's description, with its defaults filled in.
+func (r *Resource[T]) Spec() Spec { return r.spec }
+
+func (r *Resource[T]) lookupMeta(tx *Tx, id string) (*Meta, error) {
+	object, err := r.Lookup(tx, id)
+	if err != nil {
+		return nil, err
+	}
+	return metaOf(object), nil
+}
+
+// resolve finds a target with Lookup or Owned.
+func (r *Resource[T]) resolve(tx *Tx, target Target, find func(*Tx, string) (*T, error)) (*T, error) {
+	object, err := find(tx, target.ID)
+	if err != nil {
+		return nil, err
+	}
+	if r.spec.Parent != nil && r.parentField(object).String() != target.ParentID {
+		return nil, r.notFound(target.ID)
+	}
+	if revision := metaOf(object).Revision; target.Revisions != nil && !slices.Contains(target.Revisions, revision) {
+		return nil, Refuse(http.StatusPreconditionFailed, "RevisionNumberConstraintFailed",
+			"Constrained to %d, but current revision is %d: read the object again.", target.Revisions[0], revision)
+	}
+	return object, nil
+}
+
+func (r *Resource[T]) parentField(object *T) reflect.Value {
+	return r.schema.find(r.spec.ParentAttribute).of(reflect.ValueOf(object).Elem())
+}
+
+func (r *Resource[T]) withDefaults() *T {
+	object := new(T)
+	if r.rules.Defaults != nil {
+		r.rules.Defaults(object)
+	}
+	return object
+}
+
+// CreateFrom does all that a client's create does. parentID is empty unless the
+// collection is nested.
+func (r *Resource[T]) CreateFrom(tx *Tx, parentID string, given Input) (*T, error) {
+	if r.spec.AdminOnly && !tx.Caller.IsAdmin() {
+		return nil, Forbidden("Only an admin may create %s.", r.spec.Plural)
+	}
+	given, err := mergeProjectAttributes(given)
+	if err != nil {
+		return nil, err
+	}
+	object := r.withDefaults()
+	if err := r.apply(tx, object, given, onCreate); err != nil {
+		return nil, err
+	}
+	m := metaOf(object)
+	m.ID, m.ProjectID = NewID(), cmp.Or(m.ProjectID, tx.Caller.ProjectID)
+	if !tx.Caller.Owns(m.ProjectID) {
+		return nil, r.refuseOtherProject()
+	}
+	if r.spec.Parent != nil {
+		parent, err := r.spec.Parent.lookupMeta(tx, parentID)
+		if err != nil {
+			return nil, err
+		}
+		m.ProjectID = parent.ProjectID
+		r.parentField(object).SetString(parentID)
+	}
+	if r.rules.Create != nil {
+		if err := r.rules.Create(tx, object, given); err != nil {
+			return nil, err
+		}
+	}
+	if err := r.Insert(tx, object); err != nil {
+		return nil, err
+	}
+	if r.rules.Created != nil {
+		if err := r.rules.Created(tx, object, given); err != nil {
+			return nil, err
+		}
+	}
+	if err := r.checkQuota(tx, m.ProjectID); err != nil {
+		return nil, err
+	}
+	return r.Get(tx.Tx, m.ID)
+}
+
+func (r *Resource[T]) refuseOtherProject() error {
+	const message = "Specifying 'project_id' or 'tenant_id' other than the authenticated project requires admin privileges."
+	if r.spec.Dialect == Octavia {
+		return Forbidden(message)
+	}
+	return BadRequest(message)
+}
+
+// mergeProjectAttributes turns tenant_id into project_id.
+func mergeProjectAttributes(given Input) (Input, error) {
+	if !given.Has("tenant_id") {
+		return given, nil
+	}
+	if given.Has("project_id") && !reflect.DeepEqual(given["project_id"], given["tenant_id"]) {
+		return nil, BadRequest("'project_id' and 'tenant_id' do not match: send one of them.")
+	}
+	merged := maps.Clone(given)
+	merged["project_id"] = given["tenant_id"]
+	delete(merged, "tenant_id")
+	return merged, nil
+}
+
+// apply decodes a request into an object. when is onCreate or onUpdate.
+func (r *Resource[T]) apply(tx *Tx, object *T, given Input, when flag) error {
+	for _, name := range slices.Sorted(maps.Keys(given)) {
+		a := r.schema.find(name)
+		switch {
+		case a == nil || a.is(hidden) && !a.is(onCreate|onUpdate):
+			return BadRequest("Unrecognized attribute(s) %s.", quote(name))
+		case !a.is(when) && when == onCreate:
+			return BadRequest("Attribute '%s' not allowed in POST.", name)
+		case !a.is(when):
+			return BadRequest("Cannot update read-only attribute %s.", name)
+		}
+		if err := r.applyAttribute(tx, a, object, given[name]); err != nil {
+			return err
+		}
+	}
+	for _, a := range r.schema {
+		if when == onCreate && a.is(required) && given[a.name] == nil {
+			return BadRequest("Failed to parse request. Required attribute '%s' not specified.", a.name)
+		}
+	}
+	if !given.Has("tags") {
+		return nil
+	}
+	return normaliseTags(metaOf(object))
+}
+
+func (r *Resource[T]) applyAttribute(tx *Tx, a *attribute, object *T, raw any) error {
+	field := a.of(reflect.ValueOf(object).Elem())
+	before := field.Interface()
+	if raw == nil && r.spec.Dialect == Octavia && !a.is(required) {
+		field.Set(a.of(reflect.ValueOf(r.withDefaults()).Elem()))
+	} else if err := a.decode(raw, field); err != nil {
+		return BadRequest("Invalid input for %s. Reason: %v.", a.name, err)
+	}
+	if !tx.Caller.IsAdmin() && (a.is(private) || a.is(adminOnly) && !reflect.DeepEqual(before, field.Interface())) {
+		return Forbidden("Only an admin may set the %s attribute '%s'.", r.spec.Singular, a.name)
+	}
+	return nil
+}
+
+// UpdateFrom does all that a client's update does, to an object that the caller owns.
+func (r *Resource[T]) UpdateFrom(tx *Tx, id string, given Input) (*T, error) {
+	old, err := r.Owned(tx, id)
+	if err != nil {
+		return nil, err
+	}
+	next, err := r.Get(tx.Tx, id)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.apply(tx, next, given, onUpdate); err != nil {
+		return nil, err
+	}
+	if r.rules.Update != nil {
+		if err := r.rules.Update(tx, old, next, given); err != nil {
+			return nil, err
+		}
+	}
+	if err := r.Save(tx, next); err != nil {
+		return nil, err
+	}
+	return r.Get(tx.Tx, id)
+}
+
+// Render expands an object and shows it as the caller may see it.
+func (r *Resource[T]) Render(tx *Tx, object *T) (Object, error) {
+	if err := r.expand(tx, object); err != nil {
+		return nil, err
+	}
+	shown, value := make(Object, len(r.schema)), reflect.ValueOf(object).Elem()
+	for _, a := range r.schema {
+		if a.shownTo(tx.Caller) {
+			shown[a.name] = a.render(value, r.spec.Dialect)
+		}
+	}
+	if project, ok := shown["project_id"]; ok {
+		shown["tenant_id"] = project
+	}
+	return shown, nil
+}
+
+// RenderAll renders a list, which is never nil.
+func (r *Resource[T]) RenderAll(tx *Tx, objects []*T) (shown []Object, err error) {
+	shown = make([]Object, len(objects))
+	for i, object := range objects {
+		if shown[i], err = r.Render(tx, object); err != nil {
+			return nil, err
+		}
+	}
+	return shown, nil
+}
+
+func (r *Resource[T]) expand(tx *Tx, object *T) error {
+	if r.rules.Expand == nil {
+		return nil
+	}
+	return r.rules.Expand(tx, object)
+}
+
+// CreateObject implements Collection.
+func (r *Resource[T]) CreateObject(tx *Tx, parentID string, given Input) (Object, error) {
+	object, err := r.CreateFrom(tx, parentID, given)
+	if err != nil {
+		return nil, err
+	}
+	return r.Render(tx, object)
+}
+
+// ShowObject implements Collection.
+func (r *Resource[T]) ShowObject(tx *Tx, target Target) (Object, error) {
+	object, err := r.resolve(tx, target, r.Lookup)
+	if err != nil {
+		return nil, err
+	}
+	return r.Render(tx, object)
+}
+
+// UpdateObject implements Collection.
+func (r *Resource[T]) UpdateObject(tx *Tx, target Target, given Input) (Object, error) {
+	if _, err := r.resolve(tx, target, r.Owned); err != nil {
+		return nil, err
+	}
+	object, err := r.UpdateFrom(tx, target.ID, given)
+	if err != nil {
+		return nil, err
+	}
+	return r.Render(tx, object)
+}
+
+// DeleteObject implements Collection.
+func (r *Resource[T]) DeleteObject(tx *Tx, target Target) error {
+	object, err := r.resolve(tx, target, r.Owned)
+	if err != nil {
+		return err
+	}
+	if r.rules.Delete != nil {
+		if err := r.rules.Delete(tx, object); err != nil {
+			return err
+		}
+	}
+	return r.Remove(tx, target.ID)
+}
+
+// EditTags implements Collection.
+func (r *Resource[T]) EditTags(tx *Tx, target Target, edit func([]string) ([]string, error)) ([]string, error) {
+	object, err := r.resolve(tx, target, r.Owned)
+	if err != nil {
+		return nil, err
+	}
+	m := metaOf(object)
+	if m.Tags, err = edit(m.Tags); err != nil {
+		return nil, err
+	}
+	if err := normaliseTags(m); err != nil {
+		return nil, err
+	}
+	return append([]string{}, m.Tags...), r.Save(tx, object)
+}
+
+// MaxTags is how many tags an object can have.
+const MaxTags = 50
+
+func normaliseTags(m *Meta) error {
+	m.Tags = sortedSet(m.Tags)
+	if len(m.Tags) > MaxTags {
+		return BadRequest("An object can have at most %d tags: remove some.", MaxTags)
+	}
+	for _, tag := range m.Tags {
+		if tag == "" || strings.Contains(tag, ",") {
+			return BadRequest("The tag %s is empty or has a comma, so no filter could name it.", quote(tag))
+		}
+	}
+	return nil
+}

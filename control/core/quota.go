@@ -1,0 +1,233 @@
+package core
+
+import (
+	"errors"
+	"maps"
+	"math"
+	"net/http"
+	"reflect"
+	"slices"
+
+	"neutrino/control/store"
+)
+
+// Unlimited is the quota that allows any number.
+const Unlimited = -1
+
+// projectQuota holds the limits that differ from the defaults, by resource.
+type projectQuota struct {
+	ProjectID string         `json:"project_id"`
+	Limits    map[string]int `json:"limits"`
+}
+
+var projectQuotas = store.Table[projectQuota]{Kind: "quota", ID: func(q *projectQuota) string { return q.ProjectID }}
+
+func init() {
+	Advertise("quotas", "Quota management support", "An admin can limit how many objects a project has.")
+	Advertise("quota_details", "Quota details management support", "A project can see how much of its quota it uses.")
+	for _, api := range []quotaAPI{{Neutron, "quotas"}, {Octavia, "lbaas/quotas"}} {
+		one := api.path + "/{project_id}"
+		AddRoute(Route{Dialect: api.dialect, Method: "GET", Path: api.path, Handle: api.list})
+		AddRoute(Route{Dialect: api.dialect, Method: "GET", Path: one, Handle: api.show})
+		AddRoute(Route{Dialect: api.dialect, Method: "GET", Path: one + "/default", Handle: api.showDefaults})
+	}
+	neutron, octavia := quotaAPI{dialect: Neutron}, quotaAPI{dialect: Octavia}
+	for _, route := range []Route{
+		{Method: "GET", Path: "quotas/{project_id}/details", Handle: neutron.showUsage},
+		{Method: "PUT", Path: "quotas/{project_id}", AdminOnly: true, Handle: neutron.update},
+		{Method: "DELETE", Path: "quotas/{project_id}", AdminOnly: true, Status: http.StatusNoContent, Handle: neutron.reset},
+		{Dialect: Octavia, Method: "GET", Path: "lbaas/quotas/defaults", Handle: octavia.showDefaults},
+		{Dialect: Octavia, Method: "PUT", Path: "lbaas/quotas/{project_id}", AdminOnly: true, Status: http.StatusAccepted, Handle: octavia.update},
+		{Dialect: Octavia, Method: "DELETE", Path: "lbaas/quotas/{project_id}", AdminOnly: true, Status: http.StatusAccepted, Handle: octavia.reset},
+	} {
+		AddRoute(route)
+	}
+}
+
+func quotaOf(tx *Tx, projectID string) (*projectQuota, error) {
+	quota, err := projectQuotas.Get(tx.Tx, projectID)
+	if errors.Is(err, store.ErrNotFound) {
+		return &projectQuota{ProjectID: projectID, Limits: map[string]int{}}, nil
+	}
+	return quota, err
+}
+
+func (q *projectQuota) limit(tx *Tx, resource string) int {
+	for _, limits := range []map[string]int{q.Limits, tx.Config.DefaultQuotas} {
+		if limit, ok := limits[resource]; ok {
+			return limit
+		}
+	}
+	return Unlimited
+}
+
+func (r *Resource[T]) countOwned(tx *Tx, projectID string) (int, error) {
+	return r.Count(tx.Tx, store.By("project_id", projectID))
+}
+
+// checkQuota runs after an insert, and so counts the new object.
+func (r *Resource[T]) checkQuota(tx *Tx, projectID string) error {
+	if !r.spec.Quota {
+		return nil
+	}
+	quota, err := quotaOf(tx, projectID)
+	if err != nil {
+		return err
+	}
+	limit := quota.limit(tx, r.spec.Singular)
+	if limit == Unlimited {
+		return nil
+	}
+	used, err := r.countOwned(tx, projectID)
+	if err != nil || used <= limit {
+		return err
+	}
+	status := http.StatusConflict
+	if r.spec.Dialect == Octavia {
+		status = http.StatusForbidden
+	}
+	return Refuse(status, "OverQuota", "Quota exceeded for resources: ['%s']. The limit is %d: delete some, or ask an admin to raise it.",
+		r.spec.Singular, limit)
+}
+
+// quotaAPI serves the quotas of one dialect's resources.
+type quotaAPI struct {
+	dialect Dialect
+	path    string
+}
+
+// octaviaQuotaNames are the second spellings that Octavia's clients use.
+var octaviaQuotaNames = map[string]string{"load_balancer": "loadbalancer", "health_monitor": "healthmonitor"}
+
+func (api quotaAPI) resources() map[string]Collection {
+	limited := map[string]Collection{}
+	for _, c := range collections {
+		if spec := c.Spec(); spec.Quota && spec.Dialect == api.dialect {
+			limited[spec.Singular] = c
+		}
+	}
+	return limited
+}
+
+func (api quotaAPI) render(tx *Tx, quota *projectQuota) Object {
+	shown := Object{}
+	for name := range api.resources() {
+		shown[name] = quota.limit(tx, name)
+	}
+	for alias, name := range octaviaQuotaNames {
+		if limit, ok := shown[name]; ok {
+			shown[alias] = limit
+		}
+	}
+	return shown
+}
+
+func requestedQuota(tx *Tx, request Request) (*projectQuota, error) {
+	var target struct {
+		ProjectID string `json:"project_id"`
+	}
+	if err := (Input{"project_id": request.PathValue("project_id")}).Decode(&target); err != nil {
+		return nil, err
+	}
+	if !tx.Caller.Owns(target.ProjectID) {
+		return nil, Forbidden("Only an admin may see another project's quota.")
+	}
+	return quotaOf(tx, target.ProjectID)
+}
+
+func (api quotaAPI) list(tx *Tx, _ Request) (any, error) {
+	quotas, err := projectQuotas.All(tx.Tx)
+	shown, resources := []Object{}, api.resources()
+	for _, quota := range quotas {
+		differs := slices.ContainsFunc(slices.Collect(maps.Keys(quota.Limits)), func(name string) bool { return resources[name] != nil })
+		wanted := !tx.Query.Has("project_id") || slices.Contains(tx.Query["project_id"], quota.ProjectID)
+		if differs && wanted && tx.Caller.Owns(quota.ProjectID) {
+			entry := api.render(tx, quota)
+			entry["project_id"], entry["tenant_id"] = quota.ProjectID, quota.ProjectID
+			shown = append(shown, entry)
+		}
+	}
+	return Object{"quotas": shown}, err
+}
+
+func (api quotaAPI) show(tx *Tx, request Request) (any, error) {
+	quota, err := requestedQuota(tx, request)
+	if err != nil {
+		return nil, err
+	}
+	return Object{"quota": api.render(tx, quota)}, nil
+}
+
+func (api quotaAPI) showDefaults(tx *Tx, _ Request) (any, error) {
+	return Object{"quota": api.render(tx, &projectQuota{})}, nil
+}
+
+func (api quotaAPI) showUsage(tx *Tx, request Request) (any, error) {
+	quota, err := requestedQuota(tx, request)
+	if err != nil {
+		return nil, err
+	}
+	shown := Object{}
+	for name, resource := range api.resources() {
+		used, err := resource.countOwned(tx, quota.ProjectID)
+		if err != nil {
+			return nil, err
+		}
+		shown[name] = Object{"limit": quota.limit(tx, name), "used": used, "reserved": 0}
+	}
+	return Object{"quota": shown}, nil
+}
+
+func (api quotaAPI) update(tx *Tx, request Request) (any, error) {
+	quota, err := requestedQuota(tx, request)
+	if err != nil {
+		return nil, err
+	}
+	given, ok := request.Body["quota"].(map[string]any)
+	if !ok {
+		return nil, BadRequest(`The body must be {"quota": {RESOURCE: LIMIT, ...}}.`)
+	}
+	for name, raw := range given {
+		if name == "force" { // a limit below the usage is always allowed
+			continue
+		}
+		if other, ok := octaviaQuotaNames[name]; ok {
+			name = other
+		}
+		if err := api.setLimit(quota, name, raw); err != nil {
+			return nil, err
+		}
+	}
+	return Object{"quota": api.render(tx, quota)}, projectQuotas.Put(tx.Tx, quota)
+}
+
+func (api quotaAPI) setLimit(quota *projectQuota, name string, raw any) error {
+	if api.resources()[name] == nil {
+		return BadRequest("There is no quota for %s.", quote(name))
+	}
+	if raw == nil {
+		delete(quota.Limits, name)
+		return nil
+	}
+	var limit int
+	bounds := attribute{min: new(int64(Unlimited)), max: new(int64(math.MaxInt32))}
+	if err := bounds.decode(raw, reflect.ValueOf(&limit).Elem()); err != nil {
+		return BadRequest("Invalid input for %s. Reason: %v.", name, err)
+	}
+	quota.Limits[name] = limit
+	return nil
+}
+
+func (api quotaAPI) reset(tx *Tx, request Request) (any, error) {
+	quota, err := requestedQuota(tx, request)
+	if err != nil {
+		return nil, err
+	}
+	for name := range api.resources() {
+		delete(quota.Limits, name)
+	}
+	if len(quota.Limits) == 0 {
+		return nil, projectQuotas.Delete(tx.Tx, quota.ProjectID)
+	}
+	return nil, projectQuotas.Put(tx.Tx, quota)
+}

@@ -1,0 +1,304 @@
+package core
+
+import (
+	"cmp"
+	"errors"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"neutrino/control/model"
+	"neutrino/control/store"
+)
+
+// Meta is what every resource has. Its keys are "name" and "project_id".
+type Meta struct {
+	ID          string       `json:"id"`
+	Name        string       `json:"name,omitempty" api:"create,update,key"`
+	Description string       `json:"description,omitempty" api:"create,update"`
+	ProjectID   string       `json:"project_id" api:"create,key"`
+	Tags        []string     `json:"tags,omitempty" api:"max=50"`
+	Revision    int64        `json:"revision_number"`
+	CreatedAt   time.Time    `json:"created_at"`
+	UpdatedAt   time.Time    `json:"updated_at"`
+	Number      model.Number `json:"number" api:"hidden"`
+}
+
+func (m *Meta) meta() *Meta { return m }
+
+func metaOf[T any](object *T) *Meta { return any(object).(interface{ meta() *Meta }).meta() }
+
+// Dialect is the API that a resource belongs to.
+type Dialect int
+
+// The dialects. In Octavia's, times have no zone, tags travel in the object, there is
+// neither bulk nor revision_number, and null resets an attribute to its default.
+const (
+	Neutron Dialect = iota
+	Octavia
+)
+
+func (d Dialect) formatTime(t time.Time) any {
+	if t.IsZero() {
+		return nil
+	}
+	if d == Octavia {
+		return t.UTC().Format("2006-01-02T15:04:05")
+	}
+	return t.UTC().Format(time.RFC3339)
+}
+
+// Spec says how a resource appears in the API.
+type Spec struct {
+	Dialect Dialect
+	// Singular is the key of one object in a body, and the kind in the store.
+	Singular string
+	// Plural is Singular and an s by default.
+	Plural string
+	// Path is below the version, and is Plural with hyphens by default. A nested
+	// collection names its ParentAttribute: "lbaas/pools/{pool_id}/members".
+	Path string
+	// Title starts messages and error types. It is Singular in CamelCase by default.
+	Title string
+	// Parent must be visible to whoever uses a nested collection. A new object takes
+	// its project, and has its id in ParentAttribute, which should be a key.
+	Parent          Collection
+	ParentAttribute string
+	// Omit names the attributes of Meta that clients do not see.
+	Omit []string
+	// AdminOnly shows other callers an empty collection.
+	AdminOnly bool
+	// Quota lets projects be limited in how many they have.
+	Quota bool
+}
+
+// Rules are what is particular to a resource. Any may be nil.
+type Rules[T any] struct {
+	// Defaults fills a new object before the request is decoded into it.
+	Defaults func(*T)
+	// Create checks and completes an object that has its id and project but is not yet stored.
+	Create func(tx *Tx, object *T, given Input) error
+	// Created runs once it is stored, to make what depends on it.
+	Created func(tx *Tx, object *T, given Input) error
+	// Update checks and completes next, which is old with the request decoded into it.
+	Update func(tx *Tx, old, next *T, given Input) error
+	// Delete may refuse a client's request, or remove dependants first. Remove skips it.
+	Delete func(tx *Tx, object *T) error
+	// Expand fills the derived attributes.
+	Expand func(tx *Tx, object *T) error
+	// Shared reports whether other projects may see an object, and so refer to it.
+	Shared func(tx *Tx, object *T) (bool, error)
+	// BeforeList runs before a client lists the collection.
+	BeforeList func(tx *Tx) error
+	// Filters are those that are not attributes. Each reports whether one value matches.
+	Filters map[string]func(tx *Tx, object *T, value string) (bool, error)
+}
+
+// Hook is told of a change in the transaction that makes it, and undoes it by returning
+// an error. before is nil for a new object, and after for a deleted one.
+type Hook[T any] func(tx *Tx, before, after *T) error
+
+// Resource is one type of object. The methods of its Table ignore the caller, and
+// Put and Delete run no hooks: rules write through Insert, Save and Remove.
+type Resource[T any] struct {
+	store.Table[T]
+	spec               Spec
+	schema             schema
+	rules              Rules[T]
+	amenders, watchers []Hook[T]
+}
+
+// Declare describes a resource whose struct embeds Meta.
+func Declare[T any](spec Spec) *Resource[T] {
+	spec.Plural = cmp.Or(spec.Plural, spec.Singular+"s")
+	spec.Path = cmp.Or(spec.Path, strings.ReplaceAll(spec.Plural, "_", "-"))
+	if spec.Title == "" {
+		for word := range strings.SplitSeq(spec.Singular, "_") {
+			spec.Title += strings.ToUpper(word[:1]) + word[1:]
+		}
+	}
+	r := &Resource[T]{spec: spec, schema: parseSchema(reflect.TypeFor[T]())}
+	for _, a := range r.schema {
+		if slices.Contains(spec.Omit, a.name) || spec.Dialect == Octavia && a.name == "revision_number" {
+			a.flags = a.flags&keyed | hidden
+		} else if spec.Dialect == Octavia && a.name == "tags" {
+			a.flags |= onCreate | onUpdate
+		}
+	}
+	r.Table = store.Table[T]{
+		Kind: spec.Singular,
+		ID:   func(object *T) string { return metaOf(object).ID },
+		Keys: func(object *T) []store.Key { return r.schema.keys(reflect.ValueOf(object).Elem()) },
+	}
+	return r
+}
+
+// Serve gives a resource its rules and adds it to the API. Like Amend, Watch and
+// Action, it is for init functions, since resources' rules refer to one another.
+func (r *Resource[T]) Serve(rules Rules[T]) {
+	r.rules = rules
+	collections = append(collections, r)
+}
+
+// Amend adds a hook that runs before each Insert and Save, and may alter after.
+func (r *Resource[T]) Amend(hook Hook[T]) { r.amenders = append(r.amenders, hook) }
+
+// Watch adds a hook that runs after each Insert, Save and Remove.
+func (r *Resource[T]) Watch(hook Hook[T]) { r.watchers = append(r.watchers, hook) }
+
+// Lookup returns an object that the caller may see, or a 404. Every id that comes from
+// a client goes through Lookup or Owned.
+func (r *Resource[T]) Lookup(tx *Tx, id string) (*T, error) {
+	object, err := r.Get(tx.Tx, id)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, r.notFound(id)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if visible, err := r.visible(tx, object); err != nil || !visible {
+		return nil, cmp.Or(err, r.notFound(id))
+	}
+	return object, nil
+}
+
+// Owned is Lookup, and a 403 for an object that is only shared with the caller.
+func (r *Resource[T]) Owned(tx *Tx, id string) (*T, error) {
+	object, err := r.Lookup(tx, id)
+	if err == nil && !tx.Caller.Owns(metaOf(object).ProjectID) {
+		return nil, Forbidden("%s %s belongs to another project: only its owner may do this.", r.spec.Title, id)
+	}
+	return object, err
+}
+
+func (r *Resource[T]) notFound(id string) error {
+	return NotFound(r.spec.Title+"NotFound", "%s %.80s could not be found.", r.spec.Title, id)
+}
+
+func (r *Resource[T]) visible(tx *Tx, object *T) (bool, error) {
+	switch {
+	case r.spec.AdminOnly:
+		return tx.Caller.IsAdmin(), nil
+	case tx.Caller.Owns(metaOf(object).ProjectID):
+		return true, nil
+	case r.rules.Shared != nil:
+		return r.rules.Shared(tx, object)
+	}
+	return false, nil
+}
+
+// NewID draws an id, for a rule that needs an object's before it calls Insert.
+func NewID() string { return uuid.NewString() }
+
+// Insert stores a new object, giving it a number, its times and, if it has none, an id.
+func (r *Resource[T]) Insert(tx *Tx, object *T) (err error) {
+	m := metaOf(object)
+	if m.ID == "" {
+		m.ID = NewID()
+	}
+	if m.Number, err = tx.NextNumber(); err != nil {
+		return err
+	}
+	m.Revision, m.CreatedAt, m.UpdatedAt = 1, tx.Now.Truncate(time.Second), tx.Now.Truncate(time.Second)
+	return r.write(tx, nil, object)
+}
+
+// Save stores a changed object with its next revision.
+func (r *Resource[T]) Save(tx *Tx, object *T) error {
+	m := metaOf(object)
+	before, err := r.Get(tx.Tx, m.ID)
+	if err != nil {
+		return err
+	}
+	m.Revision, m.UpdatedAt = metaOf(before).Revision+1, tx.Now.Truncate(time.Second)
+	return r.write(tx, before, object)
+}
+
+// SaveStatus is Save without a new revision, for what agents report.
+func (r *Resource[T]) SaveStatus(tx *Tx, object *T) error {
+	before, err := r.Get(tx.Tx, metaOf(object).ID)
+	if err != nil {
+		return err
+	}
+	return r.write(tx, before, object)
+}
+
+// Touch saves an object unchanged, because a part of it that is stored elsewhere has
+// changed. It ignores one that is gone.
+func (r *Resource[T]) Touch(tx *Tx, id string) error {
+	object, err := r.Get(tx.Tx, id)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return r.Save(tx, object)
+}
+
+func (r *Resource[T]) write(tx *Tx, before, after *T) error {
+	if err := runHooks(tx, r.amenders, before, after); err != nil {
+		return err
+	}
+	stored := *after
+	for _, a := range r.schema {
+		if a.is(derived | inputOnly) {
+			a.of(reflect.ValueOf(&stored).Elem()).SetZero()
+		}
+	}
+	if err := r.Put(tx.Tx, &stored); err != nil {
+		return err
+	}
+	return runHooks(tx, r.watchers, before, after)
+}
+
+// Remove deletes an object, if it exists, and frees the claims made in its id.
+func (r *Resource[T]) Remove(tx *Tx, id string) error {
+	before, err := r.Get(tx.Tx, id)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(r.Delete(tx.Tx, id), tx.ReleaseAll(id)); err != nil {
+		return err
+	}
+	return runHooks(tx, r.watchers, before, nil)
+}
+
+// RemoveAll removes every object that has a key.
+func (r *Resource[T]) RemoveAll(tx *Tx, name, value string) error {
+	ids, err := r.FindIDs(tx, name, value)
+	if err != nil {
+		return err
+	}
+	for _, id := range ids {
+		if err := r.Remove(tx, id); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// FindIDs returns the ids of the objects that have a key.
+func (r *Resource[T]) FindIDs(tx *Tx, name, value string) ([]string, error) {
+	return r.IDs(tx.Tx, store.Query{Key: store.By(name, value)})
+}
+
+func runHooks[T any](tx *Tx, hooks []Hook[T], before, after *T) error {
+	for _, hook := range hooks {
+		if err := hook(tx, before, after); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// versions lists those of a hook's two arguments that exist.
+func versions[T any](before, after *T) []*T {
+	return slices.DeleteFunc([]*T{before, after}, func(object *T) bool { return object == nil })
+}
