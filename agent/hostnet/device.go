@@ -1,0 +1,168 @@
+package hostnet
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+
+	"github.com/safchain/ethtool"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// DeviceMTU is the MTU of the devices that Neutrino makes. It fits any network, so
+// it need not follow a network's own.
+const DeviceMTU = 9216
+
+// Veth describes a pair of silent devices on this host.
+type Veth struct {
+	Name, Peer string
+	// Alias marks both ends as ours.
+	Alias string
+	// FinishPackets makes Name segment and checksum what it sends, for a reader of Peer
+	// that cannot.
+	FinishPackets bool
+}
+
+// EnsureVeth makes the pair if it is missing and brings it up.
+func EnsureVeth(veth Veth) error {
+	link, err := LinkByName(veth.Name)
+	switch {
+	case errors.Is(err, ErrNoLink):
+		pair := netlink.NewVeth(netlink.NewLinkAttrs())
+		pair.Name, pair.PeerName, pair.MTU = veth.Name, veth.Peer, DeviceMTU
+		if err := netlink.LinkAdd(pair); err != nil {
+			return fmt.Errorf("create veth pair %s and %s: %w", veth.Name, veth.Peer, err)
+		}
+	case err != nil:
+		return err
+	case link.Kind != "veth" || link.Alias != "" && link.Alias != veth.Alias:
+		return fmt.Errorf("device %s exists and serves something else: rename or delete it", veth.Name)
+	}
+	if veth.FinishPackets {
+		// Segmentation depends on checksumming and goes off with it.
+		if err := DisableFeatures(veth.Name, "tx-checksum-ip-generic", "tx-checksum-sctp"); err != nil {
+			return err
+		}
+	}
+	for _, name := range []string{veth.Name, veth.Peer} {
+		if err := SetAlias(name, veth.Alias); err != nil {
+			return err
+		}
+		if err := BringUpSilent(name, DeviceMTU); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// SetAlias sets a device's description.
+func SetAlias(name, alias string) error {
+	link, err := lookUp(name)
+	if err != nil || link.Attrs().Alias == alias {
+		return err
+	}
+	if err := netlink.LinkSetAlias(link, alias); err != nil {
+		return fmt.Errorf("set the alias of %s: %w", name, err)
+	}
+	return nil
+}
+
+// BringUpSilent enables a device with at least the given MTU, such that the host's own
+// stack neither speaks on it nor answers or forwards what arrives.
+func BringUpSilent(name string, mtu int) error {
+	link, err := lookUp(name)
+	if err != nil {
+		return err
+	}
+	// The MTU comes first: raising it past 1280 resets the IPv6 settings.
+	if link.Attrs().MTU < mtu {
+		if err := netlink.LinkSetMTU(link, mtu); err != nil {
+			return fmt.Errorf("set the MTU of %s to %d: %w", name, mtu, err)
+		}
+	}
+	err = errors.Join(
+		SetSysctl("ipv6", name, "disable_ipv6", "1"),
+		SetSysctl("ipv4", name, "forwarding", "0"),
+		// On a device with no address, this refuses every source.
+		SetSysctl("ipv4", name, "rp_filter", "1"),
+	)
+	if err == nil && link.Attrs().RawFlags&unix.IFF_NOARP == 0 {
+		err = netlink.LinkSetARPOff(link)
+	}
+	if err == nil && link.Attrs().Flags&net.FlagUp == 0 {
+		err = netlink.LinkSetUp(link)
+	}
+	if err != nil {
+		return fmt.Errorf("bring up %s: %w", name, err)
+	}
+	return nil
+}
+
+// SetSysctl sets net.FAMILY.conf.DEVICE.KEY. It does nothing where the kernel lacks IPv6.
+func SetSysctl(family, device, key, value string) error {
+	err := os.WriteFile(filepath.Join("/proc/sys/net", family, "conf", device, key), []byte(value), 0)
+	if family == "ipv6" && errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+// DeleteLink removes a device, and with a veth its peer. A missing one is no error.
+func DeleteLink(name string) error {
+	link, err := lookUp(name)
+	if err == nil {
+		err = netlink.LinkDel(link)
+	}
+	if err == nil || errors.Is(err, ErrNoLink) || errors.Is(err, unix.ENODEV) {
+		return nil
+	}
+	return fmt.Errorf("delete %s: %w", name, err)
+}
+
+// DisableFeatures turns off those of the offloads, named as the kernel does, that the
+// device has and can change.
+func DisableFeatures(device string, features ...string) error {
+	_, err := disableFeatures(device, features)
+	return err
+}
+
+func disableFeatures(device string, features []string) (stuck []string, err error) {
+	tool, err := ethtool.NewEthtool()
+	if err != nil {
+		return nil, fmt.Errorf("open an ethtool socket: %w", err)
+	}
+	defer tool.Close()
+	states, err := tool.FeaturesWithState(device)
+	if err != nil {
+		return nil, fmt.Errorf("read the offloads of %s: %w", device, err)
+	}
+	changes := map[string]bool{}
+	for _, feature := range features {
+		switch state := states[feature]; {
+		case state.Available && state.Requested:
+			changes[feature] = false
+		case state.Active:
+			stuck = append(stuck, feature)
+		}
+	}
+	if len(changes) == 0 {
+		return stuck, nil
+	}
+	if err := tool.Change(device, changes); err != nil {
+		return nil, fmt.Errorf("turn off offloads of %s: %w", device, err)
+	}
+	// A driver may accept the request and keep the feature.
+	if states, err = tool.FeaturesWithState(device); err != nil {
+		return nil, fmt.Errorf("read the offloads of %s: %w", device, err)
+	}
+	for feature := range changes {
+		if states[feature].Active {
+			stuck = append(stuck, feature)
+		}
+	}
+	return stuck, nil
+}

@@ -1,0 +1,233 @@
+package hostnet
+
+import (
+	"fmt"
+	"io"
+	"log/slog"
+	"net/netip"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"neutrino/control/model"
+)
+
+const refreshInterval = 2 * time.Second
+
+// NextHop is how a frame for a peer leaves the host.
+type NextHop struct {
+	// Uplink's MTU is lowered to the route's, if that has one.
+	Uplink
+	Source, Destination model.MAC
+	// Problem, if set, says why the peer cannot be reached yet. Keep what was written before.
+	Problem string
+}
+
+type neighbour struct {
+	ifindex int
+	address netip.Addr
+}
+
+// Monitor follows the host's links, addresses, routes and neighbours.
+type Monitor struct {
+	changed chan struct{}
+	events  io.Closer
+	stop    chan struct{}
+	stopped sync.WaitGroup
+
+	mu sync.Mutex
+	// known holds the neighbours in use, each with its last MAC, or zero before the first.
+	known map[neighbour]model.MAC
+}
+
+// NewMonitor starts following. The caller must Close it.
+func NewMonitor() (*Monitor, error) {
+	m := &Monitor{changed: make(chan struct{}, 1), stop: make(chan struct{})}
+	const groups = unix.RTMGRP_LINK | unix.RTMGRP_NEIGH | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR |
+		unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE | unix.RTMGRP_IPV4_RULE | 1<<(unix.RTNLGRP_IPV6_RULE-1)
+	var err error
+	if m.events, err = subscribe(groups, m.handle); err != nil {
+		return nil, err
+	}
+	m.stopped.Go(m.keepFresh)
+	return m, nil
+}
+
+// Changed signals that a link, an uplink or a next hop may differ from when it was last read.
+func (m *Monitor) Changed() <-chan struct{} { return m.changed }
+
+// Close stops following. It leaves nothing in the kernel that does not expire.
+func (m *Monitor) Close() error {
+	close(m.stop)
+	m.stopped.Wait()
+	return m.events.Close()
+}
+
+// NextHops returns an entry for each peer, as the host would route from local. It
+// never waits: a neighbour that is still being resolved has a Problem, and Changed
+// signals its answer. These peers' neighbours, and no earlier call's, are kept fresh,
+// and one that falls silent keeps its last MAC.
+func (m *Monitor) NextHops(local netip.Addr, peers []netip.Addr) (map[netip.Addr]NextHop, error) {
+	hops := make(map[netip.Addr]NextHop, len(peers))
+	via := make(map[netip.Addr]neighbour, len(peers))
+	links := linkCache{}
+	for _, peer := range peers {
+		hop, next, err := routeTo(local, peer, links.byIndex)
+		if err != nil {
+			hop.Problem = fmt.Sprintf("no way from %s to %s: %v", local, peer, err)
+		} else {
+			via[peer] = next
+		}
+		hops[peer] = hop
+	}
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	known := make(map[neighbour]model.MAC, len(via))
+	for _, next := range via {
+		known[next] = m.known[next]
+	}
+	m.known = known
+	if _, err := m.refresh(); err != nil {
+		return nil, err
+	}
+	for peer, next := range via {
+		hop := hops[peer]
+		if hop.Destination = known[next]; hop.Destination == (model.MAC{}) {
+			hop.Problem = fmt.Sprintf("neighbour %s has not answered on %s", next.address, hop.Name)
+		}
+		hops[peer] = hop
+	}
+	return hops, nil
+}
+
+type linkCache map[int]Link
+
+func (c linkCache) byIndex(ifindex int) (Link, error) {
+	if link, ok := c[ifindex]; ok {
+		return link, nil
+	}
+	link, err := LinkByIndex(ifindex)
+	if err == nil {
+		c[ifindex] = link
+	}
+	return link, err
+}
+
+func routeTo(local, peer netip.Addr, byIndex func(int) (Link, error)) (NextHop, neighbour, error) {
+	if local.Is4() != peer.Is4() {
+		return NextHop{}, neighbour{}, unix.EAFNOSUPPORT
+	}
+	routes, err := netlink.RouteGetWithOptions(peer.AsSlice(), &netlink.RouteGetOptions{SrcAddr: local.AsSlice()})
+	if err != nil {
+		return NextHop{}, neighbour{}, err
+	}
+	if len(routes) == 0 || routes[0].Type != unix.RTN_UNICAST {
+		return NextHop{}, neighbour{}, fmt.Errorf("%s is not another host's address", peer)
+	}
+	route := routes[0]
+	link, err := byIndex(route.LinkIndex)
+	if err != nil {
+		return NextHop{}, neighbour{}, err
+	}
+	uplink, err := uplinkUnder(link, byIndex)
+	if err != nil {
+		return NextHop{}, neighbour{}, err
+	}
+	if route.MTU != 0 {
+		uplink.MTU = min(uplink.MTU, route.MTU)
+	}
+	next := neighbour{route.LinkIndex, peer}
+	if via, ok := route.Via.(*netlink.Via); ok {
+		next.address = addrFrom(via.Addr)
+	} else if route.Gw != nil {
+		next.address = addrFrom(route.Gw)
+	}
+	return NextHop{Uplink: uplink, Source: link.MAC}, next, nil
+}
+
+// refresh reads the neighbour table into m.known, and tells the kernel that the
+// unconfirmed entries are in use, which it cannot see since our packets bypass it.
+// NTF_USE, unlike NTF_MANAGED, leaves no entry to clean up. The caller holds m.mu.
+func (m *Monitor) refresh() (changed bool, err error) {
+	if len(m.known) == 0 {
+		return false, nil
+	}
+	entries, err := wholeDump(func() ([]netlink.Neigh, error) { return netlink.NeighList(0, unix.AF_UNSPEC) })
+	if err != nil {
+		return false, fmt.Errorf("list the host's neighbours: %w", err)
+	}
+	settled := map[neighbour]bool{}
+	for _, entry := range entries {
+		changed = m.learn(entry) || changed
+		// Using an entry that an operator or a routing daemon wrote would make it an ordinary one.
+		settled[neighbour{entry.LinkIndex, addrFrom(entry.IP)}] = entry.Flags&netlink.NTF_EXT_LEARNED != 0 ||
+			entry.FlagsExt&netlink.NTF_EXT_MANAGED != 0 ||
+			entry.State&^(netlink.NUD_STALE|netlink.NUD_FAILED) != 0
+	}
+	for next := range m.known {
+		if settled[next] {
+			continue
+		}
+		use := &netlink.Neigh{LinkIndex: next.ifindex, IP: next.address.AsSlice(), Flags: netlink.NTF_USE}
+		if err := netlink.NeighSet(use); err != nil {
+			// The device has just gone, or the table is full; the next round tries again.
+			slog.Debug("cannot resolve a neighbour", "address", next.address, "error", err)
+		}
+	}
+	return changed, nil
+}
+
+// learn notes the MAC of a neighbour in use and reports whether it is news.
+func (m *Monitor) learn(entry netlink.Neigh) bool {
+	key := neighbour{entry.LinkIndex, addrFrom(entry.IP)}
+	last, inUse := m.known[key]
+	if !inUse || len(entry.HardwareAddr) != len(last) || model.MAC(entry.HardwareAddr) == last {
+		return false
+	}
+	m.known[key] = model.MAC(entry.HardwareAddr)
+	return true
+}
+
+func (m *Monitor) handle(message syscall.NetlinkMessage) {
+	switch message.Header.Type {
+	case unix.RTM_DELNEIGH, unix.RTM_GETNEIGH:
+	case unix.RTM_NEWNEIGH:
+		entry, err := netlink.NeighDeserialize(message.Data)
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if err == nil && m.learn(*entry) {
+			m.wake()
+		}
+	default:
+		m.wake()
+	}
+}
+
+func (m *Monitor) keepFresh() {
+	ticker := time.NewTicker(refreshInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-m.stop:
+			return
+		case <-ticker.C:
+		}
+		m.mu.Lock()
+		changed, err := m.refresh()
+		m.mu.Unlock()
+		if changed || err != nil {
+			m.wake()
+		}
+	}
+}
+
+func (m *Monitor) wake() {
+	select {
+	case m.changed <- struct{}{}:
+	default:
+	}
+}

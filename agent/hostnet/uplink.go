@@ -1,0 +1,239 @@
+package hostnet
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// Uplink is a way onto the wire: the device that programs attach to, and the tag
+// that frames bear there.
+type Uplink struct {
+	// Name and Ifindex are of the NIC or bond, never of a VLAN device on it.
+	Name    string
+	Ifindex int
+	// VLAN is 0 for untagged.
+	VLAN uint16
+	// MTU is that of the VLAN device, if there is one.
+	MTU int
+}
+
+// UplinkByName returns the uplink that a NIC, a bond or a VLAN device on either stands for.
+func UplinkByName(name string) (Uplink, error) {
+	link, err := LinkByName(name)
+	if err != nil {
+		return Uplink{}, err
+	}
+	return uplinkUnder(link, LinkByIndex)
+}
+
+func uplinkUnder(link Link, byIndex func(int) (Link, error)) (Uplink, error) {
+	if link.Lower == 0 {
+		return Uplink{Name: link.Name, Ifindex: link.Ifindex, MTU: link.MTU}, nil
+	}
+	lower, err := byIndex(link.Lower)
+	if err != nil {
+		return Uplink{}, fmt.Errorf("parent of VLAN device %s: %w", link.Name, err)
+	}
+	if lower.Lower != 0 {
+		return Uplink{}, fmt.Errorf("device %s has two VLAN tags: use a NIC, a bond, or one VLAN on either", link.Name)
+	}
+	return Uplink{Name: lower.Name, Ifindex: lower.Ifindex, VLAN: link.VLAN, MTU: link.MTU}, nil
+}
+
+// UplinksOf returns where packets for one of the host's addresses arrive. That is the
+// device that holds it or, for an address on loopback, each device that leads to a router.
+func UplinksOf(address netip.Addr) ([]Uplink, error) {
+	indexes, err := devicesCarrying(address)
+	if err != nil {
+		return nil, err
+	}
+	slices.Sort(indexes)
+	var uplinks []Uplink
+	for _, ifindex := range slices.Compact(indexes) {
+		link, err := LinkByIndex(ifindex)
+		if err != nil {
+			return nil, err
+		}
+		uplink, err := uplinkUnder(link, LinkByIndex)
+		if err != nil {
+			return nil, err
+		}
+		uplinks = append(uplinks, uplink)
+	}
+	return uplinks, nil
+}
+
+const loopbackIfindex = 1
+
+func devicesCarrying(address netip.Addr) ([]int, error) {
+	addresses, err := listAddresses(familyOf(address))
+	if err != nil {
+		return nil, err
+	}
+	var indexes []int
+	for _, held := range addresses {
+		if addrFrom(held.IP) == address {
+			indexes = append(indexes, held.LinkIndex)
+		}
+	}
+	if len(indexes) == 0 {
+		return nil, fmt.Errorf("no device of this host has the address %s: choose one that `ip address` lists", address)
+	}
+	if !slices.Contains(indexes, loopbackIfindex) {
+		return indexes, nil
+	}
+	routes, err := listRoutes(familyOf(address))
+	if err != nil {
+		return nil, err
+	}
+	indexes = slices.DeleteFunc(indexes, func(ifindex int) bool { return ifindex == loopbackIfindex })
+	for _, route := range routes {
+		indexes = append(indexes, devicesToRouters(route)...)
+	}
+	if len(indexes) == 0 {
+		return nil, fmt.Errorf("address %s is on loopback and no route leads to a router: add one, or use a NIC's address", address)
+	}
+	return indexes, nil
+}
+
+func devicesToRouters(route netlink.Route) []int {
+	if route.Gw != nil || route.Via != nil {
+		return []int{route.LinkIndex}
+	}
+	var indexes []int
+	for _, path := range route.MultiPath {
+		indexes = append(indexes, path.LinkIndex)
+	}
+	return indexes
+}
+
+// DefaultTunnelAddress returns the address that the best default route sends from,
+// IPv4 before IPv6, or else the host's only global address.
+func DefaultTunnelAddress() (netip.Addr, error) {
+	var candidates []netip.Addr
+	for _, family := range []int{unix.AF_INET, unix.AF_INET6} {
+		addresses, err := listAddresses(family)
+		if err != nil {
+			return netip.Addr{}, err
+		}
+		addresses = slices.DeleteFunc(addresses, func(held netlink.Addr) bool {
+			// The flag marks IPv4 secondaries and short-lived IPv6 addresses.
+			return !held.IP.IsGlobalUnicast() || held.Flags&unix.IFA_F_SECONDARY != 0
+		})
+		routes, err := listRoutes(family)
+		if err != nil {
+			return netip.Addr{}, err
+		}
+		if source := defaultSource(routes, addresses); source.IsValid() {
+			return source, nil
+		}
+		for _, held := range addresses {
+			candidates = append(candidates, addrFrom(held.IP))
+		}
+	}
+	if len(candidates) != 1 {
+		return netip.Addr{}, fmt.Errorf("the host has no default route and its addresses are %v: configure the tunnel address", candidates)
+	}
+	return candidates[0], nil
+}
+
+func defaultSource(routes []netlink.Route, addresses []netlink.Addr) netip.Addr {
+	slices.SortStableFunc(routes, func(a, b netlink.Route) int { return a.Priority - b.Priority })
+	for _, route := range routes {
+		if route.Dst != nil && !route.Dst.IP.IsUnspecified() {
+			continue
+		}
+		if route.Src != nil {
+			return addrFrom(route.Src)
+		}
+		devices := append(devicesToRouters(route), route.LinkIndex)
+		for _, held := range addresses {
+			if slices.Contains(devices, held.LinkIndex) {
+				return addrFrom(held.IP)
+			}
+		}
+	}
+	return netip.Addr{}
+}
+
+// PrepareUplink turns off the offloads that hide tags from XDP or merge tunnel packets,
+// on a bond's members too. An uplink that carries a physical network must be
+// promiscuous. It reports whether the hardware insists on stripping VLAN tags, in
+// which case only TC sees them. A prepared uplink is not touched again.
+func PrepareUplink(name string, promiscuous bool) (stripsTags bool, err error) {
+	link, err := lookUp(name)
+	if err != nil {
+		return false, err
+	}
+	const stripTags = "rx-vlan-hw-parse"
+	unwanted := []string{stripTags, "rx-udp-gro-forwarding", "rx-gro-list"}
+	if promiscuous {
+		unwanted = append(unwanted, "rx-vlan-filter")
+		if link.Attrs().RawFlags&unix.IFF_PROMISC == 0 {
+			if err := netlink.SetPromiscOn(link); err != nil {
+				return false, fmt.Errorf("make %s promiscuous: %w", name, err)
+			}
+		}
+	}
+	members, err := bondMembers(link)
+	if err != nil {
+		return false, err
+	}
+	for _, device := range append(members, name) {
+		stuck, disableErr := disableFeatures(device, unwanted)
+		err = errors.Join(err, disableErr)
+		// A bond always claims the feature, but only its members strip anything.
+		if len(members) == 0 || device != name {
+			stripsTags = stripsTags || slices.Contains(stuck, stripTags)
+		}
+	}
+	return stripsTags, err
+}
+
+func bondMembers(bond netlink.Link) ([]string, error) {
+	if bond.Type() != "bond" {
+		return nil, nil
+	}
+	links, err := Links()
+	var members []string
+	for _, link := range links {
+		if link.Master == bond.Attrs().Index {
+			members = append(members, link.Name)
+		}
+	}
+	return members, err
+}
+
+func listAddresses(family int) ([]netlink.Addr, error) {
+	addresses, err := wholeDump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, family) })
+	if err != nil {
+		return nil, fmt.Errorf("list the host's addresses: %w", err)
+	}
+	return addresses, nil
+}
+
+func listRoutes(family int) ([]netlink.Route, error) {
+	routes, err := wholeDump(func() ([]netlink.Route, error) { return netlink.RouteList(nil, family) })
+	if err != nil {
+		return nil, fmt.Errorf("list the host's routes: %w", err)
+	}
+	return routes, nil
+}
+
+func familyOf(address netip.Addr) int {
+	if address.Is4() {
+		return unix.AF_INET
+	}
+	return unix.AF_INET6
+}
+
+func addrFrom(ip net.IP) netip.Addr {
+	address, _ := netip.AddrFromSlice(ip)
+	return address.Unmap()
+}

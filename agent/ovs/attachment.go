@@ -1,0 +1,93 @@
+package ovs
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/ovn-org/libovsdb/ovsdb"
+
+	"neutrino/control/model"
+)
+
+// Attachment is a port's record in a bridge.
+type Attachment struct {
+	PortID string
+	// Interface is the bridge's port: the device itself, or the far end of its leg.
+	Interface string
+	Device    string
+	// Leg is the host's end of the leg, if there is one.
+	Leg string
+	// Target says what `neutrino plug` connected. It is empty in the records of other tools.
+	Target string
+}
+
+func attachmentOf(iface *interfaceRow) Attachment {
+	ids := iface.ExternalIDs
+	return Attachment{
+		PortID: ids[keyPortID], Interface: iface.Name,
+		Device: cmp.Or(ids[keyDevice], iface.Name), Leg: ids[keyLeg], Target: ids[keyTarget],
+	}
+}
+
+func (v view) integrationBridge(name string) (*bridgeView, error) {
+	name = cmp.Or(name, DefaultIntegrationBridge)
+	if bridge := v.bridges[name]; bridge != nil {
+		return bridge, nil
+	}
+	return nil, fmt.Errorf("bridge %s does not exist: start `neutrino agent`, which creates it", name)
+}
+
+// Datapath returns an integration bridge's datapath. An empty name means the default.
+func (d *Database) Datapath(bridge string) (Datapath, error) {
+	found, err := d.view().integrationBridge(bridge)
+	if err != nil {
+		return "", err
+	}
+	return found.datapath(), nil
+}
+
+// Attachments lists every interface of every bridge. PortID is empty where it has none.
+func (d *Database) Attachments() []Attachment {
+	var attachments []Attachment
+	for _, iface := range rowsOf[interfaceRow](d, "Interface") {
+		attachments = append(attachments, attachmentOf(iface))
+	}
+	return attachments
+}
+
+// Attach adds a port to an integration bridge, on the dead VLAN, and waits until
+// ovs-vswitchd has it. After an error the record may remain: Detach it.
+func (d *Database) Attach(ctx context.Context, bridge string, attachment Attachment, mac model.MAC) error {
+	found, err := d.view().integrationBridge(bridge)
+	if err != nil {
+		return err
+	}
+	ids := map[string]string{keyPortID: attachment.PortID, keyMAC: mac.String(), keyTarget: attachment.Target}
+	if attachment.Leg != "" {
+		ids[keyDevice], ids[keyLeg] = attachment.Device, attachment.Leg
+	}
+	if err := d.commitAndWait(ctx, addPort(found, newPort{name: attachment.Interface, tag: DeadVLAN, externalIDs: ids})); err != nil {
+		return fmt.Errorf("add %s to %s: %w", attachment.Interface, found.Name, err)
+	}
+	if found, err = d.view().integrationBridge(bridge); err != nil {
+		return err
+	}
+	if added := found.members[attachment.Interface]; added.ofport() == 0 {
+		return fmt.Errorf("add %s to %s: %s", attachment.Interface, found.Name, added.failure())
+	}
+	return nil
+}
+
+// Detach removes an interface's port from whichever bridge has it, if any does.
+func (d *Database) Detach(ctx context.Context, name string) error {
+	bridge := d.view().bridgeHolding(name)
+	if bridge == nil {
+		return nil
+	}
+	// Without the wait, ovs-vswitchd could take a later port of this name for this one.
+	if err := d.commitAndWait(ctx, []ovsdb.Operation{removePort(bridge, bridge.members[name].port)}); err != nil {
+		return fmt.Errorf("remove %s from %s: %w", name, bridge.Name, err)
+	}
+	return nil
+}

@@ -1,0 +1,75 @@
+package ovs
+
+import (
+	"github.com/ovn-org/libovsdb/client"
+	dbmodel "github.com/ovn-org/libovsdb/model"
+)
+
+// Keys of external_ids. The first two are the convention of libvirt and Nova.
+const (
+	keyPortID = "iface-id"
+	keyMAC    = "attached-mac"
+
+	// keyOwned marks the bridges and links that the agent made.
+	keyOwned = "neutrino-owned"
+	// keyDevice and keyLeg name the workload's device and the host's end of its leg.
+	keyDevice = "neutrino-device"
+	keyLeg    = "neutrino-leg"
+	keyTarget = "neutrino-target"
+	// keyVLANPrefix, followed by a network's id, holds its local VLAN.
+	keyVLANPrefix = "neutrino-vlan-"
+	keyLastVLAN   = "neutrino-last-vlan"
+)
+
+type rootRow struct {
+	UUID          string   `ovsdb:"_uuid"`
+	Bridges       []string `ovsdb:"bridges"`
+	DatapathTypes []string `ovsdb:"datapath_types"`
+	NextCfg       int      `ovsdb:"next_cfg"`
+	CurCfg        int      `ovsdb:"cur_cfg"`
+}
+
+type bridgeRow struct {
+	UUID         string            `ovsdb:"_uuid"`
+	Name         string            `ovsdb:"name"`
+	Ports        []string          `ovsdb:"ports"`
+	DatapathType string            `ovsdb:"datapath_type"`
+	FailMode     *string           `ovsdb:"fail_mode"`
+	Protocols    []string          `ovsdb:"protocols"`
+	ExternalIDs  map[string]string `ovsdb:"external_ids"`
+}
+
+type portRow struct {
+	UUID       string   `ovsdb:"_uuid"`
+	Name       string   `ovsdb:"name"`
+	Interfaces []string `ovsdb:"interfaces"`
+	Tag        *int     `ovsdb:"tag"`
+}
+
+type interfaceRow struct {
+	UUID        string            `ovsdb:"_uuid"`
+	Name        string            `ovsdb:"name"`
+	Type        string            `ovsdb:"type"`
+	OFPort      *int              `ovsdb:"ofport"`
+	Error       *string           `ovsdb:"error"`
+	Options     map[string]string `ovsdb:"options"`
+	ExternalIDs map[string]string `ovsdb:"external_ids"`
+}
+
+func databaseModel() (dbmodel.ClientDBModel, error) {
+	return dbmodel.NewClientDBModel("Open_vSwitch", map[string]dbmodel.Model{
+		"Open_vSwitch": &rootRow{}, "Bridge": &bridgeRow{}, "Port": &portRow{}, "Interface": &interfaceRow{},
+	})
+}
+
+// monitoredColumns must list each struct's fields: libovsdb otherwise asks for every
+// column, and silently drops updates that hold one that the struct lacks.
+func monitoredColumns() []client.MonitorOption {
+	root, bridge, port, iface := &rootRow{}, &bridgeRow{}, &portRow{}, &interfaceRow{}
+	return []client.MonitorOption{
+		client.WithTable(root, &root.Bridges, &root.DatapathTypes, &root.NextCfg, &root.CurCfg),
+		client.WithTable(bridge, &bridge.Name, &bridge.Ports, &bridge.DatapathType, &bridge.FailMode, &bridge.Protocols, &bridge.ExternalIDs),
+		client.WithTable(port, &port.Name, &port.Interfaces, &port.Tag),
+		client.WithTable(iface, &iface.Name, &iface.Type, &iface.OFPort, &iface.Error, &iface.Options, &iface.ExternalIDs),
+	}
+}
