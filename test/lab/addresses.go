@@ -1,0 +1,82 @@
+package lab
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+)
+
+// Addresses that every lab has.
+var (
+	// ServerAddr is the server on the underlay.
+	ServerAddr = netip.MustParseAddr("10.99.0.1")
+	// PublicPrefix and PublicPrefix6 are the subnets of the external network "public".
+	PublicPrefix  = netip.MustParsePrefix("203.0.113.0/24")
+	PublicPrefix6 = netip.MustParsePrefix("2001:db8:1::/64")
+	// GatewayAddr and GatewayAddr6 are the node "outside" on that network.
+	GatewayAddr  = netip.MustParseAddr("203.0.113.1")
+	GatewayAddr6 = netip.MustParseAddr("2001:db8:1::1")
+	// RemoteAddr and RemoteAddr6 are also in "outside", but beyond the gateway.
+	RemoteAddr  = netip.MustParseAddr("198.51.100.7")
+	RemoteAddr6 = netip.MustParseAddr("2001:db8:2::7")
+)
+
+// The tags on a bond.
+const (
+	UnderlayVLAN = 99
+	PublicVLAN   = 100
+)
+
+// The last part of an underlay address: h1 is 11.
+const (
+	serverSeat   = 1
+	hostSeatBase = 10
+	routerSeat   = 254
+)
+
+// underlayPrefixes returns a seat's IPv4 and IPv6 addresses on underlay subnet 0 or 1.
+func underlayPrefixes(subnet, seat int) []netip.Prefix {
+	return []netip.Prefix{
+		netip.MustParsePrefix(fmt.Sprintf("10.99.%d.%d/24", subnet, seat)),
+		netip.MustParsePrefix(fmt.Sprintf("fd00:99:%d::%d/64", subnet, seat)),
+	}
+}
+
+// underlaySeat returns where a host or the server is on the underlay.
+func (n *Node) underlaySeat() (subnet, seat int) {
+	if !n.isHost() {
+		return 0, serverSeat
+	}
+	if slices.Contains(n.lab.Options.Routed, n.Name) {
+		subnet = 1
+	}
+	return subnet, hostSeatBase + n.lab.Options.hostNumber(n.Name)
+}
+
+// TunnelAddr is where a host's tunnels end.
+func (n *Node) TunnelAddr() netip.Addr {
+	prefixes := underlayPrefixes(n.underlaySeat())
+	if n.lab.Options.IPv6Underlay {
+		return prefixes[1].Addr()
+	}
+	return prefixes[0].Addr()
+}
+
+// UnderlayLink names the device that holds a host's TunnelAddr.
+func (n *Node) UnderlayLink() string {
+	if n.lab.Options.Bond {
+		return vlanName(bondName, UnderlayVLAN)
+	}
+	return "ul0"
+}
+
+// ExternalLink names a host's device on the public network. It is empty if there is none.
+func (n *Node) ExternalLink() string {
+	switch {
+	case slices.Contains(n.lab.Options.NoExternal, n.Name):
+		return ""
+	case n.lab.Options.Bond:
+		return bondName
+	}
+	return "ext0"
+}

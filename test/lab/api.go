@@ -1,0 +1,123 @@
+package lab
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/netip"
+	"path"
+	"strings"
+
+	"github.com/gophercloud/gophercloud/v2"
+	"github.com/gophercloud/gophercloud/v2/openstack"
+)
+
+// Fields are an object's attributes, as the API names them.
+type Fields map[string]any
+
+// ID returns the object's id.
+func (f Fields) ID() string {
+	id, _ := f["id"].(string)
+	return id
+}
+
+func (f Fields) with(extras ...Fields) Fields {
+	merged := maps.Clone(f)
+	for _, extra := range extras {
+		maps.Copy(merged, extra)
+	}
+	return merged
+}
+
+// Client calls a lab's API as its admin, and returns errors. Cloud is the terser form.
+type Client struct {
+	// Neutron and Octavia suit gophercloud's own packages too.
+	Neutron, Octavia *gophercloud.ServiceClient
+}
+
+// Client logs in as the admin.
+func (l *Lab) Client(ctx context.Context) (*Client, error) {
+	provider, err := l.Login(ctx)
+	if err != nil {
+		return nil, err
+	}
+	neutron, neutronErr := openstack.NewNetworkV2(provider, gophercloud.EndpointOpts{})
+	octavia, octaviaErr := openstack.NewLoadBalancerV2(provider, gophercloud.EndpointOpts{})
+	return &Client{Neutron: neutron, Octavia: octavia}, errors.Join(neutronErr, octaviaErr)
+}
+
+// Request sends body, unless nil, to a path such as "ports/ID" or "lbaas/pools", and
+// decodes the answer into result, unless nil. Test an error with gophercloud.ResponseCodeIs.
+func (c *Client) Request(ctx context.Context, method, path string, body, result any) error {
+	service := c.Neutron
+	if strings.HasPrefix(path, "lbaas/") {
+		service = c.Octavia
+	}
+	options := &gophercloud.RequestOpts{
+		JSONBody:     body,
+		JSONResponse: result,
+		OkCodes:      []int{http.StatusOK, http.StatusCreated, http.StatusAccepted, http.StatusNoContent},
+	}
+	_, err := service.Request(ctx, method, service.ServiceURL(path), options) //nolint:bodyclose // gophercloud closes it.
+	return err
+}
+
+// wrapped is Request for a body and an answer that are wrapped in an object under key.
+func (c *Client) wrapped(ctx context.Context, method, path, key string, body, result any) error {
+	if body != nil {
+		body = Fields{key: body}
+	}
+	var answer map[string]json.RawMessage
+	if err := c.Request(ctx, method, path, body, &answer); err != nil || result == nil {
+		return err
+	}
+	if err := json.Unmarshal(answer[key], result); err != nil {
+		return fmt.Errorf("%s %s: decode %q: %w", method, path, key, err)
+	}
+	return nil
+}
+
+// plural returns a collection's key in a body: "security-groups?name=x" has "security_groups".
+func plural(collection string) string {
+	collection, _, _ = strings.Cut(collection, "?")
+	return strings.ReplaceAll(path.Base(collection), "-", "_")
+}
+
+func singular(collection string) string {
+	if stem, found := strings.CutSuffix(plural(collection), "ies"); found {
+		return stem + "y"
+	}
+	return strings.TrimSuffix(plural(collection), "s")
+}
+
+func (l *Lab) createPublicNetwork(ctx context.Context) error {
+	client, err := l.Client(ctx)
+	if err != nil {
+		return err
+	}
+	defer client.Neutron.HTTPClient.CloseIdleConnections()
+	fields := Fields{"name": "public", "router:external": true, "provider:physical_network": "public", "provider:network_type": "flat"}
+	if l.Options.Bond {
+		fields = fields.with(Fields{"provider:network_type": "vlan", "provider:segmentation_id": PublicVLAN})
+	}
+	var network Network
+	if err := client.wrapped(ctx, http.MethodPost, "networks", "network", fields, &network); err != nil {
+		return err
+	}
+	subnets := []Fields{
+		subnetFields(network.ID, PublicPrefix).with(Fields{"name": "public-v4", "gateway_ip": GatewayAddr, "enable_dhcp": false}),
+		subnetFields(network.ID, PublicPrefix6).with(Fields{"name": "public-v6", "gateway_ip": GatewayAddr6, "enable_dhcp": false}),
+	}
+	return client.wrapped(ctx, http.MethodPost, "subnets", "subnets", subnets, nil)
+}
+
+func subnetFields(networkID string, prefix netip.Prefix) Fields {
+	version := 6
+	if prefix.Addr().Is4() {
+		version = 4
+	}
+	return Fields{"network_id": networkID, "cidr": prefix, "ip_version": version}
+}
