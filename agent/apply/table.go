@@ -1,0 +1,161 @@
+package apply
+
+import (
+	"maps"
+	"slices"
+
+	"neutrino/loader"
+)
+
+// reconciler is a tracked table, whatever its types.
+type reconciler interface {
+	set(owner *owner, entries *Entries)
+	release(owner *owner)
+	reload() error
+	write(pass *pass)
+	remove(pass *pass)
+	size() (name string, entries int)
+}
+
+// claim is one owner's wish for a key.
+type claim[V comparable] struct {
+	owner *owner
+	value V
+	// leaving is set when the owner no longer wants the key, but its new entries are
+	// not all written yet.
+	leaving bool
+}
+
+// tracked holds one table's wanted and actual entries. Every key whose winning claim
+// may differ from its actual value is in dirty.
+type tracked[K, V comparable] struct {
+	table  loader.Table[K, V]
+	traits trait
+	rows   func(*Entries) Rows[K, V]
+	claims map[K][]claim[V]
+	keys   map[*owner][]K
+	actual map[K]V
+	dirty  map[K]struct{}
+}
+
+func track[K, V comparable](table loader.Table[K, V], traits trait, rows func(*Entries) Rows[K, V]) reconciler {
+	return &tracked[K, V]{table, traits, rows, map[K][]claim[V]{}, map[*owner][]K{}, map[K]V{}, map[K]struct{}{}}
+}
+
+func (t *tracked[K, V]) claimOf(owner *owner, key K) int {
+	return slices.IndexFunc(t.claims[key], func(c claim[V]) bool { return c.owner == owner })
+}
+
+func (t *tracked[K, V]) set(owner *owner, entries *Entries) {
+	rows := t.rows(entries)
+	for _, key := range t.keys[owner] {
+		if _, wanted := rows[key]; !wanted {
+			t.claims[key][t.claimOf(owner, key)].leaving = true
+			t.dirty[key] = struct{}{}
+		}
+	}
+	for key, value := range rows {
+		if i := t.claimOf(owner, key); i >= 0 {
+			t.claims[key][i] = claim[V]{owner: owner, value: value}
+		} else {
+			t.claims[key] = append(t.claims[key], claim[V]{owner: owner, value: value})
+			t.keys[owner] = append(t.keys[owner], key)
+		}
+		t.dirty[key] = struct{}{}
+	}
+}
+
+// release gives up the keys that the owner is leaving.
+func (t *tracked[K, V]) release(owner *owner) {
+	kept := slices.DeleteFunc(t.keys[owner], func(key K) bool {
+		i := t.claimOf(owner, key)
+		if !t.claims[key][i].leaving {
+			return false
+		}
+		if t.claims[key] = slices.Delete(t.claims[key], i, i+1); len(t.claims[key]) == 0 {
+			delete(t.claims, key)
+		}
+		t.dirty[key] = struct{}{}
+		return true
+	})
+	if t.keys[owner] = kept; len(kept) == 0 {
+		delete(t.keys, owner)
+	}
+}
+
+// winner picks among a key's claims by the owners' names, so that every agent picks alike.
+func (t *tracked[K, V]) winner(key K) (best claim[V], ok bool) {
+	for _, c := range t.claims[key] {
+		if !c.leaving && (!ok || c.owner.name < best.owner.name) {
+			best, ok = c, true
+		}
+	}
+	return best, ok
+}
+
+func (t *tracked[K, V]) reload() error {
+	actual, err := t.table.All()
+	if err != nil {
+		return err
+	}
+	t.actual = actual
+	for key := range actual {
+		t.dirty[key] = struct{}{}
+	}
+	for key := range maps.Keys(t.claims) {
+		t.dirty[key] = struct{}{}
+	}
+	return nil
+}
+
+func (t *tracked[K, V]) write(pass *pass) {
+	for key := range t.dirty {
+		wanted, ok := t.winner(key)
+		if !ok {
+			continue
+		}
+		actual, exists := t.actual[key]
+		if !exists || actual != wanted.value {
+			// A failed owner must not go on to switch to entries that are missing.
+			err := pass.Failed[wanted.owner.name]
+			if err == nil {
+				err = t.table.Put(key, wanted.value)
+			}
+			if err != nil {
+				pass.Failed[wanted.owner.name] = err
+				continue
+			}
+			t.actual[key] = wanted.value
+			pass.Writes++
+			pass.rejudge = pass.rejudge || t.traits&redirects != 0 || exists && t.traits&revokes != 0
+		}
+		delete(t.dirty, key)
+	}
+}
+
+func (t *tracked[K, V]) remove(pass *pass) {
+	for key := range t.dirty {
+		if len(t.claims[key]) > 0 {
+			continue
+		}
+		if _, exists := t.actual[key]; exists {
+			if t.traits&pointedAt != 0 {
+				pass.settle()
+			}
+			if err := t.table.Delete(key); err != nil {
+				pass.errs = append(pass.errs, err)
+				continue
+			}
+			delete(t.actual, key)
+			pass.Deletes++
+			pass.rejudge = pass.rejudge || t.traits&revokes != 0
+		}
+		delete(t.dirty, key)
+	}
+	// A Go map never shrinks, and ranging over it costs its largest size.
+	if len(t.dirty) == 0 {
+		t.dirty = map[K]struct{}{}
+	}
+}
+
+func (t *tracked[K, V]) size() (string, int) { return t.table.Name(), len(t.actual) }

@@ -1,0 +1,130 @@
+// Package state is the agent's replica of the server's objects and of facts about its
+// host. It records what each plan read, so that a change makes dirty exactly the
+// objects that depend on it. One goroutine owns a Replica; nothing here locks.
+package state
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+)
+
+// Kind is a collection or an index of the replica.
+type Kind string
+
+// Ref names one object, fact or index entry.
+type Ref struct {
+	Kind Kind
+	ID   string
+}
+
+// journal is the refs that have changed since they were last taken.
+type journal map[Ref]struct{}
+
+// View reads the replica on behalf of one plan, and remembers what was read. A nil
+// View reads without remembering.
+type View struct{ reads map[Ref]struct{} }
+
+func (v *View) note(ref Ref) {
+	if v == nil {
+		return
+	}
+	if v.reads == nil {
+		v.reads = map[Ref]struct{}{}
+	}
+	v.reads[ref] = struct{}{}
+}
+
+// Reads returns everything that was asked for through the view, found or not.
+func (v *View) Reads() []Ref { return slices.Collect(maps.Keys(v.reads)) }
+
+// Collection holds the objects of one kind, by id. Callers must not modify what it returns.
+type Collection[V any] struct {
+	kind    Kind
+	changed journal
+	items   map[string]*V
+	// observers see each change, with nil for an absent side.
+	observers []func(old, updated *V)
+}
+
+func newCollection[V any](kind Kind, changed journal) *Collection[V] {
+	return &Collection[V]{kind: kind, changed: changed, items: map[string]*V{}}
+}
+
+// Get returns the object, or nil.
+func (c *Collection[V]) Get(view *View, id string) *V {
+	view.note(Ref{c.kind, id})
+	return c.items[id]
+}
+
+// Set stores the object, or removes it if value is nil. An equal value changes nothing.
+func (c *Collection[V]) Set(id string, value *V) {
+	old := c.items[id]
+	if reflect.DeepEqual(old, value) {
+		return
+	}
+	if value == nil {
+		delete(c.items, id)
+	} else {
+		c.items[id] = value
+	}
+	c.changed[Ref{c.kind, id}] = struct{}{}
+	for _, observe := range c.observers {
+		observe(old, value)
+	}
+}
+
+// IDs lists the collection, in order. Plans cannot use it, since it records no read: they use an Index.
+func (c *Collection[V]) IDs() []string { return slices.Sorted(maps.Keys(c.items)) }
+
+// Len is the number of objects.
+func (c *Collection[V]) Len() int { return len(c.items) }
+
+// Index maps keys to sets of values that are derived from a collection. A key changes
+// only when its set does, so a network's second port on a host disturbs no flood list.
+type Index struct {
+	kind    Kind
+	changed journal
+	// counts is how many objects contribute each value.
+	counts map[string]map[string]int
+}
+
+// newIndex keeps an index of what list emits for each object of the collection.
+func newIndex[V any](kind Kind, of *Collection[V], list func(object *V, emit func(key, value string))) *Index {
+	index := &Index{kind, of.changed, map[string]map[string]int{}}
+	of.observers = append(of.observers, func(old, updated *V) {
+		// Adding first keeps a value that both have from touching zero.
+		if updated != nil {
+			list(updated, func(key, value string) { index.adjust(key, value, +1) })
+		}
+		if old != nil {
+			list(old, func(key, value string) { index.adjust(key, value, -1) })
+		}
+	})
+	return index
+}
+
+func (i *Index) adjust(key, value string, by int) {
+	set := i.counts[key]
+	if set == nil {
+		set = map[string]int{}
+		i.counts[key] = set
+	}
+	before := set[value]
+	set[value] += by
+	if before == 0 || set[value] == 0 {
+		i.changed[Ref{i.kind, key}] = struct{}{}
+	}
+	if set[value] == 0 {
+		delete(set, value)
+	}
+	if len(set) == 0 {
+		delete(i.counts, key)
+	}
+}
+
+// Get returns the key's values, in order.
+func (i *Index) Get(view *View, key string) []string {
+	view.note(Ref{i.kind, key})
+	return slices.Sorted(maps.Keys(i.counts[key]))
+}

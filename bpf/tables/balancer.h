@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* Listeners, pools and members. */
+#pragma once
+
+#include "network.h"
+
+struct service_key {
+	__u32 vni;
+	struct ip address;
+	__u16 port;
+	__u8 protocol;
+	__u8 pad;
+};
+
+/* Each algorithm reads its own kind of schedule. */
+enum algorithm : __u8 {
+	ALGORITHM_SOURCE_IP_PORT,    /* a Maglev table */
+	ALGORITHM_SOURCE_IP,	     /* a Maglev table */
+	ALGORITHM_ROUND_ROBIN,	     /* one whole weighted cycle */
+	ALGORITHM_LEAST_CONNECTIONS, /* each member once */
+};
+
+/* Writing this entry switches to a schedule that is already in place under a new version. */
+struct service {
+	__u32 listener;
+	__u32 pool;
+	__u32 schedule_version;
+	__u32 slots;		   /* 0 when no member accepts connections */
+	__u32 connection_limit;	   /* all ones for none */
+	__u32 persistence_seconds; /* 0 for none */
+	struct ip persistence_mask;
+	enum algorithm algorithm;
+	bool restricted; /* clients must be in the listener's prefix set */
+	__u16 pad;
+};
+
+TABLE(services, HASH, struct service_key, struct service, 65536, GROWING);
+
+/* With the kernel's own bookkeeping, a page just fits an allocation of 1 KiB. */
+#define SLOTS_PER_PAGE 224
+
+struct schedule_key {
+	__u32 pool;
+	__u32 version;
+	__u32 page;
+};
+
+struct schedule_page {
+	__u32 members[SLOTS_PER_PAGE];
+};
+
+TABLE(schedules, HASH, struct schedule_key, struct schedule_page, 262144, GROWING);
+
+enum member_state : __u8 {
+	MEMBER_ACCEPTING,
+	MEMBER_DRAINING, /* weight 0, or a backup that is not needed: keeps what it has */
+	MEMBER_DOWN,	 /* keeps only TCP connections */
+};
+
+struct member {
+	__u32 pool;
+	struct place place; /* its port or, if it is relayed, the probe port that stands in for it */
+	struct ip address;
+	__u16 port;
+	__u16 weight;
+	enum member_state state;
+	bool relayed; /* it is not a Neutrino port, and is reached by full NAT */
+	__u16 pad;
+	struct ip relay_source; /* the probe port's address */
+	__u32 relay_router;	/* the routing table that leads from there to the member */
+};
+
+/* By the member's number. Removing one ends its connections. */
+TABLE(members, HASH, __u32, struct member, 131072, GROWING);
+
+#define MAX_PORT_MEMBERS 16
+
+struct port_members_key {
+	__u32 pool;
+	__u32 port;
+};
+
+struct port_members {
+	__u32 count;
+	__u32 members[MAX_PORT_MEMBERS];
+	__u16 weights[MAX_PORT_MEMBERS]; /* 0 for a member that is not accepting */
+};
+
+/* The members of a pool that are on one port of this host. Relayed members are not listed. */
+TABLE(port_members, HASH, struct port_members_key, struct port_members, 65536, GROWING);
+
+struct affinity_key {
+	__u32 pool;
+	struct ip client;
+};
+
+struct affinity {
+	__u32 member;
+	__u32 last_seen;
+};
+
+/* SOURCE_IP persistence, written by the programs. */
+TABLE(affinities, LRU_HASH, struct affinity_key, struct affinity, 65536, 0);
+
+INLINE struct service *find_service(const struct address_key *vip, __u8 protocol, __u16 port)
+{
+	struct service_key key = {
+		.vni = vip->vni,
+		.address = vip->ip,
+		.port = port,
+		.protocol = protocol,
+	};
+
+	return bpf_map_lookup_elem(&services, &key);
+}
+
+INLINE struct member *find_member(__u32 number)
+{
+	return bpf_map_lookup_elem(&members, &number);
+}

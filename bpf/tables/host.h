@@ -1,0 +1,93 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* This host, its links and its peers. */
+#pragma once
+
+#include "../base.h"
+
+enum tunnel_type : __u8 { TUNNEL_NONE, TUNNEL_VXLAN, TUNNEL_GENEVE, TUNNEL_GRE };
+
+/* How many idle seconds end a flow in each state. */
+struct timeouts {
+	__u32 tcp_opening;
+	__u32 tcp_established;
+	__u32 tcp_closing;
+	__u32 tcp_closed;
+	__u32 datagram_opening;
+	__u32 datagram_established;
+};
+
+struct settings {
+	struct ip tunnel_ip;
+	struct mac mac; /* the source of what this host sends to physical networks */
+	enum tunnel_type tunnel_type;
+	__u8 pad;
+	__u32 trunk_ifindex;
+	__u32 flow_quota; /* established flows that one port or listener may hold */
+	struct timeouts timeouts;
+};
+
+/* One entry, at key 0. */
+TABLE(settings, ARRAY, __u32, struct settings, 1, 0);
+
+enum signal : __u32 {
+	SIGNAL_GENERATION,  /* raised when open flows must be judged again */
+	SIGNAL_WATCH_UNTIL, /* drops are sent as events until this second since boot */
+	SIGNAL_LAYOUT,	    /* the version of these tables; only the loader reads it */
+};
+
+TABLE(signals, ARRAY, __u32, __u32, 8, 0);
+
+/* How to reach a peer through the underlay. */
+struct host {
+	struct ip tunnel_ip;
+	struct mac next_hop;
+	struct mac source;
+	__u32 ifindex; /* 0 until the next hop is known */
+	__u16 vlan;
+	__u16 mtu;
+};
+
+/* By the number that the server gave the host. */
+TABLE(hosts, ARRAY, __u32, struct host, 4096, 0);
+
+/* The addresses that tunnel packets may come from, with their hosts' numbers. */
+TABLE(peers, HASH, struct ip, __u32, 4096, GROWING);
+
+struct segment_key {
+	__u32 ifindex;
+	__u32 vlan; /* 0 for untagged */
+};
+
+/* What one VLAN of one uplink carries. Frames on any other are the host's own. */
+struct segment {
+	__u32 vni; /* of the flat or VLAN network, or 0 */
+	bool underlay;
+	__u8 pad[3];
+};
+
+TABLE(segments, HASH, struct segment_key, struct segment, 8192, GROWING);
+
+/* From the ifindex of a veth that stands in for a port or an uplink in OVS, to that device's. */
+TABLE(legs, HASH, __u32, __u32, 8192, GROWING);
+
+/* The uplinks that run our XDP program, by ifindex. The loader keeps it. */
+struct {
+	__uint(type, BPF_MAP_TYPE_DEVMAP_HASH);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(__u32));
+	__uint(max_entries, 64);
+} xdp_uplinks SEC(".maps");
+
+INLINE struct settings *host_settings(void)
+{
+	__u32 key = 0;
+
+	return bpf_map_lookup_elem(&settings, &key);
+}
+
+INLINE __u32 read_signal(__u32 signal)
+{
+	__u32 *value = bpf_map_lookup_elem(&signals, &signal);
+
+	return value ? *value : 0;
+}

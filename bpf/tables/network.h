@@ -1,0 +1,156 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* Networks, the ports of this host, and where each MAC and IP address is. */
+#pragma once
+
+#include "../base.h"
+
+struct network {
+	__u32 number;
+	__u32 uplink_ifindex; /* 0 unless the network is physical and this host has a link to it */
+	__u32 leg_ifindex;    /* the uplink's stand-in in OVS; 0 if the uplink is itself an OVS port */
+	__u16 vlan;	      /* on the uplink; 0 for flat */
+	__u16 local_vlan;     /* in br-int; 0 if no port of this host is on the network */
+	__u16 mtu;
+	bool physical;
+	__u8 pad;
+};
+
+/* By VNI. A tunnel packet with any other is dropped. */
+TABLE(networks, HASH, __u32, struct network, 16384, GROWING);
+
+/* From a tunnelled network's VLAN in br-int to its VNI. */
+TABLE(local_vlans, ARRAY, __u32, __u32, 4096, 0);
+
+#define MAX_FLOOD_HOSTS 990
+
+/* The other hosts that get a copy of a tunnelled network's broadcasts. */
+struct flood_list {
+	__u16 with_ports; /* the first so many have ports on the network */
+	__u16 total;	  /* the rest only route into it, and get only address announcements */
+	__u16 hosts[MAX_FLOOD_HOSTS];
+};
+
+/* By VNI. */
+TABLE(flood_lists, HASH, __u32, struct flood_list, 16384, GROWING);
+
+#define MAX_PORT_GROUPS 32
+
+struct port {
+	__u32 number;
+	__u32 vni;
+	__u32 leg_ifindex; /* 0 if the device is itself an OVS port */
+	struct mac mac;
+	__u16 mtu;
+	bool filtered;	    /* port security is on */
+	bool has_peer;	    /* a veth whose other end is in another namespace */
+	bool physical;	    /* its network is flat or VLAN */
+	bool answer_dhcpv4; /* the agent answers these; otherwise they are switched */
+	bool answer_dhcpv6;
+	bool answer_router_solicitations;
+	__u16 group_count;
+	__u32 groups[MAX_PORT_GROUPS];
+};
+
+/* By the ifindex of the workload's device. A device that is not here passes nothing. */
+TABLE(ports, HASH, __u32, struct port, 8192, GROWING);
+
+struct endpoint_key {
+	__u32 vni;
+	struct mac mac;
+	__u16 pad;
+};
+
+enum endpoint_kind : __u8 {
+	ENDPOINT_NONE,
+	ENDPOINT_PORT,
+	ENDPOINT_ROUTER,
+	ENDPOINT_FRONT, /* a VIP's MAC, or this host's: the IP address says what is meant */
+};
+
+struct endpoint {
+	enum endpoint_kind kind;
+	bool announce;	 /* ROUTER: this host takes its frames from the physical network */
+	bool firewalled; /* ROUTER: the interface has a firewall */
+	__u8 pad;
+	__u32 host;    /* PORT on another host */
+	__u32 ifindex; /* PORT on this host */
+	__u32 router;
+};
+
+/* Where a frame goes. Frames for any other MAC are left to OVS. */
+TABLE(endpoints, HASH, struct endpoint_key, struct endpoint, 131072, GROWING);
+
+/* Where a port is. With neither ifindex nor host, it is nowhere. */
+struct place {
+	__u32 vni;
+	__u32 ifindex; /* on this host */
+	__u16 host;    /* on another */
+	__u16 mtu;
+	struct mac mac;
+	__u16 pad;
+};
+
+struct address_key {
+	__u32 vni;
+	struct ip ip;
+};
+
+enum address_kind : __u8 {
+	ADDRESS_NONE,
+	ADDRESS_PORT,
+	ADDRESS_PROBE,	/* a port whose health probes need no rule */
+	ADDRESS_SHARED, /* an allowed address pair: it is wherever it was last announced */
+	ADDRESS_ROUTER,
+	ADDRESS_FLOATING,
+	ADDRESS_VIP, /* or a floating IP in front of one */
+};
+
+struct address {
+	enum address_kind kind;
+	bool announce;	/* this host answers for it on the physical network */
+	struct mac mac; /* the answer to ARP and neighbour solicitations; it has an endpoint */
+	__u32 number;	/* of the port, floating IP or load balancer */
+	__u32 router;	/* ROUTER, FLOATING, VIP: the routing table that replies leave by */
+	/* PORT, PROBE, FLOATING. A floating IP that is nowhere follows its inside address. */
+	struct place place;
+	/* FLOATING: the fixed address. VIP: the address that its services are listed under. */
+	struct address_key inside;
+};
+
+TABLE(addresses, HASH, struct address_key, struct address, 131072, GROWING);
+
+/* A MAC learnt from ARP or neighbour discovery. Only addresses that have an entry, or
+ * are ADDRESS_SHARED, are learnt.
+ */
+struct neighbor {
+	struct mac mac;
+	bool resolved;
+	bool used;   /* set by traffic; the agent clears it when it asks again */
+	__u32 heard; /* seconds since boot */
+};
+
+TABLE(neighbors, LRU_HASH, struct address_key, struct neighbor, 16384, 0);
+
+INLINE struct network *find_network(__u32 vni)
+{
+	return bpf_map_lookup_elem(&networks, &vni);
+}
+
+INLINE struct port *find_port(__u32 ifindex)
+{
+	return bpf_map_lookup_elem(&ports, &ifindex);
+}
+
+INLINE struct endpoint *find_endpoint(__u32 vni, const struct mac *mac)
+{
+	struct endpoint_key key = { .vni = vni, .mac = *mac };
+
+	return bpf_map_lookup_elem(&endpoints, &key);
+}
+
+INLINE struct address *find_address(__u32 vni, const struct ip *ip)
+{
+	struct address_key key = { .vni = vni, .ip = *ip };
+
+	return bpf_map_lookup_elem(&addresses, &key);
+}

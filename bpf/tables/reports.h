@@ -1,0 +1,103 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* What the programs tell the agent: counters, drops, and packets that need its help. */
+#pragma once
+
+#include "network.h"
+
+struct counter_key {
+	__u32 object; /* a port, a floating IP or a listener */
+	__u32 member; /* with a listener; 0 counts the clients that it refused */
+};
+
+/* In is towards the workload. Bytes are those of the IP packets. */
+struct counter {
+	__u64 packets_in;
+	__u64 bytes_in;
+	__u64 packets_out;
+	__u64 bytes_out;
+	__u64 connections;
+	__s64 active; /* only the sum over all CPUs has a meaning */
+};
+
+/* The agent adds and removes the entries. A member is counted on its port's host. */
+TABLE(counters, PERCPU_HASH, struct counter_key, struct counter, 131072, GROWING);
+
+/* Metrics and the pinned counters depend on these names and numbers: add only at the end. */
+enum drop_reason : __u32 {
+	DROP_NONE,
+	DROP_MALFORMED,
+	DROP_INTERNAL_ERROR,
+	DROP_UNKNOWN_PORT,
+	DROP_UNKNOWN_PEER,
+	DROP_UNKNOWN_VNI,
+	DROP_UNKNOWN_VLAN,
+	DROP_NOT_ON_THIS_HOST,
+	DROP_PEER_UNREACHABLE,
+	DROP_RESERVED_MAC,
+	DROP_VLAN_TAGGED,
+	DROP_SPOOFED_SOURCE,
+	DROP_FORGED_SERVER,
+	DROP_NOT_IP,
+	DROP_EGRESS_DENIED,
+	DROP_INGRESS_DENIED,
+	DROP_FIREWALL_DENIED,
+	DROP_FIREWALL_REJECTED,
+	DROP_NO_FLOW,
+	DROP_FLOW_TABLE_FULL,
+	DROP_FRAGMENT_OUT_OF_ORDER,
+	DROP_NO_ROUTE,
+	DROP_NO_NEIGHBOR,
+	DROP_NO_GATEWAY,
+	DROP_TTL_EXCEEDED,
+	DROP_TOO_BIG,
+	DROP_PORT_CLOSED,
+	DROP_PORT_UNBOUND,
+	DROP_UNTRANSLATED,
+	DROP_SNAT_EXHAUSTED,
+	DROP_NO_LISTENER,
+	DROP_CLIENT_NOT_ALLOWED,
+	DROP_NO_MEMBER,
+	DROP_CONNECTION_LIMIT,
+	DROP_RATE_LIMITED,
+	DROP_UNSUPPORTED,
+};
+
+/* Packets, by reason. */
+TABLE(drops, PERCPU_ARRAY, __u32, __u64, 128, 0);
+
+#define DROP_SAMPLE_BYTES 256
+
+struct drop_event {
+	enum drop_reason reason;
+	__u32 ifindex;
+	__u32 length;
+	__u32 captured;
+	__u8 frame[DROP_SAMPLE_BYTES];
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 1 << 20);
+} drop_events SEC(".maps");
+
+enum punt_kind : __u32 {
+	PUNT_NONE,
+	PUNT_CONFIGURATION,   /* DHCP or a router solicitation, from the port at ifindex */
+	PUNT_NEIGHBOR_WANTED, /* the frame, if there is one, lacks only about's MAC as destination */
+	PUNT_NEIGHBOR_LEARNT, /* about is resolved now */
+	PUNT_SNAT_LOW,	      /* the port at ifindex is running out of router's source ports */
+};
+
+/* In the ring, length bytes of the frame follow. Its TCP or UDP checksum may be unfinished. */
+struct punt {
+	enum punt_kind kind;
+	__u32 ifindex;
+	__u32 router;
+	struct address_key about;
+	__u32 length;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 1 << 21);
+} punts SEC(".maps");

@@ -1,0 +1,178 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+)
+
+// Role is what a device is for, which decides the programs that it runs.
+type Role string
+
+// The roles.
+const (
+	RolePort  Role = "port"
+	RoleLeg   Role = "leg"
+	RoleTrunk Role = "trunk"
+	// RoleUplink runs at TC alone.
+	RoleUplink Role = "uplink"
+	// RoleXDP puts native XDP in front of a device that also has RoleUplink.
+	RoleXDP Role = "xdp"
+)
+
+// rolePrograms are each role's ingress and egress programs.
+var rolePrograms = map[Role]struct{ ingress, egress string }{
+	RolePort:   {"from_port", "to_port"},
+	RoleLeg:    {"from_leg", ""},
+	RoleTrunk:  {"from_trunk", "to_trunk"},
+	RoleUplink: {"from_uplink", ""},
+}
+
+// Hook is how a program is attached.
+type Hook string
+
+// The hooks. HookClsact stands in for HookTCX before Linux 6.6.
+const (
+	HookXDP    Hook = "xdp"
+	HookTCX    Hook = "tcx"
+	HookClsact Hook = "clsact"
+)
+
+// Attachment is a device, in the caller's network namespace, in a role.
+type Attachment struct {
+	Role    Role
+	Ifindex int
+}
+
+// Attach makes the device run this version's programs for the role. Programs that it
+// already runs are replaced with no gap. Attaching twice costs nothing. An error for
+// RoleXDP says why native XDP is unavailable; the uplink still works at TC.
+func (d *Dataplane) Attach(attachment Attachment) (hook Hook, err error) {
+	if hook, ok := d.attached[attachment]; ok {
+		return hook, nil
+	}
+	if attachment.Role == RoleXDP {
+		hook, err = HookXDP, d.attachXDP(attachment)
+	} else {
+		hook, err = d.attachTC(attachment)
+	}
+	if err != nil {
+		return "", fmt.Errorf("attach the %s programs to device %d: %w", attachment.Role, attachment.Ifindex, err)
+	}
+	d.attached[attachment] = hook
+	return hook, nil
+}
+
+func (d *Dataplane) attachXDP(attachment Attachment) error {
+	program := d.programs["uplink_xdp"]
+	err := replaceLink(d.linkPath(attachment, "ingress"), program, func() (link.Link, error) {
+		return link.AttachXDP(link.XDPOptions{Program: program, Interface: attachment.Ifindex, Flags: link.XDPDriverMode})
+	})
+	if err != nil {
+		return err
+	}
+	// Only now may TC trust the verdicts that XDP writes into frames.
+	ifindex := uint32(attachment.Ifindex)
+	if err := d.maps["xdp_uplinks"].Put(ifindex, ifindex); err != nil {
+		return errors.Join(fmt.Errorf("the driver cannot send XDP frames: %w", err), d.Detach(attachment))
+	}
+	return nil
+}
+
+func (d *Dataplane) attachTC(attachment Attachment) (Hook, error) {
+	names, hook := rolePrograms[attachment.Role], HookTCX
+	for _, side := range []struct {
+		program, name string
+		tcx           ebpf.AttachType
+	}{{names.egress, "egress", ebpf.AttachTCXEgress}, {names.ingress, "ingress", ebpf.AttachTCXIngress}} {
+		program := d.programs[side.program]
+		if program == nil {
+			continue
+		}
+		path := d.linkPath(attachment, side.name)
+		err := replaceLink(path, program, func() (link.Link, error) {
+			return link.AttachTCX(link.TCXOptions{Program: program, Interface: attachment.Ifindex, Attach: side.tcx})
+		})
+		if errors.Is(err, ebpf.ErrNotSupported) {
+			hook, err = HookClsact, attachClsact(path, attachment.Ifindex, side.name, program)
+		}
+		if err != nil {
+			return "", err
+		}
+	}
+	return hook, nil
+}
+
+// replaceLink points the pinned link at program. It attaches anew if there is no such
+// link, or if its device is gone.
+func replaceLink(path string, program *ebpf.Program, attach func() (link.Link, error)) error {
+	if pinned, err := link.LoadPinnedLink(path, nil); err == nil {
+		defer pinned.Close() //nolint:errcheck // the pin keeps the link
+		if pinned.Update(program) == nil {
+			return nil
+		}
+		if err := pinned.Unpin(); err != nil {
+			return err
+		}
+	}
+	created, err := attach()
+	if err != nil {
+		return err
+	}
+	return errors.Join(created.Pin(path), created.Close())
+}
+
+// Detach removes the role's programs from the device, which may be gone already.
+func (d *Dataplane) Detach(attachment Attachment) error {
+	var errs []error
+	delete(d.attached, attachment)
+	if attachment.Role == RoleXDP {
+		if err := d.maps["xdp_uplinks"].Delete(uint32(attachment.Ifindex)); !errors.Is(err, ebpf.ErrKeyNotExist) {
+			errs = append(errs, err)
+		}
+	}
+	for _, side := range []string{"ingress", "egress"} {
+		path := d.linkPath(attachment, side)
+		if pinned, err := link.LoadPinnedLink(path, nil); err == nil {
+			// Unpinning alone would detach later, and a new XDP link could find the hook busy.
+			errs = append(errs, pinned.Detach(), pinned.Unpin(), pinned.Close())
+		} else if _, err := os.Stat(path); err == nil {
+			errs = append(errs, detachClsact(path, attachment.Ifindex, side))
+		}
+	}
+	if err := errors.Join(errs...); err != nil {
+		return fmt.Errorf("detach the %s programs from device %d: %w", attachment.Role, attachment.Ifindex, err)
+	}
+	return nil
+}
+
+// Attachments lists what is attached, by this process or an earlier one.
+func (d *Dataplane) Attachments() (map[Attachment]bool, error) {
+	pins, err := os.ReadDir(filepath.Join(d.dir, "links"))
+	if err != nil {
+		return nil, fmt.Errorf("list the pinned links: %w", err)
+	}
+	found := map[Attachment]bool{}
+	for _, pin := range pins {
+		if parts := strings.Split(pin.Name(), "-"); len(parts) == 3 {
+			if ifindex, err := strconv.Atoi(parts[1]); err == nil {
+				found[Attachment{Role(parts[0]), ifindex}] = true
+			}
+		}
+	}
+	return found, nil
+}
+
+// Distrust makes the next Attach of each device ask the kernel again, and so repair a
+// program that someone else has removed.
+func (d *Dataplane) Distrust() { clear(d.attached) }
+
+func (d *Dataplane) linkPath(attachment Attachment, side string) string {
+	return filepath.Join(d.dir, "links", fmt.Sprintf("%s-%d-%s", attachment.Role, attachment.Ifindex, side))
+}

@@ -1,0 +1,79 @@
+package loader
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+)
+
+// expireBatch is EXPIRE_BATCH in bpf/expire.h.
+const expireBatch = 64
+
+// Flows returns every flow entry. An established one hides its older copy among the recent ones.
+func (d *Dataplane) Flows() (map[FlowKey]Flow, error) {
+	flows := map[FlowKey]Flow{}
+	for _, name := range []string{"recent_flows", "flows"} {
+		if err := d.eachFlow(name, func(key FlowKey, flow Flow) { flows[key] = flow }); err != nil {
+			return nil, err
+		}
+	}
+	return flows, nil
+}
+
+func (d *Dataplane) eachFlow(name string, visit func(FlowKey, Flow)) error {
+	return kernelTable[FlowKey, Flow]{name, d.maps[name]}.each(visit)
+}
+
+// SweepFlows removes the established flows that have timed out or whose owner is gone,
+// and returns how many entries it saw. Packets never match an expired flow, so sweeping
+// only frees room. A program does the removing: it looks again at a flow that may have
+// just carried a packet, and lowers the shared tallies atomically.
+func (d *Dataplane) SweepFlows() (entries int, err error) {
+	settings, err := d.Settings.All()
+	if err != nil {
+		return 0, err
+	}
+	owners, err := d.Tallies.All()
+	if err != nil {
+		return 0, err
+	}
+	var suspects []FlowKey
+	now := Now()
+	err = d.eachFlow("flows", func(key FlowKey, flow Flow) {
+		entries++
+		_, owned := owners[key.Owner]
+		expired := int32(now-flow.LastSeen) > int32(keptTimeout(settings[0].Timeouts, key, flow))
+		if !owned || expired && key.View != ViewWire {
+			suspects = append(suspects, key)
+		}
+	})
+	if err != nil {
+		return 0, err
+	}
+	for batch := range slices.Chunk(suspects, expireBatch) {
+		const ethernetHeader = 14
+		packet, err := binary.Append(make([]byte, ethernetHeader), binary.NativeEndian, batch)
+		if err == nil {
+			_, err = d.programs["expire_flows"].Run(&ebpf.RunOptions{Data: packet})
+		}
+		if err != nil {
+			return 0, fmt.Errorf("expire flows: %w", err)
+		}
+	}
+	return entries, nil
+}
+
+// keptTimeout is flow_timeout of bpf/flows.h, for the states that an established flow can have.
+func keptTimeout(timeouts Timeouts, key FlowKey, flow Flow) uint32 {
+	switch {
+	case key.Protocol != unix.IPPROTO_TCP:
+		return timeouts.DatagramEstablished
+	case flow.State == FlowClosing:
+		return timeouts.TcpClosing
+	default:
+		return timeouts.TcpEstablished
+	}
+}

@@ -1,0 +1,97 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
+)
+
+// dropReasons reads the names from the C enumeration, so that they are written once.
+var dropReasons = sync.OnceValues(func() (map[uint32]string, error) {
+	spec, err := loadBpf()
+	if err != nil {
+		return nil, err
+	}
+	var reasons *btf.Enum
+	if err := spec.Types.TypeByName("drop_reason", &reasons); err != nil {
+		return nil, err
+	}
+	names := map[uint32]string{}
+	for _, reason := range reasons.Values[1:] {
+		names[uint32(reason.Value)] = strings.ToLower(strings.TrimPrefix(reason.Name, "DROP_"))
+	}
+	return names, nil
+})
+
+// Drops returns how many packets were dropped for each reason, such as "unknown_peer".
+func (d *Dataplane) Drops() (map[string]uint64, error) {
+	names, err := dropReasons()
+	if err != nil {
+		return nil, fmt.Errorf("read the names of the drop reasons: %w", err)
+	}
+	drops := map[string]uint64{}
+	for reason, name := range names {
+		var perCPU []uint64
+		if err := d.maps["drops"].Lookup(reason, &perCPU); err != nil {
+			return nil, fmt.Errorf("map drops: %w", err)
+		}
+		for _, packets := range perCPU {
+			drops[name] += packets
+		}
+	}
+	return drops, nil
+}
+
+// ReadCounters returns every counter, summed over the CPUs.
+func (d *Dataplane) ReadCounters() (map[CounterKey]Counter, error) {
+	sums := map[CounterKey]Counter{}
+	var key CounterKey
+	var perCPU []Counter
+	entries := d.maps["counters"].Iterate()
+	for entries.Next(&key, &perCPU) {
+		var sum Counter
+		for _, counter := range perCPU {
+			sum.PacketsIn += counter.PacketsIn
+			sum.BytesIn += counter.BytesIn
+			sum.PacketsOut += counter.PacketsOut
+			sum.BytesOut += counter.BytesOut
+			sum.Connections += counter.Connections
+			sum.Active += counter.Active
+		}
+		sums[key] = sum
+	}
+	if err := entries.Err(); err != nil {
+		return nil, fmt.Errorf("map counters: %w", err)
+	}
+	return sums, nil
+}
+
+// CountersID is the kernel's id of the counters map. Together with the boot's id, it
+// changes exactly when the counters start again from zero.
+func (d *Dataplane) CountersID() (uint32, error) {
+	info, err := d.maps["counters"].Info()
+	if err != nil {
+		return 0, fmt.Errorf("map counters: %w", err)
+	}
+	id, _ := info.ID()
+	return uint32(id), nil
+}
+
+// Neighbors is the table of learnt MACs, which the programs write too. An unresolved
+// entry asks them to learn that address.
+func (d *Dataplane) Neighbors() Table[AddressKey, Neighbor] {
+	return kernelTable[AddressKey, Neighbor]{"neighbors", d.maps["neighbors"]}
+}
+
+// Neighbor reads one entry of Neighbors. An absent one is zero, and so unresolved.
+func (d *Dataplane) Neighbor(key AddressKey) (Neighbor, error) {
+	var neighbor Neighbor
+	if err := d.maps["neighbors"].Lookup(&key, &neighbor); err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
+		return neighbor, fmt.Errorf("map neighbors: %w", err)
+	}
+	return neighbor, nil
+}

@@ -1,0 +1,120 @@
+package loader
+
+// The keys and values of the tables. bpf/tables/ says what each field means.
+//
+//nolint:revive // each alias is documented where it is defined, in C
+type (
+	IP             = bpfIp
+	MAC            = bpfMac
+	PrefixKey      = bpfPrefixKey
+	Settings       = bpfSettings
+	Timeouts       = bpfTimeouts
+	Host           = bpfHost
+	SegmentKey     = bpfSegmentKey
+	Segment        = bpfSegment
+	Network        = bpfNetwork
+	FloodList      = bpfFloodList
+	Port           = bpfPort
+	EndpointKey    = bpfEndpointKey
+	Endpoint       = bpfEndpoint
+	Place          = bpfPlace
+	AddressKey     = bpfAddressKey
+	Address        = bpfAddress
+	Neighbor       = bpfNeighbor
+	SourceKey      = bpfSourceKey
+	RuleSetKey     = bpfRuleSetKey
+	RuleSet        = bpfRuleSet
+	MatchKey       = bpfMatchKey
+	RuleBits       = bpfRuleBits
+	RuleKey        = bpfRuleKey
+	Rule           = bpfRule
+	Route          = bpfRoute
+	FloatingIP     = bpfFloatingIp
+	SNATLeaseKey   = bpfSnatLeaseKey
+	SNATLease      = bpfSnatLease
+	SNATBlockKey   = bpfSnatBlockKey
+	ServiceKey     = bpfServiceKey
+	Service        = bpfService
+	ScheduleKey    = bpfScheduleKey
+	SchedulePage   = bpfSchedulePage
+	Member         = bpfMember
+	PortMembersKey = bpfPortMembersKey
+	PortMembers    = bpfPortMembers
+	FlowKey        = bpfFlowKey
+	Flow           = bpfFlow
+	Tuple          = bpfTuple
+	CounterKey     = bpfCounterKey
+	Counter        = bpfCounter
+
+	TunnelType   = bpfTunnelType
+	EndpointKind = bpfEndpointKind
+	AddressKind  = bpfAddressKind
+	Direction    = bpfDirection
+	MatchField   = bpfMatchField
+	Action       = bpfAction
+	RouteKind    = bpfRouteKind
+	Algorithm    = bpfAlgorithm
+	MemberState  = bpfMemberState
+	FlowView     = bpfFlowView
+	FlowState    = bpfFlowState
+	PuntKind     = bpfPuntKind
+)
+
+// The values of the tables' enumerations.
+//
+//nolint:revive // each value is documented where it is defined, in C
+const (
+	ActionDeny   = bpfActionACTION_DENY
+	ActionAllow  = bpfActionACTION_ALLOW
+	ActionReject = bpfActionACTION_REJECT
+
+	AddressPort     = bpfAddressKindADDRESS_PORT
+	AddressProbe    = bpfAddressKindADDRESS_PROBE
+	AddressShared   = bpfAddressKindADDRESS_SHARED
+	AddressRouter   = bpfAddressKindADDRESS_ROUTER
+	AddressFloating = bpfAddressKindADDRESS_FLOATING
+	AddressVIP      = bpfAddressKindADDRESS_VIP
+
+	AlgorithmSourceIPPort     = bpfAlgorithmALGORITHM_SOURCE_IP_PORT
+	AlgorithmSourceIP         = bpfAlgorithmALGORITHM_SOURCE_IP
+	AlgorithmRoundRobin       = bpfAlgorithmALGORITHM_ROUND_ROBIN
+	AlgorithmLeastConnections = bpfAlgorithmALGORITHM_LEAST_CONNECTIONS
+
+	DirectionIngress = bpfDirectionDIRECTION_INGRESS
+	DirectionEgress  = bpfDirectionDIRECTION_EGRESS
+
+	EndpointPort   = bpfEndpointKindENDPOINT_PORT
+	EndpointRouter = bpfEndpointKindENDPOINT_ROUTER
+	EndpointFront  = bpfEndpointKindENDPOINT_FRONT
+
+	FlowOpening     = bpfFlowStateFLOW_OPENING
+	FlowEstablished = bpfFlowStateFLOW_ESTABLISHED
+	FlowClosing     = bpfFlowStateFLOW_CLOSING
+	FlowClosed      = bpfFlowStateFLOW_CLOSED
+
+	ViewPort   = bpfFlowViewVIEW_PORT
+	ViewWire   = bpfFlowViewVIEW_WIRE
+	ViewChoice = bpfFlowViewVIEW_CHOICE
+
+	FieldDestinationPort = bpfMatchFieldFIELD_DESTINATION_PORT
+	FieldAddress         = bpfMatchFieldFIELD_ADDRESS
+	FieldSourcePort      = bpfMatchFieldFIELD_SOURCE_PORT
+	FieldOtherAddress    = bpfMatchFieldFIELD_OTHER_ADDRESS
+
+	MemberAccepting = bpfMemberStateMEMBER_ACCEPTING
+	MemberDraining  = bpfMemberStateMEMBER_DRAINING
+	MemberDown      = bpfMemberStateMEMBER_DOWN
+
+	PuntConfiguration  = bpfPuntKindPUNT_CONFIGURATION
+	PuntNeighborWanted = bpfPuntKindPUNT_NEIGHBOR_WANTED
+	PuntNeighborLearnt = bpfPuntKindPUNT_NEIGHBOR_LEARNT
+	PuntSNATLow        = bpfPuntKindPUNT_SNAT_LOW
+
+	RouteLocal     = bpfRouteKindROUTE_LOCAL
+	RouteConnected = bpfRouteKindROUTE_CONNECTED
+	RouteVia       = bpfRouteKindROUTE_VIA
+
+	TunnelVXLAN  = bpfTunnelTypeTUNNEL_VXLAN
+	TunnelGeneve = bpfTunnelTypeTUNNEL_GENEVE
+	TunnelGRE    = bpfTunnelTypeTUNNEL_GRE
+)
