@@ -1,0 +1,96 @@
+package manager
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"neutrino/agent/state"
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+	"neutrino/loader"
+)
+
+// Env is all that a manager may touch. Each manager has its own.
+type Env struct {
+	// Replica may be used only on the loop. A manager may Set its facts, such as Health,
+	// anywhere but in Plan; the loop then plans what read them.
+	Replica *state.Replica
+	Loop    Loop
+	// Calls is the usual way to the server; see Send and Ask.
+	Calls Queue
+	// Caller makes a call at once. Never use it on the loop.
+	Caller   rpc.Caller
+	Injector Injector
+	Reports  Reports
+	Plugger  Plugger
+	Metrics  prometheus.Registerer
+	Log      *slog.Logger
+}
+
+// Loop reaches the goroutine that owns the replica. Its methods may be called from any
+// goroutine, and never block.
+type Loop interface {
+	// Post runs work on the loop, in the order posted, unless the agent stops first.
+	Post(work func())
+	// Replan has the manager plan an object again, for a reason outside the replica.
+	Replan(object state.Ref)
+}
+
+// Queue makes a manager's calls off the loop, one at a time and in order. A call is
+// repeated until it succeeds; one that the server refuses waits behind the others.
+type Queue interface {
+	// Put adds a call, and discards any that still waits under the same key. It may be
+	// called from any goroutine, and never blocks.
+	Put(key string, call func(ctx context.Context, caller rpc.Caller) error)
+}
+
+// Send queues a call. The key names what it is about, such as "router ID", so that a
+// newer report replaces an older one, whatever their verbs.
+func Send[Request, Reply any](env Env, key string, call rpc.Call[Request, Reply], request Request) {
+	Ask(env, key, call, request, nil)
+}
+
+// Ask is Send, and then runs answered, if it is not nil, on the loop with the reply.
+func Ask[Request, Reply any](env Env, key string, call rpc.Call[Request, Reply], request Request, answered func(Reply)) {
+	env.Calls.Put(key, func(ctx context.Context, caller rpc.Caller) error {
+		reply, err := call.Do(ctx, caller, request)
+		if err == nil && answered != nil {
+			env.Loop.Post(func() { answered(reply) })
+		}
+		return err
+	})
+}
+
+// Injector sends the agent's own frames. It is safe for concurrent use, and never blocks.
+type Injector interface {
+	// Inject has the programs deliver an untagged frame on the network with this VNI,
+	// as loader.InjectMark describes.
+	Inject(vni uint32, frame []byte) error
+}
+
+// Reports is what the programs write, as loader.Dataplane has it. It is safe for concurrent use.
+type Reports interface {
+	Neighbors() loader.Table[loader.AddressKey, loader.Neighbor]
+	Neighbor(key loader.AddressKey) (loader.Neighbor, error)
+	ReadCounters() (map[loader.CounterKey]loader.Counter, error)
+	CountersID() (uint32, error)
+}
+
+// Plugger connects the agent itself to networks. Its methods block: call them off the loop.
+type Plugger interface {
+	// Plug makes a namespace with the port's MAC, addresses and routes, in place of any
+	// that the port had. The port carries traffic once it is in Replica.Devices and applied.
+	Plug(ctx context.Context, port model.Port, network model.Network) (Namespace, error)
+	// Unplug removes the port's device, which an earlier agent may have left. It succeeds
+	// if there is none.
+	Unplug(ctx context.Context, portID string) error
+}
+
+// Namespace is a network namespace, which lasts until it is closed.
+type Namespace interface {
+	// Do runs work inside. Sockets that it opens stay there.
+	Do(work func() error) error
+	Close() error
+}
