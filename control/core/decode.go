@@ -207,8 +207,8 @@ func decodeFreeForm(object map[string]any, into reflect.Value) error {
 }
 
 func decodeTextual(raw any, into encoding.TextUnmarshaler) (err error) {
-	text, ok := raw.(string)
-	if !ok || len(text) > MaxTextLength {
+	text := scalarText(raw)
+	if text == "" || len(text) > MaxTextLength {
 		return fmt.Errorf("%s is not a valid string of at most %d characters", quote(raw), MaxTextLength)
 	}
 	switch target := into.(type) {

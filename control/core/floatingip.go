@@ -1,9 +1,12 @@
 package core
 
 import (
+	"errors"
 	"net/netip"
+	"slices"
 
 	"neutrino/control/model"
+	"neutrino/control/store"
 )
 
 // FloatingIP is a public address that can stand for a port's. Every Insert, Save,
@@ -24,3 +27,191 @@ type FloatingIP struct {
 
 // FloatingIPs are visible only to their project.
 var FloatingIPs = Declare[FloatingIP](Spec{Singular: "floatingip", Title: "FloatingIP", Omit: []string{"name"}, Quota: true})
+
+func init() {
+	Advertise("fip-port-details", "Floating IP Port Details Extension", "A floating IP shows its port.")
+	FloatingIPs.Serve(Rules[FloatingIP]{
+		Defaults: func(f *FloatingIP) { f.Status = model.StatusDown },
+		Create:   createFloatingIP,
+		Update:   updateFloatingIP,
+		Expand:   expandFloatingIP,
+	})
+	FloatingIPs.Watch(floatingIPChanged)
+	Ports.Watch(followPort)
+}
+
+func floatingIPChanged(tx *Tx, before, after *FloatingIP) error {
+	for _, f := range versions(before, after) {
+		port, err := Ports.Get(tx.Tx, f.PortID)
+		if errors.Is(err, store.ErrNotFound) {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		LogPortUpdate(tx, port)
+	}
+	if after == nil {
+		return Ports.Remove(tx, before.HolderPortID)
+	}
+	return nil
+}
+
+// followPort frees the floating IPs of a deleted port, and makes those of a moved port
+// earn their status again.
+func followPort(tx *Tx, before, after *Port) error {
+	if before == nil || after != nil && before.Host == after.Host && slices.Equal(before.FixedIPs, after.FixedIPs) {
+		return nil
+	}
+	floatingIPs, err := FloatingIPs.Find(tx.Tx, "port_id", before.ID)
+	if err != nil {
+		return err
+	}
+	for _, f := range floatingIPs {
+		switch {
+		case after == nil:
+			f.disassociate()
+			err = FloatingIPs.Save(tx, f)
+		case !slices.ContainsFunc(after.FixedIPs, func(ip FixedIP) bool { return ip.Address == f.FixedAddress }):
+			err = Conflict("FixedIpInUseByFloatingIP", "Floating IP %s stands for %s: disassociate it before removing that address.", f.Address, f.FixedAddress)
+		case before.Host != after.Host:
+			f.Status = model.StatusDown
+			err = FloatingIPs.SaveStatus(tx, f)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *FloatingIP) disassociate() {
+	f.PortID, f.FixedAddress, f.RouterID, f.Status = "", netip.Addr{}, "", model.StatusDown
+}
+
+func expandFloatingIP(tx *Tx, f *FloatingIP) error {
+	if f.PortID == "" {
+		return nil
+	}
+	p, err := Ports.Get(tx.Tx, f.PortID)
+	if err == nil && tx.Caller.Owns(p.ProjectID) {
+		f.PortDetails = Object{
+			"name": p.Name, "network_id": p.NetworkID, "mac_address": p.MAC, "admin_state_up": p.AdminStateUp,
+			"status": p.Status, "device_id": p.DeviceID, "device_owner": p.DeviceOwner,
+		}
+	}
+	return err
+}
+
+func createFloatingIP(tx *Tx, f *FloatingIP, _ Input) error {
+	if _, err := externalNetwork(tx, f.NetworkID); err != nil {
+		return err
+	}
+	holder := &Port{Meta: Meta{ID: NewID()}, NetworkID: f.NetworkID, DeviceOwner: model.OwnerFloatingIP, DeviceID: f.ID}
+	if err := addressHolder(tx, f, holder); err != nil {
+		return err
+	}
+	f.Address, f.HolderPortID = holder.FixedIPs[0].Address, holder.ID
+	Ports.rules.Defaults(holder)
+	if err := claimMAC(tx, holder); err != nil {
+		return err
+	}
+	if err := Ports.Insert(tx, holder); err != nil {
+		return err
+	}
+	return associate(tx, f)
+}
+
+// addressHolder gives the port that reserves a floating IP its one IPv4 address.
+func addressHolder(tx *Tx, f *FloatingIP, holder *Port) error {
+	subnets, err := SubnetsOf(tx, f.NetworkID)
+	if err != nil {
+		return err
+	}
+	if wanted := (FixedIP{f.SubnetID, f.Address}); wanted != (FixedIP{}) {
+		holder.FixedIPs = []FixedIP{wanted}
+		err = assignWantedAddresses(tx, holder, subnets, nil)
+	} else {
+		err = assignAnyAddresses(tx, holder, subnets, 4)
+	}
+	if err == nil && !holder.hasIPVersion(4) {
+		return BadRequest("Bad floatingip request: a floating IP needs an IPv4 subnet of network %s.", f.NetworkID)
+	}
+	return err
+}
+
+func updateFloatingIP(tx *Tx, old, f *FloatingIP, given Input) error {
+	if f.PortID != old.PortID && !given.Has("fixed_ip_address") {
+		f.FixedAddress = netip.Addr{}
+	}
+	if f.PortID == old.PortID && f.FixedAddress == old.FixedAddress {
+		return nil
+	}
+	return associate(tx, f)
+}
+
+// associate checks a floating IP's port, and chooses its fixed address and its router.
+func associate(tx *Tx, f *FloatingIP) error {
+	if f.PortID == "" {
+		if f.FixedAddress.IsValid() {
+			return BadRequest("Bad floatingip request: fixed_ip_address cannot be specified without a port_id.")
+		}
+		f.disassociate()
+		return nil
+	}
+	port, err := Ports.Owned(tx, f.PortID)
+	if err != nil {
+		return err
+	}
+	if !port.IsDevice() || port.DeviceOwner == model.OwnerProbe {
+		return BadRequest("Bad floatingip request: port %s has device owner %s, and cannot have a floating IP.", port.ID, port.DeviceOwner)
+	}
+	candidates := slices.DeleteFunc(slices.Clone(port.FixedIPs), func(ip FixedIP) bool {
+		return !ip.Address.Is4() || f.FixedAddress.IsValid() && ip.Address != f.FixedAddress
+	})
+	if len(candidates) != 1 {
+		return BadRequest("Bad floatingip request: fixed_ip_address must name one of the IPv4 addresses of port %s.", port.ID)
+	}
+	f.FixedAddress, f.Status = candidates[0].Address, model.StatusDown
+	if f.RouterID, err = routerTowards(tx, port, candidates[0].SubnetID, f.NetworkID); err != nil {
+		return err
+	}
+	others, err := FloatingIPs.Find(tx.Tx, "port_id", port.ID)
+	for _, other := range others {
+		if other.ID != f.ID && other.FixedAddress == f.FixedAddress && other.NetworkID == f.NetworkID {
+			return Conflict("FloatingIPPortAlreadyAssociated",
+				"Fixed IP %s of port %s already has the floating IP %s on that external network.", f.FixedAddress, port.ID, other.Address)
+		}
+	}
+	return err
+}
+
+// routerTowards finds the router between a port's subnet and an external network: the
+// subnet's gateway, or else one of the port's own project, never a neighbour's.
+func routerTowards(tx *Tx, port *Port, subnetID, externalNetworkID string) (routerID string, err error) {
+	subnet, err := Subnets.Get(tx.Tx, subnetID)
+	if err != nil {
+		return "", err
+	}
+	interfaces, err := ServicePorts(tx, port.NetworkID, model.OwnerRouterInterface)
+	if err != nil {
+		return "", err
+	}
+	for _, candidate := range interfaces {
+		router, err := Routers.Get(tx.Tx, candidate.DeviceID)
+		switch {
+		case err != nil:
+			return "", err
+		case !candidate.isOn(subnetID) || router.GatewayNetworkID != externalNetworkID:
+		case slices.Contains(candidate.FixedIPs, FixedIP{subnetID, subnet.GatewayIP}):
+			return router.ID, nil
+		case router.ProjectID == port.ProjectID || router.ProjectID == subnet.ProjectID:
+			routerID = router.ID
+		}
+	}
+	if routerID == "" {
+		return "", NotFound("ExternalGatewayForFloatingIPNotFound",
+			"External network %s is not reachable from subnet %s: add the subnet to a router that has its gateway there.", externalNetworkID, subnetID)
+	}
+	return routerID, nil
+}

@@ -2,8 +2,12 @@ package core
 
 import (
 	"net/netip"
+	"slices"
+	"strings"
 
 	"neutrino/control/model"
+	"neutrino/control/rpc"
+	"neutrino/control/store"
 )
 
 // Port is a place on a network. Beside its tagged keys it has "subnet_id" and "ip_address".
@@ -57,4 +61,234 @@ type DHCPOption struct {
 }
 
 // Ports are visible only to their project.
-var Ports = Declare[Port](Spec{Singular: "port", Quota: true})
+var Ports = Declare[Port](Spec{Singular: "port", Quota: true}).withKeys(func(p *Port) []store.Key {
+	if !p.IsService() {
+		return nil
+	}
+	return []store.Key{store.By("service", p.NetworkID+"/"+p.DeviceOwner)}
+})
+
+var serviceOwners = []string{
+	model.OwnerRouterInterface, model.OwnerRouterGateway, model.OwnerFloatingIP, model.OwnerVIP, model.OwnerProbe,
+}
+
+// IsService reports whether the server manages the port as a part of another object.
+func (p *Port) IsService() bool { return slices.Contains(serviceOwners, p.DeviceOwner) }
+
+// IsRouters reports whether the port is a router's interface or gateway.
+func (p *Port) IsRouters() bool {
+	return p.DeviceOwner == model.OwnerRouterInterface || p.DeviceOwner == model.OwnerRouterGateway
+}
+
+// IsDevice reports whether agents know the port as a model.Port.
+func (p *Port) IsDevice() bool { return !p.IsRouters() && p.DeviceOwner != model.OwnerFloatingIP }
+
+// Filtered reports whether anti-spoofing and security groups apply to the port.
+func (p *Port) Filtered() bool { return p.PortSecurity && !p.isTrusted() }
+
+func (p *Port) isTrusted() bool { return strings.HasPrefix(p.DeviceOwner, "network:") }
+
+// ServicePorts returns a network's ports that have one of model's device owners.
+func ServicePorts(tx *Tx, networkID, owner string) ([]*Port, error) {
+	return Ports.Find(tx.Tx, "service", networkID+"/"+owner)
+}
+
+func init() {
+	Advertise("allowed-address-pairs", "Allowed Address Pairs", "A port can send from further addresses.")
+	Advertise("binding", "Port Binding", "An admin can bind a port to a host.")
+	Advertise("extra_dhcp_opt", "Neutron Extra DHCP options", "A port can have DHCP options of its own.")
+	Advertise("ip-substring-filtering", "IP address substring filtering", "Ports can be found by a part of an address.")
+	Advertise("port-security", "Port Security", "A port's filtering can be turned off.")
+	Advertise("port-security-groups-filtering", "Port filtering on security groups", "Ports can be found by their groups.")
+	Ports.Serve(Rules[Port]{
+		Defaults: func(p *Port) { p.AdminStateUp, p.Status, p.VNICType = true, model.StatusDown, "normal" },
+		Create:   createPort,
+		Update:   updatePort,
+		Delete:   deletePort,
+		Expand:   expandPort,
+	})
+	Ports.Watch(func(tx *Tx, before, after *Port) error {
+		for _, port := range versions(before, after) {
+			LogPortUpdate(tx, port)
+		}
+		if after == nil {
+			return nil
+		}
+		if before != nil && before.MAC != after.MAC {
+			return macsOf(before.NetworkID).Release(tx.Tx, macValue(before.MAC))
+		}
+		return nil
+	})
+}
+
+// LogPortUpdate tells hosts to fetch a port again, because something that model.Port
+// carries for it has changed.
+func LogPortUpdate(tx *Tx, p *Port) {
+	if !p.IsDevice() {
+		return
+	}
+	tx.Log(rpc.ObjectScope(p.ID), rpc.PortUpdate, p.ID)
+	tx.Log(rpc.ObjectScope(p.NetworkID), rpc.PortUpdate, p.ID)
+	if p.Host != "" {
+		tx.Log(rpc.HostScope(p.Host), rpc.PortUpdate, p.ID)
+	}
+	for _, groupID := range p.SecurityGroupIDs {
+		tx.Log(rpc.ObjectScope(groupID), rpc.SecurityGroupMemberUpdated, p.ID)
+	}
+}
+
+// CreatePort stores a port of the server's own, up and DOWN, without asking whether the
+// caller may. It draws a MAC, and turns FixedIPs from a request into addresses; nil
+// asks for one of each IP version.
+func CreatePort(tx *Tx, p *Port) error {
+	if p.ID == "" {
+		p.ID = NewID()
+	}
+	Ports.rules.Defaults(p)
+	if err := claimMAC(tx, p); err != nil {
+		return err
+	}
+	if err := assignAddresses(tx, p, nil); err != nil {
+		return err
+	}
+	return Ports.Insert(tx, p)
+}
+
+func expandPort(_ *Tx, p *Port) error {
+	p.VIFType, p.VIFDetails = "unbound", nil
+	if p.Host != "" {
+		p.VIFType = "ovs"
+		p.VIFDetails = map[string]any{"bridge_name": "br-int", "connectivity": "l2", "port_filter": true, "ovs_hybrid_plug": false}
+	}
+	return nil
+}
+
+func createPort(tx *Tx, p *Port, given Input) error {
+	network, err := Networks.Lookup(tx, p.NetworkID)
+	if err != nil {
+		return err
+	}
+	if !network.Shared && !tx.Caller.Owns(network.ProjectID) {
+		return Forbidden("Network %s is not shared: reach it through a router or a floating IP.", network.ID)
+	}
+	blank := &Port{PortSecurity: network.PortSecurity}
+	if !given.Has("port_security_enabled") {
+		p.PortSecurity = network.PortSecurity
+	}
+	if err := checkPortPrivileges(tx, network, blank, p); err != nil {
+		return err
+	}
+	if err := claimMAC(tx, p); err != nil {
+		return err
+	}
+	if err := assignAddresses(tx, p, nil); err != nil {
+		return err
+	}
+	if given["security_groups"] == nil && p.Filtered() {
+		group, err := defaultSecurityGroup(tx, p.ProjectID)
+		if err != nil {
+			return err
+		}
+		p.SecurityGroupIDs = []string{group.ID}
+	}
+	return settlePortOptions(tx, blank, p, given)
+}
+
+func updatePort(tx *Tx, old, p *Port, given Input) error {
+	network, err := Networks.Get(tx.Tx, p.NetworkID)
+	if err != nil {
+		return err
+	}
+	if err := checkPortPrivileges(tx, network, old, p); err != nil {
+		return err
+	}
+	if err := readdressPort(tx, old, p, given); err != nil {
+		return err
+	}
+	if old.IsService() && (p.DeviceOwner != old.DeviceOwner || p.DeviceID != old.DeviceID || p.Host != old.Host ||
+		p.MAC != old.MAC || p.PortSecurity != old.PortSecurity || !sameAddresses(p.FixedIPs, old.FixedIPs)) {
+		return Conflict("ServicePortInUse", "Port %s has device owner %s, so its device, binding, addresses and port security cannot be changed.", p.ID, old.DeviceOwner)
+	}
+	if given.Has("binding:host_id") {
+		p.BoundImplicitly = false
+	}
+	if p.Host != old.Host {
+		p.Status = model.StatusDown
+	}
+	return settlePortOptions(tx, old, p, given)
+}
+
+func sameAddresses(a, b []FixedIP) bool {
+	return len(a) == len(b) && !slices.ContainsFunc(a, func(ip FixedIP) bool { return !slices.Contains(b, ip) })
+}
+
+// readdressPort claims a port's new MAC and fixed IPs.
+func readdressPort(tx *Tx, old, p *Port, given Input) error {
+	if p.MAC == old.MAC && !given.Has("fixed_ips") {
+		return nil
+	}
+	held := old.FixedIPs
+	if p.MAC != old.MAC {
+		if !tx.Caller.IsAdmin() {
+			return Forbidden("Only an admin may change a port's mac_address.")
+		}
+		if err := claimMAC(tx, p); err != nil {
+			return err
+		}
+		var err error
+		if held, err = releaseEUI64Addresses(tx, old, p); err != nil {
+			return err
+		}
+	}
+	if p.FixedIPs == nil {
+		p.FixedIPs = []FixedIP{}
+	}
+	return assignAddresses(tx, p, held)
+}
+
+// releaseEUI64Addresses frees the addresses made from a port's old MAC, asks for new
+// ones on the same subnets, and returns the addresses that it still holds.
+func releaseEUI64Addresses(tx *Tx, old, p *Port) (held []FixedIP, err error) {
+	for _, ip := range old.FixedIPs {
+		subnet, err := Subnets.Get(tx.Tx, ip.SubnetID)
+		if err != nil {
+			return nil, err
+		}
+		if !subnet.usesEUI64() {
+			held = append(held, ip)
+			continue
+		}
+		if i := slices.Index(p.FixedIPs, ip); i >= 0 {
+			p.FixedIPs[i] = FixedIP{SubnetID: subnet.ID}
+		}
+		if err := addressesOf(subnet.ID).Release(tx.Tx, store.Address(ip.Address)); err != nil {
+			return nil, err
+		}
+	}
+	return held, nil
+}
+
+// checkPortPrivileges keeps for a network's owner whatever lets a port pose as another.
+func checkPortPrivileges(tx *Tx, network *Network, old, p *Port) error {
+	if p.IsService() && !old.IsService() {
+		return BadRequest("The device_owner %s is kept for ports that the server makes.", p.DeviceOwner)
+	}
+	if tx.Caller.Owns(network.ProjectID) {
+		return nil
+	}
+	choosesAddress := slices.ContainsFunc(p.FixedIPs, func(ip FixedIP) bool {
+		return ip.Address.IsValid() && !slices.ContainsFunc(old.FixedIPs, func(held FixedIP) bool { return held.Address == ip.Address })
+	})
+	addsPair := slices.ContainsFunc(p.AddressPairs, func(pair AddressPair) bool { return !slices.Contains(old.AddressPairs, pair) })
+	if choosesAddress || addsPair || p.MAC != old.MAC || old.PortSecurity && !p.PortSecurity || p.isTrusted() && p.DeviceOwner != old.DeviceOwner {
+		return Forbidden("Only the owner of network %s may choose a port's addresses, give it address pairs or turn its filtering off.", network.ID)
+	}
+	return nil
+}
+
+func deletePort(_ *Tx, p *Port) error {
+	if p.IsService() {
+		return Conflict("ServicePortInUse", "Port %s cannot be deleted directly via the port API: has device owner %s. Remove it from %s instead.", p.ID, p.DeviceOwner, p.DeviceID)
+	}
+	return nil
+}

@@ -136,6 +136,13 @@ func Declare[T any](spec Spec) *Resource[T] {
 	return r
 }
 
+// withKeys indexes a resource by more than its attributes.
+func (r *Resource[T]) withKeys(more func(*T) []store.Key) *Resource[T] {
+	tagged := r.Keys
+	r.Keys = func(object *T) []store.Key { return append(tagged(object), more(object)...) }
+	return r
+}
+
 // Serve gives a resource its rules and adds it to the API. Like Amend, Watch and
 // Action, it is for init functions, since resources' rules refer to one another.
 func (r *Resource[T]) Serve(rules Rules[T]) {

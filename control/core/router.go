@@ -1,6 +1,13 @@
 package core
 
-import "neutrino/control/model"
+import (
+	"net/http"
+	"net/netip"
+	"slices"
+
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+)
 
 // Router joins subnets. Its interfaces and gateway are the ports whose device_id is its id.
 //
@@ -34,3 +41,195 @@ type GatewayInfo struct {
 
 // Routers are visible only to their project.
 var Routers = Declare[Router](Spec{Singular: "router", Quota: true})
+
+const maxRoutes = 30
+
+func init() {
+	Advertise("router", "Neutron L3 Router", "Routers join subnets, and floating IPs stand for ports.")
+	Advertise("dvr", "Distributed Virtual Router", "Every router routes on the sender's host.")
+	Advertise("ext-gw-mode", "Neutron L3 Configurable external gateway mode", "A gateway's SNAT can be turned off.")
+	Advertise("extraroute", "Neutron Extra Route", "A router can have static routes.")
+	Advertise("extraroute-atomic", "Atomically add/remove extra routes", "Routes can be added and removed singly.")
+	Routers.Serve(Rules[Router]{
+		Defaults: func(r *Router) { r.AdminStateUp, r.Distributed, r.HA, r.Status = true, true, true, model.StatusActive },
+		Create:   func(_ *Tx, r *Router, _ Input) error { return r.checkKind() },
+		Created: func(tx *Tx, r *Router, _ Input) error {
+			if r.Gateway == nil {
+				return nil
+			}
+			if err := setGateway(tx, r); err != nil {
+				return err
+			}
+			return Routers.SaveStatus(tx, r)
+		},
+		Update: updateRouter,
+		Delete: deleteRouter,
+		Expand: expandRouter,
+	})
+	Routers.Action(Route{Method: "PUT", Path: "add_extraroutes"}, editRoutes(true))
+	Routers.Action(Route{Method: "PUT", Path: "remove_extraroutes"}, editRoutes(false))
+	Routers.Watch(func(tx *Tx, before, after *Router) error {
+		if after == nil {
+			tx.Log(rpc.ObjectScope(before.ID), rpc.RouterDeleted, before.ID)
+		} else {
+			logRouterUpdate(tx, after.ID)
+		}
+		return nil
+	})
+	Ports.Watch(logRouterPort)
+}
+
+func logRouterUpdate(tx *Tx, id string) { tx.Log(rpc.ObjectScope(id), rpc.RoutersUpdated, id) }
+
+func logRouterPort(tx *Tx, before, after *Port) error {
+	comesOrGoes := before == nil || after == nil || before.DeviceOwner != after.DeviceOwner
+	for _, port := range versions(before, after) {
+		if port.IsRouters() {
+			logRouterUpdate(tx, port.DeviceID)
+		}
+		if port.DeviceOwner == model.OwnerRouterInterface && comesOrGoes {
+			logNetworkUpdate(tx, port.NetworkID)
+		}
+	}
+	return nil
+}
+
+// RouterPorts returns a router's interfaces and its gateway. Any client can write a
+// router's id into a port's device_id, so use this and not that key alone.
+func RouterPorts(tx *Tx, routerID string) ([]*Port, error) {
+	ports, err := Ports.Find(tx.Tx, "device_id", routerID)
+	return slices.DeleteFunc(ports, func(p *Port) bool { return !p.IsRouters() }), err
+}
+
+// attachment is one of a router's addresses.
+type attachment struct {
+	port    *Port
+	subnet  *Subnet
+	address netip.Addr
+}
+
+func attachmentsOf(tx *Tx, routerID string) (attachments []attachment, err error) {
+	ports, err := RouterPorts(tx, routerID)
+	for _, port := range ports {
+		for _, ip := range port.FixedIPs {
+			subnet, err := Subnets.Get(tx.Tx, ip.SubnetID)
+			if err != nil {
+				return nil, err
+			}
+			attachments = append(attachments, attachment{port, subnet, ip.Address})
+		}
+	}
+	return attachments, err
+}
+
+// checkAttachments refuses a router that is on one subnet twice, or on two that overlap.
+func checkAttachments(tx *Tx, routerID string) error {
+	attachments, err := attachmentsOf(tx, routerID)
+	for i, a := range attachments {
+		for _, b := range attachments[:i] {
+			if a.port.ID != b.port.ID && a.subnet.CIDR.Overlaps(b.subnet.CIDR) {
+				return BadRequest("Bad router request: Cidr %s of subnet %s overlaps with cidr %s of subnet %s on router %s.",
+					a.subnet.CIDR, a.subnet.ID, b.subnet.CIDR, b.subnet.ID, routerID)
+			}
+		}
+	}
+	return err
+}
+
+// unreachableRoute returns a route whose next hop is the router itself or on none of its subnets.
+func unreachableRoute(tx *Tx, r *Router) (*model.Route, error) {
+	attachments, err := attachmentsOf(tx, r.ID)
+	if err != nil {
+		return nil, err
+	}
+	for _, route := range r.Routes {
+		onLink := slices.ContainsFunc(attachments, func(a attachment) bool { return a.subnet.CIDR.Contains(route.NextHop) })
+		if !onLink || slices.ContainsFunc(attachments, func(a attachment) bool { return a.address == route.NextHop }) {
+			return &route, nil
+		}
+	}
+	return nil, nil
+}
+
+func checkRouterRoutes(tx *Tx, r *Router) error {
+	if err := checkRoutes(r.Routes); err != nil {
+		return err
+	}
+	if len(r.Routes) > maxRoutes {
+		return Refuse(http.StatusBadRequest, "RoutesExhausted", "A router can have at most %d routes.", maxRoutes)
+	}
+	route, err := unreachableRoute(tx, r)
+	if route != nil {
+		return Refuse(http.StatusBadRequest, "InvalidRoutes",
+			"The nexthop %s of the route to %s must be on one of the router's subnets, and not its own address.", route.NextHop, route.Destination)
+	}
+	return err
+}
+
+func (r *Router) checkKind() error {
+	if !r.Distributed || !r.HA {
+		return BadRequest("Every router is distributed and highly available: leave out distributed and ha, or set them true.")
+	}
+	return nil
+}
+
+func updateRouter(tx *Tx, _, r *Router, given Input) error {
+	if err := r.checkKind(); err != nil {
+		return err
+	}
+	if given.Has("external_gateway_info") {
+		if err := setGateway(tx, r); err != nil {
+			return err
+		}
+	}
+	return checkRouterRoutes(tx, r)
+}
+
+func editRoutes(add bool) func(*Tx, *Router, Request) (any, error) {
+	return func(tx *Tx, r *Router, request Request) (any, error) {
+		var body struct {
+			Router struct {
+				Routes []model.Route `json:"routes"`
+			} `json:"router" api:"required"`
+		}
+		if err := request.Body.Decode(&body); err != nil {
+			return nil, err
+		}
+		for _, route := range body.Router.Routes {
+			r.Routes = slices.DeleteFunc(r.Routes, func(held model.Route) bool { return held == route })
+			if add {
+				r.Routes = append(r.Routes, route)
+			}
+		}
+		if err := checkRouterRoutes(tx, r); err != nil {
+			return nil, err
+		}
+		if err := Routers.Save(tx, r); err != nil {
+			return nil, err
+		}
+		shown, err := Routers.Render(tx, r)
+		return Object{"router": shown}, err
+	}
+}
+
+func expandRouter(tx *Tx, r *Router) error {
+	if r.Gateway = nil; r.GatewayPortID == "" {
+		return nil
+	}
+	port, err := Ports.Get(tx.Tx, r.GatewayPortID)
+	if err == nil {
+		r.Gateway = &GatewayInfo{NetworkID: port.NetworkID, EnableSNAT: &r.EnableSNAT, FixedIPs: port.FixedIPs}
+	}
+	return err
+}
+
+func deleteRouter(tx *Tx, r *Router) error {
+	ports, err := RouterPorts(tx, r.ID)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(ports, func(p *Port) bool { return p.ID != r.GatewayPortID }) {
+		return Conflict("RouterInUse", "Router %s still has ports: remove its interfaces first.", r.ID)
+	}
+	return Ports.Remove(tx, r.GatewayPortID)
+}

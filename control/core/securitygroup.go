@@ -1,10 +1,15 @@
 package core
 
+import (
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+)
+
 // SecurityGroup is a set of rules that allow traffic.
 type SecurityGroup struct {
 	Meta
 	Stateful bool `json:"stateful" api:"create,update"`
-	// DefaultOf is the project whose default group this is, if any.
+	// DefaultOf is empty unless this is a project's default group.
 	DefaultOf string   `json:"default_of,omitempty" api:"hidden,key"`
 	Shared    bool     `json:"shared,omitempty"`
 	Rules     []Object `json:"security_group_rules,omitempty" api:"derived"`
@@ -12,3 +17,115 @@ type SecurityGroup struct {
 
 // SecurityGroups are visible only to their project.
 var SecurityGroups = Declare[SecurityGroup](Spec{Singular: "security_group", Quota: true})
+
+const defaultGroupName = "default"
+
+func init() {
+	Advertise("security-group", "security-group", "Ports are filtered by groups of rules.")
+	SecurityGroups.Serve(Rules[SecurityGroup]{
+		Defaults: func(g *SecurityGroup) { g.Stateful = true },
+		Create: func(tx *Tx, g *SecurityGroup, _ Input) error {
+			if _, err := defaultSecurityGroup(tx, g.ProjectID); err != nil {
+				return err
+			}
+			return g.check()
+		},
+		Created: func(tx *Tx, g *SecurityGroup, _ Input) error { return addInitialRules(tx, g) },
+		Update:  func(_ *Tx, _, g *SecurityGroup, _ Input) error { return g.check() },
+		Delete:  deleteSecurityGroup,
+		Expand: func(tx *Tx, g *SecurityGroup) error {
+			rules, err := SecurityGroupRules.Find(tx.Tx, "security_group_id", g.ID)
+			if err == nil {
+				g.Rules, err = SecurityGroupRules.RenderAll(tx, rules)
+			}
+			return err
+		},
+		BeforeList: ensureListedDefaultGroup,
+	})
+	SecurityGroups.Watch(func(tx *Tx, before, after *SecurityGroup) error {
+		for _, g := range versions(before, after) {
+			tx.Log(rpc.ObjectScope(g.ID), rpc.SecurityGroupRuleUpdated, g.ID)
+		}
+		return nil
+	})
+}
+
+func (g *SecurityGroup) check() error {
+	switch isDefault := g.DefaultOf != ""; {
+	case !g.Stateful:
+		return BadRequest("Stateless security groups are not supported: leave stateful true.")
+	case isDefault && g.Name != defaultGroupName:
+		return Conflict("SecurityGroupCannotUpdateDefault", "The default security group cannot be renamed.")
+	case !isDefault && g.Name == defaultGroupName:
+		return Conflict("SecurityGroupDefaultAlreadyExists", "Default security group already exists: choose another name.")
+	}
+	return nil
+}
+
+// ensureListedDefaultGroup lets a project that lists its groups find its default one.
+func ensureListedDefaultGroup(tx *Tx) error {
+	projectID := tx.Caller.ProjectID
+	for _, name := range []string{"project_id", "tenant_id"} {
+		if asked := tx.Query.Get(name); asked != "" && len(asked) <= MaxTextLength && tx.Caller.IsAdmin() {
+			projectID = asked
+		}
+	}
+	if projectID == "" {
+		return nil
+	}
+	_, err := defaultSecurityGroup(tx, projectID)
+	return err
+}
+
+// defaultSecurityGroup returns a project's default group, making it on first use.
+func defaultSecurityGroup(tx *Tx, projectID string) (*SecurityGroup, error) {
+	owner := "project " + projectID // never empty, so always indexed
+	group, err := SecurityGroups.First(tx.Tx, "default_of", owner)
+	if group != nil || err != nil {
+		return group, err
+	}
+	if err := tx.needWrite(); err != nil {
+		return nil, err
+	}
+	group = &SecurityGroup{
+		Meta:     Meta{Name: defaultGroupName, Description: "Default security group", ProjectID: projectID},
+		Stateful: true, DefaultOf: owner,
+	}
+	if err := SecurityGroups.Insert(tx, group); err != nil {
+		return nil, err
+	}
+	return group, addInitialRules(tx, group)
+}
+
+// addInitialRules allows all egress, and lets a default group's ports reach each other.
+func addInitialRules(tx *Tx, g *SecurityGroup) error {
+	for _, etherType := range []string{"IPv4", "IPv6"} {
+		rules := []SecurityGroupRule{{Direction: model.Egress}}
+		if g.DefaultOf != "" {
+			rules = append(rules, SecurityGroupRule{Direction: model.Ingress, RemoteGroupID: g.ID})
+		}
+		for _, rule := range rules {
+			rule.ProjectID, rule.GroupID, rule.EtherType = g.ProjectID, g.ID, etherType
+			if err := SecurityGroupRules.Insert(tx, &rule); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func deleteSecurityGroup(tx *Tx, g *SecurityGroup) error {
+	port, err := Ports.First(tx.Tx, "security_groups", g.ID)
+	switch {
+	case err != nil:
+		return err
+	case port != nil:
+		return Conflict("SecurityGroupInUse", "Security Group %s in use: remove it from its ports first.", g.ID)
+	case g.DefaultOf != "" && !tx.Caller.IsAdmin():
+		return Conflict("SecurityGroupCannotRemoveDefault", "Only an admin may remove a project's default security group.")
+	}
+	if err := SecurityGroupRules.RemoveAll(tx, "security_group_id", g.ID); err != nil {
+		return err
+	}
+	return SecurityGroupRules.RemoveAll(tx, "remote_group_id", g.ID)
+}

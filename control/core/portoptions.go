@@ -1,0 +1,98 @@
+package core
+
+import (
+	"cmp"
+	"net/http"
+	"net/netip"
+	"slices"
+
+	"neutrino/control/model"
+)
+
+const maxDHCPOptions = 32
+
+// Prefix is the pair's address as a prefix.
+func (pair AddressPair) Prefix() netip.Prefix {
+	prefix, _ := parsePrefix(pair.Address) // checked before it was stored
+	return prefix.Masked()
+}
+
+// settlePortOptions checks and completes a port's groups, address pairs and DHCP options.
+func settlePortOptions(tx *Tx, old, p *Port, given Input) error {
+	p.SecurityGroupIDs = sortedSet(p.SecurityGroupIDs)
+	if len(p.SecurityGroupIDs) > model.MaxGroupsPerPort {
+		return BadRequest("A port can have at most %d security groups.", model.MaxGroupsPerPort)
+	}
+	for _, id := range p.SecurityGroupIDs {
+		if slices.Contains(old.SecurityGroupIDs, id) {
+			continue
+		}
+		if _, err := SecurityGroups.Lookup(tx, id); err != nil {
+			return err
+		}
+	}
+	if err := checkPortSecurity(p, given); err != nil {
+		return err
+	}
+	if err := settleAddressPairs(old, p); err != nil {
+		return err
+	}
+	if !given.Has("extra_dhcp_opts") {
+		return nil
+	}
+	return mergeDHCPOptions(old, p)
+}
+
+func checkPortSecurity(p *Port, given Input) error {
+	switch {
+	case p.PortSecurity:
+		return nil
+	case len(p.AddressPairs) > 0:
+		return Conflict("AddressPairAndPortSecurityRequired", "Port Security must be enabled in order to have allowed address pairs on a port.")
+	case len(p.SecurityGroupIDs) == 0 || p.DeviceOwner == model.OwnerVIP:
+		return nil
+	case given.Has("security_groups"):
+		return Refuse(http.StatusBadRequest, "PortSecurityAndIPRequiredForSecurityGroups", "Port security must be enabled in order to use security groups.")
+	}
+	return Conflict("PortSecurityPortHasSecurityGroup", "Port has security group associated. Cannot disable port security until they are removed.")
+}
+
+func settleAddressPairs(old, p *Port) error {
+	for i := range p.AddressPairs {
+		pair := &p.AddressPairs[i]
+		if _, err := parsePrefix(pair.Address); err != nil {
+			return BadRequest("Invalid input for allowed_address_pairs. Reason: %v.", err)
+		}
+		if pair.MAC == (model.MAC{}) || pair.MAC == old.MAC {
+			pair.MAC = p.MAC
+		}
+		if err := checkMAC(pair.MAC); err != nil {
+			return err
+		}
+	}
+	if pair, found := firstDuplicate(p.AddressPairs); found {
+		return Refuse(http.StatusBadRequest, "DuplicateAddressPairInRequest", "The address pair %s, %s is listed twice.", pair.Address, pair.MAC)
+	}
+	return nil
+}
+
+// mergeDHCPOptions lays the options that were sent over the old ones, as Neutron does.
+// A null value removes one.
+func mergeDHCPOptions(old, p *Port) error {
+	merged := slices.Clone(old.DHCPOptions)
+	for _, option := range p.DHCPOptions {
+		option.IPVersion = cmp.Or(option.IPVersion, 4)
+		if option.IPVersion != 4 && option.IPVersion != 6 {
+			return BadRequest("Invalid input for extra_dhcp_opts. Reason: ip_version %d is not 4 or 6.", option.IPVersion)
+		}
+		merged = slices.DeleteFunc(merged, func(o DHCPOption) bool { return o.Name == option.Name && o.IPVersion == option.IPVersion })
+		if option.Value != nil {
+			merged = append(merged, option)
+		}
+	}
+	if len(merged) > maxDHCPOptions {
+		return BadRequest("A port can have at most %d extra_dhcp_opts.", maxDHCPOptions)
+	}
+	p.DHCPOptions = merged
+	return nil
+}

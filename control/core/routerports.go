@@ -1,0 +1,277 @@
+package core
+
+import (
+	"slices"
+
+	"neutrino/control/model"
+)
+
+func init() {
+	Routers.Action(Route{Method: "PUT", Path: "add_router_interface"}, addRouterInterface)
+	Routers.Action(Route{Method: "PUT", Path: "remove_router_interface"}, removeRouterInterface)
+}
+
+// setGateway makes the gateway port agree with r.Gateway. The caller saves the router.
+func setGateway(tx *Tx, r *Router) error {
+	var wanted GatewayInfo
+	if r.Gateway != nil {
+		wanted = *r.Gateway
+	}
+	if wanted.NetworkID == "" && (wanted.EnableSNAT != nil || wanted.FixedIPs != nil) {
+		return BadRequest("Invalid input for external_gateway_info. Reason: it needs a network_id, or to be empty.")
+	}
+	if wanted.NetworkID != r.GatewayNetworkID {
+		if err := replaceGateway(tx, r, wanted); err != nil {
+			return err
+		}
+	} else if len(wanted.FixedIPs) > 0 {
+		if err := readdressGateway(tx, r, wanted.FixedIPs); err != nil {
+			return err
+		}
+	}
+	if wanted.EnableSNAT != nil && *wanted.EnableSNAT != r.EnableSNAT {
+		if !tx.Caller.IsAdmin() {
+			return Forbidden("Only an admin may change enable_snat.")
+		}
+		r.EnableSNAT = *wanted.EnableSNAT
+	}
+	return checkAttachments(tx, r.ID)
+}
+
+func replaceGateway(tx *Tx, r *Router, wanted GatewayInfo) error {
+	if wanted.NetworkID != "" {
+		if _, err := externalNetwork(tx, wanted.NetworkID); err != nil {
+			return err
+		}
+	}
+	dependant, err := FloatingIPs.First(tx.Tx, "router_id", r.ID)
+	if err != nil {
+		return err
+	}
+	if dependant != nil {
+		return Conflict("RouterExternalGatewayInUseByFloatingIp",
+			"Gateway cannot be updated for router %s, since floating IP %s needs it: disassociate that first.", r.ID, dependant.Address)
+	}
+	if err := Ports.Remove(tx, r.GatewayPortID); err != nil {
+		return err
+	}
+	r.GatewayPortID, r.GatewayNetworkID, r.EnableSNAT = "", wanted.NetworkID, wanted.NetworkID != ""
+	if wanted.NetworkID == "" {
+		return nil
+	}
+	if err := checkGatewayAddresses(tx, wanted.FixedIPs, nil); err != nil {
+		return err
+	}
+	// The port has no project, so that the router's cannot see or change it.
+	port := &Port{NetworkID: wanted.NetworkID, DeviceOwner: model.OwnerRouterGateway, DeviceID: r.ID}
+	port.FixedIPs = append(port.FixedIPs, wanted.FixedIPs...) // nil, and so automatic, if empty
+	err = CreatePort(tx, port)
+	r.GatewayPortID = port.ID
+	return err
+}
+
+func readdressGateway(tx *Tx, r *Router, wanted []FixedIP) error {
+	port, err := Ports.Get(tx.Tx, r.GatewayPortID)
+	if err != nil {
+		return err
+	}
+	held := port.FixedIPs
+	if err := checkGatewayAddresses(tx, wanted, held); err != nil {
+		return err
+	}
+	port.FixedIPs = wanted
+	if err := assignAddresses(tx, port, held); err != nil {
+		return err
+	}
+	return Ports.Save(tx, port)
+}
+
+// checkGatewayAddresses lets a member choose subnets, one address from each, but not addresses.
+func checkGatewayAddresses(tx *Tx, wanted, held []FixedIP) error {
+	if tx.Caller.IsAdmin() {
+		return nil
+	}
+	var subnetIDs []string
+	for _, ip := range wanted {
+		if slices.ContainsFunc(held, func(h FixedIP) bool { return h.Address == ip.Address }) {
+			continue
+		}
+		if ip.Address.IsValid() || slices.Contains(subnetIDs, ip.SubnetID) || len(wanted) > max(2, len(held)) {
+			return Forbidden("Only an admin may choose a gateway's addresses, or give it several.")
+		}
+		subnetIDs = append(subnetIDs, ip.SubnetID)
+	}
+	return nil
+}
+
+func externalNetwork(tx *Tx, id string) (*Network, error) {
+	network, err := Networks.Lookup(tx, id)
+	if err == nil && !network.External {
+		return nil, BadRequest("Network %s is not an external network: choose one with router:external set.", id)
+	}
+	return network, err
+}
+
+type interfaceRequest struct {
+	SubnetID string `json:"subnet_id" api:"null"`
+	PortID   string `json:"port_id" api:"null"`
+}
+
+func describeInterface(r *Router, port *Port) Object {
+	var subnetIDs []string
+	for _, ip := range port.FixedIPs {
+		subnetIDs = append(subnetIDs, ip.SubnetID)
+	}
+	return Object{
+		"id": r.ID, "project_id": r.ProjectID, "tenant_id": r.ProjectID,
+		"port_id": port.ID, "network_id": port.NetworkID, "subnet_id": subnetIDs[0], "subnet_ids": subnetIDs,
+	}
+}
+
+func addRouterInterface(tx *Tx, r *Router, request Request) (any, error) {
+	var body interfaceRequest
+	if err := request.Body.Decode(&body); err != nil {
+		return nil, err
+	}
+	if (body.SubnetID == "") == (body.PortID == "") {
+		return nil, BadRequest("Bad router request: give either a subnet_id or a port_id.")
+	}
+	attach, id := attachSubnet, body.SubnetID
+	if body.PortID != "" {
+		attach, id = attachPort, body.PortID
+	}
+	port, err := attach(tx, r, id)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkAttachments(tx, r.ID); err != nil {
+		return nil, err
+	}
+	return describeInterface(r, port), Routers.Touch(tx, r.ID)
+}
+
+func attachSubnet(tx *Tx, r *Router, subnetID string) (*Port, error) {
+	subnet, err := Subnets.Lookup(tx, subnetID)
+	if err != nil {
+		return nil, err
+	}
+	if !tx.Caller.Owns(subnet.ProjectID) {
+		if _, err := Networks.Owned(tx, subnet.NetworkID); err != nil {
+			return nil, err
+		}
+	}
+	if !subnet.CIDR.Contains(subnet.GatewayIP) {
+		return nil, BadRequest("Bad router request: subnet %s must have a gateway IP inside its cidr.", subnet.ID)
+	}
+	if subnet.IPv6AddressMode != "" && subnet.IPv6RAMode == "" {
+		return nil, BadRequest("Bad router request: subnet %s has no ipv6_ra_mode, so it expects an external router.", subnet.ID)
+	}
+	ports, err := RouterPorts(tx, r.ID)
+	if err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(ports, func(p *Port) bool { return p.isOn(subnet.ID) }) {
+		return nil, BadRequest("Bad router request: Router already has a port on subnet %s.", subnet.ID)
+	}
+	port := &Port{
+		Meta: Meta{ProjectID: r.ProjectID}, NetworkID: subnet.NetworkID, FixedIPs: []FixedIP{{subnet.ID, subnet.GatewayIP}},
+		DeviceOwner: model.OwnerRouterInterface, DeviceID: r.ID,
+	}
+	return port, CreatePort(tx, port)
+}
+
+func attachPort(tx *Tx, r *Router, portID string) (*Port, error) {
+	port, err := Ports.Owned(tx, portID)
+	if err != nil {
+		return nil, err
+	}
+	floatingIP, err := FloatingIPs.First(tx.Tx, "port_id", port.ID)
+	switch {
+	case err != nil:
+		return nil, err
+	case port.DeviceID != "" || port.IsService() || port.Status == model.StatusActive || floatingIP != nil:
+		return nil, Conflict("PortInUse", "Port %s already has a device or a floating IP: use a free port.", port.ID)
+	case len(port.FixedIPs) == 0:
+		return nil, BadRequest("Bad router request: port %s must have at least one fixed IP.", port.ID)
+	}
+	port.DeviceOwner, port.DeviceID, port.Status = model.OwnerRouterInterface, r.ID, model.StatusDown
+	port.Host, port.BoundImplicitly = "", false
+	port.PortSecurity, port.SecurityGroupIDs, port.AddressPairs = false, nil, nil
+	return port, Ports.Save(tx, port)
+}
+
+func removeRouterInterface(tx *Tx, r *Router, request Request) (any, error) {
+	var body interfaceRequest
+	if err := request.Body.Decode(&body); err != nil {
+		return nil, err
+	}
+	port, err := findInterface(tx, r, body)
+	if err != nil {
+		return nil, err
+	}
+	reply := describeInterface(r, port)
+	remaining := slices.DeleteFunc(slices.Clone(port.FixedIPs), func(ip FixedIP) bool { return ip.SubnetID == body.SubnetID })
+	if body.PortID != "" || len(remaining) == 0 {
+		err = Ports.Remove(tx, port.ID)
+	} else {
+		reply["subnet_id"], reply["subnet_ids"] = body.SubnetID, []string{body.SubnetID}
+		held := port.FixedIPs
+		port.FixedIPs = remaining
+		if err = assignAddresses(tx, port, held); err == nil {
+			err = Ports.Save(tx, port)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := checkNothingStranded(tx, r); err != nil {
+		return nil, err
+	}
+	return reply, Routers.Touch(tx, r.ID)
+}
+
+func findInterface(tx *Tx, r *Router, body interfaceRequest) (*Port, error) {
+	if body == (interfaceRequest{}) {
+		return nil, BadRequest("Bad router request: give a subnet_id or a port_id.")
+	}
+	ports, err := RouterPorts(tx, r.ID)
+	if err != nil {
+		return nil, err
+	}
+	for _, port := range ports {
+		switch onSubnet := body.SubnetID == "" || port.isOn(body.SubnetID); {
+		case port.DeviceOwner != model.OwnerRouterInterface:
+		case onSubnet && (body.PortID == "" || body.PortID == port.ID):
+			return port, nil
+		case body.PortID == port.ID:
+			return nil, Conflict("SubnetMismatchForPort", "Port %s is not on subnet %s.", port.ID, body.SubnetID)
+		}
+	}
+	if body.PortID != "" {
+		return nil, NotFound("RouterInterfaceNotFound", "Router %s does not have an interface with id %s.", r.ID, body.PortID)
+	}
+	return nil, NotFound("RouterInterfaceNotFoundForSubnet", "Router %s has no interface on subnet %s.", r.ID, body.SubnetID)
+}
+
+// checkNothingStranded runs after an interface has gone, and refuses if a route or a
+// floating IP needed it.
+func checkNothingStranded(tx *Tx, r *Router) error {
+	route, err := unreachableRoute(tx, r)
+	if err != nil {
+		return err
+	}
+	if route != nil {
+		return Conflict("RouterInterfaceInUseByRoute", "Router %s needs this interface for its route to %s: remove that first.", r.ID, route.Destination)
+	}
+	attachments, err := attachmentsOf(tx, r.ID)
+	if err != nil {
+		return err
+	}
+	floatingIPs, err := FloatingIPs.Find(tx.Tx, "router_id", r.ID)
+	for _, f := range floatingIPs {
+		if !slices.ContainsFunc(attachments, func(a attachment) bool { return a.subnet.CIDR.Contains(f.FixedAddress) }) {
+			return Conflict("RouterInterfaceInUseByFloatingIP", "Router %s needs this interface for floating IP %s: disassociate that first.", r.ID, f.Address)
+		}
+	}
+	return err
+}

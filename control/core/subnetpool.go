@@ -1,0 +1,204 @@
+package core
+
+import (
+	"cmp"
+	"math"
+	"net/http"
+	"net/netip"
+	"slices"
+)
+
+// SubnetPool hands out CIDRs that do not overlap.
+type SubnetPool struct {
+	Meta
+	Prefixes      []netip.Prefix `json:"prefixes" api:"required,update,min=1"`
+	IPVersion     int            `json:"ip_version"`
+	DefaultLength int            `json:"default_prefixlen" api:"create,update,min=0"`
+	MinLength     int            `json:"min_prefixlen" api:"create,update,min=0"`
+	MaxLength     int            `json:"max_prefixlen" api:"create,update,min=0"`
+	// ProjectQuota is how much each project may take, in IPv4 addresses or IPv6 /64s.
+	ProjectQuota *int `json:"default_quota" api:"create,update,min=0"`
+	Shared       bool `json:"shared" api:"create,admin"`
+	IsDefault    bool `json:"is_default" api:"create,update,admin,key"`
+}
+
+// SubnetPools are visible to every project when they are shared or a default.
+var SubnetPools = Declare[SubnetPool](Spec{Singular: "subnetpool", Title: "SubnetPool", Quota: true})
+
+func init() {
+	Advertise("subnet_allocation", "Subnet Allocation", "Subnets can take their CIDRs from a pool.")
+	Advertise("default-subnetpools", "Default Subnetpools", "Each IP version can have a default pool.")
+	SubnetPools.Serve(Rules[SubnetPool]{
+		Create: func(tx *Tx, p *SubnetPool, _ Input) error { return settleSubnetPool(tx, p) },
+		Update: updateSubnetPool,
+		Delete: func(tx *Tx, p *SubnetPool) error {
+			subnet, err := Subnets.First(tx.Tx, "subnetpool_id", p.ID)
+			if subnet != nil {
+				return Refuse(http.StatusBadRequest, "SubnetPoolDeleteError", "Subnet pool %s has existing allocations: delete its subnets first.", p.ID)
+			}
+			return err
+		},
+		Shared: func(_ *Tx, p *SubnetPool) (bool, error) { return p.Shared || p.IsDefault, nil },
+	})
+}
+
+func covers(outer, inner netip.Prefix) bool {
+	return outer.Bits() <= inner.Bits() && outer.Overlaps(inner)
+}
+
+// mergePrefixes returns the fewest prefixes that hold the same addresses, in order.
+func mergePrefixes(prefixes []netip.Prefix) (merged []netip.Prefix) {
+	for i := range prefixes {
+		prefixes[i] = prefixes[i].Masked()
+	}
+	for _, prefix := range slices.SortedFunc(slices.Values(prefixes), netip.Prefix.Compare) {
+		for len(merged) > 0 {
+			last := merged[len(merged)-1]
+			parent, _ := prefix.Addr().Prefix(max(prefix.Bits()-1, 0))
+			if covers(last, prefix) {
+				prefix = last
+			} else if last.Bits() == prefix.Bits() && covers(parent, last) {
+				prefix = parent
+			} else {
+				break
+			}
+			merged = merged[:len(merged)-1]
+		}
+		merged = append(merged, prefix)
+	}
+	return merged
+}
+
+func settleSubnetPool(tx *Tx, p *SubnetPool) error {
+	if len(p.Prefixes) == 0 {
+		return BadRequest("A subnet pool needs at least one prefix.")
+	}
+	p.Prefixes = mergePrefixes(p.Prefixes)
+	first, last := p.Prefixes[0].Addr(), p.Prefixes[len(p.Prefixes)-1].Addr()
+	if first.Is4() != last.Is4() {
+		return Refuse(http.StatusBadRequest, "PrefixVersionMismatch", "Cannot mix IPv4 and IPv6 prefixes in a subnet pool.")
+	}
+	p.IPVersion = ipVersionOf(first)
+	p.MinLength = cmp.Or(p.MinLength, map[int]int{4: 8, 6: 64}[p.IPVersion])
+	p.MaxLength, p.DefaultLength = cmp.Or(p.MaxLength, first.BitLen()), cmp.Or(p.DefaultLength, p.MinLength)
+	if !slices.IsSorted([]int{p.MinLength, p.DefaultLength, p.MaxLength, first.BitLen()}) {
+		return Refuse(http.StatusBadRequest, "IllegalSubnetPoolPrefixBounds",
+			"Illegal prefix bounds: min_prefixlen %d, default_prefixlen %d and max_prefixlen %d must rise, up to %d.",
+			p.MinLength, p.DefaultLength, p.MaxLength, first.BitLen())
+	}
+	other, err := defaultSubnetPool(tx, p.IPVersion)
+	if p.IsDefault && other != nil && other.ID != p.ID {
+		return Invalid("subnet pool %s is already the default for IPv%d.", other.ID, p.IPVersion)
+	}
+	return err
+}
+
+func updateSubnetPool(tx *Tx, old, p *SubnetPool, _ Input) error {
+	if err := settleSubnetPool(tx, p); err != nil {
+		return err
+	}
+	for _, prefix := range old.Prefixes {
+		if !slices.ContainsFunc(p.Prefixes, func(outer netip.Prefix) bool { return covers(outer, prefix) }) {
+			return Refuse(http.StatusBadRequest, "IllegalSubnetPoolPrefixUpdate", "A subnet pool can only grow: keep %s among its prefixes.", prefix)
+		}
+	}
+	return nil
+}
+
+// defaultSubnetPool returns nil if there is none.
+func defaultSubnetPool(tx *Tx, ipVersion int) (*SubnetPool, error) {
+	pools, err := SubnetPools.Find(tx.Tx, "is_default", "true")
+	for _, pool := range pools {
+		if pool.IPVersion == ipVersion {
+			return pool, nil
+		}
+	}
+	return nil, err
+}
+
+// subnetPoolFor returns the pool that a new subnet asks for, or nil.
+func subnetPoolFor(tx *Tx, s *Subnet) (*SubnetPool, error) {
+	switch {
+	case s.UseDefaultPool && s.SubnetPoolID != "":
+		return nil, BadRequest("subnetpool_id and use_default_subnetpool cannot both be specified.")
+	case s.CIDR.IsValid() && s.PrefixLength != 0:
+		return nil, BadRequest("cidr and prefixlen cannot both be specified.")
+	case s.SubnetPoolID != "":
+		return SubnetPools.Lookup(tx, s.SubnetPoolID)
+	case !s.UseDefaultPool:
+		return nil, nil
+	}
+	pool, err := defaultSubnetPool(tx, s.IPVersion)
+	if pool == nil && err == nil {
+		return nil, BadRequest("There is no default subnet pool for IPv%d: name a pool, or give a cidr.", s.IPVersion)
+	}
+	return pool, err
+}
+
+// drawFromSubnetPool gives a subnet that names a pool its CIDR, or checks the one it asks for.
+func drawFromSubnetPool(tx *Tx, s *Subnet) error {
+	pool, err := subnetPoolFor(tx, s)
+	if pool == nil || err != nil {
+		return err
+	}
+	s.SubnetPoolID = pool.ID
+	length := cmp.Or(s.PrefixLength, pool.DefaultLength)
+	if s.CIDR.IsValid() {
+		length = s.CIDR.Bits()
+	}
+	if pool.IPVersion != s.IPVersion || length < pool.MinLength || length > pool.MaxLength {
+		return BadRequest("Subnet pool %s gives IPv%d prefixes from /%d to /%d.", pool.ID, pool.IPVersion, pool.MinLength, pool.MaxLength)
+	}
+	taken, err := Subnets.Find(tx.Tx, "subnetpool_id", pool.ID)
+	if err != nil {
+		return err
+	}
+	within := pool.Prefixes
+	if s.CIDR.IsValid() {
+		within = nil
+		if slices.ContainsFunc(pool.Prefixes, func(outer netip.Prefix) bool { return covers(outer, s.CIDR) }) {
+			within = []netip.Prefix{s.CIDR}
+		}
+	}
+	if s.CIDR = firstFreePrefix(within, taken, length); !s.CIDR.IsValid() {
+		return Conflict("SubnetAllocationError", "Subnet pool %s does not have such a /%d free: ask for another, or add a prefix to it.", pool.ID, length)
+	}
+	return pool.checkProjectQuota(append(taken, s), s.ProjectID)
+}
+
+// firstFreePrefix returns the zero prefix if there is none.
+func firstFreePrefix(within []netip.Prefix, taken []*Subnet, length int) netip.Prefix {
+	slices.SortFunc(taken, func(a, b *Subnet) int { return a.CIDR.Compare(b.CIDR) })
+	for _, outer := range within {
+		candidate := netip.PrefixFrom(outer.Addr(), length)
+		for _, subnet := range taken {
+			if !subnet.CIDR.Overlaps(candidate) {
+				continue
+			}
+			if subnet.CIDR.Bits() < length {
+				candidate = subnet.CIDR
+			}
+			candidate = netip.PrefixFrom(lastAddress(candidate).Next(), length)
+		}
+		if covers(outer, candidate) {
+			return candidate
+		}
+	}
+	return netip.Prefix{}
+}
+
+func (p *SubnetPool) checkProjectQuota(subnets []*Subnet, projectID string) error {
+	if p.ProjectQuota == nil || *p.ProjectQuota == 0 {
+		return nil
+	}
+	unit, used := map[int]int{4: 32, 6: 64}[p.IPVersion], 0.0
+	for _, subnet := range subnets {
+		if subnet.ProjectID == projectID {
+			used += math.Ldexp(1, unit-subnet.CIDR.Bits())
+		}
+	}
+	if used > float64(*p.ProjectQuota) {
+		return Conflict("SubnetPoolQuotaExceeded", "A project may take %d /%d prefixes from subnet pool %s: ask for less.", *p.ProjectQuota, unit, p.ID)
+	}
+	return nil
+}
