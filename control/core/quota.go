@@ -140,8 +140,7 @@ func (api quotaAPI) list(tx *Tx, _ Request) (any, error) {
 	shown, resources := []Object{}, api.resources()
 	for _, quota := range quotas {
 		differs := slices.ContainsFunc(slices.Collect(maps.Keys(quota.Limits)), func(name string) bool { return resources[name] != nil })
-		wanted := !tx.Query.Has("project_id") || slices.Contains(tx.Query["project_id"], quota.ProjectID)
-		if differs && wanted && tx.Caller.Owns(quota.ProjectID) {
+		if differs && tx.asksFor("project_id", quota.ProjectID) && tx.Caller.Owns(quota.ProjectID) {
 			entry := api.render(tx, quota)
 			entry["project_id"], entry["tenant_id"] = quota.ProjectID, quota.ProjectID
 			shown = append(shown, entry)

@@ -1,0 +1,74 @@
+package core
+
+import (
+	"math/big"
+	"slices"
+	"strconv"
+)
+
+func init() {
+	Advertise("network-ip-availability", "Network IP Availability", "An admin can see how full each subnet is.")
+	AddRoute(Route{Method: "GET", Path: "network-ip-availabilities", AdminOnly: true, Handle: listIPAvailability})
+	AddRoute(Route{Method: "GET", Path: "network-ip-availabilities/{id}", AdminOnly: true, Handle: showIPAvailability})
+}
+
+func showIPAvailability(tx *Tx, request Request) (any, error) {
+	network, err := Networks.Lookup(tx, request.PathValue("id"))
+	if err != nil {
+		return nil, err
+	}
+	availability, _, err := ipAvailability(tx, network)
+	return Object{"network_ip_availability": availability}, err
+}
+
+func listIPAvailability(tx *Tx, _ Request) (any, error) {
+	networks, err := Networks.All(tx.Tx)
+	shown := []Object{}
+	for _, n := range networks {
+		if !tx.asksFor("network_id", n.ID) || !tx.asksFor("network_name", n.Name) ||
+			!tx.asksFor("project_id", n.ProjectID) || !tx.asksFor("tenant_id", n.ProjectID) {
+			continue
+		}
+		availability, subnets, err := ipAvailability(tx, n)
+		if err != nil {
+			return nil, err
+		}
+		if subnets > 0 || !tx.Query.Has("ip_version") {
+			shown = append(shown, availability)
+		}
+	}
+	return Object{"network_ip_availabilities": shown}, err
+}
+
+// asksFor reports whether the query has no such filter, or one with this value.
+func (tx *Tx) asksFor(name, value string) bool {
+	return !tx.Query.Has(name) || slices.Contains(tx.Query[name], value)
+}
+
+// ipAvailability also returns how many subnets it counted.
+func ipAvailability(tx *Tx, n *Network) (Object, int, error) {
+	subnets, err := SubnetsOf(tx, n.ID)
+	details, networkTotal, networkUsed := []Object{}, new(big.Int), 0
+	for _, s := range subnets {
+		if !tx.asksFor("ip_version", strconv.Itoa(s.IPVersion)) {
+			continue
+		}
+		used, err := addressesOf(s.ID).Count(tx.Tx)
+		if err != nil {
+			return nil, 0, err
+		}
+		total := big.NewInt(int64(len(s.AllocationPools)))
+		for _, pool := range s.AllocationPools {
+			total.Add(total, new(big.Int).SetBytes(pool.End.AsSlice())).Sub(total, new(big.Int).SetBytes(pool.Start.AsSlice()))
+		}
+		networkTotal.Add(networkTotal, total)
+		networkUsed += used
+		details = append(details, Object{
+			"subnet_id": s.ID, "subnet_name": s.Name, "cidr": s.CIDR, "ip_version": s.IPVersion, "total_ips": total, "used_ips": used,
+		})
+	}
+	return Object{
+		"network_id": n.ID, "network_name": n.Name, "project_id": n.ProjectID, "tenant_id": n.ProjectID,
+		"total_ips": networkTotal, "used_ips": networkUsed, "subnet_ip_availability": details,
+	}, len(details), err
+}

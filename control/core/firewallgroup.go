@@ -1,0 +1,196 @@
+package core
+
+import (
+	"errors"
+	"slices"
+
+	"neutrino/control/model"
+	"neutrino/control/store"
+)
+
+// FirewallGroup applies two policies to some router interfaces.
+type FirewallGroup struct {
+	Meta
+	IngressPolicyID string       `json:"ingress_firewall_policy_id" api:"create,update,null,key"`
+	EgressPolicyID  string       `json:"egress_firewall_policy_id" api:"create,update,null,key"`
+	PortIDs         []string     `json:"ports" api:"create,update,key"`
+	AdminStateUp    bool         `json:"admin_state_up" api:"create,update"`
+	Shared          bool         `json:"shared" api:"create,update,admin"`
+	Status          model.Status `json:"status"`
+	// AwaitedRouterIDs are the routers that have yet to report this revision in force.
+	AwaitedRouterIDs []string `json:"awaited_router_ids,omitempty" api:"hidden"`
+}
+
+// FirewallGroups are visible to every project when they are shared.
+var FirewallGroups = Declare[FirewallGroup](Spec{Singular: "firewall_group", Path: "fwaas/firewall_groups", Quota: true})
+
+func init() {
+	Advertise("fwaas_v2", "Firewall service v2", "Firewall groups filter what routers forward.")
+	FirewallGroups.Serve(Rules[FirewallGroup]{
+		Defaults: func(g *FirewallGroup) { g.AdminStateUp = true },
+		Create:   func(tx *Tx, g *FirewallGroup, _ Input) error { return checkFirewallGroup(tx, g) },
+		Update:   func(tx *Tx, _, g *FirewallGroup, _ Input) error { return checkFirewallGroup(tx, g) },
+		Delete: func(_ *Tx, g *FirewallGroup) error {
+			if g.inForce() && g.AdminStateUp {
+				return Conflict("FirewallGroupInUse", "Firewall group %s is still active: remove its ports first.", g.ID)
+			}
+			return nil
+		},
+		Shared: func(_ *Tx, g *FirewallGroup) (bool, error) { return g.Shared, nil },
+	})
+	FirewallGroups.Amend(awaitRouters)
+	FirewallGroups.Watch(func(tx *Tx, before, after *FirewallGroup) error {
+		for _, g := range versions(before, after) {
+			routerIDs, err := g.routerIDs(tx)
+			if err != nil {
+				return err
+			}
+			for _, id := range routerIDs {
+				logRouterUpdate(tx, id)
+			}
+		}
+		return nil
+	})
+	Ports.Watch(leaveFirewallGroup)
+}
+
+func (g *FirewallGroup) inForce() bool {
+	return len(g.PortIDs) > 0 && (g.IngressPolicyID != "" || g.EgressPolicyID != "")
+}
+
+// routerIDs lists the routers that the group is in force on.
+func (g *FirewallGroup) routerIDs(tx *Tx) (ids []string, err error) {
+	if !g.inForce() {
+		return nil, nil
+	}
+	ports, err := Ports.GetMany(tx.Tx, g.PortIDs)
+	for _, port := range ports {
+		ids = append(ids, port.DeviceID)
+	}
+	return sortedSet(ids), err
+}
+
+func checkFirewallGroup(tx *Tx, g *FirewallGroup) error {
+	for _, id := range []string{g.IngressPolicyID, g.EgressPolicyID} {
+		if id == "" {
+			continue
+		}
+		policy, err := FirewallPolicies.Lookup(tx, id)
+		if err != nil {
+			return err
+		}
+		if !policy.Shared && policy.ProjectID != g.ProjectID {
+			return Conflict("FirewallPolicyConflict", "Firewall policy %s must be shared to be in another project's group.", id)
+		}
+	}
+	g.PortIDs = sortedSet(g.PortIDs)
+	for _, id := range g.PortIDs {
+		if err := checkFirewallPort(tx, g, id); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func checkFirewallPort(tx *Tx, g *FirewallGroup, portID string) error {
+	port, err := Ports.Lookup(tx, portID)
+	if err != nil {
+		return err
+	}
+	if port.DeviceOwner != model.OwnerRouterInterface {
+		return Conflict("FirewallGroupPortInvalid", "Port %s is not a router interface: filter other ports with security groups.", portID)
+	}
+	if port.ProjectID != g.ProjectID {
+		return Conflict("FirewallGroupPortInvalidProject", "Port %s belongs to another project than the firewall group.", portID)
+	}
+	other, err := FirewallGroups.First(tx.Tx, "ports", portID)
+	if other != nil && other.ID != g.ID {
+		return Conflict("FirewallGroupPortInUse", "Port %s is already in firewall group %s: remove it there first.", portID, other.ID)
+	}
+	return err
+}
+
+// awaitRouters makes each new revision of a group earn its status.
+func awaitRouters(tx *Tx, before, g *FirewallGroup) (err error) {
+	if before != nil && before.Revision == g.Revision {
+		return nil
+	}
+	switch {
+	case !g.inForce():
+		g.Status = model.StatusInactive
+	case before == nil:
+		g.Status = model.StatusPendingCreate
+	default:
+		g.Status = model.StatusPendingUpdate
+	}
+	g.AwaitedRouterIDs, err = g.routerIDs(tx)
+	return err
+}
+
+func leaveFirewallGroup(tx *Tx, before, after *Port) error {
+	if after != nil || before.DeviceOwner != model.OwnerRouterInterface {
+		return nil
+	}
+	g, err := FirewallGroups.First(tx.Tx, "ports", before.ID)
+	if g == nil {
+		return err
+	}
+	g.PortIDs = slices.DeleteFunc(g.PortIDs, func(id string) bool { return id == before.ID })
+	return FirewallGroups.Save(tx, g)
+}
+
+// FirewallOn returns the group that is in force on a router interface, or nil.
+func FirewallOn(tx *Tx, portID string) (*model.FirewallGroup, error) {
+	g, err := FirewallGroups.First(tx.Tx, "ports", portID)
+	if g == nil || !g.inForce() {
+		return nil, err
+	}
+	m := &model.FirewallGroup{ID: g.ID, Name: g.Name, Number: g.Number, Revision: g.Revision, Status: g.Status, AdminStateUp: g.AdminStateUp}
+	if m.IngressRules, err = enabledFirewallRules(tx, g.IngressPolicyID); err != nil {
+		return nil, err
+	}
+	m.EgressRules, err = enabledFirewallRules(tx, g.EgressPolicyID)
+	return m, err
+}
+
+func enabledFirewallRules(tx *Tx, policyID string) (enabled []model.FirewallRule, err error) {
+	if policyID == "" {
+		return nil, nil
+	}
+	policy, err := FirewallPolicies.Get(tx.Tx, policyID)
+	if err != nil {
+		return nil, err
+	}
+	rules, err := FirewallRules.GetMany(tx.Tx, policy.RuleIDs)
+	for _, rule := range rules {
+		if rule.Enabled {
+			enabled = append(enabled, rule.Model())
+		}
+	}
+	return enabled, err
+}
+
+// ReportFirewall records that a router has a revision of a group in force, or failed to
+// put it in force. It ignores an old revision, and a group that is gone.
+func ReportFirewall(tx *Tx, routerID, groupID string, revision int64, failed bool) error {
+	g, err := FirewallGroups.Get(tx.Tx, groupID)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil
+	}
+	if err != nil || g.Revision != revision || !slices.Contains(g.AwaitedRouterIDs, routerID) || failed && g.Status == model.StatusError {
+		return err
+	}
+	if !failed {
+		g.AwaitedRouterIDs = slices.DeleteFunc(g.AwaitedRouterIDs, func(id string) bool { return id == routerID })
+	}
+	switch {
+	case failed:
+		g.Status = model.StatusError
+	case len(g.AwaitedRouterIDs) > 0:
+	case g.AdminStateUp:
+		g.Status = model.StatusActive
+	default:
+		g.Status = model.StatusDown
+	}
+	return FirewallGroups.SaveStatus(tx, g)
+}

@@ -1,0 +1,135 @@
+package core
+
+import (
+	"fmt"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"neutrino/control/model"
+)
+
+// FirewallRule matches by every attribute that it sets.
+type FirewallRule struct {
+	Meta
+	Action    model.FirewallAction `json:"action" api:"create,update,enum=allow|deny|reject"`
+	Enabled   bool                 `json:"enabled" api:"create,update"`
+	Shared    bool                 `json:"shared" api:"create,update,admin"`
+	IPVersion int                  `json:"ip_version" api:"create,update"`
+	Protocol  Protocol             `json:"protocol" api:"create,update,null"`
+	// Source and Destination are an address or a CIDR, whichever the client wrote.
+	Source           string    `json:"source_ip_address" api:"create,update,null"`
+	Destination      string    `json:"destination_ip_address" api:"create,update,null"`
+	SourcePorts      PortRange `json:"source_port" api:"create,update,null"`
+	DestinationPorts PortRange `json:"destination_port" api:"create,update,null"`
+	PolicyIDs        []string  `json:"firewall_policy_id,omitempty" api:"derived"`
+}
+
+// PortRange is a port such as "80", a range such as "80:89", or empty for any.
+type PortRange string
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (r *PortRange) UnmarshalText(text []byte) error {
+	if *r = PortRange(text); *r != "" && r.model() == nil {
+		return fmt.Errorf("%s is not a port from 1 to 65535, or a range such as 80:89", quote(string(text)))
+	}
+	return nil
+}
+
+// model is nil for a range that is empty or malformed.
+func (r PortRange) model() *model.PortRange {
+	low, high, isRange := strings.Cut(string(r), ":")
+	if !isRange {
+		high = low
+	}
+	first, firstErr := strconv.ParseUint(low, 10, 16)
+	last, lastErr := strconv.ParseUint(high, 10, 16)
+	if firstErr != nil || lastErr != nil || first == 0 || first > last {
+		return nil
+	}
+	return &model.PortRange{Min: uint16(first), Max: uint16(last)}
+}
+
+// FirewallRules are visible to every project when they are shared.
+var FirewallRules = Declare[FirewallRule](Spec{Singular: "firewall_rule", Path: "fwaas/firewall_rules", Quota: true})
+
+func init() {
+	FirewallRules.Serve(Rules[FirewallRule]{
+		Defaults: func(r *FirewallRule) { r.Action, r.Enabled, r.IPVersion = model.FirewallDeny, true, 4 },
+		Create:   func(_ *Tx, r *FirewallRule, _ Input) error { return r.check() },
+		Update:   updateFirewallRule,
+		Delete: func(tx *Tx, r *FirewallRule) error {
+			policy, err := FirewallPolicies.First(tx.Tx, "firewall_rules", r.ID)
+			if policy != nil {
+				return Conflict("FirewallRuleInUse", "Firewall rule %s is being used: remove it from its policies first.", r.ID)
+			}
+			return err
+		},
+		Expand: func(tx *Tx, r *FirewallRule) error {
+			policies, err := FirewallPolicies.Find(tx.Tx, "firewall_rules", r.ID)
+			for _, policy := range policies {
+				if policy.Shared || tx.Caller.Owns(policy.ProjectID) {
+					r.PolicyIDs = append(r.PolicyIDs, policy.ID)
+				}
+			}
+			return err
+		},
+		Shared: func(_ *Tx, r *FirewallRule) (bool, error) { return r.Shared, nil },
+	})
+}
+
+// Model is the rule as agents know it.
+func (r *FirewallRule) Model() model.FirewallRule {
+	prefix := func(text string) netip.Prefix {
+		parsed, _ := parsePrefix(text) // empty, or checked before it was stored
+		return parsed.Masked()
+	}
+	return model.FirewallRule{
+		ID: r.ID, Number: r.Number, Action: r.Action, IPVersion: r.IPVersion, Protocol: r.Protocol.number(r.IPVersion),
+		Source: prefix(r.Source), Destination: prefix(r.Destination),
+		SourcePorts: r.SourcePorts.model(), DestinationPorts: r.DestinationPorts.model(),
+	}
+}
+
+func (r *FirewallRule) check() error {
+	switch {
+	case r.IPVersion != 4 && r.IPVersion != 6:
+		return BadRequest("Invalid input for ip_version. Reason: %d is not 4 or 6.", r.IPVersion)
+	case r.IPVersion == 4 && r.Protocol.needsIPv6():
+		return badRule("FirewallRuleInvalidProtocol", "Protocol %s needs ip_version 6.", r.Protocol)
+	case (r.SourcePorts != "" || r.DestinationPorts != "") && !hasPorts(r.Protocol.number(r.IPVersion)):
+		return badRule("FirewallRuleWithPortWithoutProtocolInvalid", "A source or destination port needs the protocol tcp, udp or sctp.")
+	}
+	for _, text := range []string{r.Source, r.Destination} {
+		switch prefix, err := parsePrefix(text); {
+		case text == "":
+		case err != nil:
+			return BadRequest("Invalid input for a firewall rule's address. Reason: %v.", err)
+		case ipVersionOf(prefix.Addr()) != r.IPVersion:
+			return badRule("FirewallIpAddressConflict", "The address %s does not agree with the ip_version %d.", text, r.IPVersion)
+		}
+	}
+	return nil
+}
+
+// updateFirewallRule also clears the audit of each policy that has the rule, which
+// carries the change on to their groups.
+func updateFirewallRule(tx *Tx, _, r *FirewallRule, _ Input) error {
+	if err := r.check(); err != nil {
+		return err
+	}
+	policies, err := FirewallPolicies.Find(tx.Tx, "firewall_rules", r.ID)
+	if err != nil {
+		return err
+	}
+	for _, policy := range policies {
+		if !policy.canHold(r) {
+			return Conflict("FirewallRuleInUse", "Firewall rule %s must stay shared while a shared policy or another project's has it.", r.ID)
+		}
+		policy.Audited = false
+		if err := FirewallPolicies.Save(tx, policy); err != nil {
+			return err
+		}
+	}
+	return nil
+}
