@@ -51,13 +51,15 @@ func withoutContext(method func(*lab.Lab, string) error) action {
 	return func(l *lab.Lab, _ context.Context, argument string) error { return method(l, argument) }
 }
 
+func usage(use string) error { return fmt.Errorf("usage: neutrino-lab %s", use) }
+
 func onLab(use, short string, act action) *cobra.Command {
 	return &cobra.Command{
 		Use:   use,
 		Short: short,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) != 1 {
-				return fmt.Errorf("usage: neutrino-lab %s", use)
+				return usage(use)
 			}
 			l, err := lab.Open(lab.Name())
 			if err != nil {
@@ -129,7 +131,7 @@ func newExecCommand() *cobra.Command {
 				args = append(args[:1], args[2:]...)
 			}
 			if len(args) < 2 {
-				return errors.New("usage: neutrino-lab " + use)
+				return usage(use)
 			}
 			l, err := lab.Open(lab.Name())
 			if err != nil {

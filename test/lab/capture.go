@@ -96,7 +96,8 @@ func (c *Capture) drain() error {
 		size, controlSize, _, from, err := unix.Recvmsg(c.socket, data, control, unix.MSG_DONTWAIT)
 		if errors.Is(err, unix.EAGAIN) {
 			break
-		} else if errors.Is(err, unix.ENETDOWN) {
+		}
+		if errors.Is(err, unix.ENETDOWN) {
 			continue // Reported once when a link is cut; the capture resumes when it is mended.
 		} else if err != nil {
 			return err

@@ -62,16 +62,7 @@ func Up(ctx context.Context, name string, options Options) (*Lab, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	for _, step := range []struct {
-		name string
-		run  func(context.Context) error
-	}{
-		{"mount the lab's folder", l.mount},
-		{"wire the fabric", l.buildFabric},
-		{"start the server and Open vSwitch", l.startServices},
-		{"create the public network", l.createPublicNetwork},
-		{"start the agents", l.startAgents},
-	} {
+	for _, step := range l.steps() {
 		if options.Progress != nil {
 			fmt.Fprintln(options.Progress, step.name)
 		}
@@ -80,6 +71,22 @@ func Up(ctx context.Context, name string, options Options) (*Lab, error) {
 		}
 	}
 	return l, nil
+}
+
+type step struct {
+	name string
+	run  func(context.Context) error
+}
+
+func (l *Lab) steps() []step {
+	steps := []step{{"mount the lab's folder", l.mount}, {"wire the fabric", l.buildFabric}}
+	if l.Options.Bare {
+		return steps
+	}
+	return append(steps,
+		step{"start the server and Open vSwitch", l.startServices},
+		step{"create the public network", l.createPublicNetwork},
+		step{"start the agents", l.startAgents})
 }
 
 // Open returns a handle on a lab that is already up.

@@ -34,6 +34,8 @@ type Options struct {
 	// Offloads lets segmented packets and unfinished checksums cross the fabric. It suits
 	// only bulk transfer on the TC hook, and hides checksum bugs.
 	Offloads bool
+	// Bare wires the nodes but starts no daemon, so that the hosts are plain Linux.
+	Bare bool
 	// ServerFlags and AgentFlags follow the lab's own, and so override them.
 	ServerFlags, AgentFlags []string
 	// HostFlags are further agent flags, by host name.

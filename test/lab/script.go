@@ -12,12 +12,15 @@ import (
 	"syscall"
 )
 
-var errInterrupted = errors.New("interrupted")
+// What Script returns when all did not go well.
+var (
+	ErrInterrupted = errors.New("interrupted")
+	ErrFailed      = errors.New("failed; the reason is above")
+)
 
-// Script lets a program use the toolkit as a test does. It runs body, then the cleanups,
-// and reports whether all went well. Failures go to standard error. An interrupt cancels
-// the context of body's T.
-func Script(body func(T)) bool {
+// Script lets a program use the toolkit as a test does. It runs body, then the cleanups.
+// Failures go to standard error. An interrupt cancels the context of body's T.
+func Script(body func(T)) error {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
 	signals := make(chan os.Signal, 1)
@@ -26,7 +29,7 @@ func Script(body func(T)) bool {
 	go func() {
 		select {
 		case <-signals:
-			cancel(errInterrupted)
+			cancel(ErrInterrupted)
 		case <-ctx.Done():
 		}
 	}()
@@ -36,7 +39,10 @@ func Script(body func(T)) bool {
 	for _, cleanup := range slices.Backward(s.cleanups) {
 		untilFatal(cleanup)
 	}
-	return !s.failed.Load() && ctx.Err() == nil
+	if s.failed.Load() {
+		return ErrFailed
+	}
+	return context.Cause(ctx)
 }
 
 // untilFatal gives fn a goroutine of its own for Fatalf to end.

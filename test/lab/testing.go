@@ -60,7 +60,7 @@ func Eventually(t T, what string, check func() error) {
 	t.Helper()
 	deadline := time.Now().Add(Patience())
 	for err := check(); err != nil; err = check() {
-		if time.Now().After(deadline) || errors.Is(context.Cause(t.Context()), errInterrupted) {
+		if time.Now().After(deadline) || errors.Is(context.Cause(t.Context()), ErrInterrupted) {
 			t.Fatalf("waiting for %s: %v", what, err)
 		}
 		time.Sleep(pollInterval())
