@@ -1,0 +1,82 @@
+package vm
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"neutrino/test/lab"
+)
+
+// busybox must be the static one, since the initramfs holds no libraries.
+const busybox = "/bin/busybox"
+
+const initScript = `#!/bin/busybox sh
+/bin/busybox --install -s /bin
+export PATH=/bin
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs devtmpfs /dev
+for module in /modules/*; do insmod "$module"; done
+ip link set lo up
+sh -e /main
+echo "` + exitMarker + `$?"
+poweroff -f
+`
+
+const exitMarker = "main exited with status "
+
+// bootArguments builds an initramfs in dir that loads the modules, runs the file "main"
+// with `sh -e` and powers off. It returns the start of a QEMU command that boots it with
+// the console on standard output.
+func bootArguments(t lab.T, dir string, modules []string, files map[string]string) []string {
+	t.Helper()
+	k := stockKernel(t)
+	root := filepath.Join(dir, "initramfs")
+	for _, folder := range []string{"bin", "dev", "etc", "modules", "proc", "sys", "tmp"} {
+		lab.Must(t, os.MkdirAll(filepath.Join(root, folder), 0o755))
+	}
+	put := func(name string, content []byte) {
+		lab.Must(t, os.WriteFile(filepath.Join(root, name), content, 0o755))
+	}
+	copyIn := func(name, from string) {
+		content, err := os.ReadFile(from)
+		lab.Must(t, err)
+		put(name, content)
+	}
+	copyIn("bin/busybox", busybox)
+	put("init", []byte(initScript))
+	for name, content := range files {
+		put(name, []byte(content))
+	}
+	moduleFiles, err := k.moduleFiles(modules)
+	lab.Must(t, err)
+	for i, file := range moduleFiles {
+		copyIn(fmt.Sprintf("modules/%03d-%s", i, filepath.Base(file)), file)
+	}
+	_, err = output(root, "sh", "-c", "find . | cpio --quiet --create --format newc >../initramfs.cpio")
+	lab.Must(t, err)
+
+	return []string{"qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem",
+		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
+		"-kernel", k.image(), "-initrd", root + ".cpio",
+		"-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests",
+	}
+}
+
+// finished returns what main printed, and an error unless it ran to its end and succeeded.
+func finished(console string) (string, error) {
+	printed, rest, found := strings.Cut(strings.ReplaceAll(console, "\r", ""), exitMarker)
+	status, _, _ := strings.Cut(rest, "\n")
+	switch {
+	case !found:
+		return printed, fmt.Errorf("the machine stopped before its script ended; its console says:\n%s", printed)
+	case status != "0":
+		return printed, fmt.Errorf("the machine's script exited with status %s; its console says:\n%s", status, printed)
+	}
+	return printed, nil
+}
+
+// quote makes text one word for the shell.
+func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
