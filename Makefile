@@ -25,7 +25,7 @@ build:
 
 generate:
 	@.ci/require $(BPF_PACKAGES)
-	BPF2GO_CC=clang-19 BPF2GO_STRIP=llvm-strip-19 $(GO) generate ./loader/...
+	$(GO) generate ./loader/... ./test/bench
 
 format: $(LINT)
 	@.ci/require clang-format-19
@@ -35,7 +35,7 @@ format: $(LINT)
 lint: $(LINT)
 	@.ci/require $(LINT_PACKAGES)
 	echo $(C_SOURCES) | xargs -r clang-format-19 --dry-run --Werror
-	.ci/unchanged loader $(MAKE) --no-print-directory generate
+	.ci/unchanged '*_bpfel.*' $(MAKE) --no-print-directory generate
 	$(GO) vet -tags root ./...
 	$(LINT) run
 
@@ -53,7 +53,7 @@ test-root:
 
 test-vm:
 	@.ci/require --root $(VM_PACKAGES)
-	$(GO) test -tags root,vm -count 1 -timeout 20m -v -run StockKernel ./test/vm
+	$(GO) test -tags root -count 1 -timeout 20m -v -run StockKernel ./test/vm
 
 demo:
 	@.ci/require --root $(DEMO_PACKAGES)
