@@ -43,8 +43,9 @@ func EnsureVeth(veth Veth) error {
 		return fmt.Errorf("device %s exists and serves something else: rename or delete it", veth.Name)
 	}
 	if veth.FinishPackets {
-		// Segmentation depends on checksumming and goes off with it.
-		if err := DisableFeatures(veth.Name, "tx-checksum-ip-generic", "tx-checksum-sctp"); err != nil {
+		// The other kinds of segmentation depend on checksumming and go off with it.
+		offloads := []string{"tx-checksum-ip-generic", "tx-checksum-sctp", "tx-sctp-segmentation", "tx-tcp-accecn-segmentation", "tx-gso-list"}
+		if err := DisableFeatures(veth.Name, offloads...); err != nil {
 			return err
 		}
 	}

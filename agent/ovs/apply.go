@@ -143,7 +143,7 @@ func (now survey) physicalFlows(config Config) map[string]flowList {
 
 func (s *Switch) writeFlows(ctx context.Context, now survey, wanted map[string]flowList) error {
 	s.mu.Lock()
-	written, switchProblem := s.written.byBridge, s.health.Switch
+	written, err := s.written.byBridge, s.hung
 	current := maps.EqualFunc(written, wanted, slices.Equal)
 	if !current {
 		// What is counted while the flows change means nothing.
@@ -152,10 +152,6 @@ func (s *Switch) writeFlows(ctx context.Context, now survey, wanted map[string]f
 	s.mu.Unlock()
 	if current {
 		return nil
-	}
-	var err error
-	if switchProblem != "" {
-		err = errors.New(switchProblem)
 	}
 	for bridge, flows := range wanted {
 		if err == nil && !slices.Equal(flows, written[bridge]) {
@@ -167,7 +163,7 @@ func (s *Switch) writeFlows(ctx context.Context, now survey, wanted map[string]f
 			health.Flows = err.Error()
 			return
 		}
-		s.written, health.Flows = &writtenFlows{wanted}, ""
+		s.written, health.Flows, health.Switch = &writtenFlows{wanted}, "", ""
 	})
 	return err
 }

@@ -20,13 +20,15 @@ type Attachment struct {
 	Leg string
 	// Target says what `neutrino plug` connected. It is empty in the records of other tools.
 	Target string
+	// Admitted means that the agent has taken the port off the dead VLAN.
+	Admitted bool
 }
 
-func attachmentOf(iface *interfaceRow) Attachment {
-	ids := iface.ExternalIDs
+func attachmentOf(m member) Attachment {
+	ids := m.iface.ExternalIDs
 	return Attachment{
-		PortID: ids[keyPortID], Interface: iface.Name,
-		Device: cmp.Or(ids[keyDevice], iface.Name), Leg: ids[keyLeg], Target: ids[keyTarget],
+		PortID: ids[keyPortID], Interface: m.iface.Name, Admitted: m.port.Tag != nil && *m.port.Tag != DeadVLAN,
+		Device: cmp.Or(ids[keyDevice], m.iface.Name), Leg: ids[keyLeg], Target: ids[keyTarget],
 	}
 }
 
@@ -50,8 +52,10 @@ func (d *Database) Datapath(bridge string) (Datapath, error) {
 // Attachments lists every interface of every bridge. PortID is empty where it has none.
 func (d *Database) Attachments() []Attachment {
 	var attachments []Attachment
-	for _, iface := range rowsOf[interfaceRow](d, "Interface") {
-		attachments = append(attachments, attachmentOf(iface))
+	for _, bridge := range d.view().bridges {
+		for _, member := range bridge.members {
+			attachments = append(attachments, attachmentOf(member))
+		}
 	}
 	return attachments
 }

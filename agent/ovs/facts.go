@@ -123,7 +123,7 @@ func pluggedDevices(bridge *bridgeView, links map[string]hostnet.Link) map[strin
 }
 
 func deviceOf(member member, datapath Datapath, links map[string]hostnet.Link) (device pluggedDevice, plugged bool) {
-	attachment := attachmentOf(member.iface)
+	attachment := attachmentOf(member)
 	device = pluggedDevice{row: member.port, ofport: member.ofport(), Device: Device{
 		PortID: attachment.PortID, Name: attachment.Device,
 		Ifindex: links[attachment.Device].Ifindex, LegIfindex: links[attachment.Leg].Ifindex,

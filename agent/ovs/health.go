@@ -122,9 +122,10 @@ func (s *Switch) checkFlows(ctx context.Context) {
 	written, db := s.written, s.db
 	s.mu.Unlock()
 	integration := s.config.IntegrationBridge
+	awaitingSync := db != nil && db.view().bridges[integration] == nil
 	count, err := s.ofctl.countFlows(ctx, integration, fmt.Sprintf("cookie=%#x/-1", uint64(flowCookie)))
-	if err != nil && db != nil && db.view().bridges[integration] == nil {
-		err = nil // Sync has yet to create the bridge.
+	if awaitingSync {
+		err = nil
 	}
 	lost := ""
 	for bridge, flows := range written.byBridge {
@@ -141,6 +142,9 @@ func (s *Switch) checkFlows(ctx context.Context) {
 	s.updateHealth(func(health *Health) {
 		if health.Switch = ""; err != nil {
 			health.Switch = "cannot reach ovs-vswitchd: " + err.Error()
+		}
+		if s.hung = nil; errors.Is(err, context.DeadlineExceeded) {
+			s.hung = err
 		}
 		if lost != "" && s.written == written {
 			s.written, health.Flows = &writtenFlows{}, fmt.Sprintf("bridge %s has lost flows", lost)

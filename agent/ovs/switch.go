@@ -48,6 +48,8 @@ type Switch struct {
 	// written holds each bridge's flows as last written. It is replaced, never altered.
 	written *writtenFlows
 	health  Health
+	// hung is set while ovs-vswitchd does not answer, so that callers need not wait to find out.
+	hung error
 	// failed is set while the last Sync or Apply is to be tried again.
 	failed bool
 }

@@ -18,6 +18,7 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
+	root.AddCommand(newPlugCommand(), newUnplugCommand())
 	return root
 }
 

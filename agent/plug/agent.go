@@ -1,0 +1,187 @@
+package plug
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"neutrino/agent/ovs"
+	"neutrino/control/model"
+)
+
+// Where the agent answers questions about ports.
+const (
+	DefaultRunDir = "/run/neutrino"
+	// SocketName is the agent's unix socket in its run directory.
+	SocketName = "agent.sock"
+	// PortsPath, followed by a port's id, answers GET with a PortReply, or with 404 (no
+	// such port) or 503 (cannot tell now) and a reason in plain text.
+	PortsPath = "/v1/ports/"
+)
+
+// PortReply is what the agent knows of a port, which need not be bound to its host.
+type PortReply struct {
+	Port    model.Port    `json:"port"`
+	Network model.Network `json:"network"`
+	// Host is the agent's own host.
+	Host              string `json:"host"`
+	IntegrationBridge string `json:"integration_bridge"`
+	// OVSRunDir is set if the agent was configured with one.
+	OVSRunDir string `json:"ovs_run_dir,omitempty"`
+	// Error says why the port cannot be programmed, if that is so.
+	Error string `json:"error,omitempty"`
+}
+
+func (r PortReply) activeHere() bool {
+	return r.Port.Status == model.StatusActive && r.Port.Host == r.Host
+}
+
+const pollInterval = 25 * time.Millisecond
+
+var errAgentBusy = errors.New("the agent cannot tell yet")
+
+// Agent plugs ports by their id, with the help of this host's agent.
+type Agent struct {
+	// RunDir holds the agent's socket.
+	RunDir string
+	// OVSRunDir overrides the agent's.
+	OVSRunDir string
+}
+
+// Plug connects target to a port that is unbound or bound to this host. With wait it
+// returns once the port is ACTIVE, and undoes its work if ctx ends first.
+func (a Agent) Plug(ctx context.Context, portID string, target Target, wait bool) error {
+	if _, err := namesFor(portID); err != nil {
+		return err
+	}
+	if err := target.Validate(); err != nil {
+		return err
+	}
+	var reply PortReply
+	err := poll(ctx, pollInterval, func() (_ bool, err error) {
+		reply, err = a.port(ctx, portID)
+		return !errors.Is(err, errAgentBusy) && (err == nil || ctx.Err() == nil), err
+	})
+	if err = cmp.Or(err, checkPluggable(reply, wait)); err != nil {
+		return fmt.Errorf("plug port %s: %w", portID, err)
+	}
+	host := a.host(reply)
+	fresh, err := host.Plug(ctx, reply.Port, reply.Network, target)
+	if err != nil || !wait {
+		return err
+	}
+	if err = a.awaitActive(ctx, host, portID); err == nil {
+		return nil
+	}
+	err = fmt.Errorf("plug port %s: %w", portID, err)
+	if !fresh {
+		return err
+	}
+	const undoTimeout = 30 * time.Second
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
+	defer cancel()
+	return errors.Join(err, host.Unplug(ctx, portID))
+}
+
+func checkPluggable(reply PortReply, wait bool) error {
+	switch port := reply.Port; {
+	case port.Host != "" && port.Host != reply.Host:
+		return fmt.Errorf("it is bound to host %s: unplug it there, or run `openstack port set --host %s %s`", port.Host, reply.Host, port.ID)
+	case port.DeviceOwner == model.OwnerVIP || port.DeviceOwner == model.OwnerProbe:
+		return errors.New("it belongs to a load balancer: create a port for the workload")
+	case wait && (!port.AdminStateUp || !reply.Network.AdminStateUp):
+		return errors.New("it or its network is disabled, so it cannot become ACTIVE: enable it, or pass --no-wait")
+	}
+	return nil
+}
+
+// awaitActive asks the switch too, since the status may still be that of an earlier plug.
+func (a Agent) awaitActive(ctx context.Context, host Host, portID string) error {
+	db, err := ovs.Dial(ctx, host.OVSRunDir)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	return poll(ctx, pollInterval, func() (bool, error) {
+		admitted := slices.ContainsFunc(db.Attachments(), func(have ovs.Attachment) bool { return have.PortID == portID && have.Admitted })
+		reply, err := a.port(ctx, portID)
+		switch {
+		case err != nil:
+			return false, err
+		case admitted && reply.activeHere():
+			return true, nil
+		case reply.Error != "":
+			return false, fmt.Errorf("the agent cannot program it: %s", reply.Error)
+		}
+		if err := checkPluggable(reply, true); err != nil {
+			return true, err
+		}
+		return false, fmt.Errorf("it is %s and the agent has not finished with it: see `neutrino status`", reply.Port.Status)
+	})
+}
+
+// Unplug removes what Plug made. It works without the agent; with one, it gives it a
+// moment to release the port, so that another host can plug it next.
+func (a Agent) Unplug(ctx context.Context, portID string) error {
+	if _, err := namesFor(portID); err != nil {
+		return err
+	}
+	const patience = 3 * time.Second
+	ask, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	reply, _ := a.port(ask, portID)
+	if err := a.host(reply).Unplug(ctx, portID); err != nil {
+		return err
+	}
+	ask, cancel = context.WithTimeout(ctx, patience)
+	defer cancel()
+	_ = poll(ask, pollInterval, func() (bool, error) {
+		reply, err := a.port(ask, portID)
+		return err != nil || !reply.activeHere(), nil
+	})
+	return nil
+}
+
+func (a Agent) host(reply PortReply) Host {
+	return Host{OVSRunDir: cmp.Or(a.OVSRunDir, reply.OVSRunDir), IntegrationBridge: reply.IntegrationBridge}
+}
+
+func (a Agent) port(ctx context.Context, portID string) (reply PortReply, err error) {
+	socket := filepath.Join(cmp.Or(a.RunDir, DefaultRunDir), SocketName)
+	transport := &http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", socket)
+		},
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://agent"+PortsPath+portID, nil)
+	if err != nil {
+		return reply, err
+	}
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return reply, fmt.Errorf("cannot reach the agent (start `neutrino agent`, or pass --run-dir): %w", err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode == http.StatusOK {
+		if err := json.NewDecoder(response.Body).Decode(&reply); err != nil {
+			return PortReply{}, fmt.Errorf("read the agent's answer: %w", err)
+		}
+		return reply, nil
+	}
+	const longestReason = 4096
+	reason, _ := io.ReadAll(io.LimitReader(response.Body, longestReason))
+	if response.StatusCode == http.StatusServiceUnavailable {
+		return reply, fmt.Errorf("%w: %s", errAgentBusy, bytes.TrimSpace(reason))
+	}
+	return reply, fmt.Errorf("the agent answered %s: %s", response.Status, bytes.TrimSpace(reason))
+}

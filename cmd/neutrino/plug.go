@@ -1,0 +1,81 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"neutrino/agent/plug"
+)
+
+// plugFlags are shared by plug and unplug.
+type plugFlags struct {
+	agent   plug.Agent
+	timeout time.Duration
+}
+
+func (f *plugFlags) register(command *cobra.Command) {
+	flags := command.Flags()
+	flags.StringVar(&f.agent.RunDir, "run-dir", cmp.Or(os.Getenv("NEUTRINO_RUN_DIR"), plug.DefaultRunDir),
+		"directory of the agent's socket (NEUTRINO_RUN_DIR)")
+	flags.StringVar(&f.agent.OVSRunDir, "ovs-run-dir", "", "directory of Open vSwitch's sockets (default: the agent's, or OVS_RUNDIR)")
+	flags.DurationVar(&f.timeout, "timeout", time.Minute, "how long to wait in all")
+}
+
+func (f *plugFlags) run(command *cobra.Command, work func(context.Context) error) error {
+	if f.timeout <= 0 {
+		return fmt.Errorf("--timeout is %s: give a positive time, such as 30s", f.timeout)
+	}
+	ctx, cancel := context.WithTimeout(command.Context(), f.timeout)
+	defer cancel()
+	return work(ctx)
+}
+
+func newPlugCommand() *cobra.Command {
+	var (
+		shared plugFlags
+		target plug.Target
+		noWait bool
+	)
+	command := &cobra.Command{
+		Use:   "plug PORT_ID (--netns NAME|PATH [--ifname eth0] | --tap NAME)",
+		Short: "Connect a network namespace or a tap to a port on this host",
+		Long: "Connect a network namespace or a tap to a port on this host, and wait until the port is ACTIVE.\n\n" +
+			"A namespace gets an interface with the port's MAC, addresses, routes and MTU. A tap is\n" +
+			"created if it is missing; give its guest the port's MAC. A plug that fails leaves nothing.",
+		Example: "  neutrino plug $PORT --netns web1\n  neutrino plug $PORT --netns /proc/$PID/ns/net --ifname eth1\n  neutrino plug $PORT --tap vm1",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			return shared.run(command, func(ctx context.Context) error { return shared.agent.Plug(ctx, args[0], target, !noWait) })
+		},
+	}
+	shared.register(command)
+	flags := command.Flags()
+	flags.StringVar(&target.Namespace, "netns", "", "network namespace, by name or path")
+	flags.StringVar(&target.Ifname, "ifname", "", "interface to create in the namespace (default \""+plug.DefaultIfname+"\")")
+	flags.StringVar(&target.Tap, "tap", "", "tap device")
+	flags.BoolVar(&noWait, "no-wait", false, "return without waiting for the port to become ACTIVE")
+	command.MarkFlagsOneRequired("netns", "tap")
+	command.MarkFlagsMutuallyExclusive("netns", "tap")
+	return command
+}
+
+func newUnplugCommand() *cobra.Command {
+	var shared plugFlags
+	command := &cobra.Command{
+		Use:   "unplug PORT_ID",
+		Short: "Remove what plug made for a port",
+		Long: "Remove what plug made for a port. The namespace stays, and so does a tap that plug did not\n" +
+			"create. A port that is not plugged is no error, and the agent need not be running.",
+		Args: cobra.ExactArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			return shared.run(command, func(ctx context.Context) error { return shared.agent.Unplug(ctx, args[0]) })
+		},
+	}
+	shared.register(command)
+	return command
+}
