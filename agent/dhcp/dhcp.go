@@ -1,0 +1,143 @@
+// Package dhcp tells guests their configuration: DHCPv4, router advertisements and
+// DHCPv6. It holds no leases, since a port's addresses are settled before it asks.
+package dhcp
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
+	"github.com/insomniacslk/dhcp/dhcpv4"
+	"github.com/insomniacslk/dhcp/dhcpv6"
+
+	"neutrino/control/model"
+)
+
+// A guest learns of a changed subnet when it renews.
+const (
+	leaseTime  = 24 * time.Hour
+	renewTime  = leaseTime / 2
+	rebindTime = leaseTime * 7 / 8
+)
+
+// serverMAC is the source of answers that no router stands behind.
+var serverMAC = model.MAC{0x02, 0x4e, 0x54, 0, 0, 0x43}
+
+// Routers holds the MAC of each router interface on the network, by its address.
+type Routers map[netip.Addr]model.MAC
+
+// guest is a port and its surroundings.
+type guest struct {
+	port    model.Port
+	network model.Network
+	routers Routers
+}
+
+// Reply returns the frames that answer one that a port sent, to be sent to that port
+// alone. There are none unless it is a well-formed request from the port's own MAC that
+// the port's subnets have us answer. The request's checksums may be unfinished.
+func Reply(frame []byte, port model.Port, network model.Network, routers Routers) [][]byte {
+	var (
+		ethernet layers.Ethernet
+		ipv4     layers.IPv4
+		ipv6     layers.IPv6
+		udp      layers.UDP
+		icmp     layers.ICMPv6
+		found    []gopacket.LayerType
+	)
+	parser := gopacket.NewDecodingLayerParser(layers.LayerTypeEthernet, &ethernet, &ipv4, &ipv6, &udp, &icmp)
+	parser.IgnoreUnsupported = true
+	const depth = 3
+	if parser.DecodeLayers(frame, &found) != nil || parser.Truncated || len(found) != depth || model.MAC(ethernet.SrcMAC) != port.MAC {
+		return nil
+	}
+	g := guest{port, network, routers}
+	switch [2]gopacket.LayerType(found[1:]) {
+	case [2]gopacket.LayerType{layers.LayerTypeIPv4, layers.LayerTypeUDP}:
+		if udp.DstPort == dhcpv4.ServerPort {
+			return g.replyV4(udp.Payload)
+		}
+	case [2]gopacket.LayerType{layers.LayerTypeIPv6, layers.LayerTypeUDP}:
+		if client, _ := netip.AddrFromSlice(ipv6.SrcIP); udp.DstPort == dhcpv6.DefaultServerPort && client.IsLinkLocalUnicast() {
+			return g.replyV6(udp.Payload, client)
+		}
+	case [2]gopacket.LayerType{layers.LayerTypeIPv6, layers.LayerTypeICMPv6}:
+		if icmp.TypeCode == layers.CreateICMPv6TypeCode(layers.ICMPv6TypeRouterSolicitation, 0) && ipv6.HopLimit == onLinkHopLimit {
+			return Advertisements(port, network, routers)
+		}
+	}
+	return nil
+}
+
+// binding is one of the port's addresses with its subnet.
+type binding struct {
+	address netip.Addr
+	model.Subnet
+}
+
+// bindings returns the port's addresses that pass a test, in the port's order.
+func (g guest) bindings(wanted func(binding) bool) []binding {
+	var bindings []binding
+	for _, fixed := range g.port.FixedIPs {
+		for _, subnet := range g.network.Subnets {
+			if b := (binding{fixed.Address, subnet}); subnet.ID == fixed.SubnetID && wanted(b) {
+				bindings = append(bindings, b)
+			}
+		}
+	}
+	return bindings
+}
+
+// extraOptions returns the port's own options by code. Empty data withholds an option.
+func (g guest) extraOptions(ipVersion int) map[uint16][]byte {
+	options := map[uint16][]byte{}
+	for _, option := range g.port.DHCPOptions {
+		// The API refuses what does not encode.
+		if code, data, err := option.Encode(); err == nil && option.IPVersion == ipVersion {
+			options[code] = data
+		}
+	}
+	return options
+}
+
+// nameServers returns the bindings' DNS servers that are of their own family. The
+// unspecified address is Neutron's way to ask for none.
+func nameServers(bindings ...binding) []netip.Addr {
+	var servers []netip.Addr
+	for _, b := range bindings {
+		for _, server := range b.DNSNameservers {
+			if server.Is4() == b.address.Is4() && !server.IsUnspecified() && !slices.Contains(servers, server) {
+				servers = append(servers, server)
+			}
+		}
+	}
+	return servers
+}
+
+func packAddresses(addresses []netip.Addr) (data []byte) {
+	for _, address := range addresses {
+		data = append(data, address.AsSlice()...)
+	}
+	return data
+}
+
+// fit sheds the longest options until the rest take at most room bytes, since an answer
+// that exceeds the MTU would never arrive.
+func fit(options map[uint16][]byte, room int) {
+	const optionHeader = 4
+	for {
+		size, longest := 0, uint16(0)
+		for code, data := range options {
+			size += optionHeader + len(data)
+			if most := len(options[longest]); len(data) > most || len(data) == most && code > longest {
+				longest = code
+			}
+		}
+		if size <= room || longest == 0 {
+			return
+		}
+		delete(options, longest)
+	}
+}

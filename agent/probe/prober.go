@@ -1,0 +1,190 @@
+// Package probe runs load balancers' health monitors from inside tenants' networks.
+package probe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"log/slog"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"neutrino/agent/hostnet"
+	"neutrino/control/model"
+)
+
+// Target is a member to probe.
+type Target struct {
+	MemberID string
+	// Address is the monitor's address and port, or else the member's own.
+	Address netip.AddrPort
+	// Health is where a member that is not yet being probed starts: StatusOnline,
+	// StatusError, or empty for unknown, which one success makes StatusOnline.
+	Health  model.Status
+	Monitor model.HealthMonitor
+	// Namespace is where to probe from. Its port should be admitted by now, or the member will fail.
+	Namespace *hostnet.Namespace
+}
+
+// Verdict is a change in a member's health.
+type Verdict struct {
+	MemberID string
+	// Health is StatusOnline or StatusError, and Reason the last probe's failure.
+	Health model.Status
+	Reason string
+}
+
+// Prober probes a set of targets. One goroutine should call its methods and read its verdicts.
+type Prober struct {
+	verdicts   chan Verdict
+	watches    map[string]*watch
+	neighbours neighbours
+	sockets    sockets
+	// second is the monitors' unit of time, which tests shorten.
+	second      time.Duration
+	lastWarning atomic.Int64
+}
+
+// watch is one target's goroutine, which owns the tally until it is done.
+type watch struct {
+	target Target
+	tally  tally
+	cancel context.CancelFunc
+	done   chan struct{}
+}
+
+// New returns a Prober with no targets. The caller must Close it.
+func New() *Prober {
+	return &Prober{verdicts: make(chan Verdict), watches: map[string]*watch{}, second: time.Second}
+}
+
+// Verdicts delivers each change of health. A member is not probed again until its verdict
+// has been taken, and none arrives for a target that Set has removed.
+func (p *Prober) Verdicts() <-chan Verdict { return p.verdicts }
+
+// Set replaces the targets. One that is unchanged keeps its rhythm, and one that is
+// changed keeps its health. The error names those whose monitor cannot be run; the
+// others are probed regardless.
+func (p *Prober) Set(targets []Target) error {
+	wanted := make(map[string]Target, len(targets))
+	for _, target := range targets {
+		wanted[target.MemberID] = target
+	}
+	var stopped []*watch
+	for id, running := range p.watches {
+		target := wanted[id]
+		if target.Health = running.target.Health; target != running.target {
+			running.cancel()
+			stopped = append(stopped, running)
+			delete(p.watches, id)
+		}
+	}
+	for _, old := range stopped {
+		<-old.done
+		if target, stays := wanted[old.target.MemberID]; stays {
+			target.Health = old.tally.health
+			wanted[target.MemberID] = target
+		}
+	}
+	err := p.neighbours.keep(wanted)
+	for id, target := range wanted {
+		if p.watches[id] != nil {
+			continue
+		}
+		check, invalid := p.newCheck(target)
+		if invalid != nil {
+			err = errors.Join(err, fmt.Errorf("member %s: %w", id, invalid))
+			continue
+		}
+		p.start(target, check)
+	}
+	return err
+}
+
+// Close stops all probes.
+func (p *Prober) Close() error { return p.Set(nil) }
+
+func (p *Prober) start(target Target, check check) {
+	ctx, cancel := context.WithCancel(context.Background())
+	w := &watch{target: target, tally: tally{health: target.Health}, cancel: cancel, done: make(chan struct{})}
+	p.watches[target.MemberID] = w
+	go func() {
+		defer close(w.done)
+		defer cancel()
+		p.run(ctx, w, check)
+	}()
+}
+
+func (p *Prober) run(ctx context.Context, w *watch, check check) {
+	monitor := w.target.Monitor
+	delay, timeout := time.Duration(monitor.DelaySeconds)*p.second, time.Duration(monitor.TimeoutSeconds)*p.second
+	timer := time.NewTimer(phase(w.target.MemberID, delay))
+	defer timer.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-timer.C:
+			timer.Reset(delay)
+		}
+		attempt, cancel := context.WithTimeout(ctx, timeout)
+		err := check(attempt)
+		cancel()
+		if ctx.Err() != nil {
+			return
+		}
+		if errors.Is(err, errLocal) {
+			p.warn(w.target, err)
+			continue
+		}
+		verdict := Verdict{MemberID: w.target.MemberID, Health: w.tally.count(err == nil, monitor)}
+		if verdict.Health == w.tally.health {
+			continue
+		}
+		if err != nil {
+			verdict.Reason = err.Error()
+		}
+		select {
+		case p.verdicts <- verdict:
+			w.tally.health = verdict.Health
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// phase spreads members' probes evenly over the delay.
+func phase(memberID string, delay time.Duration) time.Duration {
+	return time.Duration(float64(delay) * float64(crc32.ChecksumIEEE([]byte(memberID))) / (1 << 32))
+}
+
+// warn logs once a minute, since a local problem hits every member at once.
+func (p *Prober) warn(target Target, err error) {
+	if minute := time.Now().Unix() / 60; p.lastWarning.Swap(minute) != minute {
+		slog.Warn("members keep their health because this host cannot probe them", "member", target.MemberID, "error", err)
+	}
+}
+
+// tally counts consecutive results.
+type tally struct {
+	health              model.Status
+	successes, failures int
+}
+
+// count notes a result and returns the health that the member now deserves.
+func (t *tally) count(success bool, monitor model.HealthMonitor) model.Status {
+	if success {
+		t.successes, t.failures = t.successes+1, 0
+	} else {
+		t.successes, t.failures = 0, t.failures+1
+	}
+	switch {
+	case success && (t.health == "" || t.successes >= monitor.MaxRetries):
+		return model.StatusOnline
+	case !success && t.failures >= monitor.MaxRetriesDown:
+		return model.StatusError
+	}
+	return t.health
+}
