@@ -74,7 +74,7 @@ func newTables(loaded map[string]*ebpf.Map, barrier Barrier) Tables {
 		Members:     keyed[uint32, Member](loaded, "members"),
 		PortMembers: keyed[PortMembersKey, PortMembers](loaded, "port_members"),
 		Tallies:     presence[uint32](loaded, "tallies", &bpfTally{}),
-		Counters:    presence[CounterKey](loaded, "counters", []Counter{{}}),
+		Counters:    counters(loaded),
 		Barrier:     barrier,
 	}
 }

@@ -1,0 +1,41 @@
+//go:build root
+
+package loader
+
+import (
+	"testing"
+
+	"github.com/cilium/ebpf"
+)
+
+func TestFormerMembersInheritTotals(t *testing.T) {
+	spec, err := loadBpf()
+	if err != nil {
+		t.Fatal(err)
+	}
+	bpf, err := ebpf.NewMap(spec.Maps["counters"])
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer bpf.Close()
+	loaded := map[string]*ebpf.Map{"counters": bpf}
+	table, heir := counters(loaded), CounterKey{Object: 1, Member: FormerMembers}
+	if err := table.Put(heir, Present{}); err != nil {
+		t.Fatal(err)
+	}
+	// The last two are a listener's refusals, and a member whose listener is gone.
+	for _, key := range []CounterKey{{Object: 1, Member: 2}, {Object: 1, Member: 3}, {Object: 1}, {Object: 9, Member: 2}} {
+		if err := bpf.Put(&key, []Counter{{BytesIn: 100, BytesOut: 7, Connections: 2, Active: 1}}); err != nil {
+			t.Fatal(err)
+		}
+		for range 2 {
+			if err := table.Delete(key); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	left, err := (&Dataplane{maps: loaded}).ReadCounters()
+	if want := (Counter{BytesIn: 200, BytesOut: 14, Connections: 4}); err != nil || len(left) != 1 || left[heir] != want {
+		t.Errorf("got %+v and error %v, want only %+v", left, err, want)
+	}
+}
