@@ -1,0 +1,128 @@
+// Package announce tells a physical network which addresses this host speaks for, by
+// gratuitous ARP and unsolicited neighbour advertisements.
+package announce
+
+import (
+	"time"
+
+	"neutrino/agent/apply"
+	"neutrino/agent/hostnet"
+	"neutrino/agent/manager"
+	"neutrino/agent/state"
+	"neutrino/loader"
+)
+
+// gaps separate a new address's announcements. Any one can be lost, and Linux ignores
+// a change of MAC for a second after the last.
+var gaps = [...]time.Duration{200 * time.Millisecond, time.Second, time.Second, 3 * time.Second}
+
+const (
+	// reminderInterval keeps a router's MAC, which sends nothing else, within a switch's usual five minutes.
+	reminderInterval = time.Minute
+	// framesPerTick spreads a takeover of many addresses, since switches police ARP.
+	framesPerTick = 256
+)
+
+// claim is what the neighbours must learn.
+type claim struct {
+	address loader.AddressKey
+	mac     loader.MAC
+	router  bool
+}
+
+type progress struct {
+	sent int
+	due  time.Time
+}
+
+// Announcer follows a manager's plans, and announces each address that is marked
+// Announce once its entry is written. It belongs to the loop's goroutine.
+type Announcer struct {
+	env manager.Env
+	// planned waits for its object's Outcome, and then replaces applied.
+	planned, applied map[state.Ref][]claim
+	// holders counts the applied objects that make each claim.
+	holders map[claim]int
+	running map[claim]progress
+}
+
+// New returns an Announcer that sends through env's Injector.
+func New(env manager.Env) *Announcer {
+	return &Announcer{env, map[state.Ref][]claim{}, map[state.Ref][]claim{}, map[claim]int{}, map[claim]progress{}}
+}
+
+// Planned takes each successful plan, nil ones too.
+func (a *Announcer) Planned(object state.Ref, entries *apply.Entries) {
+	var claims []claim
+	if entries != nil {
+		for key, address := range entries.Addresses {
+			if address.Announce {
+				claims = append(claims, claim{key, address.Mac, address.Kind == loader.AddressRouter})
+			}
+		}
+	}
+	if len(claims) == 0 && len(a.applied[object]) == 0 {
+		delete(a.planned, object)
+		return
+	}
+	a.planned[object] = claims
+}
+
+// Applied starts and stops announcements. The first go out at the next Tick.
+func (a *Announcer) Applied(outcomes []manager.Outcome) {
+	for _, outcome := range outcomes {
+		claims, changed := a.planned[outcome.Object]
+		if !changed || outcome.Err != nil {
+			continue
+		}
+		for _, c := range claims {
+			if a.holders[c]++; a.holders[c] == 1 {
+				a.running[c] = progress{}
+			}
+		}
+		for _, c := range a.applied[outcome.Object] {
+			if a.holders[c]--; a.holders[c] == 0 {
+				delete(a.holders, c)
+				delete(a.running, c)
+			}
+		}
+		delete(a.planned, outcome.Object)
+		if a.applied[outcome.Object] = claims; len(claims) == 0 {
+			delete(a.applied, outcome.Object)
+		}
+	}
+}
+
+// Tick sends what is due.
+func (a *Announcer) Tick(now time.Time) {
+	budget := framesPerTick
+	for c, p := range a.running {
+		if now.Before(p.due) {
+			continue
+		}
+		if err := a.env.Injector.Inject(c.address.Vni, c.frame()); err != nil {
+			// It stays due: the trunk may be on its way back.
+			a.env.Log.Debug("cannot announce an address", "address", c.address.Ip.Addr(), "error", err)
+			return
+		}
+		switch {
+		case p.sent < len(gaps):
+			a.running[c] = progress{p.sent + 1, now.Add(gaps[p.sent])}
+		case c.router:
+			a.running[c] = progress{p.sent, now.Add(reminderInterval)}
+		default:
+			delete(a.running, c)
+		}
+		if budget--; budget == 0 {
+			return
+		}
+	}
+}
+
+func (c claim) frame() []byte {
+	address := c.address.Ip.Addr()
+	if address.Is4() {
+		return hostnet.GratuitousARP(c.mac.Bytes, address, 0)
+	}
+	return hostnet.UnsolicitedNA(c.mac.Bytes, address, c.router, 0)
+}

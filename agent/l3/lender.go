@@ -1,0 +1,75 @@
+package l3
+
+import (
+	"maps"
+	"time"
+
+	"neutrino/agent/manager"
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+)
+
+// lendPatience is how long an equal request is not repeated, as when the router has nothing to spare.
+const lendPatience = 2 * time.Second
+
+// lender asks for more SNAT blocks on behalf of this host's ports.
+type lender struct {
+	env   manager.Env
+	ports directory // by ifindex
+	asked map[rpc.SNATRequest]time.Time
+	now   time.Time
+}
+
+func newLender(env manager.Env) *lender {
+	return &lender{env: env, ports: newDirectory(), asked: map[rpc.SNATRequest]time.Time{}}
+}
+
+func (l *lender) deviceChanged(portID string) {
+	var ifindex uint32
+	if device := l.env.Replica.Devices.Get(nil, portID); device != nil {
+		ifindex = device.Ifindex
+	}
+	l.ports.set(portID, ifindex)
+}
+
+func (l *lender) tick(now time.Time) {
+	l.now = now
+	maps.DeleteFunc(l.asked, func(_ rpc.SNATRequest, at time.Time) bool { return now.Sub(at) >= lendPatience })
+}
+
+// runningLow doubles the port's blocks.
+func (l *lender) runningLow(ifindex uint32, routerNumber model.Number) {
+	port := l.env.Replica.Ports.Get(nil, l.ports.ids[ifindex])
+	if port == nil {
+		return
+	}
+	routerID, held := l.leaseOf(port, routerNumber)
+	request := rpc.SNATRequest{RouterID: routerID, PortID: port.ID, Blocks: min(max(2*held, 1), maxSNATBlocks)}
+	if _, asked := l.asked[request]; asked || routerID == "" || held >= maxSNATBlocks {
+		return
+	}
+	l.asked[request] = l.now
+	manager.Send(l.env, "snat "+port.ID+" "+routerID, rpc.LendSNATBlocks, request)
+}
+
+// leaseOf also finds a router that has lent the port nothing yet.
+func (l *lender) leaseOf(port *model.Port, routerNumber model.Number) (routerID string, held int) {
+	replica := l.env.Replica
+	isRouter := func(id string) bool {
+		router := replica.Routers.Get(nil, id)
+		return router != nil && router.Number == routerNumber
+	}
+	for _, lease := range port.SNAT {
+		if isRouter(lease.RouterID) {
+			return lease.RouterID, len(lease.Blocks)
+		}
+	}
+	if network := replica.Networks.Get(nil, port.NetworkID); network != nil {
+		for _, id := range network.RouterIDs {
+			if isRouter(id) {
+				return id, 0
+			}
+		}
+	}
+	return "", 0
+}

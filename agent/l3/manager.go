@@ -1,0 +1,159 @@
+// Package l3 is the L3 agent: routers, their firewalls, floating IPs and SNAT.
+package l3
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"neutrino/agent/announce"
+	"neutrino/agent/apply"
+	"neutrino/agent/manager"
+	"neutrino/agent/state"
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+	"neutrino/loader"
+)
+
+// Manager implements manager.Manager.
+type Manager struct {
+	manager.Base
+	env       manager.Env
+	announcer *announce.Announcer
+	resolver  *resolver
+	lender    *lender
+	disabled  bool
+	// served is what each written object adds to the heartbeat's counts.
+	served            map[state.Ref]counts
+	externalNetworkID string
+}
+
+type counts struct{ routers, gateways, interfaces, floatingIPs int }
+
+// New returns the manager. It starts no goroutine.
+func New(env manager.Env) *Manager {
+	return &Manager{
+		env: env, announcer: announce.New(env), resolver: newResolver(env), lender: newLender(env),
+		served: map[state.Ref]counts{},
+	}
+}
+
+// Plan implements state.Planner.
+func (m *Manager) Plan(replica *state.Replica, view *state.View, object state.Ref) (entries *apply.Entries, err error) {
+	p := planner{replica, view, m.disabled}
+	switch object.Kind {
+	case state.KindRouter:
+		if router := replica.Routers.Get(view, object.ID); router != nil {
+			if entries, err = p.router(router); err != nil {
+				return nil, err
+			}
+		}
+		m.resolver.routerPlanned(object.ID, entries)
+	case state.KindPort:
+		if port := replica.Ports.Get(view, object.ID); port != nil {
+			if entries, err = p.port(port); err != nil {
+				return nil, err
+			}
+		}
+	case state.KindNetwork:
+		m.resolver.networkChanged(object.ID)
+	case state.KindDevice:
+		m.lender.deviceChanged(object.ID)
+	}
+	m.announcer.Planned(object, entries)
+	return entries, nil
+}
+
+// Applied implements manager.Manager.
+func (m *Manager) Applied(outcomes []manager.Outcome) {
+	m.announcer.Applied(outcomes)
+	p := planner{m.env.Replica, nil, m.disabled}
+	for _, outcome := range outcomes {
+		object, failed := outcome.Object, outcome.Err != nil
+		if errors.Is(outcome.Err, state.ErrNotFetched) {
+			continue
+		}
+		var served counts
+		if router := p.Routers.Get(nil, object.ID); object.Kind == state.KindRouter && router != nil {
+			served = m.routerApplied(p, router, failed)
+		} else if port := p.Ports.Get(nil, object.ID); object.Kind == state.KindPort && port != nil {
+			served = m.portApplied(p, port, failed)
+		}
+		if m.served[object] = served; served == (counts{}) {
+			delete(m.served, object)
+		}
+	}
+}
+
+// State implements manager.Manager.
+func (m *Manager) State() model.AgentState {
+	var total counts
+	for _, served := range m.served {
+		total.routers += served.routers
+		total.gateways += served.gateways
+		total.interfaces += served.interfaces
+		total.floatingIPs += served.floatingIPs
+	}
+	return model.AgentState{
+		AgentType: model.AgentL3, Binary: "neutron-l3-agent", Topic: "l3_agent",
+		Configurations: map[string]any{
+			"agent_mode": "dvr_snat", "interface_driver": "ebpf", "handle_internal_only_routers": true,
+			"external_network_bridge": "", "gateway_external_network_id": m.externalNetworkID,
+			"routers": total.routers, "ex_gw_ports": total.gateways,
+			"interfaces": total.interfaces, "floating_ips": total.floatingIPs,
+		},
+	}
+}
+
+// Tick implements manager.Manager.
+func (m *Manager) Tick(now time.Time) {
+	m.announcer.Tick(now)
+	m.resolver.tick(now)
+	m.lender.tick(now)
+}
+
+// Punt implements manager.Manager.
+func (m *Manager) Punt(punt loader.Punt) {
+	switch punt.Kind {
+	case loader.PuntNeighborWanted:
+		m.resolver.wanted(punt.About, punt.Frame)
+	case loader.PuntNeighborLearnt:
+		m.resolver.learnt(punt.About)
+	case loader.PuntSNATLow:
+		m.lender.runningLow(uint32(punt.Ifindex), punt.Router)
+	}
+}
+
+// AgentUpdated implements manager.Manager. A disabled agent stops acting as a gateway,
+// and goes on routing for its own ports.
+func (m *Manager) AgentUpdated(adminStateUp bool) {
+	m.disabled = !adminStateUp
+	replica := m.env.Replica
+	for _, id := range replica.Routers.IDs() {
+		m.env.Loop.Replan(state.Ref{Kind: state.KindRouter, ID: id})
+	}
+	for _, id := range replica.Ports.IDs() {
+		if len(replica.Ports.Get(nil, id).FloatingIPs) > 0 {
+			m.env.Loop.Replan(state.Ref{Kind: state.KindPort, ID: id})
+		}
+	}
+}
+
+// Synced implements manager.Manager. It makes Neutron's start-up calls, whose answers may have changed.
+func (m *Manager) Synced() {
+	manager.Ask(m.env, "services", rpc.GetServicePluginList, rpc.None{}, func(services []string) {
+		if !slices.Contains(services, rpc.ServiceRouter) {
+			m.env.Log.Warn("the server offers no routers: check its version", "services", services)
+		}
+	})
+	m.env.Calls.Put("external network", func(ctx context.Context, caller rpc.Caller) error {
+		id, err := rpc.GetExternalNetworkID.Do(ctx, caller, rpc.None{})
+		// The server refuses to pick one of several, and we serve them all.
+		if refused := (*rpc.RefusedError)(nil); err != nil && !errors.As(err, &refused) {
+			return err
+		}
+		m.env.Loop.Post(func() { m.externalNetworkID = id })
+		return nil
+	})
+}

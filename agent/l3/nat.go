@@ -1,0 +1,104 @@
+package l3
+
+import (
+	"net/netip"
+
+	"neutrino/agent/apply"
+	"neutrino/control/model"
+	"neutrino/loader"
+)
+
+// maxSNATBlocks is how many blocks one port's lease can list.
+const maxSNATBlocks = len(loader.SNATLease{}.Blocks)
+
+// port plans a port's floating IPs and SNAT blocks.
+func (p planner) port(port *model.Port) (*apply.Entries, error) {
+	if len(port.FloatingIPs) == 0 && len(port.SNAT) == 0 {
+		return nil, nil
+	}
+	entries := &apply.Entries{}
+	place, placed := p.Place(p.view, port)
+	for _, floating := range port.FloatingIPs {
+		if err := p.floatingIP(entries, port, place, floating); err != nil {
+			return nil, err
+		}
+	}
+	if placed {
+		for _, lease := range port.SNAT {
+			p.snat(entries, port, place, lease)
+		}
+	}
+	return entries, nil
+}
+
+// floatingPath is what a floating IP crosses.
+type floatingPath struct {
+	router          *model.Router
+	inside, outside *model.Network
+}
+
+// pathOf reports false unless the router and its gateway are in service.
+func (p planner) pathOf(port *model.Port, floating model.FloatingIP) (floatingPath, bool) {
+	router := p.Routers.Get(p.view, floating.RouterID)
+	if router == nil {
+		return floatingPath{}, false
+	}
+	path := floatingPath{router, p.Networks.Get(p.view, port.NetworkID), p.networkOf(router, router.Gateway)}
+	return path, path.inside != nil && path.outside != nil && path.outside.ID == floating.NetworkID
+}
+
+func (p planner) floatingIP(entries *apply.Entries, port *model.Port, place loader.Place, floating model.FloatingIP) (err error) {
+	path, ok := p.pathOf(port, floating)
+	if !ok {
+		return nil
+	}
+	address := loader.Address{Mac: loader.MACOf(path.router.Gateway.MAC)}
+	if path.outside.Type.IsPhysical() {
+		if address, err = p.Front(p.view, path.outside, append([]string{port.Host}, path.router.GatewayHosts...)...); err != nil {
+			return err
+		}
+		address.Announce = address.Announce && (!p.disabled || port.Host == p.Self)
+	}
+	address.Number, address.Router = floating.Number, path.router.Number
+	address.Inside = loader.NewAddressKey(path.inside.VNI, floating.FixedAddress)
+	if port.DeviceOwner == model.OwnerVIP {
+		address.Kind = loader.AddressVIP
+	} else {
+		address.Kind, address.Place = loader.AddressFloating, place
+	}
+	outside := loader.NewAddressKey(path.outside.VNI, floating.Address)
+	entries.Addresses.Put(outside, address)
+	entries.FloatingIPs.Put(address.Inside, loader.FloatingIP{Number: floating.Number, Router: path.router.Number, Outside: outside})
+	if place.Ifindex != 0 {
+		entries.Counters.Put(loader.CounterKey{Object: floating.Number}, loader.Present{})
+	}
+	return nil
+}
+
+func (p planner) snat(entries *apply.Entries, port *model.Port, place loader.Place, lease model.SNATLease) {
+	router := p.Routers.Get(p.view, lease.RouterID)
+	if router == nil || !router.EnableSNAT || p.networkOf(router, router.Gateway) == nil {
+		return
+	}
+	address := firstIPv4(router.Gateway.FixedIPs)
+	if !address.IsValid() {
+		return
+	}
+	for _, block := range lease.Blocks {
+		entries.SNATBlocks.Put(loader.SNATBlockKey{Router: router.Number, Block: uint32(block)}, place)
+	}
+	if place.Ifindex != 0 {
+		local := loader.SNATLease{Address: loader.IPOf(address)}
+		local.Count = uint32(copy(local.Blocks[:], lease.Blocks))
+		entries.SNATLeases.Put(loader.SNATLeaseKey{Port: port.Number, Router: router.Number}, local)
+	}
+}
+
+func firstIPv4(addresses []model.FixedIP) netip.Addr {
+	for _, fixed := range addresses {
+		if fixed.Address.Is4() {
+			return fixed.Address
+		}
+	}
+	return netip.Addr{}
+}

@@ -1,0 +1,181 @@
+package l3
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"neutrino/agent/apply"
+	"neutrino/agent/hostnet"
+	"neutrino/agent/rules"
+	"neutrino/agent/state"
+	"neutrino/control/model"
+	"neutrino/loader"
+)
+
+// planner reads the replica for one plan.
+type planner struct {
+	*state.Replica
+	view *state.View
+	// disabled is the agent's admin state. It withdraws this host from gateway duty, but not from its own ports.
+	disabled bool
+}
+
+// attachment is a router's port that is in service.
+type attachment struct {
+	*model.RouterInterface
+	network  *model.Network
+	external bool
+}
+
+// attachments lists the gateway first, so that an interface's routes replace equal ones of the gateway's.
+func (p planner) attachments(router *model.Router) (found []attachment) {
+	for _, port := range routerPorts(router) {
+		if network := p.networkOf(router, port); network != nil {
+			found = append(found, attachment{port, network, port == router.Gateway})
+		}
+	}
+	return found
+}
+
+func routerPorts(router *model.Router) (ports []*model.RouterInterface) {
+	if router.Gateway != nil {
+		ports = append(ports, router.Gateway)
+	}
+	for i := range router.Interfaces {
+		ports = append(ports, &router.Interfaces[i])
+	}
+	return ports
+}
+
+// networkOf is nil unless the router's port is in service.
+func (p planner) networkOf(router *model.Router, port *model.RouterInterface) *model.Network {
+	if !router.AdminStateUp || port == nil || !port.AdminStateUp {
+		return nil
+	}
+	return p.Networks.Get(p.view, port.NetworkID)
+}
+
+// subnets are those that the port reaches directly. Floating IPs come from any of a gateway's.
+func (a attachment) subnets() []model.Subnet {
+	return slices.DeleteFunc(slices.Clone(a.network.Subnets), func(subnet model.Subnet) bool {
+		return !a.external && !a.addressOn(subnet.ID).IsValid()
+	})
+}
+
+func (a attachment) addressOn(subnetID string) netip.Addr {
+	for _, fixed := range a.FixedIPs {
+		if fixed.SubnetID == subnetID {
+			return fixed.Address
+		}
+	}
+	return netip.Addr{}
+}
+
+// addresses has the link-local one last, if the port carries IPv6.
+func (a attachment) addresses() (own []netip.Addr) {
+	for _, fixed := range a.FixedIPs {
+		own = append(own, fixed.Address)
+	}
+	if slices.ContainsFunc(a.subnets(), func(subnet model.Subnet) bool { return subnet.CIDR.Addr().Is6() }) {
+		own = append(own, hostnet.LinkLocal(a.MAC))
+	}
+	return own
+}
+
+// sourceFor is the address that the router speaks to a subnet from.
+func (a attachment) sourceFor(subnet model.Subnet) netip.Addr {
+	if own := a.addressOn(subnet.ID); own.IsValid() {
+		return own
+	}
+	for _, own := range a.addresses() {
+		if own.Is4() == subnet.CIDR.Addr().Is4() {
+			return own
+		}
+	}
+	return netip.Addr{}
+}
+
+func (p planner) router(router *model.Router) (*apply.Entries, error) {
+	entries := &apply.Entries{}
+	if !router.AdminStateUp {
+		return entries, nil
+	}
+	firewalls := map[string]model.Number{"": 0}
+	for i := range router.Firewalls {
+		group := &router.Firewalls[i]
+		if err := rules.FirewallGroup(entries, group); err != nil {
+			return nil, err
+		}
+		firewalls[group.ID] = group.Number
+	}
+	table := routingTable{connected: map[netip.Prefix]loader.Route{}, via: map[netip.Prefix]loader.Route{}, local: map[netip.Prefix]loader.Route{}}
+	for _, port := range p.attachments(router) {
+		firewall, known := firewalls[port.FirewallID]
+		if !known {
+			return nil, fmt.Errorf("port %s has firewall group %s, which the server did not describe: set the group's ports again", port.PortID, port.FirewallID)
+		}
+		leaving := loader.Route{External: port.external, Vni: port.network.VNI, Mac: loader.MACOf(port.MAC), Firewall: firewall}
+		announce := false
+		if host := p.Announcer(p.view, port.network, router.GatewayHosts...); host != nil && port.network.Type.IsPhysical() {
+			leaving.ViaHost, announce = host.Number, host.Name == p.Self && !p.disabled
+		}
+		entries.Endpoints.Put(loader.NewEndpointKey(port.network.VNI, port.MAC),
+			loader.Endpoint{Kind: loader.EndpointRouter, Announce: announce, Firewalled: firewall != 0, Router: router.Number})
+		for _, own := range port.addresses() {
+			entries.Addresses.Put(loader.NewAddressKey(port.network.VNI, own),
+				loader.Address{Kind: loader.AddressRouter, Announce: announce, Mac: leaving.Mac, Router: router.Number})
+		}
+		table.attach(port, leaving)
+	}
+	table.addExtra(router.Routes)
+	for _, routes := range []map[netip.Prefix]loader.Route{table.via, table.connected, table.local} {
+		for prefix, route := range routes {
+			route.Masquerade = route.External && router.EnableSNAT && prefix.Addr().Is4()
+			entries.Routes.Put(loader.NewPrefixKey(router.Number, prefix), route)
+		}
+	}
+	return entries, nil
+}
+
+// routingTable keeps the kinds apart. For one prefix, local outranks connected, which outranks via.
+type routingTable struct{ local, connected, via map[netip.Prefix]loader.Route }
+
+func (t routingTable) attach(port attachment, leaving loader.Route) {
+	route := func(kind loader.RouteKind, local, nextHop netip.Addr) loader.Route {
+		leaving.Kind, leaving.Local, leaving.NextHop = kind, loader.IPOf(local), loader.IPOf(nextHop)
+		return leaving
+	}
+	for _, own := range port.addresses() {
+		t.local[netip.PrefixFrom(own, own.BitLen())] = route(loader.RouteLocal, own, netip.Addr{})
+	}
+	subnets := port.subnets()
+	for _, subnet := range subnets {
+		t.connected[subnet.CIDR.Masked()] = route(loader.RouteConnected, port.sourceFor(subnet), netip.Addr{})
+	}
+	if !port.external {
+		return
+	}
+	// Backwards, so that each family's first address decides.
+	for _, fixed := range slices.Backward(port.FixedIPs) {
+		for _, subnet := range subnets {
+			if subnet.ID == fixed.SubnetID && subnet.GatewayIP.IsValid() && subnet.GatewayIP != fixed.Address {
+				t.via[netip.PrefixFrom(fixed.Address, 0).Masked()] = route(loader.RouteVia, fixed.Address, subnet.GatewayIP)
+			}
+		}
+	}
+}
+
+// addExtra leaves out a route whose next hop is behind a port that is out of service.
+// Of several routes to one destination, the first usable one holds.
+func (t routingTable) addExtra(routes []model.Route) {
+	for _, extra := range slices.Backward(routes) {
+		for bits := extra.NextHop.BitLen(); bits >= 0; bits-- {
+			if route, ok := t.connected[netip.PrefixFrom(extra.NextHop, bits).Masked()]; ok {
+				route.Kind, route.NextHop = loader.RouteVia, loader.IPOf(extra.NextHop)
+				t.via[extra.Destination.Masked()] = route
+				break
+			}
+		}
+	}
+}

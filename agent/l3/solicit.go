@@ -1,0 +1,71 @@
+package l3
+
+import (
+	"net/netip"
+
+	"neutrino/agent/hostnet"
+	"neutrino/agent/state"
+	"neutrino/control/model"
+	"neutrino/loader"
+)
+
+// isPort reports whether the address is a bound port's, which the programs reach without asking.
+func (r *resolver) isPort(key loader.AddressKey) bool {
+	replica := r.env.Replica
+	for _, id := range replica.AddressPorts.Get(nil, state.AddressID(r.networks.ids[key.Vni], key.Ip.Addr())) {
+		if replica.Ports.Get(nil, id).Host != "" {
+			return true
+		}
+	}
+	return false
+}
+
+// solicitation returns the frame that asks for the address, or nil if no answer could
+// reach this host: it has no link to the physical network, or no router on the tunnelled one.
+func (r *resolver) solicitation(key loader.AddressKey) []byte {
+	p, target := planner{Replica: r.env.Replica}, key.Ip.Addr()
+	network := p.Networks.Get(nil, r.networks.ids[key.Vni])
+	if network == nil {
+		return nil
+	}
+	if network.Type.IsPhysical() {
+		self := p.Announcer(nil, network, p.Self)
+		if self == nil {
+			return nil
+		}
+		return solicit(self.MAC, netip.IPv4Unspecified(), target)
+	}
+	routerIDs := network.RouterIDs
+	if network.External {
+		routerIDs = p.Routers.IDs()
+	}
+	for _, id := range routerIDs {
+		router := p.Routers.Get(nil, id)
+		if router == nil {
+			continue
+		}
+		for _, port := range p.attachments(router) {
+			if port.network != network {
+				continue
+			}
+			for _, subnet := range port.subnets() {
+				onLink := subnet.CIDR.Contains(target) || subnet.GatewayIP == target
+				if source := port.sourceFor(subnet); onLink && source.IsValid() {
+					return solicit(port.MAC, source, target)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// solicit uses source for IPv4. IPv6 is always asked from mac's link-local address.
+func solicit(mac model.MAC, source, target netip.Addr) []byte {
+	if target.Is6() {
+		return hostnet.NeighbourSolicitation(mac, target, 0)
+	}
+	const senderAddressAt = ethernetHeaderSize + 14
+	frame := hostnet.ARPProbe(mac, target, 0)
+	copy(frame[senderAddressAt:], source.AsSlice())
+	return frame
+}

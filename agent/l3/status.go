@@ -1,0 +1,75 @@
+package l3
+
+import (
+	"neutrino/agent/manager"
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+)
+
+// leads reports whether this host speaks for the router to the server.
+func (p planner) leads(router *model.Router) bool {
+	return !p.disabled && router != nil && len(router.GatewayHosts) > 0 && router.GatewayHosts[0] == p.Self
+}
+
+func earned(inService, failed bool) model.Status {
+	switch {
+	case failed:
+		return model.StatusError
+	case inService:
+		return model.StatusActive
+	default:
+		return model.StatusDown
+	}
+}
+
+// routerApplied reports the router's ports and firewalls if the server believes otherwise.
+func (m *Manager) routerApplied(p planner, router *model.Router, failed bool) (served counts) {
+	report := rpc.RouterStatus{RouterID: router.ID, Ports: map[string]model.Status{}, Firewalls: map[string]int64{}, Failed: failed}
+	stale := false
+	for _, port := range routerPorts(router) {
+		inService := p.networkOf(router, port) != nil
+		report.Ports[port.PortID] = earned(inService, failed)
+		stale = stale || port.Status != report.Ports[port.PortID]
+		if inService && port == router.Gateway {
+			served.gateways++
+		} else if inService {
+			served.interfaces++
+		}
+	}
+	for _, group := range router.Firewalls {
+		report.Firewalls[group.ID] = group.Revision
+		stale = stale || group.Status != earned(group.AdminStateUp, failed)
+	}
+	if stale && p.leads(router) {
+		manager.Send(m.env, "router "+router.ID, rpc.UpdateRouterStatus, report)
+	}
+	if router.AdminStateUp {
+		served.routers = 1
+	}
+	return served
+}
+
+// portApplied reports those of the port's floating IPs that are this host's to report.
+func (m *Manager) portApplied(p planner, port *model.Port, failed bool) (served counts) {
+	byRouter := map[string]map[string]model.Status{}
+	for _, floating := range port.FloatingIPs {
+		if port.Host != p.Self && (port.Host != "" || !p.leads(p.Routers.Get(nil, floating.RouterID))) {
+			continue
+		}
+		_, inService := p.pathOf(port, floating)
+		if inService {
+			served.floatingIPs++
+		}
+		if status := earned(inService, failed); status != floating.Status {
+			if byRouter[floating.RouterID] == nil {
+				byRouter[floating.RouterID] = map[string]model.Status{}
+			}
+			byRouter[floating.RouterID][floating.ID] = status
+		}
+	}
+	for routerID, statuses := range byRouter {
+		manager.Send(m.env, "floating IPs "+port.ID+" "+routerID, rpc.UpdateFloatingIPStatuses,
+			rpc.FloatingIPStatuses{RouterID: routerID, PortID: port.ID, Statuses: statuses})
+	}
+	return served
+}

@@ -1,0 +1,179 @@
+package lb
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"neutrino/agent/state"
+	"neutrino/control/model"
+	"neutrino/loader"
+)
+
+// topology reads the replica for one plan.
+type topology struct {
+	*state.Replica
+	view *state.View
+	// routers remembers routerOn's answer for each subnet.
+	routers map[string]*model.Router
+}
+
+func newTopology(replica *state.Replica, view *state.View) topology {
+	return topology{replica, view, map[string]*model.Router{}}
+}
+
+// routerOn returns the router that holds the subnet's gateway address, else any on the subnet, else nil.
+func (t topology) routerOn(network *model.Network, subnetID string) *model.Router {
+	found, known := t.routers[subnetID]
+	if known {
+		return found
+	}
+	var gateway model.FixedIP
+	for _, subnet := range network.Subnets {
+		if subnet.ID == subnetID {
+			gateway = model.FixedIP{SubnetID: subnetID, Address: subnet.GatewayIP}
+		}
+	}
+	for _, id := range slices.Sorted(slices.Values(network.RouterIDs)) {
+		router := t.Routers.Get(t.view, id)
+		if router == nil || !router.AdminStateUp {
+			continue
+		}
+		for _, port := range router.Interfaces {
+			onSubnet := addressOn(port.FixedIPs, subnetID).IsValid()
+			if port.AdminStateUp && onSubnet && (found == nil || slices.Contains(port.FixedIPs, gateway)) {
+				found = router
+			}
+		}
+	}
+	t.routers[subnetID] = found
+	return found
+}
+
+// routingTable is the one that an address on the subnet sends by.
+func (t topology) routingTable(network *model.Network, subnetID string) model.Number {
+	if router := t.routerOn(network, subnetID); router != nil {
+		return router.Number
+	}
+	return network.Number
+}
+
+func addressOn(addresses []model.FixedIP, subnetID string) netip.Addr {
+	for _, fixed := range addresses {
+		if fixed.SubnetID == subnetID {
+			return fixed.Address
+		}
+	}
+	return netip.Addr{}
+}
+
+func subnetWith(network *model.Network, address netip.Addr) (id string) {
+	for _, subnet := range network.Subnets {
+		if subnet.CIDR.Contains(address) {
+			return subnet.ID
+		}
+	}
+	return ""
+}
+
+// portOf returns the port that has the member's address, or nil if it is not Neutrino's.
+func (t topology) portOf(network *model.Network, member *model.Member) *model.Port {
+	networkIDs := []string{network.ID}
+	if subnetWith(network, member.Address) == "" {
+		if router := t.routerOn(network, member.SubnetID); router != nil {
+			for _, port := range router.Interfaces {
+				// The router may be on only some of a network's subnets.
+				other := t.Networks.Get(t.view, port.NetworkID)
+				if port.AdminStateUp && other != nil && addressOn(port.FixedIPs, subnetWith(other, member.Address)).IsValid() {
+					networkIDs = append(networkIDs, other.ID)
+				}
+			}
+		}
+	}
+	for _, networkID := range networkIDs {
+		if ids := t.AddressPorts.Get(t.view, state.AddressID(networkID, member.Address)); len(ids) > 0 {
+			return t.Ports.Get(t.view, ids[0])
+		}
+	}
+	return nil
+}
+
+// probePort returns the host's probe port on the subnet, or nil.
+func (t topology) probePort(host, subnetID string) *model.Port {
+	if ids := t.ProbePorts.Get(t.view, state.ProbeID(host, subnetID)); len(ids) > 0 {
+		return t.Ports.Get(t.view, ids[0])
+	}
+	return nil
+}
+
+// leader is the host that probes the members, relays to those outside, and reports.
+func leader(balancer *model.LoadBalancer) string {
+	if len(balancer.Hosts) == 0 {
+		return ""
+	}
+	return balancer.Hosts[0]
+}
+
+// placedMember is a member with its entry.
+type placedMember struct {
+	*model.Member
+	entry loader.Member
+	// port is the member's own or, if it is relayed, the probe port. It may be nil.
+	port *model.Port
+}
+
+// place works out where each of the pool's members is, and whether it takes connections.
+func (t topology) place(balancer *model.LoadBalancer, pool *model.Pool) ([]placedMember, error) {
+	members, primaries := make([]placedMember, len(pool.Members)), false
+	for i := range pool.Members {
+		member := &pool.Members[i]
+		if member.Address.Is4() != balancer.VIP.Is4() {
+			return nil, fmt.Errorf("member %s is not of the VIP's IP version: remove it", member.ID)
+		}
+		var reachable bool
+		members[i], reachable = t.locate(balancer, member)
+		entry := &members[i].entry
+		entry.Pool = pool.Number
+		switch {
+		case !reachable || !member.AdminStateUp || pool.Monitor != nil && t.health(member) == model.StatusError:
+			entry.State = loader.MemberDown
+		case member.Weight <= 0:
+			entry.State = loader.MemberDraining
+		default:
+			entry.State, primaries = loader.MemberAccepting, primaries || !member.Backup
+		}
+	}
+	for i, member := range members {
+		if primaries && member.Backup && member.entry.State == loader.MemberAccepting {
+			members[i].entry.State = loader.MemberDraining
+		}
+	}
+	return members, nil
+}
+
+func (t topology) locate(balancer *model.LoadBalancer, member *model.Member) (placed placedMember, reachable bool) {
+	placed = placedMember{Member: member, entry: loader.Member{
+		Address: loader.IPOf(member.Address), Port: member.Port, Weight: uint16(member.Weight),
+	}}
+	network := t.Networks.Get(t.view, member.NetworkID)
+	if network == nil {
+		return placed, false
+	}
+	if placed.port = t.portOf(network, member); placed.port == nil {
+		placed.entry.Relayed, placed.entry.RelayRouter = true, t.routingTable(network, member.SubnetID)
+		if placed.port = t.probePort(leader(balancer), member.SubnetID); placed.port == nil {
+			return placed, false
+		}
+		placed.entry.RelaySource = loader.IPOf(addressOn(placed.port.FixedIPs, member.SubnetID))
+	}
+	placed.entry.Place, reachable = t.Place(t.view, placed.port)
+	// A port in ERROR keeps its old entries, and so may well be serving.
+	return placed, reachable && placed.port.Status != model.StatusDown && placed.port.Status != model.StatusBuild
+}
+
+func (t topology) health(member *model.Member) model.Status {
+	if own := t.Health.Get(t.view, member.ID); own != nil {
+		return *own
+	}
+	return member.Health
+}
