@@ -19,6 +19,7 @@ func newRootCommand() *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.AddCommand(newPlugCommand(), newUnplugCommand())
+	root.AddCommand(serverCommands()...)
 	return root
 }
 

@@ -31,6 +31,10 @@ type Config struct {
 	// DefaultQuotas limits projects that have no quota of their own, by the singular
 	// name of the resource. What it leaves out is unlimited.
 	DefaultQuotas map[string]int
+	// SNATPorts are the source ports of a router's address that may be lent.
+	SNATPorts model.PortRange
+	// An agent is dead after AgentDownTime of silence, and loses its work RescheduleAfter later.
+	AgentDownTime, RescheduleAfter time.Duration
 	// Now is time.Now by default.
 	Now func() time.Time
 }
@@ -46,6 +50,12 @@ func New(s *store.Store, config Config) (*Core, error) {
 	config.TunnelType = cmp.Or(config.TunnelType, model.TunnelVXLAN)
 	config.UnderlayMTU = cmp.Or(config.UnderlayMTU, 1500)
 	config.PhysicalMTU = cmp.Or(config.PhysicalMTU, config.UnderlayMTU)
+	config.SNATPorts = cmp.Or(config.SNATPorts, DefaultSNATPorts)
+	config.AgentDownTime = cmp.Or(config.AgentDownTime, DefaultAgentDownTime)
+	config.RescheduleAfter = cmp.Or(config.RescheduleAfter, DefaultRescheduleAfter)
+	if err := checkSNATPorts(config.SNATPorts); err != nil {
+		return nil, err
+	}
 	if config.Now == nil {
 		config.Now = time.Now
 	}

@@ -49,4 +49,6 @@ var ReportState = Call[model.AgentState, StateReply]{TopicReports, "report_state
 type StateReply struct {
 	Status       model.Liveness `json:"status"`
 	AdminStateUp bool           `json:"admin_state_up"`
+	// ResourceVersions are those that both sides understand, for each type that the agent named.
+	ResourceVersions map[string]string `json:"resource_versions,omitempty"`
 }

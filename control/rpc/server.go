@@ -37,6 +37,9 @@ func (c Call[Request, Reply]) Handle(mux *Mux, serve func(ctx context.Context, h
 	}
 }
 
+// Handles reports whether the verb has a handler.
+func (m *Mux) Handles(verb string) bool { return m.handlers[verb] != nil }
+
 // Dispatch serves one encoded call.
 func (m *Mux) Dispatch(ctx context.Context, host, verb string, body []byte) ([]byte, error) {
 	serve, ok := m.handlers[verb]

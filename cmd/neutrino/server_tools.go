@@ -1,0 +1,114 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"neutrino/control/identity"
+	"neutrino/control/server"
+)
+
+// withServerSettings gives a tool the server's flags, so that it can read the server's
+// configuration file. Its help shows only those that find the database.
+func withServerSettings(command *cobra.Command, run func(server.Config, []string) error) *cobra.Command {
+	var settings serverSettings
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	settings.addFlags(flags)
+	flags.VisitAll(func(flag *pflag.Flag) { flag.Hidden = flag.Name != "state-dir" && flag.Name != "database" })
+	command.Flags().AddFlagSet(flags)
+	command.RunE = func(_ *cobra.Command, args []string) error { return run(settings.Config, args) }
+	return withConfig(command)
+}
+
+// withIdentity makes a tool that acts on a server's database, whether or not the server runs.
+func withIdentity(command *cobra.Command, run func(*identity.Service, []string) error) *cobra.Command {
+	return withServerSettings(command, func(config server.Config, args []string) error {
+		database, err := server.OpenExisting(command.Context(), config)
+		if err != nil {
+			return err
+		}
+		service, err := identity.Open(command.Context(), database, identity.Options{})
+		if err == nil {
+			err = run(service, args)
+		}
+		return errors.Join(err, database.Close())
+	})
+}
+
+func newJoinTokenCommand() *cobra.Command {
+	command := &cobra.Command{Use: "join-token", Short: "Print a token with which new hosts can join", Args: cobra.NoArgs}
+	lifetime := command.Flags().Duration("lifetime", time.Hour, "how long hosts can join with it")
+	return withIdentity(command, func(service *identity.Service, _ []string) error {
+		if *lifetime < time.Second {
+			return errors.New("--lifetime must be a second or more")
+		}
+		token, err := service.JoinToken(command.Context(), *lifetime)
+		if err == nil {
+			_, err = fmt.Fprintln(command.OutOrStdout(), token)
+		}
+		return err
+	})
+}
+
+func newHostsCommand() *cobra.Command {
+	command := &cobra.Command{Use: "hosts", Short: "List the hosts that have joined", Args: cobra.NoArgs}
+	asJSON := command.Flags().Bool("json", false, "print JSON")
+	return withIdentity(command, func(service *identity.Service, _ []string) error {
+		hosts, err := service.JoinedHosts(command.Context())
+		if err != nil {
+			return err
+		} else if *asJSON {
+			return json.NewEncoder(command.OutOrStdout()).Encode(append([]identity.JoinedHost{}, hosts...))
+		}
+		table := tabwriter.NewWriter(command.OutOrStdout(), 0, 0, 2, ' ', 0)
+		fmt.Fprintln(table, "HOST\tJOINED\tFROM")
+		for _, host := range hosts {
+			fmt.Fprintf(table, "%s\t%s\t%s\n", host.Name, host.JoinedAt.Format(time.RFC3339), host.From)
+		}
+		return table.Flush()
+	})
+}
+
+func newRevokeHostCommand() *cobra.Command {
+	command := &cobra.Command{Use: "revoke-host HOST", Short: "End a host's credential, and free its name", Args: cobra.ExactArgs(1)}
+	return withIdentity(command, func(service *identity.Service, args []string) error {
+		return service.RevokeHost(command.Context(), args[0])
+	})
+}
+
+func newResetAdminCommand() *cobra.Command {
+	command := &cobra.Command{Use: "reset-admin", Short: "Give the admin user a new password, and print it", Args: cobra.NoArgs}
+	return withIdentity(command, func(service *identity.Service, _ []string) error {
+		if err := service.ResetAdmin(command.Context()); err != nil {
+			return err
+		}
+		password, err := service.AdminPassword(command.Context())
+		if err == nil {
+			fmt.Fprintln(command.ErrOrStderr(), "The server writes this password to clouds.yaml when it next starts.")
+			_, err = fmt.Fprintln(command.OutOrStdout(), password)
+		}
+		return err
+	})
+}
+
+func newNATSConfigCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "nats-config DIRECTORY",
+		Short: "Write the configuration of one node of an external NATS cluster",
+		Long:  "Write the configuration of one node of an external NATS cluster. Run it with nats-server -c DIRECTORY/nats.conf.",
+		Args:  cobra.ExactArgs(1),
+	}
+	var node server.NATSNode
+	command.Flags().StringVar(&node.Listen, "node-listen", "", "the `address:port` where the node serves agents and servers")
+	command.Flags().StringVar(&node.ClusterListen, "cluster-listen", "", "the `address:port` where it meets the other nodes")
+	command.Flags().StringSliceVar(&node.Routes, "route", nil, "the --cluster-listen `address:port` of each node; repeatable")
+	return withServerSettings(command, func(config server.Config, args []string) error {
+		return server.WriteNATSConfig(command.Context(), config, node, args[0])
+	})
+}

@@ -1,0 +1,180 @@
+// Package calls is the server's side of every call in package rpc. The rules are in
+// package core: this one gives each call its transaction, and each topic its queue.
+package calls
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+
+	"neutrino/control/core"
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+)
+
+type handlers struct {
+	*rpc.Mux
+	core          *core.Core
+	log           *slog.Logger
+	agentsChanged func()
+}
+
+// NewMux serves every call. agentsChanged is called, and must not block, when a report
+// may have given the scheduler something to do.
+func NewMux(rules *core.Core, log *slog.Logger, agentsChanged func()) *rpc.Mux {
+	h := handlers{&rpc.Mux{}, rules, log, agentsChanged}
+	rpc.ReportState.Handle(h.Mux, h.reportState)
+	fetch(h, rpc.GetChanges, func(tx *core.Tx, _ string, request rpc.ChangesRequest) (rpc.ChangesReply, error) {
+		return tx.Changes(request)
+	})
+	h.handleL2()
+	h.handleL3()
+	h.handleLB()
+	return h.Mux
+}
+
+// fetch serves a call from a snapshot. One that makes something on first use starts
+// again as a write by itself.
+func fetch[Request, Reply any](h handlers, call rpc.Call[Request, Reply], read func(*core.Tx, string, Request) (Reply, error)) {
+	call.Handle(h.Mux, func(ctx context.Context, host string, request Request) (reply Reply, err error) {
+		err = h.core.Read(ctx, core.System, func(tx *core.Tx) (err error) {
+			reply, err = read(tx, host, request)
+			return err
+		})
+		return reply, err
+	})
+}
+
+func fetchByIDs[View any](h handlers, call rpc.Call[rpc.IDs, []View], view func(*core.Tx, []string) ([]View, error)) {
+	fetch(h, call, func(tx *core.Tx, _ string, request rpc.IDs) ([]View, error) {
+		if err := checkBatch(request); err != nil {
+			return nil, err
+		}
+		return view(tx, request.IDs)
+	})
+}
+
+// report serves a call in one write.
+func report[Request any](h handlers, call rpc.Call[Request, rpc.None], write func(*core.Tx, string, Request) error) {
+	call.Handle(h.Mux, func(ctx context.Context, host string, request Request) (rpc.None, error) {
+		if err := checkBatch(request); err != nil {
+			return rpc.None{}, err
+		}
+		return rpc.None{}, h.core.Write(ctx, core.System, func(tx *core.Tx) error { return write(tx, host, request) })
+	})
+}
+
+func checkBatch(request any) error {
+	var ids []string
+	switch request := request.(type) {
+	case rpc.IDs:
+		ids = request.IDs
+	case rpc.DevicesDown:
+		ids = request.IDs
+	}
+	if len(ids) > rpc.MaxBatch {
+		return fmt.Errorf("the request has %d ids and the limit is %d: split it", len(ids), rpc.MaxBatch)
+	}
+	return nil
+}
+
+func (h handlers) reportState(ctx context.Context, host string, state model.AgentState) (rpc.StateReply, error) {
+	reply, news, err := h.core.CreateOrUpdateAgent(ctx, host, state)
+	if err == nil && news {
+		h.agentsChanged()
+	}
+	if err == nil && reply.Status == model.AgentRevived {
+		h.log.Info("agent revived", "host", host, "type", state.AgentType)
+	}
+	return reply, err
+}
+
+func (h handlers) handleL2() {
+	fetch(h, rpc.GetDeviceDetails, func(tx *core.Tx, _ string, request rpc.ID) (*model.Port, error) {
+		ports, err := core.ViewPorts(tx, []string{request.ID})
+		if len(ports) == 0 {
+			return nil, err
+		}
+		return &ports[0], nil
+	})
+	fetchByIDs(h, rpc.GetDevicesDetailsList, core.ViewPorts)
+	fetchByIDs(h, rpc.GetNetworksDetailsList, core.ViewNetworks)
+	fetchByIDs(h, rpc.SecurityGroupRulesForDevices, core.ViewSecurityGroups)
+	fetch(h, rpc.GetDevicesOnHost, core.ViewPortsOnHost)
+	fetch(h, rpc.GetSecurityGroupMembers, func(tx *core.Tx, _ string, query rpc.PortQuery) (rpc.PortPage, error) {
+		return core.ViewPortsInGroup(tx, query)
+	})
+	fetch(h, rpc.GetDVRMACAddressList, func(tx *core.Tx, _ string, _ rpc.None) ([]model.Host, error) { return core.Tunnels(tx) })
+	fetch(h, rpc.GetDVRMACAddressByHost, func(tx *core.Tx, name string, _ rpc.None) (model.MAC, error) {
+		host, err := core.HostByName(tx, name)
+		if err != nil {
+			return model.MAC{}, err
+		}
+		return host.MAC, nil
+	})
+	rpc.TunnelSync.Handle(h.Mux, h.tunnelSync)
+	report(h, rpc.BindDevices, core.BindDevices)
+	report(h, rpc.UpdateDeviceUp, core.DevicesUp)
+	report(h, rpc.UpdateDeviceDown, core.DevicesDown)
+}
+
+func (h handlers) tunnelSync(ctx context.Context, host string, endpoint rpc.Endpoint) (reply rpc.TunnelsReply, err error) {
+	config, changed := h.core.Config, false
+	reply.TunnelType = config.TunnelType
+	err = h.core.Read(ctx, core.System, func(tx *core.Tx) (err error) {
+		if err := core.SyncTunnel(tx, host, endpoint); err != nil {
+			return err
+		}
+		changed = tx.Sequence() != 0
+		reply.Tunnels, err = core.Tunnels(tx)
+		return err
+	})
+	if err != nil || !changed {
+		return reply, err
+	}
+	h.agentsChanged()
+	carried := endpoint.UnderlayMTU - config.TunnelType.Overhead(endpoint.TunnelIP.Is6())
+	if promised := config.UnderlayMTU - config.TunnelType.Overhead(config.IPv6Underlay); endpoint.UnderlayMTU > 0 && carried < promised {
+		h.log.Warn("a host's underlay cannot carry the MTU that networks are given: check --underlay-mtu and --ipv6-underlay",
+			"host", host, "carried", carried, "given", promised)
+	}
+	return reply, nil
+}
+
+func scheduled(agentType model.AgentType) func(*core.Tx, string, rpc.None) ([]string, error) {
+	return func(tx *core.Tx, host string, _ rpc.None) ([]string, error) {
+		return core.ScheduledTo(tx, agentType, host)
+	}
+}
+
+func (h handlers) handleL3() {
+	fetch(h, rpc.GetRouterIDs, scheduled(model.AgentL3))
+	fetchByIDs(h, rpc.SyncRouters, core.ViewRouters)
+	fetch(h, rpc.GetPortsBySubnet, func(tx *core.Tx, _ string, query rpc.PortQuery) (rpc.PortPage, error) {
+		return core.ViewPortsOnSubnet(tx, query)
+	})
+	fetch(h, rpc.GetExternalNetworkID, func(tx *core.Tx, _ string, _ rpc.None) (string, error) { return core.ExternalNetworkID(tx) })
+	rpc.GetServicePluginList.Handle(h.Mux, func(context.Context, string, rpc.None) ([]string, error) {
+		return []string{rpc.ServiceRouter, rpc.ServiceFirewall, rpc.ServiceLoadBalancer}, nil
+	})
+	report(h, rpc.UpdateFloatingIPStatuses, core.UpdateFloatingIPStatuses)
+	report(h, rpc.UpdateRouterStatus, core.UpdateRouterStatus)
+	report(h, rpc.LendSNATBlocks, core.LendSNATBlocks)
+}
+
+func (h handlers) handleLB() {
+	fetch(h, rpc.GetReadyDevices, scheduled(model.AgentLB))
+	fetchByIDs(h, rpc.GetLogicalDevice, core.ViewLoadBalancers)
+	fetch(h, rpc.PlugVIPPort, func(tx *core.Tx, host string, subnet rpc.ID) (model.Port, error) {
+		return core.PlugProbePort(tx, host, subnet.ID)
+	})
+	report(h, rpc.UnplugVIPPort, func(tx *core.Tx, host string, port rpc.ID) error { return core.UnplugProbePort(tx, host, port.ID) })
+	report(h, rpc.PoolDeployed, core.BalancerDeployed)
+	report(h, rpc.PoolDestroyed, func(tx *core.Tx, host string, balancer rpc.ID) error {
+		return core.BalancerDestroyed(tx, host, balancer.ID)
+	})
+	report(h, rpc.UpdateStatus, core.UpdateBalancerStatuses)
+	rpc.UpdatePoolStats.Handle(h.Mux, func(ctx context.Context, host string, stats rpc.Stats) (rpc.None, error) {
+		return rpc.None{}, h.core.UpdateStatistics(ctx, host, stats)
+	})
+}

@@ -1,0 +1,204 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+	"neutrino/control/store"
+)
+
+// Neutron's defaults.
+const (
+	DefaultAgentDownTime   = 75 * time.Second
+	DefaultRescheduleAfter = DefaultAgentDownTime
+	defaultZone            = "nova"
+)
+
+var agentTypes = []model.AgentType{model.AgentL2, model.AgentL3, model.AgentLB}
+
+// heartbeat is apart from its Agent so that it can be written without the clock.
+type heartbeat struct {
+	AgentID        string    `json:"agent_id"`
+	At             time.Time `json:"at"`
+	Configurations Object    `json:"configurations"`
+}
+
+var heartbeats = store.Table[heartbeat]{Kind: "heartbeat", ID: func(h *heartbeat) string { return h.AgentID }}
+
+// optional turns a record's absence into nil.
+func optional[T any](record *T, err error) (*T, error) {
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, nil
+	}
+	return record, err
+}
+
+// CreateOrUpdateAgent takes a heartbeat. One that brings no news waits for no other write.
+// news says that the scheduler has something to look at.
+func (c *Core) CreateOrUpdateAgent(ctx context.Context, host string, state model.AgentState) (reply rpc.StateReply, news bool, err error) {
+	if !slices.Contains(agentTypes, state.AgentType) {
+		return reply, false, fmt.Errorf("the agent type %q is unknown: upgrade the server before its agents", state.AgentType)
+	}
+	if len(state.Binary) > MaxTextLength || len(state.Topic) > MaxTextLength || len(state.AvailabilityZone) > MaxTextLength {
+		return reply, false, fmt.Errorf("an agent's binary, topic and zone can have at most %d characters", MaxTextLength)
+	}
+	if reply.ResourceVersions, err = commonVersions(state.ResourceVersions); err != nil {
+		return reply, false, err
+	}
+	beat := &heartbeat{At: c.Config.Now().UTC(), Configurations: state.Configurations}
+	err = c.Read(ctx, System, func(tx *Tx) error {
+		agent, err := registerAgent(tx, host, state, &reply)
+		if err != nil {
+			return err
+		}
+		beat.AgentID, reply.AdminStateUp = agent.ID, agent.AdminStateUp
+		if news = tx.Sequence() != 0; news {
+			return heartbeats.Put(tx.Tx, beat)
+		}
+		return nil
+	})
+	if err == nil && !news {
+		err = c.Store.WriteUnclocked(ctx, func(tx *store.Tx) error { return heartbeats.Put(tx, beat) })
+	}
+	return reply, news || reply.Status == model.AgentRevived, err
+}
+
+// registerAgent sets the reply's status, and stores the agent if the report changes it.
+func registerAgent(tx *Tx, host string, state model.AgentState, reply *rpc.StateReply) (*Agent, error) {
+	stored, err := agentOn(tx, host, state.AgentType)
+	if err != nil {
+		return nil, err
+	}
+	now := AgentTime{tx.Now.Unix()}
+	agent, save := Agent{Type: state.AgentType, Host: host, AdminStateUp: true, RegisteredAt: now, StartedAt: now}, Agents.Insert
+	reply.Status = model.AgentNew
+	if stored != nil {
+		if err := expandAgent(tx, stored); err != nil {
+			return nil, err
+		}
+		agent, save, reply.Status = *stored, Agents.SaveStatus, model.AgentRevived
+		if stored.Alive {
+			reply.Status = model.AgentAlive
+		}
+	}
+	agent.takeReport(state, now)
+	if reflect.DeepEqual(stored, &agent) {
+		return stored, nil
+	}
+	if err := tx.needWrite(); err != nil {
+		return nil, err
+	}
+	return &agent, save(tx, &agent)
+}
+
+func (a *Agent) takeReport(state model.AgentState, now AgentTime) {
+	a.Binary, a.Topic, a.Zone = state.Binary, state.Topic, state.AvailabilityZone
+	switch a.Type {
+	case model.AgentL2:
+		a.Abilities = namesIn(state.Configurations["bridge_mappings"])
+	case model.AgentLB:
+		a.Abilities = namesIn(state.Configurations["device_drivers"])
+		fallthrough
+	default:
+		a.Zone = cmp.Or(a.Zone, defaultZone)
+	}
+	if state.StartFlag {
+		a.StartedAt = now
+	}
+	if len(state.ResourceVersions) > 0 {
+		a.ResourceVersions = state.ResourceVersions
+	}
+}
+
+// namesIn returns the keys of a JSON object or the items of an array, sorted.
+func namesIn(value any) (names []string) {
+	switch typed := value.(type) {
+	case map[string]any:
+		names = slices.Collect(maps.Keys(typed))
+	case []any:
+		for _, item := range typed {
+			names = append(names, fmt.Sprint(item))
+		}
+	}
+	return sortedSet(names)
+}
+
+// commonVersions picks the older of the two sides' minor versions. An agent that could
+// not read our objects is refused, and so is never given work.
+func commonVersions(theirs map[string]string) (map[string]string, error) {
+	common := map[string]string{}
+	for kind, ours := range model.ResourceVersions() {
+		their, named := theirs[kind]
+		if !named {
+			continue
+		}
+		ourMajor, ourMinor, _ := strings.Cut(ours, ".")
+		theirMajor, theirMinor, _ := strings.Cut(their, ".")
+		if theirMajor != ourMajor {
+			return nil, fmt.Errorf("the agent reads version %.20q of %s and the server writes %q: upgrade the older of the two", their, kind, ours)
+		}
+		common[kind] = ours
+		if cmp.Or(len(theirMinor)-len(ourMinor), strings.Compare(theirMinor, ourMinor)) < 0 {
+			common[kind] = their
+		}
+	}
+	return common, nil
+}
+
+// uptime records when no server was listening, so that such time counts against no agent.
+type uptime struct {
+	// ListeningAt is when any server last said that it could hear heartbeats.
+	ListeningAt time.Time `json:"listening_at"`
+	Outages     []outage  `json:"outages,omitempty"`
+}
+
+type outage struct {
+	From time.Time `json:"from"`
+	To   time.Time `json:"to"`
+}
+
+var uptimes = store.Table[uptime]{Kind: "uptime", ID: func(*uptime) string { return "servers" }}
+
+func readUptime(tx *Tx) (*uptime, error) {
+	stored, err := optional(uptimes.Get(tx.Tx, uptimes.ID(nil)))
+	return cmp.Or(stored, &uptime{}), err
+}
+
+// silence is how long a server has listened since an agent was heard.
+func (u *uptime) silence(heard, now time.Time) time.Duration {
+	silence := now.Sub(heard)
+	for _, o := range u.Outages {
+		silence -= max(0, min(o.To.Sub(o.From), o.To.Sub(heard)))
+	}
+	return silence
+}
+
+// WatchInterval is how often a server must call NoteListening and Reschedule.
+func (c *Core) WatchInterval() time.Duration { return min(5*time.Second, c.Config.AgentDownTime/5) }
+
+// NoteListening records that this server can hear heartbeats now. A long gap since any
+// server last did so was an outage.
+func (c *Core) NoteListening(ctx context.Context) error {
+	const mostOutages = 32
+	return c.Store.WriteUnclocked(ctx, c.as(System, func(tx *Tx) error {
+		service, err := readUptime(tx)
+		if err != nil {
+			return err
+		}
+		if !service.ListeningAt.IsZero() && tx.Now.Sub(service.ListeningAt) > 2*c.WatchInterval() {
+			service.Outages = append(service.Outages, outage{service.ListeningAt, tx.Now})
+			service.Outages = service.Outages[max(0, len(service.Outages)-mostOutages):]
+		}
+		service.ListeningAt = tx.Now
+		return uptimes.Put(tx.Tx, service)
+	}))
+}

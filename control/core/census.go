@@ -1,0 +1,71 @@
+package core
+
+import (
+	"context"
+	"errors"
+
+	"neutrino/control/model"
+	"neutrino/control/store"
+)
+
+// Census counts what an operator would watch.
+type Census struct {
+	Transactions int64
+	Agents       map[AgentGroup]int
+	// Objects and Unscheduled are by the singular name of the resource.
+	Objects, Unscheduled map[string]int
+	PortsWithoutSNAT     int
+}
+
+// AgentGroup is the agents of one type that are "alive", "dead" or "disabled".
+type AgentGroup struct {
+	Type  model.AgentType
+	State string
+}
+
+// keyWanting is on the placements and leases that have nothing yet.
+var keyWanting = store.By("wanting", "true")
+
+// TakeCensus reads one snapshot.
+func (c *Core) TakeCensus(ctx context.Context) (Census, error) {
+	census := Census{Agents: map[AgentGroup]int{}, Objects: map[string]int{}, Unscheduled: map[string]int{}}
+	err := c.Read(ctx, System, func(tx *Tx) error {
+		clock, err := tx.Clock()
+		census.Transactions = clock.Sequence
+		counted := func(count int, countErr error) int {
+			err = errors.Join(err, countErr)
+			return count
+		}
+		for _, collection := range collections {
+			kind := collection.Spec().Singular
+			census.Objects[kind] = counted(store.Table[struct{}]{Kind: kind}.Count(tx.Tx, store.Key{}))
+		}
+		census.Unscheduled[Routers.Kind] = counted(placementsOf(model.AgentL3).Count(tx.Tx, keyWanting))
+		census.Unscheduled[LoadBalancers.Kind] = counted(placementsOf(model.AgentLB).Count(tx.Tx, keyWanting))
+		census.PortsWithoutSNAT = counted(snatLeases.Count(tx.Tx, keyWanting))
+		return errors.Join(err, census.countAgents(tx))
+	})
+	return census, err
+}
+
+func (c Census) countAgents(tx *Tx) error {
+	for _, agentType := range agentTypes {
+		for _, state := range []string{"alive", "dead", "disabled"} {
+			c.Agents[AgentGroup{agentType, state}] = 0
+		}
+	}
+	agents, err := Agents.All(tx.Tx)
+	for _, agent := range agents {
+		switch err := expandAgent(tx, agent); {
+		case err != nil:
+			return err
+		case !agent.AdminStateUp:
+			c.Agents[AgentGroup{agent.Type, "disabled"}]++
+		case agent.Alive:
+			c.Agents[AgentGroup{agent.Type, "alive"}]++
+		default:
+			c.Agents[AgentGroup{agent.Type, "dead"}]++
+		}
+	}
+	return err
+}

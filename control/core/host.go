@@ -1,0 +1,110 @@
+package core
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+	"neutrino/control/store"
+)
+
+var hosts = store.Table[model.Host]{Kind: "host", ID: func(h *model.Host) string { return h.Name }}
+
+// Tunnels returns the hosts that have said how they are reached.
+func Tunnels(tx *Tx) ([]model.Host, error) {
+	all, err := hosts.All(tx.Tx)
+	endpoints := []model.Host{}
+	for _, host := range all {
+		if host.TunnelIP.IsValid() {
+			endpoints = append(endpoints, *host)
+		}
+	}
+	return endpoints, err
+}
+
+// HostByName gives a host its number and MAC on first use.
+func HostByName(tx *Tx, name string) (*model.Host, error) {
+	if host, err := optional(hosts.Get(tx.Tx, name)); host != nil || err != nil {
+		return host, err
+	}
+	if err := tx.needWrite(); err != nil {
+		return nil, err
+	}
+	others, err := hosts.All(tx.Tx)
+	if err != nil {
+		return nil, err
+	}
+	numbers, macs := map[uint16]bool{}, map[model.MAC]bool{{}: true}
+	for _, other := range others {
+		numbers[other.Number], macs[other.MAC] = true, true
+	}
+	host := &model.Host{Name: name, Number: 1}
+	for numbers[host.Number] {
+		host.Number++
+	}
+	if host.Number > model.MaxHostNumber {
+		return nil, fmt.Errorf("all %d host numbers are taken: delete the agents of hosts that are gone", model.MaxHostNumber)
+	}
+	// Random, since another deployment may share a physical network.
+	for macs[host.MAC] {
+		host.MAC = model.MAC{0xfa, 0x16, 0x3f}
+		_, _ = rand.Read(host.MAC[3:]) // never fails
+	}
+	tx.Log(rpc.ScopeAll, rpc.DVRMACAddressUpdate, name)
+	return host, hosts.Put(tx.Tx, host)
+}
+
+// SyncTunnel registers how a host is reached.
+func SyncTunnel(tx *Tx, name string, endpoint rpc.Endpoint) error {
+	address := endpoint.TunnelIP.Unmap()
+	if endpoint.TunnelType != "" && endpoint.TunnelType != tx.Config.TunnelType {
+		return fmt.Errorf("the host is set to %q tunnels and the deployment uses %s: remove the agent's tunnel type",
+			endpoint.TunnelType, tx.Config.TunnelType)
+	}
+	if !address.IsValid() || address.IsUnspecified() || address.IsMulticast() || address.Zone() != "" {
+		return fmt.Errorf("%q cannot be a tunnel endpoint: give the agent the host's address on the underlay", address)
+	}
+	host, err := HostByName(tx, name)
+	if err != nil {
+		return err
+	}
+	networks := sortedSet(endpoint.PhysicalNetworks)
+	if host.TunnelIP == address && slices.Equal(host.PhysicalNetworks, networks) {
+		return nil
+	}
+	if err := tx.needWrite(); err != nil {
+		return err
+	}
+	others, err := Tunnels(tx)
+	if err != nil {
+		return err
+	}
+	for _, other := range others {
+		if other.Name != name && other.TunnelIP == address {
+			return fmt.Errorf("the tunnel address %s belongs to host %q: if that host is gone, delete its agents", address, other.Name)
+		}
+	}
+	host.TunnelIP, host.PhysicalNetworks = address, networks
+	tx.Log(rpc.ScopeAll, rpc.TunnelUpdate, name)
+	return hosts.Put(tx.Tx, host)
+}
+
+// forgetHost frees a host's number, MAC and probe ports, and the ports that it took by
+// plugging them. Ports that an admin bound to it stay bound, and go down.
+func forgetHost(tx *Tx, name string) error {
+	tx.Log(rpc.ScopeAll, rpc.TunnelUpdate, name)
+	tx.Log(rpc.ScopeAll, rpc.DVRMACAddressUpdate, name)
+	ids, err := Ports.FindIDs(tx, keyPortHost, name)
+	if err != nil {
+		return err
+	}
+	for _, id := range ids {
+		if err := UnplugProbePort(tx, name, id); err != nil {
+			return err
+		}
+	}
+	return errors.Join(DevicesDown(tx, name, rpc.DevicesDown{IDs: ids, Unplugged: true}), hosts.Delete(tx.Tx, name))
+}

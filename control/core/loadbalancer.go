@@ -1,0 +1,248 @@
+package core
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"net/netip"
+	"slices"
+
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+)
+
+// LoadBalancer is a VIP. Its revision rises with every change to it or to any of its
+// parts, and all their provisioning statuses follow from the last one that a host deployed.
+type LoadBalancer struct {
+	Meta
+	AdminStateUp bool       `json:"admin_state_up" api:"create,update"`
+	Provider     string     `json:"provider" api:"create"`
+	VIP          netip.Addr `json:"vip_address" api:"create,null"`
+	VIPSubnetID  string     `json:"vip_subnet_id" api:"create,key"`
+	VIPNetworkID string     `json:"vip_network_id" api:"create"`
+	VIPPortID    string     `json:"vip_port_id" api:"create,key"`
+	Zone         string     `json:"availability_zone" api:"create,null"`
+
+	// These are Octavia's, and must be left empty.
+	FlavorID       string   `json:"flavor_id,omitempty" api:"create,null"`
+	QoSPolicyID    string   `json:"vip_qos_policy_id,omitempty" api:"create,update,null"`
+	AdditionalVIPs []Object `json:"additional_vips,omitempty" api:"create"`
+
+	ProvisioningStatus model.Status `json:"provisioning_status,omitempty" api:"derived"`
+	OperatingStatus    model.Status `json:"operating_status,omitempty" api:"derived"`
+	// A create may give whole listeners and pools. Only their ids are shown.
+	Listeners []Object `json:"listeners,omitempty" api:"create,derived"`
+	Pools     []Object `json:"pools,omitempty" api:"create,derived"`
+
+	// BorrowedPort means that the client made the VIP's port, and gets it back.
+	BorrowedPort bool `json:"borrowed_port,omitempty" api:"hidden"`
+	// NetworkIDs are those of its members, and that of its VIP unless it is external.
+	NetworkIDs       []string `json:"network_ids,omitempty" api:"hidden,key"`
+	Hosts            []string `json:"hosts,omitempty" api:"hidden"`
+	DeployedRevision int64    `json:"deployed_revision" api:"hidden"`
+	FailedRevision   int64    `json:"failed_revision" api:"hidden"`
+}
+
+// LoadBalancers are visible only to their project.
+var LoadBalancers = Declare[LoadBalancer](Spec{
+	Dialect: Octavia, Singular: "loadbalancer", Path: "lbaas/loadbalancers", Title: "LoadBalancer", Quota: true,
+})
+
+func init() {
+	LoadBalancers.Serve(Rules[LoadBalancer]{
+		Defaults: func(b *LoadBalancer) { b.AdminStateUp, b.Provider = true, model.ProviderEBPF },
+		Create:   createBalancer,
+		Created:  populateBalancer,
+		Update: func(tx *Tx, _, next *LoadBalancer, _ Input) error {
+			tx.Log(rpc.ObjectScope(next.ID), rpc.UpdateVIP, next.ID)
+			return next.refuseUnsupported()
+		},
+		Delete: refuseBalancerInUse,
+		Expand: expandBalancer,
+	})
+	LoadBalancers.Amend(scheduleBalancer)
+	LoadBalancers.Watch(balancerChanged)
+	LoadBalancers.Action(Route{Method: "PUT", Path: "failover", Status: http.StatusAccepted, AdminOnly: true}, failOver)
+	AddRoute(Route{Dialect: Octavia, Method: "GET", Path: "lbaas/providers", Handle: func(*Tx, Request) (any, error) {
+		return Object{"providers": []Object{{"name": model.ProviderEBPF, "description": "Balances connections in XDP and TC."}}}, nil
+	}})
+}
+
+func (b *LoadBalancer) refuseUnsupported() error {
+	switch {
+	case b.Provider != model.ProviderEBPF:
+		return BadRequest("Provider %s is not enabled: use %s, or name none.", quote(b.Provider), model.ProviderEBPF)
+	case b.FlavorID != "" || b.QoSPolicyID != "":
+		return BadRequest("Flavors and QoS policies are not supported: leave out flavor_id and vip_qos_policy_id.")
+	case len(b.AdditionalVIPs) > 0:
+		return BadRequest("additional_vips is not supported: create a load balancer for each address.")
+	}
+	return nil
+}
+
+func createBalancer(tx *Tx, b *LoadBalancer, _ Input) error {
+	b.Provider = cmp.Or(b.Provider, model.ProviderEBPF)
+	if err := b.refuseUnsupported(); err != nil {
+		return err
+	}
+	if b.Zone != "" {
+		if zones, err := zonesOf(tx, model.AgentLB); err != nil {
+			return err
+		} else if _, known := zones[b.Zone]; !known {
+			return BadRequest("No load balancer agent is in the availability zone %s.", quote(b.Zone))
+		}
+	}
+	return attachVIP(tx, b)
+}
+
+func refuseBalancerInUse(tx *Tx, b *LoadBalancer) error {
+	cascade, err := parseBool(cmp.Or(tx.Query.Get("cascade"), "false"))
+	if err != nil {
+		return BadRequest("Invalid input for cascade: %v.", err)
+	}
+	if err := expandBalancer(tx, b); err != nil || cascade || len(b.Listeners)+len(b.Pools) == 0 {
+		return err
+	}
+	return BadRequest("Cannot delete Load Balancer %s with children: delete its listeners and pools, or use cascade.", b.ID)
+}
+
+func scheduleBalancer(tx *Tx, before, after *LoadBalancer) error {
+	if before != nil && slices.Equal(before.NetworkIDs, after.NetworkIDs) {
+		return nil
+	}
+	physical, err := physicalNetworksOf(tx, append([]string{after.VIPNetworkID}, after.NetworkIDs...))
+	if err != nil {
+		return err
+	}
+	needs := demand{PhysicalNetworks: physical, Driver: after.Provider}
+	if after.Zone != "" {
+		needs.ZoneHints = []string{after.Zone}
+	}
+	return place(tx, model.AgentLB, after.ID, needs, func(hosts, _ []string) { after.Hosts = hosts })
+}
+
+// eitherNotBoth returns the items that only one of two lists has.
+func eitherNotBoth(a, b []string) []string {
+	return slices.DeleteFunc(slices.Concat(a, b), func(item string) bool { return slices.Contains(a, item) && slices.Contains(b, item) })
+}
+
+func balancerChanged(tx *Tx, before, after *LoadBalancer) error {
+	id, verb := cmp.Or(before, after).ID, rpc.UpdateVIP
+	if before == nil {
+		verb = rpc.CreateVIP
+	} else if after == nil {
+		verb = rpc.DeleteVIP
+	}
+	old, next := cmp.Or(before, &LoadBalancer{}), cmp.Or(after, &LoadBalancer{})
+	if verb != rpc.UpdateVIP || !slices.Equal(old.Hosts, next.Hosts) {
+		tx.Log(rpc.ObjectScope(id), verb, id)
+	}
+	for _, host := range eitherNotBoth(old.Hosts, next.Hosts) {
+		tx.Log(rpc.HostScope(host), verb, id)
+	}
+	for _, networkID := range eitherNotBoth(old.NetworkIDs, next.NetworkIDs) {
+		logNetworkUpdate(tx, networkID)
+	}
+	if after != nil {
+		return nil
+	}
+	return errors.Join(
+		Listeners.RemoveAll(tx, keyBalancer, id),
+		Pools.RemoveAll(tx, keyBalancer, id),
+		placementsOf(model.AgentLB).Delete(tx.Tx, id),
+		forgetStatistics(tx, id),
+		detachVIP(tx, before))
+}
+
+// failOver hands the lead to the next live host, and has it deploy again.
+func failOver(tx *Tx, b *LoadBalancer, _ Request) (any, error) {
+	p, err := placementsOf(model.AgentLB).Get(tx.Tx, b.ID)
+	if err != nil {
+		return nil, err
+	}
+	s, err := newScheduler(tx, model.AgentLB)
+	if err != nil {
+		return nil, err
+	}
+	for i := 1; i < len(p.Hosts); i++ {
+		if s.fleet[p.Hosts[i]].fitness == usable {
+			b.Hosts = slices.Concat(p.Hosts[i:], p.Hosts[:i])
+			break
+		}
+	}
+	tx.Log(rpc.ObjectScope(b.ID), rpc.UpdateVIP, b.ID)
+	return nil, errors.Join(s.move(p, b.Hosts), LoadBalancers.Save(tx, b))
+}
+
+// BalancerPart is what listeners, pools, members and health monitors have in common.
+type BalancerPart struct {
+	BalancerID         string       `json:"loadbalancer_id" api:"create,hidden,filter,key"`
+	AdminStateUp       bool         `json:"admin_state_up" api:"create,update"`
+	ProvisioningStatus model.Status `json:"provisioning_status,omitempty" api:"derived"`
+	OperatingStatus    model.Status `json:"operating_status,omitempty" api:"derived"`
+	// The load balancer's revisions that added the part, and that last changed it.
+	AddedIn   int64 `json:"added_in" api:"hidden"`
+	ChangedIn int64 `json:"changed_in" api:"hidden"`
+}
+
+const keyBalancer = "loadbalancer_id"
+
+func (p *BalancerPart) part() *BalancerPart { return p }
+
+func partOf[T any](object *T) *BalancerPart {
+	return any(object).(interface{ part() *BalancerPart }).part()
+}
+
+// servePart is Serve for a part: each change to one, other than of status, is a new
+// revision of its load balancer.
+func servePart[T any](r *Resource[T], created, updated, deleted rpc.Cast, rules Rules[T]) {
+	isStatus := func(before, after *T) bool {
+		return before != nil && after != nil && metaOf(before).Revision == metaOf(after).Revision
+	}
+	r.Amend(func(tx *Tx, before, after *T) error {
+		if isStatus(before, after) {
+			return nil
+		}
+		part := partOf(after)
+		b, err := LoadBalancers.Get(tx.Tx, part.BalancerID)
+		if err == nil {
+			part.AddedIn, part.ChangedIn = cmp.Or(part.AddedIn, b.Revision+1), b.Revision+1
+		}
+		return err
+	})
+	r.Watch(func(tx *Tx, before, after *T) error {
+		id, verb := partOf(cmp.Or(before, after)).BalancerID, updated
+		if before == nil {
+			verb = created
+		} else if after == nil {
+			verb = deleted
+		}
+		if tx.Log(rpc.ObjectScope(id), verb, id); isStatus(before, after) {
+			return nil
+		}
+		return LoadBalancers.Touch(tx, id)
+	})
+	// The SDK's spelling.
+	rules.Filters = map[string]func(*Tx, *T, string) (bool, error){
+		"load_balancer_id": func(_ *Tx, object *T, id string) (bool, error) { return partOf(object).BalancerID == id, nil },
+	}
+	r.Serve(rules)
+}
+
+// adopt puts a new part in the load balancer and project of its parent.
+func adopt[Child, Parent any](child *Child, parent *Parent, balancerID string) error {
+	part := partOf(child)
+	if part.BalancerID != "" && part.BalancerID != balancerID {
+		return BadRequest("%s belongs to another load balancer than %s.", metaOf(parent).ID, quote(part.BalancerID))
+	}
+	part.BalancerID, metaOf(child).ProjectID = balancerID, metaOf(parent).ProjectID
+	return nil
+}
+
+// idObjects writes ids as Octavia does.
+func idObjects(ids ...string) (objects []Object) {
+	for _, id := range ids {
+		objects = append(objects, Object{"id": id})
+	}
+	return objects
+}

@@ -1,0 +1,280 @@
+package core
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"net/http"
+	"net/netip"
+	"reflect"
+	"slices"
+
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+	"neutrino/control/store"
+)
+
+// Member is a server in a pool.
+type Member struct {
+	Meta
+	BalancerPart
+	PoolID         string     `json:"pool_id" api:"hidden,filter,key"`
+	Address        netip.Addr `json:"address" api:"required"`
+	Port           uint16     `json:"protocol_port" api:"required,min=1,max=65535"`
+	SubnetID       string     `json:"subnet_id" api:"create,null"`
+	Weight         int        `json:"weight" api:"create,update,min=0,max=256"`
+	Backup         bool       `json:"backup" api:"create,update"`
+	MonitorAddress netip.Addr `json:"monitor_address" api:"create,update,null"`
+	MonitorPort    uint16     `json:"monitor_port" api:"create,update,null,min=1,max=65535"`
+
+	// Where the address is reached from: SubnetID, or what was worked out for want of one.
+	ViaSubnetID  string       `json:"via_subnet_id" api:"hidden,key"`
+	ViaNetworkID string       `json:"via_network_id" api:"hidden"`
+	Health       model.Status `json:"health,omitempty" api:"hidden"`
+	// Groups answer questions about a pool without reading all its members.
+	Groups []string `json:"groups" api:"hidden,key"`
+}
+
+// Members are below their pool.
+var Members = Declare[Member](Spec{
+	Dialect: Octavia, Singular: "member", Path: "lbaas/pools/{pool_id}/members",
+	Parent: Pools, ParentAttribute: keyPool, Omit: []string{"description"}, Quota: true,
+})
+
+const keyMemberGroups = "groups"
+
+// The names in Member.Groups.
+func membersAt(poolID string, address netip.Addr) string { return poolID + " at " + address.String() }
+func membersOn(balancerID, networkID string) string      { return balancerID + " on " + networkID }
+func enabledMembers(poolID string, failing bool) string {
+	if failing {
+		return poolID + " failing"
+	}
+	return poolID + " serving"
+}
+
+func anyMemberIn(tx *Tx, group string) (bool, error) {
+	ids, err := Members.IDs(tx.Tx, store.Query{Key: store.By(keyMemberGroups, group), Limit: 1})
+	return len(ids) > 0, err
+}
+
+func init() {
+	servePart(Members, rpc.CreateMember, rpc.UpdateMember, rpc.DeleteMember, Rules[Member]{
+		Defaults: func(m *Member) { m.AdminStateUp, m.Weight = true, 1 },
+		Create:   createMember,
+		Update: func(_ *Tx, old, next *Member, _ Input) error {
+			if !next.AdminStateUp || old.MonitorAddress != next.MonitorAddress || old.MonitorPort != next.MonitorPort {
+				next.Health = ""
+			}
+			return next.checkAddresses(next.Address)
+		},
+		Expand: expandMember,
+	})
+	Members.Amend(func(_ *Tx, _, m *Member) error {
+		m.Groups = []string{membersAt(m.PoolID, m.Address), membersOn(m.BalancerID, m.ViaNetworkID)}
+		if m.AdminStateUp {
+			m.Groups = append(m.Groups, enabledMembers(m.PoolID, m.Health == model.StatusError))
+		}
+		return nil
+	})
+	Members.Watch(memberChanged)
+	Pools.Action(Route{Method: "PUT", Path: "members", Status: http.StatusAccepted}, replaceMembers)
+}
+
+func (m *Member) checkAddresses(vip netip.Addr) error {
+	for _, address := range []netip.Addr{m.Address, cmp.Or(m.MonitorAddress, m.Address)} {
+		if !address.IsGlobalUnicast() {
+			return BadRequest("%s is a loopback, link-local, multicast or unspecified address, and cannot be a member's.", address)
+		} else if address.Is4() != vip.Is4() {
+			return BadRequest("%s is not of the load balancer's IP version: packets are not translated between IPv4 and IPv6.", address)
+		}
+	}
+	return nil
+}
+
+func createMember(tx *Tx, m *Member, _ Input) error {
+	pool, err := Pools.Owned(tx, m.PoolID)
+	if err != nil {
+		return err
+	}
+	b, err := LoadBalancers.Get(tx.Tx, pool.BalancerID)
+	if err != nil {
+		return err
+	}
+	if err := cmp.Or(adopt(m, pool, b.ID), m.checkAddresses(b.VIP)); err != nil {
+		return err
+	}
+	subnet, err := m.findSubnet(tx, b)
+	if err != nil {
+		return err
+	} else if subnet.CIDR.Addr().Is4() != m.Address.Is4() {
+		return BadRequest("The address %s is not of the same IP version as subnet %s.", m.Address, subnet.ID)
+	} else if m.Address == b.VIP && subnet.NetworkID == b.VIPNetworkID {
+		return BadRequest("%s is the load balancer's own VIP, and cannot be its member.", m.Address)
+	}
+	m.ViaSubnetID, m.ViaNetworkID = subnet.ID, subnet.NetworkID
+	return m.checkNeighbours(tx)
+}
+
+// findSubnet returns the subnet that the client named, or else one around the address
+// that is beside the VIP or behind one of its routers, or else the VIP's own.
+func (m *Member) findSubnet(tx *Tx, b *LoadBalancer) (*Subnet, error) {
+	if m.SubnetID != "" {
+		subnet, err := Subnets.Lookup(tx, m.SubnetID)
+		return subnet, asValidationFailure(err)
+	}
+	nearby, err := SubnetsOf(tx, b.VIPNetworkID)
+	if err != nil {
+		return nil, err
+	}
+	routed, err := subnetsRoutedWith(tx, b.VIPNetworkID)
+	if err != nil {
+		return nil, err
+	}
+	for _, subnet := range append(nearby, routed...) {
+		if !subnet.CIDR.Contains(m.Address) {
+			continue
+		}
+		if visible, err := Subnets.visible(tx, subnet); visible || err != nil {
+			return subnet, err
+		}
+	}
+	return Subnets.Get(tx.Tx, b.VIPSubnetID)
+}
+
+// asValidationFailure follows Octavia, where a missing Neutron object is a 400.
+func asValidationFailure(err error) error {
+	if HasStatus(err, http.StatusNotFound) {
+		return BadRequest("Validation failure: %v", err)
+	}
+	return err
+}
+
+// checkNeighbours refuses a duplicate, and more members on one port than its table holds.
+func (m *Member) checkNeighbours(tx *Tx) error {
+	addresses := []netip.Addr{m.Address}
+	holders, err := Ports.Find(tx.Tx, "ip_address", m.Address.String())
+	if err != nil {
+		return err
+	}
+	for _, port := range holders {
+		for _, fixed := range port.FixedIPs {
+			if port.NetworkID == m.ViaNetworkID && fixed.Address != m.Address {
+				addresses = append(addresses, fixed.Address)
+			}
+		}
+	}
+	onPort := 0
+	for _, address := range addresses {
+		others, err := Members.Find(tx.Tx, keyMemberGroups, membersAt(m.PoolID, address))
+		if err != nil {
+			return err
+		}
+		if slices.ContainsFunc(others, func(other *Member) bool { return other.endpoint() == m.endpoint() }) {
+			return Conflict("DuplicateMemberEntry", "Another member on this pool is already using ip %s on protocol_port %d.", m.Address, m.Port)
+		}
+		onPort += len(others)
+	}
+	if onPort >= model.MaxMembersPerPort {
+		return BadRequest("The pool already has the limit of %d members on the port of %s.", model.MaxMembersPerPort, m.Address)
+	}
+	return nil
+}
+
+func (m *Member) endpoint() netip.AddrPort { return netip.AddrPortFrom(m.Address, m.Port) }
+
+// memberChanged keeps the load balancer's list of networks true.
+func memberChanged(tx *Tx, before, after *Member) error {
+	if before != nil && after != nil {
+		return nil
+	}
+	m := cmp.Or(before, after)
+	if after == nil {
+		if err := removeIdleProbePorts(tx, m.ViaSubnetID); err != nil {
+			return err
+		}
+	}
+	b, err := optional(LoadBalancers.Get(tx.Tx, m.BalancerID))
+	if b == nil {
+		return err
+	}
+	needed, err := anyMemberIn(tx, membersOn(b.ID, m.ViaNetworkID))
+	if err == nil && !needed && m.ViaNetworkID == b.VIPNetworkID {
+		var network *Network
+		network, err = Networks.Get(tx.Tx, b.VIPNetworkID)
+		needed = err == nil && !network.External
+	}
+	if err != nil || needed == slices.Contains(b.NetworkIDs, m.ViaNetworkID) {
+		return err
+	}
+	b.NetworkIDs = sortedSet(eitherNotBoth(b.NetworkIDs, []string{m.ViaNetworkID}))
+	return LoadBalancers.SaveStatus(tx, b)
+}
+
+// replaceMembers is Octavia's batch update. Members are matched by address and port, so
+// those that stay keep their ids, their health and their connections.
+func replaceMembers(tx *Tx, pool *Pool, request Request) (any, error) {
+	var body struct {
+		Members []Object `json:"members" api:"required,max=8192"`
+	}
+	if err := request.Body.Decode(&body); err != nil {
+		return nil, err
+	}
+	additive, err := parseBool(cmp.Or(tx.Query.Get("additive_only"), "false"))
+	if err != nil {
+		return nil, BadRequest("Invalid input for additive_only: %v.", err)
+	}
+	wanted := map[netip.AddrPort]Input{}
+	var order []netip.AddrPort
+	for _, given := range body.Members {
+		delete(given, "tenant_id") // a member is always in its pool's project
+		m := Members.withDefaults()
+		if err := Members.apply(tx, m, given, onCreate); err != nil {
+			return nil, err
+		} else if wanted[m.endpoint()] != nil {
+			return nil, BadRequest("The member %s is listed twice.", m.endpoint())
+		}
+		wanted[m.endpoint()], order = given, append(order, m.endpoint())
+	}
+	current, err := Members.Find(tx.Tx, keyPool, pool.ID)
+	if err != nil {
+		return nil, err
+	}
+	for _, m := range current {
+		given, stays := wanted[m.endpoint()]
+		if delete(wanted, m.endpoint()); stays {
+			err = m.updateInBatch(tx, given)
+		} else if !additive {
+			err = Members.Remove(tx, m.ID)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	for _, endpoint := range order {
+		if given, isNew := wanted[endpoint]; isNew {
+			if _, err := Members.CreateFrom(tx, pool.ID, given); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return nil, nil
+}
+
+// updateInBatch returns what the entry leaves out to its default, as Octavia does.
+func (m *Member) updateInBatch(tx *Tx, given Input) error {
+	if subnetID, _ := given["subnet_id"].(string); subnetID != "" && subnetID != m.ViaSubnetID {
+		removeErr := Members.Remove(tx, m.ID)
+		_, err := Members.CreateFrom(tx, m.PoolID, given)
+		return errors.Join(removeErr, err)
+	}
+	changes := Input{"admin_state_up": nil, "backup": nil, "weight": nil}
+	maps.Copy(changes, given)
+	maps.DeleteFunc(changes, func(name string, _ any) bool { return !Members.schema.find(name).is(onUpdate) })
+	next := *m
+	if err := Members.apply(tx, &next, changes, onUpdate); err != nil || reflect.DeepEqual(&next, m) {
+		return err
+	}
+	_, err := Members.UpdateFrom(tx, m.ID, changes)
+	return err
+}

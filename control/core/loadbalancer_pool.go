@@ -1,0 +1,120 @@
+package core
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"strings"
+
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+)
+
+// Pool is a set of members, which any of its load balancer's listeners may use.
+type Pool struct {
+	Meta
+	BalancerPart
+	Protocol    string              `json:"protocol" api:"required,enum=TCP|UDP|SCTP|HTTP|HTTPS|PROXY|PROXYV2"`
+	Algorithm   model.Algorithm     `json:"lb_algorithm" api:"required,update,enum=ROUND_ROBIN|LEAST_CONNECTIONS|SOURCE_IP|SOURCE_IP_PORT"`
+	Persistence *SessionPersistence `json:"session_persistence" api:"create,update"`
+	PoolProxying
+
+	ListenerID string `json:"listener_id,omitempty" api:"create,input"`
+	// A create may give whole members and a monitor. Only their ids are shown.
+	Members       []Object `json:"members,omitempty" api:"create,derived"`
+	Monitor       Object   `json:"healthmonitor,omitempty" api:"create,input"`
+	MonitorID     string   `json:"healthmonitor_id,omitempty" api:"derived,null"`
+	Listeners     []Object `json:"listeners,omitempty" api:"derived"`
+	LoadBalancers []Object `json:"loadbalancers,omitempty" api:"derived"`
+}
+
+// SessionPersistence keeps a client on one member.
+type SessionPersistence struct {
+	Type           string `json:"type" api:"required,enum=SOURCE_IP|HTTP_COOKIE|APP_COOKIE"`
+	CookieName     string `json:"cookie_name" api:"null"`
+	TimeoutSeconds int32  `json:"persistence_timeout" api:"null,min=0"`
+	// Granularity is a netmask: clients within one count as the same.
+	Granularity netip.Addr `json:"persistence_granularity" api:"null"`
+}
+
+const (
+	keyPool                   = "pool_id"
+	defaultPersistenceSeconds = 360
+)
+
+// Pools are visible only to their project.
+var Pools = Declare[Pool](Spec{Dialect: Octavia, Singular: "pool", Path: "lbaas/pools", Quota: true})
+
+func init() {
+	servePart(Pools, rpc.CreatePool, rpc.UpdatePool, rpc.DeletePool, Rules[Pool]{
+		Defaults: func(p *Pool) { p.AdminStateUp = true },
+		Create:   createPool,
+		Created:  populatePool,
+		Update:   func(tx *Tx, _, next *Pool, _ Input) error { return next.check(tx) },
+		Expand:   expandPool,
+	})
+	Pools.Watch(poolChanged)
+}
+
+func createPool(tx *Tx, p *Pool, _ Input) error {
+	if p.ListenerID == "" {
+		if p.BalancerID == "" {
+			return BadRequest("A pool needs a loadbalancer_id or a listener_id.")
+		}
+		b, err := LoadBalancers.Owned(tx, p.BalancerID)
+		if err != nil {
+			return err
+		}
+		p.ProjectID = b.ProjectID
+		return p.check(tx)
+	}
+	listener, err := Listeners.Owned(tx, p.ListenerID)
+	if err != nil {
+		return err
+	} else if listener.PoolID != "" {
+		return Conflict("DuplicatePoolEntry", "Listener %s already has the default pool %s.", listener.ID, listener.PoolID)
+	}
+	if err := adopt(p, listener, listener.BalancerID); err != nil {
+		return err
+	}
+	return p.check(tx)
+}
+
+func (p *Pool) check(tx *Tx) error {
+	if strings.HasPrefix(p.Protocol, "PROXY") {
+		return BadRequest("The protocol %s needs a proxy, and this provider has none: use TCP, since members see the client's address.", p.Protocol)
+	}
+	if err := refuseProxying(p.PoolProxying); err != nil || p.Persistence == nil {
+		return err
+	}
+	if p.Persistence.Type != "SOURCE_IP" || p.Persistence.CookieName != "" {
+		return needsProxy("Persistence by cookie")
+	}
+	b, err := LoadBalancers.Get(tx.Tx, p.BalancerID)
+	if err != nil {
+		return err
+	}
+	if mask := p.Persistence.Granularity; mask.IsValid() {
+		if _, size := net.IPMask(mask.AsSlice()).Size(); size != b.VIP.BitLen() {
+			return BadRequest("The persistence_granularity %s is not a netmask of the same IP version as the VIP %s.", mask, b.VIP)
+		}
+	}
+	return nil
+}
+
+func poolChanged(tx *Tx, before, after *Pool) error {
+	if after != nil {
+		return nil
+	}
+	listeners, err := Listeners.Find(tx.Tx, "default_pool_id", before.ID)
+	if err != nil {
+		return err
+	}
+	for _, listener := range listeners {
+		listener.PoolID = ""
+		if err := Listeners.Save(tx, listener); err != nil {
+			return err
+		}
+	}
+	return errors.Join(Members.RemoveAll(tx, keyPool, before.ID), HealthMonitors.RemoveAll(tx, keyPool, before.ID))
+}

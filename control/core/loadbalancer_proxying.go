@@ -1,0 +1,64 @@
+package core
+
+import "reflect"
+
+// ListenerProxying is those of Octavia's listener attributes that only a proxy could
+// honour. Clients expect to see them, and may send them empty.
+type ListenerProxying struct {
+	TLSContainer         string   `json:"default_tls_container_ref,omitempty" api:"create,update,null"`
+	SNIContainers        []string `json:"sni_container_refs,omitempty" api:"create,update"`
+	ClientCA             string   `json:"client_ca_tls_container_ref,omitempty" api:"create,update,null"`
+	ClientCRL            string   `json:"client_crl_container_ref,omitempty" api:"create,update,null"`
+	ClientAuthentication string   `json:"client_authentication,omitempty" api:"create,update,null,enum=NONE|OPTIONAL|MANDATORY"`
+	TLSCiphers           string   `json:"tls_ciphers,omitempty" api:"create,update,null,max=2048"`
+	TLSVersions          []string `json:"tls_versions,omitempty" api:"create,update,null"`
+	ALPNProtocols        []string `json:"alpn_protocols,omitempty" api:"create,update,null"`
+	HSTSMaxAge           int      `json:"hsts_max_age,omitempty" api:"create,update,null"`
+	HSTSSubdomains       bool     `json:"hsts_include_subdomains,omitempty" api:"create,update"`
+	HSTSPreload          bool     `json:"hsts_preload,omitempty" api:"create,update"`
+	InsertHeaders        Object   `json:"insert_headers,omitempty" api:"create,update"`
+	L7Policies           []Object `json:"l7policies,omitempty" api:"create"`
+	TimeoutClientData    int      `json:"timeout_client_data,omitempty" api:"create,update,null"`
+	TimeoutMemberConnect int      `json:"timeout_member_connect,omitempty" api:"create,update,null"`
+	TimeoutMemberData    int      `json:"timeout_member_data,omitempty" api:"create,update,null"`
+	TimeoutTCPInspect    int      `json:"timeout_tcp_inspect,omitempty" api:"create,update,null"`
+}
+
+// PoolProxying is the same for a pool.
+type PoolProxying struct {
+	TLSEnabled    bool     `json:"tls_enabled,omitempty" api:"create,update"`
+	TLSContainer  string   `json:"tls_container_ref,omitempty" api:"create,update,null"`
+	CA            string   `json:"ca_tls_container_ref,omitempty" api:"create,update,null"`
+	CRL           string   `json:"crl_container_ref,omitempty" api:"create,update,null"`
+	TLSCiphers    string   `json:"tls_ciphers,omitempty" api:"create,update,null,max=2048"`
+	TLSVersions   []string `json:"tls_versions,omitempty" api:"create,update,null"`
+	ALPNProtocols []string `json:"alpn_protocols,omitempty" api:"create,update,null"`
+}
+
+func needsProxy(what string) error {
+	return BadRequest("%s needs a proxy, and this provider forwards packets without one: "+
+		"balance TCP across members that do it themselves.", what)
+}
+
+// refuseProxying refuses the first attribute of a struct that asks for anything.
+func refuseProxying(attributes any) error {
+	value := reflect.ValueOf(attributes)
+	for _, a := range schemaOf(value.Type()) {
+		field := a.of(value)
+		isEmpty := (field.Kind() == reflect.Slice || field.Kind() == reflect.Map) && field.Len() == 0
+		if !field.IsZero() && !isEmpty && (a.enum == nil || field.String() != "NONE") {
+			return needsProxy("The attribute " + a.name)
+		}
+	}
+	return nil
+}
+
+func init() {
+	// Clients list policies to clean up, or to look a name up.
+	AddRoute(Route{Dialect: Octavia, Method: "GET", Path: "lbaas/l7policies", Handle: func(*Tx, Request) (any, error) {
+		return Object{"l7policies": []Object{}, "l7policies_links": []Object{}}, nil
+	}})
+	AddRoute(Route{Dialect: Octavia, Method: "POST", Path: "lbaas/l7policies", Handle: func(*Tx, Request) (any, error) {
+		return nil, needsProxy("An L7 policy")
+	}})
+}

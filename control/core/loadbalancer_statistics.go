@@ -1,0 +1,220 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+	"neutrino/control/store"
+)
+
+// tally is what one host has counted for one listener. One with neither holds what a
+// load balancer's deleted listeners had counted.
+type tally struct {
+	BalancerID string `json:"loadbalancer_id"`
+	ListenerID string `json:"listener_id,omitempty"`
+	Host       string `json:"host,omitempty"`
+	// Current is the last report under CounterID, and Earlier the sum of those under other ids.
+	CounterID         string              `json:"counter_id,omitempty"`
+	PreviousCounterID string              `json:"previous_counter_id,omitempty"`
+	Current           model.ListenerStats `json:"current"`
+	Earlier           model.ListenerStats `json:"earlier"`
+}
+
+const keyListener = "listener_id"
+
+var tallies = store.Table[tally]{
+	Kind: "listener_tally",
+	ID: func(t *tally) string {
+		if t.ListenerID == "" {
+			return t.BalancerID
+		}
+		return t.ListenerID + "/" + t.Host
+	},
+	Keys: func(t *tally) []store.Key {
+		return []store.Key{store.By(keyBalancer, t.BalancerID), store.By(keyListener, t.ListenerID)}
+	},
+}
+
+func init() {
+	LoadBalancers.Action(Route{Method: "GET", Path: "stats"}, func(tx *Tx, b *LoadBalancer, _ Request) (any, error) {
+		return showStatistics(tx, keyBalancer, b.ID)
+	})
+	Listeners.Action(Route{Method: "GET", Path: "stats"}, func(tx *Tx, l *Listener, _ Request) (any, error) {
+		return showStatistics(tx, keyListener, l.ID)
+	})
+	Listeners.Watch(retireTallies)
+}
+
+// combine merges the counters that only grow. The result has no active connections.
+func combine(a, b model.ListenerStats, merge func(a, b uint64) uint64) model.ListenerStats {
+	return model.ListenerStats{
+		BytesIn: merge(a.BytesIn, b.BytesIn), BytesOut: merge(a.BytesOut, b.BytesOut),
+		TotalConnections: merge(a.TotalConnections, b.TotalConnections), RequestErrors: merge(a.RequestErrors, b.RequestErrors),
+	}
+}
+
+func addCounters(a, b model.ListenerStats) model.ListenerStats {
+	return combine(a, b, func(a, b uint64) uint64 { return a + b })
+}
+
+// take ignores a report that a later one has overtaken.
+func (t *tally) take(counterID string, report model.ListenerStats) {
+	if counterID != t.CounterID {
+		if counterID == t.PreviousCounterID && counterID != "" {
+			return
+		}
+		t.Earlier, t.Current = addCounters(t.Earlier, t.Current), model.ListenerStats{}
+		t.PreviousCounterID, t.CounterID = t.CounterID, counterID
+	}
+	t.Current = combine(t.Current, report, func(a, b uint64) uint64 { return max(a, b) })
+	t.Current.ActiveConnections = report.ActiveConnections
+}
+
+// sumStatistics leaves out the open connections of hosts that have stopped reporting.
+func sumStatistics(tx *Tx, key, id string) (sum model.ListenerStats, err error) {
+	found, err := tallies.Find(tx.Tx, key, id)
+	if err != nil {
+		return sum, err
+	}
+	var active uint64
+	for _, t := range found {
+		if sum = addCounters(sum, addCounters(t.Earlier, t.Current)); t.Current.ActiveConnections == 0 {
+			continue
+		}
+		if alive, err := isAgentAlive(tx, t.Host, model.AgentLB); err != nil {
+			return sum, err
+		} else if alive {
+			active += t.Current.ActiveConnections
+		}
+	}
+	sum.ActiveConnections = active
+	return sum, nil
+}
+
+func showStatistics(tx *Tx, key, id string) (any, error) {
+	sum, err := sumStatistics(tx, key, id)
+	return Object{"stats": Object{
+		"bytes_in": sum.BytesIn, "bytes_out": sum.BytesOut, "request_errors": sum.RequestErrors,
+		"active_connections": sum.ActiveConnections, "total_connections": sum.TotalConnections,
+	}}, err
+}
+
+// UpdateStatistics takes a host's counters. It writes only those that changed, and
+// takes the clock only for the first from a host about a listener.
+func (c *Core) UpdateStatistics(ctx context.Context, host string, report rpc.Stats) error {
+	var changed []model.ListenerStats
+	write := c.Store.WriteUnclocked
+	err := c.Read(ctx, System, func(tx *Tx) error {
+		reach := &hostReach{tx: tx, host: host}
+		for _, counted := range report.Listeners {
+			stored, err := optional(tallies.Get(tx.Tx, tallies.ID(&tally{ListenerID: counted.ListenerID, Host: host})))
+			news := false
+			if stored != nil {
+				next := *stored
+				next.take(report.CounterID, counted)
+				news = next != *stored
+			} else if err == nil && counted != (model.ListenerStats{ListenerID: counted.ListenerID}) {
+				if news, err = reach.servesListener(counted.ListenerID); news {
+					write = c.Store.Write
+				}
+			}
+			if err != nil {
+				return err
+			} else if news {
+				changed = append(changed, counted)
+			}
+		}
+		return nil
+	})
+	for batch := range slices.Chunk(changed, rpc.MaxBatch) {
+		if err == nil {
+			err = write(ctx, func(tx *store.Tx) error { return putTallies(tx, host, report.CounterID, batch) })
+		}
+	}
+	return err
+}
+
+func putTallies(tx *store.Tx, host, counterID string, reports []model.ListenerStats) error {
+	for _, counted := range reports {
+		t := &tally{ListenerID: counted.ListenerID, Host: host}
+		stored, err := optional(tallies.Get(tx, tallies.ID(t)))
+		if stored != nil {
+			t = stored
+		} else if err == nil && tx.Sequence() != 0 {
+			var listener *Listener
+			if listener, err = optional(Listeners.Get(tx, t.ListenerID)); listener != nil {
+				t.BalancerID = listener.BalancerID
+			}
+		}
+		if err == nil && t.BalancerID != "" {
+			t.take(counterID, counted)
+			err = tallies.Put(tx, t)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// hostReach answers whether a host can have carried a listener's traffic.
+type hostReach struct {
+	tx       *Tx
+	host     string
+	networks map[string]bool // of its ports and behind their routers; read on first need
+}
+
+func (r *hostReach) servesListener(id string) (bool, error) {
+	listener, err := optional(Listeners.Get(r.tx.Tx, id))
+	if listener == nil {
+		return false, err
+	}
+	b, err := LoadBalancers.Get(r.tx.Tx, listener.BalancerID)
+	if err != nil || slices.Contains(b.Hosts, r.host) {
+		return err == nil, err
+	}
+	if r.networks == nil {
+		if r.networks, err = networksReachedFrom(r.tx, r.host); err != nil {
+			return false, err
+		}
+	}
+	return slices.ContainsFunc(b.NetworkIDs, func(id string) bool { return r.networks[id] }), nil
+}
+
+// BalancerDestroyed notes that a host has no more connections of a load balancer.
+func BalancerDestroyed(tx *Tx, host, id string) error {
+	found, err := tallies.Find(tx.Tx, keyBalancer, id)
+	for _, t := range found {
+		if err == nil && t.Host == host && t.Current.ActiveConnections > 0 {
+			t.Current.ActiveConnections = 0
+			err = tallies.Put(tx.Tx, t)
+		}
+	}
+	return err
+}
+
+// retireTallies keeps a load balancer's totals from falling when a listener is deleted.
+func retireTallies(tx *Tx, before, after *Listener) error {
+	if after != nil {
+		return nil
+	}
+	found, err := tallies.Find(tx.Tx, keyListener, before.ID)
+	if len(found) == 0 {
+		return err
+	}
+	retired, err := optional(tallies.Get(tx.Tx, before.BalancerID))
+	if retired == nil {
+		retired = &tally{BalancerID: before.BalancerID}
+	}
+	for _, t := range found {
+		retired.Earlier = addCounters(retired.Earlier, addCounters(t.Earlier, t.Current))
+		err = errors.Join(err, tallies.Delete(tx.Tx, tallies.ID(t)))
+	}
+	return errors.Join(err, tallies.Put(tx.Tx, retired))
+}
+
+// forgetStatistics runs once the listeners are gone, and so all is retired.
+func forgetStatistics(tx *Tx, balancerID string) error { return tallies.Delete(tx.Tx, balancerID) }

@@ -1,0 +1,212 @@
+package core
+
+import (
+	"errors"
+
+	"neutrino/control/model"
+)
+
+// No status of a load balancer or its parts is stored. Each is worked out from the
+// revision that a host deployed, members' health and the hosts' counters.
+
+func init() {
+	for _, path := range []string{"status", "statuses"} {
+		LoadBalancers.Action(Route{Method: "GET", Path: path}, showStatusTree)
+	}
+}
+
+// provisioning is the status of what was added and last changed in these revisions.
+func (b *LoadBalancer) provisioning(addedIn, changedIn int64) model.Status {
+	switch {
+	case changedIn <= b.DeployedRevision:
+		return model.StatusActive
+	case changedIn <= b.FailedRevision:
+		return model.StatusError
+	case addedIn > b.DeployedRevision:
+		return model.StatusPendingCreate
+	}
+	return model.StatusPendingUpdate
+}
+
+func (b *LoadBalancer) ownProvisioning() model.Status {
+	if b.FailedRevision == b.Revision {
+		return model.StatusError
+	}
+	return b.provisioning(1, b.Revision)
+}
+
+// start sets a part's statuses as they are when nothing below it is wrong, and reports
+// whether it is in service.
+func (p *BalancerPart) start(tx *Tx) (serving bool, err error) {
+	b, err := LoadBalancers.Get(tx.Tx, p.BalancerID)
+	if err != nil {
+		return false, err
+	}
+	p.ProvisioningStatus, p.OperatingStatus = b.provisioning(p.AddedIn, p.ChangedIn), model.StatusOffline
+	if serving = b.AdminStateUp && p.AdminStateUp && p.AddedIn <= b.DeployedRevision; serving {
+		p.OperatingStatus = model.StatusOnline
+	}
+	return serving, nil
+}
+
+func expandMonitor(tx *Tx, m *HealthMonitor) error {
+	m.Pools = idObjects(m.PoolID)
+	_, err := m.start(tx)
+	return err
+}
+
+// activeMonitor returns nil if the pool has no monitor, or a disabled one.
+func activeMonitor(tx *Tx, poolID string) (*HealthMonitor, error) {
+	monitor, err := HealthMonitors.First(tx.Tx, keyPool, poolID)
+	if monitor == nil || !monitor.AdminStateUp {
+		return nil, err
+	}
+	return monitor, nil
+}
+
+func expandMember(tx *Tx, m *Member) error {
+	if serving, err := m.start(tx); !serving {
+		return err
+	}
+	pool, poolErr := Pools.Get(tx.Tx, m.PoolID)
+	monitor, err := activeMonitor(tx, m.PoolID)
+	switch {
+	case poolErr != nil || err != nil:
+		return errors.Join(poolErr, err)
+	case !pool.AdminStateUp:
+		m.OperatingStatus = model.StatusOffline
+	case m.Health == model.StatusError:
+		m.OperatingStatus = model.StatusError
+	case m.Weight == 0:
+		m.OperatingStatus = model.StatusDraining
+	case monitor == nil:
+		m.OperatingStatus = model.StatusNoMonitor
+	case m.Health == "":
+		m.OperatingStatus = model.StatusOffline // until its first probe
+	}
+	return nil
+}
+
+func (p *Pool) setStatuses(tx *Tx) error {
+	if serving, err := p.start(tx); !serving {
+		return err
+	}
+	anyFailing, err := anyMemberIn(tx, enabledMembers(p.ID, true))
+	if !anyFailing {
+		return err
+	}
+	anyServing, err := anyMemberIn(tx, enabledMembers(p.ID, false))
+	if p.OperatingStatus = model.StatusError; anyServing {
+		p.OperatingStatus = model.StatusDegraded
+	}
+	return err
+}
+
+func expandPool(tx *Tx, p *Pool) error {
+	members, membersErr := Members.FindIDs(tx, keyPool, p.ID)
+	listeners, listenersErr := Listeners.FindIDs(tx, "default_pool_id", p.ID)
+	monitor, err := HealthMonitors.First(tx.Tx, keyPool, p.ID)
+	if monitor != nil {
+		p.MonitorID = monitor.ID
+	}
+	p.Members, p.Listeners, p.LoadBalancers = idObjects(members...), idObjects(listeners...), idObjects(p.BalancerID)
+	return errors.Join(membersErr, listenersErr, err, p.setStatuses(tx))
+}
+
+func expandListener(tx *Tx, l *Listener) error {
+	l.LoadBalancers = idObjects(l.BalancerID)
+	if serving, err := l.start(tx); !serving || l.ConnectionLimit <= 0 {
+		return err
+	}
+	counted, err := sumStatistics(tx, keyListener, l.ID)
+	if counted.ActiveConnections >= uint64(l.ConnectionLimit) {
+		l.OperatingStatus = model.StatusDegraded
+	}
+	return err
+}
+
+func expandBalancer(tx *Tx, b *LoadBalancer) error {
+	listeners, listenersErr := Listeners.Find(tx.Tx, keyBalancer, b.ID)
+	pools, err := Pools.Find(tx.Tx, keyBalancer, b.ID)
+	if err := errors.Join(listenersErr, err); err != nil {
+		return err
+	}
+	b.Listeners, b.Pools = nil, nil
+	seen := map[model.Status]bool{}
+	for _, listener := range listeners {
+		if err := expandListener(tx, listener); err != nil {
+			return err
+		}
+		b.Listeners, seen[listener.OperatingStatus] = append(b.Listeners, Object{"id": listener.ID}), true
+	}
+	for _, pool := range pools {
+		if err := pool.setStatuses(tx); err != nil {
+			return err
+		}
+		b.Pools, seen[pool.OperatingStatus] = append(b.Pools, Object{"id": pool.ID}), true
+	}
+	switch b.ProvisioningStatus = b.ownProvisioning(); {
+	case !b.AdminStateUp || b.DeployedRevision == 0:
+		b.OperatingStatus = model.StatusOffline
+	case seen[model.StatusError]:
+		b.OperatingStatus = model.StatusError
+	case seen[model.StatusDegraded]:
+		b.OperatingStatus = model.StatusDegraded
+	default:
+		b.OperatingStatus = model.StatusOnline
+	}
+	return nil
+}
+
+// statusNodes renders the objects that have a key, with only what the status tree shows.
+func statusNodes[T any](tx *Tx, r *Resource[T], key, value string, extra ...string) ([]Object, error) {
+	objects, err := r.Find(tx.Tx, key, value)
+	if err != nil {
+		return nil, err
+	}
+	nodes, err := r.RenderAll(tx, objects)
+	for i, whole := range nodes {
+		nodes[i] = statusNode(whole, extra...)
+	}
+	return nodes, err
+}
+
+func statusNode(whole Object, extra ...string) Object {
+	node := Object{}
+	for _, name := range append(extra, "id", "name", "provisioning_status", "operating_status") {
+		node[name] = whole[name]
+	}
+	return node
+}
+
+func showStatusTree(tx *Tx, b *LoadBalancer, _ Request) (any, error) {
+	pools, err := statusNodes(tx, Pools, keyBalancer, b.ID)
+	if err != nil {
+		return nil, err
+	}
+	poolsByID := map[any][]Object{nil: {}}
+	for _, pool := range pools {
+		id := pool["id"].(string)
+		monitors, monitorsErr := statusNodes(tx, HealthMonitors, keyPool, id, "type")
+		if pool["members"], err = statusNodes(tx, Members, keyPool, id, "address", "protocol_port"); err != nil || monitorsErr != nil {
+			return nil, errors.Join(monitorsErr, err)
+		}
+		if len(monitors) > 0 {
+			// Octavia sends the first spelling, and documents the second.
+			pool["health_monitor"], pool["healthmonitor"] = monitors[0], monitors[0]
+		}
+		poolsByID[id] = []Object{pool}
+	}
+	listeners, err := statusNodes(tx, Listeners, keyBalancer, b.ID, "default_pool_id")
+	if err != nil {
+		return nil, err
+	}
+	for _, listener := range listeners {
+		listener["pools"] = poolsByID[listener["default_pool_id"]]
+		delete(listener, "default_pool_id")
+	}
+	whole, err := LoadBalancers.Render(tx, b)
+	root := statusNode(whole)
+	root["listeners"], root["pools"] = listeners, pools
+	return Object{"statuses": Object{"loadbalancer": root}}, err
+}

@@ -1,0 +1,228 @@
+package core
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+)
+
+// A report acts only on what is bound or scheduled to the host that sends it. The rest
+// is skipped without an error, since the host may not have heard yet that it has moved.
+// One that changes nothing writes nothing.
+
+func checkStatus(status model.Status, allowed ...model.Status) error {
+	if !slices.Contains(allowed, status) {
+		return fmt.Errorf("the status %.40q is not one of %s", status, allowed)
+	}
+	return nil
+}
+
+// eachPortOn visits those of the ports that are bound to a host, or unbound if it is "".
+func eachPortOn(tx *Tx, host string, ids []string, visit func(*Port) error) error {
+	ports, err := Ports.GetMany(tx.Tx, sortedSet(ids))
+	for _, port := range ports {
+		if err == nil && port.Host == host && port.IsDevice() {
+			err = visit(port)
+		}
+	}
+	return err
+}
+
+func setPortStatus(tx *Tx, port *Port, status model.Status) error {
+	if status == model.StatusActive && !port.AdminStateUp {
+		status = model.StatusDown
+	}
+	if port.Status == status {
+		return nil
+	}
+	port.Status = status
+	return Ports.SaveStatus(tx, port)
+}
+
+// BindDevices gives a host those of the ports that no host has.
+func BindDevices(tx *Tx, host string, request rpc.IDs) error {
+	return eachPortOn(tx, "", request.IDs, func(port *Port) error {
+		if port.IsService() {
+			return nil
+		}
+		port.Host, port.BoundImplicitly = host, true
+		return Ports.Save(tx, port)
+	})
+}
+
+// DevicesUp makes a host's ports ACTIVE.
+func DevicesUp(tx *Tx, host string, request rpc.IDs) error {
+	return eachPortOn(tx, host, request.IDs, func(port *Port) error { return setPortStatus(tx, port, model.StatusActive) })
+}
+
+// DevicesDown makes a host's ports DOWN or ERROR, and frees those that it has unplugged.
+func DevicesDown(tx *Tx, host string, request rpc.DevicesDown) error {
+	status := model.StatusDown
+	if request.Failed {
+		status = model.StatusError
+	}
+	return eachPortOn(tx, host, request.IDs, func(port *Port) error {
+		if !request.Unplugged || !port.BoundImplicitly {
+			return setPortStatus(tx, port, status)
+		}
+		port.Host, port.BoundImplicitly, port.Status = "", false, model.StatusDown
+		return Ports.Save(tx, port)
+	})
+}
+
+// UpdateFloatingIPStatuses takes the word of the port's host or, if it has none, of a gateway host.
+func UpdateFloatingIPStatuses(tx *Tx, host string, report rpc.FloatingIPStatuses) error {
+	port, portErr := optional(Ports.Get(tx.Tx, report.PortID))
+	router, err := optional(Routers.Get(tx.Tx, report.RouterID))
+	if port == nil || router == nil || port.Host != host && (port.Host != "" || !slices.Contains(router.GatewayHosts, host)) {
+		return cmp.Or(portErr, err)
+	}
+	floatingIPs, err := FloatingIPs.Find(tx.Tx, "port_id", port.ID)
+	if err != nil {
+		return err
+	}
+	for _, f := range floatingIPs {
+		status, reported := report.Statuses[f.ID]
+		if !reported || f.RouterID != router.ID || f.Status == status {
+			continue
+		}
+		if err := checkStatus(status, model.StatusActive, model.StatusDown, model.StatusError); err != nil {
+			return err
+		}
+		f.Status = status
+		if err := FloatingIPs.SaveStatus(tx, f); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// UpdateRouterStatus takes the word of any of the router's gateway hosts.
+func UpdateRouterStatus(tx *Tx, host string, report rpc.RouterStatus) error {
+	router, err := optional(Routers.Get(tx.Tx, report.RouterID))
+	if router == nil || !slices.Contains(router.GatewayHosts, host) {
+		return err
+	}
+	status := model.StatusActive
+	if report.Failed {
+		status = model.StatusError
+	}
+	if router.Status != status {
+		router.Status = status
+		if err := Routers.SaveStatus(tx, router); err != nil {
+			return err
+		}
+	}
+	ports, err := RouterPorts(tx, router.ID)
+	for _, port := range ports {
+		if err == nil {
+			err = takeRouterPortReport(tx, port, report)
+		}
+	}
+	return err
+}
+
+func takeRouterPortReport(tx *Tx, port *Port, report rpc.RouterStatus) error {
+	if status, reported := report.Ports[port.ID]; reported {
+		if err := checkStatus(status, model.StatusActive, model.StatusDown, model.StatusError); err != nil {
+			return err
+		}
+		if err := setPortStatus(tx, port, status); err != nil {
+			return err
+		}
+	}
+	group, err := FirewallGroups.First(tx.Tx, "ports", port.ID)
+	if group == nil {
+		return err
+	}
+	if inForce := report.Firewalls[group.ID] == group.Revision; inForce || report.Failed {
+		return ReportFirewall(tx, report.RouterID, group.ID, group.Revision, report.Failed)
+	}
+	return nil
+}
+
+// balancerOn returns nil unless the load balancer exists and is scheduled to the host.
+func balancerOn(tx *Tx, host, id string) (*LoadBalancer, error) {
+	b, err := optional(LoadBalancers.Get(tx.Tx, id))
+	if b == nil || !slices.Contains(b.Hosts, host) {
+		return nil, err
+	}
+	return b, nil
+}
+
+// BalancerDeployed makes ACTIVE all that has not changed since a revision. It casts
+// only after a failure: otherwise every change would be fetched twice.
+func BalancerDeployed(tx *Tx, host string, report rpc.Deployed) error {
+	b, err := balancerOn(tx, host, report.LoadBalancerID)
+	if b == nil || report.Revision > b.Revision || report.Revision < b.DeployedRevision {
+		return err
+	}
+	if b.FailedRevision != 0 && b.FailedRevision <= report.Revision {
+		b.FailedRevision = 0
+		tx.Log(rpc.ObjectScope(b.ID), rpc.UpdateVIP, b.ID)
+	} else if report.Revision == b.DeployedRevision {
+		return nil
+	}
+	b.DeployedRevision = report.Revision
+	if err := LoadBalancers.SaveStatus(tx, b); err != nil {
+		return err
+	}
+	port, err := Ports.Get(tx.Tx, b.VIPPortID)
+	if err != nil {
+		return err
+	} else if !b.AdminStateUp {
+		return setPortStatus(tx, port, model.StatusDown)
+	}
+	return setPortStatus(tx, port, model.StatusActive)
+}
+
+// UpdateBalancerStatuses takes failures to deploy, and members' health.
+func UpdateBalancerStatuses(tx *Tx, host string, updates []rpc.StatusUpdate) (err error) {
+	for _, update := range updates {
+		switch update.ObjectType {
+		case rpc.ObjectVIP:
+			err = balancerFailed(tx, host, update)
+		case rpc.ObjectMember:
+			err = setMemberHealth(tx, host, update)
+		default:
+			err = fmt.Errorf("the object type %.40q is neither %s nor %s", update.ObjectType, rpc.ObjectVIP, rpc.ObjectMember)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func balancerFailed(tx *Tx, host string, update rpc.StatusUpdate) error {
+	if err := checkStatus(update.Status, model.StatusError); err != nil {
+		return err
+	}
+	b, err := balancerOn(tx, host, update.ObjectID)
+	if b == nil || b.FailedRevision == b.Revision {
+		return err
+	}
+	b.FailedRevision = b.Revision
+	tx.Log(rpc.ObjectScope(b.ID), rpc.UpdateVIP, b.ID)
+	return LoadBalancers.SaveStatus(tx, b)
+}
+
+func setMemberHealth(tx *Tx, host string, update rpc.StatusUpdate) error {
+	if err := checkStatus(update.Status, model.StatusOnline, model.StatusError); err != nil {
+		return err
+	}
+	member, err := optional(Members.Get(tx.Tx, update.ObjectID))
+	if member == nil || member.Health == update.Status || !member.AdminStateUp {
+		return err
+	}
+	b, balancerErr := balancerOn(tx, host, member.BalancerID)
+	monitor, err := activeMonitor(tx, member.PoolID)
+	if b == nil || monitor == nil {
+		return cmp.Or(balancerErr, err)
+	}
+	member.Health = update.Status
+	return Members.SaveStatus(tx, member)
+}

@@ -1,0 +1,218 @@
+package core
+
+import (
+	"context"
+	"reflect"
+	"slices"
+
+	"neutrino/control/model"
+	"neutrino/control/store"
+)
+
+// demand is what a router or a load balancer needs of its hosts.
+type demand struct {
+	// PhysicalNetworks starts with the one that it announces addresses on.
+	PhysicalNetworks []string `json:"physical_networks,omitempty"`
+	ZoneHints        []string `json:"zone_hints,omitempty"`
+	Driver           string   `json:"driver,omitempty"`
+}
+
+// placement is the scheduler's record of one router or load balancer, whose own list
+// of hosts is a copy of this one.
+type placement struct {
+	ID string `json:"id"`
+	demand
+	Hosts []string `json:"hosts,omitempty"`
+	// ChosenSize is set once an admin edits the list, so that the scheduler does not undo it.
+	ChosenSize *int `json:"chosen_size,omitempty"`
+}
+
+const (
+	keyAnyHost   = "host"
+	keyFirstHost = "first_host"
+)
+
+func placementsOf(agentType model.AgentType) store.Table[placement] {
+	kinds := map[model.AgentType]string{model.AgentL3: "router_placement", model.AgentLB: "loadbalancer_placement"}
+	return store.Table[placement]{Kind: kinds[agentType], ID: func(p *placement) string { return p.ID }, Keys: (*placement).keys}
+}
+
+func (p *placement) keys() []store.Key {
+	if len(p.Hosts) == 0 {
+		return []store.Key{keyWanting}
+	}
+	keys := []store.Key{store.By(keyFirstHost, p.Hosts[0])}
+	for _, host := range p.Hosts {
+		keys = append(keys, store.By(keyAnyHost, host))
+	}
+	return keys
+}
+
+// ScheduledTo returns the routers, or the load balancers, that are scheduled to a host.
+func ScheduledTo(tx *Tx, agentType model.AgentType, host string) ([]string, error) {
+	ids, err := placementsOf(agentType).IDs(tx.Tx, store.Query{Key: store.By(keyAnyHost, host)})
+	return append([]string{}, ids...), err
+}
+
+// physicalNetworksOf keeps the order of the networks.
+func physicalNetworksOf(tx *Tx, networkIDs []string) (names []string, err error) {
+	networks, err := Networks.GetMany(tx.Tx, networkIDs)
+	for _, network := range networks {
+		if network.Type.IsPhysical() && !slices.Contains(names, network.PhysicalNetwork) {
+			names = append(names, network.PhysicalNetwork)
+		}
+	}
+	return names, err
+}
+
+// place schedules work that is new or whose needs have changed, and gives its hosts
+// and their zones to assign, which must copy them to the object.
+func place(tx *Tx, agentType model.AgentType, id string, needs demand, assign func(hosts, zones []string)) error {
+	p, err := optional(placementsOf(agentType).Get(tx.Tx, id))
+	if err != nil {
+		return err
+	} else if p == nil {
+		p = &placement{ID: id}
+	} else if slices.Equal(p.PhysicalNetworks, needs.PhysicalNetworks) {
+		return nil // the other needs cannot change
+	}
+	p.demand, p.ChosenSize = needs, nil
+	s, err := newScheduler(tx, agentType)
+	if err != nil {
+		return err
+	}
+	planned, err := s.plan(p)
+	if err != nil {
+		return err
+	}
+	assign(planned, s.zones(planned))
+	return s.move(p, planned)
+}
+
+// reassign moves work that is already stored.
+func (s *scheduler) reassign(p *placement, to []string) error {
+	if err := s.move(p, to); err != nil {
+		return err
+	}
+	if s.agentType == model.AgentLB {
+		balancer, err := LoadBalancers.Get(s.tx.Tx, p.ID)
+		if err != nil {
+			return err
+		}
+		balancer.Hosts = to
+		return LoadBalancers.SaveStatus(s.tx, balancer)
+	}
+	router, err := Routers.Get(s.tx.Tx, p.ID)
+	if err != nil {
+		return err
+	}
+	router.GatewayHosts, router.Zones = to, s.zones(to)
+	return Routers.SaveStatus(s.tx, router)
+}
+
+// rescheduleHost moves the work of an agent that an admin has just disabled or deleted.
+func rescheduleHost(tx *Tx, agent *Agent) error {
+	if agent.Type == model.AgentL2 {
+		return nil
+	}
+	work, err := placementsOf(agent.Type).Find(tx.Tx, keyAnyHost, agent.Host)
+	if err != nil {
+		return err
+	}
+	s, err := newScheduler(tx, agent.Type)
+	if err != nil {
+		return err
+	}
+	unlimited := len(work)
+	_, err = s.review(work, &unlimited)
+	return err
+}
+
+// review applies the plan of each placement. Taking the lead from a lost host spends
+// one of the budget, and is put off once that is spent.
+func (s *scheduler) review(work []*placement, budget *int) (putOff bool, err error) {
+	for _, p := range work {
+		planned, err := s.plan(p)
+		if err != nil {
+			return false, err
+		} else if slices.Equal(planned, p.Hosts) {
+			continue
+		}
+		if len(p.Hosts) > 0 && s.fleet[p.Hosts[0]].fitness == lost {
+			if *budget--; *budget < 0 {
+				putOff = true
+				continue
+			}
+		}
+		if err := s.tx.needWrite(); err != nil {
+			return false, err
+		}
+		if err := s.reassign(p, planned); err != nil {
+			return false, err
+		}
+	}
+	return putOff, nil
+}
+
+// MovesPerRound is how many routers, and how many load balancers, one Reschedule takes from dead agents.
+const MovesPerRound = 16
+
+// Rescheduler keeps work on fit hosts as agents come and go. It belongs to one goroutine.
+type Rescheduler struct {
+	core *Core
+	// settled are the fleets under which nothing was left to move.
+	settled map[model.AgentType]fleet
+}
+
+// NewRescheduler returns one that has looked at nothing yet.
+func NewRescheduler(c *Core) *Rescheduler { return &Rescheduler{c, map[model.AgentType]fleet{}} }
+
+// Reschedule runs one round. While no agent changes, it reads no work and writes nothing.
+func (r *Rescheduler) Reschedule(ctx context.Context) error {
+	for _, agentType := range []model.AgentType{model.AgentL3, model.AgentLB} {
+		var current fleet
+		err := r.core.Read(ctx, System, func(tx *Tx) (err error) {
+			current, err = readFleet(tx, agentType)
+			return err
+		})
+		if err != nil {
+			return err
+		} else if reflect.DeepEqual(current, r.settled[agentType]) {
+			continue
+		}
+		delete(r.settled, agentType)
+		if settled, err := r.reviewAll(ctx, agentType, current); err != nil {
+			return err
+		} else if settled {
+			r.settled[agentType] = current
+		}
+	}
+	return nil
+}
+
+// reviewAll takes the work a page at a time, so that clients' writes get their turn.
+func (r *Rescheduler) reviewAll(ctx context.Context, agentType model.AgentType, assumed fleet) (settled bool, err error) {
+	const pageSize = 128
+	settled = true
+	for query, budget := (store.Query{Limit: pageSize}), MovesPerRound; ; {
+		var page []*placement
+		var left int
+		err := r.core.Read(ctx, System, func(tx *Tx) error {
+			s, err := newScheduler(tx, agentType)
+			if err != nil {
+				return err
+			}
+			if page, err = placementsOf(agentType).List(tx.Tx, query); err != nil {
+				return err
+			}
+			left = budget
+			putOff, err := s.review(page, &left)
+			settled = settled && !putOff && reflect.DeepEqual(s.fleet, assumed)
+			return err
+		})
+		if err != nil || len(page) < pageSize {
+			return settled, err
+		}
+		query.After, budget = page[pageSize-1].ID, left
+	}
+}

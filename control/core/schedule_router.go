@@ -1,0 +1,149 @@
+package core
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"slices"
+
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+)
+
+func init() {
+	Advertise("l3_agent_scheduler", "L3 Agent Scheduler", "An admin can see and choose a router's gateway hosts.")
+	Advertise("router_availability_zone", "Router Availability Zone", "A router can be kept to some zones.")
+	Routers.Amend(scheduleRouter)
+	Routers.Watch(tellGatewayHosts)
+	Routers.Action(Route{Method: "GET", Path: "l3-agents", AdminOnly: true}, listAgentsOfRouter)
+	Agents.Action(Route{Method: "GET", Path: "l3-routers", AdminOnly: true}, listRoutersOfAgent)
+	Agents.Action(Route{Method: "POST", Path: "l3-routers", AdminOnly: true, Status: http.StatusCreated}, addRouterToAgent)
+	Agents.Action(Route{Method: "DELETE", Path: "l3-routers/{router_id}", AdminOnly: true, Status: http.StatusNoContent}, removeRouterFromAgent)
+}
+
+func scheduleRouter(tx *Tx, before, r *Router) error {
+	if before == nil && len(r.ZoneHints) > 0 {
+		zones, err := zonesOf(tx, model.AgentL3)
+		if err != nil {
+			return err
+		}
+		for _, hint := range r.ZoneHints {
+			if _, known := zones[hint]; !known {
+				return NotFound("AvailabilityZoneNotFound", "AvailabilityZone %s could not be found: no L3 agent is in it.", quote(hint))
+			}
+		}
+	}
+	ports, err := RouterPorts(tx, r.ID)
+	if err != nil {
+		return err
+	}
+	networkIDs := []string{r.GatewayNetworkID}
+	for _, port := range ports {
+		networkIDs = append(networkIDs, port.NetworkID)
+	}
+	physical, err := physicalNetworksOf(tx, networkIDs)
+	if err != nil {
+		return err
+	}
+	needs := demand{PhysicalNetworks: physical, ZoneHints: r.ZoneHints}
+	return place(tx, model.AgentL3, r.ID, needs, func(hosts, zones []string) { r.GatewayHosts, r.Zones = hosts, zones })
+}
+
+func tellGatewayHosts(tx *Tx, before, after *Router) error {
+	id, old, next := cmp.Or(before, after).ID, cmp.Or(before, &Router{}).GatewayHosts, cmp.Or(after, &Router{}).GatewayHosts
+	for _, host := range eitherNotBoth(old, next) {
+		if slices.Contains(next, host) {
+			tx.Log(rpc.HostScope(host), rpc.RouterAddedToAgent, id)
+		} else {
+			tx.Log(rpc.HostScope(host), rpc.RouterRemovedFromAgent, id)
+		}
+	}
+	if after == nil {
+		return placementsOf(model.AgentL3).Delete(tx.Tx, id)
+	}
+	return nil
+}
+
+// listAgentsOfRouter calls the first live agent active. Hosts decide that among
+// themselves, and faster, so this is the server's belief.
+func listAgentsOfRouter(tx *Tx, r *Router, _ Request) (any, error) {
+	agents, leaderFound := []Object{}, false
+	for _, host := range r.GatewayHosts {
+		agent, err := agentOn(tx, host, model.AgentL3)
+		if err != nil {
+			return nil, err
+		} else if agent == nil {
+			continue
+		}
+		shown, err := Agents.Render(tx, agent)
+		if err != nil {
+			return nil, err
+		}
+		if shown["ha_state"] = "standby"; agent.Alive && !leaderFound {
+			shown["ha_state"], leaderFound = "active", true
+		}
+		agents = append(agents, shown)
+	}
+	return Object{"agents": agents}, nil
+}
+
+func listRoutersOfAgent(tx *Tx, agent *Agent, _ Request) (any, error) {
+	if agent.Type != model.AgentL3 {
+		return Object{"routers": []Object{}}, nil
+	}
+	ids, idsErr := ScheduledTo(tx, model.AgentL3, agent.Host)
+	routers, routersErr := Routers.GetMany(tx.Tx, ids)
+	shown, err := Routers.RenderAll(tx, routers)
+	return Object{"routers": shown}, errors.Join(idsErr, routersErr, err)
+}
+
+// editGatewayHosts stores what an admin makes of a router's list, and pins its length.
+func editGatewayHosts(tx *Tx, routerID string, edit func(*scheduler, *placement) ([]string, error)) error {
+	if _, err := Routers.Lookup(tx, routerID); err != nil {
+		return err
+	}
+	p, err := placementsOf(model.AgentL3).Get(tx.Tx, routerID)
+	if err != nil {
+		return err
+	}
+	s, err := newScheduler(tx, model.AgentL3)
+	if err != nil {
+		return err
+	}
+	edited, err := edit(s, p)
+	if err != nil || slices.Equal(edited, p.Hosts) {
+		return err
+	}
+	p.ChosenSize = new(len(edited))
+	return s.reassign(p, edited)
+}
+
+func addRouterToAgent(tx *Tx, agent *Agent, request Request) (any, error) {
+	var body struct {
+		RouterID string `json:"router_id" api:"required"`
+	}
+	if err := request.Body.Decode(&body); err != nil {
+		return nil, err
+	}
+	if agent.Type != model.AgentL3 || !agent.AdminStateUp {
+		return nil, NotFound("InvalidL3Agent", "Agent %s is not an L3 agent, or has been disabled.", agent.ID)
+	}
+	return Object{}, editGatewayHosts(tx, body.RouterID, func(s *scheduler, p *placement) ([]string, error) {
+		switch {
+		case slices.Contains(p.Hosts, agent.Host):
+			return p.Hosts, nil
+		case s.fleet[agent.Host].suitability(p.demand) < s.bestSuitability(p):
+			return nil, NotFound("InvalidL3Agent", "Host %s is outside the router's zones %q, or lacks one of its physical networks %q.",
+				agent.Host, p.ZoneHints, p.PhysicalNetworks)
+		case len(p.Hosts) >= mostScheduledHosts:
+			return nil, Conflict("RouterHostedByL3Agent", "Router %s already has the limit of %d agents: remove one first.", p.ID, mostScheduledHosts)
+		}
+		return append(slices.Clone(p.Hosts), agent.Host), nil
+	})
+}
+
+func removeRouterFromAgent(tx *Tx, agent *Agent, request Request) (any, error) {
+	return nil, editGatewayHosts(tx, request.PathValue("router_id"), func(_ *scheduler, p *placement) ([]string, error) {
+		return slices.DeleteFunc(slices.Clone(p.Hosts), func(host string) bool { return agent.Type == model.AgentL3 && host == agent.Host }), nil
+	})
+}

@@ -1,0 +1,272 @@
+package core
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+	"neutrino/control/store"
+)
+
+// DefaultSNATPorts leaves out the privileged ports.
+var DefaultSNATPorts = model.PortRange{Min: 1024, Max: 65535}
+
+// snatReserveShare is the part of a router's blocks that is lent only to ports that have none.
+const snatReserveShare = 8
+
+// snatLease is what a router lends to one port. A port that is owed a block has a lease
+// without any, and waits.
+type snatLease struct {
+	PortID string `json:"port_id"`
+	model.SNATLease
+}
+
+const keyWaitingOn = "waiting_on"
+
+var snatLeases = store.Table[snatLease]{
+	Kind: "snat_lease",
+	ID:   (*snatLease).id,
+	Keys: func(l *snatLease) []store.Key {
+		keys := []store.Key{store.By("port_id", l.PortID), store.By("router_id", l.RouterID)}
+		if len(l.Blocks) == 0 {
+			keys = append(keys, store.By(keyWaitingOn, l.RouterID), keyWanting)
+		}
+		return keys
+	},
+}
+
+func newLease(routerID, portID string) *snatLease {
+	return &snatLease{portID, model.SNATLease{RouterID: routerID}}
+}
+
+func (l *snatLease) id() string { return l.RouterID + "/" + l.PortID }
+
+func blocksOf(routerID string) store.Pool { return store.Pool("snat/" + routerID) }
+
+// snatBlocks returns the whole blocks within a range of ports.
+func snatBlocks(ports model.PortRange) (first, count int) {
+	first = (int(ports.Min) + model.SNATBlockSize - 1) / model.SNATBlockSize
+	return first, (int(ports.Max)+1)/model.SNATBlockSize - first
+}
+
+func checkSNATPorts(ports model.PortRange) error {
+	if _, count := snatBlocks(ports); count < 1 || ports.Min < DefaultSNATPorts.Min {
+		return fmt.Errorf("the SNAT ports %d-%d must lie above 1023 and hold a whole block of %d, such as 1024-1087",
+			ports.Min, ports.Max, model.SNATBlockSize)
+	}
+	return nil
+}
+
+func init() {
+	Ports.Watch(keepLeasesOfPort)
+	Routers.Watch(func(tx *Tx, before, after *Router) error {
+		switch {
+		case before == nil:
+		case after == nil:
+			return blocksOf(before.ID).Drop(tx.Tx) // its leases went with its interfaces
+		case before.EnableSNAT != after.EnableSNAT || before.GatewayPortID != after.GatewayPortID:
+			return settleRouterLeases(tx, after.ID)
+		}
+		return nil
+	})
+}
+
+func (p *Port) takesSNAT() bool { return p != nil && !p.IsService() }
+
+func keepLeasesOfPort(tx *Tx, before, after *Port) error {
+	if before != nil && after != nil && before.DeviceOwner == after.DeviceOwner && slices.Equal(before.FixedIPs, after.FixedIPs) {
+		if before.Host != "" && before.Host != after.Host {
+			return takeBackExtraBlocks(tx, after.ID)
+		}
+		return nil
+	}
+	if before.takesSNAT() || after.takesSNAT() {
+		if err := settlePortLeases(tx, versions(before, after)[0].ID, after); err != nil {
+			return err
+		}
+	}
+	for _, port := range versions(before, after) {
+		if port.IsRouters() {
+			return settleRouterLeases(tx, port.DeviceID)
+		}
+	}
+	return nil
+}
+
+// translates reports whether a router has SNAT on, and an IPv4 address to do it with.
+func translates(tx *Tx, routerID string) (bool, error) {
+	router, err := optional(Routers.Get(tx.Tx, routerID))
+	if router == nil || !router.EnableSNAT {
+		return false, err
+	}
+	gateway, err := optional(Ports.Get(tx.Tx, router.GatewayPortID))
+	return gateway != nil && gateway.hasIPVersion(4), err
+}
+
+// settlePortLeases costs the same however many ports the router serves. port is nil if it was deleted.
+func settlePortLeases(tx *Tx, id string, port *Port) error {
+	var wanted []*snatLease
+	if port.takesSNAT() {
+		interfaces, err := ServicePorts(tx, port.NetworkID, model.OwnerRouterInterface)
+		if err != nil {
+			return err
+		}
+		for _, routerPort := range interfaces {
+			if !slices.ContainsFunc(routerPort.FixedIPs, func(ip FixedIP) bool { return ip.Address.Is4() && port.isOn(ip.SubnetID) }) {
+				continue
+			}
+			if lends, err := translates(tx, routerPort.DeviceID); err != nil {
+				return err
+			} else if lends {
+				wanted = append(wanted, newLease(routerPort.DeviceID, id))
+			}
+		}
+	}
+	return settleLeases(tx, store.By("port_id", id), wanted)
+}
+
+func settleRouterLeases(tx *Tx, routerID string) error {
+	lends, lendsErr := translates(tx, routerID)
+	attachments, err := attachmentsOf(tx, routerID)
+	if err := errors.Join(lendsErr, err); err != nil {
+		return err
+	}
+	var wanted []*snatLease
+	for _, a := range attachments {
+		if !lends || a.port.DeviceOwner != model.OwnerRouterInterface || !a.address.Is4() {
+			continue
+		}
+		ports, err := Ports.Find(tx.Tx, "subnet_id", a.subnet.ID)
+		if err != nil {
+			return err
+		}
+		for _, port := range ports {
+			if port.takesSNAT() {
+				wanted = append(wanted, newLease(routerID, port.ID))
+			}
+		}
+	}
+	return settleLeases(tx, store.By("router_id", routerID), wanted)
+}
+
+// settleLeases makes the leases that have a key be the wanted ones.
+func settleLeases(tx *Tx, key store.Key, wanted []*snatLease) error {
+	held, err := snatLeases.List(tx.Tx, store.Query{Key: key})
+	if err != nil {
+		return err
+	}
+	missing := map[string]bool{}
+	for _, lease := range wanted {
+		missing[lease.id()] = true
+	}
+	var changedRouters []string
+	for _, lease := range held {
+		if missing[lease.id()] {
+			delete(missing, lease.id())
+			continue
+		}
+		changedRouters = append(changedRouters, lease.RouterID)
+		if err := errors.Join(tx.ReleaseAll(lease.id()), snatLeases.Delete(tx.Tx, lease.id()), lease.announce(tx)); err != nil {
+			return err
+		}
+	}
+	for _, lease := range wanted {
+		if missing[lease.id()] {
+			changedRouters = append(changedRouters, lease.RouterID)
+			if err := snatLeases.Put(tx.Tx, lease); err != nil {
+				return err
+			}
+		}
+	}
+	for _, routerID := range sortedSet(changedRouters) {
+		if err := serveWaitingPorts(tx, routerID); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *snatLease) announce(tx *Tx) error {
+	port, err := optional(Ports.Get(tx.Tx, l.PortID))
+	if port != nil {
+		LogPortUpdate(tx, port)
+	}
+	return err
+}
+
+// grow adds up to so many blocks, and reports whether there were that many.
+func (l *snatLease) grow(tx *Tx, more int) (enough bool, err error) {
+	first, count := snatBlocks(tx.Config.SNATPorts)
+	all := store.Range{First: store.Uint(uint64(first)), Last: store.Uint(uint64(first + count - 1))}
+	had := len(l.Blocks)
+	for range more {
+		block, err := blocksOf(l.RouterID).ClaimNext(tx.Tx, l.id(), all)
+		if errors.Is(err, store.ErrExhausted) {
+			break
+		} else if err != nil {
+			return false, err
+		}
+		l.Blocks = append(l.Blocks, uint16(block.Uint()))
+	}
+	if len(l.Blocks) > had {
+		err = errors.Join(snatLeases.Put(tx.Tx, l), l.announce(tx))
+	}
+	return len(l.Blocks) == had+more, err
+}
+
+func serveWaitingPorts(tx *Tx, routerID string) error {
+	for {
+		lease, err := snatLeases.First(tx.Tx, keyWaitingOn, routerID)
+		if lease == nil {
+			return err
+		}
+		if served, err := lease.grow(tx, 1); !served || err != nil {
+			return err
+		}
+	}
+}
+
+// takeBackExtraBlocks is for a port that has left its host, and its connections with it.
+func takeBackExtraBlocks(tx *Tx, portID string) error {
+	leases, err := snatLeases.Find(tx.Tx, "port_id", portID)
+	if err != nil {
+		return err
+	}
+	for _, lease := range leases {
+		if len(lease.Blocks) <= 1 {
+			continue
+		}
+		for _, block := range lease.Blocks[1:] {
+			if err := blocksOf(lease.RouterID).Release(tx.Tx, store.Uint(uint64(block))); err != nil {
+				return err
+			}
+		}
+		lease.Blocks = lease.Blocks[:1]
+		if err := errors.Join(snatLeases.Put(tx.Tx, lease), serveWaitingPorts(tx, lease.RouterID)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// LendSNATBlocks lends a port of the host's more blocks, as far as the reserve allows.
+func LendSNATBlocks(tx *Tx, host string, request rpc.SNATRequest) error {
+	port, err := optional(Ports.Get(tx.Tx, request.PortID))
+	if port == nil || port.Host != host {
+		return err
+	}
+	lease, err := optional(snatLeases.Get(tx.Tx, newLease(request.RouterID, port.ID).id()))
+	if lease == nil {
+		return err
+	}
+	lent, err := blocksOf(lease.RouterID).Count(tx.Tx)
+	if err != nil {
+		return err
+	}
+	_, total := snatBlocks(tx.Config.SNATPorts)
+	spare := total - lent - max(1, total/snatReserveShare)
+	_, err = lease.grow(tx, min(request.Blocks-len(lease.Blocks), spare))
+	return err
+}

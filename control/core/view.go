@@ -1,0 +1,213 @@
+package core
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+	"neutrino/control/store"
+)
+
+// A view is an object as agents know it. Each leaves out the ids that do not exist,
+// and puts lists in an order that does not change between reads.
+
+const keyPortHost = "binding:host_id"
+
+// viewAll returns the views of those of the objects that exist.
+func viewAll[T, View any](tx *Tx, r *Resource[T], ids []string, view func(*Tx, *T) (View, error)) ([]View, error) {
+	objects, err := r.GetMany(tx.Tx, ids)
+	if err != nil {
+		return nil, err
+	}
+	return viewEach(tx, objects, view)
+}
+
+func viewEach[T, View any](tx *Tx, objects []*T, view func(*Tx, *T) (View, error)) (views []View, err error) {
+	views = make([]View, len(objects))
+	for i, object := range objects {
+		if views[i], err = view(tx, object); err != nil {
+			return nil, err
+		}
+	}
+	return views, nil
+}
+
+// viewFound returns the views of the objects that have a key, oldest first.
+func viewFound[T, View any](tx *Tx, r *Resource[T], key, value string, view func(*Tx, *T) (View, error)) ([]View, error) {
+	objects, err := r.Find(tx.Tx, key, value)
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(objects, func(a, b *T) int { return cmp.Compare(metaOf(a).Number, metaOf(b).Number) })
+	return viewEach(tx, objects, view)
+}
+
+func viewDevices(tx *Tx, ports []*Port) ([]model.Port, error) {
+	return viewEach(tx, slices.DeleteFunc(ports, func(p *Port) bool { return !p.IsDevice() }), viewPort)
+}
+
+// ViewPorts leaves out the ports of routers and floating IPs.
+func ViewPorts(tx *Tx, ids []string) ([]model.Port, error) {
+	ports, err := Ports.GetMany(tx.Tx, ids)
+	if err != nil {
+		return nil, err
+	}
+	return viewDevices(tx, ports)
+}
+
+// ViewPortsOnHost returns a page of the ports that are bound to a host.
+func ViewPortsOnHost(tx *Tx, host string, query rpc.PortQuery) (rpc.PortPage, error) {
+	return viewPortPage(tx, store.By(keyPortHost, host), query.Marker)
+}
+
+// ViewPortsInGroup returns a page of a security group's ports.
+func ViewPortsInGroup(tx *Tx, query rpc.PortQuery) (rpc.PortPage, error) {
+	return viewPortPage(tx, store.By("security_groups", query.SecurityGroupID), query.Marker)
+}
+
+// ViewPortsOnSubnet returns a page of a subnet's ports or, if none is named, of a network's.
+func ViewPortsOnSubnet(tx *Tx, query rpc.PortQuery) (rpc.PortPage, error) {
+	if query.SubnetID == "" {
+		return viewPortPage(tx, store.By("network_id", query.NetworkID), query.Marker)
+	}
+	return viewPortPage(tx, store.By("subnet_id", query.SubnetID), query.Marker)
+}
+
+func viewPortPage(tx *Tx, key store.Key, marker string) (page rpc.PortPage, err error) {
+	ports, err := Ports.List(tx.Tx, store.Query{Key: key, After: marker, Limit: rpc.MaxBatch})
+	if err != nil {
+		return page, err
+	}
+	if len(ports) == rpc.MaxBatch {
+		page.Next = ports[len(ports)-1].ID
+	}
+	page.Ports, err = viewDevices(tx, ports)
+	return page, err
+}
+
+func viewFixedIPs(ips []FixedIP) (views []model.FixedIP) {
+	for _, ip := range ips {
+		views = append(views, model.FixedIP(ip))
+	}
+	return views
+}
+
+func viewPort(tx *Tx, p *Port) (model.Port, error) {
+	view := model.Port{
+		ID: p.ID, Name: p.Name, Number: p.Number, Revision: p.Revision, NetworkID: p.NetworkID, MAC: p.MAC,
+		FixedIPs: viewFixedIPs(p.FixedIPs), Host: p.Host, Status: p.Status, AdminStateUp: p.AdminStateUp,
+		DeviceOwner: p.DeviceOwner, DeviceID: p.DeviceID,
+		PortSecurity: p.Filtered() && !p.IsService(), SecurityGroupIDs: p.SecurityGroupIDs,
+	}
+	for _, pair := range p.AddressPairs {
+		view.AddressPairs = append(view.AddressPairs, model.AddressPair{Prefix: pair.Prefix(), MAC: pair.MAC})
+	}
+	for _, option := range p.DHCPOptions {
+		view.DHCPOptions = append(view.DHCPOptions, model.DHCPOption{Name: option.Name, Value: *option.Value, IPVersion: option.IPVersion})
+	}
+	leases, err := snatLeases.Find(tx.Tx, "port_id", p.ID)
+	if err != nil {
+		return view, err
+	}
+	for _, lease := range leases {
+		if len(lease.Blocks) > 0 {
+			view.SNAT = append(view.SNAT, lease.SNATLease)
+		}
+	}
+	view.FloatingIPs, err = viewFound(tx, FloatingIPs, "port_id", p.ID, func(_ *Tx, f *FloatingIP) (model.FloatingIP, error) {
+		return model.FloatingIP{
+			ID: f.ID, Number: f.Number, Address: f.Address, FixedAddress: f.FixedAddress,
+			NetworkID: f.NetworkID, RouterID: f.RouterID, Status: f.Status,
+		}, nil
+	})
+	return view, err
+}
+
+// routersOn returns the routers that have an interface on a network.
+func routersOn(tx *Tx, networkID string) (ids []string, err error) {
+	interfaces, err := ServicePorts(tx, networkID, model.OwnerRouterInterface)
+	for _, port := range interfaces {
+		ids = append(ids, port.DeviceID)
+	}
+	return sortedSet(ids), err
+}
+
+// ViewNetworks returns networks with their subnets.
+func ViewNetworks(tx *Tx, ids []string) ([]model.Network, error) {
+	return viewAll(tx, Networks, ids, func(tx *Tx, n *Network) (model.Network, error) {
+		view := model.Network{
+			ID: n.ID, Name: n.Name, Number: n.Number, VNI: n.VNI, Type: n.Type, PhysicalNetwork: n.PhysicalNetwork,
+			MTU: n.MTU, External: n.External, AdminStateUp: n.AdminStateUp,
+		}
+		if n.Type == model.NetworkVLAN {
+			view.VLAN = uint16(n.SegmentationID)
+		}
+		var subnetsErr, routersErr, balancersErr error
+		view.Subnets, subnetsErr = viewFound(tx, Subnets, "network_id", n.ID, viewSubnet)
+		view.RouterIDs, routersErr = routersOn(tx, n.ID)
+		view.LoadBalancerIDs, balancersErr = LoadBalancers.FindIDs(tx, "network_ids", n.ID)
+		return view, errors.Join(subnetsErr, routersErr, balancersErr)
+	})
+}
+
+func viewSubnet(_ *Tx, s *Subnet) (model.Subnet, error) {
+	return model.Subnet{
+		ID: s.ID, CIDR: s.CIDR, GatewayIP: s.GatewayIP, EnableDHCP: s.EnableDHCP, DNSNameservers: s.DNSNameservers,
+		HostRoutes: s.HostRoutes, IPv6AddressMode: s.IPv6AddressMode, IPv6RAMode: s.IPv6RAMode,
+	}, nil
+}
+
+// ViewSecurityGroups returns groups with their rules.
+func ViewSecurityGroups(tx *Tx, ids []string) ([]model.SecurityGroup, error) {
+	return viewAll(tx, SecurityGroups, ids, func(tx *Tx, g *SecurityGroup) (model.SecurityGroup, error) {
+		rules, err := viewFound(tx, SecurityGroupRules, "security_group_id", g.ID,
+			func(_ *Tx, rule *SecurityGroupRule) (model.SecurityGroupRule, error) { return rule.Model(), nil })
+		return model.SecurityGroup{ID: g.ID, Name: g.Name, Number: g.Number, Rules: rules}, err
+	})
+}
+
+// ViewRouters returns routers with their ports and firewalls.
+func ViewRouters(tx *Tx, ids []string) ([]model.Router, error) {
+	return viewAll(tx, Routers, ids, viewRouter)
+}
+
+func viewRouter(tx *Tx, r *Router) (model.Router, error) {
+	view := model.Router{
+		ID: r.ID, Name: r.Name, Number: r.Number, AdminStateUp: r.AdminStateUp,
+		EnableSNAT: r.EnableSNAT, Routes: r.Routes, GatewayHosts: r.GatewayHosts,
+	}
+	ports, err := RouterPorts(tx, r.ID)
+	for _, p := range ports {
+		routerPort := model.RouterInterface{
+			PortID: p.ID, NetworkID: p.NetworkID, MAC: p.MAC, FixedIPs: viewFixedIPs(p.FixedIPs),
+			AdminStateUp: p.AdminStateUp, Status: p.Status,
+		}
+		if p.DeviceOwner == model.OwnerRouterGateway {
+			view.Gateway = &routerPort
+			continue
+		}
+		firewall, err := FirewallOn(tx, p.ID)
+		if err != nil {
+			return view, err
+		} else if firewall != nil {
+			routerPort.FirewallID = firewall.ID
+			if !slices.ContainsFunc(view.Firewalls, func(g model.FirewallGroup) bool { return g.ID == firewall.ID }) {
+				view.Firewalls = append(view.Firewalls, *firewall)
+			}
+		}
+		view.Interfaces = append(view.Interfaces, routerPort)
+	}
+	return view, err
+}
+
+// ExternalNetworkID returns the only external network, or "" if there is none.
+func ExternalNetworkID(tx *Tx) (string, error) {
+	ids, err := Networks.FindIDs(tx, "router:external", "true")
+	if len(ids) > 1 {
+		return "", fmt.Errorf("there are %d external networks: take the network from each router's gateway", len(ids))
+	}
+	return cmp.Or(ids...), err
+}

@@ -1,0 +1,65 @@
+package core
+
+import (
+	"cmp"
+	"errors"
+	"net"
+
+	"neutrino/control/model"
+)
+
+// ViewLoadBalancers returns load balancers with all their parts.
+func ViewLoadBalancers(tx *Tx, ids []string) ([]model.LoadBalancer, error) {
+	return viewAll(tx, LoadBalancers, ids, func(tx *Tx, b *LoadBalancer) (model.LoadBalancer, error) {
+		listeners, listenersErr := viewFound(tx, Listeners, keyBalancer, b.ID, viewListener)
+		pools, err := viewFound(tx, Pools, keyBalancer, b.ID, b.viewPool)
+		return model.LoadBalancer{
+			ID: b.ID, Name: b.Name, Number: b.Number, Revision: b.Revision, Provider: b.Provider, AdminStateUp: b.AdminStateUp,
+			ProvisioningStatus: b.ownProvisioning(), VIP: b.VIP, VIPNetworkID: b.VIPNetworkID, VIPPortID: b.VIPPortID,
+			Listeners: listeners, Pools: pools, Hosts: b.Hosts,
+		}, errors.Join(listenersErr, err)
+	})
+}
+
+func viewListener(_ *Tx, l *Listener) (model.Listener, error) {
+	return model.Listener{
+		ID: l.ID, Number: l.Number, IPProtocol: ipProtocol(l.Protocol), Port: l.Port, AdminStateUp: l.AdminStateUp,
+		PoolID: l.PoolID, ConnectionLimit: int(l.ConnectionLimit), AllowedCIDRs: l.AllowedCIDRs,
+	}, nil
+}
+
+func (b *LoadBalancer) viewPool(tx *Tx, p *Pool) (view model.Pool, err error) {
+	view = model.Pool{ID: p.ID, Number: p.Number, Algorithm: p.Algorithm, AdminStateUp: p.AdminStateUp}
+	if p.Persistence != nil {
+		view.Persistence = &model.Persistence{
+			TimeoutSeconds: cmp.Or(int(p.Persistence.TimeoutSeconds), defaultPersistenceSeconds), PrefixBits: b.VIP.BitLen(),
+		}
+		if mask := p.Persistence.Granularity; mask.IsValid() {
+			view.Persistence.PrefixBits, _ = net.IPMask(mask.AsSlice()).Size()
+		}
+	}
+	if view.Members, err = viewFound(tx, Members, keyPool, p.ID, viewMember); err != nil {
+		return view, err
+	}
+	m, err := activeMonitor(tx, p.ID)
+	if m == nil {
+		return view, err
+	}
+	view.Monitor = &model.HealthMonitor{
+		ID: m.ID, Type: m.Type, DelaySeconds: m.DelaySeconds, TimeoutSeconds: m.TimeoutSeconds,
+		MaxRetries: m.MaxRetries, MaxRetriesDown: m.MaxRetriesDown,
+		HTTPMethod: m.HTTPMethod, URLPath: m.URLPath, ExpectedCodes: m.ExpectedCodes, DomainName: m.DomainName,
+	}
+	if m.HTTPVersion != nil {
+		view.Monitor.HTTPVersion = m.httpVersion()
+	}
+	return view, nil
+}
+
+func viewMember(_ *Tx, m *Member) (model.Member, error) {
+	return model.Member{
+		ID: m.ID, Number: m.Number, Address: m.Address, Port: m.Port, NetworkID: m.ViaNetworkID, SubnetID: m.ViaSubnetID,
+		Weight: m.Weight, Backup: m.Backup, AdminStateUp: m.AdminStateUp, Health: m.Health,
+		MonitorAddress: m.MonitorAddress, MonitorPort: m.MonitorPort,
+	}, nil
+}

@@ -1,0 +1,92 @@
+package server
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+// metrics name no project, object or host, since /metrics needs no token.
+type metrics struct {
+	registry         *prometheus.Registry
+	requests         *prometheus.HistogramVec
+	casts, castsLost prometheus.Counter
+}
+
+func newMetrics(s *Server) *metrics {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), censusCollector{s})
+	register := promauto.With(registry)
+	return &metrics{
+		registry: registry,
+		requests: register.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "neutrino_server_request_duration_seconds", Help: "Time to answer an API request.",
+			Buckets: prometheus.ExponentialBuckets(0.001, 4, 8),
+		}, []string{"service", "method", "code"}),
+		casts: register.NewCounter(prometheus.CounterOpts{Name: "neutrino_server_casts_total", Help: "Casts sent to the bus."}),
+		castsLost: register.NewCounter(prometheus.CounterOpts{
+			Name: "neutrino_server_casts_lost_total", Help: "Casts that the bus did not take. Agents find them in the change log.",
+		}),
+	}
+}
+
+func (m *metrics) measure(service string, handler http.Handler) http.Handler {
+	return promhttp.InstrumentHandlerDuration(m.requests.MustCurryWith(prometheus.Labels{"service": service}), handler)
+}
+
+func (m *metrics) handler() http.Handler {
+	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 2})
+}
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("neutrino_server_"+name, help, labels, nil)
+}
+
+var (
+	databaseUp   = describe("database_up", "Whether the database answered this scrape.")
+	busUp        = describe("bus_up", "Whether the server is connected to the bus.")
+	transactions = describe("transactions_total", "Writes committed by all servers.")
+	agents       = describe("agents", "Agents that are alive, dead or disabled.", "type", "state")
+	objects      = describe("objects", "Stored objects.", "resource")
+	unscheduled  = describe("unscheduled", "Routers and load balancers that no host has.", "resource")
+	snatWaiting  = describe("snat_waiting_ports", "Ports that wait for a first block of SNAT source ports.")
+)
+
+// censusCollector reads the database at each scrape.
+type censusCollector struct{ server *Server }
+
+func (censusCollector) Describe(descriptions chan<- *prometheus.Desc) {
+	for _, d := range []*prometheus.Desc{databaseUp, busUp, transactions, agents, objects, unscheduled, snatWaiting} {
+		descriptions <- d
+	}
+}
+
+func (c censusCollector) Collect(samples chan<- prometheus.Metric) {
+	gauge := func(d *prometheus.Desc, value int, labels ...string) {
+		samples <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, float64(value), labels...)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	census, err := c.server.Core.TakeCensus(ctx)
+	truth := map[bool]int{true: 1}
+	gauge(busUp, truth[c.server.bus.Connected()])
+	if gauge(databaseUp, truth[err == nil]); err != nil {
+		return
+	}
+	samples <- prometheus.MustNewConstMetric(transactions, prometheus.CounterValue, float64(census.Transactions))
+	gauge(snatWaiting, census.PortsWithoutSNAT)
+	for group, count := range census.Agents {
+		gauge(agents, count, string(group.Type), group.State)
+	}
+	for resource, count := range census.Objects {
+		gauge(objects, count, resource)
+	}
+	for resource, count := range census.Unscheduled {
+		gauge(unscheduled, count, resource)
+	}
+}

@@ -1,0 +1,238 @@
+// Package server joins the store, the rules, identity, the bus and the HTTP listeners
+// into one running server. Tests and the simulator start one in-process just as
+// neutrino server does.
+package server
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"neutrino/control/bus"
+	"neutrino/control/calls"
+	"neutrino/control/core"
+	"neutrino/control/identity"
+	"neutrino/control/rpc"
+	"neutrino/control/store"
+)
+
+// Server is a running server.
+type Server struct {
+	// Core and Identity are for callers that go round the API.
+	Core     *core.Core
+	Identity *identity.Service
+	// Mux serves agents' calls without the bus, and Origin is what replies on the bus carry.
+	Mux    *rpc.Mux
+	Origin rpc.Origin
+
+	config       Config
+	bus          *bus.Bus
+	certificates identity.Certificates
+	metrics      *metrics
+	urls         []string
+	handler      http.Handler
+
+	wakeScheduler chan struct{}
+	scheduling    sync.Mutex
+	rescheduler   *core.Rescheduler
+
+	// closers undo the steps of start, and run in reverse.
+	closers []func() error
+	closed  sync.Once
+	failed  chan error
+}
+
+// Start returns once the server answers clients. ctx bounds only the start; the caller
+// must Close the result.
+func Start(ctx context.Context, config Config) (*Server, error) {
+	if err := errors.Join(config.fillDefaults(), config.check()); err != nil {
+		return nil, err
+	}
+	s := &Server{config: config, wakeScheduler: make(chan struct{}, 1), failed: make(chan error, 1)}
+	for _, step := range []func(context.Context) error{s.openState, s.loadIdentity, s.openBus, s.startUpkeep, s.listen} {
+		if err := step(ctx); err != nil {
+			return nil, errors.Join(err, s.Close())
+		}
+	}
+	return s, nil
+}
+
+func (s *Server) onClose(undo func()) {
+	s.closers = append(s.closers, func() error {
+		undo()
+		return nil
+	})
+}
+
+func (s *Server) openState(ctx context.Context) error {
+	lock, err := lockStateDir(s.config.StateDir)
+	if err != nil {
+		return err
+	}
+	s.closers = append(s.closers, lock.Close)
+	database, err := store.Open(ctx, s.config.DatabaseLocation())
+	if err != nil {
+		return err
+	}
+	s.closers = append(s.closers, database.Close)
+	s.Core, err = core.New(database, core.Config{
+		TunnelType: s.config.TunnelType, UnderlayMTU: s.config.UnderlayMTU, IPv6Underlay: s.config.IPv6Underlay,
+		PhysicalMTU: s.config.PhysicalMTU, DefaultQuotas: s.config.DefaultQuotas, SNATPorts: s.config.SNATPorts,
+		AgentDownTime: s.config.AgentDownTime, RescheduleAfter: s.config.RescheduleAfter, Now: s.config.Now,
+	})
+	if err != nil {
+		return err
+	}
+	s.metrics, s.rescheduler = newMetrics(s), core.NewRescheduler(s.Core)
+	s.Origin, err = s.readOrigin(ctx)
+	return err
+}
+
+func (s *Server) readOrigin(ctx context.Context) (origin rpc.Origin, err error) {
+	err = s.Core.Store.Read(ctx, func(tx *store.Tx) error {
+		clock, err := tx.Clock()
+		origin = rpc.Origin{DatabaseID: clock.DatabaseID, Epoch: clock.Epoch}
+		return err
+	})
+	return origin, err
+}
+
+func (s *Server) loadIdentity(ctx context.Context) (err error) {
+	options := identity.Options{TokenLifetime: s.config.TokenLifetime, Now: s.config.Now, Log: s.config.Log}
+	if s.Identity, err = identity.Open(ctx, s.Core.Store, options); err != nil {
+		return err
+	}
+	if s.certificates, err = s.config.certificates(s.Identity, s.config.certificateNames()); err != nil {
+		return err
+	}
+	return errors.Join(s.Identity.Trust(ctx, s.certificates), writeFile(s.config.CAPath(), s.certificates.CAPEM(), 0o644))
+}
+
+func (s *Server) openBus(ctx context.Context) (err error) {
+	s.bus, err = bus.Open(bus.Config{
+		Secret: s.Identity.BusSecret(), Hosts: s.Identity, Log: s.config.Log,
+		Listen: s.config.BusListen, ServerTLS: s.certificates.ServerTLS(),
+		URLs: s.config.NATS, ClientTLS: s.certificates.ClientTLS(),
+	})
+	if err != nil {
+		return err
+	}
+	s.onClose(s.bus.Close)
+	// Before the first call or request, so that none takes an agent for dead after an outage.
+	if err := s.Core.NoteListening(ctx); err != nil {
+		return err
+	}
+	s.startCasting()
+	s.Mux = calls.NewMux(s.Core, s.config.Log, func() {
+		select {
+		case s.wakeScheduler <- struct{}{}:
+		default:
+		}
+	})
+	queues, err := calls.Serve(s.bus.Conn(), s.Mux, s.Origin, s.metrics.registry, s.config.Log)
+	if err == nil {
+		s.onClose(queues.Close)
+	}
+	return err
+}
+
+// startCasting publishes from a goroutine of its own, so that a stalled bus stalls no
+// write. A cast that is lost is found in the change log.
+func (s *Server) startCasting() {
+	committed := make(chan []rpc.Change, 4096)
+	s.Core.Store.OnCommit(func(changes []rpc.Change) {
+		if s.config.OnCast != nil {
+			for _, change := range changes {
+				s.config.OnCast(change)
+			}
+		}
+		select {
+		case committed <- changes:
+		default:
+			s.metrics.castsLost.Add(float64(len(changes)))
+		}
+	})
+	s.run(func(ctx context.Context) {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case changes := <-committed:
+				for _, change := range changes {
+					if s.metrics.casts.Inc(); rpc.Publish(s.bus.Conn(), change) != nil {
+						s.metrics.castsLost.Inc()
+					}
+				}
+			}
+		}
+	})
+}
+
+// run starts a goroutine that Close stops and waits for.
+func (s *Server) run(work func(context.Context)) {
+	ctx, stop := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { work(ctx) })
+	s.onClose(func() {
+		stop()
+		running.Wait()
+	})
+}
+
+// URL is where the API answers: on loopback if it listens there, and otherwise at the
+// first address.
+func (s *Server) URL() string { return s.urls[0] }
+
+// BusURLs are where a host on this machine finds the bus.
+func (s *Server) BusURLs() []string { return s.bus.URLs("localhost") }
+
+// Handler serves all that the listeners do.
+func (s *Server) Handler() http.Handler { return s.handler }
+
+// Join gives a host its credential, as neutrino join-token and an agent do together.
+func (s *Server) Join(ctx context.Context, host string) (rpc.Credential, error) {
+	token, err := s.Identity.JoinToken(ctx, time.Minute)
+	if err != nil {
+		return rpc.Credential{}, err
+	}
+	return rpc.Join(ctx, s.URL(), token, host)
+}
+
+// Caller makes a host's calls straight to the Mux.
+func (s *Server) Caller(host string) rpc.Caller { return directCaller{s, host} }
+
+type directCaller struct {
+	server *Server
+	host   string
+}
+
+func (c directCaller) Request(ctx context.Context, _ rpc.Topic, verb string, body []byte) ([]byte, rpc.Origin, error) {
+	reply, err := c.server.Mux.Dispatch(ctx, c.host, verb, body)
+	if err != nil {
+		err = &rpc.RefusedError{Reason: err.Error()}
+	}
+	return reply, c.server.Origin, err
+}
+
+// Failed delivers the reason when the server cannot go on, and should be closed.
+func (s *Server) Failed() <-chan error { return s.failed }
+
+func (s *Server) fail(err error) {
+	select {
+	case s.failed <- err:
+	default:
+	}
+}
+
+// Close lets requests in progress finish, and then stops everything.
+func (s *Server) Close() (err error) {
+	s.closed.Do(func() {
+		for _, undo := range slices.Backward(s.closers) {
+			err = errors.Join(err, undo())
+		}
+	})
+	return err
+}

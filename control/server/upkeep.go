@@ -1,0 +1,67 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+const (
+	trimInterval = time.Minute
+	// keptTransactions is how far behind an agent can fall before it needs a full sync.
+	keptTransactions = 50_000
+)
+
+func (s *Server) startUpkeep(context.Context) error {
+	s.repeat("note that the server is listening", s.Core.WatchInterval(), nil, s.noteListening)
+	s.repeat("schedule", s.Core.WatchInterval(), s.wakeScheduler, s.Schedule)
+	s.repeat("trim the change log", trimInterval, nil, func(ctx context.Context) error {
+		return s.Core.Store.TrimChanges(ctx, keptTransactions)
+	})
+	return nil
+}
+
+// repeat runs a task at an interval and when woken, and logs the first of a run of failures.
+func (s *Server) repeat(name string, interval time.Duration, wake <-chan struct{}, task func(context.Context) error) {
+	s.run(func(ctx context.Context) {
+		for ticks, failing := time.Tick(interval), false; ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticks:
+			case <-wake:
+			}
+			err := task(ctx)
+			if err != nil && !failing && ctx.Err() == nil {
+				s.config.Log.Error("upkeep failed; still trying", "task", name, "error", err)
+			}
+			failing = err != nil
+		}
+	})
+}
+
+func (s *Server) noteListening(ctx context.Context) error {
+	origin, err := s.readOrigin(ctx)
+	if err == nil && origin != s.Origin {
+		s.fail(errors.New("the database was restored or replaced under this server: start the server again"))
+	}
+	if err != nil || !s.bus.Connected() {
+		return err
+	}
+	return s.Core.NoteListening(ctx)
+}
+
+// Schedule runs a round of the scheduler now. The server does so by itself every few
+// seconds, and whenever an agent appears.
+func (s *Server) Schedule(ctx context.Context) error {
+	s.scheduling.Lock()
+	defer s.scheduling.Unlock()
+	if !s.bus.Connected() {
+		return nil // agents' silence means nothing
+	}
+	// If this process or its database was paused, that must be on record first.
+	if err := s.Core.NoteListening(ctx); err != nil {
+		return err
+	}
+	return s.rescheduler.Reschedule(ctx)
+}
