@@ -16,7 +16,7 @@ var (
 	deletePool    = declare(`DELETE FROM claims WHERE pool = $1`)
 	countClaims   = declare(`SELECT count(*) FROM claims WHERE pool = $1`)
 	claimsInRange = declare(`SELECT value FROM claims WHERE pool = $1 AND value >= $2 AND value <= $3
-		ORDER BY value LIMIT $4`)
+		ORDER BY value LIMIT $4 + 0`)
 	getCursor = declare(`SELECT value FROM claim_cursors WHERE pool = $1`)
 	putCursor = declare(`INSERT INTO claim_cursors VALUES ($1, $2)
 		ON CONFLICT (pool) DO UPDATE SET value = excluded.value`)

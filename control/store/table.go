@@ -10,22 +10,23 @@ import (
 	"unicode/utf8"
 )
 
+// SQLite compiles a statement again for each value of a bare LIMIT parameter, hence "+ 0".
 var (
 	getObject = declare(`SELECT body FROM objects WHERE kind = $1 AND id = $2`)
 	putObject = declare(`INSERT INTO objects VALUES ($1, $2, $3)
 		ON CONFLICT (kind, id) DO UPDATE SET body = excluded.body`)
 	deleteObject = declare(`DELETE FROM objects WHERE kind = $1 AND id = $2`)
-	listObjects  = declare(`SELECT body FROM objects WHERE kind = $1 AND id > $2 ORDER BY id LIMIT $3`)
-	listIDs      = declare(`SELECT id FROM objects WHERE kind = $1 AND id > $2 ORDER BY id LIMIT $3`)
+	listObjects  = declare(`SELECT body FROM objects WHERE kind = $1 AND id > $2 ORDER BY id LIMIT $3 + 0`)
+	listIDs      = declare(`SELECT id FROM objects WHERE kind = $1 AND id > $2 ORDER BY id LIMIT $3 + 0`)
 	countObjects = declare(`SELECT count(*) FROM objects WHERE kind = $1`)
 
 	putKey    = declare(`INSERT INTO object_keys VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`)
 	deleteKey = declare(`DELETE FROM object_keys WHERE kind = $1 AND name = $2 AND value = $3 AND id = $4`)
 	// A subquery leaves neither planner the choice of scanning the objects.
 	listObjectsByKey = declare(`SELECT (SELECT body FROM objects o WHERE o.kind = k.kind AND o.id = k.id)
-		FROM object_keys k WHERE kind = $1 AND id > $2 AND name = $4 AND value = $5 ORDER BY id LIMIT $3`)
+		FROM object_keys k WHERE kind = $1 AND id > $2 AND name = $4 AND value = $5 ORDER BY id LIMIT $3 + 0`)
 	listIDsByKey = declare(`SELECT id FROM object_keys
-		WHERE kind = $1 AND id > $2 AND name = $4 AND value = $5 ORDER BY id LIMIT $3`)
+		WHERE kind = $1 AND id > $2 AND name = $4 AND value = $5 ORDER BY id LIMIT $3 + 0`)
 	countByKey = declare(`SELECT count(*) FROM object_keys WHERE kind = $1 AND name = $2 AND value = $3`)
 )
 
