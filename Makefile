@@ -2,7 +2,7 @@
 
 GO ?= go
 LINT_VERSION := v2.15.0
-LINT ?= bin/golangci-lint-$(LINT_VERSION)
+GOLANGCI_LINT ?= bin/golangci-lint-$(LINT_VERSION)
 C_SOURCES = $(shell find . \( -name '*.c' -o -name '*.h' \) -not -path './bin/*')
 ROOT_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build root' .)))
 
@@ -27,17 +27,17 @@ generate:
 	@.ci/require $(BPF_PACKAGES)
 	$(GO) generate ./loader/... ./test/bench
 
-format: $(LINT)
+format: $(GOLANGCI_LINT)
 	@.ci/require clang-format-19
-	$(LINT) fmt
+	$(GOLANGCI_LINT) fmt
 	echo $(C_SOURCES) | xargs -r clang-format-19 -i
 
-lint: $(LINT)
+lint: $(GOLANGCI_LINT)
 	@.ci/require $(LINT_PACKAGES)
 	echo $(C_SOURCES) | xargs -r clang-format-19 --dry-run --Werror
 	.ci/unchanged '*_bpfel.*' $(MAKE) --no-print-directory generate
 	$(GO) vet -tags root ./...
-	$(LINT) run
+	$(GOLANGCI_LINT) run
 
 test:
 	@.ci/require --root $(TEST_PACKAGES)
