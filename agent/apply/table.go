@@ -116,13 +116,7 @@ func (t *tracked[K, V]) write(pass *pass) {
 		}
 		actual, exists := t.actual[key]
 		if !exists || actual != wanted.value {
-			// A failed owner must not go on to switch to entries that are missing.
-			err := pass.Failed[wanted.owner.name]
-			if err == nil {
-				err = t.table.Put(key, wanted.value)
-			}
-			if err != nil {
-				pass.Failed[wanted.owner.name] = err
+			if !t.put(pass, key, wanted.value) {
 				continue
 			}
 			t.actual[key] = wanted.value
@@ -131,6 +125,22 @@ func (t *tracked[K, V]) write(pass *pass) {
 		}
 		delete(t.dirty, key)
 	}
+}
+
+// put writes a value for the owners that want it, and fails them all if it cannot.
+func (t *tracked[K, V]) put(pass *pass, key K, value V) bool {
+	// An owner that has failed must not go on to switch to entries that are missing.
+	waiting := func(c claim[V]) bool { return !c.leaving && c.value == value && pass.Failed[c.owner.name] == nil }
+	if !slices.ContainsFunc(t.claims[key], waiting) {
+		return false
+	}
+	err := t.table.Put(key, value)
+	for _, c := range t.claims[key] {
+		if err != nil && waiting(c) {
+			pass.Failed[c.owner.name] = err
+		}
+	}
+	return err == nil
 }
 
 func (t *tracked[K, V]) remove(pass *pass) {

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strconv"
 
 	"neutrino/control/model"
 )
@@ -17,21 +18,6 @@ const (
 	KindRouter   Kind = "router"
 	KindBalancer Kind = "load balancer"
 )
-
-// Facts that the agent finds out for itself.
-const (
-	KindDevice Kind = "device"
-	KindHealth Kind = "member health"
-)
-
-// Device is a port's device on this host, with its programs attached.
-type Device struct {
-	Ifindex uint32
-	// LegIfindex is the veth that stands in for it in OVS, or zero.
-	LegIfindex uint32
-	// HasPeer is true of a veth whose other end is in another namespace.
-	HasPeer bool
-}
 
 // Replica is all that plans may read.
 type Replica struct {
@@ -50,6 +36,14 @@ type Replica struct {
 	// Health is this host's own verdict on the members that it probes, by member id.
 	// It outranks the server's copy.
 	Health *Collection[model.Status]
+	// Plugs are by port id, and include the devices that cannot be used.
+	Plugs *Collection[Plug]
+	// VLANs are the local VLANs in br-int, by network id.
+	VLANs *Collection[uint16]
+	// NextHops are by the peer's tunnel address.
+	NextHops *Collection[NextHop]
+	// Wiring has one entry, under Self.
+	Wiring *Collection[Wiring]
 
 	// NetworkHosts maps a network's id to the hosts that have a port bound on it.
 	NetworkHosts *Index
@@ -59,25 +53,40 @@ type Replica struct {
 	AddressPorts *Index
 	// ProbePorts maps ProbeID to that host's probe ports on that subnet.
 	ProbePorts *Index
+	// MACPorts maps MACID to the bound ports and VIPs that have the MAC, as their own or a pair's.
+	MACPorts *Index
+	// LocalGroups maps a security group's id to Self while a port bound here is in it.
+	LocalGroups *Index
+	// RemoteUsers maps a security group's id to the groups whose rules name it.
+	RemoteUsers *Index
+	// SegmentNetworks maps SegmentID to the networks that it carries.
+	SegmentNetworks *Index
 
-	changed journal
+	changed     journal
+	collections map[Kind]anyCollection
 }
 
 // NewReplica returns an empty replica for the named host.
 func NewReplica(self string) *Replica {
-	changed := journal{}
-	r := &Replica{
-		Self:      self,
-		Hosts:     newCollection[model.Host](KindHost, changed),
-		Networks:  newCollection[model.Network](KindNetwork, changed),
-		Ports:     newCollection[model.Port](KindPort, changed),
-		Groups:    newCollection[model.SecurityGroup](KindGroup, changed),
-		Routers:   newCollection[model.Router](KindRouter, changed),
-		Balancers: newCollection[model.LoadBalancer](KindBalancer, changed),
-		Devices:   newCollection[Device](KindDevice, changed),
-		Health:    newCollection[model.Status](KindHealth, changed),
-		changed:   changed,
-	}
+	r := &Replica{Self: self, changed: journal{}, collections: map[Kind]anyCollection{}}
+	r.Hosts = newCollection[model.Host](r, KindHost)
+	r.Networks = newCollection[model.Network](r, KindNetwork)
+	r.Ports = newCollection[model.Port](r, KindPort)
+	r.Groups = newCollection[model.SecurityGroup](r, KindGroup)
+	r.Routers = newCollection[model.Router](r, KindRouter)
+	r.Balancers = newCollection[model.LoadBalancer](r, KindBalancer)
+	r.Devices = newCollection[Device](r, KindDevice)
+	r.Health = newCollection[model.Status](r, KindHealth)
+	r.Plugs = newCollection[Plug](r, KindPlug)
+	r.VLANs = newCollection[uint16](r, KindVLAN)
+	r.NextHops = newCollection[NextHop](r, KindNextHop)
+	r.Wiring = newCollection[Wiring](r, KindWiring)
+	r.indexPlaces()
+	r.indexGroups()
+	return r
+}
+
+func (r *Replica) indexPlaces() {
 	r.NetworkHosts = newIndex("network hosts", r.Ports, func(port *model.Port, emit func(key, value string)) {
 		if port.Host != "" {
 			emit(port.NetworkID, port.Host)
@@ -100,7 +109,44 @@ func NewReplica(self string) *Replica {
 			}
 		}
 	})
-	return r
+	r.MACPorts = newIndex("MAC ports", r.Ports, func(port *model.Port, emit func(key, value string)) {
+		if port.Host != "" || port.DeviceOwner == model.OwnerVIP {
+			emit(MACID(port.NetworkID, port.MAC), port.ID)
+			for _, pair := range port.AddressPairs {
+				emit(MACID(port.NetworkID, pair.MAC), port.ID)
+			}
+		}
+	})
+	r.SegmentNetworks = newIndex("segment networks", r.Networks, func(network *model.Network, emit func(key, value string)) {
+		if network.Type.IsPhysical() {
+			emit(SegmentID(network.PhysicalNetwork, network.VLAN), network.ID)
+		}
+	})
+}
+
+func (r *Replica) indexGroups() {
+	r.LocalGroups = newIndex("local groups", r.Ports, func(port *model.Port, emit func(key, value string)) {
+		if port.Host == r.Self {
+			for _, group := range port.SecurityGroupIDs {
+				emit(group, r.Self)
+			}
+		}
+	})
+	r.RemoteUsers = newIndex("remote users", r.Groups, func(group *model.SecurityGroup, emit func(key, value string)) {
+		for _, rule := range group.Rules {
+			if rule.RemoteGroupID != "" {
+				emit(rule.RemoteGroupID, group.ID)
+			}
+		}
+	})
+}
+
+// MACID is a key of Replica.MACPorts.
+func MACID(networkID string, mac model.MAC) string { return networkID + " " + mac.String() }
+
+// SegmentID is a key of Replica.SegmentNetworks. A flat network's VLAN is zero.
+func SegmentID(physicalNetwork string, vlan uint16) string {
+	return strconv.Itoa(int(vlan)) + " " + physicalNetwork
 }
 
 // AddressID is a key of Replica.AddressPorts.
@@ -114,6 +160,33 @@ func ProbeID(host, subnetID string) string { return subnetID + " " + host }
 // TakeChanges returns what has changed since the last call.
 func (r *Replica) TakeChanges() []Ref {
 	changes := slices.Collect(maps.Keys(r.changed))
-	clear(r.changed)
+	// A cleared map would cost its largest size to range over for ever after.
+	r.changed = journal{}
 	return changes
+}
+
+// IsObject reports whether ref names an object or a fact, present or not, rather than an index's key.
+func (r *Replica) IsObject(ref Ref) bool { return r.collections[ref.Kind] != nil }
+
+// Has reports whether the object or fact is present.
+func (r *Replica) Has(ref Ref) bool { return r.IsObject(ref) && r.collections[ref.Kind].has(ref.ID) }
+
+// Objects returns every object and fact.
+func (r *Replica) Objects() []Ref {
+	var objects []Ref
+	for kind, collection := range r.collections {
+		for id := range collection.ids() {
+			objects = append(objects, Ref{kind, id})
+		}
+	}
+	return objects
+}
+
+// Sizes returns how many objects of each kind there are.
+func (r *Replica) Sizes() map[Kind]int {
+	sizes := map[Kind]int{}
+	for kind, collection := range r.collections {
+		sizes[kind] = collection.Len()
+	}
+	return sizes
 }

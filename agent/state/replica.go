@@ -4,6 +4,7 @@
 package state
 
 import (
+	"iter"
 	"maps"
 	"reflect"
 	"slices"
@@ -20,6 +21,8 @@ type Ref struct {
 
 // journal is the refs that have changed since they were last taken.
 type journal map[Ref]struct{}
+
+func (j journal) note(ref Ref) { j[ref] = struct{}{} }
 
 // View reads the replica on behalf of one plan, and remembers what was read. A nil
 // View reads without remembering.
@@ -41,15 +44,27 @@ func (v *View) Reads() []Ref { return slices.Collect(maps.Keys(v.reads)) }
 // Collection holds the objects of one kind, by id. Callers must not modify what it returns.
 type Collection[V any] struct {
 	kind    Kind
-	changed journal
+	changed *journal
 	items   map[string]*V
 	// observers see each change, with nil for an absent side.
 	observers []func(old, updated *V)
 }
 
-func newCollection[V any](kind Kind, changed journal) *Collection[V] {
-	return &Collection[V]{kind: kind, changed: changed, items: map[string]*V{}}
+// anyCollection is a Collection, whatever its type.
+type anyCollection interface {
+	Len() int
+	has(id string) bool
+	ids() iter.Seq[string]
 }
+
+func newCollection[V any](of *Replica, kind Kind) *Collection[V] {
+	collection := &Collection[V]{kind: kind, changed: &of.changed, items: map[string]*V{}}
+	of.collections[kind] = collection
+	return collection
+}
+
+func (c *Collection[V]) has(id string) bool    { return c.items[id] != nil }
+func (c *Collection[V]) ids() iter.Seq[string] { return maps.Keys(c.items) }
 
 // Get returns the object, or nil.
 func (c *Collection[V]) Get(view *View, id string) *V {
@@ -68,9 +83,21 @@ func (c *Collection[V]) Set(id string, value *V) {
 	} else {
 		c.items[id] = value
 	}
-	c.changed[Ref{c.kind, id}] = struct{}{}
+	c.changed.note(Ref{c.kind, id})
 	for _, observe := range c.observers {
 		observe(old, value)
+	}
+}
+
+// Replace makes the collection hold exactly these values.
+func (c *Collection[V]) Replace(values map[string]V) {
+	for id := range c.items {
+		if _, kept := values[id]; !kept {
+			c.Set(id, nil)
+		}
+	}
+	for id, value := range values {
+		c.Set(id, &value)
 	}
 }
 
@@ -84,7 +111,7 @@ func (c *Collection[V]) Len() int { return len(c.items) }
 // only when its set does, so a network's second port on a host disturbs no flood list.
 type Index struct {
 	kind    Kind
-	changed journal
+	changed *journal
 	// counts is how many objects contribute each value.
 	counts map[string]map[string]int
 }
@@ -113,7 +140,7 @@ func (i *Index) adjust(key, value string, by int) {
 	before := set[value]
 	set[value] += by
 	if before == 0 || set[value] == 0 {
-		i.changed[Ref{i.kind, key}] = struct{}{}
+		i.changed.note(Ref{i.kind, key})
 	}
 	if set[value] == 0 {
 		delete(set, value)

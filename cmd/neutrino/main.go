@@ -18,6 +18,7 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
+	root.AddCommand(newAgentCommand(), newStatusCommand())
 	root.AddCommand(newPlugCommand(), newUnplugCommand())
 	root.AddCommand(serverCommands()...)
 	return root

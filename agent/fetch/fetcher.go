@@ -1,0 +1,269 @@
+// Package fetch keeps a copy of the server's objects that one host can reach.
+//
+// One goroutine reads the change log and fetches, in sequence. So a slow read never
+// overwrites a newer one, and the cursor never passes a scope before it is fetched.
+// The copy is handed on only when nothing that it refers to is missing.
+package fetch
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"time"
+
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+)
+
+// Bus is a host's end of the bus, as rpc.Client has it.
+type Bus interface {
+	rpc.Caller
+	Subscribe(scope rpc.Scope, heard func(rpc.Change)) (cancel func(), err error)
+}
+
+// Config is what a Fetcher needs. It calls the functions on its own goroutine.
+type Config struct {
+	Host string
+	Bus  Bus
+	// Endpoint is registered at each full sync.
+	Endpoint func() rpc.Endpoint
+	// LogInterval is how often the change log is read, and SyncInterval about how often
+	// everything is fetched again.
+	LogInterval, SyncInterval time.Duration
+	Deliver                   func(Update)
+	// AgentUpdated is told that an agent of this host was enabled or disabled.
+	AgentUpdated func()
+	Log          *slog.Logger
+}
+
+// Update is what has changed since the last one. A nil object is gone.
+type Update struct {
+	Hosts      map[string]*model.Host
+	Networks   map[string]*model.Network
+	Ports      map[string]*model.Port
+	Groups     map[string]*model.SecurityGroup
+	Routers    map[string]*model.Router
+	Balancers  map[string]*model.LoadBalancer
+	TunnelType model.TunnelType
+	// Plugged is the ticket of the latest SetPlugged that the copy covers.
+	Plugged uint64
+	// Sync is set if a full sync ends with this update, as the first one does.
+	Sync *Sync
+}
+
+// Sync is a finished full sync.
+type Sync struct {
+	// Ticket is that of the latest RequestSync before it began.
+	Ticket uint64
+	Began  time.Time
+}
+
+// ErrTunnelType means that the deployment's tunnel type is not the one configured.
+var ErrTunnelType = errors.New("wrong tunnel type")
+
+const (
+	firstRetry, lastRetry = 100 * time.Millisecond, 5 * time.Second
+	noCursor              = -1
+)
+
+// Fetcher follows the server. Its exported methods may be called from any goroutine.
+type Fetcher struct {
+	config Config
+	inbox
+
+	// The rest belongs to Run.
+	held       holdings
+	tunnelType model.TunnelType
+	// due must be fetched before the next Update; stale is a full sync's remaining work.
+	due, stale    backlog
+	listings      map[interest]*listing
+	subscriptions map[rpc.Scope]func()
+	cursor        int64
+	// heard are the casts ahead of the cursor, which need no second fetch when the log repeats them.
+	heard             map[rpc.Change]struct{}
+	nextLog, nextSync time.Time
+	syncing           *Sync
+	syncTicket        uint64
+	// pluggedTicket has been taken in, and deliveredTicket handed on.
+	pluggedTicket, deliveredTicket uint64
+}
+
+// New returns a Fetcher that holds nothing.
+func New(config Config) *Fetcher {
+	return &Fetcher{
+		config: config, inbox: inbox{wake: make(chan struct{}, 1)}, held: newHoldings(config.Host),
+		due: backlog{}, stale: backlog{}, listings: map[interest]*listing{}, subscriptions: map[rpc.Scope]func(){},
+		cursor: noCursor, heard: map[rpc.Change]struct{}{},
+	}
+}
+
+// Run follows the server until ctx ends. It fails only with ErrTunnelType.
+func (f *Fetcher) Run(ctx context.Context) error {
+	defer func() {
+		for _, cancel := range f.subscriptions {
+			cancel()
+		}
+	}()
+	retry := firstRetry
+	for {
+		err := f.round(ctx)
+		if ctx.Err() != nil {
+			return nil
+		} else if errors.Is(err, ErrTunnelType) {
+			return err
+		}
+		f.noteProblem(err, f.config.Log)
+		wait := min(time.Until(f.nextLog), time.Until(f.nextSync))
+		switch {
+		case err != nil:
+			wait, retry = jitter(retry), min(2*retry, lastRetry)
+		case f.syncing != nil:
+			wait, retry = 0, firstRetry
+		default:
+			retry = firstRetry
+		}
+		select {
+		case <-ctx.Done():
+		case <-f.wake:
+		case <-time.After(wait):
+		}
+	}
+}
+
+// jitter keeps a fleet's agents from falling into step.
+func jitter(duration time.Duration) time.Duration { return duration*3/4 + rand.N(duration/2+1) }
+
+// round takes in what has been asked, does one step of any full sync and all that is
+// due, and delivers the result. After an error the remaining work stays listed.
+func (f *Fetcher) round(ctx context.Context) error {
+	asked := f.takeRequests()
+	if !time.Now().Before(f.nextLog) {
+		if err := f.readLog(ctx); err != nil {
+			return err
+		}
+	}
+	if f.syncing == nil && (asked > f.syncTicket || !time.Now().Before(f.nextSync)) {
+		f.beginSync(asked)
+	}
+	if err := f.settle(ctx); err != nil {
+		return err
+	}
+	if !f.stale.empty() {
+		f.deliver(nil)
+		if err := f.step(ctx, f.stale); err != nil {
+			return err
+		}
+		if err := f.settle(ctx); err != nil {
+			return err
+		}
+	}
+	if f.syncing == nil || !f.stale.empty() {
+		f.deliver(nil)
+		return nil
+	}
+	f.deliver(f.syncing)
+	f.syncing, f.nextSync = nil, time.Now().Add(jitter(f.config.SyncInterval))
+	if asked > f.syncTicket {
+		f.nextSync = time.Time{}
+	}
+	return nil
+}
+
+// takeRequests empties the inbox, and returns the latest ticket for a full sync.
+func (f *Fetcher) takeRequests() uint64 {
+	taken := f.take()
+	if taken.restored {
+		f.cursor = noCursor
+		clear(f.heard)
+	}
+	if taken.readLog {
+		f.nextLog = time.Time{}
+	}
+	if taken.pluggedTicket > f.pluggedTicket {
+		f.pluggedTicket = taken.pluggedTicket
+		f.held.setPlugged(taken.plugged)
+	}
+	for _, change := range taken.casts {
+		f.heard[change] = struct{}{}
+		f.notice(change)
+	}
+	return taken.syncTicket
+}
+
+func (f *Fetcher) beginSync(ticket uint64) {
+	f.syncing, f.syncTicket = &Sync{ticket, time.Now()}, ticket
+	clear(f.listings)
+	for wanted := range f.held.wanted {
+		f.stale.add(wanted)
+	}
+}
+
+// settle fetches until the copy lacks nothing that it refers to.
+func (f *Fetcher) settle(ctx context.Context) error {
+	for {
+		if err := f.follow(); err != nil {
+			return err
+		}
+		if f.due.empty() {
+			return nil
+		}
+		if err := f.step(ctx, f.due); err != nil {
+			return err
+		}
+	}
+}
+
+// follow brings the backlog and the subscriptions in line with what is reachable.
+func (f *Fetcher) follow() error {
+	if !f.held.retraceOwed {
+		return nil
+	}
+	added, dropped := f.held.retrace()
+	for _, unwanted := range dropped {
+		// A port that is still held for another reason must not lose its notification.
+		if unwanted.kind != kindPort {
+			f.due.remove(unwanted)
+		}
+		f.stale.remove(unwanted)
+		delete(f.listings, unwanted)
+	}
+	for _, wanted := range added {
+		f.due.add(wanted)
+	}
+	err := f.resubscribe()
+	f.held.retraceOwed = err != nil
+	return err
+}
+
+func (f *Fetcher) resubscribe() error {
+	scopes := map[rpc.Scope]bool{}
+	for wanted := range f.held.wanted {
+		scopes[wanted.scope(f.config.Host)] = true
+	}
+	for scope, cancel := range f.subscriptions {
+		if !scopes[scope] {
+			cancel()
+			delete(f.subscriptions, scope)
+		}
+	}
+	for scope := range scopes {
+		if f.subscriptions[scope] == nil {
+			cancel, err := f.config.Bus.Subscribe(scope, f.hear)
+			if err != nil {
+				return err
+			}
+			f.subscriptions[scope] = cancel
+		}
+	}
+	return nil
+}
+
+func (f *Fetcher) deliver(sync *Sync) {
+	update, changed := f.held.takeChanges()
+	if changed || sync != nil || f.pluggedTicket != f.deliveredTicket {
+		update.TunnelType, update.Plugged, update.Sync = f.tunnelType, f.pluggedTicket, sync
+		f.deliveredTicket = f.pluggedTicket
+		f.config.Deliver(update)
+	}
+}

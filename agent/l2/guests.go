@@ -1,0 +1,109 @@
+package l2
+
+import (
+	"bytes"
+	"slices"
+	"time"
+
+	"neutrino/agent/dhcp"
+	"neutrino/agent/manager"
+	"neutrino/control/model"
+	"neutrino/loader"
+)
+
+// routerMACs returns the network's router interfaces that forward.
+func (p planner) routerMACs(network *model.Network) dhcp.Routers {
+	macs := dhcp.Routers{}
+	for _, router := range p.routersOf(network) {
+		for _, port := range router.Interfaces {
+			if port.NetworkID == network.ID && router.AdminStateUp && port.AdminStateUp {
+				for _, fixed := range port.FixedIPs {
+					macs[fixed.Address] = port.MAC
+				}
+			}
+		}
+	}
+	return macs
+}
+
+// guest is a workload that is up on this host.
+type guest struct {
+	ifindex int
+	port    *model.Port
+	network *model.Network
+	routers dhcp.Routers
+	// advertisements are sent when they change, and again at nextAdvertisement.
+	advertisements    [][]byte
+	nextAdvertisement time.Time
+}
+
+// guests tells workloads their configuration.
+type guests struct {
+	env       manager.Env
+	sender    Sender
+	byPort    map[string]*guest
+	byDevice  map[int]*guest
+	nextRound time.Time
+}
+
+func newGuests(env manager.Env, sender Sender) guests {
+	return guests{env: env, sender: sender, byPort: map[string]*guest{}, byDevice: map[int]*guest{}}
+}
+
+// review follows a port's plan, which reads all that its answers depend on.
+func (g *guests) review(id string) {
+	old := g.byPort[id]
+	delete(g.byPort, id)
+	if old != nil && g.byDevice[old.ifindex] == old {
+		delete(g.byDevice, old.ifindex)
+	}
+	p := planner{Replica: g.env.Replica}
+	port := p.Ports.Get(nil, id)
+	if port == nil || port.Host != p.Self {
+		return
+	}
+	place, placed := p.Place(nil, port)
+	if !placed {
+		return
+	}
+	network := p.Networks.Get(nil, port.NetworkID)
+	now := &guest{ifindex: int(place.Ifindex), port: port, network: network, routers: p.routerMACs(network)}
+	now.advertisements = dhcp.Advertisements(*port, *network, now.routers)
+	if old != nil && old.ifindex == now.ifindex && slices.EqualFunc(old.advertisements, now.advertisements, bytes.Equal) {
+		now.nextAdvertisement = old.nextAdvertisement
+	} else {
+		g.nextRound = time.Time{}
+	}
+	g.byPort[id], g.byDevice[now.ifindex] = now, now
+}
+
+func (g *guests) send(to *guest, frames [][]byte) {
+	for _, frame := range frames {
+		// A guest that is not running refuses frames, and asks again once it is.
+		if err := g.sender.Send(to.ifindex, frame, loader.MarkJudged); err != nil {
+			g.env.Log.Debug("cannot send a guest its configuration", "port", to.port.ID, "error", err)
+		}
+	}
+}
+
+// Punt implements manager.Manager.
+func (m *Manager) Punt(punt loader.Punt) {
+	if asker := m.guests.byDevice[punt.Ifindex]; asker != nil && punt.Kind == loader.PuntConfiguration {
+		m.guests.send(asker, dhcp.Reply(punt.Frame, *asker.port, *asker.network, asker.routers))
+	}
+}
+
+// Tick implements manager.Manager.
+func (m *Manager) Tick(now time.Time) {
+	g := &m.guests
+	if now.Before(g.nextRound) {
+		return
+	}
+	g.nextRound = now.Add(time.Second)
+	for _, listener := range g.byPort {
+		if !now.Before(listener.nextAdvertisement) {
+			listener.nextAdvertisement = now.Add(dhcp.AdvertiseInterval)
+			g.send(listener, listener.advertisements)
+		}
+	}
+}

@@ -1,0 +1,128 @@
+package l2
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"neutrino/agent/apply"
+	"neutrino/agent/dhcp"
+	"neutrino/agent/hostnet"
+	"neutrino/agent/state"
+	"neutrino/control/model"
+	"neutrino/loader"
+)
+
+// port never returns nil, so that every change of a port has an outcome.
+func (p planner) port(id string) (*apply.Entries, error) {
+	port, entries := p.Ports.Get(p.view, id), &apply.Entries{}
+	p.putMemberships(entries, port)
+	place, placed := p.Place(p.view, port)
+	if !placed {
+		return entries, nil
+	}
+	network := p.Networks.Get(p.view, port.NetworkID)
+	endpoint := loader.Endpoint{Kind: loader.EndpointPort, Host: uint32(place.Host), Ifindex: place.Ifindex}
+	entries.Endpoints.Put(loader.NewEndpointKey(network.VNI, port.MAC), endpoint)
+	address := loader.Address{Kind: loader.AddressPort, Mac: place.Mac, Number: port.Number, Place: place}
+	if port.DeviceOwner == model.OwnerProbe {
+		address.Kind = loader.AddressProbe
+	}
+	for _, fixed := range port.FixedIPs {
+		entries.Addresses.Put(loader.NewAddressKey(network.VNI, fixed.Address), address)
+	}
+	for _, pair := range port.AddressPairs {
+		if pair.Prefix.IsSingleIP() && !p.addressTaken(network, pair.Prefix.Addr()) {
+			entries.Addresses.Put(loader.NewAddressKey(network.VNI, pair.Prefix.Addr()), loader.Address{Kind: loader.AddressShared})
+		}
+		if pair.MAC != port.MAC && !p.macShared(network, pair.MAC) {
+			entries.Endpoints.Put(loader.NewEndpointKey(network.VNI, pair.MAC), endpoint)
+		}
+	}
+	if port.Host != p.Self {
+		return entries, nil
+	}
+	return entries, p.putLocal(entries, port, network)
+}
+
+// addressTaken reports whether a bound port, a VIP or a router has the address, which a pair then cannot draw away.
+func (p planner) addressTaken(network *model.Network, address netip.Addr) bool {
+	for _, id := range p.AddressPorts.Get(p.view, state.AddressID(network.ID, address)) {
+		if owner := p.Ports.Get(p.view, id); owner.Host != "" || owner.DeviceOwner == model.OwnerVIP {
+			return true
+		}
+	}
+	return slices.ContainsFunc(p.routerPorts(network), func(port model.RouterInterface) bool {
+		return slices.ContainsFunc(port.FixedIPs, func(fixed model.FixedIP) bool { return fixed.Address == address })
+	})
+}
+
+// macShared reports whether anything but the one port has its pair's MAC. OVS then learns where it is.
+func (p planner) macShared(network *model.Network, mac model.MAC) bool {
+	return len(p.MACPorts.Get(p.view, state.MACID(network.ID, mac))) > 1 ||
+		slices.ContainsFunc(p.routerPorts(network), func(port model.RouterInterface) bool { return port.MAC == mac })
+}
+
+func (p planner) routerPorts(network *model.Network) []model.RouterInterface {
+	var ports []model.RouterInterface
+	for _, router := range p.routersOf(network) {
+		for _, port := range router.Interfaces {
+			if port.NetworkID == network.ID {
+				ports = append(ports, port)
+			}
+		}
+	}
+	return ports
+}
+
+func (p planner) putLocal(entries *apply.Entries, port *model.Port, network *model.Network) error {
+	device := p.Devices.Get(p.view, port.ID)
+	entry := loader.Port{
+		Number: port.Number, Vni: network.VNI, LegIfindex: device.LegIfindex, Mac: loader.MACOf(port.MAC), Mtu: uint16(network.MTU),
+		Filtered: port.PortSecurity, HasPeer: device.HasPeer, Physical: network.Type.IsPhysical(),
+	}
+	entry.AnswerDhcpv4, entry.AnswerDhcpv6, entry.AnswerRouterSolicitations = dhcp.Answers(*port, *network, p.routerMACs(network))
+	if len(port.SecurityGroupIDs) > len(entry.Groups) {
+		return fmt.Errorf("it has %d security groups, and a port can have %d: remove some", len(port.SecurityGroupIDs), len(entry.Groups))
+	}
+	for _, id := range port.SecurityGroupIDs {
+		if number := p.groupNumber(id); number != 0 {
+			entry.Groups[entry.GroupCount] = number
+			entry.GroupCount++
+		}
+	}
+	entries.Ports.Put(device.Ifindex, entry)
+	if device.LegIfindex != 0 {
+		entries.Legs.Put(device.LegIfindex, device.Ifindex)
+	}
+	for _, source := range sourcesOf(port) {
+		entries.Sources.Put(loader.NewSourceKey(port.Number, source.MAC, source.Prefix), true)
+	}
+	for _, mac := range macsOf(port) {
+		entries.Sources.Put(loader.NewSourceKey(port.Number, mac, alone(hostnet.LinkLocal(mac))), true)
+	}
+	entries.Tallies.Put(port.Number, loader.Present{})
+	entries.Counters.Put(loader.CounterKey{Object: port.Number}, loader.Present{})
+	return nil
+}
+
+// sourcesOf returns the port's fixed addresses and its pairs.
+func sourcesOf(port *model.Port) []model.AddressPair {
+	sources := slices.Clone(port.AddressPairs)
+	for _, fixed := range port.FixedIPs {
+		sources = append(sources, model.AddressPair{Prefix: alone(fixed.Address), MAC: port.MAC})
+	}
+	return sources
+}
+
+func macsOf(port *model.Port) []model.MAC {
+	macs := []model.MAC{port.MAC}
+	for _, pair := range port.AddressPairs {
+		if !slices.Contains(macs, pair.MAC) {
+			macs = append(macs, pair.MAC)
+		}
+	}
+	return macs
+}
+
+func alone(address netip.Addr) netip.Prefix { return netip.PrefixFrom(address, address.BitLen()) }

@@ -1,0 +1,68 @@
+package state
+
+import (
+	"net/netip"
+
+	"neutrino/control/model"
+	"neutrino/loader"
+)
+
+// Facts that the agent finds out for itself.
+const (
+	KindDevice  Kind = "device"
+	KindHealth  Kind = "member health"
+	KindPlug    Kind = "plug"
+	KindVLAN    Kind = "local VLAN"
+	KindNextHop Kind = "next hop"
+	KindWiring  Kind = "wiring"
+)
+
+// Device is a port's device on this host, with its programs attached.
+type Device struct {
+	Ifindex uint32
+	// LegIfindex is the veth that stands in for it in OVS, or zero.
+	LegIfindex uint32
+	// HasPeer is true of a veth whose other end is in another namespace.
+	HasPeer bool
+}
+
+// Plug says that the switch has a device for a port.
+type Plug struct {
+	// Admitted means that the switch lets the device's frames through.
+	Admitted bool
+	// Problem, if set, says why the device cannot be used.
+	Problem string
+}
+
+// NextHop is how the underlay reaches a peer.
+type NextHop struct {
+	Uplink
+	MTU                 uint16
+	Source, Destination model.MAC
+}
+
+// Uplink is one VLAN of a NIC or bond. VLAN zero is untagged.
+type Uplink struct {
+	Ifindex uint32
+	VLAN    uint16
+}
+
+// PhysicalLink is this host's link to a physical network.
+type PhysicalLink struct {
+	Ifindex uint32
+	// LegIfindex is the veth that stands in for it in OVS, or zero.
+	LegIfindex uint32
+}
+
+// Wiring is what is true of the host as a whole.
+type Wiring struct {
+	TunnelIP     netip.Addr
+	TunnelType   model.TunnelType
+	FlowQuota    uint32
+	Timeouts     loader.Timeouts
+	TrunkIfindex uint32
+	// Underlay is where tunnel packets arrive.
+	Underlay []Uplink
+	// Physical has the links that exist, by the physical network's name.
+	Physical map[string]PhysicalLink
+}

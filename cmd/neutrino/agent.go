@@ -1,0 +1,131 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"net/netip"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"neutrino/agent"
+	"neutrino/agent/plug"
+)
+
+// agentSettings are the agent's flags.
+type agentSettings struct {
+	agent.Options
+	bridgeMappings, physicalInterfaces []string
+	mapSizes                           map[string]int64
+	logLevel                           slog.Level
+}
+
+func (s *agentSettings) addFlags(flags *pflag.FlagSet) {
+	s.Config = agent.DefaultConfig()
+	flags.StringVar(&s.Host, "host", "", "this host's `name`, as ports are bound to it (default: the system's)")
+	flags.StringVar(&s.Server, "server", "http://127.0.0.1:9696", "the `URL` of the server to join")
+	flags.StringVar(&s.Token, "token", "", "join with this `token` from neutrino join-token; not needed once the host has joined")
+	flags.StringVar(&s.StateDir, "state-dir", "/var/lib/neutrino-agent", "keep the host's credential in this `directory`")
+	flags.StringVar(&s.RunDir, "run-dir", plug.DefaultRunDir, "serve agent.sock in this `directory`")
+	flags.StringVar(&s.PinDir, "pin-dir", "/sys/fs/bpf/neutrino", "pin programs and maps in this `directory` of a BPF filesystem")
+	flags.TextVar(&s.LocalIP, "local-ip", netip.Addr{}, "this host's `address` on the underlay (default: the default route's source)")
+	flags.StringVar((*string)(&s.TunnelType), "tunnel-type", "", "stop unless the deployment sends this `type`: vxlan, geneve or gre")
+	flags.StringSliceVar(&s.bridgeMappings, "bridge-mappings", nil, "the OVS bridge of each physical network, as `network:bridge`,...")
+	flags.StringSliceVar(&s.physicalInterfaces, "physical-interfaces", nil, "the NIC or bond of each physical network, as `network:device`,...")
+	flags.StringVar(&s.IntegrationBridge, "integration-bridge", s.IntegrationBridge, "the OVS `bridge` that holds the ports")
+	flags.StringVar(&s.OVSRunDir, "ovs-run-dir", "", "the `directory` of Open vSwitch's sockets (default: OVS_RUNDIR, or /var/run/openvswitch)")
+	flags.StringVar((*string)(&s.Hook), "hook", string(s.Hook), "where the uplinks' programs run: xdp, which falls back to tc, or tc")
+	flags.StringVar(&s.AvailabilityZone, "availability-zone", s.AvailabilityZone, "this host's `zone`")
+	flags.StringVar(&s.MetricsListen, "metrics-listen", "127.0.0.1:9697", "serve /metrics, /healthz and /readyz on this `address:port`; empty for none")
+	flags.DurationVar(&s.ReportInterval, "report-interval", s.ReportInterval, "the time between heartbeats")
+	flags.DurationVar(&s.ResyncInterval, "resync-interval", s.ResyncInterval, "about how long between full syncs, which repair drift")
+	flags.StringToInt64Var(&s.mapSizes, "map-size", nil, "a map's capacity, as `name=entries`, such as flows=4000000; repeatable")
+	flags.Uint32Var(&s.FlowQuota, "flow-quota", s.FlowQuota, "how many established `flows` one port or listener may hold")
+	for _, timeout := range s.TimeoutSettings() {
+		flags.Var((*secondsValue)(timeout.Seconds), strings.ReplaceAll(timeout.Key, "_", "-"), "the idle time that ends "+timeout.Meaning)
+	}
+	flags.TextVar(&s.logLevel, "log-level", slog.LevelInfo, "the least `level` to log: debug, info, warn or error")
+}
+
+// resolve fills in the options that differ from their flags.
+func (s *agentSettings) resolve() (err error) {
+	if s.Host == "" {
+		if s.Host, err = os.Hostname(); err != nil {
+			return fmt.Errorf("host: %w", err)
+		}
+	}
+	if s.BridgeMappings, err = parseMappings(s.bridgeMappings); err != nil {
+		return fmt.Errorf("bridge_mappings: %w", err)
+	}
+	if s.PhysicalInterfaces, err = parseMappings(s.physicalInterfaces); err != nil {
+		return fmt.Errorf("physical_interfaces: %w", err)
+	}
+	s.MapSizes = map[string]uint32{}
+	for name, size := range s.mapSizes {
+		if size < 1 || size > math.MaxUint32 {
+			return fmt.Errorf("map_size: %s cannot have %d entries: give a number from 1 to %d", name, size, uint32(math.MaxUint32))
+		}
+		s.MapSizes[name] = uint32(size)
+	}
+	return nil
+}
+
+func parseMappings(pairs []string) (map[string]string, error) {
+	mappings := map[string]string{}
+	for _, pair := range pairs {
+		network, device, _ := strings.Cut(strings.TrimSpace(pair), ":")
+		if network == "" || device == "" {
+			return nil, fmt.Errorf("%q is not a physical network and a name with a colon between them", pair)
+		} else if mappings[network] != "" {
+			return nil, fmt.Errorf("physical network %q is named twice", network)
+		}
+		mappings[network] = device
+	}
+	return mappings, nil
+}
+
+func newAgentCommand() *cobra.Command {
+	var settings agentSettings
+	command := &cobra.Command{
+		Use:   "agent",
+		Short: "Program this host's dataplane as the server says",
+		Long: "Program this host's dataplane as the server says. It needs root and a running Open vSwitch.\n\n" +
+			"Stopping the agent stops no traffic.",
+		Example: "  neutrino agent --server https://192.0.2.1:9696 --token $TOKEN --local-ip 192.0.2.11",
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if err := settings.resolve(); err != nil {
+				return err
+			}
+			log := slog.New(slog.NewTextHandler(command.ErrOrStderr(), &slog.HandlerOptions{Level: settings.logLevel}))
+			slog.SetDefault(log)
+			return agent.Serve(command.Context(), settings.Options, log)
+		},
+	}
+	settings.addFlags(command.Flags())
+	return withConfig(command)
+}
+
+// secondsValue is a whole number of seconds, written as a duration or as a bare number.
+type secondsValue uint32
+
+func (s *secondsValue) Type() string   { return "duration" }
+func (s *secondsValue) String() string { return (time.Duration(*s) * time.Second).String() }
+
+func (s *secondsValue) Set(text string) error {
+	if _, err := strconv.ParseUint(text, 10, 32); err == nil {
+		text += "s"
+	}
+	duration, err := time.ParseDuration(text)
+	if err != nil || duration < 0 || duration%time.Second != 0 || duration/time.Second > math.MaxUint32 {
+		return errors.New("write a whole number of seconds, such as 90s or 2h")
+	}
+	*s = secondsValue(duration / time.Second)
+	return nil
+}
