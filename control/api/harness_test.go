@@ -42,7 +42,10 @@ type cloud struct {
 	casts   []rpc.Change
 }
 
-func newCloud(t *testing.T) *cloud { return openCloud(t, filepath.Join(t.TempDir(), "db")) }
+func newCloud(t *testing.T) *cloud {
+	t.Parallel()
+	return openCloud(t, filepath.Join(t.TempDir(), "db"))
+}
 
 func openCloud(t *testing.T, location string) *cloud {
 	t.Helper()

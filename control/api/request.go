@@ -85,10 +85,11 @@ func readBody(w http.ResponseWriter, r *http.Request) (core.Input, error) {
 	if err := decoder.Decode(&body); err != nil {
 		return nil, core.BadRequest("Malformed JSON in request body: %v.", err)
 	}
-	object, isObject := body.(map[string]any)
-	if _, err := decoder.Token(); !errors.Is(err, io.EOF) || !isObject && body != nil {
-		return nil, core.BadRequest("The body must be one JSON object.")
+	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
+		return nil, core.BadRequest("The body must be one JSON value, with nothing after it.")
 	}
+	// Any other value counts as no body: some clients send one where none is read.
+	object, _ := body.(map[string]any)
 	return object, nil
 }
 

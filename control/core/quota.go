@@ -26,13 +26,12 @@ func init() {
 	Advertise("quotas", "Quota management support", "An admin can limit how many objects a project has.")
 	Advertise("quota_details", "Quota details management support", "A project can see how much of its quota it uses.")
 	for _, api := range []quotaAPI{{Neutron, "quotas"}, {Octavia, "lbaas/quotas"}} {
-		one := api.path + "/{project_id}"
 		AddRoute(Route{Dialect: api.dialect, Method: "GET", Path: api.path, Handle: api.list})
-		AddRoute(Route{Dialect: api.dialect, Method: "GET", Path: one, Handle: api.show})
-		AddRoute(Route{Dialect: api.dialect, Method: "GET", Path: one + "/default", Handle: api.showDefaults})
+		AddRoute(Route{Dialect: api.dialect, Method: "GET", Path: api.path + "/{project_id}", Handle: api.show})
 	}
 	neutron, octavia := quotaAPI{dialect: Neutron}, quotaAPI{dialect: Octavia}
 	for _, route := range []Route{
+		{Method: "GET", Path: "quotas/{project_id}/default", Handle: neutron.showDefaults},
 		{Method: "GET", Path: "quotas/{project_id}/details", Handle: neutron.showUsage},
 		{Method: "PUT", Path: "quotas/{project_id}", AdminOnly: true, Handle: neutron.update},
 		{Method: "DELETE", Path: "quotas/{project_id}", AdminOnly: true, Status: http.StatusNoContent, Handle: neutron.reset},
@@ -157,7 +156,12 @@ func (api quotaAPI) show(tx *Tx, request Request) (any, error) {
 	return Object{"quota": api.render(tx, quota)}, nil
 }
 
-func (api quotaAPI) showDefaults(tx *Tx, _ Request) (any, error) {
+func (api quotaAPI) showDefaults(tx *Tx, request Request) (any, error) {
+	if api.dialect == Neutron {
+		if _, err := requestedQuota(tx, request); err != nil {
+			return nil, err
+		}
+	}
 	return Object{"quota": api.render(tx, &projectQuota{})}, nil
 }
 

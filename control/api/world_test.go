@@ -1,0 +1,77 @@
+package api_test
+
+import (
+	"strings"
+	"testing"
+
+	"neutrino/control/core"
+	"neutrino/control/model"
+)
+
+// sample is a valid create that sets as many attributes as it can. Its object is named
+// by the resource's singular, and later samples refer to it.
+type sample struct{ path, attributes string }
+
+var samples = []sample{
+	{"subnetpools", `'name':'x','prefixes':['10.8.0.0/16'],'default_prefixlen':24,'min_prefixlen':16,'max_prefixlen':28,'default_quota':9999`},
+	{"networks", `'name':'x','description':'x','mtu':1400,'admin_state_up':true,'port_security_enabled':true`},
+	{"subnets", `'network_id':'$network','ip_version':4,'subnetpool_id':'$subnetpool','prefixlen':24,'dns_nameservers':['10.0.0.53'],
+		'host_routes':[{'destination':'10.7.0.0/16','nexthop':'10.8.0.9'}]`},
+	{"security-groups", `'name':'x','stateful':true`},
+	{"security-group-rules", `'security_group_id':'$security_group','direction':'ingress','ethertype':'IPv4','protocol':'tcp',
+		'port_range_min':1,'port_range_max':2,'remote_group_id':'$security_group'`},
+	{"ports", `'network_id':'$net','fixed_ips':[{'subnet_id':'$sub'}],'security_groups':['$security_group'],'device_id':'x',
+		'allowed_address_pairs':[{'ip_address':'10.0.0.0/28','mac_address':'02:00:00:00:00:01'}],
+		'extra_dhcp_opts':[{'opt_name':'x','opt_value':'x','ip_version':4}]`},
+	{"routers", `'availability_zone_hints':[],'external_gateway_info':{'network_id':'$public','enable_snat':true,'external_fixed_ips':[{'subnet_id':'$publicsub'}]}`},
+	{"floatingips", `'floating_network_id':'$public','subnet_id':'$publicsub','port_id':'$port'`},
+	{firewallRules, `'protocol':'udp','source_port':'1:2','destination_port':'3','source_ip_address':'10.0.0.1','destination_ip_address':'10.0.0.0/8'`},
+	{firewallPolicies, `'firewall_rules':['$firewall_rule']`},
+	{firewallGroups, `'ingress_firewall_policy_id':'$firewall_policy','egress_firewall_policy_id':'$firewall_policy','ports':['$interface']`},
+	{"lbaas/loadbalancers", `'vip_subnet_id':'$sub','tags':['x']`},
+	{"lbaas/pools", `'loadbalancer_id':'$loadbalancer','protocol':'TCP','lb_algorithm':'ROUND_ROBIN','session_persistence':{'type':'SOURCE_IP'}`},
+	{"lbaas/listeners", `'loadbalancer_id':'$loadbalancer','protocol':'TCP','protocol_port':80,'default_pool_id':'$pool','allowed_cidrs':['10.0.0.0/8']`},
+	{"lbaas/pools/$pool/members", `'address':'10.0.0.77','protocol_port':80,'subnet_id':'$sub','weight':2`},
+	{"lbaas/healthmonitors", `'pool_id':'$pool','type':'HTTP','delay':2,'timeout':1,'max_retries':1,'url_path':'/','expected_codes':'200'`},
+}
+
+// actions are valid bodies for the routes that are not a collection's own, by the end of their path.
+var actions = map[string]string{
+	"/add_router_interface":    `{'subnet_id':'$subnet'}`,
+	"/remove_router_interface": `{'port_id':'$interface','subnet_id':'$sub'}`,
+	"/add_extraroutes":         `{'router':{'routes':[{'destination':'10.7.0.0/16','nexthop':'10.0.0.9'}]}}`,
+	"/remove_extraroutes":      `{'router':{'routes':[{'destination':'10.7.0.0/16','nexthop':'10.0.0.9'}]}}`,
+	"/insert_rule":             `{'firewall_rule_id':'$spare_rule','insert_before':'$firewall_rule','insert_after':''}`,
+	"/remove_rule":             `{'firewall_rule_id':'$firewall_rule'}`,
+	"/l3-routers":              `{'router_id':'$router'}`,
+	"/tags":                    `{'tags':['x']}`,
+	"/members":                 `{'members':[{'address':'10.0.0.78','protocol_port':80,'subnet_id':'$sub'}]}`,
+	"/quotas/{project_id}":     `{'quota':{}}`,
+}
+
+// world is routed, with one sample of everything, tagged x and owned by alice.
+func world(t *testing.T) *cloud {
+	c := routed(t)
+	c.write(func(tx *core.Tx) error {
+		agent := &core.Agent{Host: "h1", Type: model.AgentL3}
+		err := core.Agents.Insert(tx, agent)
+		c.ids["agent"] = agent.ID
+		return err
+	})
+	c.populate("alice")
+	return c
+}
+
+// populate gives a caller who has a $router, with an $interface on $sub, the samples.
+func (c *cloud) populate(who string) {
+	router := c.ids["router"]
+	c.make("spare_rule", who, firewallRules, ``)
+	for _, s := range samples {
+		name := specAt(s.path).Singular
+		c.make(name, who, s.path, s.attributes)
+		c.ids["router"] = router
+		if !strings.HasPrefix(s.path, "lbaas/") {
+			c.expect(201, who, "PUT "+s.path+"/$"+name+"/tags/x", "")
+		}
+	}
+}
