@@ -14,8 +14,8 @@
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_helpers.h>
 
-#define INLINE static __always_inline
-#define likely(condition) __builtin_expect(!!(condition), 1)
+#define INLINE		    static __always_inline
+#define likely(condition)   __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 
 #define TABLE(name, kind, key_type, value_type, capacity, flags) \
@@ -52,7 +52,7 @@ struct prefix_key {
 /* The bits of a key that leave nothing out. */
 #define WHOLE_KEY(type) (8 * (sizeof(type) - sizeof(__u32)))
 
-#define WORDS(ip) ((__be32 *)(ip)->bytes)
+#define WORDS(ip)   ((__be32 *)(ip)->bytes)
 #define HALVES(mac) ((__be16 *)(mac)->bytes)
 
 INLINE void ip_from_v4(struct ip *ip, __be32 address)

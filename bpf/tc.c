@@ -1,8 +1,86 @@
-#include "tables.h"
-SEC("tc") int from_port(struct __sk_buff *c) { return 2; }
-SEC("tc") int to_port(struct __sk_buff *c) { return 2; }
-SEC("tc") int from_leg(struct __sk_buff *c) { return 2; }
-SEC("tc") int from_trunk(struct __sk_buff *c) { return 2; }
-SEC("tc") int to_trunk(struct __sk_buff *c) { return 2; }
-SEC("tc") int from_uplink(struct __sk_buff *c) { return 2; }
-SEC("tc") int expire_flows(struct __sk_buff *c) { return 2; }
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* The TC programs. Each is an entry point; the headers do the work. */
+#include "expire.h"
+#include "from_port.h"
+#include "trunk.h"
+#include "uplink.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+/* Ingress of a port's device: what the workload sends. */
+SEC("tc")
+int from_port(struct __sk_buff *skb)
+{
+	struct packet *pkt = current_packet();
+
+	return pkt ? handle_from_port(skb, pkt) : TC_ACT_SHOT;
+}
+
+/* Egress of a port's device: what OVS, or another of these programs, sends to the workload. */
+SEC("tc")
+int to_port(struct __sk_buff *skb)
+{
+	__u32 mark = skb->mark;
+	struct packet *pkt;
+	int step;
+
+	skb->mark = 0;
+	if (mark == SKB_JUDGED)
+		return TC_ACT_OK;
+	pkt = current_packet();
+	if (!pkt)
+		return TC_ACT_SHOT;
+	pkt->at_ingress = false;
+	step = parse(skb, pkt, 0);
+	if (!step && mark != SKB_TRUSTED && mark_of(&pkt->ethernet.source))
+		step = -DROP_RESERVED_MAC;
+	return step ? stop(skb, step) : enter_port(skb, skb->ifindex);
+}
+
+/* Ingress of a leg's outer end: what OVS sends to the device that the leg stands in for. */
+SEC("tc")
+int from_leg(struct __sk_buff *skb)
+{
+	__u32 leg = skb->ifindex;
+	__u32 *device = bpf_map_lookup_elem(&legs, &leg);
+
+	skb->mark = 0;
+	return device ? bpf_redirect(*device, 0) : stop(skb, -DROP_UNKNOWN_PORT);
+}
+
+SEC("tc")
+int from_trunk(struct __sk_buff *skb)
+{
+	struct packet *pkt = current_packet();
+
+	return pkt ? handle_from_trunk(skb, pkt) : TC_ACT_SHOT;
+}
+
+/* Runs in the middle of other hooks, when they copy a frame to OVS, and must then leave struct
+ * packet alone. */
+SEC("tc")
+int to_trunk(struct __sk_buff *skb)
+{
+	struct packet *pkt;
+
+	if ((skb->mark & ~MAX_MARK_DETAIL) != SKB_INJECT)
+		return TC_ACT_OK;
+	pkt = current_packet();
+	return pkt ? handle_injected(skb, pkt, skb->mark & MAX_MARK_DETAIL) : TC_ACT_SHOT;
+}
+
+SEC("tc")
+int from_uplink(struct __sk_buff *skb)
+{
+	struct packet *pkt = current_packet();
+
+	return pkt ? handle_from_uplink(skb, pkt) : TC_ACT_SHOT;
+}
+
+/* Never attached: the agent runs it. */
+SEC("tc")
+int expire_flows(struct __sk_buff *skb)
+{
+	expire_listed_flows(skb);
+	return TC_ACT_OK;
+}

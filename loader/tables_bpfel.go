@@ -245,7 +245,8 @@ type bpfFragment struct {
 	SourcePort      uint16
 	DestinationPort uint16
 	ServicePort     uint16
-	Pad             uint16
+	Protocol        uint8
+	Pad             uint8
 	Seen            uint32
 }
 

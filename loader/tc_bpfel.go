@@ -27,6 +27,7 @@ const (
 	tcMapFlows        = "flows"
 	tcMapFragments    = "fragments"
 	tcMapHosts        = "hosts"
+	tcMapLargeBuffers = "large_buffers"
 	tcMapLegs         = "legs"
 	tcMapLocalVlans   = "local_vlans"
 	tcMapMatches      = "matches"
@@ -43,6 +44,7 @@ const (
 	tcMapRuleSets     = "rule_sets"
 	tcMapRules        = "rules"
 	tcMapSchedules    = "schedules"
+	tcMapScratch      = "scratch"
 	tcMapSegments     = "segments"
 	tcMapServices     = "services"
 	tcMapSettings     = "settings"
@@ -116,42 +118,44 @@ type tcProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type tcMapSpecs struct {
-	Addresses   *ebpf.MapSpec `ebpf:"addresses"`
-	Affinities  *ebpf.MapSpec `ebpf:"affinities"`
-	Counters    *ebpf.MapSpec `ebpf:"counters"`
-	DropEvents  *ebpf.MapSpec `ebpf:"drop_events"`
-	Drops       *ebpf.MapSpec `ebpf:"drops"`
-	Endpoints   *ebpf.MapSpec `ebpf:"endpoints"`
-	FloatingIps *ebpf.MapSpec `ebpf:"floating_ips"`
-	FloodLists  *ebpf.MapSpec `ebpf:"flood_lists"`
-	Flows       *ebpf.MapSpec `ebpf:"flows"`
-	Fragments   *ebpf.MapSpec `ebpf:"fragments"`
-	Hosts       *ebpf.MapSpec `ebpf:"hosts"`
-	Legs        *ebpf.MapSpec `ebpf:"legs"`
-	LocalVlans  *ebpf.MapSpec `ebpf:"local_vlans"`
-	Matches     *ebpf.MapSpec `ebpf:"matches"`
-	Members     *ebpf.MapSpec `ebpf:"members"`
-	Neighbors   *ebpf.MapSpec `ebpf:"neighbors"`
-	Networks    *ebpf.MapSpec `ebpf:"networks"`
-	Peers       *ebpf.MapSpec `ebpf:"peers"`
-	PortMembers *ebpf.MapSpec `ebpf:"port_members"`
-	Ports       *ebpf.MapSpec `ebpf:"ports"`
-	PrefixSets  *ebpf.MapSpec `ebpf:"prefix_sets"`
-	Punts       *ebpf.MapSpec `ebpf:"punts"`
-	RecentFlows *ebpf.MapSpec `ebpf:"recent_flows"`
-	Routes      *ebpf.MapSpec `ebpf:"routes"`
-	RuleSets    *ebpf.MapSpec `ebpf:"rule_sets"`
-	Rules       *ebpf.MapSpec `ebpf:"rules"`
-	Schedules   *ebpf.MapSpec `ebpf:"schedules"`
-	Segments    *ebpf.MapSpec `ebpf:"segments"`
-	Services    *ebpf.MapSpec `ebpf:"services"`
-	Settings    *ebpf.MapSpec `ebpf:"settings"`
-	Signals     *ebpf.MapSpec `ebpf:"signals"`
-	SnatBlocks  *ebpf.MapSpec `ebpf:"snat_blocks"`
-	SnatLeases  *ebpf.MapSpec `ebpf:"snat_leases"`
-	Sources     *ebpf.MapSpec `ebpf:"sources"`
-	Tallies     *ebpf.MapSpec `ebpf:"tallies"`
-	XdpUplinks  *ebpf.MapSpec `ebpf:"xdp_uplinks"`
+	Addresses    *ebpf.MapSpec `ebpf:"addresses"`
+	Affinities   *ebpf.MapSpec `ebpf:"affinities"`
+	Counters     *ebpf.MapSpec `ebpf:"counters"`
+	DropEvents   *ebpf.MapSpec `ebpf:"drop_events"`
+	Drops        *ebpf.MapSpec `ebpf:"drops"`
+	Endpoints    *ebpf.MapSpec `ebpf:"endpoints"`
+	FloatingIps  *ebpf.MapSpec `ebpf:"floating_ips"`
+	FloodLists   *ebpf.MapSpec `ebpf:"flood_lists"`
+	Flows        *ebpf.MapSpec `ebpf:"flows"`
+	Fragments    *ebpf.MapSpec `ebpf:"fragments"`
+	Hosts        *ebpf.MapSpec `ebpf:"hosts"`
+	LargeBuffers *ebpf.MapSpec `ebpf:"large_buffers"`
+	Legs         *ebpf.MapSpec `ebpf:"legs"`
+	LocalVlans   *ebpf.MapSpec `ebpf:"local_vlans"`
+	Matches      *ebpf.MapSpec `ebpf:"matches"`
+	Members      *ebpf.MapSpec `ebpf:"members"`
+	Neighbors    *ebpf.MapSpec `ebpf:"neighbors"`
+	Networks     *ebpf.MapSpec `ebpf:"networks"`
+	Peers        *ebpf.MapSpec `ebpf:"peers"`
+	PortMembers  *ebpf.MapSpec `ebpf:"port_members"`
+	Ports        *ebpf.MapSpec `ebpf:"ports"`
+	PrefixSets   *ebpf.MapSpec `ebpf:"prefix_sets"`
+	Punts        *ebpf.MapSpec `ebpf:"punts"`
+	RecentFlows  *ebpf.MapSpec `ebpf:"recent_flows"`
+	Routes       *ebpf.MapSpec `ebpf:"routes"`
+	RuleSets     *ebpf.MapSpec `ebpf:"rule_sets"`
+	Rules        *ebpf.MapSpec `ebpf:"rules"`
+	Schedules    *ebpf.MapSpec `ebpf:"schedules"`
+	Scratch      *ebpf.MapSpec `ebpf:"scratch"`
+	Segments     *ebpf.MapSpec `ebpf:"segments"`
+	Services     *ebpf.MapSpec `ebpf:"services"`
+	Settings     *ebpf.MapSpec `ebpf:"settings"`
+	Signals      *ebpf.MapSpec `ebpf:"signals"`
+	SnatBlocks   *ebpf.MapSpec `ebpf:"snat_blocks"`
+	SnatLeases   *ebpf.MapSpec `ebpf:"snat_leases"`
+	Sources      *ebpf.MapSpec `ebpf:"sources"`
+	Tallies      *ebpf.MapSpec `ebpf:"tallies"`
+	XdpUplinks   *ebpf.MapSpec `ebpf:"xdp_uplinks"`
 }
 
 // tcVariableSpecs contains global variables before they are loaded into the kernel.
@@ -180,42 +184,44 @@ func (o *tcObjects) Close() error {
 //
 // It can be passed to loadTcObjects or ebpf.CollectionSpec.LoadAndAssign.
 type tcMaps struct {
-	Addresses   *ebpf.Map `ebpf:"addresses"`
-	Affinities  *ebpf.Map `ebpf:"affinities"`
-	Counters    *ebpf.Map `ebpf:"counters"`
-	DropEvents  *ebpf.Map `ebpf:"drop_events"`
-	Drops       *ebpf.Map `ebpf:"drops"`
-	Endpoints   *ebpf.Map `ebpf:"endpoints"`
-	FloatingIps *ebpf.Map `ebpf:"floating_ips"`
-	FloodLists  *ebpf.Map `ebpf:"flood_lists"`
-	Flows       *ebpf.Map `ebpf:"flows"`
-	Fragments   *ebpf.Map `ebpf:"fragments"`
-	Hosts       *ebpf.Map `ebpf:"hosts"`
-	Legs        *ebpf.Map `ebpf:"legs"`
-	LocalVlans  *ebpf.Map `ebpf:"local_vlans"`
-	Matches     *ebpf.Map `ebpf:"matches"`
-	Members     *ebpf.Map `ebpf:"members"`
-	Neighbors   *ebpf.Map `ebpf:"neighbors"`
-	Networks    *ebpf.Map `ebpf:"networks"`
-	Peers       *ebpf.Map `ebpf:"peers"`
-	PortMembers *ebpf.Map `ebpf:"port_members"`
-	Ports       *ebpf.Map `ebpf:"ports"`
-	PrefixSets  *ebpf.Map `ebpf:"prefix_sets"`
-	Punts       *ebpf.Map `ebpf:"punts"`
-	RecentFlows *ebpf.Map `ebpf:"recent_flows"`
-	Routes      *ebpf.Map `ebpf:"routes"`
-	RuleSets    *ebpf.Map `ebpf:"rule_sets"`
-	Rules       *ebpf.Map `ebpf:"rules"`
-	Schedules   *ebpf.Map `ebpf:"schedules"`
-	Segments    *ebpf.Map `ebpf:"segments"`
-	Services    *ebpf.Map `ebpf:"services"`
-	Settings    *ebpf.Map `ebpf:"settings"`
-	Signals     *ebpf.Map `ebpf:"signals"`
-	SnatBlocks  *ebpf.Map `ebpf:"snat_blocks"`
-	SnatLeases  *ebpf.Map `ebpf:"snat_leases"`
-	Sources     *ebpf.Map `ebpf:"sources"`
-	Tallies     *ebpf.Map `ebpf:"tallies"`
-	XdpUplinks  *ebpf.Map `ebpf:"xdp_uplinks"`
+	Addresses    *ebpf.Map `ebpf:"addresses"`
+	Affinities   *ebpf.Map `ebpf:"affinities"`
+	Counters     *ebpf.Map `ebpf:"counters"`
+	DropEvents   *ebpf.Map `ebpf:"drop_events"`
+	Drops        *ebpf.Map `ebpf:"drops"`
+	Endpoints    *ebpf.Map `ebpf:"endpoints"`
+	FloatingIps  *ebpf.Map `ebpf:"floating_ips"`
+	FloodLists   *ebpf.Map `ebpf:"flood_lists"`
+	Flows        *ebpf.Map `ebpf:"flows"`
+	Fragments    *ebpf.Map `ebpf:"fragments"`
+	Hosts        *ebpf.Map `ebpf:"hosts"`
+	LargeBuffers *ebpf.Map `ebpf:"large_buffers"`
+	Legs         *ebpf.Map `ebpf:"legs"`
+	LocalVlans   *ebpf.Map `ebpf:"local_vlans"`
+	Matches      *ebpf.Map `ebpf:"matches"`
+	Members      *ebpf.Map `ebpf:"members"`
+	Neighbors    *ebpf.Map `ebpf:"neighbors"`
+	Networks     *ebpf.Map `ebpf:"networks"`
+	Peers        *ebpf.Map `ebpf:"peers"`
+	PortMembers  *ebpf.Map `ebpf:"port_members"`
+	Ports        *ebpf.Map `ebpf:"ports"`
+	PrefixSets   *ebpf.Map `ebpf:"prefix_sets"`
+	Punts        *ebpf.Map `ebpf:"punts"`
+	RecentFlows  *ebpf.Map `ebpf:"recent_flows"`
+	Routes       *ebpf.Map `ebpf:"routes"`
+	RuleSets     *ebpf.Map `ebpf:"rule_sets"`
+	Rules        *ebpf.Map `ebpf:"rules"`
+	Schedules    *ebpf.Map `ebpf:"schedules"`
+	Scratch      *ebpf.Map `ebpf:"scratch"`
+	Segments     *ebpf.Map `ebpf:"segments"`
+	Services     *ebpf.Map `ebpf:"services"`
+	Settings     *ebpf.Map `ebpf:"settings"`
+	Signals      *ebpf.Map `ebpf:"signals"`
+	SnatBlocks   *ebpf.Map `ebpf:"snat_blocks"`
+	SnatLeases   *ebpf.Map `ebpf:"snat_leases"`
+	Sources      *ebpf.Map `ebpf:"sources"`
+	Tallies      *ebpf.Map `ebpf:"tallies"`
+	XdpUplinks   *ebpf.Map `ebpf:"xdp_uplinks"`
 }
 
 func (m *tcMaps) Close() error {
@@ -231,6 +237,7 @@ func (m *tcMaps) Close() error {
 		m.Flows,
 		m.Fragments,
 		m.Hosts,
+		m.LargeBuffers,
 		m.Legs,
 		m.LocalVlans,
 		m.Matches,
@@ -247,6 +254,7 @@ func (m *tcMaps) Close() error {
 		m.RuleSets,
 		m.Rules,
 		m.Schedules,
+		m.Scratch,
 		m.Segments,
 		m.Services,
 		m.Settings,

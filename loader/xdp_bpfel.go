@@ -43,6 +43,7 @@ const (
 	xdpMapRuleSets    = "rule_sets"
 	xdpMapRules       = "rules"
 	xdpMapSchedules   = "schedules"
+	xdpMapScratch     = "scratch"
 	xdpMapSegments    = "segments"
 	xdpMapServices    = "services"
 	xdpMapSettings    = "settings"
@@ -131,6 +132,7 @@ type xdpMapSpecs struct {
 	RuleSets    *ebpf.MapSpec `ebpf:"rule_sets"`
 	Rules       *ebpf.MapSpec `ebpf:"rules"`
 	Schedules   *ebpf.MapSpec `ebpf:"schedules"`
+	Scratch     *ebpf.MapSpec `ebpf:"scratch"`
 	Segments    *ebpf.MapSpec `ebpf:"segments"`
 	Services    *ebpf.MapSpec `ebpf:"services"`
 	Settings    *ebpf.MapSpec `ebpf:"settings"`
@@ -195,6 +197,7 @@ type xdpMaps struct {
 	RuleSets    *ebpf.Map `ebpf:"rule_sets"`
 	Rules       *ebpf.Map `ebpf:"rules"`
 	Schedules   *ebpf.Map `ebpf:"schedules"`
+	Scratch     *ebpf.Map `ebpf:"scratch"`
 	Segments    *ebpf.Map `ebpf:"segments"`
 	Services    *ebpf.Map `ebpf:"services"`
 	Settings    *ebpf.Map `ebpf:"settings"`
@@ -235,6 +238,7 @@ func (m *xdpMaps) Close() error {
 		m.RuleSets,
 		m.Rules,
 		m.Schedules,
+		m.Scratch,
 		m.Segments,
 		m.Services,
 		m.Settings,

@@ -59,7 +59,8 @@ enum member_state : __u8 {
 
 struct member {
 	__u32 pool;
-	struct place place; /* its port or, if it is relayed, the probe port that stands in for it */
+	struct place
+		place; /* its port or, if it is relayed, the probe port that stands in for it */
 	struct ip address;
 	__u16 port;
 	__u16 weight;

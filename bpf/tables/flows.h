@@ -15,7 +15,8 @@ struct tuple {
 enum flow_view : __u8 {
 	VIEW_PORT,   /* as the workload sees it; this entry is the flow's record */
 	VIEW_WIRE,   /* a translated flow as the network sees it; it only points at the record */
-	VIEW_CHOICE, /* the member picked for a client; local is the VIP, and the owner its listener */
+	VIEW_CHOICE, /* the member picked for a client; local is the VIP, and the owner its listener
+		      */
 };
 
 struct flow_key {
@@ -26,7 +27,12 @@ struct flow_key {
 	struct tuple tuple;
 };
 
-enum flow_state : __u8 { FLOW_OPENING, FLOW_ESTABLISHED, FLOW_CLOSING, FLOW_CLOSED };
+enum flow_state : __u8 {
+	FLOW_OPENING,
+	FLOW_ESTABLISHED,
+	FLOW_CLOSING,
+	FLOW_CLOSED
+};
 
 enum translation : __u8 {
 	TRANSLATION_NONE,
@@ -80,7 +86,8 @@ struct fragment {
 	__u16 source_port;
 	__u16 destination_port;
 	__u16 service_port;
-	__u16 pad;
+	__u8 protocol; /* after any extension headers that follow the fragment header */
+	__u8 pad;
 	__u32 seen;
 };
 

@@ -4,7 +4,12 @@
 
 #include "../base.h"
 
-enum tunnel_type : __u8 { TUNNEL_NONE, TUNNEL_VXLAN, TUNNEL_GENEVE, TUNNEL_GRE };
+enum tunnel_type : __u8 {
+	TUNNEL_NONE,
+	TUNNEL_VXLAN,
+	TUNNEL_GENEVE,
+	TUNNEL_GRE
+};
 
 /* How many idle seconds end a flow in each state. */
 struct timeouts {

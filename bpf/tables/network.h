@@ -7,9 +7,9 @@
 struct network {
 	__u32 number;
 	__u32 uplink_ifindex; /* 0 unless the network is physical and this host has a link to it */
-	__u32 leg_ifindex;    /* the uplink's stand-in in OVS; 0 if the uplink is itself an OVS port */
-	__u16 vlan;	      /* on the uplink; 0 for flat */
-	__u16 local_vlan;     /* in br-int; 0 if no port of this host is on the network */
+	__u32 leg_ifindex; /* the uplink's stand-in in OVS; 0 if the uplink is itself an OVS port */
+	__u16 vlan;	   /* on the uplink; 0 for flat */
+	__u16 local_vlan;  /* in br-int; 0 if no port of this host is on the network */
 	__u16 mtu;
 	bool physical;
 	__u8 pad;

@@ -23,7 +23,10 @@ TABLE(sources, LPM_TRIE, struct source_key, bool, 131072, GROWING);
 /* The members of remote groups, by the group's number, and allowed_cidrs, by the listener's. */
 TABLE(prefix_sets, LPM_TRIE, struct prefix_key, bool, 524288, GROWING);
 
-enum direction : __u32 { DIRECTION_INGRESS, DIRECTION_EGRESS };
+enum direction : __u32 {
+	DIRECTION_INGRESS,
+	DIRECTION_EGRESS
+};
 
 struct rule_set_key {
 	__u32 owner; /* the number of a security group or a firewall group */
@@ -72,7 +75,11 @@ struct rule_key {
 	__u32 index;
 };
 
-enum action : __u32 { ACTION_DENY, ACTION_ALLOW, ACTION_REJECT };
+enum action : __u32 {
+	ACTION_DENY,
+	ACTION_ALLOW,
+	ACTION_REJECT
+};
 
 struct rule {
 	__u32 number;

@@ -23,7 +23,7 @@ struct counter {
 TABLE(counters, PERCPU_HASH, struct counter_key, struct counter, 131072, GROWING);
 
 /* Metrics and the pinned counters depend on these names and numbers: add only at the end. */
-enum drop_reason : __u32 {
+enum drop_reason : __s32 {
 	DROP_NONE,
 	DROP_MALFORMED,
 	DROP_INTERNAL_ERROR,
@@ -83,7 +83,8 @@ struct {
 enum punt_kind : __u32 {
 	PUNT_NONE,
 	PUNT_CONFIGURATION,   /* DHCP or a router solicitation, from the port at ifindex */
-	PUNT_NEIGHBOR_WANTED, /* the frame, if there is one, lacks only about's MAC as destination */
+	PUNT_NEIGHBOR_WANTED, /* the frame, if there is one, lacks only about's MAC as destination
+			       */
 	PUNT_NEIGHBOR_LEARNT, /* about is resolved now */
 	PUNT_SNAT_LOW,	      /* the port at ifindex is running out of router's source ports */
 };

@@ -19,7 +19,8 @@ struct route {
 	__u8 pad;
 	__u32 vni;
 	struct mac mac;
-	__u16 via_host; /* sends for us if the network is physical and this host has no link to it */
+	__u16 via_host; /* sends for us if the network is physical and this host has no link to it
+			 */
 	__u32 firewall;
 	struct ip local; /* the interface's address in the route's family */
 	struct ip next_hop;

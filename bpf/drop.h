@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* The one exit for dropped packets, and the counters for those that pass. */
+#pragma once
+
+#include "packet.h"
+
+/* Counts the drop, and shows the frame to whoever is watching. */
+STAGE int record_drop(context *ctx, __u32 reason)
+{
+	__u64 *packets = bpf_map_lookup_elem(&drops, &reason);
+	__u32 watch_until = read_signal(SIGNAL_WATCH_UNTIL);
+	struct drop_event *event;
+	__u64 captured;
+
+	if (packets)
+		(*packets)++;
+	if (likely(!watch_until) || watch_until < now_seconds())
+		return 0;
+	event = bpf_ringbuf_reserve(&drop_events, sizeof(*event), 0);
+	if (!event)
+		return 0;
+	event->reason = reason;
+	event->ifindex = device_ifindex(ctx);
+	event->length = frame_length(ctx);
+	captured = event->length;
+	OPAQUE(captured);
+	if (captured > DROP_SAMPLE_BYTES)
+		captured = DROP_SAMPLE_BYTES;
+	OPAQUE(captured);
+	if (captured < 1 || load_bytes(ctx, 0, event->frame, captured))
+		captured = 0;
+	event->captured = captured;
+	bpf_ringbuf_submit(event, 0);
+	return 0;
+}
+
+INLINE struct counter *find_counter(__u32 object, __u32 member)
+{
+	struct counter_key key = { .object = object, .member = member };
+
+	return bpf_map_lookup_elem(&counters, &key);
+}
+
+/* Counts a merged packet as the segments that it stands for. */
+INLINE void count_traffic(context *ctx, const struct packet *pkt, __u32 object, __u32 member,
+			  bool in)
+{
+	struct counter *counter = find_counter(object, member);
+	__u32 size = segment_size(ctx), bytes = pkt->is.length, packets = 1;
+
+	if (!counter)
+		return;
+	if (size) {
+		__u32 headers = pkt->is.l4 - pkt->l3 + pkt->is.l4_header;
+
+		packets = (bytes - headers + size - 1) / size;
+		bytes += (packets - 1) * headers;
+	}
+	if (in) {
+		counter->packets_in += packets;
+		counter->bytes_in += bytes;
+	} else {
+		counter->packets_out += packets;
+		counter->bytes_out += bytes;
+	}
+}
+
+/* CPUs may race here, which lets a few more through and harms nothing. */
+INLINE bool spend(struct allowance *allowance, __u32 per_second)
+{
+	__u32 now = now_seconds();
+
+	if (allowance->second != now) {
+		allowance->second = now;
+		allowance->spent = 0;
+	}
+	return allowance->spent++ < per_second;
+}
+
+/* The tally that pays for errors and punts: the port's, or at an uplink the network's. */
+INLINE struct tally *payer(const struct packet *pkt)
+{
+	struct network *network;
+
+	if (pkt->arrival != ARRIVAL_WIRE)
+		return find_tally(pkt->port);
+	network = find_network(pkt->port_vni);
+	return network ? find_tally(network->number) : NULL;
+}

@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* What both hooks do with a frame from an uplink: tell tunnels, front addresses and the host's own
+ * apart. */
+#pragma once
+
+#include "route.h"
+#include "tunnel.h"
+
+INLINE void start_at_wire(struct packet *pkt, __u32 vni)
+{
+	pkt->port_vni = vni;
+	pkt->now = now_seconds();
+	if (unlikely(pkt->is.is_fragment))
+		match_fragments(vni);
+	start_path(pkt);
+}
+
+/* pkt->ethernet, l3 and vlan are set. The network that the frame is on is left in pkt->port_vni. */
+INLINE int classify_wire(context *ctx, struct packet *pkt)
+{
+	struct segment_key key = { .ifindex = device_ifindex(ctx), .vlan = pkt->vlan };
+	struct segment *segment;
+	struct address *address;
+
+	if (unlikely(mark_of(&pkt->ethernet.source) || mark_of(&pkt->ethernet.destination)))
+		return -DROP_RESERVED_MAC;
+	segment = bpf_map_lookup_elem(&segments, &key);
+	if (!segment)
+		return TO_HOST;
+	pkt->arrival = ARRIVAL_WIRE;
+	/* What we cannot read may still be the host's, and is none of ours to drop. */
+	if (unlikely(parse_payload(ctx)))
+		__builtin_memset(&pkt->is, 0, sizeof(pkt->is));
+	if (segment->underlay && pkt->is.ip_version && !pkt->is.later_fragment) {
+		struct settings *self = host_settings();
+
+		if (self && is_tunnel(pkt, self))
+			return classify_tunnel(ctx, pkt, self);
+	}
+	if (!segment->vni)
+		return TO_HOST;
+	pkt->port_vni = segment->vni;
+	if (unlikely(!pkt->is.ip_version || is_ipv6_discovery(pkt)))
+		return ON_SEGMENT;
+
+	/* A host that has stopped announcing an address still steers what is sent to its own MAC.
+	 */
+	address = find_address(segment->vni, &pkt->ends.destination);
+	if (!address || address->kind < ADDRESS_ROUTER ||
+	    !mac_equal(&address->mac, &pkt->ethernet.destination) ||
+	    (address->kind == ADDRESS_ROUTER && !address->announce))
+		return ON_SEGMENT;
+	start_at_wire(pkt, segment->vni);
+	pkt->path.vni = segment->vni;
+	return reach_address(pkt, address);
+}
+
+INLINE bool runs_xdp(__u32 ifindex)
+{
+	return bpf_map_lookup_elem(&xdp_uplinks, &ifindex);
+}

@@ -1,0 +1,98 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* Putting a socket buffer into a tunnel and taking it out, so that the kernel can still segment it.
+ */
+#pragma once
+
+#include "rewrite.h"
+#include "tunnel.h"
+
+/* The receiver cannot strip the headers from less than an IP header's worth. */
+#define MIN_FRAME 60
+
+INLINE long set_vlan(struct __sk_buff *skb, __u16 vlan)
+{
+	if (skb->vlan_present && bpf_skb_vlan_pop(skb))
+		return -1;
+	return vlan ? bpf_skb_vlan_push(skb, bpf_htons(ETH_P_8021Q), vlan) : 0;
+}
+
+/* Makes room for the outer headers, which address_tunnel then fills in. */
+STAGE int open_tunnel(struct __sk_buff *skb)
+{
+	struct settings *self = host_settings();
+	__u32 room;
+	__u64 flags;
+	long error;
+
+	USE_PACKET;
+	if (!self || set_vlan(skb, 0))
+		return -DROP_INTERNAL_ERROR;
+	room = tunnel_size(self) + ETH_HLEN;
+	if (unlikely(!pkt->is.ip_version)) {
+		if (skb->len < MIN_FRAME && bpf_skb_change_tail(skb, MIN_FRAME, 0))
+			return -DROP_INTERNAL_ERROR;
+		return bpf_skb_change_head(skb, room, 0) ? -DROP_INTERNAL_ERROR : GO_ON;
+	}
+	flags = BPF_F_ADJ_ROOM_FIXED_GSO | BPF_F_ADJ_ROOM_ENCAP_L2_ETH |
+		BPF_F_ADJ_ROOM_ENCAP_L2(ETH_HLEN) |
+		(ip_is_v4(&self->tunnel_ip) ? BPF_F_ADJ_ROOM_ENCAP_L3_IPV4 :
+					      BPF_F_ADJ_ROOM_ENCAP_L3_IPV6) |
+		(self->tunnel_type == TUNNEL_GRE ? BPF_F_ADJ_ROOM_ENCAP_L4_GRE :
+						   BPF_F_ADJ_ROOM_ENCAP_L4_UDP);
+	error = bpf_skb_adjust_room(skb, room, BPF_ADJ_ROOM_MAC, flags);
+	/* The kernel knows one level of tunnel, and the workload's own has used it. That matters
+	 * only for segmenting.
+	 */
+	if (unlikely(error == -EALREADY)) {
+		if (skb->gso_size)
+			return -DROP_UNSUPPORTED;
+		error = bpf_skb_adjust_room(skb, room, BPF_ADJ_ROOM_MAC, 0);
+	}
+	return error ? -DROP_INTERNAL_ERROR : GO_ON;
+}
+
+/* Writes, or overwrites, the outer headers for the host. Returns the ifindex to send it from. */
+STAGE int address_tunnel(struct __sk_buff *skb, __u32 host)
+{
+	struct settings *self = host_settings();
+	struct host *peer = find_host(host);
+	struct ethernet *outer;
+	__u32 size;
+
+	USE_PACKET;
+	if (!self || !peer)
+		return -DROP_PEER_UNREACHABLE;
+	size = ETH_HLEN + tunnel_size(self);
+	outer = (void *)(pkt->build + 2);
+	*outer = (struct ethernet){ peer->next_hop, peer->source, underlay_type(self) };
+	if (!write_tunnel(pkt, self, peer, skb->len - size, outer + 1,
+			  pkt->build + sizeof(pkt->build)) ||
+	    bpf_skb_store_bytes(skb, 0, outer, size + ETH_HLEN, 0) || set_vlan(skb, peer->vlan))
+		return -DROP_INTERNAL_ERROR;
+	return peer->ifindex;
+}
+
+/* Strips the outer headers, leaving the inner frame, whose Ethernet header is in pkt->ethernet. */
+STAGE int close_tunnel(struct __sk_buff *skb)
+{
+	const int ipv6_extra = sizeof(struct ipv6) - sizeof(struct ipv4);
+	__be16 inner_type;
+	int strip;
+
+	USE_PACKET;
+	strip = pkt->inner;
+	/* Stripping leaves skb->protocol as it is, and only a change of IP version can set it. */
+	inner_type = pkt->ethernet.type == bpf_htons(ETH_P_IPV6) ? bpf_htons(ETH_P_IPV6) :
+								   bpf_htons(ETH_P_IP);
+	if (set_vlan(skb, 0))
+		return -DROP_INTERNAL_ERROR;
+	if (skb->protocol != inner_type) {
+		if (bpf_skb_change_proto(skb, inner_type, 0))
+			return -DROP_INTERNAL_ERROR;
+		strip += inner_type == bpf_htons(ETH_P_IPV6) ? ipv6_extra : -ipv6_extra;
+	}
+	if (bpf_skb_adjust_room(skb, -strip, BPF_ADJ_ROOM_MAC, BPF_F_ADJ_ROOM_FIXED_GSO))
+		return -DROP_MALFORMED;
+	pkt->l3 = ETH_HLEN;
+	return store(skb, 0, pkt->ethernet) ? -DROP_INTERNAL_ERROR : GO_ON;
+}

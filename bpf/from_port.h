@@ -1,0 +1,187 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* The way out of a port: anti-spoofing, local answers, policy, and then the path. */
+#pragma once
+
+#include "discovery.h"
+#include "to_port.h"
+
+INLINE int check_claim(const struct packet *pkt, bool own_mac)
+{
+	if (!mac_equal(&pkt->claim.mac, &pkt->ethernet.source))
+		return -DROP_SPOOFED_SOURCE;
+	if (ip_is_zero(&pkt->claim.ip))
+		return own_mac ? GO_ON : -DROP_SPOOFED_SOURCE;
+	if (!owns_source(pkt, &pkt->claim.ip) ||
+	    (!pkt->is.is_arp && !owns_source(pkt, &pkt->sender)))
+		return -DROP_SPOOFED_SOURCE;
+	return GO_ON;
+}
+
+/* ARP and neighbour discovery. What we cannot answer is switched. */
+STAGE int leave_discovering(struct __sk_buff *skb, __u32 own_mac)
+{
+	struct endpoint *recipient;
+	struct address *wanted;
+	int step = read_claim(skb);
+
+	USE_PACKET;
+	if (!step && pkt->filtered)
+		step = check_claim(pkt, own_mac);
+	if (step)
+		return step;
+	learn(skb, pkt->port_vni);
+	/* A probe for duplicates is for the address's real holder to answer. */
+	if (pkt->claim.asks && !ip_is_zero(&pkt->claim.ip)) {
+		wanted = find_settled_address(pkt->port_vni, &pkt->claim.wanted);
+		if (wanted &&
+		    (wanted->kind > ADDRESS_PROBE || wanted->place.ifindex != pkt->ifindex))
+			return answer_for(skb, pkt, wanted);
+	}
+	recipient = find_endpoint(pkt->port_vni, &pkt->ethernet.destination);
+	if (!recipient || recipient->kind == ENDPOINT_PORT)
+		return GO_ON;
+	if (recipient->kind != ENDPOINT_ROUTER || pkt->claim.asks)
+		return CONSUMED;
+	/* A router is on every host, and any of them may have asked. */
+	__builtin_memset(&pkt->path.to.mac, 0xff, sizeof(pkt->path.to.mac));
+	return rewrite_macs(skb, pkt) ? -DROP_INTERNAL_ERROR : GO_ON;
+}
+
+INLINE bool has_no_address_yet(const struct packet *pkt)
+{
+	if (pkt->is.ip_version == 4)
+		return !WORDS(&pkt->sender)[3];
+	return ip_is_zero(&pkt->sender) && pkt->ends.destination.bytes[0] == 0xff;
+}
+
+/* DHCP, router discovery and MLD, which Neutron's fixed rules decide. */
+INLINE int leave_configuring(struct __sk_buff *skb, const struct packet *pkt,
+			     const struct port *port, bool own_mac)
+{
+	bool dhcp = pkt->is.protocol == IPPROTO_UDP, ipv4 = pkt->is.ip_version == 4;
+	int type = icmp_type(pkt);
+	bool serves = dhcp ? pkt->ends.source_port == (ipv4 ? DHCPV4_SERVER : DHCPV6_SERVER) :
+			     type == ICMP6_ROUTER_ADVERTISEMENT || type == ICMP6_REDIRECT;
+
+	if (port->filtered) {
+		if (serves)
+			return -DROP_FORGED_SERVER;
+		if (has_no_address_yet(pkt) ? !own_mac : !owns_source(pkt, &pkt->sender))
+			return -DROP_SPOOFED_SOURCE;
+	}
+	/* Frames from other MACs are from guests behind the port, which the agent knows nothing of.
+	 */
+	if (serves || !own_mac)
+		return GO_ON;
+	if (dhcp ? (ipv4 ? port->answer_dhcpv4 : port->answer_dhcpv6) :
+		   type == ICMP6_ROUTER_SOLICITATION && port->answer_router_solicitations)
+		return punt(skb, PUNT_CONFIGURATION, true);
+	return GO_ON;
+}
+
+/* A firewall is found by the route back to the sender, so that route must lead to this network. */
+INLINE bool evades_firewall(const struct packet *pkt, const struct endpoint *router)
+{
+	struct route *back;
+
+	if (likely(!router->firewalled))
+		return false;
+	back = find_route(router->router, &pkt->sender);
+	return !back || back->vni != pkt->port_vni;
+}
+
+INLINE int switch_to(struct packet *pkt, const struct port *port, const struct endpoint *recipient)
+{
+	/* Between hosts, a physical network carries its own frames. */
+	if (!recipient || (port->physical && recipient->host))
+		return TO_OVS;
+	if (recipient->kind != ENDPOINT_PORT)
+		return -DROP_NOT_IP;
+	pkt->path.to.vni = port->vni;
+	pkt->path.to.mtu = port->mtu;
+	return to_endpoint(pkt, recipient);
+}
+
+/* router is set to the one that the frame is addressed to. */
+INLINE int leave_port(struct __sk_buff *skb, struct packet *pkt, const struct port *port,
+		      __u32 *router)
+{
+	bool own_mac = mac_equal(&pkt->ethernet.source, &port->mac), fixed_rule = false;
+	struct endpoint *recipient;
+	int step = GO_ON;
+
+	if (unlikely(is_tagged(skb, pkt)))
+		return -DROP_VLAN_TAGGED;
+	if (unlikely(mark_of(&pkt->ethernet.source) || mark_of(&pkt->ethernet.destination)))
+		return -DROP_RESERVED_MAC;
+	if (unlikely(pkt->is.link_control || !pkt->is.ip_version)) {
+		if (is_discovery(pkt))
+			step = leave_discovering(skb, own_mac);
+		else if (pkt->is.ip_version)
+			step = leave_configuring(skb, pkt, port, own_mac);
+		else if (port->filtered)
+			step = -DROP_NOT_IP;
+		if (step)
+			return step;
+		fixed_rule = !pkt->is.is_fragment;
+	}
+	recipient = find_endpoint(port->vni, &pkt->ethernet.destination);
+	/* The fixed rules open the link, not the way through a router. */
+	if (unlikely(fixed_rule) &&
+	    (!pkt->is.ip_version || !recipient || recipient->kind == ENDPOINT_PORT))
+		return switch_to(pkt, port, recipient);
+	if (unlikely(pkt->is.ports_unknown)) {
+		if (port->filtered || (recipient && recipient->kind != ENDPOINT_PORT))
+			return -DROP_FRAGMENT_OUT_OF_ORDER;
+		return switch_to(pkt, port, recipient);
+	}
+
+	if (recipient && recipient->kind == ENDPOINT_ROUTER) {
+		if (evades_firewall(pkt, recipient))
+			return -DROP_SPOOFED_SOURCE;
+		*router = pkt->path.router = recipient->router;
+		pkt->path.routed = true;
+		pkt->path.source = pkt->ethernet.destination;
+	} else if (recipient && recipient->kind == ENDPOINT_FRONT) {
+		pkt->path.vni = port->vni;
+	}
+	step = track_outbound(skb, own_mac);
+	if (step)
+		return step;
+	count_traffic(skb, pkt, port->number, 0, false);
+	return pkt->path.vni || pkt->path.router ? route_packet() : switch_to(pkt, port, recipient);
+}
+
+INLINE int handle_from_port(struct __sk_buff *skb, struct packet *pkt)
+{
+	struct port *port = find_port(skb->ifindex);
+	__u32 router = 0;
+	int step;
+
+	if (!port)
+		return stop(skb, -DROP_UNKNOWN_PORT);
+	use_port(pkt, skb->ifindex, port);
+	pkt->arrival = ARRIVAL_FROM_PORT;
+	pkt->at_ingress = true;
+	step = parse(skb, pkt, 0);
+	if (step)
+		return stop(skb, step);
+	if (unlikely(pkt->is.is_fragment))
+		match_fragments(port->number);
+	start_path(pkt);
+
+	step = leave_port(skb, pkt, port, &router);
+	if (is_destination(step))
+		step = commit(skb, step);
+	else if (step == TO_OVS && pkt->path.translated)
+		step = rewrite_packet(skb, pkt) ?: TO_OVS;
+	step = answer(skb, step, router);
+	if (step == ANSWERED) {
+		skb->mark = SKB_JUDGED;
+		return bpf_redirect(skb->ifindex, 0);
+	}
+	if (step != TO_OVS)
+		return deliver(skb, pkt, step);
+	skb->mark = 0;
+	return port->leg_ifindex ? bpf_redirect(port->leg_ifindex, 0) : TC_ACT_OK;
+}

@@ -1,0 +1,249 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* Protocol headers, and the marks that we put in frames. */
+#pragma once
+
+#include "base.h"
+
+struct ethernet {
+	struct mac destination;
+	struct mac source;
+	__be16 type;
+};
+
+struct vlan_tag {
+	__be16 id;
+	__be16 type;
+};
+
+#define VLAN_ID_MASK 0xfff
+
+struct arp {
+	__be16 hardware;
+	__be16 protocol;
+	__u8 hardware_length;
+	__u8 protocol_length;
+	__be16 operation;
+	struct mac sender_mac;
+	__be32 sender_ip;
+	struct mac target_mac;
+	__be32 target_ip;
+} __attribute__((packed, aligned(2)));
+
+enum {
+	ARP_ETHERNET = 1,
+	ARP_REQUEST = 1,
+	ARP_REPLY = 2
+};
+
+struct ipv4 {
+	__u8 version_and_length;
+	__u8 traffic_class;
+	__be16 length;
+	__be16 id;
+	__be16 fragment;
+	__u8 ttl;
+	__u8 protocol;
+	__sum16 checksum;
+	__be32 source;
+	__be32 destination;
+};
+
+enum {
+	IPV4_DONT_FRAGMENT = 0x4000,
+	IPV4_MORE_FRAGMENTS = 0x2000,
+	IPV4_OFFSET_MASK = 0x1fff
+};
+
+struct ipv6 {
+	__be32 version_and_flow;
+	__be16 payload_length;
+	__u8 next_header;
+	__u8 ttl;
+	struct ip source;
+	struct ip destination;
+};
+
+/* The first eight bytes of any extension header; the last two fields are a fragment header's. */
+struct ipv6_extension {
+	__u8 next_header;
+	__u8 length;
+	__be16 fragment;
+	__be32 id;
+};
+
+enum {
+	IPV6_MORE_FRAGMENTS = 1,
+	IPV6_OFFSET_MASK = 0xfff8
+};
+
+#define DEFAULT_TTL 64
+
+struct udp {
+	__be16 source_port;
+	__be16 destination_port;
+	__be16 length;
+	__sum16 checksum;
+};
+
+enum {
+	DHCPV4_SERVER = 67,
+	DHCPV4_CLIENT = 68,
+	DHCPV6_CLIENT = 546,
+	DHCPV6_SERVER = 547
+};
+
+struct tcp {
+	__be16 source_port;
+	__be16 destination_port;
+	__be32 sequence;
+	__be32 acknowledged;
+	__u8 words; /* in the high four bits */
+	__u8 flags;
+	__be16 window;
+	__sum16 checksum;
+	__be16 urgent;
+};
+
+enum {
+	TCP_FIN = 1,
+	TCP_SYN = 2,
+	TCP_RST = 4,
+	TCP_ACK = 16
+};
+
+struct icmp {
+	__u8 type;
+	__u8 code;
+	__sum16 checksum;
+	__be16 id;
+	__be16 mtu; /* in "too big"; a ping has its sequence number here */
+};
+
+enum {
+	ICMP4_ECHO_REPLY = 0,
+	ICMP4_UNREACHABLE = 3,
+	ICMP4_ECHO = 8,
+	ICMP4_TIME_EXCEEDED = 11,
+	ICMP4_PARAMETER_PROBLEM = 12,
+	ICMP6_UNREACHABLE = 1,
+	ICMP6_TOO_BIG = 2,
+	ICMP6_TIME_EXCEEDED = 3,
+	ICMP6_PARAMETER_PROBLEM = 4,
+	ICMP6_ECHO = 128,
+	ICMP6_ECHO_REPLY = 129,
+	ICMP6_LISTENER_QUERY = 130,
+	ICMP6_ROUTER_SOLICITATION = 133,
+	ICMP6_ROUTER_ADVERTISEMENT = 134,
+	ICMP6_NEIGHBOR_SOLICITATION = 135,
+	ICMP6_NEIGHBOR_ADVERTISEMENT = 136,
+	ICMP6_REDIRECT = 137,
+	ICMP6_LISTENER_REPORT_V2 = 143,
+};
+
+/* A neighbour solicitation or advertisement, before its options. */
+struct discovery {
+	__u8 type;
+	__u8 code;
+	__sum16 checksum;
+	__u8 flags;
+	__u8 reserved[3];
+	struct ip target;
+};
+
+enum {
+	ADVERT_ROUTER = 0x80,
+	ADVERT_SOLICITED = 0x40,
+	ADVERT_OVERRIDE = 0x20
+};
+
+struct discovery_option {
+	__u8 type;
+	__u8 length; /* in units of eight bytes */
+	struct mac mac;
+};
+
+enum {
+	OPTION_SOURCE_MAC = 1,
+	OPTION_TARGET_MAC = 2
+};
+
+/* VXLAN, Geneve and GRE with a key all start with eight bytes of this shape. */
+struct tunnel {
+	__be16 flags;
+	__be16 protocol;
+	__be32 network;
+};
+
+enum {
+	VXLAN_PORT = 4789,
+	GENEVE_PORT = 6081
+};
+enum {
+	VXLAN_HAS_VNI = 0x0800,
+	GRE_HAS_CHECKSUM = 0x8000,
+	GRE_HAS_KEY = 0x2000
+};
+
+/* The third byte of a reserved MAC, 0e:4e:MARK and 24 bits of detail. Neither a port nor a
+ * physical network may send one.
+ */
+enum mark {
+	/* A source. The packet is for a front address on the network whose VNI is the detail. */
+	MARK_STEERED = 0x54,
+	/* A source. The sender has no link to the network; the destination numbers its routing
+	 * table. */
+	MARK_OUTBOUND = 0x55,
+	/* A destination. XDP has found the port, whose ifindex is the detail. */
+	MARK_VERDICT = 0x56,
+	/* A source. As MARK_STEERED, but the destination numbers a relayed member. */
+	MARK_RELAYED = 0x57,
+};
+
+#define MAX_MARK_DETAIL 0xffffff
+
+/* Returns 0 for an ordinary address. */
+INLINE __u8 mark_of(const struct mac *mac)
+{
+	if (likely(HALVES(mac)[0] != bpf_htons(0x0e4e)) || (mac->bytes[2] & 0xfc) != MARK_STEERED)
+		return 0;
+	return mac->bytes[2];
+}
+
+/* The number in the last four bytes. */
+INLINE __u32 mac_number(const struct mac *mac)
+{
+	return (__u32)bpf_ntohs(HALVES(mac)[1]) << 16 | bpf_ntohs(HALVES(mac)[2]);
+}
+
+INLINE __u32 mark_detail(const struct mac *mac)
+{
+	return mac_number(mac) & MAX_MARK_DETAIL;
+}
+
+INLINE void set_mac_number(struct mac *mac, __u32 number)
+{
+	HALVES(mac)[0] = bpf_htons(0x0200);
+	HALVES(mac)[1] = bpf_htons(number >> 16);
+	HALVES(mac)[2] = bpf_htons(number);
+}
+
+INLINE void set_mark(struct mac *mac, enum mark mark, __u32 detail)
+{
+	set_mac_number(mac, mark << 24 | detail);
+	HALVES(mac)[0] = bpf_htons(0x0e4e);
+}
+
+/* Values of skb->mark. It survives a redirect, and a workload's own does not leave its namespace.
+ */
+enum {
+	SKB_JUDGED = 0x4e540001,  /* the port's egress hook lets it through */
+	SKB_TRUSTED = 0x4e540002, /* the hook judges it, and believes its reserved MACs */
+	SKB_INJECT =
+		0x4d000000, /* with a VNI: the trunk's egress hook delivers it on that network */
+};
+
+INLINE bool has_ports(__u8 protocol)
+{
+	return protocol == IPPROTO_TCP || protocol == IPPROTO_UDP || protocol == IPPROTO_SCTP ||
+	       protocol == IPPROTO_UDPLITE || protocol == IPPROTO_DCCP;
+}

@@ -1,0 +1,99 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* What differs between XDP and TC. A program's source defines HOOK_XDP, or not, first. */
+#pragma once
+
+#include "base.h"
+
+#ifdef HOOK_XDP
+typedef struct xdp_md context;
+/* XDP has one short path, and inlines all of it. */
+#define STAGE INLINE
+#else
+typedef struct __sk_buff context;
+/* The verifier checks a global function once, however many paths call it. Linux 6.1 wants it
+ * to return a number, and takes no map key from its arguments: hence current_packet().
+ */
+#define STAGE __noinline
+#endif
+
+/* In asm, so that clang neither caches the pointer across a helper nor narrows it to 32 bits. */
+#define CONTEXT_POINTER(ctx, field)                                    \
+	({                                                             \
+		void *pointer;                                         \
+		asm volatile("%0 = *(u32 *)(%1 + %2)"                  \
+			     : "=r"(pointer)                           \
+			     : "r"(ctx), "i"(offsetof(context, field)) \
+			     : "memory");                              \
+		pointer;                                               \
+	})
+
+/* Makes clang forget what it knows of a value, so that the check that follows reaches the verifier.
+ */
+#define OPAQUE(value) asm volatile("" : "+r"(value))
+
+/* No header may start further into a frame. */
+#define MAX_HEADER_OFFSET 0x7ff
+
+/* Returns size bytes at offset, in place or copied to spare, or NULL if the frame is shorter. */
+INLINE const void *header_at(context *ctx, __u64 offset, void *spare, const __u32 size)
+{
+	void *header;
+
+	OPAQUE(offset);
+	if (offset > MAX_HEADER_OFFSET)
+		return NULL;
+	header = CONTEXT_POINTER(ctx, data) + offset;
+	if (likely(header + size <= CONTEXT_POINTER(ctx, data_end)))
+		return header;
+#ifndef HOOK_XDP
+	if (!bpf_skb_load_bytes(ctx, offset, spare, size))
+		return spare;
+#endif
+	return NULL;
+}
+
+/* Declares name as a pointer to the header of that type at offset. */
+#define HEADER(type, name, ctx, offset) \
+	type name##_spare;              \
+	const type *name = header_at(ctx, offset, &name##_spare, sizeof(type))
+
+#ifdef HOOK_XDP
+
+INLINE __u32 frame_length(context *ctx)
+{
+	return CONTEXT_POINTER(ctx, data_end) - CONTEXT_POINTER(ctx, data);
+}
+
+INLINE __u32 device_ifindex(context *ctx)
+{
+	return ctx->ingress_ifindex;
+}
+
+INLINE __u32 segment_size(context *ctx)
+{
+	return 0;
+}
+
+#define load_bytes bpf_xdp_load_bytes
+
+#else
+
+INLINE __u32 frame_length(context *ctx)
+{
+	return ctx->len;
+}
+
+INLINE __u32 device_ifindex(context *ctx)
+{
+	return ctx->ifindex;
+}
+
+/* The payload of each segment of a merged packet, or 0. */
+INLINE __u32 segment_size(context *ctx)
+{
+	return ctx->gso_size;
+}
+
+#define load_bytes bpf_skb_load_bytes
+
+#endif

@@ -1,0 +1,211 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* The packet in hand: what the parser found, and what the stages have decided so far. */
+#pragma once
+
+#include "headers.h"
+#include "hook.h"
+#include "tables.h"
+
+/* A stage returns one of these, or a negated drop_reason. */
+enum step {
+	GO_ON,
+	TO_PLACE,      /* path.to: a port of this host, or another host */
+	TO_PHYSICAL,   /* out of the uplink of path.to.vni */
+	TO_EVERYONE,   /* to every port of path.to.vni, on every host */
+	TO_UNRESOLVED, /* to path.neighbor, once the agent has found its MAC */
+	TO_OVS,
+	TO_HOST,     /* not ours: the host's own stack gets it untouched */
+	FROM_TUNNEL, /* a valid tunnel packet; see inner and path.vni */
+	ON_SEGMENT,  /* from a physical network, and not for a front address */
+	ONWARD,	     /* leaves the port that it has just reached: a relayed connection */
+	PING,	     /* an echo request that we answer ourselves */
+	ANSWERED,    /* the frame is now a reply to its sender */
+	CONSUMED,
+};
+
+enum arrival : __u8 {
+	ARRIVAL_FROM_PORT,
+	ARRIVAL_TO_PORT,
+	ARRIVAL_WIRE
+};
+
+/* Both ends of a flow, in the direction that the packet travels. */
+struct ends {
+	struct ip source;
+	struct ip destination;
+	__u16 source_port;
+	__u16 destination_port;
+};
+
+/* A ping's other port, beside its identifier. */
+#define PING_PORT 0x0800
+
+/* Reset by each parse. Offsets count from the start of the frame. */
+struct parsed {
+	__u8 ip_version; /* 0 if the frame is not IP */
+	__u8 protocol;	 /* of the flow: for an ICMP error, that of the packet it quotes */
+	__u8 ttl;
+	__u8 tcp_flags;
+	bool may_fragment;
+	bool is_fragment;
+	bool later_fragment;
+	bool ports_unknown; /* a later fragment whose first was not seen */
+	bool is_error;	    /* ICMP; ends are those of a reply to the quoted packet */
+	bool link_control;  /* DHCP, neighbour discovery or MLD */
+	bool is_arp;
+	__u8 fragment_protocol;
+	__u16 service_port; /* the destination port, or ICMP type * 256 + code */
+	__u16 l4;
+	__u16 l4_header;
+	__u16 quote_l4;
+	__u32 length; /* of the IP packet */
+} __attribute__((aligned(8)));
+
+/* Where the packet is going. Reset for each leg of its journey. */
+struct path {
+	struct place to;
+	struct mac source;
+	bool routed;
+	bool picked_up; /* the middle of a TCP connection that had no flow */
+	__u32 vni;	/* the network on which the destination may be on-link, or 0 */
+	__u32 router;	/* the routing table to use otherwise */
+	__u32 listener; /* that was asked for a member */
+	__u16 mtu;	/* the limit that the packet exceeds */
+	bool translated;
+	bool must_split;
+} __attribute__((aligned(8)));
+
+/* What ARP or neighbour discovery says. */
+struct claim {
+	struct ip ip; /* "I am ip, at mac"; zero in a probe for duplicates */
+	struct ip wanted;
+	struct mac mac;
+	bool asks;
+};
+
+/* The question put to a rule set. */
+struct query {
+	struct ip address;
+	struct ip other_address;
+	__u16 source_port;
+	__u16 destination_port;
+	struct rule_key rule;
+	enum action action;
+	struct rule_bits candidates;
+};
+
+/* The state of a bpf_loop that looks for a free port or the least loaded member. */
+struct search {
+	__u32 start;
+	__u32 range;
+	__u32 tries;
+	__u32 found;
+	__u32 load;
+	__u32 weight;
+	struct schedule_key schedule;
+};
+
+#define MAX_QUOTE 128
+
+struct packet {
+	struct parsed is;
+	struct path path;
+	struct ethernet ethernet;
+	__u16 l3;
+	__u16 vlan;  /* of the uplink that it came from */
+	__u16 inner; /* the offset of a tunnel packet's inner frame */
+	enum arrival arrival;
+	bool at_ingress;
+	__u32 sequence;
+	__u32 acknowledged;
+	__u32 fragment_id;
+	struct ip sender; /* differs from ends.source only in an ICMP error */
+	struct ends ends;
+	struct ends out; /* the ends after translation */
+
+	/* The port that it is leaving or entering. */
+	__u32 ifindex;
+	__u32 port;
+	__u32 port_vni;
+	bool filtered;
+
+	__u32 now;
+	struct flow_key key;
+	struct flow flow; /* one that is being opened, judged or moved between tables */
+	struct address_key neighbor;
+	struct address_key vip;
+	struct claim claim;
+	struct search search;
+	struct query query;
+	/* Headers under construction. Ethernet starts two bytes in, which aligns what follows. */
+	__u8 build[2 + sizeof(struct ethernet) + sizeof(struct ipv6) + sizeof(struct icmp) +
+		   MAX_QUOTE] __attribute__((aligned(8)));
+};
+
+/* A call chain has 512 bytes of stack, so the packet lives here. A hook runs to its end on one CPU.
+ */
+TABLE(scratch, PERCPU_ARRAY, __u32, struct packet, 1, 0);
+
+INLINE struct packet *current_packet(void)
+{
+	__u32 key = 0;
+
+	return bpf_map_lookup_elem(&scratch, &key);
+}
+
+/* Declares pkt at the top of a stage. */
+#define USE_PACKET                             \
+	struct packet *pkt = current_packet(); \
+	if (!pkt)                              \
+	return -DROP_INTERNAL_ERROR
+
+/* Starts a leg of the journey with the packet as it is. */
+INLINE void start_path(struct packet *pkt)
+{
+	__builtin_memset(&pkt->path, 0, sizeof(pkt->path));
+	pkt->path.source = pkt->ethernet.source;
+	pkt->path.to.mac = pkt->ethernet.destination;
+	pkt->out = pkt->ends;
+}
+
+INLINE void use_port(struct packet *pkt, __u32 ifindex, const struct port *port)
+{
+	pkt->ifindex = ifindex;
+	pkt->port = port->number;
+	pkt->port_vni = port->vni;
+	pkt->filtered = port->filtered;
+	pkt->now = now_seconds();
+}
+
+INLINE bool is_icmp(const struct packet *pkt)
+{
+	return pkt->is.protocol == (pkt->is.ip_version == 4 ? IPPROTO_ICMP : IPPROTO_ICMPV6);
+}
+
+/* The type of an ICMP packet that is not an error, or -1. */
+INLINE int icmp_type(const struct packet *pkt)
+{
+	return is_icmp(pkt) && !pkt->is.is_error ? pkt->is.service_port >> 8 : -1;
+}
+
+INLINE bool is_ping(const struct packet *pkt)
+{
+	return icmp_type(pkt) == (pkt->is.ip_version == 4 ? ICMP4_ECHO : ICMP6_ECHO);
+}
+
+INLINE bool opens_connection(const struct packet *pkt)
+{
+	return (pkt->is.tcp_flags & (TCP_SYN | TCP_ACK | TCP_RST)) == TCP_SYN;
+}
+
+INLINE bool is_ipv6_discovery(const struct packet *pkt)
+{
+	int type = pkt->is.link_control ? icmp_type(pkt) : -1;
+
+	return type == ICMP6_NEIGHBOR_SOLICITATION || type == ICMP6_NEIGHBOR_ADVERTISEMENT;
+}
+
+INLINE bool is_discovery(const struct packet *pkt)
+{
+	return pkt->is.is_arp || is_ipv6_discovery(pkt);
+}

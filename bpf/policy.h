@@ -1,0 +1,210 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* Judging pkt->flow, whose key is pkt->key, by security groups and firewalls. */
+#pragma once
+
+#include "packet.h"
+
+/* Keeps only the candidates that accept the field's value. Returns whether any might remain. */
+STAGE int narrow(__u32 field)
+{
+	struct match_key key = { .bits = WHOLE_KEY(struct match_key), .field = field };
+	struct packet *pkt = current_packet();
+	struct rule_bits *accepting;
+
+	if (!pkt)
+		return false;
+	key.owner = pkt->query.rule.owner;
+	key.version = pkt->query.rule.version;
+	if (field == FIELD_ADDRESS || field == FIELD_OTHER_ADDRESS) {
+		key.address =
+			field == FIELD_ADDRESS ? pkt->query.address : pkt->query.other_address;
+		key.family = pkt->is.ip_version;
+	} else {
+		__u16 port = field == FIELD_SOURCE_PORT ? pkt->query.source_port :
+							  pkt->query.destination_port;
+
+		key.family = pkt->key.protocol;
+		key.port[0] = port >> 8;
+		key.port[1] = port;
+	}
+	accepting = bpf_map_lookup_elem(&matches, &key);
+	if (!accepting)
+		return false;
+	for (__u32 i = 0; i < MAX_RULES / 64; i++)
+		pkt->query.candidates.words[i] &= accepting->words[i];
+	return true;
+}
+
+/* Tries the lowest remaining candidate, or moves to the next word of them. */
+static long try_candidate(__u32 turn, void *unused)
+{
+	struct packet *pkt = current_packet();
+	struct query *query;
+	struct rule *rule;
+	__u64 word, lowest;
+
+	if (!pkt)
+		return true;
+	query = &pkt->query;
+	word = query->rule.index / 64;
+	OPAQUE(word);
+	if (word >= MAX_RULES / 64)
+		return true;
+	lowest = query->candidates.words[word] & -query->candidates.words[word];
+	if (!lowest) {
+		query->rule.index = (word + 1) * 64;
+		return false;
+	}
+	query->candidates.words[word] ^= lowest;
+	query->rule.index = word * 64 + __builtin_popcountll(lowest - 1);
+	rule = bpf_map_lookup_elem(&rules, &query->rule);
+	if (!rule || (rule->remote_group && !in_prefix_set(rule->remote_group, &query->address)))
+		return false;
+	query->action = rule->action;
+	return true;
+}
+
+/* Returns the action of the set's first rule that matches pkt->query. */
+STAGE int classify(__u32 owner, __u32 direction)
+{
+	struct rule_set_key key = { .owner = owner, .direction = direction };
+	struct rule_set *set = bpf_map_lookup_elem(&rule_sets, &key);
+	struct packet *pkt = current_packet();
+
+	if (!pkt || !set)
+		return ACTION_DENY;
+	pkt->query.rule = (struct rule_key){ .owner = owner, .version = set->version };
+	pkt->query.action = ACTION_DENY;
+	__builtin_memset(&pkt->query.candidates, 0xff, sizeof(pkt->query.candidates));
+	if (!narrow(FIELD_DESTINATION_PORT) || !narrow(FIELD_ADDRESS) ||
+	    (set->both_ends && (!narrow(FIELD_SOURCE_PORT) || !narrow(FIELD_OTHER_ADDRESS))))
+		return ACTION_DENY;
+	bpf_loop(MAX_RULES + MAX_RULES / 64, try_candidate, NULL, 0);
+	return pkt->query.action;
+}
+
+/* The flow as the network sees it. Policy judges the real client, even if the port is shown
+ * another. */
+INLINE const struct tuple *wire_tuple(const struct packet *pkt)
+{
+	return pkt->flow.translation == TRANSLATION_NONE ? &pkt->key.tuple : &pkt->flow.other;
+}
+
+INLINE bool is_from_probe(const struct packet *pkt)
+{
+	struct route *route =
+		pkt->flow.router ? find_route(pkt->flow.router, &pkt->query.address) : NULL;
+	struct address *sender =
+		find_address(route ? route->vni : pkt->port_vni, &pkt->query.address);
+
+	return sender && sender->kind == ADDRESS_PROBE;
+}
+
+STAGE int judge_groups(void)
+{
+	struct port *port;
+	bool inbound;
+
+	USE_PACKET;
+	inbound = pkt->flow.inbound;
+	port = find_port(pkt->ifindex);
+	if (!port)
+		return -DROP_UNKNOWN_PORT;
+	/* One of Neutron's fixed rules: IPv6 does not work without it. */
+	if (!inbound && pkt->key.protocol == IPPROTO_ICMPV6 && pkt->is.ip_version == 6)
+		return GO_ON;
+	pkt->query.address = wire_tuple(pkt)->remote;
+	pkt->query.destination_port = pkt->flow.service_port;
+	for (__u32 i = 0; i < MAX_PORT_GROUPS && i < port->group_count; i++)
+		if (classify(port->groups[i], inbound ? DIRECTION_INGRESS : DIRECTION_EGRESS) ==
+		    ACTION_ALLOW)
+			return GO_ON;
+	if (!inbound)
+		return -DROP_EGRESS_DENIED;
+	return is_from_probe(pkt) ? GO_ON : -DROP_INGRESS_DENIED;
+}
+
+INLINE bool is_balanced(const struct flow *flow)
+{
+	return flow->translation == TRANSLATION_VIP || flow->translation == TRANSLATION_RELAY;
+}
+
+/* Firewalls see the addresses inside the router: a fixed address or a VIP, never a public one. */
+INLINE bool describe_crossing(struct packet *pkt)
+{
+	const struct tuple *wire = wire_tuple(pkt);
+	struct query *query = &pkt->query;
+	struct address *front;
+
+	query->destination_port = pkt->flow.service_port;
+	if (!pkt->flow.inbound) {
+		query->address = pkt->key.tuple.local;
+		query->source_port = pkt->key.tuple.local_port;
+		query->other_address = pkt->key.tuple.remote;
+		return true;
+	}
+	query->address = wire->remote;
+	query->source_port = wire->remote_port;
+	query->other_address = pkt->key.tuple.local;
+	if (!is_balanced(&pkt->flow))
+		return true;
+	front = find_address(pkt->flow.vni, &wire->local);
+	if (!front)
+		return false;
+	query->other_address = front->inside.ip;
+	query->destination_port = wire->local_port;
+	return true;
+}
+
+/* Both of the router's ports are judged. The routes to the two ends say which they are. */
+STAGE int judge_firewalls(void)
+{
+	struct route *entry, *exit;
+	int action = ACTION_ALLOW;
+
+	USE_PACKET;
+	if (!describe_crossing(pkt))
+		return -DROP_NO_LISTENER;
+	entry = find_route(pkt->flow.router, &pkt->query.address);
+	exit = find_route(pkt->flow.router, &pkt->query.other_address);
+	/* Only what is forwarded is filtered. */
+	if (!exit || exit->kind == ROUTE_LOCAL)
+		return GO_ON;
+	if (entry && is_balanced(&pkt->flow) && entry->vni == exit->vni &&
+	    ip_equal(&entry->local, &exit->local))
+		return GO_ON;
+	if (entry && entry->firewall)
+		action = classify(entry->firewall, DIRECTION_EGRESS);
+	if (action == ACTION_ALLOW && exit->firewall)
+		action = classify(exit->firewall, DIRECTION_INGRESS);
+	if (action == ACTION_ALLOW)
+		return GO_ON;
+	return action == ACTION_REJECT ? -DROP_FIREWALL_REJECTED : -DROP_FIREWALL_DENIED;
+}
+
+/* A packet meets its own port's groups first, and the router's firewalls before another port's. */
+INLINE int judge(const struct packet *pkt)
+{
+	int step = GO_ON;
+
+	if (pkt->filtered && !pkt->flow.inbound)
+		step = judge_groups();
+	if (!step && pkt->flow.router)
+		step = judge_firewalls();
+	if (!step && pkt->filtered && pkt->flow.inbound)
+		step = judge_groups();
+	return step;
+}
+
+INLINE bool owns_source(const struct packet *pkt, const struct ip *address)
+{
+	struct source_key key = {
+		.bits = WHOLE_KEY(struct source_key),
+		.port = pkt->port,
+		.mac = pkt->ethernet.source,
+		.ip_version = ip_is_v4(address) ? 4 : 6,
+		.address = *address,
+	};
+
+	return bpf_map_lookup_elem(&sources, &key);
+}

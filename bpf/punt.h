@@ -1,0 +1,57 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* Handing a frame, or just a notice, to the agent. */
+#pragma once
+
+#include "drop.h"
+
+#define MAX_FRAME	 9216
+#define PUNTS_PER_SECOND 200
+
+/* Room for a whole frame at any offset within one, which is all that the verifier can prove. */
+struct large_buffer {
+	struct punt punt;
+	__u8 bytes[2 * MAX_FRAME];
+};
+
+/* Splitting a packet runs other hooks meanwhile, so it has a buffer of its own. */
+enum {
+	BUFFER_PUNT,
+	BUFFER_SPLIT
+};
+
+TABLE(large_buffers, PERCPU_ARRAY, __u32, struct large_buffer, 2, 0);
+
+INLINE struct large_buffer *large_buffer(__u32 which)
+{
+	return bpf_map_lookup_elem(&large_buffers, &which);
+}
+
+STAGE int punt(context *ctx, __u32 kind, __u32 with_frame)
+{
+	struct large_buffer *buffer = large_buffer(BUFFER_PUNT);
+	__u64 length = with_frame ? frame_length(ctx) : 0;
+	struct tally *tally;
+
+	USE_PACKET;
+	tally = payer(pkt);
+	if (!buffer || !tally)
+		return -DROP_INTERNAL_ERROR;
+	if (!spend(&tally->punts, PUNTS_PER_SECOND))
+		return -DROP_RATE_LIMITED;
+	OPAQUE(length);
+	if (length > MAX_FRAME)
+		return -DROP_TOO_BIG;
+	OPAQUE(length);
+	if (length >= 1 && load_bytes(ctx, 0, buffer->bytes, length))
+		return -DROP_INTERNAL_ERROR;
+	buffer->punt = (struct punt){
+		.kind = kind,
+		.ifindex = pkt->ifindex,
+		.router = pkt->flow.router,
+		.about = pkt->neighbor,
+		.length = length,
+	};
+	if (bpf_ringbuf_output(&punts, buffer, sizeof(struct punt) + length, 0))
+		return -DROP_RATE_LIMITED;
+	return CONSUMED;
+}

@@ -1,0 +1,228 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* Turning a packet into the answer to its sender: an echo reply, an ICMP error or a TCP reset. */
+#pragma once
+
+#include "drop.h"
+#include "rewrite.h"
+
+#define ERRORS_PER_SECOND 100
+
+#define REPLY_ETHERNET 2
+#define REPLY_IP       (REPLY_ETHERNET + ETH_HLEN)
+/* The transport header is built after room for IPv6; an IPv4 header is built just before it. */
+#define REPLY_PAYLOAD (REPLY_IP + sizeof(struct ipv6))
+#define MAX_REPLY     (sizeof(struct icmp) + MAX_QUOTE)
+
+INLINE void *start_reply(struct packet *pkt)
+{
+	__builtin_memset(pkt->build, 0, sizeof(pkt->build));
+	return pkt->build + REPLY_PAYLOAD;
+}
+
+/* Replaces the frame with length bytes. The old packet's checksum may have been left for the device
+ * to finish, which would spoil the new one; cutting off its start makes the kernel forget that.
+ */
+INLINE long replace_frame(struct __sk_buff *skb, const struct packet *pkt, const void *frame,
+			  __u32 length)
+{
+	__u32 cut = pkt->is.l4 + 2;
+
+	return bpf_skb_change_tail(skb, length + cut, 0)		   ?:
+		       bpf_skb_adjust_room(skb, -cut, BPF_ADJ_ROOM_MAC, 0) ?:
+		       bpf_skb_store_bytes(skb, 0, frame, length, 0);
+}
+
+/* Wraps the payload from start_reply in IP, from pkt->out.source and path.source to the sender. */
+STAGE int finish_reply(struct __sk_buff *skb, __u32 protocol, __u64 size, __u32 ttl)
+{
+	struct ethernet *ethernet;
+	__u32 header;
+	__u64 sum;
+	void *payload;
+
+	USE_PACKET;
+	OPAQUE(size);
+	if (size > MAX_REPLY)
+		return -DROP_INTERNAL_ERROR;
+	payload = pkt->build + REPLY_PAYLOAD;
+	sum = (__u32)bpf_csum_diff(NULL, 0, payload, MAX_REPLY, 0);
+	if (pkt->is.ip_version == 6) {
+		struct ipv6 *ip = payload - sizeof(*ip);
+
+		header = sizeof(*ip);
+		*ip = (struct ipv6){ bpf_htonl(6U << 28), bpf_htons(size), protocol, ttl,
+				     pkt->out.source,	  pkt->sender };
+		sum += sum_words(&ip->source, 2 * sizeof(ip->source)) + bpf_htons(size) +
+		       bpf_htons(protocol);
+	} else {
+		struct ipv4 *ip = payload - sizeof(*ip);
+
+		header = sizeof(*ip);
+		*ip = (struct ipv4){
+			.version_and_length = 0x45,
+			.length = bpf_htons(sizeof(*ip) + size),
+			.fragment = bpf_htons(IPV4_DONT_FRAGMENT),
+			.ttl = ttl,
+			.protocol = protocol,
+			.source = WORDS(&pkt->out.source)[3],
+			.destination = WORDS(&pkt->sender)[3],
+		};
+		ip->checksum = ~fold(sum_words(ip, sizeof(*ip)));
+		if (protocol == IPPROTO_TCP)
+			sum += (__u64)ip->source + ip->destination + bpf_htons(size) +
+			       bpf_htons(protocol);
+	}
+	if (protocol == IPPROTO_TCP)
+		((struct tcp *)payload)->checksum = ~fold(sum);
+	else
+		((struct icmp *)payload)->checksum = ~fold(sum);
+	ethernet = payload - header - ETH_HLEN;
+	*ethernet = (struct ethernet){ pkt->ethernet.source, pkt->path.source, pkt->ethernet.type };
+	return replace_frame(skb, pkt, ethernet, ETH_HLEN + header + size) ? -DROP_INTERNAL_ERROR :
+									     ANSWERED;
+}
+
+INLINE int reply_reset(struct __sk_buff *skb, struct packet *pkt)
+{
+	__u32 data = pkt->l3 + pkt->is.length - pkt->is.l4 - pkt->is.l4_header;
+	__u8 flags = pkt->is.tcp_flags;
+	struct tcp *tcp = start_reply(pkt);
+
+	tcp->source_port = bpf_htons(pkt->ends.destination_port);
+	tcp->destination_port = bpf_htons(pkt->ends.source_port);
+	tcp->words = sizeof(*tcp) / 4 << 4;
+	if (flags & TCP_ACK) {
+		tcp->flags = TCP_RST;
+		tcp->sequence = bpf_htonl(pkt->acknowledged);
+	} else {
+		tcp->flags = TCP_RST | TCP_ACK;
+		tcp->acknowledged =
+			bpf_htonl(pkt->sequence + data + !!(flags & TCP_SYN) + (flags & TCP_FIN));
+	}
+	return finish_reply(skb, IPPROTO_TCP, sizeof(*tcp), DEFAULT_TTL);
+}
+
+/* The ICMP type * 256 + code that tells a sender of the drop, or 0 if it is to be silent. */
+INLINE __u16 error_for(__u32 reason, bool ipv6)
+{
+	switch (reason) {
+	case DROP_TTL_EXCEEDED:
+		return (ipv6 ? ICMP6_TIME_EXCEEDED : ICMP4_TIME_EXCEEDED) << 8;
+	case DROP_TOO_BIG:
+		return ipv6 ? ICMP6_TOO_BIG << 8 : ICMP4_UNREACHABLE << 8 | 4;
+	case DROP_NO_ROUTE:
+		return (ipv6 ? ICMP6_UNREACHABLE : ICMP4_UNREACHABLE) << 8;
+	case DROP_NO_NEIGHBOR:
+		return ipv6 ? ICMP6_UNREACHABLE << 8 | 3 : ICMP4_UNREACHABLE << 8 | 1;
+	case DROP_PORT_CLOSED:
+	case DROP_FIREWALL_REJECTED:
+	case DROP_NO_MEMBER:
+	case DROP_CONNECTION_LIMIT:
+		return ipv6 ? ICMP6_UNREACHABLE << 8 | 4 : ICMP4_UNREACHABLE << 8 | 3;
+	default:
+		return 0;
+	}
+}
+
+/* An error about forwarding comes from the router's interface that faces the sender. */
+INLINE void speak_as_router(struct packet *pkt, __u32 router)
+{
+	struct route *back = find_route(router, &pkt->sender);
+
+	if (back && !ip_is_zero(&back->local))
+		pkt->out.source = back->local;
+}
+
+INLINE int reply_error(struct __sk_buff *skb, struct packet *pkt, __u16 error)
+{
+	struct icmp *icmp = start_reply(pkt);
+	__u64 quoted = pkt->is.length;
+
+	icmp->type = error >> 8;
+	icmp->code = error;
+	icmp->mtu = bpf_htons(pkt->path.mtu);
+	OPAQUE(quoted);
+	if (quoted > MAX_QUOTE)
+		quoted = MAX_QUOTE;
+	OPAQUE(quoted);
+	if (quoted < 1 || load_bytes(skb, pkt->l3, icmp + 1, quoted))
+		return -DROP_INTERNAL_ERROR;
+	return finish_reply(skb, pkt->is.ip_version == 6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP,
+			    sizeof(*icmp) + quoted, DEFAULT_TTL);
+}
+
+INLINE bool is_unicast(const struct ip *ip)
+{
+	if (ip_is_v4(ip))
+		return ip->bytes[12] != 0 && ip->bytes[12] < 224;
+	return ip->bytes[0] != 0xff && !ip_is_zero(ip);
+}
+
+/* Counts a drop and, where a router or a closed port would, answers it. router, if not 0, is the
+ * one that the packet was crossing. Returns ANSWERED or CONSUMED.
+ */
+STAGE int refuse(struct __sk_buff *skb, __u32 reason, __u32 router)
+{
+	bool turned_away = reason == DROP_NO_MEMBER || reason == DROP_CONNECTION_LIMIT;
+	struct packet *pkt = current_packet();
+	struct counter *counter;
+	struct tally *tally;
+	__u16 error;
+
+	record_drop(skb, reason);
+	if (!pkt || !pkt->is.ip_version || pkt->is.is_error || pkt->is.later_fragment ||
+	    pkt->is.tcp_flags & TCP_RST || mac_is_group(&pkt->ethernet.destination) ||
+	    !is_unicast(&pkt->sender) || !is_unicast(&pkt->ends.destination))
+		return CONSUMED;
+	counter = turned_away ? find_counter(pkt->path.listener, 0) : NULL;
+	if (counter)
+		counter->connections++;
+	pkt->out.source = pkt->ends.destination;
+	pkt->path.source = pkt->ethernet.destination;
+	if (pkt->is.protocol == IPPROTO_TCP &&
+	    (turned_away || (reason == DROP_NO_FLOW && pkt->path.picked_up)))
+		return reply_reset(skb, pkt) == ANSWERED ? ANSWERED : CONSUMED;
+
+	error = error_for(reason, pkt->is.ip_version == 6);
+	if (!error || (reason == DROP_TOO_BIG && !pkt->path.mtu))
+		return CONSUMED;
+	tally = payer(pkt);
+	if (!tally || !spend(&tally->errors, ERRORS_PER_SECOND))
+		return CONSUMED;
+	if (router && !turned_away && reason != DROP_PORT_CLOSED)
+		speak_as_router(pkt, router);
+	return reply_error(skb, pkt, error) == ANSWERED ? ANSWERED : CONSUMED;
+}
+
+/* In place, so that a ping of any size works, a fragment at a time. */
+STAGE int reply_ping(struct __sk_buff *skb)
+{
+	struct ethernet ethernet;
+	__u8 request, reply;
+
+	USE_PACKET;
+	request = pkt->is.service_port >> 8;
+	reply = pkt->is.ip_version == 4 ? ICMP4_ECHO_REPLY : ICMP6_ECHO_REPLY;
+	ethernet = (struct ethernet){ pkt->ethernet.source, pkt->ethernet.destination,
+				      pkt->ethernet.type };
+	if (store(skb, 0, ethernet) ||
+	    store_addresses(skb, pkt->is.ip_version, pkt->l3, &pkt->ends.destination,
+			    &pkt->ends.source, 0) ||
+	    rewrite_ttl(skb, pkt, DEFAULT_TTL))
+		return -DROP_INTERNAL_ERROR;
+	if (!pkt->is.later_fragment &&
+	    (store(skb, pkt->is.l4, reply) ||
+	     bpf_l4_csum_replace(skb, pkt->is.l4 + offsetof(struct icmp, checksum),
+				 bpf_htons(request << 8), bpf_htons(reply << 8), sizeof(__u16))))
+		return -DROP_INTERNAL_ERROR;
+	return ANSWERED;
+}
+
+/* Settles a step that is a drop or a ping: the result is ANSWERED or CONSUMED. Others pass through.
+ */
+INLINE int answer(struct __sk_buff *skb, int step, __u32 router)
+{
+	if (unlikely(step == PING))
+		step = reply_ping(skb);
+	return likely(step >= 0) ? step : refuse(skb, -step, router);
+}

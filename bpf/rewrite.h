@@ -1,0 +1,199 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* Changing a packet from pkt->ends to pkt->out, at TC. The kernel's helpers know whether a
+ * checksum is finished, left to the device or already verified, so they do the updating.
+ */
+#pragma once
+
+#include "checksum.h"
+#include "packet.h"
+
+#define store(skb, offset, value) bpf_skb_store_bytes(skb, offset, &(value), sizeof(value), 0)
+/* For a change that no checksum field cancels: it keeps the device's sum of the whole frame right.
+ */
+#define store_summed(skb, offset, value) \
+	bpf_skb_store_bytes(skb, offset, &(value), sizeof(value), BPF_F_RECOMPUTE_CSUM)
+
+INLINE __u32 addresses_change(struct ip *old, struct ip *new, const __u32 count)
+{
+	return bpf_csum_diff(WORDS(old), count * sizeof(*old), WORDS(new), count * sizeof(*new), 0);
+}
+
+/* Writes both addresses of the IP header at l3. Only IPv6's change the sum of the whole header. */
+INLINE long store_addresses(struct __sk_buff *skb, __u8 ip_version, __u32 l3,
+			    const struct ip *source, const struct ip *destination, __u32 change)
+{
+	__be32 addresses[2] = { WORDS(source)[3], WORDS(destination)[3] };
+
+	if (ip_version == 6)
+		return store_summed(skb, l3 + offsetof(struct ipv6, source), *source) ?:
+			       store_summed(skb, l3 + offsetof(struct ipv6, destination),
+					    *destination);
+	return store(skb, l3 + offsetof(struct ipv4, source), addresses) ?:
+		       bpf_l3_csum_replace(skb, l3 + offsetof(struct ipv4, checksum), 0, change, 0);
+}
+
+/* Where the transport header has an Internet checksum, or 0. */
+INLINE __u32 checksum_offset(const struct packet *pkt)
+{
+	__u8 protocol = pkt->is.protocol;
+
+	if (protocol == IPPROTO_TCP)
+		return offsetof(struct tcp, checksum);
+	if (protocol == IPPROTO_UDP || protocol == IPPROTO_UDPLITE || protocol == IPPROTO_DCCP)
+		return offsetof(struct udp, checksum);
+	return is_icmp(pkt) ? offsetof(struct icmp, checksum) : 0;
+}
+
+INLINE bool sums_addresses(const struct packet *pkt)
+{
+	return pkt->is.protocol != IPPROTO_ICMP;
+}
+
+INLINE __u32 ports_change(const struct packet *pkt)
+{
+	return change16(bpf_htons(pkt->ends.source_port), bpf_htons(pkt->out.source_port)) +
+	       change16(bpf_htons(pkt->ends.destination_port),
+			bpf_htons(pkt->out.destination_port));
+}
+
+INLINE bool ports_differ(const struct packet *pkt)
+{
+	return pkt->ends.source_port != pkt->out.source_port ||
+	       pkt->ends.destination_port != pkt->out.destination_port;
+}
+
+/* Writes the ports of the transport header at l4. Of a ping's, the one that changed is its
+ * identifier. */
+INLINE long store_ports(struct __sk_buff *skb, const struct packet *pkt, __u32 l4, __u16 source,
+			__u16 destination)
+{
+	__be16 ports[2] = { bpf_htons(source), bpf_htons(destination) };
+	__be16 id = bpf_htons(pkt->ends.source_port != pkt->out.source_port ?
+				      pkt->out.source_port :
+				      pkt->out.destination_port);
+
+	return is_icmp(pkt) ? store(skb, l4 + offsetof(struct icmp, id), id) :
+			      store(skb, l4, ports);
+}
+
+#define SCTP_CHECKSUM_OFFSET 8
+
+STAGE int rewrite_sctp_ports(struct __sk_buff *skb)
+{
+	__u32 flipped, crc;
+
+	USE_PACKET;
+	/* The CRC's change depends on the length of the whole, which a fragment does not tell. */
+	if (pkt->is.is_fragment)
+		return -DROP_UNSUPPORTED;
+	if (load_bytes(skb, pkt->is.l4 + SCTP_CHECKSUM_OFFSET, &crc, sizeof(crc)))
+		return -DROP_MALFORMED;
+	flipped = bpf_htonl((__u32)(pkt->ends.source_port ^ pkt->out.source_port) << 16 |
+			    (pkt->ends.destination_port ^ pkt->out.destination_port));
+	crc ^= crc32c_change(flipped, pkt->l3 + pkt->is.length - pkt->is.l4);
+	if (store_ports(skb, pkt, pkt->is.l4, pkt->out.source_port, pkt->out.destination_port) ||
+	    store(skb, pkt->is.l4 + SCTP_CHECKSUM_OFFSET, crc))
+		return -DROP_INTERNAL_ERROR;
+	return GO_ON;
+}
+
+/* Updates the quoted packet's own checksum, if the quote reaches that far. Returns what the error's
+ * sum gains. */
+INLINE __u32 rewrite_quoted_checksum(struct __sk_buff *skb, const struct packet *pkt, __u64 change)
+{
+	__u32 offset = checksum_offset(pkt), at = pkt->is.quote_l4 + offset;
+	bool is_udp = pkt->is.protocol == IPPROTO_UDP;
+	__u16 old, new;
+
+	if (!offset || at + sizeof(old) > pkt->l3 + pkt->is.length ||
+	    load_bytes(skb, at, &old, sizeof(old)) || (is_udp && !old))
+		return 0;
+	new = updated_checksum(old, change);
+	if (is_udp && !new)
+		new = 0xffff;
+	return store(skb, at, new) ? 0 : change16(old, new);
+}
+
+/* An error is translated outside and in: the quote must look like the packet that its recipient
+ * sent. */
+STAGE int rewrite_error(struct __sk_buff *skb)
+{
+	__u32 quoted_change, port_change = 0, outer_change, checksum_at;
+	struct ip sender;
+	__u64 change;
+
+	USE_PACKET;
+	checksum_at = pkt->is.l4 + offsetof(struct icmp, checksum);
+	quoted_change = addresses_change(&pkt->ends.source, &pkt->out.source, 2);
+	if (store_addresses(skb, pkt->is.ip_version, pkt->is.l4 + sizeof(struct icmp),
+			    &pkt->out.destination, &pkt->out.source, quoted_change))
+		return -DROP_INTERNAL_ERROR;
+	if (ports_differ(pkt)) {
+		port_change = ports_change(pkt);
+		if (store_ports(skb, pkt, pkt->is.quote_l4, pkt->out.destination_port,
+				pkt->out.source_port))
+			return -DROP_INTERNAL_ERROR;
+	}
+	change = (__u64)port_change +
+		 rewrite_quoted_checksum(
+			 skb, pkt, (__u64)port_change + (sums_addresses(pkt) ? quoted_change : 0));
+
+	/* A router on the translated side speaks with the translated address too. */
+	sender = ip_equal(&pkt->ends.source, &pkt->out.source) ? pkt->sender : pkt->out.source;
+	outer_change = fold((__u64)addresses_change(&pkt->sender, &sender, 1) +
+			    addresses_change(&pkt->ends.destination, &pkt->out.destination, 1));
+	if (store_addresses(skb, pkt->is.ip_version, pkt->l3, &sender, &pkt->out.destination,
+			    outer_change) ||
+	    bpf_l4_csum_replace(skb, checksum_at, 0, fold(change), 0))
+		return -DROP_INTERNAL_ERROR;
+	if (pkt->is.ip_version == 6 &&
+	    bpf_l4_csum_replace(skb, checksum_at, 0, fold((__u64)outer_change + quoted_change),
+				BPF_F_PSEUDO_HDR))
+		return -DROP_INTERNAL_ERROR;
+	pkt->sender = sender;
+	return GO_ON;
+}
+
+STAGE int rewrite_ends(struct __sk_buff *skb)
+{
+	__u32 change, offset;
+	__u64 flags;
+
+	USE_PACKET;
+	if (unlikely(pkt->is.is_error))
+		return rewrite_error(skb);
+	change = addresses_change(&pkt->ends.source, &pkt->out.source, 2);
+	if (store_addresses(skb, pkt->is.ip_version, pkt->l3, &pkt->out.source,
+			    &pkt->out.destination, change))
+		return -DROP_INTERNAL_ERROR;
+	pkt->sender = pkt->out.source;
+	if (unlikely(pkt->is.later_fragment))
+		return GO_ON;
+
+	offset = checksum_offset(pkt);
+	/* For UDP, zero means no checksum: leave it, and write a computed zero as all ones. */
+	flags = pkt->is.protocol == IPPROTO_UDP ? BPF_F_MARK_MANGLED_0 : 0;
+	if (offset && sums_addresses(pkt) &&
+	    bpf_l4_csum_replace(skb, pkt->is.l4 + offset, 0, change, flags | BPF_F_PSEUDO_HDR))
+		return -DROP_INTERNAL_ERROR;
+	if (!ports_differ(pkt))
+		return GO_ON;
+	if (unlikely(pkt->is.protocol == IPPROTO_SCTP))
+		return rewrite_sctp_ports(skb);
+	if (store_ports(skb, pkt, pkt->is.l4, pkt->out.source_port, pkt->out.destination_port) ||
+	    bpf_l4_csum_replace(skb, pkt->is.l4 + offset, 0, ports_change(pkt), flags))
+		return -DROP_INTERNAL_ERROR;
+	return GO_ON;
+}
+
+INLINE long rewrite_ttl(struct __sk_buff *skb, struct packet *pkt, __u8 ttl)
+{
+	__u8 old = pkt->is.ttl;
+
+	pkt->is.ttl = ttl;
+	if (pkt->is.ip_version == 6)
+		return store_summed(skb, pkt->l3 + offsetof(struct ipv6, ttl), ttl);
+	return store(skb, pkt->l3 + offsetof(struct ipv4, ttl), ttl) ?:
+		       bpf_l3_csum_replace(skb, pkt->l3 + offsetof(struct ipv4, checksum),
+					   bpf_htons(old << 8), bpf_htons(ttl << 8), sizeof(__u16));
+}

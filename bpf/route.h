@@ -1,0 +1,194 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* Deciding where pkt->out goes. Nothing here changes the frame, so a refusal can still quote it. */
+#pragma once
+
+#include "lb.h"
+
+/* How many of our own routers a packet may cross in one go. */
+#define MAX_ROUTERS 4
+
+INLINE int to_endpoint(struct packet *pkt, const struct endpoint *endpoint)
+{
+	pkt->path.to.host = endpoint->host;
+	pkt->path.to.ifindex = endpoint->ifindex;
+	return TO_PLACE;
+}
+
+/* Finds where the MAC in path.to is, for a frame that we make or route onto the network. */
+INLINE int switch_frame(struct packet *pkt, const struct network *network)
+{
+	struct endpoint *endpoint = find_endpoint(pkt->path.to.vni, &pkt->path.to.mac);
+
+	if (endpoint && endpoint->kind == ENDPOINT_PORT)
+		return to_endpoint(pkt, endpoint);
+	/* Only a port's own hook understands a mark. */
+	if (mark_of(&pkt->path.source))
+		return -DROP_PORT_UNBOUND;
+	return network->physical ? TO_PHYSICAL : TO_EVERYONE;
+}
+
+/* As a host does, ask for a while, then say "unreachable" for a moment, then start over. */
+#define NEIGHBOR_PATIENCE_SECONDS 3
+#define NEIGHBOR_RETRY_SECONDS	  5
+
+INLINE int await_neighbor(struct packet *pkt, struct neighbor *neighbor)
+{
+	struct neighbor asked = { .used = true, .heard = pkt->now };
+	__u32 waited;
+
+	if (!neighbor) {
+		bpf_map_update_elem(&neighbors, &pkt->neighbor, &asked, BPF_NOEXIST);
+		return TO_UNRESOLVED;
+	}
+	waited = pkt->now - neighbor->heard;
+	if (!neighbor->used || waited >= NEIGHBOR_RETRY_SECONDS) {
+		neighbor->used = true;
+		neighbor->heard = pkt->now;
+		return TO_UNRESOLVED;
+	}
+	return waited < NEIGHBOR_PATIENCE_SECONDS ? TO_UNRESOLVED : -DROP_NO_NEIGHBOR;
+}
+
+/* Sends to pkt->neighbor, an address that is no port's own. */
+STAGE int reach_neighbor(__u32 via_host)
+{
+	struct settings *host = host_settings();
+	struct neighbor *neighbor;
+	struct network *network;
+
+	USE_PACKET;
+	network = find_network(pkt->neighbor.vni);
+	if (!network || !host)
+		return -DROP_NO_ROUTE;
+	pkt->path.to = (struct place){ .vni = pkt->neighbor.vni, .mtu = network->mtu };
+	if (network->physical && !mark_of(&pkt->path.source)) {
+		pkt->path.source = host->mac;
+		if (!network->uplink_ifindex) {
+			pkt->path.to.host = via_host;
+			set_mac_number(&pkt->path.to.mac, pkt->path.router);
+			set_mark(&pkt->path.source, MARK_OUTBOUND, 0);
+			return via_host ? TO_PLACE : -DROP_NO_GATEWAY;
+		}
+	}
+	neighbor = bpf_map_lookup_elem(&neighbors, &pkt->neighbor);
+	if (!neighbor || !neighbor->resolved)
+		return await_neighbor(pkt, neighbor);
+	if (!neighbor->used)
+		neighbor->used = true;
+	pkt->path.to.mac = neighbor->mac;
+	return switch_frame(pkt, network);
+}
+
+INLINE int reach_router(const struct packet *pkt)
+{
+	return is_ping(pkt) ? PING : -DROP_PORT_CLOSED;
+}
+
+/* A packet for a router's address may be the answer to one that a port sent from a lent block. */
+INLINE int reach_snat(struct packet *pkt, const struct address *address)
+{
+	struct snat_block_key key = {
+		.router = address->router,
+		.block = pkt->out.destination_port / SNAT_BLOCK_SIZE,
+	};
+	struct place *place;
+
+	if (pkt->is.ip_version != 4 || is_ping(pkt))
+		return reach_router(pkt);
+	place = bpf_map_lookup_elem(&snat_blocks, &key);
+	if (!place)
+		return reach_router(pkt);
+	pkt->path.to = *place;
+	set_mark(&pkt->path.source, MARK_STEERED, pkt->path.vni);
+	return TO_PLACE;
+}
+
+/* Sends to an address of ours on the network path.vni. A front address is only steered: its port
+ * translates.
+ */
+INLINE int reach_address(struct packet *pkt, const struct address *address)
+{
+	if (address->kind == ADDRESS_PORT || address->kind == ADDRESS_PROBE) {
+		pkt->path.to = address->place;
+		return TO_PLACE;
+	}
+	if (address->kind == ADDRESS_FLOATING) {
+		set_mark(&pkt->path.source, MARK_STEERED, pkt->path.vni);
+		pkt->path.to = address->place;
+		if (likely(address->place.host || address->place.ifindex))
+			return TO_PLACE;
+		pkt->neighbor = address->inside;
+		return reach_neighbor(0);
+	}
+	if (unlikely(pkt->is.ports_unknown))
+		return -DROP_FRAGMENT_OUT_OF_ORDER;
+	if (address->kind == ADDRESS_ROUTER)
+		return reach_snat(pkt, address);
+	if (unlikely(is_ping(pkt)))
+		return PING;
+	pkt->vip = address->inside;
+	return balance();
+}
+
+INLINE struct address *find_settled_address(__u32 vni, const struct ip *ip)
+{
+	struct address *address = find_address(vni, ip);
+
+	return address && address->kind != ADDRESS_SHARED ? address : NULL;
+}
+
+/* Follows one route of path.router. GO_ON means that it leads to another of our routers. */
+STAGE int follow_route(void)
+{
+	struct address *address = NULL;
+	struct route *route;
+
+	USE_PACKET;
+	route = find_route(pkt->path.router, &pkt->out.destination);
+	if (!route)
+		return -DROP_NO_ROUTE;
+	if (route->kind == ROUTE_LOCAL)
+		return reach_router(pkt);
+	if (route->masquerade && route->vni != pkt->path.vni)
+		return -DROP_UNTRANSLATED;
+	pkt->path.routed = true;
+	pkt->path.source = route->mac;
+	pkt->neighbor.vni = route->vni;
+	pkt->neighbor.ip = route->kind == ROUTE_VIA ? route->next_hop : pkt->out.destination;
+
+	if (route->kind == ROUTE_CONNECTED || route->external)
+		address = find_settled_address(route->vni, &pkt->out.destination);
+	if (address) {
+		pkt->path.vni = route->vni;
+		return reach_address(pkt, address);
+	}
+	if (route->kind == ROUTE_VIA)
+		address = find_address(route->vni, &route->next_hop);
+	if (address && address->kind == ADDRESS_ROUTER) {
+		pkt->path.router = address->router;
+		return GO_ON;
+	}
+	if (address && address->kind == ADDRESS_PORT) {
+		pkt->path.to = address->place;
+		return TO_PLACE;
+	}
+	return reach_neighbor(route->via_host);
+}
+
+/* Looks for the destination on the network path.vni, if one is set, and then in path.router. */
+STAGE int route_packet(void)
+{
+	struct address *address;
+
+	USE_PACKET;
+	address = pkt->path.vni ? find_settled_address(pkt->path.vni, &pkt->out.destination) : NULL;
+	if (address)
+		return reach_address(pkt, address);
+	for (int i = 0; i < MAX_ROUTERS; i++) {
+		int step = follow_route();
+
+		if (step != GO_ON)
+			return step;
+	}
+	return -DROP_TTL_EXCEEDED;
+}

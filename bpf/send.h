@@ -1,0 +1,206 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* Carrying out pkt->path at TC: the checks of a router, the rewrite, and the way out. */
+#pragma once
+
+#include <linux/pkt_cls.h>
+
+#include "reply.h"
+#include "route.h"
+#include "split.h"
+
+INLINE bool is_destination(int step)
+{
+	return step >= TO_PLACE && step <= TO_UNRESOLVED;
+}
+
+/* An oversize frame would vanish after a redirect, and an oversize merged one would get through. */
+INLINE int check_size(struct __sk_buff *skb, struct packet *pkt, int step)
+{
+	__u32 size = skb->gso_size ? pkt->is.l4 - pkt->l3 + pkt->is.l4_header + skb->gso_size :
+				     pkt->is.length;
+	__u32 limit = pkt->path.to.mtu;
+
+	if (step == TO_PLACE && !pkt->path.to.ifindex) {
+		struct settings *self = host_settings();
+		struct host *peer = find_host(pkt->path.to.host);
+
+		if (!self || !peer)
+			return -DROP_PEER_UNREACHABLE;
+		if (tunnel_mtu(self, peer) < limit)
+			limit = tunnel_mtu(self, peer);
+	}
+	if (likely(size <= limit))
+		return GO_ON;
+	pkt->path.mtu = limit;
+	pkt->path.must_split = can_split(skb, pkt);
+	return pkt->path.must_split ? GO_ON : -DROP_TOO_BIG;
+}
+
+/* Lowers the TTL and translates. After this, pkt describes the new packet. */
+INLINE int rewrite_packet(struct __sk_buff *skb, struct packet *pkt)
+{
+	int step;
+
+	if (pkt->path.routed && rewrite_ttl(skb, pkt, pkt->is.ttl - 1))
+		return -DROP_INTERNAL_ERROR;
+	if (!pkt->path.translated)
+		return GO_ON;
+	step = rewrite_ends(skb);
+	pkt->ends = pkt->out;
+	if (has_ports(pkt->is.protocol))
+		pkt->is.service_port = pkt->out.destination_port;
+	return step;
+}
+
+INLINE long rewrite_macs(struct __sk_buff *skb, struct packet *pkt)
+{
+	if (mac_equal(&pkt->ethernet.destination, &pkt->path.to.mac) &&
+	    mac_equal(&pkt->ethernet.source, &pkt->path.source))
+		return 0;
+	pkt->ethernet.destination = pkt->path.to.mac;
+	pkt->ethernet.source = pkt->path.source;
+	return store(skb, 0, pkt->ethernet);
+}
+
+/* Checks everything before it changes anything, and returns step if the packet is ready to go. */
+STAGE int commit(struct __sk_buff *skb, int step)
+{
+	USE_PACKET;
+	if (pkt->is.ip_version) {
+		int refusal = pkt->path.routed && pkt->is.ttl <= 1 ? -DROP_TTL_EXCEEDED :
+								     check_size(skb, pkt, step);
+
+		refusal = refusal ?: rewrite_packet(skb, pkt);
+		if (refusal)
+			return refusal;
+	}
+	/* A tunnel's inner Ethernet header is written with the rest of it. */
+	if (step == TO_PLACE && !pkt->path.to.ifindex && !pkt->path.must_split)
+		return step;
+	return rewrite_macs(skb, pkt) ? -DROP_INTERNAL_ERROR : step;
+}
+
+struct flooding {
+	struct __sk_buff *skb;
+	struct flood_list *list;
+};
+
+static long copy_to_host(__u64 index, struct flooding *flooding)
+{
+	int ifindex;
+
+	index = (__u32)index;
+	OPAQUE(index);
+	if (index >= MAX_FLOOD_HOSTS)
+		return true;
+	ifindex = address_tunnel(flooding->skb, flooding->list->hosts[index]);
+	if (ifindex < 0)
+		record_drop(flooding->skb, -ifindex);
+	else
+		bpf_clone_redirect(flooding->skb, ifindex, 0);
+	return false;
+}
+
+/* Encapsulates once, and sends a copy to each other host on the network. */
+STAGE int flood_hosts(struct __sk_buff *skb, __u32 routers_too)
+{
+	struct flooding flooding = { .skb = skb };
+	__u32 count;
+	int step;
+
+	USE_PACKET;
+	flooding.list = bpf_map_lookup_elem(&flood_lists, &pkt->path.to.vni);
+	if (!flooding.list)
+		return CONSUMED;
+	count = routers_too ? flooding.list->total : flooding.list->with_ports;
+	step = count ? open_tunnel(skb) : CONSUMED;
+	if (step)
+		return step;
+	bpf_loop(count, copy_to_host, &flooding, 0);
+	return CONSUMED;
+}
+
+/* A stage that sends returns the hook's verdict, TC_ACT_SHOT included, having counted any drop. */
+INLINE int stop(struct __sk_buff *skb, int step)
+{
+	if (step < 0)
+		record_drop(skb, -step);
+	return TC_ACT_SHOT;
+}
+
+INLINE int send_tunnel(struct __sk_buff *skb, __u32 host)
+{
+	int ifindex = address_tunnel(skb, host);
+
+	return ifindex < 0 ? stop(skb, ifindex) : bpf_redirect(ifindex, 0);
+}
+
+INLINE int send_physical(struct __sk_buff *skb, const struct packet *pkt,
+			 const struct network *network)
+{
+	if (!network->uplink_ifindex)
+		return stop(skb, -DROP_NO_GATEWAY);
+	if (set_vlan(skb, network->vlan))
+		return stop(skb, -DROP_INTERNAL_ERROR);
+	if (mac_is_group(&pkt->ethernet.destination) && network->leg_ifindex && network->local_vlan)
+		bpf_clone_redirect(skb, network->leg_ifindex, 0);
+	return bpf_redirect(network->uplink_ifindex, 0);
+}
+
+INLINE int send_everyone(struct __sk_buff *skb, const struct network *network)
+{
+	struct settings *self = host_settings();
+
+	if (self && network->local_vlan && !set_vlan(skb, network->local_vlan))
+		bpf_clone_redirect(skb, self->trunk_ifindex, 0);
+	return stop(skb, flood_hosts(skb, false));
+}
+
+/* Sends a committed packet. A port of this host is reached through its egress hook, which judges
+ * it. */
+STAGE int send(struct __sk_buff *skb, int step)
+{
+	struct packet *pkt = current_packet();
+	struct network *network;
+
+	if (!pkt || !is_destination(step))
+		return stop(skb, step);
+	if (unlikely(step == TO_UNRESOLVED))
+		return stop(skb, set_vlan(skb, 0) || skb->gso_size ?
+					 -DROP_NO_NEIGHBOR :
+					 punt(skb, PUNT_NEIGHBOR_WANTED, true));
+	if (unlikely(pkt->path.must_split))
+		return stop(skb, split(skb));
+	if (step == TO_PLACE && !pkt->path.to.ifindex) {
+		step = open_tunnel(skb);
+		return step ? stop(skb, step) : send_tunnel(skb, pkt->path.to.host);
+	}
+	if (step == TO_PLACE) {
+		skb->mark = SKB_TRUSTED;
+		return set_vlan(skb, 0) ? stop(skb, -DROP_INTERNAL_ERROR) :
+					  bpf_redirect(pkt->path.to.ifindex, 0);
+	}
+	network = find_network(pkt->path.to.vni);
+	if (!network)
+		return stop(skb, -DROP_UNKNOWN_VNI);
+	skb->mark = 0;
+	return step == TO_PHYSICAL ? send_physical(skb, pkt, network) : send_everyone(skb, network);
+}
+
+/* Routes an answer that we have made to a sender who is not on the other end of this device. */
+STAGE int send_answer(struct __sk_buff *skb, __u32 vni, __u32 router)
+{
+	struct packet *pkt = current_packet();
+	int step;
+
+	if (!pkt)
+		return TC_ACT_SHOT;
+	step = parse(skb, pkt, 0);
+	if (step)
+		return stop(skb, step);
+	start_path(pkt);
+	pkt->path.vni = vni;
+	pkt->path.router = router;
+	step = route_packet();
+	return send(skb, is_destination(step) ? commit(skb, step) : step);
+}

@@ -1,0 +1,84 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* Fragmenting IPv4 that allows it, where the next link is too small. */
+#pragma once
+
+#include "encap.h"
+#include "punt.h"
+
+#define MAX_PIECES 32
+
+/* A packet from a port may have left its checksum to the device, which could not finish it in
+ * pieces. Nothing leaves ICMP's or a fragment's, and a wire has finished them all.
+ */
+INLINE bool can_split(struct __sk_buff *skb, const struct packet *pkt)
+{
+	return pkt->is.may_fragment && !skb->gso_size && pkt->is.length <= MAX_FRAME &&
+	       mark_of(&pkt->path.source) != MARK_OUTBOUND &&
+	       (pkt->arrival == ARRIVAL_WIRE || pkt->is.is_fragment || is_icmp(pkt));
+}
+
+/* Makes the frame hold size bytes from offset of the saved payload. header is how long the IP
+ * header is. */
+STAGE int cut_piece(struct __sk_buff *skb, __u32 header, __u64 offset, __u64 size, __u32 fragment)
+{
+	struct large_buffer *saved = large_buffer(BUFFER_SPLIT);
+	struct ipv4 ip;
+	__u64 change;
+
+	OPAQUE(offset);
+	OPAQUE(size);
+	if (!saved || offset > MAX_FRAME || size > MAX_FRAME)
+		return -DROP_INTERNAL_ERROR;
+	OPAQUE(size);
+	if (size < 1 || bpf_skb_change_tail(skb, ETH_HLEN + header + size, 0) ||
+	    bpf_skb_store_bytes(skb, ETH_HLEN + header, saved->bytes + offset, size, 0) ||
+	    load_bytes(skb, ETH_HLEN, &ip, sizeof(ip)))
+		return -DROP_INTERNAL_ERROR;
+	change = change16(ip.length, bpf_htons(header + size)) +
+		 change16(ip.fragment, bpf_htons(fragment));
+	ip.length = bpf_htons(header + size);
+	ip.fragment = bpf_htons(fragment);
+	ip.checksum = updated_checksum(ip.checksum, change);
+	return store(skb, ETH_HLEN, ip) ? -DROP_INTERNAL_ERROR : GO_ON;
+}
+
+/* Sends each piece through the trunk's egress hook. That runs before the clone returns, and uses
+ * this CPU's struct packet, so nothing of the packet is read once the first piece has gone.
+ */
+STAGE int split(struct __sk_buff *skb)
+{
+	struct large_buffer *saved = large_buffer(BUFFER_SPLIT);
+	struct settings *self = host_settings();
+	__u32 header, stride, mark, offset = 0;
+	__be16 fragment;
+	__u64 total;
+
+	USE_PACKET;
+	header = pkt->is.l4 - pkt->l3;
+	total = pkt->is.length - header;
+	stride = (pkt->path.mtu - header) & ~7;
+	mark = SKB_INJECT | pkt->path.to.vni;
+	if (total > stride * MAX_PIECES)
+		return -DROP_TOO_BIG;
+	OPAQUE(total);
+	if (!saved || !self || total > MAX_FRAME)
+		return -DROP_INTERNAL_ERROR;
+	OPAQUE(total);
+	if (total < 1 || load_bytes(skb, pkt->is.l4, saved->bytes, total) ||
+	    load_bytes(skb, pkt->l3 + offsetof(struct ipv4, fragment), &fragment,
+		       sizeof(fragment)) ||
+	    set_vlan(skb, 0))
+		return -DROP_INTERNAL_ERROR;
+	skb->mark = mark;
+	for (int i = 0; i < MAX_PIECES && offset < total; i++, offset += stride) {
+		bool more = total - offset > stride;
+		int step = cut_piece(skb, header, offset, more ? stride : total - offset,
+				     (bpf_ntohs(fragment) + offset / 8) |
+					     (more ? IPV4_MORE_FRAGMENTS : 0));
+
+		if (step)
+			return step;
+		bpf_clone_redirect(skb, self->trunk_ifindex, 0);
+	}
+	return CONSUMED;
+}

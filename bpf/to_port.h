@@ -1,0 +1,139 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* The way into a port, from another port, from the wire or from OVS. */
+#pragma once
+
+#include <linux/if_packet.h>
+
+#include "send.h"
+#include "track.h"
+
+/* Neutron's fixed rules: what a guest needs to configure itself, if it comes from the link itself.
+ */
+INLINE bool configures_guest(const struct packet *pkt)
+{
+	int type = icmp_type(pkt);
+
+	if (!pkt->is.link_control || pkt->is.is_fragment)
+		return false;
+	if (type == ICMP6_LISTENER_QUERY || type == ICMP6_ROUTER_ADVERTISEMENT ||
+	    is_ipv6_discovery(pkt))
+		return pkt->is.ttl == 255 || type == ICMP6_LISTENER_QUERY;
+	return pkt->is.protocol == IPPROTO_UDP &&
+	       pkt->ends.destination_port ==
+		       (pkt->is.ip_version == 4 ? DHCPV4_CLIENT : DHCPV6_CLIENT) &&
+	       !sending_router(pkt);
+}
+
+INLINE bool is_tagged(struct __sk_buff *skb, const struct packet *pkt)
+{
+	return skb->vlan_present || pkt->ethernet.type == bpf_htons(ETH_P_8021Q) ||
+	       pkt->ethernet.type == bpf_htons(ETH_P_8021AD);
+}
+
+/* Returns GO_ON to deliver, having set what is to be translated. */
+INLINE int admit(struct __sk_buff *skb, struct packet *pkt, bool steered)
+{
+	if (is_tagged(skb, pkt))
+		return -DROP_VLAN_TAGGED;
+	if (unlikely(!pkt->is.ip_version))
+		return pkt->filtered && !pkt->is.is_arp ? -DROP_NOT_IP : GO_ON;
+	if (unlikely(pkt->is.ports_unknown))
+		return pkt->filtered || steered ? -DROP_FRAGMENT_OUT_OF_ORDER : GO_ON;
+	if (unlikely(configures_guest(pkt)) && !steered)
+		return GO_ON;
+	return track_inbound(skb, steered);
+}
+
+/* The router that a steered packet crosses on its way in. */
+INLINE __u32 front_router(const struct packet *pkt, __u32 vni)
+{
+	struct address *front = find_address(vni, &pkt->ends.destination);
+
+	return front ? front->router : 0;
+}
+
+INLINE int refuse_at_port(struct __sk_buff *skb, struct packet *pkt, int step, __u32 front_vni)
+{
+	__u32 router = front_vni ? front_router(pkt, front_vni) : sending_router(pkt);
+
+	if (!router)
+		return stop(skb, step);
+	if (answer(skb, step, router) != ANSWERED)
+		return TC_ACT_SHOT;
+	return send_answer(skb, front_vni, router);
+}
+
+INLINE int hand_over(struct __sk_buff *skb, const struct packet *pkt, const struct port *port)
+{
+	if (!pkt->at_ingress)
+		return TC_ACT_OK;
+	/* Straight into the workload's namespace. That skips the work which other frames need of
+	 * the device. */
+	if (port->has_peer && pkt->is.ip_version &&
+	    mac_equal(&pkt->ethernet.destination, &port->mac)) {
+		bpf_skb_change_type(skb, PACKET_HOST);
+		return bpf_redirect_peer(pkt->ifindex, 0);
+	}
+	skb->mark = SKB_JUDGED;
+	return bpf_redirect(pkt->ifindex, 0);
+}
+
+/* Judges, translates and delivers a parsed frame. Returns the hook's verdict. */
+STAGE int enter_port(struct __sk_buff *skb, __u32 ifindex)
+{
+	struct packet *pkt = current_packet();
+	struct port *port = find_port(ifindex);
+	__u32 front_vni = 0;
+	int step;
+
+	if (!pkt || !port)
+		return stop(skb, -DROP_UNKNOWN_PORT);
+	use_port(pkt, ifindex, port);
+	pkt->arrival = ARRIVAL_TO_PORT;
+	if (unlikely(pkt->is.is_fragment))
+		match_fragments(port->number);
+	start_path(pkt);
+	if (mark_of(&pkt->ethernet.source)) {
+		front_vni = mark_detail(&pkt->ethernet.source);
+		/* The workload must not learn a MAC that it may not send to. */
+		set_mac_number(&pkt->path.source, front_vni);
+	}
+
+	step = admit(skb, pkt, front_vni);
+	if (unlikely(step == ONWARD)) {
+		pkt->path.source = port->mac;
+		step = route_packet();
+		if (is_destination(step))
+			step = commit(skb, step);
+		if (step >= 0)
+			return send(skb, step);
+	}
+	if (step == GO_ON && pkt->path.routed && pkt->is.ttl <= 1)
+		step = -DROP_TTL_EXCEEDED;
+	if (step < 0)
+		return refuse_at_port(skb, pkt, step, front_vni);
+	if (pkt->is.ip_version) {
+		count_traffic(skb, pkt, port->number, 0, true);
+		step = rewrite_packet(skb, pkt);
+	}
+	if (step || rewrite_macs(skb, pkt))
+		return stop(skb, step ?: -DROP_INTERNAL_ERROR);
+	return hand_over(skb, pkt, port);
+}
+
+/* Sends a committed packet, sparing one for a port of this host the trip through its egress hook.
+ */
+INLINE int deliver(struct __sk_buff *skb, const struct packet *pkt, int step)
+{
+	if (step != TO_PLACE || !pkt->path.to.ifindex || pkt->path.must_split)
+		return send(skb, step);
+	return set_vlan(skb, 0) ? stop(skb, -DROP_INTERNAL_ERROR) :
+				  enter_port(skb, pkt->path.to.ifindex);
+}
+
+INLINE int parse_for_port(struct __sk_buff *skb, struct packet *pkt, __u32 ifindex)
+{
+	int step = parse(skb, pkt, 0);
+
+	return step ? stop(skb, step) : enter_port(skb, ifindex);
+}

@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* The veth between br-int and the tunnels. */
+#pragma once
+
+#include "discovery.h"
+#include "to_port.h"
+
+/* Hosts that only route into the network must hear when an address that is no port's own moves. */
+INLINE bool announces_move(struct __sk_buff *skb, const struct packet *pkt, __u32 vni)
+{
+	return is_discovery(pkt) && !read_claim(skb) && !ip_is_zero(&pkt->claim.ip) &&
+	       !find_settled_address(vni, &pkt->claim.ip);
+}
+
+/* OVS has flooded the frame, tagged with its network's local VLAN. */
+INLINE int handle_from_trunk(struct __sk_buff *skb, struct packet *pkt)
+{
+	__u32 vlan = skb->vlan_present ? skb->vlan_tci & VLAN_ID_MASK : 0;
+	__u32 *vni = bpf_map_lookup_elem(&local_vlans, &vlan);
+	int step;
+
+	if (!vni || !*vni)
+		return stop(skb, -DROP_UNKNOWN_VLAN);
+	step = set_vlan(skb, 0) ? -DROP_INTERNAL_ERROR : parse(skb, pkt, 0);
+	if (step)
+		return stop(skb, step);
+	if (is_tagged(skb, pkt))
+		return stop(skb, -DROP_VLAN_TAGGED);
+	if (mark_of(&pkt->ethernet.source) || mark_of(&pkt->ethernet.destination))
+		return stop(skb, -DROP_RESERVED_MAC);
+	start_path(pkt);
+	pkt->path.to.vni = *vni;
+	return stop(skb, flood_hosts(skb, announces_move(skb, pkt, *vni)));
+}
+
+/* Delivers a finished frame from the agent, or a piece from split, on the network in its mark. */
+INLINE int handle_injected(struct __sk_buff *skb, struct packet *pkt, __u32 vni)
+{
+	struct network *network = find_network(vni);
+	int step = parse(skb, pkt, 0);
+
+	skb->mark = 0;
+	if (step || !network)
+		return stop(skb, step ?: -DROP_UNKNOWN_VNI);
+	pkt->arrival = ARRIVAL_WIRE;
+	pkt->at_ingress = false;
+	pkt->port_vni = vni;
+	start_path(pkt);
+	pkt->path.to.vni = vni;
+	if (mark_of(&pkt->ethernet.source) != MARK_RELAYED)
+		return send(skb, switch_frame(pkt, network));
+
+	struct member *member = find_member(mac_number(&pkt->ethernet.destination));
+
+	if (!member)
+		return stop(skb, -DROP_NO_MEMBER);
+	pkt->path.to.host = member->place.host;
+	pkt->path.to.ifindex = member->place.ifindex;
+	return send(skb, TO_PLACE);
+}

@@ -1,0 +1,150 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* Reading and writing VXLAN, Geneve and GRE headers, for both hooks. */
+#pragma once
+
+#include "checksum.h"
+#include "hash.h"
+#include "parse.h"
+
+/* The outer IP header and all that follows it before the inner frame. */
+INLINE __u32 tunnel_size(const struct settings *self)
+{
+	return (ip_is_v4(&self->tunnel_ip) ? sizeof(struct ipv4) : sizeof(struct ipv6)) +
+	       (self->tunnel_type == TUNNEL_GRE ? 0 : sizeof(struct udp)) + sizeof(struct tunnel);
+}
+
+INLINE __u16 tunnel_port(const struct settings *self)
+{
+	return self->tunnel_type == TUNNEL_VXLAN ? VXLAN_PORT : GENEVE_PORT;
+}
+
+INLINE struct host *find_host(__u32 number)
+{
+	struct host *host = bpf_map_lookup_elem(&hosts, &number);
+
+	return host && host->ifindex ? host : NULL;
+}
+
+/* The largest IP packet that fits in a tunnel to the host. */
+INLINE __u32 tunnel_mtu(const struct settings *self, const struct host *peer)
+{
+	return peer->mtu - tunnel_size(self) - ETH_HLEN;
+}
+
+INLINE bool is_tunnel(const struct packet *pkt, const struct settings *self)
+{
+	if (self->tunnel_type == TUNNEL_GRE ?
+		    pkt->is.protocol != IPPROTO_GRE :
+		    pkt->is.protocol != IPPROTO_UDP ||
+			    pkt->ends.destination_port != tunnel_port(self))
+		return false;
+	return !pkt->is.is_error && ip_equal(&pkt->ends.destination, &self->tunnel_ip);
+}
+
+#define GENEVE_VERSION	 0xc000
+#define GENEVE_OPTIONS	 0x3f00
+#define GENEVE_ATTENTION 0x00c0 /* a control packet, or an option that must be understood */
+
+/* Accepts only a known peer and a known VNI. TO_HOST is for GRE that does not carry Ethernet. */
+INLINE int classify_tunnel(context *ctx, struct packet *pkt, const struct settings *self)
+{
+	__u32 offset = pkt->is.l4 + pkt->is.l4_header, vni;
+	HEADER(struct tunnel, header, ctx, offset);
+	__u16 flags;
+
+	if (!header)
+		return -DROP_MALFORMED;
+	flags = bpf_ntohs(header->flags);
+	vni = bpf_ntohl(header->network);
+	if (self->tunnel_type == TUNNEL_GRE && header->protocol != bpf_htons(ETH_P_TEB))
+		return TO_HOST;
+	if (!bpf_map_lookup_elem(&peers, &pkt->ends.source))
+		return -DROP_UNKNOWN_PEER;
+	if (self->tunnel_type == TUNNEL_VXLAN) {
+		if (!(flags & VXLAN_HAS_VNI))
+			return -DROP_MALFORMED;
+		vni >>= 8;
+	} else if (self->tunnel_type == TUNNEL_GENEVE) {
+		if (flags & (GENEVE_VERSION | GENEVE_ATTENTION) ||
+		    header->protocol != bpf_htons(ETH_P_TEB))
+			return -DROP_UNSUPPORTED;
+		offset += ((flags & GENEVE_OPTIONS) >> 8) * 4;
+		vni >>= 8;
+	} else if (flags != GRE_HAS_KEY) {
+		return -DROP_UNSUPPORTED;
+	}
+	if (pkt->is.is_fragment)
+		return -DROP_UNSUPPORTED;
+	if (!find_network(vni))
+		return -DROP_UNKNOWN_VNI;
+	pkt->port_vni = vni;
+	pkt->inner = offset + sizeof(*header);
+	return parse_ethernet(ctx, pkt, pkt->inner) ?: FROM_TUNNEL;
+}
+
+/* Declares name as the next header to write, and gives up if it does not fit before end. */
+#define APPEND(type, name, cursor, end) \
+	type *name = cursor;            \
+	cursor = name + 1;              \
+	if (cursor > end)               \
+	return false
+
+/* Writes from the outer IP header to the inner Ethernet header. inner_length counts from the
+ * latter. The outer UDP checksum is zero over IPv6 too (RFC 6935): the inner packet has its own.
+ */
+INLINE bool write_tunnel(const struct packet *pkt, const struct settings *self,
+			 const struct host *peer, __u32 inner_length, void *cursor, void *end)
+{
+	bool gre = self->tunnel_type == TUNNEL_GRE;
+	__u32 payload = inner_length + sizeof(struct tunnel) + (gre ? 0 : sizeof(struct udp));
+	__u8 protocol = gre ? IPPROTO_GRE : IPPROTO_UDP;
+	__u16 source_port = tunnel_source_port(pkt);
+
+	if (ip_is_v4(&self->tunnel_ip)) {
+		APPEND(struct ipv4, ip, cursor, end);
+		*ip = (struct ipv4){
+			.version_and_length = 0x45,
+			.length = bpf_htons(sizeof(*ip) + payload),
+			.fragment = bpf_htons(IPV4_DONT_FRAGMENT),
+			.ttl = DEFAULT_TTL,
+			.protocol = protocol,
+			.source = WORDS(&self->tunnel_ip)[3],
+			.destination = WORDS(&peer->tunnel_ip)[3],
+		};
+		ip->checksum = ~fold(sum_words(ip, sizeof(*ip)));
+	} else {
+		APPEND(struct ipv6, ip, cursor, end);
+		ip->version_and_flow = bpf_htonl(6U << 28 | source_port);
+		ip->payload_length = bpf_htons(payload);
+		ip->next_header = protocol;
+		ip->ttl = DEFAULT_TTL;
+		ip->source = self->tunnel_ip;
+		ip->destination = peer->tunnel_ip;
+	}
+	if (!gre) {
+		APPEND(struct udp, udp, cursor, end);
+		*udp = (struct udp){
+			.source_port = bpf_htons(source_port),
+			.destination_port = bpf_htons(tunnel_port(self)),
+			.length = bpf_htons(payload),
+		};
+	}
+	APPEND(struct tunnel, tunnel, cursor, end);
+	if (self->tunnel_type == TUNNEL_VXLAN)
+		*tunnel = (struct tunnel){ bpf_htons(VXLAN_HAS_VNI), 0,
+					   bpf_htonl(pkt->path.to.vni << 8) };
+	else if (gre)
+		*tunnel = (struct tunnel){ bpf_htons(GRE_HAS_KEY), bpf_htons(ETH_P_TEB),
+					   bpf_htonl(pkt->path.to.vni) };
+	else
+		*tunnel = (struct tunnel){ 0, bpf_htons(ETH_P_TEB),
+					   bpf_htonl(pkt->path.to.vni << 8) };
+	APPEND(struct ethernet, inner, cursor, end);
+	*inner = (struct ethernet){ pkt->path.to.mac, pkt->path.source, pkt->ethernet.type };
+	return true;
+}
+
+INLINE __be16 underlay_type(const struct settings *self)
+{
+	return bpf_htons(ip_is_v4(&self->tunnel_ip) ? ETH_P_IP : ETH_P_IPV6);
+}
