@@ -56,11 +56,12 @@ func (d *ebpfDriver) Stats() (stats Stats, err error) {
 	for key, counter := range counters {
 		totals[key.Object] = plus(totals[key.Object], key, counter)
 	}
+	stats.Listeners = map[string][]model.ListenerStats{}
 	for balancerID, deployed := range d.deployed {
 		for _, listener := range deployed.listeners {
 			total := totals[listener.number]
 			total.ListenerID = listener.id
-			stats.Listeners = append(stats.Listeners, total)
+			stats.Listeners[balancerID] = append(stats.Listeners[balancerID], total)
 			for number, memberID := range listener.members {
 				key := loader.CounterKey{Object: listener.number, Member: number}
 				share := plus(model.ListenerStats{ListenerID: listener.id}, key, counters[key])

@@ -25,7 +25,8 @@ type Driver interface {
 type Stats struct {
 	// CounterID changes whenever they do start again.
 	CounterID string
-	Listeners []model.ListenerStats
+	// Listeners are by load balancer.
+	Listeners map[string][]model.ListenerStats
 	// Members are those on this host.
 	Members []MemberStats
 }

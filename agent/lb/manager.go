@@ -1,0 +1,211 @@
+// Package lb is the load balancer agent. Every host deploys the load balancers that its
+// ports can reach. The first host that one is scheduled to leads it: it probes the
+// members, relays to those that are not Neutrino's ports, and reports the statuses.
+package lb
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"neutrino/agent/announce"
+	"neutrino/agent/apply"
+	"neutrino/agent/manager"
+	"neutrino/agent/state"
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+)
+
+// relayPatience is how long a load balancer may stay pending for want of a probe port.
+const relayPatience = 30 * time.Second
+
+// Manager implements manager.Manager.
+type Manager struct {
+	manager.Base
+	env        manager.Env
+	drivers    map[string]Driver
+	announcer  *announce.Announcer
+	ports      *probePorts
+	monitors   *monitors
+	statistics *statistics
+
+	// instances has the driver of each deployed load balancer.
+	instances map[string]Driver
+	led       map[string]bool
+	// awaitingRelay has the deadline of each load balancer that lacks only a probe port.
+	awaitingRelay    map[string]time.Time
+	disabled, synced bool
+	now              time.Time
+}
+
+// New returns the manager, which the caller must Close.
+func New(env manager.Env) *Manager { return newManager(env, newEBPFDriver(env)) }
+
+func newManager(env manager.Env, drivers ...Driver) *Manager {
+	m := &Manager{
+		env: env, drivers: map[string]Driver{}, announcer: announce.New(env), ports: newProbePorts(env),
+		statistics: newStatistics(env, drivers), now: time.Now(),
+		instances: map[string]Driver{}, led: map[string]bool{}, awaitingRelay: map[string]time.Time{},
+	}
+	m.monitors = newMonitors(env, m.ports)
+	for _, driver := range drivers {
+		m.drivers[driver.Name()] = driver
+	}
+	return m
+}
+
+// Plan implements state.Planner.
+func (m *Manager) Plan(replica *state.Replica, view *state.View, object state.Ref) (entries *apply.Entries, err error) {
+	if object.Kind == state.KindPort {
+		m.ports.portChanged(object.ID)
+	}
+	if object.Kind != state.KindBalancer {
+		return nil, nil
+	}
+	switch balancer := replica.Balancers.Get(view, object.ID); {
+	case balancer == nil:
+		m.undeploy(object.ID)
+	case balancer.ProvisioningStatus == model.StatusPendingDelete:
+		m.undeploy(object.ID)
+		entries = &apply.Entries{}
+	default:
+		if entries, err = m.deploy(view, balancer); err != nil {
+			return nil, err
+		}
+	}
+	m.announcer.Planned(object, entries)
+	return entries, nil
+}
+
+func (m *Manager) deploy(view *state.View, balancer *model.LoadBalancer) (*apply.Entries, error) {
+	driver := m.drivers[balancer.Provider]
+	if driver == nil {
+		return nil, fmt.Errorf("this agent has no driver for provider %q: upgrade it, or use provider %s", balancer.Provider, model.ProviderEBPF)
+	}
+	entries, err := driver.Deploy(view, balancer)
+	if err != nil {
+		return nil, err
+	}
+	m.instances[balancer.ID] = driver
+	if m.disabled {
+		for key, address := range entries.Addresses {
+			address.Announce = false
+			entries.Addresses[key] = address
+		}
+	}
+	return entries, nil
+}
+
+func (m *Manager) undeploy(id string) {
+	if driver := m.instances[id]; driver != nil {
+		m.statistics.leaving(driver, id, m.now)
+		driver.Undeploy(id)
+		delete(m.instances, id)
+	}
+}
+
+// Applied implements manager.Manager.
+func (m *Manager) Applied(outcomes []manager.Outcome) {
+	m.announcer.Applied(outcomes)
+	m.statistics.flushed()
+	for _, outcome := range outcomes {
+		id := outcome.Object.ID
+		balancer := m.env.Replica.Balancers.Get(nil, id)
+		scheduled := balancer != nil && leader(balancer) == m.env.Replica.Self
+		deleting := scheduled && balancer.ProvisioningStatus == model.StatusPendingDelete
+		if scheduled && !deleting && !m.disabled {
+			m.lead(balancer, outcome.Err)
+			continue
+		}
+		if m.led[id] || deleting {
+			manager.Send(m.env, statusKey(id), rpc.PoolDestroyed, rpc.ID{ID: id})
+		}
+		delete(m.led, id)
+		delete(m.awaitingRelay, id)
+		m.ports.need(id, nil)
+		m.monitors.watch(id, nil)
+	}
+	m.monitors.report()
+}
+
+func statusKey(id string) string { return "load balancer " + id }
+
+// lead does the leader's part, and reports the status if the server believes otherwise.
+func (m *Manager) lead(balancer *model.LoadBalancer, failure error) {
+	id := balancer.ID
+	needs := survey(m.env.Replica, balancer)
+	m.led[id] = true
+	m.ports.need(id, needs.subnets)
+	m.monitors.watch(id, needs.probed)
+	deadline, waiting := m.awaitingRelay[id]
+	delete(m.awaitingRelay, id)
+	switch {
+	case errors.Is(failure, state.ErrNotFetched):
+	case failure != nil || needs.invalid != nil:
+		if balancer.ProvisioningStatus != model.StatusError {
+			m.reportError(id, errors.Join(failure, needs.invalid))
+		}
+	case balancer.ProvisioningStatus == model.StatusActive:
+	case needs.lacksRelay && balancer.ProvisioningStatus == model.StatusError:
+	case needs.lacksRelay && waiting:
+		m.awaitingRelay[id] = deadline
+	case needs.lacksRelay:
+		m.awaitingRelay[id] = m.now.Add(relayPatience)
+	default:
+		manager.Send(m.env, statusKey(id), rpc.PoolDeployed, rpc.Deployed{LoadBalancerID: id, Revision: balancer.Revision})
+	}
+}
+
+func (m *Manager) reportError(id string, cause error) {
+	m.env.Log.Warn("a load balancer goes to ERROR", "loadbalancer", id, "error", cause)
+	manager.Send(m.env, statusKey(id), rpc.UpdateStatus, []rpc.StatusUpdate{{ObjectType: rpc.ObjectVIP, ObjectID: id, Status: model.StatusError}})
+}
+
+// State implements manager.Manager.
+func (m *Manager) State() model.AgentState {
+	return model.AgentState{
+		AgentType: model.AgentLB, Binary: "neutron-lbaas-agent", Topic: "n-lbaas_agent",
+		Configurations: map[string]any{"device_drivers": slices.Sorted(maps.Keys(m.drivers)), "instances": len(m.instances)},
+	}
+}
+
+// Tick implements manager.Manager.
+func (m *Manager) Tick(now time.Time) {
+	m.now = now
+	m.announcer.Tick(now)
+	m.ports.tick(now, m.synced)
+	m.monitors.tick()
+	m.statistics.tick(now)
+	for id, deadline := range m.awaitingRelay {
+		if now.After(deadline) {
+			delete(m.awaitingRelay, id)
+			m.reportError(id, errors.New("no probe port came up to reach its outside members: check that their subnet has a free address, and that this host has a link to it"))
+		}
+	}
+}
+
+// AgentUpdated implements manager.Manager. A disabled agent leads and announces nothing,
+// and goes on balancing for its own ports.
+func (m *Manager) AgentUpdated(adminStateUp bool) {
+	m.disabled = !adminStateUp
+	for _, id := range m.env.Replica.Balancers.IDs() {
+		m.env.Loop.Replan(state.Ref{Kind: state.KindBalancer, ID: id})
+	}
+}
+
+// Synced implements manager.Manager.
+func (m *Manager) Synced() {
+	m.synced = true
+	for _, driver := range m.drivers {
+		driver.RemoveOrphans(func(id string) bool { return m.instances[id] == driver })
+	}
+	m.statistics.resend()
+}
+
+// Close implements manager.Manager.
+func (m *Manager) Close() {
+	m.monitors.close()
+	m.ports.close()
+}

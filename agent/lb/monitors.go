@@ -1,0 +1,156 @@
+package lb
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"neutrino/agent/hostnet"
+	"neutrino/agent/manager"
+	"neutrino/agent/probe"
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+)
+
+// monitors probes the members of the load balancers that this host leads. A verdict goes
+// into the replica at once, so it takes effect here even while the server is away.
+type monitors struct {
+	env   manager.Env
+	ports *probePorts
+	// wanted is by load balancer.
+	wanted map[string][]probedMember
+	// running maps the members that the prober was last given to their load balancers, and
+	// namespaces is where they are probed from. changed means that wanted has moved on since.
+	running    map[string]string
+	namespaces map[string]*hostnet.Namespace
+	changed    bool
+	// unreported is the health, by member, that the server has yet to accept.
+	unreported map[string]model.Status
+	healthy    *prometheus.GaugeVec
+
+	targets chan []probe.Target
+	done    chan struct{}
+}
+
+func newMonitors(env manager.Env, ports *probePorts) *monitors {
+	m := &monitors{
+		env: env, ports: ports, wanted: map[string][]probedMember{}, unreported: map[string]model.Status{},
+		targets: make(chan []probe.Target, 1), done: make(chan struct{}),
+		healthy: prometheus.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "neutrino_lb_member_healthy", Help: "Whether a member that this host probes passes its health monitor.",
+		}, []string{"loadbalancer", "member"}),
+	}
+	env.Metrics.MustRegister(m.healthy)
+	go m.probe()
+	return m
+}
+
+// probe is the goroutine that owns the prober.
+func (m *monitors) probe() {
+	defer close(m.done)
+	prober := probe.New()
+	for open := true; open; {
+		var targets []probe.Target
+		select {
+		case verdict := <-prober.Verdicts():
+			m.env.Loop.Post(func() { m.judged(verdict) })
+		case targets, open = <-m.targets:
+			// Closing the channel yields no targets, which stops every probe.
+			if err := prober.Set(targets); err != nil {
+				m.env.Log.Warn("cannot probe some members", "error", err)
+			}
+		}
+	}
+}
+
+func (m *monitors) close() {
+	close(m.targets)
+	<-m.done
+}
+
+// watch replaces a load balancer's members, and notes where the server disagrees about them.
+func (m *monitors) watch(balancerID string, members []probedMember) {
+	m.changed = m.changed || !slices.EqualFunc(m.wanted[balancerID], members, func(a, b probedMember) bool {
+		a.Health = b.Health
+		return a == b
+	})
+	if m.wanted[balancerID] = members; len(members) == 0 {
+		delete(m.wanted, balancerID)
+	}
+	for _, member := range members {
+		own := m.env.Replica.Health.Get(nil, member.MemberID)
+		if _, underway := m.unreported[member.MemberID]; own != nil && (underway || *own != member.Health) {
+			m.unreported[member.MemberID] = *own
+		}
+	}
+}
+
+func (m *monitors) tick() {
+	if len(m.targets) > 0 || !m.changed && maps.Equal(m.namespaces, m.ports.ready) {
+		return
+	}
+	var targets []probe.Target
+	previous := m.running
+	m.running, m.namespaces, m.changed = map[string]string{}, m.ports.ready, false
+	for balancerID, members := range m.wanted {
+		for _, member := range members {
+			if member.Namespace = m.namespaces[member.subnetID]; member.Namespace == nil {
+				continue
+			}
+			targets, m.running[member.MemberID] = append(targets, member.Target), balancerID
+			// The prober speaks only of changes, so where it starts is this host's verdict too.
+			if previous[member.MemberID] == "" && member.Health != "" {
+				m.record(member.MemberID, member.Health)
+			}
+		}
+	}
+	for id, balancerID := range previous {
+		if m.running[id] == "" {
+			m.env.Replica.Health.Set(id, nil)
+			m.healthy.DeleteLabelValues(balancerID, id)
+			delete(m.unreported, id)
+		}
+	}
+	m.targets <- targets
+}
+
+func (m *monitors) judged(verdict probe.Verdict) {
+	if m.running[verdict.MemberID] == "" {
+		return
+	}
+	if verdict.Health == model.StatusError {
+		m.env.Log.Info("a member fails its health monitor", "member", verdict.MemberID, "reason", verdict.Reason)
+	}
+	m.record(verdict.MemberID, verdict.Health)
+}
+
+func (m *monitors) record(memberID string, health model.Status) {
+	m.env.Replica.Health.Set(memberID, &health)
+	if gauge := m.healthy.WithLabelValues(m.running[memberID], memberID); health == model.StatusOnline {
+		gauge.Set(1)
+	} else {
+		gauge.Set(0)
+	}
+}
+
+// report sends a batch at a time, so that a lost host's members cost the server few transactions.
+func (m *monitors) report() {
+	var updates []rpc.StatusUpdate
+	for id, health := range m.unreported {
+		if updates = append(updates, rpc.StatusUpdate{ObjectType: rpc.ObjectMember, ObjectID: id, Status: health}); len(updates) == rpc.MaxBatch {
+			break
+		}
+	}
+	if len(updates) == 0 {
+		return
+	}
+	manager.Ask(m.env, "health", rpc.UpdateStatus, updates, func(rpc.None) {
+		for _, update := range updates {
+			if m.unreported[update.ObjectID] == update.Status {
+				delete(m.unreported, update.ObjectID)
+			}
+		}
+		m.report()
+	})
+}

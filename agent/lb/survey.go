@@ -1,0 +1,56 @@
+package lb
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+
+	"neutrino/agent/probe"
+	"neutrino/agent/state"
+	"neutrino/control/model"
+)
+
+// needs is what a load balancer asks of its leader.
+type needs struct {
+	// subnets need a probe port.
+	subnets map[string]bool
+	probed  []probedMember
+	// lacksRelay means that some member cannot be reached until its probe port is up.
+	lacksRelay bool
+	// invalid is why a monitor cannot be run.
+	invalid error
+}
+
+// probedMember is a target but for its namespace. Its Health is the server's.
+type probedMember struct {
+	probe.Target
+	subnetID string
+}
+
+func survey(replica *state.Replica, balancer *model.LoadBalancer) needs {
+	t, found := newTopology(replica, nil), needs{subnets: map[string]bool{}}
+	for _, pool := range balancer.Pools {
+		if !balancer.AdminStateUp || !pool.AdminStateUp {
+			continue
+		}
+		if pool.Monitor != nil {
+			if err := probe.Validate(*pool.Monitor); err != nil {
+				found.invalid, pool.Monitor = fmt.Errorf("health monitor %s: %w", pool.Monitor.ID, err), nil
+			}
+		}
+		for _, member := range pool.Members {
+			if !member.AdminStateUp {
+				continue
+			}
+			if placed, reachable := t.locate(balancer, &member); placed.entry.Relayed {
+				found.subnets[member.SubnetID], found.lacksRelay = true, found.lacksRelay || !reachable
+			}
+			if pool.Monitor != nil {
+				address := netip.AddrPortFrom(cmp.Or(member.MonitorAddress, member.Address), cmp.Or(member.MonitorPort, member.Port))
+				target := probe.Target{MemberID: member.ID, Address: address, Health: member.Health, Monitor: *pool.Monitor}
+				found.subnets[member.SubnetID], found.probed = true, append(found.probed, probedMember{target, member.SubnetID})
+			}
+		}
+	}
+	return found
+}
