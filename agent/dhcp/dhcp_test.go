@@ -57,7 +57,8 @@ func frameV4(kind dhcpv4.MessageType, modifiers ...dhcpv4.Modifier) []byte {
 
 func frameV6(kind dhcpv6.MessageType, options ...dhcpv6.Option) []byte {
 	request := &dhcpv6.Message{MessageType: kind}
-	request.Options.Options = append(options, dhcpv6.OptClientID(&dhcpv6.DUIDLL{HWType: iana.HWTypeEthernet, LinkLayerAddr: guestMAC[:]}))
+	request.Options.Options = options
+	request.AddOption(dhcpv6.OptClientID(&dhcpv6.DUIDLL{HWType: iana.HWTypeEthernet, LinkLayerAddr: guestMAC[:]}))
 	return udpFrame(station{guestMAC, hostnet.LinkLocal(guestMAC), 546}, station{allNodes.mac, addr("ff02::1:2"), 547}, request.ToBytes())[0]
 }
 
@@ -118,12 +119,13 @@ func TestV4Options(t *testing.T) {
 		t.Helper()
 		_, payload := g.ask(t, frameV4(dhcpv4.MessageTypeDiscover))
 		r := must(dhcpv4.FromBytes(payload))
-		got := fmt.Sprintln(r.SubnetMask(), r.Router(), r.DNS(), r.Options.Get(dhcpv4.OptionInterfaceMTU), r.ClasslessStaticRoute(), r.ServerIPAddr, r.BootFileName)
+		got := fmt.Sprintln(r.SubnetMask(), r.Router(), r.DNS(), must(dhcpv4.GetUint16(dhcpv4.OptionInterfaceMTU, r.Options)),
+			r.ClasslessStaticRoute(), r.ServerIPAddr, r.BootFileName)
 		if strings.TrimSpace(got) != want {
 			t.Errorf("got  %swant %s", got, want)
 		}
 	}
-	check("ffffff00 [10.0.0.1] [10.0.0.53] [5 170] [route to 10.9.0.0/16 via 10.0.0.9 route to 0.0.0.0/0 via 10.0.0.1] 0.0.0.0")
+	check("ffffff00 [10.0.0.1] [10.0.0.53] 1450 [route to 10.9.0.0/16 via 10.0.0.9 route to 0.0.0.0/0 via 10.0.0.1] 0.0.0.0")
 
 	add := func(name, value string) {
 		g.port.DHCPOptions = append(g.port.DHCPOptions, model.DHCPOption{Name: name, Value: value, IPVersion: 4})
@@ -135,11 +137,11 @@ func TestV4Options(t *testing.T) {
 	for _, long := range []string{"wpad", "root-path", "path-prefix", "tftp-server", "domain-name"} {
 		add(long, strings.Repeat("x", 255))
 	}
-	check("ffffff00 [] [10.0.0.54] [5 170] [route to 10.9.0.0/16 via 10.0.0.9] 10.0.0.69 pxe.0")
+	check("ffffff00 [] [10.0.0.54] 1450 [route to 10.9.0.0/16 via 10.0.0.9] 10.0.0.69 pxe.0")
 
 	g = newGuest("", "")
 	g.network.Subnets[0].GatewayIP, g.network.Subnets[0].HostRoutes = addr("192.0.2.1"), nil
-	check("ffffff00 [192.0.2.1] [10.0.0.53] [5 170] [route to 192.0.2.1/32 via 0.0.0.0 route to 0.0.0.0/0 via 192.0.2.1] 0.0.0.0")
+	check("ffffff00 [192.0.2.1] [10.0.0.53] 1450 [route to 192.0.2.1/32 via 0.0.0.0 route to 0.0.0.0/0 via 192.0.2.1] 0.0.0.0")
 
 	g.network.Subnets[0].EnableDHCP = false
 	if _, payload := g.ask(t, frameV4(dhcpv4.MessageTypeDiscover)); payload != nil {

@@ -278,5 +278,5 @@ func namesFor(portID string) (names, error) {
 		return names{}, fmt.Errorf("%q is not a port id: give the UUID that `openstack port list` shows", portID)
 	}
 	short := portID[:11]
-	return names{portID, "neutrino port " + portID, "ntv" + short, "ntl" + short, "nto" + short}, nil
+	return names{portID, "neutrino port " + portID, "ntv" + short, "ntl" + short, "ntb" + short}, nil
 }

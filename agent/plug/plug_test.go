@@ -111,7 +111,7 @@ func TestNamespace(t *testing.T) {
 	device := r.device()
 	leg, _ := hostnet.LinkByIndex(device.LegIfindex)
 	mustContain(t, r.Run("ethtool", "-k", leg.Name), "tx-checksumming: off", "tcp-segmentation-offload: off")
-	const bridgePort = "nto11111111-11"
+	const bridgePort = "ntb11111111-11"
 	mustContain(t, r.Run("ovs-vsctl", "get", "Port", bridgePort, "tag", "--", "get", "Interface", bridgePort, "external_ids"),
 		"4095", `attached-mac="fa:16:3e:00:00:01"`)
 

@@ -78,6 +78,18 @@ type OVS struct {
 // Start runs both daemons on an empty database until the test ends.
 func Start(t testing.TB) *OVS {
 	t.Helper()
+	return start(t, "--disable-system")
+}
+
+// StartWithKernel is Start with the kernel datapath on offer. That datapath's devices last
+// as long as the namespace, so run such a test apart from the others.
+func StartWithKernel(t testing.TB) *OVS {
+	t.Helper()
+	return start(t)
+}
+
+func start(t testing.TB, switchFlags ...string) *OVS {
+	t.Helper()
 	CleanLinks(t)
 	// A test's own directory can be too long for a socket's path.
 	dir, err := os.MkdirTemp("", "ovs") //nolint:usetesting // See above.
@@ -90,7 +102,7 @@ func Start(t testing.TB) *OVS {
 	o.Run("ovsdb-tool", "create", database)
 	o.Database = o.daemon(socket, "ovsdb-server", database, "--remote=punix:"+socket)
 	o.Run("ovs-vsctl", "--no-wait", "init")
-	o.Switch = o.daemon(filepath.Join(dir, "ovs-vswitchd.ctl"), "ovs-vswitchd", "--disable-system")
+	o.Switch = o.daemon(filepath.Join(dir, "ovs-vswitchd.ctl"), "ovs-vswitchd", switchFlags...)
 	o.Run("ovs-vsctl", "--timeout=60", "wait-until", "Open_vSwitch", ".", "datapath_types!=[]")
 	return o
 }
