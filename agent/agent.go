@@ -19,6 +19,7 @@ import (
 	"neutrino/agent/fetch"
 	"neutrino/agent/l2"
 	"neutrino/agent/l3"
+	"neutrino/agent/lb"
 	"neutrino/agent/manager"
 	"neutrino/agent/state"
 	"neutrino/loader"
@@ -90,6 +91,7 @@ func New(config Config, edges Edges, log *slog.Logger) (*Agent, error) {
 		return a.l2
 	})
 	a.manage("l3", func(env manager.Env) manager.Manager { return l3.New(env) })
+	a.manage("lb", func(env manager.Env) manager.Manager { return lb.New(env) })
 	a.plans = newPlans(a.replica, edges.Tables, a.managers, log)
 	a.publishStates()
 	return a, nil
