@@ -1,0 +1,119 @@
+package sim
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+
+	"neutrino/control/api"
+)
+
+// Request calls the API as the admin, on a path such as "ports/ID" or "lbaas/pools". Its
+// error is a *RefusalError. An internal error of the server fails the test.
+func (s *Sim) Request(method, resource string, body any) (answer Fields, err error) {
+	s.t.Helper()
+	root := api.NetworkPrefix
+	if strings.HasPrefix(resource, "lbaas/") {
+		root = api.LoadBalancerPrefix
+	}
+	response := s.serve(method, root+"/v2.0/"+resource, body)
+	if response.Code >= http.StatusInternalServerError {
+		s.t.Fatalf("%s %s: %d %s", method, resource, response.Code, response.Body)
+	} else if response.Code >= http.StatusMultipleChoices {
+		return nil, fmt.Errorf("%s %s: %w", method, resource, &RefusalError{response.Code, response.Body.String()})
+	}
+	if response.Body.Len() > 0 {
+		s.must(json.Unmarshal(response.Body.Bytes(), &answer))
+	}
+	return answer, nil
+}
+
+func plural(collection string) string { return strings.ReplaceAll(path.Base(collection), "-", "_") }
+
+func singular(collection string) string {
+	if stem, found := strings.CutSuffix(plural(collection), "ies"); found {
+		return stem + "y"
+	}
+	return strings.TrimSuffix(plural(collection), "s")
+}
+
+// TryCreate adds an object to a collection, and returns its id.
+func (s *Sim) TryCreate(collection string, fields Fields) (string, error) {
+	s.t.Helper()
+	answer, err := s.Request(http.MethodPost, collection, Fields{singular(collection): fields})
+	if err != nil {
+		return "", err
+	}
+	return answer[singular(collection)].(Fields)["id"].(string), nil
+}
+
+// TryUpdate changes an object.
+func (s *Sim) TryUpdate(collection, id string, fields Fields) error {
+	s.t.Helper()
+	_, err := s.Request(http.MethodPut, collection+"/"+id, Fields{singular(collection): fields})
+	return err
+}
+
+// Create is TryCreate for a request that must succeed.
+func (s *Sim) Create(collection string, fields Fields) string {
+	s.t.Helper()
+	id, err := s.TryCreate(collection, fields)
+	s.must(err)
+	return id
+}
+
+// CreateMany adds objects that are all alike, in bulk requests.
+func (s *Sim) CreateMany(collection string, count int, fields Fields) {
+	s.t.Helper()
+	const bulk = 250
+	for batch := range slices.Chunk(slices.Repeat([]Fields{fields}, count), bulk) {
+		_, err := s.Request(http.MethodPost, collection, Fields{plural(collection): batch})
+		s.must(err)
+	}
+}
+
+// Update is TryUpdate for a request that must succeed.
+func (s *Sim) Update(collection, id string, fields Fields) {
+	s.t.Helper()
+	s.must(s.TryUpdate(collection, id, fields))
+}
+
+// Delete removes an object.
+func (s *Sim) Delete(collection, id string) {
+	s.t.Helper()
+	_, err := s.Request(http.MethodDelete, collection+"/"+id, nil)
+	s.must(err)
+}
+
+// Get returns an object.
+func (s *Sim) Get(collection, id string) Fields {
+	s.t.Helper()
+	answer, err := s.Request(http.MethodGet, collection+"/"+id, nil)
+	s.must(err)
+	return answer[singular(collection)].(Fields)
+}
+
+// List returns the first page of a collection.
+func (s *Sim) List(collection string) (objects []Fields) {
+	s.t.Helper()
+	answer, err := s.Request(http.MethodGet, collection, nil)
+	s.must(err)
+	for _, object := range answer[plural(collection)].([]any) {
+		objects = append(objects, object.(Fields))
+	}
+	return objects
+}
+
+// Await waits until an object's attribute has a value.
+func (s *Sim) Await(collection, id, attribute string, want any) {
+	s.t.Helper()
+	s.Eventually(fmt.Sprintf("%s of %s/%s to be %q", attribute, collection, id, want), func() error {
+		if got := s.Get(collection, id)[attribute]; got != want {
+			return fmt.Errorf("it is %v", got)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,142 @@
+// Package sim runs the real server and real agents in one process, with no kernel and no
+// root. Each host's tables, switch and links are in memory, and its bus can lose things.
+package sim
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"neutrino/control/identity"
+	"neutrino/control/rpc"
+	"neutrino/control/server"
+)
+
+// Fields are an object's attributes, as the API names them.
+type Fields = map[string]any
+
+// Sim is a server and its hosts. All of it ends with the test.
+type Sim struct {
+	Server *server.Server
+	Hosts  []*Host
+	t      testing.TB
+	log    *slog.Logger
+	token  string
+
+	mu        sync.Mutex
+	listeners map[rpc.Scope]map[*func(rpc.Change)]struct{}
+}
+
+// New starts a server with an empty database.
+func New(t testing.TB) *Sim {
+	t.Helper()
+	s := &Sim{t: t, log: slog.New(slog.NewTextHandler(t.Output(), nil)), listeners: map[rpc.Scope]map[*func(rpc.Change)]struct{}{}}
+	config := server.Config{StateDir: t.TempDir(), Log: s.log, OnCast: s.cast}
+	var err error
+	s.Server, err = server.Start(t.Context(), config)
+	s.must(err)
+	t.Cleanup(func() { s.must(s.Server.Close()) })
+	s.logIn(config.CloudsPath())
+	return s
+}
+
+func (s *Sim) must(err error) {
+	s.t.Helper()
+	if err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+func (s *Sim) logIn(cloudsPath string) {
+	text, err := os.ReadFile(cloudsPath)
+	s.must(err)
+	var file struct {
+		Clouds map[string]struct{ Auth map[string]string }
+	}
+	s.must(yaml.Unmarshal(text, &file))
+	admin, domain := file.Clouds[server.CloudName].Auth, Fields{"id": "default"}
+	response := s.serve(http.MethodPost, identity.Prefix+"/v3/auth/tokens", Fields{"auth": Fields{
+		"identity": Fields{
+			"methods":  []string{"password"},
+			"password": Fields{"user": Fields{"name": admin["username"], "password": admin["password"], "domain": domain}},
+		},
+		"scope": Fields{"project": Fields{"name": admin["project_name"], "domain": domain}},
+	}})
+	if s.token = response.Header().Get("X-Subject-Token"); s.token == "" {
+		s.t.Fatalf("log in: %s", response.Body)
+	}
+}
+
+func (s *Sim) serve(method, path string, body any) *httptest.ResponseRecorder {
+	var text []byte
+	if body != nil {
+		var err error
+		text, err = json.Marshal(body)
+		s.must(err)
+	}
+	request := httptest.NewRequestWithContext(s.t.Context(), method, s.Server.URL()+path, bytes.NewReader(text))
+	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set("X-Auth-Token", s.token)
+	response := httptest.NewRecorder()
+	s.Server.Handler().ServeHTTP(response, request)
+	return response
+}
+
+// Eventually waits until check passes, or fails the test.
+func (s *Sim) Eventually(what string, check func() error) {
+	s.t.Helper()
+	const patience, pause = 30 * time.Second, 5 * time.Millisecond
+	deadline := time.Now().Add(patience)
+	for err := check(); err != nil; err = check() {
+		if time.Now().After(deadline) {
+			s.t.Fatalf("waiting for %s: %v", what, err)
+		}
+		time.Sleep(pause)
+	}
+}
+
+func (s *Sim) cast(change rpc.Change) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for heard := range s.listeners[change.Scope] {
+		(*heard)(change)
+	}
+}
+
+func (s *Sim) listen(scope rpc.Scope, heard func(rpc.Change)) (cancel func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.listeners[scope] == nil {
+		s.listeners[scope] = map[*func(rpc.Change)]struct{}{}
+	}
+	s.listeners[scope][&heard] = struct{}{}
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.listeners[scope], &heard)
+	}
+}
+
+// Listeners returns how many hosts hear the scope's casts.
+func (s *Sim) Listeners(scope rpc.Scope) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.listeners[scope])
+}
+
+// RefusalError is the API's answer to a request that it will not serve.
+type RefusalError struct {
+	Status int
+	Body   string
+}
+
+func (e *RefusalError) Error() string { return fmt.Sprintf("%d %s", e.Status, e.Body) }
