@@ -10,7 +10,6 @@ STAGE int record_drop(context *ctx, __u32 reason)
 	__u64 *packets = bpf_map_lookup_elem(&drops, &reason);
 	__u32 watch_until = read_signal(SIGNAL_WATCH_UNTIL);
 	struct drop_event *event;
-	__u64 captured;
 
 	if (packets)
 		(*packets)++;
@@ -22,14 +21,9 @@ STAGE int record_drop(context *ctx, __u32 reason)
 	event->reason = reason;
 	event->ifindex = device_ifindex(ctx);
 	event->length = frame_length(ctx);
-	captured = event->length;
-	OPAQUE(captured);
-	if (captured > DROP_SAMPLE_BYTES)
-		captured = DROP_SAMPLE_BYTES;
-	OPAQUE(captured);
-	if (captured < 1 || load_bytes(ctx, 0, event->frame, captured))
-		captured = 0;
-	event->captured = captured;
+	event->captured = event->length < DROP_SAMPLE_BYTES ? event->length : DROP_SAMPLE_BYTES;
+	if (load_some(ctx, 0, event->frame, event->captured, DROP_SAMPLE_BYTES))
+		event->captured = 0;
 	bpf_ringbuf_submit(event, 0);
 	return 0;
 }

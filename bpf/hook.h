@@ -97,3 +97,14 @@ INLINE __u32 segment_size(context *ctx)
 #define load_bytes bpf_skb_load_bytes
 
 #endif
+
+/* Loads 1 to limit bytes. Linux 6.1 learns nothing from "is not 0", hence the subtraction. */
+INLINE long load_some(context *ctx, __u32 offset, void *to, __u64 size, const __u64 limit)
+{
+	size--;
+	OPAQUE(size);
+	if (size >= limit)
+		return -EINVAL;
+	OPAQUE(size);
+	return load_bytes(ctx, offset, to, size + 1);
+}

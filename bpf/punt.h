@@ -41,8 +41,7 @@ STAGE int punt(context *ctx, __u32 kind, __u32 with_frame)
 	OPAQUE(length);
 	if (length > MAX_FRAME)
 		return -DROP_TOO_BIG;
-	OPAQUE(length);
-	if (length >= 1 && load_bytes(ctx, 0, buffer->bytes, length))
+	if (with_frame && load_some(ctx, 0, buffer->bytes, length, MAX_FRAME))
 		return -DROP_INTERNAL_ERROR;
 	buffer->punt = (struct punt){
 		.kind = kind,

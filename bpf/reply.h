@@ -136,16 +136,12 @@ INLINE void speak_as_router(struct packet *pkt, __u32 router)
 INLINE int reply_error(struct __sk_buff *skb, struct packet *pkt, __u16 error)
 {
 	struct icmp *icmp = start_reply(pkt);
-	__u64 quoted = pkt->is.length;
+	__u32 quoted = pkt->is.length < MAX_QUOTE ? pkt->is.length : MAX_QUOTE;
 
 	icmp->type = error >> 8;
 	icmp->code = error;
 	icmp->mtu = bpf_htons(pkt->path.mtu);
-	OPAQUE(quoted);
-	if (quoted > MAX_QUOTE)
-		quoted = MAX_QUOTE;
-	OPAQUE(quoted);
-	if (quoted < 1 || load_bytes(skb, pkt->l3, icmp + 1, quoted))
+	if (load_some(skb, pkt->l3, icmp + 1, quoted, MAX_QUOTE))
 		return -DROP_INTERNAL_ERROR;
 	return finish_reply(skb, pkt->is.ip_version == 6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP,
 			    sizeof(*icmp) + quoted, DEFAULT_TTL);

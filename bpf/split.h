@@ -25,12 +25,14 @@ STAGE int cut_piece(struct __sk_buff *skb, __u32 header, __u64 offset, __u64 siz
 	struct ipv4 ip;
 	__u64 change;
 
+	size--; /* as in load_some */
 	OPAQUE(offset);
 	OPAQUE(size);
-	if (!saved || offset > MAX_FRAME || size > MAX_FRAME)
+	if (!saved || offset > MAX_FRAME || size >= MAX_FRAME)
 		return -DROP_INTERNAL_ERROR;
 	OPAQUE(size);
-	if (size < 1 || bpf_skb_change_tail(skb, ETH_HLEN + header + size, 0) ||
+	size++;
+	if (bpf_skb_change_tail(skb, ETH_HLEN + header + size, 0) ||
 	    bpf_skb_store_bytes(skb, ETH_HLEN + header, saved->bytes + offset, size, 0) ||
 	    load_bytes(skb, ETH_HLEN, &ip, sizeof(ip)))
 		return -DROP_INTERNAL_ERROR;
@@ -60,11 +62,7 @@ STAGE int split(struct __sk_buff *skb)
 	mark = SKB_INJECT | pkt->path.to.vni;
 	if (total > stride * MAX_PIECES)
 		return -DROP_TOO_BIG;
-	OPAQUE(total);
-	if (!saved || !self || total > MAX_FRAME)
-		return -DROP_INTERNAL_ERROR;
-	OPAQUE(total);
-	if (total < 1 || load_bytes(skb, pkt->is.l4, saved->bytes, total) ||
+	if (!saved || !self || load_some(skb, pkt->is.l4, saved->bytes, total, MAX_FRAME) ||
 	    load_bytes(skb, pkt->l3 + offsetof(struct ipv4, fragment), &fragment,
 		       sizeof(fragment)) ||
 	    set_vlan(skb, 0))

@@ -82,13 +82,12 @@ INLINE int receive_tunnel(struct __sk_buff *skb, struct packet *pkt)
 	network = find_network(pkt->port_vni);
 	if (elsewhere || !network || network->physical)
 		return stop(skb, -DROP_NOT_ON_THIS_HOST);
-	if (is_discovery(pkt) && !read_claim(skb)) {
+	if (is_discovery(pkt) && !read_claim(skb))
 		learn(skb, pkt->port_vni);
-		if (!network->local_vlan)
-			return TC_ACT_SHOT;
-	}
+	/* A broadcast that finds no port here has not been lost. */
 	if (!network->local_vlan)
-		return stop(skb, -DROP_NOT_ON_THIS_HOST);
+		return stop(skb, mac_is_group(&pkt->ethernet.destination) ? CONSUMED :
+									    -DROP_NOT_ON_THIS_HOST);
 	skb->mark = 0;
 	return set_vlan(skb, network->local_vlan) ? stop(skb, -DROP_INTERNAL_ERROR) :
 						    bpf_redirect(self->trunk_ifindex, 0);

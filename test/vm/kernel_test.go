@@ -23,6 +23,8 @@ const (
 // selections say which tests run on the stock kernel: a glob of folders, and a pattern of
 // test names. They are built with the tags root and vm.
 var selections = []struct{ folders, pattern string }{
+	{"loader", "."},
+	{"agent/*", "^TestCore"},
 	{"test/*", "^TestCore"},
 }
 

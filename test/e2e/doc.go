@@ -1,0 +1,3 @@
+// Package e2e tests whole labs with real sockets. Its tests need root, and carry the
+// build tag root. Those named TestCore also run on Linux 6.1 with kernel OVS.
+package e2e
