@@ -170,9 +170,8 @@ func (h handlers) handleLB() {
 	})
 	report(h, rpc.UnplugVIPPort, func(tx *core.Tx, host string, port rpc.ID) error { return core.UnplugProbePort(tx, host, port.ID) })
 	report(h, rpc.PoolDeployed, core.BalancerDeployed)
-	report(h, rpc.PoolDestroyed, func(tx *core.Tx, host string, balancer rpc.ID) error {
-		return core.BalancerDestroyed(tx, host, balancer.ID)
-	})
+	// As in Neutron, nothing waits for it: a delete has already removed the record.
+	rpc.PoolDestroyed.Handle(h.Mux, func(context.Context, string, rpc.ID) (rpc.None, error) { return rpc.None{}, nil })
 	report(h, rpc.UpdateStatus, core.UpdateBalancerStatuses)
 	rpc.UpdatePoolStats.Handle(h.Mux, func(ctx context.Context, host string, stats rpc.Stats) (rpc.None, error) {
 		return rpc.None{}, h.core.UpdateStatistics(ctx, host, stats)

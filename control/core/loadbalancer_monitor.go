@@ -79,10 +79,8 @@ var (
 	domainNamePattern    = regexp.MustCompile(`^[A-Za-z0-9_]([A-Za-z0-9_.-]*[A-Za-z0-9])?$`)
 )
 
+// check allows a timeout longer than the delay, as Octavia does and its own examples need.
 func (m *HealthMonitor) check() error {
-	if m.TimeoutSeconds > m.DelaySeconds {
-		return BadRequest("The timeout of %d seconds is longer than the delay of %d, so probes would overlap.", m.TimeoutSeconds, m.DelaySeconds)
-	}
 	if m.Type == "HTTP" || m.Type == "HTTPS" {
 		return m.checkHTTP()
 	}

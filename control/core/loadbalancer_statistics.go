@@ -184,18 +184,6 @@ func (r *hostReach) servesListener(id string) (bool, error) {
 	return slices.ContainsFunc(b.NetworkIDs, func(id string) bool { return r.networks[id] }), nil
 }
 
-// BalancerDestroyed notes that a host has no more connections of a load balancer.
-func BalancerDestroyed(tx *Tx, host, id string) error {
-	found, err := tallies.Find(tx.Tx, keyBalancer, id)
-	for _, t := range found {
-		if err == nil && t.Host == host && t.Current.ActiveConnections > 0 {
-			t.Current.ActiveConnections = 0
-			err = tallies.Put(tx.Tx, t)
-		}
-	}
-	return err
-}
-
 // retireTallies keeps a load balancer's totals from falling when a listener is deleted.
 func retireTallies(tx *Tx, before, after *Listener) error {
 	if after != nil {

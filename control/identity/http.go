@@ -162,7 +162,7 @@ func readJSON(r *http.Request, into any) error {
 
 // baseURL is the address that the client used, so that one catalog suits every listener.
 func baseURL(r *http.Request) string {
-	if r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" {
+	if r.TLS != nil {
 		return "https://" + r.Host
 	}
 	return "http://" + r.Host

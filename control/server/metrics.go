@@ -51,8 +51,8 @@ var (
 	databaseUp   = describe("database_up", "Whether the database answered this scrape.")
 	busUp        = describe("bus_up", "Whether the server is connected to the bus.")
 	transactions = describe("transactions_total", "Writes committed by all servers.")
-	agents       = describe("agents", "Agents that are alive, dead or disabled.", "type", "state")
-	objects      = describe("objects", "Stored objects.", "resource")
+	agentCount   = describe("agents", "Agents that are alive, dead or disabled.", "type", "state")
+	objectCount  = describe("objects", "Stored objects.", "resource")
 	unscheduled  = describe("unscheduled", "Routers and load balancers that no host has.", "resource")
 	snatWaiting  = describe("snat_waiting_ports", "Ports that wait for a first block of SNAT source ports.")
 )
@@ -61,7 +61,7 @@ var (
 type censusCollector struct{ server *Server }
 
 func (censusCollector) Describe(descriptions chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{databaseUp, busUp, transactions, agents, objects, unscheduled, snatWaiting} {
+	for _, d := range []*prometheus.Desc{databaseUp, busUp, transactions, agentCount, objectCount, unscheduled, snatWaiting} {
 		descriptions <- d
 	}
 }
@@ -81,10 +81,10 @@ func (c censusCollector) Collect(samples chan<- prometheus.Metric) {
 	samples <- prometheus.MustNewConstMetric(transactions, prometheus.CounterValue, float64(census.Transactions))
 	gauge(snatWaiting, census.PortsWithoutSNAT)
 	for group, count := range census.Agents {
-		gauge(agents, count, string(group.Type), group.State)
+		gauge(agentCount, count, string(group.Type), group.State)
 	}
 	for resource, count := range census.Objects {
-		gauge(objects, count, resource)
+		gauge(objectCount, count, resource)
 	}
 	for resource, count := range census.Unscheduled {
 		gauge(unscheduled, count, resource)

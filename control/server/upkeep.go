@@ -31,11 +31,17 @@ func (s *Server) repeat(name string, interval time.Duration, wake <-chan struct{
 			case <-ticks:
 			case <-wake:
 			}
+			began := time.Now()
 			err := task(ctx)
 			if err != nil && !failing && ctx.Err() == nil {
 				s.config.Log.Error("upkeep failed; still trying", "task", name, "error", err)
 			}
 			failing = err != nil
+			// When a whole fleet registers, and each agent wakes it, a task still takes at most a fifth of a core.
+			select {
+			case <-ctx.Done():
+			case <-time.After(min(interval, 4*time.Since(began))):
+			}
 		}
 	})
 }
@@ -43,7 +49,8 @@ func (s *Server) repeat(name string, interval time.Duration, wake <-chan struct{
 func (s *Server) noteListening(ctx context.Context) error {
 	origin, err := s.readOrigin(ctx)
 	if err == nil && origin != s.Origin {
-		s.fail(errors.New("the database was restored or replaced under this server: start the server again"))
+		err = errors.New("the database was restored or replaced under this server: start the server again")
+		s.fail(err)
 	}
 	if err != nil || !s.bus.Connected() {
 		return err
