@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -71,6 +72,7 @@ func newServerCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			_, _ = daemon.SdNotify(false, daemon.SdNotifyReady) // does nothing outside systemd
 			select {
 			case <-command.Context().Done():
 			case err = <-running.Failed():

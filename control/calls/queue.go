@@ -22,7 +22,7 @@ const (
 	workersPerTopic = 4
 	queueLength     = 8192
 	// A call older than this has been given up on. Serving it would only delay its retry.
-	callLifetime = 30 * time.Second
+	callLifetime = 20 * time.Second
 )
 
 // Queues serves calls from the bus. Each topic has its own queue and workers, so a
