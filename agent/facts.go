@@ -44,7 +44,10 @@ func (a *Agent) editWiring(edit func(*state.Wiring)) {
 // takeSurvey puts the wirer's news in the replica.
 func (a *Agent) takeSurvey(found survey) {
 	a.found = found
-	a.wiringTrouble.note(found.err)
+	// The switch logs its own ill health.
+	if a.edges.Switch.Health().Problem() == "" {
+		a.wiringTrouble.note(found.err)
+	}
 	a.trunk.Store(found.trunk)
 	a.replica.Plugs.Replace(found.plugs)
 	a.replica.Devices.Replace(found.devices)

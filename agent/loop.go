@@ -32,6 +32,7 @@ type progress struct {
 	waiters          []syncWaiter
 	retryOwed        bool
 	nextChores       time.Time
+	nextUnderlay     time.Time
 
 	flushTrouble, wiringTrouble, underlayTrouble trouble
 }
@@ -70,12 +71,20 @@ func (a *Agent) loop(ctx context.Context) {
 		if a.wish.stage != stageAdmit {
 			punts = nil
 		}
+		links := a.edges.Links.Changed()
+		if time.Now().Before(a.nextUnderlay) {
+			links = nil
+		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-a.wake:
-		case <-a.edges.Links.Changed():
+		case <-links:
+			// However busy the host's links are, they get at most a tenth of the loop's time.
+			began := time.Now()
 			a.readUnderlay()
+			a.readNextHops()
+			a.nextUnderlay = began.Add(10 * time.Since(began))
 		case punt := <-punts:
 			for _, m := range a.managers {
 				m.Punt(punt)
@@ -179,7 +188,7 @@ func (a *Agent) tellAdminStates() {
 
 func (a *Agent) flush() {
 	// After a failure to read the tables, a full sync waits for the next retry.
-	full := a.fetched != nil && (a.flushTrouble.last == "" || a.retryOwed || a.lastSync.IsZero())
+	full := a.fetched != nil && (a.flushTrouble.last == "" || a.retryOwed)
 	if full {
 		for _, object := range a.replica.Objects() {
 			a.plans.touch(object)
@@ -191,7 +200,7 @@ func (a *Agent) flush() {
 	result, err := a.plans.flush(full)
 	a.retryOwed = false
 	a.flushTrouble.note(err)
-	a.metrics.flushed(result, time.Since(began))
+	a.metrics.flushed(result, time.Since(began), a.plans.applier.Sizes())
 	if full && !errors.Is(err, errReload) {
 		for _, m := range a.managers {
 			m.Synced()

@@ -62,10 +62,13 @@ func newMetrics(dataplane Dataplane) *metrics {
 	return m
 }
 
-func (m *metrics) flushed(result apply.Result, took time.Duration) {
+func (m *metrics) flushed(result apply.Result, took time.Duration, sizes map[string]int) {
 	m.writes.Add(float64(result.Writes))
 	m.deletes.Add(float64(result.Deletes))
 	m.flushSeconds.Observe(took.Seconds())
+	for name, entries := range sizes {
+		m.entries.WithLabelValues(name).Set(float64(entries))
+	}
 }
 
 func (m *metrics) synced(began time.Time) {
@@ -77,9 +80,6 @@ func (m *metrics) synced(began time.Time) {
 // measure copies what only the loop may read, so that a scrape never waits for it.
 func (a *Agent) measure() {
 	m, status := a.metrics, a.status()
-	for name, entries := range a.plans.applier.Sizes() {
-		m.entries.WithLabelValues(name).Set(float64(entries))
-	}
 	for kind, objects := range a.replica.Sizes() {
 		m.objects.WithLabelValues(string(kind)).Set(float64(objects))
 	}

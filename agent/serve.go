@@ -191,7 +191,10 @@ func serveHTTP(open *closers, listener net.Listener, started *atomic.Pointer[Age
 	var mux atomic.Pointer[http.ServeMux]
 	server := &http.Server{ReadHeaderTimeout: 10 * time.Second, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		agent := started.Load()
-		if agent == nil {
+		if agent == nil && r.URL.Path == "/healthz" {
+			fmt.Fprintln(w, "ok")
+			return
+		} else if agent == nil {
 			http.Error(w, "the agent is waiting for the server to let it join", http.StatusServiceUnavailable)
 			return
 		}

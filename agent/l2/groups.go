@@ -20,12 +20,7 @@ func (p planner) group(id string) (*apply.Entries, error) {
 
 func (p planner) isLocalGroup(id string) bool { return len(p.LocalGroups.Get(p.view, id)) > 0 }
 
-func (p planner) groupNumber(id string) model.Number {
-	if group := p.Groups.Get(p.view, id); group != nil {
-		return group.Number
-	}
-	return 0
-}
+func (p planner) groupNumber(id string) model.Number { return p.GroupNumber(p.view, id) }
 
 // putMemberships adds the port's addresses to each of its groups that a local rule names.
 // The port owns these rows, so joining a group costs the same whatever its size.

@@ -57,6 +57,8 @@ type Replica struct {
 	MACPorts *Index
 	// LocalGroups maps a security group's id to Self while a port bound here is in it.
 	LocalGroups *Index
+	// groupNumbers backs GroupNumber.
+	groupNumbers *Index
 	// RemoteUsers maps a security group's id to the groups whose rules name it.
 	RemoteUsers *Index
 	// SegmentNetworks maps SegmentID to the networks that it carries.
@@ -132,6 +134,9 @@ func (r *Replica) indexGroups() {
 			}
 		}
 	})
+	r.groupNumbers = newIndex("group numbers", r.Groups, func(group *model.SecurityGroup, emit func(key, value string)) {
+		emit(group.ID, strconv.FormatUint(uint64(group.Number), 10))
+	})
 	r.RemoteUsers = newIndex("remote users", r.Groups, func(group *model.SecurityGroup, emit func(key, value string)) {
 		for _, rule := range group.Rules {
 			if rule.RemoteGroupID != "" {
@@ -139,6 +144,16 @@ func (r *Replica) indexGroups() {
 			}
 		}
 	})
+}
+
+// GroupNumber returns a security group's number, or zero. Unlike reading the group, it
+// does not have the plan made again when a rule changes.
+func (r *Replica) GroupNumber(view *View, id string) model.Number {
+	view.note(Ref{r.groupNumbers.kind, id})
+	if group := r.Groups.Get(nil, id); group != nil {
+		return group.Number
+	}
+	return 0
 }
 
 // MACID is a key of Replica.MACPorts.

@@ -1,0 +1,172 @@
+package apply
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"neutrino/loader"
+)
+
+var errRefused = errors.New("refused")
+
+// recorder is a set of tables that logs what is done to some of them, and fails on demand.
+type recorder struct {
+	loader.Tables
+	log     []string
+	refuses func(operation string) bool
+}
+
+func newRecorder() *recorder {
+	r := &recorder{Tables: loader.MemoryTables(), refuses: func(string) bool { return false }}
+	r.Legs, r.Members = recorded[uint32]{r.Legs, r}, recorded[loader.Member]{r.Members, r}
+	r.Tallies, r.Barrier = recorded[loader.Present]{r.Tallies, r}, r
+	return r
+}
+
+func (r *recorder) do(operation string, work func() error) error {
+	if r.refuses(operation) {
+		return errRefused
+	}
+	r.log = append(r.log, operation)
+	return work()
+}
+
+func (r *recorder) Settle()        { r.log = append(r.log, "settle") }
+func (r *recorder) Rejudge() error { return r.do("rejudge", func() error { return nil }) }
+
+type recorded[V comparable] struct {
+	loader.Table[uint32, V]
+	by *recorder
+}
+
+func (t recorded[V]) Put(key uint32, value V) error {
+	return t.by.do(fmt.Sprint("put ", t.Name(), " ", key), func() error { return t.Table.Put(key, value) })
+}
+
+func (t recorded[V]) Delete(key uint32) error {
+	return t.by.do(fmt.Sprint("delete ", t.Name(), " ", key), func() error { return t.Table.Delete(key) })
+}
+
+// flush checks what a Flush does, and which objects it fails.
+func (r *recorder) flush(t *testing.T, applier *Applier, want []string, failed ...string) {
+	t.Helper()
+	r.log = nil
+	result, _ := applier.Flush()
+	if got := slices.Sorted(maps.Keys(result.Failed)); !slices.Equal(r.log, want) || !slices.Equal(got, failed) {
+		t.Fatalf("the flush did %q and failed %q, not %q and %q", r.log, got, want, failed)
+	}
+}
+
+func started(t *testing.T) (*recorder, *Applier) {
+	r := newRecorder()
+	applier := New(r.Tables)
+	r.flush(t, applier, []string{"rejudge"})
+	return r, applier
+}
+
+// version has an entry in an early, a middle and a late table.
+func version(n uint32) *Entries {
+	return &Entries{Tallies: Rows[uint32, loader.Present]{n: {}}, Legs: Rows[uint32, uint32]{0: n}, Members: Rows[uint32, loader.Member]{n: {}}}
+}
+
+func TestWritesGoForwardsAndDeletesBackwards(t *testing.T) {
+	r, applier := started(t)
+	applier.Set("a", version(1))
+	r.flush(t, applier, []string{"put tallies 1", "put legs 0", "put members 1"})
+	applier.Set("a", version(1))
+	r.flush(t, applier, nil)
+	applier.Set("a", version(2))
+	r.flush(t, applier, []string{"put tallies 2", "put legs 0", "put members 2", "settle", "delete members 1", "delete tallies 1", "rejudge"})
+}
+
+func TestAFailedObjectKeepsItsOldEntriesAndHoldsUpNoOther(t *testing.T) {
+	r, applier := started(t)
+	applier.Set("a", version(1))
+	r.flush(t, applier, []string{"put tallies 1", "put legs 0", "put members 1"})
+	r.refuses = func(operation string) bool { return operation == "put tallies 2" }
+	applier.Set("a", version(2))
+	applier.Set("b", &Entries{Members: Rows[uint32, loader.Member]{2: {}}})
+	r.flush(t, applier, []string{"put members 2"}, "a")
+	r.refuses = func(string) bool { return false }
+	r.flush(t, applier, []string{"put tallies 2", "put legs 0", "settle", "delete members 1", "delete tallies 1", "rejudge"})
+}
+
+func TestASharedEntryFailsAllItsOwners(t *testing.T) {
+	r, applier := started(t)
+	r.refuses = func(string) bool { return true }
+	applier.Set("a", version(1))
+	applier.Set("b", version(1))
+	r.flush(t, applier, nil, "a", "b")
+}
+
+func TestAFailedRejudgeIsOwed(t *testing.T) {
+	r := newRecorder()
+	r.refuses = func(string) bool { return true }
+	applier := New(r.Tables)
+	if _, err := applier.Flush(); !errors.Is(err, errRefused) {
+		t.Fatalf("the flush returned %v", err)
+	}
+	r.refuses = func(string) bool { return false }
+	r.flush(t, applier, []string{"rejudge"})
+}
+
+func TestStrangersStayUntilReload(t *testing.T) {
+	r, applier := started(t)
+	if err := r.Legs.Put(7, 7); err != nil {
+		t.Fatal(err)
+	}
+	r.flush(t, applier, nil)
+	if err := applier.Reload(); err != nil {
+		t.Fatal(err)
+	}
+	r.flush(t, applier, []string{"delete legs 7"})
+}
+
+func TestTheTablesEndAsWhatIsWanted(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		r := newRecorder()
+		applier, wanted := New(r.Tables), map[string]map[uint32]uint32{}
+		owners, small := rapid.SampledFrom([]string{"a", "b", "c"}), rapid.Uint32Range(0, 4)
+		t.Repeat(map[string]func(*rapid.T){
+			"set": func(t *rapid.T) {
+				owner, rows := owners.Draw(t, "owner"), rapid.MapOf(small, small).Draw(t, "rows")
+				wanted[owner] = rows
+				applier.Set(owner, &Entries{Legs: rows})
+			},
+			"remove": func(t *rapid.T) {
+				owner := owners.Draw(t, "owner")
+				delete(wanted, owner)
+				applier.Set(owner, nil)
+			},
+			"drift": func(t *rapid.T) {
+				if err := errors.Join(r.Legs.Put(small.Draw(t, "key"), 9), r.Legs.Delete(small.Draw(t, "lost")), applier.Reload()); err != nil {
+					t.Fatal(err)
+				}
+			},
+			"flush with failures": func(t *rapid.T) {
+				key := fmt.Sprint(small.Draw(t, "refused key"))
+				r.refuses = func(operation string) bool { return operation[len(operation)-1:] == key }
+				_, _ = applier.Flush()
+				r.refuses = func(string) bool { return false }
+			},
+			"flush": func(t *rapid.T) {
+				result, err := applier.Flush()
+				want := map[uint32]uint32{}
+				for _, owner := range []string{"c", "b", "a"} {
+					maps.Copy(want, wanted[owner])
+				}
+				if got, _ := r.Legs.All(); err != nil || len(result.Failed) > 0 || !maps.Equal(got, want) || applier.Sizes()["legs"] != len(want) {
+					t.Fatalf("the table is %v, not %v, after %+v and %v", got, want, result, err)
+				}
+				if again, _ := applier.Flush(); again.Writes+again.Deletes > 0 || len(applier.owners) != len(wanted) {
+					t.Fatalf("a second flush did %+v, and %d owners are remembered of %d", again, len(applier.owners), len(wanted))
+				}
+			},
+		})
+	})
+}
