@@ -147,7 +147,7 @@ func TestPaging(t *testing.T) {
 		t.Errorf("by MTU: %v", pages)
 	}
 	back, _ := c.walk(last.link("previous"), "previous")
-	if len(back) != 2 || !slices.Equal(back[0], pages[1]) || !slices.Equal(back[1], pages[0]) {
+	if !slices.Equal(slices.Concat(back...), slices.Concat(pages[1], pages[0])) {
 		t.Errorf("backwards: %v", back)
 	}
 }

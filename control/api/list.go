@@ -79,26 +79,35 @@ func parseSort(values url.Values, dialect core.Dialect) (sort []core.SortKey, er
 }
 
 func (c collection) pageLinks(r *request, query core.ListQuery, page core.Page) []core.Object {
-	links := []core.Object{}
-	if len(page.Objects) == 0 {
-		return links
+	onward, back := page.More, query.Marker != ""
+	if c.spec.Dialect == core.Neutron {
+		// Neutron's clients expect a link onward from any full page, and one back from any page.
+		onward, back = onward || query.Limit > 0 && len(page.Objects) == query.Limit, true
 	}
-	add := func(relation string, marker core.Object) {
+	next, previous := onward, back
+	if query.Reverse {
+		next, previous = back, onward
+	}
+	links := []core.Object{}
+	add := func(relation string, edge int) {
 		values := maps.Clone(r.query)
-		id, _ := marker["id"].(string)
-		values.Set("marker", id)
 		values.Del("page_reverse")
 		if relation == "previous" {
 			values.Set("page_reverse", "True")
 		}
+		// Without a marker, a link from an empty page leads to that end of the list.
+		values.Del("marker")
+		if len(page.Objects) > 0 {
+			id, _ := page.Objects[edge]["id"].(string)
+			values.Set("marker", id)
+		}
 		links = append(links, core.Object{"rel": relation, "href": r.location + "?" + values.Encode()})
 	}
-	if page.More || query.Reverse {
-		add("next", page.Objects[len(page.Objects)-1])
+	if next {
+		add("next", len(page.Objects)-1)
 	}
-	// Neutron, unlike Octavia, links back even from the first page.
-	if query.Reverse && page.More || !query.Reverse && (query.Marker != "" || c.spec.Dialect == core.Neutron) {
-		add("previous", page.Objects[0])
+	if previous {
+		add("previous", 0)
 	}
 	return links
 }

@@ -26,7 +26,8 @@ func TestSegmentsAndMTU(t *testing.T) {
 	}
 	c.refused(403, "PolicyNotAuthorized", "alice", "POST networks", wrap("networks", vlan))
 	c.expect(204, "admin", "DELETE networks/$vlan", "")
-	c.make("again", "admin", "networks", vlan)
+	c.make("again", "admin", "networks", vlan+`,'router:external':true,'is_default':true`)
+	c.refused(409, "DefaultExternalNetworkExists", "admin", "PUT networks/$flat", `{'network':{'router:external':true,'is_default':true}}`)
 }
 
 func TestSubnetRules(t *testing.T) {

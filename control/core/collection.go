@@ -136,7 +136,7 @@ func mergeProjectAttributes(given Input) (Input, error) {
 		return given, nil
 	}
 	if given.Has("project_id") && !reflect.DeepEqual(given["project_id"], given["tenant_id"]) {
-		return nil, BadRequest("'project_id' and 'tenant_id' do not match: send one of them.")
+		return nil, BadRequest("'project_id' and 'tenant_id' do not match")
 	}
 	merged := maps.Clone(given)
 	merged["project_id"] = given["tenant_id"]

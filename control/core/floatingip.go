@@ -141,6 +141,9 @@ func addressHolder(tx *Tx, f *FloatingIP, holder *Port) error {
 }
 
 func updateFloatingIP(tx *Tx, old, f *FloatingIP, given Input) error {
+	if len(given) == 0 { // Neutron's older way to disassociate
+		f.PortID = ""
+	}
 	if f.PortID != old.PortID && !given.Has("fixed_ip_address") {
 		f.FixedAddress = netip.Addr{}
 	}

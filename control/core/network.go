@@ -16,8 +16,10 @@ type Network struct {
 	Status       model.Status `json:"status"`
 	Shared       bool         `json:"shared" api:"create,update,admin"`
 	External     bool         `json:"router:external" api:"create,update,admin,key"`
-	MTU          int          `json:"mtu" api:"create,update,min=0"`
-	PortSecurity bool         `json:"port_security_enabled" api:"create,update"`
+	// IsDefault marks the one external network that tools should pick unasked.
+	IsDefault    bool `json:"is_default" api:"create,update,admin,key"`
+	MTU          int  `json:"mtu" api:"create,update,min=0"`
+	PortSecurity bool `json:"port_security_enabled" api:"create,update"`
 
 	Type            model.NetworkType `json:"provider:network_type" api:"create,private,null"`
 	PhysicalNetwork string            `json:"provider:physical_network" api:"create,private,null,max=64"`
@@ -100,7 +102,24 @@ func createNetwork(tx *Tx, n *Network, _ Input) error {
 	if err := claim(tx, n); err != nil {
 		return err
 	}
+	if err := checkDefaultNetwork(tx, n); err != nil {
+		return err
+	}
 	return settleMTU(tx, n)
+}
+
+func checkDefaultNetwork(tx *Tx, n *Network) error {
+	if !n.IsDefault {
+		return nil
+	}
+	if !n.External {
+		return Invalid("only an external network can have is_default set.")
+	}
+	other, err := Networks.First(tx.Tx, "is_default", "true")
+	if other != nil && other.ID != n.ID {
+		return Conflict("DefaultExternalNetworkExists", "Network %s is already the default external network: clear its is_default first.", other.ID)
+	}
+	return err
 }
 
 func claimTunnelSegment(tx *Tx, n *Network) error {
@@ -174,6 +193,9 @@ func settleMTU(tx *Tx, n *Network) error {
 }
 
 func updateNetwork(tx *Tx, old, n *Network, _ Input) error {
+	if err := checkDefaultNetwork(tx, n); err != nil {
+		return err
+	}
 	if n.MTU != old.MTU {
 		if err := settleMTU(tx, n); err != nil {
 			return err

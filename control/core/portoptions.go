@@ -19,7 +19,10 @@ func (pair AddressPair) Prefix() netip.Prefix {
 
 // settlePortOptions checks and completes a port's groups, address pairs and DHCP options.
 func settlePortOptions(tx *Tx, old, p *Port, given Input) error {
-	p.SecurityGroupIDs = sortedSet(p.SecurityGroupIDs)
+	if id, found := firstDuplicate(p.SecurityGroupIDs); found {
+		return BadRequest("Invalid input for security_groups. Reason: %s is listed twice.", quote(id))
+	}
+	slices.Sort(p.SecurityGroupIDs)
 	if len(p.SecurityGroupIDs) > model.MaxGroupsPerPort {
 		return BadRequest("A port can have at most %d security groups.", model.MaxGroupsPerPort)
 	}

@@ -53,7 +53,12 @@ func (p Protocol) number(ipVersion int) uint8 {
 }
 
 func (p Protocol) needsIPv6() bool {
-	return strings.HasPrefix(string(p), "ipv6-") || p.number(4) == protocolICMPv6
+	for name, number := range protocolNumbers {
+		if strings.HasPrefix(string(name), "ipv6-") && number == p.number(4) {
+			return true
+		}
+	}
+	return false
 }
 
 func hasPorts(protocol uint8) bool {

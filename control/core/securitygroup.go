@@ -30,9 +30,14 @@ func init() {
 			}
 			return g.check()
 		},
-		Created: func(tx *Tx, g *SecurityGroup, _ Input) error { return addInitialRules(tx, g) },
-		Update:  func(_ *Tx, _, g *SecurityGroup, _ Input) error { return g.check() },
-		Delete:  deleteSecurityGroup,
+		Created: func(tx *Tx, g *SecurityGroup, _ Input) error {
+			if err := addInitialRules(tx, g); err != nil {
+				return err
+			}
+			return SecurityGroupRules.checkQuota(tx, g.ProjectID)
+		},
+		Update: func(_ *Tx, _, g *SecurityGroup, _ Input) error { return g.check() },
+		Delete: deleteSecurityGroup,
 		Expand: func(tx *Tx, g *SecurityGroup) error {
 			rules, err := SecurityGroupRules.Find(tx.Tx, "security_group_id", g.ID)
 			if err == nil {
