@@ -107,6 +107,8 @@ func TestPortRules(t *testing.T) {
 	c.refused(409, "PortSecurityPortHasSecurityGroup", "alice", "PUT ports/$p", `{'port':{'port_security_enabled':false,'allowed_address_pairs':null}}`)
 	c.make("open", "alice", "ports", `'network_id':'$net','port_security_enabled':false`, "security_groups", "[]")
 	c.refused(403, "PolicyNotAuthorized", "alice", "PUT ports/$p", `{'port':{'binding:host_id':'h1'}}`)
+	c.expect(200, "admin", "PUT ports/$p", `{'port':{'binding:host_id':'h1'}}`, "port.binding:vif_type", "ovs")
+	c.expect(200, "admin", "PUT ports/$p", `{'port':{'binding:host_id':null}}`, "port.binding:host_id", "", "port.binding:vif_type", "unbound")
 	c.refused(409, "ServicePortInUse", "alice", "DELETE ports/$interface", "")
 	c.refused(409, "ServicePortInUse", "alice", "PUT ports/$interface", `{'port':{'device_owner':''}}`)
 }

@@ -25,6 +25,7 @@ import (
 //	derived         not stored: Rules.Expand fills it
 //	input           neither stored nor shown: only the rules read it
 //	null            its zero value is null, both ways, as a nil pointer's is
+//	clearable       a request may send null for its zero value
 //	key             indexed under its name, for Find and for filters; on a list of
 //	                structs, it indexes those of their attributes that are keys
 //	enum=A|B        its values, matched without regard to case
@@ -51,16 +52,17 @@ const (
 	derived
 	inputOnly
 	nullable
+	clearable
 	keyed
 )
 
 var flagNames = map[string]flag{
 	"create": onCreate, "update": onUpdate, "required": required | onCreate, "admin": adminOnly,
 	"private": private, "hidden": hidden, "filter": filterable, "derived": derived, "input": inputOnly,
-	"null": nullable, "key": keyed,
+	"null": nullable, "clearable": clearable, "key": keyed,
 }
 
-func (a *attribute) is(any flag) bool { return a.flags&any != 0 }
+func (a *attribute) is(anyOf flag) bool { return a.flags&anyOf != 0 }
 
 func (a *attribute) of(object reflect.Value) reflect.Value { return object.FieldByIndex(a.index) }
 

@@ -61,7 +61,7 @@ func decodeRecord(in map[string]any, into reflect.Value) error {
 func (a *attribute) decode(raw any, into reflect.Value) error {
 	into.SetZero()
 	switch kind := into.Kind(); {
-	case raw == nil && (a.is(nullable) || kind == reflect.Pointer || kind == reflect.Slice || kind == reflect.Map):
+	case raw == nil && (a.is(nullable|clearable) || kind == reflect.Pointer || kind == reflect.Slice || kind == reflect.Map):
 		return nil
 	case raw == nil:
 		return errors.New("it cannot be null")

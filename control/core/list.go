@@ -142,15 +142,15 @@ func (l *listing[T]) narrowest() filter[T] {
 
 func (l *listing[T]) scan() error {
 	index := l.narrowest()
-	switch {
-	case index.key == "id":
+	switch index.key {
+	case "id":
 		objects, err := l.GetMany(l.tx.Tx, sortedSet(index.values))
 		if err != nil {
 			return err
 		}
 		_, err = l.offer(objects)
 		return err
-	case index.key == "":
+	case "":
 		return l.scanKey(store.Key{})
 	}
 	for _, value := range sortedSet(index.values) {

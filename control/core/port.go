@@ -30,7 +30,7 @@ type Port struct {
 	AddressPairs     []AddressPair `json:"allowed_address_pairs,omitempty" api:"create,update,max=10"`
 	DHCPOptions      []DHCPOption  `json:"extra_dhcp_opts,omitempty" api:"create,update,max=32"`
 
-	Host string `json:"binding:host_id" api:"create,update,private,key"`
+	Host string `json:"binding:host_id" api:"create,update,private,clearable,key"`
 	// BoundImplicitly means that Host took the port by plugging it, and gives it up on unplugging.
 	BoundImplicitly bool           `json:"bound_implicitly,omitempty" api:"hidden"`
 	VNICType        string         `json:"binding:vnic_type" api:"create,update,enum=normal"`

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"net/http"
 	"slices"
 	"strings"
 )
@@ -44,7 +45,7 @@ func (r *Resource[T]) Action(route Route, handle func(tx *Tx, object *T, request
 	route.Dialect, route.Path = r.spec.Dialect, r.spec.Path+"/{id}/"+route.Path
 	route.Handle = func(tx *Tx, request Request) (any, error) {
 		find := r.Owned
-		if route.Method == "GET" {
+		if route.Method == http.MethodGet {
 			find = r.Lookup
 		}
 		target := Target{request.PathValue("id"), request.PathValue(r.spec.ParentAttribute), request.Revisions}

@@ -56,13 +56,11 @@ func mergePrefixes(prefixes []netip.Prefix) (merged []netip.Prefix) {
 			last := merged[len(merged)-1]
 			parent, _ := prefix.Addr().Prefix(max(prefix.Bits()-1, 0))
 			if covers(last, prefix) {
-				prefix = last
-			} else if last.Bits() == prefix.Bits() && covers(parent, last) {
-				prefix = parent
-			} else {
+				parent = last
+			} else if isSibling := last.Bits() == prefix.Bits() && covers(parent, last); !isSibling {
 				break
 			}
-			merged = merged[:len(merged)-1]
+			prefix, merged = parent, merged[:len(merged)-1]
 		}
 		merged = append(merged, prefix)
 	}
