@@ -29,7 +29,7 @@ func (f *Fetcher) readLog(ctx context.Context) error {
 		f.cursor, more = reply.Cursor, reply.More
 	}
 	maps.DeleteFunc(f.heard, func(change rpc.Change, _ struct{}) bool { return change.Sequence <= f.cursor })
-	f.nextLog = time.Now().Add(f.config.LogInterval)
+	f.nextLog, f.aheadOfLog = time.Now().Add(f.config.LogInterval), false
 	return nil
 }
 

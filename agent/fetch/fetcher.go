@@ -83,8 +83,10 @@ type Fetcher struct {
 	// heard are the casts ahead of the cursor, which need no second fetch when the log repeats them.
 	heard             map[rpc.Change]struct{}
 	nextLog, nextSync time.Time
-	syncing           *Sync
-	syncTicket        uint64
+	// aheadOfLog means that an object which refers to others has changed since the log was read.
+	aheadOfLog bool
+	syncing    *Sync
+	syncTicket uint64
 	// pluggedTicket has been taken in, and deliveredTicket handed on.
 	pluggedTicket, deliveredTicket uint64
 }
@@ -200,15 +202,25 @@ func (f *Fetcher) beginSync(ticket uint64) {
 }
 
 // settle fetches until the copy lacks nothing that it refers to.
+//
+// A fetch can return an object that is newer than the casts heard so far, such as a load
+// balancer whose VIP's port is still unannounced. The log then names the rest.
 func (f *Fetcher) settle(ctx context.Context) error {
-	for {
-		if err := f.follow(); err != nil {
-			return err
-		}
-		if f.due.empty() {
+	// A server that never rests must not keep the copy from being delivered.
+	const mostLogReads = 3
+	for logReads := 0; ; {
+		err := f.follow()
+		switch {
+		case err != nil:
+		case !f.due.empty():
+			err = f.step(ctx, f.due)
+		case f.aheadOfLog && logReads < mostLogReads:
+			logReads++
+			err = f.readLog(ctx)
+		default:
 			return nil
 		}
-		if err := f.step(ctx, f.due); err != nil {
+		if err != nil {
 			return err
 		}
 	}

@@ -33,14 +33,14 @@ func (f *Fetcher) step(ctx context.Context, from backlog) error {
 	case kindPort:
 		err = fetchByID(ctx, bus, rpc.GetDevicesDetailsList, ids, func(p *model.Port) string { return p.ID }, held.putPort)
 	case kindRouter:
-		err = fetchByID(ctx, bus, rpc.SyncRouters, ids, func(r *model.Router) string { return r.ID }, shelve(held, &held.routers))
+		err = fetchByID(ctx, bus, rpc.SyncRouters, ids, func(r *model.Router) string { return r.ID }, shelve(f, &held.routers))
 	case kindBalancer:
-		err = fetchByID(ctx, bus, rpc.GetLogicalDevice, ids, func(b *model.LoadBalancer) string { return b.ID }, shelve(held, &held.balancers))
+		err = fetchByID(ctx, bus, rpc.GetLogicalDevice, ids, func(b *model.LoadBalancer) string { return b.ID }, shelve(f, &held.balancers))
 	case kindNetwork:
-		err = fetchByID(ctx, bus, rpc.GetNetworksDetailsList, ids, func(n *model.Network) string { return n.ID }, shelve(held, &held.networks))
+		err = fetchByID(ctx, bus, rpc.GetNetworksDetailsList, ids, func(n *model.Network) string { return n.ID }, shelve(f, &held.networks))
 	case kindGroup:
 		err = fetchByID(ctx, bus, rpc.SecurityGroupRulesForDevices, ids,
-			func(g *model.SecurityGroup) string { return g.ID }, shelve(held, &held.groups))
+			func(g *model.SecurityGroup) string { return g.ID }, shelve(f, &held.groups))
 	default:
 		return f.fetchPage(ctx, interest{kind, ids[0]})
 	}
@@ -59,10 +59,10 @@ func (f *Fetcher) done(fetched interest) {
 }
 
 // shelve returns a function that stores an object which may lead to others.
-func shelve[V any](held *holdings, on *shelf[V]) func(string, *V) {
+func shelve[V any](f *Fetcher, on *shelf[V]) func(string, *V) {
 	return func(id string, object *V) {
 		if on.put(id, object) {
-			held.retraceOwed = true
+			f.held.retraceOwed, f.aheadOfLog = true, true
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"math"
 	"net/netip"
 	"os"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"time"
@@ -105,6 +106,10 @@ func newAgentCommand() *cobra.Command {
 			}
 			log := slog.New(slog.NewTextHandler(command.ErrOrStderr(), &slog.HandlerOptions{Level: settings.logLevel}))
 			slog.SetDefault(log)
+			if os.Getenv("GOGC") == "" {
+				// The heap is mostly the replica, which lasts, and a host's memory is its workloads'.
+				debug.SetGCPercent(50)
+			}
 			return agent.Serve(command.Context(), settings.Options, log)
 		},
 	}

@@ -15,6 +15,8 @@ var errLost = errors.New("the simulator lost it")
 // Faults are the chances, from 0 to 1, of each kind of failure on a host.
 type Faults struct {
 	LoseCast, LoseRequest, LoseReply, FailWrite float64
+	// LoseVerb is a cast that is always lost.
+	LoseVerb rpc.Cast
 }
 
 // dice decides a host's failures.
@@ -88,7 +90,13 @@ func (b *bus) Request(ctx context.Context, topic rpc.Topic, verb string, body []
 
 func (b *bus) Subscribe(scope rpc.Scope, heard func(rpc.Change)) (func(), error) {
 	return b.sim.listen(scope, func(change rpc.Change) {
-		if !b.dice.roll(func(f Faults) float64 { return f.LoseCast }) {
+		lost := b.dice.roll(func(f Faults) float64 {
+			if f.LoseVerb == change.Verb {
+				return 1
+			}
+			return f.LoseCast
+		})
+		if !lost {
 			heard(change)
 		}
 	}), nil

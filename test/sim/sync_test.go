@@ -120,6 +120,17 @@ func TestTheLogMakesUpForLostCasts(t *testing.T) {
 	}
 }
 
+func TestALoadBalancerIsNotPlannedAheadOfItsPort(t *testing.T) {
+	s := newScene(t)
+	for _, host := range s.Hosts {
+		host.Stop()
+		host.Config.LogInterval = time.Hour
+		host.Start().SetFaults(Faults{LoseVerb: rpc.PortUpdate})
+	}
+	balancer := s.Create("lbaas/loadbalancers", Fields{"vip_subnet_id": s.subnet})
+	s.Await("lbaas/loadbalancers", balancer, "provisioning_status", "ACTIVE")
+}
+
 // deafen has the host lose every cast, and fail every read of the log.
 func deafen(host *Host) {
 	host.SetFaults(Faults{LoseCast: 1})
