@@ -1,0 +1,233 @@
+//go:build root
+
+package packet
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/ringbuf"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"neutrino/agent/hostnet"
+	"neutrino/loader"
+)
+
+// machine is a network namespace with the programs loaded. Loading is slow, so all tests share
+// three. Nothing of them has a name, and they end with the process.
+type machine struct {
+	*loader.Dataplane
+	namespace *hostnet.Namespace
+	sender    *hostnet.Sender
+	punts     *ringbuf.Reader
+	// state has the maps that the programs write.
+	state map[string]*ebpf.Map
+	taps  []*tap
+}
+
+// tap is a device, and the descriptor at its far end.
+type tap struct {
+	name    string
+	fd      int
+	ifindex uint32
+}
+
+// offload is the virtio header that precedes each frame on a tap.
+type offload struct {
+	Flags, Segmentation                                    uint8
+	HeaderSize, SegmentSize, ChecksumStart, ChecksumOffset uint16
+}
+
+const recentFlows = 16384
+
+var machines = sync.OnceValues(func() (all [3]*machine, err error) {
+	filesystem, err := unix.Fsopen("bpf", unix.FSOPEN_CLOEXEC)
+	if err == nil {
+		err = unix.FsconfigCreate(filesystem)
+	}
+	if err != nil {
+		return all, fmt.Errorf("make a BPF filesystem, which needs root: %w", err)
+	}
+	mount, err := unix.Fsmount(filesystem, unix.FSMOUNT_CLOEXEC, 0)
+	for i := 0; i < len(all) && err == nil; i++ {
+		all[i], err = newMachine(fmt.Sprintf("/proc/self/fd/%d/%d", mount, i))
+	}
+	return all, err
+})
+
+func newMachine(pins string) (m *machine, err error) {
+	m = &machine{state: map[string]*ebpf.Map{}}
+	if m.namespace, err = hostnet.NewNamespace(); err != nil {
+		return nil, err
+	}
+	sizes := map[string]uint32{"flows": 4096, "recent_flows": recentFlows, "affinities": 8192, "tallies": 1024}
+	if m.Dataplane, err = loader.Open(loader.Options{PinDir: pins, MapSizes: sizes}); err != nil {
+		return nil, err
+	}
+	for _, name := range []string{"flows", "recent_flows", "fragments", "affinities", "neighbors", "tallies", "punts"} {
+		if m.state[name], err = ebpf.LoadPinnedMap(filepath.Join(pins, "maps", name), nil); err != nil {
+			return nil, err
+		}
+	}
+	if m.punts, err = ringbuf.NewReader(m.state["punts"]); err != nil {
+		return nil, err
+	}
+	return m, m.namespace.Do(func() (err error) {
+		m.sender, err = hostnet.NewSender()
+		return err
+	})
+}
+
+// tap returns the device with this name, first making it if need be.
+func (m *machine) tap(t testing.TB, name string, roles ...loader.Role) *tap {
+	t.Helper()
+	if i := slices.IndexFunc(m.taps, func(d *tap) bool { return d.name == name }); i >= 0 {
+		return m.taps[i]
+	}
+	var device, stack *tap
+	if slices.Contains(roles, loader.RoleUplink) {
+		stack = m.tap(t, "stack")
+	}
+	must(t, m.namespace.Do(func() (err error) {
+		if device, err = openTap(name); err != nil {
+			return err
+		}
+		for _, role := range roles {
+			if _, err := m.Attach(loader.Attachment{Role: role, Ifindex: int(device.ifindex)}); err != nil {
+				return err
+			}
+		}
+		if stack != nil {
+			return divertLeftovers(device, stack)
+		}
+		return nil
+	}))
+	m.taps = append(m.taps, device)
+	return device
+}
+
+func openTap(name string) (*tap, error) {
+	fd, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("open /dev/net/tun: %w", err)
+	}
+	request, err := unix.NewIfreq(name)
+	if err != nil {
+		return nil, err
+	}
+	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI | unix.IFF_VNET_HDR)
+	if err := unix.IoctlIfreq(fd, unix.TUNSETIFF, request); err != nil {
+		return nil, fmt.Errorf("make tap %s: %w", name, err)
+	}
+	if err := hostnet.BringUpSilent(name, hostnet.DeviceMTU); err != nil {
+		return nil, err
+	}
+	link, err := netlink.LinkByName(name)
+	if err != nil {
+		return nil, err
+	}
+	return &tap{name, fd, uint32(link.Attrs().Index)}, nil
+}
+
+// divertLeftovers puts a filter behind ours, so that what an uplink leaves to the host comes out of stack.
+func divertLeftovers(uplink, stack *tap) error {
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.SchedCLS, Instructions: asm.Instructions{
+		asm.Mov.Imm(asm.R1, int32(stack.ifindex)), asm.Mov.Imm(asm.R2, 0), asm.FnRedirect.Call(), asm.Return(),
+	}})
+	if err != nil {
+		return err
+	}
+	defer program.Close()
+	err = netlink.QdiscAdd(&netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{
+		LinkIndex: int(uplink.ifindex), Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_CLSACT,
+	}})
+	if err != nil && !errors.Is(err, unix.EEXIST) {
+		return err
+	}
+	return netlink.FilterAdd(&netlink.BpfFilter{Fd: program.FD(), DirectAction: true, FilterAttrs: netlink.FilterAttrs{
+		LinkIndex: int(uplink.ifindex), Parent: netlink.HANDLE_MIN_INGRESS, Priority: 2, Protocol: unix.ETH_P_ALL,
+	}})
+}
+
+func (d *tap) write(t testing.TB, header offload, frame []byte) {
+	data, err := binary.Append(nil, binary.NativeEndian, header)
+	if err == nil {
+		_, err = unix.Write(d.fd, append(data, frame...))
+	}
+	if err != nil {
+		t.Fatalf("write to %s: %v", d.name, err)
+	}
+}
+
+// drain returns what each device has sent. The taps claim no offloads, so it is all finished.
+func (m *machine) drain(t testing.TB) map[*tap][][]byte {
+	sent, buffer := map[*tap][][]byte{}, make([]byte, hostnet.DeviceMTU+100)
+	for _, device := range m.taps {
+		for {
+			size, err := unix.Read(device.fd, buffer)
+			if errors.Is(err, unix.EAGAIN) {
+				break
+			}
+			must(t, err)
+			sent[device] = append(sent[device], slices.Clone(buffer[binary.Size(offload{}):size]))
+		}
+	}
+	return sent
+}
+
+func (m *machine) takePunts(t testing.TB) (punts []loader.Punt) {
+	for m.punts.AvailableBytes() > 0 {
+		record, err := m.punts.Read()
+		must(t, err)
+		var header struct {
+			Kind            loader.PuntKind
+			Ifindex, Router uint32
+			About           loader.AddressKey
+			Length          uint32
+		}
+		size, err := binary.Decode(record.RawSample, binary.NativeEndian, &header)
+		must(t, err)
+		punts = append(punts, loader.Punt{
+			Kind: header.Kind, Ifindex: int(header.Ifindex), Router: header.Router, About: header.About, Frame: record.RawSample[size:],
+		})
+	}
+	return punts
+}
+
+// entries reads a map of the programs' as bytes.
+func (m *machine) entries(t testing.TB, name string) map[string][]byte {
+	found := map[string][]byte{}
+	var key, value []byte
+	walk := m.state[name].Iterate()
+	for walk.Next(&key, &value) {
+		found[string(key)] = slices.Clone(value)
+	}
+	must(t, walk.Err())
+	return found
+}
+
+// forget removes what an earlier test's packets left.
+func (m *machine) forget(t testing.TB) {
+	for _, name := range []string{"flows", "recent_flows", "fragments", "affinities", "neighbors"} {
+		for key := range m.entries(t, name) {
+			must(t, m.state[name].Delete([]byte(key)))
+		}
+	}
+	m.drain(t)
+	m.takePunts(t)
+}
+
+func must(t testing.TB, err error) {
+	if err != nil {
+		t.Helper()
+		t.Fatal(err)
+	}
+}
