@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"runtime"
 
 	"neutrino/control/core"
 	"neutrino/control/model"
@@ -17,12 +18,17 @@ type handlers struct {
 	core          *core.Core
 	log           *slog.Logger
 	agentsChanged func()
+	// pageSlots bounds how many pages of ports are read at once. When a fleet resyncs,
+	// they would otherwise take every core and database connection from the heartbeats.
+	pageSlots chan struct{}
 }
+
+const mostPageSlots = 4
 
 // NewMux serves every call. agentsChanged is called, and must not block, when a report
 // may have given the scheduler something to do.
 func NewMux(rules *core.Core, log *slog.Logger, agentsChanged func()) *rpc.Mux {
-	h := handlers{&rpc.Mux{}, rules, log, agentsChanged}
+	h := handlers{&rpc.Mux{}, rules, log, agentsChanged, make(chan struct{}, min(max(runtime.GOMAXPROCS(0)-1, 1), mostPageSlots))}
 	rpc.ReportState.Handle(h.Mux, h.reportState)
 	fetch(h, rpc.GetChanges, func(tx *core.Tx, _ string, request rpc.ChangesRequest) (rpc.ChangesReply, error) {
 		return tx.Changes(request)
@@ -42,6 +48,22 @@ func fetch[Request, Reply any](h handlers, call rpc.Call[Request, Reply], read f
 			return err
 		})
 		return reply, err
+	})
+}
+
+func (h handlers) fetchPage(call rpc.Call[rpc.PortQuery, rpc.PortPage], view func(*core.Tx, string, rpc.PortQuery) (rpc.PortPage, error)) {
+	call.Handle(h.Mux, func(ctx context.Context, host string, query rpc.PortQuery) (page rpc.PortPage, err error) {
+		select {
+		case h.pageSlots <- struct{}{}:
+			defer func() { <-h.pageSlots }()
+		case <-ctx.Done():
+			return page, ctx.Err()
+		}
+		err = h.core.Read(ctx, core.System, func(tx *core.Tx) (err error) {
+			page, err = view(tx, host, query)
+			return err
+		})
+		return page, err
 	})
 }
 
@@ -100,8 +122,8 @@ func (h handlers) handleL2() {
 	fetchByIDs(h, rpc.GetDevicesDetailsList, core.ViewPorts)
 	fetchByIDs(h, rpc.GetNetworksDetailsList, core.ViewNetworks)
 	fetchByIDs(h, rpc.SecurityGroupRulesForDevices, core.ViewSecurityGroups)
-	fetch(h, rpc.GetDevicesOnHost, core.ViewPortsOnHost)
-	fetch(h, rpc.GetSecurityGroupMembers, func(tx *core.Tx, _ string, query rpc.PortQuery) (rpc.PortPage, error) {
+	h.fetchPage(rpc.GetDevicesOnHost, core.ViewPortsOnHost)
+	h.fetchPage(rpc.GetSecurityGroupMembers, func(tx *core.Tx, _ string, query rpc.PortQuery) (rpc.PortPage, error) {
 		return core.ViewPortsInGroup(tx, query)
 	})
 	fetch(h, rpc.GetDVRMACAddressList, func(tx *core.Tx, _ string, _ rpc.None) ([]model.Host, error) { return core.Tunnels(tx) })
@@ -150,7 +172,7 @@ func scheduled(agentType model.AgentType) func(*core.Tx, string, rpc.None) ([]st
 func (h handlers) handleL3() {
 	fetch(h, rpc.GetRouterIDs, scheduled(model.AgentL3))
 	fetchByIDs(h, rpc.SyncRouters, core.ViewRouters)
-	fetch(h, rpc.GetPortsBySubnet, func(tx *core.Tx, _ string, query rpc.PortQuery) (rpc.PortPage, error) {
+	h.fetchPage(rpc.GetPortsBySubnet, func(tx *core.Tx, _ string, query rpc.PortQuery) (rpc.PortPage, error) {
 		return core.ViewPortsOnSubnet(tx, query)
 	})
 	fetch(h, rpc.GetExternalNetworkID, func(tx *core.Tx, _ string, _ rpc.None) (string, error) { return core.ExternalNetworkID(tx) })
