@@ -92,10 +92,13 @@ func TestPortRules(t *testing.T) {
 	c := routed(t)
 	port := func(attributes string) string { return wrap("ports", `'network_id':'$net',`+attributes) }
 	c.make("p", "alice", "ports", `'network_id':'$net','mac_address':'02:00:00:00:00:01','allowed_address_pairs':[{'ip_address':'10.9.0.1'}],
-		'extra_dhcp_opts':[{'opt_name':'a','opt_value':'1'},{'opt_name':'b','opt_value':'2'}]`,
+		'extra_dhcp_opts':[{'opt_name':'hostname','opt_value':'1'},{'opt_name':'wpad','opt_value':'2'}]`,
 		"allowed_address_pairs", "[map[ip_address:10.9.0.1 mac_address:02:00:00:00:00:01]]")
-	c.expect(200, "alice", "PUT ports/$p", `{'port':{'extra_dhcp_opts':[{'opt_name':'a','opt_value':null},{'opt_name':'c','opt_value':'3'}]}}`,
-		"port.extra_dhcp_opts.*.opt_name", "[b c]")
+	c.expect(200, "alice", "PUT ports/$p", `{'port':{'extra_dhcp_opts':[{'opt_name':'hostname','opt_value':null},{'opt_name':'67','opt_value':'3'}]}}`,
+		"port.extra_dhcp_opts.*.opt_name", "[wpad 67]")
+	for _, option := range []string{`'opt_name':'unheard-of','opt_value':'1'`, `'opt_name':'router','opt_value':'nowhere'`} {
+		c.expect(400, "alice", "PUT ports/$p", `{'port':{'extra_dhcp_opts':[{`+option+`}]}}`)
+	}
 	c.refused(409, "MacAddressInUse", "alice", "POST ports", port(`'mac_address':'02:00:00:00:00:01'`))
 	for _, attributes := range []string{
 		`'mac_address':'0e:4e:55:00:00:01'`, `'mac_address':'01:00:5e:00:00:01'`, `'device_owner':'network:router_interface'`,

@@ -22,7 +22,7 @@ var samples = []sample{
 		'port_range_min':1,'port_range_max':2,'remote_group_id':'$security_group'`},
 	{"ports", `'network_id':'$net','fixed_ips':[{'subnet_id':'$sub'}],'security_groups':['$security_group'],'device_id':'x',
 		'allowed_address_pairs':[{'ip_address':'10.0.0.0/28','mac_address':'02:00:00:00:00:01'}],
-		'extra_dhcp_opts':[{'opt_name':'x','opt_value':'x','ip_version':4}]`},
+		'extra_dhcp_opts':[{'opt_name':'hostname','opt_value':'x','ip_version':4}]`},
 	{"routers", `'availability_zone_hints':[],'external_gateway_info':{'network_id':'$public','enable_snat':true,'external_fixed_ips':[{'subnet_id':'$publicsub'}]}`},
 	{"floatingips", `'floating_network_id':'$public','subnet_id':'$publicsub','port_id':'$port'`},
 	{firewallRules, `'protocol':'udp','source_port':'1:2','destination_port':'3','source_ip_address':'10.0.0.1','destination_ip_address':'10.0.0.0/8'`},

@@ -89,9 +89,13 @@ func mergeDHCPOptions(old, p *Port) error {
 			return BadRequest("Invalid input for extra_dhcp_opts. Reason: ip_version %d is not 4 or 6.", option.IPVersion)
 		}
 		merged = slices.DeleteFunc(merged, func(o DHCPOption) bool { return o.Name == option.Name && o.IPVersion == option.IPVersion })
-		if option.Value != nil {
-			merged = append(merged, option)
+		if option.Value == nil {
+			continue
 		}
+		if err := (model.DHCPOption{Name: option.Name, Value: *option.Value, IPVersion: option.IPVersion}).Validate(); err != nil {
+			return BadRequest("Invalid input for extra_dhcp_opts. Reason: %v.", err)
+		}
+		merged = append(merged, option)
 	}
 	if len(merged) > maxDHCPOptions {
 		return BadRequest("A port can have at most %d extra_dhcp_opts.", maxDHCPOptions)

@@ -52,8 +52,8 @@ func TestFetchesAreBatchedAndPagedOverTheBus(t *testing.T) {
 	cursor := c.sequence()
 	// Long options make a page larger than one message.
 	port := `{'network_id':'$net','binding:host_id':'h1','security_groups':['$group'],'extra_dhcp_opts':[`
-	for i := range 4 {
-		port += fmt.Sprintf(`{'opt_name':'%d','opt_value':'%s'},`, 200+i, strings.Repeat("x", 250))
+	for _, name := range []string{"root-path", "bootfile-name", "path-prefix", "wpad"} {
+		port += fmt.Sprintf(`{'opt_name':'%s','opt_value':'%s'},`, name, strings.Repeat("x", 250))
 	}
 	port = strings.TrimSuffix(port, ",") + "]}"
 	c.expect(201, "POST ports", `{'ports':[`+port+strings.Repeat(","+port, count-1)+`]}`)
