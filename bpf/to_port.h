@@ -24,6 +24,14 @@ INLINE bool configures_guest(const struct packet *pkt)
 	       !sending_router(pkt);
 }
 
+/* Every port hears its neighbours' MLD reports and their calls for a router or a DHCP server. To
+ * count those as denied would bury the drops that matter.
+ */
+INLINE bool is_link_chatter(const struct packet *pkt)
+{
+	return pkt->is.link_control && mac_is_group(&pkt->ethernet.destination);
+}
+
 INLINE bool is_tagged(struct __sk_buff *skb, const struct packet *pkt)
 {
 	return skb->vlan_present || pkt->ethernet.type == bpf_htons(ETH_P_8021Q) ||
@@ -111,7 +119,9 @@ STAGE int enter_port(struct __sk_buff *skb, __u32 ifindex)
 	if (step == GO_ON && pkt->path.routed && pkt->is.ttl <= 1)
 		step = -DROP_TTL_EXCEEDED;
 	if (step < 0)
-		return refuse_at_port(skb, pkt, step, front_vni);
+		return step == -DROP_INGRESS_DENIED && is_link_chatter(pkt) ?
+			       TC_ACT_SHOT :
+			       refuse_at_port(skb, pkt, step, front_vni);
 	if (pkt->is.ip_version) {
 		count_traffic(skb, pkt, port->number, 0, true);
 		step = rewrite_packet(skb, pkt);
