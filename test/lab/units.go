@@ -126,6 +126,7 @@ func (l *Lab) serverDaemon() daemon {
 			"--bus-listen", ServerAddr.String() + ":4222",
 			"--tunnel-type", l.Options.TunnelType,
 			"--underlay-mtu", strconv.Itoa(l.Options.UnderlayMTU),
+			"--ipv6-underlay=" + strconv.FormatBool(l.Options.IPv6Underlay),
 		}, l.Options.ServerFlags...), nil
 	}
 	ready := func(ctx context.Context) error {
