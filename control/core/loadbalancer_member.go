@@ -31,6 +31,8 @@ type Member struct {
 	ViaSubnetID  string       `json:"via_subnet_id" api:"hidden,key"`
 	ViaNetworkID string       `json:"via_network_id" api:"hidden"`
 	Health       model.Status `json:"health,omitempty" api:"hidden"`
+	// Guest means that whoever chose its addresses does not own that network.
+	Guest bool `json:"guest,omitempty" api:"hidden"`
 	// Groups answer questions about a pool without reading all its members.
 	Groups []string `json:"groups" api:"hidden,key"`
 }
@@ -62,16 +64,16 @@ func init() {
 	servePart(Members, rpc.CreateMember, rpc.UpdateMember, rpc.DeleteMember, Rules[Member]{
 		Defaults: func(m *Member) { m.AdminStateUp, m.Weight = true, 1 },
 		Create:   createMember,
-		Update: func(_ *Tx, old, next *Member, _ Input) error {
-			if !next.AdminStateUp || old.MonitorAddress != next.MonitorAddress || old.MonitorPort != next.MonitorPort {
-				next.Health = ""
-			}
-			return next.checkAddresses(next.Address)
-		},
-		Expand: expandMember,
+		Update:   updateMember,
+		Expand:   expandMember,
 	})
 	Members.Amend(func(_ *Tx, _, m *Member) error {
 		m.Groups = []string{membersAt(m.PoolID, m.Address), membersOn(m.BalancerID, m.ViaNetworkID)}
+		for _, address := range m.addresses() {
+			if m.Guest {
+				m.Groups = append(m.Groups, guestsAt(m.ViaNetworkID, address))
+			}
+		}
 		if m.AdminStateUp {
 			m.Groups = append(m.Groups, enabledMembers(m.PoolID, m.Health == model.StatusError))
 		}
@@ -82,7 +84,7 @@ func init() {
 }
 
 func (m *Member) checkAddresses(vip netip.Addr) error {
-	for _, address := range []netip.Addr{m.Address, cmp.Or(m.MonitorAddress, m.Address)} {
+	for _, address := range m.addresses() {
 		if !address.IsGlobalUnicast() {
 			return BadRequest("%s is a loopback, link-local, multicast or unspecified address, and cannot be a member's.", address)
 		} else if address.Is4() != vip.Is4() {
@@ -105,15 +107,29 @@ func createMember(tx *Tx, m *Member, _ Input) error {
 		return err
 	}
 	subnet, err := m.findSubnet(tx, b)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	} else if subnet.CIDR.Addr().Is4() != m.Address.Is4() {
+	case subnet.CIDR.Addr().Is4() != m.Address.Is4():
 		return BadRequest("The address %s is not of the same IP version as subnet %s.", m.Address, subnet.ID)
-	} else if m.Address == b.VIP && subnet.NetworkID == b.VIPNetworkID {
+	case m.Address == b.VIP && subnet.NetworkID == b.VIPNetworkID:
 		return BadRequest("%s is the load balancer's own VIP, and cannot be its member.", m.Address)
 	}
 	m.ViaSubnetID, m.ViaNetworkID = subnet.ID, subnet.NetworkID
+	if err := m.settleGuest(tx); err != nil {
+		return err
+	}
 	return m.checkNeighbours(tx)
+}
+
+func updateMember(tx *Tx, old, m *Member, _ Input) error {
+	if !m.AdminStateUp || old.MonitorAddress != m.MonitorAddress || old.MonitorPort != m.MonitorPort {
+		m.Health = ""
+	}
+	if err := m.checkAddresses(m.Address); err != nil || old.MonitorAddress == m.MonitorAddress {
+		return err
+	}
+	return m.settleGuest(tx)
 }
 
 // findSubnet returns the subnet that the client named, or else one around the address

@@ -69,11 +69,12 @@ func expandMember(tx *Tx, m *Member) error {
 		return err
 	}
 	pool, poolErr := Pools.Get(tx.Tx, m.PoolID)
+	stray, strayErr := m.isStray(tx)
 	monitor, err := activeMonitor(tx, m.PoolID)
-	switch {
-	case poolErr != nil || err != nil:
-		return errors.Join(poolErr, err)
-	case !pool.AdminStateUp:
+	switch err = errors.Join(poolErr, strayErr, err); {
+	case err != nil:
+		return err
+	case !pool.AdminStateUp || stray:
 		m.OperatingStatus = model.StatusOffline
 	case m.Health == model.StatusError:
 		m.OperatingStatus = model.StatusError

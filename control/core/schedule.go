@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"log/slog"
 	"reflect"
 	"slices"
 
@@ -69,11 +70,12 @@ func physicalNetworksOf(tx *Tx, networkIDs []string) (names []string, err error)
 // and their zones to assign, which must copy them to the object.
 func place(tx *Tx, agentType model.AgentType, id string, needs demand, assign func(hosts, zones []string)) error {
 	p, err := optional(placementsOf(agentType).Get(tx.Tx, id))
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	} else if p == nil {
+	case p == nil:
 		p = &placement{ID: id}
-	} else if slices.Equal(p.PhysicalNetworks, needs.PhysicalNetworks) {
+	case slices.Equal(p.PhysicalNetworks, needs.PhysicalNetworks):
 		return nil // the other needs cannot change
 	}
 	p.demand, p.ChosenSize = needs, nil
@@ -160,12 +162,28 @@ const MovesPerRound = 16
 // Rescheduler keeps work on fit hosts as agents come and go. It belongs to one goroutine.
 type Rescheduler struct {
 	core *Core
-	// settled are the fleets under which nothing was left to move.
-	settled map[model.AgentType]fleet
+	log  *slog.Logger
+	// seen are the fleets of the last round, and settled those under which nothing was left to move.
+	seen, settled map[model.AgentType]fleet
 }
 
 // NewRescheduler returns one that has looked at nothing yet.
-func NewRescheduler(c *Core) *Rescheduler { return &Rescheduler{c, map[model.AgentType]fleet{}} }
+func NewRescheduler(c *Core, log *slog.Logger) *Rescheduler {
+	return &Rescheduler{c, log, map[model.AgentType]fleet{}, map[model.AgentType]fleet{}}
+}
+
+func (r *Rescheduler) logDeaths(agentType model.AgentType, current fleet) {
+	for host, c := range current {
+		switch before, known := r.seen[agentType][host]; {
+		case !known || before.fitness <= c.fitness:
+		case c.fitness == silent:
+			r.log.Warn("agent is dead", "host", host, "type", agentType)
+		case c.fitness == lost:
+			r.log.Warn("moving a dead agent's work", "host", host, "type", agentType)
+		}
+	}
+	r.seen[agentType] = current
+}
 
 // Reschedule runs one round. While no agent changes, it reads no work and writes nothing.
 func (r *Rescheduler) Reschedule(ctx context.Context) error {
@@ -177,7 +195,9 @@ func (r *Rescheduler) Reschedule(ctx context.Context) error {
 		})
 		if err != nil {
 			return err
-		} else if reflect.DeepEqual(current, r.settled[agentType]) {
+		}
+		r.logDeaths(agentType, current)
+		if reflect.DeepEqual(current, r.settled[agentType]) {
 			continue
 		}
 		delete(r.settled, agentType)

@@ -56,10 +56,11 @@ func (b *LoadBalancer) viewPool(tx *Tx, p *Pool) (view model.Pool, err error) {
 	return view, nil
 }
 
-func viewMember(_ *Tx, m *Member) (model.Member, error) {
+func viewMember(tx *Tx, m *Member) (model.Member, error) {
+	stray, err := m.isStray(tx)
 	return model.Member{
 		ID: m.ID, Number: m.Number, Address: m.Address, Port: m.Port, NetworkID: m.ViaNetworkID, SubnetID: m.ViaSubnetID,
-		Weight: m.Weight, Backup: m.Backup, AdminStateUp: m.AdminStateUp, Health: m.Health,
+		Weight: m.Weight, Backup: m.Backup, AdminStateUp: m.AdminStateUp && !stray, Health: m.Health,
 		MonitorAddress: m.MonitorAddress, MonitorPort: m.MonitorPort,
-	}, nil
+	}, err
 }

@@ -129,12 +129,13 @@ func (s *Service) join(r *http.Request, credential *rpc.Credential) error {
 	}
 	return s.store.Write(r.Context(), func(tx *store.Tx) error {
 		held, err := hostCredentials.First(tx, keyName, request.Host)
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
-		} else if held == nil {
+		case held == nil:
 			held = &hostCredential{JoinedHost{request.Host, s.Now().UTC().Truncate(time.Second), from}, rand.Text(), digest(request.Secret)}
 			s.Log.Info("host joined", "host", request.Host, "from", from)
-		} else if !held.hasSecret(request.Secret) {
+		case !held.hasSecret(request.Secret):
 			return refuse(http.StatusConflict,
 				"a host named %q has already joined: choose another name, or run neutrino revoke-host on the server to free this one", request.Host)
 		}

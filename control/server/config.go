@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"neutrino/control/core"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 )
@@ -109,6 +110,25 @@ func (c Config) check() error {
 	if c.TokenLifetime < 0 || c.AgentDownTime < 0 || c.RescheduleAfter < 0 {
 		return errors.New("--token-lifetime, --agent-down-time and --reschedule-after cannot be negative")
 	}
+	return errors.Join(c.checkQuotas(), c.checkNATS())
+}
+
+func (c Config) checkQuotas() error {
+	var limited []string
+	for _, collection := range core.Collections() {
+		if spec := collection.Spec(); spec.Quota {
+			limited = append(limited, spec.Singular)
+		}
+	}
+	for resource, limit := range c.DefaultQuotas {
+		if !slices.Contains(limited, resource) || limit < core.Unlimited {
+			return fmt.Errorf("--default-quota %s=%d: give a count, or -1 for no limit, for one of %s", resource, limit, limited)
+		}
+	}
+	return nil
+}
+
+func (c Config) checkNATS() error {
 	var schemes []string
 	for _, text := range c.NATS {
 		node, err := url.Parse(text)

@@ -131,6 +131,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		"choose another --bus-listen":  {BusListen: c.settings.BusListen},
 		"write ADDRESS:PORT":           {Listen: []string{"9696"}},
 		"vxlan, geneve or gre":         {TunnelType: "ipip"},
+		"--default-quota ports=5":      {DefaultQuotas: map[string]int{"ports": 5}},
 		"go together":                  {TLSCert: "cert.pem"},
 		"--nats takes URLs":            {NATS: []string{"http://localhost"}},
 	} {

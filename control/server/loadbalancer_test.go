@@ -181,6 +181,28 @@ func TestAnotherProjectCannotTouchALoadBalancer(t *testing.T) {
 	c.expect(400, "POST "+members, wrap(members, `'address':'10.0.0.9','protocol_port':1,'subnet_id':'$sub'`))
 }
 
+func TestAMemberOnASharedNetworkMustBeOnesOwnPort(t *testing.T) {
+	c := balanced(t)
+	c.set("networks/$net", `'shared':true`)
+	c.make("neighbour", "ports", `'network_id':'$net','fixed_ips':[{'ip_address':'10.0.0.50'}]`)
+	admin := c.token
+	c.token = c.tenant("bob", "beta", "member")
+	c.make("own", "ports", `'network_id':'$net'`)
+	c.ids["address"] = c.port("own").FixedIPs[0].Address.String()
+	c.make("lb", balancers, `'vip_subnet_id':'$sub'`)
+	c.make("pool", pools, `'loadbalancer_id':'$lb','protocol':'TCP','lb_algorithm':'SOURCE_IP'`)
+	c.expect(400, "POST "+members, wrap(members, `'address':'10.0.0.50','protocol_port':80`))
+	c.make("m", members, `'address':'$address','protocol_port':80`)
+	c.expect(400, "PUT "+members+"/$m", wrap(members, `'monitor_address':'10.0.0.50'`))
+	c.equal("in service", c.balancer("lb").Pools[0].Members[0].AdminStateUp, "true")
+
+	c.forgetCasts()
+	c.expect(204, "DELETE ports/$own", "")
+	c.equal("casts", c.heardAbout("lb"), "[update_member]")
+	c.expectAs(admin, 201, "POST ports", wrap("ports", `'network_id':'$net','fixed_ips':[{'ip_address':'$address'}]`))
+	c.equal("in service once the address is another's", c.balancer("lb").Pools[0].Members[0].AdminStateUp, "false")
+}
+
 func TestMembersAreFoundThroughTheRouter(t *testing.T) {
 	c := balanced(t)
 	c.make("far", "networks", ``)
@@ -252,9 +274,8 @@ func TestCreateWholeAndCascade(t *testing.T) {
 func TestStatisticsNeverGoBackwards(t *testing.T) {
 	c := balanced(t)
 	c.deploy("h1")
-	second := host{name: "h2"}
 	c.make("port", "ports", `'network_id':'$net','binding:host_id':'h2'`)
-	c.beat(second)
+	c.beat(host{name: "h2"})
 	report := func(host, counterID string, bytes, active uint64, want string) {
 		t.Helper()
 		call(c, host, rpc.UpdatePoolStats, rpc.Stats{CounterID: counterID, Listeners: []model.ListenerStats{

@@ -86,7 +86,7 @@ func (s *Server) openState(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.metrics, s.rescheduler = newMetrics(s), core.NewRescheduler(s.Core)
+	s.metrics, s.rescheduler = newMetrics(s), core.NewRescheduler(s.Core, s.config.Log)
 	s.Origin, err = s.readOrigin(ctx)
 	return err
 }
