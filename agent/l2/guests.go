@@ -2,10 +2,12 @@ package l2
 
 import (
 	"bytes"
+	"net/netip"
 	"slices"
 	"time"
 
 	"neutrino/agent/dhcp"
+	"neutrino/agent/hostnet"
 	"neutrino/agent/manager"
 	"neutrino/control/model"
 	"neutrino/loader"
@@ -35,7 +37,12 @@ type guest struct {
 	// advertisements are sent when they change, and again at nextAdvertisement.
 	advertisements    [][]byte
 	nextAdvertisement time.Time
+	// announcements counts down, one each round, from when it arrives on a physical network.
+	announcements int
 }
+
+// arrivalAnnouncements is several, since any one can be lost.
+const arrivalAnnouncements = 3
 
 // guests tells workloads their configuration.
 type guests struct {
@@ -74,7 +81,29 @@ func (g *guests) review(id string) {
 	} else {
 		g.nextRound = time.Time{}
 	}
+	if old != nil && old.ifindex == now.ifindex {
+		now.announcements = old.announcements
+	} else if network.Type.IsPhysical() {
+		now.announcements = arrivalAnnouncements
+	}
 	g.byPort[id], g.byDevice[now.ifindex] = now, now
+}
+
+// announce shows the physical switches where a MAC is now, which a guest that has been moved
+// here may not do for a long time. Without an IPv4 address the frame claims none.
+func (g *guests) announce(arrival *guest) {
+	replica := g.env.Replica
+	link, linked := replica.Wiring.Get(nil, replica.Self).Physical[arrival.network.PhysicalNetwork]
+	if !linked {
+		return
+	}
+	address := netip.IPv4Unspecified()
+	if i := slices.IndexFunc(arrival.port.FixedIPs, func(fixed model.FixedIP) bool { return fixed.Address.Is4() }); i >= 0 {
+		address = arrival.port.FixedIPs[i].Address
+	}
+	if err := g.sender.Send(int(link.Ifindex), hostnet.GratuitousARP(arrival.port.MAC, address, arrival.network.VLAN), 0); err != nil {
+		g.env.Log.Debug("cannot announce a port", "port", arrival.port.ID, "error", err)
+	}
 }
 
 func (g *guests) send(to *guest, frames [][]byte) {
@@ -104,6 +133,10 @@ func (m *Manager) Tick(now time.Time) {
 		if !now.Before(listener.nextAdvertisement) {
 			listener.nextAdvertisement = now.Add(dhcp.AdvertiseInterval)
 			g.send(listener, listener.advertisements)
+		}
+		if listener.announcements > 0 {
+			listener.announcements--
+			g.announce(listener)
 		}
 	}
 }
