@@ -10,6 +10,7 @@ import (
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
+	"golang.org/x/sys/unix"
 )
 
 // Role is what a device is for, which decides the programs that it runs.
@@ -74,7 +75,15 @@ func (d *Dataplane) attachXDP(attachment Attachment) error {
 	err := replaceLink(d.linkPath(attachment, "ingress"), program, func() (link.Link, error) {
 		return link.AttachXDP(link.XDPOptions{Program: program, Interface: attachment.Ifindex, Flags: link.XDPDriverMode})
 	})
-	if err != nil {
+	// The driver's own words do not come back through this call.
+	switch {
+	case errors.Is(err, unix.ERANGE), errors.Is(err, unix.EINVAL):
+		return fmt.Errorf("the driver refuses, as most do when the MTU is too large for one page: %w", err)
+	case errors.Is(err, unix.EOPNOTSUPP):
+		return fmt.Errorf("the driver has no native XDP, or none at this MTU: %w", err)
+	case errors.Is(err, unix.EBUSY), errors.Is(err, unix.EEXIST):
+		return fmt.Errorf("the device runs another XDP program: %w", err)
+	case err != nil:
 		return err
 	}
 	// Only now may TC trust the verdicts that XDP writes into frames.
