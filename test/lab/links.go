@@ -89,7 +89,8 @@ func ipNet(prefix netip.Prefix) *net.IPNet {
 
 // behaveAsWire makes the fabric's end of a veth carry frames as a cable would. A veth
 // receives what its peer's XDP sends only if it has GRO or a program of its own, and GRO
-// would vouch for bad checksums. With checksum offload, XDP would be given unfinished ones.
+// would vouch for bad checksums. With checksum offload, XDP would be given unfinished ones,
+// and with VLAN offload it would not see tags.
 func behaveAsWire(link netlink.Link) error {
 	const xdpPass = 2
 	pass, err := ebpf.NewProgram(&ebpf.ProgramSpec{
@@ -107,7 +108,7 @@ func behaveAsWire(link netlink.Link) error {
 		return fmt.Errorf("attach XDP to %s: %w", link.Attrs().Name, err)
 	}
 	return setFeatures(link.Attrs().Name, map[string]bool{
-		"tx-checksum-ip-generic": false, "tx-checksum-sctp": false, "rx-gro": false,
+		"tx-checksum-ip-generic": false, "tx-checksum-sctp": false, "rx-gro": false, "tx-vlan-hw-insert": false,
 	})
 }
 

@@ -135,13 +135,31 @@ func (l *Lab) ExpectDrops(t T, reasons ...string) {
 	})
 }
 
+func (d *dropLedger) judge(host, reason string, count float64) (more float64) {
+	if d.judged == nil {
+		d.judged = map[[2]string]float64{}
+	}
+	key := [2]string{host, reason}
+	more, d.judged[key] = count-d.judged[key], count
+	return more
+}
+
+// excuseDrops keeps what the host has dropped so far for these reasons from failing a test.
+func (n *Node) excuseDrops(reasons ...string) {
+	n.lab.drops.Lock()
+	defer n.lab.drops.Unlock()
+	metrics, _ := n.readMetrics() // Without them nothing is excused.
+	for reason, count := range metrics.By(dropsMetric, "reason") {
+		if slices.Contains(reasons, reason) {
+			n.lab.drops.judge(n.Name, reason, count)
+		}
+	}
+}
+
 func (l *Lab) checkDrops(t T) {
 	t.Helper()
 	l.drops.Lock()
 	defer l.drops.Unlock()
-	if l.drops.judged == nil {
-		l.drops.judged = map[[2]string]float64{}
-	}
 	for _, host := range l.Hosts() {
 		if !l.agentDaemon(host).running() {
 			continue
@@ -151,11 +169,9 @@ func (l *Lab) checkDrops(t T) {
 			t.Errorf("%v", err)
 		}
 		for reason, count := range metrics.By(dropsMetric, "reason") {
-			key := [2]string{host.Name, reason}
-			if more := count - l.drops.judged[key]; more > 0 && !slices.Contains(l.drops.expected, reason) {
+			if more := l.drops.judge(host.Name, reason, count); more > 0 && !slices.Contains(l.drops.expected, reason) {
 				t.Errorf("%s dropped %.0f packets as %q, which was not expected", host.Name, more, reason)
 			}
-			l.drops.judged[key] = count
 		}
 	}
 }

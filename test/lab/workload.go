@@ -32,6 +32,9 @@ func (l *Lab) Plug(ctx context.Context, portID, hostName, name string) (*Node, e
 	if err != nil {
 		return nil, errors.Join(err, workload.remove())
 	}
+	// The workload speaks before its port is ACTIVE, while the host is still writing the port
+	// and its network, and other hosts may flood to this one before it has heard of either.
+	host.excuseDrops("unknown_port", "unknown_vlan", "unknown_vni")
 	return workload, nil
 }
 
