@@ -13,6 +13,31 @@ import (
 
 var hosts = store.Table[model.Host]{Kind: "host", ID: func(h *model.Host) string { return h.Name }}
 
+// fabric is what the hosts have been told to send.
+type fabric struct {
+	TunnelType model.TunnelType `json:"tunnel_type"`
+}
+
+var fabrics = store.Table[fabric]{Kind: "fabric", ID: func(*fabric) string { return "fabric" }}
+
+// SettleTunnelType records a starting server's tunnel type. It refuses a change while
+// there are hosts, which would lose each other as they heard of it one by one.
+func SettleTunnelType(tx *Tx) error {
+	wanted := &fabric{tx.Config.TunnelType}
+	stored, err := optional(fabrics.Get(tx.Tx, fabrics.ID(wanted)))
+	if err != nil || stored != nil && *stored == *wanted {
+		return err
+	}
+	count, err := hosts.Count(tx.Tx, store.Key{})
+	if err != nil {
+		return err
+	} else if stored != nil && count > 0 {
+		return fmt.Errorf("the hosts send %s, not %s: give --tunnel-type %[1]s, or to change it first stop and delete every agent",
+			stored.TunnelType, wanted.TunnelType)
+	}
+	return fabrics.Put(tx.Tx, wanted)
+}
+
 // Tunnels returns the hosts that have said how they are reached.
 func Tunnels(tx *Tx) ([]model.Host, error) {
 	all, err := hosts.All(tx.Tx)

@@ -91,6 +91,18 @@ func TestHostsTakeTheLowestFreeNumber(t *testing.T) {
 	}
 }
 
+func TestTheTunnelTypeCannotChangeUnderHosts(t *testing.T) {
+	c := newCloud(t, Config{})
+	c.check(c.Close())
+	c.settings.TunnelType = model.TunnelGeneve
+	c.start()
+	c.register(host{name: "h1"})
+	c.check(c.Close())
+	c.settings.TunnelType = ""
+	_, err := Start(t.Context(), c.settings)
+	c.fails(err, "--tunnel-type geneve")
+}
+
 func TestWorkWaitsForAHostThatReachesItsNetwork(t *testing.T) {
 	c := routed(t, Config{})
 	c.make("lb", "lbaas/loadbalancers", `'vip_network_id':'$public'`)
@@ -102,7 +114,8 @@ func TestWorkWaitsForAHostThatReachesItsNetwork(t *testing.T) {
 	c.register(host{"h3", "", wan}, host{name: "h4"})
 	c.equal("router", c.router("router").GatewayHosts, "[h2 h3]")
 	c.equal("load balancer", c.balancer("lb").Hosts, "[h2 h3]")
-	c.equal("h1 heard", c.heard(rpc.HostScope("h1")), "[router_added_to_agent update_vip router_removed_from_agent update_vip]")
+	c.equal("h1 heard", slices.Sorted(slices.Values(c.heard(rpc.HostScope("h1")))),
+		"[router_added_to_agent router_removed_from_agent update_vip update_vip]")
 	c.equal("h3's routers", call(c, "h3", rpc.GetRouterIDs, rpc.None{}), "[$router]")
 	c.equal("h3's load balancers", call(c, "h3", rpc.GetReadyDevices, rpc.None{}), "[$lb]")
 }

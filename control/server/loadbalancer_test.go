@@ -275,7 +275,7 @@ func TestStatisticsNeverGoBackwards(t *testing.T) {
 	c := balanced(t)
 	c.deploy("h1")
 	c.make("port", "ports", `'network_id':'$net','binding:host_id':'h2'`)
-	c.beat(host{name: "h2"})
+	call(c, "h2", rpc.ReportState, model.AgentState{AgentType: model.AgentLB}) // with no driver, so it holds a port but is not scheduled
 	report := func(host, counterID string, bytes, active uint64, want string) {
 		t.Helper()
 		call(c, host, rpc.UpdatePoolStats, rpc.Stats{CounterID: counterID, Listeners: []model.ListenerStats{

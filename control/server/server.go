@@ -86,6 +86,9 @@ func (s *Server) openState(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := s.Core.Write(ctx, core.System, core.SettleTunnelType); err != nil {
+		return err
+	}
 	s.metrics, s.rescheduler = newMetrics(s), core.NewRescheduler(s.Core, s.config.Log)
 	s.Origin, err = s.readOrigin(ctx)
 	return err
