@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"runtime"
@@ -11,11 +12,9 @@ import (
 	"neutrino/test/lab"
 )
 
-const (
-	// A turn first refills the caches that the previous contender emptied.
-	warmUpPackets = flowCount
-	timedPackets  = 5 * flowCount
-)
+// turnsEach is how often a contender runs in a round. Short turns see the same machine,
+// and their median leaves out one that was interrupted.
+const turnsEach = 5
 
 // result is one row of bench.json.
 type result struct {
@@ -39,32 +38,16 @@ type result struct {
 // round is what a packet cost each contender, in nanoseconds, within a second or so.
 type round struct{ rig, reference, subject float64 }
 
-// measure runs the three in turn, so that a drift in the machine's speed touches all alike.
-func measure(t lab.T, count int, alone, reference, subject *rig) []round {
+// contenders are the rigs that a row compares.
+type contenders struct{ alone, reference, subject *rig }
+
+func (c contenders) measure(t lab.T, count int) []round {
 	rounds := make([]round, count)
-	lab.Must(t, onOneCPU(func() error {
+	lab.Must(t, onOneCPU(func() (err error) {
 		defer fmt.Fprintln(os.Stderr)
 		for i := range rounds {
-			turns := []struct {
-				name string
-				rig  *rig
-				cost *float64
-			}{
-				{"the rig alone", alone, &rounds[i].rig},
-				{"Neutrino", subject, &rounds[i].subject},
-				{"the reference", reference, &rounds[i].reference},
-			}
-			if i%2 == 1 {
-				slices.Reverse(turns)
-			}
-			for _, turn := range turns {
-				_, err := turn.rig.send(warmUpPackets)
-				if err == nil {
-					*turn.cost, err = turn.rig.send(timedPackets)
-				}
-				if err != nil {
-					return fmt.Errorf("%s, round %d: %w", turn.name, i+1, err)
-				}
+			if rounds[i], err = c.round(); err != nil {
+				return fmt.Errorf("round %d: %w", i+1, err)
 			}
 			if err := t.Context().Err(); err != nil {
 				return err
@@ -74,6 +57,27 @@ func measure(t lab.T, count int, alone, reference, subject *rig) []round {
 		return nil
 	}))
 	return rounds
+}
+
+// round runs the three in turn, so that a drift in the machine's speed touches all alike.
+func (c contenders) round() (round, error) {
+	order := []*rig{c.alone, c.subject, c.reference}
+	names := map[*rig]string{c.alone: "the rig alone", c.subject: "Neutrino", c.reference: "the reference"}
+	costs := map[*rig][]float64{}
+	for range turnsEach {
+		for _, r := range order {
+			// The first pass refills the caches that the previous contender emptied.
+			_, warmUpErr := r.send(flowCount)
+			cost, err := r.send(flowCount)
+			if err := cmp.Or(warmUpErr, err); err != nil {
+				return round{}, fmt.Errorf("%s: %w", names[r], err)
+			}
+			costs[r] = append(costs[r], cost)
+		}
+		slices.Reverse(order)
+	}
+	median := func(r *rig) float64 { return quantile(costs[r], 0.5) }
+	return round{rig: median(c.alone), reference: median(c.reference), subject: median(c.subject)}, nil
 }
 
 // onOneCPU runs fn on a thread that is bound to the last CPU allowed, ahead of other work.

@@ -60,11 +60,11 @@ var rows = []row{
 // run sets every contender up at once, each in a lab of its own, and measures them in turn.
 func (r row) run(t lab.T, rounds int) result {
 	t.Logf("  setting up")
-	alone, reference, subject := rigAlone(t), r.reference(t), r.subject(t)
+	all := contenders{alone: rigAlone(t), reference: r.reference(t), subject: r.subject(t)}
 	t.Logf("  measuring %d rounds", rounds)
-	summary, err := summarize(measure(t, rounds, alone, reference, subject))
+	summary, err := summarize(all.measure(t, rounds))
 	lab.Must(t, err)
 	summary.Work, summary.Reference, summary.Target = r.work, r.against, r.target
-	summary.MapMiB = mapMemory(t, subject.lab.Node("h1"))
+	summary.MapMiB = mapMemory(t, all.subject.lab.Node("h1"))
 	return summary
 }
