@@ -49,10 +49,10 @@ var rows = []row{
 	},
 	{
 		name:      "pool-size",
-		work:      "as vip-edge, to a pool of 1,000 members on 20 ports",
+		work:      "as vip-edge, to a pool of 1,000 members on 100 ports",
 		against:   "one listener of two members",
 		target:    1 / 1.2,
-		subject:   balancing{balancers: 1, listenersEach: 1, membersEach: 1000, workloads: 20}.setUp,
+		subject:   balancing{balancers: 1, listenersEach: 1, membersEach: 1000, workloads: 100}.setUp,
 		reference: oneListenerOfTwo.setUp,
 	},
 }

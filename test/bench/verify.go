@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 
 	"github.com/gopacket/gopacket"
@@ -50,10 +51,11 @@ func (r *rig) verify(t lab.T, want outcome) {
 		}
 		shares[receiver]++
 	}
-	even := flowCount / len(want.receivers)
+	even := float64(flowCount) / float64(len(want.receivers))
+	chance := 5 * math.Sqrt(even) // standard deviations of a fair hash
 	for receiver := range want.receivers {
-		if share := shares[receiver]; share < even*3/4 || share > even*5/4 {
-			t.Fatalf("%s got %d flows, and an even share is %d", receiver, share, even)
+		if share := shares[receiver]; math.Abs(float64(share)-even) > chance {
+			t.Fatalf("%s got %d flows, and an even share is %.0f", receiver, share, even)
 		}
 	}
 }
