@@ -66,6 +66,8 @@ func TestCoreKernelDatapath(t *testing.T) {
 
 	t.Log("a device that is made anew while the agent is stopped does not inherit the old one's flows")
 	r.must(hostnet.DeleteLink("vnet0"))
+	// Until ovs-vswitchd has missed a device, it takes another of that name for the same one.
+	r.Run("ovs-vsctl", "--timeout=60", "wait-until", "Interface", "vnet0", "ofport=-1")
 	r.must(hostnet.EnsureVeth(hostnet.Veth{Name: "vnet0", Peer: "vm"}))
 	r.Run("ovs-vsctl", "del-port", "vnet0", "--", "add-port", "br-int", "vnet0", "--", "set", "Interface", "vnet0", "external_ids:iface-id=next")
 	r.wires["libvirt"] = ovstest.Listen(t, nil, "vm")
