@@ -6,12 +6,13 @@
 
 #include "nat.h"
 
-/* Whether the flow may carry this packet. One that may not is forgotten, so that the packet is
- * judged afresh: that is how a changed rule, pool or floating IP takes effect at once.
+/* Returns 1 if the flow may carry this packet, 0 if it is forgotten and the packet must be judged
+ * afresh, or a drop. That is how a changed rule, pool or floating IP takes effect at once.
  */
-INLINE bool flow_stands(struct packet *pkt, struct flow *flow)
+INLINE int flow_stands(struct packet *pkt, struct flow *flow)
 {
 	__u32 generation = read_signal(SIGNAL_GENERATION);
+	int refusal;
 
 	if (unlikely(flow_expired(&pkt->key, flow, pkt->now) ||
 		     (opens_connection(pkt) && flow->state >= FLOW_CLOSING)))
@@ -19,11 +20,20 @@ INLINE bool flow_stands(struct packet *pkt, struct flow *flow)
 	if (likely(flow->generation == generation))
 		return true;
 	pkt->flow = *flow;
-	if (!translation_stands() || judge(pkt))
+	if (!translation_stands())
 		goto forget;
-	flow->source_checked = false;
-	flow->generation = generation;
-	return true;
+	refusal = judge(pkt);
+	if (!refusal) {
+		flow->source_checked = false;
+		flow->generation = generation;
+		return true;
+	}
+	/* A revoked flow lingers, or its answerer's next packet would open it the other way. */
+	if (!opens_connection(pkt)) {
+		if (flow->kept)
+			flow_remove(true);
+		return refusal;
+	}
 forget:
 	flow_forget();
 	return false;
@@ -117,6 +127,7 @@ INLINE void mend_alias(struct packet *pkt, const struct flow *flow)
 STAGE int track_outbound(context *ctx, __u32 own_mac)
 {
 	struct flow *flow;
+	int stands;
 
 	USE_PACKET;
 	set_flow_key(pkt, pkt->port, VIEW_PORT);
@@ -126,7 +137,10 @@ STAGE int track_outbound(context *ctx, __u32 own_mac)
 		flow_forget();
 		flow = NULL;
 	}
-	if (flow && !flow_stands(pkt, flow))
+	stands = flow ? flow_stands(pkt, flow) : false;
+	if (unlikely(stands < 0))
+		return stands;
+	if (!stands)
 		flow = NULL;
 
 	if (pkt->filtered &&
@@ -238,8 +252,11 @@ STAGE int track_inbound(context *ctx, __u32 steered)
 	if (steered ||
 	    (flow && unlikely(flow->translation && flow->translation != TRANSLATION_RELAY)))
 		flow = follow_alias(pkt);
-	if (!flow || !flow_stands(pkt, flow))
+	if (!flow)
 		return open_inbound(ctx, steered);
+	step = flow_stands(pkt, flow);
+	if (step <= 0)
+		return step ?: open_inbound(ctx, steered);
 
 	from_opener = flow->inbound;
 	if (unlikely(flow->translation == TRANSLATION_RELAY && !steered)) {
