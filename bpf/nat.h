@@ -219,6 +219,17 @@ INLINE int plan_member(struct packet *pkt, const struct address *front)
 	return GO_ON;
 }
 
+/* Behind SNAT, no real client of a floating IP has an inside address, which rules may trust. */
+INLINE bool poses_as_inside(const struct packet *pkt)
+{
+	struct route *back = find_route(pkt->flow.router, &pkt->ends.source), *entry;
+
+	if (!back || back->external)
+		return false;
+	entry = find_route(pkt->flow.router, &pkt->ends.destination);
+	return entry && entry->masquerade;
+}
+
 /* Sets the translation of a steered flow, and changes pkt->key to what the workload will see. */
 STAGE int plan_inbound(void)
 {
@@ -230,6 +241,8 @@ STAGE int plan_inbound(void)
 	if (!front)
 		return -DROP_NOT_ON_THIS_HOST;
 	pkt->flow.router = front->router;
+	if (front->inside.vni != pkt->flow.vni && poses_as_inside(pkt))
+		return -DROP_SPOOFED_SOURCE;
 	if (front->kind == ADDRESS_VIP)
 		return plan_member(pkt, front);
 	/* Nothing may open a flow through SNAT. */

@@ -121,7 +121,8 @@ STAGE int judge_groups(void)
 			return GO_ON;
 	if (!inbound)
 		return -DROP_EGRESS_DENIED;
-	return is_from_probe(pkt) ? GO_ON : -DROP_INGRESS_DENIED;
+	/* Probes go straight to a member, never to a front address. */
+	return !pkt->flow.vni && is_from_probe(pkt) ? GO_ON : -DROP_INGRESS_DENIED;
 }
 
 INLINE bool is_balanced(const struct flow *flow)

@@ -17,7 +17,7 @@ INLINE bool configures_guest(const struct packet *pkt)
 		return false;
 	if (type == ICMP6_LISTENER_QUERY || type == ICMP6_ROUTER_ADVERTISEMENT ||
 	    is_ipv6_discovery(pkt))
-		return pkt->is.ttl == 255 || type == ICMP6_LISTENER_QUERY;
+		return type == ICMP6_LISTENER_QUERY ? !sending_router(pkt) : pkt->is.ttl == 255;
 	return pkt->is.protocol == IPPROTO_UDP &&
 	       pkt->ends.destination_port ==
 		       (pkt->is.ip_version == 4 ? DHCPV4_CLIENT : DHCPV6_CLIENT) &&
