@@ -79,15 +79,21 @@ INLINE int leave_configuring(struct __sk_buff *skb, const struct packet *pkt,
 	return GO_ON;
 }
 
-/* A firewall is found by the route back to the sender, so that route must lead to this network. */
-INLINE bool evades_firewall(const struct packet *pkt, const struct endpoint *router)
+/* Sets the path of a frame for a router's MAC. At its gateway, a port is as foreign as the wire. */
+INLINE int enter_router(struct packet *pkt, const struct endpoint *interface)
 {
-	struct route *back;
-
-	if (likely(!router->firewalled))
-		return false;
-	back = find_route(router->router, &pkt->sender);
-	return !back || back->vni != pkt->port_vni;
+	if (unlikely(interface->gateway) &&
+	    find_settled_address(pkt->port_vni, &pkt->ends.destination)) {
+		pkt->path.vni = pkt->port_vni;
+		return GO_ON;
+	}
+	pkt->path.router = interface->router;
+	pkt->path.routed = true;
+	pkt->path.source = pkt->ethernet.destination;
+	if (likely(!interface->gateway && !interface->firewalled))
+		return GO_ON;
+	return check_entry(pkt, find_route(interface->router, &pkt->sender),
+			   find_route(interface->router, &pkt->ends.destination));
 }
 
 INLINE int switch_to(struct packet *pkt, const struct port *port, const struct endpoint *recipient)
@@ -137,11 +143,10 @@ INLINE int leave_port(struct __sk_buff *skb, struct packet *pkt, const struct po
 	}
 
 	if (recipient && recipient->kind == ENDPOINT_ROUTER) {
-		if (evades_firewall(pkt, recipient))
-			return -DROP_SPOOFED_SOURCE;
-		*router = pkt->path.router = recipient->router;
-		pkt->path.routed = true;
-		pkt->path.source = pkt->ethernet.destination;
+		step = enter_router(pkt, recipient);
+		*router = pkt->path.router;
+		if (step)
+			return step;
 	} else if (recipient && recipient->kind == ENDPOINT_FRONT) {
 		pkt->path.vni = port->vni;
 	}

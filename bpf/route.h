@@ -137,6 +137,21 @@ INLINE struct address *find_settled_address(__u32 vni, const struct ip *ip)
 	return address && address->kind != ADDRESS_SHARED ? address : NULL;
 }
 
+/* Whether the packet may enter the router from the network that it is on. The route back to the
+ * sender says which interface that is, and so which firewall judges it.
+ */
+INLINE int check_entry(const struct packet *pkt, const struct route *back,
+		       const struct route *onward)
+{
+	if (!back || back->vni != pkt->port_vni)
+		return -DROP_SPOOFED_SOURCE;
+	if (back->external && (!onward || (onward->external && onward->kind == ROUTE_VIA)))
+		return -DROP_NO_ROUTE;
+	if (back->masquerade && onward && !onward->external)
+		return -DROP_UNTRANSLATED;
+	return GO_ON;
+}
+
 /* Follows one route of path.router. GO_ON means that it leads to another of our routers. */
 STAGE int follow_route(void)
 {
@@ -165,6 +180,11 @@ STAGE int follow_route(void)
 	if (route->kind == ROUTE_VIA)
 		address = find_address(route->vni, &route->next_hop);
 	if (address && address->kind == ADDRESS_ROUTER) {
+		struct route *entry = find_route(address->router, &route->next_hop);
+
+		/* Any tenant can name another's gateway as a next hop. */
+		if (entry && entry->masquerade)
+			return -DROP_UNTRANSLATED;
 		pkt->path.router = address->router;
 		return GO_ON;
 	}

@@ -100,14 +100,10 @@ INLINE int route_from_wire(struct packet *pkt, __u32 router)
 {
 	struct route *back = find_route(router, &pkt->sender);
 	struct route *onward = find_route(router, &pkt->ends.destination);
-	int step;
+	int step = check_entry(pkt, back, onward);
 
-	if (!back || back->vni != pkt->port_vni)
-		return -DROP_SPOOFED_SOURCE;
-	if (back->external && (!onward || (onward->external && onward->kind == ROUTE_VIA)))
-		return -DROP_NO_ROUTE;
-	if (back->masquerade && onward && !onward->external)
-		return -DROP_UNTRANSLATED;
+	if (step)
+		return step;
 	pkt->path.router = router;
 	pkt->path.vni = back->external ? pkt->port_vni : 0;
 	step = route_packet();

@@ -155,7 +155,7 @@ type bpfEndpoint struct {
 	Kind       bpfEndpointKind
 	Announce   bool
 	Firewalled bool
-	Pad        uint8
+	Gateway    bool
 	Host       uint32
 	Ifindex    uint32
 	Router     uint32

@@ -121,7 +121,7 @@ func (p planner) router(router *model.Router) (*apply.Entries, error) {
 			leaving.ViaHost, announce = host.Number, host.Name == p.Self && !p.disabled
 		}
 		entries.Endpoints.Put(loader.NewEndpointKey(port.network.VNI, port.MAC),
-			loader.Endpoint{Kind: loader.EndpointRouter, Announce: announce, Firewalled: firewall != 0, Router: router.Number})
+			loader.Endpoint{Kind: loader.EndpointRouter, Announce: announce, Firewalled: firewall != 0, Gateway: port.external, Router: router.Number})
 		for _, own := range port.addresses() {
 			entries.Addresses.Put(loader.NewAddressKey(port.network.VNI, own),
 				loader.Address{Kind: loader.AddressRouter, Announce: announce, Mac: leaving.Mac, Router: router.Number})

@@ -71,9 +71,9 @@ struct endpoint {
 	enum endpoint_kind kind;
 	bool announce;	 /* ROUTER: this host takes its frames from the physical network */
 	bool firewalled; /* ROUTER: the interface has a firewall */
-	__u8 pad;
-	__u32 host;    /* PORT on another host */
-	__u32 ifindex; /* PORT on this host */
+	bool gateway;	 /* ROUTER: the interface is on the external network */
+	__u32 host;	 /* PORT on another host */
+	__u32 ifindex;	 /* PORT on this host */
 	__u32 router;
 };
 
