@@ -202,5 +202,6 @@ STAGE int send_answer(struct __sk_buff *skb, __u32 vni, __u32 router)
 	pkt->path.vni = vni;
 	pkt->path.router = router;
 	step = route_packet();
+	pkt->path.routed = false; /* the router made it, so this is no hop */
 	return send(skb, is_destination(step) ? commit(skb, step) : step);
 }

@@ -248,10 +248,13 @@ STAGE int track_inbound(context *ctx, __u32 steered)
 	if (!steered)
 		flow = flow_find(&pkt->key);
 	/* A translated record only resembles this packet's flow, unless a relayed member is
-	 * answering. */
-	if (steered ||
-	    (flow && unlikely(flow->translation && flow->translation != TRANSLATION_RELAY)))
+	 * answering. A remapped flow outlives the one that it clashed with.
+	 */
+	if (!flow || unlikely(flow->translation && flow->translation != TRANSLATION_RELAY)) {
 		flow = follow_alias(pkt);
+		if (flow && !steered && flow->translation != TRANSLATION_REMAP)
+			flow = NULL;
+	}
 	if (!flow)
 		return open_inbound(ctx, steered);
 	step = flow_stands(pkt, flow);
