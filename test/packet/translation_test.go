@@ -1,0 +1,268 @@
+//go:build root
+
+package packet
+
+import (
+	"net/netip"
+	"testing"
+
+	"neutrino/control/model"
+)
+
+// path is a way in which a client reaches a server.
+type path struct {
+	*cloud
+	f              family
+	client, server *node
+	target         netip.AddrPort
+}
+
+func (w path) first(protocol uint8) packet {
+	return opening(protocol, w.client.at(w.f, 4000), w.target)
+}
+
+func (w path) connect(protocol uint8) conversation {
+	w.t.Helper()
+	return w.client.connect(w.first(protocol))
+}
+
+func publicVIP(c *cloud, f family, h *host) path {
+	member := c.port(h, c.blue, 11)
+	return path{c, f, c.outside, member, c.balance(c.public, f, 30, model.SourceIPPort, member).front}
+}
+
+func tenantVIP(c *cloud, f family, network *model.Network) path {
+	member := c.port(c.h2, network, 11)
+	return path{c, f, c.port(c.h1, c.blue, 10), member, c.balance(c.blue, f, 100, model.RoundRobin, member).front}
+}
+
+func inToFloatingIP(c *cloud, h *host) path {
+	a := c.port(h, c.blue, 11)
+	return path{c, v4, c.outside, a, at(a.float(20), 80)}
+}
+
+func outBySNAT(c *cloud, h *host) path {
+	return path{c, v4, c.port(h, c.blue, 10).lend(20), c.outside, c.outside.at(v4, 80)}
+}
+
+var paths = map[string]func(*cloud) path{
+	"in to a floating IP":            func(c *cloud) path { return inToFloatingIP(c, c.h2) },
+	"in to a floating IP by gateway": func(c *cloud) path { return inToFloatingIP(c, c.h3) },
+	"SNAT":                           func(c *cloud) path { return outBySNAT(c, c.h1) },
+	"SNAT by gateway":                func(c *cloud) path { return outBySNAT(c, c.h3) },
+	"public VIP":                     func(c *cloud) path { return publicVIP(c, v4, c.h2) },
+	"public IPv6 VIP":                func(c *cloud) path { return publicVIP(c, v6, c.h1) },
+	"public IPv6 VIP by gateway":     func(c *cloud) path { return publicVIP(c, v6, c.h3) },
+	"tenant VIP":                     func(c *cloud) path { return tenantVIP(c, v4, c.blue) },
+	"tenant IPv6 VIP across subnets": func(c *cloud) path { return tenantVIP(c, v6, c.green) },
+	"out from a floating IP": func(c *cloud) path {
+		a := c.port(c.h2, c.blue, 10)
+		a.float(20)
+		return path{c, v4, a, c.outside, c.outside.at(v4, 80)}
+	},
+	"floating IP on a VIP": func(c *cloud) path {
+		member := c.port(c.h3, c.green, 11)
+		return path{c, v4, c.outside, member, at(c.balance(c.blue, v4, 100, model.SourceIPPort, member).port.float(20), 80)}
+	},
+	"IPv6 between subnets": func(c *cloud) path {
+		b := c.port(c.h2, c.green, 11)
+		return path{c, v6, c.port(c.h1, c.blue, 10), b, b.at(v6, 80)}
+	},
+}
+
+// onEveryPath runs a test between ports whose groups allow no more than the conversation needs.
+func onEveryPath(t *testing.T, test func(path)) {
+	for name, build := range paths {
+		t.Run(name, func(t *testing.T) {
+			onBothHooks(t, func(c *cloud) {
+				w := build(c)
+				w.client.in(c.egressOnly)
+				w.server.in(c.group(ingress(w.f, tcp, 80), ingress(w.f, udp, 80), ingress(w.f, tcp, 8080), ingress(w.f, udp, 8080)))
+				test(w)
+			})
+		})
+	}
+}
+
+// leg is one direction of a conversation: a packet as it is sent, and as it arrives.
+type leg struct {
+	from, to   *node
+	sent, seen packet
+}
+
+func (v conversation) legs() []leg {
+	return []leg{
+		{v.client, v.server, v.request, v.seen},
+		{v.server, v.client, v.response, v.server.send(v.response).at(v.client)},
+	}
+}
+
+// carries checks that a packet with the change is translated like one without.
+func (l leg) carries(change func(packet) packet) {
+	l.from.c.t.Helper()
+	l.from.send(change(l.sent)).reaches(l.to, change(l.seen))
+}
+
+func TestCoreOptionsAndExtensionHeadersAreTranslated(t *testing.T) {
+	onEveryPath(t, func(w path) {
+		for _, protocol := range []uint8{tcp, udp} {
+			for _, l := range w.connect(protocol).legs() {
+				l.carries(func(p packet) packet { p.options = true; return p.sized(333) })
+				l.carries(func(p packet) packet { return p.sized(w.blue.MTU) })
+			}
+		}
+	})
+}
+
+func TestUDPChecksumsOfZero(t *testing.T) {
+	onEveryPath(t, func(w path) {
+		for _, l := range w.connect(udp).legs() {
+			l.carries(func(p packet) packet { p.noChecksum = true; return p })
+
+			// These payloads bring the sum to zero after the translation, and before it.
+			for _, zeroed := range []packet{l.seen, l.sent} {
+				zeroed.payload = words(0)
+				zeroed.payload = zeroed.transport()[6:8]
+				equal(w.t, "the checksum", zeroed.transport()[6:8], words(0xffff))
+				l.carries(func(p packet) packet { p.payload = zeroed.payload; return p })
+			}
+		}
+	})
+}
+
+// complains has the leg's recipient send an error that quotes so many bytes, or all if that is 0.
+func (l leg) complains(m message, mtu uint32, quoted int) {
+	l.from.c.t.Helper()
+	// The outside also stands for the routers on the way.
+	speaker, heard := l.seen.to.Addr(), l.sent.to.Addr()
+	if l.to == l.to.c.outside && m != portUnreachable {
+		speaker = l.to.onLink(l.seen.family())
+		heard = speaker
+	}
+	sent, want := l.seen.provokes(m, speaker, mtu), l.sent.withTTL(l.seen.ttl).provokes(m, heard, mtu)
+	if quoted > 0 {
+		headers := len(l.seen.ip()) - len(l.seen.transport())
+		sent.payload, want.payload = sent.payload[:headers+quoted], want.payload[:headers+quoted]
+	}
+	l.to.send(sent).reaches(l.from, want.withTTL(anyTTL))
+}
+
+func TestCoreErrorsAreTranslatedInsideAndOut(t *testing.T) {
+	onEveryPath(t, func(w path) {
+		for _, protocol := range []uint8{tcp, udp} {
+			v := w.connect(protocol)
+			for _, l := range v.legs() {
+				l.complains(portUnreachable, 0, 0)
+				l.complains(tooBig, 1280, 8)
+				l.complains(timeExceeded, 0, 16)
+				l.complains(timeExceeded, 0, 18)
+				l.sent.options, l.seen.options = true, true
+				l.sent.noChecksum, l.seen.noChecksum = protocol == udp, protocol == udp
+				l.complains(tooBig, 1280, 0)
+			}
+			v.works()
+		}
+	})
+}
+
+func TestErrorsAboutAPingCrossSNAT(t *testing.T) {
+	onBothHooks(t, func(c *cloud) {
+		w := outBySNAT(c, c.h3)
+		w.connect(icmp4).legs()[0].complains(timeExceeded, 0, 0)
+	})
+}
+
+func TestAnErrorAboutNoFlowIsNotTranslated(t *testing.T) {
+	onBothHooks(t, func(c *cloud) {
+		a := c.port(c.h2, c.blue, 10)
+		for _, target := range []netip.AddrPort{at(a.float(20), 80), c.balance(c.public, v4, 30, model.SourceIPPort, a).front} {
+			c.outside.send(opening(tcp, target, c.outside.at(v4, 4000)).provokes(tooBig, c.outside.onLink(v4), 1280)).dropped("no_flow")
+		}
+	})
+}
+
+func TestAnErrorFindsTheMemberThroughEitherGateway(t *testing.T) {
+	inBothFamilies(t, func(c *cloud, f family) {
+		w := publicVIP(c, f, c.h3)
+		download := w.connect(tcp).legs()[1]
+		for _, gateway := range c.hosts[:2] {
+			c.switchTable[gateway.MAC] = gateway
+			c.outside.neighbors[w.target.Addr()] = gateway.MAC
+			download.complains(tooBig, 1280, 8)
+		}
+	})
+}
+
+// pieces returns the IP packets that reach a node when the frames are sent.
+func (n *node) pieces(frames [][]byte, to *node) (arrived [][]byte) {
+	n.c.t.Helper()
+	for _, frame := range frames {
+		j := n.sendFrame(frame)
+		if len(j.drops) > 0 || len(j.exits) != len(j.framesAt(to.Name)) {
+			n.c.t.Fatalf("want pieces at %s, got %v", to.Name, j)
+		}
+		arrived = append(arrived, withoutEthernet(j.framesAt(to.Name))...)
+	}
+	return arrived
+}
+
+func withoutEthernet(frames [][]byte) (packets [][]byte) {
+	for _, frame := range frames {
+		packets = append(packets, frame[ethernetSize:])
+	}
+	return packets
+}
+
+func TestCoreFragmentsShareTheFirstOnesFate(t *testing.T) {
+	onEveryPath(t, func(w path) {
+		large := func(p packet, id uint16) packet {
+			p.id, p.mayFragment, p.options = id, true, id == 2
+			return p.sized(4000)
+		}
+		for _, l := range w.connect(udp).legs() {
+			for _, id := range []uint16{1, 2} {
+				arrived := l.from.pieces(l.from.addressed(large(l.sent, id)).fragments(1360), l.to)
+				equal(w.t, "the fragments", arrived, withoutEthernet(large(l.seen, id).fragments(1360)))
+			}
+			frames := l.from.addressed(large(l.sent, 3)).fragments(1360)
+			l.from.sendFrame(frames[2]).dropped("fragment_out_of_order")
+			equal(w.t, "fragments after the first", len(l.from.pieces(frames[:2], l.to)), 2)
+			w.elapse(31)
+			l.from.sendFrame(frames[2]).dropped("fragment_out_of_order")
+		}
+	})
+}
+
+func TestFragmentsOfADeniedPacketAreDenied(t *testing.T) {
+	nearAndFar(t, func(c *cloud, f family, a, b *node) {
+		b.in(c.group(ingress(f, udp, 5000)))
+		p := a.addressed(opening(udp, a.at(f, 4000), b.at(f, 5000)).sized(4000))
+		equal(c.t, "the allowed fragments", a.pieces(p.fragments(1360), b), withoutEthernet(p.fragments(1360)))
+		for _, frame := range p.withTarget(b.at(f, 5001)).fragments(1360) {
+			a.sendFrame(frame).dropped("ingress_denied")
+		}
+	})
+}
+
+func TestCoreAFullSizePacketMeetsTheTunnel(t *testing.T) {
+	for name, build := range paths {
+		t.Run(name, func(t *testing.T) {
+			wired(t, wiring{trunked: true}, func(c *cloud) {
+				for _, l := range build(c).connect(udp).legs() {
+					if l.from != c.outside {
+						continue
+					}
+					full := l.sent.sized(1500)
+					l.from.send(full).counting("too_big").reaches(l.from, full.provokes(tooBig, full.to.Addr(), uint32(c.blue.MTU)))
+					if full.family() == v6 {
+						continue
+					}
+					want := l.seen.sized(1500)
+					full.mayFragment, want.mayFragment = true, true
+					arrived := l.from.pieces([][]byte{l.from.addressed(full).frame()}, l.to)
+					equal(c.t, "the fragments", arrived, withoutEthernet(want.fragments((c.blue.MTU-20)&^7)))
+				}
+			})
+		})
+	}
+}
