@@ -58,7 +58,7 @@ func TestOnlyTheGatewayHostAnnouncesTheRouter(t *testing.T) {
 		})
 		equal(t, host+"'s endpoints", managertest.Rows(rig, rig.Tables.Endpoints), map[loader.EndpointKey]loader.Endpoint{
 			loader.NewEndpointKey(insideVNI, interfaceMAC): {Kind: loader.EndpointRouter, Router: routerNumber},
-			loader.NewEndpointKey(outsideVNI, gatewayMAC):  {Kind: loader.EndpointRouter, Router: routerNumber, Announce: announces},
+			loader.NewEndpointKey(outsideVNI, gatewayMAC):  {Kind: loader.EndpointRouter, Gateway: true, Router: routerNumber, Announce: announces},
 		})
 	}
 }
