@@ -157,17 +157,12 @@ INLINE bool describe_crossing(struct packet *pkt)
 	return true;
 }
 
-/* Both of the router's ports are judged. The routes to the two ends say which they are. */
-STAGE int judge_firewalls(void)
+/* Both of a router's ports are judged. The routes to the two ends say which they are. */
+INLINE int judge_crossing(const struct packet *pkt, const struct route *entry,
+			  const struct route *exit)
 {
-	struct route *entry, *exit;
 	int action = ACTION_ALLOW;
 
-	USE_PACKET;
-	if (!describe_crossing(pkt))
-		return -DROP_NO_LISTENER;
-	entry = find_route(pkt->flow.router, &pkt->query.address);
-	exit = find_route(pkt->flow.router, &pkt->query.other_address);
 	/* Only what is forwarded is filtered. */
 	if (!exit || exit->kind == ROUTE_LOCAL)
 		return GO_ON;
@@ -181,6 +176,38 @@ STAGE int judge_firewalls(void)
 	if (action == ACTION_ALLOW)
 		return GO_ON;
 	return action == ACTION_REJECT ? -DROP_FIREWALL_REJECTED : -DROP_FIREWALL_DENIED;
+}
+
+/* Returns a drop, or the next of our routers towards the flow's far end, or 0 if there is none. */
+STAGE int judge_router(__u32 router)
+{
+	struct route *entry, *exit, *away;
+	struct address *next;
+	int step;
+
+	USE_PACKET;
+	entry = find_route(router, &pkt->query.address);
+	exit = find_route(router, &pkt->query.other_address);
+	step = judge_crossing(pkt, entry, exit);
+	away = pkt->flow.inbound ? entry : exit;
+	if (step || !away || away->kind != ROUTE_VIA || away->masquerade)
+		return step;
+	next = find_address(away->vni, &away->next_hop);
+	return next && next->kind == ADDRESS_ROUTER ? next->router : 0;
+}
+
+/* The far end may have no port to judge the routers on its side, so this judges them all. */
+STAGE int judge_firewalls(void)
+{
+	int router;
+
+	USE_PACKET;
+	if (!describe_crossing(pkt))
+		return -DROP_NO_LISTENER;
+	router = pkt->flow.router;
+	for (int i = 0; i < MAX_ROUTERS && router > 0; i++)
+		router = judge_router(router);
+	return router < 0 ? router : GO_ON;
 }
 
 /* A packet meets its own port's groups first, and the router's firewalls before another port's. */

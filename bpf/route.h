@@ -4,9 +4,6 @@
 
 #include "lb.h"
 
-/* How many of our own routers a packet may cross in one go. */
-#define MAX_ROUTERS 4
-
 INLINE int to_endpoint(struct packet *pkt, const struct endpoint *endpoint)
 {
 	pkt->path.to.host = endpoint->host;

@@ -4,6 +4,9 @@
 
 #include "network.h"
 
+/* How many of our own routers a packet may cross in one go. */
+#define MAX_ROUTERS 4
+
 enum route_kind : __u8 {
 	ROUTE_NONE,
 	ROUTE_LOCAL, /* one of the router's own addresses */
