@@ -235,7 +235,7 @@ func TestAMemberThatIsNoPortIsRelayed(t *testing.T) {
 		probe, member := w.cloud.port(w.h1, w.blue, 250), at([...]netip.Addr{ip("10.7.0.9"), ip("fd00:7::9")}[w.f], 8080)
 		probe.DeviceOwner, w.Hosts = model.OwnerProbe, []string{"h1"}
 		probe.unfiltered()
-		w.cloud.router.Routes = []model.Route{{Destination: alone(member.Addr()), NextHop: w.b.addresses[w.f]}}
+		w.router.Routes = []model.Route{{Destination: alone(member.Addr()), NextHop: w.b.addresses[w.f]}}
 		w.pool.Members = nil
 		w.add(w.blue, member)
 		w.b.unfiltered()

@@ -71,3 +71,21 @@ func TestFirewallsSeeInsideAddresses(t *testing.T) {
 		x.send(rejected).counting("firewall_rejected").reaches(x, rejected.provokes(portUnreachable, address(c.public, v4, 5), 0))
 	})
 }
+
+func TestEveryRouterOnTheWayIsJudged(t *testing.T) {
+	onBothHooks(t, func(c *cloud) {
+		beyond := c.network("beyond", "10.0.2.0/24", "fd00:2::/64")
+		inner := c.addRouter(6, beyond, c.green)
+		inner.Gateway, inner.Interfaces[1].FixedIPs = nil, fixedIPs(c.green, 2)
+		inner.Routes = []model.Route{{Destination: cidr("::/0"), NextHop: address(c.green, v6, 1)}}
+		c.router.Routes = []model.Route{{Destination: beyond.Subnets[v6].CIDR, NextHop: address(c.green, v6, 2)}}
+		_, green := c.firewalls()
+		green.IngressRules, green.EgressRules = []model.FirewallRule{v6.rule("allow", 22)}, []model.FirewallRule{v6.rule("allow", 443)}
+		a, x := c.port(c.h2, beyond, 10), c.outside
+
+		a.connect(opening(tcp, a.at(v6, 4000), x.at(v6, 443))).works()
+		x.connect(opening(tcp, x.at(v6, 4000), a.at(v6, 22))).works()
+		a.send(opening(tcp, a.at(v6, 4000), x.at(v6, 80))).dropped("firewall_denied")
+		x.send(opening(tcp, x.at(v6, 4000), a.at(v6, 80))).dropped("firewall_denied")
+	})
+}

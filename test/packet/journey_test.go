@@ -162,7 +162,7 @@ func (c *cloud) encapsulate(from, to *host, load cargo) packet {
 	case model.TunnelGRE:
 		header, p.protocol = slices.Concat(words(0x2000, bridging), long(load.vni)), gre
 	}
-	p.from, p.to, p.payload = at(from.TunnelIP, load.sourcePort), at(to.TunnelIP, port), append(header, load.frame...)
+	p.from, p.to, p.payload = at(from.TunnelIP, load.sourcePort), at(to.TunnelIP, port), slices.Concat(header, load.frame)
 	return p
 }
 

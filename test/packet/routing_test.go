@@ -156,3 +156,17 @@ func TestProviderFramesAreLeftToOVS(t *testing.T) {
 		x.send(back).ends(exit{"h1/uplink-leg", tagged(c.publicVLAN, back.frame())})
 	})
 }
+
+func TestLargePingsAreAnsweredAndCut(t *testing.T) {
+	inBothFamilies(t, func(c *cloud, f family) {
+		c.green.MTU = 1300
+		a, b := c.port(c.h1, c.blue, 10), c.port(c.h2, c.green, 10)
+		ping := a.addressed(opening(icmp4, a.at(f, 7), at(address(c.blue, f, 1), 0))).sized(3000)
+		ping.mayFragment = true
+		equal(c.t, "the answer", a.pieces(ping.fragments(1360), a), withoutEthernet(ping.reply().fragments(1360)))
+		if f == v4 {
+			ping = ping.withTarget(b.at(f, 0)).sized(1400)
+			equal(c.t, "the pieces", a.pieces([][]byte{ping.frame()}, b), withoutEthernet(ping.hops(1).fragments(1280)))
+		}
+	})
+}

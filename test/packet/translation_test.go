@@ -64,6 +64,10 @@ var paths = map[string]func(*cloud) path{
 		member := c.port(c.h3, c.green, 11)
 		return path{c, v4, c.outside, member, at(c.balance(c.blue, v4, 100, model.SourceIPPort, member).port.float(20), 80)}
 	},
+	"SNAT to a floating IP on a VIP": func(c *cloud) path {
+		member := c.port(c.h2, c.green, 11)
+		return path{c, v4, c.port(c.h3, c.blue, 10).lend(20), member, at(c.balance(c.blue, v4, 100, model.RoundRobin, member).port.float(20), 80)}
+	},
 	"IPv6 between subnets": func(c *cloud) path {
 		b := c.port(c.h2, c.green, 11)
 		return path{c, v6, c.port(c.h1, c.blue, 10), b, b.at(v6, 80)}
