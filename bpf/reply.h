@@ -19,6 +19,20 @@ INLINE void *start_reply(struct packet *pkt)
 	return pkt->build + REPLY_PAYLOAD;
 }
 
+#define MAX_ROOM_CHANGE 0xfff
+
+/* The kernel will not move the tail of what it knows as a tunnel's packet, even once the tunnel is
+ * stripped. It will still add or remove bytes after the Ethernet header.
+ */
+INLINE long resize_from_front(struct __sk_buff *skb, __u32 length)
+{
+	if (skb->gso_size)
+		return -EINVAL;
+	for (int i = 0; i < 2 && skb->len > length + MAX_ROOM_CHANGE; i++)
+		bpf_skb_adjust_room(skb, -MAX_ROOM_CHANGE, BPF_ADJ_ROOM_MAC, 0);
+	return bpf_skb_adjust_room(skb, length - skb->len, BPF_ADJ_ROOM_MAC, 0);
+}
+
 /* Replaces the frame with length bytes. The old packet's checksum may have been left for the device
  * to finish, which would spoil the new one; cutting off its start makes the kernel forget that.
  */
@@ -26,10 +40,13 @@ INLINE long replace_frame(struct __sk_buff *skb, const struct packet *pkt, const
 			  __u32 length)
 {
 	__u32 cut = pkt->is.l4 + 2;
+	long error;
 
-	return bpf_skb_change_tail(skb, length + cut, 0)		   ?:
-		       bpf_skb_adjust_room(skb, -cut, BPF_ADJ_ROOM_MAC, 0) ?:
-		       bpf_skb_store_bytes(skb, 0, frame, length, 0);
+	if (bpf_skb_change_tail(skb, length + cut, 0))
+		error = resize_from_front(skb, length);
+	else
+		error = bpf_skb_adjust_room(skb, -cut, BPF_ADJ_ROOM_MAC, 0);
+	return error ?: bpf_skb_store_bytes(skb, 0, frame, length, 0);
 }
 
 /* Wraps the payload from start_reply in IP, from pkt->out.source and path.source to the sender. */
