@@ -37,10 +37,22 @@ type floatingPath struct {
 	inside, outside *model.Network
 }
 
-// pathOf reports false unless the router and its gateway are in service.
+// serves reports whether the router has an interface in service on the subnet of a matching address of the port.
+func (p planner) serves(router *model.Router, port *model.Port, matches func(netip.Addr) bool) bool {
+	for _, attached := range p.attachments(router) {
+		for _, fixed := range port.FixedIPs {
+			if !attached.external && matches(fixed.Address) && attached.addressOn(fixed.SubnetID).IsValid() {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// pathOf reports false unless the router and both of its ports are in service.
 func (p planner) pathOf(port *model.Port, floating model.FloatingIP) (floatingPath, bool) {
 	router := p.Routers.Get(p.view, floating.RouterID)
-	if router == nil {
+	if router == nil || !p.serves(router, port, func(fixed netip.Addr) bool { return fixed == floating.FixedAddress }) {
 		return floatingPath{}, false
 	}
 	path := floatingPath{router, p.Networks.Get(p.view, port.NetworkID), p.networkOf(router, router.Gateway)}
@@ -77,7 +89,7 @@ func (p planner) floatingIP(entries *apply.Entries, port *model.Port, place load
 
 func (p planner) snat(entries *apply.Entries, port *model.Port, place loader.Place, lease model.SNATLease) {
 	router := p.Routers.Get(p.view, lease.RouterID)
-	if router == nil || !router.EnableSNAT || p.networkOf(router, router.Gateway) == nil {
+	if router == nil || !router.EnableSNAT || p.networkOf(router, router.Gateway) == nil || !p.serves(router, port, netip.Addr.Is4) {
 		return
 	}
 	address := firstIPv4(router.Gateway.FixedIPs)

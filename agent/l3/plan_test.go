@@ -106,6 +106,9 @@ func TestLocalPortGetsItsTranslations(t *testing.T) {
 		equal(t, "masquerade without SNAT", route.Masquerade, false)
 	}
 
+	rig.Routers.Set("router", newRouter(func(r *model.Router) { r.Interfaces[0].AdminStateUp = false }))
+	equal(t, "translations behind a disabled interface", len(managertest.Rows(rig, rig.Tables.FloatingIPs))+len(managertest.Rows(rig, rig.Tables.SNATBlocks)), 0)
+
 	rig.Routers.Set("router", newRouter(func(r *model.Router) { r.AdminStateUp = false }))
 	equal(t, "entries of a disabled router", len(managertest.Rows(rig, rig.Tables.Addresses))+len(managertest.Rows(rig, rig.Tables.Routes)), 0)
 }
