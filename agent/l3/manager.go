@@ -27,6 +27,8 @@ type Manager struct {
 	// served is what each written object adds to the heartbeat's counts.
 	served            map[state.Ref]counts
 	externalNetworkID string
+	// severalExternalNetworks ends the asking, since the server logs each refusal.
+	severalExternalNetworks bool
 }
 
 type counts struct{ routers, gateways, interfaces, floatingIPs int }
@@ -147,13 +149,16 @@ func (m *Manager) Synced() {
 			m.env.Log.Warn("the server offers no routers: check its version", "services", services)
 		}
 	})
+	if m.severalExternalNetworks {
+		return
+	}
 	m.env.Calls.Put("external network", func(ctx context.Context, caller rpc.Caller) error {
 		id, err := rpc.GetExternalNetworkID.Do(ctx, caller, rpc.None{})
 		// The server refuses to pick one of several, and we serve them all.
 		if refused := (*rpc.RefusedError)(nil); err != nil && !errors.As(err, &refused) {
 			return err
 		}
-		m.env.Loop.Post(func() { m.externalNetworkID = id })
+		m.env.Loop.Post(func() { m.externalNetworkID, m.severalExternalNetworks = id, err != nil })
 		return nil
 	})
 }
