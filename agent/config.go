@@ -43,7 +43,7 @@ type Config struct {
 func DefaultConfig() Config {
 	return Config{
 		AvailabilityZone: "nova", IntegrationBridge: ovs.DefaultIntegrationBridge, Hook: HookXDP,
-		FlowQuota: 262144, Timeouts: loader.DefaultTimeouts,
+		FlowQuota: 65536, Timeouts: loader.DefaultTimeouts,
 		ReportInterval: 10 * time.Second, ResyncInterval: 5 * time.Minute, LogInterval: 2 * time.Second, RetryInterval: time.Second,
 	}
 }

@@ -122,7 +122,7 @@ func (d *Dataplane) attachTC(attachment Attachment) (Hook, error) {
 // link, or if its device is gone.
 func replaceLink(path string, program *ebpf.Program, attach func() (link.Link, error)) error {
 	if pinned, err := link.LoadPinnedLink(path, nil); err == nil {
-		defer pinned.Close() //nolint:errcheck // the pin keeps the link
+		defer pinned.Close()
 		if pinned.Update(program) == nil {
 			return nil
 		}

@@ -33,7 +33,7 @@ func (d *Dataplane) ReadPunts(ctx context.Context, handle func(Punt)) error {
 	if err != nil {
 		return fmt.Errorf("map punts: %w", err)
 	}
-	defer reader.Close() //nolint:errcheck // only unmaps the ring
+	defer reader.Close()
 	defer context.AfterFunc(ctx, func() { _ = reader.Close() })()
 	for {
 		record, err := reader.Read()

@@ -193,9 +193,9 @@ type bpfFloodList struct {
 
 type bpfFlow struct {
 	_                structs.HostLayout
-	Other            bpfTuple
 	LastSeen         uint32
 	Generation       uint32
+	Other            bpfTuple
 	Vni              uint32
 	Router           uint32
 	Object           uint32

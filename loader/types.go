@@ -60,9 +60,7 @@ type (
 	PuntKind     = bpfPuntKind
 )
 
-// The values of the tables' enumerations.
-//
-//nolint:revive // each value is documented where it is defined, in C
+// The values of the tables' enumerations, which bpf/tables/ documents.
 const (
 	ActionDeny   = bpfActionACTION_DENY
 	ActionAllow  = bpfActionACTION_ALLOW

@@ -2,7 +2,7 @@
 /* Connections. The programs write these tables. */
 #pragma once
 
-#include "../base.h"
+#include "network.h"
 
 /* A connection's two ends. For ping, the asker's port is the identifier. */
 struct tuple {
@@ -15,12 +15,11 @@ struct tuple {
 enum flow_view : __u8 {
 	VIEW_PORT,   /* as the workload sees it; this entry is the flow's record */
 	VIEW_WIRE,   /* a translated flow as the network sees it; it only points at the record */
-	VIEW_CHOICE, /* the member picked for a client; local is the VIP, and the owner its listener
-		      */
+	VIEW_CHOICE, /* the member picked for a client; local is the front address */
 };
 
 struct flow_key {
-	__u32 owner; /* the port's number */
+	__u32 owner; /* the port's number; for a choice, the front address's VNI */
 	enum flow_view view;
 	__u8 protocol;
 	__u16 pad;
@@ -44,10 +43,13 @@ enum translation : __u8 {
 };
 
 struct flow {
-	struct tuple other; /* the other view's */
-	__u32 last_seen;    /* seconds since boot */
-	__u32 generation;   /* of the policy that admitted it */
-	__u32 vni;	    /* the network of the translated address */
+	__u32 last_seen;  /* seconds since boot */
+	__u32 generation; /* of the tables when it was last judged */
+	union {
+		struct tuple other; /* the other view's */
+		struct place place; /* of a choice's member */
+	};
+	__u32 vni; /* the network of the translated address */
 	__u32 router;
 	__u32 object; /* the listener or the floating IP */
 	__u32 member;
@@ -59,7 +61,7 @@ struct flow {
 	bool inbound; /* opened from the network's side */
 	bool answered;
 	bool source_checked; /* the port may send from the local address */
-	bool kept;	     /* this copy is in flows, and counts against the owner's quota */
+	bool kept; /* this copy is in flows, and counts against its port's or listener's quota */
 	bool opener_finished;
 	bool answerer_finished;
 	__u16 pad;
@@ -69,7 +71,7 @@ struct flow {
 TABLE(recent_flows, LRU_HASH, struct flow_key, struct flow, 131072, 0);
 
 /* Established flows. An entry here hides the one in recent_flows. */
-TABLE(flows, HASH, struct flow_key, struct flow, 1048576, GROWING);
+TABLE(flows, HASH, struct flow_key, struct flow, 262144, GROWING);
 
 struct fragment_key {
 	__u32 scope; /* the port's number, or at an uplink the network's VNI */
