@@ -58,6 +58,9 @@ func (m *Manager) Problem(portID string) error {
 	case port == nil:
 		return errors.New("a device is plugged for it, but the server has no such port: unplug it")
 	}
+	if network := replica.Networks.Get(nil, port.NetworkID); network != nil && network.Type.IsPhysical() && m.bridgeMappings[network.PhysicalNetwork] == "" {
+		return fmt.Errorf("this host has no link to physical network %q: add it to bridge_mappings, or plug the port elsewhere", network.PhysicalNetwork)
+	}
 	needs := []state.Ref{
 		{Kind: state.KindPort, ID: portID}, {Kind: state.KindNetwork, ID: port.NetworkID}, {Kind: state.KindWiring, ID: replica.Self},
 	}

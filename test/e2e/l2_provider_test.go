@@ -5,6 +5,7 @@ package e2e
 import (
 	"bytes"
 	"net/netip"
+	"strings"
 	"testing"
 
 	"github.com/gopacket/gopacket/layers"
@@ -21,6 +22,7 @@ func TestProviderNetworks(t *testing.T) {
 			s.run("VLANs", taggedNetworks)
 			s.run("flat", flatNetwork)
 			s.run("the physical switch follows a port that moves", providerPortMoves)
+			s.run("a host without the physical network says so", unmappedNetwork)
 		})
 	}
 }
@@ -108,6 +110,15 @@ func providerPortMoves(t *testing.T, c *l2Case) {
 	runIP(t, c.lab.Outside(), "neighbour replace "+w.V4().String()+" dev eth0 lladdr "+w.MAC.String())
 	c.move(w, "h2")
 	c.lab.Outside().Reach(t, call)
+}
+
+func unmappedNetwork(t *testing.T, c *l2Case) {
+	h1, port := c.lab.Node("h1"), c.Port(c.NetworkWith(lab.Fields{"provider:network_type": "flat", "provider:physical_network": "elsewhere"}))
+	h1.Run(t, "neutrino", "plug", port.ID, "--tap", "stranded", "--no-wait")
+	c.Await("ports/"+port.ID, "status", "ERROR")
+	if status := h1.Run(t, "neutrino", "status"); !strings.Contains(status, `no link to physical network "elsewhere"`) {
+		t.Errorf("the status does not give the reason:\n%s", status)
+	}
 }
 
 func (c *l2Case) ipv4Subnet(network *lab.Network) string {

@@ -230,9 +230,12 @@ func (c *chaos) checkStatuses() error {
 		}
 		want := "DOWN"
 		for _, host := range c.Hosts {
-			enabled := port["admin_state_up"] == true && c.Get("networks", port["network_id"].(string))["admin_state_up"] == true
-			up := enabled && bound == host.Config.Host && host.Plugged(id)
-			if up {
+			network := c.Get("networks", port["network_id"].(string))
+			here := bound == host.Config.Host && host.Plugged(id)
+			up := here && port["admin_state_up"] == true && network["admin_state_up"] == true
+			if here && network["provider:physical_network"] == PhysicalNetwork && len(host.Config.BridgeMappings) == 0 {
+				want = "ERROR"
+			} else if up {
 				want = "ACTIVE"
 			}
 			if host.Admitted(id) != up || host.Plugged(id) && bound == "" {
