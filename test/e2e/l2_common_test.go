@@ -91,6 +91,8 @@ func (c *l2Case) settle() {
 	c.t.Helper()
 	c.lab.Resync(c.t)
 	for _, host := range c.lab.Hosts() {
+		// Open vSwitch brings its cache into line with new flows in its own time.
+		host.Run(c.t, "ovs-appctl", "revalidator/purge")
 		lab.Eventually(c.t, host.Name+" to reach its peers", func() error {
 			for _, failure := range agentStatus(c.t, host).Failing {
 				if failure.Kind == state.KindNextHop {

@@ -109,6 +109,7 @@ func errorsAndFragments(t *testing.T, c *l2Case) {
 }
 
 func remoteGroup(t *testing.T, c *l2Case) {
+	c.lab.ExpectDrops(t, "ingress_denied")
 	network, clients := c.Network("net", "10.0.0.0/24"), c.Group("clients")
 	server := c.server("server", "h1", network, lab.Groups(c.Group("servers", lab.Fields{"direction": "ingress", "remote_group_id": clients})))
 	pair := netip.MustParseAddr("10.0.0.200")
@@ -136,11 +137,11 @@ func addressPairs(addresses ...netip.Addr) lab.Fields {
 	return lab.Fields{"allowed_address_pairs": pairs}
 }
 
-// cutsOff shows that a change stops a TCP connection that is open and in use.
+// cutsOff shows that a change stops a TCP connection that is open and in use. The client goes on
+// retransmitting, so the case must expect ingress_denied from before it plugs the client.
 func (c *l2Case) cutsOff(client, server *lab.Workload, change func()) {
 	t := c.t
 	t.Helper()
-	c.lab.ExpectDrops(t, "ingress_denied")
 	conn, err := client.Open(lab.TCP(server.V4(), echoPort))
 	lab.Must(t, err)
 	defer conn.Close()
@@ -158,6 +159,7 @@ func (c *l2Case) cutsOff(client, server *lab.Workload, change func()) {
 }
 
 func openFlowsObey(t *testing.T, c *l2Case) {
+	c.lab.ExpectDrops(t, "ingress_denied")
 	network, group := c.Network("net", "10.0.0.0/24"), c.Group("servers", lab.Allow("udp", echoPort, "0.0.0.0/0"))
 	rule := c.Rule(group, lab.Allow("tcp", echoPort, "0.0.0.0/0"))
 	client, server := c.server("client", "h1", network), c.server("server", "h2", network, lab.Groups(group))
@@ -272,6 +274,8 @@ func forgeries(t *testing.T, c *l2Case) {
 }
 
 func portSecurityOff(t *testing.T, c *l2Case) {
+	// In the end b is filtered while it still has the other MAC.
+	c.lab.ExpectDrops(t, "spoofed_source", "ingress_denied")
 	network := c.NetworkWith(withoutPortSecurity, "10.0.0.0/24", "fd00::/64")
 	a, b := c.server("a", "h1", network), c.server("b", "h2", network)
 	c.settle()
@@ -293,7 +297,6 @@ func portSecurityOff(t *testing.T, c *l2Case) {
 	a.MustEcho(t, nested, 100_000)
 
 	c.Update("ports/"+b.ID, lab.Fields{"port_security_enabled": true})
-	c.lab.ExpectDrops(t, "spoofed_source", "ingress_denied")
 	c.settle()
 	b.Host.AwaitDrop(t, "spoofed_source", func() { b.Blocked(t, lab.UDP(a.V4(), echoPort)) })
 }

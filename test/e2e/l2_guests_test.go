@@ -3,10 +3,9 @@
 package e2e
 
 import (
-	"bytes"
 	"crypto/rand"
-	"crypto/sha256"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -77,15 +76,12 @@ func leaseAndRenewal(t *testing.T, c *l2Case) {
 	c.settle()
 	// BusyBox may be between sockets when the answer comes. It then draws an ICMP error, and asks again.
 	c.lab.ExpectDrops(t, "no_flow")
-	link.Reset()
 	lab.Must(t, client.Signal(unix.SIGUSR1))
 	isDHCP := func(frame lab.Frame) bool { return lab.Layer[*layers.DHCPv4](frame) != nil }
-	request := link.Await("the renewal", isDHCP)
-	answer := link.Await("its answer", func(frame lab.Frame) bool { return isDHCP(frame) && !frame.Outgoing })
-	if to := lab.Layer[*layers.IPv4](request).DstIP.String(); to != "10.0.0.1" || !bytes.Contains(answer.Data(), []byte{10, 0, 0, 54}) {
-		t.Errorf("the renewal went to %s, and was answered with %v", to, answer)
-	}
-	client.await("10.0.0.5/24 10.0.0.1 1450 10.0.0.54 example.test 10.9.0.0/16 10.0.0.9 0.0.0.0/0 10.0.0.1")
+	link.Await("a renewal that is sent to the gateway", func(frame lab.Frame) bool {
+		return isDHCP(frame) && lab.Layer[*layers.IPv4](frame).DstIP.String() == "10.0.0.1"
+	})
+	client.await("renew 10.0.0.5/24 10.0.0.1 1450 10.0.0.54 example.test 10.9.0.0/16 10.0.0.9 0.0.0.0/0 10.0.0.1")
 	heardNone(t, "a neighbour", overheard, isDHCP)
 }
 
@@ -126,19 +122,25 @@ func ipv6Modes(t *testing.T, c *l2Case) {
 func virtualMachine(t *testing.T, c *l2Case) {
 	network := c.Network("net", "10.0.0.0/24")
 	web := c.server("web", "h2", network)
-	page := make([]byte, 300_000)
-	rand.Read(page)
+	page := strings.Repeat(rand.Text(), 4000)
 	listener, err := lab.Inside(web.Node, func() (net.Listener, error) { return net.Listen("tcp4", ":80") })
 	lab.Must(t, err)
-	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(page) })}
+	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if request.Method == http.MethodGet {
+			fmt.Fprint(w, page)
+		} else if body, _ := io.ReadAll(request.Body); string(body) == page {
+			fmt.Fprintln(w, "the page came back whole")
+		}
+	})}
 	go server.Serve(listener) //nolint:errcheck // It ends when it is closed.
 	defer server.Close()
 
 	// The guest is powered off and unplugged before the server has finished with the connection.
 	c.expectPortsInTransit()
 	port := c.Port(network)
-	console := vm.Guest(t, c.lab.Node("h1"), port, fmt.Sprintf("wget -q -O - http://%s/ | sha256sum\n", web.V4()))
-	for _, want := range []string{fmt.Sprintf("lease ip=%s/24 router=10.0.0.1 mtu=1450", port.V4()), fmt.Sprintf("%x", sha256.Sum256(page))} {
+	// Sending it back puts the guest's unsegmented packets, with unfinished checksums, into the tunnel.
+	console := vm.Guest(t, c.lab.Node("h1"), port, fmt.Sprintf(`wget -q -O - --post-data "$(wget -q -O - http://%s/)" http://%[1]s/`, web.V4()))
+	for _, want := range []string{fmt.Sprintf("lease ip=%s/24 router=10.0.0.1 mtu=1450", port.V4()), "the page came back whole"} {
 		if !strings.Contains(console, want) {
 			t.Errorf("the guest did not print %q:\n%s", want, console)
 		}

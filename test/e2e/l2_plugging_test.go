@@ -197,6 +197,7 @@ func pluggedWhileStopped(t *testing.T, c *l2Case) {
 	c.Await("ports/"+latePort.ID, "status", "ACTIVE")
 	kernel := h1.HasKernelOVS()
 	c.Await("ports/"+tapPort.ID, "status", map[bool]string{true: "ACTIVE", false: "ERROR"}[kernel])
+	c.settle()
 	speak("admitted")
 	witnessLink.Await("the namespace's frame", arriving("admitted from the namespace"))
 	lateLink.Await("the resident's frame", arriving("admitted from the resident"))

@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 	"testing"
 
 	"neutrino/agent/ovs"
@@ -27,7 +28,16 @@ func TestCoreOneBondWithGeneve(t *testing.T) {
 }
 
 func TestCoreGREAtClsact(t *testing.T) {
-	s := newL2Lab(t, lab.Options{Hosts: 2, TunnelType: "gre", Hook: "tc", NoExternal: []string{"h1", "h2"}})
+	s := newL2Lab(t, lab.Options{Hosts: 2, TunnelType: "gre", Hook: "tc", NoExternal: []string{"h2"}})
+	s.run("the NIC may be a port of the physical bridge", func(t *testing.T, c *l2Case) {
+		h1 := c.lab.Node("h1")
+		h1.Run(t, "ovs-vsctl", "add-port", "br-public", h1.ExternalLink())
+		lab.Eventually(t, "the agent to remove its own link to the NIC", func() error {
+			return exactly(len(strings.Fields(h1.Run(t, "ovs-vsctl", "list-ports", "br-public"))), 2)
+		})
+		w := c.server("w", "h1", c.Public(), lab.Groups(c.OpenGroup()))
+		c.lab.Outside().MustEcho(t, lab.TCP(w.V4(), echoPort), 100_000)
+	})
 	s.run("the kernel's gretap answers", func(t *testing.T, c *l2Case) {
 		ends := c.tunnelEnds()
 		if status := agentStatus(t, ends.a.Host); status.Switch.Datapath != ovs.Kernel || status.Uplinks[0].Hook != loader.HookClsact {
