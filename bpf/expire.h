@@ -16,8 +16,8 @@ INLINE int expire_listed_flows(context *ctx)
 		if (load_bytes(ctx, ETH_HLEN + i * sizeof(pkt->key), &pkt->key, sizeof(pkt->key)))
 			break;
 		flow = bpf_map_lookup_elem(&flows, &pkt->key);
-		if (flow && (!quota_holder(&pkt->key, flow) ||
-			     flow_expired(&pkt->key, flow, now_seconds())))
+		if (flow &&
+		    (!find_tally(pkt->key.owner) || flow_expired(&pkt->key, flow, now_seconds())))
 			flow_forget();
 	}
 	return GO_ON;

@@ -127,15 +127,9 @@ STAGE int flow_store(void)
 	return GO_ON;
 }
 
-/* The tally that holds the flow's quota. Without one, the flow's port or listener is gone. */
-INLINE struct tally *quota_holder(const struct flow_key *key, const struct flow *flow)
-{
-	return find_tally(key->view == VIEW_CHOICE ? flow->object : key->owner);
-}
-
 INLINE void count_kept(const struct packet *pkt, int change)
 {
-	struct tally *tally = quota_holder(&pkt->key, &pkt->flow);
+	struct tally *tally = find_tally(pkt->key.owner);
 	struct counter *counter;
 
 	if (tally)
@@ -163,11 +157,11 @@ STAGE int flow_keep(void)
 	struct flow *recent;
 
 	USE_PACKET;
+	tally = find_tally(pkt->key.owner);
+	if (!host || !tally || (__s32)tally->kept >= (__s32)host->flow_quota)
+		return GO_ON;
 	recent = bpf_map_lookup_elem(&recent_flows, &pkt->key);
 	if (!recent)
-		return GO_ON;
-	tally = quota_holder(&pkt->key, recent);
-	if (!host || !tally || (__s32)tally->kept >= (__s32)host->flow_quota)
 		return GO_ON;
 	pkt->flow = *recent;
 	pkt->flow.kept = true;

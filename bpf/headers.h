@@ -111,6 +111,8 @@ enum {
 	TCP_ACK = 16
 };
 
+#define TCP_CONTROL (TCP_SYN | TCP_FIN | TCP_RST)
+
 struct icmp {
 	__u8 type;
 	__u8 code;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "flows.h"
-#include "hash.h"
+#include "shortcut.h"
 
 /* Least connections compares so many members, starting further on each time. */
 #define MAX_COMPARED_MEMBERS 64
@@ -184,7 +184,6 @@ INLINE int choose_member(struct packet *pkt, const struct service *service)
 		return -DROP_NO_MEMBER;
 	if (opens) {
 		__builtin_memset(&pkt->flow, 0, sizeof(pkt->flow));
-		pkt->flow.object = service->listener;
 		pkt->flow.member = number;
 		pkt->flow.last_seen = pkt->now;
 		if (flow_store())
@@ -193,58 +192,36 @@ INLINE int choose_member(struct packet *pkt, const struct service *service)
 	return steer_to_member(pkt, number, member);
 }
 
-/* Whether the packet can follow the choice as it stands, without a look at its listener or member.
- */
-INLINE bool choice_is_fresh(const struct packet *pkt, const struct flow *choice, __u32 generation)
-{
-	return choice->generation == generation && choice->last_seen == pkt->now && choice->kept &&
-	       choice->place.vni && !(pkt->is.tcp_flags & (TCP_SYN | TCP_FIN | TCP_RST));
-}
-
-INLINE bool choice_stands(const struct packet *pkt, const struct flow *choice,
-			  const struct service *service, const struct member *member)
-{
-	if (choice->object != service->listener ||
-	    !keeps_member(service, member, pkt->is.protocol) ||
-	    flow_expired(&pkt->key, choice, pkt->now))
-		return false;
-	return !opens_connection(pkt) ||
-	       (choice->state != FLOW_CLOSED && member->state == MEMBER_ACCEPTING);
-}
-
 /* The choice is remembered, so that a change to the pool moves no open connection. */
 STAGE int balance(void)
 {
-	__u32 generation = read_signal(SIGNAL_GENERATION);
 	struct service *service;
 	struct flow *choice;
+	__u64 name;
 
 	USE_PACKET;
-	set_flow_key(pkt, pkt->path.vni, VIEW_CHOICE);
-	tuple_from_received(&pkt->key.tuple, &pkt->out);
-	choice = flow_find(&pkt->key);
-	if (likely(choice && choice_is_fresh(pkt, choice, generation))) {
-		pkt->path.to = choice->place;
+	name = shortcut_name(pkt);
+	if (likely(take_shortcut(pkt, name))) {
 		set_mark(&pkt->path.source, MARK_STEERED, pkt->path.vni);
 		return TO_PLACE;
 	}
-
 	service = find_service(&pkt->vip, pkt->is.protocol, pkt->out.destination_port);
 	if (!service)
 		return -DROP_NO_LISTENER;
 	pkt->path.listener = service->listener;
+	set_flow_key(pkt, service->listener, VIEW_CHOICE);
+	tuple_from_received(&pkt->key.tuple, &pkt->out);
+	choice = flow_find(&pkt->key);
 	if (choice) {
 		__u32 number = choice->member;
 		struct member *member = find_member(number);
 
-		if (choice_stands(pkt, choice, service, member)) {
-			/* A relayed member's frames are marked differently, and always come this
-			 * way. */
-			if (!member->relayed)
-				choice->place = member->place;
-			else
-				choice->place.vni = 0;
-			choice->generation = generation;
+		if (likely(keeps_member(service, member, pkt->is.protocol) &&
+			   !flow_expired(&pkt->key, choice, pkt->now) &&
+			   (!opens_connection(pkt) ||
+			    (choice->state != FLOW_CLOSED && member->state == MEMBER_ACCEPTING)))) {
+			if (choice->kept && !member->relayed && !(pkt->is.tcp_flags & TCP_CONTROL))
+				leave_shortcut(pkt, name, &member->place);
 			advance_choice(pkt, service, choice);
 			return steer_to_member(pkt, number, member);
 		}

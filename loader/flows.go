@@ -44,11 +44,7 @@ func (d *Dataplane) SweepFlows() (entries int, err error) {
 	now := Now()
 	err = d.eachFlow("flows", func(key FlowKey, flow Flow) {
 		entries++
-		owner := key.Owner
-		if key.View == ViewChoice {
-			owner = flow.Object
-		}
-		_, owned := owners[owner]
+		_, owned := owners[key.Owner]
 		expired := int32(now-flow.LastSeen) > int32(keptTimeout(settings[0].Timeouts, key, flow))
 		if !owned || expired && key.View != ViewWire {
 			suspects = append(suspects, key)

@@ -3,6 +3,7 @@ package loader
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 
@@ -99,7 +100,10 @@ func createMaps(folder string, specs map[string]*ebpf.MapSpec) error {
 	if err := errors.Join(os.RemoveAll(staging), os.Mkdir(staging, 0o700)); err != nil {
 		return fmt.Errorf("pin folder: %w", err)
 	}
-	specs["signals"].Contents = []ebpf.MapKV{{Key: bpfSignalSIGNAL_LAYOUT, Value: uint32(LayoutVersion)}}
+	specs["signals"].Contents = []ebpf.MapKV{
+		{Key: bpfSignalSIGNAL_LAYOUT, Value: uint32(LayoutVersion)},
+		{Key: bpfSignalSIGNAL_SECRET, Value: rand.Uint32()},
+	}
 	for name, spec := range specs {
 		created, err := ebpf.NewMap(spec)
 		if err == nil {

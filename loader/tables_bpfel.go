@@ -193,9 +193,9 @@ type bpfFloodList struct {
 
 type bpfFlow struct {
 	_                structs.HostLayout
+	Other            bpfTuple
 	LastSeen         uint32
 	Generation       uint32
-	Other            bpfTuple
 	Vni              uint32
 	Router           uint32
 	Object           uint32
@@ -524,12 +524,23 @@ type bpfSettings struct {
 	Timeouts     bpfTimeouts
 }
 
+type bpfShortcutPair struct {
+	_    structs.HostLayout
+	Ways [2]struct {
+		_      structs.HostLayout
+		Seal   uint64
+		Second uint32
+		Place  bpfPlace
+	}
+}
+
 type bpfSignal uint32
 
 const (
 	bpfSignalSIGNAL_GENERATION  bpfSignal = 0
 	bpfSignalSIGNAL_WATCH_UNTIL bpfSignal = 1
 	bpfSignalSIGNAL_LAYOUT      bpfSignal = 2
+	bpfSignalSIGNAL_SECRET      bpfSignal = 3
 )
 
 type bpfSnatBlockKey struct {
@@ -640,6 +651,7 @@ const (
 	bpfMapSegments        = "segments"
 	bpfMapServices        = "services"
 	bpfMapSettings        = "settings"
+	bpfMapShortcuts       = "shortcuts"
 	bpfMapSignals         = "signals"
 	bpfMapSnatBlocks      = "snat_blocks"
 	bpfMapSnatLeases      = "snat_leases"
@@ -729,6 +741,7 @@ type bpfMapSpecs struct {
 	Segments    *ebpf.MapSpec `ebpf:"segments"`
 	Services    *ebpf.MapSpec `ebpf:"services"`
 	Settings    *ebpf.MapSpec `ebpf:"settings"`
+	Shortcuts   *ebpf.MapSpec `ebpf:"shortcuts"`
 	Signals     *ebpf.MapSpec `ebpf:"signals"`
 	SnatBlocks  *ebpf.MapSpec `ebpf:"snat_blocks"`
 	SnatLeases  *ebpf.MapSpec `ebpf:"snat_leases"`
@@ -796,6 +809,7 @@ type bpfMaps struct {
 	Segments    *ebpf.Map `ebpf:"segments"`
 	Services    *ebpf.Map `ebpf:"services"`
 	Settings    *ebpf.Map `ebpf:"settings"`
+	Shortcuts   *ebpf.Map `ebpf:"shortcuts"`
 	Signals     *ebpf.Map `ebpf:"signals"`
 	SnatBlocks  *ebpf.Map `ebpf:"snat_blocks"`
 	SnatLeases  *ebpf.Map `ebpf:"snat_leases"`
@@ -836,6 +850,7 @@ func (m *bpfMaps) Close() error {
 		m.Segments,
 		m.Services,
 		m.Settings,
+		m.Shortcuts,
 		m.Signals,
 		m.SnatBlocks,
 		m.SnatLeases,

@@ -48,6 +48,7 @@ const (
 	tcMapSegments     = "segments"
 	tcMapServices     = "services"
 	tcMapSettings     = "settings"
+	tcMapShortcuts    = "shortcuts"
 	tcMapSignals      = "signals"
 	tcMapSnatBlocks   = "snat_blocks"
 	tcMapSnatLeases   = "snat_leases"
@@ -150,6 +151,7 @@ type tcMapSpecs struct {
 	Segments     *ebpf.MapSpec `ebpf:"segments"`
 	Services     *ebpf.MapSpec `ebpf:"services"`
 	Settings     *ebpf.MapSpec `ebpf:"settings"`
+	Shortcuts    *ebpf.MapSpec `ebpf:"shortcuts"`
 	Signals      *ebpf.MapSpec `ebpf:"signals"`
 	SnatBlocks   *ebpf.MapSpec `ebpf:"snat_blocks"`
 	SnatLeases   *ebpf.MapSpec `ebpf:"snat_leases"`
@@ -216,6 +218,7 @@ type tcMaps struct {
 	Segments     *ebpf.Map `ebpf:"segments"`
 	Services     *ebpf.Map `ebpf:"services"`
 	Settings     *ebpf.Map `ebpf:"settings"`
+	Shortcuts    *ebpf.Map `ebpf:"shortcuts"`
 	Signals      *ebpf.Map `ebpf:"signals"`
 	SnatBlocks   *ebpf.Map `ebpf:"snat_blocks"`
 	SnatLeases   *ebpf.Map `ebpf:"snat_leases"`
@@ -258,6 +261,7 @@ func (m *tcMaps) Close() error {
 		m.Segments,
 		m.Services,
 		m.Settings,
+		m.Shortcuts,
 		m.Signals,
 		m.SnatBlocks,
 		m.SnatLeases,

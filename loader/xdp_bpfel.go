@@ -47,6 +47,7 @@ const (
 	xdpMapSegments    = "segments"
 	xdpMapServices    = "services"
 	xdpMapSettings    = "settings"
+	xdpMapShortcuts   = "shortcuts"
 	xdpMapSignals     = "signals"
 	xdpMapSnatBlocks  = "snat_blocks"
 	xdpMapSnatLeases  = "snat_leases"
@@ -136,6 +137,7 @@ type xdpMapSpecs struct {
 	Segments    *ebpf.MapSpec `ebpf:"segments"`
 	Services    *ebpf.MapSpec `ebpf:"services"`
 	Settings    *ebpf.MapSpec `ebpf:"settings"`
+	Shortcuts   *ebpf.MapSpec `ebpf:"shortcuts"`
 	Signals     *ebpf.MapSpec `ebpf:"signals"`
 	SnatBlocks  *ebpf.MapSpec `ebpf:"snat_blocks"`
 	SnatLeases  *ebpf.MapSpec `ebpf:"snat_leases"`
@@ -201,6 +203,7 @@ type xdpMaps struct {
 	Segments    *ebpf.Map `ebpf:"segments"`
 	Services    *ebpf.Map `ebpf:"services"`
 	Settings    *ebpf.Map `ebpf:"settings"`
+	Shortcuts   *ebpf.Map `ebpf:"shortcuts"`
 	Signals     *ebpf.Map `ebpf:"signals"`
 	SnatBlocks  *ebpf.Map `ebpf:"snat_blocks"`
 	SnatLeases  *ebpf.Map `ebpf:"snat_leases"`
@@ -242,6 +245,7 @@ func (m *xdpMaps) Close() error {
 		m.Segments,
 		m.Services,
 		m.Settings,
+		m.Shortcuts,
 		m.Signals,
 		m.SnatBlocks,
 		m.SnatLeases,

@@ -103,6 +103,26 @@ struct affinity {
 /* SOURCE_IP persistence, written by the programs. */
 TABLE(affinities, LRU_HASH, struct affinity_key, struct affinity, 65536, 0);
 
+/* Where a client's packets have gone in this second; see shortcut.h. */
+struct shortcut {
+	/* A digest of the flow, the tables' generation and the two fields below. CPUs write without
+	 * a lock: an entry that is half written does not match, and is a miss.
+	 */
+	__u64 seal;
+	__u32 second;
+	struct place place;
+};
+
+/* Two to a cache line, so that few flows go without. */
+struct shortcut_pair {
+	struct shortcut ways[2];
+};
+
+#define SHORTCUT_PAIRS 32768
+
+/* Written by the programs. MMAPABLE aligns the entries with cache lines. */
+TABLE(shortcuts, ARRAY, __u32, struct shortcut_pair, SHORTCUT_PAIRS, BPF_F_MMAPABLE);
+
 INLINE struct service *find_service(const struct address_key *vip, __u8 protocol, __u16 port)
 {
 	struct service_key key = {

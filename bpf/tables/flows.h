@@ -2,7 +2,7 @@
 /* Connections. The programs write these tables. */
 #pragma once
 
-#include "network.h"
+#include "../base.h"
 
 /* A connection's two ends. For ping, the asker's port is the identifier. */
 struct tuple {
@@ -15,11 +15,12 @@ struct tuple {
 enum flow_view : __u8 {
 	VIEW_PORT,   /* as the workload sees it; this entry is the flow's record */
 	VIEW_WIRE,   /* a translated flow as the network sees it; it only points at the record */
-	VIEW_CHOICE, /* the member picked for a client; local is the front address */
+	VIEW_CHOICE, /* the member picked for a client; local is the VIP, and the owner its listener
+		      */
 };
 
 struct flow_key {
-	__u32 owner; /* the port's number; for a choice, the front address's VNI */
+	__u32 owner; /* the port's number */
 	enum flow_view view;
 	__u8 protocol;
 	__u16 pad;
@@ -43,13 +44,10 @@ enum translation : __u8 {
 };
 
 struct flow {
-	__u32 last_seen;  /* seconds since boot */
-	__u32 generation; /* of the tables when it was last judged */
-	union {
-		struct tuple other; /* the other view's */
-		struct place place; /* of a choice's member */
-	};
-	__u32 vni; /* the network of the translated address */
+	struct tuple other; /* the other view's */
+	__u32 last_seen;    /* seconds since boot */
+	__u32 generation;   /* of the policy that admitted it */
+	__u32 vni;	    /* the network of the translated address */
 	__u32 router;
 	__u32 object; /* the listener or the floating IP */
 	__u32 member;
@@ -61,7 +59,7 @@ struct flow {
 	bool inbound; /* opened from the network's side */
 	bool answered;
 	bool source_checked; /* the port may send from the local address */
-	bool kept; /* this copy is in flows, and counts against its port's or listener's quota */
+	bool kept;	     /* this copy is in flows, and counts against the owner's quota */
 	bool opener_finished;
 	bool answerer_finished;
 	__u16 pad;

@@ -38,6 +38,8 @@ enum signal : __u32 {
 	SIGNAL_GENERATION,  /* raised when open flows must be judged again */
 	SIGNAL_WATCH_UNTIL, /* drops are sent as events until this second since boot */
 	SIGNAL_LAYOUT,	    /* the version of these tables; only the loader reads it */
+	SIGNAL_SECRET, /* random, so that no one can make a flow that passes for another in a digest
+			*/
 };
 
 TABLE(signals, ARRAY, __u32, __u32, 8, 0);

@@ -24,6 +24,13 @@ var timestamps = map[string]string{
 func (c *cloud) elapse(seconds uint32) {
 	specs, err := tableSpecs()
 	must(c.t, err)
+	// None outlasts its second.
+	for _, h := range c.hosts {
+		shortcuts, err := h.state["shortcuts"].Memory()
+		must(c.t, err)
+		_, err = shortcuts.WriteAt(make([]byte, shortcuts.Size()), 0)
+		must(c.t, err)
+	}
 	for name, field := range timestamps {
 		for _, member := range specs.Maps[name].Value.(*btf.Struct).Members {
 			if member.Name != field {

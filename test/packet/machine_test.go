@@ -72,7 +72,7 @@ func newMachine(pins string) (m *machine, err error) {
 	if m.Dataplane, err = loader.Open(loader.Options{PinDir: pins, MapSizes: sizes}); err != nil {
 		return nil, err
 	}
-	for _, name := range []string{"flows", "recent_flows", "fragments", "affinities", "neighbors", "tallies", "punts"} {
+	for _, name := range []string{"flows", "recent_flows", "fragments", "affinities", "neighbors", "tallies", "punts", "shortcuts"} {
 		if m.state[name], err = ebpf.LoadPinnedMap(filepath.Join(pins, "maps", name), nil); err != nil {
 			return nil, err
 		}
