@@ -15,6 +15,9 @@ const (
 	scanInterval = 2 * time.Second
 	// freshSeconds is how long an answer is trusted before a neighbour in use is asked again.
 	freshSeconds = 30
+	// unreachableSeconds is NEIGHBOR_RETRY_SECONDS of bpf/route.h. Until then the programs need a
+	// silent neighbour's entry, to tell senders that it is unreachable.
+	unreachableSeconds = 5
 	// silentHopRest is the pause between searches for a next hop that no packet is waiting for.
 	silentHopRest = 10 * time.Second
 
@@ -139,7 +142,8 @@ func (r *resolver) begin(key loader.AddressKey, entry loader.Neighbor) {
 		return
 	}
 	// The programs learn only addresses that have an entry, so it must precede the question.
-	entry.Used = false
+	// While it is unresolved, Used and Heard time the programs' wait for it.
+	entry.Used = entry.Used && !entry.Resolved
 	if r.failed(r.env.Reports.Neighbors().Put(key, entry)) {
 		return
 	}
@@ -174,7 +178,9 @@ func (r *resolver) tick(now time.Time) {
 		if s.sent == len(waits) || frame == nil {
 			r.end(key)
 			r.resting[key] = now.Add(silentHopRest)
-			r.failed(r.env.Reports.Neighbors().Put(key, loader.Neighbor{}))
+			if s.before.Resolved {
+				r.failed(r.env.Reports.Neighbors().Put(key, loader.Neighbor{}))
+			}
 			continue
 		}
 		r.inject(key.Vni, frame)
@@ -214,6 +220,7 @@ func (r *resolver) scan() {
 		stale := int32(uptime-entry.Heard) >= freshSeconds
 		switch {
 		case r.searches[key] != nil:
+		case !entry.Resolved && entry.Used && int32(uptime-entry.Heard) < unreachableSeconds:
 		case r.networks.ids[key.Vni] == "", !entry.Resolved && !isNextHop[key]:
 			r.failed(table.Delete(key))
 		case entry.Resolved && stale && (entry.Used || isNextHop[key]), !entry.Resolved && !resting:
