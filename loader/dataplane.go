@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"github.com/cilium/ebpf"
@@ -32,7 +33,8 @@ type Dataplane struct {
 	maps     map[string]*ebpf.Map
 	programs map[string]*ebpf.Program
 	// attached is what this process has attached, and so knows to run its programs.
-	attached map[Attachment]Hook
+	attached  map[Attachment]Hook
+	snatFlows atomic.Value
 }
 
 // Open adopts the pinned maps, or creates them, and loads this version's programs over

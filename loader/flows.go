@@ -41,18 +41,21 @@ func (d *Dataplane) SweepFlows() (entries int, err error) {
 		return 0, err
 	}
 	var suspects []FlowKey
-	now := Now()
+	now, snat := Now(), map[SNATLeaseKey]int{}
 	err = d.eachFlow("flows", func(key FlowKey, flow Flow) {
 		entries++
 		_, owned := owners[key.Owner]
 		expired := int32(now-flow.LastSeen) > int32(keptTimeout(settings[0].Timeouts, key, flow))
 		if !owned || expired && key.View != ViewWire {
 			suspects = append(suspects, key)
+		} else if key.View == ViewPort && flow.Translation == bpfTranslationTRANSLATION_SNAT {
+			snat[SNATLeaseKey{Port: key.Owner, Router: flow.Router}]++
 		}
 	})
 	if err != nil {
 		return 0, err
 	}
+	d.snatFlows.Store(snat)
 	for batch := range slices.Chunk(suspects, expireBatch) {
 		const ethernetHeader = 14
 		packet, err := binary.Append(make([]byte, ethernetHeader), binary.NativeEndian, batch)
@@ -64,6 +67,12 @@ func (d *Dataplane) SweepFlows() (entries int, err error) {
 		}
 	}
 	return entries, nil
+}
+
+// SNATFlows returns how many established flows used each lease at the last sweep. Callers share the map.
+func (d *Dataplane) SNATFlows() map[SNATLeaseKey]int {
+	flows, _ := d.snatFlows.Load().(map[SNATLeaseKey]int)
+	return flows
 }
 
 // keptTimeout is flow_timeout of bpf/flows.h, for the states that an established flow can have.

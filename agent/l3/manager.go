@@ -23,6 +23,7 @@ type Manager struct {
 	announcer *announce.Announcer
 	resolver  *resolver
 	lender    *lender
+	usage     *usage
 	disabled  bool
 	// served is what each written object adds to the heartbeat's counts.
 	served            map[state.Ref]counts
@@ -37,7 +38,7 @@ type counts struct{ routers, gateways, interfaces, floatingIPs int }
 func New(env manager.Env) *Manager {
 	return &Manager{
 		env: env, announcer: announce.New(env), resolver: newResolver(env), lender: newLender(env),
-		served: map[state.Ref]counts{},
+		usage: newUsage(env), served: map[state.Ref]counts{},
 	}
 }
 
@@ -84,6 +85,9 @@ func (m *Manager) Applied(outcomes []manager.Outcome) {
 		}
 		if m.served[object] = served; served == (counts{}) {
 			delete(m.served, object)
+		}
+		if object.Kind == state.KindPort && !failed {
+			m.usage.portApplied(p, object.ID)
 		}
 	}
 }

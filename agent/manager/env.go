@@ -76,6 +76,7 @@ type Reports interface {
 	Neighbor(key loader.AddressKey) (loader.Neighbor, error)
 	ReadCounters() (map[loader.CounterKey]loader.Counter, error)
 	CountersID() (uint32, error)
+	SNATFlows() map[loader.SNATLeaseKey]int
 }
 
 // Plugger connects the agent itself to networks. Its methods block: call them off the loop.

@@ -220,6 +220,9 @@ func (r *Rig) ReadCounters() (map[loader.CounterKey]loader.Counter, error) { ret
 // CountersID implements manager.Reports.
 func (r *Rig) CountersID() (uint32, error) { return 1, nil }
 
+// SNATFlows implements manager.Reports.
+func (r *Rig) SNATFlows() map[loader.SNATLeaseKey]int { return nil }
+
 type neighborTable map[loader.AddressKey]loader.Neighbor
 
 func (neighborTable) Name() string { return "neighbors" }

@@ -99,6 +99,8 @@ func (fakeDataplane) Drops() (map[string]uint64, error) {
 }
 func (fakeDataplane) CountersID() (uint32, error) { return 1, nil }
 
+func (fakeDataplane) SNATFlows() map[loader.SNATLeaseKey]int { return nil }
+
 func (fakeDataplane) ReadCounters() (map[loader.CounterKey]loader.Counter, error) { return nil, nil }
 
 func (d fakeDataplane) Neighbors() loader.Table[loader.AddressKey, loader.Neighbor] {
