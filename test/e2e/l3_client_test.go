@@ -1,0 +1,73 @@
+//go:build root
+
+package e2e
+
+import (
+	"net/netip"
+	"syscall"
+	"testing"
+
+	"neutrino/test/lab"
+)
+
+func TestL3WithTheStockClient(t *testing.T) {
+	l := lab.New(t, lab.Options{Hosts: 2})
+	s := &routedSite{Lab: l, cloud: l.Cloud(t)}
+	s.open = lab.Groups(s.cloud.OpenGroup())
+	s.front, s.back = s.cloud.Network("front", "10.0.0.0/24"), s.cloud.Network("back", "10.0.1.0/24")
+	a, b, outside := s.serving(t, "a", "h1", s.front), s.serving(t, "b", "h2", s.back), l.Outside()
+	outside.Serve(t, memberPort)
+	run := func(command string) {
+		t.Helper()
+		openstack(t, l, command)
+		l.Resync(t)
+	}
+	snat, floating, hidden := netip.MustParseAddr("203.0.113.50"), netip.MustParseAddr("203.0.113.60"), netip.MustParseAddr("172.16.0.7")
+
+	s.router = &lab.Router{ID: openstack(t, l, "router create edge -f value -c id")}
+	run("router add subnet edge " + s.front.Subnets[0])
+	run("router add subnet edge " + s.back.Subnets[0])
+	echoAs(t, a.Node, b.V4(), a.V4())
+	l.ExpectDrops(t, "no_route")
+	checkFails(t, a.Node, lab.TCP(lab.RemoteAddr, memberPort), syscall.ENETUNREACH)
+
+	iproute(t, b.Node, "address add", hidden.String(), "dev lo")
+	s.cloud.Update("ports/"+b.ID, lab.Fields{"allowed_address_pairs": []lab.Fields{{"ip_address": hidden}}})
+	run("router set edge --external-gateway public --fixed-ip ip-address=" + snat.String() +
+		" --route destination=172.16.0.0/24,gateway=" + b.V4().String())
+	echoAs(t, a.Node, lab.RemoteAddr, snat)
+	echoAs(t, a.Node, hidden, a.V4())
+
+	run("floating ip create public --port a --floating-ip-address " + floating.String())
+	echoAs(t, a.Node, lab.RemoteAddr, floating)
+	echoAs(t, outside, floating, lab.GatewayAddr)
+	// Outside may still send to h1, until it hears h2's announcement.
+	run("floating ip set --port b " + floating.String())
+	if reply := outside.Reach(t, lab.UDP(floating, memberPort)); reply.Server != "b" {
+		t.Errorf("after its move, the floating IP led to %s", reply.Server)
+	}
+
+	l.ExpectDrops(t, "firewall_denied", "firewall_rejected")
+	run("firewall group rule create --name web --protocol tcp --destination-port 8080 --action allow")
+	run("firewall group policy create --firewall-rule web inbound")
+	run("firewall group create --name back --ingress-firewall-policy inbound --port " + s.routerPort(t, s.back.Subnets[0]))
+	a.MustEcho(t, lab.TCP(b.V4(), memberPort), 100)
+	outside.MustEcho(t, lab.TCP(floating, memberPort), 100)
+	b.Host.AwaitDrop(t, "firewall_denied", func() { outside.Blocked(t, lab.UDP(floating, memberPort)) })
+	run("firewall group rule set web --action reject")
+	checkFails(t, a.Node, lab.TCP(b.V4(), memberPort), syscall.ECONNREFUSED)
+	run("firewall group unset back --all-port")
+	echoAs(t, a.Node, b.V4(), a.V4())
+
+	// Outside still sends the address's packets to h2.
+	l.ExpectDrops(t, "not_on_this_host")
+	run("floating ip delete " + floating.String())
+	outside.Blocked(t, lab.UDP(floating, memberPort))
+	echoAs(t, b.Node, lab.RemoteAddr, snat)
+
+	lab.Must(t, outside.AddRoute(netip.MustParsePrefix("10.0.0.0/16"), snat))
+	run("router set edge --external-gateway public --disable-snat")
+	echoAs(t, b.Node, lab.RemoteAddr, b.V4())
+	run("router set edge --disable")
+	a.Blocked(t, lab.UDP(b.V4(), memberPort))
+}

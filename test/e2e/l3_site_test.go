@@ -1,0 +1,276 @@
+//go:build root
+
+package e2e
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/gopacket/gopacket/layers"
+
+	"neutrino/test/lab"
+)
+
+// The node "far" is one hop beyond "outside", over a link that carries only farMTU towards it.
+var (
+	farAddr, farAddr6       = netip.MustParseAddr("192.0.2.7"), netip.MustParseAddr("2001:db8:3::7")
+	farGateway, farGateway6 = netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("2001:db8:3::1")
+)
+
+const farMTU = "1280"
+
+// routedSite is a router between two dual-stack networks and the public one. h3 has no external link.
+//
+//	        h1           h2            h3
+//	front   near, one    member        three
+//	back                 two           deep
+//
+// near and deep have floating IPs, member is behind a VIP that has one, and the rest use SNAT.
+type routedSite struct {
+	*lab.Lab
+	cloud                               *lab.Cloud
+	front, back                         *lab.Network
+	router                              *lab.Router
+	open                                lab.Fields
+	near, deep, member, one, two, three *lab.Workload
+	far                                 *lab.Node
+	nearIP, deepIP, vip, publicVIP      netip.Addr
+}
+
+func newRoutedSite(t *testing.T, options lab.Options) *routedSite {
+	t.Helper()
+	options.NoExternal = []string{"h3"}
+	l := lab.New(t, options)
+	cloud := l.Cloud(t)
+	s := &routedSite{Lab: l, cloud: cloud, open: lab.Groups(cloud.OpenGroup())}
+	s.front, s.back = cloud.Network("front", "10.0.0.0/24", "fd00:a::/64"), cloud.Network("back", "10.0.1.0/24", "fd00:b::/64")
+	s.router = cloud.Router("site", s.front, s.back)
+	s.near, s.one = s.serving(t, "near", "h1", s.front), s.serving(t, "one", "h1", s.front)
+	s.member, s.two = s.serving(t, "member", "h2", s.front), s.serving(t, "two", "h2", s.back)
+	s.deep, s.three = s.serving(t, "deep", "h3", s.back), s.serving(t, "three", "h3", s.front)
+	s.nearIP, s.deepIP = cloud.FloatingIP(s.near.ID).Addr, cloud.FloatingIP(s.deep.ID).Addr
+	balancer := cloud.LoadBalancer("site", s.front.Subnets[0])
+	for _, protocol := range []string{"TCP", "UDP"} {
+		balancer.Listen(protocol, vipPort, "SOURCE_IP_PORT").Add(s.member, memberPort)
+	}
+	s.vip, s.publicVIP = balancer.VIP, cloud.FloatingIP(balancer.PortID).Addr
+
+	outside := l.Outside()
+	outside.Serve(t, memberPort)
+	s.far = s.machineBehind(t, outside, "far", netip.PrefixFrom(farAddr, 24), netip.PrefixFrom(farAddr6, 64))
+	iproute(t, outside, "route add", farAddr.String(), "dev eth1 mtu", farMTU)
+	iproute(t, outside, "route add", farAddr6.String(), "dev eth1 mtu lock", farMTU)
+	lab.Must(t, outside.AddRoute(netip.MustParsePrefix("fd00::/16"), s.router.Gateway.Addresses.V6()))
+	l.Resync(t)
+	return s
+}
+
+// in returns the site for a subtest that expects these drops and no others.
+func (s *routedSite) in(t *testing.T, drops ...string) *routedSite {
+	t.Helper()
+	s.ExpectDrops(t, drops...)
+	other := *s
+	other.cloud = s.cloud.In(t)
+	return &other
+}
+
+func (s *routedSite) snatIP() netip.Addr { return s.router.Gateway.Addresses.V4() }
+
+func (s *routedSite) routerPath() string { return "routers/" + s.router.ID }
+
+// serving plugs a workload that lets everything in and echoes on memberPort.
+func (s *routedSite) serving(t *testing.T, name, host string, network *lab.Network, extra ...lab.Fields) *lab.Workload {
+	t.Helper()
+	workload := s.cloud.Workload(name, host, network, append([]lab.Fields{s.open}, extra...)...)
+	workload.Serve(t, memberPort)
+	answerEveryProbe(t, workload.Node)
+	return workload
+}
+
+// machine is a plain Linux node on a segment, which echoes on memberPort. Its gateways are its subnets' first addresses.
+func (s *routedSite) machine(t *testing.T, name string, segment lab.Segment, addresses ...netip.Prefix) *lab.Node {
+	t.Helper()
+	node, err := s.AddNode(name)
+	lab.Must(t, err)
+	lab.Must(t, node.Connect("eth0", segment, addresses...))
+	for _, address := range addresses {
+		if gateway := address.Masked().Addr().Next(); gateway != address.Addr() {
+			lab.Must(t, node.AddRoute(netip.PrefixFrom(gateway, 0).Masked(), gateway))
+		}
+	}
+	node.Serve(t, memberPort)
+	answerEveryProbe(t, node)
+	return node
+}
+
+// machineBehind makes a node forward, by its eth1, for a new machine.
+func (s *routedSite) machineBehind(t *testing.T, gateway *lab.Node, name string, addresses ...netip.Prefix) *lab.Node {
+	t.Helper()
+	segment := s.segment(t, name)
+	var own []netip.Prefix
+	for _, address := range addresses {
+		own = append(own, netip.PrefixFrom(address.Masked().Addr().Next(), address.Bits()))
+	}
+	lab.Must(t, gateway.Connect("eth1", segment, own...))
+	lab.Must(t, gateway.Sysctl("net/ipv4/ip_forward", "1"))
+	lab.Must(t, gateway.Sysctl("net/ipv6/conf/all/forwarding", "1"))
+	answerEveryProbe(t, gateway)
+	return s.machine(t, name, segment, addresses...)
+}
+
+func (s *routedSite) segment(t *testing.T, name string) lab.Segment {
+	t.Helper()
+	iproute(t, s.Fabric(), "link add", name, "up type bridge mcast_snooping 0")
+	return lab.Segment(name)
+}
+
+// restartAgents has the agents read the lab's options again.
+func (s *routedSite) restartAgents(t *testing.T, hosts ...string) {
+	t.Helper()
+	for _, host := range hosts {
+		lab.Must(t, s.Stop(host+"/agent"))
+		lab.Must(t, s.Start(t.Context(), host+"/agent"))
+	}
+}
+
+// crossing is one way through the router between a workload and a machine outside.
+type crossing struct {
+	name     string
+	client   *lab.Node
+	to       netip.AddrPort
+	workload *lab.Workload
+	// public is the workload's address as the machine knows it.
+	public netip.Addr
+}
+
+func (c crossing) call(protocol string) lab.Call { return lab.Call{Protocol: protocol, To: c.to} }
+
+// outbound lists each translation that a workload can open, from hosts with and without the external link.
+func (s *routedSite) outbound(to netip.Addr) []crossing {
+	server := netip.AddrPortFrom(to, memberPort)
+	return []crossing{
+		{"from a floating IP", s.near.Node, server, s.near, s.nearIP},
+		{"from a floating IP by the gateway", s.deep.Node, server, s.deep, s.deepIP},
+		{"by SNAT", s.two.Node, server, s.two, s.snatIP()},
+		{"by SNAT and the gateway", s.three.Node, server, s.three, s.snatIP()},
+	}
+}
+
+func (s *routedSite) inbound(from *lab.Node) []crossing {
+	return []crossing{
+		{"to a floating IP", from, netip.AddrPortFrom(s.nearIP, memberPort), s.near, s.nearIP},
+		{"to a floating IP by the gateway", from, netip.AddrPortFrom(s.deepIP, memberPort), s.deep, s.deepIP},
+		{"to a public VIP", from, netip.AddrPortFrom(s.publicVIP, vipPort), s.member, s.publicVIP},
+	}
+}
+
+func (s *routedSite) crossings(machine *lab.Node, address netip.Addr) []crossing {
+	return slices.Concat(s.outbound(address), s.inbound(machine))
+}
+
+func iproute(t *testing.T, node *lab.Node, words ...string) string {
+	t.Helper()
+	return node.Run(t, strings.Fields("ip "+strings.Join(words, " "))...)
+}
+
+// answerEveryProbe lifts Linux's limit of about one ICMP error a second to each peer.
+func answerEveryProbe(t *testing.T, node *lab.Node) {
+	t.Helper()
+	lab.Must(t, node.Sysctl("net/ipv4/icmp_ratemask", "0"))
+	lab.Must(t, node.Sysctl("net/ipv6/icmp/ratelimit", "0"))
+}
+
+// echoAs checks by TCP and UDP, each at its first attempt, which address the server sees.
+func echoAs(t *testing.T, client *lab.Node, server, seen netip.Addr) {
+	t.Helper()
+	for _, call := range []lab.Call{lab.UDP(server, memberPort), lab.TCP(server, memberPort)} {
+		if got := client.MustEcho(t, call, 1000).Peer.Addr(); got != seen {
+			t.Errorf("%s by %v was seen as %v, want %v", client.Name, call, got, seen)
+		}
+	}
+}
+
+// sentFrom matches IPv4 packets by their source.
+func sentFrom(prefix netip.Prefix) func(lab.Frame) bool {
+	return func(frame lab.Frame) bool {
+		ip := lab.Layer[*layers.IPv4](frame)
+		return ip != nil && prefix.Contains(netip.AddrFrom4([4]byte(ip.SrcIP)))
+	}
+}
+
+// watchForTenantAddresses fails the test if, before it ends, one reaches the public network's gateway.
+func watchForTenantAddresses(t *testing.T, l *lab.Lab) {
+	t.Helper()
+	capture := l.Outside().Capture(t, "eth0")
+	t.Cleanup(func() {
+		if leaked := capture.Frames(sentFrom(netip.MustParsePrefix("10.0.0.0/8"))); len(leaked) > 0 {
+			t.Errorf("%d packets left untranslated, such as %v", len(leaked), leaked[0])
+		}
+	})
+}
+
+func TestL3(t *testing.T) {
+	for _, hook := range []string{"xdp", "tc"} {
+		t.Run(hook, func(t *testing.T) {
+			s := newRoutedSite(t, lab.Options{Hook: hook})
+			for _, test := range []struct {
+				name string
+				run  func(*routedSite, *testing.T)
+			}{
+				{"routing crosses only two hosts", (*routedSite).testRoutingIsDirect},
+				{"ping", (*routedSite).testPing},
+				{"traceroute", (*routedSite).testTraceroute},
+				{"unreachable", (*routedSite).testUnreachable},
+				{"errors are rate limited", (*routedSite).testErrorsAreLimited},
+				{"appliance", (*routedSite).testAppliance},
+				{"neighbours", (*routedSite).testNeighbours},
+				{"provider subnet", (*routedSite).testProviderSubnet},
+				{"external networks", (*routedSite).testExternalNetworks},
+				{"translation", (*routedSite).testTranslation},
+				{"other protocols", (*routedSite).testOtherProtocols},
+				{"floating IPs from inside", (*routedSite).testHairpin},
+				{"a floating IP moves", (*routedSite).testFloatingIPMoves},
+				{"one source port on three hosts", (*routedSite).testSameSourcePort},
+				{"SNAT blocks grow ahead of need", (*routedSite).testBlocksGrow},
+				{"10000 concurrent connections", (*routedSite).testManyConnections},
+				{"closed ports", (*routedSite).testClosedPorts},
+				{"path MTU outside", (*routedSite).testPathMTUOutside},
+				{"path MTU inside", (*routedSite).testPathMTUInside},
+				{"full-size packets", (*routedSite).testFullSize},
+				{"fragments", (*routedSite).testFragments},
+				{"merged and segmented", (*routedSite).testMergedByTheUplink},
+				{"firewalls", (*routedSite).testFirewalls},
+				{"SNAT disabled", (*routedSite).testWithoutSNAT},
+				{"admin state", (*routedSite).testAdminState},
+				{"forged reset", (*routedSite).testForgedReset},
+				{"idle timeout", (*routedSite).testIdleTimeout},
+			} {
+				t.Run(test.name, func(t *testing.T) { test.run(s.in(t), t) })
+			}
+		})
+	}
+}
+
+func TestCoreL3(t *testing.T) {
+	l := lab.New(t, lab.Options{Hosts: 2, NoExternal: []string{"h2"}})
+	s := &routedSite{Lab: l, cloud: l.Cloud(t)}
+	s.open = lab.Groups(s.cloud.OpenGroup())
+	s.front, s.back = s.cloud.Network("front", "10.0.0.0/24", "fd00:a::/64"), s.cloud.Network("back", "10.0.1.0/24", "fd00:b::/64")
+	s.router = s.cloud.Router("site", s.front, s.back)
+	s.one, s.deep = s.serving(t, "one", "h1", s.front), s.serving(t, "deep", "h2", s.back)
+	s.deepIP = s.cloud.FloatingIP(s.deep.ID).Addr
+	l.Outside().Serve(t, memberPort)
+	l.Resync(t)
+
+	echoAs(t, s.one.Node, s.deep.V4(), s.one.V4())
+	echoAs(t, s.one.Node, s.deep.V6(), s.one.V6())
+	echoAs(t, s.one.Node, lab.RemoteAddr, s.snatIP())
+	echoAs(t, s.deep.Node, lab.RemoteAddr, s.deepIP)
+	l.Outside().MustEcho(t, lab.TCP(s.deepIP, memberPort), megabyte)
+	sendWithoutDF(t, l.Outside())
+	l.Outside().MustEcho(t, lab.UDP(s.deepIP, memberPort), 4000)
+	l.ExpectDrops(t, "ttl_exceeded")
+	checkRoute(t, s.one.Node, "--udp", netip.MustParseAddr("10.0.0.1"), s.deep.V4())
+}

@@ -1,0 +1,241 @@
+//go:build root
+
+package e2e
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"neutrino/control/model"
+	"neutrino/test/lab"
+)
+
+// unheardOfBlock is the drop of an answer to a new block's port, if the gateway host hears of the
+// block later than the workload's host does.
+const unheardOfBlock = "port_closed"
+
+// awaitSNAT waits until one of a workload's SNAT gauges passes a check.
+func awaitSNAT(t *testing.T, workload *lab.Workload, gauge string, check func(got, want int) error, want int) {
+	t.Helper()
+	lab.Eventually(t, gauge+" of "+workload.Name, func() error {
+		return check(int(workload.Host.Metrics(t).By(gauge, "port")[workload.ID]), want)
+	})
+}
+
+// heldCalls are open at once, so no two may share a source outside.
+type heldCalls map[netip.AddrPort]*lab.Conn
+
+func (h heldCalls) open(t *testing.T, from *lab.Node, call lab.Call, count int) {
+	t.Helper()
+	call.Timeout = lab.Patience()
+	for range count {
+		conn, err := from.Open(call)
+		lab.Must(t, err)
+		t.Cleanup(func() { conn.Close() })
+		reply, err := conn.Echo(8)
+		lab.Must(t, err)
+		if h[reply.Peer] != nil {
+			t.Fatalf("two connections were seen as %v", reply.Peer)
+		}
+		h[reply.Peer] = conn
+	}
+}
+
+func (h heldCalls) echo(t *testing.T) {
+	t.Helper()
+	for _, conn := range h {
+		_, err := conn.Echo(8)
+		lab.Must(t, err)
+	}
+}
+
+// hangUp returns when both ends of a TCP connection have closed it.
+func hangUp(t *testing.T, conn net.Conn) {
+	t.Helper()
+	lab.Must(t, errors.Join(conn.SetDeadline(time.Now().Add(lab.Patience())), conn.(*net.TCPConn).CloseWrite()))
+	_, err := io.Copy(io.Discard, conn)
+	lab.Must(t, errors.Join(err, conn.Close()))
+}
+
+func (h heldCalls) hangUp(t *testing.T) {
+	t.Helper()
+	for _, conn := range h {
+		hangUp(t, conn.Conn)
+	}
+}
+
+func (s *routedSite) testSameSourcePort(t *testing.T) {
+	for _, call := range []lab.Call{lab.TCP(lab.RemoteAddr, memberPort), lab.UDP(lab.RemoteAddr, memberPort)} {
+		held := heldCalls{}
+		for _, workload := range []*lab.Workload{s.one, s.two, s.three} {
+			held.open(t, workload.Node, call.Via(netip.Addr{}, 20000), 1)
+		}
+		held.echo(t)
+		for source := range held {
+			if source.Addr() != s.snatIP() {
+				t.Errorf("%v was seen as %v", call, source)
+			}
+		}
+	}
+}
+
+func (s *routedSite) testBlocksGrow(t *testing.T) {
+	s.ExpectDrops(t, unheardOfBlock)
+	busy := s.serving(t, "busy", "h2", s.front)
+	s.Resync(t)
+	held := heldCalls{}
+	held.open(t, busy.Node, lab.TCP(lab.RemoteAddr, memberPort), model.SNATBlockSize-1)
+	awaitSNAT(t, busy, "neutrino_snat_ports", atLeast, 2*model.SNATBlockSize)
+	held.hangUp(t)
+}
+
+func (s *routedSite) testManyConnections(t *testing.T) {
+	// Nothing paces these connections, so they may use up a lease before the server has doubled
+	// it. Their SYNs are sent again.
+	s.ExpectDrops(t, "snat_exhausted", unheardOfBlock)
+	const count, port = 10000, 7000
+	// The server's ends wait in its backlog, so that this process needs one descriptor for each connection.
+	lab.Must(t, s.Outside().Sysctl("net/core/somaxconn", fmt.Sprint(count)))
+	listener, err := lab.Inside(s.Outside(), func() (*net.TCPListener, error) { return net.ListenTCP("tcp4", &net.TCPAddr{Port: port}) })
+	lab.Must(t, err)
+	defer listener.Close()
+	lab.Must(t, errors.Join(listenWithBacklog(listener, count), listener.SetDeadline(time.Now().Add(6*lab.Patience()))))
+	var clients []net.Conn
+	lab.Must(t, s.three.Do(func() error {
+		for i := range uint16(count) {
+			client, err := net.DialTimeout("tcp", netip.AddrPortFrom(lab.RemoteAddr, port).String(), lab.Patience())
+			if err != nil {
+				return err
+			}
+			t.Cleanup(func() { client.Close() })
+			clients = append(clients, client)
+			if err := binary.Write(client, binary.BigEndian, i); err != nil {
+				return err
+			}
+		}
+		return nil
+	}))
+
+	sources := map[netip.AddrPort]bool{}
+	for range count {
+		server, err := listener.AcceptTCP()
+		lab.Must(t, err)
+		sources[server.RemoteAddr().(*net.TCPAddr).AddrPort()] = true
+		var index, echoed uint16
+		deadline := time.Now().Add(lab.Patience())
+		lab.Must(t, errors.Join(server.SetDeadline(deadline), binary.Read(server, binary.BigEndian, &index)))
+		lab.Must(t, errors.Join(binary.Write(server, binary.BigEndian, index), server.Close()))
+		lab.Must(t, errors.Join(clients[index].SetDeadline(deadline), binary.Read(clients[index], binary.BigEndian, &echoed)))
+		lab.Must(t, exactly(int(echoed), int(index)))
+		hangUp(t, clients[index])
+	}
+	lab.Must(t, exactly(len(sources), count))
+}
+
+// listenWithBacklog is needed because Go reads somaxconn once, in whichever namespace listens first.
+func listenWithBacklog(listener *net.TCPListener, backlog int) error {
+	raw, err := listener.SyscallConn()
+	if err != nil {
+		return err
+	}
+	failed := raw.Control(func(fd uintptr) { err = unix.Listen(int(fd), backlog) })
+	return errors.Join(failed, err)
+}
+
+func (s *routedSite) testWithoutSNAT(t *testing.T) {
+	setSNAT := func(enabled bool) {
+		s.cloud.Update(s.routerPath(), lab.Fields{"external_gateway_info": lab.Fields{"network_id": s.cloud.Public().ID, "enable_snat": enabled}})
+		s.Resync(t)
+	}
+	iproute(t, s.Outside(), "route add 10.0.0.0/16 via", s.snatIP().String())
+	defer iproute(t, s.Outside(), "route del 10.0.0.0/16")
+	setSNAT(false)
+	for _, workload := range []*lab.Workload{s.one, s.two, s.three} {
+		echoAs(t, workload.Node, farAddr, workload.V4())
+		echoAs(t, s.far, workload.V4(), farAddr)
+	}
+	echoAs(t, s.deep.Node, farAddr, s.deepIP)
+	echoAs(t, s.far, s.nearIP, farAddr)
+
+	setSNAT(true)
+	echoAs(t, s.three.Node, farAddr, s.snatIP())
+	s.ExpectDrops(t, "untranslated")
+	s.far.Blocked(t, lab.UDP(s.three.V4(), memberPort))
+	lab.Eventually(t, "the gateway host to refuse a tenant address", func() error {
+		return atLeast(s.Node("h1").Drops(t, "untranslated")+s.Node("h2").Drops(t, "untranslated"), 1)
+	})
+}
+
+func TestSNATWith256Ports(t *testing.T) {
+	onBothHooks(t, lab.Options{Hosts: 2, ServerFlags: []string{"--snat-ports", "2048-2303"}}, func(t *testing.T, l *lab.Lab) {
+		cloud, call := l.Cloud(t), lab.TCP(lab.RemoteAddr, memberPort)
+		network := cloud.Network("scarce", "10.0.0.0/24")
+		cloud.Router("scarce", network)
+		l.Outside().Serve(t, memberPort)
+		first := cloud.Workload("first", "h1", network)
+		l.Resync(t)
+
+		held := heldCalls{}
+		t.Run("exhaustion", func(t *testing.T) {
+			l.ExpectDrops(t, unheardOfBlock)
+			watchForTenantAddresses(t, l)
+			// The last block is kept for a port that has none.
+			for _, ports := range []int{64, 128, 192} {
+				awaitSNAT(t, first, "neutrino_snat_ports", atLeast, ports)
+				l.Resync(t)
+				held.open(t, first.Node, call, 64)
+			}
+			awaitSNAT(t, first, "neutrino_snat_flows", exactly, 192)
+			second := cloud.In(t).Workload("second", "h2", network)
+			l.Resync(t)
+			held.open(t, second.Node, call, 64)
+			for _, workload := range []*lab.Workload{first, second} {
+				workload.Host.AwaitDrop(t, "snat_exhausted", func() { workload.Blocked(t, call) })
+				// A port is taken only towards one destination.
+				workload.MustEcho(t, lab.TCP(lab.GatewayAddr, memberPort), 8)
+			}
+			held.echo(t)
+			held.hangUp(t)
+		})
+		t.Run("10000 short connections", func(t *testing.T) {
+			l.ExpectDrops(t)
+			lab.Must(t, first.Do(func() error {
+				for i := range 10000 {
+					if source, err := shortCall(call.To); err != nil {
+						return fmt.Errorf("connection %d: %w", i, err)
+					} else if held[source] == nil {
+						return fmt.Errorf("connection %d was seen as %v, which is not among the 256 ports", i, source)
+					}
+				}
+				return nil
+			}))
+		})
+	})
+}
+
+// shortCall hangs up on an echo server as soon as it has connected, and returns the source that the server saw.
+func shortCall(to netip.AddrPort) (netip.AddrPort, error) {
+	conn, err := net.DialTimeout("tcp", to.String(), lab.Patience())
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	defer conn.Close()
+	if err := errors.Join(conn.SetDeadline(time.Now().Add(lab.Patience())), conn.(*net.TCPConn).CloseWrite()); err != nil {
+		return netip.AddrPort{}, err
+	}
+	greeting, err := io.ReadAll(conn)
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	_, source, _ := strings.Cut(strings.TrimSpace(string(greeting)), " ")
+	return netip.ParseAddrPort(source)
+}
