@@ -86,7 +86,7 @@ func printTable(out io.Writer, results map[string]result) error {
 		fmt.Fprintf(table, "%s\t%.2fx\t%.2f-%.2f\t%.2fx %s\t%.0f ns\t%.0f ns\t%.0f ns\t%s\n",
 			row.name, r.Ratio, r.Low, r.High, r.Target, verdict, r.Cost, r.ReferenceCost, r.RigCost, r.Reference)
 	}
-	fmt.Fprintln(table, "\nAbove 1, Neutrino is the cheaper. Costs are for one packet on one CPU, less the rig's own.")
+	fmt.Fprintln(table, "\nAbove 1, Neutrino is the cheaper. Costs are for one packet on one CPU, less the rig's own, or for one probe.")
 	return table.Flush()
 }
 

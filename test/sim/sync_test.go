@@ -206,8 +206,7 @@ func TestJoiningALargeGroupCostsWhatJoiningASmallOneDoes(t *testing.T) {
 		return s.h1.Writes() - writes, fetched
 	}
 	small, _ := join()
-	// More than a page.
-	s.CreateMany("ports", 2*rpc.MaxBatch, s.portFields())
+	s.CreateMany("ports", 5000, s.portFields())
 	s.awaitFresh()
 	// The port is announced on its network and in its group, and may be fetched for each.
 	if large, ports := join(); small != 1 || large != 1 || ports > 2 {
