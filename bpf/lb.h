@@ -160,7 +160,7 @@ INLINE void advance_choice(struct packet *pkt, const struct service *service, st
 	flow_file(choice);
 }
 
-INLINE int choose_member(struct packet *pkt, const struct service *service)
+OWN_FRAME int choose_member(struct packet *pkt, const struct service *service)
 {
 	bool opens = !pkt->is.is_error && !(pkt->is.tcp_flags & TCP_RST);
 	struct member *member;
