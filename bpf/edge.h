@@ -15,16 +15,33 @@ INLINE void start_at_wire(struct packet *pkt, __u32 vni)
 	start_path(pkt);
 }
 
+/* A NIC hands over frames in batches, so most are on the segment of this CPU's previous one. */
+INLINE const struct segment *find_segment(struct packet *pkt, __u32 ifindex)
+{
+	struct segment_key key = { .ifindex = ifindex, .vlan = pkt->vlan };
+	__u32 generation = read_signal(SIGNAL_GENERATION);
+	struct last_segment *last = &pkt->last_segment;
+	struct segment *segment;
+
+	if (likely(last->key.ifindex == key.ifindex && last->key.vlan == key.vlan &&
+		   last->generation == generation))
+		return &last->segment;
+	segment = bpf_map_lookup_elem(&segments, &key);
+	if (!segment)
+		return NULL;
+	*last = (struct last_segment){ key, *segment, generation };
+	return &last->segment;
+}
+
 /* pkt->ethernet, l3 and vlan are set. The network that the frame is on is left in pkt->port_vni. */
 INLINE int classify_wire(context *ctx, struct packet *pkt)
 {
-	struct segment_key key = { .ifindex = device_ifindex(ctx), .vlan = pkt->vlan };
-	struct segment *segment;
+	const struct segment *segment;
 	struct address *address;
 
 	if (unlikely(mark_of(&pkt->ethernet.source) || mark_of(&pkt->ethernet.destination)))
 		return -DROP_RESERVED_MAC;
-	segment = bpf_map_lookup_elem(&segments, &key);
+	segment = find_segment(pkt, device_ifindex(ctx));
 	if (!segment)
 		return TO_HOST;
 	pkt->arrival = ARRIVAL_WIRE;

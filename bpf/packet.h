@@ -105,6 +105,13 @@ struct search {
 	struct schedule_key schedule;
 };
 
+/* Outlives the packet, until the tables' generation changes. */
+struct last_segment {
+	struct segment_key key;
+	struct segment segment;
+	__u32 generation;
+};
+
 #define MAX_QUOTE 128
 
 struct packet {
@@ -130,6 +137,7 @@ struct packet {
 	bool filtered;
 
 	__u32 now;
+	struct last_segment last_segment;
 	struct flow_key key;
 	struct flow flow; /* one that is being opened, judged or moved between tables */
 	struct address_key neighbor;

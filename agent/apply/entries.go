@@ -49,7 +49,7 @@ type Entries struct {
 type trait uint8
 
 const (
-	// revokes: replacing or deleting an entry can forbid an open flow.
+	// revokes: replacing or deleting an entry can forbid an open flow, or outdate what a program has cached.
 	revokes trait = 1 << iota
 	// redirects: so can adding one.
 	redirects
@@ -88,6 +88,6 @@ func inWriteOrder(t loader.Tables) []reconciler {
 		track(t.Endpoints, 0, func(e *Entries) Rows[loader.EndpointKey, loader.Endpoint] { return e.Endpoints }),
 		track(t.Addresses, revokes, func(e *Entries) Rows[loader.AddressKey, loader.Address] { return e.Addresses }),
 		track(t.FloatingIPs, revokes|redirects, func(e *Entries) Rows[loader.AddressKey, loader.FloatingIP] { return e.FloatingIPs }),
-		track(t.Segments, 0, func(e *Entries) Rows[loader.SegmentKey, loader.Segment] { return e.Segments }),
+		track(t.Segments, revokes, func(e *Entries) Rows[loader.SegmentKey, loader.Segment] { return e.Segments }),
 	}
 }
