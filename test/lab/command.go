@@ -85,22 +85,28 @@ func (n *Node) Exec(argv ...string) error {
 type Command struct {
 	Cmd  *exec.Cmd
 	node *Node
+	// lookErr is why the program was not found.
+	lookErr error
 }
+
+// errOutsideNode stops Cmd's own Start, Run and Output, which would put the program on the machine's network.
+var errOutsideNode = errors.New("this would run outside the lab: use Command.Start or Command.Output, not those of Cmd")
 
 // Command prepares a program to run in the node, with the node's Environment.
 func (n *Node) Command(ctx context.Context, argv ...string) *Command {
 	path, err := n.lab.lookPath(argv[0])
 	cmd := exec.CommandContext(ctx, path, argv[1:]...)
-	cmd.Err = err
+	cmd.Err = errOutsideNode
 	cmd.Env = n.Environment()
-	return &Command{Cmd: cmd, node: n}
+	return &Command{Cmd: cmd, node: n, lookErr: err}
 }
 
 // Start starts the command. The caller waits for it with Cmd.Wait.
 func (c *Command) Start() error {
-	if c.Cmd.Err != nil {
-		return c.Cmd.Err
+	if c.lookErr != nil {
+		return c.lookErr
 	}
+	c.Cmd.Err = nil
 	return c.node.enter(c.Cmd.Start)
 }
 
