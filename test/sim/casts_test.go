@@ -1,0 +1,76 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"sync"
+	"testing"
+
+	"neutrino/control/rpc"
+	"neutrino/loader"
+)
+
+func TestANotificationOutranksAFullSync(t *testing.T) {
+	s := newScene(t)
+	router := s.Create("routers", Fields{})
+	_, err := s.Request(http.MethodPut, "routers/"+router+"/add_router_interface", Fields{"subnet_id": s.subnet})
+	s.must(err)
+	s.awaitFresh()
+
+	// The sync is held just after it has read the router, and then for good at its last fetch.
+	passed, changed := make(chan struct{}), make(chan struct{})
+	pass := sync.OnceFunc(func() { close(passed) })
+	s.h1.Intercept(func(ctx context.Context, exchange *Exchange) {
+		var resume <-chan struct{}
+		switch exchange.Verb {
+		case rpc.SyncRouters.Verb:
+			pass()
+			resume = changed
+		case rpc.GetSecurityGroupMembers.Verb:
+		default:
+			return
+		}
+		select {
+		case <-resume:
+		case <-ctx.Done():
+		}
+	})
+	synced := make(chan error, 1)
+	go func() { synced <- s.h1.Agent.Resync(t.Context()) }()
+	<-passed
+	s.Update("routers", router, Fields{"routes": []Fields{{"destination": "172.16.0.0/12", "nexthop": "10.0.9.9"}}})
+	close(changed)
+
+	s.Eventually("the new route", func() error {
+		routes, err := s.h1.Tables().Routes.All()
+		s.must(err)
+		for _, route := range routes {
+			if route.NextHop == loader.IPOf(netip.MustParseAddr("10.0.9.9")) {
+				return nil
+			}
+		}
+		return fmt.Errorf("it is not among %d routes", len(routes))
+	})
+	if len(synced) > 0 {
+		t.Error("the full sync ended first")
+	}
+}
+
+func TestANewHostIsAPeerWithoutAFullSync(t *testing.T) {
+	s := newScene(t)
+	syncs := s.h1.Calls(rpc.TunnelSync.Verb)
+	added := s.AddHost(false).Start()
+	s.Eventually("the new peer", func() error {
+		peers, err := s.h1.Tables().Peers.All()
+		s.must(err)
+		if _, known := peers[loader.IPOf(added.Config.LocalIP)]; !known {
+			return fmt.Errorf("the peers are %v", peers)
+		}
+		return nil
+	})
+	if now := s.h1.Calls(rpc.TunnelSync.Verb); now != syncs {
+		t.Errorf("h1 registered %d more times to learn of it", now-syncs)
+	}
+}
