@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -57,13 +58,14 @@ type plans struct {
 	byName  map[string]*plan
 	readers map[state.Ref]map[*plan]struct{}
 	dirty   map[task]struct{}
-	failing map[*plan]struct{}
+	// failing is false for a plan that only waits for an object, which is no news.
+	failing map[*plan]bool
 }
 
 func newPlans(replica *state.Replica, tables loader.Tables, managers []*managed, log *slog.Logger) *plans {
 	return &plans{
 		replica: replica, applier: apply.New(tables), managers: managers, log: log, byName: map[string]*plan{},
-		readers: map[state.Ref]map[*plan]struct{}{}, dirty: map[task]struct{}{}, failing: map[*plan]struct{}{},
+		readers: map[state.Ref]map[*plan]struct{}{}, dirty: map[task]struct{}{}, failing: map[*plan]bool{},
 	}
 }
 
@@ -167,10 +169,13 @@ func (p *plans) conclude(planned map[*plan]bool, failures map[string]error) {
 	for done, gone := range planned {
 		name := done.String()
 		done.writeErr = failures[name]
-		if _, known := p.failing[done]; done.err() == nil {
+		switch {
+		case done.err() == nil:
 			delete(p.failing, done)
-		} else if !known {
-			p.failing[done] = struct{}{}
+		case errors.Is(done.err(), state.ErrNotFetched):
+			p.failing[done] = false
+		case !p.failing[done]:
+			p.failing[done] = true
 			p.log.Error("cannot program an object, which keeps its old entries", "object", name, "error", done.err())
 		}
 		if done.err() == nil && !done.claims && len(done.reads) == 0 {

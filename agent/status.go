@@ -92,7 +92,10 @@ func (a *Agent) status() Status {
 
 func (a *Agent) failures() []Failure {
 	failures := []Failure{}
-	for failed := range a.plans.failing {
+	for failed, news := range a.plans.failing {
+		if !news {
+			continue
+		}
 		failures = append(failures, Failure{failed.object.Kind, failed.object.ID, failed.err().Error()})
 	}
 	if a.fetchedTicket == a.pluggedTicket {
