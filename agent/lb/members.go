@@ -98,6 +98,29 @@ func (t topology) portOf(network *model.Network, member *model.Member) *model.Po
 	return nil
 }
 
+// beyondSNAT reports whether a relayed member could be reached only through its router's SNAT.
+func (t topology) beyondSNAT(member *model.Member) bool {
+	network := t.Networks.Get(t.view, member.NetworkID)
+	if network == nil || !member.Address.Is4() || subnetWith(network, member.Address) != "" {
+		return false
+	}
+	router := t.routerOn(network, member.SubnetID)
+	if router == nil || router.Gateway == nil || !router.EnableSNAT {
+		return false
+	}
+	nextHop, longest := member.Address, -1
+	for _, route := range router.Routes {
+		if route.Destination.Contains(member.Address) && route.Destination.Bits() > longest {
+			nextHop, longest = route.NextHop, route.Destination.Bits()
+		}
+	}
+	return !slices.ContainsFunc(router.Interfaces, func(port model.RouterInterface) bool {
+		// A network that has yet to arrive may well hold the address.
+		inside := t.Networks.Get(t.view, port.NetworkID)
+		return inside == nil || subnetWith(inside, member.Address) != "" || subnetWith(inside, nextHop) != ""
+	})
+}
+
 // probePort returns the host's probe port on the subnet, or nil.
 func (t topology) probePort(host, subnetID string) *model.Port {
 	if ids := t.ProbePorts.Get(t.view, state.ProbeID(host, subnetID)); len(ids) > 0 {
@@ -161,7 +184,7 @@ func (t topology) locate(balancer *model.LoadBalancer, member *model.Member) (pl
 	}
 	if placed.port = t.portOf(network, member); placed.port == nil {
 		placed.entry.Relayed, placed.entry.RelayRouter = true, t.routingTable(network, member.SubnetID)
-		if placed.port = t.probePort(leader(balancer), member.SubnetID); placed.port == nil {
+		if placed.port = t.probePort(leader(balancer), member.SubnetID); placed.port == nil || t.beyondSNAT(member) {
 			return placed, false
 		}
 		placed.entry.RelaySource = loader.IPOf(addressOn(placed.port.FixedIPs, member.SubnetID))

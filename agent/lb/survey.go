@@ -17,7 +17,7 @@ type needs struct {
 	probed  []probedMember
 	// lacksRelay means that some member cannot be reached until its probe port is up.
 	lacksRelay bool
-	// invalid is why a monitor cannot be run.
+	// invalid is why a monitor cannot be run, or a member be reached.
 	invalid error
 }
 
@@ -43,6 +43,11 @@ func survey(replica *state.Replica, balancer *model.LoadBalancer) needs {
 				continue
 			}
 			if placed, reachable := t.locate(balancer, &member); placed.entry.Relayed {
+				if t.beyondSNAT(&member) {
+					found.invalid = fmt.Errorf("member %s at %s lies beyond its router's SNAT, which relayed traffic cannot cross: "+
+						"create it again with the external network's subnet as its subnet_id", member.ID, member.Address)
+					continue
+				}
 				found.subnets[member.SubnetID], found.lacksRelay = true, found.lacksRelay || !reachable
 			}
 			if pool.Monitor != nil {
