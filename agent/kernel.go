@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 
@@ -10,7 +9,7 @@ import (
 
 	"neutrino/agent/hostnet"
 	"neutrino/agent/manager"
-	"neutrino/agent/plug"
+	"neutrino/agent/probe"
 	"neutrino/control/model"
 )
 
@@ -37,18 +36,12 @@ func (kernelLinks) HasPeer(ifindex int) (bool, error) {
 }
 
 // probePlugger implements manager.Plugger.
-type probePlugger struct{ plug.Host }
+type probePlugger struct{ probe.Namespaces }
 
 func (p probePlugger) Plug(ctx context.Context, port model.Port, network model.Network) (manager.Namespace, error) {
-	if err := p.Unplug(ctx, port.ID); err != nil {
-		return nil, err
-	}
-	namespace, err := hostnet.NewNamespace()
+	namespace, err := p.Namespaces.Plug(ctx, port, network)
 	if err != nil {
 		return nil, err
-	}
-	if _, err := p.Host.Plug(ctx, port, network, plug.Target{Namespace: namespace.Path()}); err != nil {
-		return nil, errors.Join(err, namespace.Close())
 	}
 	return namespace, nil
 }

@@ -17,6 +17,7 @@ import (
 	"neutrino/agent/hostnet"
 	"neutrino/agent/ovs"
 	"neutrino/agent/plug"
+	"neutrino/agent/probe"
 	"neutrino/control/rpc"
 	"neutrino/loader"
 )
@@ -132,7 +133,9 @@ func (o *Options) openKernel(ctx context.Context, open *closers, log *slog.Logge
 		return edges, err
 	}
 	edges.SaveOrigin = func(origin rpc.Origin) error { return state.save(originFile, origin) }
-	edges.Plugger = probePlugger{plug.Host{OVSRunDir: o.OVSRunDir, IntegrationBridge: o.IntegrationBridge}}
+	edges.Plugger = probePlugger{probe.Namespaces{
+		Host: plug.Host{OVSRunDir: o.OVSRunDir, IntegrationBridge: o.IntegrationBridge}, Dir: filepath.Join(o.RunDir, "probes"),
+	}}
 	dataplane, err := loader.Open(loader.Options{PinDir: o.PinDir, MapSizes: o.MapSizes})
 	if err != nil {
 		return edges, err

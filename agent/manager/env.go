@@ -81,15 +81,15 @@ type Reports interface {
 
 // Plugger connects the agent itself to networks. Its methods block: call them off the loop.
 type Plugger interface {
-	// Plug makes a namespace with the port's MAC, addresses and routes, in place of any
-	// that the port had. The port carries traffic once it is in Replica.Devices and applied.
+	// Plug returns a namespace with the port's MAC, addresses and routes, which lasts until
+	// Unplug. The port carries traffic once it is in Replica.Devices and applied.
 	Plug(ctx context.Context, port model.Port, network model.Network) (Namespace, error)
 	// Unplug removes the port's device, which an earlier agent may have left. It succeeds
 	// if there is none.
 	Unplug(ctx context.Context, portID string) error
 }
 
-// Namespace is a network namespace, which lasts until it is closed.
+// Namespace is a handle on a network namespace.
 type Namespace interface {
 	// Do runs work inside. Sockets that it opens stay there.
 	Do(work func() error) error

@@ -11,8 +11,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"os"
 	"runtime/pprof"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -224,39 +224,29 @@ func TestNamespacesAcrossARestart(t *testing.T) {
 	o.Run("ovs-vsctl", "add-br", ovs.DefaultIntegrationBridge, "--", "set", "Bridge", ovs.DefaultIntegrationBridge, "datapath_type=netdev")
 	host := plug.Host{OVSRunDir: o.RunDir}
 	network := model.Network{MTU: 1450, Subnets: []model.Subnet{{ID: "s", CIDR: netip.MustParsePrefix("10.0.0.0/24")}}}
-	ports := make([]model.Port, 3)
-	for i := range ports {
-		ports[i] = model.Port{
-			ID: strconv.Itoa(i) + "1111111-1111-4111-8111-111111111111", MAC: model.MAC{2, byte(i)}, DeviceOwner: model.OwnerProbe,
-			FixedIPs: []model.FixedIP{{SubnetID: "s", Address: netip.MustParseAddr("10.0.0.5")}},
-		}
+	port := model.Port{
+		ID: "11111111-1111-4111-8111-111111111111", MAC: model.MAC{2, 1}, DeviceOwner: model.OwnerProbe,
+		FixedIPs: []model.FixedIP{{SubnetID: "s", Address: netip.MustParseAddr("10.0.0.5")}},
 	}
-	kept, orphan, workload := ports[0], ports[1], ports[2]
-	workload.DeviceOwner = ""
-	must(host.Plug(t.Context(), workload, network, plug.Target{Tap: "vm"}))
-
-	before := NewNamespaces(host)
-	first := must(before.Ensure(t.Context(), kept, network))
-	must(before.Ensure(t.Context(), orphan, network))
-	if kept.Status = model.StatusActive; must(before.Ensure(t.Context(), kept, network)) != first {
+	namespaces := Namespaces{Host: host, Dir: t.TempDir()}
+	describe := func() string {
+		namespace := must(namespaces.Plug(t.Context(), port, network))
+		defer func() { _ = namespace.Close() }()
+		return ovstest.Shell(t, namespace, "ip -4 address show eth0")
+	}
+	first := describe()
+	if port.Status = model.StatusActive; describe() != first {
 		t.Error("an unchanged port was plugged again")
 	}
-	if err := before.Close(); err != nil {
-		t.Fatal(err)
-	}
-
-	after := NewNamespaces(host)
-	defer func() { _ = after.Close() }()
-	must(after.Ensure(t.Context(), kept, network))
 	network.MTU = 1400
-	if state := ovstest.Shell(t, must(after.Ensure(t.Context(), kept, network)), "ip address"); !strings.Contains(state, "mtu 1400") {
+	if state := describe(); !strings.Contains(state, "mtu 1400") {
 		t.Errorf("the new MTU is missing:\n%s", state)
 	}
-	if err := after.Prune(t.Context(), []string{kept.ID}); err != nil {
+	if err := namespaces.Unplug(t.Context(), port.ID); err != nil {
 		t.Fatal(err)
 	}
-	if left := must(host.List(t.Context())); len(left) != 2 || left[0].PortID != kept.ID || left[1].PortID != workload.ID {
-		t.Errorf("pruning left %v", left)
+	if ports, mounts := must(host.List(t.Context())), must(os.ReadDir(namespaces.Dir)); len(ports)+len(mounts) > 0 {
+		t.Errorf("unplugging left %v and %v", ports, mounts)
 	}
 }
 
