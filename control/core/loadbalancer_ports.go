@@ -1,6 +1,7 @@
 package core
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/http"
@@ -9,6 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"neutrino/control/model"
+	"neutrino/control/store"
 )
 
 func init() {
@@ -71,7 +73,25 @@ func makeVIPPort(tx *Tx, b *LoadBalancer) (port *Port, vip FixedIP, err error) {
 	if err := CreatePort(tx, port); err != nil {
 		return nil, vip, err
 	}
-	return port, port.FixedIPs[0], nil
+	return port, port.FixedIPs[0], deriveVIPMAC(tx, port)
+}
+
+// deriveVIPMAC makes the MAC depend on the address, so that a VIP which is made again suits
+// the neighbour caches of its old clients. If that MAC is taken, the drawn one stays.
+func deriveVIPMAC(tx *Tx, port *Port) error {
+	sum := sha256.Sum256([]byte(port.NetworkID + port.FixedIPs[0].Address.String()))
+	drawn, derived := port.MAC, port.MAC
+	copy(derived[3:], sum[:])
+	if err := macsOf(port.NetworkID).Claim(tx.Tx, macValue(derived), port.ID); errors.Is(err, store.ErrClaimed) {
+		return nil
+	} else if err != nil || derived == drawn {
+		return err
+	}
+	if err := macsOf(port.NetworkID).Release(tx.Tx, macValue(drawn)); err != nil {
+		return err
+	}
+	port.MAC = derived
+	return Ports.Save(tx, port)
 }
 
 // vipNetwork goes by whether the network is visible, since an external one's subnets are not.
