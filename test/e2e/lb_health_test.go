@@ -1,0 +1,197 @@
+//go:build root
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"path"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"neutrino/test/lab"
+)
+
+const healthPort = 8090
+
+func TestLoadBalancerHealth(t *testing.T) {
+	newBalancedSite(t).runAll(t, []balancerCase{
+		{"every monitor type", (*balancedSite).testMonitorTypes, ""},
+		{"only consecutive misses count", (*balancedSite).testScatteredMisses, ""},
+		{"a member fails and returns", (*balancedSite).testFailingMember, ""},
+		{"without the server", (*balancedSite).testServerAway, ""},
+		{"a host is cut", (*balancedSite).testCutHost, "peer_unreachable"},
+	})
+}
+
+// Two tenants have one address and no rule that lets anything in. Only the first one's member is well.
+func (s *balancedSite) testMonitorTypes(t *testing.T) {
+	ports := map[string]uint16{"PING": 1, "TCP": 81, "HTTP": 81, "HTTPS": 443, "TLS-HELLO": 443, "UDP-CONNECT": memberPort}
+	want := map[string]string{}
+	for tenant, status := range map[string]string{"well": "ONLINE", "ill": "ERROR"} {
+		network := s.cloud.Network(tenant, "10.7.0.0/24")
+		member := s.cloud.Workload(tenant, "h2", network, lab.At("10.7.0.50"), lab.Groups(s.cloud.Group(tenant)))
+		if answerEveryProbe(t, member.Node); tenant == "well" {
+			member.Serve(t, memberPort)
+			handler := http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
+			serveWeb(t, listenIn(t, member.Node, 81), handler)
+			secure := &httptest.Server{Listener: listenIn(t, member.Node, 443), Config: &http.Server{
+				Handler: handler, ReadHeaderTimeout: lab.Patience(), ErrorLog: log.New(io.Discard, "", 0),
+			}}
+			secure.StartTLS()
+			t.Cleanup(secure.Close)
+		} else {
+			lab.Must(t, member.Sysctl("net/ipv4/icmp_echo_ignore_all", "1"))
+		}
+		balancer := s.cloud.LoadBalancer(tenant, network.Subnets[0])
+		for kind, port := range ports {
+			protocol := "TCP"
+			if kind == "UDP-CONNECT" {
+				protocol = "UDP"
+			}
+			pool := balancer.Listen(protocol, uint16(1000+len(want)), "ROUND_ROBIN")
+			pool.Monitor(kind)
+			want[pool.MemberPath(pool.Add(member, port))] = status
+		}
+	}
+	// A member that has not been judged yet may be shown as ONLINE, so the verdict itself is awaited.
+	for member, status := range want {
+		s.awaitVerdict(t, member, status == "ONLINE")
+		s.cloud.Await(member, "operating_status", status)
+	}
+}
+
+// awaitVerdict waits until the leading host has judged a member so, and returns that host.
+func (s *balancedSite) awaitVerdict(t *testing.T, member string, healthy bool) (leader *lab.Node) {
+	t.Helper()
+	lab.Eventually(t, fmt.Sprintf("the verdict %t on %s", healthy, member), func() error {
+		for _, leader = range s.Hosts() {
+			if value, judged := leader.Metrics(t).By("neutrino_lb_member_healthy", "member")[path.Base(member)]; judged && healthy == (value == 1) {
+				return nil
+			}
+		}
+		return errors.New("no host has it")
+	})
+	return leader
+}
+
+func (s *balancedSite) testScatteredMisses(t *testing.T) {
+	var probes atomic.Int64
+	serveWeb(t, listenIn(t, s.a.Node, healthPort), func(w http.ResponseWriter, _ *http.Request) {
+		if probes.Add(1)%2 == 0 {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	})
+	pool, _ := roundRobin(s.balancer(t), "TCP")
+	member := pool.Add(s.a, memberPort, lab.Fields{"monitor_port": healthPort})
+	monitor := pool.Monitor("HTTP", patientProbes)
+	lab.Eventually(t, "three misses and a further probe", func() error { return atLeast(int(probes.Load()), 7) })
+	logged, err := s.Log(s.awaitVerdict(t, member, true).Name + "/agent")
+	lab.Must(t, err)
+	if strings.Contains(logged, member) {
+		t.Errorf("the member was taken out:\n%s", logged)
+	}
+	s.cloud.Delete("lbaas/healthmonitors/" + monitor)
+}
+
+// monitoredPair has a and b as members, and a's health depends on a server that the test can stop.
+func (s *balancedSite) monitoredPair(t *testing.T) (balancer *lab.LoadBalancer, memberA string, stop func()) {
+	t.Helper()
+	stop, balancer = s.a.Serve(t, healthPort), s.balancer(t)
+	pool, _ := roundRobin(balancer, "TCP", s.b)
+	memberA = pool.MemberPath(pool.Add(s.a, memberPort, lab.Fields{"monitor_port": healthPort}))
+	pool.Monitor("TCP", patientProbes)
+	s.awaitVerdict(t, memberA, true)
+	return balancer, memberA, stop
+}
+
+func (s *balancedSite) testFailingMember(t *testing.T) {
+	balancer, member, stop := s.monitoredPair(t)
+	public := s.cloud.FloatingIP(balancer.PortID).Addr
+	everywhere := func(want map[string]int) {
+		t.Helper()
+		s.shares(t, s.client.Node, tcpTo(balancer.VIP), want)
+		checkShares(t, s.Outside(), tcpTo(public), want)
+	}
+	everywhere(map[string]int{"a": 2, "b": 2})
+	download := holdOpen(t, s.client.Node, tcpTo(balancer.VIP))
+	if answerer(t, download) != "a" {
+		download = holdOpen(t, s.client.Node, tcpTo(balancer.VIP))
+	}
+
+	stop()
+	s.cloud.Await(member, "operating_status", "ERROR")
+	everywhere(map[string]int{"b": 4})
+	s.checkStatusTree(t, balancer, "DEGRADED ONLINE DEGRADED map[a:ERROR b:ONLINE]")
+	balancer.Update(member, lab.Fields{"weight": 0})
+	everywhere(map[string]int{"b": 4})
+	if reply, err := download.Echo(megabyte); err != nil || reply.Server != "a" {
+		t.Errorf("the open connection to the drained and failed member gave %+v and %v", reply, err)
+	}
+
+	balancer.Update(member, lab.Fields{"weight": 1})
+	s.a.Serve(t, healthPort)
+	s.cloud.Await(member, "operating_status", "ONLINE")
+	everywhere(map[string]int{"a": 2, "b": 2})
+	s.checkStatusTree(t, balancer, "ONLINE ONLINE ONLINE map[a:ONLINE b:ONLINE]")
+}
+
+// checkStatusTree wants the statuses of the load balancer, its listener, its pool and the members.
+func (s *balancedSite) checkStatusTree(t *testing.T, balancer *lab.LoadBalancer, want string) {
+	t.Helper()
+	type node struct {
+		Name      string `json:"name"`
+		Status    string `json:"operating_status"`
+		Listeners []node `json:"listeners"`
+		Pools     []node `json:"pools"`
+		Members   []node `json:"members"`
+	}
+	var tree map[string]map[string]node
+	lab.Must(t, s.cloud.Request(t.Context(), http.MethodGet, balancer.Path()+"/status", nil, &tree))
+	root, members := tree["statuses"]["loadbalancer"], map[string]string{}
+	pool := root.Listeners[0].Pools[0]
+	for _, member := range pool.Members {
+		members[member.Name] = member.Status
+	}
+	if got := fmt.Sprint(root.Status, " ", root.Listeners[0].Status, " ", pool.Status, " ", members); got != want {
+		t.Errorf("the status tree has %s, want %s", got, want)
+	}
+}
+
+func (s *balancedSite) testServerAway(t *testing.T) {
+	balancer, member, stop := s.monitoredPair(t)
+	leader := s.awaitVerdict(t, member, true)
+	local := s.cloud.Workload("local", leader.Name, s.front)
+	s.Resync(t)
+	lab.Must(t, s.Stop("server"))
+	stop()
+	s.awaitVerdict(t, member, false)
+	// The verdict is published a moment before the tables are written, in the same turn of the agent's loop.
+	lab.Eventually(t, "the leading host to act", func() error { return exactly(local.Spread(t, tcpTo(balancer.VIP), 4)["b"], 4) })
+	lab.Must(t, s.Start(t.Context(), "server"))
+	s.cloud.Await(member, "operating_status", "ERROR")
+	s.shares(t, s.client.Node, tcpTo(balancer.VIP), map[string]int{"b": 4})
+}
+
+func (s *balancedSite) testCutHost(t *testing.T) {
+	balancer := s.balancer(t)
+	pool, members := roundRobin(balancer, "TCP", s.a, s.b)
+	pool.Monitor("TCP", patientProbes)
+	s.awaitVerdict(t, members[1], true)
+	lost, member, left := s.a, members[0], "b"
+	if s.awaitVerdict(t, members[0], true).Name == lost.Host.Name {
+		lost, member, left = s.b, members[1], "a"
+	}
+	lab.Must(t, s.Cut(lost.Host.Name))
+	s.cloud.Await(member, "operating_status", "ERROR")
+	s.client.Host.Resync(t)
+	checkShares(t, s.client.Node, tcpTo(balancer.VIP), map[string]int{left: 6})
+	lab.Must(t, s.Mend(lost.Host.Name))
+	s.cloud.Await(member, "operating_status", "ONLINE")
+	s.shares(t, s.client.Node, tcpTo(balancer.VIP), map[string]int{"a": 3, "b": 3})
+}

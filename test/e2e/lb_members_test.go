@@ -1,0 +1,221 @@
+//go:build root
+
+package e2e
+
+import (
+	"errors"
+	"net/http"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/gophercloud/gophercloud/v2"
+
+	"neutrino/test/lab"
+)
+
+func TestLoadBalancerMembers(t *testing.T) {
+	s := newBalancedSite(t)
+	s.runAll(t, []balancerCase{
+		{"other subnets and shared ports", (*balancedSite).testPlacement, ""},
+		{"one client port and two VIPs", (*balancedSite).testTwoVIPs, ""},
+		{"a VIP is made again", (*balancedSite).testRecreatedVIP, ""},
+		{"UDP leaves a removed member", (*balancedSite).testUDPMoves, ""},
+		{"a member calls itself", (*balancedSite).testOwnVIP, ""},
+		{"external VIPs", (*balancedSite).testExternalVIPs, ""},
+		{"allowed CIDRs and connection limit", (*balancedSite).testListenerLimits, "client_not_allowed connection_limit"},
+		{"backups, draining and batches", (*balancedSite).testBackups, ""},
+		{"admin state", (*balancedSite).testAdminStates, ""},
+		{"beyond SNAT", (*balancedSite).testBeyondSNAT, ""},
+		{"relayed while the agents are stopped", (*balancedSite).testRelayed, ""},
+	})
+	for _, host := range s.Hosts() {
+		log, err := s.Log(host.Name + "/agent")
+		lab.Must(t, err)
+		if strings.Contains(log, "has not arrived") {
+			t.Errorf("%s complained of an object that was on its way:\n%s", host.Name, log)
+		}
+	}
+}
+
+func (s *balancedSite) testPlacement(t *testing.T) {
+	balancer := s.balancer(t)
+	pool, _ := roundRobin(balancer, "TCP", s.a, s.c)
+	s.a.Serve(t, memberPort+1)
+	second := pool.Add(s.a, memberPort+1, lab.Fields{"weight": 2})
+	s.shares(t, s.client.Node, tcpTo(balancer.VIP), map[string]int{"a": 9, "c": 3})
+	lab.Eventually(t, "the share of the port's second member", func() error {
+		return exactly(int(s.a.Host.Metrics(t).By("neutrino_lb_member_connections_total", "member")[second]), 6)
+	})
+}
+
+func (s *balancedSite) testTwoVIPs(t *testing.T) {
+	one, two := s.balancer(t), s.balancer(t)
+	for _, protocol := range []string{"TCP", "UDP"} {
+		roundRobin(one, protocol, s.a)
+		roundRobin(two, protocol, s.a)
+	}
+	s.Resync(t)
+	for _, to := range []func(netip.Addr, uint16) lab.Call{lab.TCP, lab.UDP} {
+		first := holdOpen(t, s.client.Node, to(one.VIP, vipPort).Via(s.client.V4(), 20000))
+		second := holdOpen(t, s.client.Node, to(two.VIP, vipPort).Via(s.client.V4(), 20000))
+		answerer(t, first)
+		answerer(t, second)
+	}
+}
+
+func (s *balancedSite) testRecreatedVIP(t *testing.T) {
+	vip := netip.MustParseAddr("10.0.0.200")
+	for _, member := range []*lab.Workload{s.a, s.b} {
+		balancer := s.balancer(t, lab.Fields{"vip_address": vip})
+		pool, _ := roundRobin(balancer, "TCP", member)
+		s.Resync(t)
+		conn := holdOpen(t, s.client.Node, tcpTo(vip).Via(s.client.V4(), 20001))
+		if got := answerer(t, conn); got != member.Name {
+			t.Errorf("%s answered, want %s", got, member.Name)
+		}
+		s.cloud.Delete(balancer.Path() + "?cascade=true")
+		for _, path := range []string{balancer.Path(), pool.Path(), "lbaas/listeners/" + pool.ListenerID, "ports/" + balancer.PortID} {
+			lab.Eventually(t, path+" to go", func() error {
+				if err := s.cloud.Request(t.Context(), http.MethodGet, path, nil, nil); !gophercloud.ResponseCodeIs(err, http.StatusNotFound) {
+					return errors.Join(errors.New("it is still there"), err)
+				}
+				return nil
+			})
+		}
+		s.Resync(t)
+		// The reset frees the port, and no host that knew the connection hears of it.
+		lab.Must(t, conn.Conn.(interface{ SetLinger(int) error }).SetLinger(0))
+		lab.Must(t, conn.Close())
+	}
+}
+
+func (s *balancedSite) testUDPMoves(t *testing.T) {
+	balancer := s.balancer(t)
+	pool, _ := roundRobin(balancer, "UDP", s.a)
+	s.Resync(t)
+	var conns []*lab.Conn
+	for _, client := range []*lab.Workload{s.client, s.c, s.b} {
+		conns = append(conns, holdOpen(t, client.Node, lab.UDP(balancer.VIP, vipPort)))
+	}
+	pool.Replace(pool.Member(s.b, memberPort))
+	s.Resync(t)
+	for _, conn := range conns {
+		if got := answerer(t, conn); got != "b" {
+			t.Errorf("%v stayed with %s", conn.LocalAddr(), got)
+		}
+	}
+	pool.Replace()
+	s.refused(t, lab.UDP(balancer.VIP, vipPort))
+	for _, conn := range conns {
+		if reply, err := conn.Echo(16); err == nil {
+			t.Errorf("an empty pool sent %v to %s", conn.LocalAddr(), reply.Server)
+		}
+	}
+}
+
+func (s *balancedSite) testOwnVIP(t *testing.T) {
+	self := s.cloud.Workload("self", "h2", s.front, lab.Groups(s.cloud.Group("self", lab.Allow("tcp", memberPort, "0.0.0.0/0"))))
+	self.Serve(t, memberPort)
+	balancer := s.balancer(t)
+	roundRobin(balancer, "TCP", self)
+	public, own := s.cloud.FloatingIP(balancer.PortID).Addr, s.cloud.FloatingIP(self.ID).Addr
+	s.Resync(t)
+	for _, call := range []lab.Call{tcpTo(balancer.VIP), tcpTo(public), lab.TCP(own, memberPort)} {
+		if reply := self.MustEcho(t, call, 10000); reply.Server != "self" || reply.Peer.Addr() == self.V4() {
+			t.Errorf("%v gave %+v, want the member itself and another source", call, reply)
+		}
+	}
+}
+
+func (s *balancedSite) testExternalVIPs(t *testing.T) {
+	for _, subnetID := range s.cloud.Public().Subnets {
+		balancer := s.cloud.LoadBalancer("external", subnetID)
+		roundRobin(balancer, "TCP", s.a, s.b)
+		roundRobin(balancer, "UDP", s.a, s.b)
+		s.Resync(t)
+		from := lab.RemoteAddr
+		if balancer.VIP.Is6() {
+			from = lab.RemoteAddr6
+		}
+		checkBalanced(t, s.Outside(), from, balancer.VIP)
+	}
+}
+
+func (s *balancedSite) testListenerLimits(t *testing.T) {
+	balancer := s.balancer(t)
+	pool, _ := roundRobin(balancer, "TCP", s.a)
+	call := tcpTo(balancer.VIP)
+	balancer.Update("lbaas/listeners/"+pool.ListenerID, lab.Fields{"allowed_cidrs": []string{"10.0.0.0/24"}, "connection_limit": 2})
+	s.Resync(t)
+	s.c.Host.AwaitDrop(t, "client_not_allowed", func() { s.c.Blocked(t, call) })
+	first := holdOpen(t, s.b.Node, call)
+	holdOpen(t, s.b.Node, call)
+	s.b.Host.AwaitDrop(t, "connection_limit", func() { s.b.Blocked(t, call) })
+	lab.Must(t, first.Close())
+	s.b.Reach(t, call)
+}
+
+func (s *balancedSite) testBackups(t *testing.T) {
+	balancer := s.balancer(t)
+	call := tcpTo(balancer.VIP)
+	pool, _ := roundRobin(balancer, "TCP")
+	s.refused(t, call)
+	primary := pool.MemberPath(pool.Add(s.a, memberPort))
+	pool.Add(s.b, memberPort, lab.Fields{"backup": true})
+	s.shares(t, s.client.Node, call, map[string]int{"a": 4})
+
+	open := holdOpen(t, s.client.Node, call)
+	balancer.Update(primary, lab.Fields{"weight": 0})
+	s.shares(t, s.client.Node, call, map[string]int{"b": 4})
+	s.cloud.Await(primary, "operating_status", "DRAINING")
+	answerer(t, open)
+
+	heavy := pool.Member(s.a, memberPort)
+	heavy["weight"] = 3
+	pool.Replace(heavy, pool.Member(s.c, memberPort))
+	s.shares(t, s.client.Node, call, map[string]int{"a": 6, "c": 2})
+	answerer(t, open)
+}
+
+func (s *balancedSite) testAdminStates(t *testing.T) {
+	balancer := s.balancer(t)
+	pool, members := roundRobin(balancer, "TCP", s.a)
+	for _, path := range []string{members[0], pool.Path(), "lbaas/listeners/" + pool.ListenerID, balancer.Path()} {
+		balancer.Update(path, lab.Fields{"admin_state_up": false})
+		s.Resync(t)
+		s.client.Blocked(t, tcpTo(balancer.VIP))
+		s.cloud.Await(path, "operating_status", "OFFLINE")
+		balancer.Update(path, lab.Fields{"admin_state_up": true})
+		s.shares(t, s.client.Node, tcpTo(balancer.VIP), map[string]int{"a": 1})
+	}
+}
+
+func (s *balancedSite) testBeyondSNAT(t *testing.T) {
+	balancer := s.balancer(t)
+	pool, _ := roundRobin(balancer, "TCP", s.a)
+	member := s.cloud.Create(pool.Path()+"/members", outsideMember(s.front.Subnets[0])).ID()
+	s.cloud.Await(balancer.Path(), "provisioning_status", "ERROR")
+	s.shares(t, s.client.Node, tcpTo(balancer.VIP), map[string]int{"a": 4})
+	balancer.Delete(pool.MemberPath(member))
+}
+
+func (s *balancedSite) testRelayed(t *testing.T) {
+	s.Outside().Serve(t, memberPort)
+	balancer := s.balancer(t)
+	pool, _ := roundRobin(balancer, "TCP")
+	balancer.Create(pool.Path()+"/members", outsideMember(s.cloud.Public().Subnets[0]))
+	call := tcpTo(balancer.VIP)
+	s.shares(t, s.client.Node, call, map[string]int{"outside": 2})
+	traffic := startStream(t, s.client.Node, call)
+	for _, host := range s.Hosts() {
+		lab.Must(t, s.Kill(host.Name+"/agent"))
+	}
+	traffic.flows(t, "with no agent")
+	s.client.MustEcho(t, call, megabyte)
+	for _, host := range s.Hosts() {
+		lab.Must(t, s.Start(t.Context(), host.Name+"/agent"))
+	}
+	s.shares(t, s.client.Node, call, map[string]int{"outside": 2})
+	traffic.flows(t, "after the agents' return")
+}

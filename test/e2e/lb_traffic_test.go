@@ -1,0 +1,168 @@
+//go:build root
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"os"
+	"path"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"neutrino/test/lab"
+)
+
+func TestLoadBalancerTraffic(t *testing.T) {
+	newBalancedSite(t).runAll(t, []balancerCase{
+		{"statistics", (*balancedSite).testStatistics, ""},
+		{"100 changes under load", (*balancedSite).testChangesUnderLoad, ""},
+	})
+}
+
+func (s *balancedSite) testStatistics(t *testing.T) {
+	const payload, headers = 500, 28
+	balancer := s.balancer(t)
+	_, members := roundRobin(balancer, "UDP", s.a, s.b)
+	s.Resync(t)
+	var in, out, connections int
+	send := func() {
+		for range 10 {
+			connections++
+			reply := s.client.MustEcho(t, lab.UDP(balancer.VIP, vipPort).Via(s.client.V4(), uint16(21000+connections)), payload)
+			in, out = in+headers+payload, out+headers+payload+len(fmt.Sprintln(reply.Server, reply.Peer))
+		}
+	}
+	reported := func() error {
+		var answer map[string]map[string]int
+		lab.Must(t, s.cloud.Request(t.Context(), http.MethodGet, balancer.Path()+"/stats", nil, &answer))
+		if got := answer["stats"]; got["bytes_in"] != in || got["bytes_out"] != out || got["total_connections"] != connections {
+			return fmt.Errorf("they are %v, want %d bytes in, %d out and %d connections", got, in, out, connections)
+		}
+		return nil
+	}
+	send()
+	lab.Eventually(t, "the statistics", reported)
+	for i, host := range []*lab.Node{s.a.Host, s.b.Host} {
+		for name, want := range map[string]int{"received_bytes_total": in / 2, "sent_bytes_total": out / 2, "connections_total": 5} {
+			if got := host.Metrics(t).By("neutrino_lb_member_"+name, "member")[path.Base(members[i])]; int(got) != want {
+				t.Errorf("%s of the member on %s is %v, want %d", name, host.Name, got, want)
+			}
+		}
+	}
+	for _, unit := range []string{"h1/agent", "server"} {
+		lab.Must(t, s.Kill(unit))
+		lab.Must(t, s.Start(t.Context(), unit))
+		lab.Must(t, reported())
+	}
+	send()
+	lab.Eventually(t, "the statistics after the restarts", reported)
+	balancer.Delete(members[0])
+	s.Resync(t)
+	lab.Must(t, reported())
+}
+
+func (s *balancedSite) testChangesUnderLoad(t *testing.T) {
+	const firstPort = 9000
+	var requests atomic.Int64
+	balancer := s.balancer(t)
+	echo, web := balancer.Listen("TCP", vipPort, "ROUND_ROBIN"), balancer.Listen("HTTP", vipPort+1, "SOURCE_IP_PORT")
+	workloads, ports := []*lab.Workload{s.a, s.b, s.c}, map[*lab.Pool]uint16{echo: firstPort, web: firstPort + 100}
+	members := map[*lab.Pool][]string{}
+	add := func(pool *lab.Pool) {
+		workload, port := workloads[len(members[pool])%len(workloads)], ports[pool]+uint16(len(members[pool]))
+		if pool == echo {
+			workload.Serve(t, port)
+		} else {
+			serveWeb(t, listenIn(t, workload.Node, int(port)), func(http.ResponseWriter, *http.Request) { requests.Add(1) })
+		}
+		members[pool] = append(members[pool], pool.MemberPath(pool.Add(workload, port)))
+	}
+	for _, pool := range []*lab.Pool{echo, echo, web, web} {
+		add(pool)
+	}
+	s.Resync(t)
+	conns := make([]*lab.Conn, 1000)
+	for i := range conns {
+		conns[i] = holdOpen(t, s.client.Node, tcpTo(balancer.VIP))
+	}
+	lab.Eventually(t, "the count of open connections", func() error {
+		var answer map[string]map[string]int
+		lab.Must(t, s.cloud.Request(t.Context(), http.MethodGet, balancer.Path()+"/stats", nil, &answer))
+		return errors.Join(exactly(answer["stats"]["active_connections"], len(conns)), exactly(answer["stats"]["total_connections"], len(conns)))
+	})
+
+	// Each request is a new connection, and the pause between them leaves the daemons some CPU.
+	script, report := s.Path("pace.lua"), &strings.Builder{}
+	lab.Must(t, os.WriteFile(script, []byte("function delay() return 10 end\n"), 0o600))
+	wrk := s.client.Command(t.Context(), "wrk", "-t1", "-c8", "-d10m", "--timeout", "1m", "-s", script, "-H", "Connection: close",
+		fmt.Sprintf("http://%v:%d/", balancer.VIP, vipPort+1))
+	wrk.Cmd.Stdout = report
+	lab.Must(t, wrk.Start())
+	lab.Eventually(t, "wrk to begin", func() error { return atLeast(int(requests.Load()), 20) })
+
+	for change := range 100 {
+		pool := []*lab.Pool{echo, web}[change%2]
+		switch round, own := change/6, members[pool]; change / 2 % 3 {
+		case 0:
+			add(pool)
+		case 1:
+			balancer.Update(own[len(own)-1], lab.Fields{"weight": 2 + round%5})
+		case 2:
+			balancer.Update(own[round], lab.Fields{"weight": 0})
+		}
+		for _, conn := range conns[change*10:][:10] {
+			answerer(t, conn)
+		}
+	}
+	lab.Must(t, wrk.Cmd.Process.Signal(os.Interrupt))
+	lab.Must(t, wrk.Cmd.Wait())
+	if text := report.String(); !strings.Contains(text, "requests in") || strings.Contains(text, "Socket errors") || strings.Contains(text, "Non-2xx") {
+		t.Errorf("wrk saw failures:\n%s", text)
+	}
+	for _, conn := range conns {
+		answerer(t, conn)
+	}
+}
+
+func TestLoadBalancerWithTheStockClient(t *testing.T) {
+	s := newBalancedSite(t)
+	run := func(format string, args ...any) string {
+		return openstack(t, s.Lab, "loadbalancer "+fmt.Sprintf(format, args...))
+	}
+	serveWeb(t, listenIn(t, s.a.Node, healthPort), func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodHead && r.URL.Path == "/ready" && r.Host == "web.example" {
+			w.WriteHeader(http.StatusAccepted)
+		}
+	})
+	vip := netip.MustParseAddr("10.0.0.200")
+	run("create --name web --vip-subnet-id %s --vip-address %v --wait", s.front.Subnets[0], vip)
+	run("listener create web --name http --protocol HTTP --protocol-port 80 --allowed-cidr 10.0.0.0/24 --connection-limit 100 --wait")
+	run("pool create --name servers --listener http --protocol HTTP --lb-algorithm LEAST_CONNECTIONS --session-persistence type=SOURCE_IP --wait")
+	member := run("member create servers --name a --address %[1]v --protocol-port 8080 --weight 2 --monitor-address %[1]v --monitor-port %d --wait -f value -c id",
+		s.a.V4(), healthPort)
+	run("member create servers --name b --address %v --protocol-port 8080 --enable-backup --wait", s.b.V4())
+	run("healthmonitor create servers --name check --type HTTP --delay 1 --timeout 1 --max-retries 1 --max-retries-down 3 " +
+		"--http-method HEAD --url-path /ready --expected-codes 202 --http-version 1.1 --domain-name web.example --wait")
+	s.awaitVerdict(t, member, true)
+	s.shares(t, s.client.Node, tcpTo(vip), map[string]int{"a": 4})
+	if tree := run("status show web"); !strings.Contains(tree, member) {
+		t.Errorf("the status tree lacks the member:\n%s", tree)
+	}
+	run("healthmonitor delete check --wait")
+	run("member set servers a --disable --wait")
+	s.shares(t, s.client.Node, tcpTo(vip), map[string]int{"b": 4})
+	run("pool set servers --disable --wait")
+	s.refused(t, tcpTo(vip))
+	lab.Eventually(t, "the statistics", func() error {
+		if got := run("stats show web -f value -c total_connections"); got != "8" {
+			return fmt.Errorf("there are %s connections, not 8", got)
+		}
+		return nil
+	})
+	run("delete web --cascade --wait")
+	lab.Must(t, exactly(len(s.cloud.List("lbaas/pools")), 0))
+}
