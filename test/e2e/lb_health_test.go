@@ -83,14 +83,14 @@ func (s *balancedSite) awaitVerdict(t *testing.T, member string, healthy bool) (
 func (s *balancedSite) testScatteredMisses(t *testing.T) {
 	var probes atomic.Int64
 	serveWeb(t, listenIn(t, s.a.Node, healthPort), func(w http.ResponseWriter, _ *http.Request) {
-		if probes.Add(1)%2 == 0 {
+		if probes.Add(1)%3 == 0 {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 	})
 	pool, _ := roundRobin(s.balancer(t), "TCP")
 	member := pool.Add(s.a, memberPort, lab.Fields{"monitor_port": healthPort})
 	monitor := pool.Monitor("HTTP", patientProbes)
-	lab.Eventually(t, "three misses and a further probe", func() error { return atLeast(int(probes.Load()), 7) })
+	lab.Eventually(t, "three misses and a further probe", func() error { return atLeast(int(probes.Load()), 10) })
 	logged, err := s.Log(s.awaitVerdict(t, member, true).Name + "/agent")
 	lab.Must(t, err)
 	if strings.Contains(logged, member) {
@@ -126,6 +126,10 @@ func (s *balancedSite) testFailingMember(t *testing.T) {
 
 	stop()
 	s.cloud.Await(member, "operating_status", "ERROR")
+	// No full sync is asked for yet: a cast alone must bring the verdict to every host.
+	for _, client := range []*lab.Workload{s.a, s.b, s.client} {
+		lab.Eventually(t, client.Host.Name+" to hear", func() error { return exactly(client.Spread(t, tcpTo(balancer.VIP), 4)["b"], 4) })
+	}
 	everywhere(map[string]int{"b": 4})
 	s.checkStatusTree(t, balancer, "DEGRADED ONLINE DEGRADED map[a:ERROR b:ONLINE]")
 	balancer.Update(member, lab.Fields{"weight": 0})

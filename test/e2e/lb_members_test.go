@@ -204,7 +204,7 @@ func (s *balancedSite) testRelayed(t *testing.T) {
 	s.Outside().Serve(t, memberPort)
 	balancer := s.balancer(t)
 	pool, _ := roundRobin(balancer, "TCP")
-	balancer.Create(pool.Path()+"/members", outsideMember(s.cloud.Public().Subnets[0]))
+	member := balancer.Create(pool.Path()+"/members", outsideMember(s.cloud.Public().Subnets[0]))
 	call := tcpTo(balancer.VIP)
 	s.shares(t, s.client.Node, call, map[string]int{"outside": 2})
 	traffic := startStream(t, s.client.Node, call)
@@ -218,4 +218,6 @@ func (s *balancedSite) testRelayed(t *testing.T) {
 	}
 	s.shares(t, s.client.Node, call, map[string]int{"outside": 2})
 	traffic.flows(t, "after the agents' return")
+	pool.Monitor("TCP", patientProbes)
+	s.awaitVerdict(t, member, true)
 }
