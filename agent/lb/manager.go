@@ -1,6 +1,7 @@
 // Package lb is the load balancer agent. Every host deploys the load balancers that its
 // ports can reach. The first host that one is scheduled to leads it: it probes the
-// members, relays to those that are not Neutrino's ports, and reports the statuses.
+// members, relays to those that are not Neutrino's ports, and reports the statuses. The
+// second probes the members that are on the first.
 package lb
 
 import (
@@ -124,8 +125,12 @@ func (m *Manager) Applied(outcomes []manager.Outcome) {
 		}
 		delete(m.led, id)
 		delete(m.awaitingRelay, id)
-		m.ports.need(id, nil)
-		m.monitors.watch(id, nil)
+		var asked needs
+		if balancer != nil && balancer.ProvisioningStatus != model.StatusPendingDelete && !m.disabled {
+			asked = survey(m.env.Replica, balancer)
+		}
+		m.ports.need(id, asked.subnets)
+		m.monitors.watch(id, asked.probed)
 	}
 	m.monitors.report()
 }

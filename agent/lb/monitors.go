@@ -13,7 +13,7 @@ import (
 	"neutrino/control/rpc"
 )
 
-// monitors probes the members of the load balancers that this host leads. A verdict goes
+// monitors probes the members that this host is the prober of. A verdict goes
 // into the replica at once, so it takes effect here even while the server is away.
 type monitors struct {
 	env   manager.Env

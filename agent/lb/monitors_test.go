@@ -50,6 +50,7 @@ func TestMembersAreProbedAndPortsGivenBack(t *testing.T) {
 	plugger := &loopbackPlugger{}
 	rig := newCloud(t, "h1", plugger)
 	setBalancer(rig, func(b *model.LoadBalancer) {
+		b.Hosts = []string{"h1"} // With no second host, it probes its own members too.
 		pool := &b.Pools[0]
 		pool.Monitor = &model.HealthMonitor{Type: "TCP", DelaySeconds: 1, TimeoutSeconds: 1, MaxRetries: 1, MaxRetriesDown: 1}
 		pool.Members[0].MonitorAddress = ip("127.0.0.1")

@@ -23,7 +23,7 @@ const (
 // needs one. Each tick compares what is needed with what exists, so every step repeats safely.
 type probePorts struct {
 	env manager.Env
-	// needed has each led load balancer's subnets, and users counts them.
+	// needed has each load balancer's subnets, and users counts them.
 	needed map[string]map[string]bool
 	users  map[string]int
 	// requested has when the server may be asked again for each subnet's port.

@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"neutrino/agent/probe"
 	"neutrino/agent/state"
 	"neutrino/control/model"
 )
 
-// needs is what a load balancer asks of its leader.
+// needs is what a load balancer asks of this host.
 type needs struct {
 	// subnets need a probe port.
 	subnets map[string]bool
@@ -27,8 +28,20 @@ type probedMember struct {
 	subnetID string
 }
 
+// prober is the host that watches a member. That is the leader, except for the members on the
+// leader itself, whose loss it could not report.
+func prober(balancer *model.LoadBalancer, member placedMember) string {
+	if len(balancer.Hosts) > 1 && !member.entry.Relayed && member.port != nil && member.port.Host == leader(balancer) {
+		return balancer.Hosts[1]
+	}
+	return leader(balancer)
+}
+
 func survey(replica *state.Replica, balancer *model.LoadBalancer) needs {
 	t, found := newTopology(replica, nil), needs{subnets: map[string]bool{}}
+	if !slices.Contains(balancer.Hosts, replica.Self) {
+		return found
+	}
 	for _, pool := range balancer.Pools {
 		if !balancer.AdminStateUp || !pool.AdminStateUp {
 			continue
@@ -42,7 +55,11 @@ func survey(replica *state.Replica, balancer *model.LoadBalancer) needs {
 			if !member.AdminStateUp {
 				continue
 			}
-			if placed, reachable := t.locate(balancer, &member); placed.entry.Relayed {
+			placed, reachable := t.locate(balancer, &member)
+			if prober(balancer, placed) != replica.Self {
+				continue
+			}
+			if placed.entry.Relayed {
 				if t.beyondSNAT(&member) {
 					found.invalid = fmt.Errorf("member %s at %s lies beyond its router's SNAT, which relayed traffic cannot cross: "+
 						"create it again with the external network's subnet as its subnet_id", member.ID, member.Address)

@@ -22,8 +22,8 @@ type LoadBalancer struct {
 	Listeners []Listener `json:"listeners,omitempty"`
 	Pools     []Pool     `json:"pools,omitempty"`
 	// Hosts are those that the load balancer is scheduled to. The first reports its
-	// status and probes its members, and the first live one announces a VIP that is
-	// on a physical network.
+	// status and probes its members, but for those on itself, which the second probes.
+	// The first live one announces a VIP that is on a physical network.
 	Hosts []string `json:"hosts,omitempty"`
 }
 

@@ -67,17 +67,17 @@ func (s *balancedSite) testMonitorTypes(t *testing.T) {
 }
 
 // awaitVerdict waits until the leading host has judged a member so, and returns that host.
-func (s *balancedSite) awaitVerdict(t *testing.T, member string, healthy bool) (leader *lab.Node) {
+func (s *balancedSite) awaitVerdict(t *testing.T, member string, healthy bool) (prober *lab.Node) {
 	t.Helper()
 	lab.Eventually(t, fmt.Sprintf("the verdict %t on %s", healthy, member), func() error {
-		for _, leader = range s.Hosts() {
-			if value, judged := leader.Metrics(t).By("neutrino_lb_member_healthy", "member")[path.Base(member)]; judged && healthy == (value == 1) {
+		for _, prober = range s.Hosts() {
+			if value, judged := prober.Metrics(t).By("neutrino_lb_member_healthy", "member")[path.Base(member)]; judged && healthy == (value == 1) {
 				return nil
 			}
 		}
 		return errors.New("no host has it")
 	})
-	return leader
+	return prober
 }
 
 func (s *balancedSite) testScatteredMisses(t *testing.T) {
@@ -169,33 +169,46 @@ func (s *balancedSite) checkStatusTree(t *testing.T, balancer *lab.LoadBalancer,
 
 func (s *balancedSite) testServerAway(t *testing.T) {
 	balancer, member, stop := s.monitoredPair(t)
-	leader := s.awaitVerdict(t, member, true)
-	local := s.cloud.Workload("local", leader.Name, s.front)
+	prober := s.awaitVerdict(t, member, true)
+	local := s.cloud.Workload("local", prober.Name, s.front)
 	s.Resync(t)
 	lab.Must(t, s.Stop("server"))
 	stop()
 	s.awaitVerdict(t, member, false)
 	// The verdict is published a moment before the tables are written, in the same turn of the agent's loop.
-	lab.Eventually(t, "the leading host to act", func() error { return exactly(local.Spread(t, tcpTo(balancer.VIP), 4)["b"], 4) })
+	lab.Eventually(t, "the probing host to act", func() error { return exactly(local.Spread(t, tcpTo(balancer.VIP), 4)["b"], 4) })
 	lab.Must(t, s.Start(t.Context(), "server"))
 	s.cloud.Await(member, "operating_status", "ERROR")
 	s.shares(t, s.client.Node, tcpTo(balancer.VIP), map[string]int{"b": 4})
 }
 
+// testCutHost cuts each host in turn, so one of them is the leading host itself.
 func (s *balancedSite) testCutHost(t *testing.T) {
-	balancer := s.balancer(t)
-	pool, members := roundRobin(balancer, "TCP", s.a, s.b)
+	balancer, workloads := s.balancer(t), []*lab.Workload{s.a, s.b, s.c}
+	pool, members := roundRobin(balancer, "TCP", workloads...)
 	pool.Monitor("TCP", patientProbes)
-	s.awaitVerdict(t, members[1], true)
-	lost, member, left := s.a, members[0], "b"
-	if s.awaitVerdict(t, members[0], true).Name == lost.Host.Name {
-		lost, member, left = s.b, members[1], "a"
+	allWell := func() {
+		t.Helper()
+		// A host that was cut off has seen the members that it probes fail, and may say so on its return.
+		for _, member := range members {
+			s.awaitVerdict(t, member, true)
+		}
+		for _, member := range members {
+			s.cloud.Await(member, "operating_status", "ONLINE")
+		}
+		lab.Eventually(t, "every member to take its share", func() error {
+			return exactly(len(s.client.Spread(t, tcpTo(balancer.VIP), 3)), 3)
+		})
 	}
-	lab.Must(t, s.Cut(lost.Host.Name))
-	s.cloud.Await(member, "operating_status", "ERROR")
-	s.client.Host.Resync(t)
-	checkShares(t, s.client.Node, tcpTo(balancer.VIP), map[string]int{left: 6})
-	lab.Must(t, s.Mend(lost.Host.Name))
-	s.cloud.Await(member, "operating_status", "ONLINE")
-	s.shares(t, s.client.Node, tcpTo(balancer.VIP), map[string]int{"a": 3, "b": 3})
+	allWell()
+	for i, lost := range workloads {
+		client, third := workloads[(i+1)%3], workloads[(i+2)%3]
+		lab.Must(t, s.Cut(lost.Host.Name))
+		s.cloud.Await(members[i], "operating_status", "ERROR")
+		client.Host.Resync(t)
+		checkShares(t, client.Node, tcpTo(balancer.VIP), map[string]int{client.Name: 3, third.Name: 3})
+		lab.Must(t, s.Mend(lost.Host.Name))
+		lost.Host.Resync(t)
+		allWell()
+	}
 }
