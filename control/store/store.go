@@ -66,12 +66,13 @@ func IsPostgres(location string) bool {
 }
 
 func redacted(location string) string {
-	if !IsPostgres(location) {
+	if !strings.Contains(location, "://") {
 		return location
 	}
 	parsed, err := url.Parse(location)
 	if err != nil {
-		return "postgres://"
+		scheme, _, _ := strings.Cut(location, "://")
+		return scheme + "://"
 	}
 	parsed.RawQuery = "" // it may hold a password too
 	return parsed.Redacted()
@@ -84,6 +85,9 @@ func (s *Store) connect(location string) (err error) {
 		}
 		s.readers, err = openConnections("pgx", location, readConnections)
 		return err
+	}
+	if strings.Contains(location, "://") {
+		return errors.New("this kind of URL is not supported: give a postgres:// URL, or the path of an SQLite file")
 	}
 	path, err := filepath.Abs(location)
 	if err != nil {
