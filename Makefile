@@ -1,6 +1,8 @@
 # demo, test and bench install what they lack, then build and run. build needs only Go.
 
 GO ?= go
+# Static binaries, the same with or without a C compiler on the machine.
+export CGO_ENABLED := 0
 LINT_VERSION := v2.15.0
 GOLANGCI_LINT ?= bin/golangci-lint-$(LINT_VERSION)
 C_SOURCES = $(shell find . \( -name '*.c' -o -name '*.h' \) -not -path './bin/*')
