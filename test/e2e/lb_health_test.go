@@ -66,7 +66,7 @@ func (s *balancedSite) testMonitorTypes(t *testing.T) {
 	}
 }
 
-// awaitVerdict waits until the leading host has judged a member so, and returns that host.
+// awaitVerdict waits until the probing host has judged a member so, and returns that host.
 func (s *balancedSite) awaitVerdict(t *testing.T, member string, healthy bool) (prober *lab.Node) {
 	t.Helper()
 	lab.Eventually(t, fmt.Sprintf("the verdict %t on %s", healthy, member), func() error {
