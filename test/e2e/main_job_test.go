@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"maps"
+	"net/http"
 	"net/netip"
 	"testing"
 
@@ -118,6 +119,9 @@ func TestMembersComeAndGo(t *testing.T) {
 		t.Helper()
 		for _, host := range l.Hosts() {
 			lab.Eventually(t, "the members map of "+host.Name, func() error { return exactly(len(dumpMap(t, host, "members")), members) })
+			// The agent's loop answers this once it has written the rest of the same change.
+			_, err := host.Agent(t.Context(), http.MethodGet, "/healthz")
+			lab.Must(t, err)
 		}
 		for client, front := range map[*lab.Node]netip.Addr{w.client.Node: w.balancer.VIP, l.Outside(): w.public} {
 			if got := client.Spread(t, lab.TCP(front, vipPort), 12); !maps.Equal(got, want) {
@@ -129,6 +133,7 @@ func TestMembersComeAndGo(t *testing.T) {
 	expect(before, map[string]int{"a": 6, "b": 6})
 	added := w.tcp.Add(c, memberPort, lab.Fields{"weight": 2})
 	expect(before+1, map[string]int{"a": 3, "b": 3, "c": 6})
+	l.ExpectDrops(t, "no_member", "no_flow") // The member's last connections may still be closing.
 	w.balancer.Delete(w.tcp.MemberPath(added))
 	expect(before, map[string]int{"a": 6, "b": 6})
 }

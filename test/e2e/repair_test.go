@@ -40,6 +40,8 @@ func TestPeriodicSyncRepairsTheMaps(t *testing.T) {
 	l := lab.New(t, lab.Options{AgentFlags: []string{"--resync-interval", "1s"}})
 	w := newWebTier(t, l, "SOURCE_IP_PORT")
 	h3 := w.client.Host
+	// Guests solicit routers every few seconds, and may do so while a table is broken.
+	l.ExpectDrops(t, "unknown_peer", "unknown_port", "spoofed_source")
 	for _, name := range []string{"services", "members", "schedules", "addresses", "endpoints", "routes", "ports", "rule_sets", "peers"} {
 		want := dumpMap(t, h3, name)
 		keys := slices.Sorted(maps.Keys(want))
