@@ -74,3 +74,32 @@ func TestANewHostIsAPeerWithoutAFullSync(t *testing.T) {
 		t.Errorf("h1 registered %d more times to learn of it", now-syncs)
 	}
 }
+
+// The hosts have no port, so only the schedule can bring a router to them or take it away.
+func TestAGatewayHostFollowsItsRouters(t *testing.T) {
+	t.Parallel()
+	s := New(t)
+	hosts := []*Host{s.AddHost(true).Start(), s.AddHost(true).Start()}
+	holds := func(host *Host, want bool) {
+		t.Helper()
+		s.Eventually(fmt.Sprintf("%s holding routes to be %t", host.Config.Host, want), func() error {
+			routes, err := host.Tables().Routes.All()
+			s.must(err)
+			if len(routes) > 0 != want {
+				return fmt.Errorf("it has %d", len(routes))
+			}
+			return nil
+		})
+	}
+	router := s.Create("routers", Fields{"external_gateway_info": Fields{"network_id": s.publicNetwork()}})
+	holds(hosts[0], true)
+	holds(hosts[1], true)
+
+	found, err := s.Request(http.MethodGet, "agents?agent_type=L3+agent&host="+hosts[0].Config.Host, nil)
+	s.must(err)
+	agent := found["agents"].([]any)[0].(Fields)["id"].(string)
+	s.Delete("agents/"+agent+"/l3-routers", router)
+	holds(hosts[0], false)
+	s.Delete("routers", router)
+	holds(hosts[1], false)
+}
