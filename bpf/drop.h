@@ -2,7 +2,15 @@
 /* The one exit for dropped packets, and the counters for those that pass. */
 #pragma once
 
-#include "packet.h"
+#include "trail.h"
+
+INLINE void count_overflow(__u32 overflow)
+{
+	__u64 *times = bpf_map_lookup_elem(&overflows, &overflow);
+
+	if (times)
+		(*times)++;
+}
 
 /* Counts the drop, and shows the frame to whoever is watching. */
 STAGE int record_drop(context *ctx, __u32 reason)
@@ -11,13 +19,16 @@ STAGE int record_drop(context *ctx, __u32 reason)
 	__u32 watch_until = read_signal(SIGNAL_WATCH_UNTIL);
 	struct drop_event *event;
 
+	NOTE(NOTE_DROP, note->outcome = reason);
 	if (packets)
 		(*packets)++;
 	if (likely(!watch_until) || watch_until < now_seconds())
 		return 0;
 	event = bpf_ringbuf_reserve(&drop_events, sizeof(*event), 0);
-	if (!event)
+	if (!event) {
+		count_overflow(OVERFLOW_DROP_EVENTS);
 		return 0;
+	}
 	event->reason = reason;
 	event->ifindex = device_ifindex(ctx);
 	event->length = frame_length(ctx);

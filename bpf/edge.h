@@ -38,6 +38,7 @@ INLINE int classify_wire(context *ctx, struct packet *pkt)
 {
 	const struct segment *segment;
 	struct address *address;
+	int step;
 
 	if (unlikely(mark_of(&pkt->ethernet.source) || mark_of(&pkt->ethernet.destination)))
 		return -DROP_RESERVED_MAC;
@@ -57,6 +58,7 @@ INLINE int classify_wire(context *ctx, struct packet *pkt)
 	if (!segment->vni)
 		return TO_HOST;
 	pkt->port_vni = segment->vni;
+	NOTE(NOTE_FROM_WIRE, note->vni = segment->vni, note->ends = pkt->ends);
 	if (unlikely(!pkt->is.ip_version || is_ipv6_discovery(pkt)))
 		return ON_SEGMENT;
 
@@ -69,7 +71,8 @@ INLINE int classify_wire(context *ctx, struct packet *pkt)
 		return ON_SEGMENT;
 	start_at_wire(pkt, segment->vni);
 	pkt->path.vni = segment->vni;
-	return reach_address(pkt, address);
+	step = reach_address(pkt, address);
+	return step == TO_BALANCER ? balance() : step;
 }
 
 INLINE bool runs_xdp(__u32 ifindex)

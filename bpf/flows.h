@@ -155,23 +155,31 @@ STAGE int flow_keep(void)
 	struct settings *host = host_settings();
 	struct tally *tally;
 	struct flow *recent;
+	int error;
 
 	USE_PACKET;
 	tally = find_tally(pkt->key.owner);
-	if (!host || !tally || (__s32)tally->kept >= (__s32)host->flow_quota)
+	if (!host || !tally)
 		return GO_ON;
+	if ((__s32)tally->kept >= (__s32)host->flow_quota) {
+		count_overflow(OVERFLOW_FLOW_QUOTA);
+		return GO_ON;
+	}
 	recent = bpf_map_lookup_elem(&recent_flows, &pkt->key);
 	if (!recent)
 		return GO_ON;
 	pkt->flow = *recent;
 	pkt->flow.kept = true;
-	if (bpf_map_update_elem(&flows, &pkt->key, &pkt->flow, BPF_NOEXIST))
-		return GO_ON;
-	if (has_alias(&pkt->key, &pkt->flow) && write_alias(pkt, &flows, BPF_ANY)) {
-		bpf_map_delete_elem(&flows, &pkt->key);
-		return GO_ON;
+	error = bpf_map_update_elem(&flows, &pkt->key, &pkt->flow, BPF_NOEXIST);
+	if (!error && has_alias(&pkt->key, &pkt->flow)) {
+		error = write_alias(pkt, &flows, BPF_ANY);
+		if (error)
+			bpf_map_delete_elem(&flows, &pkt->key);
 	}
-	count_kept(pkt, +1);
+	if (!error)
+		count_kept(pkt, +1);
+	else if (error != -EEXIST)
+		count_overflow(OVERFLOW_FLOW_TABLE);
 	return GO_ON;
 }
 

@@ -174,6 +174,7 @@ INLINE int handle_from_port(struct __sk_buff *skb, struct packet *pkt)
 	if (unlikely(pkt->is.is_fragment))
 		match_fragments(port->number);
 	start_path(pkt);
+	NOTE(NOTE_FROM_PORT, note->object = port->number, note->ends = pkt->ends);
 
 	step = leave_port(skb, pkt, port, &router);
 	if (is_destination(step))
@@ -187,6 +188,7 @@ INLINE int handle_from_port(struct __sk_buff *skb, struct packet *pkt)
 	}
 	if (step != TO_OVS)
 		return deliver(skb, pkt, step);
+	NOTE(NOTE_SEND, note->outcome = TO_OVS);
 	skb->mark = 0;
 	return port->leg_ifindex ? bpf_redirect(port->leg_ifindex, 0) : TC_ACT_OK;
 }

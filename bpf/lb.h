@@ -182,6 +182,7 @@ OWN_FRAME int choose_member(struct packet *pkt, const struct service *service)
 	member = find_member(number);
 	if (!member)
 		return -DROP_NO_MEMBER;
+	NOTE(NOTE_MEMBER, note->object = service->listener, note->member = number);
 	if (opens) {
 		__builtin_memset(&pkt->flow, 0, sizeof(pkt->flow));
 		pkt->flow.member = number;
@@ -220,6 +221,8 @@ STAGE int balance(void)
 			   !flow_expired(&pkt->key, choice, pkt->now) &&
 			   (!opens_connection(pkt) ||
 			    (choice->state != FLOW_CLOSED && member->state == MEMBER_ACCEPTING)))) {
+			NOTE(NOTE_MEMBER, note->object = service->listener, note->member = number,
+			     note->outcome = true);
 			if (choice->kept && !member->relayed && !(pkt->is.tcp_flags & TCP_CONTROL))
 				leave_shortcut(pkt, name, &member->place);
 			advance_choice(pkt, service, choice);

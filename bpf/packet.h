@@ -21,6 +21,7 @@ enum step {
 	PING,	     /* an echo request that we answer ourselves */
 	ANSWERED,    /* the frame is now a reply to its sender */
 	CONSUMED,
+	TO_BALANCER, /* for pkt->vip, and still without a member */
 };
 
 enum arrival : __u8 {
@@ -91,6 +92,7 @@ struct query {
 	__u16 destination_port;
 	struct rule_key rule;
 	enum action action;
+	__u32 decider; /* the number of the rule that matched */
 	struct rule_bits candidates;
 };
 

@@ -2,7 +2,7 @@
 /* Judging pkt->flow, whose key is pkt->key, by security groups and firewalls. */
 #pragma once
 
-#include "packet.h"
+#include "trail.h"
 
 /* Keeps only the candidates that accept the field's value. Returns whether any might remain. */
 STAGE int narrow(__u32 field)
@@ -61,6 +61,7 @@ static long try_candidate(__u32 turn, void *unused)
 	if (!rule || (rule->remote_group && !in_prefix_set(rule->remote_group, &query->address)))
 		return false;
 	query->action = rule->action;
+	query->decider = rule->number;
 	return true;
 }
 
@@ -71,15 +72,17 @@ STAGE int classify(__u32 owner, __u32 direction)
 	struct rule_set *set = bpf_map_lookup_elem(&rule_sets, &key);
 	struct packet *pkt = current_packet();
 
-	if (!pkt || !set)
+	if (!pkt)
 		return ACTION_DENY;
-	pkt->query.rule = (struct rule_key){ .owner = owner, .version = set->version };
+	pkt->query.rule = (struct rule_key){ .owner = owner, .version = set ? set->version : 0 };
 	pkt->query.action = ACTION_DENY;
+	pkt->query.decider = 0;
 	__builtin_memset(&pkt->query.candidates, 0xff, sizeof(pkt->query.candidates));
-	if (!narrow(FIELD_DESTINATION_PORT) || !narrow(FIELD_ADDRESS) ||
-	    (set->both_ends && (!narrow(FIELD_SOURCE_PORT) || !narrow(FIELD_OTHER_ADDRESS))))
-		return ACTION_DENY;
-	bpf_loop(MAX_RULES + MAX_RULES / 64, try_candidate, NULL, 0);
+	if (set && narrow(FIELD_DESTINATION_PORT) && narrow(FIELD_ADDRESS) &&
+	    (!set->both_ends || (narrow(FIELD_SOURCE_PORT) && narrow(FIELD_OTHER_ADDRESS))))
+		bpf_loop(MAX_RULES + MAX_RULES / 64, try_candidate, NULL, 0);
+	NOTE(NOTE_RULES, note->object = owner, note->direction = direction,
+	     note->rule = pkt->query.decider, note->outcome = pkt->query.action);
 	return pkt->query.action;
 }
 

@@ -105,6 +105,8 @@ INLINE int reach_snat(struct packet *pkt, const struct address *address)
  */
 INLINE int reach_address(struct packet *pkt, const struct address *address)
 {
+	NOTE(NOTE_ADDRESS, note->object = address->number, note->outcome = address->kind,
+	     note->vni = pkt->path.vni, note->address = pkt->out.destination);
 	if (address->kind == ADDRESS_PORT || address->kind == ADDRESS_PROBE) {
 		pkt->path.to = address->place;
 		return TO_PLACE;
@@ -124,7 +126,7 @@ INLINE int reach_address(struct packet *pkt, const struct address *address)
 	if (unlikely(is_ping(pkt)))
 		return PING;
 	pkt->vip = address->inside;
-	return balance();
+	return TO_BALANCER;
 }
 
 INLINE struct address *find_settled_address(__u32 vni, const struct ip *ip)
@@ -157,8 +159,12 @@ STAGE int follow_route(void)
 
 	USE_PACKET;
 	route = find_route(pkt->path.router, &pkt->out.destination);
-	if (!route)
+	if (!route) {
+		NOTE(NOTE_ROUTE, note->object = pkt->path.router);
 		return -DROP_NO_ROUTE;
+	}
+	NOTE(NOTE_ROUTE, note->object = pkt->path.router, note->outcome = route->kind,
+	     note->vni = route->vni, note->address = route->next_hop);
 	if (route->kind == ROUTE_LOCAL)
 		return reach_router(pkt);
 	if (route->masquerade && route->vni != pkt->path.vni)
@@ -196,16 +202,12 @@ STAGE int follow_route(void)
 STAGE int route_packet(void)
 {
 	struct address *address;
+	int step;
 
 	USE_PACKET;
 	address = pkt->path.vni ? find_settled_address(pkt->path.vni, &pkt->out.destination) : NULL;
-	if (address)
-		return reach_address(pkt, address);
-	for (int i = 0; i < MAX_ROUTERS; i++) {
-		int step = follow_route();
-
-		if (step != GO_ON)
-			return step;
-	}
-	return -DROP_TTL_EXCEEDED;
+	step = address ? reach_address(pkt, address) : GO_ON;
+	for (int i = 0; i < MAX_ROUTERS && step == GO_ON; i++)
+		step = follow_route();
+	return step == TO_BALANCER ? balance() : step ?: -DROP_TTL_EXCEEDED;
 }

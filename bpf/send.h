@@ -47,6 +47,7 @@ INLINE int rewrite_packet(struct __sk_buff *skb, struct packet *pkt)
 		return GO_ON;
 	step = rewrite_ends(skb);
 	pkt->ends = pkt->out;
+	NOTE(NOTE_REWRITE, note->ends = pkt->ends);
 	if (has_ports(pkt->is.protocol))
 		pkt->is.service_port = pkt->out.destination_port;
 	return step;
@@ -165,6 +166,7 @@ STAGE int send(struct __sk_buff *skb, int step)
 
 	if (!pkt || !is_destination(step))
 		return stop(skb, step);
+	NOTE(NOTE_SEND, note->outcome = step, note->place = pkt->path.to);
 	if (unlikely(step == TO_UNRESOLVED))
 		return stop(skb, set_vlan(skb, 0) || skb->gso_size ?
 					 -DROP_NO_NEIGHBOR :

@@ -6,3 +6,4 @@
 const struct drop_event *unused_drop_event;
 const struct punt *unused_punt;
 const enum signal *unused_signal;
+const enum overflow *unused_overflow;

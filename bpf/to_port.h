@@ -106,6 +106,8 @@ STAGE int enter_port(struct __sk_buff *skb, __u32 ifindex)
 		/* The workload must not learn a MAC that it may not send to. */
 		set_mac_number(&pkt->path.source, front_vni);
 	}
+	NOTE(NOTE_TO_PORT, note->object = port->number, note->ends = pkt->ends,
+	     note->vni = front_vni);
 
 	step = admit(skb, pkt, front_vni);
 	if (unlikely(step == ONWARD)) {
@@ -128,6 +130,7 @@ STAGE int enter_port(struct __sk_buff *skb, __u32 ifindex)
 	}
 	if (step || rewrite_macs(skb, pkt))
 		return stop(skb, step ?: -DROP_INTERNAL_ERROR);
+	NOTE(NOTE_DELIVER, note->object = port->number);
 	return hand_over(skb, pkt, port);
 }
 

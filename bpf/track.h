@@ -17,6 +17,8 @@ INLINE int flow_stands(struct packet *pkt, struct flow *flow)
 	if (unlikely(flow_expired(&pkt->key, flow, pkt->now) ||
 		     (opens_connection(pkt) && flow->state >= FLOW_CLOSING)))
 		goto forget;
+	NOTE(NOTE_FLOW_FOUND, note->outcome = flow->translation, note->object = flow->object,
+	     note->member = flow->member);
 	if (likely(flow->generation == generation))
 		return true;
 	pkt->flow = *flow;
@@ -55,6 +57,8 @@ INLINE int open_flow(struct packet *pkt)
 	struct counter *counter;
 	int step = flow_store();
 
+	NOTE(NOTE_FLOW_OPENED, note->outcome = pkt->flow.translation,
+	     note->object = pkt->flow.object, note->member = pkt->flow.member);
 	if (step || !pkt->flow.object || pkt->flow.state == FLOW_CLOSED)
 		return step;
 	counter = find_counter(pkt->flow.object, pkt->flow.member);

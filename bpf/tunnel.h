@@ -5,6 +5,7 @@
 #include "checksum.h"
 #include "hash.h"
 #include "parse.h"
+#include "trail.h"
 
 /* The outer IP header and all that follows it before the inner frame. */
 INLINE __u32 tunnel_size(const struct settings *self)
@@ -58,6 +59,8 @@ INLINE int classify_tunnel(context *ctx, struct packet *pkt, const struct settin
 	vni = bpf_ntohl(header->network);
 	if (self->tunnel_type == TUNNEL_GRE && header->protocol != bpf_htons(ETH_P_TEB))
 		return TO_HOST;
+	NOTE(NOTE_FROM_TUNNEL, note->address = pkt->ends.source,
+	     note->vni = self->tunnel_type == TUNNEL_GRE ? vni : vni >> 8);
 	if (!bpf_map_lookup_elem(&peers, &pkt->ends.source))
 		return -DROP_UNKNOWN_PEER;
 	if (self->tunnel_type == TUNNEL_VXLAN) {

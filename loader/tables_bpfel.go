@@ -343,6 +343,14 @@ type bpfNetwork struct {
 	Pad           uint8
 }
 
+type bpfOverflow uint32
+
+const (
+	bpfOverflowOVERFLOW_FLOW_QUOTA  bpfOverflow = 0
+	bpfOverflowOVERFLOW_FLOW_TABLE  bpfOverflow = 1
+	bpfOverflowOVERFLOW_DROP_EVENTS bpfOverflow = 2
+)
+
 type bpfPlace struct {
 	_       structs.HostLayout
 	Vni     uint32
@@ -638,6 +646,7 @@ const (
 	bpfMapMembers         = "members"
 	bpfMapNeighbors       = "neighbors"
 	bpfMapNetworks        = "networks"
+	bpfMapOverflows       = "overflows"
 	bpfMapPeers           = "peers"
 	bpfMapPortMembers     = "port_members"
 	bpfMapPorts           = "ports"
@@ -659,6 +668,7 @@ const (
 	bpfMapTallies         = "tallies"
 	bpfMapXdpUplinks      = "xdp_uplinks"
 	bpfVarUnusedDropEvent = "unused_drop_event"
+	bpfVarUnusedOverflow  = "unused_overflow"
 	bpfVarUnusedPunt      = "unused_punt"
 	bpfVarUnusedSignal    = "unused_signal"
 )
@@ -728,6 +738,7 @@ type bpfMapSpecs struct {
 	Members     *ebpf.MapSpec `ebpf:"members"`
 	Neighbors   *ebpf.MapSpec `ebpf:"neighbors"`
 	Networks    *ebpf.MapSpec `ebpf:"networks"`
+	Overflows   *ebpf.MapSpec `ebpf:"overflows"`
 	Peers       *ebpf.MapSpec `ebpf:"peers"`
 	PortMembers *ebpf.MapSpec `ebpf:"port_members"`
 	Ports       *ebpf.MapSpec `ebpf:"ports"`
@@ -755,6 +766,7 @@ type bpfMapSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfVariableSpecs struct {
 	UnusedDropEvent *ebpf.VariableSpec `ebpf:"unused_drop_event"`
+	UnusedOverflow  *ebpf.VariableSpec `ebpf:"unused_overflow"`
 	UnusedPunt      *ebpf.VariableSpec `ebpf:"unused_punt"`
 	UnusedSignal    *ebpf.VariableSpec `ebpf:"unused_signal"`
 }
@@ -796,6 +808,7 @@ type bpfMaps struct {
 	Members     *ebpf.Map `ebpf:"members"`
 	Neighbors   *ebpf.Map `ebpf:"neighbors"`
 	Networks    *ebpf.Map `ebpf:"networks"`
+	Overflows   *ebpf.Map `ebpf:"overflows"`
 	Peers       *ebpf.Map `ebpf:"peers"`
 	PortMembers *ebpf.Map `ebpf:"port_members"`
 	Ports       *ebpf.Map `ebpf:"ports"`
@@ -837,6 +850,7 @@ func (m *bpfMaps) Close() error {
 		m.Members,
 		m.Neighbors,
 		m.Networks,
+		m.Overflows,
 		m.Peers,
 		m.PortMembers,
 		m.Ports,
@@ -865,6 +879,7 @@ func (m *bpfMaps) Close() error {
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfVariables struct {
 	UnusedDropEvent *ebpf.Variable `ebpf:"unused_drop_event"`
+	UnusedOverflow  *ebpf.Variable `ebpf:"unused_overflow"`
 	UnusedPunt      *ebpf.Variable `ebpf:"unused_punt"`
 	UnusedSignal    *ebpf.Variable `ebpf:"unused_signal"`
 }

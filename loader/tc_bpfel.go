@@ -8,9 +8,76 @@ import (
 	_ "embed"
 	"fmt"
 	"io"
+	"structs"
 
 	"github.com/cilium/ebpf"
 )
+
+type tcNote struct {
+	_         structs.HostLayout
+	Kind      tcNoteKind
+	Object    uint32
+	Outcome   uint32
+	Vni       uint32
+	Member    uint32
+	Rule      uint32
+	Direction uint32
+	Address   struct {
+		_     structs.HostLayout
+		Bytes [16]uint8
+	}
+	Ends struct {
+		_      structs.HostLayout
+		Source struct {
+			_     structs.HostLayout
+			Bytes [16]uint8
+		}
+		Destination struct {
+			_     structs.HostLayout
+			Bytes [16]uint8
+		}
+		SourcePort      uint16
+		DestinationPort uint16
+	}
+	Place struct {
+		_       structs.HostLayout
+		Vni     uint32
+		Ifindex uint32
+		Host    uint16
+		Mtu     uint16
+		Mac     struct {
+			_     structs.HostLayout
+			Bytes [6]uint8
+		}
+		Pad uint16
+	}
+}
+
+type tcNoteKind uint32
+
+const (
+	tcNoteKindNOTE_NONE        tcNoteKind = 0
+	tcNoteKindNOTE_FROM_PORT   tcNoteKind = 1
+	tcNoteKindNOTE_TO_PORT     tcNoteKind = 2
+	tcNoteKindNOTE_FROM_TUNNEL tcNoteKind = 3
+	tcNoteKindNOTE_FROM_WIRE   tcNoteKind = 4
+	tcNoteKindNOTE_FLOW_FOUND  tcNoteKind = 5
+	tcNoteKindNOTE_FLOW_OPENED tcNoteKind = 6
+	tcNoteKindNOTE_RULES       tcNoteKind = 7
+	tcNoteKindNOTE_ROUTE       tcNoteKind = 8
+	tcNoteKindNOTE_ADDRESS     tcNoteKind = 9
+	tcNoteKindNOTE_MEMBER      tcNoteKind = 10
+	tcNoteKindNOTE_REWRITE     tcNoteKind = 11
+	tcNoteKindNOTE_SEND        tcNoteKind = 12
+	tcNoteKindNOTE_DELIVER     tcNoteKind = 13
+	tcNoteKindNOTE_DROP        tcNoteKind = 14
+)
+
+type tcNotebook struct {
+	_     structs.HostLayout
+	Count uint64
+	Notes [128]tcNote
+}
 
 // Names of all BPF objects in the ELF.
 //
@@ -34,6 +101,7 @@ const (
 	tcMapMembers      = "members"
 	tcMapNeighbors    = "neighbors"
 	tcMapNetworks     = "networks"
+	tcMapOverflows    = "overflows"
 	tcMapPeers        = "peers"
 	tcMapPortMembers  = "port_members"
 	tcMapPorts        = "ports"
@@ -62,6 +130,8 @@ const (
 	tcProgFromUplink  = "from_uplink"
 	tcProgToPort      = "to_port"
 	tcProgToTrunk     = "to_trunk"
+	tcVarTracing      = "tracing"
+	tcVarTrail        = "trail"
 )
 
 // loadTc returns the embedded CollectionSpec for tc.
@@ -137,6 +207,7 @@ type tcMapSpecs struct {
 	Members      *ebpf.MapSpec `ebpf:"members"`
 	Neighbors    *ebpf.MapSpec `ebpf:"neighbors"`
 	Networks     *ebpf.MapSpec `ebpf:"networks"`
+	Overflows    *ebpf.MapSpec `ebpf:"overflows"`
 	Peers        *ebpf.MapSpec `ebpf:"peers"`
 	PortMembers  *ebpf.MapSpec `ebpf:"port_members"`
 	Ports        *ebpf.MapSpec `ebpf:"ports"`
@@ -164,6 +235,8 @@ type tcMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type tcVariableSpecs struct {
+	Tracing *ebpf.VariableSpec `ebpf:"tracing"`
+	Trail   *ebpf.VariableSpec `ebpf:"trail"`
 }
 
 // tcObjects contains all objects after they have been loaded into the kernel.
@@ -204,6 +277,7 @@ type tcMaps struct {
 	Members      *ebpf.Map `ebpf:"members"`
 	Neighbors    *ebpf.Map `ebpf:"neighbors"`
 	Networks     *ebpf.Map `ebpf:"networks"`
+	Overflows    *ebpf.Map `ebpf:"overflows"`
 	Peers        *ebpf.Map `ebpf:"peers"`
 	PortMembers  *ebpf.Map `ebpf:"port_members"`
 	Ports        *ebpf.Map `ebpf:"ports"`
@@ -247,6 +321,7 @@ func (m *tcMaps) Close() error {
 		m.Members,
 		m.Neighbors,
 		m.Networks,
+		m.Overflows,
 		m.Peers,
 		m.PortMembers,
 		m.Ports,
@@ -275,6 +350,8 @@ func (m *tcMaps) Close() error {
 //
 // It can be passed to loadTcObjects or ebpf.CollectionSpec.LoadAndAssign.
 type tcVariables struct {
+	Tracing *ebpf.Variable `ebpf:"tracing"`
+	Trail   *ebpf.Variable `ebpf:"trail"`
 }
 
 // tcPrograms contains all programs after they have been loaded into the kernel.

@@ -33,6 +33,7 @@ const (
 	xdpMapMembers     = "members"
 	xdpMapNeighbors   = "neighbors"
 	xdpMapNetworks    = "networks"
+	xdpMapOverflows   = "overflows"
 	xdpMapPeers       = "peers"
 	xdpMapPortMembers = "port_members"
 	xdpMapPorts       = "ports"
@@ -55,6 +56,8 @@ const (
 	xdpMapTallies     = "tallies"
 	xdpMapXdpUplinks  = "xdp_uplinks"
 	xdpProgUplinkXdp  = "uplink_xdp"
+	xdpVarTracing     = "tracing"
+	xdpVarTrail       = "trail"
 )
 
 // loadXdp returns the embedded CollectionSpec for xdp.
@@ -123,6 +126,7 @@ type xdpMapSpecs struct {
 	Members     *ebpf.MapSpec `ebpf:"members"`
 	Neighbors   *ebpf.MapSpec `ebpf:"neighbors"`
 	Networks    *ebpf.MapSpec `ebpf:"networks"`
+	Overflows   *ebpf.MapSpec `ebpf:"overflows"`
 	Peers       *ebpf.MapSpec `ebpf:"peers"`
 	PortMembers *ebpf.MapSpec `ebpf:"port_members"`
 	Ports       *ebpf.MapSpec `ebpf:"ports"`
@@ -150,6 +154,8 @@ type xdpMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type xdpVariableSpecs struct {
+	Tracing *ebpf.VariableSpec `ebpf:"tracing"`
+	Trail   *ebpf.VariableSpec `ebpf:"trail"`
 }
 
 // xdpObjects contains all objects after they have been loaded into the kernel.
@@ -189,6 +195,7 @@ type xdpMaps struct {
 	Members     *ebpf.Map `ebpf:"members"`
 	Neighbors   *ebpf.Map `ebpf:"neighbors"`
 	Networks    *ebpf.Map `ebpf:"networks"`
+	Overflows   *ebpf.Map `ebpf:"overflows"`
 	Peers       *ebpf.Map `ebpf:"peers"`
 	PortMembers *ebpf.Map `ebpf:"port_members"`
 	Ports       *ebpf.Map `ebpf:"ports"`
@@ -231,6 +238,7 @@ func (m *xdpMaps) Close() error {
 		m.Members,
 		m.Neighbors,
 		m.Networks,
+		m.Overflows,
 		m.Peers,
 		m.PortMembers,
 		m.Ports,
@@ -259,6 +267,8 @@ func (m *xdpMaps) Close() error {
 //
 // It can be passed to loadXdpObjects or ebpf.CollectionSpec.LoadAndAssign.
 type xdpVariables struct {
+	Tracing *ebpf.Variable `ebpf:"tracing"`
+	Trail   *ebpf.Variable `ebpf:"trail"`
 }
 
 // xdpPrograms contains all programs after they have been loaded into the kernel.

@@ -65,6 +65,16 @@ enum drop_reason : __s32 {
 /* Packets, by reason. */
 TABLE(drops, PERCPU_ARRAY, __u32, __u64, 128, 0);
 
+/* What found no room, though no packet was lost for it. Add only at the end. */
+enum overflow : __u32 {
+	OVERFLOW_FLOW_QUOTA,  /* a packet's flow stays evictable: its owner has its share */
+	OVERFLOW_FLOW_TABLE,  /* the same, because flows is full */
+	OVERFLOW_DROP_EVENTS, /* a drop was counted, but its watcher has not seen it */
+};
+
+/* Times, by kind. */
+TABLE(overflows, PERCPU_ARRAY, __u32, __u64, 16, 0);
+
 #define DROP_SAMPLE_BYTES 256
 
 struct drop_event {
