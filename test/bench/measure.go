@@ -16,25 +16,6 @@ import (
 // and their median leaves out one that was interrupted.
 const turnsEach = 5
 
-// result is one row of bench.json.
-type result struct {
-	// Ratio is the median of the rounds' ratios. Above 1, Neutrino is the cheaper.
-	Ratio float64 `json:"ratio"`
-	// Low and High are the quartiles of those ratios.
-	Low    float64 `json:"ratio_low"`
-	High   float64 `json:"ratio_high"`
-	Target float64 `json:"target"`
-	Rounds int     `json:"rounds"`
-	// Costs are median nanoseconds a packet. The rig's own is already taken from the other two.
-	Cost          float64 `json:"neutrino_ns"`
-	ReferenceCost float64 `json:"reference_ns"`
-	RigCost       float64 `json:"rig_ns"`
-	Work          string  `json:"work"`
-	Reference     string  `json:"reference"`
-	// MapMiB is the kernel memory of the measured host's maps.
-	MapMiB float64 `json:"map_mib"`
-}
-
 // round is what a packet cost each contender, in nanoseconds, within a second or so.
 type round struct{ rig, reference, subject float64 }
 
@@ -131,13 +112,4 @@ func summarize(rounds []round) (result, error) {
 		ReferenceCost: quantile(references, 0.5),
 		RigCost:       quantile(rigs, 0.5),
 	}, nil
-}
-
-// quantile interpolates between the two nearest values.
-func quantile(values []float64, q float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	position := q * float64(len(sorted)-1)
-	below := int(position)
-	above := min(below+1, len(sorted)-1)
-	return sorted[below] + (sorted[above]-sorted[below])*(position-float64(below))
 }

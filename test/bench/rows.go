@@ -2,15 +2,9 @@ package main
 
 import "neutrino/test/lab"
 
-// row compares Neutrino with a reference: the kernel's own way, or Neutrino with less to do.
-type row struct {
-	name, work, against string
-	// target is the least ratio that the project aims for.
-	target  float64
-	measure func(t lab.T, rounds int) result
-}
+func init() { register(packetSection, packetRows...) }
 
-var rows = []row{
+var packetRows = []row{
 	{
 		name:    "vip-edge",
 		work:    "external link to tunnel, through a SOURCE_IP_PORT VIP",
@@ -72,12 +66,6 @@ var rows = []row{
 		target:  1,
 		measure: probing,
 	},
-}
-
-func (r row) run(t lab.T, rounds int) result {
-	summary := r.measure(t, rounds)
-	summary.Work, summary.Reference, summary.Target = r.work, r.against, r.target
-	return summary
 }
 
 // packetCost sets every contender up at once, each in a lab of its own, and measures them in turn.
