@@ -67,9 +67,9 @@ func New(config Config, edges Edges, log *slog.Logger) (*Agent, error) {
 		config: config, edges: edges, log: log, metrics: newMetrics(edges.Dataplane), ready: make(chan struct{}),
 		wake: newSignal(), punts: make(chan loader.Punt, waitingPunts), replica: state.NewReplica(config.Host),
 	}
-	a.flushTrouble = trouble{log: log, message: "cannot bring the maps up to date"}
-	a.wiringTrouble = trouble{log: log, message: "cannot bring the switch and the devices up to date"}
-	a.underlayTrouble = trouble{log: log, message: "cannot follow the underlay"}
+	a.flushTrouble = trouble{log: log, message: "cannot bring the maps up to date", count: a.metrics.errors.WithLabelValues("maps")}
+	a.wiringTrouble = trouble{log: log, message: "cannot bring the switch and the devices up to date", count: a.metrics.errors.WithLabelValues("switch")}
+	a.underlayTrouble = trouble{log: log, message: "cannot follow the underlay", count: a.metrics.errors.WithLabelValues("underlay")}
 	a.link = &serverLink{Bus: edges.Bus, save: edges.SaveOrigin, origin: edges.Origin, metrics: a.metrics}
 	a.fetcher = fetch.New(fetch.Config{
 		Host: config.Host, Bus: a.link, Endpoint: a.endpoint, LogInterval: config.LogInterval, SyncInterval: config.ResyncInterval,
@@ -175,7 +175,7 @@ func (a *Agent) sweep(ctx context.Context) {
 	case <-a.ready:
 	case <-ctx.Done():
 	}
-	failures := trouble{log: a.log, message: "cannot remove ended flows"}
+	failures := trouble{log: a.log, message: "cannot remove ended flows", count: a.metrics.errors.WithLabelValues("sweep")}
 	for ctx.Err() == nil {
 		began := time.Now()
 		entries, err := a.edges.Dataplane.SweepFlows()

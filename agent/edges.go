@@ -29,13 +29,13 @@ type Edges struct {
 // Dataplane is the programs, as loader.Dataplane has them.
 type Dataplane interface {
 	manager.Reports
+	Meters
 	Attach(attachment loader.Attachment) (loader.Hook, error)
 	Detach(attachment loader.Attachment) error
 	Attachments() (map[loader.Attachment]bool, error)
 	Distrust()
 	ReadPunts(ctx context.Context, handle func(loader.Punt)) error
 	SweepFlows() (entries int, err error)
-	Drops() (map[string]uint64, error)
 }
 
 // Switch is Open vSwitch, as ovs.Switch has it.

@@ -22,7 +22,9 @@ var errNoSuchPort = errors.New("there is no such port")
 // MetricsHandler serves what anyone may read: /metrics, /healthz and /readyz.
 func (a *Agent) MetricsHandler() *http.ServeMux {
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(a.metrics.registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(a.metrics.registry, promhttp.HandlerOpts{
+		ErrorHandling: promhttp.ContinueOnError, Registry: a.metrics.registry,
+	}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, r *http.Request) {
 		const patience = 10 * time.Second
 		ctx, cancel := context.WithTimeout(r.Context(), patience)

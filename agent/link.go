@@ -33,11 +33,12 @@ func (l *serverLink) Request(ctx context.Context, topic rpc.Topic, verb string, 
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	defer context.AfterFunc(l.connection(), cancel)()
+	began := time.Now()
 	reply, origin, err := l.Bus.Request(ctx, topic, verb, body)
 	if err == nil {
 		err = l.check(origin)
 	}
-	l.metrics.calls.WithLabelValues(verb, resultLabel(err)).Inc()
+	l.metrics.called(verb, began, err)
 	if err != nil {
 		return nil, origin, err
 	}

@@ -11,21 +11,29 @@ import (
 	"neutrino/agent/apply"
 )
 
+// metrics are those that the agent counts itself. docs/metrics.md lists them all.
 type metrics struct {
 	registry                          *prometheus.Registry
 	syncs, writes, deletes, lostPunts prometheus.Counter
-	calls                             *prometheus.CounterVec
-	syncSeconds, flushSeconds         prometheus.Histogram
+	calls, errors                     *prometheus.CounterVec
+	syncSeconds, flushSeconds         prometheus.Observer
+	callSeconds                       *prometheus.HistogramVec
 	failing, flows, serverUp, ovsUp   prometheus.Gauge
-	reports                           prometheus.Gauge
-	entries, objects, xdp             *prometheus.GaugeVec
+	reports, flowQuota                prometheus.Gauge
+	objects, xdp                      *prometheus.GaugeVec
+	fill                              *fillCollector
+	traffic                           *trafficCollector
+	// namesStale belongs to the loop. It says that the counters may stand for other objects now.
+	namesStale bool
 	// lastSync is the process's start until there has been one.
 	lastSync atomic.Pointer[time.Time]
 }
 
 func newMetrics(dataplane Dataplane) *metrics {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), dropCollector{dataplane})
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	fill, traffic := newFillCollector(dataplane), &trafficCollector{dataplane: dataplane}
+	registry.MustRegister(collectors.NewBuildInfoCollector(), lossCollector{dataplane}, fill, traffic)
 	with := promauto.With(registry)
 	counter := func(name, help string) prometheus.Counter {
 		return with.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
@@ -33,25 +41,28 @@ func newMetrics(dataplane Dataplane) *metrics {
 	gauges := func(name, help string, labels ...string) *prometheus.GaugeVec {
 		return with.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, labels)
 	}
-	seconds := func(name, help string) prometheus.Histogram {
-		return with.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.0001, 4, 10)})
+	seconds := func(name, help string, labels ...string) *prometheus.HistogramVec {
+		return with.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.0001, 4, 10)}, labels)
 	}
 	m := &metrics{
-		registry:  registry,
+		registry: registry, fill: fill, traffic: traffic,
 		syncs:     counter("neutrino_agent_full_syncs_total", "Full syncs completed."),
 		writes:    counter("neutrino_map_writes_total", "Map entries added or replaced."),
 		deletes:   counter("neutrino_map_deletes_total", "Map entries removed."),
 		lostPunts: counter("neutrino_agent_punts_lost_total", "Requests of the programs that the agent was too busy to serve."),
 		calls: with.NewCounterVec(prometheus.CounterOpts{Name: "neutrino_agent_calls_total", Help: "Calls to the server."},
 			[]string{"verb", "result"}),
-		syncSeconds:  seconds("neutrino_agent_full_sync_duration_seconds", "How long full syncs took."),
-		flushSeconds: seconds("neutrino_agent_flush_duration_seconds", "How long it took to plan changes and write them to the maps."),
+		errors: with.NewCounterVec(prometheus.CounterOpts{Name: "neutrino_agent_errors_total", Help: "Failed attempts at a step of the agent's work."},
+			[]string{"step"}),
+		callSeconds:  seconds("neutrino_agent_call_duration_seconds", "How long calls to the server took.", "verb"),
+		syncSeconds:  seconds("neutrino_agent_full_sync_duration_seconds", "How long full syncs took.").WithLabelValues(),
+		flushSeconds: seconds("neutrino_agent_flush_duration_seconds", "How long it took to plan changes and write them to the maps.").WithLabelValues(),
 		failing:      gauges("neutrino_agent_failing_objects", "Objects that cannot be programmed.").WithLabelValues(),
-		flows:        gauges("neutrino_established_flows", "Entries in the table of established flows, at the last sweep.").WithLabelValues(),
+		flows:        fill.entries.WithLabelValues("flows"),
+		flowQuota:    gauges("neutrino_flow_quota", "Entries in the map flows that one port or listener may hold.").WithLabelValues(),
 		serverUp:     gauges("neutrino_agent_server_up", "Whether the agent is following the server.").WithLabelValues(),
 		ovsUp:        gauges("neutrino_agent_ovs_up", "Whether Open vSwitch answers and holds the agent's flows.").WithLabelValues(),
 		reports:      gauges("neutrino_agent_waiting_reports", "Reports that the server has not taken yet.").WithLabelValues(),
-		entries:      gauges("neutrino_map_entries", "Entries in each map that the agent writes.", "map"),
 		objects:      gauges("neutrino_agent_objects", "Objects and facts in the agent's replica.", "kind"),
 		xdp:          gauges("neutrino_uplink_xdp", "Whether an uplink runs native XDP.", "uplink"),
 	}
@@ -65,9 +76,10 @@ func newMetrics(dataplane Dataplane) *metrics {
 func (m *metrics) flushed(result apply.Result, took time.Duration, sizes map[string]int) {
 	m.writes.Add(float64(result.Writes))
 	m.deletes.Add(float64(result.Deletes))
+	m.namesStale = true
 	m.flushSeconds.Observe(took.Seconds())
 	for name, entries := range sizes {
-		m.entries.WithLabelValues(name).Set(float64(entries))
+		m.fill.entries.WithLabelValues(name).Set(float64(entries))
 	}
 }
 
@@ -86,6 +98,11 @@ func (a *Agent) measure() {
 	for _, uplink := range status.Uplinks {
 		m.xdp.WithLabelValues(uplink.Name).Set(oneIf(uplink.WhyNotXDP == "" && uplink.Problem == ""))
 	}
+	if m.namesStale {
+		m.traffic.names.Store(nameCounters(a.replica))
+		m.namesStale = false
+	}
+	m.flowQuota.Set(float64(a.config.FlowQuota))
 	m.failing.Set(float64(len(status.Failing)))
 	m.reports.Set(float64(status.Server.WaitingReports))
 	m.serverUp.Set(oneIf(status.Server.Problem == ""))
@@ -99,26 +116,11 @@ func oneIf(condition bool) float64 {
 	return 0
 }
 
-func resultLabel(err error) string {
+func (m *metrics) called(verb string, began time.Time, err error) {
+	result := "ok"
 	if err != nil {
-		return "error"
+		result = "error"
 	}
-	return "ok"
-}
-
-var dropsDescription = prometheus.NewDesc("neutrino_drops_total", "Packets that the programs dropped.", []string{"reason"}, nil)
-
-// dropCollector reads the kernel's counters at each scrape.
-type dropCollector struct{ dataplane Dataplane }
-
-func (dropCollector) Describe(descriptions chan<- *prometheus.Desc) { descriptions <- dropsDescription }
-
-func (c dropCollector) Collect(metrics chan<- prometheus.Metric) {
-	drops, err := c.dataplane.Drops()
-	if err != nil {
-		metrics <- prometheus.NewInvalidMetric(dropsDescription, err)
-	}
-	for reason, packets := range drops {
-		metrics <- prometheus.MustNewConstMetric(dropsDescription, prometheus.CounterValue, float64(packets), reason)
-	}
+	m.calls.WithLabelValues(verb, result).Inc()
+	m.callSeconds.WithLabelValues(verb).Observe(time.Since(began).Seconds())
 }

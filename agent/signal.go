@@ -29,9 +29,14 @@ type trouble struct {
 	log     *slog.Logger
 	message string
 	last    string
+	// count, if set, counts every failure, the repeated ones too.
+	count interface{ Inc() }
 }
 
 func (t *trouble) note(err error) {
+	if err != nil && t.count != nil {
+		t.count.Inc()
+	}
 	before := t.last
 	if t.last = errorText(err); err != nil && t.last != before {
 		t.log.Warn(t.message, "error", err)

@@ -3,6 +3,7 @@ package loader
 import (
 	"errors"
 	"math"
+	"sync"
 
 	"github.com/cilium/ebpf"
 )
@@ -11,6 +12,19 @@ import (
 // write. It inherits the totals of the members' entries as they are deleted, so a
 // listener's sum never falls, whichever agent process reads it.
 const FormerMembers = math.MaxUint32
+
+// inheritance keeps a reader from seeing a member's totals in both entries, or in neither.
+var inheritance sync.RWMutex
+
+// Add adds another counter to this one.
+func (c *Counter) Add(other Counter) {
+	c.PacketsIn += other.PacketsIn
+	c.BytesIn += other.BytesIn
+	c.PacketsOut += other.PacketsOut
+	c.BytesOut += other.BytesOut
+	c.Connections += other.Connections
+	c.Active += other.Active
+}
 
 // counterTable is the presenceTable that keeps FormerMembers.
 type counterTable struct{ presenceTable[CounterKey] }
@@ -27,6 +41,8 @@ func (t counterTable) Delete(key CounterKey) error {
 	if key.Member == 0 || key.Member == FormerMembers {
 		return t.presenceTable.Delete(key)
 	}
+	inheritance.Lock()
+	defer inheritance.Unlock()
 	heir := CounterKey{Object: key.Object, Member: FormerMembers}
 	var last, inherited []Counter
 	err := t.bpf.LookupAndDelete(&key, &last)
@@ -39,11 +55,8 @@ func (t counterTable) Delete(key CounterKey) error {
 		return t.describe(err)
 	}
 	for cpu, counter := range last {
-		inherited[cpu].PacketsIn += counter.PacketsIn
-		inherited[cpu].BytesIn += counter.BytesIn
-		inherited[cpu].PacketsOut += counter.PacketsOut
-		inherited[cpu].BytesOut += counter.BytesOut
-		inherited[cpu].Connections += counter.Connections
+		counter.Active = 0
+		inherited[cpu].Add(counter)
 	}
 	return t.describe(t.bpf.Update(&heir, inherited, ebpf.UpdateExist))
 }

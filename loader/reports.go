@@ -48,23 +48,28 @@ func (d *Dataplane) Drops() (map[string]uint64, error) {
 
 // ReadCounters returns every counter, summed over the CPUs.
 func (d *Dataplane) ReadCounters() (map[CounterKey]Counter, error) {
-	sums := map[CounterKey]Counter{}
-	var key CounterKey
-	var perCPU []Counter
-	entries := d.maps["counters"].Iterate()
-	for entries.Next(&key, &perCPU) {
-		var sum Counter
-		for _, counter := range perCPU {
-			sum.PacketsIn += counter.PacketsIn
-			sum.BytesIn += counter.BytesIn
-			sum.PacketsOut += counter.PacketsOut
-			sum.BytesOut += counter.BytesOut
-			sum.Connections += counter.Connections
-			sum.Active += counter.Active
-		}
-		sums[key] = sum
+	const batchSize = 128
+	cpus, err := ebpf.PossibleCPU()
+	if err != nil {
+		return nil, fmt.Errorf("count the CPUs: %w", err)
 	}
-	if err := entries.Err(); err != nil {
+	inheritance.RLock()
+	defer inheritance.RUnlock()
+	sums := map[CounterKey]Counter{}
+	keys, values := make([]CounterKey, batchSize), make([]Counter, batchSize*cpus)
+	var cursor ebpf.MapBatchCursor
+	for err == nil {
+		var count int
+		count, err = d.maps["counters"].BatchLookup(&cursor, keys, values, nil)
+		for i, key := range keys[:count] {
+			var sum Counter
+			for _, counter := range values[i*cpus:][:cpus] {
+				sum.Add(counter)
+			}
+			sums[key] = sum
+		}
+	}
+	if !errors.Is(err, ebpf.ErrKeyNotExist) {
 		return nil, fmt.Errorf("map counters: %w", err)
 	}
 	return sums, nil

@@ -10,26 +10,22 @@ import (
 	"neutrino/loader"
 )
 
-// countedListener names the counter entries of one listener on this host.
+// countedListener names the counter entries of one listener.
 type countedListener struct {
 	id     string
 	number model.Number
-	// members maps numbers to ids.
-	members map[model.Number]string
 }
 
 // count asks for the listener's counters, even while it is disabled, so that they keep their totals.
 func (p plan) count(listener model.Listener, members []placedMember) {
-	counted := countedListener{listener.ID, listener.Number, map[model.Number]string{}}
 	p.entries.Counters.Put(loader.CounterKey{Object: listener.Number}, loader.Present{})
 	p.entries.Counters.Put(loader.CounterKey{Object: listener.Number, Member: loader.FormerMembers}, loader.Present{})
 	for _, member := range members {
 		if member.entry.Place.Ifindex != 0 {
 			p.entries.Counters.Put(loader.CounterKey{Object: listener.Number, Member: member.Number}, loader.Present{})
-			counted.members[member.Number] = member.ID
 		}
 	}
-	p.next.listeners = append(p.next.listeners, counted)
+	p.next.listeners = append(p.next.listeners, countedListener{listener.ID, listener.Number})
 }
 
 var bootID = sync.OnceValues(func() ([]byte, error) { return os.ReadFile("/proc/sys/kernel/random/boot_id") })
@@ -62,11 +58,6 @@ func (d *ebpfDriver) Stats() (stats Stats, err error) {
 			total := totals[listener.number]
 			total.ListenerID = listener.id
 			stats.Listeners[balancerID] = append(stats.Listeners[balancerID], total)
-			for number, memberID := range listener.members {
-				key := loader.CounterKey{Object: listener.number, Member: number}
-				share := plus(model.ListenerStats{ListenerID: listener.id}, key, counters[key])
-				stats.Members = append(stats.Members, MemberStats{balancerID, memberID, share})
-			}
 		}
 	}
 	return stats, nil

@@ -27,12 +27,4 @@ type Stats struct {
 	CounterID string
 	// Listeners are by load balancer.
 	Listeners map[string][]model.ListenerStats
-	// Members are those on this host.
-	Members []MemberStats
-}
-
-// MemberStats is what one listener has sent to one member.
-type MemberStats struct {
-	BalancerID, MemberID string
-	model.ListenerStats
 }

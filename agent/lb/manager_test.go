@@ -81,19 +81,6 @@ func TestStatistics(t *testing.T) {
 	rig.Manager.Synced()
 	equal(t, "after a full sync", sent(), []model.ListenerStats{want})
 
-	families, err := rig.Metrics.Gather()
-	if err != nil {
-		t.Fatal(err)
-	}
-	metrics := map[string]float64{}
-	for _, family := range families {
-		metrics[family.GetName()] = family.Metric[0].GetCounter().GetValue() + family.Metric[0].GetGauge().GetValue()
-	}
-	equal(t, "metrics", metrics, map[string]float64{
-		"neutrino_lb_member_received_bytes_total": 100, "neutrino_lb_member_sent_bytes_total": 200,
-		"neutrino_lb_member_connections_total": 3, "neutrino_lb_member_active_connections": 2,
-	})
-
 	rig.Counters[member] = loader.Counter{BytesIn: 150, BytesOut: 200, Connections: 3, Active: 2}
 	rig.Balancers.Set("lb", nil)
 	rig.Settle()

@@ -20,7 +20,6 @@ const (
 type statistics struct {
 	env     manager.Env
 	ledgers map[Driver]*ledger
-	metrics *memberMetrics
 	due     time.Time
 }
 
@@ -42,11 +41,10 @@ type account struct {
 }
 
 func newStatistics(env manager.Env, drivers []Driver) *statistics {
-	s := &statistics{env: env, ledgers: map[Driver]*ledger{}, metrics: &memberMetrics{}}
+	s := &statistics{env: env, ledgers: map[Driver]*ledger{}}
 	for _, driver := range drivers {
 		s.ledgers[driver] = &ledger{accounts: map[string]map[string]*account{}, departed: map[string]time.Time{}}
 	}
-	env.Metrics.MustRegister(s.metrics)
 	return s
 }
 
@@ -55,9 +53,8 @@ func (s *statistics) tick(now time.Time) {
 		return
 	}
 	started := time.Now()
-	var members []MemberStats
 	for driver, l := range s.ledgers {
-		members = append(members, s.read(driver)...)
+		s.read(driver)
 		for id, left := range l.departed {
 			if now.Sub(left) > departedMemory {
 				delete(l.departed, id)
@@ -66,16 +63,15 @@ func (s *statistics) tick(now time.Time) {
 		}
 		s.send(driver.Name(), l)
 	}
-	s.metrics.members.Store(&members)
 	// However many counters there are, reading them takes at most a fiftieth of the loop's time.
 	s.due = now.Add(max(statsInterval, 50*time.Since(started)))
 }
 
-func (s *statistics) read(driver Driver) []MemberStats {
+func (s *statistics) read(driver Driver) {
 	stats, err := driver.Stats()
 	if err != nil {
 		s.env.Log.Warn("cannot read the load balancers' counters", "driver", driver.Name(), "error", err)
-		return nil
+		return
 	}
 	l := s.ledgers[driver]
 	if len(stats.Listeners) > 0 && stats.CounterID != l.counterID {
@@ -102,7 +98,6 @@ func (s *statistics) read(driver Driver) []MemberStats {
 			delete(l.accounts, id)
 		}
 	}
-	return stats.Members
 }
 
 // leaving takes a last reading before a load balancer's counters are removed. They start
