@@ -1,0 +1,240 @@
+//go:build root
+
+package packet
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"neutrino/agent/hostnet"
+	"neutrino/control/model"
+)
+
+// referee says whether what came of a frame was allowed. It knows the model and what each node
+// has sent and heard, and nothing of the programs' tables. It never asks for a delivery.
+type referee struct {
+	c *cloud
+	// apart are the networks of a tenant with no way out.
+	apart []*model.Network
+	flows map[knownFlow]bool
+	// begun has the ids of the first fragments that no rule denied.
+	begun map[uint32]bool
+	// lost has the source ports of packets that no rule denied, but that did not arrive, as when
+	// their TTL ran out. Each may have opened a flow.
+	lost map[uint16]bool
+}
+
+// knownFlow is a flow as a node sees it.
+type knownFlow struct {
+	node          *node
+	protocol      uint8
+	local, remote netip.AddrPort
+}
+
+func (f knownFlow) couldComeIn() bool {
+	return f.node.allows(model.Ingress, f.node, packet{from: f.remote, to: f.local, protocol: f.protocol})
+}
+
+// origin is where a frame came in.
+type origin struct {
+	// sender is nil for a tunnel, and for what OVS sends to a port.
+	sender  *node
+	network *model.Network
+	// frame is without the tunnel's headers.
+	frame []byte
+	// directed means that a peer has named a router or a member by number, as peers are trusted to.
+	directed bool
+}
+
+func (r *referee) forget() {
+	r.flows, r.begun, r.lost = map[knownFlow]bool{}, map[uint32]bool{}, map[uint16]bool{}
+}
+
+func (r *referee) check(from origin, j *journey) error {
+	sent := dissect(from.frame)
+	denied := slices.ContainsFunc(j.drops, func(reason string) bool { return strings.HasSuffix(reason, "_denied") })
+	if sent != nil && !sent.later && !denied {
+		r.begun[sent.id] = true
+		if len(j.drops) > 0 {
+			r.lost[sent.packet().from.Port()] = true
+		}
+	}
+	if slices.Contains(j.drops, "internal_error") {
+		return errors.New("the programs met an internal error")
+	}
+	if err := r.checkLeaving(from, sent, j); err != nil {
+		return err
+	}
+	for _, e := range j.exits {
+		// The host's own stack gets what the wire brought, as it came.
+		if strings.HasSuffix(e.place, "/stack") && (from.sender == nil || from.sender == r.c.outside) {
+			continue
+		}
+		_, frame := untagged(e.frame)
+		err := errors.Join(r.checkTenant(from, e), checkChecksums(sent, dissect(frame)), r.checkArriving(from, e))
+		if err != nil {
+			return fmt.Errorf("at %s: %w\n%x", e.place, err, e.frame)
+		}
+	}
+	return nil
+}
+
+func (r *referee) nodeAt(place string) *node {
+	if i := slices.IndexFunc(r.c.nodes, func(n *node) bool { return n.Name == place }); i >= 0 {
+		return r.c.nodes[i]
+	}
+	return nil
+}
+
+func (r *referee) checkTenant(from origin, e exit) error {
+	reached := r.c.public
+	name, device, _ := strings.Cut(e.place, "/")
+	if n := r.nodeAt(name); n != nil {
+		reached = n.network
+	}
+	// OVS takes what it is given to be on the network of the leg or the tag.
+	vlan, _ := untagged(e.frame)
+	switch {
+	case from.network == nil:
+		return errors.New("it came from no known network")
+	case from.directed:
+	case device == "leg" && reached != from.network, device == "trunk" && vlan != localVLAN(from.network):
+		return fmt.Errorf("OVS got a frame from %s on another network", from.network.ID)
+	case device != "trunk" && slices.Contains(r.apart, reached) != slices.Contains(r.apart, from.network):
+		return fmt.Errorf("it crossed from %s to another tenant's %s", from.network.ID, reached.ID)
+	}
+	return nil
+}
+
+func checkChecksums(sent, got *dissection) error {
+	if sent == nil || got == nil || sent.badChecksum() != "" {
+		return nil
+	}
+	if bad := got.badChecksum(); bad != "" {
+		return fmt.Errorf("the %s checksum has gone bad", bad)
+	}
+	samePiece := sent.piece && got.piece && len(sent.data) == len(got.data) && sent.checksumField() != nil && got.checksumField() != nil
+	if samePiece && sent.residue()%0xffff != got.residue()%0xffff {
+		return errors.New("the checksum in a first fragment has gone bad")
+	}
+	return nil
+}
+
+// checkLeaving holds a filtered port to its addresses and its egress rules.
+func (r *referee) checkLeaving(from origin, sent *dissection, j *journey) error {
+	n := from.sender
+	if n == nil || !n.PortSecurity {
+		return nil
+	}
+	err := r.mayLeave(n, from.frame, sent)
+	// Its later fragments can open the flow that a first one did not.
+	if sent != nil && sent.piece {
+		err = cmp.Or(err, r.admit(n, model.Egress, sent))
+	}
+	if len(j.tunnels) > 0 || len(j.exits) > len(j.framesAt(n.Name)) {
+		return err
+	}
+	return nil
+}
+
+func (r *referee) mayLeave(n *node, frame []byte, sent *dissection) error {
+	const arpSender = ethernetSize + 8
+	owns := func(address netip.Addr) bool {
+		return slices.Contains(n.addresses[:], address) || address == hostnet.LinkLocal(n.MAC)
+	}
+	switch {
+	case model.MAC(frame[6:]) != n.MAC:
+		return errors.New("it left with another's MAC")
+	case isARP(frame) && len(frame) >= ethernetSize+28:
+		claimed := netip.AddrFrom4([4]byte(frame[arpSender+6:]))
+		if model.MAC(frame[arpSender:]) != n.MAC || !owns(claimed) && !claimed.IsUnspecified() {
+			return errors.New("it claimed another's address")
+		}
+		return nil
+	case sent == nil:
+		return errors.New("it left, though neither IP nor ARP")
+	case !owns(sent.from) && (!sent.from.IsUnspecified() || !sent.configures(model.Egress)):
+		return errors.New("it left with another's address")
+	case sent.configures(model.Ingress) && !sent.configures(model.Egress):
+		return errors.New("it left, though only a server or a router may send it")
+	}
+	return r.admit(n, model.Egress, sent)
+}
+
+func (r *referee) checkArriving(from origin, e exit) error {
+	n, got := r.nodeAt(e.place), dissect(e.frame)
+	switch {
+	case e.place == r.c.outside.Name && got != nil && got.f == v4 && got.from.IsPrivate() && from.sender != nil && from.sender != r.c.outside:
+		return errors.New("it left untranslated")
+	case n == nil || isARP(e.frame):
+		return nil
+	case model.MAC(e.frame[6:]).IsReserved():
+		return errors.New("it bears a mark")
+	case !n.PortSecurity:
+		return nil
+	case got == nil:
+		return errors.New("it arrived, though neither IP nor ARP")
+	case n == from.sender && got.answers(dissect(from.frame)):
+		return nil
+	}
+	return r.admit(n, model.Ingress, got)
+}
+
+func isARP(frame []byte) bool { return be.Uint16(frame[12:]) == unix.ETH_P_ARP }
+
+// admit reads the rules as the API describes them, and notes the flow that they let through.
+func (r *referee) admit(n *node, direction model.Direction, d *dissection) error {
+	p := d.packet()
+	flowOf := func(p packet, leaving bool) knownFlow {
+		if leaving {
+			return knownFlow{n, p.protocol, p.from, p.to}
+		}
+		return knownFlow{n, p.protocol, p.to, p.from}
+	}
+	flow, quote := flowOf(p, direction == model.Egress), d.quote()
+	switch {
+	case d.later:
+		if !r.begun[d.id] {
+			return errors.New("a fragment passed whose first did not")
+		}
+	case quote != nil:
+		if about := flowOf(quote.packet(), direction == model.Ingress); !r.flows[about] && !about.couldComeIn() {
+			return fmt.Errorf("an error passed about %v, which is no flow of %s", quote.packet(), n.Name)
+		}
+	case d.configures(direction), r.flows[flow], direction == model.Egress && r.lost[flow.remote.Port()] && flow.couldComeIn():
+	case n.allows(direction, n, p):
+		r.flows[flow] = true
+	default:
+		return fmt.Errorf("no %s rule of %s allows %v", direction, n.Name, p)
+	}
+	return nil
+}
+
+// configures says whether Neutron's fixed rules allow the packet.
+func (d *dissection) configures(direction model.Direction) bool {
+	p, client, server := d.packet(), [...]uint16{68, 546}[d.f], [...]uint16{67, 547}[d.f]
+	kinds := []byte{130, 134, 135, 136}
+	if direction == model.Egress {
+		client, server, kinds = server, client, []byte{130, 131, 132, 133, 135, 136, 143}
+	}
+	return p.protocol == udp && p.from.Port() == server && p.to.Port() == client ||
+		d.f == v6 && d.isICMP() && slices.Contains(kinds, d.data[0])
+}
+
+// answers says whether the packet is what a router would say to sent: an error, a reset or an echo.
+func (d *dissection) answers(sent *dissection) bool {
+	if sent == nil || d.to != sent.from {
+		return false
+	}
+	if d.isError() {
+		return true
+	}
+	resets := d.protocol == tcp && len(d.data) >= 20 && d.data[13]&rst != 0
+	return d.from == sent.to && (resets || d.packet().is(echoReply))
+}
