@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [root, vm]
+  build-tags: [root, vm, clients]
   allow-parallel-runners: true
 
 issues:

@@ -5,6 +5,9 @@ GO ?= go
 export CGO_ENABLED := 0
 LINT_VERSION := v2.15.0
 GOLANGCI_LINT ?= bin/golangci-lint-$(LINT_VERSION)
+PROVIDER_VERSION := v3.4.0
+PROVIDER_DIR := bin/openstack-provider-$(PROVIDER_VERSION)
+TOFU := $(or $(shell command -v tofu),bin/opentofu/bin/tofu)
 C_SOURCES = $(shell find . \( -name '*.c' -o -name '*.h' \) -not -path './bin/*')
 ROOT_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build root' .)))
 
@@ -12,14 +15,15 @@ ROOT_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:buil
 LAB_PACKAGES := openvswitch-switch iproute2 bpftool
 DEMO_PACKAGES := $(LAB_PACKAGES) curl
 BENCH_PACKAGES := $(LAB_PACKAGES) nftables
+CLIENT_PACKAGES := $(LAB_PACKAGES) tempest
 BPF_PACKAGES := clang-19 llvm-19 libbpf-dev linux-libc-dev
 LINT_PACKAGES := $(BPF_PACKAGES) clang-format-19
 VM_PACKAGES := $(LAB_PACKAGES) qemu-system-x86 busybox-static cpio kmod
 TEST_PACKAGES := $(LINT_PACKAGES) $(VM_PACKAGES) $(BENCH_PACKAGES) $(DEMO_PACKAGES) \
-	ethtool isc-dhcp-client iputils-ping traceroute tcpdump postgresql wrk \
+	ethtool isc-dhcp-client iputils-ping traceroute tcpdump postgresql prometheus wrk \
 	python3-openstackclient python3-octaviaclient python3-neutronclient
 
-.PHONY: build generate format lint test test-unit test-root test-vm demo bench clean
+.PHONY: build generate format lint test test-unit test-root test-vm test-clients demo bench clean
 .NOTPARALLEL:
 
 build:
@@ -38,7 +42,7 @@ lint: $(GOLANGCI_LINT)
 	@.ci/require $(LINT_PACKAGES)
 	echo $(C_SOURCES) | xargs -r clang-format-19 --dry-run --Werror
 	.ci/unchanged '*_bpfel.*' $(MAKE) --no-print-directory generate
-	$(GO) vet -tags root,vm ./...
+	$(GO) vet -tags root,vm,clients ./...
 	$(GOLANGCI_LINT) run
 
 test:
@@ -56,6 +60,12 @@ test-root:
 test-vm:
 	@.ci/require --root $(VM_PACKAGES)
 	$(GO) test -tags root -count 1 -timeout 20m -v -run StockKernel ./test/vm
+
+test-clients:
+	@.ci/require --root $(CLIENT_PACKAGES)
+	@$(MAKE) --no-print-directory $(TOFU) $(PROVIDER_DIR)/terraform-provider-openstack
+	PATH='$(dir $(abspath $(TOFU)))':"$$PATH" NEUTRINO_LAB_PROVIDER_DIR='$(abspath $(PROVIDER_DIR))' \
+		$(GO) test -tags clients -count 1 -timeout 30m -v ./test/clients
 
 demo:
 	@.ci/require --root $(DEMO_PACKAGES)
@@ -76,3 +86,12 @@ bin/golangci-lint-$(LINT_VERSION):
 	@echo "Building golangci-lint $(LINT_VERSION) into bin/; this takes a few minutes, once."
 	GOBIN='$(CURDIR)/bin' $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	mv bin/golangci-lint $@
+
+$(PROVIDER_DIR)/terraform-provider-openstack:
+	@echo "Building the OpenStack provider $(PROVIDER_VERSION) into bin/; this takes a few minutes, once."
+	GOBIN='$(abspath $(PROVIDER_DIR))' $(GO) install github.com/terraform-provider-openstack/terraform-provider-openstack/v3@$(PROVIDER_VERSION)
+
+bin/opentofu/bin/tofu:
+	@command -v micromamba >/dev/null || { echo "This needs OpenTofu, which Debian 12 lacks. Put tofu 1.6 or later on PATH," \
+		"or micromamba, which is then used to install conda-forge's opentofu into bin/." >&2; exit 1; }
+	micromamba create --yes --quiet --prefix '$(CURDIR)/bin/opentofu' --channel conda-forge opentofu

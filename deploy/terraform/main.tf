@@ -1,0 +1,176 @@
+# A web tier behind a public load balancer, and a bastion that alone may reach its SSH ports.
+# The provider logs in with OS_CLOUD or the other OS_* variables. See docs/api.md.
+
+terraform {
+  required_providers {
+    openstack = {
+      source  = "terraform-provider-openstack/openstack"
+      version = "~> 3.4"
+    }
+  }
+}
+
+variable "external_network" {
+  description = "The name of the network that floating IPs come from."
+  type        = string
+  default     = "public"
+}
+
+variable "web_servers" {
+  description = "The names of the web servers' ports."
+  type        = set(string)
+  default     = ["web1", "web2"]
+}
+
+locals {
+  web_port = 8080
+}
+
+data "openstack_networking_network_v2" "external" {
+  name     = var.external_network
+  external = true
+}
+
+resource "openstack_networking_network_v2" "web" {
+  name = "web"
+  tags = ["example"]
+}
+
+resource "openstack_networking_subnet_v2" "web" {
+  name       = "web"
+  network_id = openstack_networking_network_v2.web.id
+  cidr       = "10.0.0.0/24"
+}
+
+resource "openstack_networking_router_v2" "edge" {
+  name                = "edge"
+  external_network_id = data.openstack_networking_network_v2.external.id
+}
+
+resource "openstack_networking_router_interface_v2" "web" {
+  router_id = openstack_networking_router_v2.edge.id
+  subnet_id = openstack_networking_subnet_v2.web.id
+}
+
+resource "openstack_networking_secgroup_v2" "bastion" {
+  name = "bastion"
+}
+
+resource "openstack_networking_secgroup_rule_v2" "ssh_from_anywhere" {
+  security_group_id = openstack_networking_secgroup_v2.bastion.id
+  direction         = "ingress"
+  ethertype         = "IPv4"
+  protocol          = "tcp"
+  port_range_min    = 22
+  port_range_max    = 22
+  remote_ip_prefix  = "0.0.0.0/0"
+}
+
+resource "openstack_networking_secgroup_v2" "web" {
+  name = "web"
+}
+
+# Members see the client's own address, so this rule names the clients and not the load balancer.
+resource "openstack_networking_secgroup_rule_v2" "web_from_anywhere" {
+  security_group_id = openstack_networking_secgroup_v2.web.id
+  direction         = "ingress"
+  ethertype         = "IPv4"
+  protocol          = "tcp"
+  port_range_min    = local.web_port
+  port_range_max    = local.web_port
+  remote_ip_prefix  = "0.0.0.0/0"
+}
+
+resource "openstack_networking_secgroup_rule_v2" "ssh_from_bastion" {
+  security_group_id = openstack_networking_secgroup_v2.web.id
+  direction         = "ingress"
+  ethertype         = "IPv4"
+  protocol          = "tcp"
+  port_range_min    = 22
+  port_range_max    = 22
+  remote_group_id   = openstack_networking_secgroup_v2.bastion.id
+}
+
+resource "openstack_networking_port_v2" "bastion" {
+  name               = "bastion"
+  network_id         = openstack_networking_network_v2.web.id
+  security_group_ids = [openstack_networking_secgroup_v2.bastion.id]
+
+  fixed_ip {
+    subnet_id = openstack_networking_subnet_v2.web.id
+  }
+}
+
+resource "openstack_networking_port_v2" "web" {
+  for_each           = var.web_servers
+  name               = each.key
+  network_id         = openstack_networking_network_v2.web.id
+  security_group_ids = [openstack_networking_secgroup_v2.web.id]
+
+  fixed_ip {
+    subnet_id = openstack_networking_subnet_v2.web.id
+  }
+}
+
+# A floating IP needs the router to be on its port's subnet.
+resource "openstack_networking_floatingip_v2" "bastion" {
+  pool       = var.external_network
+  port_id    = openstack_networking_port_v2.bastion.id
+  depends_on = [openstack_networking_router_interface_v2.web]
+}
+
+resource "openstack_lb_loadbalancer_v2" "web" {
+  name          = "web"
+  vip_subnet_id = openstack_networking_subnet_v2.web.id
+}
+
+resource "openstack_networking_floatingip_v2" "web" {
+  pool       = var.external_network
+  port_id    = openstack_lb_loadbalancer_v2.web.vip_port_id
+  depends_on = [openstack_networking_router_interface_v2.web]
+}
+
+resource "openstack_lb_listener_v2" "web" {
+  loadbalancer_id = openstack_lb_loadbalancer_v2.web.id
+  protocol        = "TCP"
+  protocol_port   = 80
+}
+
+resource "openstack_lb_pool_v2" "web" {
+  listener_id = openstack_lb_listener_v2.web.id
+  protocol    = "TCP"
+  lb_method   = "ROUND_ROBIN"
+}
+
+resource "openstack_lb_member_v2" "web" {
+  for_each      = openstack_networking_port_v2.web
+  name          = each.key
+  pool_id       = openstack_lb_pool_v2.web.id
+  subnet_id     = openstack_networking_subnet_v2.web.id
+  address       = each.value.all_fixed_ips[0]
+  protocol_port = local.web_port
+}
+
+resource "openstack_lb_monitor_v2" "web" {
+  pool_id     = openstack_lb_pool_v2.web.id
+  type        = "TCP"
+  delay       = 2
+  timeout     = 1
+  max_retries = 2
+}
+
+output "ports" {
+  description = "The ids to give to `neutrino plug` or to libvirt, by name."
+  value = merge(
+    { bastion = openstack_networking_port_v2.bastion.id },
+    { for name, port in openstack_networking_port_v2.web : name => port.id },
+  )
+}
+
+output "bastion_address" {
+  value = openstack_networking_floatingip_v2.bastion.address
+}
+
+output "web_address" {
+  value = openstack_networking_floatingip_v2.web.address
+}

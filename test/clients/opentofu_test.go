@@ -1,0 +1,134 @@
+//go:build clients
+
+package clients
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"neutrino/test/lab"
+)
+
+// tofu runs OpenTofu on a copy of the example, beside a lab's server.
+type tofu struct {
+	t      *testing.T
+	server *lab.Node
+	dir    string
+}
+
+// newTofu needs no `tofu init`, and so no registry: it overrides the provider with the one that make has built.
+func newTofu(t *testing.T, l *lab.Lab) tofu {
+	providers := os.Getenv("NEUTRINO_LAB_PROVIDER_DIR")
+	if providers == "" {
+		t.Fatal("NEUTRINO_LAB_PROVIDER_DIR does not name the folder of terraform-provider-openstack: run `make test-clients`")
+	}
+	example, err := os.ReadFile("../../deploy/terraform/main.tf")
+	lab.Must(t, err)
+	dir := t.ArtifactDir()
+	settings := fmt.Sprintf("provider_installation {\n dev_overrides {\n %q = %q\n }\n}\n", "terraform-provider-openstack/openstack", providers)
+	lab.Must(t, os.WriteFile(filepath.Join(dir, "main.tf"), example, 0o600))
+	lab.Must(t, os.WriteFile(filepath.Join(dir, "tofurc"), []byte(settings), 0o600))
+	return tofu{t, l.Server(), dir}
+}
+
+func (f tofu) run(verb string, arguments ...string) string {
+	f.t.Helper()
+	command := f.server.Command(f.t.Context(), append([]string{"tofu", verb, "-no-color"}, arguments...)...)
+	command.Cmd.Dir = f.dir
+	command.Cmd.Env = append(command.Cmd.Env, "TF_CLI_CONFIG_FILE="+filepath.Join(f.dir, "tofurc"), "TF_INPUT=0", "TF_IN_AUTOMATION=1")
+	output, err := command.Output()
+	lab.Must(f.t, err)
+	return output
+}
+
+// inventory names every object of the kinds that the example makes, but for the project's default group.
+func inventory(cloud *lab.Cloud) (objects []string) {
+	defaults := map[any]bool{}
+	for _, group := range cloud.List("security-groups?name=default") {
+		defaults[group.ID()] = true
+	}
+	for collection := range strings.FieldsSeq(`networks subnets ports routers floatingips security-groups security-group-rules
+		lbaas/loadbalancers lbaas/listeners lbaas/pools lbaas/healthmonitors`) {
+		for _, object := range cloud.List(collection) {
+			if !defaults[object.ID()] && !defaults[object["security_group_id"]] {
+				objects = append(objects, collection+"/"+object.ID())
+			}
+		}
+	}
+	return objects
+}
+
+func mapEntries(t *testing.T, l *lab.Lab) map[string]float64 {
+	l.Resync(t)
+	entries := map[string]float64{}
+	for _, host := range l.Hosts() {
+		sizes := host.Metrics(t).By("neutrino_map_entries", "map")
+		for _, name := range []string{"ports", "endpoints", "addresses", "routes", "rule_sets", "floating_ips", "snat_blocks", "services", "members"} {
+			entries[host.Name+" "+name] = sizes[name]
+		}
+	}
+	return entries
+}
+
+func TestOpenTofu(t *testing.T) {
+	l := lab.New(t, lab.Options{Hosts: 2})
+	cloud, tofu := l.Cloud(t), newTofu(t, l)
+	objectsBefore, entriesBefore := inventory(cloud), mapEntries(t, l)
+	l.ExpectDrops(t, "port_unbound") // The monitor probes members that are not plugged yet.
+
+	tofu.run("apply", "-auto-approve")
+	var outputs struct {
+		Ports   struct{ Value map[string]string }
+		Bastion struct{ Value netip.Addr } `json:"bastion_address"`
+		Web     struct{ Value netip.Addr } `json:"web_address"`
+	}
+	lab.Must(t, json.Unmarshal([]byte(tofu.run("output", "-json")), &outputs))
+	nodes := map[string]*lab.Node{}
+	for name, host := range map[string]string{"bastion": "h1", "web1": "h1", "web2": "h2"} {
+		node, err := l.Plug(t.Context(), outputs.Ports.Value[name], host, name)
+		lab.Must(t, err)
+		node.Serve(t, 22)
+		node.Serve(t, 8080)
+		nodes[name] = node
+	}
+
+	answered := map[string]bool{}
+	lab.Eventually(t, "both members to answer on the public address", func() error {
+		if answered[l.Outside().Reach(t, lab.TCP(outputs.Web.Value, 80)).Server] = true; !answered["web1"] || !answered["web2"] {
+			return fmt.Errorf("only %v did", answered)
+		}
+		return nil
+	})
+	if reply := l.Outside().Reach(t, lab.TCP(outputs.Bastion.Value, 22)); reply.Server != "bastion" {
+		t.Errorf("%s answered for the bastion", reply.Server)
+	}
+	address := cloud.Get("ports/" + outputs.Ports.Value["web2"])["fixed_ips"].([]any)[0].(map[string]any)["ip_address"]
+	ssh := lab.TCP(netip.MustParseAddr(address.(string)), 22)
+	nodes["bastion"].Reach(t, ssh)
+	l.Node("h2").AwaitDrop(t, "ingress_denied", func() { nodes["web1"].Blocked(t, ssh) })
+
+	tofu.run("plan", "-detailed-exitcode") // exits with 2 unless the plan is empty
+
+	// The workloads are still plugged, and still talk, while their ports and rules go.
+	l.ExpectDrops(t, "unknown_port", "no_flow")
+	tofu.run("destroy", "-auto-approve")
+	if objects := inventory(cloud); !slices.Equal(objects, objectsBefore) {
+		t.Errorf("there were %q, and destroy leaves %q", objectsBefore, objects)
+	}
+	for name := range nodes {
+		lab.Must(t, l.Unplug(t.Context(), name))
+	}
+	lab.Eventually(t, "the hosts' maps to be as they were", func() error {
+		if entries := mapEntries(t, l); !maps.Equal(entries, entriesBefore) {
+			return fmt.Errorf("they held %v, and now %v", entriesBefore, entries)
+		}
+		return nil
+	})
+}
