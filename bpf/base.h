@@ -107,7 +107,7 @@ INLINE struct prefix_key prefix_key(__u32 table, const struct ip *address)
 	};
 }
 
-/* Seconds since boot. The coarse clock is a memory read; the fine one asks the hardware. */
+/* Seconds since boot. The fine clock would ask the hardware. */
 INLINE __u32 now_seconds(void)
 {
 	return bpf_ktime_get_coarse_ns() / 1000000000;

@@ -9,7 +9,7 @@
 INLINE void start_at_wire(struct packet *pkt, __u32 vni)
 {
 	pkt->port_vni = vni;
-	pkt->now = now_seconds();
+	read_clock(pkt);
 	if (unlikely(pkt->is.is_fragment))
 		match_fragments(vni);
 	start_path(pkt);

@@ -63,11 +63,15 @@ STAGE int address_tunnel(struct __sk_buff *skb, __u32 host)
 	if (!self || !peer)
 		return -DROP_PEER_UNREACHABLE;
 	size = ETH_HLEN + tunnel_size(self);
-	outer = (void *)(pkt->build + 2);
+	if (unlikely(linear_length(skb) < size + ETH_HLEN))
+		bpf_skb_pull_data(skb, size + ETH_HLEN);
+	outer = writable_at(skb, 0, sizeof(*outer));
+	if (!outer)
+		return -DROP_INTERNAL_ERROR;
 	*outer = (struct ethernet){ peer->next_hop, peer->source, underlay_type(self) };
 	if (!write_tunnel(pkt, self, peer, skb->len - size, outer + 1,
-			  pkt->build + sizeof(pkt->build)) ||
-	    bpf_skb_store_bytes(skb, 0, outer, size + ETH_HLEN, 0) || set_vlan(skb, peer->vlan))
+			  CONTEXT_POINTER(skb, data_end)) ||
+	    set_vlan(skb, peer->vlan))
 		return -DROP_INTERNAL_ERROR;
 	return peer->ifindex;
 }
@@ -94,5 +98,5 @@ STAGE int close_tunnel(struct __sk_buff *skb)
 	if (bpf_skb_adjust_room(skb, -strip, BPF_ADJ_ROOM_MAC, BPF_F_ADJ_ROOM_FIXED_GSO))
 		return -DROP_MALFORMED;
 	pkt->l3 = ETH_HLEN;
-	return store(skb, 0, pkt->ethernet) ? -DROP_INTERNAL_ERROR : GO_ON;
+	return store_ethernet(skb, &pkt->ethernet) ? -DROP_INTERNAL_ERROR : GO_ON;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "drop.h"
+#include "shortcut.h"
 
 INLINE struct flow *flow_find(const struct flow_key *key)
 {
@@ -71,15 +72,27 @@ INLINE __u32 flow_timeout(const struct timeouts *timeouts, const struct flow_key
 	return flow->state == FLOW_CLOSING ? timeouts->tcp_closing : timeouts->tcp_closed;
 }
 
-INLINE bool flow_expired(const struct flow_key *key, const struct flow *flow, __u32 now)
+/* with_slack allows for packets that took a shortcut, and left no trace in the flow. */
+INLINE bool flow_idles(const struct flow_key *key, const struct flow *flow, __u32 now,
+		       bool with_slack)
 {
 	struct settings *host;
+	__u32 timeout;
 
 	if (likely(flow->last_seen == now))
 		return false;
 	host = host_settings();
-	return !host ||
-	       (__s32)(now - flow->last_seen) > (__s32)flow_timeout(&host->timeouts, key, flow);
+	if (!host)
+		return true;
+	timeout = flow_timeout(&host->timeouts, key, flow);
+	if (with_slack)
+		timeout += shortcut_slack(timeout);
+	return (__s32)(now - flow->last_seen) > (__s32)timeout;
+}
+
+INLINE bool flow_expired(const struct flow_key *key, const struct flow *flow, __u32 now)
+{
+	return flow_idles(key, flow, now, key->view == VIEW_CHOICE && flow->kept);
 }
 
 /* Leaves the cache line shared between CPUs for all but one packet a second. */
@@ -91,7 +104,7 @@ INLINE void flow_touch(struct flow *flow, __u32 now)
 
 INLINE bool has_alias(const struct flow_key *key, const struct flow *flow)
 {
-	return key->view == VIEW_PORT && flow->translation != TRANSLATION_NONE;
+	return key->view == VIEW_PORT && flow->aliased;
 }
 
 INLINE struct flow_key alias_key(const struct flow_key *key, const struct flow *flow)
@@ -233,10 +246,14 @@ INLINE void flow_file(const struct flow *flow)
 
 /* How far past an end's last acknowledgement we believe a reset, or the end of a handshake. */
 #define TCP_TRUST_WINDOW (1 << 20)
+/* A flow's two directions run on different CPUs, so it notes acknowledgements only this coarsely.
+ */
+#define TCP_ACK_STEP (1 << 16)
 
 INLINE void advance_tcp(const struct packet *pkt, struct flow *flow, bool from_opener)
 {
 	__u8 flags = pkt->is.tcp_flags;
+	__u32 *noted;
 
 	if (unlikely(flags & TCP_RST)) {
 		__u32 expected = from_opener ? flow->answerer_ack : flow->opener_ack;
@@ -260,10 +277,9 @@ INLINE void advance_tcp(const struct packet *pkt, struct flow *flow, bool from_o
 			return;
 		}
 	}
-	if (from_opener)
-		flow->opener_ack = pkt->acknowledged;
-	else
-		flow->answerer_ack = pkt->acknowledged;
+	noted = from_opener ? &flow->opener_ack : &flow->answerer_ack;
+	if (pkt->acknowledged - *noted >= TCP_ACK_STEP)
+		*noted = pkt->acknowledged;
 	if (likely(!(flags & TCP_FIN)))
 		return;
 	if (from_opener)

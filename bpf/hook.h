@@ -60,11 +60,17 @@ INLINE const void *header_at(context *ctx, __u64 offset, void *spare, const __u3
 	type name##_spare;              \
 	const type *name = header_at(ctx, offset, &name##_spare, sizeof(type))
 
+/* How much of the frame can be reached in place. */
+INLINE __u32 linear_length(context *ctx)
+{
+	return CONTEXT_POINTER(ctx, data_end) - CONTEXT_POINTER(ctx, data);
+}
+
 #ifdef HOOK_XDP
 
 INLINE __u32 frame_length(context *ctx)
 {
-	return CONTEXT_POINTER(ctx, data_end) - CONTEXT_POINTER(ctx, data);
+	return linear_length(ctx);
 }
 
 INLINE __u32 device_ifindex(context *ctx)
@@ -98,6 +104,23 @@ INLINE __u32 segment_size(context *ctx)
 }
 
 #define load_bytes bpf_skb_load_bytes
+
+/* Returns size bytes at offset to be changed in place, or NULL if the frame is shorter. The pointer
+ * lasts until the next helper that may change the frame. */
+INLINE void *writable_at(context *ctx, __u64 offset, const __u32 size)
+{
+	void *header;
+
+	OPAQUE(offset);
+	if (offset > MAX_HEADER_OFFSET)
+		return NULL;
+	header = CONTEXT_POINTER(ctx, data) + offset;
+	if (likely(header + size <= CONTEXT_POINTER(ctx, data_end)))
+		return header;
+	bpf_skb_pull_data(ctx, offset + size);
+	header = CONTEXT_POINTER(ctx, data) + offset;
+	return header + size <= CONTEXT_POINTER(ctx, data_end) ? header : NULL;
+}
 
 #endif
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "flows.h"
-#include "shortcut.h"
 
 /* Least connections compares so many members, starting further on each time. */
 #define MAX_COMPARED_MEMBERS 64
@@ -193,57 +192,79 @@ OWN_FRAME int choose_member(struct packet *pkt, const struct service *service)
 	return steer_to_member(pkt, number, member);
 }
 
-/* The choice is remembered, so that a change to the pool moves no open connection. */
+/* A client's affinity must be prolonged every second. */
+INLINE __u32 slack_for(const struct packet *pkt, const struct service *service,
+		       const struct flow *choice)
+{
+	struct settings *host = host_settings();
+
+	if (!host || service->persistence_seconds)
+		return 0;
+	return shortcut_slack(flow_timeout(&host->timeouts, &pkt->key, choice));
+}
+
+/* The choice is remembered, so that a change to the pool moves no open connection. GO_ON means
+ * that there is none to follow. */
+OWN_FRAME int follow_choice(struct packet *pkt, const struct service *service, __u64 name)
+{
+	struct flow *choice = flow_find(&pkt->key);
+	struct member *member;
+	__u32 number;
+
+	if (!choice)
+		return GO_ON;
+	number = choice->member;
+	member = find_member(number);
+	if (unlikely(
+		    !keeps_member(service, member, pkt->is.protocol) ||
+		    flow_idles(&pkt->key, choice, pkt->now, choice->kept && !pkt->path.picked_up) ||
+		    (opens_connection(pkt) &&
+		     (choice->state == FLOW_CLOSED || member->state != MEMBER_ACCEPTING)))) {
+		flow_forget();
+		return GO_ON;
+	}
+	NOTE(NOTE_MEMBER, note->object = service->listener, note->member = number,
+	     note->outcome = true);
+	if (choice->kept && !pkt->is.is_error && !pkt->is.later_fragment &&
+	    !(pkt->is.tcp_flags & TCP_CONTROL))
+		leave_shortcut(pkt, name, number, slack_for(pkt, service, choice));
+	advance_choice(pkt, service, choice);
+	return steer_to_member(pkt, number, member);
+}
+
 STAGE int balance(void)
 {
 	struct service *service;
-	struct flow *choice;
+	struct member *member;
+	__u32 number;
 	__u64 name;
 
 	USE_PACKET;
 	name = shortcut_name(pkt);
-	if (likely(take_shortcut(pkt, name))) {
-		set_mark(&pkt->path.source, MARK_STEERED, pkt->path.vni);
-		return TO_PLACE;
-	}
+	number = take_shortcut(pkt, name);
+	member = number ? find_member(number) : NULL;
+	if (likely(member))
+		return steer_to_member(pkt, number, member);
 	service = find_service(&pkt->vip, pkt->is.protocol, pkt->out.destination_port);
 	if (!service)
 		return -DROP_NO_LISTENER;
 	pkt->path.listener = service->listener;
 	set_flow_key(pkt, service->listener, VIEW_CHOICE);
 	tuple_from_received(&pkt->key.tuple, &pkt->out);
-	choice = flow_find(&pkt->key);
-	if (choice) {
-		__u32 number = choice->member;
-		struct member *member = find_member(number);
-
-		if (likely(keeps_member(service, member, pkt->is.protocol) &&
-			   !flow_expired(&pkt->key, choice, pkt->now) &&
-			   (!opens_connection(pkt) ||
-			    (choice->state != FLOW_CLOSED && member->state == MEMBER_ACCEPTING)))) {
-			NOTE(NOTE_MEMBER, note->object = service->listener, note->member = number,
-			     note->outcome = true);
-			if (choice->kept && !member->relayed && !(pkt->is.tcp_flags & TCP_CONTROL))
-				leave_shortcut(pkt, name, &member->place);
-			advance_choice(pkt, service, choice);
-			return steer_to_member(pkt, number, member);
-		}
-		flow_forget();
-	}
-	return choose_member(pkt, service);
+	return follow_choice(pkt, service, name) ?: choose_member(pkt, service);
 }
 
 /* At the member's port: which of the pool's members on this port gets a new connection. */
-INLINE __u32 pick_own_member(const struct packet *pkt, const struct service *service)
+INLINE __u32 pick_own_member(struct packet *pkt, const struct service *service)
 {
-	struct port_members_key key = { .pool = service->pool, .port = pkt->port };
-	struct port_members *own = bpf_map_lookup_elem(&port_members, &key);
+	struct port_members *own = find_port_members(service->pool, pkt->port);
 	__u32 total = 0, point;
 
 	if (!own)
 		return 0;
 	if (likely(own->count == 1))
 		return own->members[0];
+	pkt->flow.aliased = true;
 	for (int i = 0; i < MAX_PORT_MEMBERS; i++)
 		total += own->weights[i];
 	if (!total)

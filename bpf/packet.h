@@ -96,7 +96,7 @@ struct query {
 	struct rule_bits candidates;
 };
 
-/* The state of a bpf_loop that looks for a free port or the least loaded member. */
+/* The state of a bpf_loop that looks for a free port, a member or its flow. */
 struct search {
 	__u32 start;
 	__u32 range;
@@ -104,6 +104,7 @@ struct search {
 	__u32 found;
 	__u32 load;
 	__u32 weight;
+	__u32 pool;
 	struct schedule_key schedule;
 };
 
@@ -139,6 +140,7 @@ struct packet {
 	bool filtered;
 
 	__u32 now;
+	__u64 tick; /* the kernel's, when now was read */
 	struct last_segment last_segment;
 	struct flow_key key;
 	struct flow flow; /* one that is being opened, judged or moved between tables */
@@ -147,7 +149,7 @@ struct packet {
 	struct claim claim;
 	struct search search;
 	struct query query;
-	/* Headers under construction. Ethernet starts two bytes in, which aligns what follows. */
+	/* A reply under construction. Ethernet starts two bytes in, which aligns what follows. */
 	__u8 build[2 + sizeof(struct ethernet) + sizeof(struct ipv6) + sizeof(struct icmp) +
 		   MAX_QUOTE] __attribute__((aligned(8)));
 };
@@ -178,13 +180,24 @@ INLINE void start_path(struct packet *pkt)
 	pkt->out = pkt->ends;
 }
 
+/* Reading the tick is one instruction, and the clock a call. */
+INLINE void read_clock(struct packet *pkt)
+{
+	__u64 tick = bpf_jiffies64();
+
+	if (unlikely(pkt->tick != tick)) {
+		pkt->tick = tick;
+		pkt->now = now_seconds();
+	}
+}
+
 INLINE void use_port(struct packet *pkt, __u32 ifindex, const struct port *port)
 {
 	pkt->ifindex = ifindex;
 	pkt->port = port->number;
 	pkt->port_vni = port->vni;
 	pkt->filtered = port->filtered;
-	pkt->now = now_seconds();
+	read_clock(pkt);
 }
 
 INLINE bool is_icmp(const struct packet *pkt)

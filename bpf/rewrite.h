@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
-/* Changing a packet from pkt->ends to pkt->out, at TC. The kernel's helpers know whether a
- * checksum is finished, left to the device or already verified, so they do the updating.
+/* Changing a packet from pkt->ends to pkt->out, at TC. Only the kernel knows whether a
+ * transport checksum is finished, left to the device or already verified, so it updates those.
  */
 #pragma once
 
@@ -13,23 +13,46 @@
 #define store_summed(skb, offset, value) \
 	bpf_skb_store_bytes(skb, offset, &(value), sizeof(value), BPF_F_RECOMPUTE_CSUM)
 
-INLINE __u32 addresses_change(struct ip *old, struct ip *new, const __u32 count)
+INLINE long store_ethernet(struct __sk_buff *skb, const struct ethernet *ethernet)
 {
-	return bpf_csum_diff(WORDS(old), count * sizeof(*old), WORDS(new), count * sizeof(*new), 0);
+	struct ethernet *header = writable_at(skb, 0, sizeof(*header));
+
+	if (header)
+		*header = *ethernet;
+	return !header;
+}
+
+/* What a sum gains when count addresses in a row change. */
+INLINE __u32 addresses_change(const struct packet *pkt, struct ip *old, struct ip *new,
+			      const __u32 count)
+{
+	__u64 change = 0;
+
+	if (pkt->is.ip_version == 6)
+		return bpf_csum_diff(WORDS(old), count * sizeof(*old), WORDS(new),
+				     count * sizeof(*new), 0);
+	for (__u32 i = 0; i < count; i++)
+		change += (__u64)~WORDS(old + i)[3] + WORDS(new + i)[3];
+	return fold(change);
 }
 
 /* Writes both addresses of the IP header at l3. Only IPv6's change the sum of the whole header. */
 INLINE long store_addresses(struct __sk_buff *skb, __u8 ip_version, __u32 l3,
 			    const struct ip *source, const struct ip *destination, __u32 change)
 {
-	__be32 addresses[2] = { WORDS(source)[3], WORDS(destination)[3] };
+	struct ipv4 *ip;
 
 	if (ip_version == 6)
 		return store_summed(skb, l3 + offsetof(struct ipv6, source), *source) ?:
 			       store_summed(skb, l3 + offsetof(struct ipv6, destination),
 					    *destination);
-	return store(skb, l3 + offsetof(struct ipv4, source), addresses) ?:
-		       bpf_l3_csum_replace(skb, l3 + offsetof(struct ipv4, checksum), 0, change, 0);
+	ip = writable_at(skb, l3, sizeof(*ip));
+	if (!ip)
+		return -EINVAL;
+	ip->source = WORDS(source)[3];
+	ip->destination = WORDS(destination)[3];
+	ip->checksum = updated_checksum(ip->checksum, change);
+	return 0;
 }
 
 /* Where the transport header has an Internet checksum, or 0. */
@@ -67,13 +90,19 @@ INLINE bool ports_differ(const struct packet *pkt)
 INLINE long store_ports(struct __sk_buff *skb, const struct packet *pkt, __u32 l4, __u16 source,
 			__u16 destination)
 {
-	__be16 ports[2] = { bpf_htons(source), bpf_htons(destination) };
-	__be16 id = bpf_htons(pkt->ends.source_port != pkt->out.source_port ?
-				      pkt->out.source_port :
-				      pkt->out.destination_port);
+	struct udp *header = writable_at(skb, l4, sizeof(*header));
 
-	return is_icmp(pkt) ? store(skb, l4 + offsetof(struct icmp, id), id) :
-			      store(skb, l4, ports);
+	if (!header)
+		return -EINVAL;
+	if (unlikely(is_icmp(pkt))) {
+		((struct icmp *)header)->id = bpf_htons(
+			pkt->ends.source_port != pkt->out.source_port ? pkt->out.source_port :
+									pkt->out.destination_port);
+	} else {
+		header->source_port = bpf_htons(source);
+		header->destination_port = bpf_htons(destination);
+	}
+	return 0;
 }
 
 #define SCTP_CHECKSUM_OFFSET 8
@@ -124,7 +153,7 @@ STAGE int rewrite_error(struct __sk_buff *skb)
 
 	USE_PACKET;
 	checksum_at = pkt->is.l4 + offsetof(struct icmp, checksum);
-	quoted_change = addresses_change(&pkt->ends.source, &pkt->out.source, 2);
+	quoted_change = addresses_change(pkt, &pkt->ends.source, &pkt->out.source, 2);
 	if (store_addresses(skb, pkt->is.ip_version, pkt->is.l4 + sizeof(struct icmp),
 			    &pkt->out.destination, &pkt->out.source, quoted_change))
 		return -DROP_INTERNAL_ERROR;
@@ -140,8 +169,9 @@ STAGE int rewrite_error(struct __sk_buff *skb)
 
 	/* A router on the translated side speaks with the translated address too. */
 	sender = ip_equal(&pkt->ends.source, &pkt->out.source) ? pkt->sender : pkt->out.source;
-	outer_change = fold((__u64)addresses_change(&pkt->sender, &sender, 1) +
-			    addresses_change(&pkt->ends.destination, &pkt->out.destination, 1));
+	outer_change =
+		fold((__u64)addresses_change(pkt, &pkt->sender, &sender, 1) +
+		     addresses_change(pkt, &pkt->ends.destination, &pkt->out.destination, 1));
 	if (store_addresses(skb, pkt->is.ip_version, pkt->l3, &sender, &pkt->out.destination,
 			    outer_change) ||
 	    bpf_l4_csum_replace(skb, checksum_at, 0, fold(change), 0))
@@ -162,7 +192,7 @@ STAGE int rewrite_ends(struct __sk_buff *skb)
 	USE_PACKET;
 	if (unlikely(pkt->is.is_error))
 		return rewrite_error(skb);
-	change = addresses_change(&pkt->ends.source, &pkt->out.source, 2);
+	change = addresses_change(pkt, &pkt->ends.source, &pkt->out.source, 2);
 	if (store_addresses(skb, pkt->is.ip_version, pkt->l3, &pkt->out.source,
 			    &pkt->out.destination, change))
 		return -DROP_INTERNAL_ERROR;
@@ -189,11 +219,16 @@ STAGE int rewrite_ends(struct __sk_buff *skb)
 INLINE long rewrite_ttl(struct __sk_buff *skb, struct packet *pkt, __u8 ttl)
 {
 	__u8 old = pkt->is.ttl;
+	struct ipv4 *ip;
 
 	pkt->is.ttl = ttl;
 	if (pkt->is.ip_version == 6)
 		return store_summed(skb, pkt->l3 + offsetof(struct ipv6, ttl), ttl);
-	return store(skb, pkt->l3 + offsetof(struct ipv4, ttl), ttl) ?:
-		       bpf_l3_csum_replace(skb, pkt->l3 + offsetof(struct ipv4, checksum),
-					   bpf_htons(old << 8), bpf_htons(ttl << 8), sizeof(__u16));
+	ip = writable_at(skb, pkt->l3, sizeof(*ip));
+	if (!ip)
+		return -EINVAL;
+	ip->ttl = ttl;
+	ip->checksum =
+		updated_checksum(ip->checksum, change16(bpf_htons(old << 8), bpf_htons(ttl << 8)));
+	return 0;
 }

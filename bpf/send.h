@@ -60,7 +60,7 @@ INLINE long rewrite_macs(struct __sk_buff *skb, struct packet *pkt)
 		return 0;
 	pkt->ethernet.destination = pkt->path.to.mac;
 	pkt->ethernet.source = pkt->path.source;
-	return store(skb, 0, pkt->ethernet);
+	return store_ethernet(skb, &pkt->ethernet);
 }
 
 /* Checks everything before it changes anything, and returns step if the packet is ready to go. */

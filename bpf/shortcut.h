@@ -1,17 +1,29 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
-/* A cache in front of the remembered choices. Following one costs four hash lookups and as many
- * misses of the CPU's cache; a shortcut costs one line of an array. It lasts for the rest of its
- * second, so each flow still goes the whole way once a second, and is aged as usual.
+/* A cache in front of the remembered choices. Following one costs a lookup among all flows, which
+ * misses the CPU's cache three times in a row; a shortcut costs one line of an array. It runs out
+ * after a few seconds, and the flow then goes the whole way once, and is aged as usual.
  */
 #pragma once
 
 #include "hash.h"
 
-/* Twice a word: after one round, a change to its top bit could be undone by the next word. */
-INLINE __u64 stir_ip(__u64 hash, const struct ip *ip)
+/* The loader sets this to the size of the table. */
+const volatile __u32 shortcut_lines = SHORTCUT_LINES;
+
+#define MAX_SHORTCUT_SECONDS 16
+
+/* How far a choice with this idle timeout may be behind its flow's last packet. */
+INLINE __u32 shortcut_slack(__u32 timeout)
 {
-	hash = stir(stir(hash, (__u64)WORDS(ip)[1] << 32 | WORDS(ip)[0]), 0);
-	return stir(stir(hash, (__u64)WORDS(ip)[3] << 32 | WORDS(ip)[2]), 0);
+	return timeout / 16 < MAX_SHORTCUT_SECONDS ? timeout / 16 : MAX_SHORTCUT_SECONDS;
+}
+
+/* Twice a word: after one round, a change to its top bit could be undone by the next word. */
+INLINE __u64 stir_pair(__u64 hash, const struct ends *ends, const int word)
+{
+	return stir(stir(hash,
+			 (__u64)WORDS(&ends->source)[word] << 32 | WORDS(&ends->destination)[word]),
+		    0);
 }
 
 /* Names the packet's flow to the front address on path.vni, under today's tables. */
@@ -20,60 +32,64 @@ INLINE __u64 shortcut_name(const struct packet *pkt)
 	__u64 hash = stir(stir(0, read_signal(SIGNAL_SECRET)),
 			  (__u64)read_signal(SIGNAL_GENERATION) << 32 | pkt->path.vni);
 
-	hash = stir_ip(stir_ip(hash, &pkt->out.destination), &pkt->out.source);
-	return stir(hash, (__u64)pkt->is.protocol << 32 | (__u32)pkt->out.source_port << 16 |
-				  pkt->out.destination_port);
+	if (pkt->is.ip_version == 6)
+		hash = stir_pair(stir_pair(stir_pair(hash, &pkt->out, 0), &pkt->out, 1), &pkt->out,
+				 2);
+	return stir(stir_pair(hash, &pkt->out, 3), (__u64)pkt->is.protocol << 32 |
+							   (__u32)pkt->out.source_port << 16 |
+							   pkt->out.destination_port);
 }
 
-INLINE __u64 seal_of(__u64 name, const struct shortcut *shortcut)
+INLINE __u64 seal_of(__u64 name, __u32 member, __u32 until)
 {
-	const __u64 *words = (const __u64 *)shortcut;
-
-	return stir(stir(stir(name, words[1]), words[2]), words[3]);
+	return name ^ ((__u64)member << 32 | until);
 }
 
-INLINE struct shortcut_pair *find_shortcuts(__u64 name)
+INLINE struct shortcut_line *find_shortcuts(__u64 name)
 {
-	__u32 index = (name >> 32) % SHORTCUT_PAIRS;
+	__u32 index = (name >> 32) * shortcut_lines >> 32;
 
 	return bpf_map_lookup_elem(&shortcuts, &index);
 }
 
-/* Sets path.to and returns true if the flow has a shortcut. A packet that opens or closes a
- * connection removes it instead, since the choice is about to change.
- */
-INLINE bool take_shortcut(struct packet *pkt, __u64 name)
+INLINE bool has_run_out(__u32 until, __u32 now)
 {
-	struct shortcut_pair *pair = find_shortcuts(name);
-
-	if (!pair)
-		return false;
-	for (int way = 0; way < 2; way++) {
-		struct shortcut copy = pair->ways[way];
-
-		barrier();
-		if (copy.second != pkt->now || copy.seal != seal_of(name, &copy))
-			continue;
-		if (likely(!(pkt->is.tcp_flags & TCP_CONTROL))) {
-			pkt->path.to = copy.place;
-			return true;
-		}
-		pair->ways[way].second = 0;
-	}
-	return false;
+	return (__s32)(until - now) < 0;
 }
 
-/* With both ways in use this second, the flow goes without. */
-INLINE void leave_shortcut(const struct packet *pkt, __u64 name, const struct place *place)
+/* Returns the flow's member, or 0 if it has no shortcut. A packet that opens or closes a
+ * connection removes the shortcut instead, since the choice is about to change.
+ */
+INLINE __u32 take_shortcut(const struct packet *pkt, __u64 name)
 {
-	struct shortcut fresh = { .second = pkt->now, .place = *place };
-	struct shortcut_pair *pair = find_shortcuts(name);
+	struct shortcut_line *line = find_shortcuts(name);
 
-	if (!pair)
-		return;
-	fresh.seal = seal_of(name, &fresh);
-	if (pair->ways[0].second != pkt->now)
-		pair->ways[0] = fresh;
-	else if (pair->ways[1].second != pkt->now)
-		pair->ways[1] = fresh;
+	for (int way = 0; line && way < SHORTCUT_WAYS; way++) {
+		volatile struct shortcut *shortcut = &line->ways[way];
+		__u32 member = shortcut->member, until = shortcut->until;
+
+		if (shortcut->seal != seal_of(name, member, until) || has_run_out(until, pkt->now))
+			continue;
+		if (likely(!(pkt->is.tcp_flags & TCP_CONTROL)))
+			return member;
+		shortcut->until = 0;
+	}
+	return 0;
+}
+
+/* With every way in use, the flow goes without. Flows that began together must not all run out
+ * together, so the name picks a time in the later half of the slack.
+ */
+INLINE void leave_shortcut(const struct packet *pkt, __u64 name, __u32 member, __u32 slack)
+{
+	__u32 until = pkt->now + slack - (__u16)name % (slack / 2 + 1);
+	struct shortcut_line *line = find_shortcuts(name);
+
+	for (int way = 0; line && way < SHORTCUT_WAYS; way++) {
+		if (has_run_out(line->ways[way].until, pkt->now)) {
+			line->ways[way] =
+				(struct shortcut){ seal_of(name, member, until), member, until };
+			return;
+		}
+	}
 }

@@ -39,7 +39,7 @@ INLINE bool is_tagged(struct __sk_buff *skb, const struct packet *pkt)
 }
 
 /* Returns GO_ON to deliver, having set what is to be translated. */
-INLINE int admit(struct __sk_buff *skb, struct packet *pkt, bool steered)
+INLINE int admit(struct __sk_buff *skb, struct packet *pkt, __u32 steered)
 {
 	if (is_tagged(skb, pkt))
 		return -DROP_VLAN_TAGGED;

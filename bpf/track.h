@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "lookup.h"
 #include "nat.h"
 
 /* Returns 1 if the flow may carry this packet, 0 if it is forgotten and the packet must be judged
@@ -55,8 +56,10 @@ INLINE void start_flow(struct packet *pkt, bool inbound)
 INLINE int open_flow(struct packet *pkt)
 {
 	struct counter *counter;
-	int step = flow_store();
+	int step;
 
+	pkt->flow.aliased = needs_alias(pkt);
+	step = flow_store();
 	NOTE(NOTE_FLOW_OPENED, note->outcome = pkt->flow.translation,
 	     note->object = pkt->flow.object, note->member = pkt->flow.member);
 	if (step || !pkt->flow.object || pkt->flow.state == FLOW_CLOSED)
@@ -158,32 +161,11 @@ STAGE int track_outbound(context *ctx, __u32 own_mac)
 		return open_outbound(ctx);
 	if (unlikely(flow->translation == TRANSLATION_RELAY))
 		return -DROP_UNSUPPORTED;
-	if (unlikely(!flow->kept && flow->translation && flow->state != FLOW_CLOSED))
+	if (unlikely(!flow->kept && flow->aliased && flow->state != FLOW_CLOSED))
 		mend_alias(pkt, flow);
 	translate_to_wire(ctx, pkt, flow);
 	flow_advance(pkt, flow, !flow->inbound);
 	return GO_ON;
-}
-
-/* Follows the wire's view of the packet to its flow, leaving pkt->key on the flow's record. */
-INLINE struct flow *follow_alias(struct packet *pkt)
-{
-	struct flow *alias, *flow;
-	struct flow_key wire;
-
-	pkt->key.view = VIEW_WIRE;
-	alias = flow_find(&pkt->key);
-	if (!alias)
-		return NULL;
-	wire = pkt->key;
-	pkt->key.view = VIEW_PORT;
-	pkt->key.tuple = alias->other;
-	flow = flow_find(&pkt->key);
-	if (likely(flow && flow->translation && tuple_equal(&flow->other, &wire.tuple)))
-		return flow;
-	/* Left behind, a kept one would hide the next flow's. */
-	bpf_map_delete_elem(&flows, &wire);
-	return NULL;
 }
 
 /* The packet goes on as the workload sees the flow or, if it is relayed, as the member does. */
@@ -240,25 +222,17 @@ STAGE int open_inbound(context *ctx, __u32 steered)
 	return step ?: translate_to_port(ctx, pkt, &pkt->flow);
 }
 
+/* steered is the network of the front address that the packet is for, or 0. */
 STAGE int track_inbound(context *ctx, __u32 steered)
 {
-	struct flow *flow = NULL;
+	struct flow *flow;
 	bool from_opener;
 	int step;
 
 	USE_PACKET;
 	set_flow_key(pkt, pkt->port, VIEW_PORT);
 	tuple_from_received(&pkt->key.tuple, &pkt->ends);
-	if (!steered)
-		flow = flow_find(&pkt->key);
-	/* A translated record only resembles this packet's flow, unless a relayed member is
-	 * answering. A remapped flow outlives the one that it clashed with.
-	 */
-	if (!flow || unlikely(flow->translation && flow->translation != TRANSLATION_RELAY)) {
-		flow = follow_alias(pkt);
-		if (flow && !steered && flow->translation != TRANSLATION_REMAP)
-			flow = NULL;
-	}
+	flow = steered ? find_steered(pkt, steered) : find_direct(pkt);
 	if (!flow)
 		return open_inbound(ctx, steered);
 	step = flow_stands(pkt, flow);

@@ -70,6 +70,9 @@ func (d *Dataplane) loadPrograms(load func() (*ebpf.CollectionSpec, error)) erro
 	for name, pinned := range d.maps {
 		spec.Maps[name].MaxEntries = pinned.MaxEntries()
 	}
+	if err := tellShortcutLines(spec); err != nil {
+		return err
+	}
 	collection, err := ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{MapReplacements: d.maps})
 	if err != nil {
 		return fmt.Errorf("load the BPF programs, which need Linux 6.1 or later and root: %w", err)

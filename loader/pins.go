@@ -91,6 +91,7 @@ func mapSpecs(sizes map[string]uint32) (map[string]*ebpf.MapSpec, error) {
 		}
 		spec.MaxEntries = size
 	}
+	sizeShortcuts(specs)
 	return specs, nil
 }
 

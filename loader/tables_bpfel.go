@@ -211,7 +211,8 @@ type bpfFlow struct {
 	Kept             bool
 	OpenerFinished   bool
 	AnswererFinished bool
-	Pad              uint16
+	Aliased          bool
+	Pad              uint8
 }
 
 type bpfFlowKey struct {
@@ -532,13 +533,13 @@ type bpfSettings struct {
 	Timeouts     bpfTimeouts
 }
 
-type bpfShortcutPair struct {
+type bpfShortcutLine struct {
 	_    structs.HostLayout
-	Ways [2]struct {
+	Ways [4]struct {
 		_      structs.HostLayout
 		Seal   uint64
-		Second uint32
-		Place  bpfPlace
+		Member uint32
+		Until  uint32
 	}
 }
 

@@ -83,55 +83,56 @@ type tcNotebook struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	tcMapAddresses    = "addresses"
-	tcMapAffinities   = "affinities"
-	tcMapCounters     = "counters"
-	tcMapDropEvents   = "drop_events"
-	tcMapDrops        = "drops"
-	tcMapEndpoints    = "endpoints"
-	tcMapFloatingIps  = "floating_ips"
-	tcMapFloodLists   = "flood_lists"
-	tcMapFlows        = "flows"
-	tcMapFragments    = "fragments"
-	tcMapHosts        = "hosts"
-	tcMapLargeBuffers = "large_buffers"
-	tcMapLegs         = "legs"
-	tcMapLocalVlans   = "local_vlans"
-	tcMapMatches      = "matches"
-	tcMapMembers      = "members"
-	tcMapNeighbors    = "neighbors"
-	tcMapNetworks     = "networks"
-	tcMapOverflows    = "overflows"
-	tcMapPeers        = "peers"
-	tcMapPortMembers  = "port_members"
-	tcMapPorts        = "ports"
-	tcMapPrefixSets   = "prefix_sets"
-	tcMapPunts        = "punts"
-	tcMapRecentFlows  = "recent_flows"
-	tcMapRoutes       = "routes"
-	tcMapRuleSets     = "rule_sets"
-	tcMapRules        = "rules"
-	tcMapSchedules    = "schedules"
-	tcMapScratch      = "scratch"
-	tcMapSegments     = "segments"
-	tcMapServices     = "services"
-	tcMapSettings     = "settings"
-	tcMapShortcuts    = "shortcuts"
-	tcMapSignals      = "signals"
-	tcMapSnatBlocks   = "snat_blocks"
-	tcMapSnatLeases   = "snat_leases"
-	tcMapSources      = "sources"
-	tcMapTallies      = "tallies"
-	tcMapXdpUplinks   = "xdp_uplinks"
-	tcProgExpireFlows = "expire_flows"
-	tcProgFromLeg     = "from_leg"
-	tcProgFromPort    = "from_port"
-	tcProgFromTrunk   = "from_trunk"
-	tcProgFromUplink  = "from_uplink"
-	tcProgToPort      = "to_port"
-	tcProgToTrunk     = "to_trunk"
-	tcVarTracing      = "tracing"
-	tcVarTrail        = "trail"
+	tcMapAddresses     = "addresses"
+	tcMapAffinities    = "affinities"
+	tcMapCounters      = "counters"
+	tcMapDropEvents    = "drop_events"
+	tcMapDrops         = "drops"
+	tcMapEndpoints     = "endpoints"
+	tcMapFloatingIps   = "floating_ips"
+	tcMapFloodLists    = "flood_lists"
+	tcMapFlows         = "flows"
+	tcMapFragments     = "fragments"
+	tcMapHosts         = "hosts"
+	tcMapLargeBuffers  = "large_buffers"
+	tcMapLegs          = "legs"
+	tcMapLocalVlans    = "local_vlans"
+	tcMapMatches       = "matches"
+	tcMapMembers       = "members"
+	tcMapNeighbors     = "neighbors"
+	tcMapNetworks      = "networks"
+	tcMapOverflows     = "overflows"
+	tcMapPeers         = "peers"
+	tcMapPortMembers   = "port_members"
+	tcMapPorts         = "ports"
+	tcMapPrefixSets    = "prefix_sets"
+	tcMapPunts         = "punts"
+	tcMapRecentFlows   = "recent_flows"
+	tcMapRoutes        = "routes"
+	tcMapRuleSets      = "rule_sets"
+	tcMapRules         = "rules"
+	tcMapSchedules     = "schedules"
+	tcMapScratch       = "scratch"
+	tcMapSegments      = "segments"
+	tcMapServices      = "services"
+	tcMapSettings      = "settings"
+	tcMapShortcuts     = "shortcuts"
+	tcMapSignals       = "signals"
+	tcMapSnatBlocks    = "snat_blocks"
+	tcMapSnatLeases    = "snat_leases"
+	tcMapSources       = "sources"
+	tcMapTallies       = "tallies"
+	tcMapXdpUplinks    = "xdp_uplinks"
+	tcProgExpireFlows  = "expire_flows"
+	tcProgFromLeg      = "from_leg"
+	tcProgFromPort     = "from_port"
+	tcProgFromTrunk    = "from_trunk"
+	tcProgFromUplink   = "from_uplink"
+	tcProgToPort       = "to_port"
+	tcProgToTrunk      = "to_trunk"
+	tcVarShortcutLines = "shortcut_lines"
+	tcVarTracing       = "tracing"
+	tcVarTrail         = "trail"
 )
 
 // loadTc returns the embedded CollectionSpec for tc.
@@ -235,8 +236,9 @@ type tcMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type tcVariableSpecs struct {
-	Tracing *ebpf.VariableSpec `ebpf:"tracing"`
-	Trail   *ebpf.VariableSpec `ebpf:"trail"`
+	ShortcutLines *ebpf.VariableSpec `ebpf:"shortcut_lines"`
+	Tracing       *ebpf.VariableSpec `ebpf:"tracing"`
+	Trail         *ebpf.VariableSpec `ebpf:"trail"`
 }
 
 // tcObjects contains all objects after they have been loaded into the kernel.
@@ -350,8 +352,9 @@ func (m *tcMaps) Close() error {
 //
 // It can be passed to loadTcObjects or ebpf.CollectionSpec.LoadAndAssign.
 type tcVariables struct {
-	Tracing *ebpf.Variable `ebpf:"tracing"`
-	Trail   *ebpf.Variable `ebpf:"trail"`
+	ShortcutLines *ebpf.Variable `ebpf:"shortcut_lines"`
+	Tracing       *ebpf.Variable `ebpf:"tracing"`
+	Trail         *ebpf.Variable `ebpf:"trail"`
 }
 
 // tcPrograms contains all programs after they have been loaded into the kernel.

@@ -16,48 +16,49 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	xdpMapAddresses   = "addresses"
-	xdpMapAffinities  = "affinities"
-	xdpMapCounters    = "counters"
-	xdpMapDropEvents  = "drop_events"
-	xdpMapDrops       = "drops"
-	xdpMapEndpoints   = "endpoints"
-	xdpMapFloatingIps = "floating_ips"
-	xdpMapFloodLists  = "flood_lists"
-	xdpMapFlows       = "flows"
-	xdpMapFragments   = "fragments"
-	xdpMapHosts       = "hosts"
-	xdpMapLegs        = "legs"
-	xdpMapLocalVlans  = "local_vlans"
-	xdpMapMatches     = "matches"
-	xdpMapMembers     = "members"
-	xdpMapNeighbors   = "neighbors"
-	xdpMapNetworks    = "networks"
-	xdpMapOverflows   = "overflows"
-	xdpMapPeers       = "peers"
-	xdpMapPortMembers = "port_members"
-	xdpMapPorts       = "ports"
-	xdpMapPrefixSets  = "prefix_sets"
-	xdpMapPunts       = "punts"
-	xdpMapRecentFlows = "recent_flows"
-	xdpMapRoutes      = "routes"
-	xdpMapRuleSets    = "rule_sets"
-	xdpMapRules       = "rules"
-	xdpMapSchedules   = "schedules"
-	xdpMapScratch     = "scratch"
-	xdpMapSegments    = "segments"
-	xdpMapServices    = "services"
-	xdpMapSettings    = "settings"
-	xdpMapShortcuts   = "shortcuts"
-	xdpMapSignals     = "signals"
-	xdpMapSnatBlocks  = "snat_blocks"
-	xdpMapSnatLeases  = "snat_leases"
-	xdpMapSources     = "sources"
-	xdpMapTallies     = "tallies"
-	xdpMapXdpUplinks  = "xdp_uplinks"
-	xdpProgUplinkXdp  = "uplink_xdp"
-	xdpVarTracing     = "tracing"
-	xdpVarTrail       = "trail"
+	xdpMapAddresses     = "addresses"
+	xdpMapAffinities    = "affinities"
+	xdpMapCounters      = "counters"
+	xdpMapDropEvents    = "drop_events"
+	xdpMapDrops         = "drops"
+	xdpMapEndpoints     = "endpoints"
+	xdpMapFloatingIps   = "floating_ips"
+	xdpMapFloodLists    = "flood_lists"
+	xdpMapFlows         = "flows"
+	xdpMapFragments     = "fragments"
+	xdpMapHosts         = "hosts"
+	xdpMapLegs          = "legs"
+	xdpMapLocalVlans    = "local_vlans"
+	xdpMapMatches       = "matches"
+	xdpMapMembers       = "members"
+	xdpMapNeighbors     = "neighbors"
+	xdpMapNetworks      = "networks"
+	xdpMapOverflows     = "overflows"
+	xdpMapPeers         = "peers"
+	xdpMapPortMembers   = "port_members"
+	xdpMapPorts         = "ports"
+	xdpMapPrefixSets    = "prefix_sets"
+	xdpMapPunts         = "punts"
+	xdpMapRecentFlows   = "recent_flows"
+	xdpMapRoutes        = "routes"
+	xdpMapRuleSets      = "rule_sets"
+	xdpMapRules         = "rules"
+	xdpMapSchedules     = "schedules"
+	xdpMapScratch       = "scratch"
+	xdpMapSegments      = "segments"
+	xdpMapServices      = "services"
+	xdpMapSettings      = "settings"
+	xdpMapShortcuts     = "shortcuts"
+	xdpMapSignals       = "signals"
+	xdpMapSnatBlocks    = "snat_blocks"
+	xdpMapSnatLeases    = "snat_leases"
+	xdpMapSources       = "sources"
+	xdpMapTallies       = "tallies"
+	xdpMapXdpUplinks    = "xdp_uplinks"
+	xdpProgUplinkXdp    = "uplink_xdp"
+	xdpVarShortcutLines = "shortcut_lines"
+	xdpVarTracing       = "tracing"
+	xdpVarTrail         = "trail"
 )
 
 // loadXdp returns the embedded CollectionSpec for xdp.
@@ -154,8 +155,9 @@ type xdpMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type xdpVariableSpecs struct {
-	Tracing *ebpf.VariableSpec `ebpf:"tracing"`
-	Trail   *ebpf.VariableSpec `ebpf:"trail"`
+	ShortcutLines *ebpf.VariableSpec `ebpf:"shortcut_lines"`
+	Tracing       *ebpf.VariableSpec `ebpf:"tracing"`
+	Trail         *ebpf.VariableSpec `ebpf:"trail"`
 }
 
 // xdpObjects contains all objects after they have been loaded into the kernel.
@@ -267,8 +269,9 @@ func (m *xdpMaps) Close() error {
 //
 // It can be passed to loadXdpObjects or ebpf.CollectionSpec.LoadAndAssign.
 type xdpVariables struct {
-	Tracing *ebpf.Variable `ebpf:"tracing"`
-	Trail   *ebpf.Variable `ebpf:"trail"`
+	ShortcutLines *ebpf.Variable `ebpf:"shortcut_lines"`
+	Tracing       *ebpf.Variable `ebpf:"tracing"`
+	Trail         *ebpf.Variable `ebpf:"trail"`
 }
 
 // xdpPrograms contains all programs after they have been loaded into the kernel.

@@ -103,25 +103,34 @@ struct affinity {
 /* SOURCE_IP persistence, written by the programs. */
 TABLE(affinities, LRU_HASH, struct affinity_key, struct affinity, 65536, 0);
 
-/* Where a client's packets have gone in this second; see shortcut.h. */
+/* The member that a client's packets are going to; see shortcut.h. */
 struct shortcut {
 	/* A digest of the flow, the tables' generation and the two fields below. CPUs write without
 	 * a lock: an entry that is half written does not match, and is a miss.
 	 */
 	__u64 seal;
-	__u32 second;
-	struct place place;
+	__u32 member;
+	__u32 until; /* its last second */
 };
 
-/* Two to a cache line, so that few flows go without. */
-struct shortcut_pair {
-	struct shortcut ways[2];
+#define SHORTCUT_LINES 65536
+#define SHORTCUT_WAYS  4
+
+struct shortcut_line {
+	struct shortcut ways[SHORTCUT_WAYS];
 };
 
-#define SHORTCUT_PAIRS 32768
+/* Written by the programs. The loader gives it a way for each entry that flows can hold. MMAPABLE
+ * aligns the entries with cache lines.
+ */
+TABLE(shortcuts, ARRAY, __u32, struct shortcut_line, SHORTCUT_LINES, BPF_F_MMAPABLE);
 
-/* Written by the programs. MMAPABLE aligns the entries with cache lines. */
-TABLE(shortcuts, ARRAY, __u32, struct shortcut_pair, SHORTCUT_PAIRS, BPF_F_MMAPABLE);
+INLINE struct port_members *find_port_members(__u32 pool, __u32 port)
+{
+	struct port_members_key key = { .pool = pool, .port = port };
+
+	return bpf_map_lookup_elem(&port_members, &key);
+}
 
 INLINE struct service *find_service(const struct address_key *vip, __u8 protocol, __u16 port)
 {

@@ -62,7 +62,8 @@ struct flow {
 	bool kept;	     /* this copy is in flows, and counts against the owner's quota */
 	bool opener_finished;
 	bool answerer_finished;
-	__u16 pad;
+	bool aliased; /* it has an entry in the wire's view too; see lookup.h */
+	__u8 pad;
 };
 
 /* Every flow starts here, and returns when it closes. A flood evicts only from this table. */

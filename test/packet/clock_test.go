@@ -24,7 +24,7 @@ var timestamps = map[string]string{
 func (c *cloud) elapse(seconds uint32) {
 	specs, err := tableSpecs()
 	must(c.t, err)
-	// None outlasts its second.
+	// None would last through a time worth testing.
 	for _, h := range c.hosts {
 		shortcuts, err := h.state["shortcuts"].Memory()
 		must(c.t, err)

@@ -1,0 +1,21 @@
+package loader
+
+import (
+	"fmt"
+
+	"github.com/cilium/ebpf"
+)
+
+// sizeShortcuts gives the cache of member choices a way for each entry that flows can hold.
+func sizeShortcuts(specs map[string]*ebpf.MapSpec) {
+	const ways = uint32(len(bpfShortcutLine{}.Ways))
+	specs["shortcuts"].MaxEntries = specs["flows"].MaxEntries/ways + 1
+}
+
+// tellShortcutLines lets programs that are about to be loaded use all of the cache.
+func tellShortcutLines(programs *ebpf.CollectionSpec) error {
+	if err := programs.Variables["shortcut_lines"].Set(programs.Maps["shortcuts"].MaxEntries); err != nil {
+		return fmt.Errorf("size the cache of member choices: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,68 @@
+//go:build root
+
+package packet
+
+import (
+	"testing"
+
+	"neutrino/control/model"
+	"neutrino/loader"
+)
+
+// aliases counts the port's entries in the wire's view.
+func (n *node) aliases() (count int) {
+	flows, err := n.host.Flows()
+	must(n.c.t, err)
+	for key := range flows {
+		if key.Owner == n.Number && key.View == loader.ViewWire {
+			count++
+		}
+	}
+	return count
+}
+
+func TestAFloatingIPsFlowsTakeOneEntryEach(t *testing.T) {
+	onBothHooks(t, func(c *cloud) {
+		a, x := c.port(c.h2, c.blue, 11), c.outside
+		public := a.float(20)
+		x.connect(opening(tcp, x.at(v4, 4000), at(public, 80))).works()
+		a.connect(opening(udp, a.at(v4, 4001), x.at(v4, 53))).works()
+		equal(c.t, "flows", len(a.kept()), 2)
+		equal(c.t, "aliases", a.aliases(), 0)
+	})
+}
+
+func TestAConnectionStaysWhenOtherMembersJoinItsPort(t *testing.T) {
+	onFarms(t, model.RoundRobin, func(w *farm) {
+		w.remove(w.b)
+		old := []conversation{w.connect(tcp), w.connect(udp)}
+		equal(w.t, "aliases while the member is alone", w.a.aliases(), 0)
+
+		for port := range uint16(3) {
+			w.add(w.blue, w.a.at(w.f, 8081+port))
+		}
+		w.pool.Members[0].Weight = 0
+		w.apply()
+		young := w.connect(tcp)
+		equal(w.t, "aliases once it is not", w.a.aliases(), 1)
+		for _, v := range append(old, young) {
+			v.works()
+		}
+		equal(w.t, "flows", len(w.a.kept()), 3)
+	})
+}
+
+func TestAChoiceOutlivesThePacketsThatTookItsShortcut(t *testing.T) {
+	onBothHooks(t, func(c *cloud) {
+		a, b, x := c.port(c.h2, c.blue, 11), c.port(c.h3, c.blue, 12), c.outside
+		vip := c.balance(c.public, v4, 30, model.RoundRobin, a, b)
+		v := x.connect(opening(udp, x.at(v4, 4000), vip.front))
+		v.works()
+		// Its last packet may have come this much later than the choice knows.
+		c.elapse(c.timeouts.DatagramEstablished + c.timeouts.DatagramEstablished/16 - 2)
+		x.send(v.request).at(v.server)
+		c.elapse(2 * c.timeouts.DatagramEstablished)
+		other, _ := x.send(v.request).arrival()
+		equal(c.t, "the choice is remembered for ever", other == v.server, false)
+	})
+}
