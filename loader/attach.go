@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strconv"
-	"strings"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
@@ -26,6 +24,8 @@ const (
 	// RoleXDP puts native XDP in front of a device that also has RoleUplink.
 	RoleXDP Role = "xdp"
 )
+
+const xdpProgram = "uplink_xdp"
 
 // rolePrograms are each role's ingress and egress programs.
 var rolePrograms = map[Role]struct{ ingress, egress string }{
@@ -71,8 +71,8 @@ func (d *Dataplane) Attach(attachment Attachment) (hook Hook, err error) {
 }
 
 func (d *Dataplane) attachXDP(attachment Attachment) error {
-	program := d.programs["uplink_xdp"]
-	err := replaceLink(d.linkPath(attachment, "ingress"), program, func() (link.Link, error) {
+	program := d.programs[xdpProgram]
+	err := replaceLink(linkPath(d.dir, attachment, "ingress"), program, func() (link.Link, error) {
 		return link.AttachXDP(link.XDPOptions{Program: program, Interface: attachment.Ifindex, Flags: link.XDPDriverMode})
 	})
 	// The driver's own words do not come back through this call.
@@ -104,7 +104,7 @@ func (d *Dataplane) attachTC(attachment Attachment) (Hook, error) {
 		if program == nil {
 			continue
 		}
-		path := d.linkPath(attachment, side.name)
+		path := linkPath(d.dir, attachment, side.name)
 		err := replaceLink(path, program, func() (link.Link, error) {
 			return link.AttachTCX(link.TCXOptions{Program: program, Interface: attachment.Ifindex, Attach: side.tcx})
 		})
@@ -147,7 +147,7 @@ func (d *Dataplane) Detach(attachment Attachment) error {
 		}
 	}
 	for _, side := range []string{"ingress", "egress"} {
-		path := d.linkPath(attachment, side)
+		path := linkPath(d.dir, attachment, side)
 		if pinned, err := link.LoadPinnedLink(path, nil); err == nil {
 			// Unpinning alone would detach later, and a new XDP link could find the hook busy.
 			errs = append(errs, pinned.Detach(), pinned.Unpin(), pinned.Close())
@@ -163,25 +163,18 @@ func (d *Dataplane) Detach(attachment Attachment) error {
 
 // Attachments lists what is attached, by this process or an earlier one.
 func (d *Dataplane) Attachments() (map[Attachment]bool, error) {
-	pins, err := os.ReadDir(filepath.Join(d.dir, "links"))
-	if err != nil {
-		return nil, fmt.Errorf("list the pinned links: %w", err)
-	}
+	links, err := listLinks(d.dir)
 	found := map[Attachment]bool{}
-	for _, pin := range pins {
-		if parts := strings.Split(pin.Name(), "-"); len(parts) == 3 {
-			if ifindex, err := strconv.Atoi(parts[1]); err == nil {
-				found[Attachment{Role(parts[0]), ifindex}] = true
-			}
-		}
+	for _, l := range links {
+		found[l.Attachment] = true
 	}
-	return found, nil
+	return found, err
 }
 
 // Distrust makes the next Attach of each device ask the kernel again, and so repair a
 // program that someone else has removed.
 func (d *Dataplane) Distrust() { clear(d.attached) }
 
-func (d *Dataplane) linkPath(attachment Attachment, side string) string {
-	return filepath.Join(d.dir, "links", fmt.Sprintf("%s-%d-%s", attachment.Role, attachment.Ifindex, side))
+func linkPath(dir string, attachment Attachment, side string) string {
+	return filepath.Join(dir, "links", fmt.Sprintf("%s-%d-%s", attachment.Role, attachment.Ifindex, side))
 }

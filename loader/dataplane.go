@@ -4,11 +4,10 @@
 package loader
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
-	"maps"
+	"log/slog"
 	"os"
-	"path/filepath"
 	"sync/atomic"
 	"time"
 
@@ -22,6 +21,8 @@ type Options struct {
 	PinDir string
 	// MapSizes overrides the capacity of maps, by name.
 	MapSizes map[string]uint32
+	// Log hears of migrations. The default is slog's.
+	Log *slog.Logger
 }
 
 // Dataplane is the loaded programs and their maps. Attach and Detach must not be
@@ -39,63 +40,41 @@ type Dataplane struct {
 
 // Open adopts the pinned maps, or creates them, and loads this version's programs over
 // them. The programs that are attached keep running until Attach replaces them.
+//
+// Maps of another size or layout are migrated first, and every device in the caller's network
+// namespace then has its programs swapped. If that fails, the old ones go on as they were.
 // Only one process at a time can hold a folder open.
 func Open(options Options) (_ *Dataplane, err error) {
-	d := &Dataplane{dir: options.PinDir, programs: map[string]*ebpf.Program{}, attached: map[Attachment]Hook{}}
+	d := &Dataplane{dir: options.PinDir, attached: map[Attachment]Hook{}}
+	m := &migration{dir: d.dir, log: cmp.Or(options.Log, slog.Default())}
 	defer func() {
-		if err != nil {
+		m.old.close()
+		if d.maps, d.programs = m.next.maps, m.next.programs; err != nil {
 			d.Close()
 		}
 	}()
+	specs, err := mapSpecs(options.MapSizes)
+	if err != nil {
+		return nil, err
+	}
 	if d.lock, err = lockPinDir(d.dir); err != nil {
 		return nil, err
 	}
-	if d.maps, err = openMaps(d.dir, options.MapSizes); err != nil {
+	if err := readyMaps(d.dir, specs, m.log); err != nil {
 		return nil, err
 	}
-	d.Tables = newTables(d.maps, d)
-	for _, load := range []func() (*ebpf.CollectionSpec, error){loadTc, loadXdp} {
-		if err := d.loadPrograms(load); err != nil {
-			return nil, err
-		}
+	steps, err := m.prepare(specs)
+	if err != nil {
+		return nil, err
 	}
+	if err := m.run(steps); err != nil {
+		return nil, fmt.Errorf("migrate %s: %w", d.dir, err)
+	}
+	if err := m.uncountTwins(); err != nil {
+		m.log.Warn("connections that were opened during the migration are counted twice", "error", err)
+	}
+	d.Tables = newTables(m.next.maps, d)
 	return d, nil
-}
-
-func (d *Dataplane) loadPrograms(load func() (*ebpf.CollectionSpec, error)) error {
-	spec, err := load()
-	if err != nil {
-		return fmt.Errorf("read the embedded programs: %w", err)
-	}
-	for name, pinned := range d.maps {
-		spec.Maps[name].MaxEntries = pinned.MaxEntries()
-	}
-	if err := tellShortcutLines(spec); err != nil {
-		return err
-	}
-	collection, err := ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{MapReplacements: d.maps})
-	if err != nil {
-		return fmt.Errorf("load the BPF programs, which need Linux 6.1 or later and root: %w", err)
-	}
-	maps.Copy(d.programs, collection.Programs)
-	clear(collection.Programs)
-	collection.Close()
-	for name, program := range d.programs {
-		if err := replacePin(program, filepath.Join(d.dir, "programs", name)); err != nil {
-			return fmt.Errorf("pin program %s: %w", name, err)
-		}
-	}
-	return nil
-}
-
-func replacePin(program *ebpf.Program, path string) error {
-	if program.IsPinned() {
-		return nil
-	}
-	if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
-		return err
-	}
-	return program.Pin(path)
 }
 
 // Program returns a loaded program by its name in bpf/, for test runs. The Dataplane keeps it.
@@ -103,18 +82,18 @@ func (d *Dataplane) Program(name string) *ebpf.Program { return d.programs[name]
 
 // Close releases this process's handles. The pins, and so the traffic, are untouched.
 func (d *Dataplane) Close() {
-	for _, program := range d.programs {
-		_ = program.Close()
-	}
-	closeMaps(d.maps)
+	generation{d.maps, d.programs}.close()
 	if d.lock != nil {
 		_ = d.lock.Close()
 	}
 }
 
-// Settle implements Barrier. Programs run inside RCU read sections, and a global
-// membarrier waits for a grace period.
-func (d *Dataplane) Settle() {
+// Settle implements Barrier.
+func (d *Dataplane) Settle() { settle() }
+
+// settle waits for the packets in flight. Programs run inside RCU read sections, and a
+// global membarrier waits for a grace period.
+func settle() {
 	const membarrierGlobal = 1
 	if _, _, errno := unix.Syscall(unix.SYS_MEMBARRIER, membarrierGlobal, 0, 0); errno != 0 {
 		// Kernels with nohz_full refuse it. A program runs for microseconds.

@@ -3,6 +3,8 @@ package loader
 import (
 	"errors"
 	"fmt"
+	"log/slog"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -11,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// LayoutVersion names the keys and values of the pinned maps. The kernel checks only
-// their sizes, so a reordered field would otherwise be misread.
+// LayoutVersion names the rules by which pinned maps migrate, which docs/upgrading.md states.
+// A change that keeps to them leaves it alone. An agent refuses the pins of any other.
 const LayoutVersion = 1
 
 func lockPinDir(dir string) (*os.File, error) {
@@ -48,51 +50,24 @@ func checkBPFFS(dir string) error {
 	return nil
 }
 
-// openMaps adopts the pinned maps, first creating them if there are none.
-func openMaps(dir string, sizes map[string]uint32) (map[string]*ebpf.Map, error) {
-	specs, err := mapSpecs(sizes)
-	if err != nil {
-		return nil, err
-	}
+// readyMaps leaves one whole generation of maps pinned, which is new if there was none.
+func readyMaps(dir string, specs map[string]*ebpf.MapSpec, log *slog.Logger) error {
 	folder := filepath.Join(dir, "maps")
-	if _, err := os.Stat(folder); errors.Is(err, os.ErrNotExist) {
-		if err := createMaps(folder, specs); err != nil {
-			return nil, err
+	if !exists(folder) {
+		for _, leftover := range []string{stagedFolder, swappingFolder, swappedFolder, countersIDLink} {
+			if err := os.RemoveAll(filepath.Join(dir, leftover)); err != nil {
+				return fmt.Errorf("pin folder: %w", err)
+			}
 		}
+		return createMaps(folder, specs)
 	}
 	if err := checkLayout(folder); err != nil {
-		return nil, err
+		return err
 	}
-	adopted := map[string]*ebpf.Map{}
-	for name, spec := range specs {
-		pinned, err := ebpf.LoadPinnedMap(filepath.Join(folder, name), nil)
-		if err == nil {
-			adopted[name], err = pinned, spec.Compatible(pinned)
-		}
-		if err != nil {
-			closeMaps(adopted)
-			return nil, fmt.Errorf("pinned map %s: %w: configure the size that it has, or remove %s, which ends open connections", name, err, dir)
-		}
+	if err := resume(dir, log); err != nil {
+		return fmt.Errorf("resume the migration in %s: %w", dir, err)
 	}
-	return adopted, nil
-}
-
-func mapSpecs(sizes map[string]uint32) (map[string]*ebpf.MapSpec, error) {
-	collection, err := loadBpf()
-	if err != nil {
-		return nil, fmt.Errorf("read the embedded tables: %w", err)
-	}
-	specs := collection.Maps
-	delete(specs, ".bss") // holds only the variables that name types for bpf2go
-	for name, size := range sizes {
-		spec := specs[name]
-		if spec == nil || spec.KeySize == 0 || spec.Type == ebpf.Array || spec.Type == ebpf.PerCPUArray || size == 0 {
-			return nil, fmt.Errorf("map %q cannot be given %d entries: name a hash map or trie, such as flows, and a size above 0", name, size)
-		}
-		spec.MaxEntries = size
-	}
-	sizeShortcuts(specs)
-	return specs, nil
+	return nil
 }
 
 // createMaps pins under another name and then renames, so that a crash leaves all or none.
@@ -101,17 +76,19 @@ func createMaps(folder string, specs map[string]*ebpf.MapSpec) error {
 	if err := errors.Join(os.RemoveAll(staging), os.Mkdir(staging, 0o700)); err != nil {
 		return fmt.Errorf("pin folder: %w", err)
 	}
+	specs = maps.Clone(specs)
+	specs["signals"] = specs["signals"].Copy()
 	specs["signals"].Contents = []ebpf.MapKV{
 		{Key: bpfSignalSIGNAL_LAYOUT, Value: uint32(LayoutVersion)},
 		{Key: bpfSignalSIGNAL_SECRET, Value: rand.Uint32()},
 	}
 	for name, spec := range specs {
-		created, err := ebpf.NewMap(spec)
+		created, err := createMap(spec)
 		if err == nil {
 			err = errors.Join(created.Pin(filepath.Join(staging, name)), created.Close())
 		}
 		if err != nil {
-			return fmt.Errorf("create map %s, which needs Linux 6.1 or later and root: %w", name, err)
+			return fmt.Errorf("map %s: %w", name, err)
 		}
 	}
 	if err := os.Rename(staging, folder); err != nil {

@@ -64,7 +64,7 @@ func TestPinsOutliveTheProcessAndEveryRefusal(t *testing.T) {
 	refused(t, options, "held by another agent")
 	first.Close()
 
-	refused(t, Options{PinDir: options.PinDir, MapSizes: map[string]uint32{"legs": 4, "recent_flows": 1024}}, "pinned map legs")
+	refused(t, Options{PinDir: options.PinDir, MapSizes: map[string]uint32{"legs": 1, "recent_flows": 1024}}, "map legs holds 2 entries, which do not fit in 1")
 
 	signals, err := ebpf.LoadPinnedMap(filepath.Join(options.PinDir, "maps", "signals"), nil)
 	must(t, err)

@@ -75,16 +75,9 @@ func (d *Dataplane) ReadCounters() (map[CounterKey]Counter, error) {
 	return sums, nil
 }
 
-// CountersID is the kernel's id of the counters map. Together with the boot's id, it
+// CountersID is the kernel's id of the first counters map. Together with the boot's id, it
 // changes exactly when the counters start again from zero.
-func (d *Dataplane) CountersID() (uint32, error) {
-	info, err := d.maps["counters"].Info()
-	if err != nil {
-		return 0, fmt.Errorf("map counters: %w", err)
-	}
-	id, _ := info.ID()
-	return uint32(id), nil
-}
+func (d *Dataplane) CountersID() (uint32, error) { return countersID(d.dir, d.maps["counters"]) }
 
 // Neighbors is the table of learnt MACs, which the programs write too. An unresolved
 // entry asks them to learn that address.

@@ -1,0 +1,174 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"slices"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+)
+
+// carrier copies one map's entries into its successor, in passes, while programs write to both.
+type carrier struct {
+	name       string
+	from, to   rawMap
+	key, value conversion
+	// resumed means that an earlier process began the copy, so that what it carried is not known.
+	resumed bool
+
+	passes  uint8
+	seed    maphash.Seed
+	carried map[string]carriedEntry
+	// leftOut counts the latest pass's entries that an evicting map had no room or no words for.
+	leftOut int
+	// twins are the keys that the old and the new programs each added.
+	twins [][]byte
+}
+
+// carriedEntry tells a later pass which side has changed an entry since.
+type carriedEntry struct {
+	digest uint64
+	pass   uint8
+}
+
+func newCarrier(name string, from, to *ebpf.Map) (c *carrier, err error) {
+	c = &carrier{name: name, from: rawMap{Map: from}, to: rawMap{Map: to}, seed: maphash.MakeSeed(), carried: map[string]carriedEntry{}}
+	for _, side := range []*rawMap{&c.from, &c.to} {
+		if side.entryLayout, err = kernelLayout(side.Map); err != nil {
+			return nil, fmt.Errorf("map %s: read its BTF: %w", name, err)
+		}
+	}
+	switch wasTrie, isTrie := from.Type() == ebpf.LPMTrie, to.Type() == ebpf.LPMTrie; {
+	case c.from.perCPU() != c.to.perCPU() || wasTrie != isTrie:
+		err = fmt.Errorf("it is a %s, and this version has a %s", from.Type(), to.Type())
+	case isTrie && !c.from.key.equal(c.to.key):
+		err = errors.New("its key has changed, and with it the meaning of each prefix length")
+	default:
+		if c.key, err = newConversion(c.from.key, c.to.key, true); err == nil {
+			c.value, err = newConversion(c.from.value, c.to.value, false)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("map %s cannot be converted: %w: run the version that pinned it", name, err)
+	}
+	return c, nil
+}
+
+// pass carries what has been added, changed or removed since the last.
+func (c *carrier) pass() error {
+	c.passes++
+	c.leftOut = 0
+	oldest, err := c.oldestWithRoom()
+	key, value := make([]byte, c.to.key.size), []byte(nil)
+	if err == nil {
+		err = c.from.each(func(oldKey, oldValue []byte) error {
+			size := len(oldValue) / c.from.stride() * c.to.stride()
+			value = slices.Grow(value[:0], size)[:size]
+			switch err := c.convert(oldKey, oldValue, key, value); {
+			case err != nil && !c.to.evicts():
+				return fmt.Errorf("%w: run the version that pinned it, and first remove what needs that", err)
+			case err != nil || oldest != 0 && c.from.lastSeen(oldValue) < oldest:
+				c.leftOut++
+				return nil
+			case c.to.isArray() && !slices.ContainsFunc(value, func(b byte) bool { return b != 0 }):
+				return nil // it is as good as absent, and may lie beyond a shorter array's end
+			}
+			return c.merge(key, value)
+		})
+	}
+	if err == nil {
+		err = c.removeVanished()
+	}
+	if errors.Is(err, unix.E2BIG) || errors.Is(err, unix.ENOSPC) {
+		return c.tooSmall()
+	} else if err != nil {
+		return fmt.Errorf("map %s: %w", c.name, err)
+	}
+	return nil
+}
+
+func (c *carrier) convert(oldKey, oldValue, key, value []byte) error {
+	err := c.key.apply(oldKey, key)
+	for cpu := 0; err == nil && cpu*c.to.stride() < len(value); cpu++ {
+		err = c.value.apply(oldValue[cpu*c.from.stride():], value[cpu*c.to.stride():][:c.to.stride()])
+	}
+	return err
+}
+
+// merge writes the old map's entry, unless the new programs know better.
+func (c *carrier) merge(key, value []byte) error {
+	digest := maphash.Bytes(c.seed, value)
+	before, carried := c.carried[string(key)]
+	c.carried[string(key)] = carriedEntry{digest, c.passes}
+	if carried && before.digest == digest {
+		return nil
+	} else if c.passes == 1 && !c.resumed {
+		return c.to.put(key, value)
+	}
+	current, err := c.to.LookupBytes(key)
+	switch {
+	case err != nil:
+		return err
+	case current == nil && carried:
+		return nil // the new programs have ended it
+	case current == nil, carried && maphash.Bytes(c.seed, current) == before.digest:
+	case !carried && c.passes > 1 && !c.to.isArray():
+		// The old programs saw the flow's start, and the new ones only guessed from its middle.
+		c.twins = append(c.twins, slices.Clone(key))
+	case c.to.lastSeen(value) <= c.to.lastSeen(current):
+		return nil
+	}
+	return c.to.put(key, value)
+}
+
+func (c *carrier) removeVanished() error {
+	for key, entry := range c.carried {
+		if entry.pass == c.passes {
+			continue
+		}
+		delete(c.carried, key)
+		// A key that was only evicted from the old map is still good in the new.
+		if c.from.evicts() || c.to.isArray() {
+			continue
+		}
+		if err := c.to.Delete([]byte(key)); err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+// oldestWithRoom returns the last_seen before which a smaller evicting map has no room. Such
+// a map is never swept, so on a busy host it is always full, mostly of what has long ended.
+func (c *carrier) oldestWithRoom() (uint64, error) {
+	room := int(c.to.MaxEntries())
+	if !c.to.evicts() || room >= int(c.from.MaxEntries()) {
+		return 0, nil
+	}
+	var times []uint64
+	err := c.from.each(func(_, value []byte) error {
+		times = append(times, c.from.lastSeen(value))
+		return nil
+	})
+	if len(times) <= room {
+		return 0, err
+	}
+	slices.Sort(times)
+	oldest := times[len(times)-room]
+	// Those of the same second are all carried, and evict each other.
+	first, _ := slices.BinarySearch(times, oldest)
+	c.leftOut = len(times) - room - first
+	return oldest, err
+}
+
+func (c *carrier) tooSmall() error {
+	entries := 0
+	_ = c.from.each(func(_, _ []byte) error { // the count only adorns the message
+		entries++
+		return nil
+	})
+	return fmt.Errorf("map %s holds %d entries, which do not fit in %d: raise its map_size, or set it back to %d",
+		c.name, entries, c.to.MaxEntries(), c.from.MaxEntries())
+}

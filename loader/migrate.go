@@ -1,0 +1,252 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/cilium/ebpf"
+)
+
+// The next generation is pinned in one folder, whose name says how far it has come.
+// Every version must understand these, since any may be the next to start.
+const (
+	// stagedFolder carries no traffic, and may be incomplete.
+	stagedFolder = "staged"
+	// swappingFolder is complete, and some devices may run its programs.
+	swappingFolder = "swapping"
+	// swappedFolder carries all traffic. Its pins only have to be moved to their places.
+	swappedFolder = "swapped"
+	// carriedFolder, within, has an empty folder for each map whose entries are copied.
+	carriedFolder = "carried"
+)
+
+// migration replaces the pinned generation by the next.
+type migration struct {
+	dir       string
+	log       *slog.Logger
+	old, next generation
+	// carried are the maps whose entries move. The rest are shared, or start empty.
+	carried  []string
+	carriers []*carrier
+}
+
+// step is a part of a migration. The process may die in or after any.
+type step struct {
+	name string
+	run  func() error
+}
+
+func (m *migration) path(elements ...string) string {
+	return filepath.Join(m.dir, filepath.Join(elements...))
+}
+
+func (m *migration) stagingSteps() []step {
+	return []step{
+		{"pin the new maps and programs", m.stage},
+		{"compare the layouts", func() error { return m.makeCarriers(m.old, m.next, false) }},
+		{"copy the entries", m.carry},
+		{"begin the swap", func() error { return os.Rename(m.path(stagedFolder), m.path(swappingFolder)) }},
+	}
+}
+
+func (m *migration) swappingSteps() []step {
+	return []step{
+		{"catch up", m.carry},
+		{"swap the programs", func() error { return swapLinks(m.dir, m.next.programs) }},
+		{"copy what the old programs wrote last", m.carry},
+		{"end the swap", func() error { return os.Rename(m.path(swappingFolder), m.path(swappedFolder)) }},
+	}
+}
+
+// steps are those of a whole migration. With the same maps, the old programs can go on
+// until Attach replaces them, and only the pins change.
+func (m *migration) steps(mapsChanged bool) []step {
+	if mapsChanged {
+		return slices.Concat(m.stagingSteps(), m.swappingSteps())
+	}
+	return []step{
+		{"pin the new programs", m.stage},
+		{"replace their pins", func() error { return os.Rename(m.path(stagedFolder), m.path(swappedFolder)) }},
+	}
+}
+
+// run takes the steps and installs the result, or else goes back to the old generation.
+func (m *migration) run(steps []step) error {
+	for _, next := range steps {
+		if err := next.run(); err != nil {
+			if undoErr := m.undo(); undoErr != nil {
+				return fmt.Errorf("%s: %w; and going back failed too, so start the agent again: %w", next.name, err, undoErr)
+			}
+			return fmt.Errorf("%s: %w; %w", next.name, err, errUndone)
+		}
+	}
+	for _, c := range m.carriers {
+		m.log.Info("migrated a map", "map", c.name, "entries", len(c.carried), "old_size", c.from.MaxEntries(), "size", c.to.MaxEntries())
+		if c.leftOut > 0 {
+			m.log.Warn("a map that evicts has lost the entries that its new size or layout cannot hold", "map", c.name, "entries", c.leftOut)
+		}
+	}
+	return install(m.dir)
+}
+
+var errUndone = errors.New("the old programs and maps go on forwarding")
+
+func (m *migration) stage() error {
+	errs := []error{pinAll(m.path(stagedFolder, "maps"), m.next.maps), pinAll(m.path(stagedFolder, "programs"), m.next.programs)}
+	errs = append(errs, os.Mkdir(m.path(stagedFolder, carriedFolder), 0o700))
+	for _, name := range m.carried {
+		errs = append(errs, os.Mkdir(m.path(stagedFolder, carriedFolder, name), 0o700))
+	}
+	return errors.Join(errs...)
+}
+
+func (m *migration) makeCarriers(from, to generation, resumed bool) error {
+	m.carriers = nil
+	for _, name := range m.carried {
+		if from.maps[name] == nil || to.maps[name] == nil {
+			return fmt.Errorf("the pin of map %s has been removed", name)
+		}
+		c, err := newCarrier(name, from.maps[name], to.maps[name])
+		if err != nil {
+			return err
+		}
+		c.resumed, m.carriers = resumed, append(m.carriers, c)
+	}
+	return nil
+}
+
+func (m *migration) carry() error {
+	for _, c := range m.carriers {
+		if err := c.pass(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// undo gives every device its old programs again, with the flows that the new ones opened.
+func (m *migration) undo() error {
+	if exists(m.path(swappingFolder)) {
+		if err := swapLinks(m.dir, m.old.programs); err != nil {
+			return err
+		}
+		err := m.makeCarriers(m.next, m.old, true)
+		if err == nil {
+			err = m.carry()
+		}
+		if err != nil {
+			m.log.Warn("flows that were opened during the failed migration may be lost", "error", err)
+		}
+		if err := os.Rename(m.path(swappingFolder), m.path(stagedFolder)); err != nil {
+			return err
+		}
+	}
+	return os.RemoveAll(m.path(stagedFolder))
+}
+
+// install moves a swapped generation's pins over the old ones, so that no path is ever missing.
+// Maps and programs that it lacks go first, while its own are still all there to compare with.
+func install(dir string) error {
+	swapped, kinds := filepath.Join(dir, swappedFolder), []string{"maps", "programs"}
+	if untouched := filepath.Join(swapped, carriedFolder); exists(untouched) {
+		for _, kind := range kinds {
+			err := eachPin(filepath.Join(dir, kind), func(name string) error {
+				if exists(filepath.Join(swapped, kind, name)) {
+					return nil
+				}
+				return os.Remove(filepath.Join(dir, kind, name))
+			})
+			if err != nil {
+				return err
+			}
+		}
+		if err := os.RemoveAll(untouched); err != nil {
+			return err
+		}
+	}
+	for _, kind := range kinds {
+		err := eachPin(filepath.Join(swapped, kind), func(name string) error {
+			return os.Rename(filepath.Join(swapped, kind, name), filepath.Join(dir, kind, name))
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return os.RemoveAll(swapped)
+}
+
+// eachPin visits a folder's names. A folder that is gone has none.
+func eachPin(folder string, visit func(name string) error) error {
+	pins, err := os.ReadDir(folder)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	for i := 0; err == nil && i < len(pins); i++ {
+		err = visit(pins[i].Name())
+	}
+	return err
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// resume finishes or discards what an agent left when it died. It works from the pins
+// alone, since that agent may have been of another version, or have had other sizes.
+func resume(dir string, log *slog.Logger) (err error) {
+	m := &migration{dir: dir, log: log}
+	switch {
+	case exists(m.path(swappedFolder)):
+		return install(dir)
+	case !exists(m.path(swappingFolder)):
+		return os.RemoveAll(m.path(stagedFolder))
+	}
+	log.Warn("finishing a migration that was interrupted")
+	defer func() {
+		m.old.close()
+		m.next.close()
+	}()
+	if m.old, err = openGeneration(dir); err != nil {
+		return err
+	}
+	if m.next, err = openGeneration(m.path(swappingFolder)); err != nil {
+		return err
+	}
+	compare := step{"compare the layouts", func() error {
+		err := eachPin(m.path(swappingFolder, carriedFolder), func(name string) error {
+			m.carried = append(m.carried, name)
+			return nil
+		})
+		return errors.Join(err, m.makeCarriers(m.old, m.next, true))
+	}}
+	if err = m.run(append([]step{compare}, m.swappingSteps()...)); errors.Is(err, errUndone) {
+		log.Warn("discarded the interrupted migration", "error", err)
+		return nil
+	}
+	return err
+}
+
+// prepare loads the next generation beside the pinned one, and returns the steps that replace it.
+func (m *migration) prepare(specs map[string]*ebpf.MapSpec) (steps []step, err error) {
+	if m.old, err = openGeneration(m.dir); err != nil {
+		return nil, err
+	}
+	var created []string
+	if m.next, created, err = m.old.successor(specs); err != nil {
+		return nil, err
+	}
+	m.carried = slices.DeleteFunc(slices.Clone(created), func(name string) bool { return m.old.maps[name] == nil || startsEmpty(name, specs[name]) })
+	if slices.Contains(m.carried, "counters") {
+		if err := keepCountersID(m.dir, m.old.maps["counters"]); err != nil {
+			return nil, err
+		}
+	}
+	retired := slices.ContainsFunc(slices.Collect(maps.Keys(m.old.maps)), func(name string) bool { return specs[name] == nil })
+	return m.steps(len(created) > 0 || retired), nil
+}

@@ -1,0 +1,97 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// pinnedLink is one entry of the links folder.
+type pinnedLink struct {
+	Attachment
+	side string
+	// isFilter is set for a clsact filter, which a folder stands for.
+	isFilter bool
+}
+
+func listLinks(dir string) ([]pinnedLink, error) {
+	pins, err := os.ReadDir(filepath.Join(dir, "links"))
+	if err != nil {
+		return nil, fmt.Errorf("list the pinned links: %w", err)
+	}
+	var links []pinnedLink
+	for _, pin := range pins {
+		if parts := strings.Split(pin.Name(), "-"); len(parts) == 3 {
+			if ifindex, err := strconv.Atoi(parts[1]); err == nil {
+				links = append(links, pinnedLink{Attachment{Role(parts[0]), ifindex}, parts[2], pin.IsDir()})
+			}
+		}
+	}
+	return links, nil
+}
+
+func (l pinnedLink) program() string {
+	switch {
+	case l.Role == RoleXDP:
+		return xdpProgram
+	case l.side == "egress":
+		return rolePrograms[l.Role].egress
+	default:
+		return rolePrograms[l.Role].ingress
+	}
+}
+
+// swapLinks has every device that runs our programs run these instead, and returns once no
+// packet is left in the old ones. A role that this version lacks is left for Detach.
+func swapLinks(dir string, programs map[string]*ebpf.Program) error {
+	links, err := listLinks(dir)
+	// Replacing an XDP program can wait for the kernel, which must not hold up the rest.
+	slices.SortStableFunc(links, func(a, b pinnedLink) int { return isXDP(a) - isXDP(b) })
+	for _, l := range links {
+		if program := programs[l.program()]; program != nil {
+			if err := l.swap(dir, program); err != nil {
+				return fmt.Errorf("replace the %s program of device %d: %w", l.Role, l.Ifindex, err)
+			}
+		}
+	}
+	settle()
+	return err
+}
+
+func isXDP(l pinnedLink) int {
+	if l.Role == RoleXDP {
+		return 1
+	}
+	return 0
+}
+
+// swap attaches nothing anew, and passes over a device that is gone.
+func (l pinnedLink) swap(dir string, program *ebpf.Program) error {
+	if l.isFilter {
+		filter := clsactFilter(l.Ifindex, l.side)
+		filter.Fd = program.FD()
+		// EINVAL says that the qdisc is gone, and the filter with it.
+		if err := netlink.FilterReplace(filter); !errors.Is(err, unix.ENODEV) && !errors.Is(err, unix.EINVAL) {
+			return err
+		}
+		return nil
+	}
+	pinned, err := link.LoadPinnedLink(linkPath(dir, l.Attachment, l.side), nil)
+	if err != nil {
+		return err
+	}
+	defer pinned.Close()
+	if err := pinned.Update(program); !errors.Is(err, unix.ENOLINK) {
+		return err
+	}
+	return nil
+}
