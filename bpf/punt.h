@@ -51,6 +51,6 @@ STAGE int punt(context *ctx, __u32 kind, __u32 with_frame)
 		.length = length,
 	};
 	if (bpf_ringbuf_output(&punts, buffer, sizeof(struct punt) + length, 0))
-		return -DROP_RATE_LIMITED;
+		return -DROP_PUNT_QUEUE_FULL;
 	return CONSUMED;
 }

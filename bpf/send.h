@@ -17,7 +17,7 @@ INLINE bool is_destination(int step)
 INLINE int check_size(struct __sk_buff *skb, struct packet *pkt, int step)
 {
 	__u32 size = skb->gso_size ? pkt->is.l4 - pkt->l3 + pkt->is.l4_header + skb->gso_size :
-				     pkt->is.length;
+				     skb->len - pkt->l3;
 	__u32 limit = pkt->path.to.mtu;
 
 	if (step == TO_PLACE && !pkt->path.to.ifindex) {

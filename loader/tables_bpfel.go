@@ -148,6 +148,7 @@ const (
 	bpfDropReasonDROP_CONNECTION_LIMIT      bpfDropReason = 33
 	bpfDropReasonDROP_RATE_LIMITED          bpfDropReason = 34
 	bpfDropReasonDROP_UNSUPPORTED           bpfDropReason = 35
+	bpfDropReasonDROP_PUNT_QUEUE_FULL       bpfDropReason = 36
 )
 
 type bpfEndpoint struct {

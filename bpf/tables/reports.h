@@ -60,6 +60,7 @@ enum drop_reason : __s32 {
 	DROP_CONNECTION_LIMIT,
 	DROP_RATE_LIMITED,
 	DROP_UNSUPPORTED,
+	DROP_PUNT_QUEUE_FULL,
 };
 
 /* Packets, by reason. */

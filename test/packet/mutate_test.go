@@ -65,7 +65,7 @@ func (m *mutator) changeFrame(frame []byte) []byte {
 	case 8:
 		return frame[:place]
 	case 9:
-		return append(frame, m.bytes(pick(m.dice, 1, 7, 18))...)
+		return append(frame, m.bytes(pick(m.dice, 1, 7, 18, 1400))...)
 	case 10:
 		return slices.Insert(frame, 12, words(pick[uint16](m.dice, unix.ETH_P_8021Q, unix.ETH_P_8021AD), uint16(m.IntN(12)))...)
 	default:
