@@ -27,7 +27,7 @@ func (a *Agent) beat(ctx context.Context, h *heartbeat) {
 	failures := trouble{log: a.log, message: "cannot report to the server"}
 	for ctx.Err() == nil {
 		state := *h.state.Load()
-		state.AvailabilityZone, state.StartFlag, state.ResourceVersions = a.config.AvailabilityZone, first, model.ResourceVersions()
+		state.AvailabilityZone, state.StartFlag, state.ResourceVersions = a.config.AvailabilityZone, first, rpc.CatalogOf(ctx).Names()
 		// A lost reply must not hold up the next report.
 		attempt, cancel := context.WithTimeout(ctx, max(a.config.ReportInterval, lastRetry))
 		reply, err := rpc.ReportState.Do(attempt, a.link, state)

@@ -49,8 +49,17 @@ func (h *Handler) writeError(w http.ResponseWriter, r *http.Request, err error) 
 // reportFailure logs what is not the client's fault, and keeps the cause from it.
 func (h *Handler) reportFailure(w http.ResponseWriter, r *http.Request, err error) *core.Error {
 	id := w.Header().Get("X-Openstack-Request-Id")
+	if errors.Is(err, store.ErrBusy) { // counted, since a log line for each would add to the load
+		w.Header().Set("Retry-After", "2")
+		return &core.Error{Status: http.StatusServiceUnavailable, Type: "ServerBusy",
+			Message: "Too many writes are waiting, and this one changed nothing: try again."}
+	}
 	if r.Context().Err() == nil {
 		h.options.Log.Error("request failed", "request", id, "method", r.Method, "path", r.URL.Path, "error", err)
+	}
+	if errors.Is(err, store.ErrFull) {
+		return &core.Error{Status: http.StatusServiceUnavailable, Type: "DatabaseFull",
+			Message: "The database's disk is full, and the request changed nothing: an operator must free some space."}
 	}
 	if errors.Is(err, store.ErrUnavailable) {
 		w.Header().Set("Retry-After", "2")

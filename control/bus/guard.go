@@ -79,16 +79,17 @@ func (b *Bus) admit(ctx context.Context, message *nats.Msg) error {
 func (b *Bus) watchRevocations(ctx context.Context) {
 	var checked map[string]bool
 	var checkedAt time.Time
-	for ticks := time.Tick(revocationInterval); ; {
+	for ticks, failing := time.Tick(revocationInterval), false; ; {
 		users, err := b.config.Hosts.HostUsers(ctx)
 		if err == nil && b.Connected() && (!maps.Equal(users, checked) || time.Since(checkedAt) > auditInterval) {
 			if err = b.disconnectRevoked(ctx, users); err == nil {
 				checked, checkedAt = users, time.Now()
 			}
 		}
-		if err != nil && ctx.Err() == nil {
-			b.config.Log.Warn("cannot check for revoked hosts", "error", err)
+		if err != nil && !failing && ctx.Err() == nil {
+			b.config.Log.Warn("cannot check for revoked hosts; still trying", "error", err)
 		}
+		failing = err != nil
 		select {
 		case <-ctx.Done():
 			return

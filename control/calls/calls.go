@@ -6,7 +6,9 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"runtime"
+	"slices"
 
 	"neutrino/control/core"
 	"neutrino/control/model"
@@ -27,8 +29,8 @@ const mostPageSlots = 4
 
 // NewMux serves every call. agentsChanged is called, and must not block, when a report
 // may have given the scheduler something to do.
-func NewMux(rules *core.Core, log *slog.Logger, agentsChanged func()) *rpc.Mux {
-	h := handlers{&rpc.Mux{}, rules, log, agentsChanged, make(chan struct{}, min(max(runtime.GOMAXPROCS(0)-1, 1), mostPageSlots))}
+func NewMux(rules *core.Core, catalog model.Catalog, log *slog.Logger, agentsChanged func()) *rpc.Mux {
+	h := handlers{&rpc.Mux{Catalog: catalog}, rules, log, agentsChanged, make(chan struct{}, min(max(runtime.GOMAXPROCS(0)-1, 1), mostPageSlots))}
 	rpc.ReportState.Handle(h.Mux, h.reportState)
 	fetch(h, rpc.GetChanges, func(tx *core.Tx, _ string, request rpc.ChangesRequest) (rpc.ChangesReply, error) {
 		return tx.Changes(request)
@@ -101,7 +103,12 @@ func checkBatch(request any) error {
 }
 
 func (h handlers) reportState(ctx context.Context, host string, state model.AgentState) (rpc.StateReply, error) {
+	agreed, err := h.agreeOnVersions(state.ResourceVersions)
+	if err != nil {
+		return rpc.StateReply{}, err
+	}
 	reply, news, err := h.core.CreateOrUpdateAgent(ctx, host, state)
+	reply.ResourceVersions = agreed
 	if err == nil && news {
 		h.agentsChanged()
 	}
@@ -109,6 +116,19 @@ func (h handlers) reportState(ctx context.Context, host string, state model.Agen
 		h.log.Info("agent revived", "host", host, "type", state.AgentType)
 	}
 	return reply, err
+}
+
+// agreeOnVersions refuses an agent that could not read our objects, so that it is never given work.
+func (h handlers) agreeOnVersions(agentReads map[string][]string) (agreed map[string]string, err error) {
+	agreed = map[string]string{}
+	for _, resource := range slices.Sorted(maps.Keys(h.Catalog)) {
+		if versions, named := agentReads[resource]; named {
+			if agreed[resource], err = h.Catalog.Agree(resource, versions); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return agreed, nil
 }
 
 func (h handlers) handleL2() {

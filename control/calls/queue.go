@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -20,10 +21,16 @@ const (
 	// Every server subscribes in one group, so each call reaches one of them.
 	queueGroup      = "neutrino"
 	workersPerTopic = 4
-	queueLength     = 8192
+	// QueueLength is how many calls of one topic can wait for a worker.
+	QueueLength = 8192
 	// A call older than this has been given up on. Serving it would only delay its retry.
 	callLifetime = 20 * time.Second
+	// A fleet repeats a failing call many times a second, and the log tells of each kind once in this time.
+	logPause = time.Minute
 )
+
+// LatencyBuckets run from 1 ms to 16 s.
+var LatencyBuckets = prometheus.ExponentialBuckets(0.001, 2, 15)
 
 // Queues serves calls from the bus. Each topic has its own queue and workers, so a
 // heartbeat never waits behind a fetch.
@@ -40,6 +47,11 @@ type Queues struct {
 	stop          context.CancelFunc
 	subscriptions []*nats.Subscription
 	workers       sync.WaitGroup
+
+	mutex sync.Mutex
+	// pending are the calls that are queued or being served, with the time that they came.
+	pending  map[*nats.Msg]time.Time
+	loggedAt map[string]time.Time
 }
 
 type queuedCall struct {
@@ -53,19 +65,23 @@ func Serve(conn *nats.Conn, mux *rpc.Mux, origin rpc.Origin, metrics prometheus.
 	register := promauto.With(metrics)
 	q := &Queues{
 		conn: conn, mux: mux, origin: origin, log: log, stop: stop,
+		pending: map[*nats.Msg]time.Time{}, loggedAt: map[string]time.Time{},
 		seconds: register.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "neutrino_server_call_duration_seconds", Help: "Time from an agent's call arriving to its answer.",
-			Buckets: prometheus.ExponentialBuckets(0.001, 4, 8),
+			Buckets: LatencyBuckets,
 		}, []string{"verb"}),
 		failures: register.NewCounterVec(prometheus.CounterOpts{
 			Name: "neutrino_server_call_failures_total", Help: "Agents' calls that were answered with an error.",
 		}, []string{"verb"}),
 		dropped: register.NewCounterVec(prometheus.CounterOpts{
-			Name: "neutrino_server_calls_dropped_total", Help: "Agents' calls left unanswered because the server was overloaded.",
+			Name: "neutrino_server_calls_dropped_total", Help: "Agents' calls that were turned away because the server was overloaded.",
 		}, []string{"topic"}),
 	}
-	for _, topic := range []rpc.Topic{rpc.TopicReports, rpc.TopicL2, rpc.TopicL3, rpc.TopicLB} {
-		queue := make(chan queuedCall, queueLength)
+	for _, verb := range mux.Verbs() {
+		q.failures.WithLabelValues(verb) // so that the first failure is an increase
+	}
+	for _, topic := range rpc.Topics() {
+		queue := make(chan queuedCall, QueueLength)
 		register.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "neutrino_server_calls_queued", Help: "Agents' calls that wait for a worker.",
 			ConstLabels: prometheus.Labels{"topic": string(topic)},
@@ -75,6 +91,7 @@ func Serve(conn *nats.Conn, mux *rpc.Mux, origin rpc.Origin, metrics prometheus.
 			return nil, fmt.Errorf("listen for calls on %s: %w", topic, err)
 		}
 	}
+	q.workers.Go(func() { q.reassure(ctx) })
 	if conn.IsConnected() {
 		_ = conn.Flush() // if the connection has just dropped, it subscribes again by itself
 	}
@@ -83,11 +100,19 @@ func Serve(conn *nats.Conn, mux *rpc.Mux, origin rpc.Origin, metrics prometheus.
 
 func (q *Queues) serveTopic(ctx context.Context, topic rpc.Topic, queue chan queuedCall) error {
 	dropped := q.dropped.WithLabelValues(string(topic))
+	turnAway := func(call queuedCall) {
+		q.forget(call)
+		dropped.Inc()
+		_ = rpc.TurnAway(q.conn, call.message) // the caller otherwise finds out by the silence
+		q.warn(string(topic), "overloaded: turning calls away, which agents will repeat", "topic", topic)
+	}
 	subscription, err := q.conn.QueueSubscribe(rpc.CallsOfTopic(topic), queueGroup, func(message *nats.Msg) {
+		call := queuedCall{message, time.Now()}
+		q.remember(call)
 		select {
-		case queue <- queuedCall{message, time.Now()}:
+		case queue <- call:
 		default:
-			dropped.Inc()
+			turnAway(call)
 		}
 	})
 	if err != nil {
@@ -102,7 +127,7 @@ func (q *Queues) serveTopic(ctx context.Context, topic rpc.Topic, queue chan que
 					return
 				case call := <-queue:
 					if time.Since(call.arrived) > callLifetime {
-						dropped.Inc()
+						turnAway(call)
 					} else {
 						q.answer(ctx, call)
 					}
@@ -113,7 +138,39 @@ func (q *Queues) serveTopic(ctx context.Context, topic rpc.Topic, queue chan que
 	return nil
 }
 
+func (q *Queues) remember(call queuedCall) {
+	q.mutex.Lock()
+	defer q.mutex.Unlock()
+	q.pending[call.message] = call.arrived
+}
+
+func (q *Queues) forget(call queuedCall) {
+	q.mutex.Lock()
+	defer q.mutex.Unlock()
+	delete(q.pending, call.message)
+}
+
+// reassure tells the callers that have waited a while that their calls are not lost.
+func (q *Queues) reassure(ctx context.Context) {
+	for ticks := time.Tick(rpc.ReassureInterval); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+		}
+		q.mutex.Lock()
+		pending := maps.Clone(q.pending)
+		q.mutex.Unlock()
+		for message, arrived := range pending {
+			if waited := time.Since(arrived); waited > rpc.ReassureInterval/2 && waited < callLifetime {
+				_ = rpc.Reassure(q.conn, message) // the caller otherwise repeats the call
+			}
+		}
+	}
+}
+
 func (q *Queues) answer(ctx context.Context, call queuedCall) {
+	defer q.forget(call)
 	defer func() {
 		if cause := recover(); cause != nil {
 			q.log.Error("call panicked", "subject", call.message.Subject, "cause", cause, "stack", string(debug.Stack()))
@@ -128,8 +185,19 @@ func (q *Queues) answer(ctx context.Context, call queuedCall) {
 	q.seconds.WithLabelValues(verb).Observe(time.Since(call.arrived).Seconds())
 	if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
 		q.failures.WithLabelValues(verb).Inc()
-		q.log.Warn("call failed", "subject", call.message.Subject, "error", err)
+		q.warn(verb, "call failed", "subject", call.message.Subject, "error", err)
 	}
+}
+
+// warn logs the repeats of a verb's or a topic's trouble only when debugging.
+func (q *Queues) warn(about, message string, details ...any) {
+	level := slog.LevelDebug
+	q.mutex.Lock()
+	if time.Since(q.loggedAt[about]) > logPause {
+		level, q.loggedAt[about] = slog.LevelWarn, time.Now()
+	}
+	q.mutex.Unlock()
+	q.log.Log(context.Background(), level, message, details...)
 }
 
 // Close stops taking calls, and waits for those in progress.

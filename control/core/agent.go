@@ -27,9 +27,9 @@ type Agent struct {
 	Configurations Object    `json:"configurations,omitempty" api:"derived"`
 
 	// Abilities are the physical networks of an l2 agent, and the drivers of an lb agent.
-	Abilities        []string          `json:"abilities,omitempty" api:"hidden"`
-	ResourceVersions map[string]string `json:"resource_versions,omitempty" api:"hidden"`
-	DisabledAt       time.Time         `json:"disabled_at,omitzero" api:"hidden"`
+	Abilities        []string            `json:"abilities,omitempty" api:"hidden"`
+	ResourceVersions map[string][]string `json:"resource_versions,omitempty" api:"hidden"`
+	DisabledAt       time.Time           `json:"disabled_at,omitzero" api:"hidden"`
 }
 
 // AgentTime is seconds since 1970, written as Neutron writes agents' times and no others.

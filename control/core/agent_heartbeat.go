@@ -8,7 +8,6 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"strings"
 	"time"
 
 	"neutrino/control/model"
@@ -50,9 +49,6 @@ func (c *Core) CreateOrUpdateAgent(ctx context.Context, host string, state model
 	}
 	if len(state.Binary) > MaxTextLength || len(state.Topic) > MaxTextLength || len(state.AvailabilityZone) > MaxTextLength {
 		return reply, false, fmt.Errorf("an agent's binary, topic and zone can have at most %d characters", MaxTextLength)
-	}
-	if reply.ResourceVersions, err = commonVersions(state.ResourceVersions); err != nil {
-		return reply, false, err
 	}
 	beat := &heartbeat{At: c.Config.Now().UTC(), Configurations: state.Configurations}
 	err = c.Read(ctx, System, func(tx *Tx) error {
@@ -132,28 +128,6 @@ func namesIn(value any) (names []string) {
 	return sortedSet(names)
 }
 
-// commonVersions picks the older of the two sides' minor versions. An agent that could
-// not read our objects is refused, and so is never given work.
-func commonVersions(theirs map[string]string) (map[string]string, error) {
-	common := map[string]string{}
-	for kind, ours := range model.ResourceVersions() {
-		their, named := theirs[kind]
-		if !named {
-			continue
-		}
-		ourMajor, ourMinor, _ := strings.Cut(ours, ".")
-		theirMajor, theirMinor, _ := strings.Cut(their, ".")
-		if theirMajor != ourMajor {
-			return nil, fmt.Errorf("the agent reads version %.20q of %s and the server writes %q: upgrade the older of the two", their, kind, ours)
-		}
-		common[kind] = ours
-		if cmp.Or(len(theirMinor)-len(ourMinor), strings.Compare(theirMinor, ourMinor)) < 0 {
-			common[kind] = their
-		}
-	}
-	return common, nil
-}
-
 // uptime records when no server was listening, so that such time counts against no agent.
 type uptime struct {
 	// ListeningAt is when any server last said that it could hear heartbeats.
@@ -168,9 +142,17 @@ type outage struct {
 
 var uptimes = store.Table[uptime]{Kind: "uptime", ID: func(*uptime) string { return "servers" }}
 
+// readUptime includes an outage that is not on record yet, since the database may not have
+// taken a write since it began.
 func readUptime(tx *Tx) (*uptime, error) {
+	const mostOutages = 32
 	stored, err := optional(uptimes.Get(tx.Tx, uptimes.ID(nil)))
-	return cmp.Or(stored, &uptime{}), err
+	service := cmp.Or(stored, &uptime{})
+	if !service.ListeningAt.IsZero() && tx.Now.Sub(service.ListeningAt) > 2*tx.Config.watchInterval() {
+		service.Outages = append(service.Outages, outage{service.ListeningAt, tx.Now})
+		service.Outages = service.Outages[max(0, len(service.Outages)-mostOutages):]
+	}
+	return service, err
 }
 
 // silence is how long a server has listened since an agent was heard.
@@ -183,20 +165,17 @@ func (u *uptime) silence(heard, now time.Time) time.Duration {
 }
 
 // WatchInterval is how often a server must call NoteListening and Reschedule.
-func (c *Core) WatchInterval() time.Duration { return min(5*time.Second, c.Config.AgentDownTime/5) }
+func (c *Core) WatchInterval() time.Duration { return c.Config.watchInterval() }
+
+func (c *Config) watchInterval() time.Duration { return min(5*time.Second, c.AgentDownTime/5) }
 
 // NoteListening records that this server can hear heartbeats now. A long gap since any
 // server last did so was an outage.
 func (c *Core) NoteListening(ctx context.Context) error {
-	const mostOutages = 32
 	return c.Store.WriteUnclocked(ctx, c.as(System, func(tx *Tx) error {
 		service, err := readUptime(tx)
 		if err != nil {
 			return err
-		}
-		if !service.ListeningAt.IsZero() && tx.Now.Sub(service.ListeningAt) > 2*c.WatchInterval() {
-			service.Outages = append(service.Outages, outage{service.ListeningAt, tx.Now})
-			service.Outages = service.Outages[max(0, len(service.Outages)-mostOutages):]
 		}
 		service.ListeningAt = tx.Now
 		return uptimes.Put(tx.Tx, service)

@@ -8,6 +8,8 @@ import (
 	"net"
 	"net/http"
 	"strings"
+
+	"neutrino/control/store"
 )
 
 // Prefix is the path under which Handler serves Keystone's API.
@@ -128,6 +130,9 @@ func (s *Service) refusalFor(r *http.Request, err error) *refusal {
 	}
 	if r.Context().Err() == nil {
 		s.Log.Error("identity request failed", "method", r.Method, "path", r.URL.Path, "error", err)
+	}
+	if errors.Is(err, store.ErrFull) {
+		return &refusal{http.StatusServiceUnavailable, "The database's disk is full: an operator must free some space."}
 	}
 	return &refusal{http.StatusServiceUnavailable, "The database is unavailable: try again, or see the server's log."}
 }

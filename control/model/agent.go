@@ -24,8 +24,8 @@ type AgentState struct {
 	Configurations map[string]any `json:"configurations"`
 	// StartFlag is set until one report of this process has succeeded.
 	StartFlag bool `json:"start_flag,omitempty"`
-	// ResourceVersions maps each object type to the newest version that the agent reads.
-	ResourceVersions map[string]string `json:"resource_versions,omitempty"`
+	// ResourceVersions maps each resource to the versions that the agent reads, oldest first.
+	ResourceVersions map[string][]string `json:"resource_versions,omitempty"`
 }
 
 // Liveness is the server's answer to a heartbeat.

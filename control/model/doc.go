@@ -1,6 +1,6 @@
 // Package model holds what the server tells agents about its objects, and what
-// agents report back. These types are the RPC wire format: a field may be added,
-// but never renamed, retyped or given a new meaning.
+// agents report back. These types are the RPC wire format: a Resource changes only
+// with a new Version, and any other type only by a field that can be left out.
 //
 // The REST representations live with their rules in package core.
 package model

@@ -15,10 +15,14 @@ type Topic string
 // The topics.
 const (
 	TopicReports Topic = "q-reports-plugin"
+	TopicChanges Topic = "neutrino-changes"
 	TopicL2      Topic = "q-plugin"
 	TopicL3      Topic = "q-l3-plugin"
 	TopicLB      Topic = "n-lbaas-plugin"
 )
+
+// Topics returns them all.
+func Topics() []Topic { return []Topic{TopicReports, TopicChanges, TopicL2, TopicL3, TopicLB} }
 
 // Call is a verb with its request and reply types.
 type Call[Request, Reply any] struct {
@@ -49,6 +53,6 @@ var ReportState = Call[model.AgentState, StateReply]{TopicReports, "report_state
 type StateReply struct {
 	Status       model.Liveness `json:"status"`
 	AdminStateUp bool           `json:"admin_state_up"`
-	// ResourceVersions are those that both sides understand, for each type that the agent named.
+	// ResourceVersions are the newest that both sides understand, for each resource that both know.
 	ResourceVersions map[string]string `json:"resource_versions,omitempty"`
 }

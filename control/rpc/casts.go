@@ -81,7 +81,7 @@ type Change struct {
 }
 
 // GetChanges reads the change log, which makes up for lost casts.
-var GetChanges = Call[ChangesRequest, ChangesReply]{TopicReports, "get_changes"}
+var GetChanges = Call[ChangesRequest, ChangesReply]{TopicChanges, "get_changes"}
 
 // ChangesRequest asks for what happened in some scopes after a sequence number.
 type ChangesRequest struct {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/nats-io/nats.go"
 )
@@ -17,6 +18,16 @@ const (
 	headerError    = "Neutrino-Error"
 	// A reply larger than the bus allows comes in parts, numbered down to zero.
 	headerPartsLeft = "Neutrino-Parts-Left"
+	// A message with this header is not the reply: it says that the call is pending, or was turned away.
+	headerState             = "Neutrino-State"
+	statePending, stateBusy = "pending", "busy"
+)
+
+const (
+	// ReassureInterval is how often a server tells a waiting caller that it still has the call.
+	ReassureInterval = time.Second
+	// After this much silence, the server or the NATS node that had the call is gone.
+	longestSilence = 5 * ReassureInterval
 )
 
 // Origin says which database a reply came from. A restore raises the epoch.
@@ -33,6 +44,12 @@ func (e *RefusedError) Error() string { return e.Reason }
 // ErrNoServer means that no server is listening on the bus.
 var ErrNoServer = errors.New("no server is listening: check that neutrino server runs")
 
+// Failures that a repeat of the call may not meet.
+var (
+	ErrBusy     = errors.New("the server is overloaded, and turned the call away")
+	ErrCallLost = errors.New("the server that had the call fell silent")
+)
+
 // Caller sends a host's calls.
 type Caller interface {
 	Request(ctx context.Context, topic Topic, verb string, body []byte) ([]byte, Origin, error)
@@ -41,14 +58,15 @@ type Caller interface {
 // Do makes the call and waits for its reply, or for ctx to end.
 func (c Call[Request, Reply]) Do(ctx context.Context, caller Caller, request Request) (Reply, error) {
 	var reply Reply
-	body, err := json.Marshal(request)
+	catalog, holds := CatalogOf(ctx), cargoOf[Reply]()
+	body, err := encodeRequest(catalog, holds, request)
 	if err != nil {
 		return reply, fmt.Errorf("call %s: encode the request: %w", c.Verb, err)
 	}
 	if body, _, err = caller.Request(ctx, c.Topic, c.Verb, body); err != nil {
 		return reply, fmt.Errorf("call %s: %w", c.Verb, err)
 	}
-	if err := json.Unmarshal(body, &reply); err != nil {
+	if reply, err = decodeReply[Reply](catalog, holds, body); err != nil {
 		return reply, fmt.Errorf("call %s: decode the reply: %w", c.Verb, err)
 	}
 	return reply, nil
@@ -81,11 +99,9 @@ func (c *Client) Request(ctx context.Context, topic Topic, verb string, body []b
 
 func readReply(ctx context.Context, replies *nats.Subscription) (body []byte, origin Origin, err error) {
 	for previous := -1; previous != 0; {
-		part, err := replies.NextMsgWithContext(ctx)
-		if errors.Is(err, nats.ErrNoResponders) {
-			return nil, origin, ErrNoServer
-		} else if err != nil {
-			return nil, origin, fmt.Errorf("wait for the server's reply: %w", err)
+		part, err := nextPart(ctx, replies)
+		if err != nil {
+			return nil, origin, err
 		}
 		left, leftErr := strconv.Atoi(part.Header.Get(headerPartsLeft))
 		epoch, epochErr := strconv.ParseInt(part.Header.Get(headerEpoch), 10, 64)
@@ -99,6 +115,28 @@ func readReply(ctx context.Context, replies *nats.Subscription) (body []byte, or
 		body, previous = append(body, part.Data...), left
 	}
 	return body, origin, nil
+}
+
+func nextPart(ctx context.Context, replies *nats.Subscription) (*nats.Msg, error) {
+	for {
+		patience, cancel := context.WithTimeout(ctx, longestSilence)
+		message, err := replies.NextMsgWithContext(patience)
+		cancel()
+		switch {
+		case errors.Is(err, nats.ErrNoResponders):
+			return nil, ErrNoServer
+		case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
+			return nil, ErrCallLost
+		case err != nil:
+			return nil, fmt.Errorf("wait for the server's reply: %w", err)
+		}
+		switch message.Header.Get(headerState) {
+		case "":
+			return message, nil
+		case stateBusy:
+			return nil, ErrBusy
+		}
+	}
 }
 
 // Subscribe calls heard, from another goroutine, for each cast in the scope until

@@ -24,7 +24,7 @@ const (
 // and never stops reconnecting; it fails only for a damaged credential. Calls made
 // while disconnected fail and are not sent later. onReconnect, if not nil, runs on
 // another goroutine each time the connection comes up, the first time included.
-func Dial(credential Credential, onReconnect func()) (*nats.Conn, error) {
+func Dial(credential Credential, onReconnect func(), extra ...nats.Option) (*nats.Conn, error) {
 	if credential.Host == "" || credential.User == "" || len(credential.BusURLs) == 0 {
 		return nil, errors.New("the host's credential is incomplete: remove it, revoke the host and join again")
 	}
@@ -39,7 +39,7 @@ func Dial(credential Credential, onReconnect func()) (*nats.Conn, error) {
 		}
 		options = append(options, nats.Secure(&tls.Config{MinVersion: tls.VersionTLS12, RootCAs: roots, ServerName: credential.ServerName}))
 	}
-	conn, err := nats.Connect(strings.Join(credential.BusURLs, ","), options...)
+	conn, err := nats.Connect(strings.Join(credential.BusURLs, ","), append(options, extra...)...)
 	if err != nil {
 		return nil, fmt.Errorf("connect to the bus at %s: %w", credential.BusURLs, err)
 	}

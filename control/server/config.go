@@ -56,6 +56,8 @@ type Config struct {
 	OnCast func(rpc.Change)
 	// Now replaces the clock that tokens and heartbeats are judged by.
 	Now func() time.Time
+	// Catalog replaces this release's resource versions.
+	Catalog model.Catalog
 }
 
 // DefaultStateDir is a directory that the current user can write.
@@ -87,6 +89,9 @@ func (c *Config) fillDefaults() (err error) {
 	c.Log = cmp.Or(c.Log, slog.Default())
 	if c.Now == nil {
 		c.Now = time.Now
+	}
+	if c.Catalog == nil {
+		c.Catalog = model.Resources()
 	}
 	if c.StateDir == "" {
 		return errors.New("--state-dir is empty: name a directory")

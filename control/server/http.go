@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"log"
 	"log/slog"
 	"net"
 	"net/http"
@@ -122,6 +123,19 @@ func (s *Server) announce(ctx context.Context) error {
 	return nil
 }
 
+// httpLog passes on what the HTTP server says. A balancer's every TCP health check is a
+// failed TLS handshake, so those are shown only when debugging.
+type httpLog struct{ log *slog.Logger }
+
+func (l httpLog) Write(line []byte) (int, error) {
+	level, text := slog.LevelWarn, strings.TrimSpace(string(line))
+	if strings.HasPrefix(text, "http: TLS handshake error") {
+		level = slog.LevelDebug
+	}
+	l.log.Log(context.Background(), level, "HTTP server", "message", text)
+	return len(line), nil
+}
+
 func (s *Server) serve(listeners []net.Listener) {
 	s.handler = s.routes()
 	server := &http.Server{
@@ -131,7 +145,7 @@ func (s *Server) serve(listeners []net.Listener) {
 		WriteTimeout:      5 * time.Minute,
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    256 << 10,
-		ErrorLog:          slog.NewLogLogger(s.config.Log.Handler(), slog.LevelWarn),
+		ErrorLog:          log.New(httpLog{s.config.Log}, "", 0),
 	}
 	for _, listener := range listeners {
 		go func() {

@@ -9,6 +9,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"neutrino/control/calls"
 )
 
 // metrics name no project, object or host, since /metrics needs no token.
@@ -26,7 +28,7 @@ func newMetrics(s *Server) *metrics {
 		registry: registry,
 		requests: register.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "neutrino_server_request_duration_seconds", Help: "Time to answer an API request.",
-			Buckets: prometheus.ExponentialBuckets(0.001, 4, 8),
+			Buckets: calls.LatencyBuckets,
 		}, []string{"service", "method", "code"}),
 		casts: register.NewCounter(prometheus.CounterOpts{Name: "neutrino_server_casts_total", Help: "Casts sent to the bus."}),
 		castsLost: register.NewCounter(prometheus.CounterOpts{
@@ -48,20 +50,25 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 }
 
 var (
-	databaseUp   = describe("database_up", "Whether the database answered this scrape.")
-	busUp        = describe("bus_up", "Whether the server is connected to the bus.")
-	transactions = describe("transactions_total", "Writes committed by all servers.")
-	agentCount   = describe("agents", "Agents that are alive, dead or disabled.", "type", "state")
-	objectCount  = describe("objects", "Stored objects.", "resource")
-	unscheduled  = describe("unscheduled", "Routers and load balancers that no host has.", "resource")
-	snatWaiting  = describe("snat_waiting_ports", "Ports that wait for a first block of SNAT source ports.")
+	databaseUp    = describe("database_up", "Whether the database answered this scrape.")
+	busUp         = describe("bus_up", "Whether the server is connected to the bus.")
+	databaseFull  = describe("database_full", "Whether the latest write found the database's disk full.")
+	writesQueued  = describe("writes_queued", "Writes that wait for their turn.")
+	writesRefused = describe("writes_refused_total", "Writes that failed for a full disk or a full queue.", "reason")
+	transactions  = describe("transactions_total", "Writes committed by all servers.")
+	agentCount    = describe("agents", "Agents that are alive, dead or disabled.", "type", "state")
+	objectCount   = describe("objects", "Stored objects.", "resource")
+	unscheduled   = describe("unscheduled", "Routers and load balancers that no host has.", "resource")
+	snatWaiting   = describe("snat_waiting_ports", "Ports that wait for a first block of SNAT source ports.")
 )
 
 // censusCollector reads the database at each scrape.
 type censusCollector struct{ server *Server }
 
 func (censusCollector) Describe(descriptions chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{databaseUp, busUp, transactions, agentCount, objectCount, unscheduled, snatWaiting} {
+	for _, d := range []*prometheus.Desc{
+		databaseUp, busUp, databaseFull, writesQueued, writesRefused, transactions, agentCount, objectCount, unscheduled, snatWaiting,
+	} {
 		descriptions <- d
 	}
 }
@@ -75,6 +82,11 @@ func (c censusCollector) Collect(samples chan<- prometheus.Metric) {
 	census, err := c.server.Core.TakeCensus(ctx)
 	truth := map[bool]int{true: 1}
 	gauge(busUp, truth[c.server.bus.Connected()])
+	load := c.server.Core.Store.Load()
+	gauge(databaseFull, truth[load.Full])
+	gauge(writesQueued, int(load.Queued))
+	samples <- prometheus.MustNewConstMetric(writesRefused, prometheus.CounterValue, float64(load.RefusedFull), "disk_full")
+	samples <- prometheus.MustNewConstMetric(writesRefused, prometheus.CounterValue, float64(load.RefusedBusy), "queue_full")
 	if gauge(databaseUp, truth[err == nil]); err != nil {
 		return
 	}

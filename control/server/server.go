@@ -129,7 +129,7 @@ func (s *Server) openBus(ctx context.Context) (err error) {
 		return err
 	}
 	s.startCasting()
-	s.Mux = calls.NewMux(s.Core, s.config.Log, func() {
+	s.Mux = calls.NewMux(s.Core, s.config.Catalog, s.config.Log, func() {
 		select {
 		case s.wakeScheduler <- struct{}{}:
 		default:

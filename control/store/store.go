@@ -43,6 +43,7 @@ type Store struct {
 	// turn queues this process's clocked writers outside the connection pool, so that
 	// an unclocked write waits for one of them at most.
 	turn     chan struct{}
+	load     loadCounters
 	onCommit atomic.Pointer[func([]rpc.Change)]
 }
 

@@ -25,6 +25,8 @@ var errUnclocked = errors.New("only a clocked write can draw numbers, claim valu
 func unavailable(err error) error {
 	if err == nil {
 		return nil
+	} else if isDiskFull(err) {
+		err = fmt.Errorf("%w (%w)", ErrFull, err)
 	}
 	return fmt.Errorf("%w: %w", ErrUnavailable, err)
 }
@@ -54,12 +56,10 @@ func (s *Store) Read(ctx context.Context, read func(*Tx) error) error {
 // Write runs a function as the only writer. If it returns an error, or writes nothing,
 // the database and its clock stay as they were.
 func (s *Store) Write(ctx context.Context, write func(*Tx) error) error {
-	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
-	case <-ctx.Done():
-		return unavailable(ctx.Err())
+	if err := s.awaitTurn(ctx); err != nil {
+		return err
 	}
+	defer func() { <-s.turn }()
 	var changes []rpc.Change
 	err := s.transact(ctx, s.writers, s.writeOptions(), func(tx *Tx) error {
 		if err := tx.scan(tickClock, nil, &tx.sequence); err != nil {
@@ -93,7 +93,7 @@ func (s *Store) writeOptions() *sql.TxOptions {
 	return nil
 }
 
-func (s *Store) transact(ctx context.Context, pool *connections, options *sql.TxOptions, run func(*Tx) error) error {
+func (s *Store) transact(ctx context.Context, pool *connections, options *sql.TxOptions, run func(*Tx) error) (err error) {
 	begun, err := pool.db.BeginTx(ctx, options)
 	if err != nil {
 		return unavailable(err)
@@ -104,6 +104,7 @@ func (s *Store) transact(ctx context.Context, pool *connections, options *sql.Tx
 		ctx = context.WithoutCancel(ctx)
 	}
 	tx := &Tx{ctx: ctx, sql: begun, pool: pool, bound: map[statement]*sql.Stmt{}}
+	defer func() { s.load.note(tx.wrote, err) }()
 	if err := run(tx); err != nil {
 		return err
 	}
