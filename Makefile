@@ -27,7 +27,7 @@ TEST_PACKAGES := $(LINT_PACKAGES) $(VM_PACKAGES) $(BENCH_PACKAGES) $(DEMO_PACKAG
 .NOTPARALLEL:
 
 build:
-	$(GO) build -o bin/ ./cmd/...
+	$(GO) build -o bin/ ./cmd/... github.com/nats-io/nats-server/v2
 
 generate:
 	@.ci/require $(BPF_PACKAGES)

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"neutrino/agent"
+	"neutrino/agent/fetch"
+	"neutrino/control/model"
 	"neutrino/control/rpc"
 	"neutrino/loader"
 )
@@ -19,6 +21,8 @@ type Host struct {
 	*Machine
 	// Config is read when the agent starts.
 	Config agent.Config
+	// Catalog, if set, makes the agent one of another release.
+	Catalog model.Catalog
 	// Agent is nil while it is stopped.
 	Agent *agent.Agent
 
@@ -35,7 +39,7 @@ type Host struct {
 func (s *Sim) AddHost(external bool) *Host {
 	number := len(s.Hosts) + 1
 	config := agent.DefaultConfig()
-	config.Host, config.LocalIP = fmt.Sprint("h", number), netip.AddrFrom4([4]byte{10, 99, byte(number >> 8), byte(number)})
+	config.Host, config.LocalIP = fmt.Sprint("h", number), tunnelAddress(number)
 	// A periodic full sync would hide whatever the casts and the log had missed.
 	config.ResyncInterval, config.LogInterval, config.RetryInterval = time.Hour, 50*time.Millisecond, 50*time.Millisecond
 	if external {
@@ -46,6 +50,16 @@ func (s *Sim) AddHost(external bool) *Host {
 	s.Hosts = append(s.Hosts, host)
 	s.t.Cleanup(host.Stop)
 	return host
+}
+
+func tunnelAddress(number int) netip.Addr {
+	return netip.AddrFrom4([4]byte{10, 99, byte(number >> 8), byte(number)})
+}
+
+func (m *Machine) edges(bus fetch.Bus, tables *tables) agent.Edges {
+	return agent.Edges{
+		Bus: bus, Tables: tables.watched, Dataplane: fakeDataplane{m}, Switch: fakeSwitch{m}, Links: fakeLinks{m}, Plugger: fakePlugger{m},
+	}
 }
 
 func (s *Sim) newHost(config agent.Config, machine *Machine) *Host {
@@ -61,16 +75,15 @@ func (s *Sim) newHost(config agent.Config, machine *Machine) *Host {
 // Launch starts the agent, and returns what its Run will.
 func (h *Host) Launch() <-chan error {
 	h.sim.t.Helper()
-	started, err := agent.New(h.Config, agent.Edges{
-		Bus: h.bus, Tables: h.tables.watched, Dataplane: fakeDataplane{h.Machine}, Switch: fakeSwitch{h.Machine},
-		Links: fakeLinks{h.Machine}, Plugger: fakePlugger{h.Machine}, Origin: *h.origin.Load(),
-		SaveOrigin: func(origin rpc.Origin) error {
-			h.origin.Store(&origin)
-			return nil
-		},
-	}, h.log)
+	edges := h.edges(h.bus, h.tables)
+	edges.Origin = *h.origin.Load()
+	edges.SaveOrigin = func(origin rpc.Origin) error {
+		h.origin.Store(&origin)
+		return nil
+	}
+	started, err := agent.New(h.Config, edges, h.log)
 	h.sim.must(err)
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancel(rpc.AsRelease(context.Background(), h.Catalog))
 	result, ended := make(chan error, 1), make(chan struct{})
 	go func() {
 		result <- started.Run(ctx)

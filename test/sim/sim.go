@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -31,6 +32,7 @@ type Sim struct {
 	t      testing.TB
 	log    *slog.Logger
 	token  string
+	config server.Config
 
 	mu        sync.Mutex
 	listeners map[rpc.Scope]map[*func(rpc.Change)]struct{}
@@ -39,14 +41,28 @@ type Sim struct {
 // New starts a server with an empty database.
 func New(t testing.TB) *Sim {
 	t.Helper()
+	return NewWith(t, server.Config{})
+}
+
+// NewWith is New for a server with other settings.
+func NewWith(t testing.TB, config server.Config) *Sim {
+	t.Helper()
 	s := &Sim{t: t, log: slog.New(slog.NewTextHandler(t.Output(), nil)), listeners: map[rpc.Scope]map[*func(rpc.Change)]struct{}{}}
-	config := server.Config{StateDir: t.TempDir(), Log: s.log, OnCast: s.cast}
-	var err error
-	s.Server, err = server.Start(t.Context(), config)
-	s.must(err)
+	config.StateDir, config.Log, config.OnCast = t.TempDir(), s.log, s.cast
+	s.config = config
+	s.StartServer()
 	t.Cleanup(func() { s.must(s.Server.Close()) })
 	s.logIn(config.CloudsPath())
 	return s
+}
+
+// StartServer starts the server again after a Close, with its bus where it was. A Fleet finds
+// it there; a Host calls only the server that it was added under.
+func (s *Sim) StartServer() {
+	s.t.Helper()
+	started, err := server.Start(s.t.Context(), s.config)
+	s.must(err)
+	s.Server, s.config.BusListen = started, strings.TrimPrefix(started.BusURLs()[0], "nats://")
 }
 
 func (s *Sim) must(err error) {
