@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 )
 
 // exitMissed is the status when every row was measured, and one missed its aim.
@@ -16,12 +17,21 @@ const exitMissed = 3
 
 var errMissed = errors.New("these rows missed their aims")
 
+// settings are the command's flags.
+type settings struct {
+	only, jsonPath string
+	rounds         int
+	profile        time.Duration
+}
+
 func main() {
-	only := flag.String("only", "", "run only these `rows`, separated by commas")
-	rounds := flag.Int("rounds", 25, "how many rounds a row takes at most")
-	jsonPath := flag.String("json", "", "also write the results to this `file`")
+	var s settings
+	flag.StringVar(&s.only, "only", "", "run only these `rows`, separated by commas")
+	flag.IntVar(&s.rounds, "rounds", 25, "how many rounds a row takes at most")
+	flag.StringVar(&s.jsonPath, "json", "", "also write the results to this `file`")
+	flag.DurationVar(&s.profile, "profile", 0, "only keep Neutrino's side of one row under load for this long, while the command after the flags runs")
 	flag.Parse()
-	if err := run(*only, *rounds, *jsonPath); err != nil {
+	if err := s.run(flag.Args()); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		if errors.Is(err, errMissed) {
 			os.Exit(exitMissed)
@@ -30,14 +40,22 @@ func main() {
 	}
 }
 
-func run(only string, rounds int, jsonPath string) error {
-	chosen, err := choose(only)
-	if err != nil {
+func (s settings) run(args []string) error {
+	chosen, err := choose(s.only)
+	switch {
+	case err != nil:
 		return err
+	case s.profile > 0:
+		return profile(chosen, s.profile, args)
+	case len(args) > 0:
+		return fmt.Errorf("%q is no flag: choose rows with --only", args[0])
+	case s.rounds < 1:
+		return fmt.Errorf("a row takes at least one round, not %d", s.rounds)
 	}
-	if rounds < 1 {
-		return fmt.Errorf("a row takes at least one round, not %d", rounds)
-	}
+	return measureAll(chosen, s.rounds, s.jsonPath)
+}
+
+func measureAll(chosen []row, rounds int, jsonPath string) error {
 	results := map[string]result{}
 	failures := []error{runner{rounds, results}.run(chosen), printTable(os.Stdout, results), writeJSON(jsonPath, results)}
 	for _, row := range chosen {

@@ -3,202 +3,201 @@ package main
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
-	"os"
+	"time"
 
-	"github.com/cilium/ebpf"
-	"github.com/gopacket/gopacket/layers"
+	"github.com/vishvananda/netlink"
 
 	"neutrino/control/model"
 	"neutrino/test/lab"
 )
+
+// The algorithms that rows use.
+const (
+	sourceIPPort = "SOURCE_IP_PORT"
+	roundRobin   = "ROUND_ROBIN"
+)
+
+// flowLifetime outlasts a run, so that no flow ends while another contender is set up.
+const flowLifetime = time.Hour
 
 // deployment is a lab whose host h1 is under test, with one routed tenant network.
 type deployment struct {
 	*lab.Lab
 	cloud   *lab.Cloud
 	network *lab.Network
+	router  *lab.Router
 	host    *lab.Node
 }
 
 func deploy(t lab.T, options lab.Options) deployment {
+	options.AgentFlags = append(options.AgentFlags, "--datagram-established-timeout", flowLifetime.String())
 	l := lab.New(t, options)
 	d := deployment{Lab: l, cloud: l.Cloud(t), host: l.Node("h1")}
-	d.network = d.cloud.Network("bench", "10.0.0.0/16")
-	d.cloud.Router("bench", d.network)
+	d.network = d.cloud.Network("bench", "10.0.0.0/16", "fd00::/64")
+	d.router = d.cloud.Router("bench", d.network)
 	return d
 }
 
-// deployEdge has workloads on h2, which lacks the public network, so that h1 must steer to them.
-func deployEdge(t lab.T, count int) (deployment, []*lab.Workload) {
-	d := deploy(t, lab.Options{Hosts: 2, NoExternal: []string{"h2"}})
-	group := d.cloud.Group("service", lab.Allow("udp", 0, clients.String()))
-	workloads := make([]*lab.Workload, count)
-	for i := range workloads {
-		workloads[i] = d.cloud.Workload(fmt.Sprint("member", i), "h2", d.network, lab.Groups(group))
+// edge has its workloads on h2, which lacks the public network, so that h1 must steer to them.
+type edge struct {
+	deployment
+	group   string
+	members []*lab.Workload
+}
+
+func deployEdge(t lab.T, members int, agentFlags ...string) edge {
+	e := edge{deployment: deploy(t, lab.Options{Hosts: 2, NoExternal: []string{"h2"}, AgentFlags: agentFlags})}
+	e.group = e.cloud.Group("service",
+		lab.Allow("udp", 0, udp4.clients.String()), lab.Allow("tcp", 0, tcp4.clients.String()), lab.Allow("udp", 0, udp6.clients.String()))
+	for range members {
+		e.members = append(e.members, e.workload("h2", e.network))
 	}
-	return d, workloads
+	return e
+}
+
+// usualEdge has default sizes and two members. Each row adds a front of its own, and so has its own flows.
+func usualEdge(t lab.T) edge {
+	return shared(t, "edge", func(t lab.T) edge { return deployEdge(t, 2) })
+}
+
+func (e edge) workload(host string, network *lab.Network) *lab.Workload {
+	return e.cloud.Workload(fmt.Sprint("work", len(e.Nodes())), host, network, lab.Groups(e.group))
+}
+
+// vip returns the public address of a new load balancer over the workloads.
+func (e edge) vip(s shape, algorithm string, members []*lab.Workload) netip.AddrPort {
+	subnet := e.network.Subnets[0]
+	if s == udp6 { // It has no floating IPs.
+		subnet = e.cloud.Public().Subnets[1]
+	}
+	balancer := e.cloud.LoadBalancer("bench", subnet)
+	pool := balancer.Listen(s.protocol, servicePort, algorithm)
+	for _, member := range members {
+		pool.Add(member, servicePort)
+	}
+	if s == udp6 {
+		return netip.AddrPortFrom(balancer.VIP, servicePort)
+	}
+	return e.floating(balancer.PortID)
+}
+
+func (d deployment) floating(portID string) netip.AddrPort {
+	return netip.AddrPortFrom(d.cloud.FloatingIP(portID).Addr, servicePort)
 }
 
 // rig aims a rig at the host's external link, once the host has all that was configured.
-func (d deployment) rig(t lab.T, fronts []netip.AddrPort) *rig {
+func (d deployment) rig(t lab.T, s shape, fronts ...netip.AddrPort) *rig {
 	d.Resync(t)
-	outside := d.Outside().Capture(t, "eth0")
 	macs := map[netip.Addr]model.MAC{}
 	destinations := make([]destination, len(fronts))
 	for i, front := range fronts {
 		if _, known := macs[front.Addr()]; !known {
-			macs[front.Addr()] = resolve(t, outside, linkMAC(t, d.Outside(), "eth0"), front.Addr())
+			macs[front.Addr()] = resolve(t, device{d.Outside(), "eth0"}, front.Addr())
 		}
 		destinations[i] = destination{front, macs[front.Addr()]}
 	}
-	return newRig(t, d.Lab, d.host, d.host.ExternalLink(), destinations)
+	return newRig(t, d.Lab, externalOf(d.host), s, destinations...)
 }
 
-// resolve asks for a public address's MAC as the gateway would.
-func resolve(t lab.T, link *lab.Capture, own model.MAC, address netip.Addr) (mac model.MAC) {
-	question := lab.Serialize(t,
-		&layers.Ethernet{SrcMAC: own[:], DstMAC: layers.EthernetBroadcast, EthernetType: layers.EthernetTypeARP},
-		&layers.ARP{
-			AddrType: layers.LinkTypeEthernet, Protocol: layers.EthernetTypeIPv4, Operation: layers.ARPRequest,
-			SourceHwAddress: own[:], SourceProtAddress: lab.GatewayAddr.AsSlice(),
-			DstHwAddress: make([]byte, len(own)), DstProtAddress: address.AsSlice(),
-		})
-	lab.Eventually(t, "an ARP reply for "+address.String(), func() error {
-		link.Inject(question)
-		for _, frame := range link.Frames(nil) {
-			arp := lab.Layer[*layers.ARP](frame)
-			if arp != nil && arp.Operation == layers.ARPReply && net.IP(arp.SourceProtAddress).Equal(address.AsSlice()) {
-				mac = model.MAC(arp.SourceHwAddress)
-				return nil
+// resolve has a node ask for the MAC of an address on its link.
+func resolve(t lab.T, link device, address netip.Addr) (mac model.MAC) {
+	index := int(link.index(t))
+	lab.Eventually(t, "the MAC of "+address.String(), func() error {
+		return link.node.Do(func() error {
+			err := netlink.NeighSet(&netlink.Neigh{LinkIndex: index, IP: address.AsSlice(), Flags: netlink.NTF_USE})
+			neighbours, listErr := netlink.NeighList(index, netlink.FAMILY_ALL)
+			for _, n := range neighbours {
+				if n.IP.Equal(address.AsSlice()) && len(n.HardwareAddr) == len(mac) {
+					mac = model.MAC(n.HardwareAddr)
+					return nil
+				}
 			}
-		}
-		return errors.New("no host announces it")
+			return errors.Join(errors.New("no host announces it"), err, listErr)
+		})
 	})
 	return mac
 }
 
-// steering is a rig whose packets must leave h1 for the workloads on h2, untranslated.
-func (d deployment) steering(t lab.T, fronts []netip.AddrPort, workloads []*lab.Workload) *rig {
-	r := d.rig(t, fronts)
-	r.sinkOnWire(t, d.host, d.host.UnderlayLink())
-	want := outcome{
-		tunnel:    tunnelBetween(t, d.host, d.Node("h2"), d.network.Segment),
+// toTunnel is a rig whose packets must leave h1 for the workloads, untranslated.
+func (e edge) toTunnel(t lab.T, s shape, workloads []*lab.Workload, fronts ...netip.AddrPort) *rig {
+	r := e.rig(t, s, fronts...)
+	r.sinkOnWire(t, underlayOf(e.host))
+	r.want = outcome{
+		tunnel:    tunnelBetween(t, e.host, e.Node("h2"), e.network.Segment),
 		receivers: map[model.MAC]netip.Addr{},
 		steered:   true,
 	}
 	for _, workload := range workloads {
-		want.receivers[workload.MAC] = netip.Addr{}
+		r.want.receivers[workload.MAC] = netip.Addr{}
 	}
-	r.verify(t, want)
 	return r
+}
+
+// toPorts is a rig whose packets must reach the workloads, translated.
+func (d deployment) toPorts(t lab.T, front netip.AddrPort, workloads ...*lab.Workload) *rig {
+	r := d.rig(t, udp4, front)
+	if far := workloads[0].Host; far.Name != d.host.Name {
+		r.cable(t, d.host, far)
+	}
+	receivers := make([]receiver, len(workloads))
+	for i, w := range workloads {
+		receivers[i] = receiver{w.Node, w.MAC, w.V4()}
+	}
+	r.sinkInWorkloads(t, receivers...)
+	return r
+}
+
+func (e edge) vipToTunnel(t lab.T, s shape, algorithm string) *rig {
+	return e.toTunnel(t, s, e.members, e.vip(s, algorithm, e.members))
+}
+
+// vipToPorts has members of its own: on a port that another VIP serves too, a client's flows would clash.
+func (e edge) vipToPorts(t lab.T) *rig {
+	members := []*lab.Workload{e.workload("h2", e.network), e.workload("h2", e.network)}
+	return e.toPorts(t, e.vip(udp4, sourceIPPort, members), members...)
+}
+
+// snatToPort is aimed at the router's address. Its flows are for establishOutbound to open.
+func (e edge) snatToPort(t lab.T) *rig {
+	return e.toPorts(t, netip.AddrPortFrom(e.router.Gateway.Addresses.V4(), 0), e.workload("h2", e.network))
+}
+
+// kept makes sure that establish leaves every flow in the table of established ones, on the
+// host where the rig's packets end.
+func kept(t lab.T, r *rig, flows int, establish func()) *rig {
+	host := r.lab.Node("h1")
+	if r.settings.CableIfindex != 0 {
+		host = r.lab.Node("h2")
+	}
+	before := countEntries(t, host, "flows")
+	establish()
+	if added := countEntries(t, host, "flows") - before; added < flows {
+		t.Fatalf("%s has %d further established entries, for %d flows", host.Name, added, flows)
+	}
+	return r
+}
+
+// allKept is established, for flows that Neutrino keeps.
+func (r *rig) allKept(t lab.T, clients int) *rig {
+	return kept(t, r, clients*flowCount, func() { r.established(t, clients) })
+}
+
+func neutrinoVIP(s shape, algorithm string) func(lab.T) *rig {
+	return func(t lab.T) *rig { return usualEdge(t).vipToTunnel(t, s, algorithm).allKept(t, 1) }
 }
 
 func neutrinoFloatingIP(t lab.T) *rig {
-	d, workloads := deployEdge(t, 1)
-	public := d.cloud.FloatingIP(workloads[0].ID).Addr
-	return d.steering(t, []netip.AddrPort{netip.AddrPortFrom(public, servicePort)}, workloads)
+	e := usualEdge(t)
+	workload := e.workload("h2", e.network)
+	return e.toTunnel(t, udp4, []*lab.Workload{workload}, e.floating(workload.Port.ID)).established(t, 1)
 }
 
-// balancing is the size of a deployment's load balancers. Every listener has its own pool,
-// and a pool's members are spread evenly over the workloads, on as many ports as that takes.
-type balancing struct{ balancers, listenersEach, membersEach, workloads int }
+func neutrinoVIPToPorts(t lab.T) *rig { return usualEdge(t).vipToPorts(t).allKept(t, 1) }
 
-var oneListenerOfTwo = balancing{balancers: 1, listenersEach: 1, membersEach: 2, workloads: 2}
+func neutrinoNewFlows(t lab.T) *rig { return usualEdge(t).vipToPorts(t).alwaysNew(t) }
 
-// setUp spreads the flows over all the listeners.
-func (b balancing) setUp(t lab.T) *rig {
-	d, workloads := deployEdge(t, b.workloads)
-	members := make([]lab.Fields, b.membersEach)
-	for i := range members {
-		members[i] = lab.Fields{
-			"address":       workloads[i%b.workloads].V4(),
-			"subnet_id":     d.network.Subnets[0],
-			"protocol_port": servicePort + i/b.workloads,
-		}
-	}
-	listeners := make([]lab.Fields, b.listenersEach)
-	for i := range listeners {
-		listeners[i] = lab.Fields{"protocol": "UDP", "protocol_port": servicePort + i, "default_pool": lab.Fields{
-			"name": fmt.Sprint("pool", i), "protocol": "UDP", "lb_algorithm": "SOURCE_IP_PORT", "members": members,
-		}}
-	}
-	var fronts []netip.AddrPort
-	for i := range b.balancers {
-		balancer := d.cloud.LoadBalancer(fmt.Sprint("bench", i), d.network.Subnets[0], lab.Fields{"listeners": listeners})
-		public := d.cloud.FloatingIP(balancer.PortID).Addr
-		for listener := range b.listenersEach {
-			fronts = append(fronts, netip.AddrPortFrom(public, uint16(servicePort+listener)))
-		}
-	}
-	return d.steering(t, fronts, workloads)
-}
-
-// filtering is the size of a host's policy. Each port has a security group of its own.
-type filtering struct {
-	ports, rulesEach int
-	// newFlows makes every packet the first of its flow. Otherwise all are established.
-	newFlows bool
-}
-
-// rules are ingress rules that differ in both source and port. Only the last admits the rig.
-func (f filtering) rules(port int) []lab.Fields {
-	rules := make([]lab.Fields, f.rulesEach)
-	last := len(rules) - 1
-	for i := range last {
-		source := netip.PrefixFrom(netip.AddrFrom4([4]byte{100, byte(64 + port), byte(i / 4), byte(i % 4 * 64)}), 26+i%5)
-		rules[i] = lab.Allow("udp", uint16(servicePort-f.rulesEach+2*i), source.String())
-	}
-	rules[last] = lab.Allow("udp", servicePort, clients.String())
-	return rules
-}
-
-// setUp sends through a floating IP to the first port, whose own host announces it.
-func (f filtering) setUp(t lab.T) *rig {
-	d := deploy(t, lab.Options{Hosts: 1})
-	workloads := make([]*lab.Workload, f.ports)
-	for i := range workloads {
-		name := fmt.Sprint("port", i)
-		workloads[i] = d.cloud.Workload(name, d.host.Name, d.network, lab.Groups(d.cloud.Group(name, f.rules(i)...)))
-	}
-	receiver := workloads[0]
-	r := d.rig(t, []netip.AddrPort{netip.AddrPortFrom(d.cloud.FloatingIP(receiver.ID).Addr, servicePort)})
-	r.sinkInWorkload(t, receiver.Node)
-	if f.newFlows {
-		r.settings.NewFlows = 1
-	}
-	r.verify(t, outcome{receivers: map[model.MAC]netip.Addr{receiver.MAC: receiver.V4()}})
-	if !f.newFlows {
-		answerEveryFlow(t, receiver.Node)
-	}
-	return r
-}
-
-// answerEveryFlow establishes the rig's flows.
-func answerEveryFlow(t lab.T, workload *lab.Node) {
-	socket, err := lab.Inside(workload, func() (*net.UDPConn, error) { return net.ListenUDP("udp4", &net.UDPAddr{Port: servicePort}) })
-	lab.Must(t, err)
-	defer socket.Close()
-	for flow := range uint16(flowCount) {
-		_, err := socket.WriteToUDPAddrPort([]byte("answer"), netip.AddrPortFrom(firstClient, firstClientPort+flow))
-		lab.Must(t, err)
-	}
-}
-
-// mapMemory returns the MiB that a host's pinned maps take.
-func mapMemory(t lab.T, host *lab.Node) float64 {
-	entries, err := os.ReadDir(host.MapPath(""))
-	lab.Must(t, err)
-	var total uint64
-	for _, entry := range entries {
-		pinned, err := ebpf.LoadPinnedMap(host.MapPath(entry.Name()), nil)
-		lab.Must(t, err)
-		info, err := pinned.Info()
-		pinned.Close()
-		lab.Must(t, err)
-		size, _ := info.Memlock()
-		total += size
-	}
-	return float64(total) / (1 << 20)
+func neutrinoSNAT(t lab.T) *rig {
+	r := usualEdge(t).snatToPort(t)
+	return kept(t, r, flowCount, func() { r.establishOutbound(t, 0) })
 }

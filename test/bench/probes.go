@@ -18,14 +18,13 @@ const (
 	// probeBudget is the share of one core that probing them may take.
 	probeBudget = 0.5
 	// probeRounds is few, because each lasts a whole delay.
-	probeRounds = 5
+	probeRounds = 3
 )
 
 // probing measures all the CPU time of an agent that checks its members by HTTP. The kernel
 // carries a probe to its member on the sender's time, so that is included.
 func probing(t lab.T, rounds int) result {
 	const membersEach = 10
-	t.Logf("  setting up")
 	d := deploy(t, lab.Options{Hosts: 1})
 	workload := d.cloud.Workload("member", d.host.Name, d.network)
 	var answered atomic.Int64
@@ -61,7 +60,6 @@ func probing(t lab.T, rounds int) result {
 	}
 
 	costs := make([]float64, min(rounds, probeRounds))
-	t.Logf("  measuring %d rounds", len(costs))
 	pids, err := d.PIDs(d.host.Name + "/agent")
 	lab.Must(t, err)
 	for i := range costs {
@@ -72,7 +70,7 @@ func probing(t lab.T, rounds int) result {
 	budget := probeBudget * float64(probeDelay) / probedMembers
 	return result{
 		Ratio: budget / quantile(costs, 0.5), Low: budget / quantile(costs, 0.75), High: budget / quantile(costs, 0.25),
-		Rounds: len(costs), Cost: quantile(costs, 0.5), ReferenceCost: budget, MapMiB: mapMemory(t, d.host),
+		Rounds: len(costs), Cost: quantile(costs, 0.5), ReferenceCost: budget, Per: "probe",
 	}
 }
 

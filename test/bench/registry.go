@@ -16,7 +16,9 @@ type row struct {
 	target float64
 	// labs names a set of labs. Neighbouring rows that name the same run in one script, so
 	// that what they get through shared is set up once.
-	labs    string
+	labs string
+	// compare is enough for a row that compares costs. Any other has a measure.
+	compare comparison
 	measure func(t lab.T, rounds int) result
 	section section
 }
@@ -42,9 +44,25 @@ var rows []row
 func register(s section, added ...row) {
 	for _, r := range added {
 		r.section = s
+		if r.measure == nil {
+			r.measure = func(t lab.T, rounds int) result {
+				if r.target == 0 {
+					rounds = min(rounds, roundsWithoutTarget)
+				}
+				return r.compare.measure(t, rounds)
+			}
+		}
 		rows = append(rows, r)
 	}
 	slices.SortStableFunc(rows, func(a, b row) int { return int(a.section - b.section) })
+}
+
+// inLabs has the rows share their labs.
+func inLabs(labs string, sharing ...row) []row {
+	for i := range sharing {
+		sharing[i].labs = labs
+	}
+	return sharing
 }
 
 // choose returns the rows that a list names, in the order in which they run.

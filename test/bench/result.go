@@ -20,8 +20,7 @@ type result struct {
 	ReferenceCost float64 `json:"reference_ns,omitempty"`
 	CeilingCost   float64 `json:"ceiling_ns,omitempty"`
 	RigCost       float64 `json:"rig_ns,omitempty"`
-	// MapMiB is the kernel memory of the measured host's maps.
-	MapMiB  float64  `json:"map_mib,omitempty"`
+
 	Figures []figure `json:"figures,omitempty"`
 
 	// The runner fills in the rest.

@@ -13,27 +13,40 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-type rigArrivals struct {
-	_     structs.HostLayout
-	Right uint64
-	Wrong uint64
+type rigLane struct {
+	_             structs.HostLayout
+	Right         uint64
+	Wrong         uint64
+	NextFlow      uint64
+	OwnCacheLines [13]uint64
 }
 
 type rigSample struct {
 	_      structs.HostLayout
 	Length uint16
-	Frame  [110]uint8
+	Frame  [120]uint8
 }
 
 type rigSettings struct {
 	_            structs.HostLayout
 	OutIfindex   uint32
+	CableIfindex uint32
 	FirstAddress uint32
 	FirstPort    uint16
-	SourceMac    [6]uint8
+	Shape        uint16
 	NewFlows     uint16
 	Recording    uint16
+	Probe        [70]uint8
+	_            [2]byte
 }
+
+type rigShape uint16
+
+const (
+	rigShapeUDP4 rigShape = 0
+	rigShapeTCP4 rigShape = 1
+	rigShapeUDP6 rigShape = 2
+)
 
 type rigTarget struct {
 	_       structs.HostLayout
@@ -46,10 +59,12 @@ type rigTarget struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	rigProgCable    = "cable"
+	rigProgDiscard  = "discard"
 	rigProgPortSink = "port_sink"
 	rigProgWire     = "wire"
 	rigProgWireSink = "wire_sink"
-	rigVarArrivals  = "arrivals"
+	rigVarLanes     = "lanes"
 	rigVarSamples   = "samples"
 	rigVarSettings  = "settings"
 	rigVarTargets   = "targets"
@@ -97,6 +112,8 @@ type rigSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type rigProgramSpecs struct {
+	Cable    *ebpf.ProgramSpec `ebpf:"cable"`
+	Discard  *ebpf.ProgramSpec `ebpf:"discard"`
 	PortSink *ebpf.ProgramSpec `ebpf:"port_sink"`
 	Wire     *ebpf.ProgramSpec `ebpf:"wire"`
 	WireSink *ebpf.ProgramSpec `ebpf:"wire_sink"`
@@ -112,7 +129,7 @@ type rigMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type rigVariableSpecs struct {
-	Arrivals *ebpf.VariableSpec `ebpf:"arrivals"`
+	Lanes    *ebpf.VariableSpec `ebpf:"lanes"`
 	Samples  *ebpf.VariableSpec `ebpf:"samples"`
 	Settings *ebpf.VariableSpec `ebpf:"settings"`
 	Targets  *ebpf.VariableSpec `ebpf:"targets"`
@@ -148,7 +165,7 @@ func (m *rigMaps) Close() error {
 //
 // It can be passed to loadRigObjects or ebpf.CollectionSpec.LoadAndAssign.
 type rigVariables struct {
-	Arrivals *ebpf.Variable `ebpf:"arrivals"`
+	Lanes    *ebpf.Variable `ebpf:"lanes"`
 	Samples  *ebpf.Variable `ebpf:"samples"`
 	Settings *ebpf.Variable `ebpf:"settings"`
 	Targets  *ebpf.Variable `ebpf:"targets"`
@@ -158,6 +175,8 @@ type rigVariables struct {
 //
 // It can be passed to loadRigObjects or ebpf.CollectionSpec.LoadAndAssign.
 type rigPrograms struct {
+	Cable    *ebpf.Program `ebpf:"cable"`
+	Discard  *ebpf.Program `ebpf:"discard"`
 	PortSink *ebpf.Program `ebpf:"port_sink"`
 	Wire     *ebpf.Program `ebpf:"wire"`
 	WireSink *ebpf.Program `ebpf:"wire_sink"`
@@ -165,6 +184,8 @@ type rigPrograms struct {
 
 func (p *rigPrograms) Close() error {
 	return _RigClose(
+		p.Cable,
+		p.Discard,
 		p.PortSink,
 		p.Wire,
 		p.WireSink,

@@ -3,53 +3,72 @@
 package main
 
 import (
-	"net/netip"
 	"strings"
 	"testing"
 
-	"neutrino/control/model"
 	"neutrino/test/lab"
 )
 
-func sendPass(r *rig) error {
-	return onOneCPU(func() error {
-		_, err := r.send(flowCount)
+func mustFail(t *testing.T, fault string, work load, want string) {
+	t.Helper()
+	err := onOneCPU(func() error {
+		_, err := work()
 		return err
 	})
+	if err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("%s gave %v; want an error with %q", fault, err, want)
+	}
 }
 
 // A figure is worth only as much as the rig's checks.
 func TestRigNoticesFaults(t *testing.T) {
-	r := linuxVIP(t)
+	r := linuxVIP(udp4, sourceIPPort)(t)
 	edge := r.lab.Node("h1")
-	lab.Must(t, sendPass(r))
-	frame := r.record(t)[0]
-	want := outcome{
-		tunnel: tunnelBetween(t, edge, r.lab.Node("h2"), 100),
-		receivers: map[model.MAC]netip.Addr{
-			{0xfa, 0x16, 0x3e, 0, 0, 11}: netip.MustParseAddr("10.0.0.11"),
-			{0xfa, 0x16, 0x3e, 0, 0, 12}: netip.MustParseAddr("10.0.0.12"),
-		},
-	}
-	if _, err := want.check(frame, 0, r.destination(0).AddrPort); err != nil {
+	frame := r.record(t, 0)[0]
+	if _, err := r.check(frame, 0, 0); err != nil {
 		t.Fatal(err)
 	}
 	for field, offset := range map[string]int{
 		"next hop": 0, "outer checksum": 24, "VNI": 48, "member's MAC": 53, "inner TTL": 72, "inner UDP checksum": 90, "payload": 109,
 	} {
 		frame[offset] ^= 1
-		if _, err := want.check(frame, 0, r.destination(0).AddrPort); err == nil {
+		if _, err := r.check(frame, 0, 0); err == nil {
 			t.Errorf("a wrong %s passed", field)
 		}
 		frame[offset] ^= 1
 	}
 
-	edge.Run(t, "ip", "neighbour", "replace", "10.0.0.11", "lladdr", "02:00:00:00:00:99", "dev", "vxlan0")
-	if err := sendPass(r); err == nil || !strings.Contains(err.Error(), "elsewhere") {
-		t.Errorf("packets to the wrong MAC gave %v", err)
-	}
+	ip(t, edge, "neighbour replace 10.0.0.11 lladdr 02:00:00:00:00:99 dev vxlan0")
+	mustFail(t, "a packet to the wrong MAC", r.turn, "elsewhere")
 	edge.Run(t, "nft", "table ip lossy { chain forward { type filter hook forward priority 0; udp sport 20123 drop; }; }")
-	if err := sendPass(r); err == nil || !strings.Contains(err.Error(), "arrived") {
-		t.Errorf("a lost packet gave %v", err)
+	mustFail(t, "a lost packet", r.turn, "arrived")
+}
+
+func TestRigNoticesFaultsAtPorts(t *testing.T) {
+	r := newBaseline(t, lab.Options{}).vipToPorts(t).alwaysNew(t)
+	lab.Must(t, onOneCPU(func() error {
+		_, err := r.send(0, 1)
+		return err
+	}))
+	r.lab.Node("h2").Run(t, "nft", "table ip astray { chain late { type filter hook postrouting priority 0; udp sport 20123 udp dport set 9; }; }")
+	mustFail(t, "a new flow to the wrong port", r.turn, "elsewhere")
+}
+
+func TestSocketLoadsNoticeFaults(t *testing.T) {
+	site := vethWebsite(t, lab.Options{})
+	requests, roundTrips := site.wrk(t, "Connection: close"), pingPong.over(t, site.client, site.servers[0])
+	for _, work := range []load{requests, roundTrips} {
+		lab.Must(t, onOneCPU(func() error {
+			_, err := work()
+			return err
+		}))
 	}
+	// The first overwrites data, which a veth's receiver does not sum.
+	site.servers[0].node.Run(t, "nft", `table ip faults { chain input {
+		type filter hook input priority 0
+		tcp dport != 80 ip length > 100 @th,320,64 set 0
+		tcp dport 80 numgen inc mod 20 0 reject with tcp reset
+	}; }`)
+	mustFail(t, "changed bytes", roundTrips, "other bytes")
+	mustFail(t, "a reset connection", requests, "whole responses")
 }

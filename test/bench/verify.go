@@ -2,11 +2,13 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
 	"net/netip"
+	"slices"
 
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
@@ -26,6 +28,8 @@ type outcome struct {
 	// receivers are the MACs that share the flows evenly, each with the address that its
 	// packets are translated to. The zero address means untranslated.
 	receivers map[model.MAC]netip.Addr
+	// port is what the destination port is translated to, if it is.
+	port uint16
 	// steered packets bear the reserved source MAC.
 	steered bool
 }
@@ -41,26 +45,29 @@ func tunnelBetween(t lab.T, from, to *lab.Node, vni uint32) *tunnel {
 	return &tunnel{from: from.TunnelAddr(), to: to.TunnelAddr(), nextHop: linkMAC(t, to, to.UnderlayLink()), vni: vni}
 }
 
-// verify checks every field and checksum of one packet from each flow.
-func (r *rig) verify(t lab.T, want outcome) {
-	shares := map[model.MAC]int{}
-	for flow, frame := range r.record(t) {
-		receiver, err := want.check(frame, flow, r.destination(flow).AddrPort)
+// verify checks every field and checksum of one packet from each of a client's flows, and
+// returns where each went.
+func (r *rig) verify(t lab.T, client int) []model.MAC {
+	receivers, shares := make([]model.MAC, flowCount), map[model.MAC]int{}
+	for flow, frame := range r.record(t, client) {
+		receiver, err := r.check(frame, client, flow)
 		if err != nil {
 			t.Fatalf("flow %d arrived wrong: %v\n%s", flow, err, gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.Default).Dump())
 		}
+		receivers[flow] = receiver
 		shares[receiver]++
 	}
-	even := float64(flowCount) / float64(len(want.receivers))
+	even := float64(flowCount) / float64(len(r.want.receivers))
 	chance := 5 * math.Sqrt(even) // standard deviations of a fair hash
-	for receiver := range want.receivers {
+	for receiver := range r.want.receivers {
 		if share := shares[receiver]; math.Abs(float64(share)-even) > chance {
 			t.Fatalf("%s got %d flows, and an even share is %.0f", receiver, share, even)
 		}
 	}
+	return receivers
 }
 
-// datagram is a frame's outermost Ethernet, IPv4 and UDP headers.
+// datagram is a frame's outermost Ethernet, IP and UDP or TCP headers.
 type datagram struct {
 	eth      layers.Ethernet
 	from, to netip.AddrPort
@@ -68,27 +75,49 @@ type datagram struct {
 }
 
 func parseDatagram(frame []byte) (d datagram, err error) {
-	var ip layers.IPv4
-	var udp layers.UDP
-	var decoded []gopacket.LayerType
-	parser := gopacket.NewDecodingLayerParser(layers.LayerTypeEthernet, &d.eth, &ip, &udp)
+	var (
+		ip4     layers.IPv4
+		ip6     layers.IPv6
+		udp     layers.UDP
+		tcp     layers.TCP
+		decoded []gopacket.LayerType
+	)
+	parser := gopacket.NewDecodingLayerParser(layers.LayerTypeEthernet, &d.eth, &ip4, &ip6, &udp, &tcp)
 	parser.IgnoreUnsupported = true
 	if err := parser.DecodeLayers(frame, &decoded); err != nil || parser.Truncated || len(decoded) != 3 {
-		return d, errors.Join(errors.New("it is not a whole UDP datagram"), err)
+		return d, errors.Join(errors.New("it is not a whole UDP or TCP packet"), err)
 	}
-	if err := udp.SetNetworkLayerForChecksum(&ip); err != nil {
+	var network gopacket.NetworkLayer = &ip6
+	var transport interface {
+		gopacket.TransportLayer
+		gopacket.LayerWithChecksum
+		SetNetworkLayerForChecksum(gopacket.NetworkLayer) error
+	} = &udp
+	if decoded[1] == layers.LayerTypeIPv4 {
+		network, err = &ip4, checkSum("IP", &ip4)
+	}
+	if decoded[2] == layers.LayerTypeTCP {
+		transport = &tcp
+	}
+	if err := errors.Join(err, transport.SetNetworkLayerForChecksum(network), checkSum("transport", transport)); err != nil {
 		return d, err
 	}
-	for name, layer := range map[string]gopacket.LayerWithChecksum{"IP": &ip, "UDP": &udp} {
-		if err, result := layer.VerifyChecksum(); err != nil || !result.Valid {
-			return d, errors.Join(fmt.Errorf("its %s checksum is %#x, not %#x", name, result.Actual, result.Correct), err)
-		}
+	end := func(address, port gopacket.Endpoint) netip.AddrPort {
+		parsed, _ := netip.AddrFromSlice(address.Raw())
+		return netip.AddrPortFrom(parsed, binary.BigEndian.Uint16(port.Raw()))
 	}
-	from, _ := netip.AddrFromSlice(ip.SrcIP)
-	to, _ := netip.AddrFromSlice(ip.DstIP)
-	d.from, d.to = netip.AddrPortFrom(from, uint16(udp.SrcPort)), netip.AddrPortFrom(to, uint16(udp.DstPort))
-	d.payload = udp.Payload
+	addresses, ports := network.NetworkFlow(), transport.TransportFlow()
+	d.from, d.to, d.payload = end(addresses.Src(), ports.Src()), end(addresses.Dst(), ports.Dst()), transport.LayerPayload()
 	return d, nil
+}
+
+func checkSum(name string, layer gopacket.LayerWithChecksum) error {
+	err, result := layer.VerifyChecksum()
+	// Both are zero in one's complement.
+	if err != nil || !result.Valid && (result.Actual != 0xffff || result.Correct != 0) {
+		return errors.Join(fmt.Errorf("its %s checksum is %#x, not %#x", name, result.Actual, result.Correct), err)
+	}
+	return nil
 }
 
 // unwrap checks the outer headers, and returns the inner frame.
@@ -108,7 +137,8 @@ func (want tunnel) unwrap(frame []byte) ([]byte, error) {
 	return vxlan.Payload, nil
 }
 
-func (want outcome) check(frame []byte, flow int, sentTo netip.AddrPort) (receiver model.MAC, err error) {
+func (r *rig) check(frame []byte, client, flow int) (receiver model.MAC, err error) {
+	want, sentTo := r.want, r.destination(flow).AddrPort
 	if want.tunnel != nil {
 		if frame, err = want.tunnel.unwrap(frame); err != nil {
 			return receiver, err
@@ -122,11 +152,9 @@ func (want outcome) check(frame []byte, flow int, sentTo netip.AddrPort) (receiv
 	translated, known := want.receivers[receiver]
 	to := sentTo
 	if translated.IsValid() {
-		to = netip.AddrPortFrom(translated, sentTo.Port())
+		to = netip.AddrPortFrom(translated, cmp.Or(want.port, sentTo.Port()))
 	}
-	payload := make([]byte, payloadSize)
-	copy(payload, "neut")
-	binary.BigEndian.PutUint32(payload[4:], uint32(flow))
+	sent := slices.Concat(r.settings.Probe[:r.shape.size-labelSize], payload(labelSize, 0, client, flow))
 
 	switch {
 	case !known:
@@ -135,9 +163,9 @@ func (want outcome) check(frame []byte, flow int, sentTo netip.AddrPort) (receiv
 		err = fmt.Errorf("its source MAC is %s", got.eth.SrcMAC)
 	case got.to != to:
 		err = fmt.Errorf("it is for %s, not %s", got.to, to)
-	case !clients.Contains(got.from.Addr()) || int(got.from.Port()) != firstClientPort+flow:
+	case got.from != r.shape.client(client, flow):
 		err = fmt.Errorf("its source became %s", got.from)
-	case !bytes.Equal(got.payload, payload):
+	case len(frame) != len(sent) || !bytes.HasSuffix(sent, got.payload):
 		err = errors.New("its payload changed")
 	}
 	return receiver, err

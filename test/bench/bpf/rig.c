@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: (MIT OR GPL-2.0-only)
-// The two ends of the packet-cost rig. One CPU runs both, so plain counters are enough.
+// The parts of the packet-cost rig. A lane has one CPU to itself, so plain counters are enough.
 
+#include <stdbool.h>
 #include <linux/bpf.h>
 #include <linux/if_ether.h>
 #include <linux/in.h>
@@ -10,26 +11,47 @@
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_helpers.h>
 
-#define FLOWS 10000
-#define MAGIC 0x6e657574
+#define INLINE static __always_inline
 
-// A minimum-size Ethernet frame.
-struct probe {
-	struct ethhdr eth;
-	struct iphdr ip;
-	struct udphdr udp;
-	__be32 magic;
-	__be32 flow;
-	__u8 padding[10];
-} __attribute__((packed, aligned(2)));
+#define FLOWS	  10000
+#define CLIENTS	  100
+#define LANES	  2
+#define MAGIC	  0x7075746e
+#define MAX_PROBE 70
 
-struct tunnelled {
+enum shape : __u16 {
+	UDP4,
+	TCP4,
+	UDP6
+};
+
+// Offsets in a probe. An address's is that of its last four bytes.
+struct layout {
+	int size, addresses, source, destination, ports, checksum, protocol;
+};
+
+#define BY_SHAPE(fn, ...)                                                                  \
+	(settings.shape == UDP4 ?                                                          \
+		 fn((struct layout){ 60, 26, 26, 30, 34, 40, IPPROTO_UDP }, __VA_ARGS__) : \
+	 settings.shape == TCP4 ?                                                          \
+		 fn((struct layout){ 62, 26, 26, 30, 34, 50, IPPROTO_TCP }, __VA_ARGS__) : \
+		 fn((struct layout){ MAX_PROBE, 22, 34, 50, 54, 60, IPPROTO_UDP }, __VA_ARGS__))
+
+#define AT(type, frame, offset) (*(type *)((void *)(frame) + (offset)))
+
+// Ends every probe. The sender fills in all but the flow.
+struct label {
+	__le32 magic; // plus the lane
+	__be16 client;
+	__be16 flow;
+};
+
+struct tunnel {
 	struct ethhdr eth;
 	struct iphdr ip;
 	struct udphdr udp;
 	__be32 flags;
 	__be32 vni;
-	struct probe inner;
 } __attribute__((packed, aligned(2)));
 
 // Where a flow is sent. Numbers are in host order.
@@ -41,147 +63,213 @@ struct target {
 
 struct settings {
 	__u32 out_ifindex;
+	__u32 cable_ifindex;
 	__u32 first_address;
 	__u16 first_port;
-	__u8 source_mac[ETH_ALEN];
-	// Each pass over the flows comes from another address, so every packet is a new flow.
+	enum shape shape;
+	// No flow is seen twice, so a packet is right if it goes where any recorded one did.
 	__u16 new_flows;
 	// The sink keeps each flow's frame, for user space to check in full.
 	__u16 recording;
+	__u8 probe[MAX_PROBE];
 };
 
 struct sample {
 	__u16 length;
-	__u8 frame[sizeof(struct tunnelled)];
+	__u8 frame[sizeof(struct tunnel) + MAX_PROBE];
 };
 
 // A packet is wrong if it differs from its flow's recorded one in where it is going.
-struct arrivals {
+struct lane {
 	__u64 right;
 	__u64 wrong;
+	__u64 next_flow;
+	__u64 own_cache_lines[13];
 };
 
 struct settings settings;
 struct target targets[FLOWS];
 struct sample samples[FLOWS];
-struct arrivals arrivals;
+struct lane lanes[LANES] __attribute__((aligned(128)));
 
-static __u32 digests[FLOWS];
-static __u32 next_flow, pass;
+static __u32 digests[CLIENTS * FLOWS];
+// The two places that recorded packets went to.
+static __u32 places[2];
 
-static __always_inline __sum16 checksum(const void *start, int size, __u32 sum)
+INLINE __sum16 checksum(const void *start, int size, __u32 sum)
 {
+#pragma unroll
 	for (int i = 0; i < size / 2; i++)
 		sum += ((const __u16 *)start)[i];
 	sum = (sum & 0xffff) + (sum >> 16);
 	return ~(sum + (sum >> 16));
 }
 
-static __always_inline void finish_checksums(struct probe *probe)
+INLINE void finish_checksums(const struct layout at, void *probe)
 {
-	// The addresses and the datagram are adjacent, so one sum covers both.
-	const int start = __builtin_offsetof(struct probe, ip.saddr);
 	__sum16 sum;
 
-	probe->ip.check = 0;
-	probe->ip.check = checksum((void *)probe + ETH_HLEN, sizeof(probe->ip), 0);
-	probe->udp.check = 0;
-	sum = checksum((void *)probe + start, sizeof(*probe) - start,
-		       bpf_htons(IPPROTO_UDP) + probe->udp.len);
-	probe->udp.check = sum ? sum : 0xffff;
+	if (at.ports == ETH_HLEN + sizeof(struct iphdr))
+		AT(struct iphdr, probe, ETH_HLEN).check =
+			checksum(probe + ETH_HLEN, sizeof(struct iphdr), 0);
+	// The addresses and the ports are adjacent, so one sum covers both.
+	sum = checksum(probe + at.addresses, at.size - at.addresses,
+		       bpf_htons(at.protocol + at.size - at.ports));
+	AT(__sum16, probe, at.checksum) = sum ?: 0xffff;
 }
 
-// Turns each of the sender's datagrams into the next flow's, and sends it to the host.
-SEC("xdp")
-int wire(struct xdp_md *ctx)
+INLINE struct label *label_of(const struct layout at, void *probe)
 {
-	void *end = (void *)(long)ctx->data_end;
-	struct probe *probe = (void *)(long)ctx->data;
-	__u32 flow = next_flow;
-	struct target *target;
+	return probe + at.size - sizeof(struct label);
+}
 
-	if ((void *)(probe + 1) > end || probe->eth.h_proto != bpf_htons(ETH_P_IP) || flow >= FLOWS)
+// Returns NULL if the frame is no probe.
+INLINE struct lane *lane_of(const struct layout at, void *probe, void *end)
+{
+	__u32 lane;
+
+	if (probe + at.size > end)
+		return NULL;
+	lane = label_of(at, probe)->magic - MAGIC;
+	if (lane >= LANES)
+		return NULL;
+	return lane ? &lanes[1] : &lanes[0];
+}
+
+INLINE __be32 client_address(const struct label *label)
+{
+	return bpf_htonl(settings.first_address + bpf_ntohs(label->client));
+}
+
+INLINE int shape_probe(const struct layout at, void *probe, void *end)
+{
+	struct lane *lane = lane_of(at, probe, end);
+	struct label *label = label_of(at, probe);
+	struct target *target;
+	__u64 flow;
+
+	if (!lane)
 		return XDP_DROP;
+	flow = lane->next_flow;
+	if (flow >= FLOWS)
+		return XDP_DROP;
+	lane->next_flow = flow + 1 < FLOWS ? flow + 1 : 0;
 
 	target = &targets[flow];
-	__builtin_memcpy(probe->eth.h_dest, target->mac, ETH_ALEN);
-	__builtin_memcpy(probe->eth.h_source, settings.source_mac, ETH_ALEN);
-	probe->ip.saddr = bpf_htonl(settings.first_address + (pass & 0xffff));
-	probe->ip.daddr = bpf_htonl(target->address);
-	probe->udp.source = bpf_htons(settings.first_port + flow);
-	probe->udp.dest = bpf_htons(target->port);
-	probe->magic = bpf_htonl(MAGIC);
-	probe->flow = bpf_htonl(flow);
-	finish_checksums(probe);
-
-	if (++next_flow == FLOWS) {
-		next_flow = 0;
-		pass += settings.new_flows;
-	}
+	__builtin_memcpy(probe, settings.probe, at.size - sizeof(*label));
+	__builtin_memcpy(probe, target->mac, ETH_ALEN);
+	AT(__be32, probe, at.source) = client_address(label);
+	AT(__be32, probe, at.destination) = bpf_htonl(target->address);
+	AT(__be16, probe, at.ports) = bpf_htons(settings.first_port + flow);
+	AT(__be16, probe, at.ports + 2) = bpf_htons(target->port);
+	label->flow = bpf_htons(flow);
+	finish_checksums(at, probe);
 	return bpf_redirect(settings.out_ifindex, 0);
 }
 
-static __always_inline __u32 mix(__u32 digest, __u32 word)
+#define BOUNDS(ctx) (void *)(long)(ctx)->data, (void *)(long)(ctx)->data_end
+
+// Turns each of the sender's datagrams into the next flow's probe, and sends it to the host.
+SEC("xdp")
+int wire(struct xdp_md *ctx)
+{
+	return BY_SHAPE(shape_probe, BOUNDS(ctx));
+}
+
+INLINE bool is_tunnelled(const struct layout at, void *frame, void *end)
+{
+	return lane_of(at, frame + sizeof(struct tunnel), end);
+}
+
+// Takes probes from one host to the next, without the cost of the lab's bridge.
+SEC("xdp")
+int cable(struct xdp_md *ctx)
+{
+	if (!BY_SHAPE(is_tunnelled, BOUNDS(ctx)))
+		return XDP_PASS;
+	return bpf_redirect(settings.cable_ifindex, 0);
+}
+
+INLINE __u32 mix(__u32 digest, __u32 word)
 {
 	return digest * 31 + word;
 }
 
-static __always_inline __u32 mix_mac(__u32 digest, const __u8 *mac)
+INLINE __u32 mix_mac(__u32 digest, const void *mac)
 {
-	return mix(mix(digest, *(const __u32 *)mac), *(const __u16 *)(mac + 4));
+	return mix(mix(digest, AT(__u32, mac, 0)), AT(__u16, mac, 4));
 }
 
-// Counts a probe that ends a frame of the given size. Returns 0 if it is no probe.
-static __always_inline int count(void *frame, const int size, __u32 digest)
+// Counts the probe that follows an outer header of the given size. False if there is none.
+INLINE bool count(const struct layout at, void *frame, void *end, const int outer, __u32 digest)
 {
-	struct probe *probe = frame + size - sizeof(*probe);
-	__u64 flow = bpf_ntohl(probe->flow);
+	void *probe = frame + outer;
+	struct lane *lane = lane_of(at, probe, end);
+	struct label *label = label_of(at, probe);
+	__u64 flow, index;
+	bool right;
 
+	if (!lane)
+		return false;
+	flow = bpf_ntohs(label->flow);
+	index = bpf_ntohs(label->client) % CLIENTS * FLOWS + flow;
 	barrier_var(flow);
-	if (probe->magic != bpf_htonl(MAGIC) || flow >= FLOWS)
-		return 0;
+	barrier_var(index);
+	if (flow >= FLOWS || index >= CLIENTS * FLOWS)
+		return false;
 
-	digest = mix_mac(digest, probe->eth.h_dest);
-	digest = mix(mix(mix(digest, probe->ip.daddr), probe->udp.dest), probe->udp.source);
+	digest = mix(mix_mac(digest, probe), AT(__be32, probe, at.destination));
+	digest = mix(digest, AT(__be16, probe, at.ports + 2));
 	if (settings.recording) {
-		digests[flow] = digest;
-		samples[flow].length = size;
-		__builtin_memcpy(samples[flow].frame, frame, size);
+		digests[index] = digest;
+		if (digest != places[0]) {
+			places[1] = places[0];
+			places[0] = digest;
+		}
+		samples[flow].length = outer + at.size;
+		__builtin_memcpy(samples[flow].frame, frame, outer + at.size);
 	}
-	if (digests[flow] == digest)
-		arrivals.right++;
+	right = settings.new_flows ? digest == places[0] || digest == places[1] :
+				     digest == digests[index];
+	if (right && AT(__be32, probe, at.source) == client_address(label) &&
+	    AT(__be16, probe, at.ports) == bpf_htons(settings.first_port + flow))
+		lane->right++;
 	else
-		arrivals.wrong++;
-	return 1;
+		lane->wrong++;
+	return true;
 }
 
-static __always_inline int consume(void *frame, void *end)
+INLINE bool consume(const struct layout at, void *frame, void *end)
 {
-	struct tunnelled *outer = frame;
+	struct tunnel *outer = frame;
+	__u32 digest;
 
-	if ((void *)(outer + 1) <= end) {
-		__u32 digest = mix_mac(outer->ip.daddr, outer->eth.h_dest);
-
-		return count(frame, sizeof(*outer), mix(mix(digest, outer->udp.dest), outer->vni));
-	}
-	if (frame + sizeof(struct probe) <= end)
-		return count(frame, sizeof(struct probe), 0);
-	return 0;
+	if (frame + sizeof(*outer) + at.size > end)
+		return count(at, frame, end, 0, 0);
+	digest = mix(mix_mac(outer->ip.daddr, outer->eth.h_dest), outer->udp.dest);
+	return count(at, frame, end, sizeof(*outer), mix(digest, outer->vni));
 }
 
 // The sinks let all else through, since the host's own traffic shares the link.
 SEC("xdp")
 int wire_sink(struct xdp_md *ctx)
 {
-	return consume((void *)(long)ctx->data, (void *)(long)ctx->data_end) ? XDP_DROP : XDP_PASS;
+	return BY_SHAPE(consume, BOUNDS(ctx)) ? XDP_DROP : XDP_PASS;
 }
 
 // A packet that is redirected into a workload's namespace meets TC, but not XDP.
 SEC("tc")
 int port_sink(struct __sk_buff *skb)
 {
-	return consume((void *)(long)skb->data, (void *)(long)skb->data_end) ? TC_ACT_STOLEN :
-									       TC_ACT_OK;
+	return BY_SHAPE(consume, BOUNDS(skb)) ? TC_ACT_STOLEN : TC_ACT_OK;
+}
+
+// Stands in for the sink where a row's packets are meant to be dropped.
+SEC("xdp")
+int discard(struct xdp_md *ctx)
+{
+	lanes[0].right++;
+	return XDP_DROP;
 }
 
 char _license[] SEC("license") = "Dual MIT/GPL";

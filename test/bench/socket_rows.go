@@ -1,0 +1,100 @@
+package main
+
+import (
+	"fmt"
+	"net/netip"
+
+	"neutrino/test/lab"
+)
+
+func init() {
+	// Offloads make veth carry bulk TCP as a NIC would, but XDP on a veth cannot have them.
+	register(socketSection, inLabs("tc", socketRows(lab.Options{Hook: "tc", Offloads: true})...)...)
+	onXDP := socketRows(lab.Options{Hook: "xdp"})
+	for i, r := range onXDP {
+		onXDP[i].name, onXDP[i].target = r.name+"-xdp", 0
+		onXDP[i].work = fmt.Sprintf("as %s, on the XDP hook, with no offloads for either side", r.name)
+	}
+	register(socketSection, inLabs("xdp", onXDP...)...)
+}
+
+func socketRows(options lab.Options) []row {
+	compare := func(per string, work func(lab.T, website) load) comparison {
+		on := func(key string, setUp func(lab.T, lab.Options) website) func(lab.T) load {
+			return func(t lab.T) load {
+				return work(t, shared(t, key, func(t lab.T) website { return setUp(t, options) }))
+			}
+		}
+		return comparison{per: per, subject: on("neutrino", neutrinoWebsite), reference: on("linux", linuxWebsite), ceiling: on("veth", vethWebsite)}
+	}
+	direct := func(e exchange) func(lab.T, website) load {
+		return func(t lab.T, w website) load { return e.over(t, w.client, w.servers[0]) }
+	}
+	requests := func(header string) func(lab.T, website) load {
+		return func(t lab.T, w website) load { return w.wrk(t, header) }
+	}
+	const haproxy = "HAProxy in TCP mode, over the Linux baseline"
+	return []row{
+		{
+			name: "round-trip", work: "TCP ping-pong between workloads on two hosts", against: linuxBaseline, target: 1.7,
+			compare: compare("round trip", direct(pingPong)),
+		},
+		{
+			name: "tcp-stream", work: "one TCP stream between them", against: linuxBaseline, target: 1.3,
+			compare: compare("MiB", direct(bulkStream)),
+		},
+		{
+			name: "http", work: "wrk with keep-alive, through a VIP to nginx", against: haproxy, target: 2,
+			compare: compare("request", requests("Connection: keep-alive")),
+		},
+		{
+			name: "connections", work: "the same, with a connection for each request", against: haproxy, target: 2,
+			compare: compare("connection", requests("Connection: close")),
+		},
+	}
+}
+
+func newWebsite(t lab.T, client *lab.Node, front netip.Addr, servers ...receiver) website {
+	for _, server := range servers {
+		startNginx(t, server)
+	}
+	return website{client: client, front: netip.AddrPortFrom(front, webPort), servers: servers}
+}
+
+func neutrinoWebsite(t lab.T, options lab.Options) website {
+	options.Hosts = 2
+	d := deploy(t, options)
+	group := lab.Groups(d.cloud.Group("web", lab.Allow("tcp", 0, "10.0.0.0/16")))
+	client := d.cloud.Workload("client", "h1", d.network, group)
+	balancer := d.cloud.LoadBalancer("web", d.network.Subnets[0])
+	pool := balancer.Listen("TCP", webPort, roundRobin)
+	var servers []receiver
+	for _, name := range []string{"web1", "web2"} {
+		server := d.cloud.Workload(name, "h2", d.network, group)
+		pool.Add(server, webPort)
+		servers = append(servers, receiver{server.Node, server.MAC, server.V4()})
+	}
+	d.Resync(t)
+	return newWebsite(t, client.Node, balancer.VIP, servers...)
+}
+
+// linuxWebsite has HAProxy beside the servers, so that a request crosses the tunnel once, as Neutrino's does.
+func linuxWebsite(t lab.T, options lab.Options) website {
+	b := newBaseline(t, options)
+	b.bridge(t, "ip saddr 10.0.0.0/16 meta l4proto tcp accept")
+	client, proxy := b.plug(t, b.h1), b.plug(t, b.h2)
+	servers := []receiver{b.plug(t, b.h2), b.plug(t, b.h2)}
+	startHAProxy(t, proxy, servers)
+	return newWebsite(t, client.node, proxy.address, servers...)
+}
+
+// vethWebsite is the ceiling: one bare veth to one server.
+func vethWebsite(t lab.T, _ lab.Options) website {
+	l := lab.New(t, lab.Options{Hosts: 1, Bare: true})
+	client := l.Node("h1")
+	node, port := addVethNode(t, l, client, "web")
+	server := receiver{node: node, address: linuxWorkloadAddr(udp4, 0)}
+	ip(t, client, "address add 10.0.0.1/24 dev %s", port.name)
+	ip(t, node, "address add %s/24 dev eth0", server.address)
+	return newWebsite(t, client, server.address, server)
+}
