@@ -14,7 +14,7 @@ ROOT_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:buil
 # Debian 12 packages, by what needs them.
 LAB_PACKAGES := openvswitch-switch iproute2 bpftool
 DEMO_PACKAGES := $(LAB_PACKAGES) curl
-BENCH_PACKAGES := $(LAB_PACKAGES) nftables
+BENCH_PACKAGES := $(LAB_PACKAGES) nftables haproxy nginx-light wrk
 CLIENT_PACKAGES := $(LAB_PACKAGES) tempest
 BPF_PACKAGES := clang-19 llvm-19 libbpf-dev linux-libc-dev
 LINT_PACKAGES := $(BPF_PACKAGES) clang-format-19
