@@ -7,3 +7,5 @@ const struct drop_event *unused_drop_event;
 const struct punt *unused_punt;
 const enum signal *unused_signal;
 const enum overflow *unused_overflow;
+const struct probe *unused_probe;
+const struct address_mark *unused_address_mark;

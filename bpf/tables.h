@@ -5,6 +5,7 @@
 #include "tables/balancer.h"
 #include "tables/flows.h"
 #include "tables/host.h"
+#include "tables/liveness.h"
 #include "tables/network.h"
 #include "tables/policy.h"
 #include "tables/reports.h"

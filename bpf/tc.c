@@ -84,3 +84,18 @@ int expire_flows(struct __sk_buff *skb)
 	expire_listed_flows(skb);
 	return TC_ACT_OK;
 }
+
+/* Never attached: the agent runs these two when a gateway moves. */
+SEC("tc")
+int mark_addresses(struct __sk_buff *skb)
+{
+	mark_listed_addresses(skb);
+	return TC_ACT_OK;
+}
+
+SEC("tc")
+int copy_choices(struct __sk_buff *skb)
+{
+	copy_listed_choices(skb);
+	return TC_ACT_OK;
+}

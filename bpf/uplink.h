@@ -5,6 +5,7 @@
 
 #include "discovery.h"
 #include "edge.h"
+#include "liveness.h"
 #include "to_port.h"
 
 /* Lets any other program on the device have the host's own traffic. */
@@ -186,6 +187,12 @@ INLINE int handle_from_uplink(struct __sk_buff *skb, struct packet *pkt)
 	step = classify_wire(skb, pkt);
 	if (step == FROM_TUNNEL)
 		return receive_tunnel(skb, pkt);
+	if ((step == TO_HOST || step == ON_SEGMENT) && unlikely(resembles_probe(pkt))) {
+		int verdict = receive_probe(skb);
+
+		if (verdict != NOT_A_PROBE)
+			return verdict;
+	}
 	if (step == TO_HOST)
 		return LEAVE_TO_HOST;
 	if (step < 0 && !pkt->path.vni)

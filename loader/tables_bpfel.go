@@ -50,6 +50,14 @@ const (
 	bpfAddressKindADDRESS_VIP      bpfAddressKind = 6
 )
 
+type bpfAddressMark struct {
+	_        structs.HostLayout
+	Address  bpfAddressKey
+	Announce bool
+	Forward  bool
+	Pad      uint16
+}
+
 type bpfAffinity struct {
 	_        structs.HostLayout
 	Member   uint32
@@ -353,6 +361,26 @@ const (
 	bpfOverflowOVERFLOW_DROP_EVENTS bpfOverflow = 2
 )
 
+type bpfOwnStanding struct {
+	_         structs.HostLayout
+	Secret    bpfProbeSecret
+	Testimony bpfTestimony
+}
+
+type bpfPeerKey struct {
+	_    structs.HostLayout
+	Link uint32
+	Host uint16
+	Path bpfProbePath
+	Pad  uint8
+}
+
+type bpfPeerStanding struct {
+	_            structs.HostLayout
+	Standing     bpfStanding
+	AgentStopped bool
+}
+
 type bpfPlace struct {
 	_       structs.HostLayout
 	Vni     uint32
@@ -399,6 +427,46 @@ type bpfPrefixKey struct {
 	Table     uint32
 	IpVersion uint32
 	Address   bpfIp
+}
+
+type bpfProbe struct {
+	_         structs.HostLayout
+	Magic     uint32
+	Kind      bpfProbeKind
+	Pad       [3]uint8
+	Asked     bpfPeerKey
+	Sequence  uint64
+	Testimony bpfTestimony
+	Address   bpfAddressKey
+	Asker     uint32
+	Signature uint64
+}
+
+type bpfProbeAnswer struct {
+	_         structs.HostLayout
+	Secret    bpfProbeSecret
+	Sequence  uint64
+	Testimony bpfTestimony
+}
+
+type bpfProbeKind uint8
+
+const (
+	bpfProbeKindPROBE_ASK     bpfProbeKind = 0
+	bpfProbeKindPROBE_ANSWER  bpfProbeKind = 1
+	bpfProbeKindPROBE_REPLACE bpfProbeKind = 2
+)
+
+type bpfProbePath uint8
+
+const (
+	bpfProbePathPATH_UNDERLAY bpfProbePath = 0
+	bpfProbePathPATH_SEGMENT  bpfProbePath = 1
+)
+
+type bpfProbeSecret struct {
+	_     structs.HostLayout
+	Words [2]uint64
 }
 
 type bpfPunt struct {
@@ -581,12 +649,34 @@ type bpfSourceKey struct {
 	Address   bpfIp
 }
 
+type bpfStanding uint8
+
+const (
+	bpfStandingSTANDING_SILENT    bpfStanding = 0
+	bpfStandingSTANDING_UNLINKED  bpfStanding = 1
+	bpfStandingSTANDING_LISTENING bpfStanding = 2
+	bpfStandingSTANDING_IMPAIRED  bpfStanding = 3
+	bpfStandingSTANDING_WAITING   bpfStanding = 4
+	bpfStandingSTANDING_ALONE     bpfStanding = 5
+	bpfStandingSTANDING_FIT       bpfStanding = 6
+)
+
 type bpfTally struct {
 	_      structs.HostLayout
 	Kept   uint32
 	Cursor uint32
 	Errors bpfAllowance
 	Punts  bpfAllowance
+}
+
+type bpfTestimony struct {
+	_        structs.HostLayout
+	Beat     uint64
+	Quiet    uint32
+	Hears    [2][2]uint16
+	Standing bpfStanding
+	Replaced bool
+	Pad      uint16
 }
 
 type bpfTimeouts struct {
@@ -631,48 +721,53 @@ type bpfTuple struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	bpfMapAddresses       = "addresses"
-	bpfMapAffinities      = "affinities"
-	bpfMapCounters        = "counters"
-	bpfMapDropEvents      = "drop_events"
-	bpfMapDrops           = "drops"
-	bpfMapEndpoints       = "endpoints"
-	bpfMapFloatingIps     = "floating_ips"
-	bpfMapFloodLists      = "flood_lists"
-	bpfMapFlows           = "flows"
-	bpfMapFragments       = "fragments"
-	bpfMapHosts           = "hosts"
-	bpfMapLegs            = "legs"
-	bpfMapLocalVlans      = "local_vlans"
-	bpfMapMatches         = "matches"
-	bpfMapMembers         = "members"
-	bpfMapNeighbors       = "neighbors"
-	bpfMapNetworks        = "networks"
-	bpfMapOverflows       = "overflows"
-	bpfMapPeers           = "peers"
-	bpfMapPortMembers     = "port_members"
-	bpfMapPorts           = "ports"
-	bpfMapPrefixSets      = "prefix_sets"
-	bpfMapPunts           = "punts"
-	bpfMapRecentFlows     = "recent_flows"
-	bpfMapRoutes          = "routes"
-	bpfMapRuleSets        = "rule_sets"
-	bpfMapRules           = "rules"
-	bpfMapSchedules       = "schedules"
-	bpfMapSegments        = "segments"
-	bpfMapServices        = "services"
-	bpfMapSettings        = "settings"
-	bpfMapShortcuts       = "shortcuts"
-	bpfMapSignals         = "signals"
-	bpfMapSnatBlocks      = "snat_blocks"
-	bpfMapSnatLeases      = "snat_leases"
-	bpfMapSources         = "sources"
-	bpfMapTallies         = "tallies"
-	bpfMapXdpUplinks      = "xdp_uplinks"
-	bpfVarUnusedDropEvent = "unused_drop_event"
-	bpfVarUnusedOverflow  = "unused_overflow"
-	bpfVarUnusedPunt      = "unused_punt"
-	bpfVarUnusedSignal    = "unused_signal"
+	bpfMapAddresses         = "addresses"
+	bpfMapAffinities        = "affinities"
+	bpfMapCounters          = "counters"
+	bpfMapDropEvents        = "drop_events"
+	bpfMapDrops             = "drops"
+	bpfMapEndpoints         = "endpoints"
+	bpfMapFloatingIps       = "floating_ips"
+	bpfMapFloodLists        = "flood_lists"
+	bpfMapFlows             = "flows"
+	bpfMapFragments         = "fragments"
+	bpfMapHosts             = "hosts"
+	bpfMapLegs              = "legs"
+	bpfMapLocalVlans        = "local_vlans"
+	bpfMapMatches           = "matches"
+	bpfMapMembers           = "members"
+	bpfMapNeighbors         = "neighbors"
+	bpfMapNetworks          = "networks"
+	bpfMapOverflows         = "overflows"
+	bpfMapOwnStandings      = "own_standings"
+	bpfMapPeerStandings     = "peer_standings"
+	bpfMapPeers             = "peers"
+	bpfMapPortMembers       = "port_members"
+	bpfMapPorts             = "ports"
+	bpfMapPrefixSets        = "prefix_sets"
+	bpfMapProbeAnswers      = "probe_answers"
+	bpfMapPunts             = "punts"
+	bpfMapRecentFlows       = "recent_flows"
+	bpfMapRoutes            = "routes"
+	bpfMapRuleSets          = "rule_sets"
+	bpfMapRules             = "rules"
+	bpfMapSchedules         = "schedules"
+	bpfMapSegments          = "segments"
+	bpfMapServices          = "services"
+	bpfMapSettings          = "settings"
+	bpfMapShortcuts         = "shortcuts"
+	bpfMapSignals           = "signals"
+	bpfMapSnatBlocks        = "snat_blocks"
+	bpfMapSnatLeases        = "snat_leases"
+	bpfMapSources           = "sources"
+	bpfMapTallies           = "tallies"
+	bpfMapXdpUplinks        = "xdp_uplinks"
+	bpfVarUnusedAddressMark = "unused_address_mark"
+	bpfVarUnusedDropEvent   = "unused_drop_event"
+	bpfVarUnusedOverflow    = "unused_overflow"
+	bpfVarUnusedProbe       = "unused_probe"
+	bpfVarUnusedPunt        = "unused_punt"
+	bpfVarUnusedSignal      = "unused_signal"
 )
 
 // loadBpf returns the embedded CollectionSpec for bpf.
@@ -723,54 +818,59 @@ type bpfProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfMapSpecs struct {
-	Addresses   *ebpf.MapSpec `ebpf:"addresses"`
-	Affinities  *ebpf.MapSpec `ebpf:"affinities"`
-	Counters    *ebpf.MapSpec `ebpf:"counters"`
-	DropEvents  *ebpf.MapSpec `ebpf:"drop_events"`
-	Drops       *ebpf.MapSpec `ebpf:"drops"`
-	Endpoints   *ebpf.MapSpec `ebpf:"endpoints"`
-	FloatingIps *ebpf.MapSpec `ebpf:"floating_ips"`
-	FloodLists  *ebpf.MapSpec `ebpf:"flood_lists"`
-	Flows       *ebpf.MapSpec `ebpf:"flows"`
-	Fragments   *ebpf.MapSpec `ebpf:"fragments"`
-	Hosts       *ebpf.MapSpec `ebpf:"hosts"`
-	Legs        *ebpf.MapSpec `ebpf:"legs"`
-	LocalVlans  *ebpf.MapSpec `ebpf:"local_vlans"`
-	Matches     *ebpf.MapSpec `ebpf:"matches"`
-	Members     *ebpf.MapSpec `ebpf:"members"`
-	Neighbors   *ebpf.MapSpec `ebpf:"neighbors"`
-	Networks    *ebpf.MapSpec `ebpf:"networks"`
-	Overflows   *ebpf.MapSpec `ebpf:"overflows"`
-	Peers       *ebpf.MapSpec `ebpf:"peers"`
-	PortMembers *ebpf.MapSpec `ebpf:"port_members"`
-	Ports       *ebpf.MapSpec `ebpf:"ports"`
-	PrefixSets  *ebpf.MapSpec `ebpf:"prefix_sets"`
-	Punts       *ebpf.MapSpec `ebpf:"punts"`
-	RecentFlows *ebpf.MapSpec `ebpf:"recent_flows"`
-	Routes      *ebpf.MapSpec `ebpf:"routes"`
-	RuleSets    *ebpf.MapSpec `ebpf:"rule_sets"`
-	Rules       *ebpf.MapSpec `ebpf:"rules"`
-	Schedules   *ebpf.MapSpec `ebpf:"schedules"`
-	Segments    *ebpf.MapSpec `ebpf:"segments"`
-	Services    *ebpf.MapSpec `ebpf:"services"`
-	Settings    *ebpf.MapSpec `ebpf:"settings"`
-	Shortcuts   *ebpf.MapSpec `ebpf:"shortcuts"`
-	Signals     *ebpf.MapSpec `ebpf:"signals"`
-	SnatBlocks  *ebpf.MapSpec `ebpf:"snat_blocks"`
-	SnatLeases  *ebpf.MapSpec `ebpf:"snat_leases"`
-	Sources     *ebpf.MapSpec `ebpf:"sources"`
-	Tallies     *ebpf.MapSpec `ebpf:"tallies"`
-	XdpUplinks  *ebpf.MapSpec `ebpf:"xdp_uplinks"`
+	Addresses     *ebpf.MapSpec `ebpf:"addresses"`
+	Affinities    *ebpf.MapSpec `ebpf:"affinities"`
+	Counters      *ebpf.MapSpec `ebpf:"counters"`
+	DropEvents    *ebpf.MapSpec `ebpf:"drop_events"`
+	Drops         *ebpf.MapSpec `ebpf:"drops"`
+	Endpoints     *ebpf.MapSpec `ebpf:"endpoints"`
+	FloatingIps   *ebpf.MapSpec `ebpf:"floating_ips"`
+	FloodLists    *ebpf.MapSpec `ebpf:"flood_lists"`
+	Flows         *ebpf.MapSpec `ebpf:"flows"`
+	Fragments     *ebpf.MapSpec `ebpf:"fragments"`
+	Hosts         *ebpf.MapSpec `ebpf:"hosts"`
+	Legs          *ebpf.MapSpec `ebpf:"legs"`
+	LocalVlans    *ebpf.MapSpec `ebpf:"local_vlans"`
+	Matches       *ebpf.MapSpec `ebpf:"matches"`
+	Members       *ebpf.MapSpec `ebpf:"members"`
+	Neighbors     *ebpf.MapSpec `ebpf:"neighbors"`
+	Networks      *ebpf.MapSpec `ebpf:"networks"`
+	Overflows     *ebpf.MapSpec `ebpf:"overflows"`
+	OwnStandings  *ebpf.MapSpec `ebpf:"own_standings"`
+	PeerStandings *ebpf.MapSpec `ebpf:"peer_standings"`
+	Peers         *ebpf.MapSpec `ebpf:"peers"`
+	PortMembers   *ebpf.MapSpec `ebpf:"port_members"`
+	Ports         *ebpf.MapSpec `ebpf:"ports"`
+	PrefixSets    *ebpf.MapSpec `ebpf:"prefix_sets"`
+	ProbeAnswers  *ebpf.MapSpec `ebpf:"probe_answers"`
+	Punts         *ebpf.MapSpec `ebpf:"punts"`
+	RecentFlows   *ebpf.MapSpec `ebpf:"recent_flows"`
+	Routes        *ebpf.MapSpec `ebpf:"routes"`
+	RuleSets      *ebpf.MapSpec `ebpf:"rule_sets"`
+	Rules         *ebpf.MapSpec `ebpf:"rules"`
+	Schedules     *ebpf.MapSpec `ebpf:"schedules"`
+	Segments      *ebpf.MapSpec `ebpf:"segments"`
+	Services      *ebpf.MapSpec `ebpf:"services"`
+	Settings      *ebpf.MapSpec `ebpf:"settings"`
+	Shortcuts     *ebpf.MapSpec `ebpf:"shortcuts"`
+	Signals       *ebpf.MapSpec `ebpf:"signals"`
+	SnatBlocks    *ebpf.MapSpec `ebpf:"snat_blocks"`
+	SnatLeases    *ebpf.MapSpec `ebpf:"snat_leases"`
+	Sources       *ebpf.MapSpec `ebpf:"sources"`
+	Tallies       *ebpf.MapSpec `ebpf:"tallies"`
+	XdpUplinks    *ebpf.MapSpec `ebpf:"xdp_uplinks"`
 }
 
 // bpfVariableSpecs contains global variables before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfVariableSpecs struct {
-	UnusedDropEvent *ebpf.VariableSpec `ebpf:"unused_drop_event"`
-	UnusedOverflow  *ebpf.VariableSpec `ebpf:"unused_overflow"`
-	UnusedPunt      *ebpf.VariableSpec `ebpf:"unused_punt"`
-	UnusedSignal    *ebpf.VariableSpec `ebpf:"unused_signal"`
+	UnusedAddressMark *ebpf.VariableSpec `ebpf:"unused_address_mark"`
+	UnusedDropEvent   *ebpf.VariableSpec `ebpf:"unused_drop_event"`
+	UnusedOverflow    *ebpf.VariableSpec `ebpf:"unused_overflow"`
+	UnusedProbe       *ebpf.VariableSpec `ebpf:"unused_probe"`
+	UnusedPunt        *ebpf.VariableSpec `ebpf:"unused_punt"`
+	UnusedSignal      *ebpf.VariableSpec `ebpf:"unused_signal"`
 }
 
 // bpfObjects contains all objects after they have been loaded into the kernel.
@@ -793,44 +893,47 @@ func (o *bpfObjects) Close() error {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfMaps struct {
-	Addresses   *ebpf.Map `ebpf:"addresses"`
-	Affinities  *ebpf.Map `ebpf:"affinities"`
-	Counters    *ebpf.Map `ebpf:"counters"`
-	DropEvents  *ebpf.Map `ebpf:"drop_events"`
-	Drops       *ebpf.Map `ebpf:"drops"`
-	Endpoints   *ebpf.Map `ebpf:"endpoints"`
-	FloatingIps *ebpf.Map `ebpf:"floating_ips"`
-	FloodLists  *ebpf.Map `ebpf:"flood_lists"`
-	Flows       *ebpf.Map `ebpf:"flows"`
-	Fragments   *ebpf.Map `ebpf:"fragments"`
-	Hosts       *ebpf.Map `ebpf:"hosts"`
-	Legs        *ebpf.Map `ebpf:"legs"`
-	LocalVlans  *ebpf.Map `ebpf:"local_vlans"`
-	Matches     *ebpf.Map `ebpf:"matches"`
-	Members     *ebpf.Map `ebpf:"members"`
-	Neighbors   *ebpf.Map `ebpf:"neighbors"`
-	Networks    *ebpf.Map `ebpf:"networks"`
-	Overflows   *ebpf.Map `ebpf:"overflows"`
-	Peers       *ebpf.Map `ebpf:"peers"`
-	PortMembers *ebpf.Map `ebpf:"port_members"`
-	Ports       *ebpf.Map `ebpf:"ports"`
-	PrefixSets  *ebpf.Map `ebpf:"prefix_sets"`
-	Punts       *ebpf.Map `ebpf:"punts"`
-	RecentFlows *ebpf.Map `ebpf:"recent_flows"`
-	Routes      *ebpf.Map `ebpf:"routes"`
-	RuleSets    *ebpf.Map `ebpf:"rule_sets"`
-	Rules       *ebpf.Map `ebpf:"rules"`
-	Schedules   *ebpf.Map `ebpf:"schedules"`
-	Segments    *ebpf.Map `ebpf:"segments"`
-	Services    *ebpf.Map `ebpf:"services"`
-	Settings    *ebpf.Map `ebpf:"settings"`
-	Shortcuts   *ebpf.Map `ebpf:"shortcuts"`
-	Signals     *ebpf.Map `ebpf:"signals"`
-	SnatBlocks  *ebpf.Map `ebpf:"snat_blocks"`
-	SnatLeases  *ebpf.Map `ebpf:"snat_leases"`
-	Sources     *ebpf.Map `ebpf:"sources"`
-	Tallies     *ebpf.Map `ebpf:"tallies"`
-	XdpUplinks  *ebpf.Map `ebpf:"xdp_uplinks"`
+	Addresses     *ebpf.Map `ebpf:"addresses"`
+	Affinities    *ebpf.Map `ebpf:"affinities"`
+	Counters      *ebpf.Map `ebpf:"counters"`
+	DropEvents    *ebpf.Map `ebpf:"drop_events"`
+	Drops         *ebpf.Map `ebpf:"drops"`
+	Endpoints     *ebpf.Map `ebpf:"endpoints"`
+	FloatingIps   *ebpf.Map `ebpf:"floating_ips"`
+	FloodLists    *ebpf.Map `ebpf:"flood_lists"`
+	Flows         *ebpf.Map `ebpf:"flows"`
+	Fragments     *ebpf.Map `ebpf:"fragments"`
+	Hosts         *ebpf.Map `ebpf:"hosts"`
+	Legs          *ebpf.Map `ebpf:"legs"`
+	LocalVlans    *ebpf.Map `ebpf:"local_vlans"`
+	Matches       *ebpf.Map `ebpf:"matches"`
+	Members       *ebpf.Map `ebpf:"members"`
+	Neighbors     *ebpf.Map `ebpf:"neighbors"`
+	Networks      *ebpf.Map `ebpf:"networks"`
+	Overflows     *ebpf.Map `ebpf:"overflows"`
+	OwnStandings  *ebpf.Map `ebpf:"own_standings"`
+	PeerStandings *ebpf.Map `ebpf:"peer_standings"`
+	Peers         *ebpf.Map `ebpf:"peers"`
+	PortMembers   *ebpf.Map `ebpf:"port_members"`
+	Ports         *ebpf.Map `ebpf:"ports"`
+	PrefixSets    *ebpf.Map `ebpf:"prefix_sets"`
+	ProbeAnswers  *ebpf.Map `ebpf:"probe_answers"`
+	Punts         *ebpf.Map `ebpf:"punts"`
+	RecentFlows   *ebpf.Map `ebpf:"recent_flows"`
+	Routes        *ebpf.Map `ebpf:"routes"`
+	RuleSets      *ebpf.Map `ebpf:"rule_sets"`
+	Rules         *ebpf.Map `ebpf:"rules"`
+	Schedules     *ebpf.Map `ebpf:"schedules"`
+	Segments      *ebpf.Map `ebpf:"segments"`
+	Services      *ebpf.Map `ebpf:"services"`
+	Settings      *ebpf.Map `ebpf:"settings"`
+	Shortcuts     *ebpf.Map `ebpf:"shortcuts"`
+	Signals       *ebpf.Map `ebpf:"signals"`
+	SnatBlocks    *ebpf.Map `ebpf:"snat_blocks"`
+	SnatLeases    *ebpf.Map `ebpf:"snat_leases"`
+	Sources       *ebpf.Map `ebpf:"sources"`
+	Tallies       *ebpf.Map `ebpf:"tallies"`
+	XdpUplinks    *ebpf.Map `ebpf:"xdp_uplinks"`
 }
 
 func (m *bpfMaps) Close() error {
@@ -853,10 +956,13 @@ func (m *bpfMaps) Close() error {
 		m.Neighbors,
 		m.Networks,
 		m.Overflows,
+		m.OwnStandings,
+		m.PeerStandings,
 		m.Peers,
 		m.PortMembers,
 		m.Ports,
 		m.PrefixSets,
+		m.ProbeAnswers,
 		m.Punts,
 		m.RecentFlows,
 		m.Routes,
@@ -880,10 +986,12 @@ func (m *bpfMaps) Close() error {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfVariables struct {
-	UnusedDropEvent *ebpf.Variable `ebpf:"unused_drop_event"`
-	UnusedOverflow  *ebpf.Variable `ebpf:"unused_overflow"`
-	UnusedPunt      *ebpf.Variable `ebpf:"unused_punt"`
-	UnusedSignal    *ebpf.Variable `ebpf:"unused_signal"`
+	UnusedAddressMark *ebpf.Variable `ebpf:"unused_address_mark"`
+	UnusedDropEvent   *ebpf.Variable `ebpf:"unused_drop_event"`
+	UnusedOverflow    *ebpf.Variable `ebpf:"unused_overflow"`
+	UnusedProbe       *ebpf.Variable `ebpf:"unused_probe"`
+	UnusedPunt        *ebpf.Variable `ebpf:"unused_punt"`
+	UnusedSignal      *ebpf.Variable `ebpf:"unused_signal"`
 }
 
 // bpfPrograms contains all programs after they have been loaded into the kernel.

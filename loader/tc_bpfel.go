@@ -83,56 +83,61 @@ type tcNotebook struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	tcMapAddresses     = "addresses"
-	tcMapAffinities    = "affinities"
-	tcMapCounters      = "counters"
-	tcMapDropEvents    = "drop_events"
-	tcMapDrops         = "drops"
-	tcMapEndpoints     = "endpoints"
-	tcMapFloatingIps   = "floating_ips"
-	tcMapFloodLists    = "flood_lists"
-	tcMapFlows         = "flows"
-	tcMapFragments     = "fragments"
-	tcMapHosts         = "hosts"
-	tcMapLargeBuffers  = "large_buffers"
-	tcMapLegs          = "legs"
-	tcMapLocalVlans    = "local_vlans"
-	tcMapMatches       = "matches"
-	tcMapMembers       = "members"
-	tcMapNeighbors     = "neighbors"
-	tcMapNetworks      = "networks"
-	tcMapOverflows     = "overflows"
-	tcMapPeers         = "peers"
-	tcMapPortMembers   = "port_members"
-	tcMapPorts         = "ports"
-	tcMapPrefixSets    = "prefix_sets"
-	tcMapPunts         = "punts"
-	tcMapRecentFlows   = "recent_flows"
-	tcMapRoutes        = "routes"
-	tcMapRuleSets      = "rule_sets"
-	tcMapRules         = "rules"
-	tcMapSchedules     = "schedules"
-	tcMapScratch       = "scratch"
-	tcMapSegments      = "segments"
-	tcMapServices      = "services"
-	tcMapSettings      = "settings"
-	tcMapShortcuts     = "shortcuts"
-	tcMapSignals       = "signals"
-	tcMapSnatBlocks    = "snat_blocks"
-	tcMapSnatLeases    = "snat_leases"
-	tcMapSources       = "sources"
-	tcMapTallies       = "tallies"
-	tcMapXdpUplinks    = "xdp_uplinks"
-	tcProgExpireFlows  = "expire_flows"
-	tcProgFromLeg      = "from_leg"
-	tcProgFromPort     = "from_port"
-	tcProgFromTrunk    = "from_trunk"
-	tcProgFromUplink   = "from_uplink"
-	tcProgToPort       = "to_port"
-	tcProgToTrunk      = "to_trunk"
-	tcVarShortcutLines = "shortcut_lines"
-	tcVarTracing       = "tracing"
-	tcVarTrail         = "trail"
+	tcMapAddresses      = "addresses"
+	tcMapAffinities     = "affinities"
+	tcMapCounters       = "counters"
+	tcMapDropEvents     = "drop_events"
+	tcMapDrops          = "drops"
+	tcMapEndpoints      = "endpoints"
+	tcMapFloatingIps    = "floating_ips"
+	tcMapFloodLists     = "flood_lists"
+	tcMapFlows          = "flows"
+	tcMapFragments      = "fragments"
+	tcMapHosts          = "hosts"
+	tcMapLargeBuffers   = "large_buffers"
+	tcMapLegs           = "legs"
+	tcMapLocalVlans     = "local_vlans"
+	tcMapMatches        = "matches"
+	tcMapMembers        = "members"
+	tcMapNeighbors      = "neighbors"
+	tcMapNetworks       = "networks"
+	tcMapOverflows      = "overflows"
+	tcMapOwnStandings   = "own_standings"
+	tcMapPeerStandings  = "peer_standings"
+	tcMapPeers          = "peers"
+	tcMapPortMembers    = "port_members"
+	tcMapPorts          = "ports"
+	tcMapPrefixSets     = "prefix_sets"
+	tcMapProbeAnswers   = "probe_answers"
+	tcMapPunts          = "punts"
+	tcMapRecentFlows    = "recent_flows"
+	tcMapRoutes         = "routes"
+	tcMapRuleSets       = "rule_sets"
+	tcMapRules          = "rules"
+	tcMapSchedules      = "schedules"
+	tcMapScratch        = "scratch"
+	tcMapSegments       = "segments"
+	tcMapServices       = "services"
+	tcMapSettings       = "settings"
+	tcMapShortcuts      = "shortcuts"
+	tcMapSignals        = "signals"
+	tcMapSnatBlocks     = "snat_blocks"
+	tcMapSnatLeases     = "snat_leases"
+	tcMapSources        = "sources"
+	tcMapTallies        = "tallies"
+	tcMapXdpUplinks     = "xdp_uplinks"
+	tcProgCopyChoices   = "copy_choices"
+	tcProgExpireFlows   = "expire_flows"
+	tcProgFromLeg       = "from_leg"
+	tcProgFromPort      = "from_port"
+	tcProgFromTrunk     = "from_trunk"
+	tcProgFromUplink    = "from_uplink"
+	tcProgMarkAddresses = "mark_addresses"
+	tcProgToPort        = "to_port"
+	tcProgToTrunk       = "to_trunk"
+	tcVarShortcutLines  = "shortcut_lines"
+	tcVarTracing        = "tracing"
+	tcVarTrail          = "trail"
 )
 
 // loadTc returns the embedded CollectionSpec for tc.
@@ -177,59 +182,64 @@ type tcSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type tcProgramSpecs struct {
-	ExpireFlows *ebpf.ProgramSpec `ebpf:"expire_flows"`
-	FromLeg     *ebpf.ProgramSpec `ebpf:"from_leg"`
-	FromPort    *ebpf.ProgramSpec `ebpf:"from_port"`
-	FromTrunk   *ebpf.ProgramSpec `ebpf:"from_trunk"`
-	FromUplink  *ebpf.ProgramSpec `ebpf:"from_uplink"`
-	ToPort      *ebpf.ProgramSpec `ebpf:"to_port"`
-	ToTrunk     *ebpf.ProgramSpec `ebpf:"to_trunk"`
+	CopyChoices   *ebpf.ProgramSpec `ebpf:"copy_choices"`
+	ExpireFlows   *ebpf.ProgramSpec `ebpf:"expire_flows"`
+	FromLeg       *ebpf.ProgramSpec `ebpf:"from_leg"`
+	FromPort      *ebpf.ProgramSpec `ebpf:"from_port"`
+	FromTrunk     *ebpf.ProgramSpec `ebpf:"from_trunk"`
+	FromUplink    *ebpf.ProgramSpec `ebpf:"from_uplink"`
+	MarkAddresses *ebpf.ProgramSpec `ebpf:"mark_addresses"`
+	ToPort        *ebpf.ProgramSpec `ebpf:"to_port"`
+	ToTrunk       *ebpf.ProgramSpec `ebpf:"to_trunk"`
 }
 
 // tcMapSpecs contains maps before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type tcMapSpecs struct {
-	Addresses    *ebpf.MapSpec `ebpf:"addresses"`
-	Affinities   *ebpf.MapSpec `ebpf:"affinities"`
-	Counters     *ebpf.MapSpec `ebpf:"counters"`
-	DropEvents   *ebpf.MapSpec `ebpf:"drop_events"`
-	Drops        *ebpf.MapSpec `ebpf:"drops"`
-	Endpoints    *ebpf.MapSpec `ebpf:"endpoints"`
-	FloatingIps  *ebpf.MapSpec `ebpf:"floating_ips"`
-	FloodLists   *ebpf.MapSpec `ebpf:"flood_lists"`
-	Flows        *ebpf.MapSpec `ebpf:"flows"`
-	Fragments    *ebpf.MapSpec `ebpf:"fragments"`
-	Hosts        *ebpf.MapSpec `ebpf:"hosts"`
-	LargeBuffers *ebpf.MapSpec `ebpf:"large_buffers"`
-	Legs         *ebpf.MapSpec `ebpf:"legs"`
-	LocalVlans   *ebpf.MapSpec `ebpf:"local_vlans"`
-	Matches      *ebpf.MapSpec `ebpf:"matches"`
-	Members      *ebpf.MapSpec `ebpf:"members"`
-	Neighbors    *ebpf.MapSpec `ebpf:"neighbors"`
-	Networks     *ebpf.MapSpec `ebpf:"networks"`
-	Overflows    *ebpf.MapSpec `ebpf:"overflows"`
-	Peers        *ebpf.MapSpec `ebpf:"peers"`
-	PortMembers  *ebpf.MapSpec `ebpf:"port_members"`
-	Ports        *ebpf.MapSpec `ebpf:"ports"`
-	PrefixSets   *ebpf.MapSpec `ebpf:"prefix_sets"`
-	Punts        *ebpf.MapSpec `ebpf:"punts"`
-	RecentFlows  *ebpf.MapSpec `ebpf:"recent_flows"`
-	Routes       *ebpf.MapSpec `ebpf:"routes"`
-	RuleSets     *ebpf.MapSpec `ebpf:"rule_sets"`
-	Rules        *ebpf.MapSpec `ebpf:"rules"`
-	Schedules    *ebpf.MapSpec `ebpf:"schedules"`
-	Scratch      *ebpf.MapSpec `ebpf:"scratch"`
-	Segments     *ebpf.MapSpec `ebpf:"segments"`
-	Services     *ebpf.MapSpec `ebpf:"services"`
-	Settings     *ebpf.MapSpec `ebpf:"settings"`
-	Shortcuts    *ebpf.MapSpec `ebpf:"shortcuts"`
-	Signals      *ebpf.MapSpec `ebpf:"signals"`
-	SnatBlocks   *ebpf.MapSpec `ebpf:"snat_blocks"`
-	SnatLeases   *ebpf.MapSpec `ebpf:"snat_leases"`
-	Sources      *ebpf.MapSpec `ebpf:"sources"`
-	Tallies      *ebpf.MapSpec `ebpf:"tallies"`
-	XdpUplinks   *ebpf.MapSpec `ebpf:"xdp_uplinks"`
+	Addresses     *ebpf.MapSpec `ebpf:"addresses"`
+	Affinities    *ebpf.MapSpec `ebpf:"affinities"`
+	Counters      *ebpf.MapSpec `ebpf:"counters"`
+	DropEvents    *ebpf.MapSpec `ebpf:"drop_events"`
+	Drops         *ebpf.MapSpec `ebpf:"drops"`
+	Endpoints     *ebpf.MapSpec `ebpf:"endpoints"`
+	FloatingIps   *ebpf.MapSpec `ebpf:"floating_ips"`
+	FloodLists    *ebpf.MapSpec `ebpf:"flood_lists"`
+	Flows         *ebpf.MapSpec `ebpf:"flows"`
+	Fragments     *ebpf.MapSpec `ebpf:"fragments"`
+	Hosts         *ebpf.MapSpec `ebpf:"hosts"`
+	LargeBuffers  *ebpf.MapSpec `ebpf:"large_buffers"`
+	Legs          *ebpf.MapSpec `ebpf:"legs"`
+	LocalVlans    *ebpf.MapSpec `ebpf:"local_vlans"`
+	Matches       *ebpf.MapSpec `ebpf:"matches"`
+	Members       *ebpf.MapSpec `ebpf:"members"`
+	Neighbors     *ebpf.MapSpec `ebpf:"neighbors"`
+	Networks      *ebpf.MapSpec `ebpf:"networks"`
+	Overflows     *ebpf.MapSpec `ebpf:"overflows"`
+	OwnStandings  *ebpf.MapSpec `ebpf:"own_standings"`
+	PeerStandings *ebpf.MapSpec `ebpf:"peer_standings"`
+	Peers         *ebpf.MapSpec `ebpf:"peers"`
+	PortMembers   *ebpf.MapSpec `ebpf:"port_members"`
+	Ports         *ebpf.MapSpec `ebpf:"ports"`
+	PrefixSets    *ebpf.MapSpec `ebpf:"prefix_sets"`
+	ProbeAnswers  *ebpf.MapSpec `ebpf:"probe_answers"`
+	Punts         *ebpf.MapSpec `ebpf:"punts"`
+	RecentFlows   *ebpf.MapSpec `ebpf:"recent_flows"`
+	Routes        *ebpf.MapSpec `ebpf:"routes"`
+	RuleSets      *ebpf.MapSpec `ebpf:"rule_sets"`
+	Rules         *ebpf.MapSpec `ebpf:"rules"`
+	Schedules     *ebpf.MapSpec `ebpf:"schedules"`
+	Scratch       *ebpf.MapSpec `ebpf:"scratch"`
+	Segments      *ebpf.MapSpec `ebpf:"segments"`
+	Services      *ebpf.MapSpec `ebpf:"services"`
+	Settings      *ebpf.MapSpec `ebpf:"settings"`
+	Shortcuts     *ebpf.MapSpec `ebpf:"shortcuts"`
+	Signals       *ebpf.MapSpec `ebpf:"signals"`
+	SnatBlocks    *ebpf.MapSpec `ebpf:"snat_blocks"`
+	SnatLeases    *ebpf.MapSpec `ebpf:"snat_leases"`
+	Sources       *ebpf.MapSpec `ebpf:"sources"`
+	Tallies       *ebpf.MapSpec `ebpf:"tallies"`
+	XdpUplinks    *ebpf.MapSpec `ebpf:"xdp_uplinks"`
 }
 
 // tcVariableSpecs contains global variables before they are loaded into the kernel.
@@ -261,46 +271,49 @@ func (o *tcObjects) Close() error {
 //
 // It can be passed to loadTcObjects or ebpf.CollectionSpec.LoadAndAssign.
 type tcMaps struct {
-	Addresses    *ebpf.Map `ebpf:"addresses"`
-	Affinities   *ebpf.Map `ebpf:"affinities"`
-	Counters     *ebpf.Map `ebpf:"counters"`
-	DropEvents   *ebpf.Map `ebpf:"drop_events"`
-	Drops        *ebpf.Map `ebpf:"drops"`
-	Endpoints    *ebpf.Map `ebpf:"endpoints"`
-	FloatingIps  *ebpf.Map `ebpf:"floating_ips"`
-	FloodLists   *ebpf.Map `ebpf:"flood_lists"`
-	Flows        *ebpf.Map `ebpf:"flows"`
-	Fragments    *ebpf.Map `ebpf:"fragments"`
-	Hosts        *ebpf.Map `ebpf:"hosts"`
-	LargeBuffers *ebpf.Map `ebpf:"large_buffers"`
-	Legs         *ebpf.Map `ebpf:"legs"`
-	LocalVlans   *ebpf.Map `ebpf:"local_vlans"`
-	Matches      *ebpf.Map `ebpf:"matches"`
-	Members      *ebpf.Map `ebpf:"members"`
-	Neighbors    *ebpf.Map `ebpf:"neighbors"`
-	Networks     *ebpf.Map `ebpf:"networks"`
-	Overflows    *ebpf.Map `ebpf:"overflows"`
-	Peers        *ebpf.Map `ebpf:"peers"`
-	PortMembers  *ebpf.Map `ebpf:"port_members"`
-	Ports        *ebpf.Map `ebpf:"ports"`
-	PrefixSets   *ebpf.Map `ebpf:"prefix_sets"`
-	Punts        *ebpf.Map `ebpf:"punts"`
-	RecentFlows  *ebpf.Map `ebpf:"recent_flows"`
-	Routes       *ebpf.Map `ebpf:"routes"`
-	RuleSets     *ebpf.Map `ebpf:"rule_sets"`
-	Rules        *ebpf.Map `ebpf:"rules"`
-	Schedules    *ebpf.Map `ebpf:"schedules"`
-	Scratch      *ebpf.Map `ebpf:"scratch"`
-	Segments     *ebpf.Map `ebpf:"segments"`
-	Services     *ebpf.Map `ebpf:"services"`
-	Settings     *ebpf.Map `ebpf:"settings"`
-	Shortcuts    *ebpf.Map `ebpf:"shortcuts"`
-	Signals      *ebpf.Map `ebpf:"signals"`
-	SnatBlocks   *ebpf.Map `ebpf:"snat_blocks"`
-	SnatLeases   *ebpf.Map `ebpf:"snat_leases"`
-	Sources      *ebpf.Map `ebpf:"sources"`
-	Tallies      *ebpf.Map `ebpf:"tallies"`
-	XdpUplinks   *ebpf.Map `ebpf:"xdp_uplinks"`
+	Addresses     *ebpf.Map `ebpf:"addresses"`
+	Affinities    *ebpf.Map `ebpf:"affinities"`
+	Counters      *ebpf.Map `ebpf:"counters"`
+	DropEvents    *ebpf.Map `ebpf:"drop_events"`
+	Drops         *ebpf.Map `ebpf:"drops"`
+	Endpoints     *ebpf.Map `ebpf:"endpoints"`
+	FloatingIps   *ebpf.Map `ebpf:"floating_ips"`
+	FloodLists    *ebpf.Map `ebpf:"flood_lists"`
+	Flows         *ebpf.Map `ebpf:"flows"`
+	Fragments     *ebpf.Map `ebpf:"fragments"`
+	Hosts         *ebpf.Map `ebpf:"hosts"`
+	LargeBuffers  *ebpf.Map `ebpf:"large_buffers"`
+	Legs          *ebpf.Map `ebpf:"legs"`
+	LocalVlans    *ebpf.Map `ebpf:"local_vlans"`
+	Matches       *ebpf.Map `ebpf:"matches"`
+	Members       *ebpf.Map `ebpf:"members"`
+	Neighbors     *ebpf.Map `ebpf:"neighbors"`
+	Networks      *ebpf.Map `ebpf:"networks"`
+	Overflows     *ebpf.Map `ebpf:"overflows"`
+	OwnStandings  *ebpf.Map `ebpf:"own_standings"`
+	PeerStandings *ebpf.Map `ebpf:"peer_standings"`
+	Peers         *ebpf.Map `ebpf:"peers"`
+	PortMembers   *ebpf.Map `ebpf:"port_members"`
+	Ports         *ebpf.Map `ebpf:"ports"`
+	PrefixSets    *ebpf.Map `ebpf:"prefix_sets"`
+	ProbeAnswers  *ebpf.Map `ebpf:"probe_answers"`
+	Punts         *ebpf.Map `ebpf:"punts"`
+	RecentFlows   *ebpf.Map `ebpf:"recent_flows"`
+	Routes        *ebpf.Map `ebpf:"routes"`
+	RuleSets      *ebpf.Map `ebpf:"rule_sets"`
+	Rules         *ebpf.Map `ebpf:"rules"`
+	Schedules     *ebpf.Map `ebpf:"schedules"`
+	Scratch       *ebpf.Map `ebpf:"scratch"`
+	Segments      *ebpf.Map `ebpf:"segments"`
+	Services      *ebpf.Map `ebpf:"services"`
+	Settings      *ebpf.Map `ebpf:"settings"`
+	Shortcuts     *ebpf.Map `ebpf:"shortcuts"`
+	Signals       *ebpf.Map `ebpf:"signals"`
+	SnatBlocks    *ebpf.Map `ebpf:"snat_blocks"`
+	SnatLeases    *ebpf.Map `ebpf:"snat_leases"`
+	Sources       *ebpf.Map `ebpf:"sources"`
+	Tallies       *ebpf.Map `ebpf:"tallies"`
+	XdpUplinks    *ebpf.Map `ebpf:"xdp_uplinks"`
 }
 
 func (m *tcMaps) Close() error {
@@ -324,10 +337,13 @@ func (m *tcMaps) Close() error {
 		m.Neighbors,
 		m.Networks,
 		m.Overflows,
+		m.OwnStandings,
+		m.PeerStandings,
 		m.Peers,
 		m.PortMembers,
 		m.Ports,
 		m.PrefixSets,
+		m.ProbeAnswers,
 		m.Punts,
 		m.RecentFlows,
 		m.Routes,
@@ -361,22 +377,26 @@ type tcVariables struct {
 //
 // It can be passed to loadTcObjects or ebpf.CollectionSpec.LoadAndAssign.
 type tcPrograms struct {
-	ExpireFlows *ebpf.Program `ebpf:"expire_flows"`
-	FromLeg     *ebpf.Program `ebpf:"from_leg"`
-	FromPort    *ebpf.Program `ebpf:"from_port"`
-	FromTrunk   *ebpf.Program `ebpf:"from_trunk"`
-	FromUplink  *ebpf.Program `ebpf:"from_uplink"`
-	ToPort      *ebpf.Program `ebpf:"to_port"`
-	ToTrunk     *ebpf.Program `ebpf:"to_trunk"`
+	CopyChoices   *ebpf.Program `ebpf:"copy_choices"`
+	ExpireFlows   *ebpf.Program `ebpf:"expire_flows"`
+	FromLeg       *ebpf.Program `ebpf:"from_leg"`
+	FromPort      *ebpf.Program `ebpf:"from_port"`
+	FromTrunk     *ebpf.Program `ebpf:"from_trunk"`
+	FromUplink    *ebpf.Program `ebpf:"from_uplink"`
+	MarkAddresses *ebpf.Program `ebpf:"mark_addresses"`
+	ToPort        *ebpf.Program `ebpf:"to_port"`
+	ToTrunk       *ebpf.Program `ebpf:"to_trunk"`
 }
 
 func (p *tcPrograms) Close() error {
 	return _TcClose(
+		p.CopyChoices,
 		p.ExpireFlows,
 		p.FromLeg,
 		p.FromPort,
 		p.FromTrunk,
 		p.FromUplink,
+		p.MarkAddresses,
 		p.ToPort,
 		p.ToTrunk,
 	)

@@ -34,10 +34,13 @@ const (
 	xdpMapNeighbors     = "neighbors"
 	xdpMapNetworks      = "networks"
 	xdpMapOverflows     = "overflows"
+	xdpMapOwnStandings  = "own_standings"
+	xdpMapPeerStandings = "peer_standings"
 	xdpMapPeers         = "peers"
 	xdpMapPortMembers   = "port_members"
 	xdpMapPorts         = "ports"
 	xdpMapPrefixSets    = "prefix_sets"
+	xdpMapProbeAnswers  = "probe_answers"
 	xdpMapPunts         = "punts"
 	xdpMapRecentFlows   = "recent_flows"
 	xdpMapRoutes        = "routes"
@@ -110,45 +113,48 @@ type xdpProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type xdpMapSpecs struct {
-	Addresses   *ebpf.MapSpec `ebpf:"addresses"`
-	Affinities  *ebpf.MapSpec `ebpf:"affinities"`
-	Counters    *ebpf.MapSpec `ebpf:"counters"`
-	DropEvents  *ebpf.MapSpec `ebpf:"drop_events"`
-	Drops       *ebpf.MapSpec `ebpf:"drops"`
-	Endpoints   *ebpf.MapSpec `ebpf:"endpoints"`
-	FloatingIps *ebpf.MapSpec `ebpf:"floating_ips"`
-	FloodLists  *ebpf.MapSpec `ebpf:"flood_lists"`
-	Flows       *ebpf.MapSpec `ebpf:"flows"`
-	Fragments   *ebpf.MapSpec `ebpf:"fragments"`
-	Hosts       *ebpf.MapSpec `ebpf:"hosts"`
-	Legs        *ebpf.MapSpec `ebpf:"legs"`
-	LocalVlans  *ebpf.MapSpec `ebpf:"local_vlans"`
-	Matches     *ebpf.MapSpec `ebpf:"matches"`
-	Members     *ebpf.MapSpec `ebpf:"members"`
-	Neighbors   *ebpf.MapSpec `ebpf:"neighbors"`
-	Networks    *ebpf.MapSpec `ebpf:"networks"`
-	Overflows   *ebpf.MapSpec `ebpf:"overflows"`
-	Peers       *ebpf.MapSpec `ebpf:"peers"`
-	PortMembers *ebpf.MapSpec `ebpf:"port_members"`
-	Ports       *ebpf.MapSpec `ebpf:"ports"`
-	PrefixSets  *ebpf.MapSpec `ebpf:"prefix_sets"`
-	Punts       *ebpf.MapSpec `ebpf:"punts"`
-	RecentFlows *ebpf.MapSpec `ebpf:"recent_flows"`
-	Routes      *ebpf.MapSpec `ebpf:"routes"`
-	RuleSets    *ebpf.MapSpec `ebpf:"rule_sets"`
-	Rules       *ebpf.MapSpec `ebpf:"rules"`
-	Schedules   *ebpf.MapSpec `ebpf:"schedules"`
-	Scratch     *ebpf.MapSpec `ebpf:"scratch"`
-	Segments    *ebpf.MapSpec `ebpf:"segments"`
-	Services    *ebpf.MapSpec `ebpf:"services"`
-	Settings    *ebpf.MapSpec `ebpf:"settings"`
-	Shortcuts   *ebpf.MapSpec `ebpf:"shortcuts"`
-	Signals     *ebpf.MapSpec `ebpf:"signals"`
-	SnatBlocks  *ebpf.MapSpec `ebpf:"snat_blocks"`
-	SnatLeases  *ebpf.MapSpec `ebpf:"snat_leases"`
-	Sources     *ebpf.MapSpec `ebpf:"sources"`
-	Tallies     *ebpf.MapSpec `ebpf:"tallies"`
-	XdpUplinks  *ebpf.MapSpec `ebpf:"xdp_uplinks"`
+	Addresses     *ebpf.MapSpec `ebpf:"addresses"`
+	Affinities    *ebpf.MapSpec `ebpf:"affinities"`
+	Counters      *ebpf.MapSpec `ebpf:"counters"`
+	DropEvents    *ebpf.MapSpec `ebpf:"drop_events"`
+	Drops         *ebpf.MapSpec `ebpf:"drops"`
+	Endpoints     *ebpf.MapSpec `ebpf:"endpoints"`
+	FloatingIps   *ebpf.MapSpec `ebpf:"floating_ips"`
+	FloodLists    *ebpf.MapSpec `ebpf:"flood_lists"`
+	Flows         *ebpf.MapSpec `ebpf:"flows"`
+	Fragments     *ebpf.MapSpec `ebpf:"fragments"`
+	Hosts         *ebpf.MapSpec `ebpf:"hosts"`
+	Legs          *ebpf.MapSpec `ebpf:"legs"`
+	LocalVlans    *ebpf.MapSpec `ebpf:"local_vlans"`
+	Matches       *ebpf.MapSpec `ebpf:"matches"`
+	Members       *ebpf.MapSpec `ebpf:"members"`
+	Neighbors     *ebpf.MapSpec `ebpf:"neighbors"`
+	Networks      *ebpf.MapSpec `ebpf:"networks"`
+	Overflows     *ebpf.MapSpec `ebpf:"overflows"`
+	OwnStandings  *ebpf.MapSpec `ebpf:"own_standings"`
+	PeerStandings *ebpf.MapSpec `ebpf:"peer_standings"`
+	Peers         *ebpf.MapSpec `ebpf:"peers"`
+	PortMembers   *ebpf.MapSpec `ebpf:"port_members"`
+	Ports         *ebpf.MapSpec `ebpf:"ports"`
+	PrefixSets    *ebpf.MapSpec `ebpf:"prefix_sets"`
+	ProbeAnswers  *ebpf.MapSpec `ebpf:"probe_answers"`
+	Punts         *ebpf.MapSpec `ebpf:"punts"`
+	RecentFlows   *ebpf.MapSpec `ebpf:"recent_flows"`
+	Routes        *ebpf.MapSpec `ebpf:"routes"`
+	RuleSets      *ebpf.MapSpec `ebpf:"rule_sets"`
+	Rules         *ebpf.MapSpec `ebpf:"rules"`
+	Schedules     *ebpf.MapSpec `ebpf:"schedules"`
+	Scratch       *ebpf.MapSpec `ebpf:"scratch"`
+	Segments      *ebpf.MapSpec `ebpf:"segments"`
+	Services      *ebpf.MapSpec `ebpf:"services"`
+	Settings      *ebpf.MapSpec `ebpf:"settings"`
+	Shortcuts     *ebpf.MapSpec `ebpf:"shortcuts"`
+	Signals       *ebpf.MapSpec `ebpf:"signals"`
+	SnatBlocks    *ebpf.MapSpec `ebpf:"snat_blocks"`
+	SnatLeases    *ebpf.MapSpec `ebpf:"snat_leases"`
+	Sources       *ebpf.MapSpec `ebpf:"sources"`
+	Tallies       *ebpf.MapSpec `ebpf:"tallies"`
+	XdpUplinks    *ebpf.MapSpec `ebpf:"xdp_uplinks"`
 }
 
 // xdpVariableSpecs contains global variables before they are loaded into the kernel.
@@ -180,45 +186,48 @@ func (o *xdpObjects) Close() error {
 //
 // It can be passed to loadXdpObjects or ebpf.CollectionSpec.LoadAndAssign.
 type xdpMaps struct {
-	Addresses   *ebpf.Map `ebpf:"addresses"`
-	Affinities  *ebpf.Map `ebpf:"affinities"`
-	Counters    *ebpf.Map `ebpf:"counters"`
-	DropEvents  *ebpf.Map `ebpf:"drop_events"`
-	Drops       *ebpf.Map `ebpf:"drops"`
-	Endpoints   *ebpf.Map `ebpf:"endpoints"`
-	FloatingIps *ebpf.Map `ebpf:"floating_ips"`
-	FloodLists  *ebpf.Map `ebpf:"flood_lists"`
-	Flows       *ebpf.Map `ebpf:"flows"`
-	Fragments   *ebpf.Map `ebpf:"fragments"`
-	Hosts       *ebpf.Map `ebpf:"hosts"`
-	Legs        *ebpf.Map `ebpf:"legs"`
-	LocalVlans  *ebpf.Map `ebpf:"local_vlans"`
-	Matches     *ebpf.Map `ebpf:"matches"`
-	Members     *ebpf.Map `ebpf:"members"`
-	Neighbors   *ebpf.Map `ebpf:"neighbors"`
-	Networks    *ebpf.Map `ebpf:"networks"`
-	Overflows   *ebpf.Map `ebpf:"overflows"`
-	Peers       *ebpf.Map `ebpf:"peers"`
-	PortMembers *ebpf.Map `ebpf:"port_members"`
-	Ports       *ebpf.Map `ebpf:"ports"`
-	PrefixSets  *ebpf.Map `ebpf:"prefix_sets"`
-	Punts       *ebpf.Map `ebpf:"punts"`
-	RecentFlows *ebpf.Map `ebpf:"recent_flows"`
-	Routes      *ebpf.Map `ebpf:"routes"`
-	RuleSets    *ebpf.Map `ebpf:"rule_sets"`
-	Rules       *ebpf.Map `ebpf:"rules"`
-	Schedules   *ebpf.Map `ebpf:"schedules"`
-	Scratch     *ebpf.Map `ebpf:"scratch"`
-	Segments    *ebpf.Map `ebpf:"segments"`
-	Services    *ebpf.Map `ebpf:"services"`
-	Settings    *ebpf.Map `ebpf:"settings"`
-	Shortcuts   *ebpf.Map `ebpf:"shortcuts"`
-	Signals     *ebpf.Map `ebpf:"signals"`
-	SnatBlocks  *ebpf.Map `ebpf:"snat_blocks"`
-	SnatLeases  *ebpf.Map `ebpf:"snat_leases"`
-	Sources     *ebpf.Map `ebpf:"sources"`
-	Tallies     *ebpf.Map `ebpf:"tallies"`
-	XdpUplinks  *ebpf.Map `ebpf:"xdp_uplinks"`
+	Addresses     *ebpf.Map `ebpf:"addresses"`
+	Affinities    *ebpf.Map `ebpf:"affinities"`
+	Counters      *ebpf.Map `ebpf:"counters"`
+	DropEvents    *ebpf.Map `ebpf:"drop_events"`
+	Drops         *ebpf.Map `ebpf:"drops"`
+	Endpoints     *ebpf.Map `ebpf:"endpoints"`
+	FloatingIps   *ebpf.Map `ebpf:"floating_ips"`
+	FloodLists    *ebpf.Map `ebpf:"flood_lists"`
+	Flows         *ebpf.Map `ebpf:"flows"`
+	Fragments     *ebpf.Map `ebpf:"fragments"`
+	Hosts         *ebpf.Map `ebpf:"hosts"`
+	Legs          *ebpf.Map `ebpf:"legs"`
+	LocalVlans    *ebpf.Map `ebpf:"local_vlans"`
+	Matches       *ebpf.Map `ebpf:"matches"`
+	Members       *ebpf.Map `ebpf:"members"`
+	Neighbors     *ebpf.Map `ebpf:"neighbors"`
+	Networks      *ebpf.Map `ebpf:"networks"`
+	Overflows     *ebpf.Map `ebpf:"overflows"`
+	OwnStandings  *ebpf.Map `ebpf:"own_standings"`
+	PeerStandings *ebpf.Map `ebpf:"peer_standings"`
+	Peers         *ebpf.Map `ebpf:"peers"`
+	PortMembers   *ebpf.Map `ebpf:"port_members"`
+	Ports         *ebpf.Map `ebpf:"ports"`
+	PrefixSets    *ebpf.Map `ebpf:"prefix_sets"`
+	ProbeAnswers  *ebpf.Map `ebpf:"probe_answers"`
+	Punts         *ebpf.Map `ebpf:"punts"`
+	RecentFlows   *ebpf.Map `ebpf:"recent_flows"`
+	Routes        *ebpf.Map `ebpf:"routes"`
+	RuleSets      *ebpf.Map `ebpf:"rule_sets"`
+	Rules         *ebpf.Map `ebpf:"rules"`
+	Schedules     *ebpf.Map `ebpf:"schedules"`
+	Scratch       *ebpf.Map `ebpf:"scratch"`
+	Segments      *ebpf.Map `ebpf:"segments"`
+	Services      *ebpf.Map `ebpf:"services"`
+	Settings      *ebpf.Map `ebpf:"settings"`
+	Shortcuts     *ebpf.Map `ebpf:"shortcuts"`
+	Signals       *ebpf.Map `ebpf:"signals"`
+	SnatBlocks    *ebpf.Map `ebpf:"snat_blocks"`
+	SnatLeases    *ebpf.Map `ebpf:"snat_leases"`
+	Sources       *ebpf.Map `ebpf:"sources"`
+	Tallies       *ebpf.Map `ebpf:"tallies"`
+	XdpUplinks    *ebpf.Map `ebpf:"xdp_uplinks"`
 }
 
 func (m *xdpMaps) Close() error {
@@ -241,10 +250,13 @@ func (m *xdpMaps) Close() error {
 		m.Neighbors,
 		m.Networks,
 		m.Overflows,
+		m.OwnStandings,
+		m.PeerStandings,
 		m.Peers,
 		m.PortMembers,
 		m.Ports,
 		m.PrefixSets,
+		m.ProbeAnswers,
 		m.Punts,
 		m.RecentFlows,
 		m.Routes,
