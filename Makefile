@@ -23,7 +23,7 @@ TEST_PACKAGES := $(LINT_PACKAGES) $(VM_PACKAGES) $(BENCH_PACKAGES) $(DEMO_PACKAG
 	ethtool isc-dhcp-client iputils-ping traceroute tcpdump postgresql prometheus wrk \
 	python3-openstackclient python3-octaviaclient python3-neutronclient
 
-.PHONY: build generate format lint test test-unit test-root test-vm test-clients demo bench clean
+.PHONY: build generate format lint test test-unit test-root test-vm test-clients test-fuzz fuzz chaos demo bench clean
 .NOTPARALLEL:
 
 build:
@@ -47,7 +47,7 @@ lint: $(GOLANGCI_LINT)
 
 test:
 	@.ci/require --root $(TEST_PACKAGES)
-	@$(MAKE) --no-print-directory build lint test-unit test-root
+	@$(MAKE) --no-print-directory build lint test-unit test-fuzz test-root
 
 test-unit:
 	$(GO) test ./...
@@ -66,6 +66,17 @@ test-clients:
 	@$(MAKE) --no-print-directory $(TOFU) $(PROVIDER_DIR)/terraform-provider-openstack
 	PATH='$(dir $(abspath $(TOFU)))':"$$PATH" NEUTRINO_LAB_PROVIDER_DIR='$(abspath $(PROVIDER_DIR))' \
 		$(GO) test -tags clients -count 1 -timeout 30m -v ./test/clients
+
+test-fuzz:
+	GO='$(GO)' .ci/fuzz --quick 1s
+
+fuzz:
+	@.ci/require --root $(LAB_PACKAGES)
+	GO='$(GO)' .ci/fuzz '$(or $(DURATION),1m)' '$(ONLY)' '$(SEED)'
+
+chaos:
+	@.ci/require --root $(LAB_PACKAGES)
+	$(GO) test -tags root -count 1 -timeout 0 -v ./test/chaos -seed '$(or $(SEED),1)' -duration '$(or $(DURATION),10m)'
 
 demo:
 	@.ci/require --root $(DEMO_PACKAGES)

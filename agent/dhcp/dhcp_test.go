@@ -235,14 +235,20 @@ func TestV6Exchanges(t *testing.T) {
 }
 
 func FuzzReply(f *testing.F) {
+	guests := []guest{newGuest(modeStateful, modeStateful), newGuest(modeStateless, modeStateless), newGuest(modeSLAAC, modeSLAAC), newGuest("", "")}
 	for _, seed := range [][]byte{
 		frameV4(dhcpv4.MessageTypeDiscover), frameV4(dhcpv4.MessageTypeRequest, dhcpv4.WithClientIP(net.IP{10, 0, 0, 5})), solicitation(),
 		frameV6(dhcpv6.MessageTypeSolicit, &dhcpv6.OptIANA{}, &dhcpv6.OptIAPD{}), frameV6(dhcpv6.MessageTypeRenew, dhcpv6.OptServerID(serverID)),
 	} {
-		f.Add(seed)
+		if g := guests[0]; len(Reply(seed, g.port, g.network, g.routers)) == 0 {
+			f.Fatalf("%x gets no answer, and so leads the fuzzer nowhere", seed)
+		}
+		for mode := range guests {
+			f.Add(seed, uint8(mode))
+		}
 	}
-	g := newGuest(modeStateful, modeStateful)
-	f.Fuzz(func(t *testing.T, frame []byte) {
+	f.Fuzz(func(t *testing.T, frame []byte, mode uint8) {
+		g := guests[int(mode)%len(guests)]
 		for _, reply := range Reply(frame, g.port, g.network, g.routers) {
 			if to := model.MAC(reply); !slices.Contains([]model.MAC{guestMAC, everyone.mac, allNodes.mac}, to) {
 				t.Errorf("a reply is addressed to %s", to)

@@ -160,7 +160,7 @@ func (a *arena) play(s specimen) (j *journey) {
 func (a *arena) unwrap(s specimen) (from origin) {
 	_, s.frame = untagged(s.frame)
 	outer := dissect(s.frame)
-	if outer == nil || len(outer.data) < 16 || !slices.ContainsFunc(a.hosts, func(h *host) bool { return h.TunnelIP == outer.from }) {
+	if outer == nil || len(s.frame) < ethernetSize+len(outer.header)+16 || !slices.ContainsFunc(a.hosts, func(h *host) bool { return h.TunnelIP == outer.from }) {
 		return from
 	}
 	header := s.frame[ethernetSize+len(outer.header):]

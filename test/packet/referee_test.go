@@ -23,11 +23,16 @@ type referee struct {
 	// apart are the networks of a tenant with no way out.
 	apart []*model.Network
 	flows map[knownFlow]bool
-	// begun has the ids of the first fragments that no rule denied.
-	begun map[uint32]bool
+	// begun has the first fragments that no rule denied.
+	begun map[firstFragment]bool
 	// lost has the source ports of packets that no rule denied, but that did not arrive, as when
 	// their TTL ran out. Each may have opened a flow.
 	lost map[uint16]bool
+}
+
+type firstFragment struct {
+	direction model.Direction
+	id        uint32
 }
 
 // knownFlow is a flow as a node sees it.
@@ -53,17 +58,13 @@ type origin struct {
 }
 
 func (r *referee) forget() {
-	r.flows, r.begun, r.lost = map[knownFlow]bool{}, map[uint32]bool{}, map[uint16]bool{}
+	r.flows, r.begun, r.lost = map[knownFlow]bool{}, map[firstFragment]bool{}, map[uint16]bool{}
 }
 
 func (r *referee) check(from origin, j *journey) error {
 	sent := dissect(from.frame)
-	denied := slices.ContainsFunc(j.drops, func(reason string) bool { return strings.HasSuffix(reason, "_denied") })
-	if sent != nil && !sent.later && !denied {
-		r.begun[sent.id] = true
-		if len(j.drops) > 0 {
-			r.lost[sent.packet().from.Port()] = true
-		}
+	if sent != nil && !sent.later {
+		r.noteFirst(sent, j.drops)
 	}
 	if slices.Contains(j.drops, "internal_error") {
 		return errors.New("the programs met an internal error")
@@ -83,6 +84,20 @@ func (r *referee) check(from origin, j *journey) error {
 		}
 	}
 	return nil
+}
+
+func (r *referee) noteFirst(sent *dissection, drops []string) {
+	if slices.Contains(drops, "egress_denied") {
+		return
+	}
+	r.begun[firstFragment{model.Egress, sent.id}] = true
+	if slices.Contains(drops, "ingress_denied") {
+		return
+	}
+	r.begun[firstFragment{model.Ingress, sent.id}] = true
+	if len(drops) > 0 {
+		r.lost[sent.packet().from.Port()] = true
+	}
 }
 
 func (r *referee) nodeAt(place string) *node {
@@ -180,7 +195,7 @@ func (r *referee) checkArriving(from origin, e exit) error {
 		return nil
 	case got == nil:
 		return errors.New("it arrived, though neither IP nor ARP")
-	case n == from.sender && got.answers(dissect(from.frame)):
+	case n == from.sender && (got.answers(dissect(from.frame)) || got.from == got.to):
 		return nil
 	}
 	return r.admit(n, model.Ingress, got)
@@ -200,7 +215,7 @@ func (r *referee) admit(n *node, direction model.Direction, d *dissection) error
 	flow, quote := flowOf(p, direction == model.Egress), d.quote()
 	switch {
 	case d.later:
-		if !r.begun[d.id] {
+		if !r.begun[firstFragment{direction, d.id}] {
 			return errors.New("a fragment passed whose first did not")
 		}
 	case quote != nil:

@@ -1,0 +1,142 @@
+//go:build root
+
+package chaos
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/cilium/ebpf"
+	"github.com/vishvananda/netlink"
+
+	"neutrino/loader"
+	"neutrino/test/lab"
+)
+
+// reading is how much of something there is, and how much more there may be later without a leak.
+type reading struct{ value, slack float64 }
+
+// measure returns readings by names such as "h1 goroutines".
+func (r *run) measure() map[string]reading {
+	const mebibyte = 1 << 20
+	readings := map[string]reading{}
+	for _, node := range append(r.lab.Hosts(), r.lab.Server()) {
+		metrics := node.Metrics(r.t)
+		// The collector's goal is twice the live heap, and does not swing with the garbage.
+		heap, resident := metrics.Sum("go_memstats_next_gc_bytes")/2, metrics.Sum("process_resident_memory_bytes")
+		for name, each := range map[string]reading{
+			"goroutines": {metrics.Sum("go_goroutines"), 5}, "descriptors": {metrics.Sum("process_open_fds"), 5},
+			"bytes of heap": {heap, 8 * mebibyte}, "resident bytes": {resident, 40 * mebibyte},
+		} {
+			if each.value == 0 {
+				r.t.Fatalf("the metrics of %s do not count its %s", node.Name, name)
+			}
+			readings[node.Name+" "+name] = each
+		}
+	}
+	for _, host := range r.lab.Hosts() {
+		for name, entries := range r.tables(host) {
+			readings[host.Name+" entries in "+name] = reading{value: float64(len(entries))}
+		}
+		// A gateway that has stood in for another keeps its choices, and a cut can swallow a connection's end.
+		readings[host.Name+" entries in flows"] = reading{float64(len(r.readMap(host, "flows"))), 32}
+		devices, err := lab.Inside(host, netlink.LinkList)
+		lab.Must(r.t, err)
+		links, err := os.ReadDir(host.PinDir() + "/links")
+		lab.Must(r.t, err)
+		readings[host.Name+" devices"], readings[host.Name+" pinned links"] = reading{value: float64(len(devices))}, reading{value: float64(len(links))}
+	}
+	return readings
+}
+
+func (r *run) awaitLevel(level map[string]reading) {
+	var now map[string]reading
+	r.eventually("everything to be back at its level", func() (err error) {
+		now = r.measure()
+		for _, name := range slices.Sorted(maps.Keys(level)) {
+			if now[name].value > level[name].value+level[name].slack {
+				err = errors.Join(err, fmt.Errorf("%s: %.0f, from %.0f", name, now[name].value, level[name].value))
+			}
+		}
+		return err
+	})
+	for _, node := range []*lab.Node{r.witness, r.lab.Server()} {
+		for _, what := range []string{"goroutines", "descriptors", "bytes of heap", "resident bytes"} {
+			name := node.Name + " " + what
+			r.t.Logf("%s: %.0f, from %.0f", name, now[name].value, level[name].value)
+		}
+	}
+}
+
+func (r *run) readMap(host *lab.Node, name string) map[string]string {
+	pinned, err := ebpf.LoadPinnedMap(host.MapPath(name), nil)
+	lab.Must(r.t, err)
+	defer pinned.Close()
+	entries := map[string]string{}
+	key, err := pinned.NextKeyBytes(nil)
+	for ; key != nil && err == nil; key, err = pinned.NextKeyBytes(key) {
+		value, err := pinned.LookupBytes(key)
+		lab.Must(r.t, err)
+		if pinned.Type() != ebpf.Array || strings.Trim(string(value), "\x00") != "" {
+			entries[string(key)] = string(value)
+		}
+	}
+	lab.Must(r.t, err)
+	return entries
+}
+
+// tables reads every map that the agent writes, by name.
+func (r *run) tables(host *lab.Node) map[string]map[string]string {
+	tables := map[string]map[string]string{}
+	for _, field := range reflect.ValueOf(loader.MemoryTables()).Fields() {
+		table, isTable := field.Interface().(interface{ Name() string })
+		if !isTable {
+			continue
+		}
+		entries := r.readMap(host, table.Name())
+		// Of these the agent writes only the keys.
+		if strings.HasSuffix(field.Type().Name(), ".Present]") {
+			for key := range entries {
+				entries[key] = ""
+			}
+		}
+		tables[table.Name()] = entries
+	}
+	return tables
+}
+
+// compareWithFreshAgents takes each host's pins away, and wants a new agent to write what was there.
+func (r *run) compareWithFreshAgents() {
+	used := map[string]map[string]map[string]string{}
+	for _, host := range r.lab.Hosts() {
+		used[host.Name] = r.tables(host)
+	}
+	for _, host := range r.lab.Hosts() {
+		lab.Must(r.t, r.lab.Stop(host.Name+"/agent"))
+		lab.Must(r.t, os.RemoveAll(host.PinDir()))
+		lab.Must(r.t, r.lab.Start(r.t.Context(), host.Name+"/agent"))
+	}
+	for _, host := range r.lab.Hosts() {
+		r.eventually("a fresh agent to write the maps that "+host.Name+" had", func() (err error) {
+			for name, fresh := range r.tables(host) {
+				err = errors.Join(err, difference(name, used[host.Name][name], fresh))
+			}
+			return err
+		})
+	}
+}
+
+func difference(table string, used, fresh map[string]string) error {
+	for _, key := range slices.Concat(slices.Collect(maps.Keys(used)), slices.Collect(maps.Keys(fresh))) {
+		had, was := used[key]
+		if has, is := fresh[key]; was != is || had != has {
+			return fmt.Errorf("%s had %d entries and has %d; under %x there was %.200x, and is %.200x", table, len(used), len(fresh), key, had, has)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,93 @@
+//go:build root
+
+package chaos
+
+import (
+	"fmt"
+	"slices"
+
+	"neutrino/test/lab"
+)
+
+// fault is something that goes wrong for a while.
+type fault struct {
+	name       string
+	start, end func() error
+	stopsAPI   bool
+	// severs says what the fault may do to a stream. With none, no stream may lose a packet.
+	severs func(route) harm
+}
+
+// deck returns every kind of fault in a random order. Each chooses its victim when it is drawn.
+func (r *run) deck(killing bool) []func() fault {
+	deck := []func() fault{r.killSwitch, r.cutHost, r.partHosts, r.partFromServer}
+	if killing {
+		deck = append(deck, r.killAgent, r.killAgent, r.killServer)
+	}
+	r.dice.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+	return deck
+}
+
+func (r *run) anyHost(except *lab.Node) *lab.Node {
+	return pick(r.dice, slices.DeleteFunc(r.lab.Hosts(), func(host *lab.Node) bool { return except != nil && host.Name == except.Name })...)
+}
+
+// kill does not wait for the unit to be ready again, since another fault may be in its way.
+func (r *run) kill(unit string) fault {
+	return fault{
+		name:  "kill " + unit,
+		start: func() error { return r.lab.Kill(unit) },
+		end:   func() error { return r.lab.Launch(r.t.Context(), unit) },
+	}
+}
+
+func (r *run) killAgent() fault { return r.kill(r.anyHost(r.witness).Name + "/agent") }
+
+func (r *run) killSwitch() fault { return r.kill(r.anyHost(nil).Name + "/ovs") }
+
+func (r *run) killServer() fault {
+	f := r.kill("server")
+	f.stopsAPI, f.end = true, func() error { return r.lab.Start(r.t.Context(), "server") }
+	return f
+}
+
+func (r *run) cutHost() fault {
+	host := r.anyHost(nil).Name
+	return fault{
+		name:  "cut " + host,
+		start: func() error { return r.lab.Cut(host) },
+		end:   func() error { return r.lab.Mend(host) },
+		severs: func(way route) harm {
+			switch {
+			case slices.Contains(way.hosts, host):
+				return stalled
+			case way.byGateway:
+				return stalled
+			}
+			return unharmed
+		},
+	}
+}
+
+func (r *run) part(a, b *lab.Node) fault {
+	return fault{
+		name:  fmt.Sprintf("part %s from %s", a.Name, b.Name),
+		start: func() error { return r.lab.Partition(a, b) },
+		end:   func() error { return r.lab.Rejoin(a, b) },
+	}
+}
+
+func (r *run) partFromServer() fault { return r.part(r.anyHost(nil), r.lab.Server()) }
+
+func (r *run) partHosts() fault {
+	a := r.anyHost(nil)
+	b := r.anyHost(a)
+	f := r.part(a, b)
+	f.severs = func(way route) harm {
+		if way.byGateway || slices.Contains(way.hosts, a.Name) && slices.Contains(way.hosts, b.Name) {
+			return stalled
+		}
+		return unharmed
+	}
+	return f
+}

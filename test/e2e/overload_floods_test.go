@@ -1,0 +1,227 @@
+//go:build root
+
+package e2e
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/cilium/ebpf"
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
+
+	"neutrino/test/lab"
+)
+
+const (
+	smallFlowTable, smallFlowQuota = 4096, 1000
+	floodPackets                   = 50_000
+)
+
+func TestOverload(t *testing.T) {
+	options := lab.Options{Hosts: 2, AgentFlags: []string{
+		"--map-size", fmt.Sprint("flows=", smallFlowTable), "--map-size", fmt.Sprint("recent_flows=", smallFlowTable),
+		"--map-size", fmt.Sprint("services=", smallServiceTable), "--flow-quota", fmt.Sprint(smallFlowQuota),
+	}}
+	onBothHooks(t, options, func(t *testing.T, l *lab.Lab) {
+		// Members go on answering forged clients after their flows are evicted.
+		l.ExpectDrops(t, "no_flow", "no_neighbor")
+		s := newSiege(t, l)
+		atVIP := flood{from: l.Outside(), to: netip.AddrPortFrom(s.public, vipPort), targets: []*lab.Workload{s.a, s.b}}
+		atFloatingIP := flood{from: l.Outside(), to: netip.AddrPortFrom(s.floating, memberPort), targets: []*lab.Workload{s.a}}
+		t.Run("a SYN flood at a VIP", func(t *testing.T) { s.withstands(t, atVIP, "tcp") })
+		t.Run("a UDP flood at a floating IP", func(t *testing.T) { s.withstands(t, atFloatingIP, "udp") })
+		// The rest runs no code that differs between the hooks.
+		if l.Options.Hook == "tc" {
+			return
+		}
+		t.Run("a UDP flood at a VIP", func(t *testing.T) { s.withstands(t, atVIP, "udp") })
+		t.Run("a SYN flood at a floating IP", func(t *testing.T) { s.withstands(t, atFloatingIP, "tcp") })
+		t.Run("a SYN flood from a tenant", func(t *testing.T) { s.withstands(t, s.fromTenant(), "tcp") })
+		t.Run("a UDP flood from a tenant that has used up its quota", s.checkQuota)
+		t.Run("a full map is an error that clears", s.checkFullMap)
+		t.Run("a full punt queue is a drop that clears", s.checkFullPuntQueue)
+	})
+}
+
+// siege is a round robin web tier with 1,000 idle connections, and a second tenant on the same hosts.
+type siege struct {
+	*webTier
+	lab       *lab.Lab
+	floating  netip.Addr
+	hog, sink *lab.Workload
+	idle      []*lab.Conn
+	floods    uint16
+}
+
+func newSiege(t *testing.T, l *lab.Lab) *siege {
+	s := &siege{webTier: newWebTier(t, l, "ROUND_ROBIN"), lab: l}
+	s.floating = s.cloud.FloatingIP(s.a.Port.ID).Addr
+	other := s.cloud.Project("other")
+	network := other.Network("other", "10.0.0.0/24")
+	s.hog, s.sink = other.Workload("hog", "h1", network), other.Workload("sink", "h2", network)
+	s.sink.Serve(t, echoPort)
+	l.Outside().Serve(t, echoPort)
+	l.Resync(t)
+	s.client.Reach(t, lab.TCP(lab.RemoteAddr, echoPort))
+	s.hog.Reach(t, lab.TCP(s.sink.V4(), echoPort))
+
+	s.open(t, l.Outside(), lab.TCP(s.public, vipPort), 400)
+	s.open(t, l.Outside(), lab.UDP(s.public, vipPort), 50)
+	s.open(t, l.Outside(), lab.TCP(s.floating, memberPort), 200)
+	s.open(t, s.client.Node, lab.TCP(s.balancer.VIP, vipPort), 200)
+	s.open(t, s.client.Node, lab.TCP(s.a.V4(), memberPort), 100)
+	s.open(t, s.client.Node, lab.TCP(lab.RemoteAddr, echoPort), 50)
+	return s
+}
+
+// establish returns connections that have each been answered, and have spoken since.
+func establish(t *testing.T, from *lab.Node, call lab.Call, count int) (conns []*lab.Conn) {
+	t.Helper()
+	for range count {
+		conn, err := from.Open(call)
+		lab.Must(t, err)
+		t.Cleanup(func() { conn.Close() })
+		for range 2 {
+			_, err = conn.Echo(16)
+			lab.Must(t, err)
+		}
+		conns = append(conns, conn)
+	}
+	return conns
+}
+
+func (s *siege) open(t *testing.T, from *lab.Node, call lab.Call, count int) {
+	t.Helper()
+	s.idle = append(s.idle, establish(t, from, call, count)...)
+}
+
+// flood is packets that each open a flow. With no source, they bear forged ones.
+type flood struct {
+	from    *lab.Node
+	source  netip.Addr
+	to      netip.AddrPort
+	targets []*lab.Workload
+}
+
+func (s *siege) fromTenant() flood {
+	return flood{from: s.hog.Node, source: s.hog.V4(), to: netip.AddrPortFrom(s.sink.V4(), discardPort), targets: []*lab.Workload{s.sink}}
+}
+
+// withstands floods while a new client connects, and then wakes every idle connection.
+func (s *siege) withstands(t *testing.T, f flood, protocol string, others ...*lab.Conn) {
+	host := f.targets[0].Host
+	recent, before := mapKeys(t, host, "recent_flows"), packetsReceived(t, f.targets)
+	s.floods++
+	sent := make(chan error, 1)
+	go func() { sent <- f.send(protocol, s.floods) }()
+	s.lab.Outside().Reach(t, lab.TCP(s.public, vipPort))
+	lab.Must(t, <-sent)
+
+	if arrived := packetsReceived(t, f.targets) - before; arrived < 10*smallFlowTable {
+		t.Fatalf("only %d packets of the flood arrived", arrived)
+	}
+	left := 0
+	for key := range mapKeys(t, host, "recent_flows") {
+		if recent[key] {
+			left++
+		}
+	}
+	if left > len(recent)/2 {
+		t.Fatalf("the flood left %d of %d recent flows in place, and so proves nothing", left, len(recent))
+	}
+	for i, conn := range append(others, s.idle...) {
+		if _, err := conn.Echo(16); err != nil {
+			t.Fatalf("idle connection %d is lost: %v", i, err)
+		}
+	}
+	s.lab.Outside().MustEcho(t, lab.TCP(s.public, vipPort), 100)
+	s.client.MustEcho(t, lab.TCP(s.balancer.VIP, vipPort), 100)
+}
+
+// send gives each round flows of its own. Forged sources are in 198.18.0.0/16, where the lab has
+// no route. A tenant cannot forge, so it moves on to another closed port.
+func (f flood) send(protocol string, round uint16) error {
+	socket, err := lab.Inside(f.from, func() (*net.IPConn, error) { return net.ListenIP("ip4:255", nil) })
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
+	buffer, to := gopacket.NewSerializeBuffer(), &net.IPAddr{IP: f.to.Addr().AsSlice()}
+	for i := range uint16(floodPackets) {
+		ip, port, target := &layers.IPv4{Version: 4, TTL: 64, SrcIP: f.source.AsSlice(), DstIP: to.IP}, 1024+i, f.to.Port()+round
+		if !f.source.IsValid() {
+			ip.SrcIP, port, target = net.IP{198, 18, byte(i >> 8), byte(i)}, 1024+round, f.to.Port()
+		}
+		var transport interface {
+			gopacket.SerializableLayer
+			SetNetworkLayerForChecksum(gopacket.NetworkLayer) error
+		}
+		ip.Protocol, transport = layers.IPProtocolUDP, &layers.UDP{SrcPort: layers.UDPPort(port), DstPort: layers.UDPPort(target)}
+		if protocol == "tcp" {
+			ip.Protocol, transport = layers.IPProtocolTCP, &layers.TCP{SrcPort: layers.TCPPort(port), DstPort: layers.TCPPort(target), SYN: true, Window: 1024}
+		}
+		if err := transport.SetNetworkLayerForChecksum(ip); err != nil {
+			return err
+		}
+		if err := gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, ip, transport); err != nil {
+			return err
+		}
+		if _, err := socket.WriteToIP(buffer.Bytes(), to); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func mapKeys(t *testing.T, host *lab.Node, name string) map[string]bool {
+	t.Helper()
+	pinned, err := ebpf.LoadPinnedMap(host.MapPath(name), nil)
+	lab.Must(t, err)
+	defer pinned.Close()
+	keys := map[string]bool{}
+	// A walk starts again when its place is evicted, so it is bounded.
+	key, err := pinned.NextKeyBytes(nil)
+	for range 2 * pinned.MaxEntries() {
+		if key == nil || err != nil {
+			break
+		}
+		keys[string(key)] = true
+		key, err = pinned.NextKeyBytes(key)
+	}
+	lab.Must(t, err)
+	return keys
+}
+
+// packetsReceived asks the stacks, since a device does not count all that the programs hand it.
+func packetsReceived(t *testing.T, workloads []*lab.Workload) (total int) {
+	t.Helper()
+	for _, w := range workloads {
+		text, err := lab.Inside(w.Node, func() ([]byte, error) { return os.ReadFile("/proc/thread-self/net/snmp") })
+		lab.Must(t, err)
+		const inReceives = 3
+		count, err := strconv.Atoi(strings.Fields(strings.Split(string(text), "\n")[1])[inReceives])
+		lab.Must(t, err)
+		total += count
+	}
+	return total
+}
+
+// checkQuota has the second tenant establish more flows than the whole table holds.
+func (s *siege) checkQuota(t *testing.T) {
+	overflows := func(kind string) float64 { return s.hog.Host.Metrics(t).By("neutrino_overflows_total", "kind")[kind] }
+	if early := overflows("flow_quota"); early > 0 {
+		t.Errorf("the floods used up a quota %.0f times", early)
+	}
+	establish(t, s.hog.Node, lab.UDP(s.sink.V4(), echoPort), smallFlowTable)
+	if quota, table := overflows("flow_quota"), overflows("flow_table"); quota == 0 || table > 0 {
+		t.Errorf("a quota was found full %.0f times, and the table %.0f", quota, table)
+	}
+	late := establish(t, s.lab.Outside(), lab.TCP(s.public, vipPort), 50)
+	s.withstands(t, s.fromTenant(), "udp", late...)
+}
