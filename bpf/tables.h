@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
-/* Every pinned table. Any change to their layout needs a new LayoutVersion in the loader. */
+/* Every pinned table. docs/upgrading.md has the rules for changing their layout. */
 #pragma once
 
 #include "tables/balancer.h"

@@ -4,40 +4,72 @@ package loader
 
 import (
 	"errors"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
 	"testing"
-	"time"
 
 	"github.com/cilium/ebpf"
 )
 
-// The verifier gives up at a million instructions. Staying far below keeps loading quick,
-// and leaves room for kernels that prune less.
-const verifierBudget = 250_000
+// budgets catch a program that grows, whatever the machine's speed. Raise one on purpose,
+// after `make bench`. The verifier's work is that of Linux 6.1, which `make test-vm` boots.
+var budgets = map[string]struct{ instructions, verified int }{
+	"uplink_xdp":     {4_800, 22_000},
+	"from_uplink":    {14_200, 50_000},
+	"from_port":      {14_500, 48_000},
+	"to_port":        {11_500, 40_000},
+	"from_trunk":     {2_100, 14_000},
+	"to_trunk":       {2_400, 19_000},
+	"from_leg":       {150, 200},
+	"expire_flows":   {500, 95_000},
+	"copy_choices":   {700, 150_000},
+	"mark_addresses": {60, 20_000},
+}
 
-func TestEveryProgramLoads(t *testing.T) {
+// Each kernel's verifier prunes in its own way. All give up at a million instructions.
+const verifiedOnAnyKernel = 250_000
+
+func runsOldestKernel(t *testing.T) bool {
+	release, err := os.ReadFile("/proc/sys/kernel/osrelease")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return strings.HasPrefix(string(release), "6.1.")
+}
+
+var verifierWork = regexp.MustCompile(`processed (\d+) insns`)
+
+func TestEveryProgramLoadsWithinItsBudget(t *testing.T) {
 	for _, load := range []func() (*ebpf.CollectionSpec, error){loadTc, loadXdp} {
 		spec, err := load()
 		if err != nil {
 			t.Fatal(err)
 		}
-		start := time.Now()
-		collection, err := ebpf.NewCollection(spec)
+		options := ebpf.CollectionOptions{Programs: ebpf.ProgramOptions{LogLevel: ebpf.LogLevelStats}}
+		collection, err := ebpf.NewCollectionWithOptions(spec, options)
 		if rejection, ok := errors.AsType[*ebpf.VerifierError](err); ok {
 			t.Fatalf("%v\n%-40v", err, rejection)
 		} else if err != nil {
 			t.Fatal(err)
 		}
-		t.Logf("loaded in %v", time.Since(start))
 		for name, program := range collection.Programs {
-			info, err := program.Info()
-			if err != nil {
-				t.Fatal(err)
+			work := verifierWork.FindStringSubmatch(program.VerifierLog)
+			if work == nil {
+				t.Fatalf("the verifier's log of %s does not say how much it did:\n%s", name, program.VerifierLog)
 			}
-			verified, _ := info.VerifiedInstructions()
-			t.Logf("%s: %d instructions, %d verified", name, len(spec.Programs[name].Instructions), verified)
-			if verified > verifierBudget {
-				t.Errorf("%s costs the verifier %d instructions, over the budget of %d", name, verified, verifierBudget)
+			verified, _ := strconv.Atoi(work[1])
+			instructions, budget := len(spec.Programs[name].Instructions), budgets[name]
+			if !runsOldestKernel(t) {
+				budget.verified = verifiedOnAnyKernel
 			}
+			report := t.Logf
+			if instructions > budget.instructions || verified > budget.verified {
+				report = t.Errorf
+			}
+			report("%s has %d instructions of %d allowed, and costs the verifier %d of %d",
+				name, instructions, budget.instructions, verified, budget.verified)
 		}
 		collection.Close()
 	}
