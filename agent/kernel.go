@@ -17,14 +17,11 @@ import (
 type kernelLinks struct {
 	*hostnet.Monitor
 	*hostnet.Sender
+	hostnet.Originals
 }
 
 func (kernelLinks) UplinksOf(address netip.Addr) ([]hostnet.Uplink, error) {
 	return hostnet.UplinksOf(address)
-}
-
-func (kernelLinks) PrepareUplink(name string, promiscuous bool) (bool, error) {
-	return hostnet.PrepareUplink(name, promiscuous)
 }
 
 func (kernelLinks) HasPeer(ifindex int) (bool, error) {

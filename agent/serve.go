@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,12 +13,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/coreos/go-systemd/v22/daemon"
-
 	"neutrino/agent/hostnet"
 	"neutrino/agent/ovs"
 	"neutrino/agent/plug"
-	"neutrino/agent/probe"
 	"neutrino/control/rpc"
 	"neutrino/loader"
 )
@@ -31,6 +29,8 @@ type Options struct {
 	// MetricsListen is empty to serve metrics only on the local socket.
 	MetricsListen string
 	MapSizes      map[string]uint32
+	// Started, if set, runs beside the agent, which does not wait for a sync to call it. It gets Agent.Ping.
+	Started func(ctx context.Context, ping func(context.Context) error)
 }
 
 // Serve runs the agent of this network namespace until ctx ends.
@@ -79,7 +79,9 @@ func Serve(ctx context.Context, options Options, log *slog.Logger) error {
 	started.Store(agent)
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	go notifySystemd(ctx, agent)
+	if options.Started != nil {
+		go options.Started(ctx, agent.Ping)
+	}
 	return agent.Run(ctx)
 }
 
@@ -103,27 +105,12 @@ func (c *closers) close() {
 }
 
 // check fills in the local address, and refuses what this host cannot do, before anything is touched.
-func (o *Options) check() (err error) {
+func (o *Options) check() error {
+	_, _, err := o.FindUplinks()
 	if !o.LocalIP.IsValid() {
-		if o.LocalIP, err = hostnet.DefaultTunnelAddress(); err != nil {
-			return fmt.Errorf("local_ip: it is unset, and cannot be guessed: %w", err)
-		}
-	}
-	if err := o.Validate(); err != nil {
 		return err
 	}
-	if _, err := hostnet.UplinksOf(o.LocalIP); err != nil {
-		return fmt.Errorf("local_ip: %w", err)
-	}
-	for network, name := range o.PhysicalInterfaces {
-		if uplink, err := hostnet.UplinkByName(name); err != nil {
-			return fmt.Errorf("physical_interfaces: physical network %q: %w", network, err)
-		} else if uplink.VLAN != 0 {
-			return fmt.Errorf("physical_interfaces: %s is a VLAN device: name %s, and make the network a vlan one with segment %d",
-				name, uplink.Name, uplink.VLAN)
-		}
-	}
-	return nil
+	return cmp.Or(o.Validate(), err)
 }
 
 // openKernel returns every edge but the bus. The pin folder's lock keeps a second agent from going further.
@@ -133,9 +120,12 @@ func (o *Options) openKernel(ctx context.Context, open *closers, log *slog.Logge
 		return edges, err
 	}
 	edges.SaveOrigin = func(origin rpc.Origin) error { return state.save(originFile, origin) }
-	edges.Plugger = probePlugger{probe.Namespaces{
-		Host: plug.Host{OVSRunDir: o.OVSRunDir, IntegrationBridge: o.IntegrationBridge}, Dir: filepath.Join(o.RunDir, "probes"),
-	}}
+	edges.Plugger = probePlugger{o.Probes()}
+	presence, err := hostnet.AnnounceAgent()
+	if err != nil {
+		return edges, err
+	}
+	open.add(func() { _ = presence.Close() })
 	dataplane, err := loader.Open(loader.Options{PinDir: o.PinDir, MapSizes: o.MapSizes})
 	if err != nil {
 		return edges, err
@@ -143,7 +133,7 @@ func (o *Options) openKernel(ctx context.Context, open *closers, log *slog.Logge
 	open.add(dataplane.Close)
 	edges.Dataplane, edges.Tables = dataplane, dataplane.Tables
 
-	var links kernelLinks
+	links := kernelLinks{Originals: hostnet.OriginalsIn(o.RunDir)}
 	if links.Monitor, err = hostnet.NewMonitor(); err != nil {
 		return edges, err
 	}
@@ -208,17 +198,4 @@ func serveHTTP(open *closers, listener net.Listener, started *atomic.Pointer[Age
 	})}
 	open.add(func() { _ = server.Close() })
 	go func() { _ = server.Serve(listener) }() // returns only once closed
-}
-
-// notifySystemd reports the start, which does not wait for the server, and feeds the watchdog while the loop answers.
-func notifySystemd(ctx context.Context, agent *Agent) {
-	_, _ = daemon.SdNotify(false, daemon.SdNotifyReady)
-	interval, _ := daemon.SdWatchdogEnabled(false)
-	for interval > 0 && agent.Ping(ctx) == nil {
-		_, _ = daemon.SdNotify(false, daemon.SdNotifyWatchdog)
-		select {
-		case <-ctx.Done():
-		case <-time.After(interval / 3):
-		}
-	}
 }

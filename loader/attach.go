@@ -3,7 +3,6 @@ package loader
 import (
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 
 	"github.com/cilium/ebpf"
@@ -146,15 +145,7 @@ func (d *Dataplane) Detach(attachment Attachment) error {
 			errs = append(errs, err)
 		}
 	}
-	for _, side := range []string{"ingress", "egress"} {
-		path := linkPath(d.dir, attachment, side)
-		if pinned, err := link.LoadPinnedLink(path, nil); err == nil {
-			// Unpinning alone would detach later, and a new XDP link could find the hook busy.
-			errs = append(errs, pinned.Detach(), pinned.Unpin(), pinned.Close())
-		} else if _, err := os.Stat(path); err == nil {
-			errs = append(errs, detachClsact(path, attachment.Ifindex, side))
-		}
-	}
+	errs = append(errs, unlink(d.dir, attachment))
 	if err := errors.Join(errs...); err != nil {
 		return fmt.Errorf("detach the %s programs from device %d: %w", attachment.Role, attachment.Ifindex, err)
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netlink"
@@ -29,13 +30,21 @@ func clsactFilter(ifindex int, side string) *netlink.BpfFilter {
 	}
 }
 
-// attachClsact attaches where the kernel has no TCX. A filter cannot be pinned, so an
-// empty folder at path records it for a later agent.
-func attachClsact(path string, ifindex int, side string, program *ebpf.Program) error {
-	qdisc := &netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{
+func clsactQdisc(ifindex int) *netlink.Clsact {
+	return &netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{
 		LinkIndex: ifindex, Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_CLSACT,
 	}}
-	if err := netlink.QdiscAdd(qdisc); err != nil && !errors.Is(err, unix.EEXIST) {
+}
+
+// ownQdisc is a folder in a filter's record, which says that the qdisc was added for it.
+const ownQdisc = "qdisc"
+
+// attachClsact attaches where the kernel has no TCX. A filter cannot be pinned, so a
+// folder at path records it for a later agent.
+func attachClsact(path string, ifindex int, side string, program *ebpf.Program) error {
+	if err := netlink.QdiscAdd(clsactQdisc(ifindex)); err == nil {
+		path = filepath.Join(path, ownQdisc)
+	} else if !errors.Is(err, unix.EEXIST) {
 		return fmt.Errorf("add a clsact qdisc: %w", err)
 	}
 	if err := os.MkdirAll(path, 0o700); err != nil {
@@ -55,5 +64,18 @@ func detachClsact(path string, ifindex int, side string) error {
 	if err != nil && !errors.Is(err, unix.ENODEV) && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
 		return fmt.Errorf("remove the %s filter: %w", side, err)
 	}
-	return os.Remove(path)
+	if exists(filepath.Join(path, ownQdisc)) && !hasFilters(ifindex) {
+		_ = netlink.QdiscDel(clsactQdisc(ifindex)) // fails if it is gone already
+	}
+	return os.RemoveAll(path)
+}
+
+func hasFilters(ifindex int) bool {
+	device := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: ifindex}}
+	for _, parent := range []uint32{netlink.HANDLE_MIN_INGRESS, netlink.HANDLE_MIN_EGRESS} {
+		if filters, err := netlink.FilterList(device, parent); err != nil || len(filters) > 0 {
+			return true
+		}
+	}
+	return false
 }

@@ -27,7 +27,7 @@ func TestCoreUnderlayOnABondsVLAN(t *testing.T) {
 	if got := must(hostnet.UplinksOf(addr("192.0.2.1"))); !slices.Equal(got, []hostnet.Uplink{bond}) {
 		t.Errorf("the uplinks are %+v", got)
 	}
-	if must(hostnet.PrepareUplink("bond0", true)) || !strings.Contains(ovstest.Shell(t, nil, "ethtool -k nic"), "rx-vlan-offload: off") {
+	if must(hostnet.Originals(t.TempDir()).PrepareUplink("bond0", true)) || !strings.Contains(ovstest.Shell(t, nil, "ethtool -k nic"), "rx-vlan-offload: off") {
 		t.Error("the bond's member still strips tags")
 	}
 	monitor := must(hostnet.NewMonitor())

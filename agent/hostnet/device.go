@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
@@ -72,6 +74,13 @@ func SetAlias(name, alias string) error {
 	return nil
 }
 
+var silentSysctls = []struct{ family, key, value string }{
+	{"ipv6", "disable_ipv6", "1"},
+	{"ipv4", "forwarding", "0"},
+	// On a device with no address, this refuses every source.
+	{"ipv4", "rp_filter", "1"},
+}
+
 // BringUpSilent enables a device with at least the given MTU, such that the host's own
 // stack neither speaks on it nor answers or forwards what arrives.
 func BringUpSilent(name string, mtu int) error {
@@ -85,12 +94,9 @@ func BringUpSilent(name string, mtu int) error {
 			return fmt.Errorf("set the MTU of %s to %d: %w", name, mtu, err)
 		}
 	}
-	err = errors.Join(
-		SetSysctl("ipv6", name, "disable_ipv6", "1"),
-		SetSysctl("ipv4", name, "forwarding", "0"),
-		// On a device with no address, this refuses every source.
-		SetSysctl("ipv4", name, "rp_filter", "1"),
-	)
+	for _, sysctl := range silentSysctls {
+		err = errors.Join(err, SetSysctl(sysctl.family, name, sysctl.key, sysctl.value))
+	}
 	if err == nil && link.Attrs().RawFlags&unix.IFF_NOARP == 0 {
 		err = netlink.LinkSetARPOff(link)
 	}
@@ -105,11 +111,15 @@ func BringUpSilent(name string, mtu int) error {
 
 // SetSysctl sets net.FAMILY.conf.DEVICE.KEY. It does nothing where the kernel lacks IPv6.
 func SetSysctl(family, device, key, value string) error {
-	err := os.WriteFile(filepath.Join("/proc/sys/net", family, "conf", device, key), []byte(value), 0)
+	err := os.WriteFile(sysctlPath(family, device, key), []byte(value), 0)
 	if family == "ipv6" && errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	return err
+}
+
+func sysctlPath(family, device, key string) string {
+	return filepath.Join("/proc/sys/net", family, "conf", device, key)
 }
 
 // DeleteLink removes a device, and with a veth its peer. A missing one is no error.
@@ -127,11 +137,11 @@ func DeleteLink(name string) error {
 // DisableFeatures turns off those of the offloads, named as the kernel does, that the
 // device has and can change.
 func DisableFeatures(device string, features ...string) error {
-	_, err := disableFeatures(device, features)
+	_, err := Originals("").disableFeatures(device, features)
 	return err
 }
 
-func disableFeatures(device string, features []string) (stuck []string, err error) {
+func (o Originals) disableFeatures(device string, features []string) (stuck []string, err error) {
 	tool, err := ethtool.NewEthtool()
 	if err != nil {
 		return nil, fmt.Errorf("open an ethtool socket: %w", err)
@@ -152,6 +162,9 @@ func disableFeatures(device string, features []string) (stuck []string, err erro
 	}
 	if len(changes) == 0 {
 		return stuck, nil
+	}
+	if err := o.noteOffloads(device, slices.Collect(maps.Keys(changes))); err != nil {
+		return nil, err
 	}
 	if err := tool.Change(device, changes); err != nil {
 		return nil, fmt.Errorf("turn off offloads of %s: %w", device, err)

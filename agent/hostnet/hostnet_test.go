@@ -51,10 +51,12 @@ func underlay(t *testing.T) (*hostnet.Namespace, hostnet.Uplink) {
 
 func TestTunnelAddressAndUplinks(t *testing.T) {
 	_, nic := underlay(t)
+	ovstest.Shell(t, nil, "ip address add 203.0.113.1/24 dev nic")
 	if got, err := hostnet.DefaultTunnelAddress(); err == nil {
 		t.Errorf("with no default route, %s was picked from two addresses", got)
 	}
 	for _, step := range [][2]string{
+		{"ip address del 203.0.113.1/24 dev nic", "192.0.2.1"},
 		{"ip -6 route add default via fd00::2", "fd00::1"},
 		{"ip route add default via 192.0.2.2 metric 9", "192.0.2.1"},
 		{"ip address add 198.51.100.1/32 dev lo; ip route add default via 192.0.2.2 src 198.51.100.1 metric 1", "198.51.100.1"},
@@ -125,7 +127,7 @@ func TestPrepareUplink(t *testing.T) {
 	underlay(t)
 	ovstest.Shell(t, nil, "ethtool -K nic rx-udp-gro-forwarding on rxvlan on")
 	for range 2 {
-		if must(hostnet.PrepareUplink("nic", true)) {
+		if must(hostnet.Originals(t.TempDir()).PrepareUplink("nic", true)) {
 			t.Error("a veth is said to strip tags")
 		}
 	}

@@ -114,7 +114,7 @@ func devicesToRouters(route netlink.Route) []int {
 }
 
 // DefaultTunnelAddress returns the address that the best default route sends from,
-// IPv4 before IPv6, or else the host's only global address.
+// IPv4 before IPv6, or else the host's only global address, in the same order.
 func DefaultTunnelAddress() (netip.Addr, error) {
 	var candidates []netip.Addr
 	for _, family := range []int{unix.AF_INET, unix.AF_INET6} {
@@ -133,8 +133,10 @@ func DefaultTunnelAddress() (netip.Addr, error) {
 		if source := defaultSource(routes, addresses); source.IsValid() {
 			return source, nil
 		}
-		for _, held := range addresses {
-			candidates = append(candidates, addrFrom(held.IP))
+		if len(candidates) == 0 {
+			for _, held := range addresses {
+				candidates = append(candidates, addrFrom(held.IP))
+			}
 		}
 	}
 	if len(candidates) != 1 {
@@ -162,20 +164,28 @@ func defaultSource(routes []netlink.Route, addresses []netlink.Addr) netip.Addr 
 	return netip.Addr{}
 }
 
+// StripTags is the offload that hides VLAN tags from XDP.
+const StripTags = "rx-vlan-hw-parse"
+
+// UnwantedOffloads are turned off on every uplink.
+var UnwantedOffloads = []string{StripTags, "rx-udp-gro-forwarding", "rx-gro-list"}
+
 // PrepareUplink turns off the offloads that hide tags from XDP or merge tunnel packets,
 // on a bond's members too. An uplink that carries a physical network must be
 // promiscuous. It reports whether the hardware insists on stripping VLAN tags, in
 // which case only TC sees them. A prepared uplink is not touched again.
-func PrepareUplink(name string, promiscuous bool) (stripsTags bool, err error) {
+func (o Originals) PrepareUplink(name string, promiscuous bool) (stripsTags bool, err error) {
 	link, err := lookUp(name)
 	if err != nil {
 		return false, err
 	}
-	const stripTags = "rx-vlan-hw-parse"
-	unwanted := []string{stripTags, "rx-udp-gro-forwarding", "rx-gro-list"}
+	unwanted := slices.Clone(UnwantedOffloads)
 	if promiscuous {
 		unwanted = append(unwanted, "rx-vlan-filter")
 		if link.Attrs().RawFlags&unix.IFF_PROMISC == 0 {
+			if err := o.note(name, func(original *Original) { original.NotPromiscuous = true }); err != nil {
+				return false, err
+			}
 			if err := netlink.SetPromiscOn(link); err != nil {
 				return false, fmt.Errorf("make %s promiscuous: %w", name, err)
 			}
@@ -186,11 +196,11 @@ func PrepareUplink(name string, promiscuous bool) (stripsTags bool, err error) {
 		return false, err
 	}
 	for _, device := range append(members, name) {
-		stuck, disableErr := disableFeatures(device, unwanted)
+		stuck, disableErr := o.disableFeatures(device, unwanted)
 		err = errors.Join(err, disableErr)
 		// A bond always claims the feature, but only its members strip anything.
 		if len(members) == 0 || device != name {
-			stripsTags = stripsTags || slices.Contains(stuck, stripTags)
+			stripsTags = stripsTags || slices.Contains(stuck, StripTags)
 		}
 	}
 	return stripsTags, err

@@ -65,6 +65,9 @@ func (s *Switch) ensureBridges(ctx context.Context, db *Database) error {
 	if err := checkMappings(s.config, now, datapath); err != nil {
 		return err
 	}
+	if err := s.recordOriginals(ctx, db, now); err != nil {
+		return err
+	}
 	links, err := s.links()
 	if err != nil {
 		return err
@@ -209,23 +212,4 @@ func createLinks(now view, wanted map[string]bridgeLink) []ovsdb.Operation {
 		operations = append(operations, addPort(bridge, port)...)
 	}
 	return operations
-}
-
-// Remove takes away what the agent built: its flows, links and veths, and those of its
-// bridges that hold nothing else. Unplug the ports first, and keep the agent stopped.
-func Remove(ctx context.Context, config Config) error {
-	config = config.withDefaults()
-	db, err := dial(ctx, config, func() {})
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	if err := db.commitAndWait(ctx, removeStale(db.view(), nil, nil, Config{})); err != nil {
-		return err
-	}
-	if bridge := db.view().bridges[config.IntegrationBridge]; bridge != nil {
-		err = errors.Join(ofctl{config}.replaceFlows(ctx, bridge.Name, nil), db.commit(ctx, (&vlanPool{}).save(bridge)))
-	}
-	links, listErr := hostnet.Links()
-	return errors.Join(err, listErr, deleteVeths(links, nil))
 }

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"time"
 
+	"neutrino/agent/hostnet"
 	"neutrino/agent/ovs"
 	"neutrino/control/model"
 )
@@ -45,7 +46,11 @@ func (r PortReply) activeHere() bool {
 	return r.Port.Status == model.StatusActive && r.Port.Host == r.Host
 }
 
-const pollInterval = 25 * time.Millisecond
+const (
+	pollInterval = 25 * time.Millisecond
+	// errorPatience outlasts an ERROR that an earlier device left, and lets the agent try again twice.
+	errorPatience = 2500 * time.Millisecond
+)
 
 var errAgentBusy = errors.New("the agent cannot tell yet")
 
@@ -58,7 +63,7 @@ type Agent struct {
 }
 
 // Plug connects target to a port that is unbound or bound to this host. With wait it
-// returns once the port is ACTIVE, and undoes its work if ctx ends first.
+// returns once the port is ACTIVE, and undoes its work if it stays in ERROR or ctx ends first.
 func (a Agent) Plug(ctx context.Context, portID string, target Target, wait bool) error {
 	if _, err := namesFor(portID); err != nil {
 		return err
@@ -111,16 +116,20 @@ func (a Agent) awaitActive(ctx context.Context, host Host, portID string) error 
 		return err
 	}
 	defer db.Close()
+	lastWell := time.Now()
 	return poll(ctx, pollInterval, func() (bool, error) {
 		admitted := slices.ContainsFunc(db.Attachments(), func(have ovs.Attachment) bool { return have.PortID == portID && have.Admitted })
 		reply, err := a.port(ctx, portID)
+		if reply.Error == "" || reply.Port.Status != model.StatusError {
+			lastWell = time.Now()
+		}
 		switch {
 		case err != nil:
 			return false, err
 		case admitted && reply.activeHere():
 			return true, nil
 		case reply.Error != "":
-			return false, fmt.Errorf("the agent cannot program it: %s", reply.Error)
+			return time.Since(lastWell) > errorPatience, fmt.Errorf("the agent cannot program it: %s", reply.Error)
 		}
 		if err := checkPluggable(reply, true); err != nil {
 			return true, err
@@ -152,7 +161,10 @@ func (a Agent) Unplug(ctx context.Context, portID string) error {
 }
 
 func (a Agent) host(reply PortReply) Host {
-	return Host{OVSRunDir: cmp.Or(a.OVSRunDir, reply.OVSRunDir), IntegrationBridge: reply.IntegrationBridge}
+	return Host{
+		OVSRunDir: cmp.Or(a.OVSRunDir, reply.OVSRunDir), IntegrationBridge: reply.IntegrationBridge,
+		Originals: hostnet.OriginalsIn(cmp.Or(a.RunDir, DefaultRunDir)),
+	}
 }
 
 func (a Agent) port(ctx context.Context, portID string) (reply PortReply, err error) {

@@ -27,6 +27,8 @@ const DefaultIfname = "eth0"
 type Host struct {
 	OVSRunDir         string
 	IntegrationBridge string
+	// Originals notes how a tap was that Plug did not create.
+	Originals hostnet.Originals
 }
 
 // Target is what to connect: either a namespace or a tap.
@@ -83,7 +85,7 @@ func (h Host) Plug(ctx context.Context, port model.Port, network model.Network, 
 	if err != nil {
 		return false, err
 	}
-	end, err := newEndpoint(names, port, network, target)
+	end, err := h.newEndpoint(names, port, network, target)
 	if err != nil {
 		return false, err
 	}
@@ -117,7 +119,7 @@ func (h Host) Plug(ctx context.Context, port model.Port, network model.Network, 
 	return true, nil
 }
 
-func newEndpoint(names names, port model.Port, network model.Network, target Target) (endpoint, error) {
+func (h Host) newEndpoint(names names, port model.Port, network model.Network, target Target) (endpoint, error) {
 	const smallestMTU = 68
 	if err := target.Validate(); err != nil {
 		return nil, err
@@ -126,7 +128,7 @@ func newEndpoint(names names, port model.Port, network model.Network, target Tar
 		return nil, fmt.Errorf("network %s has the MTU %d: set one from %d to %d", network.ID, network.MTU, smallestMTU, hostnet.DeviceMTU)
 	}
 	if target.Tap != "" {
-		return &tap{name: target.Tap, alias: names.alias, mtu: network.MTU}, nil
+		return &tap{name: target.Tap, alias: names.alias, mtu: network.MTU, originals: h.Originals}, nil
 	}
 	return openGuest(names, port, network, target)
 }
@@ -273,10 +275,24 @@ type names struct {
 	veth, leg, legPort string
 }
 
+const aliasPrefix = "neutrino port "
+
+// PortOf returns the port that Plug made a device for, if it made it.
+func PortOf(link hostnet.Link) (portID string, ours bool) {
+	portID, ours = strings.CutPrefix(link.Alias, aliasPrefix)
+	return portID, ours && IsPortID(portID)
+}
+
+// IsPortID reports whether text is a UUID as the server writes them.
+func IsPortID(text string) bool {
+	parsed, err := uuid.Parse(text)
+	return err == nil && parsed.String() == text
+}
+
 func namesFor(portID string) (names, error) {
-	if parsed, err := uuid.Parse(portID); err != nil || parsed.String() != portID {
+	if !IsPortID(portID) {
 		return names{}, fmt.Errorf("%q is not a port id: give the UUID that `openstack port list` shows", portID)
 	}
 	short := portID[:11]
-	return names{portID, "neutrino port " + portID, "ntv" + short, "ntl" + short, "ntb" + short}, nil
+	return names{portID, aliasPrefix + portID, "ntv" + short, "ntl" + short, "ntb" + short}, nil
 }

@@ -237,7 +237,7 @@ func TestThroughTheAgent(t *testing.T) {
 	answer("h2", model.StatusActive, "")
 	refused(agent, port.ID, time.Minute, "bound to host h2")
 	answer("h1", model.StatusError, "the table is full")
-	refused(agent, port.ID, 2*time.Second, "the table is full")
+	refused(agent, port.ID, time.Minute, port.ID+": the agent cannot program it: the table is full") // and not "gave up waiting"
 
 	answer("h1", model.StatusActive, "")
 	done := make(chan error, 1)

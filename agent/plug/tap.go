@@ -14,6 +14,7 @@ import (
 type tap struct {
 	name, alias string
 	mtu         int
+	originals   hostnet.Originals
 }
 
 func (t *tap) device() string   { return t.name }
@@ -27,7 +28,7 @@ func (t *tap) create() error {
 	link := &netlink.Tuntap{
 		LinkAttrs: netlink.NewLinkAttrs(), Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_TUN_EXCL | netlink.TUNTAP_NO_PI,
 	}
-	link.Name, t.mtu = t.name, hostnet.DeviceMTU
+	link.Name, t.mtu, t.originals = t.name, hostnet.DeviceMTU, ""
 	if err := netlink.LinkAdd(link); err != nil {
 		return fmt.Errorf("create tap %s: %w", t.name, err)
 	}
@@ -57,4 +58,4 @@ func (t *tap) checkFree() error {
 }
 
 // finish comes last so that a failed plug leaves someone else's tap as it was.
-func (t *tap) finish() error { return hostnet.BringUpSilent(t.name, t.mtu) }
+func (t *tap) finish() error { return t.originals.BringUpSilent(t.name, t.mtu) }

@@ -110,6 +110,7 @@ func newAgentCommand() *cobra.Command {
 				// The heap is mostly the replica, which lasts, and a host's memory is its workloads'.
 				debug.SetGCPercent(50)
 			}
+			settings.Started = notifySystemd
 			return agent.Serve(command.Context(), settings.Options, log)
 		},
 	}

@@ -15,11 +15,13 @@ func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "neutrino",
 		Short:         "Tenant networks, routers and load balancers in eBPF, behind the OpenStack API",
+		Version:       buildVersion(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
 	root.AddCommand(newAgentCommand(), newStatusCommand())
 	root.AddCommand(newPlugCommand(), newUnplugCommand())
+	root.AddCommand(newDoctorCommand(), newCleanupCommand())
 	root.AddCommand(serverCommands()...)
 	return root
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -35,6 +36,13 @@ func (f *plugFlags) run(command *cobra.Command, work func(context.Context) error
 	return work(ctx)
 }
 
+func onePortID(command *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return fmt.Errorf("name one port, by the id that `openstack port list` shows\nUsage: neutrino %s", command.Use)
+	}
+	return nil
+}
+
 func newPlugCommand() *cobra.Command {
 	var (
 		shared plugFlags
@@ -48,8 +56,11 @@ func newPlugCommand() *cobra.Command {
 			"A namespace gets an interface with the port's MAC, addresses, routes and MTU. A tap is\n" +
 			"created if it is missing; give its guest the port's MAC. A plug that fails leaves nothing.",
 		Example: "  neutrino plug $PORT --netns web1\n  neutrino plug $PORT --netns /proc/$PID/ns/net --ifname eth1\n  neutrino plug $PORT --tap vm1",
-		Args:    cobra.ExactArgs(1),
+		Args:    onePortID,
 		RunE: func(command *cobra.Command, args []string) error {
+			if (target.Namespace == "") == (target.Tap == "") {
+				return errors.New("say what to connect, with either --netns NAME or --tap NAME")
+			}
 			return shared.run(command, func(ctx context.Context) error { return shared.agent.Plug(ctx, args[0], target, !noWait) })
 		},
 	}
@@ -59,8 +70,6 @@ func newPlugCommand() *cobra.Command {
 	flags.StringVar(&target.Ifname, "ifname", "", "interface to create in the namespace (default \""+plug.DefaultIfname+"\")")
 	flags.StringVar(&target.Tap, "tap", "", "tap device")
 	flags.BoolVar(&noWait, "no-wait", false, "return without waiting for the port to become ACTIVE")
-	command.MarkFlagsOneRequired("netns", "tap")
-	command.MarkFlagsMutuallyExclusive("netns", "tap")
 	return command
 }
 
@@ -71,7 +80,7 @@ func newUnplugCommand() *cobra.Command {
 		Short: "Remove what plug made for a port",
 		Long: "Remove what plug made for a port. The namespace stays, and so does a tap that plug did not\n" +
 			"create. A port that is not plugged is no error, and the agent need not be running.",
-		Args: cobra.ExactArgs(1),
+		Args: onePortID,
 		RunE: func(command *cobra.Command, args []string) error {
 			return shared.run(command, func(ctx context.Context) error { return shared.agent.Unplug(ctx, args[0]) })
 		},

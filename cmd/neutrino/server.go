@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -72,7 +71,7 @@ func newServerCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			_, _ = daemon.SdNotify(false, daemon.SdNotifyReady) // does nothing outside systemd
+			go notifySystemd(command.Context(), running.Ping)
 			select {
 			case <-command.Context().Done():
 			case err = <-running.Failed():

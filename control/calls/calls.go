@@ -154,6 +154,12 @@ func (h handlers) handleL2() {
 		}
 		return host.MAC, nil
 	})
+	fetch(h, rpc.GetDeployment, func(tx *core.Tx, _ string, _ rpc.None) (rpc.Deployment, error) {
+		return rpc.Deployment{
+			TunnelType: tx.Config.TunnelType, UnderlayMTU: tx.Config.UnderlayMTU, IPv6Underlay: tx.Config.IPv6Underlay,
+			PhysicalMTU: tx.Config.PhysicalMTU, Now: tx.Now,
+		}, nil
+	})
 	rpc.TunnelSync.Handle(h.Mux, h.tunnelSync)
 	report(h, rpc.BindDevices, core.BindDevices)
 	report(h, rpc.UpdateDeviceUp, core.DevicesUp)

@@ -33,7 +33,7 @@ func (n *Node) Environment() []string {
 	if n.isHost() {
 		ovs := n.Path("ovs")
 		env = append(env, "OVS_RUNDIR="+ovs, "OVS_DBDIR="+ovs, "OVS_LOGDIR="+ovs, "OVS_SYSCONFDIR="+ovs,
-			"NEUTRINO_RUN_DIR="+n.Path("run"), "NEUTRINO_PIN_DIR="+n.PinDir())
+			"NEUTRINO_RUN_DIR="+n.Path("run"), "NEUTRINO_PIN_DIR="+n.PinDir(), "NEUTRINO_STATE_DIR="+n.Path("state"))
 	}
 	return env
 }

@@ -1,0 +1,60 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"os/exec"
+
+	"neutrino/agent"
+	"neutrino/agent/hostnet"
+	"neutrino/agent/ovs"
+)
+
+func (e *exam) checkSwitch(ctx context.Context) {
+	if _, err := exec.LookPath("ovs-ofctl"); err != nil {
+		e.fail("install the package openvswitch-switch", "ovs-ofctl is not on PATH")
+		return
+	}
+	switch datapath, err := ovs.Examine(ctx, e.Switch()); {
+	case errors.Is(err, ovs.ErrConfig):
+		e.fail("change the bridge or bridge_mappings as this says", "%v", err)
+	case err != nil:
+		e.fail("run `systemctl restart openvswitch-switch`, or set ovs_run_dir", "%v", err)
+	case datapath == ovs.Userspace:
+		e.warn("run `modprobe openvswitch` before the agent first starts; later, `neutrino cleanup` comes first",
+			"the datapath is in userspace: broadcasts and provider networks are slow, and only `neutrino plug` can add a port")
+	default:
+		e.pass("running, with the kernel's datapath")
+	}
+}
+
+// askAgent lets a running agent supply the settings that it was given as flags, and this command was not.
+func (e *exam) askAgent(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	status, err := agent.ReadStatus(ctx, e.RunDir)
+	if e.silence = err; err != nil {
+		return
+	}
+	e.running, e.Host = &status, status.Host
+	if !e.LocalIP.IsValid() {
+		e.LocalIP = status.LocalIP
+	}
+}
+
+func (e *exam) checkAgent(context.Context) {
+	const seeStatus = "see `neutrino status` and `journalctl -u neutrino-agent`"
+	switch present, _ := hostnet.AgentRuns(); {
+	case e.running == nil && present:
+		e.fail("give this command the agent's run_dir, or "+seeStatus, "an agent runs, but gives no status: %v", e.silence)
+	case e.running == nil:
+		e.warn("run `systemctl enable --now neutrino-agent`", "no agent is running")
+	case !e.running.Ready:
+		e.warn(seeStatus, "the agent has not finished its first sync")
+	case len(e.running.Failing) > 0:
+		first := e.running.Failing[0]
+		e.warn(seeStatus, "the agent has %d failing objects, such as %s %s: %s", len(e.running.Failing), first.Kind, first.ID, first.Problem)
+	default:
+		e.pass("running and in sync")
+	}
+}

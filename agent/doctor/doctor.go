@@ -1,0 +1,100 @@
+// Package doctor checks that a host can run the agent, and gives each fault its remedy. It changes nothing.
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"neutrino/agent"
+	"neutrino/agent/hostnet"
+	"neutrino/control/rpc"
+)
+
+// patience bounds each wait for another process.
+const patience = 5 * time.Second
+
+// Result is how a check came out.
+type Result string
+
+// The results. With a Warning the agent works, but less well than it could.
+const (
+	OK      Result = "ok"
+	Warning Result = "warn"
+	Failure Result = "fail"
+	// Skipped means that the check needs something that is not there yet, or that failed.
+	Skipped Result = "skip"
+)
+
+// Check is one finding. A name may have several.
+type Check struct {
+	Name   string `json:"name"`
+	Result Result `json:"result"`
+	Detail string `json:"detail"`
+	// Remedy is set for each Warning and Failure.
+	Remedy string `json:"remedy,omitempty"`
+}
+
+// Report is what `neutrino doctor --json` prints.
+type Report struct {
+	// OK means that no check failed.
+	OK     bool    `json:"ok"`
+	Checks []Check `json:"checks"`
+}
+
+// exam holds what earlier checks found for later ones.
+type exam struct {
+	agent.Options
+	name   string
+	checks []Check
+
+	// running is the agent's status, or else silence says why there is none.
+	running *agent.Status
+	silence error
+
+	underlay []hostnet.Uplink
+	physical map[string]hostnet.Uplink
+	// deployment is known only to a host that has joined.
+	deployment *rpc.Deployment
+	// skew is how far this host's clock is ahead of the server's.
+	skew *time.Duration
+}
+
+// Examine checks the host of this network namespace against an agent's options.
+func Examine(ctx context.Context, options agent.Options) Report {
+	e := &exam{Options: options}
+	e.askAgent(ctx)
+	for _, check := range []struct {
+		name string
+		run  func(context.Context)
+	}{
+		{"kernel", e.checkKernel}, {"privileges", e.checkPrivileges}, {"bpffs", e.checkBPFFS}, {"uplink", e.checkUplinks},
+		{"settings", e.checkSettings}, {"offloads", e.checkOffloads}, {"ovs", e.checkSwitch}, {"server", e.checkServer},
+		{"mtu", e.checkMTU}, {"clock", e.checkClock}, {"agent", e.checkAgent},
+	} {
+		bounded, cancel := context.WithTimeout(ctx, patience)
+		e.name = check.name
+		check.run(bounded)
+		cancel()
+	}
+	return Report{!slices.ContainsFunc(e.checks, func(check Check) bool { return check.Result == Failure }), e.checks}
+}
+
+func (e *exam) note(result Result, remedy, format string, args ...any) {
+	// A detail may quote another program, and must stay one harmless line.
+	detail := strings.Join(strings.FieldsFunc(fmt.Sprintf(format, args...), unicode.IsControl), " ")
+	e.checks = append(e.checks, Check{e.name, result, detail, remedy})
+}
+
+func (e *exam) pass(format string, args ...any)         { e.note(OK, "", format, args...) }
+func (e *exam) skip(reason string)                      { e.note(Skipped, "", "%s", reason) }
+func (e *exam) warn(remedy, format string, args ...any) { e.note(Warning, remedy, format, args...) }
+func (e *exam) fail(remedy, format string, args ...any) { e.note(Failure, remedy, format, args...) }
+
+// unremarked reports whether the current check has found nothing to say.
+func (e *exam) unremarked() bool {
+	return len(e.checks) == 0 || e.checks[len(e.checks)-1].Name != e.name
+}

@@ -1,0 +1,35 @@
+package doctor
+
+import (
+	"testing"
+	"time"
+
+	"github.com/safchain/ethtool"
+)
+
+// These are the faults that a lab cannot have; test/e2e has the rest.
+func TestFaultsOfOtherMachines(t *testing.T) {
+	offloads := func(feature string, state ethtool.FeatureState) func(*exam) {
+		return func(e *exam) { e.judgeOffloads("eth0", map[string]ethtool.FeatureState{feature: state}) }
+	}
+	clock := func(skew time.Duration) func(*exam) {
+		return func(e *exam) { e.skew = &skew; e.checkClock(t.Context()) }
+	}
+	for name, test := range map[string]struct {
+		check func(*exam)
+		want  Result
+	}{
+		"Linux 5.15":           {func(e *exam) { e.judgeKernel("5.15.0-91-generic") }, Failure},
+		"Linux 6.0":            {func(e *exam) { e.judgeKernel("6.0.12") }, Failure},
+		"Linux 6.1":            {func(e *exam) { e.judgeKernel("6.1.0-18-amd64") }, OK},
+		"LRO":                  {offloads("rx-lro", ethtool.FeatureState{Available: true, Active: true}), Warning},
+		"tags always stripped": {offloads("rx-vlan-hw-parse", ethtool.FeatureState{Active: true}), Warning},
+		"a fast clock":         {clock(time.Hour), Failure},
+		"a slow clock":         {clock(-time.Minute), Failure},
+	} {
+		var e exam
+		if test.check(&e); len(e.checks) != 1 || e.checks[0].Result != test.want || (e.checks[0].Remedy == "") != (test.want == OK) {
+			t.Errorf("%s: got %+v, want %s", name, e.checks, test.want)
+		}
+	}
+}

@@ -1,0 +1,125 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/safchain/ethtool"
+
+	"neutrino/agent/hostnet"
+)
+
+// uplinkNames returns each once.
+func (e *exam) uplinkNames() (names []string) {
+	for _, uplink := range slices.AppendSeq(slices.Clone(e.underlay), maps.Values(e.physical)) {
+		names = append(names, uplink.Name)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func (e *exam) checkUplinks(context.Context) {
+	var err error
+	if e.underlay, e.physical, err = e.FindUplinks(); err != nil {
+		e.fail("set local_ip and physical_interfaces to what `ip address` lists", "%v", err)
+		return
+	}
+	for _, name := range e.uplinkNames() {
+		link, err := hostnet.LinkByName(name)
+		switch {
+		case err != nil || !link.Up:
+			e.fail(fmt.Sprintf("run `ip link set %s up`, and check its cable and switch port", name), "%s is down, or has no carrier", name)
+		case slices.ContainsFunc(e.underlay, func(uplink hostnet.Uplink) bool { return uplink.Name == name }):
+			e.pass("%s is up, and carries the tunnels of %s", name, e.LocalIP)
+		default:
+			e.pass("%s is up", name)
+		}
+	}
+}
+
+func (e *exam) checkSettings(context.Context) {
+	if !e.LocalIP.IsValid() {
+		e.skip("there is no local address")
+	} else if err := e.Validate(); err != nil {
+		e.fail("correct that setting; `neutrino agent --help` describes each", "%v", err)
+	} else {
+		e.pass("valid, for host %s", e.Host)
+	}
+}
+
+func (e *exam) checkOffloads(context.Context) {
+	if e.underlay == nil {
+		e.skip("there are no uplinks")
+		return
+	}
+	tool, err := ethtool.NewEthtool()
+	if err != nil {
+		e.fail("let this process open an AF_INET socket", "cannot read the offloads: %v", err)
+		return
+	}
+	defer tool.Close()
+	links, _ := hostnet.Links() // without them, a bond stands for itself
+	for _, name := range e.uplinkNames() {
+		var devices []string
+		for _, link := range links {
+			if links[name].Kind == "bond" && link.Master == links[name].Ifindex {
+				devices = append(devices, link.Name)
+			}
+		}
+		if devices == nil {
+			devices = []string{name}
+		}
+		for _, device := range slices.Sorted(slices.Values(devices)) {
+			if states, err := tool.FeaturesWithState(device); err != nil {
+				e.warn("check them with `ethtool -k "+device+"`", "cannot read the offloads of %s: %v", device, err)
+			} else {
+				e.judgeOffloads(device, states)
+			}
+		}
+	}
+	if e.unremarked() {
+		e.pass("none is in the way, or will be once the agent has set them")
+	}
+}
+
+func (e *exam) judgeOffloads(device string, states map[string]ethtool.FeatureState) {
+	turnOff := func(feature string) string { return fmt.Sprintf("run `ethtool -K %s %s off`", device, feature) }
+	if states["rx-lro"].Active {
+		e.warn(turnOff("lro"), "%s merges packets in hardware, which rules out XDP and spoils forwarded ones", device)
+	}
+	for _, feature := range hostnet.UnwantedOffloads {
+		switch state := states[feature]; {
+		case !state.Active:
+		case !state.Available && feature == hostnet.StripTags:
+			e.warn("use another NIC or driver if you need XDP's packet rate", "%s always strips VLAN tags, so it will run at TC", device)
+		case e.running != nil && e.running.Ready:
+			e.fail(turnOff(feature)+", and stop what sets it", "%s has %s on, although the agent turned it off", device, feature)
+		}
+	}
+}
+
+func (e *exam) checkMTU(context.Context) {
+	if e.deployment == nil || e.underlay == nil {
+		e.skip("it needs the uplinks and the deployment's settings, which a host learns once it has joined")
+		return
+	}
+	tunnel := e.deployment.TunnelType
+	needed := e.deployment.UnderlayMTU - tunnel.Overhead(e.deployment.IPv6Underlay) + tunnel.Overhead(e.LocalIP.Is6())
+	for _, uplink := range e.underlay {
+		if uplink.MTU < needed {
+			e.fail(fmt.Sprintf("give it the MTU %d, or correct the server's underlay_mtu and ipv6_underlay", needed),
+				"the underlay on %s has the MTU %d, and networks' %s packets need %d", uplink.Name, uplink.MTU, tunnel, needed)
+		}
+	}
+	for _, network := range slices.Sorted(maps.Keys(e.physical)) {
+		if uplink, wanted := e.physical[network], e.deployment.PhysicalMTU; uplink.MTU < wanted {
+			e.warn(fmt.Sprintf("run `ip link set %s mtu %d`, or lower the server's physical_mtu", uplink.Name, wanted),
+				"%s has the MTU %d, and networks on %q may have %d", uplink.Name, uplink.MTU, network, wanted)
+		}
+	}
+	if e.unremarked() {
+		e.pass("the uplinks carry the %d bytes that %s needs", needed, tunnel)
+	}
+}

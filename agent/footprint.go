@@ -1,0 +1,64 @@
+package agent
+
+import (
+	"fmt"
+	"path/filepath"
+
+	"neutrino/agent/hostnet"
+	"neutrino/agent/ovs"
+	"neutrino/agent/plug"
+	"neutrino/agent/probe"
+	"neutrino/control/rpc"
+)
+
+// This file tells the tools that examine a host, or clean it, what an agent with these Options uses.
+
+// stateFiles are all that the agent keeps in its state folder. The credential comes last,
+// so that a cleanup that is cut short leaves a host that can start.
+var stateFiles = []string{"snapshot", "snapshot.restored", originFile, credentialFile}
+
+// StateFiles returns the paths in StateDir that are the agent's, half-written ones among them. Some may not exist.
+func (o *Options) StateFiles() (paths []string) {
+	for _, name := range stateFiles {
+		unfinished, _ := filepath.Glob(filepath.Join(o.StateDir, "."+name+"-*"))
+		paths = append(append(paths, unfinished...), filepath.Join(o.StateDir, name))
+	}
+	return paths
+}
+
+// Credential returns that of an earlier join, or the zero value if the host has what it needs to join.
+func (o *Options) Credential() (rpc.Credential, error) { return o.storedCredential() }
+
+// Switch returns the settings of Open vSwitch.
+func (o *Options) Switch() ovs.Config { return o.switchConfig() }
+
+// Probes returns the keeper of the health monitors' namespaces.
+func (o *Options) Probes() probe.Namespaces {
+	return probe.Namespaces{
+		Host: plug.Host{OVSRunDir: o.OVSRunDir, IntegrationBridge: o.IntegrationBridge}, Dir: filepath.Join(o.RunDir, "probes"),
+	}
+}
+
+// FindUplinks fills in the local address if it is unset, and returns the uplinks under it and those of the physical networks.
+func (o *Options) FindUplinks() (underlay []hostnet.Uplink, physical map[string]hostnet.Uplink, err error) {
+	if !o.LocalIP.IsValid() {
+		if o.LocalIP, err = hostnet.DefaultTunnelAddress(); err != nil {
+			return nil, nil, fmt.Errorf("local_ip: it is unset, and cannot be guessed: %w", err)
+		}
+	}
+	if underlay, err = hostnet.UplinksOf(o.LocalIP); err != nil {
+		return nil, nil, fmt.Errorf("local_ip: %w", err)
+	}
+	physical = map[string]hostnet.Uplink{}
+	for network, name := range o.PhysicalInterfaces {
+		uplink, err := hostnet.UplinkByName(name)
+		if err != nil {
+			return nil, nil, fmt.Errorf("physical_interfaces: physical network %q: %w", network, err)
+		} else if uplink.VLAN != 0 {
+			return nil, nil, fmt.Errorf("physical_interfaces: %s is a VLAN device: name %s, and make the network a vlan one with segment %d",
+				name, uplink.Name, uplink.VLAN)
+		}
+		physical[network] = uplink
+	}
+	return underlay, physical, nil
+}

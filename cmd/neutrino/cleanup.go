@@ -1,0 +1,58 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"neutrino/agent"
+	"neutrino/agent/cleanup"
+)
+
+// withAgentSettings gives a tool the agent's flags, so that it can read the agent's
+// configuration file. Its help shows only those that are named.
+func withAgentSettings(command *cobra.Command, shown []string, run func(agent.Options) error) *cobra.Command {
+	var settings agentSettings
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	settings.addFlags(flags)
+	flags.VisitAll(func(flag *pflag.Flag) { flag.Hidden = !slices.Contains(shown, flag.Name) })
+	command.Flags().AddFlagSet(flags)
+	command.RunE = func(*cobra.Command, []string) error {
+		if err := settings.resolve(); err != nil {
+			return err
+		}
+		return run(settings.Options)
+	}
+	return withConfig(command)
+}
+
+func newCleanupCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "cleanup",
+		Short: "Remove all that Neutrino put on this host",
+		Long: "Remove all that Neutrino put on this host, and restore the devices and bridges that it changed.\n\n" +
+			"This cuts off the host's workloads and forgets its credential. Stop the agent first, and give\n" +
+			"this command the agent's folders. It needs Open vSwitch, and no server.",
+		Args: cobra.NoArgs,
+	}
+	dryRun := command.Flags().Bool("dry-run", false, "print what would be done, and change nothing")
+	return withAgentSettings(command, []string{"state-dir", "run-dir", "pin-dir", "ovs-run-dir"}, func(options agent.Options) error {
+		changes := 0
+		err := cleanup.Run(command.Context(), options, *dryRun, func(line string) {
+			changes++
+			fmt.Fprintln(command.OutOrStdout(), line)
+		})
+		switch {
+		case err != nil:
+		case changes == 0:
+			fmt.Fprintln(command.ErrOrStderr(), "Nothing of Neutrino's is on this host.")
+		case *dryRun:
+			fmt.Fprintln(command.ErrOrStderr(), "Nothing was changed.")
+		default:
+			fmt.Fprintf(command.ErrOrStderr(), "Before this host joins again, run `neutrino revoke-host %s` on the server.\n", options.Host)
+		}
+		return err
+	})
+}

@@ -1,0 +1,93 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/cilium/ebpf/link"
+	"golang.org/x/sys/unix"
+)
+
+// pinFolders are all that a Dataplane makes in its folder. Those that prove whose it is come last.
+var pinFolders = []string{stagedFolder, swappingFolder, swappedFolder, countersIDLink, "maps-new", "maps", "programs", "links"}
+
+// CheckPinDir reports a folder that cannot hold pins. It need not exist.
+func CheckPinDir(dir string) error { return checkBPFFS(dir) }
+
+// Remains is what an agent left in a pin folder, whatever the layout of its maps.
+type Remains struct {
+	Attachments map[Attachment]bool
+	// Folders are paths.
+	Folders []string
+	lock    *os.File
+}
+
+// OpenRemains keeps agents out of the folder until Close, and changes nothing. A folder
+// that is missing, or holds only another tool's pins, has no remains.
+func OpenRemains(dir string) (*Remains, error) {
+	lock, err := os.Open(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return &Remains{}, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("pin folder: %w", err)
+	}
+	r := &Remains{lock: lock}
+	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		r.Close()
+		return nil, fmt.Errorf("pin folder %s is held by an agent: stop it: %w", dir, err)
+	}
+	if checkBPFFS(dir) != nil || !holdsOurPins(dir) {
+		return r, nil
+	}
+	for _, name := range pinFolders {
+		if _, err := os.Lstat(filepath.Join(dir, name)); err == nil {
+			r.Folders = append(r.Folders, filepath.Join(dir, name))
+		}
+	}
+	if r.Attachments, err = (&Dataplane{dir: dir}).Attachments(); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		r.Close()
+		return nil, err
+	}
+	return r, nil
+}
+
+func holdsOurPins(dir string) bool {
+	if exists(filepath.Join(dir, "programs", "from_port")) || exists(filepath.Join(dir, "maps", "signals")) {
+		return true
+	}
+	// A start that failed early leaves these two, empty.
+	return !slices.ContainsFunc([]string{"programs", "links"}, func(folder string) bool {
+		pins, err := os.ReadDir(filepath.Join(dir, folder))
+		return err != nil || len(pins) > 0
+	})
+}
+
+// Detach takes one of the Attachments off its device.
+func (r *Remains) Detach(attachment Attachment) error {
+	return unlink(r.lock.Name(), attachment)
+}
+
+// Close lets agents use the folder again.
+func (r *Remains) Close() {
+	if r.lock != nil {
+		_ = r.lock.Close()
+	}
+}
+
+// unlink is the part of Detach that needs no map.
+func unlink(dir string, attachment Attachment) (err error) {
+	for _, side := range []string{"ingress", "egress"} {
+		path := linkPath(dir, attachment, side)
+		if pinned, missing := link.LoadPinnedLink(path, nil); missing == nil {
+			// Unpinning alone would detach later, and a new XDP link could find the hook busy.
+			err = errors.Join(err, pinned.Detach(), pinned.Unpin(), pinned.Close())
+		} else if _, missing := os.Stat(path); missing == nil {
+			err = errors.Join(err, detachClsact(path, attachment.Ifindex, side))
+		}
+	}
+	return err
+}
