@@ -27,7 +27,7 @@ func TestDecoding(t *testing.T) {
 	} {
 		c.refused(400, "HTTPBadRequest", "alice", "POST networks", wrap("networks", attributes))
 	}
-	for _, body := range []string{``, `{`, `[]`, `{'network':[]}`, `{'network':{}} {}`, `{'networks':[]}`, `{'networks':[1]}`} {
+	for _, body := range []string{``, `{`, `[]`, `{'network':[]}`, `{'network':{}} {}`, `{'networks':[]}`, `{'networks':[1]}`, "{'network':{'name':'\xff'}}"} {
 		c.refused(400, "HTTPBadRequest", "alice", "POST networks", body)
 	}
 	c.refused(400, "HTTPBadRequest", "alice", "PUT subnets/$null", `{'subnet':{'cidr':'10.9.0.0/24'}}`)
@@ -48,6 +48,14 @@ func TestLimitsAreNamed(t *testing.T) {
 			t.Errorf("over the limit of %d: %d %s", limit, got.status, got.text)
 		}
 	}
+	for limit, got := range map[int]reply{
+		api.MaxQueryValues:    c.send("alice", "GET networks?"+strings.Repeat("id=x&", api.MaxQueryValues), ""),
+		core.MaxFreeFormBytes: c.send("admin", "POST ports", wrap("ports", `'binding:profile':{'x':'`+strings.Repeat("x", core.MaxFreeFormBytes)+`'}`)),
+	} {
+		if got.status != 400 || !strings.Contains(got.text, fmt.Sprint(" ", limit, " ")) {
+			t.Errorf("over the limit of %d: %d %s", limit, got.status, got.text)
+		}
+	}
 	c.make("net", "alice", "networks", `'name':'`+strings.Repeat("é", core.MaxTextLength)+`','description':'`+strings.Repeat(`\"[`, 50)+`'`)
 }
 
@@ -65,6 +73,7 @@ func TestTagsAndRevisions(t *testing.T) {
 	c.expect(201, "alice", "PUT networks/$net/tags/a%2Fb", "")
 	c.expect(204, "alice", "GET networks/$net/tags/a%2Fb", "")
 	c.expect(204, "alice", "DELETE networks/$net/tags/red", "")
+	c.refused(400, "HTTPBadRequest", "alice", "PUT networks/$net/tags/%ff", "")
 	c.refused(404, "TagNotFound", "alice", "GET networks/$net/tags/red", "")
 	c.make("sub", "alice", "subnets", `'network_id':'$net','ip_version':4,'cidr':'10.0.0.0/24'`)
 	c.expect(200, "alice", "GET networks/$net", "", "network.tags", "[a/b blue]", "network.revision_number", "5", "network.subnets", "[$sub]")

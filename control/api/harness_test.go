@@ -35,7 +35,7 @@ var callers = map[string]core.Caller{
 // cloud is the real handler on a real store. Paths and bodies may say $name for the id
 // of an object that make has created, and ' for ".
 type cloud struct {
-	*testing.T
+	testing.TB
 	core    *core.Core
 	handler *api.Handler
 	ids     map[string]string
@@ -47,14 +47,14 @@ func newCloud(t *testing.T) *cloud {
 	return openCloud(t, filepath.Join(t.TempDir(), "db"))
 }
 
-func openCloud(t *testing.T, location string) *cloud {
+func openCloud(t testing.TB, location string) *cloud {
 	t.Helper()
 	s, err := store.Open(t.Context(), location)
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = s.Close() })
-	c := &cloud{T: t, ids: map[string]string{}}
+	c := &cloud{TB: t, ids: map[string]string{}}
 	if c.core, err = core.New(s, core.Config{}); err != nil {
 		t.Fatal(err)
 	}
@@ -128,7 +128,10 @@ func (c *cloud) send(who, request, body string, headers ...string) reply {
 	case !strings.HasPrefix(path, "/") && !strings.HasPrefix(path, "http"):
 		path = api.NetworkPrefix + "/v2.0/" + path
 	}
-	r := httptest.NewRequestWithContext(c.Context(), method, path, strings.NewReader(c.expand(body)))
+	return c.serve(httptest.NewRequestWithContext(c.Context(), method, path, strings.NewReader(c.expand(body))), who, headers...)
+}
+
+func (c *cloud) serve(r *http.Request, who string, headers ...string) reply {
 	r.Header.Set("X-Auth-Token", who)
 	for i := 0; i < len(headers); i += 2 {
 		r.Header.Set(headers[i], headers[i+1])
@@ -209,8 +212,9 @@ func (c *cloud) sequence() (sequence int64) {
 
 // routed gives alice $net and $sub (10.0.0.0/24) behind $router, whose $interface is on
 // $sub and whose gateway is on $public.
-func routed(t *testing.T) *cloud {
-	c := newCloud(t)
+func routed(t *testing.T) *cloud { return newCloud(t).route() }
+
+func (c *cloud) route() *cloud {
 	c.make("public", "admin", "networks", `'router:external':true,'provider:network_type':'flat','provider:physical_network':'wan'`)
 	c.make("publicsub", "admin", "subnets", `'network_id':'$public','ip_version':4,'cidr':'203.0.113.0/24'`)
 	c.make("net", "alice", "networks", ``)

@@ -69,6 +69,9 @@ func parseSort(values url.Values, dialect core.Dialect) (sort []core.SortKey, er
 	if len(keys) > maxSortKeys {
 		return nil, core.BadRequest("A list can be sorted by at most %d keys.", maxSortKeys)
 	}
+	if dialect == core.Octavia && len(keys) == 0 {
+		return []core.SortKey{{Name: "created_at"}}, nil
+	}
 	for i, key := range keys {
 		if directions[i] != "asc" && directions[i] != "desc" {
 			return nil, core.BadRequest("A sort direction must be asc or desc, not '%.20s'.", directions[i])

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"neutrino/control/core"
 )
@@ -75,6 +76,10 @@ func readBody(w http.ResponseWriter, r *http.Request) (core.Input, error) {
 	}
 	if len(bytes.TrimSpace(text)) == 0 {
 		return nil, nil
+	}
+	// The decoder would silently put replacement characters in the client's text.
+	if !utf8.Valid(text) {
+		return nil, core.BadRequest("The body must be UTF-8.")
 	}
 	var body any
 	decoder := json.NewDecoder(bytes.NewReader(text))

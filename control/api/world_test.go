@@ -44,14 +44,16 @@ var actions = map[string]string{
 	"/insert_rule":             `{'firewall_rule_id':'$spare_rule','insert_before':'$firewall_rule','insert_after':''}`,
 	"/remove_rule":             `{'firewall_rule_id':'$firewall_rule'}`,
 	"/l3-routers":              `{'router_id':'$router'}`,
+	"_prefixes":                `{'prefixes':['10.8.128.0/24']}`,
 	"/tags":                    `{'tags':['x']}`,
 	"/members":                 `{'members':[{'address':'10.0.0.78','protocol_port':80,'subnet_id':'$sub'}]}`,
 	"/quotas/{project_id}":     `{'quota':{}}`,
 }
 
 // world is routed, with one sample of everything, tagged x and owned by alice.
-func world(t *testing.T) *cloud {
-	c := routed(t)
+func world(t *testing.T) *cloud { return routed(t).furnish() }
+
+func (c *cloud) furnish() *cloud {
 	c.write(func(tx *core.Tx) error {
 		agent := &core.Agent{Host: "h1", Type: model.AgentL3}
 		err := core.Agents.Insert(tx, agent)

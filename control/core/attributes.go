@@ -26,6 +26,7 @@ import (
 //	input           neither stored nor shown: only the rules read it
 //	null            its zero value is null, both ways, as a nil pointer's is
 //	clearable       a request may send null for its zero value
+//	quoted          a number that is shown as text, because Neutron shows it so
 //	key             indexed under its name, for Find and for filters; on a list of
 //	                structs, it indexes those of their attributes that are keys
 //	enum=A|B        its values, matched without regard to case
@@ -53,13 +54,14 @@ const (
 	inputOnly
 	nullable
 	clearable
+	quoted
 	keyed
 )
 
 var flagNames = map[string]flag{
 	"create": onCreate, "update": onUpdate, "required": required | onCreate, "admin": adminOnly,
 	"private": private, "hidden": hidden, "filter": filterable, "derived": derived, "input": inputOnly,
-	"null": nullable, "clearable": clearable, "key": keyed,
+	"null": nullable, "clearable": clearable, "quoted": quoted, "key": keyed,
 }
 
 func (a *attribute) is(anyOf flag) bool { return a.flags&anyOf != 0 }

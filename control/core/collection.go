@@ -2,6 +2,7 @@ package core
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"net/http"
 	"reflect"
@@ -217,7 +218,9 @@ func (r *Resource[T]) Render(tx *Tx, object *T) (Object, error) {
 	shown, value := make(Object, len(r.schema)), reflect.ValueOf(object).Elem()
 	for _, a := range r.schema {
 		if a.shownTo(tx.Caller) {
-			shown[a.name] = a.render(value, r.spec.Dialect)
+			if shown[a.name] = a.render(value, r.spec.Dialect); a.is(quoted) {
+				shown[a.name] = fmt.Sprint(shown[a.name])
+			}
 		}
 	}
 	if project, ok := shown["project_id"]; ok {

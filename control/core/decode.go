@@ -18,6 +18,8 @@ import (
 const (
 	MaxTextLength = 255
 	MaxListLength = 1024
+	// MaxFreeFormBytes bounds an object whose keys are the client's own, such as binding:profile.
+	MaxFreeFormBytes = 4095
 )
 
 // Input is a JSON object from a request, with its numbers as json.Number.
@@ -130,8 +132,8 @@ func (a *attribute) decodeString(raw any, into reflect.Value) error {
 	if err := a.checkLength(utf8.RuneCountInString(text), MaxTextLength, "characters"); err != nil {
 		return err
 	}
-	if strings.ContainsRune(text, 0) {
-		return errors.New("text cannot contain a NUL character")
+	if strings.ContainsRune(text, 0) || !utf8.ValidString(text) {
+		return errors.New("text must be UTF-8, without a NUL character")
 	}
 	if a.enum != nil {
 		i := slices.IndexFunc(a.enum, func(choice string) bool { return strings.EqualFold(choice, text) })
@@ -199,6 +201,9 @@ func decodeFreeForm(object map[string]any, into reflect.Value) error {
 	encoded, err := json.Marshal(object)
 	if err != nil {
 		return err
+	}
+	if len(encoded) > MaxFreeFormBytes {
+		return fmt.Errorf("it exceeds the limit of %d bytes", MaxFreeFormBytes)
 	}
 	if json.Unmarshal(encoded, into.Addr().Interface()) != nil {
 		return fmt.Errorf("%s has a value of the wrong type", quote(object))

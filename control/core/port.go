@@ -61,7 +61,7 @@ type DHCPOption struct {
 }
 
 // Ports are visible only to their project.
-var Ports = Declare[Port](Spec{Singular: "port", Quota: true}).withKeys(func(p *Port) []store.Key {
+var Ports = Declare[Port](Spec{Singular: "port", Quota: true, TagsOnCreate: true}).withKeys(func(p *Port) []store.Key {
 	if !p.IsService() {
 		return nil
 	}
@@ -100,6 +100,7 @@ func init() {
 	Advertise("ip-substring-filtering", "IP address substring filtering", "Ports can be found by a part of an address.")
 	Advertise("port-security", "Port Security", "A port's filtering can be turned off.")
 	Advertise("port-security-groups-filtering", "Port filtering on security groups", "Ports can be found by their groups.")
+	Advertise("tag-ports-during-bulk-creation", "Tag Ports During Bulk Creation", "A port can be created with its tags.")
 	Ports.Serve(Rules[Port]{
 		Defaults: func(p *Port) { p.AdminStateUp, p.Status, p.VNICType = true, model.StatusDown, "normal" },
 		Create:   createPort,

@@ -73,6 +73,8 @@ type Spec struct {
 	AdminOnly bool
 	// Quota lets projects be limited in how many they have.
 	Quota bool
+	// TagsOnCreate lets a create carry tags, which Neutron otherwise takes only in a second request.
+	TagsOnCreate bool
 }
 
 // Rules are what is particular to a resource. Any may be nil.
@@ -126,6 +128,8 @@ func Declare[T any](spec Spec) *Resource[T] {
 			a.flags = a.flags&keyed | hidden
 		} else if spec.Dialect == Octavia && a.name == "tags" {
 			a.flags |= onCreate | onUpdate
+		} else if spec.TagsOnCreate && a.name == "tags" {
+			a.flags |= onCreate
 		}
 	}
 	r.Table = store.Table[T]{

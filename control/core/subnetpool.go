@@ -13,9 +13,9 @@ type SubnetPool struct {
 	Meta
 	Prefixes      []netip.Prefix `json:"prefixes" api:"required,update,min=1"`
 	IPVersion     int            `json:"ip_version"`
-	DefaultLength int            `json:"default_prefixlen" api:"create,update,min=0"`
-	MinLength     int            `json:"min_prefixlen" api:"create,update,min=0"`
-	MaxLength     int            `json:"max_prefixlen" api:"create,update,min=0"`
+	DefaultLength int            `json:"default_prefixlen" api:"create,update,quoted,min=0"`
+	MinLength     int            `json:"min_prefixlen" api:"create,update,quoted,min=0"`
+	MaxLength     int            `json:"max_prefixlen" api:"create,update,quoted,min=0"`
 	// ProjectQuota is how much each project may take, in IPv4 addresses or IPv6 /64s.
 	ProjectQuota *int `json:"default_quota" api:"create,update,min=0"`
 	Shared       bool `json:"shared" api:"create,admin"`
@@ -28,6 +28,9 @@ var SubnetPools = Declare[SubnetPool](Spec{Singular: "subnetpool", Title: "Subne
 func init() {
 	Advertise("subnet_allocation", "Subnet Allocation", "Subnets can take their CIDRs from a pool.")
 	Advertise("default-subnetpools", "Default Subnetpools", "Each IP version can have a default pool.")
+	Advertise("subnetpool-prefix-ops", "Subnet Pool Prefix Operations", "A pool's prefixes can be added and removed singly.")
+	SubnetPools.Action(Route{Method: "PUT", Path: "add_prefixes"}, editPrefixes(addPrefix))
+	SubnetPools.Action(Route{Method: "PUT", Path: "remove_prefixes"}, editPrefixes(removePrefix))
 	SubnetPools.Serve(Rules[SubnetPool]{
 		Create: func(tx *Tx, p *SubnetPool, _ Input) error { return settleSubnetPool(tx, p) },
 		Update: updateSubnetPool,
@@ -71,7 +74,9 @@ func settleSubnetPool(tx *Tx, p *SubnetPool) error {
 	if len(p.Prefixes) == 0 {
 		return BadRequest("A subnet pool needs at least one prefix.")
 	}
-	p.Prefixes = mergePrefixes(p.Prefixes)
+	if p.Prefixes = mergePrefixes(p.Prefixes); len(p.Prefixes) > MaxListLength {
+		return BadRequest("A subnet pool can have at most %d prefixes.", MaxListLength)
+	}
 	first, last := p.Prefixes[0].Addr(), p.Prefixes[len(p.Prefixes)-1].Addr()
 	if first.Is4() != last.Is4() {
 		return Refuse(http.StatusBadRequest, "PrefixVersionMismatch", "Cannot mix IPv4 and IPv6 prefixes in a subnet pool.")
@@ -101,6 +106,64 @@ func updateSubnetPool(tx *Tx, old, p *SubnetPool, _ Input) error {
 		}
 	}
 	return nil
+}
+
+func editPrefixes(edit func(*Tx, *SubnetPool, netip.Prefix) error) func(*Tx, *SubnetPool, Request) (any, error) {
+	return func(tx *Tx, p *SubnetPool, request Request) (any, error) {
+		var body struct {
+			Prefixes []netip.Prefix `json:"prefixes" api:"required"`
+		}
+		if err := request.Body.Decode(&body); err != nil {
+			return nil, err
+		}
+		for _, prefix := range body.Prefixes {
+			if ipVersionOf(prefix.Addr()) != p.IPVersion {
+				return nil, Refuse(http.StatusBadRequest, "PrefixVersionMismatch", "Subnet pool %s takes only IPv%d prefixes, not %s.", p.ID, p.IPVersion, prefix)
+			}
+			if err := edit(tx, p, prefix.Masked()); err != nil {
+				return nil, err
+			}
+		}
+		if err := settleSubnetPool(tx, p); err != nil {
+			return nil, err
+		}
+		return Object{"prefixes": p.Prefixes}, SubnetPools.Save(tx, p)
+	}
+}
+
+func addPrefix(_ *Tx, p *SubnetPool, prefix netip.Prefix) error {
+	p.Prefixes = append(p.Prefixes, prefix)
+	return nil
+}
+
+func removePrefix(tx *Tx, p *SubnetPool, prefix netip.Prefix) error {
+	subnets, err := Subnets.Find(tx.Tx, "subnetpool_id", p.ID)
+	for _, subnet := range subnets {
+		if subnet.CIDR.Overlaps(prefix) {
+			return Conflict("IllegalSubnetPoolPrefixUpdate", "A subnet uses %s of subnet pool %s: delete it first.", subnet.CIDR, p.ID)
+		}
+	}
+	var kept []netip.Prefix
+	for _, held := range p.Prefixes {
+		kept = append(kept, without(held, prefix)...)
+	}
+	if p.Prefixes = kept; len(kept) > MaxListLength {
+		return BadRequest("That would split subnet pool %s into more than the limit of %d prefixes.", p.ID, MaxListLength)
+	}
+	return err
+}
+
+// without returns the parts of a prefix that lie outside a hole.
+func without(prefix, hole netip.Prefix) []netip.Prefix {
+	switch {
+	case covers(hole, prefix):
+		return nil
+	case !prefix.Overlaps(hole):
+		return []netip.Prefix{prefix}
+	}
+	lower := netip.PrefixFrom(prefix.Addr(), prefix.Bits()+1)
+	upper := netip.PrefixFrom(lastAddress(lower).Next(), lower.Bits())
+	return append(without(lower, hole), without(upper, hole)...)
 }
 
 // defaultSubnetPool returns nil if there is none.
