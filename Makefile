@@ -5,6 +5,11 @@ GO ?= go
 export CGO_ENABLED := 0
 LINT_VERSION := v2.15.0
 GOLANGCI_LINT ?= bin/golangci-lint-$(LINT_VERSION)
+NFPM_VERSION := v2.48.0
+NFPM ?= bin/nfpm-$(NFPM_VERSION)
+PREFIX ?= /usr/local
+VERSION ?= $(shell deploy/version)
+BUILD = $(GO) build -ldflags '-X main.version=$(VERSION)'
 PROVIDER_VERSION := v3.4.0
 PROVIDER_DIR := bin/openstack-provider-$(PROVIDER_VERSION)
 TOFU := $(or $(shell command -v tofu),bin/opentofu/bin/tofu)
@@ -21,13 +26,26 @@ LINT_PACKAGES := $(BPF_PACKAGES) clang-format-19
 VM_PACKAGES := $(LAB_PACKAGES) qemu-system-x86 busybox-static cpio kmod
 TEST_PACKAGES := $(LINT_PACKAGES) $(VM_PACKAGES) $(BENCH_PACKAGES) $(DEMO_PACKAGES) \
 	ethtool isc-dhcp-client iputils-ping traceroute tcpdump postgresql prometheus wrk \
-	python3-openstackclient python3-octaviaclient python3-neutronclient
+	git systemd python3-openstackclient python3-octaviaclient python3-neutronclient
 
-.PHONY: build generate format lint test test-unit test-root test-vm test-clients test-fuzz fuzz chaos demo bench clean
+.PHONY: build install deb generate format lint test test-unit test-root test-vm test-clients test-fuzz fuzz chaos demo bench clean
 .NOTPARALLEL:
 
 build:
-	$(GO) build -o bin/ ./cmd/... github.com/nats-io/nats-server/v2
+	$(BUILD) -o bin/ ./cmd/... github.com/nats-io/nats-server/v2
+
+# After `make build` this needs no Go, which sudo's PATH often lacks.
+install: bin/neutrino
+	PREFIX='$(PREFIX)' DESTDIR='$(DESTDIR)' deploy/install $<
+
+bin/neutrino: go.mod $(shell find agent cmd/neutrino control loader -type f)
+	$(BUILD) -o bin/ ./cmd/neutrino
+
+deb: $(NFPM)
+	rm -rf bin/deb bin/neutrino_*.deb
+	$(BUILD) -o bin/deb/ ./cmd/neutrino
+	PREFIX=/usr DESTDIR=bin/deb deploy/install bin/deb/neutrino
+	VERSION='$(VERSION)' GOARCH=$$($(GO) env GOARCH) $(NFPM) package --config deploy/deb/nfpm.yaml --packager deb --target bin/
 
 generate:
 	@.ci/require $(BPF_PACKAGES)
@@ -97,6 +115,11 @@ bin/golangci-lint-$(LINT_VERSION):
 	@echo "Building golangci-lint $(LINT_VERSION) into bin/; this takes a few minutes, once."
 	GOBIN='$(CURDIR)/bin' $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	mv bin/golangci-lint $@
+
+bin/nfpm-$(NFPM_VERSION):
+	@echo "Building nfpm $(NFPM_VERSION) into bin/; this takes a minute, once."
+	GOBIN='$(CURDIR)/bin' $(GO) install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
+	mv bin/nfpm $@
 
 $(PROVIDER_DIR)/terraform-provider-openstack:
 	@echo "Building the OpenStack provider $(PROVIDER_VERSION) into bin/; this takes a few minutes, once."

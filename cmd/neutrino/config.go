@@ -1,11 +1,13 @@
 package main
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -17,11 +19,18 @@ import (
 
 const configFlag = "config"
 
+// configDir holds agent.toml and server.toml. Tests change it.
+var configDir = "/etc/neutrino"
+
 // withConfig lets each of the command's flags also come from NEUTRINO_<FLAG> and from
 // --config FILE.toml. The command line beats the environment, which beats the file.
 // It takes the command's PreRunE, and runs any that was there afterwards.
 func withConfig(command *cobra.Command) *cobra.Command {
-	command.Flags().String(configFlag, "", "read settings from this TOML `file`; a key is a flag's name with underscores")
+	usage := "read settings from this TOML `file`; a key is a flag's name with underscores"
+	if path := defaultConfigFile(command.Flags()); path != "" {
+		usage += " (default " + path + ", unless --state-dir is given)"
+	}
+	command.Flags().String(configFlag, "", usage)
 	next := command.PreRunE
 	command.PreRunE = func(command *cobra.Command, args []string) error {
 		if err := loadSettings(command.Flags(), os.LookupEnv); err != nil || next == nil {
@@ -32,10 +41,26 @@ func withConfig(command *cobra.Command) *cobra.Command {
 	return command
 }
 
-func loadSettings(flags *pflag.FlagSet, lookupEnv func(string) (string, bool)) error {
+// defaultConfigFile is that of the daemon whose flags the command has, if there is one.
+func defaultConfigFile(flags *pflag.FlagSet) string {
+	switch {
+	case flags.Lookup("local-ip") != nil:
+		return filepath.Join(configDir, "agent.toml")
+	case flags.Lookup("bus-listen") != nil:
+		return filepath.Join(configDir, "server.toml")
+	}
+	return ""
+}
+
+func flagsByKey(flags *pflag.FlagSet) map[string]*pflag.Flag {
 	byKey := map[string]*pflag.Flag{}
 	flags.VisitAll(func(flag *pflag.Flag) { byKey[strings.ReplaceAll(flag.Name, "-", "_")] = flag })
 	delete(byKey, "help")
+	return byKey
+}
+
+func loadSettings(flags *pflag.FlagSet, lookupEnv func(string) (string, bool)) error {
+	byKey := flagsByKey(flags)
 	for _, key := range slices.Sorted(maps.Keys(byKey)) {
 		variable := "NEUTRINO_" + strings.ToUpper(key)
 		if text, _ := lookupEnv(variable); text != "" && !byKey[key].Changed {
@@ -45,24 +70,31 @@ func loadSettings(flags *pflag.FlagSet, lookupEnv func(string) (string, bool)) e
 		}
 	}
 	path := byKey[configFlag].Value.String()
+	delete(byKey, configFlag)
+	// A state directory of its own means another instance than the machine's, such as a lab's.
+	optional := path == "" && !flags.Changed("state-dir")
+	if optional {
+		path = defaultConfigFile(flags)
+	}
 	if path == "" {
 		return nil
 	}
-	delete(byKey, configFlag)
-	return loadFile(path, byKey)
+	text, err := os.ReadFile(path)
+	if optional && errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("read the configuration (use sudo, or name another with --config): %w", err)
+	}
+	return applyFile(path, text, byKey)
 }
 
-func loadFile(path string, byKey map[string]*pflag.Flag) error {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return fmt.Errorf("read the configuration: %w", err)
-	}
-	text = bytes.TrimPrefix(text, []byte("\ufeff"))
+func applyFile(path string, text []byte, byKey map[string]*pflag.Flag) error {
+	text = asUTF8(text)
 	var settings map[string]any
 	if err := toml.Unmarshal(text, &settings); err != nil {
 		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
 			line, _ := syntax.Position()
-			return fmt.Errorf("%s:%d: %w", path, line, err)
+			return fmt.Errorf("%s:%d: %w", path, line, cmp.Or(findLookalike(lineOf(text, line), true), err))
 		}
 		return fmt.Errorf("%s: %w", path, err)
 	}
@@ -108,26 +140,33 @@ func setFlag(flag *pflag.Flag, value any) error {
 	list, isList := flag.Value.(pflag.SliceValue)
 	isMap := strings.HasPrefix(flag.Value.Type(), "stringTo")
 	var texts []string
+	var nested bool
 	switch value := value.(type) {
 	case []any:
 		if !isList && !isMap {
 			return errors.New("give one value, not an array")
 		}
 		for _, item := range value {
-			texts = append(texts, fmt.Sprint(item))
-		}
-		if isList {
-			return list.Replace(texts)
+			texts, nested = append(texts, fmt.Sprint(item)), nested || isCompound(item)
 		}
 	case map[string]any:
-		if !isMap {
+		if isList {
+			return errors.New(`give an array, such as ["a", "b"], not a table`)
+		} else if !isMap {
 			return errors.New("give a value, not a table")
 		}
 		for key, item := range value {
-			texts = append(texts, fmt.Sprintf("%s=%v", key, item))
+			texts, nested = append(texts, fmt.Sprintf("%s=%v", key, item)), nested || isCompound(item)
 		}
 	default:
 		texts = []string{fmt.Sprint(value)}
+	}
+	if nested {
+		return errors.New("give plain values in it, not arrays or tables")
+	} else if err := findLookalike(strings.Join(texts, ""), false); err != nil {
+		return err
+	} else if _, isArray := value.([]any); isArray && isList {
+		return list.Replace(texts)
 	}
 	for _, text := range texts {
 		if err := flag.Value.Set(text); err != nil {
@@ -137,7 +176,16 @@ func setFlag(flag *pflag.Flag, value any) error {
 	return nil
 }
 
+func isCompound(value any) bool {
+	switch value.(type) {
+	case []any, map[string]any:
+		return true
+	}
+	return false
+}
+
 func nearestKey(key string, byKey map[string]*pflag.Flag) string {
+	key = strings.ToLower(key)
 	return slices.MinFunc(slices.Sorted(maps.Keys(byKey)), func(a, b string) int {
 		return editDistance(key, a) - editDistance(key, b)
 	})

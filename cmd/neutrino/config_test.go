@@ -1,6 +1,8 @@
 package main
 
 import (
+	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -8,9 +10,20 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unicode/utf16"
 
 	"github.com/spf13/cobra"
 )
+
+// TestMain keeps every test away from the configuration of a Neutrino that is installed here.
+func TestMain(m *testing.M) {
+	var err error
+	if configDir, err = os.MkdirTemp("", "neutrino-config"); err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(configDir)
+	m.Run()
+}
 
 // settingsFrom runs a command with a configuration file, and describes its flags' values.
 func settingsFrom(t *testing.T, file string, args ...string) (string, error) {
@@ -33,10 +46,32 @@ func settingsFrom(t *testing.T, file string, args ...string) (string, error) {
 }
 
 func TestConfigFileFromWindowsEditor(t *testing.T) {
-	got, err := settingsFrom(t, "\ufeffstate_dir = 'd'\r\nunderlay_mtu = 9000\r\nlisten = ['a', 'b']\r\n"+
-		"interval = '2m'\r\n[bridge_mappings]\r\npublic = 'br-ex'\r\n")
-	if want := "d 9000 [a b] map[public:br-ex] 2m0s"; err != nil || got != want {
-		t.Errorf("got %q, %v; want %q", got, err, want)
+	const file = "\ufeffstate_dir = 'd'\r\nunderlay_mtu = 9000 # a\u00a0note\r\nlisten = ['a', 'b']\r\n" +
+		"interval = '2m'\r\n[bridge_mappings]\r\npublic = 'br-ex'\r\n"
+	files := []string{file}
+	for _, order := range []binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
+		wide, _ := binary.Append(nil, order, utf16.Encode([]rune(file)))
+		files = append(files, string(wide))
+	}
+	for _, file := range files {
+		got, err := settingsFrom(t, file)
+		if want := "d 9000 [a b] map[public:br-ex] 2m0s"; err != nil || got != want {
+			t.Errorf("%.8q: got %q, %v; want %q", file, got, err, want)
+		}
+	}
+}
+
+func TestTheMachinesFileIsOnlyForTheMachinesInstance(t *testing.T) {
+	if err := os.WriteFile(filepath.Join(configDir, "agent.toml"), []byte("host = 'from-file'"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	defer os.Remove(filepath.Join(configDir, "agent.toml"))
+	for args, want := range map[string]string{"": "from-file", "--state-dir x": "", "--config " + os.DevNull: ""} {
+		flags := newAgentCommand().Flags()
+		err := errors.Join(flags.Parse(strings.Fields(args)), loadSettings(flags, func(string) (string, bool) { return "", false }))
+		if got := flags.Lookup("host").Value.String(); err != nil || got != want {
+			t.Errorf("%q: the host is %q, %v; want %q", args, got, err, want)
+		}
 	}
 }
 
@@ -55,6 +90,13 @@ func TestConfigErrorsNameTheLine(t *testing.T) {
 		"listen = []\n[server]\nlisten = 1": `:2: unknown key "server"`,
 		"\nunderlay_mtu = 'big'":            `:2: underlay_mtu: "big" is not a valid int`,
 		"state_dir = ['a']":                 ":1: state_dir: give one value",
+		"\nstate_dir\u00a0= 'd'":            ":2: there is a non-breaking space (U+00A0)",
+		"state_dir = 'd\u00a0'":             ":1: state_dir: there is a non-breaking space",
+		"listen = ['\u200ba']":              ":1: listen: there is an invisible character (U+200B)",
+		"state_dir = \u201cd\u201d":         ":1: there is a curly quote",
+		"state_dir = d # a\u00a0note":       ":1: toml: ",
+		"listen = [['a']]":                  ":1: listen: give plain values",
+		"listen = {a = 'b'}":                ":1: listen: give an array",
 		"\n\nstate_dir = ":                  ":3: ",
 	} {
 		if _, err := settingsFrom(t, file); err == nil || !strings.Contains(err.Error(), want) {
