@@ -23,6 +23,8 @@ type Hosts interface {
 }
 
 const (
+	// A longer queue would hold only hosts that NATS has stopped waiting for. Those turned away try again.
+	mostWaitingHosts   = 512
 	revocationInterval = time.Second
 	// Connections are also checked this often without cause, in case a node missed a check.
 	auditInterval = time.Minute
@@ -32,11 +34,14 @@ const (
 
 // guard admits hosts, and disconnects those that are revoked, until ctx ends.
 func (b *Bus) guard(ctx context.Context) error {
-	_, err := b.system.QueueSubscribe(server.AuthCalloutSubject, "neutrino", func(message *nats.Msg) {
+	admissions, err := b.system.QueueSubscribe(server.AuthCalloutSubject, "neutrino", func(message *nats.Msg) {
 		if err := b.admit(ctx, message); err != nil && ctx.Err() == nil {
 			b.config.Log.Warn("cannot check a host's credential", "error", err)
 		}
 	})
+	if err == nil {
+		err = admissions.SetPendingLimits(mostWaitingHosts, -1)
+	}
 	if err != nil {
 		return fmt.Errorf("listen for hosts that connect: %w", err)
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -18,6 +19,9 @@ const (
 	reconnectWait = 250 * time.Millisecond
 	// A peer that vanishes without a word is noticed after three pings.
 	pingInterval = 3 * time.Second
+	// A node that is gone is passed over quickly. One that answers may have a whole fleet to
+	// admit, and a host that gave up its place in that queue would only lengthen it.
+	dialTimeout, admissionTimeout = 2 * time.Second, 10 * time.Second
 )
 
 // Dial connects a host to the bus. It returns at once even while the server is away,
@@ -58,6 +62,8 @@ func Persistently(onConnect func()) []nats.Option {
 	}
 	return []nats.Option{
 		nats.RetryOnFailedConnect(true),
+		nats.Dialer(&net.Dialer{Timeout: dialTimeout}),
+		nats.Timeout(admissionTimeout),
 		nats.MaxReconnects(-1),
 		nats.IgnoreAuthErrorAbort(),
 		nats.ReconnectWait(reconnectWait),

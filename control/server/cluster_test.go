@@ -115,5 +115,5 @@ func TestARestoredServerKeepsItsHostsAndUsers(t *testing.T) {
 	c.settings.StateDir = t.TempDir()
 	c.check(restore(true))
 	c.fails(c.noteListening(t.Context()), "restored")
-	c.fails(<-c.Failed(), "start the server again")
+	c.fails(<-c.Server.Failed(), "start the server again")
 }

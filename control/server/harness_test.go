@@ -25,7 +25,7 @@ import (
 // cloud is a whole server, with a clock that only the test moves. Paths, bodies and
 // expectations may say $name for the id of what make has created, and ' for ".
 type cloud struct {
-	*testing.T
+	testing.TB
 	*Server
 	settings Config
 	token    string
@@ -36,12 +36,12 @@ type cloud struct {
 	casts []rpc.Change
 }
 
-func newCloud(t *testing.T, config Config) *cloud {
+func newCloud(t testing.TB, config Config) *cloud {
 	t.Helper()
-	c := &cloud{T: t, ids: map[string]string{}}
+	c := &cloud{TB: t, ids: map[string]string{}}
 	began := time.Now()
 	config.StateDir = cmp.Or(config.StateDir, t.TempDir())
-	config.Log = slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
+	config.Log = cmp.Or(config.Log, slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})))
 	config.Now = func() time.Time { return began.Add(time.Duration(c.elapsed.Load())) }
 	config.OnCast = func(change rpc.Change) {
 		c.mutex.Lock()
@@ -330,7 +330,7 @@ func (c *cloud) sequence() int64 {
 
 // routed has $net and $sub (10.0.0.0/24) behind $router, whose gateway is on $public,
 // on the physical network wan.
-func routed(t *testing.T, config Config) *cloud {
+func routed(t testing.TB, config Config) *cloud {
 	t.Helper()
 	c := newCloud(t, config)
 	c.make("public", "networks", `'router:external':true,'provider:network_type':'flat','provider:physical_network':'wan'`)

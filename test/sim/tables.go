@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"neutrino/loader"
@@ -37,6 +38,7 @@ type tables struct {
 	direct, watched loader.Tables
 	dice            *dice
 	writes          atomic.Int64
+	gate            atomic.Pointer[func()]
 	readers         map[string]func() Contents
 }
 
@@ -70,6 +72,17 @@ func newTables(dice *dice) *tables {
 	watch(t, &t.watched.Tallies)
 	watch(t, &t.watched.Counters)
 	return t
+}
+
+// stall makes every write hang until release is called. stalled is closed once one does.
+func (t *tables) stall() (stalled <-chan struct{}, release func()) {
+	reached, released := make(chan struct{}), make(chan struct{})
+	announce := sync.OnceFunc(func() { close(reached) })
+	t.gate.Store(new(func() {
+		announce()
+		<-released
+	}))
+	return reached, sync.OnceFunc(func() { close(released) })
 }
 
 func (t *tables) contents() Contents {
@@ -108,6 +121,9 @@ func (t watchedTable[K, V]) Delete(key K) error {
 }
 
 func (t watchedTable[K, V]) write(do func() error) error {
+	if gate := t.of.gate.Load(); gate != nil {
+		(*gate)()
+	}
 	if t.of.dice.roll(func(f Faults) float64 { return f.FailWrite }) {
 		return fmt.Errorf("map %s: %w", t.Name(), loader.ErrTableFull)
 	}
