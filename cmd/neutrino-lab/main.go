@@ -19,7 +19,9 @@ func newRootCommand() *cobra.Command {
 		Use:   "neutrino-lab",
 		Short: "Run a Neutrino server and several hosts in network namespaces",
 		Long: "Run a Neutrino server and several hosts in network namespaces, with no link to\n" +
-			"this machine's own network. NEUTRINO_LAB=name keeps several labs apart.",
+			"this machine's own network. NEUTRINO_LAB=name keeps several labs apart.\n\n" +
+			"A unit is server, HOST/agent or HOST/ovs. With --servers 2 there are also\n" +
+			"server2, nats1, nats2, nats3 and postgres.",
 		SilenceUsage:      true,
 		SilenceErrors:     true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
@@ -35,9 +37,9 @@ func newRootCommand() *cobra.Command {
 		newPlugCommand(),
 		newExecCommand(),
 		onLab("unplug NAME", "Remove a workload", (*lab.Lab).Unplug),
-		onLab("start UNIT", "Start server, HOST/agent or HOST/ovs, and wait until it is ready", (*lab.Lab).Start),
-		onLab("stop UNIT", "Ask server, HOST/agent or HOST/ovs to exit", withoutContext((*lab.Lab).Stop)),
-		onLab("kill UNIT", "End server, HOST/agent or HOST/ovs as a crash would", withoutContext((*lab.Lab).Kill)),
+		onLab("start UNIT", "Start a unit, and wait until it is ready", (*lab.Lab).Start),
+		onLab("stop UNIT", "Ask a unit to exit", withoutContext((*lab.Lab).Stop)),
+		onLab("kill UNIT", "End a unit as a crash would", withoutContext((*lab.Lab).Kill)),
 		onLab("cut HOST", "Drop all of a host's links", withoutContext((*lab.Lab).Cut)),
 		onLab("mend HOST", "Restore a host's links", withoutContext((*lab.Lab).Mend)),
 	)
@@ -81,6 +83,9 @@ func newUpCommand() *cobra.Command {
 			if options.Hosts == 0 {
 				return errors.New("a lab needs a host: give --hosts 1 or more")
 			}
+			if options.Servers == 0 {
+				return errors.New("a lab needs a server: give --servers 1 or more")
+			}
 			if verbose {
 				options.Progress = cmd.ErrOrStderr()
 			}
@@ -93,6 +98,7 @@ func newUpCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.IntVar(&options.Hosts, "hosts", 3, "number of hosts")
+	flags.IntVar(&options.Servers, "servers", 1, "number of servers; several share PostgreSQL and three NATS nodes")
 	flags.StringVar(&options.Hook, "hook", "xdp", "where the uplinks' programs run: xdp or tc")
 	flags.StringVar(&options.TunnelType, "tunnel-type", "vxlan", "vxlan, geneve or gre")
 	flags.IntVar(&options.UnderlayMTU, "underlay-mtu", 1500, "MTU of the links between hosts")

@@ -42,10 +42,10 @@ func underlayPrefixes(subnet, seat int) []netip.Prefix {
 	}
 }
 
-// underlaySeat returns where a host or the server is on the underlay.
+// underlaySeat returns where a host or a node of the control plane is on the underlay.
 func (n *Node) underlaySeat() (subnet, seat int) {
 	if !n.isHost() {
-		return 0, serverSeat
+		return 0, serverSeat + max(n.indexIn(n.lab.controlNodes()), 0)
 	}
 	if slices.Contains(n.lab.Options.Routed, n.Name) {
 		subnet = 1

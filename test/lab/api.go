@@ -39,8 +39,11 @@ type Client struct {
 }
 
 // Client logs in as the admin.
-func (l *Lab) Client(ctx context.Context) (*Client, error) {
-	provider, err := l.Login(ctx)
+func (l *Lab) Client(ctx context.Context) (*Client, error) { return l.Server().Client(ctx) }
+
+// Client logs in as the admin at this one of the lab's servers.
+func (n *Node) Client(ctx context.Context) (*Client, error) {
+	provider, err := n.login(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 // Environment returns the variables that a command in the node gets: this process's, the
-// admin's OS_* ones and, on a host, those that lead to its OVS and its agent.
+// admin's OS_* ones, and those that lead to a host's OVS and agent or to a server's database.
 func (n *Node) Environment() []string {
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
@@ -35,7 +35,7 @@ func (n *Node) Environment() []string {
 		env = append(env, "OVS_RUNDIR="+ovs, "OVS_DBDIR="+ovs, "OVS_LOGDIR="+ovs, "OVS_SYSCONFDIR="+ovs,
 			"NEUTRINO_RUN_DIR="+n.Path("run"), "NEUTRINO_PIN_DIR="+n.PinDir(), "NEUTRINO_STATE_DIR="+n.Path("state"))
 	}
-	return env
+	return append(env, n.serverEnvironment()...)
 }
 
 func (l *Lab) searchPath() string {

@@ -52,7 +52,11 @@ func (c credentials) environment() []string {
 
 // Login returns a gophercloud client for the admin. It connects from inside the server's node.
 func (l *Lab) Login(ctx context.Context) (*gophercloud.ProviderClient, error) {
-	admin, err := l.credentials()
+	return l.Server().login(ctx)
+}
+
+func (n *Node) login(ctx context.Context) (*gophercloud.ProviderClient, error) {
+	admin, err := n.lab.credentials()
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +64,7 @@ func (l *Lab) Login(ctx context.Context) (*gophercloud.ProviderClient, error) {
 	if err != nil {
 		return nil, err
 	}
-	provider.HTTPClient = http.Client{Transport: &http.Transport{DialContext: l.Server().Dial}, Timeout: 3 * Patience()}
+	provider.HTTPClient = http.Client{Transport: &http.Transport{DialContext: n.Dial}, Timeout: 3 * Patience()}
 	err = openstack.Authenticate(ctx, provider, gophercloud.AuthOptions{
 		Username:    admin.Auth["username"],
 		Password:    admin.Auth["password"],

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +20,9 @@ type daemon struct {
 	argv func(context.Context) ([]string, error)
 	// ready returns nil once the program serves.
 	ready func(context.Context) error
+	// attributes and stopSignal are for a program that a session of its own and SIGTERM do not suit.
+	attributes *unix.SysProcAttr
+	stopSignal unix.Signal
 }
 
 func (d daemon) String() string {
@@ -72,7 +76,7 @@ func (d daemon) launch(ctx context.Context) error {
 	command := d.node.Command(context.WithoutCancel(ctx), argv...)
 	cmd := command.Cmd
 	cmd.Dir, cmd.Stdout, cmd.Stderr = d.node.Path(), log, log
-	cmd.SysProcAttr = &unix.SysProcAttr{Setsid: true}
+	cmd.SysProcAttr = cmp.Or(d.attributes, &unix.SysProcAttr{Setsid: true})
 	if err := command.Start(); err != nil {
 		return fmt.Errorf("start %s: %w", d, err)
 	}
@@ -106,6 +110,9 @@ func (d daemon) end(signal unix.Signal) error {
 		return nil
 	}
 	defer p.close()
+	if signal == unix.SIGTERM {
+		signal = cmp.Or(d.stopSignal, signal)
+	}
 	if err := p.end(signal); err != nil {
 		return fmt.Errorf("%s: %w", d, err)
 	}

@@ -108,7 +108,10 @@ func (l *Lab) buildFabric(ctx context.Context) error {
 		name string
 		wire func(*Node) error
 	}
-	parts := []part{{"fabric", wireBridges}, {"server", wireServer}, {"outside", wireOutside}}
+	parts := []part{{"fabric", wireBridges}, {"outside", wireOutside}}
+	for _, node := range l.controlNodes() {
+		parts = append(parts, part{node.Name, wireServer})
+	}
 	if len(l.Options.Routed) > 0 {
 		parts = append(parts, part{"router", wireRouter})
 	}

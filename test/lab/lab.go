@@ -149,7 +149,7 @@ func (l *Lab) mount(context.Context) error {
 
 func (l *Lab) startServices(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return l.Start(ctx, "server") })
+	group.Go(func() error { return l.startControlPlane(ctx) })
 	for _, host := range l.Hosts() {
 		group.Go(func() error { return l.Start(ctx, host.Name+"/ovs") })
 	}

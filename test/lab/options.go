@@ -16,6 +16,9 @@ const maxHosts = 64
 type Options struct {
 	// Hosts is how many there are; they are named h1, h2 and so on.
 	Hosts int
+	// Servers is how many there are. One uses SQLite and its embedded bus. Several share
+	// PostgreSQL and a cluster of three NATS nodes.
+	Servers int
 	// Hook is "xdp" or "tc".
 	Hook string
 	// TunnelType is "vxlan", "geneve" or "gre".
@@ -43,17 +46,21 @@ type Options struct {
 	// Binary is the path of neutrino. The default is NEUTRINO_LAB_BINARY, or else the one
 	// beside this program.
 	Binary string
+	// NATSBinary is the path of nats-server. The default is the one beside this program.
+	NATSBinary string
 	// Progress, if set, gets a line as each step of Up begins.
 	Progress io.Writer `json:"-"`
 }
 
 func (o *Options) setDefaults() {
 	o.Hosts = cmp.Or(o.Hosts, 3)
+	o.Servers = cmp.Or(o.Servers, 1)
 	o.Hook = cmp.Or(o.Hook, "xdp")
 	o.TunnelType = cmp.Or(o.TunnelType, "vxlan")
 	o.UnderlayMTU = cmp.Or(o.UnderlayMTU, 1500)
 	self, _ := os.Executable() // checkMachine reports a binary that is not found.
 	o.Binary = cmp.Or(o.Binary, os.Getenv(BinaryVariable), filepath.Join(filepath.Dir(self), "neutrino"))
+	o.NATSBinary = cmp.Or(o.NATSBinary, filepath.Join(filepath.Dir(self), "nats-server"))
 	if absolute, err := filepath.Abs(o.Binary); err == nil {
 		o.Binary = absolute
 	}
@@ -63,6 +70,8 @@ func (o *Options) check() error {
 	switch {
 	case o.Hosts < 1 || o.Hosts > maxHosts:
 		return fmt.Errorf("a lab has 1 to %d hosts, not %d", maxHosts, o.Hosts)
+	case o.Servers < 1 || o.Servers > maxServers:
+		return fmt.Errorf("a lab has 1 to %d servers, not %d", maxServers, o.Servers)
 	case o.Hook != "xdp" && o.Hook != "tc":
 		return fmt.Errorf("the hook is xdp or tc, not %q", o.Hook)
 	case !slices.Contains([]string{"vxlan", "geneve", "gre"}, o.TunnelType):

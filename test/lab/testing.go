@@ -78,6 +78,11 @@ func New(t T, options Options) *Lab {
 	if options.Binary == "" {
 		options.Binary = Binary(t)
 	}
+	if options.clustered() && options.NATSBinary == "" {
+		var err error
+		options.NATSBinary, err = buildNATS()
+		Must(t, err)
+	}
 	l, err := Up(t.Context(), OwnedName(t), options)
 	Must(t, err)
 	t.Cleanup(func() {
@@ -134,7 +139,13 @@ func Binary(t T) string {
 	return path
 }
 
-var build = sync.OnceValues(func() (string, error) {
+var (
+	build     = sync.OnceValues(func() (string, error) { return goBuild("./cmd/...", "neutrino") })
+	buildNATS = sync.OnceValues(func() (string, error) { return goBuild(natsPackage, "nats-server") })
+)
+
+// goBuild builds packages into bin/, and returns the path of one of their programs.
+func goBuild(packages, program string) (string, error) {
 	root, err := SourceRoot()
 	if err != nil {
 		return "", err
@@ -148,13 +159,13 @@ var build = sync.OnceValues(func() (string, error) {
 	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
 		return "", err
 	}
-	cmd := exec.Command("go", "build", "-o", "bin/", "./cmd/...")
+	cmd := exec.Command("go", "build", "-o", "bin/", packages)
 	cmd.Dir = root
 	if output, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build neutrino: %w\n%s", err, output)
+		return "", fmt.Errorf("build %s: %w\n%s", program, err, output)
 	}
-	return filepath.Join(root, "bin", "neutrino"), nil
-})
+	return filepath.Join(root, "bin", program), nil
+}
 
 // SourceRoot returns the folder that holds go.mod, at or above the working directory.
 func SourceRoot() (string, error) {

@@ -20,7 +20,8 @@ const (
 	apiAddress = "127.0.0.1:9696"
 )
 
-// Start starts a unit ("server", "h1/agent" or "h1/ovs") and waits until it is ready.
+// Start starts a unit and waits until it is ready. A unit is "server", "h1/agent" or "h1/ovs",
+// and with several servers also "server2", "nats1" or "postgres".
 func (l *Lab) Start(ctx context.Context, unit string) error { return l.start(ctx, unit, true) }
 
 // Launch is Start without the wait, for an agent that cannot reach the server or OVS yet.
@@ -105,25 +106,32 @@ func (l *Lab) end(unit string, signal unix.Signal) error {
 func (l *Lab) daemons(unit string) ([]daemon, error) {
 	name, part, _ := strings.Cut(unit, "/")
 	switch node := l.Node(name); {
-	case unit == "server":
-		return []daemon{l.serverDaemon()}, nil
+	case unit == name && node.isServer():
+		return []daemon{l.serverDaemon(node)}, nil
+	case unit == name && node.indexIn(l.NATS()) >= 0:
+		return []daemon{l.natsDaemon(node)}, nil
+	case unit == postgresNode && l.Options.clustered():
+		return []daemon{l.postgresDaemon()}, nil
 	case node.isHost() && part == "agent":
 		return []daemon{l.agentDaemon(node)}, nil
 	case node.isHost() && part == "ovs":
 		return []daemon{ovsdbDaemon(node), vswitchdDaemon(node)}, nil
 	}
-	return nil, fmt.Errorf("there is no unit %q: name server, HOST/agent or HOST/ovs, with a host from h1 to h%d",
-		unit, l.Options.Hosts)
+	var names []string
+	for _, node := range l.controlNodes() {
+		names = append(names, node.Name)
+	}
+	return nil, fmt.Errorf("there is no unit %q: name %s, HOST/agent or HOST/ovs, with a host from h1 to h%d",
+		unit, strings.Join(names, ", "), l.Options.Hosts)
 }
 
-func (l *Lab) serverDaemon() daemon {
-	server := l.Server()
+func (l *Lab) serverDaemon(server *Node) daemon {
 	argv := func(context.Context) ([]string, error) {
 		return append([]string{l.Options.Binary, "server",
 			"--state-dir", server.Path("state"),
 			"--listen", apiAddress,
-			"--listen", ServerAddr.String() + ":9696",
-			"--bus-listen", ServerAddr.String() + ":4222",
+			"--listen", server.endpoint(9696),
+			server.busFlag(),
 			"--tunnel-type", l.Options.TunnelType,
 			"--underlay-mtu", strconv.Itoa(l.Options.UnderlayMTU),
 			"--ipv6-underlay=" + strconv.FormatBool(l.Options.IPv6Underlay),
@@ -133,7 +141,7 @@ func (l *Lab) serverDaemon() daemon {
 		_, err := request(ctx, server.HTTP(), http.MethodGet, "http://"+apiAddress+"/readyz")
 		return err
 	}
-	return daemon{node: server, name: "server", argv: argv, ready: ready}
+	return daemon{node: server, name: server.Name, argv: argv, ready: ready}
 }
 
 func (l *Lab) agentDaemon(host *Node) daemon {
