@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"neutrino/agent/fetch"
+	"neutrino/agent/gateway"
 	"neutrino/agent/l2"
 	"neutrino/agent/l3"
 	"neutrino/agent/lb"
@@ -37,6 +38,7 @@ type Agent struct {
 	link     *serverLink
 	fetcher  *fetch.Fetcher
 	wirer    *wirer
+	gateways *gateway.Watcher
 	managers []*managed
 	ready    chan struct{}
 
@@ -86,6 +88,7 @@ func New(config Config, edges Edges, log *slog.Logger) (*Agent, error) {
 	if err := errors.Join(a.uplinksErr, a.adoptNextHops()); err != nil {
 		return nil, err
 	}
+	a.prepareGateways()
 	a.manage("l2", func(env manager.Env) manager.Manager {
 		a.l2 = l2.New(env, config.BridgeMappings, edges.Links)
 		return a.l2
@@ -119,6 +122,7 @@ func (a *Agent) Run(parent context.Context) error {
 	workers.Go(func() { stop(a.follow(ctx)) })
 	workers.Go(func() { stop(a.edges.Dataplane.ReadPunts(ctx, a.takePunt)) })
 	workers.Go(func() { a.wirer.run(ctx) })
+	workers.Go(func() { a.watchGateways(ctx) })
 	workers.Go(func() { a.sweep(ctx) })
 	a.loop(ctx)
 	for _, m := range a.managers {

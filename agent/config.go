@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"time"
 
+	"neutrino/agent/gateway"
 	"neutrino/agent/ovs"
 	"neutrino/control/model"
 	"neutrino/loader"
@@ -35,6 +36,8 @@ type Config struct {
 	Timeouts                           loader.Timeouts
 
 	ReportInterval, ResyncInterval time.Duration
+	// HoldDown is how long this host waits, on its return, before it takes its gateways back.
+	HoldDown time.Duration
 	// LogInterval is how often the change log is read, and RetryInterval how often a failed write is tried again.
 	LogInterval, RetryInterval time.Duration
 }
@@ -43,7 +46,7 @@ type Config struct {
 func DefaultConfig() Config {
 	return Config{
 		AvailabilityZone: "nova", IntegrationBridge: ovs.DefaultIntegrationBridge, Hook: HookXDP,
-		FlowQuota: 65536, Timeouts: loader.DefaultTimeouts,
+		FlowQuota: 65536, Timeouts: loader.DefaultTimeouts, HoldDown: gateway.DefaultHoldDown,
 		ReportInterval: 10 * time.Second, ResyncInterval: 5 * time.Minute, LogInterval: 2 * time.Second, RetryInterval: time.Second,
 	}
 }
@@ -86,6 +89,8 @@ func (c *Config) Validate() error {
 		return errors.New("flow_quota: it must be above 0")
 	case c.ReportInterval < shortestInterval:
 		return fmt.Errorf("report_interval: %s is less than %s", c.ReportInterval, shortestInterval)
+	case c.HoldDown < time.Second:
+		return fmt.Errorf("hold_down: %s is less than 1s", c.HoldDown)
 	case c.ResyncInterval < shortestInterval:
 		return fmt.Errorf("resync_interval: %s is less than %s", c.ResyncInterval, shortestInterval)
 	}

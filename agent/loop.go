@@ -146,6 +146,7 @@ func (a *Agent) turn() {
 		a.tellAdminStates()
 		a.takeChanges()
 		a.flush()
+		a.tellGateways()
 	}
 	if a.wishChanged() {
 		a.wish.serial++

@@ -129,6 +129,9 @@ func (p *plans) replan(next task, planned map[*plan]bool) {
 		reads = nil
 	}
 	name := next.String()
+	if err == nil {
+		p.replica.KeepSeats(name, &view)
+	}
 	current := p.byName[name]
 	if current == nil {
 		if entries == nil && err == nil && len(reads) == 0 {

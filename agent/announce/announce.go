@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"neutrino/agent/apply"
-	"neutrino/agent/hostnet"
+	"neutrino/agent/gateway"
 	"neutrino/agent/manager"
 	"neutrino/agent/state"
 	"neutrino/loader"
@@ -27,7 +27,7 @@ const (
 type claim struct {
 	address loader.AddressKey
 	mac     loader.MAC
-	router  bool
+	kind    loader.AddressKind
 }
 
 type progress struct {
@@ -44,11 +44,12 @@ type Announcer struct {
 	// holders counts the applied objects that make each claim.
 	holders map[claim]int
 	running map[claim]progress
+	repeats uint64
 }
 
 // New returns an Announcer that sends through env's Injector.
 func New(env manager.Env) *Announcer {
-	return &Announcer{env, map[state.Ref][]claim{}, map[state.Ref][]claim{}, map[claim]int{}, map[claim]progress{}}
+	return &Announcer{env, map[state.Ref][]claim{}, map[state.Ref][]claim{}, map[claim]int{}, map[claim]progress{}, 0}
 }
 
 // Planned takes each successful plan, nil ones too.
@@ -57,7 +58,7 @@ func (a *Announcer) Planned(object state.Ref, entries *apply.Entries) {
 	if entries != nil {
 		for key, address := range entries.Addresses {
 			if address.Announce {
-				claims = append(claims, claim{key, address.Mac, address.Kind == loader.AddressRouter})
+				claims = append(claims, claim{key, address.Mac, address.Kind})
 			}
 		}
 	}
@@ -95,12 +96,19 @@ func (a *Announcer) Applied(outcomes []manager.Outcome) {
 
 // Tick sends what is due.
 func (a *Announcer) Tick(now time.Time) {
+	// A host that was cut off may have spoken for these addresses as it came back.
+	if repeats := a.env.Replica.Election.Repeats(); repeats != a.repeats {
+		a.repeats = repeats
+		for c := range a.holders {
+			a.running[c] = progress{}
+		}
+	}
 	budget := framesPerTick
 	for c, p := range a.running {
 		if now.Before(p.due) {
 			continue
 		}
-		if err := a.env.Injector.Inject(c.address.Vni, c.frame()); err != nil {
+		if err := a.env.Injector.Inject(c.address.Vni, gateway.Announcement(c.address.Ip, c.mac, c.kind)); err != nil {
 			// It stays due: the trunk may be on its way back.
 			a.env.Log.Debug("cannot announce an address", "address", c.address.Ip.Addr(), "error", err)
 			return
@@ -108,7 +116,7 @@ func (a *Announcer) Tick(now time.Time) {
 		switch {
 		case p.sent < len(gaps):
 			a.running[c] = progress{p.sent + 1, now.Add(gaps[p.sent])}
-		case c.router:
+		case c.kind == loader.AddressRouter:
 			a.running[c] = progress{p.sent, now.Add(reminderInterval)}
 		default:
 			delete(a.running, c)
@@ -117,12 +125,4 @@ func (a *Announcer) Tick(now time.Time) {
 			return
 		}
 	}
-}
-
-func (c claim) frame() []byte {
-	address := c.address.Ip.Addr()
-	if address.Is4() {
-		return hostnet.GratuitousARP(c.mac.Bytes, address, 0)
-	}
-	return hostnet.UnsolicitedNA(c.mac.Bytes, address, c.router, 0)
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"neutrino/agent/apply"
+	"neutrino/agent/gateway"
 	"neutrino/agent/state"
 	"neutrino/control/model"
 	"neutrino/loader"
@@ -20,10 +21,12 @@ func (p planner) network(id string) (*apply.Entries, error) {
 	route := loader.Route{Vni: network.VNI, Mac: loader.MACOf(p.ownMAC()), External: network.External}
 	if entry.Physical {
 		entry.Vlan = network.VLAN
-		if link, linked := p.putSegment(entries, network); linked {
-			entry.UplinkIfindex, entry.LegIfindex = link.Ifindex, link.LegIfindex
-		} else {
-			route.ViaHost = p.linkedHost(network)
+		link, linked := p.putSegment(entries, network)
+		entry.UplinkIfindex, entry.LegIfindex = link.Ifindex, link.LegIfindex
+		if !linked || !p.LinkWorks(p.view, network) {
+			if route.ViaHost = p.linkedHost(network); route.ViaHost != 0 {
+				entry.UplinkIfindex = 0
+			}
 		}
 		entries.Endpoints.Put(loader.NewEndpointKey(network.VNI, p.ownMAC()), loader.Endpoint{Kind: loader.EndpointFront})
 	} else {
@@ -55,14 +58,17 @@ func (p planner) putSegment(entries *apply.Entries, network *model.Network) (lin
 	return link, linked
 }
 
-// linkedHost picks another host with a link to the network, or zero. Hosts pick differently, to spread the load.
+// linkedHost picks another host with a working link to the network, or zero. Hosts pick differently, to spread the load.
 func (p planner) linkedHost(network *model.Network) uint16 {
-	linked := p.otherHosts(nil, p.PhysicalHosts.Get(p.view, network.PhysicalNetwork))
+	const mostWatched = 3
+	linked := slices.DeleteFunc(p.PhysicalHosts.Get(p.view, network.PhysicalNetwork), func(name string) bool { return name == p.Self })
 	self := p.Hosts.Get(p.view, p.Self)
 	if len(linked) == 0 || self == nil {
 		return 0
 	}
-	return linked[int(self.Number)%len(linked)]
+	first := int(self.Number) % len(linked)
+	from := state.Candidates{Hosts: slices.Concat(linked[first:], linked[:first])[:min(mostWatched, len(linked))]}
+	return p.Elect(p.view, network, gateway.Seat{Key: loader.AddressKey{Vni: network.VNI}}, from).Holder
 }
 
 // otherHosts appends the numbers that are not there yet of the named hosts, except this one.

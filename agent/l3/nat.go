@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"neutrino/agent/apply"
+	"neutrino/agent/state"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
@@ -64,21 +65,22 @@ func (p planner) floatingIP(entries *apply.Entries, port *model.Port, place load
 	if !ok {
 		return nil
 	}
+	outside, kind := loader.NewAddressKey(path.outside.VNI, floating.Address), loader.AddressFloating
+	if port.DeviceOwner == model.OwnerVIP {
+		kind = loader.AddressVIP
+	}
 	address := loader.Address{Mac: loader.MACOf(path.router.Gateway.MAC)}
 	if path.outside.Type.IsPhysical() {
-		if address, err = p.Front(p.view, path.outside, append([]string{port.Host}, path.router.GatewayHosts...)...); err != nil {
+		from := state.Candidates{Home: port.Host, Hosts: path.router.GatewayHosts, Disabled: p.disabled}
+		if address, err = p.Front(p.view, path.outside, outside, kind, from); err != nil {
 			return err
 		}
-		address.Announce = address.Announce && (!p.disabled || port.Host == p.Self)
 	}
-	address.Number, address.Router = floating.Number, path.router.Number
+	address.Kind, address.Number, address.Router = kind, floating.Number, path.router.Number
 	address.Inside = loader.NewAddressKey(path.inside.VNI, floating.FixedAddress)
-	if port.DeviceOwner == model.OwnerVIP {
-		address.Kind = loader.AddressVIP
-	} else {
-		address.Kind, address.Place = loader.AddressFloating, place
+	if kind == loader.AddressFloating {
+		address.Place = place
 	}
-	outside := loader.NewAddressKey(path.outside.VNI, floating.Address)
 	entries.Addresses.Put(outside, address)
 	entries.FloatingIPs.Put(address.Inside, loader.FloatingIP{Number: floating.Number, Router: path.router.Number, Outside: outside})
 	if place.Ifindex != 0 {

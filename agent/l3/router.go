@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"neutrino/agent/apply"
+	"neutrino/agent/gateway"
 	"neutrino/agent/hostnet"
 	"neutrino/agent/rules"
 	"neutrino/agent/state"
@@ -83,6 +84,15 @@ func (a attachment) addresses() (own []netip.Addr) {
 	return own
 }
 
+// seat is named after the MAC, which lasts while the port's addresses change.
+func (a attachment) seat() gateway.Seat {
+	seat := gateway.Seat{Key: loader.NewAddressKey(a.network.VNI, hostnet.LinkLocal(a.MAC)), MAC: loader.MACOf(a.MAC), Kind: loader.AddressRouter}
+	for _, own := range a.addresses() {
+		seat.Addresses = append(seat.Addresses, loader.NewAddressKey(a.network.VNI, own))
+	}
+	return seat
+}
+
 // sourceFor is the address that the router speaks to a subnet from.
 func (a attachment) sourceFor(subnet model.Subnet) netip.Addr {
 	if own := a.addressOn(subnet.ID); own.IsValid() {
@@ -115,16 +125,16 @@ func (p planner) router(router *model.Router) (*apply.Entries, error) {
 		if !known {
 			return nil, fmt.Errorf("port %s has firewall group %s, which the server did not describe: set the group's ports again", port.PortID, port.FirewallID)
 		}
-		leaving := loader.Route{External: port.external, Vni: port.network.VNI, Mac: loader.MACOf(port.MAC), Firewall: firewall}
-		announce := false
-		if host := p.Announcer(p.view, port.network, router.GatewayHosts...); host != nil && port.network.Type.IsPhysical() {
-			leaving.ViaHost, announce = host.Number, host.Name == p.Self && !p.disabled
+		seat := port.seat()
+		var verdict gateway.Verdict
+		if port.network.Type.IsPhysical() {
+			verdict = p.Elect(p.view, port.network, seat, state.Candidates{Hosts: router.GatewayHosts, Disabled: p.disabled})
 		}
+		leaving := loader.Route{External: port.external, Vni: port.network.VNI, Mac: seat.MAC, Firewall: firewall, ViaHost: verdict.Holder}
 		entries.Endpoints.Put(loader.NewEndpointKey(port.network.VNI, port.MAC),
-			loader.Endpoint{Kind: loader.EndpointRouter, Announce: announce, Firewalled: firewall != 0, Gateway: port.external, Router: router.Number})
-		for _, own := range port.addresses() {
-			entries.Addresses.Put(loader.NewAddressKey(port.network.VNI, own),
-				loader.Address{Kind: loader.AddressRouter, Announce: announce, Mac: leaving.Mac, Router: router.Number})
+			loader.Endpoint{Kind: loader.EndpointRouter, Announce: verdict.Forward, Firewalled: firewall != 0, Gateway: port.external, Router: router.Number})
+		for _, own := range seat.Addresses {
+			entries.Addresses.Put(own, loader.Address{Kind: loader.AddressRouter, Announce: verdict.Announce, Mac: seat.MAC, Router: router.Number})
 		}
 		table.attach(port, leaving)
 	}

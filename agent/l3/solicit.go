@@ -29,8 +29,8 @@ func (r *resolver) solicitation(key loader.AddressKey) []byte {
 		return nil
 	}
 	if network.Type.IsPhysical() {
-		self := p.Announcer(nil, network, p.Self)
-		if self == nil {
+		self := p.Hosts.Get(nil, p.Self)
+		if !state.HasLink(self, network) {
 			return nil
 		}
 		return solicit(self.MAC, netip.IPv4Unspecified(), target)

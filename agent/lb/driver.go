@@ -12,7 +12,8 @@ type Driver interface {
 	Name() string
 	// Deploy returns the table entries that serve the load balancer. Like a
 	// state.Planner, it is called again whenever anything that it read through view changes.
-	Deploy(view *state.View, balancer *model.LoadBalancer) (*apply.Entries, error)
+	// A disabled agent announces nothing.
+	Deploy(view *state.View, balancer *model.LoadBalancer, disabled bool) (*apply.Entries, error)
 	// Undeploy forgets a load balancer, whose entries the manager removes.
 	Undeploy(id string)
 	// Stats returns this host's share of the deployed load balancers' traffic.

@@ -53,13 +53,14 @@ func (d *ebpfDriver) RemoveOrphans(known func(id string) bool) {
 type plan struct {
 	topology
 	balancer       *model.LoadBalancer
+	disabled       bool
 	entries        *apply.Entries
 	previous, next *deployment
 }
 
-func (d *ebpfDriver) Deploy(view *state.View, balancer *model.LoadBalancer) (*apply.Entries, error) {
+func (d *ebpfDriver) Deploy(view *state.View, balancer *model.LoadBalancer, disabled bool) (*apply.Entries, error) {
 	p := plan{
-		topology: newTopology(d.replica, view), balancer: balancer, entries: &apply.Entries{},
+		topology: newTopology(d.replica, view), balancer: balancer, disabled: disabled, entries: &apply.Entries{},
 		previous: cmp.Or(d.deployed[balancer.ID], &deployment{}), next: &deployment{schedules: map[model.Number]*schedule{}},
 	}
 	vip, err := p.vip()
@@ -85,9 +86,10 @@ func (p plan) vip() (key loader.AddressKey, err error) {
 	if network == nil {
 		return key, fmt.Errorf("network %s %w", balancer.VIPNetworkID, state.ErrNotFetched)
 	}
+	key = loader.NewAddressKey(network.VNI, balancer.VIP)
 	var address loader.Address
 	if network.Type.IsPhysical() {
-		if address, err = p.Front(p.view, network, balancer.Hosts...); err != nil {
+		if address, err = p.Front(p.view, network, key, loader.AddressVIP, state.Candidates{Hosts: balancer.Hosts, Disabled: p.disabled}); err != nil {
 			return key, err
 		}
 	} else {
@@ -98,7 +100,6 @@ func (p plan) vip() (key loader.AddressKey, err error) {
 		address.Mac = loader.MACOf(port.MAC)
 		p.entries.Endpoints.Put(loader.NewEndpointKey(network.VNI, port.MAC), loader.Endpoint{Kind: loader.EndpointFront})
 	}
-	key = loader.NewAddressKey(network.VNI, balancer.VIP)
 	address.Kind, address.Number, address.Inside = loader.AddressVIP, balancer.Number, key
 	address.Router = p.routingTable(network, subnetWith(network, balancer.VIP))
 	p.entries.Addresses.Put(key, address)

@@ -85,17 +85,11 @@ func (m *Manager) deploy(view *state.View, balancer *model.LoadBalancer) (*apply
 	if driver == nil {
 		return nil, fmt.Errorf("this agent has no driver for provider %q: upgrade it, or use provider %s", balancer.Provider, model.ProviderEBPF)
 	}
-	entries, err := driver.Deploy(view, balancer)
+	entries, err := driver.Deploy(view, balancer, m.disabled)
 	if err != nil {
 		return nil, err
 	}
 	m.instances[balancer.ID] = driver
-	if m.disabled {
-		for key, address := range entries.Addresses {
-			address.Announce = false
-			entries.Addresses[key] = address
-		}
-	}
 	return entries, nil
 }
 

@@ -65,4 +65,6 @@ type Wiring struct {
 	Underlay []Uplink
 	// Physical has the links that exist, by the physical network's name.
 	Physical map[string]PhysicalLink
+	// Restored means that the replica comes from a snapshot, which the server has yet to confirm.
+	Restored bool
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"neutrino/agent/gateway"
 	"neutrino/control/model"
 )
 
@@ -45,6 +46,9 @@ type Replica struct {
 	// Wiring has one entry, under Self.
 	Wiring *Collection[Wiring]
 
+	// Election is shared with the gateways' watcher. Plans use it through Elect.
+	Election *gateway.Election
+
 	// NetworkHosts maps a network's id to the hosts that have a port bound on it.
 	NetworkHosts *Index
 	// PhysicalHosts maps a physical network's name to the hosts with a link to it.
@@ -64,13 +68,14 @@ type Replica struct {
 	// SegmentNetworks maps SegmentID to the networks that it carries.
 	SegmentNetworks *Index
 
-	changed     journal
-	collections map[Kind]anyCollection
+	fabricChanged bool
+	changed       journal
+	collections   map[Kind]anyCollection
 }
 
 // NewReplica returns an empty replica for the named host.
 func NewReplica(self string) *Replica {
-	r := &Replica{Self: self, changed: journal{}, collections: map[Kind]anyCollection{}}
+	r := &Replica{Self: self, Election: gateway.NewElection(), changed: journal{}, collections: map[Kind]anyCollection{}}
 	r.Hosts = newCollection[model.Host](r, KindHost)
 	r.Networks = newCollection[model.Network](r, KindNetwork)
 	r.Ports = newCollection[model.Port](r, KindPort)
@@ -85,6 +90,7 @@ func NewReplica(self string) *Replica {
 	r.Wiring = newCollection[Wiring](r, KindWiring)
 	r.indexPlaces()
 	r.indexGroups()
+	r.watchFabric()
 	return r
 }
 

@@ -1,8 +1,6 @@
 package state
 
 import (
-	"slices"
-
 	"neutrino/control/model"
 	"neutrino/loader"
 )
@@ -29,16 +27,4 @@ func (r *Replica) Place(view *View, port *model.Port) (place loader.Place, ok bo
 	}
 	place.Host = host.Number
 	return place, true
-}
-
-// Announcer picks, from hosts in order of preference, the one that speaks for an
-// address on the network: the first that has a link to it. It is nil if none has.
-func (r *Replica) Announcer(view *View, network *model.Network, hosts ...string) *model.Host {
-	for _, name := range hosts {
-		host := r.Hosts.Get(view, name)
-		if host != nil && (!network.Type.IsPhysical() || slices.Contains(host.PhysicalNetworks, network.PhysicalNetwork)) {
-			return host
-		}
-	}
-	return nil
 }

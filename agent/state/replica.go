@@ -8,6 +8,8 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+
+	"neutrino/loader"
 )
 
 // Kind is a collection or an index of the replica.
@@ -26,7 +28,10 @@ func (j journal) note(ref Ref) { j[ref] = struct{}{} }
 
 // View reads the replica on behalf of one plan, and remembers what was read. A nil
 // View reads without remembering.
-type View struct{ reads map[Ref]struct{} }
+type View struct {
+	reads map[Ref]struct{}
+	seats []loader.AddressKey
+}
 
 func (v *View) note(ref Ref) {
 	if v == nil {

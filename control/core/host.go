@@ -66,7 +66,9 @@ func HostByName(tx *Tx, name string) (*model.Host, error) {
 	for _, other := range others {
 		numbers[other.Number], macs[other.MAC] = true, true
 	}
-	host := &model.Host{Name: name, Number: 1}
+	const secretSize = 16
+	host := &model.Host{Name: name, Number: 1, Secret: make([]byte, secretSize)}
+	_, _ = rand.Read(host.Secret) // never fails
 	for numbers[host.Number] {
 		host.Number++
 	}

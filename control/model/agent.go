@@ -69,6 +69,8 @@ type Host struct {
 	TunnelIP netip.Addr `json:"ip_address"`
 	// MAC is the address that the host sends to physical networks from.
 	MAC MAC `json:"mac_address"`
+	// Secret signs the probes of this host and its answers. Every agent knows it, and nobody else may.
+	Secret []byte `json:"secret,omitempty"`
 	// PhysicalNetworks are those that the host has a link to.
 	PhysicalNetworks []string `json:"physical_networks,omitempty"`
 }

@@ -1,0 +1,252 @@
+//go:build root
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cilium/ebpf"
+
+	"neutrino/loader"
+	"neutrino/test/lab"
+)
+
+const failoverHoldDown = 2 * time.Second
+
+// failoverDrops come of packets that are on their way to or from a host as it fails.
+const failoverDrops = "no_neighbor no_gateway peer_unreachable no_flow"
+
+// gatewaySite has a router and a public load balancer that are both on the list h1, h2, h3.
+//
+//	h1   local, with a floating IP, and beside, which uses SNAT
+//	h3   the member a
+//	h4   no external link: the member b, inner with a floating IP, and hidden, which uses SNAT
+type gatewaySite struct {
+	*lab.Lab
+	cloud                              *lab.Cloud
+	router                             *lab.Router
+	balancer                           *lab.LoadBalancer
+	local, beside, a, b, inner, hidden *lab.Workload
+	localIP, innerIP, frontIP          netip.Addr
+}
+
+func newGatewaySite(t *testing.T) *gatewaySite {
+	t.Helper()
+	l := lab.New(t, lab.Options{Hosts: 4, NoExternal: []string{"h4"}, AgentFlags: []string{"--hold-down", failoverHoldDown.String()}})
+	l.ExpectDrops(t, strings.Fields(failoverDrops)...)
+	cloud := l.Cloud(t)
+	s := &gatewaySite{Lab: l, cloud: cloud}
+	network, open := cloud.Network("site", "10.0.0.0/24", "fd00:a::/64"), lab.Groups(cloud.OpenGroup())
+	s.router = cloud.Router("site", network)
+	serving := func(name, host string) *lab.Workload {
+		workload := cloud.Workload(name, host, network, open)
+		workload.Serve(t, memberPort)
+		return workload
+	}
+	s.local, s.beside, s.a = serving("local", "h1"), serving("beside", "h1"), serving("a", "h3")
+	s.b, s.inner, s.hidden = serving("b", "h4"), serving("inner", "h4"), serving("hidden", "h4")
+	s.localIP, s.innerIP = cloud.FloatingIP(s.local.ID).Addr, cloud.FloatingIP(s.inner.ID).Addr
+	s.balancer = cloud.LoadBalancer("public", cloud.Public().Subnets[0])
+	private := cloud.LoadBalancer("private", network.Subnets[0])
+	for _, balancer := range []*lab.LoadBalancer{s.balancer, private} {
+		for protocol, algorithm := range map[string]string{"TCP": "ROUND_ROBIN", "UDP": "LEAST_CONNECTIONS"} {
+			pool := balancer.Listen(protocol, vipPort, algorithm)
+			members := []lab.Fields{pool.Member(s.a, memberPort), pool.Member(s.b, memberPort)}
+			for _, member := range members {
+				member["subnet_id"] = network.Subnets[0]
+			}
+			pool.Replace(members...)
+		}
+	}
+	s.frontIP = cloud.FloatingIP(private.PortID).Addr
+	l.Outside().Serve(t, memberPort)
+	lab.Must(t, l.Outside().AddRoute(netip.MustParsePrefix("fd00::/16"), s.router.Gateway.Addresses.V6()))
+	l.Resync(t)
+	return s
+}
+
+// moving are the addresses that go with the gateway.
+func (s *gatewaySite) moving() []netip.Addr {
+	return []netip.Addr{s.router.Gateway.Addresses.V4(), s.router.Gateway.Addresses.V6(), s.balancer.VIP, s.frontIP, s.innerIP}
+}
+
+// eachPinned reads a map of a host, whose agent need not run.
+func eachPinned[K, V any](t *testing.T, host *lab.Node, name string, visit func(K, V)) {
+	t.Helper()
+	pinned, err := ebpf.LoadPinnedMap(host.MapPath(name), nil)
+	lab.Must(t, err)
+	defer pinned.Close()
+	var key K
+	var value V
+	entries := pinned.Iterate()
+	for entries.Next(&key, &value) {
+		visit(key, value)
+	}
+	lab.Must(t, entries.Err())
+}
+
+// announcedBy checks in the hosts' maps that these hosts, and no others, announce each address.
+func announcedBy(t *testing.T, l *lab.Lab, addresses []netip.Addr, hosts ...string) (err error) {
+	t.Helper()
+	found := map[netip.Addr][]string{}
+	for _, host := range l.Hosts() {
+		eachPinned(t, host, "addresses", func(key loader.AddressKey, address loader.Address) {
+			if address.Announce {
+				found[key.Ip.Addr()] = append(found[key.Ip.Addr()], host.Name)
+			}
+		})
+	}
+	for _, address := range addresses {
+		if !slices.Equal(found[address], hosts) {
+			err = errors.Join(err, fmt.Errorf("%v is announced by %v", address, found[address]))
+		}
+	}
+	return err
+}
+
+func (s *gatewaySite) awaitAnnouncer(t *testing.T, hosts ...string) {
+	t.Helper()
+	lab.Eventually(t, fmt.Sprint("the gateway to be on ", hosts), func() error { return announcedBy(t, s.Lab, s.moving(), hosts...) })
+}
+
+func standingOf(t *testing.T, host *lab.Node) (standing loader.Standing) {
+	t.Helper()
+	eachPinned(t, host, "own_standings", func(link uint32, own loader.OwnStanding) {
+		if link != 0 {
+			standing = own.Testimony.Standing
+		}
+	})
+	return standing
+}
+
+func awaitStanding(t *testing.T, host *lab.Node, want loader.Standing) {
+	t.Helper()
+	lab.Eventually(t, fmt.Sprint(host.Name, " to be ", want), func() error {
+		if got := standingOf(t, host); got != want {
+			return fmt.Errorf("it is %v", got)
+		}
+		return nil
+	})
+}
+
+// awaitStoppedPeer waits until the host has noticed that some peer's agent is away.
+func awaitStoppedPeer(t *testing.T, host *lab.Node) {
+	t.Helper()
+	lab.Eventually(t, host.Name+" to miss an agent", func() error {
+		stopped := 0
+		eachPinned(t, host, "peer_standings", func(_ loader.PeerKey, peer loader.PeerStanding) {
+			if peer.AgentStopped {
+				stopped++
+			}
+		})
+		return atLeast(stopped, 1)
+	})
+}
+
+// settle waits until every gateway host is fit, and so the first has the gateway.
+func (s *gatewaySite) settle(t *testing.T) {
+	t.Helper()
+	for _, host := range s.Hosts()[:3] {
+		awaitStanding(t, host, loader.StandingFit)
+	}
+	s.awaitAnnouncer(t, "h1")
+}
+
+func takeovers(t *testing.T, hosts ...*lab.Node) (count float64) {
+	t.Helper()
+	for _, host := range hosts {
+		count += host.Metrics(t).Sum("neutrino_gateway_takeovers_total")
+	}
+	return count
+}
+
+// setCarrier pulls or plugs one cable of a host.
+func setCarrier(t *testing.T, l *lab.Lab, host *lab.Node, link, state string) {
+	t.Helper()
+	iproute(t, l.Fabric(), "link set", host.FabricPort(link), state)
+}
+
+// mute has the switch drop all frames of a link, which keeps its carrier.
+func mute(t *testing.T, l *lab.Lab, host *lab.Node, link string, segment lab.Segment) (unmute func()) {
+	t.Helper()
+	iproute(t, l.Fabric(), "link set", host.FabricPort(link), "nomaster")
+	return func() { iproute(t, l.Fabric(), "link set", host.FabricPort(link), "master", string(segment)) }
+}
+
+// held is an open connection, and who answers it.
+type held struct {
+	name   string
+	call   lab.Call
+	conn   *lab.Conn
+	server string
+}
+
+type connections []held
+
+func (c *connections) open(t *testing.T, name string, client *lab.Node, to netip.Addr, port uint16, count int) {
+	t.Helper()
+	for range count {
+		for _, call := range []lab.Call{lab.TCP(to, port), lab.UDP(to, port)} {
+			if call.Timeout = lab.Patience(); call.Protocol == "udp" {
+				call.Timeout = lab.Scaled(time.Second)
+			}
+			conn := holdOpen(t, client, call)
+			*c = append(*c, held{name, call, conn, answerer(t, conn)})
+		}
+	}
+}
+
+// survive checks that each connection still reaches the same server. A datagram may be lost in the gap.
+func (c connections) survive(t *testing.T) {
+	t.Helper()
+	// Backwards, or a round robin that had forgotten them would pick the same members again.
+	for _, open := range slices.Backward(c) {
+		lab.Eventually(t, fmt.Sprint("an answer ", open.name), func() error {
+			reply, err := open.conn.Echo(100)
+			if err != nil && open.call.Protocol == "tcp" || err == nil && reply.Server != open.server {
+				t.Fatalf("the connection %s by %v was with %s, and now gives %+v, %v", open.name, open.call, open.server, reply, err)
+			}
+			return err
+		})
+	}
+}
+
+// connect opens connections through the gateway whose ends are not on h1, and waits until the standbys have their choices.
+func (s *gatewaySite) connect(t *testing.T) (c connections) {
+	t.Helper()
+	c.open(t, "by SNAT", s.a.Node, lab.RemoteAddr, memberPort, 1)
+	c.open(t, "by SNAT from a host with no link", s.hidden.Node, lab.RemoteAddr, memberPort, 1)
+	c.open(t, "by IPv6", s.hidden.Node, lab.RemoteAddr6, memberPort, 1)
+	c.open(t, "to a floating IP", s.Outside(), s.innerIP, memberPort, 1)
+	c.open(t, "to a public VIP", s.Outside(), s.balancer.VIP, vipPort, 4)
+	c.open(t, "to a VIP's floating IP", s.Outside(), s.frontIP, vipPort, 4)
+	lab.Eventually(t, "the standbys' copies", func() (err error) {
+		for _, standby := range s.Hosts()[1:3] {
+			err = errors.Join(err, c.knownTo(t, standby))
+		}
+		return err
+	})
+	return c
+}
+
+func (c connections) knownTo(t *testing.T, host *lab.Node) error {
+	t.Helper()
+	known := map[string]bool{}
+	eachPinned(t, host, "flows", func(key loader.FlowKey, _ loader.Flow) {
+		if key.View == loader.ViewChoice {
+			known[netip.AddrPortFrom(key.Tuple.Remote.Addr(), key.Tuple.RemotePort).String()] = true
+		}
+	})
+	for _, open := range c {
+		if open.call.To.Port() == vipPort && !known[open.conn.LocalAddr().String()] {
+			return fmt.Errorf("%s lacks the choice of %v", host.Name, open.conn.LocalAddr())
+		}
+	}
+	return nil
+}

@@ -1,0 +1,109 @@
+//go:build root
+
+package e2e
+
+import (
+	"testing"
+	"time"
+
+	"neutrino/loader"
+	"neutrino/test/lab"
+)
+
+func TestFailover(t *testing.T) {
+	s := newGatewaySite(t)
+	for _, test := range []struct {
+		name string
+		run  func(*gatewaySite, *testing.T)
+	}{
+		{"a dead host with no server", (*gatewaySite).testDeadHost},
+		{"a dead external link", (*gatewaySite).testDeadExternalLink},
+		{"a lost underlay", (*gatewaySite).testLostUnderlay},
+		{"a holder without its agent", (*gatewaySite).testHolderWithoutAgent},
+		{"a standby without its agent", (*gatewaySite).testStandbyWithoutAgent},
+	} {
+		passed := t.Run(test.name, func(t *testing.T) {
+			s.ExpectDrops(t)
+			s.settle(t)
+			test.run(s, t)
+		})
+		if !passed {
+			return
+		}
+	}
+}
+
+func (s *gatewaySite) testDeadHost(t *testing.T) {
+	if count := takeovers(t, s.Hosts()...); count != 0 {
+		t.Errorf("there were %v takeovers before any failure", count)
+	}
+	lab.Must(t, s.Stop("server"))
+	open := s.connect(t)
+	lab.Must(t, s.Cut("h1"))
+	open.survive(t)
+	s.awaitAnnouncer(t, "h2")
+
+	var later connections
+	later.open(t, "that the standby saw open", s.Outside(), s.balancer.VIP, vipPort, 4)
+	mended := time.Now()
+	lab.Must(t, s.Mend("h1"))
+	s.awaitAnnouncer(t, "h1")
+	if waited := time.Since(mended); waited < failoverHoldDown {
+		t.Errorf("h1 took the gateway back after %v, within the hold-down", waited)
+	}
+	open.survive(t)
+	later.survive(t)
+	lab.Must(t, s.Start(t.Context(), "server"))
+}
+
+// The host's own workloads carry on through the new gateway.
+func (s *gatewaySite) testDeadExternalLink(t *testing.T) {
+	h1, open := s.Node("h1"), s.connect(t)
+	open.open(t, "by SNAT from the gateway host", s.beside.Node, lab.RemoteAddr, memberPort, 1)
+	open.open(t, "to a floating IP on the gateway host", s.Outside(), s.localIP, memberPort, 1)
+	unmute := mute(t, s.Lab, h1, h1.ExternalLink(), lab.External)
+	open.survive(t)
+	lab.Eventually(t, "h2 to announce", func() error { return announcedBy(t, s.Lab, append(s.moving(), s.localIP), "h2") })
+	unmute()
+	lab.Eventually(t, "h1 to announce", func() error { return announcedBy(t, s.Lab, append(s.moving(), s.localIP), "h1") })
+	open.survive(t)
+}
+
+func (s *gatewaySite) testLostUnderlay(t *testing.T) {
+	h1, open := s.Node("h1"), s.connect(t)
+	open.open(t, "to a floating IP on the gateway host", s.Outside(), s.localIP, memberPort, 1)
+	unmute := mute(t, s.Lab, h1, h1.UnderlayLink(), lab.Underlay)
+	open.survive(t)
+	s.awaitAnnouncer(t, "h2")
+	unmute()
+	awaitStanding(t, h1, loader.StandingWaiting)
+	s.awaitAnnouncer(t, "h1")
+	open.survive(t)
+}
+
+func (s *gatewaySite) testHolderWithoutAgent(t *testing.T) {
+	h1, open := s.Node("h1"), s.connect(t)
+	lab.Must(t, s.Kill("h1/agent"))
+	awaitStoppedPeer(t, s.Node("h2"))
+	lab.Must(t, announcedBy(t, s.Lab, s.moving(), "h1"))
+	setCarrier(t, s.Lab, h1, h1.UnderlayLink(), "down")
+	open.survive(t)
+	s.awaitAnnouncer(t, "h2")
+	setCarrier(t, s.Lab, h1, h1.UnderlayLink(), "up")
+	lab.Must(t, s.Start(t.Context(), "h1/agent"))
+	s.awaitAnnouncer(t, "h1")
+	open.survive(t)
+}
+
+// h2 answers its probes, and could never program itself.
+func (s *gatewaySite) testStandbyWithoutAgent(t *testing.T) {
+	open := s.connect(t)
+	lab.Must(t, s.Kill("h2/agent"))
+	lab.Must(t, s.Cut("h1"))
+	open.survive(t)
+	s.awaitAnnouncer(t, "h3")
+	lab.Must(t, s.Mend("h1"))
+	lab.Must(t, s.Start(t.Context(), "h2/agent"))
+	s.awaitAnnouncer(t, "h1")
+	open.survive(t)
+}
