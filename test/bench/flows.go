@@ -2,9 +2,11 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"net"
 	"net/netip"
+	"slices"
 
 	"github.com/gopacket/gopacket/layers"
 
@@ -58,10 +60,7 @@ func sendToClient(t lab.T, workload *lab.Node, s shape, client int, chosen func(
 // establishOutbound has the rig's one workload open a client's flows through SNAT, and aims
 // the rig's packets at the ports that they were given.
 func (r *rig) establishOutbound(t lab.T, client int) {
-	var workload *lab.Node
-	for _, workload = range r.workloads {
-		break
-	}
+	workload := slices.Collect(maps.Values(r.workloads))[0]
 	outside := shared(t, "capture "+r.lab.Name, func(t lab.T) *lab.Capture { return r.lab.Outside().Capture(t, "eth0") })
 	opened := make([]destination, flowCount)
 	missing := flowCount

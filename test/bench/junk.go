@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"time"
 
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
@@ -30,11 +31,15 @@ func dropping(t lab.T, r *rig, dropped func() (int, error)) load {
 		if err != nil {
 			return 0, err
 		}
-		now, err := dropped()
-		if sent := r.passes * flowCount; err == nil && now-before != sent {
-			err = fmt.Errorf("%d of %d packets were counted as dropped", now-before, sent)
+		for sent, start := r.passes*flowCount, time.Now(); ; {
+			now, err := dropped()
+			if err != nil || now-before == sent {
+				return cost, err
+			}
+			if time.Since(start) > lossTimeout {
+				return 0, fmt.Errorf("%d of %d packets were counted as dropped", now-before, sent)
+			}
 		}
-		return cost, err
 	}
 }
 

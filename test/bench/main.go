@@ -20,6 +20,8 @@ var errMissed = errors.New("these rows missed their aims")
 // settings are the command's flags.
 type settings struct {
 	only, jsonPath string
+	chartPath      string
+	tables         bool
 	rounds         int
 	profile        time.Duration
 }
@@ -30,6 +32,8 @@ func main() {
 	flag.IntVar(&s.rounds, "rounds", 25, "how many rounds a row takes at most")
 	flag.StringVar(&s.jsonPath, "json", "", "also write the results to this `file`")
 	flag.DurationVar(&s.profile, "profile", 0, "only keep Neutrino's side of one row under load for this long, while the command after the flags runs")
+	flag.BoolVar(&s.tables, "tables", false, "measure nothing, but print the manual's tables from the JSON files after the flags")
+	flag.StringVar(&s.chartPath, "chart", "", "measure nothing, but draw those files' ratios in this SVG `file`")
 	flag.Parse()
 	if err := s.run(flag.Args()); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -45,6 +49,8 @@ func (s settings) run(args []string) error {
 	switch {
 	case err != nil:
 		return err
+	case s.tables || s.chartPath != "":
+		return s.report(args)
 	case s.profile > 0:
 		return profile(chosen, s.profile, args)
 	case len(args) > 0:
@@ -53,6 +59,20 @@ func (s settings) run(args []string) error {
 		return fmt.Errorf("a row takes at least one round, not %d", s.rounds)
 	}
 	return measureAll(chosen, s.rounds, s.jsonPath)
+}
+
+func (s settings) report(paths []string) error {
+	results, err := readRuns(paths)
+	if err != nil {
+		return err
+	}
+	if s.tables {
+		fmt.Print(markdown(results, len(paths)))
+	}
+	if s.chartPath == "" {
+		return nil
+	}
+	return os.WriteFile(s.chartPath, []byte(chart(results)), 0o644)
 }
 
 func measureAll(chosen []row, rounds int, jsonPath string) error {

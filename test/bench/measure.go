@@ -85,13 +85,7 @@ func takeTurns(t lab.T, rounds int, contenders []contender, endRound func()) {
 
 // summarize takes the rig's cost from each round, then the medians.
 func summarize(rounds []round) (result, error) {
-	over := func(q float64, value func(round) float64) float64 {
-		values := make([]float64, len(rounds))
-		for i, r := range rounds {
-			values[i] = value(r)
-		}
-		return quantile(values, q)
-	}
+	over := func(q float64, value func(round) float64) float64 { return quantileOf(rounds, q, value) }
 	// Inverted, because noise can take the smaller cost through zero.
 	share := func(r round) float64 { return (r.subject - r.rig) / (r.reference - r.rig) }
 	if over(0.25, share) <= 0 {

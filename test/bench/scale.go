@@ -69,8 +69,4 @@ func (f filtering) rig(t lab.T) *rig {
 
 func (f filtering) established(t lab.T) *rig { return f.rig(t).allKept(t, 1) }
 
-func (f filtering) newFlows(t lab.T) *rig {
-	r := f.rig(t)
-	r.passes = 0 // Client 0 may be established, and the next pass is from client 1.
-	return r.alwaysNew(t)
-}
+func (f filtering) newFlows(t lab.T) *rig { return f.rig(t).alwaysNew(t) }

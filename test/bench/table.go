@@ -20,7 +20,7 @@ func printTable(out io.Writer, results map[string]result) error {
 			name, costs := row.name+": "+f.Name, "\t\t\t"
 			if f.Name == "" {
 				name = row.name
-				costs = strings.Join([]string{duration(r.Cost), duration(r.ReferenceCost), duration(r.CeilingCost), r.Reference}, "\t")
+				costs = strings.Join([]string{duration(r.Cost), duration(r.ReferenceCost), r.ceiling(), r.Reference}, "\t")
 			}
 			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", name, f.amount(), f.spread(), f.aim(), f.verdict(), costs)
 		}
