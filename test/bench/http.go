@@ -146,8 +146,8 @@ func (w website) wrk(t lab.T, header string) load {
 	}
 }
 
-// catchesInterrupt matches the status of a process that has a handler for signal 2.
-var catchesInterrupt = regexp.MustCompile(`(?m)^SigCgt:.*[2367abef]$`)
+// catchesInterrupt matches the status of a process that has a handler for signal 2, or has ended.
+var catchesInterrupt = regexp.MustCompile(`(?m)^SigCgt:.*[2367abef]$|^State:\s+Z`)
 
 func awaitInterruptHandler(pid int) {
 	for start := time.Now(); time.Since(start) < lab.Patience(); time.Sleep(time.Millisecond) {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -48,7 +47,12 @@ func (c comparison) measure(t lab.T, count int) result {
 		}
 	}
 	var rounds []round
-	takeTurns(t, count, loads, func() { rounds = append(rounds, costs) })
+	endRound := func() { rounds = append(rounds, costs) }
+	takeTurns(t, min(count, roundsWithoutTarget), loads, endRound)
+	if c.ceiling != nil { // It has no target either.
+		loads, costs.ceiling = loads[1:], 0
+	}
+	takeTurns(t, count-len(rounds), loads, endRound)
 	summary, err := summarize(rounds)
 	lab.Must(t, err)
 	summary.Per = c.per
@@ -64,8 +68,8 @@ type contender struct {
 
 // takeTurns runs each contender once a round, so that a drift in the machine's speed touches all alike.
 func takeTurns(t lab.T, rounds int, contenders []contender, endRound func()) {
+	contenders = slices.Clone(contenders)
 	lab.Must(t, onOneCPU(func() (err error) {
-		defer fmt.Fprintln(os.Stderr)
 		for i := range rounds {
 			for _, c := range contenders {
 				if *c.cost, err = c.load(); err != nil {
@@ -91,6 +95,11 @@ func summarize(rounds []round) (result, error) {
 	if over(0.25, share) <= 0 {
 		return result{}, fmt.Errorf("noise hides the cost in a quarter of the rounds: measure on an idle machine, or with more than %d rounds", len(rounds))
 	}
+	var ceiling float64
+	if with := slices.DeleteFunc(slices.Clone(rounds), func(r round) bool { return r.ceiling == 0 }); len(with) > 0 {
+		// One that noise hides is left out.
+		ceiling = max(0, quantileOf(with, 0.5, func(r round) float64 { return r.ceiling - r.rig }))
+	}
 	return result{
 		Ratio:         1 / over(0.5, share),
 		Low:           1 / over(0.75, share),
@@ -98,8 +107,7 @@ func summarize(rounds []round) (result, error) {
 		Rounds:        len(rounds),
 		Cost:          over(0.5, func(r round) float64 { return r.subject - r.rig }),
 		ReferenceCost: over(0.5, func(r round) float64 { return r.reference - r.rig }),
-		// One that noise hides is left out.
-		CeilingCost: max(0, over(0.5, func(r round) float64 { return cmp.Or(r.ceiling, r.rig) - r.rig })),
-		RigCost:     over(0.5, func(r round) float64 { return r.rig }),
+		CeilingCost:   ceiling,
+		RigCost:       over(0.5, func(r round) float64 { return r.rig }),
 	}, nil
 }

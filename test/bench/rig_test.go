@@ -67,7 +67,7 @@ func TestSocketLoadsNoticeFaults(t *testing.T) {
 	site.servers[0].node.Run(t, "nft", `table ip faults { chain input {
 		type filter hook input priority 0
 		tcp dport != 80 ip length > 100 @th,320,64 set 0
-		tcp dport 80 numgen inc mod 20 0 reject with tcp reset
+		tcp dport 80 ip length > 80 numgen inc mod 2 1 reject with tcp reset
 	}; }`)
 	mustFail(t, "changed bytes", roundTrips, "other bytes")
 	mustFail(t, "a reset connection", requests, "whole responses")

@@ -45,6 +45,7 @@ func (r runner) script(chosen []row) error {
 				return
 			}
 			measured.Seconds = time.Since(start).Round(time.Second / 10).Seconds()
+			t.Logf(" %.0f s", measured.Seconds)
 			r.keep(next, measured)
 			running = nil
 		}
