@@ -1,9 +1,11 @@
 package api_test
 
 import (
+	"encoding/json"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -56,23 +58,26 @@ func (z fuzzer) try(t *testing.T, admin bool, method, path, query, body string) 
 		return
 	}
 	for _, s := range samples {
+		if !strings.HasPrefix(path, s.path) && s.path != "ports" {
+			continue
+		}
 		if listed := z.send("admin", "GET "+s.path, ""); listed.status >= 500 {
 			t.Fatalf("afterwards %s is %d %s", s.path, listed.status, listed.text)
 		}
 	}
 }
 
-// writes are a valid request of every endpoint that reads a body, and an update of every
-// attribute that a sample sets.
+// writes are requests, most of them valid, of the endpoints that read a body.
 func (z fuzzer) writes() (all []attempt) {
 	for _, endpoint := range z.handler.Endpoints() {
-		if endpoint.Method == http.MethodPost || endpoint.Method == http.MethodPut {
+		// Every collection's tags are the same code, and the samples make better updates.
+		skipped := strings.Contains(endpoint.Path, "/tags") && !strings.Contains(endpoint.Path, "/ports/") || strings.HasSuffix(endpoint.Path, "/{id}")
+		if !skipped && (endpoint.Method == http.MethodPost || endpoint.Method == http.MethodPut) {
 			all = append(all, attemptAt(endpoint))
 		}
 	}
 	for _, s := range samples {
-		object := "PUT " + s.path + "/$" + specAt(s.path).Singular
-		all = append(all, attempt{request: object, body: wrap(s.path, s.attributes)}, attempt{request: object, body: wrap(s.path, `'description':'x'`)})
+		all = append(all, attempt{request: "PUT " + s.path + "/$" + specAt(s.path).Singular, body: wrap(s.path, s.attributes)})
 	}
 	return append(all,
 		attempt{request: "POST ports", body: `{'ports':[{'network_id':'$net'},{'network_id':'$net','fixed_ips':[{'ip_address':'10.0.0.99'}]}]}`},
@@ -97,6 +102,32 @@ func FuzzBodies(f *testing.F) {
 	})
 }
 
+var scalar = regexp.MustCompile(`:('[^']*'|\w+)[,}]`)
+
+// FuzzValues changes one value in a valid body. Unlike most changes to its bytes, that gets past the decoder.
+func FuzzValues(f *testing.F) {
+	z := newFuzzer(f)
+	writes := z.writes()
+	for i, value := range append([]string{"65535", "10.0.0.0/31", "10.0.0.255", "fd00::1", "1:65535", "$net", "$interface", "$port", "UDP"}, awkwardValues...) {
+		f.Add(uint8(3*i), uint8(i), value)
+	}
+	f.Fuzz(func(t *testing.T, route, position uint8, value string) {
+		a := writes[int(route)%len(writes)]
+		body := strings.ReplaceAll(a.body, "'", `"`)
+		if !json.Valid([]byte(value)) {
+			quoted, _ := json.Marshal(value)
+			value = string(quoted)
+		}
+		if found := scalar.FindAllStringSubmatchIndex(a.body, -1); len(found) > 0 {
+			at := found[int(position)%len(found)]
+			body = body[:at[2]] + value + body[at[3]:]
+		}
+		method, path, _ := strings.Cut(a.request, " ")
+		t.Log(method, path, body)
+		z.try(t, true, method, path, "", body)
+	})
+}
+
 func FuzzPathsAndQueries(f *testing.F) {
 	z := newFuzzer(f)
 	methods := []string{http.MethodGet, http.MethodDelete, http.MethodPut, http.MethodPost}
@@ -105,18 +136,20 @@ func FuzzPathsAndQueries(f *testing.F) {
 		"sort=created_at:asc,id", "tags=x,y&not-tags-any=z", "admin_state_up=False&changed_since=2001-01-01T00:00:00",
 		"fixed_ips=ip_address=10.0.0.2&fixed_ips=subnet_id=$sub&mac_address=02:00:00:00:00:01", "ip_version=4&cidr=10.0.0.0/24",
 	}
-	for _, endpoint := range z.handler.Endpoints() {
+	for i, endpoint := range z.handler.Endpoints() {
 		_, path, _ := strings.Cut(attemptAt(endpoint).request, " ")
 		switch {
+		case strings.Contains(path, "/tags") && !strings.HasPrefix(path, "ports/"):
 		case endpoint.Method == http.MethodDelete:
 			f.Add(uint8(1), false, path, "cascade=true")
 		case endpoint.Method == http.MethodGet && strings.Contains(path, "$"):
 			f.Add(uint8(0), true, path, "fields=id")
 		case endpoint.Method == http.MethodGet:
-			for i, query := range queries {
-				f.Add(uint8(0), i%2 == 0, path, query)
-			}
+			f.Add(uint8(0), i%2 == 0, path, queries[i%len(queries)])
 		}
+	}
+	for _, query := range queries {
+		f.Add(uint8(0), true, "ports", query)
 	}
 	f.Fuzz(func(t *testing.T, method uint8, admin bool, path, query string) {
 		z.try(t, admin, methods[int(method)%len(methods)], path, query, "")

@@ -124,6 +124,8 @@ func parseBool(text string) (bool, error) {
 	return false, fmt.Errorf("%s cannot be converted to boolean", quote(text))
 }
 
+func isText(text string) bool { return utf8.ValidString(text) && !strings.ContainsRune(text, 0) }
+
 func (a *attribute) decodeString(raw any, into reflect.Value) error {
 	text, ok := raw.(string)
 	if !ok {
@@ -132,7 +134,7 @@ func (a *attribute) decodeString(raw any, into reflect.Value) error {
 	if err := a.checkLength(utf8.RuneCountInString(text), MaxTextLength, "characters"); err != nil {
 		return err
 	}
-	if strings.ContainsRune(text, 0) || !utf8.ValidString(text) {
+	if !isText(text) {
 		return errors.New("text must be UTF-8, without a NUL character")
 	}
 	if a.enum != nil {

@@ -71,7 +71,7 @@ func (g *SecurityGroup) check() error {
 func ensureListedDefaultGroup(tx *Tx) error {
 	projectID := tx.Caller.ProjectID
 	for _, name := range []string{"project_id", "tenant_id"} {
-		if asked := tx.Query.Get(name); asked != "" && len(asked) <= MaxTextLength && tx.Caller.IsAdmin() {
+		if asked := tx.Query.Get(name); asked != "" && len(asked) <= MaxTextLength && isText(asked) && tx.Caller.IsAdmin() {
 			projectID = asked
 		}
 	}
