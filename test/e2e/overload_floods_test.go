@@ -40,10 +40,15 @@ func TestOverload(t *testing.T) {
 		if l.Options.Hook == "tc" {
 			return
 		}
-		t.Run("a UDP flood at a VIP", func(t *testing.T) { s.withstands(t, atVIP, "udp") })
 		t.Run("a SYN flood at a floating IP", func(t *testing.T) { s.withstands(t, atFloatingIP, "tcp") })
 		t.Run("a SYN flood from a tenant", func(t *testing.T) { s.withstands(t, s.fromTenant(), "tcp") })
 		t.Run("a UDP flood from a tenant that has used up its quota", s.checkQuota)
+		t.Run("a UDP flood at a VIP that passes for established", func(t *testing.T) {
+			before := mapKeys(t, s.b.Host, "flows")
+			atVIP.twice = true
+			s.withstands(t, atVIP, "udp")
+			lab.Must(t, atLeast(len(mapKeys(t, s.b.Host, "flows")), len(before)+smallFlowQuota/4))
+		})
 		t.Run("a full map is an error that clears", s.checkFullMap)
 		t.Run("a full punt queue is a drop that clears", s.checkFullPuntQueue)
 	})
@@ -107,6 +112,7 @@ type flood struct {
 	source  netip.Addr
 	to      netip.AddrPort
 	targets []*lab.Workload
+	twice   bool
 }
 
 func (s *siege) fromTenant() flood {
@@ -172,7 +178,11 @@ func (f flood) send(protocol string, round uint16) error {
 		if err := gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, ip, transport); err != nil {
 			return err
 		}
-		if _, err := socket.WriteToIP(buffer.Bytes(), to); err != nil {
+		_, err := socket.WriteToIP(buffer.Bytes(), to)
+		if err == nil && f.twice {
+			_, err = socket.WriteToIP(buffer.Bytes(), to)
+		}
+		if err != nil {
 			return err
 		}
 	}

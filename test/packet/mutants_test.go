@@ -52,7 +52,12 @@ func mutateWith(t *testing.T, seed uint64) {
 	})
 	var delivered, dropped int
 	for range mutantsPerSeed {
-		j := a.play(a.mutant(pick(d, a.corpus...)))
+		s := a.mutant(pick(d, a.corpus...))
+		if s.to != nil {
+			// The underlay would not have carried more.
+			s.frame = s.frame[:min(len(s.frame), ethernetSize+underlayMTU)]
+		}
+		j := a.play(s)
 		dropped += len(j.drops)
 		if slices.ContainsFunc(j.exits, func(e exit) bool { return a.referee.nodeAt(e.place) != nil }) {
 			delivered++

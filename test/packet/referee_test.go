@@ -62,7 +62,11 @@ func (r *referee) forget() {
 }
 
 func (r *referee) check(from origin, j *journey) error {
-	sent := dissect(from.frame)
+	var sent *dissection
+	if len(from.frame) >= ethernetSize+4 {
+		_, bare := untagged(from.frame)
+		sent = dissect(bare)
+	}
 	if sent != nil && !sent.later {
 		r.noteFirst(sent, j.drops)
 	}
@@ -166,6 +170,8 @@ func (r *referee) mayLeave(n *node, frame []byte, sent *dissection) error {
 	switch {
 	case model.MAC(frame[6:]) != n.MAC:
 		return errors.New("it left with another's MAC")
+	case be.Uint16(frame[12:]) == unix.ETH_P_8021Q:
+		return errors.New("it left with a tag")
 	case isARP(frame) && len(frame) >= ethernetSize+28:
 		claimed := netip.AddrFrom4([4]byte(frame[arpSender+6:]))
 		if model.MAC(frame[arpSender:]) != n.MAC || !owns(claimed) && !claimed.IsUnspecified() {
