@@ -82,6 +82,10 @@ func newSiege(t *testing.T, l *lab.Lab) *siege {
 	s.open(t, s.client.Node, lab.TCP(s.balancer.VIP, vipPort), 200)
 	s.open(t, s.client.Node, lab.TCP(s.a.V4(), memberPort), 100)
 	s.open(t, s.client.Node, lab.TCP(lab.RemoteAddr, echoPort), 50)
+	// What is said as they all close, or to forged clients, is no part of the test.
+	for _, node := range []*lab.Node{l.Outside(), s.a.Node, s.b.Node, s.client.Node, s.hog.Node, s.sink.Node} {
+		(&l2Case{t: t}).silenceAtEnd(node)
+	}
 	return s
 }
 

@@ -62,10 +62,10 @@ func (r *referee) forget() {
 }
 
 func (r *referee) check(from origin, j *journey) error {
-	var sent *dissection
-	if len(from.frame) >= ethernetSize+4 {
-		_, bare := untagged(from.frame)
-		sent = dissect(bare)
+	sent := dissect(from.frame)
+	// A tagged first fragment goes no further, but the programs have seen its ports.
+	if hasTag(from.frame) {
+		sent = dissect(slices.Concat(from.frame[:12], from.frame[16:]))
 	}
 	if sent != nil && !sent.later {
 		r.noteFirst(sent, j.drops)
@@ -170,7 +170,7 @@ func (r *referee) mayLeave(n *node, frame []byte, sent *dissection) error {
 	switch {
 	case model.MAC(frame[6:]) != n.MAC:
 		return errors.New("it left with another's MAC")
-	case be.Uint16(frame[12:]) == unix.ETH_P_8021Q:
+	case hasTag(frame):
 		return errors.New("it left with a tag")
 	case isARP(frame) && len(frame) >= ethernetSize+28:
 		claimed := netip.AddrFrom4([4]byte(frame[arpSender+6:]))
@@ -207,6 +207,10 @@ func (r *referee) checkArriving(from origin, e exit) error {
 	return r.admit(n, model.Ingress, got)
 }
 
+func hasTag(frame []byte) bool {
+	return len(frame) >= ethernetSize+4 && slices.Contains([]uint16{unix.ETH_P_8021Q, unix.ETH_P_8021AD}, be.Uint16(frame[12:]))
+}
+
 func isARP(frame []byte) bool { return be.Uint16(frame[12:]) == unix.ETH_P_ARP }
 
 // admit reads the rules as the API describes them, and notes the flow that they let through.
@@ -228,9 +232,9 @@ func (r *referee) admit(n *node, direction model.Direction, d *dissection) error
 		if about := flowOf(quote.packet(), direction == model.Ingress); !r.flows[about] && !about.couldComeIn() {
 			return fmt.Errorf("an error passed about %v, which is no flow of %s", quote.packet(), n.Name)
 		}
-	case d.configures(direction), r.flows[flow], direction == model.Egress && r.lost[flow.remote.Port()] && flow.couldComeIn():
 	case n.allows(direction, n, p):
 		r.flows[flow] = true
+	case d.configures(direction), r.flows[flow], direction == model.Egress && r.lost[flow.remote.Port()] && flow.couldComeIn():
 	default:
 		return fmt.Errorf("no %s rule of %s allows %v", direction, n.Name, p)
 	}
