@@ -56,6 +56,7 @@ type Agent struct {
 	plans   *plans
 	l2      *l2.Manager
 	progress
+	restoration
 	uplinksErr  error
 	unreachable map[netip.Addr]string
 }
@@ -72,10 +73,11 @@ func New(config Config, edges Edges, log *slog.Logger) (*Agent, error) {
 	a.flushTrouble = trouble{log: log, message: "cannot bring the maps up to date", count: a.metrics.errors.WithLabelValues("maps")}
 	a.wiringTrouble = trouble{log: log, message: "cannot bring the switch and the devices up to date", count: a.metrics.errors.WithLabelValues("switch")}
 	a.underlayTrouble = trouble{log: log, message: "cannot follow the underlay", count: a.metrics.errors.WithLabelValues("underlay")}
+	a.prepareSnapshot()
 	a.link = &serverLink{Bus: edges.Bus, save: edges.SaveOrigin, origin: edges.Origin, metrics: a.metrics}
 	a.fetcher = fetch.New(fetch.Config{
 		Host: config.Host, Bus: a.link, Endpoint: a.endpoint, LogInterval: config.LogInterval, SyncInterval: config.ResyncInterval,
-		Deliver: func(update fetch.Update) { a.post(func() { a.takeUpdate(update) }) }, AgentUpdated: a.beatNow, Log: log,
+		Deliver: a.deliver, AgentUpdated: a.beatNow, Log: log,
 	})
 	a.link.restored = a.fetcher.Restored
 	a.wirer = &wirer{Edges: edges, hook: config.Hook, wake: newSignal(), deliver: func(found survey) { a.post(func() { a.takeSurvey(found) }) }}
@@ -124,6 +126,8 @@ func (a *Agent) Run(parent context.Context) error {
 	workers.Go(func() { a.wirer.run(ctx) })
 	workers.Go(func() { a.watchGateways(ctx) })
 	workers.Go(func() { a.sweep(ctx) })
+	workers.Go(func() { a.keepSnapshot(ctx) })
+	workers.Go(func() { a.restoreIfAlone(ctx) })
 	a.loop(ctx)
 	for _, m := range a.managers {
 		m.Close()
@@ -175,10 +179,6 @@ func (a *Agent) takePunt(punt loader.Punt) {
 // sweep frees the room of ended flows, and spends at most a fiftieth of one core on it.
 func (a *Agent) sweep(ctx context.Context) {
 	const shortestPause, longestPause, pausePerWork = 2 * time.Second, time.Minute, 50
-	select {
-	case <-a.ready:
-	case <-ctx.Done():
-	}
 	failures := trouble{log: a.log, message: "cannot remove ended flows", count: a.metrics.errors.WithLabelValues("sweep")}
 	for ctx.Err() == nil {
 		began := time.Now()

@@ -9,6 +9,7 @@ import (
 	"neutrino/agent/l2"
 	"neutrino/agent/manager"
 	"neutrino/agent/ovs"
+	"neutrino/agent/snapshot"
 	"neutrino/control/rpc"
 	"neutrino/loader"
 )
@@ -24,6 +25,8 @@ type Edges struct {
 	// Origin is the database that the host last followed, if any, and SaveOrigin keeps a new one.
 	Origin     rpc.Origin
 	SaveOrigin func(rpc.Origin) error
+	// Snapshot is nil for a host that keeps none.
+	Snapshot *snapshot.Store
 }
 
 // Dataplane is the programs, as loader.Dataplane has them.

@@ -133,12 +133,13 @@ func (a *Agent) turn() {
 	a.takeChanges()
 	switch a.wish.stage {
 	case stageWatch:
-		if a.fetched != nil && a.found.datapath != "" {
+		if (a.fetched != nil || a.restored != nil) && a.found.datapath != "" {
 			a.wish.stage = stageAttach
 		}
 	case stageAttach:
 		// Everything that the tables should keep must be known before the rest is pruned.
-		if !a.wishChanged() && a.found.serial == a.sent.serial && a.found.numbered && a.fetchedTicket == a.pluggedTicket {
+		covered := a.fetchedTicket == a.pluggedTicket || a.restored != nil
+		if !a.wishChanged() && a.found.serial == a.sent.serial && a.found.numbered && covered {
 			a.wish.stage = stageAdmit
 		}
 	}
@@ -189,7 +190,7 @@ func (a *Agent) tellAdminStates() {
 
 func (a *Agent) flush() {
 	// After a failure to read the tables, a full sync waits for the next retry.
-	full := a.fetched != nil && (a.flushTrouble.last == "" || a.retryOwed)
+	full := (a.fetched != nil || a.restoreOwed) && (a.flushTrouble.last == "" || a.retryOwed)
 	if full {
 		for _, object := range a.replica.Objects() {
 			a.plans.touch(object)
@@ -202,7 +203,9 @@ func (a *Agent) flush() {
 	a.retryOwed = false
 	a.flushTrouble.note(err)
 	a.metrics.flushed(result, time.Since(began), a.plans.applier.Sizes())
-	if full && !errors.Is(err, errReload) {
+	if full && a.restoreOwed {
+		a.restoreOwed = errors.Is(err, errReload)
+	} else if full && !errors.Is(err, errReload) {
 		for _, m := range a.managers {
 			m.Synced()
 		}

@@ -100,6 +100,9 @@ func (p *plans) flush(reload bool) (apply.Result, error) {
 	var reloadErr error
 	if reload {
 		reloadErr = p.applier.Reload()
+		for _, heir := range p.inherit() {
+			heir.claims = reloadErr == nil
+		}
 	}
 	result, err := p.applier.Flush()
 	for name := range result.Failed {

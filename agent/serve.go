@@ -16,6 +16,7 @@ import (
 	"neutrino/agent/hostnet"
 	"neutrino/agent/ovs"
 	"neutrino/agent/plug"
+	"neutrino/agent/snapshot"
 	"neutrino/control/rpc"
 	"neutrino/loader"
 )
@@ -120,13 +121,14 @@ func (o *Options) openKernel(ctx context.Context, open *closers, log *slog.Logge
 		return edges, err
 	}
 	edges.SaveOrigin = func(origin rpc.Origin) error { return state.save(originFile, origin) }
+	edges.Snapshot = snapshot.NewStore(o.StateDir)
 	edges.Plugger = probePlugger{o.Probes()}
 	presence, err := hostnet.AnnounceAgent()
 	if err != nil {
 		return edges, err
 	}
 	open.add(func() { _ = presence.Close() })
-	dataplane, err := loader.Open(loader.Options{PinDir: o.PinDir, MapSizes: o.MapSizes})
+	dataplane, err := loader.Open(loader.Options{PinDir: o.PinDir, MapSizes: o.MapSizes, Log: log})
 	if err != nil {
 		return edges, err
 	}

@@ -12,6 +12,7 @@ type reconciler interface {
 	set(owner *owner, entries *Entries)
 	release(owner *owner)
 	reload() error
+	bequeath(heirs map[*owner]*Estate)
 	write(pass *pass)
 	remove(pass *pass)
 	size() (name string, entries int)

@@ -37,15 +37,9 @@ type Config struct {
 	Log          *slog.Logger
 }
 
-// Update is what has changed since the last one. A nil object is gone.
+// Update is what has changed since the last one. The first holds every object.
 type Update struct {
-	Hosts      map[string]*model.Host
-	Networks   map[string]*model.Network
-	Ports      map[string]*model.Port
-	Groups     map[string]*model.SecurityGroup
-	Routers    map[string]*model.Router
-	Balancers  map[string]*model.LoadBalancer
-	TunnelType model.TunnelType
+	Objects
 	// Plugged is the ticket of the latest SetPlugged that the copy covers.
 	Plugged uint64
 	// Sync is set if a full sync ends with this update, as the first one does.

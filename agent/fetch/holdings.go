@@ -63,11 +63,11 @@ func newHoldings(self string) holdings {
 }
 
 func (h *holdings) takeChanges() (update Update, changed bool) {
-	u := Update{
+	o := Objects{
 		Hosts: h.hosts.takeChanges(), Networks: h.networks.takeChanges(), Ports: h.ports.takeChanges(),
 		Groups: h.groups.takeChanges(), Routers: h.routers.takeChanges(), Balancers: h.balancers.takeChanges(),
 	}
-	return u, len(u.Hosts)+len(u.Networks)+len(u.Ports)+len(u.Groups)+len(u.Routers)+len(u.Balancers) > 0
+	return Update{Objects: o}, o.Len() > 0
 }
 
 func (h *holdings) setPlugged(portIDs []string) {

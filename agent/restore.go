@@ -1,0 +1,111 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"neutrino/agent/fetch"
+	"neutrino/agent/snapshot"
+	"neutrino/agent/state"
+)
+
+// restorePatience is how long a starting agent gives the server, whose word is better than the snapshot's.
+const restorePatience = 3 * time.Second
+
+// restoration is what the loop remembers of the snapshot.
+type restoration struct {
+	// restored is what the replica holds, until the server's first answer replaces it.
+	restored *snapshot.Snapshot
+	// restoreOwed means that it has yet to reach the tables.
+	restoreOwed     bool
+	snapshotTrouble trouble
+	restoredGauge   prometheus.Gauge
+	snapshotFailing prometheus.Gauge
+}
+
+func (a *Agent) prepareSnapshot() {
+	with := promauto.With(a.metrics.registry)
+	a.restoration = restoration{
+		snapshotTrouble: trouble{log: a.log, message: "a reboot would restore an outdated snapshot", count: a.metrics.errors.WithLabelValues("snapshot")},
+		restoredGauge:   with.NewGauge(prometheus.GaugeOpts{Name: "neutrino_agent_restored", Help: "Whether the host runs on its snapshot, for want of the server."}),
+		snapshotFailing: with.NewGauge(prometheus.GaugeOpts{Name: "neutrino_agent_snapshot_failing", Help: "Whether the snapshot on disk cannot be written."}),
+	}
+}
+
+func (a *Agent) snapshotOwner() snapshot.Owner {
+	a.link.mu.Lock()
+	defer a.link.mu.Unlock()
+	return snapshot.Owner{Host: a.config.Host, DatabaseID: a.link.origin.DatabaseID}
+}
+
+// deliver hands the fetcher's news to the snapshot and to the loop.
+func (a *Agent) deliver(update fetch.Update) {
+	if a.edges.Snapshot != nil {
+		a.edges.Snapshot.Save(a.snapshotOwner(), update.Objects)
+	}
+	a.post(func() {
+		// The fetcher's first update is a whole copy, and knows nothing of what was restored.
+		if a.restored != nil {
+			update.Supersede(a.restored.Objects)
+			a.setRestored(nil)
+		}
+		a.takeUpdate(update)
+	})
+}
+
+func (a *Agent) setRestored(restored *snapshot.Snapshot) {
+	a.restored, a.restoreOwed = restored, restored != nil
+	a.restoredGauge.Set(oneIf(restored != nil))
+	a.editWiring(func(wiring *state.Wiring) { wiring.Restored = restored != nil })
+}
+
+// keepSnapshot writes the snapshot until ctx ends.
+func (a *Agent) keepSnapshot(ctx context.Context) {
+	if a.edges.Snapshot == nil {
+		return
+	}
+	a.edges.Snapshot.Run(ctx, func(err error) {
+		a.snapshotFailing.Set(oneIf(err != nil))
+		a.post(func() { a.snapshotTrouble.note(err) })
+	})
+}
+
+// restoreIfAlone falls back on the snapshot if the first sync has not come, and the server does not answer.
+func (a *Agent) restoreIfAlone(ctx context.Context) {
+	for a.edges.Snapshot != nil {
+		select {
+		case <-ctx.Done():
+			return
+		case <-a.ready:
+			return
+		case <-time.After(restorePatience):
+		}
+		if status, err := a.Status(ctx); err == nil && status.Server.Problem != "" {
+			a.post(a.restore)
+			return
+		}
+	}
+}
+
+func (a *Agent) restore() {
+	settings, err := a.edges.Tables.Settings.All()
+	var found *snapshot.Snapshot
+	if err == nil {
+		found, err = a.edges.Snapshot.Restore(a.snapshotOwner(), len(settings) == 0)
+	}
+	switch {
+	case errors.Is(err, os.ErrNotExist):
+		a.log.Warn("there is no snapshot to restore, so the ports wait for the server")
+	case err != nil:
+		a.log.Error("cannot restore the snapshot, so the ports wait for the server", "error", err)
+	case found != nil:
+		a.log.Warn("the server is away: restoring the snapshot", "written", found.Written, "objects", found.Len())
+		a.takeUpdate(fetch.Update{Objects: found.Objects})
+		a.setRestored(found)
+	}
+}
