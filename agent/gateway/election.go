@@ -46,7 +46,7 @@ type Seat struct {
 	// Hosts are numbers, in order of preference. Self is this host's.
 	Hosts []uint16
 	Self  uint16
-	// Abstain keeps this host from announcing, even if it is the holder.
+	// Abstain keeps this host from announcing while it is first on the list.
 	Abstain bool
 }
 
@@ -248,7 +248,9 @@ func (e *Election) decide(t *term, now time.Time) bool {
 		e.revision++
 	}
 	waiting := now.Before(t.waitUntil)
-	t.Announce = winner == t.Self && !t.Abstain && !waiting && len(t.Addresses) > 0
+	// A disabled host goes last on its lists. If it wins from there, no other is able, and the others expect it to carry on.
+	abstains := t.Abstain && len(t.Hosts) > 0 && t.Hosts[0] == t.Self
+	t.Announce = winner == t.Self && !abstains && !waiting && len(t.Addresses) > 0
 	if watched && before.Announce && !t.Announce {
 		t.forwardUntil = now.Add(linger)
 	}

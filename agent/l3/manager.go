@@ -21,6 +21,7 @@ type Manager struct {
 	manager.Base
 	env       manager.Env
 	announcer *announce.Announcer
+	roles     *announce.Roles
 	resolver  *resolver
 	lender    *lender
 	usage     *usage
@@ -38,7 +39,7 @@ type counts struct{ routers, gateways, interfaces, floatingIPs int }
 func New(env manager.Env) *Manager {
 	return &Manager{
 		env: env, announcer: announce.New(env), resolver: newResolver(env), lender: newLender(env),
-		usage: newUsage(env), served: map[state.Ref]counts{},
+		usage: newUsage(env), served: map[state.Ref]counts{}, roles: announce.NewRoles(env, rpc.UpdateHARoutersStates),
 	}
 }
 
@@ -80,6 +81,9 @@ func (m *Manager) Applied(outcomes []manager.Outcome) {
 		var served counts
 		if router := p.Routers.Get(nil, object.ID); object.Kind == state.KindRouter && router != nil {
 			served = m.routerApplied(p, router, failed)
+			m.roles.Set(router.ID, slices.Contains(router.GatewayHosts, p.Self), !failed && p.active(router))
+		} else if object.Kind == state.KindRouter {
+			m.roles.Set(object.ID, false, false)
 		} else if port := p.Ports.Get(nil, object.ID); object.Kind == state.KindPort && port != nil {
 			served = m.portApplied(p, port, failed)
 		}
@@ -115,6 +119,7 @@ func (m *Manager) State() model.AgentState {
 // Tick implements manager.Manager.
 func (m *Manager) Tick(now time.Time) {
 	m.announcer.Tick(now)
+	m.roles.Tick()
 	m.resolver.tick(now)
 	m.lender.tick(now)
 }
@@ -148,6 +153,7 @@ func (m *Manager) AgentUpdated(adminStateUp bool) {
 
 // Synced implements manager.Manager. It makes Neutron's start-up calls, whose answers may have changed.
 func (m *Manager) Synced() {
+	m.roles.Resend()
 	manager.Ask(m.env, "services", rpc.GetServicePluginList, rpc.None{}, func(services []string) {
 		if !slices.Contains(services, rpc.ServiceRouter) {
 			m.env.Log.Warn("the server offers no routers: check its version", "services", services)

@@ -6,9 +6,23 @@ import (
 	"neutrino/control/rpc"
 )
 
-// leads reports whether this host speaks for the router to the server.
+func (p planner) first(router *model.Router) bool {
+	return !p.disabled && len(router.GatewayHosts) > 0 && router.GatewayHosts[0] == p.Self
+}
+
+// active reports whether this host announces the router's first physical port or, if it has none, is first on its list.
+func (p planner) active(router *model.Router) bool {
+	for _, port := range p.attachments(router) {
+		if seat := port.seat(); port.network.Type.IsPhysical() && len(seat.Addresses) > 0 {
+			return p.Election.Announces(seat.Key)
+		}
+	}
+	return p.first(router)
+}
+
+// leads reports whether this host speaks for the router to the server. A stand-in does, since the first host may be dead.
 func (p planner) leads(router *model.Router) bool {
-	return !p.disabled && router != nil && len(router.GatewayHosts) > 0 && router.GatewayHosts[0] == p.Self
+	return router != nil && (p.first(router) || p.active(router))
 }
 
 func earned(inService, failed bool) model.Status {

@@ -17,6 +17,7 @@ import (
 	"neutrino/agent/state"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
+	"neutrino/loader"
 )
 
 // relayPatience is how long a load balancer may stay pending for want of a probe port.
@@ -28,6 +29,7 @@ type Manager struct {
 	env        manager.Env
 	drivers    map[string]Driver
 	announcer  *announce.Announcer
+	roles      *announce.Roles
 	ports      *probePorts
 	monitors   *monitors
 	statistics *statistics
@@ -47,7 +49,7 @@ func New(env manager.Env) *Manager { return newManager(env, newEBPFDriver(env)) 
 func newManager(env manager.Env, drivers ...Driver) *Manager {
 	m := &Manager{
 		env: env, drivers: map[string]Driver{}, announcer: announce.New(env), ports: newProbePorts(env),
-		statistics: newStatistics(env, drivers), now: time.Now(),
+		statistics: newStatistics(env, drivers), now: time.Now(), roles: announce.NewRoles(env, rpc.UpdateHALoadBalancersStates),
 		instances: map[string]Driver{}, led: map[string]bool{}, awaitingRelay: map[string]time.Time{},
 	}
 	m.monitors = newMonitors(env, m.ports)
@@ -108,6 +110,7 @@ func (m *Manager) Applied(outcomes []manager.Outcome) {
 	for _, outcome := range outcomes {
 		id := outcome.Object.ID
 		balancer := m.env.Replica.Balancers.Get(nil, id)
+		m.roles.Set(id, balancer != nil && slices.Contains(balancer.Hosts, m.env.Replica.Self), outcome.Err == nil && m.active(balancer))
 		scheduled := balancer != nil && leader(balancer) == m.env.Replica.Self
 		deleting := scheduled && balancer.ProvisioningStatus == model.StatusPendingDelete
 		if scheduled && !deleting && !m.disabled {
@@ -127,6 +130,18 @@ func (m *Manager) Applied(outcomes []manager.Outcome) {
 		m.monitors.watch(id, asked.probed)
 	}
 	m.monitors.report()
+}
+
+// active reports whether this host announces the VIP or, if it needs no announcing, leads.
+func (m *Manager) active(balancer *model.LoadBalancer) bool {
+	if balancer == nil {
+		return false
+	}
+	replica := m.env.Replica
+	if network := replica.Networks.Get(nil, balancer.VIPNetworkID); network != nil && network.Type.IsPhysical() {
+		return replica.Election.Announces(loader.NewAddressKey(network.VNI, balancer.VIP))
+	}
+	return !m.disabled && leader(balancer) == replica.Self
 }
 
 func statusKey(id string) string { return "load balancer " + id }
@@ -174,6 +189,7 @@ func (m *Manager) State() model.AgentState {
 func (m *Manager) Tick(now time.Time) {
 	m.now = now
 	m.announcer.Tick(now)
+	m.roles.Tick()
 	m.ports.tick(now, m.synced)
 	m.monitors.tick()
 	m.statistics.tick(now)
@@ -197,6 +213,7 @@ func (m *Manager) AgentUpdated(adminStateUp bool) {
 // Synced implements manager.Manager.
 func (m *Manager) Synced() {
 	m.synced = true
+	m.roles.Resend()
 	for _, driver := range m.drivers {
 		driver.RemoveOrphans(func(id string) bool { return m.instances[id] == driver })
 	}

@@ -3,6 +3,7 @@ package lb
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -10,7 +11,6 @@ import (
 	"neutrino/agent/manager"
 	"neutrino/agent/probe"
 	"neutrino/control/model"
-	"neutrino/control/rpc"
 )
 
 // monitors probes the members that this host is the prober of. A verdict goes
@@ -25,9 +25,8 @@ type monitors struct {
 	running    map[string]string
 	namespaces map[string]*hostnet.Namespace
 	changed    bool
-	// unreported is the health, by member, that the server has yet to accept.
-	unreported map[string]model.Status
-	healthy    *prometheus.GaugeVec
+	reporting
+	healthy *prometheus.GaugeVec
 
 	targets chan []probe.Target
 	done    chan struct{}
@@ -35,8 +34,9 @@ type monitors struct {
 
 func newMonitors(env manager.Env, ports *probePorts) *monitors {
 	m := &monitors{
-		env: env, ports: ports, wanted: map[string][]probedMember{}, unreported: map[string]model.Status{},
-		targets: make(chan []probe.Target, 1), done: make(chan struct{}),
+		env: env, ports: ports, wanted: map[string][]probedMember{},
+		reporting: reporting{unreported: map[string]model.Status{}, doubted: map[string]time.Time{}},
+		targets:   make(chan []probe.Target, 1), done: make(chan struct{}),
 		healthy: prometheus.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "neutrino_lb_member_healthy", Help: "Whether a member that this host probes passes its health monitor.",
 		}, []string{"loadbalancer", "member"}),
@@ -87,6 +87,7 @@ func (m *monitors) watch(balancerID string, members []probedMember) {
 }
 
 func (m *monitors) tick() {
+	m.endDoubts()
 	if len(m.targets) > 0 || !m.changed && maps.Equal(m.namespaces, m.ports.ready) {
 		return
 	}
@@ -132,25 +133,4 @@ func (m *monitors) record(memberID string, health model.Status) {
 	} else {
 		gauge.Set(0)
 	}
-}
-
-// report sends a batch at a time, so that a lost host's members cost the server few transactions.
-func (m *monitors) report() {
-	var updates []rpc.StatusUpdate
-	for id, health := range m.unreported {
-		if updates = append(updates, rpc.StatusUpdate{ObjectType: rpc.ObjectMember, ObjectID: id, Status: health}); len(updates) == rpc.MaxBatch {
-			break
-		}
-	}
-	if len(updates) == 0 {
-		return
-	}
-	manager.Ask(m.env, "health", rpc.UpdateStatus, updates, func(rpc.None) {
-		for _, update := range updates {
-			if m.unreported[update.ObjectID] == update.Status {
-				delete(m.unreported, update.ObjectID)
-			}
-		}
-		m.report()
-	})
 }

@@ -22,6 +22,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newAgentCommand(), newStatusCommand())
 	root.AddCommand(newPlugCommand(), newUnplugCommand())
 	root.AddCommand(newDoctorCommand(), newCleanupCommand())
+	root.AddCommand(newDrainCommand())
 	root.AddCommand(serverCommands()...)
 	return root
 }

@@ -195,7 +195,15 @@ func scheduled(agentType model.AgentType) func(*core.Tx, string, rpc.None) ([]st
 	}
 }
 
+// haStates starts as a read, since most reports repeat what the server knows.
+func haStates(agentType model.AgentType) func(*core.Tx, string, rpc.HAStates) (rpc.None, error) {
+	return func(tx *core.Tx, host string, states rpc.HAStates) (rpc.None, error) {
+		return rpc.None{}, core.UpdateHAStates(tx, agentType, host, states)
+	}
+}
+
 func (h handlers) handleL3() {
+	fetch(h, rpc.UpdateHARoutersStates, haStates(model.AgentL3))
 	fetch(h, rpc.GetRouterIDs, scheduled(model.AgentL3))
 	fetchByIDs(h, rpc.SyncRouters, core.ViewRouters)
 	h.fetchPage(rpc.GetPortsBySubnet, func(tx *core.Tx, _ string, query rpc.PortQuery) (rpc.PortPage, error) {
@@ -211,6 +219,7 @@ func (h handlers) handleL3() {
 }
 
 func (h handlers) handleLB() {
+	fetch(h, rpc.UpdateHALoadBalancersStates, haStates(model.AgentLB))
 	fetch(h, rpc.GetReadyDevices, scheduled(model.AgentLB))
 	fetchByIDs(h, rpc.GetLogicalDevice, core.ViewLoadBalancers)
 	fetch(h, rpc.PlugVIPPort, func(tx *core.Tx, host string, subnet rpc.ID) (model.Port, error) {

@@ -26,11 +26,16 @@ type placement struct {
 	Hosts []string `json:"hosts,omitempty"`
 	// ChosenSize is set once an admin edits the list, so that the scheduler does not undo it.
 	ChosenSize *int `json:"chosen_size,omitempty"`
+	// Active are the hosts that have said that they are, latest last.
+	Active []string `json:"active,omitempty"`
+	// Leaver is a host that is being drained, until another says that it is active.
+	Leaver string `json:"leaver,omitempty"`
 }
 
 const (
 	keyAnyHost   = "host"
 	keyFirstHost = "first_host"
+	keyLeaver    = "leaver"
 )
 
 func placementsOf(agentType model.AgentType) store.Table[placement] {
@@ -39,10 +44,13 @@ func placementsOf(agentType model.AgentType) store.Table[placement] {
 }
 
 func (p *placement) keys() []store.Key {
-	if len(p.Hosts) == 0 {
-		return []store.Key{keyWanting}
+	keys := []store.Key{keyWanting}
+	if len(p.Hosts) > 0 {
+		keys = []store.Key{store.By(keyFirstHost, p.Hosts[0])}
 	}
-	keys := []store.Key{store.By(keyFirstHost, p.Hosts[0])}
+	if p.Leaver != "" {
+		keys = append(keys, store.By(keyLeaver, p.Leaver))
+	}
 	for _, host := range p.Hosts {
 		keys = append(keys, store.By(keyAnyHost, host))
 	}

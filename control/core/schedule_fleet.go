@@ -168,8 +168,8 @@ func (s *scheduler) plan(p *placement) ([]string, error) {
 	}
 	// A lost host stays, last, while none can replace it: only its agent may have died.
 	chosen = append(chosen, having(p.Hosts, lost)...)
-	chosen = append(chosen[:min(size, len(chosen))], having(p.Hosts, leaving)...)
-	return chosen[:min(mostScheduledHosts, len(chosen))], nil
+	// One that is leaving comes on top of the size, since it must forward until its successor does.
+	return append(chosen[:min(size, len(chosen))], having(p.Hosts, leaving)...), nil
 }
 
 // pick returns the least loaded host in the zone that the list has least of, or "".

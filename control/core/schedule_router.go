@@ -64,10 +64,16 @@ func tellGatewayHosts(tx *Tx, before, after *Router) error {
 	return nil
 }
 
-// listAgentsOfRouter calls the first live agent active. Hosts decide that among
-// themselves, and faster, so this is the server's belief.
 func listAgentsOfRouter(tx *Tx, r *Router, _ Request) (any, error) {
-	agents, leaderFound := []Object{}, false
+	p, err := placementsOf(model.AgentL3).Get(tx.Tx, r.ID)
+	if err != nil {
+		return nil, err
+	}
+	hosts, err := readFleet(tx, model.AgentL3)
+	if err != nil {
+		return nil, err
+	}
+	agents := []Object{}
 	for _, host := range r.GatewayHosts {
 		agent, err := agentOn(tx, host, model.AgentL3)
 		if err != nil {
@@ -79,8 +85,8 @@ func listAgentsOfRouter(tx *Tx, r *Router, _ Request) (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		if shown["ha_state"] = "standby"; agent.Alive && !leaderFound {
-			shown["ha_state"], leaderFound = "active", true
+		if shown["ha_state"] = rpc.HAStandby; host == p.activeHost(hosts) {
+			shown["ha_state"] = rpc.HAActive
 		}
 		agents = append(agents, shown)
 	}

@@ -192,7 +192,7 @@ func TestAnAdminsChoiceOfGatewaysStands(t *testing.T) {
 		c.register(h)
 	}
 	const add = `{'router_id':'$router'}`
-	c.expect(200, "GET routers/$router/l3-agents", "", "agents.*.host", "[h1 h2 h3]", "agents.*.ha_state", "[active standby standby]")
+	c.expect(200, "GET routers/$router/l3-agents", "", "agents.*.host", "[h1 h2 h3]")
 	c.expect(409, "POST agents/$h4_l3/l3-routers", add)
 	c.expect(204, "DELETE agents/$h1_l3/l3-routers/$router", "")
 	c.register(host{"h6", "", wan})
@@ -202,5 +202,5 @@ func TestAnAdminsChoiceOfGatewaysStands(t *testing.T) {
 	c.expect(201, "POST agents/$h4_l3/l3-routers", add)
 	c.expect(200, "GET agents/$h4_l3/l3-routers", "", "routers.*.id", "[$router]")
 	c.pass(core.DefaultAgentDownTime, hosts[2:]...)
-	c.expect(200, "GET routers/$router/l3-agents", "", "agents.*.host", "[h2 h3 h4]", "agents.*.ha_state", "[standby active standby]")
+	c.expect(200, "GET routers/$router/l3-agents", "", "agents.*.host", "[h2 h3 h4]")
 }

@@ -1,0 +1,146 @@
+package core
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"neutrino/control/model"
+)
+
+func init() {
+	for method, handle := range map[string]func(*Tx, []*Agent) error{
+		http.MethodGet: func(*Tx, []*Agent) error { return nil }, http.MethodPut: drain, http.MethodDelete: undrain,
+	} {
+		AddRoute(Route{Method: method, Path: "drains/{host}", AdminOnly: true, Handle: func(tx *Tx, request Request) (any, error) {
+			agents, err := scheduledAgents(tx, request.PathValue("host"))
+			if err == nil {
+				err = handle(tx, agents)
+			}
+			if err != nil {
+				return nil, err
+			}
+			progress, err := drainProgress(tx, agents)
+			return Object{"drain": progress}, err
+		}})
+	}
+}
+
+// scheduledAgents returns those of a host's agents that work is scheduled to.
+func scheduledAgents(tx *Tx, host string) ([]*Agent, error) {
+	agents, err := Agents.Find(tx.Tx, "host", host)
+	if agents = slices.DeleteFunc(agents, func(a *Agent) bool { return a.Type == model.AgentL2 }); err == nil && len(agents) == 0 {
+		err = NotFound("HostNotFound", "Host %s has no L3 or load balancer agent: see `openstack network agent list`.", quote(host))
+	}
+	return agents, err
+}
+
+// drain disables the agents, which moves their work. It changes nothing if any would be left without a host.
+func drain(tx *Tx, agents []*Agent) error {
+	var stranded []string
+	for _, agent := range agents {
+		more, err := prepareHandover(tx, agent)
+		if err != nil {
+			return err
+		}
+		stranded = append(stranded, more...)
+	}
+	if count := len(stranded); count > 0 {
+		const mostNamed = 5
+		if count > mostNamed {
+			stranded = append(stranded[:mostNamed], fmt.Sprint(count-mostNamed, " more"))
+		}
+		return Conflict("NowhereToDrainTo", "Host %s cannot be drained: no other live, enabled host has the zone and the physical networks for %s. "+
+			"Add such a host, or end another's drain.", quote(agents[0].Host), strings.Join(stranded, ", "))
+	}
+	return setAdminState(tx, agents, false)
+}
+
+// prepareHandover marks the work that the agent is active for, and names that which no other host could do as well.
+func prepareHandover(tx *Tx, agent *Agent) (stranded []string, err error) {
+	table := placementsOf(agent.Type)
+	work, err := table.Find(tx.Tx, keyAnyHost, agent.Host)
+	if err != nil {
+		return nil, err
+	}
+	hosts, err := readFleet(tx, agent.Type)
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range work {
+		if !hosts.canReplace(agent.Host, p.demand) {
+			stranded = append(stranded, map[model.AgentType]string{model.AgentL3: "router ", model.AgentLB: "load balancer "}[agent.Type]+p.ID)
+		} else if active := p.activeHost(hosts); active == "" || active == agent.Host {
+			p.Leaver = agent.Host
+			if err := table.Put(tx.Tx, p); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return stranded, nil
+}
+
+func (f fleet) canReplace(host string, work demand) bool {
+	for other, c := range f {
+		if other != host && c.fitness == usable && c.suitability(work) >= max(0, f[host].suitability(work)) {
+			return true
+		}
+	}
+	return false
+}
+
+func undrain(tx *Tx, agents []*Agent) error {
+	for _, agent := range agents {
+		table := placementsOf(agent.Type)
+		work, err := table.Find(tx.Tx, keyLeaver, agent.Host)
+		if err != nil {
+			return err
+		}
+		for _, p := range work {
+			p.Leaver = ""
+			if err := table.Put(tx.Tx, p); err != nil {
+				return err
+			}
+		}
+	}
+	return setAdminState(tx, agents, true)
+}
+
+func setAdminState(tx *Tx, agents []*Agent, up bool) error {
+	for _, agent := range agents {
+		if agent.AdminStateUp == up {
+			continue
+		}
+		if agent.AdminStateUp = up; !up {
+			agent.DisabledAt = tx.Now
+		}
+		if err := Agents.Save(tx, agent); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func drainProgress(tx *Tx, agents []*Agent) (model.Drain, error) {
+	progress := model.Drain{Host: agents[0].Host, Draining: true, Routers: []string{}, LoadBalancers: []string{}}
+	for _, agent := range agents {
+		progress.Draining = progress.Draining && !agent.AdminStateUp
+		left := &progress.Routers
+		if agent.Type == model.AgentLB {
+			left = &progress.LoadBalancers
+		}
+		for _, key := range []string{keyAnyHost, keyLeaver} {
+			work, err := placementsOf(agent.Type).Find(tx.Tx, key, agent.Host)
+			if err != nil {
+				return progress, err
+			}
+			for _, p := range work {
+				*left = append(*left, p.ID)
+			}
+		}
+		slices.Sort(*left)
+		*left = slices.Compact(*left)
+	}
+	return progress, nil
+}
