@@ -57,8 +57,10 @@ func (r *Replica) Elect(view *View, network *model.Network, seat gateway.Seat, f
 	if bystander || seat.Home == 0 && len(seat.Hosts) == 0 {
 		return gateway.Verdict{}
 	}
-	view.note(seatRef(seat.Key))
-	view.seats = append(view.seats, seat.Key)
+	if view != nil {
+		view.note(seatRef(seat.Key))
+		view.seats = append(view.seats, seat.Key)
+	}
 	return r.Election.Decide(seat)
 }
 
