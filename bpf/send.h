@@ -66,15 +66,15 @@ INLINE long rewrite_macs(struct __sk_buff *skb, struct packet *pkt)
 /* Checks everything before it changes anything, and returns step if the packet is ready to go. */
 STAGE int commit(struct __sk_buff *skb, int step)
 {
-	USE_PACKET;
-	if (pkt->is.ip_version) {
-		int refusal = pkt->path.routed && pkt->is.ttl <= 1 ? -DROP_TTL_EXCEEDED :
-								     check_size(skb, pkt, step);
+	int refusal;
 
-		refusal = refusal ?: rewrite_packet(skb, pkt);
-		if (refusal)
-			return refusal;
-	}
+	USE_PACKET;
+	refusal = pkt->path.routed && pkt->is.ttl <= 1 ? -DROP_TTL_EXCEEDED :
+							 check_size(skb, pkt, step);
+	if (!refusal && pkt->is.ip_version)
+		refusal = rewrite_packet(skb, pkt);
+	if (refusal)
+		return refusal;
 	/* A tunnel's inner Ethernet header is written with the rest of it. */
 	if (step == TO_PLACE && !pkt->path.to.ifindex && !pkt->path.must_split)
 		return step;
