@@ -23,7 +23,7 @@ func (a *Agent) prepareGateways() {
 		Dataplane: dataplane, Addresses: a.edges.Tables.Addresses, Sender: sender, Inject: trunkInjector{a}.Inject, Log: a.log,
 		Moved: func(seats []loader.AddressKey, links bool) { a.post(func() { a.replica.SeatsMoved(seats, links) }) },
 	})
-	a.metrics.registry.MustRegister(a.gateways)
+	a.metrics.registry.MustRegister(a.gateways, ownerCollector{a.gateways})
 }
 
 func (a *Agent) watchGateways(ctx context.Context) {

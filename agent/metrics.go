@@ -117,10 +117,8 @@ func oneIf(condition bool) float64 {
 }
 
 func (m *metrics) called(verb string, began time.Time, err error) {
-	result := "ok"
-	if err != nil {
-		result = "error"
-	}
-	m.calls.WithLabelValues(verb, result).Inc()
+	// Both series start together, so that the first failure is an increase.
+	m.calls.WithLabelValues(verb, "ok").Add(oneIf(err == nil))
+	m.calls.WithLabelValues(verb, "error").Add(oneIf(err != nil))
 	m.callSeconds.WithLabelValues(verb).Observe(time.Since(began).Seconds())
 }
