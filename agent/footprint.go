@@ -8,6 +8,7 @@ import (
 	"neutrino/agent/ovs"
 	"neutrino/agent/plug"
 	"neutrino/agent/probe"
+	"neutrino/agent/snapshot"
 	"neutrino/control/rpc"
 )
 
@@ -15,7 +16,7 @@ import (
 
 // stateFiles are all that the agent keeps in its state folder. The credential comes last,
 // so that a cleanup that is cut short leaves a host that can start.
-var stateFiles = []string{"snapshot", "snapshot.restored", originFile, credentialFile}
+var stateFiles = []string{snapshot.NewFile, snapshot.File, snapshot.RestoredFile, originFile, credentialFile}
 
 // StateFiles returns the paths in StateDir that are the agent's, half-written ones among them. Some may not exist.
 func (o *Options) StateFiles() (paths []string) {
@@ -28,6 +29,13 @@ func (o *Options) StateFiles() (paths []string) {
 
 // Credential returns that of an earlier join, or the zero value if the host has what it needs to join.
 func (o *Options) Credential() (rpc.Credential, error) { return o.storedCredential() }
+
+// JoinedAs returns the name in the stored credential, or nothing if there is none to read.
+func (o *Options) JoinedAs() string {
+	var credential rpc.Credential
+	_, _ = stateDir(o.StateDir).load(credentialFile, &credential)
+	return credential.Host
+}
 
 // Switch returns the settings of Open vSwitch.
 func (o *Options) Switch() ovs.Config { return o.switchConfig() }

@@ -4,6 +4,7 @@ package doctor
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -68,15 +69,27 @@ func Examine(ctx context.Context, options agent.Options) Report {
 	e := &exam{Options: options}
 	e.askAgent(ctx)
 	for _, check := range []struct {
-		name string
-		run  func(context.Context)
+		name      string
+		run       func(context.Context)
+		needsRoot bool
 	}{
-		{"kernel", e.checkKernel}, {"privileges", e.checkPrivileges}, {"bpffs", e.checkBPFFS}, {"uplink", e.checkUplinks},
-		{"settings", e.checkSettings}, {"offloads", e.checkOffloads}, {"ovs", e.checkSwitch}, {"server", e.checkServer},
-		{"mtu", e.checkMTU}, {"clock", e.checkClock}, {"agent", e.checkAgent},
+		{"kernel", e.checkKernel, false},
+		{"privileges", e.checkPrivileges, false},
+		{"bpffs", e.checkBPFFS, true},
+		{"uplink", e.checkUplinks, false},
+		{"settings", e.checkSettings, false},
+		{"offloads", e.checkOffloads, false},
+		{"ovs", e.checkSwitch, true},
+		{"server", e.checkServer, true},
+		{"mtu", e.checkMTU, true},
+		{"clock", e.checkClock, false},
+		{"agent", e.checkAgent, true},
 	} {
+		if e.name = check.name; check.needsRoot && os.Geteuid() != 0 {
+			e.skip("only root can look")
+			continue
+		}
 		bounded, cancel := context.WithTimeout(ctx, patience)
-		e.name = check.name
 		check.run(bounded)
 		cancel()
 	}

@@ -39,7 +39,7 @@ func newCleanupCommand() *cobra.Command {
 	}
 	dryRun := command.Flags().Bool("dry-run", false, "print what would be done, and change nothing")
 	return withAgentSettings(command, []string{"state-dir", "run-dir", "pin-dir", "ovs-run-dir"}, func(options agent.Options) error {
-		changes := 0
+		changes, host := 0, options.JoinedAs()
 		err := cleanup.Run(command.Context(), options, *dryRun, func(line string) {
 			changes++
 			fmt.Fprintln(command.OutOrStdout(), line)
@@ -50,8 +50,8 @@ func newCleanupCommand() *cobra.Command {
 			fmt.Fprintln(command.ErrOrStderr(), "Nothing of Neutrino's is on this host.")
 		case *dryRun:
 			fmt.Fprintln(command.ErrOrStderr(), "Nothing was changed.")
-		default:
-			fmt.Fprintf(command.ErrOrStderr(), "Before this host joins again, run `neutrino revoke-host %s` on the server.\n", options.Host)
+		case host != "":
+			fmt.Fprintf(command.ErrOrStderr(), "Before this host joins again, run `neutrino revoke-host %s` on the server.\n", host)
 		}
 		return err
 	})

@@ -169,7 +169,9 @@ func setFlag(flag *pflag.Flag, value any) error {
 		return list.Replace(texts)
 	}
 	for _, text := range texts {
-		if err := flag.Value.Set(text); err != nil {
+		if err := flag.Value.Set(text); err != nil && isMap {
+			return fmt.Errorf("%q is not a name with a value of the right kind: %w", text, err)
+		} else if err != nil {
 			return fmt.Errorf("%q is not a valid %s: %w", text, flag.Value.Type(), err)
 		}
 	}

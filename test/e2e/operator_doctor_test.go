@@ -49,6 +49,7 @@ func TestDoctor(t *testing.T) {
 	lab.Must(t, sameState(before, hostState(t, h1)))
 	for _, fault := range []struct{ command, failing, want string }{
 		{"setpriv --bounding-set -net_raw " + fresh, "privileges", "CAP_NET_RAW"},
+		{"cd $(dirname $(command -v neutrino)); setpriv --reuid 65534 ./" + fresh, "privileges", "only root can look"},
 		{fresh + " --pin-dir " + t.TempDir(), "bpffs", "mount -t bpf"},
 		{fresh + " --local-ip 10.99.0.99", "uplink", "no device of this host has the address"},
 		{fresh + " --hook generic", "settings", "neither xdp nor tc"},
@@ -63,8 +64,11 @@ func TestDoctor(t *testing.T) {
 	h1.Run(t, "ip", "link", "set", "ext0", "up")
 	lab.Must(t, l.Start(t.Context(), "h1/agent"))
 	diagnose(t, h1, "neutrino doctor", "", "running and in sync")
-	diagnose(t, h1, "ip link set ul0 mtu 1400; neutrino doctor", "mtu", "give it the MTU 1500")
-	diagnose(t, h1, "ip link set ul0 mtu 1500; ethtool -K ul0 rxvlan on; neutrino doctor", "offloads", "ethtool -K ul0")
+	// The agent's next full sync would turn the offload off again, and a change of the MTU starts one.
+	h1.Resync(t)
+	diagnose(t, h1, "ethtool -K ul0 rxvlan on; neutrino doctor", "offloads", "ethtool -K ul0")
+	diagnose(t, h1, "ethtool -K ul0 rxvlan off; ip link set ul0 mtu 1400; neutrino doctor", "mtu", "give it the MTU 1500")
+	h1.Run(t, "ip", "link", "set", "ul0", "mtu", "1500")
 	lab.Must(t, l.Stop("h1/agent"))
 	diagnose(t, h1, "neutrino doctor --host h1", "", "no agent is running")
 	l.Server().Run(t, "neutrino", "revoke-host", "h1", "--state-dir", l.Server().Path("state"))
