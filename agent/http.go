@@ -53,6 +53,7 @@ func (a *Agent) LocalHandler() *http.ServeMux {
 		status, err := a.Status(r.Context())
 		reply(w, status, err)
 	})
+	mux.HandleFunc("GET "+objectsPath, a.serveObjects)
 	mux.HandleFunc("POST /v1/resync", func(w http.ResponseWriter, r *http.Request) {
 		reply(w, struct{}{}, a.Resync(r.Context()))
 	})

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"neutrino/agent/gateway"
 	"neutrino/agent/ovs"
 	"neutrino/agent/state"
 	"neutrino/control/model"
@@ -25,8 +26,11 @@ type Status struct {
 	Switch         SwitchStatus   `json:"ovs"`
 	Uplinks        []UplinkStatus `json:"uplinks"`
 	// Ports counts the plugged devices, and AdmittedPorts those that carry traffic.
-	Ports         int `json:"ports"`
-	AdmittedPorts int `json:"admitted_ports"`
+	Ports         int            `json:"ports"`
+	AdmittedPorts int            `json:"admitted_ports"`
+	Gateways      gateway.Status `json:"gateways"`
+	// RestoredFrom is the time of the snapshot that the agent runs on until it hears the server.
+	RestoredFrom time.Time `json:"restored_from,omitzero"`
 	// Disabled lists this host's agents whose admin_state_up is false.
 	Disabled []model.AgentType `json:"disabled_agents"`
 	Failing  []Failure         `json:"failing"`
@@ -68,7 +72,10 @@ func (a *Agent) status() Status {
 		Ready: !a.lastSync.IsZero(), Server: ServerStatus{Problem: a.fetcher.Problem()},
 		Switch:  SwitchStatus{Datapath: a.found.datapath, Problem: cmp.Or(a.edges.Switch.Health().Problem(), errorText(a.found.err))},
 		Uplinks: append([]UplinkStatus{}, a.found.uplinks...), Ports: len(a.found.plugs),
-		Disabled: []model.AgentType{}, Failing: a.failures(),
+		Disabled: []model.AgentType{}, Failing: a.failures(), Gateways: a.GatewayStatus(),
+	}
+	if a.restored != nil {
+		status.RestoredFrom = a.restored.Written
 	}
 	if status.Ready {
 		status.SyncAgeSeconds = time.Since(a.lastSync).Round(time.Millisecond).Seconds()
@@ -108,7 +115,7 @@ func (a *Agent) failures() []Failure {
 	for peer, problem := range a.unreachable {
 		failures = append(failures, Failure{state.KindNextHop, peer.String(), problem})
 	}
-	for _, problem := range []string{a.underlayTrouble.last, a.flushTrouble.last} {
+	for _, problem := range []string{a.underlayTrouble.last, a.flushTrouble.last, a.snapshotTrouble.last} {
 		if problem != "" {
 			failures = append(failures, Failure{state.KindHost, a.config.Host, problem})
 		}

@@ -23,6 +23,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newPlugCommand(), newUnplugCommand())
 	root.AddCommand(newDoctorCommand(), newCleanupCommand())
 	root.AddCommand(newDrainCommand())
+	root.AddCommand(inspectionCommands()...)
 	root.AddCommand(serverCommands()...)
 	return root
 }

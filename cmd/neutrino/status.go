@@ -2,70 +2,121 @@ package main
 
 import (
 	"cmp"
-	"context"
-	"encoding/json"
 	"fmt"
-	"io"
-	"os"
-	"text/tabwriter"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"neutrino/agent"
-	"neutrino/agent/plug"
+	"neutrino/agent/inspect"
+	"neutrino/loader"
 )
 
 func newStatusCommand() *cobra.Command {
-	var runDir string
-	var asJSON bool
+	var flags inspection
 	command := &cobra.Command{
 		Use:   "status",
-		Short: "Show how this host's agent is doing",
+		Short: "Show how this host is doing",
+		Long:  "Show how this host is doing. The exit status is 1 if anything is wrong.\n\nWhile the agent is down, this shows what its pins tell.",
 		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			ctx, cancel := context.WithTimeout(command.Context(), 10*time.Second)
-			defer cancel()
-			status, err := agent.ReadStatus(ctx, runDir)
-			if err != nil {
-				return err
+			report, err := flags.dirs.Report(command.Context())
+			if err == nil {
+				err = flags.show(command.OutOrStdout(), report, func(out columns) { printStatus(out, report) })
 			}
-			if !asJSON {
-				return printStatus(command.OutOrStdout(), status)
+			if err == nil && len(report.Problems) > 0 {
+				err = fmt.Errorf("this host has %s", counted(len(report.Problems), "problem"))
 			}
-			encoder := json.NewEncoder(command.OutOrStdout())
-			encoder.SetIndent("", "  ")
-			return encoder.Encode(status)
+			return err
 		},
 	}
-	command.Flags().StringVar(&runDir, "run-dir", cmp.Or(os.Getenv("NEUTRINO_RUN_DIR"), plug.DefaultRunDir), "directory of the agent's socket (NEUTRINO_RUN_DIR)")
-	command.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	flags.addFlags(command.Flags())
 	return command
 }
 
-func printStatus(out io.Writer, status agent.Status) error {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(table, "Host\t%s, %s from %s\n", status.Host, cmp.Or(string(status.TunnelType), "tunnels"), status.LocalIP)
-	fmt.Fprintf(table, "Server\t%s\n", cmp.Or(status.Server.Problem, "connected"))
-	if status.Ready {
-		fmt.Fprintf(table, "Full sync\t%s ago\n", time.Duration(status.SyncAgeSeconds)*time.Second)
-	} else {
-		fmt.Fprintln(table, "Full sync\tnone yet; traffic keeps its last configuration")
+func counted(count int, noun string) string {
+	if count != 1 {
+		noun += "s"
 	}
-	fmt.Fprintf(table, "Open vSwitch\t%s (datapath %s)\n", cmp.Or(status.Switch.Problem, "healthy"), cmp.Or(status.Switch.Datapath, "unknown"))
-	for _, uplink := range status.Uplinks {
-		state := cmp.Or(uplink.Problem, string(uplink.Hook))
+	return fmt.Sprint(count, " ", noun)
+}
+
+func printStatus(out columns, report agent.Report) {
+	orElse := func(problem, well, ill string) string {
+		if problem != "" {
+			return ill
+		}
+		return well
+	}
+	out.row("Host", fmt.Sprintf("%s, %s from %s", cmp.Or(report.Host, "unnamed"), cmp.Or(string(report.TunnelType), "tunnels"), report.LocalIP))
+	if report.AgentAnswers {
+		out.row("Server", orElse(report.Server.Problem, "connected", "not connected"))
+		if report.Ready {
+			out.row("Full sync", fmt.Sprint(time.Duration(report.SyncAgeSeconds)*time.Second, " ago"))
+		} else {
+			out.row("Full sync", "none yet")
+		}
+		out.row("Open vSwitch", fmt.Sprintf("%s (datapath %s)", orElse(report.Switch.Problem, "healthy", "failing"), cmp.Or(report.Switch.Datapath, "unknown")))
+	} else {
+		out.row("Agent", "does not answer; traffic keeps its last configuration")
+	}
+	for _, uplink := range report.Uplinks {
+		state := cmp.Or(string(uplink.Hook), "no programs") + orElse(uplink.Problem, "", ", not working")
 		if uplink.WhyNotXDP != "" {
 			state += " (no XDP: " + uplink.WhyNotXDP + ")"
 		}
-		fmt.Fprintf(table, "Uplink %s\t%s\n", uplink.Name, state)
+		out.row("Uplink "+uplink.Name, state)
 	}
-	fmt.Fprintf(table, "Ports\t%d plugged, %d admitted\n", status.Ports, status.AdmittedPorts)
-	for _, disabled := range status.Disabled {
-		fmt.Fprintf(table, "Disabled\t%s\n", disabled)
+	out.row("Ports", fmt.Sprintf("%d plugged, %d admitted", report.Ports, report.AdmittedPorts))
+	printAnnounced(out, report.Announced)
+	for _, host := range report.Gateways.Standings {
+		if host.AgentStopped {
+			host.Standing += ", with its agent stopped"
+		}
+		if host.Standing != loader.StandingFit.String() {
+			out.row("Standing", fmt.Sprintf("%s on %s is %s", host.Host, host.PhysicalNetwork, host.Standing))
+		}
 	}
-	for _, failure := range status.Failing {
-		fmt.Fprintf(table, "Failing\t%s %s: %s\n", failure.Kind, failure.ID, failure.Problem)
+	out.field("Fullest maps", fullest(report.Maps))
+	for _, disabled := range report.Disabled {
+		out.row("Disabled", string(disabled))
 	}
-	return table.Flush()
+	for _, problem := range report.Problems {
+		out.row("Problem", problem)
+	}
+}
+
+// printAnnounced only counts the floating IPs of the host's own ports, which may be thousands.
+func printAnnounced(out columns, announced []inspect.Announced) {
+	const mostListed = 10
+	own, held := 0, 0
+	for _, address := range announced {
+		if address.Role == inspect.RoleFloating && address.Host == address.Announcer {
+			own++
+		} else if held++; held > mostListed {
+			continue
+		} else if address.Role == "" {
+			out.row("Gateway for", address.Address.String())
+		} else {
+			out.row("Gateway for", fmt.Sprintf("%s of %s", address.Address, *cmp.Or(address.For, &address.Object)))
+		}
+	}
+	if held > mostListed {
+		out.row("Gateway for", fmt.Sprintf("%d more, which --json lists", held-mostListed))
+	}
+	if own > 0 {
+		out.row("Announces", counted(own, "floating IP")+" of its own ports")
+	}
+}
+
+func fullest(fills []loader.MapFill) string {
+	fills = slices.Clone(fills)
+	slices.SortStableFunc(fills, func(a, b loader.MapFill) int { return cmp.Compare(b.Entries*a.Capacity, a.Entries*b.Capacity) })
+	var words []string
+	for _, fill := range fills[:min(len(fills), 3)] {
+		words = append(words, fmt.Sprintf("%s %d/%d", fill.Name, fill.Entries, fill.Capacity))
+	}
+	return strings.Join(words, ", ")
 }

@@ -208,7 +208,7 @@ func pluggedWhileStopped(t *testing.T, c *l2Case) {
 		// The userspace datapath would read the tap before its security groups do.
 		heardNone(t, "the witness", witnessLink, arriving("from the tap"))
 		heardNone(t, "the tap", tapLink, containing("from the resident"))
-		if status := h1.Run(t, "neutrino", "status"); !strings.Contains(status, "ovs-vsctl del-port vnet0") {
+		if status := neutrinoFails(t, h1, "status"); !strings.Contains(status, "ovs-vsctl del-port vnet0") {
 			t.Errorf("the status does not say how to mend the tap:\n%s", status)
 		}
 	}

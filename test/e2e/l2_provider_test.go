@@ -116,7 +116,7 @@ func unmappedNetwork(t *testing.T, c *l2Case) {
 	h1, port := c.lab.Node("h1"), c.Port(c.NetworkWith(lab.Fields{"provider:network_type": "flat", "provider:physical_network": "elsewhere"}))
 	h1.Run(t, "neutrino", "plug", port.ID, "--tap", "stranded", "--no-wait")
 	c.Await("ports/"+port.ID, "status", "ERROR")
-	if status := h1.Run(t, "neutrino", "status"); !strings.Contains(status, `no link to physical network "elsewhere"`) {
+	if status := neutrinoFails(t, h1, "status"); !strings.Contains(status, `no link to physical network "elsewhere"`) {
 		t.Errorf("the status does not give the reason:\n%s", status)
 	}
 }

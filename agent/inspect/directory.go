@@ -1,0 +1,241 @@
+package inspect
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"neutrino/agent/state"
+	"neutrino/control/model"
+)
+
+// Objects are what the server has told a host.
+type Objects struct {
+	Host      string                 `json:"host"`
+	Hosts     []*model.Host          `json:"hosts"`
+	Networks  []*model.Network       `json:"networks"`
+	Ports     []*model.Port          `json:"ports"`
+	Groups    []*model.SecurityGroup `json:"security_groups"`
+	Routers   []*model.Router        `json:"routers"`
+	Balancers []*model.LoadBalancer  `json:"load_balancers"`
+	// Announcers are as a running agent has elected them.
+	Announcers []Announcer `json:"announcers,omitempty"`
+}
+
+// Announcer is the host that answers for an address on a physical network.
+type Announcer struct {
+	VNI     uint32     `json:"vni"`
+	Address netip.Addr `json:"address"`
+	Host    string     `json:"host"`
+}
+
+// ObjectsOf lists a replica, less its secrets. Its objects never change, so any goroutine may read the result.
+func ObjectsOf(r *state.Replica) Objects {
+	hosts := all(r.Hosts)
+	for i, host := range hosts {
+		hosts[i] = new(*host)
+		hosts[i].Secret = nil
+	}
+	return Objects{
+		Host: r.Self, Hosts: hosts, Networks: all(r.Networks), Ports: all(r.Ports),
+		Groups: all(r.Groups), Routers: all(r.Routers), Balancers: all(r.Balancers),
+	}
+}
+
+func all[V any](collection *state.Collection[V]) []*V {
+	objects := make([]*V, 0, collection.Len())
+	for _, id := range collection.IDs() {
+		objects = append(objects, collection.Get(nil, id))
+	}
+	return objects
+}
+
+// Kind is a type of object, as the API's collections are named, in the singular.
+type Kind string
+
+// The kinds.
+const (
+	KindHost         Kind = "host"
+	KindNetwork      Kind = "network"
+	KindPort         Kind = "port"
+	KindGroup        Kind = "security_group"
+	KindGroupRule    Kind = "security_group_rule"
+	KindRouter       Kind = "router"
+	KindFirewall     Kind = "firewall_group"
+	KindFirewallRule Kind = "firewall_rule"
+	KindFloatingIP   Kind = "floating_ip"
+	KindBalancer     Kind = "load_balancer"
+	KindListener     Kind = "listener"
+	KindMember       Kind = "member"
+)
+
+// Object is how output refers to something. What has no name of its own is given a description.
+// One that the directory lacks has only its kind.
+type Object struct {
+	Kind Kind   `json:"kind"`
+	ID   string `json:"id,omitempty"`
+	Name string `json:"name,omitempty"`
+}
+
+// Label is the name or, failing that, the id.
+func (o Object) Label() string { return cmp.Or(o.Name, o.ID, "(unknown)") }
+
+func (o Object) String() string {
+	return strings.NewReplacer("_ip", " IP", "_", " ").Replace(string(o.Kind)) + " " + o.Label()
+}
+
+// Directory finds objects by the numbers that the tables use.
+type Directory struct {
+	*state.Replica
+	objects    Objects
+	numbered   map[model.Number]Object
+	byVNI      map[uint32]*model.Network
+	portsByMAC map[model.MAC]*model.Port
+	// portsAt has the ports with each fixed or floating address, and paired those with address pairs.
+	portsAt map[netip.Addr][]*model.Port
+	paired  []*model.Port
+	// announcesHere is the tables' word on an address, if they have one.
+	announcesHere func(vni uint32, address netip.Addr) (announces, known bool)
+}
+
+// NewDirectory indexes the objects.
+func NewDirectory(objects Objects) *Directory {
+	d := &Directory{
+		Replica: state.NewReplica(objects.Host), objects: objects,
+		numbered: map[model.Number]Object{}, byVNI: map[uint32]*model.Network{}, portsByMAC: map[model.MAC]*model.Port{},
+		portsAt: map[netip.Addr][]*model.Port{}, announcesHere: func(uint32, netip.Addr) (bool, bool) { return false, false },
+	}
+	for _, host := range objects.Hosts {
+		d.Hosts.Set(host.Name, host)
+	}
+	for _, network := range objects.Networks {
+		d.Networks.Set(network.ID, network)
+		d.byVNI[network.VNI], d.numbered[network.Number] = network, NetworkObject(network)
+	}
+	for _, port := range objects.Ports {
+		d.addPort(port)
+	}
+	for _, group := range objects.Groups {
+		d.Groups.Set(group.ID, group)
+		d.numbered[group.Number] = Object{KindGroup, group.ID, group.Name}
+	}
+	for _, group := range objects.Groups {
+		for _, rule := range group.Rules {
+			d.numbered[rule.Number] = Object{KindGroupRule, rule.ID, d.describeGroupRule(rule)}
+		}
+	}
+	for _, router := range objects.Routers {
+		d.addRouter(router)
+	}
+	for _, balancer := range objects.Balancers {
+		d.addBalancer(balancer)
+	}
+	return d
+}
+
+func (d *Directory) addPort(port *model.Port) {
+	d.Ports.Set(port.ID, port)
+	d.portsByMAC[port.MAC], d.numbered[port.Number] = port, PortObject(port)
+	for _, fixed := range port.FixedIPs {
+		d.portsAt[fixed.Address] = append(d.portsAt[fixed.Address], port)
+	}
+	for _, floating := range port.FloatingIPs {
+		d.portsAt[floating.Address] = append(d.portsAt[floating.Address], port)
+		d.numbered[floating.Number] = Object{KindFloatingIP, floating.ID, floating.Address.String()}
+	}
+	if len(port.AddressPairs) > 0 {
+		d.paired = append(d.paired, port)
+	}
+}
+
+func (d *Directory) addRouter(router *model.Router) {
+	d.Routers.Set(router.ID, router)
+	d.numbered[router.Number] = Object{KindRouter, router.ID, router.Name}
+	for _, firewall := range router.Firewalls {
+		d.numbered[firewall.Number] = Object{KindFirewall, firewall.ID, firewall.Name}
+		for _, rule := range slices.Concat(firewall.IngressRules, firewall.EgressRules) {
+			d.numbered[rule.Number] = Object{KindFirewallRule, rule.ID, describeFirewallRule(rule)}
+		}
+	}
+}
+
+func (d *Directory) addBalancer(balancer *model.LoadBalancer) {
+	d.Balancers.Set(balancer.ID, balancer)
+	whole := Object{KindBalancer, balancer.ID, balancer.Name}
+	d.numbered[balancer.Number] = whole
+	for _, listener := range balancer.Listeners {
+		d.numbered[listener.Number] = Object{KindListener, listener.ID, fmt.Sprintf("%s/%d of %s", ProtocolName(listener.IPProtocol), listener.Port, whole.Label())}
+	}
+	for _, pool := range balancer.Pools {
+		for _, member := range pool.Members {
+			d.numbered[member.Number] = Object{KindMember, member.ID, netip.AddrPortFrom(member.Address, member.Port).String()}
+		}
+	}
+}
+
+// PortObject refers to a port, which may be nil.
+func PortObject(port *model.Port) Object {
+	if port == nil {
+		return Object{Kind: KindPort}
+	}
+	return Object{KindPort, port.ID, port.Name}
+}
+
+// NetworkObject refers to a network, which may be nil.
+func NetworkObject(network *model.Network) Object {
+	if network == nil {
+		return Object{Kind: KindNetwork}
+	}
+	return Object{KindNetwork, network.ID, network.Name}
+}
+
+// Object returns what has the number, or else a nameless object of the kind expected.
+func (d *Directory) Object(number model.Number, expected Kind) Object {
+	return cmp.Or(d.numbered[number], Object{Kind: expected})
+}
+
+// Objects returns what the directory was made from.
+func (d *Directory) Objects() Objects { return d.objects }
+
+// Network returns the network with the VNI, or nil.
+func (d *Directory) Network(vni uint32) *model.Network { return d.byVNI[vni] }
+
+// HostWhere returns the first host that matches, or nil.
+func (d *Directory) HostWhere(matches func(*model.Host) bool) *model.Host {
+	if i := slices.IndexFunc(d.objects.Hosts, matches); i >= 0 {
+		return d.objects.Hosts[i]
+	}
+	return nil
+}
+
+// FindPort returns the one port that has this id, name or fixed address. Of several, one that is bound here wins.
+func (d *Directory) FindPort(text string) (*model.Port, error) {
+	address, _ := netip.ParseAddr(text)
+	var anywhere, here []*model.Port
+	for _, port := range d.objects.Ports {
+		if text != "" && (port.ID == text || port.Name == text) || hasAddress(port.FixedIPs, address) {
+			if anywhere = append(anywhere, port); port.Host == d.Self {
+				here = append(here, port)
+			}
+		}
+	}
+	switch {
+	case len(here) == 1:
+		return here[0], nil
+	case len(anywhere) == 1:
+		return anywhere[0], nil
+	case len(anywhere) == 0:
+		return nil, fmt.Errorf("this host knows no port %q: give a port's id, name or fixed address, on the host that `openstack port show` names", text)
+	}
+	var choices []string
+	for _, port := range anywhere {
+		choices = append(choices, fmt.Sprintf("%s on %s", port.ID, NetworkObject(d.Networks.Get(nil, port.NetworkID))))
+	}
+	return nil, fmt.Errorf("%d ports match %q: give the id of %s", len(anywhere), text, strings.Join(choices, ", or "))
+}
+
+func hasAddress(fixed []model.FixedIP, address netip.Addr) bool {
+	return slices.ContainsFunc(fixed, func(ip model.FixedIP) bool { return ip.Address == address })
+}

@@ -1,0 +1,74 @@
+// Package inspect reads a host's pins and says what they hold in names and addresses.
+// It changes nothing, and needs no running agent.
+package inspect
+
+import (
+	"context"
+	"net/netip"
+	"time"
+
+	"neutrino/agent/hostnet"
+	"neutrino/loader"
+)
+
+// Host is the pins of this network namespace, with names for what they number.
+type Host struct {
+	*Directory
+	Pins *loader.View
+	// Links are the devices, by ifindex.
+	Links map[int]hostnet.Link
+
+	objects func(context.Context) Objects
+	read    time.Time
+}
+
+// Open reads the pins under pinDir. It calls objects now, and again whenever a name is missing.
+func Open(ctx context.Context, pinDir string, objects func(context.Context) Objects) (*Host, error) {
+	pins, err := loader.OpenView(pinDir)
+	if err != nil {
+		return nil, err
+	}
+	host := &Host{Pins: pins, objects: objects}
+	if err := host.Refresh(ctx); err != nil {
+		pins.Close()
+		return nil, err
+	}
+	return host, nil
+}
+
+// Refresh reads the names again.
+func (h *Host) Refresh(ctx context.Context) error {
+	links, err := hostnet.Links()
+	if err != nil {
+		return err
+	}
+	h.Links = map[int]hostnet.Link{}
+	for _, link := range links {
+		h.Links[link.Ifindex] = link
+	}
+	h.Directory, h.read = NewDirectory(h.objects(ctx)), time.Now()
+	h.announcesHere = func(vni uint32, address netip.Addr) (announces, known bool) {
+		entry, known := loader.Find(h.Pins, h.Pins.Addresses, loader.NewAddressKey(vni, address))
+		return entry.Announce, known
+	}
+	return nil
+}
+
+// refreshIf spares the agent a request for each of a flood of nameless packets.
+func (h *Host) refreshIf(ctx context.Context, nameMissing bool) error {
+	if !nameMissing || time.Since(h.read) < 2*time.Second {
+		return nil
+	}
+	return h.Refresh(ctx)
+}
+
+// Close releases the pins.
+func (h *Host) Close() { h.Pins.Close() }
+
+// Device names one of the host's devices.
+func (h *Host) Device(ifindex int) string {
+	if link, found := h.Links[ifindex]; found {
+		return link.Name
+	}
+	return "a deleted device"
+}

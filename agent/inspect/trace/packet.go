@@ -1,0 +1,237 @@
+package trace
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
+
+	"neutrino/agent/inspect"
+	"neutrino/control/model"
+	"neutrino/loader"
+)
+
+// Outside is the Request.From of a packet from a physical network.
+const Outside = "outside"
+
+// Request describes a packet as the command's flags do. What is left empty is assumed.
+type Request struct {
+	// From is a port's id, name or address, or Outside.
+	From string
+	// To is an address, or the name of a port or a load balancer, with or without a port number.
+	To string
+	// Source is an address, a port number after a colon, or both.
+	Source   string
+	Protocol string
+	// Network and Via are the physical network and the next hop, where they cannot be guessed.
+	Network, Via string
+	Size, TTL    int
+	// Established makes a TCP packet an acknowledgement instead of a SYN.
+	Established bool
+	// Resume is what another host's trace printed. It stands for all the rest.
+	Resume string
+}
+
+const (
+	// defaultSourcePort is above Linux's ephemeral range, and so seldom meets an open flow.
+	defaultSourcePort = 61000
+	defaultTTL        = 64
+	ethernetHeader    = 14
+	// maxSize leaves room for a tunnel around the packet.
+	maxSize = loader.MaxRehearsedFrame - 1000
+)
+
+// packet is a Request with nothing left to guess.
+type packet struct {
+	protocol            string
+	source, destination netip.AddrPort
+	via                 netip.Addr
+	size, ttl           int
+	established         bool
+}
+
+// parse leaves the source's address unset unless the request has one.
+func parse(d *inspect.Directory, request Request) (p packet, err error) {
+	p = packet{protocol: strings.ToLower(request.Protocol), size: request.Size, ttl: cmp.Or(request.TTL, defaultTTL), established: request.Established}
+	sourceText, sourcePort, err := inspect.SplitEnd(request.Source)
+	var source netip.Addr
+	if err == nil && sourceText != "" {
+		source, err = parseAddress(sourceText)
+	}
+	if err != nil {
+		return p, fmt.Errorf("--source: %w", err)
+	}
+	p.source = netip.AddrPortFrom(source, cmp.Or(sourcePort, defaultSourcePort))
+	if p.destination, err = parseDestination(d, request.To, source.Is6()); err != nil {
+		return p, fmt.Errorf("--to: %w", err)
+	}
+	if request.Via != "" {
+		if p.via, err = parseAddress(request.Via); err != nil {
+			return p, fmt.Errorf("--via: %w", err)
+		}
+	}
+	if p.protocol == "" {
+		if p.protocol = "tcp"; p.destination.Port() == 0 {
+			p.protocol = "icmp"
+		}
+	}
+	p.size = cmp.Or(p.size, p.headers())
+	return p, p.check()
+}
+
+func parseAddress(text string) (netip.Addr, error) {
+	address, err := netip.ParseAddr(text)
+	if err != nil || address.Zone() != "" {
+		return address, fmt.Errorf("%q is not an IP address", text)
+	}
+	return address.Unmap(), nil
+}
+
+// parseDestination takes a named object's first address, of IPv4 unless ipv6 is set.
+func parseDestination(d *inspect.Directory, text string, ipv6 bool) (netip.AddrPort, error) {
+	name, number, err := inspect.SplitEnd(text)
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	if address, err := parseAddress(name); err == nil {
+		return netip.AddrPortFrom(address, number), nil
+	}
+	var found []netip.Addr
+	for _, balancer := range d.Objects().Balancers {
+		if name != "" && (balancer.Name == name || balancer.ID == name) {
+			found = append(found, balancer.VIP)
+		}
+	}
+	for _, port := range d.Objects().Ports {
+		if name != "" && (port.Name == name || port.ID == name) && len(port.FixedIPs) > 0 {
+			found = append(found, cmp.Or(addressOf(port, ipv6), port.FixedIPs[0].Address))
+		}
+	}
+	if len(found) == 0 {
+		return netip.AddrPort{}, fmt.Errorf("%q is no address, and no port or load balancer that this host knows: give an address", name)
+	} else if len(found) > 1 {
+		return netip.AddrPort{}, fmt.Errorf("%q names several things: give one of the addresses %v", name, found)
+	}
+	return netip.AddrPortFrom(found[0], number), nil
+}
+
+func addressOf(port *model.Port, ipv6 bool) netip.Addr {
+	for _, fixed := range port.FixedIPs {
+		if fixed.Address.Is6() == ipv6 {
+			return fixed.Address
+		}
+	}
+	return netip.Addr{}
+}
+
+func (p packet) headers() int {
+	ip, transport := 20, 8
+	if p.destination.Addr().Is6() {
+		ip = 40
+	}
+	if p.protocol == "tcp" {
+		transport = 20
+	}
+	return ip + transport
+}
+
+func (p packet) check() error {
+	to, from := p.destination.Addr(), p.source.Addr()
+	switch {
+	case p.protocol != "tcp" && p.protocol != "udp" && p.protocol != "icmp":
+		return fmt.Errorf("--protocol: %q is none of tcp, udp and icmp", p.protocol)
+	case p.protocol == "icmp" && p.destination.Port() != 0:
+		return fmt.Errorf("--to: a ping has no port: write %s", to)
+	case p.protocol != "icmp" && p.destination.Port() == 0:
+		return fmt.Errorf("--to: %s needs a port: write %s", p.protocol, netip.AddrPortFrom(to, 80))
+	case !to.IsGlobalUnicast():
+		return fmt.Errorf("--to: %s is not one machine's routable address, and a trace follows nothing else", to)
+	case from.IsValid() && from.Is4() != to.Is4():
+		return fmt.Errorf("--source: %s and %s are of different IP versions", from, to)
+	case p.via.IsValid() && p.via.Is4() != to.Is4():
+		return fmt.Errorf("--via: %s and %s are of different IP versions", p.via, to)
+	case p.established && p.protocol != "tcp":
+		return fmt.Errorf("--established is for tcp: an open %s flow is found by its --source alone", p.protocol)
+	case p.size < p.headers() || p.size > maxSize:
+		return fmt.Errorf("--size: give from %d to %d bytes, counting the IP header", p.headers(), maxSize)
+	case p.ttl < 1 || p.ttl > 255:
+		return fmt.Errorf("--ttl: %d is not from 1 to 255", p.ttl)
+	default:
+		return nil
+	}
+}
+
+func (p packet) ends() inspect.Ends { return inspect.NewEnds(p.protocol, p.source, p.destination) }
+
+// command is the one that starts the same trace on another host.
+func (p packet) command(origin string) string {
+	text := fmt.Sprintf("neutrino trace %s --protocol %s --source %s --to %s", origin, p.protocol,
+		quoteBrackets(p.source.String()), quoteBrackets(inspect.FormatEnd(p.destination.Addr(), p.destination.Port())))
+	if p.via.IsValid() {
+		text += " --via " + p.via.String()
+	}
+	if p.size != p.headers() {
+		text += fmt.Sprint(" --size ", p.size)
+	}
+	if p.ttl != defaultTTL {
+		text += fmt.Sprint(" --ttl ", p.ttl)
+	}
+	if p.established {
+		text += " --established"
+	}
+	return text
+}
+
+// quoteBrackets keeps a shell from taking an IPv6 address and port for a pattern.
+func quoteBrackets(text string) string {
+	if strings.HasPrefix(text, "[") {
+		return "'" + text + "'"
+	}
+	return text
+}
+
+func (p packet) frame(from, to model.MAC) ([]byte, error) {
+	source, destination := p.source.Addr().AsSlice(), p.destination.Addr().AsSlice()
+	ethernet := &layers.Ethernet{SrcMAC: from[:], DstMAC: to[:], EthernetType: layers.EthernetTypeIPv4}
+	protocol := map[string]layers.IPProtocol{"tcp": layers.IPProtocolTCP, "udp": layers.IPProtocolUDP, "icmp": layers.IPProtocolICMPv4}[p.protocol]
+	var ip interface {
+		gopacket.NetworkLayer
+		gopacket.SerializableLayer
+	}
+	if p.destination.Addr().Is4() {
+		ip = &layers.IPv4{Version: 4, Flags: layers.IPv4DontFragment, TTL: uint8(p.ttl), Protocol: protocol, SrcIP: source, DstIP: destination}
+	} else {
+		if ethernet.EthernetType = layers.EthernetTypeIPv6; p.protocol == "icmp" {
+			protocol = layers.IPProtocolICMPv6
+		}
+		ip = &layers.IPv6{Version: 6, HopLimit: uint8(p.ttl), NextHeader: protocol, SrcIP: source, DstIP: destination}
+	}
+	stack := []gopacket.SerializableLayer{ethernet, ip}
+	switch protocol {
+	case layers.IPProtocolTCP:
+		stack = append(stack, &layers.TCP{SrcPort: layers.TCPPort(p.source.Port()), DstPort: layers.TCPPort(p.destination.Port()), SYN: !p.established, ACK: p.established})
+	case layers.IPProtocolUDP:
+		stack = append(stack, &layers.UDP{SrcPort: layers.UDPPort(p.source.Port()), DstPort: layers.UDPPort(p.destination.Port())})
+	case layers.IPProtocolICMPv4:
+		stack = append(stack, &layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(layers.ICMPv4TypeEchoRequest, 0), Id: p.source.Port()})
+	default:
+		stack = append(stack, &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(layers.ICMPv6TypeEchoRequest, 0)}, &layers.ICMPv6Echo{Identifier: p.source.Port()})
+	}
+	if summed, ok := stack[2].(interface {
+		SetNetworkLayerForChecksum(gopacket.NetworkLayer) error
+	}); ok {
+		if err := summed.SetNetworkLayerForChecksum(ip); err != nil {
+			return nil, err
+		}
+	}
+	buffer := gopacket.NewSerializeBuffer()
+	stack = append(stack, gopacket.Payload(make([]byte, p.size-p.headers())))
+	if err := gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, stack...); err != nil {
+		return nil, fmt.Errorf("build the packet: %w", err)
+	}
+	// A port's device adds no padding.
+	return buffer.Bytes()[:ethernetHeader+p.size], nil
+}

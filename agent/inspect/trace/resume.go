@@ -1,0 +1,87 @@
+package trace
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/base64"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"maps"
+	"slices"
+
+	"neutrino/loader"
+)
+
+// handover is a frame on its way between two hosts, exactly as the sender's programs wrote it.
+type handover struct {
+	handoverHeader
+	frame []byte
+}
+
+type handoverHeader struct {
+	Version uint8
+	// Host is the receiver's number, and VNI the physical network's, or zero for a tunnel.
+	Host   uint16
+	VNI    uint32
+	Length uint16
+}
+
+const handoverVersion = 1
+
+// resumeCommand leaves out the payload, which is zeros. A checksum catches a token that was cut in copying.
+func resumeCommand(host uint16, vni uint32, frame []byte) string {
+	data, _ := binary.Append(nil, binary.BigEndian, handoverHeader{handoverVersion, host, vni, uint16(len(frame))}) // its size is fixed
+	data = append(data, bytes.TrimRight(frame, "\x00")...)
+	return "neutrino trace --resume " + base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(data, crc32.ChecksumIEEE(data)))
+}
+
+func parseHandover(token string) (h handover, err error) {
+	damaged := errors.New("--resume: this is not all of what a trace printed: copy the whole command again")
+	data, err := base64.RawURLEncoding.DecodeString(token)
+	end := len(data) - crc32.Size
+	if err != nil || end < 0 || binary.BigEndian.Uint32(data[end:]) != crc32.ChecksumIEEE(data[:end]) {
+		return h, damaged
+	}
+	size, err := binary.Decode(data[:end], binary.BigEndian, &h.handoverHeader)
+	if err == nil && h.Version != handoverVersion {
+		return h, errors.New("--resume: another version of neutrino printed this: upgrade the older of the two hosts")
+	} else if err != nil || int(h.Length) < max(end-size, ethernetHeader) || h.Length > loader.MaxRehearsedFrame {
+		return h, damaged
+	}
+	h.frame = make([]byte, h.Length)
+	copy(h.frame, data[size:end])
+	return h, nil
+}
+
+func (j *journey) resume(token string) (*loader.Arrival, error) {
+	h, err := parseHandover(token)
+	if err != nil {
+		return nil, err
+	}
+	if receiver := j.hostNumbered(h.Host); receiver != j.Self {
+		return nil, fmt.Errorf("--resume: the packet goes to %s, and this is %s: run the command there", receiver, j.Self)
+	}
+	frame := j.ReadFrame(h.frame)
+	j.result.Protocol, j.result.Sent, j.result.Final = frame.Protocol, frame.Ends, frame.Ends
+	j.assume("the network between the hosts carries the packet")
+	if h.VNI != 0 {
+		network := j.Network(h.VNI)
+		if network == nil {
+			return nil, fmt.Errorf("--resume: %s does not know the physical network that the packet is on, so it leaves the packet alone", j.Self)
+		}
+		return j.arriveOnSegment(network, h.frame), nil
+	}
+	segments, err := j.Pins.Segments.All()
+	if err != nil {
+		return nil, err
+	}
+	maps.DeleteFunc(segments, func(_ loader.SegmentKey, segment loader.Segment) bool { return !segment.Underlay })
+	if len(segments) == 0 {
+		return nil, errors.New("no uplink of this host takes tunnels: see `neutrino status`")
+	}
+	uplink := slices.MinFunc(slices.Collect(maps.Keys(segments)), func(a, b loader.SegmentKey) int { return cmp.Compare(a.Ifindex, b.Ifindex) })
+	j.checkCarrier(uplink.Ifindex)
+	return &loader.Arrival{At: loader.FromUplink, Ifindex: uplink.Ifindex, VLAN: uint16(uplink.Vlan), Frame: h.frame}, nil
+}

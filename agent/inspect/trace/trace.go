@@ -1,0 +1,153 @@
+// Package trace follows one made-up packet through a private copy of the programs, over a
+// host's live tables, and says in words what became of it.
+package trace
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"neutrino/agent/hostnet"
+	"neutrino/agent/inspect"
+	"neutrino/loader"
+)
+
+// Outcome is where this host's part of the journey ends.
+type Outcome string
+
+// The outcomes.
+const (
+	// Delivered means that a port of this host gets the packet.
+	Delivered Outcome = "delivered"
+	// Answered means that the programs reply to a ping themselves.
+	Answered Outcome = "answered"
+	// Continues means that another host has the next part.
+	Continues Outcome = "continues"
+	// Leaves means that the packet goes onto a physical network, for a machine that is not ours.
+	Leaves Outcome = "leaves"
+	// Flooded means that every port on the network is offered the packet.
+	Flooded Outcome = "flooded"
+	// Held means that the packet waits for the agent to find a neighbour.
+	Held    Outcome = "held"
+	Dropped Outcome = "dropped"
+)
+
+// Step is one decision on the way.
+type Step struct {
+	// Stage is one of from, tunnel, to, flow, policy, route, address, member, translate and switch.
+	Stage   string           `json:"stage"`
+	Text    string           `json:"text"`
+	Objects []inspect.Object `json:"objects,omitempty"`
+}
+
+// Next is where and how a trace goes on.
+type Next struct {
+	Host    string `json:"host"`
+	Command string `json:"command"`
+}
+
+// Result is this host's part of a packet's journey.
+type Result struct {
+	Host string `json:"host"`
+	// Protocol, Sent and Size describe the packet as it began here, and Final as it ended.
+	Protocol string       `json:"protocol"`
+	Sent     inspect.Ends `json:"sent"`
+	Size     int          `json:"size,omitempty"`
+	Final    inspect.Ends `json:"final"`
+	Assumed  []string     `json:"assumed"`
+	Steps    []Step       `json:"steps"`
+	Outcome  Outcome      `json:"outcome"`
+	Summary  string       `json:"summary"`
+	// Port is where the packet was delivered.
+	Port *inspect.Object `json:"port,omitempty"`
+	// Reason is that of a drop, and Answer what its sender is told.
+	Reason string `json:"reason,omitempty"`
+	Answer string `json:"answer,omitempty"`
+	Remedy string `json:"remedy,omitempty"`
+	Next   *Next  `json:"next,omitempty"`
+	// Warnings are what the programs cannot see, such as a device with no carrier.
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Tracer traces packets on one host, one at a time.
+type Tracer struct {
+	host      *inspect.Host
+	rehearsal *loader.Rehearsal
+	// nowhere is the namespace that the programs run in. Its devices are down, and lead to each other.
+	nowhere *hostnet.Namespace
+}
+
+// New makes a Tracer, which must be closed before the host.
+func New(host *inspect.Host) (*Tracer, error) {
+	nowhere, err := hostnet.NewNamespace()
+	if err != nil {
+		return nil, fmt.Errorf("%w: run as root", err)
+	}
+	rehearsal, err := host.Pins.Rehearse()
+	if err != nil {
+		return nil, errors.Join(err, nowhere.Close())
+	}
+	return &Tracer{host, rehearsal, nowhere}, nil
+}
+
+// Close unloads the copy of the programs.
+func (t *Tracer) Close() {
+	t.rehearsal.Close()
+	_ = t.nowhere.Close()
+}
+
+// Trace follows the packet that the request describes. A drop is a result, not an error.
+func (t *Tracer) Trace(request Request) (*Result, error) {
+	j := &journey{Host: t.host, result: &Result{Host: t.host.Self, Assumed: []string{}, Steps: []Step{}}}
+	arrival, err := j.begin(request)
+	if err != nil {
+		return nil, err
+	}
+	if arrival == nil {
+		return j.result, nil
+	}
+	if err := t.rehearsal.Seed(j.result.Sent.Source, j.result.Sent.Destination); err != nil {
+		return nil, err
+	}
+	// A relayed connection comes to a second port, and nothing to more than a few.
+	const mostHooks = 8
+	for range mostHooks {
+		passage, err := t.run(*arrival)
+		if err != nil {
+			return nil, err
+		}
+		if arrival = j.follow(*arrival, passage); arrival == nil {
+			return j.result, nil
+		}
+	}
+	return nil, fmt.Errorf("the packet is still going round this host after %d hooks: look for a load balancer that is its own member", mostHooks)
+}
+
+func (t *Tracer) run(arrival loader.Arrival) (passage loader.Passage, err error) {
+	err = t.nowhere.Do(func() (err error) {
+		if err = ensureDevice(int(arrival.Ifindex)); err == nil {
+			passage, err = t.rehearsal.Run(arrival)
+		}
+		return err
+	})
+	return passage, err
+}
+
+// ensureDevice makes a device with the ifindex, which is all that the programs know of one.
+func ensureDevice(ifindex int) error {
+	if _, err := netlink.LinkByIndex(ifindex); err == nil {
+		return nil
+	}
+	veth := &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: fmt.Sprint("device", ifindex), Index: ifindex}, PeerName: fmt.Sprint("peer", ifindex)}
+	err := netlink.LinkAdd(veth)
+	if errors.Is(err, unix.EBUSY) || errors.Is(err, unix.EEXIST) {
+		// The peer took that very index. It takes the following one now.
+		err = netlink.LinkAdd(veth)
+	}
+	if err != nil {
+		return fmt.Errorf("make a stand-in device: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,228 @@
+package inspect
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"neutrino/agent/state"
+	"neutrino/control/model"
+)
+
+// Role is the way in which an object has an address.
+type Role string
+
+// The roles.
+const (
+	RoleFixed     Role = "fixed_ip"
+	RolePair      Role = "address_pair"
+	RoleFloating  Role = "floating_ip"
+	RoleVIP       Role = "vip"
+	RoleInterface Role = "router_interface"
+	RoleGateway   Role = "router_gateway"
+	RoleMember    Role = "member"
+	RoleTunnel    Role = "tunnel_endpoint"
+)
+
+// Holder is something that has an address.
+type Holder struct {
+	Role    Role    `json:"role"`
+	Object  Object  `json:"object"`
+	Network *Object `json:"network,omitempty"`
+	// For is the port or load balancer that a floating IP leads to, at Inside, or a member's load balancer.
+	For    *Object    `json:"for,omitempty"`
+	Inside netip.Addr `json:"inside,omitzero"`
+	// Host is where the port is bound. Routers and load balancers are on every host that uses them.
+	Host string `json:"host,omitempty"`
+	// Announcer answers for the address on a physical network. Candidates are the hosts that may, in order.
+	Announcer  string   `json:"announcer,omitempty"`
+	Candidates []string `json:"candidates,omitempty"`
+	// AnnouncerAssumed means that this host takes no part in the election, and has named the first candidate.
+	AnnouncerAssumed bool `json:"announcer_assumed,omitempty"`
+	// Problem says why packets for the address go nowhere.
+	Problem string `json:"problem,omitempty"`
+	// Port is the workload's port, or nil.
+	Port *model.Port `json:"-"`
+}
+
+// Where lists what has the address, on any network that this host knows.
+func (d *Directory) Where(address netip.Addr) []Holder {
+	holders := []Holder{}
+	for _, port := range d.portsAt[address] {
+		holders = append(holders, d.portHolders(port, address)...)
+	}
+	for _, port := range d.paired {
+		allows := func(pair model.AddressPair) bool { return pair.Prefix.Bits() > 0 && pair.Prefix.Contains(address) }
+		if slices.ContainsFunc(port.AddressPairs, allows) && !hasAddress(port.FixedIPs, address) {
+			holders = append(holders, d.place(d.portHolder(port, RolePair), address, port.NetworkID))
+		}
+	}
+	for _, router := range d.objects.Routers {
+		holders = append(holders, d.routerHolders(router, address)...)
+	}
+	for _, balancer := range d.objects.Balancers {
+		whole := d.Object(balancer.Number, KindBalancer)
+		if balancer.VIP == address {
+			holders = append(holders, d.place(Holder{Role: RoleVIP, Object: whole, Problem: disabled(whole, balancer.AdminStateUp)}, address, balancer.VIPNetworkID, balancer.Hosts...))
+		}
+		for _, pool := range balancer.Pools {
+			for _, member := range pool.Members {
+				if member.Address == address {
+					network := NetworkObject(d.Networks.Get(nil, member.NetworkID))
+					holders = append(holders, Holder{Role: RoleMember, Object: d.Object(member.Number, KindMember), Network: &network, For: &whole})
+				}
+			}
+		}
+	}
+	if host := d.hostAt(address); host != nil {
+		holders = append(holders, Holder{Role: RoleTunnel, Object: Object{Kind: KindHost, Name: host.Name}, Host: host.Name})
+	}
+	return holders
+}
+
+// HolderOn returns what answers for the address on one network: an owner before a pair, and a working one before others.
+func (d *Directory) HolderOn(network *model.Network, address netip.Addr) (Holder, bool) {
+	holders := slices.DeleteFunc(d.Where(address), func(h Holder) bool {
+		return network == nil || h.Network == nil || h.Network.ID != network.ID || h.Role == RoleMember
+	})
+	if len(holders) == 0 {
+		return Holder{}, false
+	}
+	rank := func(h Holder) (rank int) {
+		if h.Problem != "" {
+			rank += 2
+		}
+		if h.Role == RolePair {
+			rank++
+		}
+		return rank
+	}
+	return slices.MinFunc(holders, func(a, b Holder) int { return rank(a) - rank(b) }), true
+}
+
+func (d *Directory) portHolder(port *model.Port, role Role) Holder {
+	return Holder{Role: role, Object: PortObject(port), Host: port.Host, Problem: d.PortProblem(port), Port: port}
+}
+
+func (d *Directory) portHolders(port *model.Port, address netip.Addr) (holders []Holder) {
+	if hasAddress(port.FixedIPs, address) && port.DeviceOwner != model.OwnerVIP {
+		holders = append(holders, d.place(d.portHolder(port, RoleFixed), address, port.NetworkID))
+	}
+	for _, floating := range port.FloatingIPs {
+		if floating.Address != address {
+			continue
+		}
+		holder := d.portHolder(port, RoleFloating)
+		holder.Object, holder.For, holder.Inside = d.Object(floating.Number, KindFloatingIP), new(PortObject(port)), floating.FixedAddress
+		for _, balancer := range d.objects.Balancers {
+			if balancer.VIPPortID == port.ID {
+				holder.For, holder.Port = new(d.Object(balancer.Number, KindBalancer)), nil
+				holder.Problem = disabled(*holder.For, balancer.AdminStateUp)
+			}
+		}
+		hosts := []string{port.Host}
+		if router := d.Routers.Get(nil, floating.RouterID); router != nil {
+			hosts = append(hosts, router.GatewayHosts...)
+			holder.Problem = cmp.Or(disabled(d.Object(router.Number, KindRouter), router.AdminStateUp), holder.Problem)
+		}
+		holders = append(holders, d.place(holder, address, floating.NetworkID, hosts...))
+	}
+	return holders
+}
+
+func (d *Directory) routerHolders(router *model.Router, address netip.Addr) (holders []Holder) {
+	add := func(role Role, port *model.RouterInterface) {
+		if port != nil && hasAddress(port.FixedIPs, address) {
+			object := d.Object(router.Number, KindRouter)
+			problem := cmp.Or(disabled(object, router.AdminStateUp), disabled(Object{Kind: KindPort, ID: port.PortID}, port.AdminStateUp))
+			holders = append(holders, d.place(Holder{Role: role, Object: object, Problem: problem}, address, port.NetworkID, router.GatewayHosts...))
+		}
+	}
+	add(RoleGateway, router.Gateway)
+	for i := range router.Interfaces {
+		add(RoleInterface, &router.Interfaces[i])
+	}
+	return holders
+}
+
+// place sets the network and, where that is physical, which of the hosts announces the address.
+func (d *Directory) place(holder Holder, address netip.Addr, networkID string, hosts ...string) Holder {
+	network := d.Networks.Get(nil, networkID)
+	holder.Network = new(NetworkObject(network))
+	if network == nil || !network.Type.IsPhysical() || holder.Role == RoleFixed || holder.Role == RolePair {
+		return holder
+	}
+	for _, name := range hosts {
+		if state.HasLink(d.Hosts.Get(nil, name), network) && !slices.Contains(holder.Candidates, name) {
+			holder.Candidates = append(holder.Candidates, name)
+		}
+	}
+	if holder.Announcer, holder.AnnouncerAssumed = d.announcer(network.VNI, address, holder.Candidates); holder.Announcer == "" {
+		holder.Problem = cmp.Or(holder.Problem, "no host announces it on "+holder.Network.String())
+	}
+	return holder
+}
+
+// announcer believes this host's tables, then its agent's election, and then the order of the candidates.
+func (d *Directory) announcer(vni uint32, address netip.Addr, candidates []string) (host string, assumed bool) {
+	here, known := d.announcesHere(vni, address)
+	if here {
+		return d.Self, false
+	}
+	assumed = len(candidates) > 1
+	for _, elected := range d.objects.Announcers {
+		if elected.VNI == vni && elected.Address == address {
+			candidates, assumed = []string{elected.Host}, false
+		}
+	}
+	for _, name := range candidates {
+		if name != d.Self || !known {
+			return name, assumed
+		}
+	}
+	return "", false
+}
+
+// Announced is an address that this host answers for on a physical network.
+type Announced struct {
+	Address netip.Addr `json:"address"`
+	Holder
+}
+
+// Announced lists the addresses of routers, load balancers and floating IPs that the tables have this host announce.
+func (h *Host) Announced() ([]Announced, error) {
+	entries, err := h.Pins.Addresses.All()
+	announced := []Announced{}
+	for key, entry := range entries {
+		if address := key.Ip.Addr(); entry.Announce && !address.IsLinkLocalUnicast() {
+			holder, _ := h.HolderOn(h.Network(key.Vni), address)
+			announced = append(announced, Announced{address, holder})
+		}
+	}
+	slices.SortFunc(announced, func(a, b Announced) int { return a.Address.Compare(b.Address) })
+	return announced, err
+}
+
+// PortProblem says why a port carries no traffic, or is empty.
+func (d *Directory) PortProblem(port *model.Port) string {
+	object, network := PortObject(port), d.Networks.Get(nil, port.NetworkID)
+	switch {
+	case !port.AdminStateUp:
+		return disabled(object, false)
+	case network != nil && !network.AdminStateUp:
+		return disabled(NetworkObject(network), false)
+	case port.Host == "":
+		return object.String() + " is not bound to a host"
+	case port.Status == model.StatusDown:
+		return object.String() + " is bound to " + port.Host + ", but is not plugged in there"
+	default:
+		return ""
+	}
+}
+
+func disabled(object Object, adminStateUp bool) string {
+	if adminStateUp {
+		return ""
+	}
+	return object.String() + " is disabled"
+}

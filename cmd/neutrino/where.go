@@ -1,0 +1,71 @@
+package main
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"neutrino/agent/inspect"
+)
+
+func newWhereCommand() *cobra.Command {
+	var common inspection
+	command := &cobra.Command{
+		Use:   "where ADDRESS",
+		Short: "Show what has an address, and on which host",
+		Long: "Show each object that has an address, the host that it is on, and the host that announces it.\n" +
+			"A host knows what its own ports and gateways can reach.",
+		Example: "  neutrino where 203.0.113.40",
+		Args:    cobra.ExactArgs(1),
+		RunE: common.withHost(func(command *cobra.Command, host *inspect.Host, args []string) error {
+			address, err := netip.ParseAddr(args[0])
+			if err != nil {
+				return fmt.Errorf("%q is not an IP address", args[0])
+			}
+			holders := host.Where(address.Unmap())
+			err = common.show(command.OutOrStdout(), holders, func(out columns) {
+				for i, holder := range holders {
+					if i > 0 {
+						out.row()
+					}
+					printHolder(out, holder)
+				}
+			})
+			if err == nil && len(holders) == 0 {
+				err = fmt.Errorf("nothing that this host can reach has %s: ask the server with `openstack port list --fixed-ip ip-address=%[1]s`", address)
+			}
+			return err
+		}),
+	}
+	common.addFlags(command.Flags())
+	return command
+}
+
+func printHolder(out columns, holder inspect.Holder) {
+	withID := func(object inspect.Object) string {
+		if object.Name == "" || object.ID == "" {
+			return object.String()
+		}
+		return object.String() + " (" + object.ID + ")"
+	}
+	out.row("Object", withID(holder.Object))
+	out.row("Role", strings.NewReplacer("_ip", " IP", "vip", "VIP", "_", " ").Replace(string(holder.Role)))
+	if holder.Network != nil {
+		out.row("On", withID(*holder.Network))
+	}
+	if holder.For != nil {
+		out.row("For", withID(*holder.For))
+	}
+	if holder.Inside.IsValid() {
+		out.row("Inside", holder.Inside.String())
+	}
+	out.field("Host", holder.Host)
+	if holder.AnnouncerAssumed {
+		holder.Announcer += ", unless it has failed; any candidate knows"
+	}
+	out.field("Announcer", holder.Announcer)
+	out.field("Candidates", strings.Join(holder.Candidates, ", "))
+	out.field("Problem", holder.Problem)
+}

@@ -1,0 +1,236 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"reflect"
+	"slices"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+	"golang.org/x/sys/unix"
+)
+
+// ErrNoPins is wrapped by the error of an OpenView that found no maps.
+var ErrNoPins = errors.New("no maps are pinned")
+
+// View reads a host's pins, whether or not an agent holds them. The kernel refuses writes through it.
+type View struct {
+	Tables
+	pins *Dataplane
+}
+
+// OpenView opens the maps that are pinned under dir.
+func OpenView(dir string) (_ *View, err error) {
+	specs, err := mapSpecs(nil)
+	if err != nil {
+		return nil, err
+	}
+	v := &View{pins: &Dataplane{dir: dir, maps: map[string]*ebpf.Map{}}}
+	defer func() {
+		if err != nil {
+			v.Close()
+		}
+	}()
+	if err := checkLayout(filepath.Join(dir, "maps")); errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%w under %s: start `neutrino agent`, or pass its --pin-dir", ErrNoPins, dir)
+	} else if errors.Is(err, fs.ErrPermission) {
+		return nil, fmt.Errorf("the maps under %s: %w: run as root", dir, fs.ErrPermission)
+	} else if err != nil {
+		return nil, err
+	}
+	for name, spec := range specs {
+		if v.pins.maps[name], err = openToRead(v.mapPath(name), spec); err != nil {
+			return nil, fmt.Errorf("pinned map %s: %w: use the version of neutrino that pinned it, or restart the agent to upgrade it", name, err)
+		}
+	}
+	v.Tables = newTables(v.pins.maps, nil)
+	return v, nil
+}
+
+func openToRead(path string, spec *ebpf.MapSpec) (*ebpf.Map, error) {
+	pinned, err := ebpf.LoadPinnedMap(path, &ebpf.LoadPinOptions{ReadOnly: true})
+	if err != nil {
+		return nil, err
+	}
+	defer pinned.Close()
+	spec.MaxEntries = pinned.MaxEntries()
+	shared, err := share(pinned, spec)
+	if err == nil && shared == nil {
+		err = errors.New("it has another layout")
+	}
+	return shared, err
+}
+
+func (v *View) mapPath(name string) string { return filepath.Join(v.pins.dir, "maps", name) }
+
+// CheckCurrent fails once the pins no longer lead to the maps that a long-running reader follows.
+func (v *View) CheckCurrent() error {
+	for _, name := range []string{"signals", "drop_events", "flows", "recent_flows", "ports"} {
+		if !isPinnedAt(v.pins.maps[name], v.mapPath(name)) {
+			return fmt.Errorf("map %s was replaced or removed, as by an upgrade: run the command again", name)
+		}
+	}
+	return nil
+}
+
+func isPinnedAt(held *ebpf.Map, path string) bool {
+	pinned, err := ebpf.LoadPinnedMap(path, &ebpf.LoadPinOptions{ReadOnly: true})
+	if err != nil {
+		return false
+	}
+	defer pinned.Close()
+	idOf := func(of *ebpf.Map) (id ebpf.MapID) {
+		if info, err := of.Info(); err == nil {
+			id, _ = info.ID()
+		}
+		return id
+	}
+	return idOf(pinned) == idOf(held)
+}
+
+// Close releases the handles.
+func (v *View) Close() { closeMaps(v.pins.maps) }
+
+// Find reads one entry of one of the view's tables, as a program would: in a trie, the longest match.
+func Find[K, V comparable](v *View, table Table[K, V], key K) (value V, found bool) {
+	return value, v.pins.maps[table.Name()].Lookup(&key, &value) == nil
+}
+
+// Drops is Dataplane.Drops.
+func (v *View) Drops() (map[string]uint64, error) { return v.pins.Drops() }
+
+// Overflows is Dataplane.Overflows.
+func (v *View) Overflows() (map[string]uint64, error) { return v.pins.Overflows() }
+
+// Neighbor is Dataplane.Neighbor.
+func (v *View) Neighbor(key AddressKey) (Neighbor, error) { return v.pins.Neighbor(key) }
+
+// Attachments is Dataplane.Attachments.
+func (v *View) Attachments() (map[Attachment]bool, error) { return v.pins.Attachments() }
+
+// TCHook says how an attachment's TC program is attached. Only TCX pins a link.
+func (v *View) TCHook(attachment Attachment) Hook {
+	pinned, err := link.LoadPinnedLink(linkPath(v.pins.dir, attachment, "ingress"), nil)
+	if err != nil {
+		return HookClsact
+	}
+	_ = pinned.Close()
+	return HookTCX
+}
+
+// DropReasons lists every reason for a drop.
+func DropReasons() []string {
+	names, _ := dropReasons() // the embedded object is known to hold them
+	return slices.Sorted(maps.Values(names))
+}
+
+// DropReason names a reason that the programs give by number.
+func DropReason(number uint32) string {
+	names, _ := dropReasons()
+	return names[number]
+}
+
+// Translation is how a flow's addresses are changed.
+type Translation = bpfTranslation
+
+// The translations, which bpf/tables/flows.h documents.
+const (
+	TranslationNone     = bpfTranslationTRANSLATION_NONE
+	TranslationFloating = bpfTranslationTRANSLATION_FLOATING
+	TranslationSNAT     = bpfTranslationTRANSLATION_SNAT
+	TranslationVIP      = bpfTranslationTRANSLATION_VIP
+	TranslationRelay    = bpfTranslationTRANSLATION_RELAY
+	TranslationRemap    = bpfTranslationTRANSLATION_REMAP
+)
+
+// OpenFlows returns the ports' flows and the listeners' choices that are wanted, and have not timed out.
+func (v *View) OpenFlows(wanted func(FlowKey, Flow) bool) (map[FlowKey]Flow, error) {
+	settings, _ := Find(v, v.Settings, 0)
+	open, now := map[FlowKey]Flow{}, Now()
+	for _, name := range []string{"recent_flows", "flows"} {
+		err := v.pins.eachFlow(name, func(key FlowKey, flow Flow) {
+			if key.View != ViewWire && int32(now-flow.LastSeen) <= int32(flowTimeout(settings.Timeouts, key, flow)) && wanted(key, flow) {
+				open[key] = flow
+			} else {
+				delete(open, key)
+			}
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return open, nil
+}
+
+// flowTimeout is flow_timeout of bpf/flows.h.
+func flowTimeout(timeouts Timeouts, key FlowKey, flow Flow) uint32 {
+	switch tcp := key.Protocol == unix.IPPROTO_TCP; {
+	case !tcp && flow.State == FlowOpening:
+		return timeouts.DatagramOpening
+	case tcp && key.View == ViewPort && flow.State == FlowOpening:
+		return timeouts.TcpOpening
+	case tcp && key.View == ViewPort && flow.State == FlowClosed:
+		return timeouts.TcpClosed
+	default:
+		return keptTimeout(timeouts, key, flow)
+	}
+}
+
+// MapFill is how full a map is.
+type MapFill struct {
+	Name     string `json:"name"`
+	Entries  int    `json:"entries"`
+	Capacity int    `json:"capacity"`
+	// Evicts means that the map makes room by itself, so that being full is no fault.
+	Evicts bool `json:"evicts"`
+}
+
+// Fill counts the entries of each map that can fill up.
+func (v *View) Fill() ([]MapFill, error) {
+	var fills []MapFill
+	capacities := v.pins.Capacities()
+	for _, name := range slices.Sorted(maps.Keys(capacities)) {
+		fill := MapFill{Name: name, Capacity: capacities[name].Entries, Evicts: capacities[name].Evicts}
+		if err := eachEntry(v.pins.maps[name], func(_, _ []byte) error { fill.Entries++; return nil }); err != nil {
+			return nil, fmt.Errorf("map %s: %w", name, err)
+		}
+		fills = append(fills, fill)
+	}
+	return fills, nil
+}
+
+func isKeyed(kind ebpf.MapType) bool {
+	return kind == ebpf.Hash || kind == ebpf.LRUHash || kind == ebpf.LPMTrie
+}
+
+// eachEntry visits a map of any layout, in batches. The bytes are valid only during the visit, and
+// of a per-CPU value they are the first CPU's.
+func eachEntry(of *ebpf.Map, visit func(key, value []byte) error) error {
+	const batchSize = 256
+	buffer := func(size uint32, count int) reflect.Value {
+		return reflect.MakeSlice(reflect.SliceOf(reflect.ArrayOf(int(size), reflect.TypeFor[byte]())), count, count)
+	}
+	copies := 1
+	if of.Type() == ebpf.PerCPUHash {
+		copies = ebpf.MustPossibleCPU()
+	}
+	keys, values := buffer(of.KeySize(), batchSize), buffer(of.ValueSize(), batchSize*copies)
+	var cursor ebpf.MapBatchCursor
+	for {
+		count, err := of.BatchLookup(&cursor, keys.Interface(), values.Interface(), nil)
+		for i := range count {
+			if err := visit(keys.Index(i).Bytes(), values.Index(i*copies).Bytes()); err != nil {
+				return err
+			}
+		}
+		if errors.Is(err, ebpf.ErrKeyNotExist) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+}

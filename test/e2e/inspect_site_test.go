@@ -1,0 +1,208 @@
+//go:build root
+
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	"neutrino/agent"
+	"neutrino/agent/inspect"
+	"neutrino/agent/inspect/trace"
+	"neutrino/loader"
+	"neutrino/test/lab"
+)
+
+// inspectedSite is two routed networks and a load balancer, on three hosts of which h3 has no external link.
+type inspectedSite struct {
+	*lab.Lab
+	cloud       *lab.Cloud
+	front, back *lab.Network
+	router      *lab.Router
+	open        string
+	// web and app are on front, at h1 and h2. db and cache are on back, at h3 and h1.
+	web, app, db, cache *lab.Workload
+	shop                *lab.LoadBalancer
+	webPublic           netip.Addr
+	shopPublic          netip.Addr
+	tracers             map[string]*trace.Tracer
+}
+
+// The firewall of the back network stops what enters it for these ports.
+const firewallDenies, firewallRejects = 9001, 9002
+
+func TestInspection(t *testing.T) {
+	s := newInspectedSite(t)
+	for _, test := range []struct {
+		name string
+		run  func(*testing.T)
+	}{
+		{"journeys", s.testJourneys},
+		{"misconfigurations", s.testMisconfigurations},
+		{"bad input", s.testBadInput},
+		{"flows", s.testFlows},
+		{"drops", s.testDrops},
+		{"where", s.testWhere},
+		{"bpftool", s.testMapsPage},
+		{"agrees with real packets", s.testAgreement},
+		{"status", s.testStatus},
+		{"without agents", s.testWithoutAgents},
+	} {
+		t.Run(test.name, test.run)
+	}
+}
+
+func newInspectedSite(t *testing.T) *inspectedSite {
+	s := &inspectedSite{Lab: lab.New(t, lab.Options{NoExternal: []string{"h3"}, ServerFlags: []string{"--snat-ports", "2048-2559"}})}
+	// Dropping is what these tests are about, and each checks the reason itself.
+	s.ExpectDrops(t, slices.DeleteFunc(loader.DropReasons(), func(reason string) bool { return reason == "internal_error" || reason == "malformed" })...)
+	s.cloud = s.Cloud(t)
+	s.front, s.back = s.cloud.Network("front", "10.0.0.0/24", "fd00:1::/64"), s.cloud.Network("back", "10.0.1.0/24", "fd00:2::/64")
+	s.router, s.open = s.cloud.Router("edge", s.front, s.back), s.cloud.OpenGroup()
+	s.web, s.app = s.workload(t, "web", "h1", s.front), s.workload(t, "app", "h2", s.front)
+	s.db, s.cache = s.workload(t, "db", "h3", s.back), s.workload(t, "cache", "h1", s.back)
+	s.shop = s.cloud.LoadBalancer("shop", s.front.Subnets[0])
+	for _, protocol := range []string{"TCP", "UDP"} {
+		pool := s.shop.Listen(protocol, vipPort, "SOURCE_IP")
+		pool.Replace(pool.Member(s.app, memberPort), pool.Member(s.db, memberPort))
+	}
+	s.webPublic, s.shopPublic = s.cloud.FloatingIP(s.web.ID).Addr, s.cloud.FloatingIP(s.shop.PortID).Addr
+	s.guardBack()
+	lab.Must(t, s.Outside().AddRoute(netip.MustParsePrefix("fd00::/16"), s.router.Gateway.Addresses.V6()))
+	s.Resync(t)
+	s.Outside().Serve(t, memberPort)
+	for _, workload := range s.workloads() {
+		workload.Serve(t, memberPort)
+		// The hosts learn the MAC of the outside gateway.
+		workload.Reach(t, lab.TCP(lab.RemoteAddr, memberPort))
+		workload.Reach(t, lab.TCP(lab.RemoteAddr6, memberPort))
+	}
+	return s
+}
+
+func (s *inspectedSite) workloads() []*lab.Workload {
+	return []*lab.Workload{s.web, s.app, s.db, s.cache}
+}
+
+func (s *inspectedSite) workload(t *testing.T, name, host string, network *lab.Network) *lab.Workload {
+	return s.cloud.In(t).Workload(name, host, network, lab.Fields{"name": name}, lab.Groups(s.open))
+}
+
+func (s *inspectedSite) guardBack() {
+	policy := func(rules ...lab.Fields) string {
+		var ids []string
+		for _, rule := range rules {
+			for _, rule["ip_version"] = range []int{4, 6} {
+				ids = append(ids, s.cloud.Create("fwaas/firewall_rules", rule).ID())
+			}
+		}
+		return s.cloud.Create("fwaas/firewall_policies", lab.Fields{"firewall_rules": ids}).ID()
+	}
+	var ports []string
+	for _, port := range s.cloud.List("ports?device_id=" + s.router.ID + "&network_id=" + s.back.ID) {
+		ports = append(ports, port.ID())
+	}
+	group := s.cloud.Create("fwaas/firewall_groups", lab.Fields{
+		"name": "guard", "ports": ports, "egress_firewall_policy_id": policy(lab.Fields{"action": "allow"}),
+		"ingress_firewall_policy_id": policy(
+			lab.Fields{"action": "deny", "protocol": "tcp", "destination_port": fmt.Sprint(firewallDenies)},
+			lab.Fields{"action": "reject", "protocol": "udp", "destination_port": fmt.Sprint(firewallRejects)},
+			lab.Fields{"action": "allow"}),
+	})
+	s.cloud.Await("fwaas/firewall_groups/"+group.ID(), "status", "ACTIVE")
+}
+
+// neutrinoJSON runs a command line on a host as a shell would, and decodes what it prints.
+func neutrinoJSON[T any](t *testing.T, host *lab.Node, line string) (value T) {
+	t.Helper()
+	lab.Must(t, json.Unmarshal([]byte(host.Run(t, "sh", "-c", line+" --json")), &value))
+	return value
+}
+
+// neutrinoFails runs a command that must fail, and returns all that it prints.
+func neutrinoFails(t *testing.T, host *lab.Node, args ...string) string {
+	t.Helper()
+	command := host.Command(t.Context(), append([]string{"neutrino"}, args...)...)
+	var printed strings.Builder
+	command.Cmd.Stdout, command.Cmd.Stderr = &printed, &printed
+	lab.Must(t, command.Start())
+	if err := command.Cmd.Wait(); err == nil || command.Cmd.ProcessState.ExitCode() != 1 {
+		t.Errorf("neutrino %q ended with %v, not with status 1:\n%s", args, err, &printed)
+	}
+	return printed.String()
+}
+
+func wantWords(t *testing.T, text string, words ...string) {
+	t.Helper()
+	for _, word := range words {
+		if !strings.Contains(text, word) {
+			t.Errorf("%q is missing from:\n%s", word, text)
+		}
+	}
+}
+
+// traceByCommand runs `neutrino trace` and each command that it says to go on with, and returns all that they print.
+func (s *inspectedSite) traceByCommand(t *testing.T, host, flags string, args ...any) (printed string) {
+	t.Helper()
+	line := "neutrino trace " + fmt.Sprintf(flags, args...)
+	for range 5 {
+		part := s.Node(host).Run(t, "sh", "-c", line)
+		printed += part + "\n"
+		_, next, goesOn := strings.Cut(part, "\nrun on ")
+		if !goesOn {
+			t.Log("\n" + printed)
+			return printed
+		}
+		host, line, _ = strings.Cut(next, " ")
+	}
+	t.Fatalf("the trace does not end:\n%s", printed)
+	return ""
+}
+
+// startTracers loads the programs once for each host, for tests that trace many packets.
+func (s *inspectedSite) startTracers(t *testing.T) {
+	s.tracers = map[string]*trace.Tracer{}
+	for _, node := range s.Hosts() {
+		tracer, err := trace.New(inspectHost(t, node))
+		lab.Must(t, err)
+		t.Cleanup(tracer.Close)
+		s.tracers[node.Name] = tracer
+	}
+}
+
+func inspectHost(t *testing.T, node *lab.Node) *inspect.Host {
+	dirs := agent.Dirs{Run: node.Path("run"), Pin: node.PinDir(), State: node.Path("state")}
+	host, err := lab.Inside(node, func() (*inspect.Host, error) { return dirs.Inspect(t.Context(), func(string) {}) })
+	lab.Must(t, err)
+	t.Cleanup(host.Close)
+	return host
+}
+
+// traceToEnd follows a packet from host to host, and returns each one's part.
+func (s *inspectedSite) traceToEnd(t *testing.T, host string, request trace.Request) (parts []*trace.Result) {
+	t.Helper()
+	for range 5 {
+		result, err := s.tracers[host].Trace(request)
+		if err != nil {
+			t.Fatalf("%+v on %s: %v", request, host, err)
+		}
+		if parts = append(parts, result); result.Next == nil {
+			return parts
+		}
+		host = result.Next.Host
+		if token, resumes := strings.CutPrefix(result.Next.Command, "neutrino trace --resume "); resumes {
+			request = trace.Request{Resume: token}
+		}
+	}
+	t.Fatalf("the trace does not end: %s", asJSON(parts))
+	return nil
+}
+
+func asJSON(value any) string {
+	text, _ := json.MarshalIndent(value, "", " ") // only for a failure's message
+	return string(text)
+}
