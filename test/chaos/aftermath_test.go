@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -54,7 +55,17 @@ func (r *run) measure() map[string]reading {
 	return readings
 }
 
-func (r *run) awaitLevel(level map[string]reading) {
+// settleHeaps lowers the level of a heap that still held what its daemon needed to start.
+func (r *run) settleHeaps() {
+	for name, now := range r.measure() {
+		if strings.HasSuffix(name, "heap") && now.value < r.level[name].value {
+			r.level[name] = now
+		}
+	}
+}
+
+func (r *run) awaitLevel() {
+	level := r.level
 	var now map[string]reading
 	r.eventually("everything to be back at its level", func() (err error) {
 		now = r.measure()
@@ -110,7 +121,7 @@ func (r *run) tables(host *lab.Node) map[string]map[string]string {
 	return tables
 }
 
-// compareWithFreshAgents takes each host's pins away, and wants a new agent to write what was there.
+// compareWithFreshAgents takes each host's pins and snapshot away, and wants a new agent to write what was there.
 func (r *run) compareWithFreshAgents() {
 	used := map[string]map[string]map[string]string{}
 	for _, host := range r.lab.Hosts() {
@@ -118,7 +129,11 @@ func (r *run) compareWithFreshAgents() {
 	}
 	for _, host := range r.lab.Hosts() {
 		lab.Must(r.t, r.lab.Stop(host.Name+"/agent"))
-		lab.Must(r.t, os.RemoveAll(host.PinDir()))
+		snapshots, err := filepath.Glob(host.Path("state", "snapshot*"))
+		lab.Must(r.t, err)
+		for _, path := range append(snapshots, host.PinDir()) {
+			lab.Must(r.t, os.RemoveAll(path))
+		}
 		lab.Must(r.t, r.lab.Start(r.t.Context(), host.Name+"/agent"))
 	}
 	for _, host := range r.lab.Hosts() {

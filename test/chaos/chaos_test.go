@@ -5,6 +5,7 @@ package chaos
 import (
 	"flag"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -25,6 +26,7 @@ type run struct {
 	churn   *churn
 	// witness is the host whose agent is never killed, so that a leak has the whole run to grow.
 	witness *lab.Node
+	level   map[string]reading
 }
 
 type dice struct{ *rand.Rand }
@@ -38,7 +40,10 @@ func TestChaos(t *testing.T) {
 		}
 	})
 	// Three seeds in a row use every tunnel type and both hooks.
-	options := lab.Options{Hook: [...]string{"tc", "xdp"}[*seed%2], TunnelType: [...]string{"gre", "vxlan", "geneve"}[*seed%3]}
+	options := lab.Options{
+		Hook: [...]string{"tc", "xdp"}[*seed%2], TunnelType: [...]string{"gre", "vxlan", "geneve"}[*seed%3],
+		AgentFlags: []string{"--hold-down", "2s"}, HostFlags: map[string][]string{},
+	}
 	t.Logf("seed %d: %s at %s", *seed, options.TunnelType, options.Hook)
 	l := lab.New(t, options)
 	l.ExpectDrops(t, expectedDrops...)
@@ -46,13 +51,13 @@ func TestChaos(t *testing.T) {
 	r.witness = pick(r.dice, l.Hosts()...)
 	r.traffic, r.churn = startTraffic(r.scene), newChurn(r.scene, dice{rand.New(rand.NewPCG(*seed, 1))})
 	r.recover()
-	level := r.measure()
+	r.level = r.measure()
 
 	r.playRounds()
 
 	r.churn.undo()
 	r.recover()
-	r.awaitLevel(level)
+	r.awaitLevel()
 	r.traffic.stop()
 	r.compareWithFreshAgents()
 }
@@ -84,6 +89,9 @@ func (r *run) playRounds() {
 		}
 		r.t.Logf("%4.0fs round %d: %s", time.Since(began).Seconds(), round, strings.Join(names, ", "))
 		r.play(faults)
+		if round == 3 {
+			r.settleHeaps()
+		}
 	}
 }
 
@@ -91,10 +99,10 @@ func (r *run) play(faults []fault) {
 	r.churn.replug()
 	// The agents are still at work on these when the faults strike.
 	r.churn.change(4)
-	serverUp := true
+	serverUp, hindered := true, slices.ContainsFunc(faults, func(f fault) bool { return f.hindersTakeover })
 	for _, f := range faults {
 		if f.severs != nil {
-			r.traffic.excuse(f.severs)
+			r.traffic.excuse(f.severs, hindered)
 		}
 		lab.Must(r.t, f.start())
 		if serverUp = serverUp && !f.stopsAPI; serverUp {
@@ -106,6 +114,7 @@ func (r *run) play(faults []fault) {
 	r.traffic.awaitSurvivors()
 	for _, i := range r.dice.Perm(len(faults)) {
 		lab.Must(r.t, faults[i].end())
+		time.Sleep(time.Duration(pick(r.dice, 0, 0, 200, 1500)) * time.Millisecond)
 	}
 	r.recover()
 }
@@ -114,6 +123,8 @@ func (r *run) play(faults []fault) {
 func (r *run) recover() {
 	r.awaitHealth()
 	r.traffic.awaitAll()
+	// Gateways that go back must lose nothing.
+	r.awaitGateways()
 	r.churn.awaitEffects()
 	r.traffic.check()
 }

@@ -14,6 +14,8 @@ type fault struct {
 	name       string
 	start, end func() error
 	stopsAPI   bool
+	// hindersTakeover means that another fault's gateways may find no host to move to.
+	hindersTakeover bool
 	// severs says what the fault may do to a stream. With none, no stream may lose a packet.
 	severs func(route) harm
 }
@@ -22,7 +24,7 @@ type fault struct {
 func (r *run) deck(killing bool) []func() fault {
 	deck := []func() fault{r.killSwitch, r.cutHost, r.partHosts, r.partFromServer}
 	if killing {
-		deck = append(deck, r.killAgent, r.killAgent, r.killServer)
+		deck = append(deck, r.killAgent, r.resizeMaps, r.killServer)
 	}
 	r.dice.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
 	return deck
@@ -41,7 +43,23 @@ func (r *run) kill(unit string) fault {
 	}
 }
 
-func (r *run) killAgent() fault { return r.kill(r.anyHost(r.witness).Name + "/agent") }
+func (r *run) killAgent() fault {
+	f := r.kill(r.anyHost(r.witness).Name + "/agent")
+	f.hindersTakeover = true
+	return f
+}
+
+// resizeMaps has an agent come back with other sizes, so that it migrates its flows and swaps its programs.
+func (r *run) resizeMaps() fault {
+	host, size := r.anyHost(r.witness).Name, 4096+1024*r.dice.IntN(16)
+	f := r.kill(host + "/agent")
+	f.name, f.hindersTakeover = "resize the maps of "+host, true
+	f.start = func() error {
+		r.lab.Options.HostFlags[host] = []string{"--map-size", fmt.Sprint("flows=", size), "--map-size", fmt.Sprint("recent_flows=", size)}
+		return r.lab.Stop(host + "/agent")
+	}
+	return f
+}
 
 func (r *run) killSwitch() fault { return r.kill(r.anyHost(nil).Name + "/ovs") }
 
@@ -62,7 +80,7 @@ func (r *run) cutHost() fault {
 			case slices.Contains(way.hosts, host):
 				return stalled
 			case way.byGateway:
-				return stalled
+				return interrupted
 			}
 			return unharmed
 		},
@@ -83,6 +101,7 @@ func (r *run) partHosts() fault {
 	a := r.anyHost(nil)
 	b := r.anyHost(a)
 	f := r.part(a, b)
+	f.hindersTakeover = true
 	f.severs = func(way route) harm {
 		if way.byGateway || slices.Contains(way.hosts, a.Name) && slices.Contains(way.hosts, b.Name) {
 			return stalled

@@ -104,6 +104,21 @@ func (s *scene) awaitHealth() {
 	}
 }
 
+func (s *scene) awaitGateways() {
+	s.t.Helper()
+	for _, host := range s.lab.Hosts() {
+		s.eventually(host.Name+" to find every gateway fit", func() error {
+			peers := host.Metrics(s.t).By("neutrino_gateway_peers", "standing")
+			for standing, count := range peers {
+				if standing != "fit" && count > 0 {
+					return fmt.Errorf("its peers are %v", peers)
+				}
+			}
+			return nil
+		})
+	}
+}
+
 func (s *scene) hasStatus(path, attribute, want string) error {
 	if got := s.cloud.Get(path)[attribute]; got != want {
 		return fmt.Errorf("%s of %s is %v", attribute, path, got)

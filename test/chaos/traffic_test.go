@@ -18,7 +18,9 @@ type traffic struct {
 	*scene
 	streams []*stream
 	guard   *guard
-	// stop ends both.
+	// protected is when the streams are old enough for a standby to know their members.
+	protected time.Time
+	// stop ends them, and the guard.
 	stop func()
 }
 
@@ -38,6 +40,7 @@ func startTraffic(s *scene) *traffic {
 		tr.open(s.client.Node, call(s.a.V6(), echoPort), false)
 		tr.open(s.twinClient.Node, call(s.twinA.V4(), echoPort), false)
 	}
+	tr.protected = time.Now().Add(5 * time.Second)
 	for _, each := range tr.streams {
 		context.AfterFunc(ctx, func() { each.conn.Close() })
 		workers.Go(func() { each.send(ctx) })
@@ -62,9 +65,14 @@ func (tr *traffic) open(from *lab.Node, call lab.Call, byGateway bool) {
 }
 
 // excuse lets a fault harm the streams, until awaitAll.
-func (tr *traffic) excuse(severs func(route) harm) {
+func (tr *traffic) excuse(severs func(route) harm, noTakeover bool) {
+	time.Sleep(time.Until(tr.protected))
 	for _, s := range tr.streams {
-		s.suffer(max(s.progress().harm, severs(s.route)))
+		worst := severs(s.route)
+		if worst == interrupted && noTakeover {
+			worst = stalled
+		}
+		s.suffer(max(s.progress().harm, worst))
 	}
 }
 
