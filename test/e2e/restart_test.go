@@ -1,0 +1,201 @@
+//go:build root
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/netip"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/gopacket/gopacket/layers"
+	"golang.org/x/sys/unix"
+
+	"neutrino/agent/snapshot"
+	"neutrino/test/lab"
+)
+
+// awaitStatus waits until the JSON of a host's status has these words.
+func awaitStatus(t *testing.T, host *lab.Node, what, words string) {
+	t.Helper()
+	lab.Eventually(t, what, func() error {
+		text, err := host.Agent(t.Context(), http.MethodGet, "/v1/status")
+		if err == nil && !strings.Contains(string(text), words) {
+			err = fmt.Errorf("the status is %s", text)
+		}
+		return err
+	})
+}
+
+func awaitLogged(t *testing.T, l *lab.Lab, unit, words string) {
+	t.Helper()
+	lab.Eventually(t, unit+" to log "+words, func() error {
+		log, err := l.Log(unit)
+		if err == nil && !strings.Contains(log, words) {
+			err = errors.New("it has not")
+		}
+		return err
+	})
+}
+
+func awaitGauge(t *testing.T, host *lab.Node, name string, want int) {
+	t.Helper()
+	lab.Eventually(t, name, func() error { return exactly(int(host.Metrics(t).Sum(name)), want) })
+}
+
+// reboot leaves of a host only its disk, without the workloads' devices, and launches its agent.
+func reboot(t *testing.T, l *lab.Lab, host *lab.Node, workloads ...*lab.Workload) {
+	t.Helper()
+	lab.Must(t, l.Kill(host.Name+"/agent"))
+	for _, workload := range workloads {
+		host.Run(t, l.Options.Binary, "unplug", workload.Port.ID)
+	}
+	lab.Must(t, errors.Join(l.Kill(host.Name+"/ovs"), os.RemoveAll(host.PinDir())))
+	lab.Must(t, errors.Join(l.Start(t.Context(), host.Name+"/ovs"), l.Launch(t.Context(), host.Name+"/agent")))
+}
+
+func TestAHostRestoresItsSnapshot(t *testing.T) {
+	// The hold-down must not be what keeps the restored host silent.
+	l := lab.New(t, lab.Options{Hosts: 2, AgentFlags: []string{"--hold-down", "1s"}})
+	// A host without programs, and then without ports, hears from its peer.
+	l.ExpectDrops(t, "unknown_port", "unknown_vlan", "unknown_vni", "unknown_peer", "not_on_this_host", "no_neighbor", "ingress_denied")
+	cloud, h1 := l.Cloud(t), l.Node("h1")
+	network := cloud.Network("web", "10.0.0.0/24")
+	router := cloud.Router("web", network)
+	group := cloud.Group("web", lab.Allow("tcp", memberPort, "0.0.0.0/0"))
+	a := cloud.Workload("a", "h1", network, lab.Groups(group))
+	b := cloud.Workload("b", "h2", network, lab.Groups(group))
+	gone := cloud.Port(network, lab.Fields{"binding:host_id": "h2"})
+	floating := cloud.FloatingIP(a.Port.ID).Addr
+	for _, port := range []uint16{memberPort, memberPort + 1, memberPort + 2} {
+		a.Serve(t, port)
+	}
+	b.Serve(t, memberPort)
+	state := h1.Path("state")
+
+	t.Run("a full disk is named, and clears by itself", func(t *testing.T) {
+		lab.Must(t, l.Stop("h1/agent"))
+		kept := t.TempDir()
+		lab.Must(t, os.CopyFS(kept, os.DirFS(state)))
+		lab.Must(t, unix.Mount("tmpfs", state, "tmpfs", 0, "size=1m"))
+		lab.Must(t, os.CopyFS(state, os.DirFS(kept)))
+		if err := os.WriteFile(state+"/filler", make([]byte, megabyte), 0o600); !errors.Is(err, unix.ENOSPC) {
+			t.Fatalf("filling the disk gave %v", err)
+		}
+		lab.Must(t, l.Start(t.Context(), "h1/agent"))
+		awaitGauge(t, h1, "neutrino_agent_snapshot_failing", 1)
+		awaitLogged(t, l, "h1/agent", "the disk is full")
+		cloud.In(t).Rule(group, lab.Allow("tcp", memberPort+1, "0.0.0.0/0"))
+		h1.Resync(t)
+		b.MustEcho(t, lab.TCP(a.V4(), memberPort+1), 10)
+		lab.Must(t, os.Remove(state+"/filler"))
+		awaitGauge(t, h1, "neutrino_agent_snapshot_failing", 0)
+	})
+	t.Cleanup(func() { _ = unix.Unmount(state, unix.MNT_DETACH) })
+
+	t.Run("after a reboot without the server", func(t *testing.T) {
+		devices := readPinned(t, h1, "ports").keys
+		lab.Must(t, l.Stop("h1/agent"))
+		addresses := len(readPinned(t, h1, "addresses").keys)
+		cloud.In(t).Delete("ports/" + gone.ID)
+		lab.Must(t, l.Kill("server"))
+		reboot(t, l, h1, a)
+		wire := h1.Wire(t, h1.ExternalLink())
+		awaitLogged(t, l, "h1/agent", "restoring the snapshot")
+		h1.Run(t, l.Options.Binary, "plug", "--netns", a.Namespace(), a.Port.ID)
+		b.Reach(t, lab.TCP(a.V4(), memberPort+1))
+		a.Reach(t, lab.TCP(b.V4(), memberPort))
+		l.Outside().Reach(t, lab.TCP(floating, memberPort))
+		h1.AwaitDrop(t, "ingress_denied", func() {
+			call := lab.TCP(a.V4(), memberPort+2)
+			call.Timeout = lab.Patience() / 100
+			if _, err := b.Echo(call, 10); err == nil {
+				t.Error("a port that the group closes answered")
+			}
+		})
+		for ifindex := range readPinned(t, h1, "ports").keys {
+			if devices[ifindex] {
+				t.Errorf("the device has its old ifindex %x", ifindex)
+			}
+		}
+		awaitGauge(t, h1, "neutrino_agent_restored", 1)
+		checkSilentFor(t, l, wire, router.Gateway.Addresses.V4())
+
+		lab.Must(t, l.Start(t.Context(), "server"))
+		lab.Must(t, l.Start(t.Context(), "h1/agent"))
+		awaitGauge(t, h1, "neutrino_agent_restored", 0)
+		lab.Eventually(t, "the deleted port to go", func() error { return exactly(len(readPinned(t, h1, "addresses").keys), addresses-1) })
+		b.MustEcho(t, lab.TCP(a.V4(), memberPort), 10)
+	})
+
+	t.Run("a damaged one is a log line", func(t *testing.T) {
+		lab.Must(t, errors.Join(l.Kill("server"), l.Kill("h1/agent")))
+		lab.Must(t, os.WriteFile(state+"/"+snapshot.File, []byte("\x00 nonsense\n"), 0o600))
+		reboot(t, l, h1)
+		awaitLogged(t, l, "h1/agent", "its header is damaged")
+		lab.Must(t, errors.Join(l.Start(t.Context(), "server"), l.Start(t.Context(), "h1/agent")))
+		b.Reach(t, lab.TCP(a.V4(), memberPort))
+		lab.Eventually(t, "a new snapshot", func() error {
+			_, err := snapshot.Read(state)
+			return err
+		})
+	})
+}
+
+// checkSilentFor has the gateway's address asked for, and checks that another host answers, and the wire's does not.
+func checkSilentFor(t *testing.T, l *lab.Lab, wire *lab.Capture, gateway netip.Addr) {
+	t.Helper()
+	l.Outside().Run(t, "ip", "neighbour", "flush", "to", gateway.String())
+	lab.Eventually(t, "the gateway to answer", func() error {
+		_, err := l.Outside().Command(t.Context(), "ping", "-c1", "-W1", gateway.String()).Output()
+		return err
+	})
+	claims := wire.Frames(func(frame lab.Frame) bool {
+		arp := lab.Layer[*layers.ARP](frame)
+		return !frame.Outgoing && arp != nil && string(arp.SourceProtAddress) == string(gateway.AsSlice())
+	})
+	if len(claims) > 0 {
+		t.Errorf("the restored host spoke for the gateway: %v", claims[0])
+	}
+}
+
+func TestReplacedMembersLeaveNothingInTheKernel(t *testing.T) {
+	const size, rounds = 500, 20
+	// There is room for one pool and its replacement, so that any leak fills the map.
+	l := lab.New(t, lab.Options{Hosts: 1, AgentFlags: []string{"--map-size", fmt.Sprint("members=", 2*size)}})
+	cloud, h1 := l.Cloud(t), l.Node("h1")
+	network := cloud.Network("web", "10.0.0.0/16")
+	address := netip.MustParseAddr("10.0.100.0")
+	balancer := cloud.LoadBalancer("web", network.Subnets[0])
+	pool := balancer.Listen("TCP", vipPort, "ROUND_ROBIN")
+	var first map[string]int
+	for round := range rounds {
+		members := make([]lab.Fields, size)
+		for i := range members {
+			address = address.Next()
+			members[i] = lab.Fields{"address": address, "protocol_port": memberPort}
+		}
+		cloud.Put(pool.Path()+"/members", lab.Fields{"members": members})
+		if round%4 == 1 {
+			lab.Must(t, errors.Join(l.Kill("h1/agent"), l.Start(t.Context(), "h1/agent")))
+		}
+		balancer.AwaitActive()
+		h1.Resync(t)
+		counts, reported := map[string]int{}, h1.Metrics(t).By("neutrino_map_entries", "map")
+		for _, name := range []string{"members", "schedules", "tallies", "counters"} {
+			if counts[name] = len(readPinned(t, h1, name).keys); counts[name] != int(reported[name]) {
+				t.Errorf("the kernel has %d %s, and the agent reports %v", counts[name], name, reported[name])
+			}
+		}
+		if first == nil {
+			first = counts
+		}
+		if counts["members"] != size || !maps.Equal(counts, first) {
+			t.Fatalf("after %d members the kernel has %v, and had %v", (round+1)*size, counts, first)
+		}
+	}
+}

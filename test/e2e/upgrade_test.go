@@ -1,0 +1,167 @@
+//go:build root
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"neutrino/test/lab"
+)
+
+func TestRestartsAndUpgradesLoseNothing(t *testing.T) {
+	buildDir := t.TempDir()
+	laterVersion := sync.OnceValues(func() (string, error) { return buildLaterVersion(buildDir) })
+	var building sync.WaitGroup
+	building.Go(func() { _, _ = laterVersion() }) // the step that needs it reports the error
+	t.Cleanup(building.Wait)
+	s := newBusySite(t)
+	for _, step := range []struct {
+		name string
+		run  func(*testing.T)
+	}{
+		{"twenty agent kills", s.killAgents},
+		{"an agent restarts while the server is dead", s.killServer},
+		{"Open vSwitch restarts", s.restartSwitches},
+		{"a table too small is refused", s.shrinkTooFar},
+		{"the flow tables double", s.doubleTables},
+		{"an upgrade and back, killed at each step", func(t *testing.T) {
+			binary, err := laterVersion()
+			lab.Must(t, err)
+			s.upgradeAndReturn(t, binary)
+		}},
+	} {
+		passed := t.Run(step.name, func(t *testing.T) {
+			s.lab.ExpectDrops(t)
+			step.run(t)
+			s.intact(t, "afterwards")
+		})
+		if !passed {
+			return
+		}
+	}
+}
+
+// killAgents kills a running agent, or every other time one that is starting.
+func (s *busySite) killAgents(t *testing.T) {
+	for round := range 10 {
+		host := s.lab.Hosts()[round%3]
+		unit := host.Name + "/agent"
+		lab.Must(t, s.lab.Kill(unit))
+		killAt(t, s.lab, host, []string{"staged", "swapped"}[round%2])
+		lab.Must(t, s.lab.Start(t.Context(), unit))
+		s.flowing(t, fmt.Sprintf("after %d kills", 2*round+2))
+	}
+}
+
+func (s *busySite) killServer(t *testing.T) {
+	l, h1 := s.lab, s.a.Host
+	services := len(readPinned(t, h1, "services").keys)
+	lab.Must(t, l.Kill("server"))
+	lab.Must(t, l.Kill("h1/agent"))
+	lab.Must(t, l.Launch(t.Context(), "h1/agent"))
+	// This is a delay to endure, not a condition to wait for. It outlasts the agent's patience with the server.
+	for end := time.Now().Add(10 * time.Second); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
+		s.a.MustEcho(t, lab.TCP(s.balancer.VIP, vipPort), 10)
+	}
+	awaitStatus(t, h1, "the agent to run", `"ready":false`)
+	metrics := h1.Metrics(t)
+	if changes := metrics.Sum("neutrino_map_writes_total") + metrics.Sum("neutrino_map_deletes_total"); changes != 0 || services == 0 {
+		t.Errorf("without the server, the agent changed %v entries; there were %d services", changes, services)
+	}
+	s.intact(t, "with the server dead")
+	lab.Must(t, l.Start(t.Context(), "server"))
+	lab.Must(t, l.Start(t.Context(), "h1/agent"))
+	lab.Must(t, exactly(len(readPinned(t, h1, "services").keys), services))
+}
+
+func (s *busySite) restartSwitches(t *testing.T) {
+	for _, host := range s.lab.Hosts() {
+		lab.Must(t, s.lab.Kill(host.Name+"/ovs"))
+	}
+	s.intact(t, "with the switches dead")
+	for _, host := range s.lab.Hosts() {
+		lab.Must(t, s.lab.Start(t.Context(), host.Name+"/ovs"))
+	}
+	s.lab.Resync(t)
+}
+
+func (s *busySite) shrinkTooFar(t *testing.T) {
+	l, flags := s.lab, s.lab.Options.AgentFlags
+	lab.Must(t, l.Stop("h1/agent"))
+	l.Options.AgentFlags = []string{"--map-size", "flows=100"}
+	if err := l.Start(t.Context(), "h1/agent"); err == nil || !strings.Contains(err.Error(), "do not fit in 100: raise its map_size") {
+		t.Errorf("the agent started with error %v", err)
+	}
+	s.intact(t, "after the refusal")
+	l.Outside().MustEcho(t, lab.TCP(s.public, vipPort), 10)
+	l.Options.AgentFlags = flags
+	lab.Must(t, l.Start(t.Context(), "h1/agent"))
+}
+
+// migrate restarts a host's agent as the lab's options now say, killing it at these folders
+// first, and returns its flows before and after.
+func (s *busySite) migrate(t *testing.T, host *lab.Node, killedAt ...string) (before, after pinnedMap) {
+	unit := host.Name + "/agent"
+	lab.Must(t, s.lab.Stop(unit))
+	before = readPinned(t, host, "flows")
+	for _, folder := range killedAt {
+		killAt(t, s.lab, host, folder)
+		left, err := os.ReadDir(host.PinDir())
+		t.Logf("killed at %s, %s has the pins %v", folder, host.Name, left)
+		lab.Must(t, err)
+		s.intact(t, "with the agent killed at "+folder)
+	}
+	lab.Must(t, s.lab.Start(t.Context(), unit))
+	after = readPinned(t, host, "flows")
+	// A connection of an earlier step may end meanwhile, but the idle ones would be missed.
+	kept := 0
+	for key := range before.keys {
+		if after.keys[key] {
+			kept++
+		}
+	}
+	lab.Must(t, atLeast(kept, max(len(before.keys)-4, 1)))
+	return before, after
+}
+
+func (s *busySite) doubleTables(t *testing.T) {
+	for _, name := range []string{"flows", "recent_flows", "counters", "addresses", "routes"} {
+		doubled := 2 * readPinned(t, s.a.Host, name).capacity
+		s.lab.Options.AgentFlags = append(s.lab.Options.AgentFlags, "--map-size", fmt.Sprint(name, "=", doubled))
+	}
+	for _, host := range s.lab.Hosts() {
+		before, after := s.migrate(t, host)
+		lab.Must(t, exactly(int(after.capacity), 2*int(before.capacity)))
+	}
+}
+
+func (s *busySite) upgradeAndReturn(t *testing.T, later string) {
+	l, today := s.lab, s.lab.Options.Binary
+	change := func(host *lab.Node, growth int, killedAt ...string) {
+		before, after := s.migrate(t, host, killedAt...)
+		lab.Must(t, exactly(int(after.valueSize), int(before.valueSize)+growth))
+	}
+	h1, h2, h3 := l.Hosts()[0], l.Hosts()[1], l.Hosts()[2]
+	l.Options.Binary = later
+	change(h1, +8, "staged", "swapping", "swapped")
+	change(h2, +8)
+	change(h3, +8)
+	s.intact(t, "after the upgrade")
+	l.Outside().MustEcho(t, lab.TCP(s.public, vipPort), 10)
+	l.Options.Binary = today
+	change(h1, -8)
+	change(h2, -8, "staged", "swapping", "swapped")
+	// One version is left with what the other began.
+	lab.Must(t, l.Stop("h3/agent"))
+	killAt(t, l, h3, "swapping")
+	l.Options.Binary = later
+	s.migrate(t, h3)
+	l.Options.Binary = today
+	change(h3, -8)
+	l.Outside().MustEcho(t, lab.TCP(s.public, vipPort), 10)
+}
