@@ -71,7 +71,7 @@ func flowBytes(t lab.T, rounds int) result {
 	watch("a remembered choice", e.toTunnel(t, udp4, e.members, vip), (*rig).establish)
 	watch("a VIP's flow", e.toPorts(t, vip, e.members...), (*rig).establish)
 	floating := e.workload("h2", e.network)
-	watch("a floating IP's flow", e.toPorts(t, e.floating(floating.Port.ID), floating), (*rig).establish)
+	watch("a floating IP's flow", e.toPorts(t, e.floating(floating.ID), floating), (*rig).establish)
 	watch("an SNAT flow", e.snatToPort(t), (*rig).establishOutbound)
 	return summary
 }

@@ -190,7 +190,7 @@ func neutrinoVIP(s shape, algorithm string) func(lab.T) *rig {
 func neutrinoFloatingIP(t lab.T) *rig {
 	e := usualEdge(t)
 	workload := e.workload("h2", e.network)
-	return e.toTunnel(t, udp4, []*lab.Workload{workload}, e.floating(workload.Port.ID)).established(t, 1)
+	return e.toTunnel(t, udp4, []*lab.Workload{workload}, e.floating(workload.ID)).established(t, 1)
 }
 
 func neutrinoVIPToPorts(t lab.T) *rig { return usualEdge(t).vipToPorts(t).allKept(t, 1) }

@@ -63,7 +63,7 @@ func (f filtering) rig(t lab.T) *rig {
 			name := fmt.Sprint("port", i)
 			workloads[i] = d.cloud.Workload(name, d.host.Name, d.network, lab.Groups(d.cloud.Group(name, f.rules(i)...)))
 		}
-		return d.toPorts(t, d.floating(workloads[0].Port.ID), workloads[0])
+		return d.toPorts(t, d.floating(workloads[0].ID), workloads[0])
 	})
 }
 
