@@ -16,8 +16,8 @@ var (
 	raiseFloor  = declare(`UPDATE clock SET log_floor = $1 WHERE log_floor < $1`)
 )
 
-// changesPerPage is how many entries one read examines, before it rounds up to a whole
-// transaction. It keeps a reply well inside a bus message.
+// changesPerPage is how many entries one read takes from the database, or returns, before it
+// rounds up to a whole transaction.
 const changesPerPage = 2000
 
 // Log adds an entry to the change log, once however often a transaction repeats it.
@@ -53,24 +53,41 @@ func (tx *Tx) Changes(request rpc.ChangesRequest) (rpc.ChangesReply, error) {
 		reply.Lost = true
 		return reply, nil
 	}
-	err = tx.scan(pageEnd, []any{request.After, changesPerPage - 1}, &reply.Cursor)
-	if err != nil && !errors.Is(err, ErrNotFound) {
-		return reply, err
+	var entries []rpc.Change
+	if tx.sequence == 0 {
+		entries, reply.Cursor, err = tx.recent.after(tx, clock, request.After)
+	} else { // a write may yet be undone
+		entries, reply.Cursor, err = tx.readChanges(clock, request.After)
 	}
-	reply.More = reply.Cursor < clock.Sequence
-
 	wanted := make(map[rpc.Scope]bool, len(request.Scopes))
 	for _, scope := range request.Scopes {
 		wanted[scope] = true
 	}
-	var c rpc.Change
-	err = tx.each(listChanges, []any{request.After, reply.Cursor}, []any{&c.Sequence, &c.Scope, &c.Verb, &c.ID}, func() error {
+	for i, c := range entries {
+		if len(reply.Changes) >= changesPerPage && c.Sequence != entries[i-1].Sequence {
+			reply.Cursor = entries[i-1].Sequence
+			break
+		}
 		if wanted[c.Scope] {
 			reply.Changes = append(reply.Changes, c)
 		}
+	}
+	reply.More = reply.Cursor < clock.Sequence
+	return reply, err
+}
+
+// readChanges returns a page of every scope's entries, and the sequence that it reaches.
+func (tx *Tx) readChanges(clock Clock, after int64) (entries []rpc.Change, end int64, err error) {
+	end = clock.Sequence
+	if err = tx.scan(pageEnd, []any{after, changesPerPage - 1}, &end); err != nil && !errors.Is(err, ErrNotFound) {
+		return nil, 0, err
+	}
+	var c rpc.Change
+	err = tx.each(listChanges, []any{after, end}, []any{&c.Sequence, &c.Scope, &c.Verb, &c.ID}, func() error {
+		entries = append(entries, c)
 		return nil
 	})
-	return reply, err
+	return entries, end, err
 }
 
 // TrimChanges forgets the log of all but the last so many transactions.

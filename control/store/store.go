@@ -44,6 +44,7 @@ type Store struct {
 	// an unclocked write waits for one of them at most.
 	turn     chan struct{}
 	load     loadCounters
+	recent   recentChanges
 	onCommit atomic.Pointer[func([]rpc.Change)]
 }
 

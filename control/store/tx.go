@@ -37,6 +37,7 @@ type Tx struct {
 	ctx      context.Context
 	sql      *sql.Tx
 	pool     *connections
+	recent   *recentChanges
 	bound    map[statement]*sql.Stmt
 	sequence int64 // zero unless the transaction holds the clock
 	wrote    bool
@@ -103,7 +104,7 @@ func (s *Store) transact(ctx context.Context, pool *connections, options *sql.Tx
 		// Cancelling still ends the transaction, without a goroutine for each statement.
 		ctx = context.WithoutCancel(ctx)
 	}
-	tx := &Tx{ctx: ctx, sql: begun, pool: pool, bound: map[statement]*sql.Stmt{}}
+	tx := &Tx{ctx: ctx, sql: begun, pool: pool, recent: &s.recent, bound: map[statement]*sql.Stmt{}}
 	defer func() { s.load.note(tx.wrote, err) }()
 	if err := run(tx); err != nil {
 		return err

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // What Script returns when all did not go well.
@@ -27,10 +29,15 @@ func Script(body func(T)) error {
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	defer signal.Stop(signals)
 	go func() {
-		select {
-		case <-signals:
-			cancel(ErrInterrupted)
-		case <-ctx.Done():
+		for ctx.Err() == nil {
+			select {
+			case received := <-signals:
+				// A write to any closed socket raises SIGPIPE too.
+				if received != syscall.SIGPIPE || outputIsClosed() {
+					cancel(ErrInterrupted)
+				}
+			case <-ctx.Done():
+			}
 		}
 	}()
 
@@ -43,6 +50,12 @@ func Script(body func(T)) error {
 		return ErrFailed
 	}
 	return context.Cause(ctx)
+}
+
+func outputIsClosed() bool {
+	// With no events asked for, only an error or a hang-up is reported.
+	closed, _ := unix.Poll([]unix.PollFd{{Fd: int32(unix.Stdout)}, {Fd: int32(unix.Stderr)}}, 0)
+	return closed > 0
 }
 
 // untilFatal gives fn a goroutine of its own for Fatalf to end.
