@@ -41,8 +41,9 @@ func TestTwoServers(t *testing.T) {
 		}
 	})
 
-	t.Run("a host speaks only as itself on every NATS node", func(t *testing.T) {
+	t.Run("a host speaks only as itself, and by TLS, on every NATS node", func(t *testing.T) {
 		for _, node := range l.NATS() {
+			checkOnlyTLS(t, l.Node("h1"), l.Node("server2"), node)
 			checkHostLimits(t, l, node)
 		}
 	})
@@ -227,9 +228,9 @@ func storedPorts(t *testing.T, server *lab.Node, network *lab.Network) map[netip
 	}
 }
 
-// awaitAddresses waits, without asking for a sync, until h1's kernel knows every one of the ports.
-// They are bound to h2 but not plugged there, so h2 need only be following the server.
-func awaitAddresses(t *testing.T, l *lab.Lab, ports map[netip.Addr]string) {
+// awaitAddresses waits, without asking for a sync, until h1's kernel knows every one of the ports and
+// none of the addresses that are gone. Most are bound to h2 but not plugged, so h2 need only be following the server.
+func awaitAddresses(t *testing.T, l *lab.Lab, ports map[netip.Addr]string, gone ...netip.Addr) {
 	t.Helper()
 	table, err := ebpf.LoadPinnedMap(l.Node("h1").MapPath("addresses"), nil)
 	lab.Must(t, err)
@@ -239,7 +240,9 @@ func awaitAddresses(t *testing.T, l *lab.Lab, ports map[netip.Addr]string) {
 		var value loader.Address
 		known, entries := 0, table.Iterate()
 		for entries.Next(&key, &value) {
-			if _, wanted := ports[netip.AddrFrom16(key.Ip.Bytes).Unmap()]; wanted {
+			if address := netip.AddrFrom16(key.Ip.Bytes).Unmap(); slices.Contains(gone, address) {
+				return fmt.Errorf("it still has %s", address)
+			} else if ports[address] != "" {
 				known++
 			}
 		}

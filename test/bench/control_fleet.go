@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	"neutrino/control/rpc"
+	"neutrino/test/lab"
+	"neutrino/test/sim"
+)
+
+// Each network has half its ports on each of two neighbouring hosts, and a group of its own.
+const fleetHosts, portsPerHost = 500, 100
+
+func init() {
+	register(controlSection, row{
+		name: "fleet-resync", measure: measureFleetResync,
+		work: "500 simulated agents with 50,000 ports all sync in full after the server and its NATS are killed and started",
+	})
+}
+
+func measureFleetResync(t lab.T, _ int) result {
+	ctx, cancel := context.WithTimeout(t.Context(), 30*lab.Patience())
+	defer cancel()
+	// Each of the connections would say that it was lost.
+	defer slog.SetLogLoggerLevel(slog.SetLogLoggerLevel(slog.LevelError))
+	l := lab.New(t, lab.Options{Hosts: 1})
+	cloud := l.Cloud(t)
+	fleet := sim.NewFleet(slog.Default())
+	t.Cleanup(func() { lab.Must(t, fleet.Close()) })
+	joinFleet(ctx, t, l, fleet)
+	populateFleet(cloud, fleet)
+	lab.Must(t, fleet.Start())
+	awaitAtRest(ctx, t, fleet)
+	writes, peak := fleet.Writes(), peakMiB(t, l, "server")
+
+	lab.Must(t, l.Kill("server"))
+	began := time.Now()
+	lab.Must(t, l.Start(ctx, "server"))
+	// The change log would let them carry on with no sync at all. This is the worst case.
+	lab.Must(t, fleet.Resync(ctx))
+	took := time.Since(began)
+
+	// An agent that was dead for a moment is logged when it is next heard.
+	log, err := l.Log("server")
+	lab.Must(t, err)
+	agents := l.Server().Metrics(t).By("neutrino_server_agents", "state")
+	if want := 3 * (fleetHosts + len(l.Hosts())); int(agents["alive"]+agents["dead"]) != want {
+		t.Fatalf("the server counts the agents as %v, and there are %d", agents, want)
+	}
+	dead := agents["dead"] + float64(strings.Count(log, "agent revived"))
+	return result{Figures: []figure{
+		newFigure("time", "s", took.Seconds()),
+		newFigure("declared dead", "agents", dead).atMost(0),
+		newFigure("map writes", "entries", float64(fleet.Writes()-writes)).atMost(0),
+		newFigure("server's peak resident", "MiB", max(peak, peakMiB(t, l, "server"))).atMost(1024),
+	}}
+}
+
+// joinFleet registers every endpoint before any agent runs, since each agent would otherwise
+// fetch all the hosts again as each one came.
+func joinFleet(ctx context.Context, t lab.T, l *lab.Lab, fleet *sim.Fleet) {
+	for i := range fleetHosts {
+		credential, err := l.Join(ctx, fmt.Sprint("sim", i+1))
+		lab.Must(t, err)
+		member, err := fleet.Add(credential, l.Server().NATSOption())
+		lab.Must(t, err)
+		lab.Eventually(t, credential.Host+" to register", func() error {
+			_, err := rpc.TunnelSync.Do(ctx, member, rpc.Endpoint{TunnelIP: member.Config.LocalIP, UnderlayMTU: 1500})
+			return err
+		})
+	}
+}
+
+func populateFleet(cloud *lab.Cloud, fleet *sim.Fleet) {
+	networks := cloud.CreateAll("networks", slices.Repeat([]lab.Fields{{}}, fleetHosts))
+	groups := cloud.CreateAll("security-groups", slices.Repeat([]lab.Fields{{"name": "tenant"}}, fleetHosts))
+	var subnets, rules, ports []lab.Fields
+	var homes []*sim.Member
+	for i, network := range networks {
+		subnets = append(subnets, lab.Fields{"network_id": network.ID(), "ip_version": 4, "cidr": "10.0.0.0/24", "enable_dhcp": false})
+		rules = append(rules, lab.Fields{"security_group_id": groups[i].ID(), "direction": "ingress", "remote_ip_prefix": "10.0.0.0/24"})
+		for n := range portsPerHost {
+			home := fleet.Members[(i+n%2)%fleetHosts]
+			homes = append(homes, home)
+			ports = append(ports, lab.Fields{"network_id": network.ID(), "security_groups": []string{groups[i].ID()}, "binding:host_id": home.Config.Host})
+		}
+	}
+	cloud.CreateAll("subnets", subnets)
+	cloud.CreateAll("security-group-rules", rules)
+	for i, port := range cloud.CreateAll("ports", ports) {
+		homes[i].Plug(port.ID())
+	}
+}
+
+// awaitAtRest returns once every host carries all its ports, and has told the server so.
+func awaitAtRest(ctx context.Context, t lab.T, fleet *sim.Fleet) {
+	for _, member := range fleet.Members {
+		for {
+			status, err := member.Agent.Status(ctx)
+			if err != nil || ctx.Err() != nil {
+				t.Fatalf("%s did not come to rest: %+v, %v", member.Config.Host, status, context.Cause(ctx))
+			} else if status.Ready && status.AdmittedPorts == portsPerHost && status.Server.WaitingReports == 0 {
+				break
+			}
+			time.Sleep(100 * time.Millisecond)
+		}
+	}
+}
