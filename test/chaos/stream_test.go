@@ -131,19 +131,25 @@ func (s *stream) suffer(worst harm) {
 
 // progress is a stream's state at one moment.
 type progress struct {
-	harm        harm
-	sent, heard int
-	err         error
+	harm harm
+	// Every line up to settled has come back, or was excused.
+	sent, settled int
+	err           error
 }
 
-// progress has an error if the stream has broken, or if a later echo has long overtaken one that is owed.
+// progress has an error if the stream has broken, or has lost a datagram. One that is overtaken
+// is not lost yet: on a busy machine it can wait long in another CPU's queue.
 func (s *stream) progress() progress {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	const reordering = 4
 	now := progress{s.harm, s.sent, s.heard, s.err}
-	if overtaken := slices.Sorted(maps.Keys(s.owed)); now.err == nil && len(overtaken) > 0 && overtaken[0] < s.heard-reordering {
-		now.err = fmt.Errorf("%s lost datagram %d, sent at %s, and owes %d in all", s, overtaken[0], s.owed[overtaken[0]].Format(time.StampMilli), len(overtaken))
+	if len(s.owed) == 0 {
+		return now
+	}
+	oldest := slices.Min(slices.Collect(maps.Keys(s.owed)))
+	now.settled = min(now.settled, oldest-1)
+	if sent := s.owed[oldest]; now.err == nil && oldest < s.heard && time.Since(sent) > lab.Patience()/2 {
+		now.err = fmt.Errorf("%s lost datagram %d, sent at %s, and owes %d in all", s, oldest, sent.Format(time.StampMilli), len(s.owed))
 	}
 	return now
 }

@@ -116,8 +116,8 @@ func (tr *traffic) await(worst harm) {
 	for s, target := range targets {
 		tr.eventually(s.String(), func() error {
 			tr.check()
-			if heard := s.progress().heard; heard < target {
-				return fmt.Errorf("it has echoed %d lines of %d", heard, target)
+			if settled := s.progress().settled; settled < target {
+				return fmt.Errorf("it has echoed %d lines of %d", settled, target)
 			}
 			return nil
 		})

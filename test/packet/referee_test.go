@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"testing"
 
 	"golang.org/x/sys/unix"
 
@@ -262,4 +263,29 @@ func (d *dissection) answers(sent *dissection) bool {
 	}
 	resets := d.protocol == tcp && len(d.data) >= 20 && d.data[13]&rst != 0
 	return d.from == sent.to && (resets || d.packet().is(echoReply))
+}
+
+func TestTheRefereeObjects(t *testing.T) {
+	a := newArena(newCloud(t, wiring{}), dice{})
+	client, server, twin := a.referee.nodeAt("blue.10"), a.referee.nodeAt("blue.11"), a.referee.nodeAt("red.11")
+	good := client.addressed(opening(udp, client.at(v4, 4000), server.at(v4, 80)))
+	damaged, closed := good.frame(), good.withTarget(server.at(v4, 22))
+	damaged[len(damaged)-1]++
+	for complaint, wrong := range map[string]struct {
+		sender *node
+		sent   packet
+		got    exit
+	}{
+		"another tenant":     {client, good, exit{twin.Name, good.frame()}},
+		"transport checksum": {client, good, exit{server.Name, damaged}},
+		"no ingress rule":    {client, closed, exit{server.Name, closed.frame()}},
+		"no egress rule":     {server, server.addressed(closed.reply()), exit{server.Name + "/leg", good.frame()}},
+		"another's address":  {client, good.withSource(server.at(v4, 4000)), exit{client.Name + "/leg", good.frame()}},
+		"untranslated":       {client, good, exit{a.outside.Name, good.frame()}},
+	} {
+		err := a.referee.check(origin{sender: wrong.sender, network: a.blue, frame: wrong.sent.frame()}, &journey{exits: []exit{wrong.got}})
+		if err == nil || !strings.Contains(err.Error(), complaint) {
+			t.Errorf("want a complaint about %q, got %v", complaint, err)
+		}
+	}
 }
