@@ -3,7 +3,9 @@ package dhcp
 import (
 	"maps"
 	"net/netip"
+	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/insomniacslk/dhcp/dhcpv6"
 	"github.com/insomniacslk/dhcp/iana"
@@ -131,6 +133,7 @@ func isLeased(held *dhcpv6.OptIAAddress, leases []binding) bool {
 func (g guest) configureV6(reply *dhcpv6.Message, served []binding) {
 	options := map[uint16][]byte{uint16(dhcpv6.OptionDNSRecursiveNameServer): packAddresses(nameServers(served...))}
 	maps.Copy(options, g.extraOptions(6))
+	options[uint16(dhcpv6.OptionBootfileURL)] = g.bootURL()
 	const ipAndUDP = 48
 	fit(options, g.network.MTU-ipAndUDP-len(reply.ToBytes()))
 	for _, code := range slices.Sorted(maps.Keys(options)) {
@@ -138,4 +141,27 @@ func (g guest) configureV6(reply *dhcpv6.Message, served []binding) {
 			reply.AddOption(&dhcpv6.OptionGeneric{OptionCode: dhcpv6.OptionCode(code), OptionData: data})
 		}
 	}
+}
+
+// bootURL is the port's bootfile-url, or else one made of its IPv6 boot server and its bootfile-name.
+func (g guest) bootURL() []byte {
+	given := map[string][]byte{}
+	for _, option := range g.port.DHCPOptions {
+		if code, data, err := option.Encode(); err == nil && option.IPVersion == 6 && code == uint16(dhcpv6.OptionBootfileURL) {
+			given[option.Name] = data
+		}
+	}
+	for _, name := range []string{"bootfile-url", "59"} {
+		if whole, found := given[name]; found {
+			return whole
+		}
+	}
+	const bootfileName = 67
+	file := url.URL{Path: strings.TrimPrefix(string(g.extraOptions(4)[bootfileName]), "/")}
+	for _, name := range []string{"tftp-server", "server-ip-address"} {
+		if server := given[name]; len(server) > 0 {
+			return append(server, file.EscapedPath()...)
+		}
+	}
+	return nil
 }

@@ -128,3 +128,12 @@ func TestOctaviaListsTheOldestFirst(t *testing.T) {
 	}
 	c.expect(200, "alice", "GET lbaas/loadbalancers", "", "loadbalancers.*.name", "[a b c d e]")
 }
+
+func TestADHCPOptionsVersionFollowsItsValue(t *testing.T) {
+	c := routed(t)
+	options := func(version string) string {
+		return `'network_id':'$net','extra_dhcp_opts':[{'opt_name':'dns-server','opt_value':'10.0.0.53'},{` + version + `'opt_name':'server-ip-address','opt_value':'fd00::9'}]`
+	}
+	c.make("port", "alice", "ports", options(``), "extra_dhcp_opts.*.ip_version", "[4 6]")
+	c.refused(400, "HTTPBadRequest", "alice", "POST ports", wrap("ports", options(`'ip_version':4,`)))
+}

@@ -79,12 +79,24 @@ func settleAddressPairs(old, p *Port) error {
 	return nil
 }
 
+func (o DHCPOption) validate(ipVersion int) error {
+	return model.DHCPOption{Name: o.Name, Value: *o.Value, IPVersion: ipVersion}.Validate()
+}
+
+// impliedIPVersion is 4, unless only DHCPv6 can serve the option.
+func (o DHCPOption) impliedIPVersion() int {
+	if o.Value != nil && o.validate(4) != nil && o.validate(6) == nil {
+		return 6
+	}
+	return 4
+}
+
 // mergeDHCPOptions lays the options that were sent over the old ones, as Neutron does.
 // A null value removes one.
 func mergeDHCPOptions(old, p *Port) error {
 	merged := slices.Clone(old.DHCPOptions)
 	for _, option := range p.DHCPOptions {
-		option.IPVersion = cmp.Or(option.IPVersion, 4)
+		option.IPVersion = cmp.Or(option.IPVersion, option.impliedIPVersion())
 		if option.IPVersion != 4 && option.IPVersion != 6 {
 			return BadRequest("Invalid input for extra_dhcp_opts. Reason: ip_version %d is not 4 or 6.", option.IPVersion)
 		}
@@ -92,7 +104,7 @@ func mergeDHCPOptions(old, p *Port) error {
 		if option.Value == nil {
 			continue
 		}
-		if err := (model.DHCPOption{Name: option.Name, Value: *option.Value, IPVersion: option.IPVersion}).Validate(); err != nil {
+		if err := option.validate(option.IPVersion); err != nil {
 			return BadRequest("Invalid input for extra_dhcp_opts. Reason: %v.", err)
 		}
 		merged = append(merged, option)

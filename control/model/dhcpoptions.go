@@ -50,6 +50,9 @@ var dhcpOptionKinds = map[int][]dhcpOptionKind{
 		{"sntp-server", 31, listOf(encodeIPv6)},
 		{"ntp-server", 56, listOf(encodeNTPServer)},
 		{"bootfile-url", 59, encodeText},
+		// DHCPv6 names a boot server only as the host of that URL.
+		{"tftp-server", 59, encodeBootServer},
+		{"server-ip-address", 59, encodeBootServer},
 	},
 }
 
@@ -134,6 +137,11 @@ func encodeNTPServer(value string) ([]byte, error) {
 	const serverAddressSuboption, size = 1, 16
 	address, err := encodeIPv6(value)
 	return append([]byte{0, serverAddressSuboption, 0, size}, address...), err
+}
+
+func encodeBootServer(value string) ([]byte, error) {
+	_, err := encodeIPv6(value)
+	return []byte("tftp://[" + strings.Trim(value, "[]") + "]/"), err
 }
 
 func encodeMTU(value string) ([]byte, error) {

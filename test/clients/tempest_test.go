@@ -98,5 +98,5 @@ func configureTempest(t *testing.T, l *lab.Lab) string {
 // lastLines keeps the part of a Python traceback that says what went wrong.
 func lastLines(traceback string) string {
 	lines := strings.Split(strings.TrimSpace(traceback), "\n")
-	return strings.Join(lines[max(0, len(lines)-8):], "\n")
+	return strings.Join(lines[max(0, len(lines)-2):], "\n")
 }
