@@ -3,6 +3,10 @@
 package e2e
 
 import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"net/netip"
 	"testing"
 	"time"
 
@@ -11,6 +15,7 @@ import (
 )
 
 func TestFailover(t *testing.T) {
+	t.Parallel()
 	s := newGatewaySite(t)
 	for _, test := range []struct {
 		name string
@@ -21,6 +26,7 @@ func TestFailover(t *testing.T) {
 		{"a lost underlay", (*gatewaySite).testLostUnderlay},
 		{"a holder without its agent", (*gatewaySite).testHolderWithoutAgent},
 		{"a standby without its agent", (*gatewaySite).testStandbyWithoutAgent},
+		{"a drain", (*gatewaySite).testDrain},
 	} {
 		passed := t.Run(test.name, func(t *testing.T) {
 			s.ExpectDrops(t)
@@ -53,6 +59,9 @@ func (s *gatewaySite) testDeadHost(t *testing.T) {
 	}
 	open.survive(t)
 	later.survive(t)
+	for _, host := range s.Hosts()[:3] {
+		checkTallies(t, host)
+	}
 	lab.Must(t, s.Start(t.Context(), "server"))
 }
 
@@ -102,8 +111,47 @@ func (s *gatewaySite) testStandbyWithoutAgent(t *testing.T) {
 	lab.Must(t, s.Cut("h1"))
 	open.survive(t)
 	s.awaitAnnouncer(t, "h3")
+	awaitActive(t, s.Lab, s.cloud.In(t), s.router, "h3")
 	lab.Must(t, s.Mend("h1"))
 	lab.Must(t, s.Start(t.Context(), "h2/agent"))
 	s.awaitAnnouncer(t, "h1")
 	open.survive(t)
+}
+
+// checkTallies compares each listener's and member's count of kept choices with the choices.
+func checkTallies(t *testing.T, host *lab.Node) {
+	t.Helper()
+	lab.Eventually(t, host.Name+"'s tallies to be right", func() (err error) {
+		kept := map[uint32]uint32{}
+		eachPinned(t, host, "flows", func(key loader.FlowKey, flow loader.Flow) {
+			if key.View == loader.ViewChoice {
+				kept[key.Owner]++
+				kept[flow.Member]++
+			}
+		})
+		eachPinned(t, host, "tallies", func(number uint32, tally []byte) {
+			if got := binary.NativeEndian.Uint32(tally); kept[number] != 0 && got != kept[number] {
+				err = fmt.Errorf("object %d has %d choices, and counts %d", number, kept[number], got)
+			}
+		})
+		return cmp.Or(err, atLeast(len(kept), 1))
+	})
+}
+
+// awaitActive waits for the router's ha_state, which must not be ahead of the host's maps.
+func awaitActive(t *testing.T, l *lab.Lab, cloud *lab.Cloud, router *lab.Router, host string) {
+	t.Helper()
+	lab.Eventually(t, host+" to be called active", func() error {
+		var listed struct{ Agents []lab.Fields }
+		if err := cloud.Request(t.Context(), "GET", "routers/"+router.ID+"/l3-agents", nil, &listed); err != nil {
+			return err
+		}
+		for _, agent := range listed.Agents {
+			if (agent["ha_state"] == "active") != (agent["host"] == host) {
+				return fmt.Errorf("%v is %v", agent["host"], agent["ha_state"])
+			}
+		}
+		return nil
+	})
+	lab.Must(t, announcedBy(t, l, []netip.Addr{router.Gateway.Addresses.V4()}, host))
 }

@@ -1,0 +1,214 @@
+//go:build root
+
+package e2e
+
+import (
+	"encoding/binary"
+	"encoding/gob"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gopacket/gopacket/layers"
+
+	"neutrino/agent/gateway"
+	"neutrino/agent/hostnet"
+	"neutrino/control/model"
+	"neutrino/loader"
+	"neutrino/test/lab"
+)
+
+var gatewayOutage = flag.Duration("gateway-outage", 3*time.Second, "how long TestFailoverPair cuts both gateways for")
+
+// gatewayPair has the gateways h1 and h2, and a client on h3, which has no external link.
+type gatewayPair struct {
+	*lab.Lab
+	cloud   *lab.Cloud
+	network *lab.Network
+	router  *lab.Router
+	client  *lab.Workload
+	h1, h2  *lab.Node
+}
+
+func TestFailoverPair(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Options{Hook: "tc", IPv6Underlay: true, NoExternal: []string{"h3"}, AgentFlags: []string{"--hold-down", failoverHoldDown.String()}})
+	l.ExpectDrops(t, strings.Fields(failoverDrops+" "+strayDrops)...)
+	p := gatewayPair{Lab: l, cloud: l.Cloud(t), h1: l.Node("h1"), h2: l.Node("h2")}
+	p.network = p.cloud.Network("pair", "10.0.0.0/24")
+	p.router = p.cloud.Router("pair", p.network)
+	p.client = p.cloud.Workload("client", "h3", p.network, lab.Groups(p.cloud.OpenGroup()))
+	l.Outside().Serve(t, memberPort)
+	l.Resync(t)
+	for _, test := range []struct {
+		name string
+		run  func(gatewayPair, *testing.T)
+	}{
+		{"restarting agents move nothing", gatewayPair.testRestarts},
+		{"forged probes move nothing", gatewayPair.testForgery},
+		{"a flapping host waits", gatewayPair.testFlapping},
+		{"both gateways die", gatewayPair.testBothDie},
+		{"a public address moves and its first announcement is lost", gatewayPair.testLostAnnouncement},
+		{"a prober that was cut off blames no member", gatewayPair.testProberReturns},
+	} {
+		passed := t.Run(test.name, func(t *testing.T) {
+			p.ExpectDrops(t)
+			p.cloud = p.cloud.In(t)
+			awaitStanding(t, p.h1, loader.StandingFit)
+			awaitStanding(t, p.h2, loader.StandingFit)
+			p.await(t, "h1")
+			test.run(p, t)
+		})
+		if !passed {
+			return
+		}
+	}
+}
+
+func (p gatewayPair) announcedBy(t *testing.T, hosts ...string) error {
+	t.Helper()
+	return announcedBy(t, p.Lab, []netip.Addr{p.router.Gateway.Addresses.V4()}, hosts...)
+}
+
+func (p gatewayPair) await(t *testing.T, hosts ...string) {
+	t.Helper()
+	lab.Eventually(t, fmt.Sprint("the gateway to be on ", hosts), func() error { return p.announcedBy(t, hosts...) })
+}
+
+func (p gatewayPair) testRestarts(t *testing.T) {
+	datagrams := startStream(t, p.client.Node, lab.UDP(lab.RemoteAddr, memberPort))
+	for _, hosts := range [][]string{{"h1"}, {"h1"}, {"h1"}, {"h1"}, {"h1"}, {"h1", "h2"}} {
+		for _, host := range hosts {
+			lab.Must(t, p.Kill(host+"/agent"))
+		}
+		for _, host := range slices.Backward(hosts) {
+			lab.Must(t, p.Start(t.Context(), host+"/agent"))
+			lab.Must(t, p.announcedBy(t, "h1"))
+		}
+		datagrams.flows(t, fmt.Sprint("after a restart of ", hosts))
+		lab.Must(t, exactly(int(takeovers(t, p.h1, p.h2)), 0))
+	}
+}
+
+func (p gatewayPair) testForgery(t *testing.T) {
+	wire := p.Outside().Capture(t, "eth0")
+	genuine := p.h2.Wire(t, p.h2.ExternalLink()).Await("h1's answer", func(frame lab.Frame) bool {
+		return frame.Outgoing && lab.Layer[*layers.Ethernet](frame).EthernetType == loader.ProbeEtherType && frame.Data()[18] != byte(loader.ProbeAsk)
+	}).Data()
+	var answer loader.Probe
+	_, err := binary.Decode(genuine[14:], binary.NativeEndian, &answer)
+	lab.Must(t, err)
+	answer.Sequence, answer.Testimony.Beat, answer.Testimony.Standing = ^uint64(0), ^uint64(0), loader.StandingUnlinked
+	p.h2.AwaitDrop(t, "unknown_peer", func() {
+		wire.Inject(hostnet.EthernetFrame(model.MAC{2}, model.MAC(genuine[:6]), 0, loader.ProbeEtherType, gateway.Sign(answer, loader.ProbeSecret{})))
+	})
+	eachPinned(t, p.h2, "probe_answers", func(key loader.PeerKey, recorded loader.ProbeAnswer) {
+		if recorded.Sequence == answer.Sequence {
+			t.Errorf("the forged answer was recorded under %+v", key)
+		}
+	})
+	lab.Must(t, p.announcedBy(t, "h1"))
+
+	// A process on a peer has the right address, and not the secret.
+	stranger, err := p.h2.Dial(t.Context(), "tcp", netip.AddrPortFrom(p.h1.TunnelAddr(), loader.ProbePort).String())
+	lab.Must(t, err)
+	defer stranger.Close()
+	lab.Must(t, gob.NewEncoder(stranger).Encode(struct{ Nonce string }{"guess"}))
+	if said, _ := io.ReadAll(stranger); len(said) > 0 {
+		t.Errorf("h1 told a stranger %q", said)
+	}
+}
+
+func (p gatewayPair) testFlapping(t *testing.T) {
+	var open connections
+	open.open(t, "by SNAT", p.client.Node, lab.RemoteAddr, memberPort, 1)
+	for range 5 {
+		lab.Must(t, p.Cut("h1"))
+		awaitStanding(t, p.h1, loader.StandingUnlinked)
+		p.await(t, "h2")
+		mended := time.Now()
+		lab.Must(t, p.Mend("h1"))
+		awaitStanding(t, p.h1, loader.StandingWaiting)
+		if err := p.announcedBy(t, "h2"); err != nil && time.Since(mended) < failoverHoldDown {
+			t.Fatalf("within the hold-down, %v", err)
+		}
+	}
+	p.await(t, "h1")
+	open.survive(t)
+}
+
+func (p gatewayPair) testBothDie(t *testing.T) {
+	var open connections
+	open.open(t, "by SNAT", p.client.Node, lab.RemoteAddr, memberPort, 1)
+	lab.Must(t, p.Cut("h1"))
+	open.survive(t)
+	awaitActive(t, p.Lab, p.cloud, p.router, "h2")
+	lab.Must(t, p.Cut("h2"))
+	p.await(t)
+	time.Sleep(*gatewayOutage)
+	lab.Must(t, errors.Join(p.Mend("h2"), p.Mend("h1")))
+	open.survive(t)
+	awaitStanding(t, p.h1, loader.StandingFit)
+	p.await(t, "h1")
+	awaitActive(t, p.Lab, p.cloud, p.router, "h1")
+}
+
+func (p gatewayPair) testLostAnnouncement(t *testing.T) {
+	open := lab.Groups(p.cloud.OpenGroup())
+	from, to := p.cloud.Workload("from", "h1", p.network, open), p.cloud.Workload("to", "h2", p.network, open)
+	from.Serve(t, memberPort)
+	to.Serve(t, memberPort)
+	floating := p.cloud.FloatingIP(from.ID)
+	p.Resync(t)
+	p.Outside().Reach(t, lab.UDP(floating.Addr, memberPort))
+	speaksFor := func(frame lab.Frame) bool {
+		arp := lab.Layer[*layers.ARP](frame)
+		return arp != nil && !frame.Outgoing && slices.Equal(arp.SourceProtAddress, floating.Addr.AsSlice())
+	}
+
+	newWire := p.h2.Wire(t, p.h2.ExternalLink())
+	unmute := mute(t, p.Lab, p.Outside(), "eth0", lab.External)
+	p.cloud.Update("floatingips/"+floating.ID, lab.Fields{"port_id": to.ID})
+	mac := lab.Layer[*layers.Ethernet](newWire.Await("the first announcement", speaksFor)).SrcMAC.String()
+	unmute()
+	// Outside sends nothing meanwhile, so only a repeated announcement can correct it.
+	lab.Eventually(t, "the neighbour to learn the new MAC", func() error {
+		if entry := iproute(t, p.Outside(), "neigh show", floating.Addr.String()); !strings.Contains(entry, mac) {
+			return errors.New(entry)
+		}
+		return nil
+	})
+	p.Resync(t)
+	oldWire := p.h1.Wire(t, p.h1.ExternalLink())
+	iproute(t, p.Outside(), "neigh flush", floating.Addr.String())
+	if server := p.Outside().MustEcho(t, lab.UDP(floating.Addr, memberPort), 16).Server; server != "to" || len(oldWire.Frames(speaksFor)) > 0 {
+		t.Errorf("%s answered, and h1 sent %v", server, oldWire.Frames(speaksFor))
+	}
+}
+
+func (p gatewayPair) testProberReturns(t *testing.T) {
+	p.client.Serve(t, memberPort)
+	balancer := p.cloud.LoadBalancer("probed", p.network.Subnets[0])
+	pool, members := roundRobin(balancer, "TCP", p.client)
+	pool.Monitor("TCP", lab.Fields{"max_retries_down": 2, "max_retries": 2})
+	p.cloud.Await(members[0], "operating_status", "ONLINE")
+	verdictIs := func(want int) error { return exactly(int(p.h1.Metrics(t).Sum("neutrino_lb_member_healthy")), want) }
+	lab.Must(t, verdictIs(1))
+	lab.Must(t, p.Cut("h1"))
+	lab.Eventually(t, "the member to seem dead", func() error { return verdictIs(0) })
+	time.Sleep(2 * time.Second) // a shorter outage cannot be told from a slow server
+	lab.Must(t, p.Mend("h1"))
+	p.h1.Resync(t)
+	lab.Eventually(t, "the member to seem well", func() error {
+		if status := p.cloud.Get(members[0])["operating_status"]; status != "ONLINE" {
+			t.Fatalf("the member, which is well, is %v", status)
+		}
+		return verdictIs(1)
+	})
+}
