@@ -43,6 +43,10 @@ type scene struct {
 
 func newScene(t *testing.T, l *lab.Lab) *scene {
 	s := &scene{t: t, lab: l, cloud: l.Cloud(t)}
+	// A node's first partition loses others' packets too, so it comes before there are any.
+	for _, host := range l.Hosts() {
+		lab.Must(t, errors.Join(l.Partition(host, l.Server()), l.Rejoin(host, l.Server())))
+	}
 	s.network = s.cloud.Network("blue", "10.0.0.0/24", "fd00::/64")
 	s.cloud.Router("blue", s.network)
 	s.group = s.cloud.Group("blue",

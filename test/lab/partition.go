@@ -12,7 +12,8 @@ import (
 )
 
 // Partition has the underlay lose every frame between two hosts, or a host and the server.
-// Both keep their carrier, and still reach all others.
+// Both keep their carrier, and still reach all others. A node's first partition gives its link a
+// qdisc, and while that is put in place the kernel drops whatever is sent to the node.
 func (l *Lab) Partition(a, b *Node) error { return l.eachWay(a, b, addBarrier) }
 
 // Rejoin undoes Partition.
@@ -64,10 +65,10 @@ func addBarrier(from, to netlink.Link) error {
 		return err
 	}
 	defer program.Close()
-	err = netlink.QdiscReplace(&netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{
+	err = netlink.QdiscAdd(&netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{
 		LinkIndex: to.Attrs().Index, Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_CLSACT,
 	}})
-	if err != nil {
+	if err != nil && !errors.Is(err, unix.EEXIST) {
 		return err
 	}
 	filter := barrier(from, to)
