@@ -91,7 +91,7 @@ func (a *attribute) decode(raw any, into reflect.Value) error {
 			return fmt.Errorf("%s is not an object", quote(raw))
 		}
 		if into.Kind() == reflect.Map {
-			return decodeFreeForm(object, into)
+			return a.decodeFreeForm(object, into)
 		}
 		return decodeRecord(object, into)
 	case reflect.Interface:
@@ -189,7 +189,7 @@ func (a *attribute) decodeList(raw any, into reflect.Value) error {
 		return err
 	}
 	into.Set(reflect.MakeSlice(into.Type(), len(list), len(list)))
-	item := attribute{enum: a.enum}
+	item := attribute{enum: a.enum, flags: a.flags & (derived | inputOnly)}
 	for i, entry := range list {
 		if err := item.decode(entry, into.Index(i)); err != nil {
 			return err
@@ -199,12 +199,13 @@ func (a *attribute) decodeList(raw any, into reflect.Value) error {
 }
 
 // decodeFreeForm takes any JSON object that fits the map's type.
-func decodeFreeForm(object map[string]any, into reflect.Value) error {
+func (a *attribute) decodeFreeForm(object map[string]any, into reflect.Value) error {
 	encoded, err := json.Marshal(object)
 	if err != nil {
 		return err
 	}
-	if len(encoded) > MaxFreeFormBytes {
+	// A part, such as a new listener's pool, is not stored as it came: its own attributes bound it.
+	if len(encoded) > MaxFreeFormBytes && !a.is(derived|inputOnly) {
 		return fmt.Errorf("it exceeds the limit of %d bytes", MaxFreeFormBytes)
 	}
 	if json.Unmarshal(encoded, into.Addr().Interface()) != nil {
