@@ -70,7 +70,7 @@ func (p promises) broken(next promises) (faults []string) {
 		now, kept := next[subject]
 		if !kept {
 			faults = append(faults, subject+" is gone or renamed")
-		} else if now != was && !(strings.HasPrefix(subject, "field ") && widens(was, now)) {
+		} else if now != was && (!strings.HasPrefix(subject, "field ") || !widens(was, now)) {
 			faults = append(faults, fmt.Sprintf("%s was %q, and is %q", subject, was, now))
 		}
 	}

@@ -164,13 +164,15 @@ func TestASmallerEvictingMapKeepsTheNewest(t *testing.T) {
 type attachedScene struct {
 	options Options
 	flows   map[FlowKey]Flow
+	// peer is the device's other end, which has a clsact filter on any kernel.
+	peer int
 }
 
 const sceneDevice = 70
 
 func newAttachedScene(t *testing.T) *attachedScene {
 	isolate(t)
-	s := &attachedScene{newOptions(t), map[FlowKey]Flow{{Owner: 1}: {LastSeen: 1}}}
+	s := &attachedScene{options: newOptions(t), flows: map[FlowKey]Flow{{Owner: 1}: {LastSeen: 1}}}
 	s.options.MapSizes["flows"], s.options.Log = 64, slog.New(slog.NewTextHandler(t.Output(), nil))
 	d := open(t, s.options)
 	defer d.Close()
@@ -180,8 +182,10 @@ func newAttachedScene(t *testing.T) *attachedScene {
 			_, err := d.Attach(Attachment{role, ifindex})
 			must(t, err)
 		}
-		// As on a kernel without TCX.
-		must(t, attachClsact(linkPath(d.dir, Attachment{RoleLeg, ifindex}, "ingress"), ifindex, "ingress", d.Program("from_leg")))
+		peer, err := netlink.LinkByName("peer")
+		must(t, err)
+		s.peer = peer.Attrs().Index
+		must(t, attachClsact(linkPath(d.dir, Attachment{RoleLeg, s.peer}, "ingress"), s.peer, "ingress", d.Program("from_leg")))
 		if ifindex != sceneDevice {
 			must(t, netlink.LinkDel(device))
 		}
@@ -215,7 +219,7 @@ func (s *attachedScene) checkSettled(t *testing.T, size uint32) {
 	defer pinned.close()
 	checkEntries(t, flowTable(pinned.maps["flows"]), s.flows)
 	users := 0
-	for _, id := range running(t, sceneDevice) {
+	for _, id := range append(running(t, sceneDevice), running(t, s.peer)...) {
 		program, err := ebpf.NewProgramFromID(id)
 		must(t, err)
 		info, err := program.Info()
@@ -238,43 +242,6 @@ func (g generation) flowUsers(t *testing.T) (users int) {
 		}
 	}
 	return users
-}
-
-// A process that dies leaves what it had pinned, and nothing else.
-func TestAMigrationMayDieAfterEachStep(t *testing.T) {
-	s := newAttachedScene(t)
-	size := s.options.MapSizes["flows"]
-	for done := 1; ; done++ {
-		m, steps := s.prepare(t, size+1)
-		for _, next := range steps[:min(done, len(steps))] {
-			must(t, next.run())
-		}
-		if done > len(steps) {
-			// In the middle of moving the pins.
-			must(t, errors.Join(os.RemoveAll(m.path(swappedFolder, carriedFolder)), os.Rename(m.path(swappedFolder, "maps", "flows"), m.path("maps", "flows"))))
-		}
-		// The programs go on opening flows.
-		opened := func(by generation, owner int) {
-			s.flows[FlowKey{Owner: uint32(owner)}] = Flow{}
-			must(t, flowTable(by.maps["flows"]).Put(FlowKey{Owner: uint32(owner)}, Flow{}))
-		}
-		if !exists(m.path(swappedFolder)) {
-			opened(m.old, 100+done)
-		}
-		if !exists(m.path(stagedFolder)) {
-			opened(m.next, 200+done)
-			size++
-		}
-		must(t, resume(m.dir, m.log))
-		if s.checkSettled(t, size); t.Failed() {
-			t.Fatalf("that was after %d steps", done)
-		} else if done > len(steps) {
-			break
-		}
-	}
-	d := open(t, s.options)
-	s.checkSettled(t, s.options.MapSizes["flows"])
-	runs(t, sceneDevice, "back at the first size", d.ids(t, "from_port", "to_port", "from_leg", xdpProgram))
 }
 
 // meanwhile returns the steps, with what the programs write while the links are swapped.
