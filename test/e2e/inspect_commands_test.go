@@ -157,8 +157,14 @@ func reportOf(t *testing.T, host *lab.Node) (report agent.Report) {
 
 func (s *inspectedSite) testStatus(t *testing.T) {
 	h2 := s.Node("h2")
+	lab.Eventually(t, "the gateway hosts to be well", func() error {
+		if problems := append(reportOf(t, s.Node("h1")).Problems, reportOf(t, h2).Problems...); len(problems) > 0 {
+			return fmt.Errorf("%q", problems)
+		}
+		return nil
+	})
 	report := reportOf(t, h2)
-	if !report.AgentAnswers || len(report.Problems) != 0 || report.Uplinks[0].Hook != loader.HookXDP {
+	if !report.AgentAnswers || report.Uplinks[0].Hook != loader.HookXDP {
 		t.Errorf("the status is %s", asJSON(report))
 	}
 	if ports := report.Maps[slices.IndexFunc(report.Maps, func(m loader.MapFill) bool { return m.Name == "ports" })]; ports.Entries != report.AdmittedPorts || ports.Capacity != 8192 {
@@ -166,7 +172,7 @@ func (s *inspectedSite) testStatus(t *testing.T) {
 	}
 	printed := s.Node("h1").Run(t, "neutrino", "status") + "\n" + h2.Run(t, "neutrino", "status")
 	t.Log("\n" + printed)
-	wantWords(t, printed, "connected", "Fullest maps", s.router.Gateway.Addresses.V4().String()+" of router edge", s.shopPublic.String()+" of load balancer shop", "1 floating IP of its own")
+	wantWords(t, printed, "connected", "Fullest maps", s.router.Gateway.Addresses.V4().String()+" of router edge", s.shopPublic.String()+" of load balancer shop", "of its own ports")
 
 	h3 := s.Node("h3")
 	lab.Must(t, s.Cut("h3"))
@@ -195,7 +201,7 @@ func (s *inspectedSite) testWithoutAgents(t *testing.T) {
 		lab.Must(t, watching.Cmd.Wait())
 		printed := neutrinoFails(t, h1, "status")
 		t.Log("\n" + printed)
-		wantWords(t, printed, "h1, vxlan from", "does not answer", "Uplink "+h1.UnderlayLink(), "xdp", "floating IP of its own", "Fullest maps")
+		wantWords(t, printed, "h1, vxlan from", "does not answer", "Uplink "+h1.UnderlayLink(), "xdp", "of its own ports", "Fullest maps")
 		wantWords(t, h1.Run(t, "sh", "-c", "neutrino flows --state-dir /empty --address :4400 2>&1"), "names are missing", "port (unknown)", s.app.V4().String())
 	})
 	t.Run("trace changes and sends nothing", s.testTraceIsHarmless)

@@ -42,6 +42,27 @@ func (s *inspectedSite) testJourneys(t *testing.T) {
 			t.Error("the trace opened a flow")
 		}
 	})
+	t.Run("a relayed member", func(t *testing.T) {
+		cloud := s.cloud.In(t)
+		proxy := cloud.LoadBalancer("proxy", s.front.Subnets[0])
+		proxy.Listen("TCP", vipPort, "ROUND_ROBIN").Replace(outsideMember(cloud.Public().Subnets[0]))
+		seen := s.app.Reach(t, lab.TCP(proxy.VIP, vipPort)).Peer.Addr()
+		wantWords(t, s.traceByCommand(t, "h2", "--from app --to proxy:80"),
+			"picks by turn", "relayed to member 198.51.100.7:8080", fmt.Sprintf("onto network public as tcp %s:", seen))
+	})
+	t.Run("to another tenant, by a gateway host", func(t *testing.T) {
+		cloud, printed := s.cloud.In(t), ""
+		network := cloud.Network("foreign", "10.0.0.0/24")
+		cloud.Router("foreign", network)
+		// One of the two is not on the gateway host, which then passes the packet on.
+		for _, host := range []string{"h1", "h2"} {
+			stranger := s.workload(t, "stranger-"+host, host, network)
+			public := cloud.FloatingIP(stranger.ID).Addr
+			s.Resync(t)
+			printed += s.traceByCommand(t, "h3", "--from db --to %s:22", public)
+		}
+		wantWords(t, printed, "port stranger-h1 gets tcp", "port stranger-h2 gets tcp")
+	})
 	t.Run("a VLAN network", func(t *testing.T) {
 		cloud := s.cloud.In(t)
 		vlan := cloud.NetworkWith(lab.Fields{
