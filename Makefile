@@ -3,6 +3,8 @@
 GO ?= go
 # Static binaries, the same with or without a C compiler on the machine.
 export CGO_ENABLED := 0
+# Binaries name no folder of the machine that built them, and clones share the build cache.
+export GOFLAGS := $(shell $(GO) env GOFLAGS 2>/dev/null) -trimpath
 LINT_VERSION := v2.15.0
 GOLANGCI_LINT ?= bin/golangci-lint-$(LINT_VERSION)
 NFPM_VERSION := v2.48.0
@@ -70,10 +72,10 @@ test:
 test-unit:
 	$(GO) test ./...
 
-# One package at a time: each may run several labs of its own.
+# A lab mostly waits, so a few run at once. Many more would starve each other.
 test-root:
 	@.ci/require --root $(TEST_PACKAGES)
-	$(GO) test -tags root -count 1 -p 1 -timeout 20m $(ROOT_PACKAGES)
+	$(GO) test -tags root -count 1 -p 2 -parallel 3 -timeout 20m $(ROOT_PACKAGES)
 
 test-vm:
 	@.ci/require --root $(VM_PACKAGES)

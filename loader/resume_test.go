@@ -1,4 +1,4 @@
-//go:build root && !vm
+//go:build root
 
 // This loads the programs a dozen times, which takes minutes under emulation.
 

@@ -19,6 +19,7 @@ import (
 )
 
 func TestOneServer(t *testing.T) {
+	t.Parallel()
 	l := lab.New(t, lab.Options{Hosts: 2})
 	server, cloud := l.Server(), l.Cloud(t)
 	network := cloud.Network("net", "10.0.0.0/24")

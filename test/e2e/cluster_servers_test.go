@@ -25,6 +25,7 @@ import (
 )
 
 func TestTwoServers(t *testing.T) {
+	t.Parallel()
 	l := lab.New(t, lab.Options{Servers: 2, Hosts: 2})
 	cloud := l.Cloud(t)
 	network := cloud.Network("net", "10.0.0.0/16")

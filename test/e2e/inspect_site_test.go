@@ -36,6 +36,7 @@ type inspectedSite struct {
 const firewallDenies, firewallRejects = 9001, 9002
 
 func TestInspection(t *testing.T) {
+	t.Parallel()
 	s := newInspectedSite(t)
 	for _, test := range []struct {
 		name string

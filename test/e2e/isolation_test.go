@@ -49,6 +49,7 @@ func (n *tenant) datagram(t *testing.T, mac net.HardwareAddr, to netip.Addr, tex
 }
 
 func TestTenantsWithTheSameAddresses(t *testing.T) {
+	t.Parallel()
 	onBothHooks(t, lab.Options{Hosts: 2}, func(t *testing.T, l *lab.Lab) {
 		tenants := []*tenant{newTenant(t, l, "red"), newTenant(t, l, "blue")}
 		l.Resync(t)

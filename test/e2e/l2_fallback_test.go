@@ -16,6 +16,7 @@ import (
 // A Linux bridge refuses native XDP with the error of a bond whose mode or members lack it, and
 // every kernel has one.
 func TestAnUplinkThatRefusesXDPFallsBackToTC(t *testing.T) {
+	t.Parallel()
 	s := newL2Lab(t, lab.Options{Hosts: 2})
 	h2 := s.lab.Node("h2")
 	lab.Must(t, s.lab.Stop("h2/agent"))

@@ -17,6 +17,7 @@ import (
 )
 
 func TestSecurityGroups(t *testing.T) {
+	t.Parallel()
 	s := newL2Lab(t, lab.Options{})
 	s.run("the default group admits its members", defaultGroup)
 	s.run("each field of a rule counts", ruleFields)

@@ -21,6 +21,7 @@ import (
 )
 
 func TestGuestsConfigureThemselves(t *testing.T) {
+	t.Parallel()
 	s := newL2Lab(t, lab.Options{Hosts: 2})
 	s.run("a DHCPv4 lease and its renewal", leaseAndRenewal)
 	s.run("SLAAC and DHCPv6", ipv6Modes)

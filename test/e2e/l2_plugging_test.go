@@ -22,6 +22,7 @@ import (
 )
 
 func TestPortsAndTheSwitch(t *testing.T) {
+	t.Parallel()
 	s := newL2Lab(t, lab.Options{})
 	s.run("floods reach only the network's hosts", floodsStayOnTheirNetwork)
 	s.run("a port moves", portMoves)
@@ -304,6 +305,7 @@ func switchRestarts(t *testing.T, c *l2Case) {
 }
 
 func TestBadConfigurationStopsTheAgent(t *testing.T) {
+	t.Parallel()
 	h1 := lab.New(t, lab.Options{Hosts: 1, Bare: true}).Node("h1")
 	for flags, complaint := range map[string]string{
 		"--local-ip 10.99.0.99":                                   "local_ip: no device of this host has the address",

@@ -15,6 +15,7 @@ import (
 )
 
 func TestProviderNetworks(t *testing.T) {
+	t.Parallel()
 	for _, hook := range []string{"xdp", "tc"} {
 		t.Run(hook, func(t *testing.T) {
 			s := newL2Lab(t, lab.Options{Hosts: 2, Hook: hook})

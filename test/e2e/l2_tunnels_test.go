@@ -16,6 +16,7 @@ import (
 )
 
 func TestUnderlays(t *testing.T) {
+	t.Parallel()
 	for _, underlay := range []struct {
 		name    string
 		options lab.Options

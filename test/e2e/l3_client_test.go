@@ -11,6 +11,7 @@ import (
 )
 
 func TestL3WithTheStockClient(t *testing.T) {
+	t.Parallel()
 	l := lab.New(t, lab.Options{Hosts: 2})
 	s := &routedSite{Lab: l, cloud: l.Cloud(t)}
 	s.open = lab.Groups(s.cloud.OpenGroup())

@@ -239,6 +239,7 @@ func (s *routedSite) testMergedByTheUplink(t *testing.T) {
 }
 
 func TestNATWithOffloads(t *testing.T) {
+	t.Parallel()
 	s := newRoutedSite(t, lab.Options{Hook: "tc", Offloads: true})
 	s.checkBulk(t)
 	t.Run("path MTU", func(t *testing.T) { s.in(t).testPathMTUInside(t) })

@@ -212,6 +212,7 @@ func watchForTenantAddresses(t *testing.T, l *lab.Lab) {
 }
 
 func TestL3(t *testing.T) {
+	t.Parallel()
 	for _, hook := range []string{"xdp", "tc"} {
 		t.Run(hook, func(t *testing.T) {
 			s := newRoutedSite(t, lab.Options{Hook: hook})

@@ -176,6 +176,7 @@ func (s *routedSite) testWithoutSNAT(t *testing.T) {
 }
 
 func TestSNATWith256Ports(t *testing.T) {
+	t.Parallel()
 	onBothHooks(t, lab.Options{Hosts: 2, ServerFlags: []string{"--snat-ports", "2048-2303"}}, func(t *testing.T, l *lab.Lab) {
 		cloud, call := l.Cloud(t), lab.TCP(lab.RemoteAddr, memberPort)
 		network := cloud.Network("scarce", "10.0.0.0/24")

@@ -20,6 +20,7 @@ import (
 const healthPort = 8090
 
 func TestLoadBalancerHealth(t *testing.T) {
+	t.Parallel()
 	newBalancedSite(t).runAll(t, []balancerCase{
 		{"every monitor type", (*balancedSite).testMonitorTypes, ""},
 		{"only consecutive misses count", (*balancedSite).testScatteredMisses, ""},

@@ -15,6 +15,7 @@ import (
 )
 
 func TestLoadBalancerMembers(t *testing.T) {
+	t.Parallel()
 	s := newBalancedSite(t)
 	s.runAll(t, []balancerCase{
 		{"other subnets and shared ports", (*balancedSite).testPlacement, ""},

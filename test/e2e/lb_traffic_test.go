@@ -17,6 +17,7 @@ import (
 )
 
 func TestLoadBalancerTraffic(t *testing.T) {
+	t.Parallel()
 	newBalancedSite(t).runAll(t, []balancerCase{
 		{"statistics", (*balancedSite).testStatistics, ""},
 		{"100 changes under load", (*balancedSite).testChangesUnderLoad, ""},
@@ -129,6 +130,7 @@ func (s *balancedSite) testChangesUnderLoad(t *testing.T) {
 }
 
 func TestLoadBalancerWithTheStockClient(t *testing.T) {
+	t.Parallel()
 	s := newBalancedSite(t)
 	run := func(format string, args ...any) string {
 		return openstack(t, s.Lab, "loadbalancer "+fmt.Sprintf(format, args...))

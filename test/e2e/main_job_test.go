@@ -27,6 +27,7 @@ func checkBalanced(t *testing.T, client *lab.Node, from, front netip.Addr) {
 }
 
 func TestMainJobWithTheStockClient(t *testing.T) {
+	t.Parallel()
 	onBothHooks(t, lab.Options{}, func(t *testing.T, l *lab.Lab) {
 		value := func(column, command string) string { return openstack(t, l, command+" -f value -c "+column) }
 		for _, command := range []string{
@@ -75,6 +76,7 @@ func TestCoreMainJob(t *testing.T) {
 }
 
 func TestDualStackRoutingAndBalancing(t *testing.T) {
+	t.Parallel()
 	onBothHooks(t, lab.Options{}, func(t *testing.T, l *lab.Lab) {
 		cloud := l.Cloud(t)
 		front, back := cloud.Network("front", "10.0.0.0/24", "fd00:a::/64"), cloud.Network("back", "10.0.1.0/24", "fd00:b::/64")
@@ -108,6 +110,7 @@ func TestDualStackRoutingAndBalancing(t *testing.T) {
 }
 
 func TestMembersComeAndGo(t *testing.T) {
+	t.Parallel()
 	l := lab.New(t, lab.Options{})
 	w := newWebTier(t, l, "ROUND_ROBIN")
 	c := w.cloud.Workload("c", "h3", w.network, lab.Groups(w.group))

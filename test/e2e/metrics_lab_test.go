@@ -57,6 +57,7 @@ func (s *meteredSite) exercise(t *testing.T) {
 }
 
 func TestMetrics(t *testing.T) {
+	t.Parallel()
 	l := lab.New(t, lab.Options{Hosts: 2, AgentFlags: []string{"--metrics-listen", ":9697"}})
 	prometheus := startPrometheus(t, l)
 	s := newMeteredSite(t, l)

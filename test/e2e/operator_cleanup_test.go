@@ -90,6 +90,7 @@ func addOthersThings(t *testing.T, host *lab.Node, bridges string) {
 }
 
 func TestCleanupRestoresTheHost(t *testing.T) {
+	t.Parallel()
 	l := lab.New(t, lab.Options{Hosts: 2, Bare: true})
 	h1, h2 := l.Node("h1"), l.Node("h2")
 	start := func(units ...string) {

@@ -36,6 +36,7 @@ func diagnose(t *testing.T, host *lab.Node, command, failing, want string) {
 }
 
 func TestDoctor(t *testing.T) {
+	t.Parallel()
 	l := lab.New(t, lab.Options{Hosts: 1, Bare: true})
 	h1 := l.Node("h1")
 	lab.Must(t, l.Start(t.Context(), "server"))

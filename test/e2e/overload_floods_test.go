@@ -24,6 +24,7 @@ const (
 )
 
 func TestOverload(t *testing.T) {
+	t.Parallel()
 	options := lab.Options{Hosts: 2, AgentFlags: []string{
 		"--map-size", fmt.Sprint("flows=", smallFlowTable), "--map-size", fmt.Sprint("recent_flows=", smallFlowTable),
 		"--map-size", fmt.Sprint("services=", smallServiceTable), "--flow-quota", fmt.Sprint(smallFlowQuota),

@@ -37,6 +37,7 @@ func editMap(t *testing.T, host *lab.Node, verb, name, arguments string) {
 }
 
 func TestPeriodicSyncRepairsTheMaps(t *testing.T) {
+	t.Parallel()
 	l := lab.New(t, lab.Options{AgentFlags: []string{"--resync-interval", "1s"}})
 	w := newWebTier(t, l, "SOURCE_IP_PORT")
 	h3 := w.client.Host
@@ -67,6 +68,7 @@ func TestPeriodicSyncRepairsTheMaps(t *testing.T) {
 }
 
 func TestKillingTheDaemonsLosesNoPacket(t *testing.T) {
+	t.Parallel()
 	onBothHooks(t, lab.Options{}, func(t *testing.T, l *lab.Lab) {
 		w := newWebTier(t, l, "ROUND_ROBIN")
 		floating := w.cloud.FloatingIP(w.b.Port.ID).Addr

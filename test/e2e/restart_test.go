@@ -59,6 +59,7 @@ func reboot(t *testing.T, l *lab.Lab, host *lab.Node, workloads ...*lab.Workload
 }
 
 func TestAHostRestoresItsSnapshot(t *testing.T) {
+	t.Parallel()
 	// The hold-down must not be what keeps the restored host silent.
 	l := lab.New(t, lab.Options{Hosts: 2, AgentFlags: []string{"--hold-down", "1s"}})
 	// A host without programs, and then without ports, hears from its peer.
@@ -164,6 +165,7 @@ func checkSilentFor(t *testing.T, l *lab.Lab, wire *lab.Capture, gateway netip.A
 }
 
 func TestReplacedMembersLeaveNothingInTheKernel(t *testing.T) {
+	t.Parallel()
 	const size, rounds = 500, 20
 	// There is room for one pool and its replacement, so that any leak fills the map.
 	l := lab.New(t, lab.Options{Hosts: 1, AgentFlags: []string{"--map-size", fmt.Sprint("members=", 2*size)}})

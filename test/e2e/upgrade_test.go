@@ -14,6 +14,7 @@ import (
 )
 
 func TestRestartsAndUpgradesLoseNothing(t *testing.T) {
+	t.Parallel()
 	buildDir := t.TempDir()
 	laterVersion := sync.OnceValues(func() (string, error) { return buildLaterVersion(buildDir) })
 	var building sync.WaitGroup

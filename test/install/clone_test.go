@@ -24,6 +24,7 @@ func publish(t *testing.T) string {
 }
 
 func TestMainJobFromAClone(t *testing.T) {
+	t.Parallel()
 	m := boot(t, lab.New(t, lab.Options{Hosts: 1, Bare: true, Binary: os.DevNull}), "h1")
 	local(t, m.path("home"), "git", "clone", "--quiet", publish(t), "neutrino")
 	local(t, m.path("home", "neutrino"), "make", "bin/neutrino")

@@ -40,6 +40,7 @@ func follow(t *testing.T, page string, machines map[string]*machine) {
 }
 
 func TestGettingStartedFromThePackage(t *testing.T) {
+	t.Parallel()
 	source, err := lab.SourceRoot()
 	lab.Must(t, err)
 	local(t, source, "make", "deb")

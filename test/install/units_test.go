@@ -10,6 +10,7 @@ import (
 // Many of systemd's settings give a service its own mounts, or remove its folders when it stops. Either
 // would end the probes' namespaces with the agent, so a setting must be known not to before it is used.
 func TestAgentUnitSharesTheHostsMounts(t *testing.T) {
+	t.Parallel()
 	harmless := []string{
 		"Description", "Documentation", "Wants", "After", "Before", "StartLimitIntervalSec", "WantedBy",
 		"Type", "ExecStart", "Restart", "RestartSec", "WatchdogSec", "TimeoutStartSec",
