@@ -88,7 +88,7 @@ test-clients:
 		$(GO) test -tags clients -count 1 -timeout 30m -v ./test/clients
 
 test-fuzz:
-	GO='$(GO)' .ci/fuzz --quick 1s
+	GO='$(GO)' .ci/fuzz --quick 500x
 
 fuzz:
 	@.ci/require --root $(LAB_PACKAGES)
