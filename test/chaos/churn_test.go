@@ -143,7 +143,7 @@ func (c *churn) regroupServer() {
 	if c.dice.IntN(2) == 0 {
 		groups = append(groups, c.create("security-groups", lab.Fields{"name": "extra"}).ID())
 	}
-	c.update("ports/"+pick(c.dice, c.a, c.b, c.client).Port.ID, lab.Groups(groups...))
+	c.update("ports/"+pick(c.dice, c.a, c.b, c.client).ID, lab.Groups(groups...))
 }
 
 func (c *churn) reweigh() {
@@ -186,7 +186,7 @@ func (c *churn) addBalancer() {
 func (c *churn) floatGuest() {
 	ports := []string{c.anyOf("ports")}
 	for _, guest := range c.guests {
-		ports = append(ports, guest.Port.ID)
+		ports = append(ports, guest.ID)
 	}
 	port, floating := pick(c.dice, ports...), c.anyOf("floatingips")
 	if c.dice.IntN(2) == 0 {
@@ -213,7 +213,7 @@ func (c *churn) unplugOldest() {
 	guest := c.guests[0]
 	c.stopServing[guest]()
 	lab.Must(c.t, c.lab.Unplug(c.t.Context(), guest.Name))
-	c.cloud.Delete("ports/" + guest.Port.ID)
+	c.cloud.Delete("ports/" + guest.ID)
 	c.guests = c.guests[1:]
 }
 
@@ -227,7 +227,7 @@ func (c *churn) undo() {
 		c.toggleGate()
 	}
 	for _, w := range []*lab.Workload{c.a, c.b, c.client} {
-		c.cloud.Update("ports/"+w.Port.ID, lab.Groups(c.group))
+		c.cloud.Update("ports/"+w.ID, lab.Groups(c.group))
 	}
 	c.eventually("every object to be deleted", func() error {
 		for _, object := range slices.Backward(slices.Clone(c.made)) {
@@ -274,7 +274,7 @@ func (c *churn) awaitEffects() {
 	}
 	for _, guest := range c.guests {
 		reaches(c.client.Node, guest.V4(), echoPort, guest.Name)
-		for _, floating := range c.cloud.List("floatingips?port_id=" + guest.Port.ID) {
+		for _, floating := range c.cloud.List("floatingips?port_id=" + guest.ID) {
 			reaches(c.lab.Outside(), floating["floating_ip_address"], echoPort, guest.Name)
 		}
 	}

@@ -30,8 +30,9 @@ func TestOverload(t *testing.T) {
 		"--map-size", fmt.Sprint("services=", smallServiceTable), "--flow-quota", fmt.Sprint(smallFlowQuota),
 	}}
 	onBothHooks(t, options, func(t *testing.T, l *lab.Lab) {
-		// Members go on answering forged clients after their flows are evicted.
-		l.ExpectDrops(t, "no_flow", "no_neighbor")
+		// Members go on answering forged clients after their flows are evicted, and an
+		// answer can reach the gateway before it has heard of a new block of SNAT ports.
+		l.ExpectDrops(t, "no_flow", "no_neighbor", "port_closed")
 		s := newSiege(t, l)
 		atVIP := flood{from: l.Outside(), to: netip.AddrPortFrom(s.public, vipPort), targets: []*lab.Workload{s.a, s.b}}
 		atFloatingIP := flood{from: l.Outside(), to: netip.AddrPortFrom(s.floating, memberPort), targets: []*lab.Workload{s.a}}
