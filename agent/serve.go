@@ -34,6 +34,17 @@ type Options struct {
 	Started func(ctx context.Context, ping func(context.Context) error)
 }
 
+// Validate reports the first mistake in the Config or the map sizes, with its key.
+func (o *Options) Validate() error {
+	if err := o.Config.Validate(); err != nil {
+		return err
+	}
+	if err := loader.CheckMapSizes(o.MapSizes); err != nil {
+		return fmt.Errorf("map_size: %w", err)
+	}
+	return nil
+}
+
 // Serve runs the agent of this network namespace until ctx ends.
 func Serve(ctx context.Context, options Options, log *slog.Logger) error {
 	if err := options.check(); err != nil {

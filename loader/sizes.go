@@ -36,6 +36,15 @@ func mapSpecs(sizes map[string]uint32) (map[string]*ebpf.MapSpec, error) {
 	return specs, nil
 }
 
+// CheckMapSizes refuses what Open would refuse of Options.MapSizes, and needs no privileges.
+func CheckMapSizes(sizes map[string]uint32) error {
+	if len(sizes) == 0 {
+		return nil
+	}
+	_, err := mapSpecs(sizes)
+	return err
+}
+
 // resizable is false of rings, and of arrays, whose bounds the programs and the server rely on.
 func resizable(spec *ebpf.MapSpec) bool {
 	return spec != nil && spec.KeySize != 0 && spec.Type != ebpf.Array && spec.Type != ebpf.PerCPUArray

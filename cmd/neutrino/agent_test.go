@@ -42,6 +42,7 @@ func TestBadAgentFlagsNameTheirKey(t *testing.T) {
 		"--physical-interfaces a:eth1":     "bridge_mappings",
 		"--integration-bridge a/b":         "integration_bridge",
 		"--map-size flows=0":               "map_size",
+		"--map-size flow=10":               "map_size",
 		"--flow-quota 0":                   "flow_quota",
 		"--report-interval 0":              "report_interval",
 		"--resync-interval -1s":            "resync_interval",
