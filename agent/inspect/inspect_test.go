@@ -67,6 +67,23 @@ func TestTenantsMayShareNamesAndAddresses(t *testing.T) {
 	}
 }
 
+func TestWhereSaysWhyAMemberIsNotUsed(t *testing.T) {
+	address := netip.MustParseAddr("10.0.0.5")
+	for want, member := range map[string]model.Member{
+		"":                           {AdminStateUp: true, Weight: 1, Health: model.StatusOnline},
+		"is disabled":                {Weight: 1},
+		"fails its TCP health check": {AdminStateUp: true, Weight: 1, Health: model.StatusError},
+		"has weight 0":               {AdminStateUp: true},
+	} {
+		member.Address = address
+		pool := model.Pool{Monitor: &model.HealthMonitor{Type: "TCP"}, Members: []model.Member{member}}
+		holders := NewDirectory(Objects{Balancers: []*model.LoadBalancer{{Pools: []model.Pool{pool}}}}).Where(address)
+		if len(holders) != 1 || !strings.Contains(holders[0].Problem, want) || (holders[0].Problem == "") != (want == "") {
+			t.Errorf("the holders are %+v, want one whose problem is %q", holders, want)
+		}
+	}
+}
+
 func TestPrintable(t *testing.T) {
 	if got, want := Printable("café 'a'\t\x1b[2J\n\u202e"), `café 'a'\t\x1b[2J\n\u202e`; got != want {
 		t.Errorf("got %s, not %s", got, want)

@@ -69,7 +69,8 @@ func (d *Directory) Where(address netip.Addr) []Holder {
 			for _, member := range pool.Members {
 				if member.Address == address {
 					network := NetworkObject(d.Networks.Get(nil, member.NetworkID))
-					holders = append(holders, Holder{Role: RoleMember, Object: d.Object(member.Number, KindMember), Network: &network, For: &whole})
+					object := d.Object(member.Number, KindMember)
+					holders = append(holders, Holder{Role: RoleMember, Object: object, Network: &network, For: &whole, Problem: memberProblem(object, member, pool.Monitor)})
 				}
 			}
 		}
@@ -215,6 +216,20 @@ func (d *Directory) PortProblem(port *model.Port) string {
 		return object.String() + " is not bound to a host"
 	case port.Status == model.StatusDown:
 		return object.String() + " is bound to " + port.Host + ", but is not plugged in there"
+	default:
+		return ""
+	}
+}
+
+// memberProblem says why a member is given no new connections. Its port's own holder speaks for the port.
+func memberProblem(object Object, member model.Member, monitor *model.HealthMonitor) string {
+	switch {
+	case !member.AdminStateUp:
+		return disabled(object, false)
+	case monitor != nil && member.Health == model.StatusError:
+		return object.String() + " fails its " + monitor.Type + " health check"
+	case member.Weight == 0:
+		return object.String() + " has weight 0, so it takes no new connections"
 	default:
 		return ""
 	}

@@ -82,8 +82,10 @@ func loadSettings(flags *pflag.FlagSet, lookupEnv func(string) (string, bool)) e
 	text, err := os.ReadFile(path)
 	if optional && errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	} else if errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("read the configuration (use sudo, or name another with --config): %w", err)
+	} else if err != nil {
+		return fmt.Errorf("read the configuration: %w", err)
 	}
 	return applyFile(path, text, byKey)
 }
@@ -94,7 +96,7 @@ func applyFile(path string, text []byte, byKey map[string]*pflag.Flag) error {
 	if err := toml.Unmarshal(text, &settings); err != nil {
 		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
 			line, _ := syntax.Position()
-			return fmt.Errorf("%s:%d: %w", path, line, cmp.Or(findLookalike(lineOf(text, line), true), err))
+			return fmt.Errorf("%s:%d: %w", path, line, cmp.Or(findLookalike(lineOf(text, line), true), suggestQuotes(lineOf(text, line), err)))
 		}
 		return fmt.Errorf("%s: %w", path, err)
 	}
@@ -114,6 +116,18 @@ func applyFile(path string, text []byte, byKey map[string]*pflag.Flag) error {
 		flag.Changed = true
 	}
 	return nil
+}
+
+// suggestQuotes adds the remedy to the syntax error of a line such as local_ip = 10.0.0.1.
+func suggestQuotes(line string, err error) error {
+	line, _, _ = strings.Cut(line, "#")
+	key, value, _ := strings.Cut(line, "=")
+	key, value = strings.TrimSpace(key), strings.TrimSpace(value)
+	if value == "" || strings.ContainsAny(value, `"'[]{}`) || toml.Unmarshal([]byte("key = "+value), new(map[string]any)) == nil {
+		return err
+	}
+	// The value is not repeated, since it may be a secret.
+	return fmt.Errorf("%w: put the value of %q in quotes", err, key)
 }
 
 // keyLines finds the line on which each top-level key of a valid document first appears.
@@ -172,7 +186,7 @@ func setFlag(flag *pflag.Flag, value any) error {
 		if err := flag.Value.Set(text); err != nil && isMap {
 			return fmt.Errorf("%q is not a name with a value of the right kind: %w", text, err)
 		} else if err != nil {
-			return fmt.Errorf("%q is not a valid %s: %w", text, flag.Value.Type(), err)
+			return fmt.Errorf("%q is not a valid %s: %w", text, cmp.Or(flag.Value.Type(), "value"), err)
 		}
 	}
 	return nil

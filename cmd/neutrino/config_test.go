@@ -95,6 +95,7 @@ func TestConfigErrorsNameTheLine(t *testing.T) {
 		"listen = ['\u200ba']":              ":1: listen: there is an invisible character (U+200B)",
 		"state_dir = \u201cd\u201d":         ":1: there is a curly quote",
 		"state_dir = d # a\u00a0note":       ":1: toml: ",
+		"listen = 10.0.0.1 # here":          `put the value of "listen" in quotes`,
 		"listen = [['a']]":                  ":1: listen: give plain values",
 		"listen = {a = 'b'}":                ":1: listen: give an array",
 		"\n\nstate_dir = ":                  ":3: ",

@@ -33,7 +33,7 @@ func newDrainCommand() *cobra.Command {
 			"Its workloads and their floating IPs stay.\n\n" +
 			"It logs in as the openstack client does, by OS_CLOUD or the other OS_* variables, and needs an admin.",
 		Example: "  neutrino drain h1\n  neutrino drain h1 --undo",
-		Args:    cobra.ExactArgs(1),
+		Args:    oneArgument("host"),
 		RunE: func(command *cobra.Command, args []string) error {
 			if args[0] == "" || timeout <= 0 {
 				return errors.New("give a host's name, and a --timeout above 0")

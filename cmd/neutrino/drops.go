@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"neutrino/agent/inspect"
+	"neutrino/loader"
 )
 
 type dropsCommand struct {
@@ -40,6 +41,11 @@ func newDropsCommand() *cobra.Command {
 	flags.UintVar(&c.count, "count", 0, "stop after this `number` of drops")
 	flags.DurationVar(&c.duration, "duration", 0, "stop after this long")
 	c.addFlags(flags)
+	completeWith(command, "protocol", selectableProtocols...)
+	// Listing the reasons parses the embedded programs, so it waits until the shell asks.
+	cobra.CheckErr(command.RegisterFlagCompletionFunc("reason", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+		return loader.DropReasons(), cobra.ShellCompDirectiveNoFileComp
+	}))
 	return command
 }
 

@@ -36,11 +36,18 @@ func newFlowsCommand() *cobra.Command {
 	flags.DurationVar(&c.interval, "interval", time.Second, "while following, the time between readings")
 	flags.DurationVar(&c.duration, "duration", 0, "follow for this long")
 	c.addFlags(flags)
+	completeWith(command, "protocol", selectableProtocols...)
+	completeWith(command, "state", "opening", "established", "closing", "closed")
 	return command
 }
 
 func (c *flowsCommand) run(command *cobra.Command, host *inspect.Host, _ []string) error {
 	out := command.OutOrStdout()
+	if c.selection.Port != "" {
+		if port, err := host.FindPort(c.selection.Port); err == nil && port.Host != "" && port.Host != host.Self {
+			command.PrintErrln(inspect.Printable(fmt.Sprintf("neutrino: %s is on %s, and its flows are listed there", inspect.PortObject(port), port.Host)))
+		}
+	}
 	if c.follow || c.duration != 0 || command.Flags().Changed("interval") {
 		if c.interval < 10*time.Millisecond {
 			return errors.New("--interval: give at least 10ms")

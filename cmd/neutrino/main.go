@@ -25,6 +25,9 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newDrainCommand())
 	root.AddCommand(inspectionCommands()...)
 	root.AddCommand(serverCommands()...)
+	for _, command := range root.Commands() {
+		explainArguments(command)
+	}
 	return root
 }
 

@@ -36,12 +36,7 @@ func (f *plugFlags) run(command *cobra.Command, work func(context.Context) error
 	return work(ctx)
 }
 
-func onePortID(command *cobra.Command, args []string) error {
-	if len(args) != 1 {
-		return fmt.Errorf("name one port, by the id that `openstack port list` shows\nUsage: neutrino %s", command.Use)
-	}
-	return nil
-}
+var onePortID = oneArgument("port, by the id that `openstack port list` shows")
 
 func newPlugCommand() *cobra.Command {
 	var (

@@ -16,7 +16,7 @@ func newBackupCommand() *cobra.Command {
 		Use:   "backup FILE",
 		Short: "Save the server's database, while it runs",
 		Long:  "Save the server's database, while it runs, to a new file or with - to standard output.\nThe backup holds the deployment's keys.",
-		Args:  cobra.ExactArgs(1),
+		Args:  oneArgument("file"),
 	}
 	return withServerSettings(command, func(config server.Config, args []string) error {
 		path := args[0]
@@ -44,7 +44,7 @@ func newRestoreCommand() *cobra.Command {
 		Use:   "restore FILE",
 		Short: "Load a backup into a stopped server's database",
 		Long:  "Load a backup, or with - standard input, into a stopped server's database.\nA backup of SQLite can be restored into PostgreSQL, and the reverse.",
-		Args:  cobra.ExactArgs(1),
+		Args:  oneArgument("file"),
 	}
 	replace := command.Flags().Bool("replace", false, "discard what the database holds")
 	return withServerSettings(command, func(config server.Config, args []string) error {

@@ -76,7 +76,7 @@ func newHostsCommand() *cobra.Command {
 }
 
 func newRevokeHostCommand() *cobra.Command {
-	command := &cobra.Command{Use: "revoke-host HOST", Short: "End a host's credential, and free its name", Args: cobra.ExactArgs(1)}
+	command := &cobra.Command{Use: "revoke-host HOST", Short: "End a host's credential, and free its name", Args: oneArgument("host")}
 	return withIdentity(command, func(service *identity.Service, args []string) error {
 		return service.RevokeHost(command.Context(), args[0])
 	})
@@ -102,7 +102,7 @@ func newNATSConfigCommand() *cobra.Command {
 		Use:   "nats-config DIRECTORY",
 		Short: "Write the configuration of one node of an external NATS cluster",
 		Long:  "Write the configuration of one node of an external NATS cluster. Run it with nats-server -c DIRECTORY/nats.conf.",
-		Args:  cobra.ExactArgs(1),
+		Args:  oneArgument("directory"),
 	}
 	var node server.NATSNode
 	command.Flags().StringVar(&node.Listen, "node-listen", "", "the `address:port` where the node serves agents and servers")

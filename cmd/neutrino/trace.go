@@ -47,6 +47,7 @@ func newTraceCommand() *cobra.Command {
 	flags.StringVar(&request.Network, "network", "", "with --from outside, the physical `network` that the packet comes by")
 	flags.StringVar(&request.Resume, "resume", "", "continue another host's trace from the `token` that it printed")
 	common.addFlags(flags)
+	completeWith(command, "protocol", "tcp", "udp", "icmp")
 	return command
 }
 

@@ -18,7 +18,7 @@ func newWhereCommand() *cobra.Command {
 		Long: "Show each object that has an address, the host that it is on, and the host that announces it.\n" +
 			"A host knows what its own ports and gateways can reach.",
 		Example: "  neutrino where 203.0.113.40",
-		Args:    cobra.ExactArgs(1),
+		Args:    oneArgument("IP address"),
 		RunE: common.withHost(func(command *cobra.Command, host *inspect.Host, args []string) error {
 			address, err := netip.ParseAddr(args[0])
 			if err != nil {

@@ -1,0 +1,34 @@
+package main
+
+import (
+	"io"
+	"strings"
+	"testing"
+)
+
+func TestWrongArgumentsShowTheUsage(t *testing.T) {
+	for args, want := range map[string]string{
+		"where":         "name one IP address\nUsage: neutrino where ADDRESS",
+		"drain h1 h2":   "name one host\nUsage: neutrino drain HOST",
+		"trace web1 db": "trace takes only flags, not \"web1\"\nUsage: neutrino trace --from",
+	} {
+		root := newRootCommand()
+		root.SetArgs(strings.Fields(args))
+		if err := root.Execute(); err == nil || !strings.HasPrefix(err.Error(), want) {
+			t.Errorf("%s: got %v, want %s", args, err, want)
+		}
+	}
+}
+
+func TestTheShellCompletesFlagValues(t *testing.T) {
+	for args, want := range map[string]string{"drops --reason": "ingress_denied", "flows --state": "closing", "trace --protocol": "udp"} {
+		var offered strings.Builder
+		root := newRootCommand()
+		root.SetArgs(append(strings.Fields("__complete "+args), ""))
+		root.SetOut(&offered)
+		root.SetErr(io.Discard)
+		if err := root.Execute(); err != nil || !strings.Contains(offered.String(), want+"\n") {
+			t.Errorf("%s: the offer is %q, %v; want %s", args, offered.String(), err, want)
+		}
+	}
+}
