@@ -188,7 +188,7 @@ INLINE int handle_from_port(struct __sk_buff *skb, struct packet *pkt)
 	}
 	if (step != TO_OVS)
 		return deliver(skb, pkt, step);
-	NOTE(NOTE_SEND, note->outcome = TO_OVS);
+	NOTE(NOTE_SEND, note->step = TO_OVS);
 	skb->mark = 0;
 	return port->leg_ifindex ? bpf_redirect(port->leg_ifindex, 0) : TC_ACT_OK;
 }

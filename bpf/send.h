@@ -166,7 +166,7 @@ STAGE int send(struct __sk_buff *skb, int step)
 
 	if (!pkt || !is_destination(step))
 		return stop(skb, step);
-	NOTE(NOTE_SEND, note->outcome = step, note->place = pkt->path.to);
+	NOTE(NOTE_SEND, note->step = step, note->place = pkt->path.to);
 	if (unlikely(step == TO_UNRESOLVED))
 		return stop(skb, set_vlan(skb, 0) || skb->gso_size ?
 					 -DROP_NO_NEIGHBOR :

@@ -20,7 +20,7 @@ enum note_kind : __u32 {
 	NOTE_ADDRESS, /* object: what has the address. outcome: its kind. vni. address */
 	NOTE_MEMBER,  /* object: the listener. member. outcome: whether it was remembered */
 	NOTE_REWRITE, /* ends: after translation */
-	NOTE_SEND,    /* outcome: the step. place */
+	NOTE_SEND,    /* step. place */
 	NOTE_DELIVER, /* object: the port */
 	NOTE_DROP,    /* outcome: the reason */
 };
@@ -29,6 +29,7 @@ struct note {
 	enum note_kind kind;
 	__u32 object;
 	__u32 outcome;
+	enum step step;
 	__u32 vni;
 	__u32 member;
 	__u32 rule;

@@ -23,19 +23,20 @@ const (
 	NoteDrop       = tcNoteKindNOTE_DROP
 )
 
-// The outcomes of a NoteSend, from enum step in bpf/packet.h.
+// The steps of a NoteSend, from enum step in bpf/packet.h.
 const (
-	SendToPlace = iota + 1
-	SendToPhysical
-	SendToEveryone
-	SendToUnresolved
-	SendToOVS
+	SendToPlace      = uint32(tcStepTO_PLACE)
+	SendToPhysical   = uint32(tcStepTO_PHYSICAL)
+	SendToEveryone   = uint32(tcStepTO_EVERYONE)
+	SendToUnresolved = uint32(tcStepTO_UNRESOLVED)
+	SendToOVS        = uint32(tcStepTO_OVS)
 )
 
 // Note is one step of a rehearsed packet.
 type Note struct {
 	Kind                               NoteKind
 	Object, Outcome, VNI, Member, Rule uint32
+	Step                               uint32
 	Direction                          Direction
 	Address                            netip.Addr
 	Source, Destination                netip.AddrPort
@@ -45,7 +46,7 @@ type Note struct {
 func (n *tcNote) export() Note {
 	return Note{
 		Kind: n.Kind, Object: n.Object, Outcome: n.Outcome, VNI: n.Vni, Member: n.Member, Rule: n.Rule,
-		Direction: Direction(n.Direction), Address: IP(n.Address).Addr(),
+		Step: uint32(n.Step), Direction: Direction(n.Direction), Address: IP(n.Address).Addr(),
 		Source:      netip.AddrPortFrom(IP(n.Ends.Source).Addr(), n.Ends.SourcePort),
 		Destination: netip.AddrPortFrom(IP(n.Ends.Destination).Addr(), n.Ends.DestinationPort),
 		Place:       Place{Vni: n.Place.Vni, Ifindex: n.Place.Ifindex, Host: n.Place.Host, Mtu: n.Place.Mtu, Mac: MAC(n.Place.Mac)},

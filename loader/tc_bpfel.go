@@ -18,6 +18,7 @@ type tcNote struct {
 	Kind      tcNoteKind
 	Object    uint32
 	Outcome   uint32
+	Step      tcStep
 	Vni       uint32
 	Member    uint32
 	Rule      uint32
@@ -78,6 +79,25 @@ type tcNotebook struct {
 	Count uint64
 	Notes [128]tcNote
 }
+
+type tcStep uint32
+
+const (
+	tcStepGO_ON         tcStep = 0
+	tcStepTO_PLACE      tcStep = 1
+	tcStepTO_PHYSICAL   tcStep = 2
+	tcStepTO_EVERYONE   tcStep = 3
+	tcStepTO_UNRESOLVED tcStep = 4
+	tcStepTO_OVS        tcStep = 5
+	tcStepTO_HOST       tcStep = 6
+	tcStepFROM_TUNNEL   tcStep = 7
+	tcStepON_SEGMENT    tcStep = 8
+	tcStepONWARD        tcStep = 9
+	tcStepPING          tcStep = 10
+	tcStepANSWERED      tcStep = 11
+	tcStepCONSUMED      tcStep = 12
+	tcStepTO_BALANCER   tcStep = 13
+)
 
 // Names of all BPF objects in the ELF.
 //

@@ -118,7 +118,7 @@ func (c *dropsCommand) watch(command *cobra.Command, host *inspect.Host) (err er
 		if err := capture.Write(drop); err != nil {
 			return fmt.Errorf("--pcap: %w", err)
 		}
-		if err := c.showEvent(lines, drop, drop.Time.Format("15:04:05.000"), drop.Reason, drop.Frame.String(), dropPlace(drop)); err != nil {
+		if err := c.showEvent(lines, drop, drop.Time.Format("15:04:05.000"), drop.Reason, drop.String(), dropPlace(drop)); err != nil {
 			return err
 		}
 	}

@@ -105,5 +105,5 @@ func flowCells(flow inspect.Flow) []string {
 		}
 	}
 	idle := time.Duration(flow.IdleSeconds) * time.Second
-	return []string{flow.Owner.String(), flow.Protocol, flow.Ends.String(), flow.State, idle.String(), strings.Join(translation, ", ")}
+	return []string{flow.Owner.String(), flow.Protocol, flow.String(), flow.State, idle.String(), strings.Join(translation, ", ")}
 }

@@ -124,11 +124,12 @@ func Declare[T any](spec Spec) *Resource[T] {
 	}
 	r := &Resource[T]{spec: spec, schema: parseSchema(reflect.TypeFor[T]())}
 	for _, a := range r.schema {
-		if slices.Contains(spec.Omit, a.name) || spec.Dialect == Octavia && a.name == "revision_number" {
+		switch {
+		case slices.Contains(spec.Omit, a.name) || spec.Dialect == Octavia && a.name == "revision_number":
 			a.flags = a.flags&keyed | hidden
-		} else if spec.Dialect == Octavia && a.name == "tags" {
+		case spec.Dialect == Octavia && a.name == "tags":
 			a.flags |= onCreate | onUpdate
-		} else if spec.TagsOnCreate && a.name == "tags" {
+		case spec.TagsOnCreate && a.name == "tags":
 			a.flags |= onCreate
 		}
 	}

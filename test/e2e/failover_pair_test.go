@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"encoding/gob"
 	"errors"
-	"flag"
 	"fmt"
 	"io"
 	"net/netip"
@@ -24,7 +23,8 @@ import (
 	"neutrino/test/lab"
 )
 
-var gatewayOutage = flag.Duration("gateway-outage", 3*time.Second, "how long TestFailoverPair cuts both gateways for")
+// gatewayOutage is long enough for every timer and backoff in the agents to run out.
+const gatewayOutage = time.Minute
 
 // gatewayPair has the gateways h1 and h2, and a client on h3, which has no external link.
 type gatewayPair struct {
@@ -151,7 +151,7 @@ func (p gatewayPair) testBothDie(t *testing.T) {
 	awaitActive(t, p.Lab, p.cloud, p.router, "h2")
 	lab.Must(t, p.Cut("h2"))
 	p.await(t)
-	time.Sleep(*gatewayOutage)
+	time.Sleep(gatewayOutage)
 	lab.Must(t, errors.Join(p.Mend("h2"), p.Mend("h1")))
 	open.survive(t)
 	awaitStanding(t, p.h1, loader.StandingFit)

@@ -253,11 +253,11 @@ func (s *inspectedSite) randomGroups(t *testing.T, dice *rand.Rand) {
 func (s *inspectedSite) randomPacket(dice *rand.Rand, sourcePort uint16) (*lab.Node, realPacket) {
 	public := []netip.Addr{s.webPublic, s.shopPublic, s.shopPublic, s.router.Gateway.Addresses.V4(), s.router.Gateway.Addresses.V6()}
 	sender, own, sizes := s.Outside(), [2]netip.Addr{lab.RemoteAddr, lab.RemoteAddr6}, []int{100, 100, 1450, 1451, 1500}
-	targets := append(public, s.app.V6(), s.db.V6())
+	targets := append(slices.Clone(public), s.app.V6(), s.db.V6())
 	if from := dice.IntN(5); from < len(s.workloads()) {
 		workload := s.workloads()[from]
 		sender, own, sizes = workload.Node, [2]netip.Addr{workload.V4(), workload.V6()}, []int{100, 100, 1450}
-		targets = append(public, s.shop.VIP, s.shop.VIP, lab.RemoteAddr, lab.RemoteAddr6, netip.MustParseAddr("10.0.0.1"), netip.MustParseAddr("10.0.1.240"))
+		targets = append(slices.Clone(public), s.shop.VIP, s.shop.VIP, lab.RemoteAddr, lab.RemoteAddr6, netip.MustParseAddr("10.0.0.1"), netip.MustParseAddr("10.0.1.240"))
 		for _, other := range slices.Delete(s.workloads(), from, from+1) {
 			targets = append(targets, other.V4(), other.V6())
 		}

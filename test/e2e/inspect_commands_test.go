@@ -158,7 +158,7 @@ func reportOf(t *testing.T, host *lab.Node) (report agent.Report) {
 func (s *inspectedSite) testStatus(t *testing.T) {
 	h2 := s.Node("h2")
 	lab.Eventually(t, "the gateway hosts to be well", func() error {
-		if problems := append(reportOf(t, s.Node("h1")).Problems, reportOf(t, h2).Problems...); len(problems) > 0 {
+		if problems := slices.Concat(reportOf(t, s.Node("h1")).Problems, reportOf(t, h2).Problems); len(problems) > 0 {
 			return fmt.Errorf("%q", problems)
 		}
 		return nil

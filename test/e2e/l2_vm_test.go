@@ -25,6 +25,7 @@ func TestCoreOneBondWithGeneve(t *testing.T) {
 		ends.a.Reach(t, lab.TCP(ends.b.V4(), echoPort))
 		ends.checkKernelPeer(t, c)
 	})
+	s.run("a bond that refuses XDP falls back to TC", bondRefusesXDP)
 }
 
 func TestCoreGREAtClsact(t *testing.T) {

@@ -89,8 +89,7 @@ func addOthersThings(t *testing.T, host *lab.Node, bridges string) {
 		`+bridges)
 }
 
-func TestCleanupRestoresTheHost(t *testing.T) {
-	t.Parallel()
+func TestCoreCleanupRestoresTheHost(t *testing.T) {
 	l := lab.New(t, lab.Options{Hosts: 2, Bare: true})
 	h1, h2 := l.Node("h1"), l.Node("h2")
 	start := func(units ...string) {

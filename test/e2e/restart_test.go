@@ -52,7 +52,7 @@ func reboot(t *testing.T, l *lab.Lab, host *lab.Node, workloads ...*lab.Workload
 	t.Helper()
 	lab.Must(t, l.Kill(host.Name+"/agent"))
 	for _, workload := range workloads {
-		host.Run(t, l.Options.Binary, "unplug", workload.Port.ID)
+		host.Run(t, l.Options.Binary, "unplug", workload.ID)
 	}
 	lab.Must(t, errors.Join(l.Kill(host.Name+"/ovs"), os.RemoveAll(host.PinDir())))
 	lab.Must(t, errors.Join(l.Start(t.Context(), host.Name+"/ovs"), l.Launch(t.Context(), host.Name+"/agent")))
@@ -71,7 +71,7 @@ func TestAHostRestoresItsSnapshot(t *testing.T) {
 	a := cloud.Workload("a", "h1", network, lab.Groups(group))
 	b := cloud.Workload("b", "h2", network, lab.Groups(group))
 	gone := cloud.Port(network, lab.Fields{"binding:host_id": "h2"})
-	floating := cloud.FloatingIP(a.Port.ID).Addr
+	floating := cloud.FloatingIP(a.ID).Addr
 	for _, port := range []uint16{memberPort, memberPort + 1, memberPort + 2} {
 		a.Serve(t, port)
 	}
@@ -107,7 +107,7 @@ func TestAHostRestoresItsSnapshot(t *testing.T) {
 		reboot(t, l, h1, a)
 		wire := h1.Wire(t, h1.ExternalLink())
 		awaitLogged(t, l, "h1/agent", "restoring the snapshot")
-		h1.Run(t, l.Options.Binary, "plug", "--netns", a.Namespace(), a.Port.ID)
+		h1.Run(t, l.Options.Binary, "plug", "--netns", a.Namespace(), a.ID)
 		b.Reach(t, lab.TCP(a.V4(), memberPort+1))
 		a.Reach(t, lab.TCP(b.V4(), memberPort))
 		l.Outside().Reach(t, lab.TCP(floating, memberPort))

@@ -113,17 +113,17 @@ func (j *journey) send(note loader.Note, passage loader.Passage) *loader.Arrival
 	frame := j.ReadFrame(passage.Frame)
 	network := cmp.Or(j.Network(note.Place.Vni), j.network)
 	switch {
-	case note.Outcome == loader.SendToPlace && note.Place.Ifindex != 0:
+	case note.Step == loader.SendToPlace && note.Place.Ifindex != 0:
 		return &loader.Arrival{At: loader.ToPort, Ifindex: note.Place.Ifindex, Mark: passage.Mark, Frame: passage.Frame}
-	case note.Outcome == loader.SendToPlace:
+	case note.Step == loader.SendToPlace:
 		j.tunnel(note.Place.Host, passage.Frame)
-	case note.Outcome == loader.SendToPhysical:
+	case note.Step == loader.SendToPhysical:
 		j.leave(network, frame.DestinationMAC, passage.Frame)
-	case note.Outcome == loader.SendToEveryone:
+	case note.Step == loader.SendToEveryone:
 		j.flood(network, frame.DestinationMAC)
-	case note.Outcome == loader.SendToUnresolved:
+	case note.Step == loader.SendToUnresolved:
 		j.await(network)
-	case note.Outcome == loader.SendToOVS:
+	case note.Step == loader.SendToOVS:
 		return j.bridge(frame.DestinationMAC, passage.Frame, true)
 	case passage.Sent && frame.Source == j.result.Final.Destination:
 		j.end(Answered, "this host answers the ping for %s", frame.Source)
