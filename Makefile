@@ -16,7 +16,9 @@ PROVIDER_VERSION := v3.4.0
 PROVIDER_DIR := bin/openstack-provider-$(PROVIDER_VERSION)
 TOFU := $(or $(shell command -v tofu),bin/opentofu/bin/tofu)
 C_SOURCES = $(shell find . \( -name '*.c' -o -name '*.h' \) -not -path './bin/*')
-ROOT_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build root' .)))
+# The two that take longest start first.
+SLOW_PACKAGES := ./test/vm/ ./test/e2e/
+ROOT_PACKAGES = $(SLOW_PACKAGES) $(filter-out $(SLOW_PACKAGES),$(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build root' .))))
 
 # Debian 12 packages, by what needs them.
 LAB_PACKAGES := openvswitch-switch iproute2 bpftool
