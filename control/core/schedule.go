@@ -129,7 +129,12 @@ func rescheduleHost(tx *Tx, agent *Agent) error {
 	if err != nil {
 		return err
 	}
-	s, err := newScheduler(tx, agent.Type)
+	return reviewAtOnce(tx, agent.Type, work)
+}
+
+// reviewAtOnce applies the plan of each placement, and puts none off.
+func reviewAtOnce(tx *Tx, agentType model.AgentType, work []*placement) error {
+	s, err := newScheduler(tx, agentType)
 	if err != nil {
 		return err
 	}

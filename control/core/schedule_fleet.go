@@ -169,7 +169,12 @@ func (s *scheduler) plan(p *placement) ([]string, error) {
 	// A lost host stays, last, while none can replace it: only its agent may have died.
 	chosen = append(chosen, having(p.Hosts, lost)...)
 	// One that is leaving comes on top of the size, since it must forward until its successor does.
-	return append(chosen[:min(size, len(chosen))], having(p.Hosts, leaving)...), nil
+	chosen = append(chosen[:min(size, len(chosen))], having(p.Hosts, leaving)...)
+	// A drained one waits for that however long it takes: a successor that has just died still counts as alive.
+	if c, registered := s.fleet[p.Leaver]; registered && c.fitness == gone && slices.Contains(p.Hosts, p.Leaver) {
+		chosen = append(chosen, p.Leaver)
+	}
+	return chosen, nil
 }
 
 // pick returns the least loaded host in the zone that the list has least of, or "".

@@ -20,6 +20,7 @@ func UpdateHAStates(tx *Tx, agentType model.AgentType, host string, states rpc.H
 	if err != nil {
 		return err
 	}
+	var handedOver []*placement
 	for _, p := range work {
 		active := slices.DeleteFunc(slices.Clone(p.Active), func(other string) bool { return other == host || !slices.Contains(p.Hosts, other) })
 		leaver := p.Leaver
@@ -36,18 +37,24 @@ func UpdateHAStates(tx *Tx, agentType model.AgentType, host string, states rpc.H
 		} else if err := tx.needWrite(); err != nil {
 			return err
 		}
+		if leaver != p.Leaver {
+			handedOver = append(handedOver, p)
+		}
 		p.Active, p.Leaver = active, leaver
 		if err := table.Put(tx.Tx, p); err != nil {
 			return err
 		}
 	}
-	return nil
+	if len(handedOver) == 0 {
+		return nil
+	}
+	return reviewAtOnce(tx, agentType, handedOver)
 }
 
 // activeHost is the live host that last said that it is active, or "". One that has died cannot take its word back.
 func (p *placement) activeHost(among fleet) string {
 	for _, host := range slices.Backward(p.Active) {
-		if fitness := among[host].fitness; slices.Contains(p.Hosts, host) && (fitness == usable || fitness == leaving) {
+		if fitness := among[host].fitness; slices.Contains(p.Hosts, host) && (fitness == usable || fitness == leaving || host == p.Leaver) {
 			return host
 		}
 	}
