@@ -51,6 +51,8 @@ func (e *exam) checkAgent(context.Context) {
 		e.warn("run `systemctl enable --now neutrino-agent`", "no agent is running")
 	case !e.running.Ready:
 		e.warn(seeStatus, "the agent has not finished its first sync")
+	case e.running.Server.Problem != "":
+		e.warn(seeStatus, "the agent is not following the server: %s", e.running.Server.Problem)
 	case len(e.running.Failing) > 0:
 		first := e.running.Failing[0]
 		e.warn(seeStatus, "the agent has %d failing objects, such as %s %s: %s", len(e.running.Failing), first.Kind, first.ID, first.Problem)

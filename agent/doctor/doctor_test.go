@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/safchain/ethtool"
+
+	"neutrino/agent"
 )
 
 // These are the faults that a lab cannot have; test/e2e has the rest.
@@ -31,5 +33,12 @@ func TestFaultsOfOtherMachines(t *testing.T) {
 		if test.check(&e); len(e.checks) != 1 || e.checks[0].Result != test.want || (e.checks[0].Remedy == "") != (test.want == OK) {
 			t.Errorf("%s: got %+v, want %s", name, e.checks, test.want)
 		}
+	}
+}
+
+func TestAnAgentThatLostTheServerIsNotInSync(t *testing.T) {
+	e := exam{running: &agent.Status{Ready: true, Server: agent.ServerStatus{Problem: "not connected to the bus"}}}
+	if e.checkAgent(t.Context()); len(e.checks) != 1 || e.checks[0].Result != Warning {
+		t.Errorf("got %+v, want a warning", e.checks)
 	}
 }

@@ -65,7 +65,7 @@ func drain(ctx context.Context, api *gophercloud.ServiceClient, host string, out
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "Draining host %q: %d routers, %d load balancers.\n", host, len(progress.Routers), len(progress.LoadBalancers))
+	fmt.Fprintf(out, "Draining host %q. Routers to move: %d. Load balancers to move: %d.\n", host, len(progress.Routers), len(progress.LoadBalancers))
 	for len(progress.Routers)+len(progress.LoadBalancers) > 0 {
 		select {
 		case <-ctx.Done():

@@ -90,7 +90,7 @@ func (c *Client) Request(ctx context.Context, topic Topic, verb string, body []b
 	}
 	defer replies.Unsubscribe() //nolint:errcheck // fails only once the connection is closed
 	if err := c.conn.PublishRequest(callSubject(topic, c.host, verb), inbox, body); errors.Is(err, nats.ErrReconnectBufExceeded) {
-		return nil, Origin{}, errors.New("not connected to the bus: check that neutrino server runs, and that this host reaches it")
+		return nil, Origin{}, errors.New("not connected to the bus: check that neutrino server runs, that this host reaches it, and that `neutrino hosts` lists this host")
 	} else if err != nil {
 		return nil, Origin{}, fmt.Errorf("the bus is unreachable: %w", err)
 	}
