@@ -1,9 +1,9 @@
 package loader
 
 import (
-	"errors"
 	"fmt"
-	"reflect"
+	"maps"
+	"slices"
 
 	"github.com/cilium/ebpf"
 )
@@ -26,22 +26,9 @@ func (d *Dataplane) Capacities() map[string]Capacity {
 	return capacities
 }
 
-// CountEntries walks one of the maps that evict. Its cost grows with the map's capacity.
+// CountEntries walks a map. Its cost grows with the map's capacity.
 func (d *Dataplane) CountEntries(name string) (entries int, err error) {
-	const batchSize = 4096
-	m := d.maps[name]
-	batchOf := func(size uint32) any {
-		element := reflect.ArrayOf(int(size), reflect.TypeFor[byte]())
-		return reflect.MakeSlice(reflect.SliceOf(element), batchSize, batchSize).Interface()
-	}
-	keys, values := batchOf(m.KeySize()), batchOf(m.ValueSize())
-	var cursor ebpf.MapBatchCursor
-	for err == nil {
-		var count int
-		count, err = m.BatchLookup(&cursor, keys, values, nil)
-		entries += count
-	}
-	if !errors.Is(err, ebpf.ErrKeyNotExist) {
+	if err := eachEntry(d.maps[name], func(_, _ []byte) error { entries++; return nil }); err != nil {
 		return 0, fmt.Errorf("map %s: %w", name, err)
 	}
 	return entries, nil
@@ -55,4 +42,27 @@ func (d *Dataplane) KeptFlows() (map[uint32]uint32, error) {
 			kept[number] = tally.Kept
 		}
 	})
+}
+
+// MapFill is how full a map is.
+type MapFill struct {
+	Name     string `json:"name"`
+	Entries  int    `json:"entries"`
+	Capacity int    `json:"capacity"`
+	// Evicts means that the map makes room by itself, so that being full is no fault.
+	Evicts bool `json:"evicts"`
+}
+
+// Fill counts the entries of each map that can fill up.
+func (v *View) Fill() ([]MapFill, error) {
+	var fills []MapFill
+	capacities := v.pins.Capacities()
+	for _, name := range slices.Sorted(maps.Keys(capacities)) {
+		entries, err := v.pins.CountEntries(name)
+		if err != nil {
+			return nil, err
+		}
+		fills = append(fills, MapFill{Name: name, Entries: entries, Capacity: capacities[name].Entries, Evicts: capacities[name].Evicts})
+	}
+	return fills, nil
 }

@@ -48,7 +48,7 @@ func (d *Dataplane) SweepFlows() (entries int, err error) {
 		expired := int32(now-flow.LastSeen) > int32(keptTimeout(settings[0].Timeouts, key, flow))
 		if !owned || expired && key.View != ViewWire {
 			suspects = append(suspects, key)
-		} else if key.View == ViewPort && flow.Translation == bpfTranslationTRANSLATION_SNAT {
+		} else if key.View == ViewPort && flow.Translation == TranslationSNAT {
 			snat[SNATLeaseKey{Port: key.Owner, Router: flow.Router}]++
 		}
 	})
@@ -84,5 +84,19 @@ func keptTimeout(timeouts Timeouts, key FlowKey, flow Flow) uint32 {
 		return timeouts.TcpClosing
 	default:
 		return timeouts.TcpEstablished
+	}
+}
+
+// flowTimeout is flow_timeout of bpf/flows.h.
+func flowTimeout(timeouts Timeouts, key FlowKey, flow Flow) uint32 {
+	switch tcp := key.Protocol == unix.IPPROTO_TCP; {
+	case !tcp && flow.State == FlowOpening:
+		return timeouts.DatagramOpening
+	case tcp && key.View == ViewPort && flow.State == FlowOpening:
+		return timeouts.TcpOpening
+	case tcp && key.View == ViewPort && flow.State == FlowClosed:
+		return timeouts.TcpClosed
+	default:
+		return keptTimeout(timeouts, key, flow)
 	}
 }

@@ -55,25 +55,7 @@ func (m rawMap) each(visit func(key, value []byte) error) error {
 	if m.perCPU() || m.Type() == ebpf.DevMapHash {
 		return m.walk(visit)
 	}
-	const batchSize = 1024
-	batchOf := func(size int) reflect.Value {
-		return reflect.MakeSlice(reflect.SliceOf(reflect.ArrayOf(size, reflect.TypeFor[byte]())), batchSize, batchSize)
-	}
-	keys, values := batchOf(m.key.size), batchOf(m.value.size)
-	var cursor ebpf.MapBatchCursor
-	for {
-		count, err := m.BatchLookup(&cursor, keys.Interface(), values.Interface(), nil)
-		for i := range count {
-			if err := visit(keys.Index(i).Bytes(), values.Index(i).Bytes()); err != nil {
-				return err
-			}
-		}
-		if errors.Is(err, ebpf.ErrKeyNotExist) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-	}
+	return eachEntry(m.Map, visit)
 }
 
 // walk goes from key to key, which suits only a map that the programs delete nothing from.
@@ -89,4 +71,32 @@ func (m rawMap) walk(visit func(key, value []byte) error) error {
 		}
 	}
 	return err
+}
+
+// eachEntry visits a map of any layout, in batches. The bytes are valid only during the visit, and
+// of a per-CPU value they are the first CPU's.
+func eachEntry(of *ebpf.Map, visit func(key, value []byte) error) error {
+	const batchSize = 1024
+	buffer := func(size uint32, count int) reflect.Value {
+		return reflect.MakeSlice(reflect.SliceOf(reflect.ArrayOf(int(size), reflect.TypeFor[byte]())), count, count)
+	}
+	copies := 1
+	if of.Type() == ebpf.PerCPUHash {
+		copies = ebpf.MustPossibleCPU()
+	}
+	keys, values := buffer(of.KeySize(), batchSize), buffer(of.ValueSize(), batchSize*copies)
+	var cursor ebpf.MapBatchCursor
+	for {
+		count, err := of.BatchLookup(&cursor, keys.Interface(), values.Interface(), nil)
+		for i := range count {
+			if err := visit(keys.Index(i).Bytes(), values.Index(i*copies).Bytes()); err != nil {
+				return err
+			}
+		}
+		if errors.Is(err, ebpf.ErrKeyNotExist) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
 }

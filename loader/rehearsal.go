@@ -235,3 +235,7 @@ func (r *Rehearsal) Close() {
 	}
 	closeMaps(r.private)
 }
+
+func isKeyed(kind ebpf.MapType) bool {
+	return kind == ebpf.Hash || kind == ebpf.LRUHash || kind == ebpf.LPMTrie
+}

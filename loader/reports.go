@@ -3,6 +3,8 @@ package loader
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 
@@ -26,6 +28,18 @@ var dropReasons = sync.OnceValues(func() (map[uint32]string, error) {
 	}
 	return names, nil
 })
+
+// DropReasons lists every reason for a drop.
+func DropReasons() []string {
+	names, _ := dropReasons() // the embedded object is known to hold them
+	return slices.Sorted(maps.Values(names))
+}
+
+// DropReason names a reason that the programs give by number.
+func DropReason(number uint32) string {
+	names, _ := dropReasons()
+	return names[number]
+}
 
 // Drops returns how many packets were dropped for each reason, such as "unknown_peer".
 func (d *Dataplane) Drops() (map[string]uint64, error) {

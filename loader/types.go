@@ -57,6 +57,7 @@ type (
 	MemberState  = bpfMemberState
 	FlowView     = bpfFlowView
 	FlowState    = bpfFlowState
+	Translation  = bpfTranslation
 	PuntKind     = bpfPuntKind
 )
 
@@ -89,6 +90,13 @@ const (
 	FlowEstablished = bpfFlowStateFLOW_ESTABLISHED
 	FlowClosing     = bpfFlowStateFLOW_CLOSING
 	FlowClosed      = bpfFlowStateFLOW_CLOSED
+
+	TranslationNone     = bpfTranslationTRANSLATION_NONE
+	TranslationFloating = bpfTranslationTRANSLATION_FLOATING
+	TranslationSNAT     = bpfTranslationTRANSLATION_SNAT
+	TranslationVIP      = bpfTranslationTRANSLATION_VIP
+	TranslationRelay    = bpfTranslationTRANSLATION_RELAY
+	TranslationRemap    = bpfTranslationTRANSLATION_REMAP
 
 	ViewPort   = bpfFlowViewVIEW_PORT
 	ViewWire   = bpfFlowViewVIEW_WIRE

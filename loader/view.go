@@ -4,14 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"path/filepath"
-	"reflect"
-	"slices"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
-	"golang.org/x/sys/unix"
 )
 
 // ErrNoPins is wrapped by the error of an OpenView that found no maps.
@@ -122,31 +118,6 @@ func (v *View) TCHook(attachment Attachment) Hook {
 	return HookTCX
 }
 
-// DropReasons lists every reason for a drop.
-func DropReasons() []string {
-	names, _ := dropReasons() // the embedded object is known to hold them
-	return slices.Sorted(maps.Values(names))
-}
-
-// DropReason names a reason that the programs give by number.
-func DropReason(number uint32) string {
-	names, _ := dropReasons()
-	return names[number]
-}
-
-// Translation is how a flow's addresses are changed.
-type Translation = bpfTranslation
-
-// The translations, which bpf/tables/flows.h documents.
-const (
-	TranslationNone     = bpfTranslationTRANSLATION_NONE
-	TranslationFloating = bpfTranslationTRANSLATION_FLOATING
-	TranslationSNAT     = bpfTranslationTRANSLATION_SNAT
-	TranslationVIP      = bpfTranslationTRANSLATION_VIP
-	TranslationRelay    = bpfTranslationTRANSLATION_RELAY
-	TranslationRemap    = bpfTranslationTRANSLATION_REMAP
-)
-
 // OpenFlows returns the ports' flows and the listeners' choices that are wanted, and have not timed out.
 func (v *View) OpenFlows(wanted func(FlowKey, Flow) bool) (map[FlowKey]Flow, error) {
 	settings, _ := Find(v, v.Settings, 0)
@@ -164,73 +135,4 @@ func (v *View) OpenFlows(wanted func(FlowKey, Flow) bool) (map[FlowKey]Flow, err
 		}
 	}
 	return open, nil
-}
-
-// flowTimeout is flow_timeout of bpf/flows.h.
-func flowTimeout(timeouts Timeouts, key FlowKey, flow Flow) uint32 {
-	switch tcp := key.Protocol == unix.IPPROTO_TCP; {
-	case !tcp && flow.State == FlowOpening:
-		return timeouts.DatagramOpening
-	case tcp && key.View == ViewPort && flow.State == FlowOpening:
-		return timeouts.TcpOpening
-	case tcp && key.View == ViewPort && flow.State == FlowClosed:
-		return timeouts.TcpClosed
-	default:
-		return keptTimeout(timeouts, key, flow)
-	}
-}
-
-// MapFill is how full a map is.
-type MapFill struct {
-	Name     string `json:"name"`
-	Entries  int    `json:"entries"`
-	Capacity int    `json:"capacity"`
-	// Evicts means that the map makes room by itself, so that being full is no fault.
-	Evicts bool `json:"evicts"`
-}
-
-// Fill counts the entries of each map that can fill up.
-func (v *View) Fill() ([]MapFill, error) {
-	var fills []MapFill
-	capacities := v.pins.Capacities()
-	for _, name := range slices.Sorted(maps.Keys(capacities)) {
-		fill := MapFill{Name: name, Capacity: capacities[name].Entries, Evicts: capacities[name].Evicts}
-		if err := eachEntry(v.pins.maps[name], func(_, _ []byte) error { fill.Entries++; return nil }); err != nil {
-			return nil, fmt.Errorf("map %s: %w", name, err)
-		}
-		fills = append(fills, fill)
-	}
-	return fills, nil
-}
-
-func isKeyed(kind ebpf.MapType) bool {
-	return kind == ebpf.Hash || kind == ebpf.LRUHash || kind == ebpf.LPMTrie
-}
-
-// eachEntry visits a map of any layout, in batches. The bytes are valid only during the visit, and
-// of a per-CPU value they are the first CPU's.
-func eachEntry(of *ebpf.Map, visit func(key, value []byte) error) error {
-	const batchSize = 256
-	buffer := func(size uint32, count int) reflect.Value {
-		return reflect.MakeSlice(reflect.SliceOf(reflect.ArrayOf(int(size), reflect.TypeFor[byte]())), count, count)
-	}
-	copies := 1
-	if of.Type() == ebpf.PerCPUHash {
-		copies = ebpf.MustPossibleCPU()
-	}
-	keys, values := buffer(of.KeySize(), batchSize), buffer(of.ValueSize(), batchSize*copies)
-	var cursor ebpf.MapBatchCursor
-	for {
-		count, err := of.BatchLookup(&cursor, keys.Interface(), values.Interface(), nil)
-		for i := range count {
-			if err := visit(keys.Index(i).Bytes(), values.Index(i*copies).Bytes()); err != nil {
-				return err
-			}
-		}
-		if errors.Is(err, ebpf.ErrKeyNotExist) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-	}
 }
