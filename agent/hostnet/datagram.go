@@ -6,14 +6,7 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
-
-	"neutrino/control/model"
 )
-
-// EthernetFrame wraps a payload, with a tag unless vlan is 0.
-func EthernetFrame(source, destination model.MAC, vlan, etherType uint16, payload []byte) []byte {
-	return ethernetFrame(source, destination, vlan, etherType, payload)
-}
 
 // Datagram returns a UDP packet of the class that switches keep for network control. Like
 // a tunnel's, it has no UDP checksum.

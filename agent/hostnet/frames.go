@@ -62,7 +62,7 @@ func LinkLocal(mac model.MAC) netip.Addr {
 func arpRequest(mac model.MAC, sender, target netip.Addr, vlan uint16) []byte {
 	requestForIPv4OverEthernet := []byte{0, 1, 0x08, 0x00, 6, 4, 0, 1}
 	var unknown model.MAC
-	return ethernetFrame(mac, broadcastMAC, vlan, unix.ETH_P_ARP,
+	return EthernetFrame(mac, broadcastMAC, vlan, unix.ETH_P_ARP,
 		slices.Concat(requestForIPv4OverEthernet, mac[:], sender.AsSlice(), unknown[:], target.AsSlice()))
 }
 
@@ -72,10 +72,11 @@ func neighbourFrame(mac model.MAC, source, group netip.Addr, message []byte, vla
 	pseudoHeader := slices.Concat(from[:], to[:], []byte{0, size, 0, unix.IPPROTO_ICMPV6})
 	binary.BigEndian.PutUint16(message[2:], checksum(append(pseudoHeader, message...)))
 	packet := slices.Concat([]byte{0x60, 0, 0, 0, 0, size, unix.IPPROTO_ICMPV6, hopLimit}, from[:], to[:], message)
-	return ethernetFrame(mac, model.MAC{0x33, 0x33, to[12], to[13], to[14], to[15]}, vlan, unix.ETH_P_IPV6, packet)
+	return EthernetFrame(mac, model.MAC{0x33, 0x33, to[12], to[13], to[14], to[15]}, vlan, unix.ETH_P_IPV6, packet)
 }
 
-func ethernetFrame(source, destination model.MAC, vlan, etherType uint16, payload []byte) []byte {
+// EthernetFrame wraps a payload, with a tag unless vlan is 0.
+func EthernetFrame(source, destination model.MAC, vlan, etherType uint16, payload []byte) []byte {
 	frame := slices.Concat(destination[:], source[:])
 	if vlan != 0 {
 		frame = binary.BigEndian.AppendUint16(frame, unix.ETH_P_8021Q)
@@ -83,16 +84,4 @@ func ethernetFrame(source, destination model.MAC, vlan, etherType uint16, payloa
 	}
 	frame = append(binary.BigEndian.AppendUint16(frame, etherType), payload...)
 	return append(frame, make([]byte, max(0, minimumFrameSize-len(frame)))...)
-}
-
-// checksum is the Internet checksum of an even number of bytes.
-func checksum(data []byte) uint16 {
-	var sum uint32
-	for word := range slices.Chunk(data, 2) {
-		sum += uint32(binary.BigEndian.Uint16(word))
-	}
-	for sum > 0xffff {
-		sum = sum>>16 + sum&0xffff
-	}
-	return ^uint16(sum)
 }

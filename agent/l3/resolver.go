@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"neutrino/agent/apply"
+	"neutrino/agent/hostnet"
 	"neutrino/agent/manager"
 	"neutrino/loader"
 )
@@ -131,7 +132,7 @@ func (r *resolver) deliver(vni uint32, to loader.MAC, frame []byte) {
 		return
 	}
 	copy(frame, to.Bytes[:])
-	finishChecksum(frame)
+	hostnet.FinishChecksum(frame)
 	r.inject(vni, frame)
 }
 

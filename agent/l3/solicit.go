@@ -9,6 +9,8 @@ import (
 	"neutrino/loader"
 )
 
+const ethernetHeaderSize = 14
+
 // isPort reports whether the address is a bound port's, which the programs reach without asking.
 func (r *resolver) isPort(key loader.AddressKey) bool {
 	replica := r.env.Replica

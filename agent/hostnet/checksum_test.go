@@ -1,4 +1,4 @@
-package l3
+package hostnet
 
 import (
 	"encoding/hex"
@@ -22,14 +22,18 @@ func TestFinishChecksum(t *testing.T) {
 		}
 		for given, want := range map[string]string{c.unfinished: c.finished, c.finished: c.finished, "0000": "0000", "1234": "1234"} {
 			got := frame(given)
-			finishChecksum(got)
-			equal(t, c.name+" with "+given, got, frame(want))
+			FinishChecksum(got)
+			if !slices.Equal(got, frame(want)) {
+				t.Errorf("%s with %s: got %x, want %x", c.name, given, got, frame(want))
+			}
 		}
 		whole := frame(c.unfinished)
 		for size := ethernetHeaderSize; size < len(whole)-2; size++ {
 			short := slices.Clone(whole[:size])
-			finishChecksum(short)
-			equal(t, c.name+" cut short", short, whole[:size])
+			FinishChecksum(short)
+			if !slices.Equal(short, whole[:size]) {
+				t.Errorf("%s cut short: got %x, want %x", c.name, short, whole[:size])
+			}
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package l3
+package hostnet
 
 import (
 	"encoding/binary"
@@ -6,11 +6,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const ethernetHeaderSize = 14
+// checksum is the Internet checksum.
+func checksum(data []byte) uint16 { return ^sum(0, data) }
 
-// finishChecksum does what the sender left to its NIC: a TCP or UDP checksum that holds
+// FinishChecksum does what the sender left to its NIC: a TCP or UDP checksum that holds
 // only the pseudo-header's sum is extended over the segment. Any other frame is untouched.
-func finishChecksum(frame []byte) {
+func FinishChecksum(frame []byte) {
 	protocol, addresses, segment := transportOf(frame)
 	at, known := map[byte]int{unix.IPPROTO_TCP: 16, unix.IPPROTO_UDP: 6}[protocol]
 	if !known || len(segment) < at+2 {
@@ -20,11 +21,11 @@ func finishChecksum(frame []byte) {
 	if binary.BigEndian.Uint16(segment[at:]) != pseudoHeader {
 		return
 	}
-	checksum := ^sum(0, segment)
-	if checksum == 0 && protocol == unix.IPPROTO_UDP {
-		checksum = 0xffff // zero would mean that there is none
+	finished := checksum(segment)
+	if finished == 0 && protocol == unix.IPPROTO_UDP {
+		finished = 0xffff // zero would mean that there is none
 	}
-	binary.BigEndian.PutUint16(segment[at:], checksum)
+	binary.BigEndian.PutUint16(segment[at:], finished)
 }
 
 // transportOf returns no segment for a fragment, or for a packet that is cut short.
