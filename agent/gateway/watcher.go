@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -12,21 +11,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"neutrino/agent/hostnet"
 	"neutrino/loader"
 )
 
 // DefaultHoldDown is how long a host that has come back waits before it takes its addresses back.
 const DefaultHoldDown = 10 * time.Second
 
-const (
-	// witnesses is how many hosts are probed only to tell a peer's lost underlay from this host's.
-	witnesses = 2
-	// firstFrames bounds the announcements that go out at a takeover. The managers send the rest, and repeat all.
-	firstFrames = 512
-	// idleInterval keeps the beat well within the peers' patience.
-	idleInterval = 2 * urgentInterval
-)
+// idleInterval keeps the beat well within the peers' patience.
+const idleInterval = 2 * urgentInterval
 
 // Dataplane is the programs, as loader.Dataplane has them.
 type Dataplane interface {
@@ -218,80 +210,6 @@ func (w *Watcher) follow() error {
 	return err
 }
 
-// addWitnesses adds the hosts whose numbers follow this one's, unless enough are watched closely anyway.
-func (w *Watcher) addWitnesses(wanted map[peer]interest) {
-	closely := map[uint16]bool{}
-	for who, why := range wanted {
-		if why.urgent {
-			closely[who.host] = true
-		}
-	}
-	numbers := slices.Sorted(maps.Keys(w.fabric.Hosts))
-	own, _ := slices.BinarySearch(numbers, w.fabric.Self.Number)
-	for _, host := range slices.Concat(numbers[own:], numbers[:own]) {
-		if len(closely) > 0 && len(closely) <= witnesses && len(w.links) > 0 && !closely[host] && host != w.fabric.Self.Number {
-			closely[host], wanted[peer{host: host}] = true, interest{urgent: true}
-		}
-	}
-}
-
-func (w *Watcher) setLines(wanted map[peer]interest) error {
-	entries, err := w.liveness.Answers.All()
-	if err != nil {
-		return err
-	}
-	before := w.lines
-	w.lines = map[peer][]*line{}
-	for who, why := range wanted {
-		host, known := w.fabric.Hosts[who.host]
-		for _, path := range []loader.ProbePath{loader.PathUnderlay, loader.PathSegment} {
-			if !known || path == loader.PathSegment && w.links[who.link] == nil {
-				continue
-			}
-			// The clock keeps the sequence above any whose answer may have been recorded for a replay.
-			l := &line{key: loader.PeerKey{Link: who.link, Host: who.host, Path: path}, secret: secretOf(host), sent: uint64(time.Now().UnixNano())}
-			if i := slices.IndexFunc(before[who], func(old *line) bool { return old.key == l.key && old.secret == l.secret }); i >= 0 {
-				l = before[who][i]
-			} else if failure := w.liveness.Answers.Put(l.key, loader.ProbeAnswer{Secret: l.secret, Sequence: l.sent}); failure != nil {
-				err = failure
-				continue
-			} else {
-				l.forget()
-			}
-			l.interest, w.lines[who] = why, append(w.lines[who], l)
-			delete(entries, l.key)
-		}
-	}
-	for key := range entries {
-		err = errors.Join(err, w.liveness.Answers.Delete(key))
-	}
-	return err
-}
-
-func (w *Watcher) probe(now time.Time) (next time.Time, err error) {
-	next = now.Add(idleInterval)
-	if len(w.lines) == 0 {
-		return next, nil
-	}
-	answers, err := w.liveness.Answers.All()
-	if err != nil {
-		return next, err
-	}
-	for _, lines := range w.lines {
-		for _, l := range lines {
-			l.read(answers[l.key])
-			if !now.Before(l.due) {
-				// A round can be held up, and the probe must still get its time.
-				l.probe(time.Now(), func(probe loader.Probe) bool { return w.send(l, probe) })
-			}
-			if l.due.Before(next) {
-				next = l.due
-			}
-		}
-	}
-	return next, nil
-}
-
 // judge decides this host's standings, and has the programs testify to them. It reports
 // whether a peer has changed the tables, having found this agent away.
 func (w *Watcher) judge(now time.Time) (replaced bool, err error) {
@@ -320,92 +238,4 @@ func (w *Watcher) judge(now time.Time) (replaced bool, err error) {
 	}
 	whole := loader.OwnStanding{Secret: secretOf(w.fabric.Self), Testimony: loader.Testimony{Beat: beat, Standing: loader.StandingFit}}
 	return replaced, errors.Join(err, w.liveness.Own.Put(0, whole))
-}
-
-// conclude holds the elections that are due, and acts on them.
-func (w *Watcher) conclude(now time.Time, replaced bool) (err error) {
-	before := w.outlook
-	next := outlook{own: map[Link]loader.Standing{}, otherLinks: loader.StandingUnlinked, peers: map[peer]belief{}}
-	relinked := before.otherLinks != next.otherLinks
-	for link, own := range w.links {
-		next.own[link] = own.standing
-		relinked = relinked || (own.standing == loader.StandingUnlinked) != (before.standing(link) == loader.StandingUnlinked)
-	}
-	for who, lines := range w.lines {
-		next.peers[who] = believe(lines, before.of(&Seat{Link: who.link}, who.host), next.standing(who.link), now)
-	}
-	var news *outlook
-	if replaced || relinked || !maps.Equal(before.own, next.own) || !maps.Equal(before.peers, next.peers) {
-		w.outlook, news, w.nextReplacing = next, &next, time.Time{}
-	}
-	moved := w.election.review(news, now, replaced)
-	if len(moved) > 0 || relinked {
-		err = w.act(moved, relinked)
-	}
-	if news != nil {
-		err = errors.Join(err, w.publish(before, next))
-	}
-	w.replace(now)
-	return err
-}
-
-// act changes the tables at once. The managers then plan the same, and all that follows from it.
-func (w *Watcher) act(moved []term, relinked bool) error {
-	var marks []loader.AddressMark
-	var keys []loader.AddressKey
-	for _, t := range moved {
-		keys = append(keys, t.Key)
-		for _, address := range t.Addresses {
-			marks = append(marks, loader.AddressMark{Address: address, Announce: t.Announce, Forward: t.Forward})
-		}
-	}
-	err := w.Dataplane.MarkAddresses(marks)
-	frames := 0
-	for _, t := range moved {
-		if !t.Announce {
-			continue
-		} else if t.previous != 0 {
-			w.takeovers.Add(1)
-		}
-		for _, address := range t.Addresses {
-			if frames++; frames <= firstFrames {
-				_ = w.Inject(address.Vni, Announcement(address.Ip, t.MAC, t.Kind)) // the managers repeat it
-			}
-		}
-	}
-	if frames > 0 {
-		w.Log.Info("this host now announces more addresses", "addresses", frames)
-	}
-	w.Moved(keys, relinked)
-	w.copier.hurry()
-	w.nextReplacing = time.Time{}
-	return err
-}
-
-// Announcement is the gratuitous ARP or the unsolicited neighbour advertisement for an address.
-func Announcement(ip loader.IP, mac loader.MAC, kind loader.AddressKind) []byte {
-	if ip.Addr().Is4() {
-		return hostnet.GratuitousARP(mac.Bytes, ip.Addr(), 0)
-	}
-	return hostnet.UnsolicitedNA(mac.Bytes, ip.Addr(), kind == loader.AddressRouter, 0)
-}
-
-// replace silences, for this host's addresses, the peers that have no agent to do it.
-func (w *Watcher) replace(now time.Time) {
-	if now.Before(w.nextReplacing) {
-		return
-	}
-	w.nextReplacing = now.Add(time.Second)
-	if !slices.ContainsFunc(slices.Collect(maps.Values(w.outlook.peers)), func(b belief) bool { return !b.stopped.IsZero() }) {
-		return
-	}
-	for who, addresses := range w.election.replacements() {
-		for _, l := range w.lines[who] {
-			for _, address := range addresses {
-				if l.answering() {
-					w.send(l, loader.Probe{Kind: loader.ProbeReplace, Sequence: l.testimony.Beat, Address: address})
-				}
-			}
-		}
-	}
 }
