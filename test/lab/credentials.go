@@ -50,11 +50,7 @@ func (c credentials) environment() []string {
 	return env
 }
 
-// Login returns a gophercloud client for the admin. It connects from inside the server's node.
-func (l *Lab) Login(ctx context.Context) (*gophercloud.ProviderClient, error) {
-	return l.Server().login(ctx)
-}
-
+// login returns a gophercloud client for the admin, which connects from inside the node.
 func (n *Node) login(ctx context.Context) (*gophercloud.ProviderClient, error) {
 	admin, err := n.lab.credentials()
 	if err != nil {
