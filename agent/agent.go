@@ -5,6 +5,8 @@
 //	server ─▶ fetcher ─▶ loop ─▶ tables
 //	   ▲                 │ ▲
 //	   └── call queues ◀─┘ └─▶ wirer ─▶ Open vSwitch, attachments
+//
+// Beside them, the gateway watcher moves public addresses without waiting for the loop.
 package agent
 
 import (

@@ -6,9 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"path/filepath"
 
 	"neutrino/agent/plug"
 )
@@ -20,16 +18,9 @@ func ReadStatus(ctx context.Context, runDir string) (status Status, err error) {
 }
 
 func readAnswer(ctx context.Context, runDir, path string, answer any) error {
-	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(runDir, plug.SocketName))
-	}}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://agent"+path, nil)
+	response, err := plug.AskAgent(ctx, runDir, path)
 	if err != nil {
 		return err
-	}
-	response, err := transport.RoundTrip(request)
-	if err != nil {
-		return fmt.Errorf("cannot reach the agent (start `neutrino agent`, run as root, or pass --run-dir): %w", err)
 	}
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)

@@ -59,7 +59,7 @@ func newMetrics(dataplane Dataplane) *metrics {
 		flushSeconds: seconds("neutrino_agent_flush_duration_seconds", "How long it took to plan changes and write them to the maps.").WithLabelValues(),
 		failing:      gauges("neutrino_agent_failing_objects", "Objects that cannot be programmed.").WithLabelValues(),
 		flows:        fill.entries.WithLabelValues("flows"),
-		flowQuota:    gauges("neutrino_flow_quota", "Entries in the map flows that one port or listener may hold.").WithLabelValues(),
+		flowQuota:    gauges("neutrino_flow_quota", "Established flows that one port or listener may hold.").WithLabelValues(),
 		serverUp:     gauges("neutrino_agent_server_up", "Whether the agent is following the server.").WithLabelValues(),
 		ovsUp:        gauges("neutrino_agent_ovs_up", "Whether Open vSwitch answers and holds the agent's flows.").WithLabelValues(),
 		reports:      gauges("neutrino_agent_waiting_reports", "Reports that the server has not taken yet.").WithLabelValues(),

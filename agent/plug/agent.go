@@ -167,21 +167,26 @@ func (a Agent) host(reply PortReply) Host {
 	}
 }
 
-func (a Agent) port(ctx context.Context, portID string) (reply PortReply, err error) {
-	socket := filepath.Join(cmp.Or(a.RunDir, DefaultRunDir), SocketName)
-	transport := &http.Transport{
-		DisableKeepAlives: true,
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", socket)
-		},
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://agent"+PortsPath+portID, nil)
+// AskAgent sends a GET to the agent whose socket is in runDir.
+func AskAgent(ctx context.Context, runDir, path string) (*http.Response, error) {
+	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(runDir, SocketName))
+	}}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://agent"+path, nil)
 	if err != nil {
-		return reply, err
+		return nil, err
 	}
 	response, err := transport.RoundTrip(request)
 	if err != nil {
-		return reply, fmt.Errorf("cannot reach the agent (start `neutrino agent`, or pass --run-dir): %w", err)
+		return nil, fmt.Errorf("cannot reach the agent (start `neutrino agent`, run as root, or pass --run-dir): %w", err)
+	}
+	return response, nil
+}
+
+func (a Agent) port(ctx context.Context, portID string) (reply PortReply, err error) {
+	response, err := AskAgent(ctx, cmp.Or(a.RunDir, DefaultRunDir), PortsPath+portID)
+	if err != nil {
+		return reply, err
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode == http.StatusOK {
