@@ -77,7 +77,7 @@ test-unit:
 # A lab mostly waits, so a few run at once. Many more would starve each other.
 test-root:
 	@.ci/require --root $(TEST_PACKAGES)
-	$(GO) test -tags root -count 1 -p 2 -parallel 3 -timeout 20m $(ROOT_PACKAGES)
+	$(GO) test -tags root -count 1 -p 2 -parallel 4 -timeout 20m $(ROOT_PACKAGES)
 
 test-vm:
 	@.ci/require --root $(VM_PACKAGES)

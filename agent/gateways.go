@@ -21,7 +21,8 @@ func (a *Agent) prepareGateways() {
 	}
 	a.gateways = gateway.NewWatcher(a.replica.Election, a.config.HoldDown, gateway.Edges{
 		Dataplane: dataplane, Addresses: a.edges.Tables.Addresses, Sender: sender, Inject: trunkInjector{a}.Inject, Log: a.log,
-		Moved: func(seats []loader.AddressKey, links bool) { a.post(func() { a.replica.SeatsMoved(seats, links) }) },
+		HeardServer: a.link.lastAnswer,
+		Moved:       func(seats []loader.AddressKey, links bool) { a.post(func() { a.replica.SeatsMoved(seats, links) }) },
 	})
 	a.metrics.registry.MustRegister(a.gateways, ownerCollector{a.gateways})
 }

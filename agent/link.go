@@ -23,6 +23,8 @@ type serverLink struct {
 
 	mu     sync.Mutex
 	origin rpc.Origin
+	// answered is when a call last succeeded.
+	answered time.Time
 	// session ends, and with it the calls under way, when the connection is made anew.
 	session    context.Context
 	endSession context.CancelFunc
@@ -42,7 +44,16 @@ func (l *serverLink) Request(ctx context.Context, topic rpc.Topic, verb string, 
 	if err != nil {
 		return nil, origin, err
 	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.answered = time.Now()
 	return reply, origin, nil
+}
+
+func (l *serverLink) lastAnswer() time.Time {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.answered
 }
 
 func (l *serverLink) connection() context.Context {

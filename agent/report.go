@@ -71,7 +71,7 @@ func (s *Status) problems() (problems []string) {
 	}
 	for _, own := range s.Gateways.Standings {
 		if own.Host == s.Host && (own.Standing == loader.StandingImpaired.String() || own.Standing == loader.StandingUnlinked.String()) {
-			note("gateway on "+own.PhysicalNetwork, "this host is "+own.Standing+", and leaves its addresses to any better host: see its uplinks")
+			note("gateway on "+own.PhysicalNetwork, "this host is "+own.Standing+", and leaves its addresses to any better host: see its uplinks and its link to the server")
 		}
 	}
 	for _, failure := range s.Failing {

@@ -676,7 +676,8 @@ type bpfTestimony struct {
 	Hears    [2][2]uint16
 	Standing bpfStanding
 	Replaced bool
-	Pad      uint16
+	Current  bool
+	Pad      uint8
 }
 
 type bpfTimeouts struct {

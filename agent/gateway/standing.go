@@ -11,6 +11,14 @@ import (
 // may take a moment to forward on a port that has just come up.
 const listeningTime = 2 * time.Second
 
+const (
+	// currentFor is how long after the server's last answer a host counts as hearing it.
+	currentFor = 10 * time.Second
+	// behindFor is how long a host may miss a server that a rival hears. After that the server
+	// may have given its addresses to hosts which no longer count it in.
+	behindFor = 45 * time.Second
+)
+
 // ownLink is this host on one physical network.
 type ownLink struct {
 	name     string
@@ -19,6 +27,9 @@ type ownLink struct {
 	standing loader.Standing
 	// recovering is when the link's trouble ended, until the host has heard enough to go on. waitUntil ends the hold-down.
 	recovering, waitUntil time.Time
+	// behindSince is when a rival began to hear the server while this host does not. outdated follows, and lasts until it does.
+	behindSince time.Time
+	outdated    bool
 }
 
 // evidence is what this host can tell about one of its links.
@@ -31,6 +42,8 @@ type evidence struct {
 	// rivalFit and rivalAlone mean that a host which shares a list says so of itself, and rivalsHeard that each has answered.
 	rivalFit, rivalAlone, rivalsHeard bool
 	stale                             bool
+	// current means that this host hears the server, and rivalCurrent that one which shares a list does.
+	current, rivalCurrent bool
 }
 
 // trouble is the standing that the evidence forces, or else StandingFit.
@@ -45,10 +58,29 @@ func (e evidence) trouble() loader.Standing {
 	}
 }
 
+// isOutdated tells a host that alone has lost the server, or was revoked, from one whose server is away.
+func (o *ownLink) isOutdated(e evidence, now time.Time) bool {
+	switch {
+	case e.current:
+		o.behindSince, o.outdated = time.Time{}, false
+	case !e.rivalCurrent:
+		o.behindSince = time.Time{}
+	case o.behindSince.IsZero():
+		o.behindSince = now
+	case now.Sub(o.behindSince) >= behindFor:
+		o.outdated = true
+	}
+	return o.outdated
+}
+
 // judge moves the link's standing on. It reports whether a recovery has just begun, so
 // that what the probes showed before says nothing.
 func (o *ownLink) judge(e evidence, now time.Time, holdDown time.Duration) (restart bool) {
-	if trouble := e.trouble(); trouble != loader.StandingFit {
+	trouble := e.trouble()
+	if o.isOutdated(e, now) {
+		trouble = min(trouble, loader.StandingImpaired)
+	}
+	if trouble != loader.StandingFit {
 		o.standing, o.recovering = trouble, time.Time{}
 		return false
 	}
@@ -148,6 +180,7 @@ func (w *Watcher) gather(link Link) (found evidence, hears [2][2]uint16) {
 		if lines[0].rival {
 			found.rivalsHeard = found.rivalsHeard && heard
 			found.rivalFit = found.rivalFit || heard && said.Standing == loader.StandingFit && !said.Replaced
+			found.rivalCurrent = found.rivalCurrent || heard && said.Current && said.Quiet < loader.AgentPatienceMillis
 			found.rivalAlone = found.rivalAlone || heard && said.Standing == loader.StandingAlone
 		}
 		for path, hosts := range said.Hears {

@@ -43,7 +43,9 @@ type Edges struct {
 	Inject func(vni uint32, frame []byte) error
 	// Moved is told which seats have a new verdict, and whether a link has died or come back. It must not block.
 	Moved func(seats []loader.AddressKey, links bool)
-	Log   *slog.Logger
+	// HeardServer returns when the server last answered.
+	HeardServer func() time.Time
+	Log         *slog.Logger
 }
 
 // Watcher probes the peers that the seats depend on, and moves the addresses itself, so
@@ -222,6 +224,7 @@ func (w *Watcher) judge(now time.Time) (replaced bool, err error) {
 			own.standing, own.recovering, replaced = loader.StandingImpaired, time.Time{}, true
 		}
 		found, hears := w.gather(link)
+		found.current = now.Sub(w.HeardServer()) < currentFor
 		if own.judge(found, now, w.holdDown) {
 			for _, lines := range w.lines {
 				for _, l := range lines {
@@ -229,7 +232,7 @@ func (w *Watcher) judge(now time.Time) (replaced bool, err error) {
 				}
 			}
 		}
-		err = errors.Join(err, w.liveness.Own.Put(link, loader.OwnStanding{Testimony: loader.Testimony{Beat: beat, Hears: hears, Standing: own.standing}}))
+		err = errors.Join(err, w.liveness.Own.Put(link, loader.OwnStanding{Testimony: loader.Testimony{Beat: beat, Hears: hears, Standing: own.standing, Current: found.current}}))
 	}
 	for link := range written {
 		if link != 0 && w.links[link] == nil {

@@ -29,7 +29,8 @@ struct testimony {
 	__u16 hears[2][2]; /* by path, up to two hosts that answer it */
 	enum standing standing;
 	bool replaced; /* a peer has taken an address from it since the beat */
-	__u16 pad;
+	bool current;  /* its agent hears the server, so its gateway lists are today's */
+	__u8 pad;
 };
 
 /* The server gives each host one. It signs the probes of that host, and their answers. */

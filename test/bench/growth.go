@@ -30,13 +30,28 @@ func largeEdge(t lab.T) edge {
 	})
 }
 
+// millionRow goes through all the flows in every turn, as a busy host would, and so has few rounds.
 func millionRow(name, like string, setUp func(lab.T, edge) *rig) row {
+	const mostRounds = 7
+	compare := packetCost(udp4,
+		func(t lab.T) load { return setUp(t, largeEdge(t)).allKept(t, millionClients).sweep },
+		func(t lab.T) load { return setUp(t, usualEdge(t)).allKept(t, 1).turn })
 	return row{
 		name: name, work: fmt.Sprintf("as %s, over 1,000,000 flows", like), against: "10,000 flows, in tables of the default size", target: 1 / 2.0,
-		compare: packetCost(udp4,
-			func(t lab.T) load { return setUp(t, largeEdge(t)).allKept(t, millionClients).turn },
-			func(t lab.T) load { return setUp(t, usualEdge(t)).allKept(t, 1).turn }),
+		compare: compare, measure: func(t lab.T, rounds int) result { return compare.measure(t, min(rounds, mostRounds)) },
 	}
+}
+
+// sweep sends one packet of every client's flows, and returns their mean cost.
+func (r *rig) sweep() (mean float64, err error) {
+	for client := range r.clients {
+		cost, err := r.send(0, client)
+		if err != nil {
+			return 0, err
+		}
+		mean += cost / float64(r.clients)
+	}
+	return mean, nil
 }
 
 // twoCPUsRow takes the rig's cost from both sides, each measured on as many CPUs. Left in, a rig

@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 	"testing"
 
 	"github.com/cilium/ebpf"
@@ -109,6 +110,10 @@ func (s *routedSite) testExternalNetworks(t *testing.T) {
 			if want := router.Gateway.Addresses.V4(); reply.Server != name || reply.Peer.Addr() != want {
 				t.Errorf("%s got %+v, want %s to see %v", workload.Name, reply, name, want)
 			}
+			// A floating IP ends the port's SNAT flows, and a FIN that found none would be repeated for minutes.
+			lab.Eventually(t, "the connection to close", func() error {
+				return exactly(len(strings.TrimSpace(provider.Run(t, "ss", "--no-header", "--tcp", "--numeric"))), 0)
+			})
 			floating := s.cloud.FloatingIP(workload.ID, lab.Fields{"floating_network_id": outer.ID}).Addr
 			s.Resync(t)
 			echoAs(t, provider, floating, gateway.Addr())

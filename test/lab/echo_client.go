@@ -92,6 +92,8 @@ func (c *Conn) Echo(size int) (Reply, error) {
 	if err := c.SetDeadline(time.Now().Add(c.call.Timeout)); err != nil {
 		return Reply{}, err
 	}
+	// The caller may go on to use the connection itself.
+	defer func() { _ = c.SetDeadline(time.Time{}) }()
 	sent := make([]byte, size)
 	rand.Read(sent)
 	exchange := c.exchangeStream

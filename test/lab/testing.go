@@ -58,7 +58,13 @@ func Must(t T, err error) {
 // when Patience runs out.
 func Eventually(t T, what string, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(Patience())
+	EventuallyWithin(t, Patience(), what, check)
+}
+
+// EventuallyWithin is Eventually, for what the product itself puts off for longer than Patience.
+func EventuallyWithin(t T, patience time.Duration, what string, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(patience)
 	for err := check(); err != nil; err = check() {
 		if time.Now().After(deadline) || errors.Is(context.Cause(t.Context()), ErrInterrupted) {
 			t.Fatalf("waiting for %s: %v", what, err)

@@ -1,0 +1,35 @@
+//go:build root
+
+package e2e
+
+import (
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"neutrino/test/lab"
+)
+
+// A host that hears no change would go on announcing beside those that the server puts in its place.
+func TestAGatewayThatAloneHasLostTheServerStandsDown(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Options{Hosts: 2, AgentFlags: []string{"--hold-down", failoverHoldDown.String()}})
+	l.ExpectDrops(t, strings.Fields(failoverDrops+" "+strayDrops)...)
+	cloud := l.Cloud(t)
+	network := cloud.Network("inside", "10.0.0.0/24")
+	gateway := []netip.Addr{cloud.Router("edge", network).Gateway.Addresses.V4()}
+	client := cloud.Workload("client", "h2", network, lab.Groups(cloud.OpenGroup()))
+	l.Outside().Serve(t, memberPort)
+	l.Resync(t)
+	lab.Eventually(t, "h1 to be the gateway", func() error { return announcedBy(t, l, gateway, "h1") })
+	var open connections
+	open.open(t, "by SNAT", client.Node, lab.RemoteAddr, memberPort, 1)
+
+	lab.Must(t, l.Partition(l.Node("h1"), l.Server()))
+	lab.EventuallyWithin(t, time.Minute+lab.Patience(), "h2 to take over", func() error { return announcedBy(t, l, gateway, "h2") })
+	open.survive(t)
+	lab.Must(t, l.Rejoin(l.Node("h1"), l.Server()))
+	lab.EventuallyWithin(t, time.Minute+lab.Patience(), "h1 to take back", func() error { return announcedBy(t, l, gateway, "h1") })
+	open.survive(t)
+}
