@@ -40,8 +40,22 @@ func OpenRemains(dir string) (*Remains, error) {
 		r.Close()
 		return nil, fmt.Errorf("pin folder %s is held by an agent: stop it: %w", dir, err)
 	}
+	if err := r.list(dir); err != nil {
+		r.Close()
+		return nil, err
+	}
+	return r, nil
+}
+
+// PeekRemains takes no lock, and so works beside an agent. Its result is only to be read: it cannot Detach.
+func PeekRemains(dir string) (*Remains, error) {
+	r := &Remains{}
+	return r, r.list(dir)
+}
+
+func (r *Remains) list(dir string) (err error) {
 	if checkBPFFS(dir) != nil || !holdsOurPins(dir) {
-		return r, nil
+		return nil
 	}
 	for _, name := range pinFolders {
 		if _, err := os.Lstat(filepath.Join(dir, name)); err == nil {
@@ -49,10 +63,9 @@ func OpenRemains(dir string) (*Remains, error) {
 		}
 	}
 	if r.Attachments, err = (&Dataplane{dir: dir}).Attachments(); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		r.Close()
-		return nil, err
+		return err
 	}
-	return r, nil
+	return nil
 }
 
 func holdsOurPins(dir string) bool {

@@ -39,17 +39,21 @@ type plan struct {
 
 func (p *plan) add(line string, do func() error) { p.steps = append(p.steps, step{[]string{line}, do}) }
 
-// Run cleans the host of this network namespace, and calls report before each change. With dryRun it only reports.
+// Run cleans the host of this network namespace, and calls report before each change. With dryRun it only reports,
+// and takes no lock, so an agent may be running.
 func Run(ctx context.Context, options agent.Options, dryRun bool, report func(line string)) error {
 	if os.Geteuid() != 0 {
 		return errors.New("cleanup needs root, even to look: use sudo")
 	}
-	if running, err := hostnet.AgentRuns(); err != nil {
+	openRemains := loader.OpenRemains
+	if dryRun {
+		openRemains = loader.PeekRemains
+	} else if running, err := hostnet.AgentRuns(); err != nil {
 		return err
 	} else if running {
 		return errors.New("an agent is running on this host, and would put everything back: stop it, as with `systemctl disable --now neutrino-agent`")
 	}
-	pins, err := loader.OpenRemains(options.PinDir)
+	pins, err := openRemains(options.PinDir)
 	if err != nil {
 		return err
 	}

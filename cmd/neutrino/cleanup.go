@@ -20,6 +20,10 @@ func withAgentSettings(command *cobra.Command, shown []string, run func(agent.Op
 	flags.VisitAll(func(flag *pflag.Flag) { flag.Hidden = !slices.Contains(shown, flag.Name) })
 	command.Flags().AddFlagSet(flags)
 	command.RunE = func(*cobra.Command, []string) error {
+		if settings.Host == "" {
+			// The agent may have had its name as a flag.
+			settings.Host = settings.JoinedAs()
+		}
 		if err := settings.resolve(); err != nil {
 			return err
 		}
@@ -37,7 +41,7 @@ func newCleanupCommand() *cobra.Command {
 			"this command the agent's folders. It needs Open vSwitch, and no server.",
 		Args: cobra.NoArgs,
 	}
-	dryRun := command.Flags().Bool("dry-run", false, "print what would be done, and change nothing")
+	dryRun := command.Flags().Bool("dry-run", false, "print what would be done, and change nothing; the agent may be running")
 	return withAgentSettings(command, []string{"state-dir", "run-dir", "pin-dir", "ovs-run-dir"}, func(options agent.Options) error {
 		changes, host := 0, options.JoinedAs()
 		err := cleanup.Run(command.Context(), options, *dryRun, func(line string) {

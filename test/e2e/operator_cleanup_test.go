@@ -131,6 +131,9 @@ func TestCoreCleanupRestoresTheHost(t *testing.T) {
 			t.Fatalf("beside an agent, cleanup %v says: %v", flags, err)
 		}
 	}
+	wantWords(t, h1.Run(t, "neutrino", "cleanup", "--dry-run"), "unplug port "+a.ID, "delete bridge br-int", "uplink programs from ul0")
+	h1.Resync(t)
+	a.MustEcho(t, lab.TCP(b.V4(), memberPort), 100)
 	lab.Must(t, l.Stop("server"))
 	lab.Must(t, l.Stop("h1/agent"))
 	lab.Must(t, l.Kill("h2/agent"))

@@ -71,7 +71,8 @@ func TestDoctor(t *testing.T) {
 	diagnose(t, h1, "ethtool -K ul0 rxvlan off; ip link set ul0 mtu 1400; neutrino doctor", "mtu", "give it the MTU 1500")
 	h1.Run(t, "ip", "link", "set", "ul0", "mtu", "1500")
 	lab.Must(t, l.Stop("h1/agent"))
-	diagnose(t, h1, "neutrino doctor --host h1", "", "no agent is running")
+	diagnose(t, h1, "neutrino doctor", "", "no agent is running")
+	diagnose(t, h1, "neutrino doctor --host h9", "server", "h9")
 	l.Server().Run(t, "neutrino", "revoke-host", "h1", "--state-dir", l.Server().Path("state"))
 	diagnose(t, h1, "neutrino doctor --host h1", "server", "refuses this host's credential")
 }
