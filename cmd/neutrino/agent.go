@@ -22,9 +22,8 @@ import (
 // agentSettings are the agent's flags.
 type agentSettings struct {
 	agent.Options
-	bridgeMappings, physicalInterfaces []string
-	mapSizes                           map[string]int64
-	logLevel                           slog.Level
+	mapSizes map[string]int64
+	logLevel slog.Level
 }
 
 func (s *agentSettings) addFlags(flags *pflag.FlagSet) {
@@ -37,8 +36,8 @@ func (s *agentSettings) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&s.PinDir, "pin-dir", "/sys/fs/bpf/neutrino", "pin programs and maps in this `directory` of a BPF filesystem")
 	flags.TextVar(&s.LocalIP, "local-ip", netip.Addr{}, "this host's `address` on the underlay (default: the default route's source)")
 	flags.StringVar((*string)(&s.TunnelType), "tunnel-type", "", "stop unless the deployment sends this `type`: vxlan, geneve or gre")
-	flags.StringSliceVar(&s.bridgeMappings, "bridge-mappings", nil, "the OVS bridge of each physical network, as `network:bridge`,...")
-	flags.StringSliceVar(&s.physicalInterfaces, "physical-interfaces", nil, "the NIC or bond of each physical network, as `network:device`,...")
+	flags.Var((*mappingsValue)(&s.BridgeMappings), "bridge-mappings", "the OVS bridge of each physical network, as `network:bridge`,...")
+	flags.Var((*mappingsValue)(&s.PhysicalInterfaces), "physical-interfaces", "the NIC or bond of each physical network, as `network:device`,...")
 	flags.StringVar(&s.IntegrationBridge, "integration-bridge", s.IntegrationBridge, "the OVS `bridge` that holds the ports")
 	flags.StringVar(&s.OVSRunDir, "ovs-run-dir", "", "the `directory` of Open vSwitch's sockets (default: OVS_RUNDIR, or /var/run/openvswitch)")
 	flags.StringVar((*string)(&s.Hook), "hook", string(s.Hook), "where the uplinks' programs run: xdp, which falls back to tc, or tc")
@@ -62,12 +61,6 @@ func (s *agentSettings) resolve() (err error) {
 			return fmt.Errorf("host: %w", err)
 		}
 	}
-	if s.BridgeMappings, err = parseMappings(s.bridgeMappings); err != nil {
-		return fmt.Errorf("bridge_mappings: %w", err)
-	}
-	if s.PhysicalInterfaces, err = parseMappings(s.physicalInterfaces); err != nil {
-		return fmt.Errorf("physical_interfaces: %w", err)
-	}
 	s.MapSizes = map[string]uint32{}
 	for name, size := range s.mapSizes {
 		if size < 1 || size > math.MaxUint32 {
@@ -76,20 +69,6 @@ func (s *agentSettings) resolve() (err error) {
 		s.MapSizes[name] = uint32(size)
 	}
 	return nil
-}
-
-func parseMappings(pairs []string) (map[string]string, error) {
-	mappings := map[string]string{}
-	for _, pair := range pairs {
-		network, device, _ := strings.Cut(strings.TrimSpace(pair), ":")
-		if network == "" || device == "" {
-			return nil, fmt.Errorf("%q is not a physical network and a name with a colon between them", pair)
-		} else if mappings[network] != "" {
-			return nil, fmt.Errorf("physical network %q is named twice", network)
-		}
-		mappings[network] = device
-	}
-	return mappings, nil
 }
 
 func newAgentCommand() *cobra.Command {

@@ -20,6 +20,21 @@ func TestWrongArgumentsShowTheUsage(t *testing.T) {
 	}
 }
 
+func TestWrongValuesAreRefusedInPlainWords(t *testing.T) {
+	for args, want := range map[string]string{
+		"drops --count -1":                  `--count: "-1" is not a whole number of 0 or more`,
+		"trace --ttl many":                  `--ttl: "many" is not a whole number`,
+		"trace --size 99999999999999999999": `--size: "99999999999999999999" is out of range`,
+		"completion tcsh":                   `there is no completion for "tcsh": name bash, zsh, fish or powershell`,
+	} {
+		root := newRootCommand()
+		root.SetArgs(strings.Fields(args))
+		if err := root.Execute(); err == nil || err.Error() != want {
+			t.Errorf("%s: got %v, want %s", args, err, want)
+		}
+	}
+}
+
 func TestTheShellCompletesFlagValues(t *testing.T) {
 	for args, want := range map[string]string{"drops --reason": "ingress_denied", "flows --state": "closing", "trace --protocol": "udp"} {
 		var offered strings.Builder

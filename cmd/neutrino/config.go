@@ -105,7 +105,7 @@ func applyFile(path string, text []byte, byKey map[string]*pflag.Flag) error {
 	for _, key := range keys {
 		flag, known := byKey[key]
 		if !known {
-			return fmt.Errorf("%s:%d: unknown key %q: the nearest is %q", path, lines[key], key, nearestKey(key, byKey))
+			return fmt.Errorf("%s:%d: unknown key %q: %s", path, lines[key], key, adviseOnKey(key, settings[key], byKey))
 		}
 		if flag.Changed {
 			continue
@@ -200,11 +200,18 @@ func isCompound(value any) bool {
 	return false
 }
 
-func nearestKey(key string, byKey map[string]*pflag.Flag) string {
+// adviseOnKey names another key only if the unknown one could be a slip for it.
+func adviseOnKey(key string, value any, byKey map[string]*pflag.Flag) string {
 	key = strings.ToLower(key)
-	return slices.MinFunc(slices.Sorted(maps.Keys(byKey)), func(a, b string) int {
+	nearest := slices.MinFunc(slices.Sorted(maps.Keys(byKey)), func(a, b string) int {
 		return editDistance(key, a) - editDistance(key, b)
 	})
+	if editDistance(key, nearest) <= (len(key)+1)/3 {
+		return fmt.Sprintf("the nearest is %q", nearest)
+	} else if _, isTable := value.(map[string]any); isTable {
+		return "the file has no such section: write its keys at the top, as the manual's configuration.md lists them"
+	}
+	return "the manual's configuration.md lists the keys, which are the daemon's flags with underscores"
 }
 
 func editDistance(a, b string) int {

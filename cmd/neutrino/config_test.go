@@ -105,3 +105,18 @@ func TestConfigErrorsNameTheLine(t *testing.T) {
 		}
 	}
 }
+
+func TestTheAgentsFileGetsAdviceThatFits(t *testing.T) {
+	for file, want := range map[string]string{
+		"localip = 'a'":                          `file:1: unknown key "localip": the nearest is "local_ip"`,
+		"listen = 'a'":                           `file:1: unknown key "listen": the manual's configuration.md lists`,
+		"port = 1":                               `file:1: unknown key "port": the manual's configuration.md lists`,
+		"[agent]\nhost = 'a'":                    `file:1: unknown key "agent": the file has no such section`,
+		"\nbridge_mappings = 'public'":           `file:2: bridge_mappings: "public" is not`,
+		"\nphysical_interfaces = ['a:x', 'a:y']": `file:2: physical_interfaces: physical network "a" is named twice`,
+	} {
+		if _, err := readConfig("agent", []byte(file)); err == nil || !strings.HasPrefix(err.Error(), want) {
+			t.Errorf("%q: got %v, want %s", file, err, want)
+		}
+	}
+}

@@ -28,6 +28,8 @@ func newRootCommand() *cobra.Command {
 	for _, command := range root.Commands() {
 		explainArguments(command)
 	}
+	root.SetFlagErrorFunc(explainNumber)
+	addCompletion(root)
 	return root
 }
 
