@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"neutrino/agent/gateway"
 	"neutrino/agent/inspect"
 	"neutrino/control/model"
 	"neutrino/loader"
@@ -125,6 +126,7 @@ func pinnedStatus(host *inspect.Host) (Status, error) {
 	settings, _ := loader.Find(host.Pins, host.Pins.Settings, 0)
 	status := Status{
 		Host: host.Self, LocalIP: settings.TunnelIp.Addr(), Uplinks: []UplinkStatus{}, Disabled: []model.AgentType{}, Failing: []Failure{},
+		Gateways: gateway.Status{Standings: []gateway.HostStanding{}, Addresses: []gateway.AddressStatus{}},
 		TunnelType: map[loader.TunnelType]model.TunnelType{
 			loader.TunnelVXLAN: model.TunnelVXLAN, loader.TunnelGeneve: model.TunnelGeneve, loader.TunnelGRE: model.TunnelGRE,
 		}[settings.TunnelType],

@@ -102,6 +102,11 @@ func (v *View) Drops() (map[string]uint64, error) { return v.pins.Drops() }
 // Overflows is Dataplane.Overflows.
 func (v *View) Overflows() (map[string]uint64, error) { return v.pins.Overflows() }
 
+// PeerStandings returns what the agent last made of the hosts that it probes.
+func (v *View) PeerStandings() (map[PeerKey]PeerStanding, error) {
+	return v.pins.Liveness().Peers.All()
+}
+
 // Neighbor is Dataplane.Neighbor.
 func (v *View) Neighbor(key AddressKey) (Neighbor, error) { return v.pins.Neighbor(key) }
 

@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -59,6 +60,7 @@ type Kind string
 const (
 	KindHost         Kind = "host"
 	KindNetwork      Kind = "network"
+	KindSubnet       Kind = "subnet"
 	KindPort         Kind = "port"
 	KindGroup        Kind = "security_group"
 	KindGroupRule    Kind = "security_group_rule"
@@ -210,6 +212,9 @@ func (d *Directory) HostWhere(matches func(*model.Host) bool) *model.Host {
 	return nil
 }
 
+// ErrUnknownPort is wrapped by the error of a FindPort that nothing matches.
+var ErrUnknownPort = errors.New("this host knows no port")
+
 // FindPort returns the one port that has this id, name or fixed address. Of several, one that is bound here wins.
 func (d *Directory) FindPort(text string) (*model.Port, error) {
 	address, _ := netip.ParseAddr(text)
@@ -227,7 +232,7 @@ func (d *Directory) FindPort(text string) (*model.Port, error) {
 	case len(anywhere) == 1:
 		return anywhere[0], nil
 	case len(anywhere) == 0:
-		return nil, fmt.Errorf("this host knows no port %q: give a port's id, name or fixed address, on the host that `openstack port show` names", text)
+		return nil, fmt.Errorf("%w %q: give a port's id, name or fixed address, on the host that `openstack port show` names", ErrUnknownPort, text)
 	}
 	var choices []string
 	for _, port := range anywhere {

@@ -89,3 +89,20 @@ func TestPrintable(t *testing.T) {
 		t.Errorf("got %s, not %s", got, want)
 	}
 }
+
+func TestASubnetsGatewayIsFoundButAnswersNothing(t *testing.T) {
+	address := netip.MustParseAddr("10.0.0.1")
+	network := &model.Network{ID: "n", Subnets: []model.Subnet{{CIDR: netip.MustParsePrefix("10.0.0.0/24"), GatewayIP: address}}}
+	objects := Objects{Networks: []*model.Network{network}}
+	d := NewDirectory(objects)
+	if holders := d.Where(address); len(holders) != 1 || holders[0].Role != RoleNextHop || holders[0].Problem == "" {
+		t.Errorf("with no router, the holders are %+v", holders)
+	}
+	if holder, held := d.HolderOn(network, address); held {
+		t.Errorf("%+v answers for it", holder)
+	}
+	objects.Routers = []*model.Router{{Interfaces: []model.RouterInterface{{NetworkID: "n", FixedIPs: []model.FixedIP{{Address: address}}}}}}
+	if holders := NewDirectory(objects).Where(address); len(holders) != 1 || holders[0].Role != RoleInterface {
+		t.Errorf("with a router, the holders are %+v", holders)
+	}
+}

@@ -21,7 +21,9 @@ const (
 	RoleInterface Role = "router_interface"
 	RoleGateway   Role = "router_gateway"
 	RoleMember    Role = "member"
-	RoleTunnel    Role = "tunnel_endpoint"
+	// RoleNextHop is a subnet's gateway address that no router or port has.
+	RoleNextHop Role = "subnet_gateway"
+	RoleTunnel  Role = "tunnel_endpoint"
 )
 
 // Holder is something that has an address.
@@ -78,13 +80,31 @@ func (d *Directory) Where(address netip.Addr) []Holder {
 	if host := d.hostAt(address); host != nil {
 		holders = append(holders, Holder{Role: RoleTunnel, Object: Object{Kind: KindHost, Name: host.Name}, Host: host.Name})
 	}
-	return holders
+	return append(holders, d.subnetGateways(address, holders)...)
+}
+
+// subnetGateways lists the subnets whose gateway is the address, where none of the holders has it.
+func (d *Directory) subnetGateways(address netip.Addr, holders []Holder) (gateways []Holder) {
+	for _, network := range d.objects.Networks {
+		holds := func(h Holder) bool { return h.Network != nil && h.Network.ID == network.ID && h.Role != RoleMember }
+		for _, subnet := range network.Subnets {
+			if subnet.GatewayIP != address || slices.ContainsFunc(holders, holds) {
+				continue
+			}
+			gateway := Holder{Role: RoleNextHop, Object: Object{KindSubnet, subnet.ID, subnet.CIDR.String()}, Network: new(NetworkObject(network))}
+			if !network.Type.IsPhysical() {
+				gateway.Problem = "no router has the subnet's gateway address"
+			}
+			gateways = append(gateways, gateway)
+		}
+	}
+	return gateways
 }
 
 // HolderOn returns what answers for the address on one network: an owner before a pair, and a working one before others.
 func (d *Directory) HolderOn(network *model.Network, address netip.Addr) (Holder, bool) {
 	holders := slices.DeleteFunc(d.Where(address), func(h Holder) bool {
-		return network == nil || h.Network == nil || h.Network.ID != network.ID || h.Role == RoleMember
+		return network == nil || h.Network == nil || h.Network.ID != network.ID || h.Role == RoleMember || h.Role == RoleNextHop
 	})
 	if len(holders) == 0 {
 		return Holder{}, false

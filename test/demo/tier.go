@@ -86,6 +86,9 @@ func (w *webTier) suggest(t lab.T) {
 	}
 	heading("The lab is still up. As root, try:")
 	fmt.Printf(`%[1]s exec outside -- curl %[2]s
+%[1]s exec h1 -- neutrino status
+%[1]s exec h1 -- neutrino trace --from outside --to %[3]s:80   # each decision on the way
+%[1]s exec h1 -- neutrino drops
 %[1]s kill h1/agent      # then curl again: traffic does not need the agent
 %[1]s start h1/agent
 %[1]s exec h1 -- ovs-vsctl show
@@ -96,5 +99,5 @@ With the packages python3-openstackclient and python3-octaviaclient:
 
 To remove every trace:
 %[1]s down
-`, tool, w.url())
+`, tool, w.url(), w.public)
 }

@@ -129,6 +129,7 @@ func (s *inspectedSite) testWhere(t *testing.T) {
 	wantWords(t, printed, "floating IP "+s.webPublic.String(), "network public", "port web ("+s.web.ID+")", s.web.V4().String(), "Announcer   h1")
 	wantWords(t, h3.Run(t, "neutrino", "where", s.app.V4().String()), "port app", "h2", "member "+s.app.V4().String()+":8080", "load balancer shop")
 	wantWords(t, h3.Run(t, "neutrino", "where", s.Node("h2").TunnelAddr().String()), "host h2")
+	wantWords(t, s.Node("h1").Run(t, "neutrino", "where", "203.0.113.1"), "subnet 203.0.113.0/24", "subnet gateway", "network public")
 
 	// Each host names as the announcer the one whose status says so.
 	gateway := s.router.Gateway.Addresses.V4()
@@ -180,6 +181,20 @@ func (s *inspectedSite) testStatus(t *testing.T) {
 	wantWords(t, h3.Run(t, "neutrino", "trace", "--from", "db", "--to", "web"), h3.UnderlayLink()+" is down or has no carrier")
 	lab.Must(t, s.Mend("h3"))
 	s.db.Reach(t, lab.TCP(lab.RemoteAddr, memberPort))
+
+	awaitSilenceWarning := func(want bool) {
+		lab.Eventually(t, fmt.Sprint("the warning of a silent h2 to be ", want), func() error {
+			if printed := s.Node("h1").Run(t, "neutrino", "trace", "--from", "web", "--to", "app"); strings.Contains(printed, "h2 is silent") != want {
+				return fmt.Errorf("the trace says:\n%s", printed)
+			}
+			return nil
+		})
+	}
+	lab.Must(t, s.Cut("h2"))
+	awaitSilenceWarning(true)
+	lab.Must(t, s.Mend("h2"))
+	awaitSilenceWarning(false)
+	awaitStanding(t, h2, loader.StandingFit)
 }
 
 // testWithoutAgents is last, since it leaves them stopped.
@@ -199,6 +214,9 @@ func (s *inspectedSite) testWithoutAgents(t *testing.T) {
 		realPacket{"tcp", netip.AddrPortFrom(s.web.V4(), 4401), netip.AddrPortFrom(s.db.V4(), firewallDenies), 100}.send(t, s.web.Node)
 		wantWords(t, nextLine(t, watching.out), "firewall_denied", "from port web")
 		lab.Must(t, watching.Cmd.Wait())
+		if printed := neutrinoFails(t, h1, "status", "--json"); strings.Contains(printed, "null") {
+			t.Errorf("a list is null in:\n%s", printed)
+		}
 		printed := neutrinoFails(t, h1, "status")
 		t.Log("\n" + printed)
 		wantWords(t, printed, "h1, vxlan from", "does not answer", "Uplink "+h1.UnderlayLink(), "xdp", "of its own ports", "Fullest maps")

@@ -26,6 +26,10 @@ func (s *inspectedSite) testJourneys(t *testing.T) {
 		wantWords(t, s.traceByCommand(t, "h3", "--from outside --source %s --to %s:80 --protocol udp", lab.RemoteAddr, s.shopPublic),
 			"outside, on network public", "of load balancer shop", "listener udp/80 of shop picks member", "port "+member+" gets udp", ":8080")
 	})
+	t.Run("from outside to a name", func(t *testing.T) {
+		wantWords(t, s.traceByCommand(t, "h1", "--from outside --to web:80"), "sent to the floating IP "+s.webPublic.String(), "port web gets tcp")
+		wantWords(t, s.traceByCommand(t, "h1", "--from outside --to shop:80"), "sent to the floating IP "+s.shopPublic.String(), "picks member")
+	})
 	t.Run("SNAT through a gateway host", func(t *testing.T) {
 		wantWords(t, s.traceByCommand(t, "h3", "--from db --to %s", lab.RemoteAddr),
 			"with SNAT", "router edge sends it to 203.0.113.1", fmt.Sprintf("onto network public as icmp %s > %s", s.router.Gateway.Addresses.V4(), lab.RemoteAddr))
@@ -203,6 +207,7 @@ func (s *inspectedSite) testBadInput(t *testing.T) {
 	token := strings.TrimPrefix(neutrinoJSON[trace.Result](t, h1, "neutrino trace --from web --to app").Next.Command, "neutrino trace --resume ")
 	for line, complaint := range map[string]string{
 		"trace --from nobody --to 10.0.0.9":          `knows no port "nobody"`,
+		"trace --from 198.51.100.7 --to web":         "--from outside --source 198.51.100.7",
 		"trace --from outside --to 192.0.2.77":       "knows no way to 192.0.2.77",
 		"trace --resume " + token:                    "the packet goes to h2, and this is h1",
 		"trace --resume " + token[:len(token)-9]:     "copy the whole command",

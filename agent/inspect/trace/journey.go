@@ -17,7 +17,8 @@ import (
 // journey is one trace in progress.
 type journey struct {
 	*inspect.Host
-	result *Result
+	result    *Result
+	standings map[loader.PeerKey]loader.PeerStanding
 
 	// The rest is the latest that the notes have said, from which a drop is explained.
 	network  *model.Network
@@ -54,6 +55,13 @@ func (j *journey) end(outcome Outcome, format string, args ...any) {
 func (j *journey) continueOn(host, command, format string, args ...any) {
 	j.end(Continues, format, args...)
 	j.result.Next = &Next{host, command}
+	for peer, believed := range j.standings {
+		if believed.Standing == loader.StandingSilent && j.hostNumbered(peer.Host) == host {
+			j.result.Warnings = append(j.result.Warnings,
+				host+" is silent: it did not answer this host's latest probes, so a real packet is unlikely to reach it. See that it is up, and its links")
+			break
+		}
+	}
 }
 
 // drop falls back on the reason's general meaning and remedy.

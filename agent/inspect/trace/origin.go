@@ -41,6 +41,9 @@ func (j *journey) begin(request Request) (*loader.Arrival, error) {
 
 // settle records the packet, and what the request did not say of it.
 func (j *journey) settle(p *packet, request Request, source netip.Addr) {
+	if p.floating {
+		j.assume("it is sent to the floating IP %s (--to)", p.destination.Addr())
+	}
 	if !p.source.Addr().IsValid() {
 		p.source = netip.AddrPortFrom(source, p.source.Port())
 		j.assume("the source address is %s (--source)", source)
@@ -59,7 +62,9 @@ func (j *journey) settle(p *packet, request Request, source netip.Addr) {
 
 func (j *journey) beginAtPort(p packet, request Request) (*loader.Arrival, error) {
 	port, err := j.FindPort(request.From)
-	if err != nil {
+	if address, notAddress := parseAddress(request.From); notAddress == nil && errors.Is(err, inspect.ErrUnknownPort) {
+		return nil, fmt.Errorf("--from: %w. For a machine on or beyond a physical network, write --from outside --source %s", err, address)
+	} else if err != nil {
 		return nil, fmt.Errorf("--from: %w", err)
 	}
 	network, destination := j.Networks.Get(nil, port.NetworkID), p.destination.Addr()

@@ -51,6 +51,8 @@ type packet struct {
 	via                 netip.Addr
 	size, ttl           int
 	established         bool
+	// floating means that the destination was named, and its floating IP was taken.
+	floating bool
 }
 
 // parse leaves the source's address unset unless the request has one.
@@ -65,8 +67,15 @@ func parse(d *inspect.Directory, request Request) (p packet, err error) {
 		return p, fmt.Errorf("--source: %w", err)
 	}
 	p.source = netip.AddrPortFrom(source, cmp.Or(sourcePort, defaultSourcePort))
-	if p.destination, err = parseDestination(d, request.To, source.Is6()); err != nil {
+	var named *model.Port
+	if p.destination, named, err = parseDestination(d, request.To, source.Is6()); err != nil {
 		return p, fmt.Errorf("--to: %w", err)
+	}
+	// With --via, the sender has a route to the fixed address.
+	if named != nil && request.From == Outside && request.Via == "" && !source.Is6() {
+		if public := floatingIPOf(d, named, request.Network); public.IsValid() {
+			p.destination, p.floating = netip.AddrPortFrom(public, p.destination.Port()), true
+		}
 	}
 	if request.Via != "" {
 		if p.via, err = parseAddress(request.Via); err != nil {
@@ -90,32 +99,43 @@ func parseAddress(text string) (netip.Addr, error) {
 	return address.Unmap(), nil
 }
 
-// parseDestination takes a named object's first address, of IPv4 unless ipv6 is set.
-func parseDestination(d *inspect.Directory, text string, ipv6 bool) (netip.AddrPort, error) {
+// parseDestination takes a named object's first address, of IPv4 unless ipv6 is set. It also returns that object's port.
+func parseDestination(d *inspect.Directory, text string, ipv6 bool) (netip.AddrPort, *model.Port, error) {
 	name, number, err := inspect.SplitEnd(text)
 	if err != nil {
-		return netip.AddrPort{}, err
+		return netip.AddrPort{}, nil, err
 	}
 	if address, err := parseAddress(name); err == nil {
-		return netip.AddrPortFrom(address, number), nil
+		return netip.AddrPortFrom(address, number), nil, nil
 	}
 	var found []netip.Addr
+	var named *model.Port
 	for _, balancer := range d.Objects().Balancers {
 		if name != "" && (balancer.Name == name || balancer.ID == name) {
-			found = append(found, balancer.VIP)
+			found, named = append(found, balancer.VIP), d.Ports.Get(nil, balancer.VIPPortID)
 		}
 	}
 	for _, port := range d.Objects().Ports {
 		if name != "" && (port.Name == name || port.ID == name) && len(port.FixedIPs) > 0 {
-			found = append(found, cmp.Or(addressOf(port, ipv6), port.FixedIPs[0].Address))
+			found, named = append(found, cmp.Or(addressOf(port, ipv6), port.FixedIPs[0].Address)), port
 		}
 	}
 	if len(found) == 0 {
-		return netip.AddrPort{}, fmt.Errorf("%q is no address, and no port or load balancer that this host knows: give an address", name)
+		return netip.AddrPort{}, nil, fmt.Errorf("%q is no address, and no port or load balancer that this host knows: give an address", name)
 	} else if len(found) > 1 {
-		return netip.AddrPort{}, fmt.Errorf("%q names several things: give one of the addresses %v", name, found)
+		return netip.AddrPort{}, nil, fmt.Errorf("%q names several things: give one of the addresses %v", name, found)
 	}
-	return netip.AddrPortFrom(found[0], number), nil
+	return netip.AddrPortFrom(found[0], number), named, nil
+}
+
+// floatingIPOf returns the port's first floating IP, on the wanted network if one is named.
+func floatingIPOf(d *inspect.Directory, port *model.Port, wanted string) netip.Addr {
+	for _, floating := range port.FloatingIPs {
+		if wanted == "" || wanted == floating.NetworkID || wanted == inspect.NetworkObject(d.Networks.Get(nil, floating.NetworkID)).Name {
+			return floating.Address
+		}
+	}
+	return netip.Addr{}
 }
 
 func addressOf(port *model.Port, ipv6 bool) netip.Addr {

@@ -62,3 +62,34 @@ func TestAGuestRoutesByItsSubnets(t *testing.T) {
 		}
 	}
 }
+
+func TestFromOutsideANameMeansItsFloatingIP(t *testing.T) {
+	ip := netip.MustParseAddr
+	d := inspect.NewDirectory(inspect.Objects{
+		Networks: []*model.Network{{ID: "n", Name: "public"}},
+		Ports: []*model.Port{
+			{
+				ID: "web", FixedIPs: []model.FixedIP{{Address: ip("10.0.0.5")}, {Address: ip("fd00::5")}},
+				FloatingIPs: []model.FloatingIP{{Address: ip("203.0.113.5"), NetworkID: "n"}},
+			},
+			{ID: "db", FixedIPs: []model.FixedIP{{Address: ip("10.0.0.6")}}},
+			{ID: "vip", FloatingIPs: []model.FloatingIP{{Address: ip("203.0.113.7"), NetworkID: "n"}}},
+		},
+		Balancers: []*model.LoadBalancer{{Name: "shop", VIP: ip("10.0.0.7"), VIPPortID: "vip"}},
+	})
+	for request, want := range map[Request]string{
+		{From: Outside, To: "web:80"}:                        "203.0.113.5:80",
+		{From: Outside, To: "shop:80"}:                       "203.0.113.7:80",
+		{From: Outside, To: "web:80", Network: "public"}:     "203.0.113.5:80",
+		{From: Outside, To: "web:80", Network: "rack"}:       "10.0.0.5:80",
+		{From: Outside, To: "web:80", Via: "203.0.113.2"}:    "10.0.0.5:80",
+		{From: Outside, To: "web:80", Source: "2001:db8::1"}: "[fd00::5]:80",
+		{From: Outside, To: "10.0.0.5:80"}:                   "10.0.0.5:80",
+		{From: Outside, To: "db:80"}:                         "10.0.0.6:80",
+		{From: "db", To: "web:80"}:                           "10.0.0.5:80",
+	} {
+		if p, err := parse(d, request); err != nil || p.destination.String() != want {
+			t.Errorf("%+v goes to %s, %v; want %s", request, p.destination, err, want)
+		}
+	}
+}

@@ -67,7 +67,7 @@ type Result struct {
 	Answer string `json:"answer,omitempty"`
 	Remedy string `json:"remedy,omitempty"`
 	Next   *Next  `json:"next,omitempty"`
-	// Warnings are what the programs cannot see, such as a device with no carrier.
+	// Warnings are what the programs cannot see, such as a device with no carrier, or a next host that is silent.
 	Warnings []string `json:"warnings,omitempty"`
 }
 
@@ -100,7 +100,11 @@ func (t *Tracer) Close() {
 
 // Trace follows the packet that the request describes. A drop is a result, not an error.
 func (t *Tracer) Trace(request Request) (*Result, error) {
-	j := &journey{Host: t.host, result: &Result{Host: t.host.Self, Assumed: []string{}, Steps: []Step{}}}
+	standings, err := t.host.Pins.PeerStandings()
+	if err != nil {
+		return nil, err
+	}
+	j := &journey{Host: t.host, standings: standings, result: &Result{Host: t.host.Self, Assumed: []string{}, Steps: []Step{}}}
 	arrival, err := j.begin(request)
 	if err != nil {
 		return nil, err
