@@ -16,9 +16,7 @@ PROVIDER_VERSION := v3.4.0
 PROVIDER_DIR := bin/openstack-provider-$(PROVIDER_VERSION)
 TOFU := $(or $(shell command -v tofu),bin/opentofu/bin/tofu)
 C_SOURCES = $(shell find . \( -name '*.c' -o -name '*.h' \) -not -path './bin/*')
-# The two that take longest start first.
-SLOW_PACKAGES := ./test/vm/ ./test/e2e/
-ROOT_PACKAGES = $(SLOW_PACKAGES) $(filter-out $(SLOW_PACKAGES),$(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build root' .))))
+ROOT_PACKAGES = $(filter-out ./test/vm/,$(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build root' .))))
 
 # Debian 12 packages, by what needs them.
 LAB_PACKAGES := openvswitch-switch iproute2 bpftool
@@ -74,10 +72,11 @@ test:
 test-unit:
 	$(GO) test ./...
 
-# A lab mostly waits, so a few run at once. Many more would starve each other.
+# A lab mostly waits, so a few run at once. The emulated machine needs the CPUs to itself.
 test-root:
 	@.ci/require --root $(TEST_PACKAGES)
 	$(GO) test -tags root -count 1 -p 2 -parallel 4 -timeout 20m $(ROOT_PACKAGES)
+	$(GO) test -tags root -count 1 -timeout 20m ./test/vm
 
 test-vm:
 	@.ci/require --root $(VM_PACKAGES)

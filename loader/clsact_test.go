@@ -9,7 +9,7 @@ import (
 	"github.com/vishvananda/netlink"
 )
 
-func TestOnlyOurOwnIdleQdiscIsRemoved(t *testing.T) {
+func TestCoreOnlyOurOwnIdleQdiscIsRemoved(t *testing.T) {
 	const ifindex = 70
 	isolate(t)
 	d, port := open(t, newOptions(t)), Attachment{RolePort, ifindex}

@@ -8,7 +8,7 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-func TestFormerMembersInheritTotals(t *testing.T) {
+func TestCoreFormerMembersInheritTotals(t *testing.T) {
 	spec, err := loadBpf()
 	if err != nil {
 		t.Fatal(err)

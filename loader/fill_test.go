@@ -8,7 +8,7 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-func TestReadingMapsOfSeveralBatches(t *testing.T) {
+func TestCoreReadingMapsOfSeveralBatches(t *testing.T) {
 	const entries = 10000
 	spec, err := loadBpf()
 	if err != nil {

@@ -41,7 +41,7 @@ func runsOldestKernel(t *testing.T) bool {
 
 var verifierWork = regexp.MustCompile(`processed (\d+) insns`)
 
-func TestEveryProgramLoadsWithinItsBudget(t *testing.T) {
+func TestCoreEveryProgramLoadsWithinItsBudget(t *testing.T) {
 	for _, load := range []func() (*ebpf.CollectionSpec, error){loadTc, loadXdp} {
 		spec, err := load()
 		if err != nil {

@@ -250,7 +250,7 @@ func meanwhile(steps []step, write func() error) []step {
 	return slices.Insert(steps, swap+1, step{"write", write})
 }
 
-func TestWhatBothGenerationsWriteIsMerged(t *testing.T) {
+func TestCoreWhatBothGenerationsWriteIsMerged(t *testing.T) {
 	s := newAttachedScene(t)
 	m, steps := s.prepare(t, 128)
 	old, next := flowTable(m.old.maps["flows"]), flowTable(m.next.maps["flows"])

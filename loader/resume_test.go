@@ -1,7 +1,5 @@
 //go:build root
 
-// This loads the programs a dozen times, which takes minutes under emulation.
-
 package loader
 
 import (

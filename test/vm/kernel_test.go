@@ -18,14 +18,12 @@ import (
 const (
 	machineTimeout = 15 * time.Minute
 	slowdown       = 10
-	// A dozen loads of the programs take minutes under emulation.
-	tooSlow = "TestAMigrationMayDieAfterEachStep"
 )
 
 // selections say which tests run on the stock kernel: a glob of folders, and a pattern of
 // test names. They are built with the tags root and vm.
 var selections = []struct{ folders, pattern string }{
-	{"loader", "."},
+	{"loader", "^TestCore"},
 	{"agent/*", "^TestCore"},
 	{"test/*", "^TestCore"},
 }
@@ -72,7 +70,7 @@ func TestStockKernel(t *testing.T) {
 	for _, s := range suites {
 		_, err := output(source, "go", "test", "-c", "-tags", "root,vm", "-o", s.file(scratch, ".test"), "./"+s.folder)
 		lab.Must(t, err)
-		script += fmt.Sprintf("cd %s && %s -test.v -test.skip "+tooSlow+" -test.run %s >%s 2>&1\necho $? >%s\n",
+		script += fmt.Sprintf("cd %s && %s -test.v -test.run %s >%s 2>&1\necho $? >%s\n",
 			quote(filepath.Join(source, s.folder)), quote(s.file(scratch, ".test")), quote(s.pattern),
 			quote(s.file(scratch, ".log")), quote(s.file(scratch, ".status")))
 	}
