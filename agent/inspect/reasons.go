@@ -128,7 +128,7 @@ var explanations = map[string]Explanation{
 		"It is normal for traceroute. Otherwise look for a loop in the routers' extra routes.",
 	},
 	"unknown_peer": {
-		"A tunnel packet came from an address that is no host's.",
+		"A tunnel packet came from an address that is no host's, or a liveness probe was not genuine.",
 		"If the sender is one of your hosts, see that it has joined and sends from its `--local-ip`.",
 	},
 	"unknown_port": {
