@@ -87,7 +87,10 @@ func keptTimeout(timeouts Timeouts, key FlowKey, flow Flow) uint32 {
 	}
 }
 
-// flowTimeout is flow_timeout of bpf/flows.h.
+// maxShortcutSeconds is MAX_SHORTCUT_SECONDS in bpf/shortcut.h.
+const maxShortcutSeconds = 16
+
+// flowTimeout is the idle time at which flow_expired of bpf/flows.h ends a flow.
 func flowTimeout(timeouts Timeouts, key FlowKey, flow Flow) uint32 {
 	switch tcp := key.Protocol == unix.IPPROTO_TCP; {
 	case !tcp && flow.State == FlowOpening:
@@ -96,6 +99,9 @@ func flowTimeout(timeouts Timeouts, key FlowKey, flow Flow) uint32 {
 		return timeouts.TcpOpening
 	case tcp && key.View == ViewPort && flow.State == FlowClosed:
 		return timeouts.TcpClosed
+	case key.View == ViewChoice && flow.Kept:
+		timeout := keptTimeout(timeouts, key, flow)
+		return timeout + min(timeout/16, maxShortcutSeconds)
 	default:
 		return keptTimeout(timeouts, key, flow)
 	}
