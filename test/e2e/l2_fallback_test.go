@@ -17,11 +17,18 @@ import (
 // every kernel has one.
 func TestAnUplinkThatRefusesXDPFallsBackToTC(t *testing.T) {
 	t.Parallel()
+	testFallback(t, "bridge")
+}
+
+// testFallback moves a host's underlay onto a device of that kind.
+func testFallback(t *testing.T, kind string) {
+	t.Helper()
 	s := newL2Lab(t, lab.Options{Hosts: 2})
 	h2 := s.lab.Node("h2")
 	lab.Must(t, s.lab.Stop("h2/agent"))
 	for _, command := range []string{
-		"link add joined up type bridge", "address flush dev " + h2.UnderlayLink(), "link set " + h2.UnderlayLink() + " master joined",
+		"link add joined up type " + kind, "address flush dev " + h2.UnderlayLink(), "link set " + h2.UnderlayLink() + " down",
+		"link set " + h2.UnderlayLink() + " master joined", "link set " + h2.UnderlayLink() + " up",
 		fmt.Sprint("address add ", h2.TunnelAddr(), "/24 dev joined"),
 	} {
 		runIP(t, h2, command)

@@ -25,8 +25,10 @@ func TestCoreOneBondWithGeneve(t *testing.T) {
 		ends.a.Reach(t, lab.TCP(ends.b.V4(), echoPort))
 		ends.checkKernelPeer(t, c)
 	})
-	s.run("a bond that refuses XDP falls back to TC", bondRefusesXDP)
 }
+
+// The bonding driver has no XDP in this mode.
+func TestCoreABondThatRefusesXDPFallsBackToTC(t *testing.T) { testFallback(t, "bond mode broadcast") }
 
 func TestCoreGREAtClsact(t *testing.T) {
 	s := newL2Lab(t, lab.Options{Hosts: 2, TunnelType: "gre", Hook: "tc", NoExternal: []string{"h2"}})
