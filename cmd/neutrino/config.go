@@ -80,11 +80,12 @@ func loadSettings(flags *pflag.FlagSet, lookupEnv func(string) (string, bool)) e
 		return nil
 	}
 	text, err := os.ReadFile(path)
-	if optional && errors.Is(err, fs.ErrNotExist) {
+	switch {
+	case optional && errors.Is(err, fs.ErrNotExist):
 		return nil
-	} else if errors.Is(err, fs.ErrPermission) {
+	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("read the configuration (use sudo, or name another with --config): %w", err)
-	} else if err != nil {
+	case err != nil:
 		return fmt.Errorf("read the configuration: %w", err)
 	}
 	return applyFile(path, text, byKey)
