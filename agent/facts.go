@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	"neutrino/agent/fetch"
 	"neutrino/agent/state"
@@ -102,6 +103,7 @@ func (a *Agent) readNextHops() {
 		return
 	}
 	hops := map[string]state.NextHop{}
+	wereUnreachable := a.unreachable
 	a.unreachable = map[netip.Addr]string{}
 	for _, peer := range peers {
 		hop := found[peer]
@@ -113,6 +115,9 @@ func (a *Agent) readNextHops() {
 			continue
 		}
 		a.unreachable[peer] = hop.Problem
+		if wereUnreachable[peer] == "" {
+			a.awaitingPeers = time.Now().Add(time.Second)
+		}
 		if last := a.replica.NextHops.Get(nil, peer.String()); last != nil {
 			hops[peer.String()] = *last
 		}

@@ -33,6 +33,8 @@ type progress struct {
 	retryOwed        bool
 	nextChores       time.Time
 	nextUnderlay     time.Time
+	// Until this time a new peer's answer is awaited, and is not kept waiting by nextUnderlay.
+	awaitingPeers time.Time
 
 	flushTrouble, wiringTrouble, underlayTrouble trouble
 }
@@ -72,7 +74,7 @@ func (a *Agent) loop(ctx context.Context) {
 			punts = nil
 		}
 		links := a.edges.Links.Changed()
-		if time.Now().Before(a.nextUnderlay) {
+		if now := time.Now(); now.Before(a.nextUnderlay) && now.After(a.awaitingPeers) {
 			links = nil
 		}
 		select {

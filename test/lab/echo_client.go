@@ -65,7 +65,11 @@ func (n *Node) Open(call Call) (*Conn, error) {
 	if call.Timeout == 0 {
 		call.Timeout = Scaled(5 * time.Second)
 	}
-	dialer := net.Dialer{Timeout: call.Timeout, KeepAlive: -1, Control: reuseAddress}
+	dialer := net.Dialer{Timeout: call.Timeout, KeepAlive: -1}
+	// With a free port, this would let the kernel give two UDP sockets the same one.
+	if call.From.Port() != 0 {
+		dialer.Control = reuseAddress
+	}
 	conn, err := Inside(n, func() (net.Conn, error) {
 		switch call.Protocol {
 		case "tcp":

@@ -129,7 +129,8 @@ func TestAStalledHostKeepsItsHeartbeatAndItsWork(t *testing.T) {
 	defer releaseWrite()
 	h1.Plug(port)
 	<-stalledWrite
-	defer s.stall(h1, rpc.GetChanges.Verb, func() {})()
+	releaseCall := sync.OnceFunc(s.stall(h1, rpc.GetChanges.Verb, func() {}))
+	defer releaseCall()
 
 	config := s.Server.Core.Config
 	for step := 2 * s.Server.Core.WatchInterval(); time.Duration(elapsed.Load()) < 3*config.AgentDownTime; {
@@ -149,5 +150,6 @@ func TestAStalledHostKeepsItsHeartbeatAndItsWork(t *testing.T) {
 		t.Errorf("the gateways went from %s to %s, and the stalled port is %s", before, after, s.Get("ports", port)["status"])
 	}
 	releaseWrite()
+	releaseCall()
 	s.Await("ports", port, "status", "ACTIVE")
 }
