@@ -5,7 +5,7 @@ GO ?= go
 export CGO_ENABLED := 0
 # Binaries name no folder of the machine that built them, and clones share the build cache.
 export GOFLAGS := $(shell $(GO) env GOFLAGS 2>/dev/null) -trimpath
-LINT_VERSION := v2.15.0
+LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= bin/golangci-lint-$(LINT_VERSION)
 NFPM_VERSION := v2.48.0
 NFPM ?= bin/nfpm-$(NFPM_VERSION)
@@ -65,9 +65,11 @@ lint: $(GOLANGCI_LINT)
 	$(GO) vet -tags root,vm,clients ./...
 	$(GOLANGCI_LINT) run
 
+# The packages are installed while Go builds.
 test:
-	@.ci/require --root $(TEST_PACKAGES)
-	@$(MAKE) --no-print-directory build lint test-unit test-fuzz test-root
+	@.ci/require --root
+	@.ci/require $(TEST_PACKAGES) & $(MAKE) --no-print-directory build; built=$$?; wait $$! && exit $$built
+	@$(MAKE) --no-print-directory lint test-unit test-fuzz test-root
 
 test-unit:
 	$(GO) test ./...
@@ -114,10 +116,13 @@ bench:
 clean:
 	rm -rf bin
 
+# conda-forge's build takes seconds, and our own a few minutes.
 bin/golangci-lint-$(LINT_VERSION):
-	@echo "Building golangci-lint $(LINT_VERSION) into bin/; this takes a few minutes, once."
-	GOBIN='$(CURDIR)/bin' $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
-	mv bin/golangci-lint $@
+	@echo "Putting golangci-lint $(LINT_VERSION) into bin/, once."
+	if command -v micromamba >/dev/null && \
+		micromamba create --yes --quiet --prefix '$(CURDIR)/bin/lint' --channel conda-forge golangci-lint=$(LINT_VERSION); then :; else \
+		GOBIN='$(CURDIR)/bin/lint/bin' $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION); fi
+	ln -sf lint/bin/golangci-lint $@
 
 bin/nfpm-$(NFPM_VERSION):
 	@echo "Building nfpm $(NFPM_VERSION) into bin/; this takes a minute, once."
