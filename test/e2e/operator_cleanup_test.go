@@ -21,7 +21,7 @@ const describeHost = `set -e
 ip -details link show
 ip -brief address show scope global; ip route
 tc qdisc show
-for device in $(ls /sys/class/net); do
+for device in $(ip -brief link show | sed 's/[@ ].*//'); do
 	ethtool -k $device; tc filter show dev $device ingress; tc filter show dev $device egress
 	grep . /proc/sys/net/ipv[46]/conf/$device/{disable_ipv6,forwarding,rp_filter,mtu,accept_dad,accept_ra} 2>/dev/null || true
 done
