@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -44,7 +42,7 @@ type rig struct {
 	objects  rigObjects
 	settings rigSettings
 	// senders has one for each lane. Lanes share nothing that is written.
-	senders []*net.UDPConn
+	senders []socket
 	// destinations are taken in turn by the flows.
 	destinations []destination
 	want         outcome
@@ -97,16 +95,14 @@ func (r *rig) addLane(t lab.T) {
 	ip(t, sender, "neighbour add 192.0.2.2 lladdr 02:00:00:00:00:02 dev eth0")
 	device{sender, "eth0"}.farEnd(r.lab).attach(t, r.objects.Wire)
 
-	dialer := net.Dialer{Control: func(_, _ string, socket syscall.RawConn) (err error) {
-		failed := socket.Control(func(fd uintptr) {
-			err = unix.SetsockoptInt(int(fd), unix.SOL_UDP, unix.UDP_SEGMENT, r.shape.size-datagramHeaders)
-		})
-		return errors.Join(failed, err)
-	}}
-	conn, err := lab.Inside(sender, func() (net.Conn, error) { return dialer.Dial("udp", "192.0.2.2:9") })
+	// Go's poller would be woken, on another CPU, as each packet is freed.
+	fd, err := lab.Inside(sender, func() (int, error) { return unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0) })
 	lab.Must(t, err)
-	t.Cleanup(func() { conn.Close() })
-	r.senders = append(r.senders, conn.(*net.UDPConn))
+	t.Cleanup(func() { unix.Close(fd) })
+	lab.Must(t, errors.Join(
+		unix.SetsockoptInt(fd, unix.SOL_UDP, unix.UDP_SEGMENT, r.shape.size-datagramHeaders),
+		unix.Connect(fd, &unix.SockaddrInet4{Addr: [4]byte{192, 0, 2, 2}, Port: 9})))
+	r.senders = append(r.senders, socket(fd))
 }
 
 // send sends one packet of each of a client's flows, and returns the nanoseconds that each
@@ -141,7 +137,7 @@ func (r *rig) send(lane, client int) (float64, error) {
 	start := time.Now()
 	for sent < flowCount {
 		count := min(batchSize, flowCount-sent)
-		if _, err := r.senders[lane].Write(batch[:count*size]); err != nil {
+		if err := r.senders[lane].write(batch[:count*size]); err != nil {
 			return 0, err
 		}
 		sent += count

@@ -59,15 +59,16 @@ type rigTarget struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	rigProgCable    = "cable"
-	rigProgDiscard  = "discard"
-	rigProgPortSink = "port_sink"
-	rigProgWire     = "wire"
-	rigProgWireSink = "wire_sink"
-	rigVarLanes     = "lanes"
-	rigVarSamples   = "samples"
-	rigVarSettings  = "settings"
-	rigVarTargets   = "targets"
+	rigProgCable       = "cable"
+	rigProgDiscard     = "discard"
+	rigProgPortSink    = "port_sink"
+	rigProgSocketCable = "socket_cable"
+	rigProgWire        = "wire"
+	rigProgWireSink    = "wire_sink"
+	rigVarLanes        = "lanes"
+	rigVarSamples      = "samples"
+	rigVarSettings     = "settings"
+	rigVarTargets      = "targets"
 )
 
 // loadRig returns the embedded CollectionSpec for rig.
@@ -112,11 +113,12 @@ type rigSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type rigProgramSpecs struct {
-	Cable    *ebpf.ProgramSpec `ebpf:"cable"`
-	Discard  *ebpf.ProgramSpec `ebpf:"discard"`
-	PortSink *ebpf.ProgramSpec `ebpf:"port_sink"`
-	Wire     *ebpf.ProgramSpec `ebpf:"wire"`
-	WireSink *ebpf.ProgramSpec `ebpf:"wire_sink"`
+	Cable       *ebpf.ProgramSpec `ebpf:"cable"`
+	Discard     *ebpf.ProgramSpec `ebpf:"discard"`
+	PortSink    *ebpf.ProgramSpec `ebpf:"port_sink"`
+	SocketCable *ebpf.ProgramSpec `ebpf:"socket_cable"`
+	Wire        *ebpf.ProgramSpec `ebpf:"wire"`
+	WireSink    *ebpf.ProgramSpec `ebpf:"wire_sink"`
 }
 
 // rigMapSpecs contains maps before they are loaded into the kernel.
@@ -175,11 +177,12 @@ type rigVariables struct {
 //
 // It can be passed to loadRigObjects or ebpf.CollectionSpec.LoadAndAssign.
 type rigPrograms struct {
-	Cable    *ebpf.Program `ebpf:"cable"`
-	Discard  *ebpf.Program `ebpf:"discard"`
-	PortSink *ebpf.Program `ebpf:"port_sink"`
-	Wire     *ebpf.Program `ebpf:"wire"`
-	WireSink *ebpf.Program `ebpf:"wire_sink"`
+	Cable       *ebpf.Program `ebpf:"cable"`
+	Discard     *ebpf.Program `ebpf:"discard"`
+	PortSink    *ebpf.Program `ebpf:"port_sink"`
+	SocketCable *ebpf.Program `ebpf:"socket_cable"`
+	Wire        *ebpf.Program `ebpf:"wire"`
+	WireSink    *ebpf.Program `ebpf:"wire_sink"`
 }
 
 func (p *rigPrograms) Close() error {
@@ -187,6 +190,7 @@ func (p *rigPrograms) Close() error {
 		p.Cable,
 		p.Discard,
 		p.PortSink,
+		p.SocketCable,
 		p.Wire,
 		p.WireSink,
 	)

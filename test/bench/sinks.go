@@ -26,6 +26,19 @@ func (r *rig) cable(t lab.T, from, to *lab.Node) {
 	r.queues = append(r.queues, out, underlayOf(to))
 }
 
+// cableHosts takes tunnel packets between h1 and h2 past the lab's bridge, which stands for a
+// switch, and whose work is no host's. It would take them past XDP too.
+func cableHosts(t lab.T, l *lab.Lab) {
+	h1, h2 := underlayOf(l.Node("h1")).farEnd(l), underlayOf(l.Node("h2")).farEnd(l)
+	for _, way := range [][2]device{{h1, h2}, {h2, h1}} {
+		var objects rigObjects
+		lab.Must(t, loadRigObjects(&objects, nil))
+		t.Cleanup(func() { objects.Close() })
+		lab.Must(t, objects.Settings.Set(rigSettings{CableIfindex: way[1].index(t)}))
+		way[0].attach(t, objects.SocketCable)
+	}
+}
+
 // receiver is a workload of either contender.
 type receiver struct {
 	node    *lab.Node

@@ -64,6 +64,9 @@ func newWebsite(t lab.T, client *lab.Node, front netip.Addr, servers ...receiver
 func neutrinoWebsite(t lab.T, options lab.Options) website {
 	options.Hosts = 2
 	d := deploy(t, options)
+	if options.Offloads {
+		cableHosts(t, d.Lab)
+	}
 	group := lab.Groups(d.cloud.Group("web", lab.Allow("tcp", 0, "10.0.0.0/16")))
 	client := d.cloud.Workload("client", "h1", d.network, group)
 	balancer := d.cloud.LoadBalancer("web", d.network.Subnets[0])
@@ -81,6 +84,9 @@ func neutrinoWebsite(t lab.T, options lab.Options) website {
 // linuxWebsite has HAProxy beside the servers, so that a request crosses the tunnel once, as Neutrino's does.
 func linuxWebsite(t lab.T, options lab.Options) website {
 	b := newBaseline(t, options)
+	if options.Offloads {
+		cableHosts(t, b.Lab)
+	}
 	b.bridge(t, "ip saddr 10.0.0.0/16 meta l4proto tcp accept")
 	client, proxy := b.plug(t, b.h1), b.plug(t, b.h2)
 	servers := []receiver{b.plug(t, b.h2), b.plug(t, b.h2)}

@@ -25,6 +25,8 @@ func openSocket(t lab.T, node *lab.Node) socket {
 	timeout := unix.NsecToTimeval(lab.Patience().Nanoseconds())
 	lab.Must(t, errors.Join(
 		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1),
+		// Linux's default. Where a machine has BBR instead, a stream would measure its pacing timers.
+		unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "cubic"),
 		unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &timeout),
 		unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_SNDTIMEO, &timeout)))
 	return socket(fd)

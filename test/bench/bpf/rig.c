@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <linux/bpf.h>
 #include <linux/if_ether.h>
+#include <linux/if_packet.h>
 #include <linux/in.h>
 #include <linux/ip.h>
 #include <linux/pkt_cls.h>
@@ -13,11 +14,12 @@
 
 #define INLINE static __always_inline
 
-#define FLOWS	  10000
-#define CLIENTS	  100
-#define LANES	  2
-#define MAGIC	  0x7075746e
-#define MAX_PROBE 70
+#define FLOWS	   10000
+#define CLIENTS	   100
+#define LANES	   2
+#define MAGIC	   0x7075746e
+#define MAX_PROBE  70
+#define VXLAN_PORT 4789
 
 enum shape : __u16 {
 	UDP4,
@@ -188,6 +190,21 @@ int cable(struct xdp_md *ctx)
 	if (!BY_SHAPE(is_tunnelled, BOUNDS(ctx)))
 		return XDP_PASS;
 	return bpf_redirect(settings.cable_ifindex, 0);
+}
+
+// The same for any tunnel packet, to a host that runs no XDP. It arrives as if the two hosts shared
+// one veth.
+SEC("tc")
+int socket_cable(struct __sk_buff *skb)
+{
+	struct tunnel *outer = (void *)(long)skb->data;
+
+	if ((void *)&outer->flags > (void *)(long)skb->data_end ||
+	    outer->eth.h_proto != bpf_htons(ETH_P_IP) || outer->ip.protocol != IPPROTO_UDP ||
+	    outer->udp.dest != bpf_htons(VXLAN_PORT))
+		return TC_ACT_OK;
+	bpf_skb_change_type(skb, PACKET_HOST);
+	return bpf_redirect_peer(settings.cable_ifindex, 0);
 }
 
 INLINE __u32 mix(__u32 digest, __u32 word)
