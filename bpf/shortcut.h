@@ -7,8 +7,8 @@
 
 #include "hash.h"
 
-/* The loader sets this to the size of the table. */
-const volatile __u32 shortcut_lines = SHORTCUT_LINES;
+/* The loader sets this to the rest of the table. */
+const volatile __u32 far_lines = FAR_LINES;
 
 #define MAX_SHORTCUT_SECONDS 16
 
@@ -45,9 +45,12 @@ INLINE __u64 seal_of(__u64 name, __u32 member, __u32 until)
 	return name ^ ((__u64)member << 32 | until);
 }
 
-INLINE struct shortcut_line *find_shortcuts(__u64 name)
+/* A flow has a line among the near ones, and another among the far. It uses the second only if the
+ * first is full, so a few thousand flows touch no more memory than a CPU's own cache holds.
+ */
+INLINE struct shortcut_line *find_shortcuts(__u64 name, const bool far)
 {
-	__u32 index = (name >> 32) * shortcut_lines >> 32;
+	__u32 index = far ? NEAR_LINES + ((name >> 32) * far_lines >> 32) : name % NEAR_LINES;
 
 	return bpf_map_lookup_elem(&shortcuts, &index);
 }
@@ -57,13 +60,8 @@ INLINE bool has_run_out(__u32 until, __u32 now)
 	return (__s32)(until - now) < 0;
 }
 
-/* Returns the flow's member, or 0 if it has no shortcut. A packet that opens or closes a
- * connection removes the shortcut instead, since the choice is about to change.
- */
-INLINE __u32 take_shortcut(const struct packet *pkt, __u64 name)
+INLINE __u32 take_from(struct shortcut_line *line, const struct packet *pkt, __u64 name)
 {
-	struct shortcut_line *line = find_shortcuts(name);
-
 	for (int way = 0; line && way < SHORTCUT_WAYS; way++) {
 		volatile struct shortcut *shortcut = &line->ways[way];
 		__u32 member = shortcut->member, until = shortcut->until;
@@ -77,19 +75,34 @@ INLINE __u32 take_shortcut(const struct packet *pkt, __u64 name)
 	return 0;
 }
 
+/* Returns the flow's member, or 0 if it has no shortcut. A packet that opens or closes a
+ * connection removes the shortcut instead, since the choice is about to change.
+ */
+INLINE __u32 take_shortcut(const struct packet *pkt, __u64 name)
+{
+	return take_from(find_shortcuts(name, false), pkt, name) ?:
+		       take_from(find_shortcuts(name, true), pkt, name);
+}
+
+INLINE bool leave_in(struct shortcut_line *line, const struct shortcut *shortcut, __u32 now)
+{
+	for (int way = 0; line && way < SHORTCUT_WAYS; way++) {
+		if (has_run_out(line->ways[way].until, now)) {
+			line->ways[way] = *shortcut;
+			return true;
+		}
+	}
+	return false;
+}
+
 /* With every way in use, the flow goes without. Flows that began together must not all run out
  * together, so the name picks a time in the later half of the slack.
  */
 INLINE void leave_shortcut(const struct packet *pkt, __u64 name, __u32 member, __u32 slack)
 {
-	__u32 until = pkt->now + slack - (__u16)name % (slack / 2 + 1);
-	struct shortcut_line *line = find_shortcuts(name);
+	__u32 until = pkt->now + slack - (__u16)(name >> 16) % (slack / 2 + 1);
+	struct shortcut shortcut = { seal_of(name, member, until), member, until };
 
-	for (int way = 0; line && way < SHORTCUT_WAYS; way++) {
-		if (has_run_out(line->ways[way].until, pkt->now)) {
-			line->ways[way] =
-				(struct shortcut){ seal_of(name, member, until), member, until };
-			return;
-		}
-	}
+	if (!leave_in(find_shortcuts(name, false), &shortcut, pkt->now))
+		leave_in(find_shortcuts(name, true), &shortcut, pkt->now);
 }

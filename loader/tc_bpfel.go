@@ -155,7 +155,7 @@ const (
 	tcProgMarkAddresses = "mark_addresses"
 	tcProgToPort        = "to_port"
 	tcProgToTrunk       = "to_trunk"
-	tcVarShortcutLines  = "shortcut_lines"
+	tcVarFarLines       = "far_lines"
 	tcVarTracing        = "tracing"
 	tcVarTrail          = "trail"
 )
@@ -266,9 +266,9 @@ type tcMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type tcVariableSpecs struct {
-	ShortcutLines *ebpf.VariableSpec `ebpf:"shortcut_lines"`
-	Tracing       *ebpf.VariableSpec `ebpf:"tracing"`
-	Trail         *ebpf.VariableSpec `ebpf:"trail"`
+	FarLines *ebpf.VariableSpec `ebpf:"far_lines"`
+	Tracing  *ebpf.VariableSpec `ebpf:"tracing"`
+	Trail    *ebpf.VariableSpec `ebpf:"trail"`
 }
 
 // tcObjects contains all objects after they have been loaded into the kernel.
@@ -388,9 +388,9 @@ func (m *tcMaps) Close() error {
 //
 // It can be passed to loadTcObjects or ebpf.CollectionSpec.LoadAndAssign.
 type tcVariables struct {
-	ShortcutLines *ebpf.Variable `ebpf:"shortcut_lines"`
-	Tracing       *ebpf.Variable `ebpf:"tracing"`
-	Trail         *ebpf.Variable `ebpf:"trail"`
+	FarLines *ebpf.Variable `ebpf:"far_lines"`
+	Tracing  *ebpf.Variable `ebpf:"tracing"`
+	Trail    *ebpf.Variable `ebpf:"trail"`
 }
 
 // tcPrograms contains all programs after they have been loaded into the kernel.

@@ -59,7 +59,7 @@ const (
 	xdpMapTallies       = "tallies"
 	xdpMapXdpUplinks    = "xdp_uplinks"
 	xdpProgUplinkXdp    = "uplink_xdp"
-	xdpVarShortcutLines = "shortcut_lines"
+	xdpVarFarLines      = "far_lines"
 	xdpVarTracing       = "tracing"
 	xdpVarTrail         = "trail"
 )
@@ -161,9 +161,9 @@ type xdpMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type xdpVariableSpecs struct {
-	ShortcutLines *ebpf.VariableSpec `ebpf:"shortcut_lines"`
-	Tracing       *ebpf.VariableSpec `ebpf:"tracing"`
-	Trail         *ebpf.VariableSpec `ebpf:"trail"`
+	FarLines *ebpf.VariableSpec `ebpf:"far_lines"`
+	Tracing  *ebpf.VariableSpec `ebpf:"tracing"`
+	Trail    *ebpf.VariableSpec `ebpf:"trail"`
 }
 
 // xdpObjects contains all objects after they have been loaded into the kernel.
@@ -281,9 +281,9 @@ func (m *xdpMaps) Close() error {
 //
 // It can be passed to loadXdpObjects or ebpf.CollectionSpec.LoadAndAssign.
 type xdpVariables struct {
-	ShortcutLines *ebpf.Variable `ebpf:"shortcut_lines"`
-	Tracing       *ebpf.Variable `ebpf:"tracing"`
-	Trail         *ebpf.Variable `ebpf:"trail"`
+	FarLines *ebpf.Variable `ebpf:"far_lines"`
+	Tracing  *ebpf.Variable `ebpf:"tracing"`
+	Trail    *ebpf.Variable `ebpf:"trail"`
 }
 
 // xdpPrograms contains all programs after they have been loaded into the kernel.

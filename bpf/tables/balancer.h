@@ -113,17 +113,18 @@ struct shortcut {
 	__u32 until; /* its last second */
 };
 
-#define SHORTCUT_LINES 65536
-#define SHORTCUT_WAYS  4
+#define NEAR_LINES    4096
+#define FAR_LINES     65536
+#define SHORTCUT_WAYS 4
 
 struct shortcut_line {
 	struct shortcut ways[SHORTCUT_WAYS];
 };
 
-/* Written by the programs. The loader gives it a way for each entry that flows can hold. MMAPABLE
- * aligns the entries with cache lines.
+/* Written by the programs. The loader gives it a far way for each entry that flows can hold.
+ * MMAPABLE aligns the entries with cache lines.
  */
-TABLE(shortcuts, ARRAY, __u32, struct shortcut_line, SHORTCUT_LINES, BPF_F_MMAPABLE);
+TABLE(shortcuts, ARRAY, __u32, struct shortcut_line, NEAR_LINES + FAR_LINES, BPF_F_MMAPABLE);
 
 INLINE struct port_members *find_port_members(__u32 pool, __u32 port)
 {
