@@ -40,37 +40,37 @@ INLINE __u64 shortcut_name(const struct packet *pkt)
 							   pkt->out.destination_port);
 }
 
-INLINE __u64 seal_of(__u64 name, __u32 member, __u32 until)
+/* Makes a way out of (member << 32 | last second), and back. Opened with another flow's name, a way
+ * gives a second in the next few and a member that exists less than once in 2^39 times, and that
+ * member's port would refuse the packet unless it is of the same pool. The second's low byte stays
+ * in clear, so that any flow can tell that a way has run out.
+ */
+INLINE __u64 seal(__u64 name, __u64 word)
 {
-	return name ^ ((__u64)member << 32 | until);
+	return word ^ (name & ~0xffULL);
 }
 
 /* A flow has a line among the near ones, and another among the far. It uses the second only if the
- * first is full, so a few thousand flows touch no more memory than a CPU's own cache holds.
+ * first is full, so some thousands of flows touch no more memory than a CPU's own cache holds.
  */
 INLINE struct shortcut_line *find_shortcuts(__u64 name, const bool far)
 {
-	__u32 index = far ? NEAR_LINES + ((name >> 32) * far_lines >> 32) : name % NEAR_LINES;
+	__u64 place = stir(name, 0) >> 32;
+	__u32 index = far ? NEAR_LINES + (place * far_lines >> 32) : place % NEAR_LINES;
 
 	return bpf_map_lookup_elem(&shortcuts, &index);
 }
 
-INLINE bool has_run_out(__u32 until, __u32 now)
-{
-	return (__s32)(until - now) < 0;
-}
-
-INLINE __u32 take_from(struct shortcut_line *line, const struct packet *pkt, __u64 name)
+INLINE __u32 take_from(volatile struct shortcut_line *line, const struct packet *pkt, __u64 name)
 {
 	for (int way = 0; line && way < SHORTCUT_WAYS; way++) {
-		volatile struct shortcut *shortcut = &line->ways[way];
-		__u32 member = shortcut->member, until = shortcut->until;
+		__u64 opened = seal(name, line->ways[way]);
 
-		if (shortcut->seal != seal_of(name, member, until) || has_run_out(until, pkt->now))
+		if ((__u32)opened - pkt->now > MAX_SHORTCUT_SECONDS)
 			continue;
 		if (likely(!(pkt->is.tcp_flags & TCP_CONTROL)))
-			return member;
-		shortcut->until = 0;
+			return opened >> 32;
+		line->ways[way] = 0;
 	}
 	return 0;
 }
@@ -84,11 +84,13 @@ INLINE __u32 take_shortcut(const struct packet *pkt, __u64 name)
 		       take_from(find_shortcuts(name, true), pkt, name);
 }
 
-INLINE bool leave_in(struct shortcut_line *line, const struct shortcut *shortcut, __u32 now)
+INLINE bool leave_in(volatile struct shortcut_line *line, __u64 sealed, __u32 now)
 {
 	for (int way = 0; line && way < SHORTCUT_WAYS; way++) {
-		if (has_run_out(line->ways[way].until, now)) {
-			line->ways[way] = *shortcut;
+		__u64 old = line->ways[way];
+
+		if (!old || (__u8)(old - now) > MAX_SHORTCUT_SECONDS) {
+			line->ways[way] = sealed;
 			return true;
 		}
 	}
@@ -100,9 +102,9 @@ INLINE bool leave_in(struct shortcut_line *line, const struct shortcut *shortcut
  */
 INLINE void leave_shortcut(const struct packet *pkt, __u64 name, __u32 member, __u32 slack)
 {
-	__u32 until = pkt->now + slack - (__u16)(name >> 16) % (slack / 2 + 1);
-	struct shortcut shortcut = { seal_of(name, member, until), member, until };
+	__u32 until = pkt->now + slack - (__u8)name % (slack / 2 + 1);
+	__u64 sealed = seal(name, (__u64)member << 32 | until);
 
-	if (!leave_in(find_shortcuts(name, false), &shortcut, pkt->now))
-		leave_in(find_shortcuts(name, true), &shortcut, pkt->now);
+	if (!leave_in(find_shortcuts(name, false), sealed, pkt->now))
+		leave_in(find_shortcuts(name, true), sealed, pkt->now);
 }

@@ -79,7 +79,8 @@ INLINE int hand_over(struct __sk_buff *skb, const struct packet *pkt, const stru
 	 * the device. */
 	if (port->has_peer && pkt->is.ip_version &&
 	    mac_equal(&pkt->ethernet.destination, &port->mac)) {
-		bpf_skb_change_type(skb, PACKET_HOST);
+		if (skb->pkt_type != PACKET_HOST)
+			bpf_skb_change_type(skb, PACKET_HOST);
 		return bpf_redirect_peer(pkt->ifindex, 0);
 	}
 	skb->mark = SKB_JUDGED;

@@ -7,7 +7,7 @@ import (
 )
 
 // nearLines is NEAR_LINES in bpf/tables.
-const nearLines = 4096
+const nearLines = 2048
 
 // sizeShortcuts gives the cache of member choices a far way for each entry that flows can hold.
 func sizeShortcuts(specs map[string]*ebpf.MapSpec) {

@@ -604,12 +604,7 @@ type bpfSettings struct {
 
 type bpfShortcutLine struct {
 	_    structs.HostLayout
-	Ways [4]struct {
-		_      structs.HostLayout
-		Seal   uint64
-		Member uint32
-		Until  uint32
-	}
+	Ways [8]uint64
 }
 
 type bpfSignal uint32

@@ -103,22 +103,15 @@ struct affinity {
 /* SOURCE_IP persistence, written by the programs. */
 TABLE(affinities, LRU_HASH, struct affinity_key, struct affinity, 65536, 0);
 
-/* The member that a client's packets are going to; see shortcut.h. */
-struct shortcut {
-	/* A digest of the flow, the tables' generation and the two fields below. CPUs write without
-	 * a lock: an entry that is half written does not match, and is a miss.
-	 */
-	__u64 seal;
-	__u32 member;
-	__u32 until; /* its last second */
-};
+#define NEAR_LINES    2048
+#define FAR_LINES     32768
+#define SHORTCUT_WAYS 8
 
-#define NEAR_LINES    4096
-#define FAR_LINES     65536
-#define SHORTCUT_WAYS 4
-
+/* A way holds the member that a flow's packets are going to; see shortcut.h. It is one word, so
+ * that CPUs can write it without a lock.
+ */
 struct shortcut_line {
-	struct shortcut ways[SHORTCUT_WAYS];
+	__u64 ways[SHORTCUT_WAYS];
 };
 
 /* Written by the programs. The loader gives it a far way for each entry that flows can hold.
