@@ -30,7 +30,7 @@ TEST_PACKAGES := $(LINT_PACKAGES) $(VM_PACKAGES) $(BENCH_PACKAGES) $(DEMO_PACKAG
 	ethtool isc-dhcp-client iputils-ping traceroute tcpdump postgresql prometheus wrk \
 	git systemd python3-openstackclient python3-octaviaclient python3-neutronclient
 
-.PHONY: build install deb generate format lint test test-unit test-root test-vm test-clients test-fuzz fuzz chaos demo bench clean
+.PHONY: build install deb generate format lint lint-c lint-go test test-unit test-root test-vm test-clients test-fuzz fuzz chaos demo bench clean
 .NOTPARALLEL:
 
 build:
@@ -58,31 +58,39 @@ format: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) fmt
 	echo $(C_SOURCES) | xargs -r clang-format-19 -i
 
-lint: $(GOLANGCI_LINT)
+lint: lint-c lint-go
+
+lint-c:
 	@.ci/require $(LINT_PACKAGES)
 	echo $(C_SOURCES) | xargs -r clang-format-19 --dry-run --Werror
 	.ci/unchanged '*_bpfel.*' $(MAKE) --no-print-directory generate
+
+lint-go: $(GOLANGCI_LINT)
 	$(GO) vet -tags root,vm,clients ./...
 	$(GOLANGCI_LINT) run
 
-# The packages are installed while Go builds.
+# $(call together,A,B) runs two commands at once, and fails if either does.
+together = $(1) & $(2); status=$$?; wait $$! && exit $$status
+
+# The emulated machine leaves most of a CPU idle, and no other test would keep time beside it.
 test:
 	@.ci/require --root
-	@.ci/require $(TEST_PACKAGES) & $(MAKE) --no-print-directory build; built=$$?; wait $$! && exit $$built
-	@$(MAKE) --no-print-directory lint test-unit test-fuzz test-root
+	+@$(call together,.ci/require $(TEST_PACKAGES),$(MAKE) --no-print-directory build)
+	@$(MAKE) --no-print-directory lint-c test-unit test-fuzz
+	+@$(call together,nice -n 19 $(MAKE) --no-print-directory lint-go $(NFPM),$(MAKE) --no-print-directory test-vm)
+	@$(MAKE) --no-print-directory test-root
 
 test-unit:
 	$(GO) test ./...
 
-# A lab mostly waits, so a few run at once. The emulated machine needs the CPUs to itself.
+# A lab mostly waits, so a few run at once.
 test-root:
 	@.ci/require --root $(TEST_PACKAGES)
 	$(GO) test -tags root -count 1 -p 2 -parallel 4 -timeout 20m $(ROOT_PACKAGES)
-	$(GO) test -tags root -count 1 -timeout 20m ./test/vm
 
 test-vm:
 	@.ci/require --root $(VM_PACKAGES)
-	$(GO) test -tags root -count 1 -timeout 20m -v -run StockKernel ./test/vm
+	$(GO) test -tags root -count 1 -timeout 20m ./test/vm
 
 test-clients:
 	@.ci/require --root $(CLIENT_PACKAGES)

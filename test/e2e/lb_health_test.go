@@ -26,7 +26,7 @@ func TestLoadBalancerHealth(t *testing.T) {
 		{"only consecutive misses count", (*balancedSite).testScatteredMisses, ""},
 		{"a member fails and returns", (*balancedSite).testFailingMember, ""},
 		{"without the server", (*balancedSite).testServerAway, ""},
-		{"a host is cut", (*balancedSite).testCutHost, "peer_unreachable"},
+		{"a host is cut", (*balancedSite).testCutHost, "peer_unreachable no_gateway"},
 	})
 }
 
