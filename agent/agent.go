@@ -107,7 +107,7 @@ func New(config Config, edges Edges, log *slog.Logger) (*Agent, error) {
 func (a *Agent) manage(name string, build func(manager.Env) manager.Manager) {
 	m := &managed{name: name, calls: newCallQueue(), heartbeat: newHeartbeat()}
 	m.Manager = build(manager.Env{
-		Replica: a.replica, Loop: managerLoop{a, m}, Calls: m.calls, Caller: a.link, Injector: trunkInjector{a},
+		Replica: a.replica, Loop: managerLoop{a, m}, Calls: m.calls, Injector: trunkInjector{a},
 		Reports: a.edges.Dataplane, Plugger: a.edges.Plugger, Metrics: a.metrics.registry, Log: a.log.With("manager", name),
 	})
 	a.managers = append(a.managers, m)

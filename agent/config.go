@@ -69,7 +69,8 @@ func (c *Config) TimeoutSettings() []TimeoutSetting {
 	}
 }
 
-func (c *Config) switchConfig() ovs.Config {
+// Switch returns the settings of Open vSwitch.
+func (c *Config) Switch() ovs.Config {
 	return ovs.Config{RunDir: c.OVSRunDir, IntegrationBridge: c.IntegrationBridge, BridgeMappings: c.BridgeMappings, Uplinks: c.PhysicalInterfaces}
 }
 
@@ -103,7 +104,7 @@ func (c *Config) Validate() error {
 	if err := ovs.CheckDeviceName(c.IntegrationBridge); err != nil {
 		return fmt.Errorf("integration_bridge: %w", err)
 	}
-	if err := c.switchConfig().Validate(); err != nil {
+	if err := c.Switch().Validate(); err != nil {
 		return fmt.Errorf("bridge_mappings, physical_interfaces: %w", err)
 	}
 	return nil

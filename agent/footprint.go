@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 
 	"neutrino/agent/hostnet"
-	"neutrino/agent/ovs"
 	"neutrino/agent/plug"
 	"neutrino/agent/probe"
 	"neutrino/agent/snapshot"
@@ -27,18 +26,12 @@ func (o *Options) StateFiles() (paths []string) {
 	return paths
 }
 
-// Credential returns that of an earlier join, or the zero value if the host has what it needs to join.
-func (o *Options) Credential() (rpc.Credential, error) { return o.storedCredential() }
-
 // JoinedAs returns the name in the stored credential, or nothing if there is none to read.
 func (o *Options) JoinedAs() string {
 	var credential rpc.Credential
 	_, _ = stateDir(o.StateDir).load(credentialFile, &credential)
 	return credential.Host
 }
-
-// Switch returns the settings of Open vSwitch.
-func (o *Options) Switch() ovs.Config { return o.switchConfig() }
 
 // Probes returns the keeper of the health monitors' namespaces.
 func (o *Options) Probes() probe.Namespaces {

@@ -54,9 +54,9 @@ func (d stateDir) save(name string, value any) error {
 	return errors.Join(folder.Sync(), folder.Close())
 }
 
-// storedCredential returns the credential of an earlier join. Without one it returns
+// Credential returns that of an earlier join. Without one it returns
 // the zero value, having checked that the host has what it needs to join.
-func (o *Options) storedCredential() (credential rpc.Credential, err error) {
+func (o *Options) Credential() (credential rpc.Credential, err error) {
 	found, err := stateDir(o.StateDir).load(credentialFile, &credential)
 	switch {
 	case err != nil:

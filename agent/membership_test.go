@@ -14,7 +14,7 @@ func TestStoredCredential(t *testing.T) {
 	path := filepath.Join(options.StateDir, credentialFile)
 	refused := func(because string) {
 		t.Helper()
-		if _, err := options.storedCredential(); err == nil || !strings.Contains(err.Error(), because) {
+		if _, err := options.Credential(); err == nil || !strings.Contains(err.Error(), because) {
 			t.Errorf("the error is %v, which does not say %q", err, because)
 		}
 	}
@@ -25,7 +25,7 @@ func TestStoredCredential(t *testing.T) {
 	if err := stateDir(options.StateDir).save(credentialFile, rpc.Credential{Host: "h1", Secret: "s"}); err != nil {
 		t.Fatal(err)
 	}
-	if credential, err := options.storedCredential(); err != nil || credential.Secret != "s" {
+	if credential, err := options.Credential(); err != nil || credential.Secret != "s" {
 		t.Errorf("a host that has joined got %+v, %v", credential, err)
 	}
 	if file, err := os.Stat(path); err != nil || file.Mode().Perm() != 0o600 {

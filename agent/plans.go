@@ -90,8 +90,8 @@ func (p *plans) touchFailing() {
 // flush plans what is dirty, writes the difference, and tells the managers. With reload
 // it compares with the kernel's tables, and removes what no plan wants.
 func (p *plans) flush(reload bool) (apply.Result, error) {
-	// planned holds the plans that are owed an outcome, and whether each is gone.
-	planned := map[*plan]bool{}
+	// planned holds the plans that are owed an outcome.
+	planned := map[*plan]struct{}{}
 	dirty := p.dirty
 	p.dirty = map[task]struct{}{}
 	for next := range dirty {
@@ -108,12 +108,12 @@ func (p *plans) flush(reload bool) (apply.Result, error) {
 	for name := range result.Failed {
 		// An entry that was written long ago can fail too, when it is being repaired.
 		if failed := p.byName[name]; failed != nil && failed.writeErr == nil {
-			planned[failed] = !failed.claims
+			planned[failed] = struct{}{}
 		}
 	}
 	for failed := range p.failing {
 		if failed.writeErr != nil && result.Failed[failed.String()] == nil {
-			planned[failed] = !failed.claims
+			planned[failed] = struct{}{}
 		}
 	}
 	p.conclude(planned, result.Failed)
@@ -123,7 +123,7 @@ func (p *plans) flush(reload bool) (apply.Result, error) {
 	return result, err
 }
 
-func (p *plans) replan(next task, planned map[*plan]bool) {
+func (p *plans) replan(next task, planned map[*plan]struct{}) {
 	var view state.View
 	entries, err := next.by.Plan(p.replica, &view, next.object)
 	// An object's own change always has it planned, and one that is gone waits for nothing else.
@@ -145,7 +145,7 @@ func (p *plans) replan(next task, planned map[*plan]bool) {
 	}
 	p.setReads(current, reads)
 	if entries != nil || err != nil || current.claims || current.err() != nil {
-		planned[current] = entries == nil && err == nil
+		planned[current] = struct{}{}
 	} else if len(reads) == 0 {
 		delete(p.byName, name)
 	}
@@ -170,9 +170,9 @@ func (p *plans) setReads(reader *plan, reads []state.Ref) {
 	}
 }
 
-func (p *plans) conclude(planned map[*plan]bool, failures map[string]error) {
+func (p *plans) conclude(planned map[*plan]struct{}, failures map[string]error) {
 	outcomes := map[*managed][]manager.Outcome{}
-	for done, gone := range planned {
+	for done := range planned {
 		name := done.String()
 		done.writeErr = failures[name]
 		switch {
@@ -187,7 +187,7 @@ func (p *plans) conclude(planned map[*plan]bool, failures map[string]error) {
 		if done.err() == nil && !done.claims && len(done.reads) == 0 {
 			delete(p.byName, name)
 		}
-		outcomes[done.by] = append(outcomes[done.by], manager.Outcome{Object: done.object, Gone: gone, Err: done.err()})
+		outcomes[done.by] = append(outcomes[done.by], manager.Outcome{Object: done.object, Err: done.err()})
 	}
 	for _, m := range p.managers {
 		if len(outcomes[m]) > 0 {

@@ -50,7 +50,7 @@ func Serve(ctx context.Context, options Options, log *slog.Logger) error {
 	if err := options.check(); err != nil {
 		return err
 	}
-	credential, err := options.storedCredential()
+	credential, err := options.Credential()
 	if err != nil {
 		return err
 	}
@@ -157,7 +157,7 @@ func (o *Options) openKernel(ctx context.Context, open *closers, log *slog.Logge
 	open.add(func() { _ = links.Sender.Close() })
 	edges.Links = links
 
-	config := o.switchConfig()
+	config := o.Switch()
 	config.Log = log
 	bridge, err := ovs.Open(ctx, config)
 	if err != nil {

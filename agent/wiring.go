@@ -20,7 +20,7 @@ import (
 type stage uint8
 
 const (
-	// stageWatch changes nothing that carries traffic: the first snapshot is not complete.
+	// stageWatch changes nothing that carries traffic: the replica is not complete yet.
 	stageWatch stage = iota
 	// stageAttach attaches programs and assigns VLANs, which the first plans need.
 	stageAttach

@@ -79,7 +79,7 @@ func (d *Dataplane) Liveness() Liveness { return newLiveness(d.maps) }
 
 // MarkAddresses changes whether this host announces addresses, and skips those that have no entry.
 func (d *Dataplane) MarkAddresses(marks []AddressMark) error {
-	return runOnBatches(d, "mark_addresses", marks)
+	return runOnBatches(d, "mark_addresses", marks, failoverBatch)
 }
 
 // Choice is the member that a load balancer has picked for a client.
@@ -100,12 +100,13 @@ func (d *Dataplane) Choices(visit func(Choice)) error {
 
 // CopyChoices adopts another host's choices. A program does it, to keep the shared tallies right.
 func (d *Dataplane) CopyChoices(choices []Choice) error {
-	return runOnBatches(d, "copy_choices", choices)
+	return runOnBatches(d, "copy_choices", choices, failoverBatch)
 }
 
-func runOnBatches[T any](d *Dataplane, program string, items []T) error {
+// runOnBatches runs a program that is never attached, on frames that hold up to size items each.
+func runOnBatches[T any](d *Dataplane, program string, items []T, size int) error {
 	const ethernetHeader = 14
-	for batch := range slices.Chunk(items, failoverBatch) {
+	for batch := range slices.Chunk(items, size) {
 		frame, encodeErr := binary.Append(make([]byte, ethernetHeader), binary.NativeEndian, batch)
 		_, runErr := d.programs[program].Run(&ebpf.RunOptions{Data: frame})
 		if err := errors.Join(encodeErr, runErr); err != nil {

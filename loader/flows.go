@@ -1,13 +1,6 @@
 package loader
 
-import (
-	"encoding/binary"
-	"fmt"
-	"slices"
-
-	"github.com/cilium/ebpf"
-	"golang.org/x/sys/unix"
-)
+import "golang.org/x/sys/unix"
 
 // expireBatch is EXPIRE_BATCH in bpf/expire.h.
 const expireBatch = 64
@@ -56,17 +49,7 @@ func (d *Dataplane) SweepFlows() (entries int, err error) {
 		return 0, err
 	}
 	d.snatFlows.Store(snat)
-	for batch := range slices.Chunk(suspects, expireBatch) {
-		const ethernetHeader = 14
-		packet, err := binary.Append(make([]byte, ethernetHeader), binary.NativeEndian, batch)
-		if err == nil {
-			_, err = d.programs["expire_flows"].Run(&ebpf.RunOptions{Data: packet})
-		}
-		if err != nil {
-			return 0, fmt.Errorf("expire flows: %w", err)
-		}
-	}
-	return entries, nil
+	return entries, runOnBatches(d, "expire_flows", suspects, expireBatch)
 }
 
 // SNATFlows returns how many established flows used each lease at the last sweep. Callers share the map.

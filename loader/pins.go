@@ -18,7 +18,7 @@ import (
 const LayoutVersion = 1
 
 func lockPinDir(dir string) (*os.File, error) {
-	if err := checkBPFFS(dir); err != nil {
+	if err := CheckPinDir(dir); err != nil {
 		return nil, err
 	}
 	for _, folder := range []string{"programs", "links"} {
@@ -37,8 +37,8 @@ func lockPinDir(dir string) (*os.File, error) {
 	return lock, nil
 }
 
-// checkBPFFS looks at the nearest part of the path that exists.
-func checkBPFFS(dir string) error {
+// CheckPinDir reports a folder that cannot hold pins. It looks at the nearest part of the path that exists.
+func CheckPinDir(dir string) error {
 	var filesystem unix.Statfs_t
 	existing := dir
 	for errors.Is(unix.Statfs(existing, &filesystem), unix.ENOENT) && existing != filepath.Dir(existing) {

@@ -15,9 +15,6 @@ import (
 // pinFolders are all that a Dataplane makes in its folder. Those that prove whose it is come last.
 var pinFolders = []string{stagedFolder, swappingFolder, swappedFolder, countersIDLink, "maps-new", "maps", "programs", "links"}
 
-// CheckPinDir reports a folder that cannot hold pins. It need not exist.
-func CheckPinDir(dir string) error { return checkBPFFS(dir) }
-
 // Remains is what an agent left in a pin folder, whatever the layout of its maps.
 type Remains struct {
 	Attachments map[Attachment]bool
@@ -54,7 +51,7 @@ func PeekRemains(dir string) (*Remains, error) {
 }
 
 func (r *Remains) list(dir string) (err error) {
-	if checkBPFFS(dir) != nil || !holdsOurPins(dir) {
+	if CheckPinDir(dir) != nil || !holdsOurPins(dir) {
 		return nil
 	}
 	for _, name := range pinFolders {

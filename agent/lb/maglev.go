@@ -16,7 +16,8 @@ var tableSizes = [...]int{887, 4463, 16381, 65521}
 // slotsPerLightest makes the rounding of a share to whole slots an error of under 2%.
 const slotsPerLightest = 50
 
-// tableSize counts every member, in service or not, so that neither health nor draining changes it.
+// tableSize counts every member, in service or not, so that health never changes it. A drained
+// member counts as the lightest of the rest, so among equal weights draining does not either.
 func tableSize(members []model.Member) int {
 	total, lightest, drained := 0, 0, 0
 	for _, member := range members {

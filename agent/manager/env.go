@@ -18,10 +18,8 @@ type Env struct {
 	// anywhere but in Plan; the loop then plans what read them.
 	Replica *state.Replica
 	Loop    Loop
-	// Calls is the usual way to the server; see Send and Ask.
-	Calls Queue
-	// Caller makes a call at once. Never use it on the loop.
-	Caller   rpc.Caller
+	// Calls is the way to the server; see Send and Ask.
+	Calls    Queue
 	Injector Injector
 	Reports  Reports
 	Plugger  Plugger

@@ -19,7 +19,7 @@ const TickInterval = 100 * time.Millisecond
 // Manager is one of the Neutron agents that a host registers as.
 //
 // Plan is offered every object and fact of every collection when it appears, changes or
-// goes. Only State and Close are called before the first snapshot is complete.
+// goes. Only State and Close are called before the replica is first complete.
 type Manager interface {
 	state.Planner
 	// State returns the heartbeat. It is asked for about once a second, and the loop
@@ -43,10 +43,8 @@ type Manager interface {
 // Outcome is what became of one object's plan.
 type Outcome struct {
 	Object state.Ref
-	// Gone means that the plan was nil where an earlier one was not.
-	Gone bool
 	// Err is nil if the entries are written. Otherwise the object keeps its old ones,
-	// and is tried again, with a new Outcome, every few seconds.
+	// and is tried again, with a new Outcome, about once a second.
 	Err error
 }
 

@@ -66,7 +66,7 @@ func New(t testing.TB, self string) *Rig {
 // Env is the manager's. It has no Plugger.
 func (r *Rig) Env() manager.Env {
 	return manager.Env{
-		Replica: r.Replica, Loop: r, Calls: r, Caller: r, Injector: r, Reports: r,
+		Replica: r.Replica, Loop: r, Calls: r, Injector: r, Reports: r,
 		Metrics: r.Metrics, Log: slog.New(slog.DiscardHandler),
 	}
 }
@@ -109,7 +109,7 @@ func (r *Rig) write(dirty []state.Ref) {
 		}
 		wanted := entries != nil || err != nil
 		if wanted || r.owned[object] {
-			outcomes = append(outcomes, manager.Outcome{Object: object, Gone: !wanted, Err: err})
+			outcomes = append(outcomes, manager.Outcome{Object: object, Err: err})
 		}
 		r.owned[object] = wanted
 	}

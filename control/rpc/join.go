@@ -33,7 +33,7 @@ const joinTokenPrefix = "neutrino1"
 type JoinToken struct {
 	// CAFingerprint tells the host which server to trust.
 	CAFingerprint string
-	// Proof tells the server to trust the host. Only the server can read it.
+	// Proof tells the server to trust the host. Only a server can make or check it.
 	Proof string
 }
 
