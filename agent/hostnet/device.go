@@ -13,11 +13,13 @@ import (
 	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"neutrino/control/model"
 )
 
 // DeviceMTU is the MTU of the devices that Neutrino makes. It fits any network, so
 // it need not follow a network's own.
-const DeviceMTU = 9216
+const DeviceMTU = model.MaxMTU
 
 // Veth describes a pair of silent devices on this host.
 type Veth struct {

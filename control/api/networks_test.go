@@ -129,12 +129,33 @@ func TestGuestsOfASharedNetworkCannotPoseAsOthers(t *testing.T) {
 		c.refused(403, "PolicyNotAuthorized", "bob", "POST ports", wrap("ports", `'network_id':'$net',`+attributes))
 		c.refused(403, "PolicyNotAuthorized", "bob", "PUT ports/$p", wrap("ports", attributes))
 	}
+	for _, who := range []string{"admin", "bob"} { // What an admin has given, the guest may send again.
+		c.expect(200, who, "PUT ports/$p", wrap("ports", `'allowed_address_pairs':[{'ip_address':'10.0.0.50'}]`))
+	}
 	c.make("theirs", "bob", "routers", ``)
 	c.refused(403, "PolicyNotAuthorized", "bob", "PUT routers/$theirs/add_router_interface", `{'subnet_id':'$sub'}`)
 	c.refused(403, "PolicyNotAuthorized", "bob", "POST subnets", `{'subnet':{'network_id':'$net','ip_version':4,'cidr':'10.1.0.0/24'}}`)
 	c.refused(403, "PolicyNotAuthorized", "bob", "DELETE networks/$net", "")
 	c.refused(403, "PolicyNotAuthorized", "bob", "POST ports", `{'port':{'network_id':'$public'}}`)
 	c.refused(409, "InvalidSharedSetting", "admin", "PUT networks/$net", `{'network':{'shared':false}}`)
+}
+
+func TestANetworkStaysExternalWhileItHasAVIP(t *testing.T) {
+	c := newCloud(t)
+	c.make("net", "admin", "networks", `'router:external':true`)
+	c.make("sub", "admin", "subnets", `'network_id':'$net','ip_version':4,'cidr':'10.0.0.0/24'`)
+	c.make("balancer", "admin", "lbaas/loadbalancers", `'vip_subnet_id':'$sub'`)
+	const internal = `{'network':{'router:external':false}}`
+	c.refused(409, "ExternalNetworkInUse", "admin", "PUT networks/$net", internal)
+	c.expect(204, "admin", "DELETE lbaas/loadbalancers/$balancer", "")
+	c.expect(200, "admin", "PUT networks/$net", internal)
+}
+
+func TestANetworksMTUFitsThePortsDevices(t *testing.T) {
+	c := newCloud(t)
+	c.core.Config.UnderlayMTU = 9600
+	c.make("net", "alice", "networks", ``, "mtu", "9216")
+	c.expect(400, "alice", "PUT networks/$net", `{'network':{'mtu':9217}}`)
 }
 
 func TestSubnetPools(t *testing.T) {

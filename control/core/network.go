@@ -179,6 +179,7 @@ func settleMTU(tx *Tx, n *Network) error {
 	if n.Type.IsPhysical() {
 		largest = tx.Config.PhysicalMTU
 	}
+	largest = min(largest, model.MaxMTU)
 	n.MTU = cmp.Or(n.MTU, largest)
 	if n.MTU < minMTU || n.MTU > largest {
 		return Invalid("the MTU of a %s network must be from %d to %d, not %d.", n.Type, minMTU, largest, n.MTU)
@@ -208,6 +209,14 @@ func updateNetwork(tx *Tx, old, n *Network, _ Input) error {
 	for _, port := range ports {
 		if !n.External && (port.DeviceOwner == model.OwnerRouterGateway || port.DeviceOwner == model.OwnerFloatingIP) {
 			return Conflict("ExternalNetworkInUse", "Network %s must stay external while it has router gateways or floating IPs.", n.ID)
+		}
+		if old.External && !n.External {
+			// Hosts are not told of the load balancers on their external networks.
+			if balancer, err := LoadBalancers.First(tx.Tx, "vip_port_id", port.ID); err != nil {
+				return err
+			} else if balancer != nil {
+				return Conflict("ExternalNetworkInUse", "Network %s must stay external while it has the VIP of load balancer %s.", n.ID, balancer.ID)
+			}
 		}
 		if old.Shared && !n.Shared && port.ProjectID != "" && port.ProjectID != n.ProjectID {
 			return Conflict("InvalidSharedSetting", "Network %s must stay shared while other projects have ports on it.", n.ID)

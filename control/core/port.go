@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -280,7 +281,10 @@ func checkPortPrivileges(tx *Tx, network *Network, old, p *Port) error {
 	choosesAddress := slices.ContainsFunc(p.FixedIPs, func(ip FixedIP) bool {
 		return ip.Address.IsValid() && !slices.ContainsFunc(old.FixedIPs, func(held FixedIP) bool { return held.Address == ip.Address })
 	})
-	addsPair := slices.ContainsFunc(p.AddressPairs, func(pair AddressPair) bool { return !slices.Contains(old.AddressPairs, pair) })
+	addsPair := slices.ContainsFunc(p.AddressPairs, func(pair AddressPair) bool {
+		pair.MAC = cmp.Or(pair.MAC, p.MAC)
+		return !slices.Contains(old.AddressPairs, pair)
+	})
 	if choosesAddress || addsPair || p.MAC != old.MAC || old.PortSecurity && !p.PortSecurity || p.isTrusted() && p.DeviceOwner != old.DeviceOwner {
 		return Forbidden("Only the owner of network %s may choose a port's addresses, give it address pairs or turn its filtering off.", network.ID)
 	}

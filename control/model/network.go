@@ -14,6 +14,9 @@ const (
 // IsPhysical reports whether frames travel on a physical network, not in tunnels.
 func (t NetworkType) IsPhysical() bool { return t == NetworkFlat || t == NetworkVLAN }
 
+// MaxMTU is the largest that a network may have.
+const MaxMTU = 9216
+
 // Network is a broadcast domain with its subnets, and names what is attached to it.
 type Network struct {
 	ID     string `json:"id"`
