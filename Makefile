@@ -11,7 +11,9 @@ NFPM_VERSION := v2.48.0
 NFPM ?= bin/nfpm-$(NFPM_VERSION)
 PREFIX ?= /usr/local
 VERSION ?= $(shell deploy/version)
-BUILD = $(GO) build -ldflags '-X main.version=$(VERSION)'
+# The compiler and the linters spend a good part of their time collecting garbage.
+ROOMY := GOGC=400 GOMEMLIMIT=3GiB
+BUILD = $(ROOMY) $(GO) build -ldflags '-X main.version=$(VERSION)'
 PROVIDER_VERSION := v3.4.0
 PROVIDER_DIR := bin/openstack-provider-$(PROVIDER_VERSION)
 TOFU := $(or $(shell command -v tofu),bin/opentofu/bin/tofu)
@@ -66,8 +68,8 @@ lint-c:
 	.ci/unchanged '*_bpfel.*' $(MAKE) --no-print-directory generate
 
 lint-go: $(GOLANGCI_LINT)
-	$(GO) vet -tags root,vm,clients ./...
-	$(GOLANGCI_LINT) run
+	$(ROOMY) $(GO) vet -tags root,vm,clients ./...
+	$(ROOMY) $(GOLANGCI_LINT) run
 
 # $(call together,A,B) runs two commands at once, and fails if either does.
 together = $(1) & $(2); status=$$?; wait $$! && exit $$status
@@ -80,17 +82,18 @@ test:
 	+@$(call together,nice -n 19 $(MAKE) --no-print-directory lint-go $(NFPM),$(MAKE) --no-print-directory test-vm)
 	@$(MAKE) --no-print-directory test-root
 
+# The tests leave vetting to lint-go.
 test-unit:
-	$(GO) test ./...
+	$(GO) test -vet off ./...
 
 # A lab mostly waits, so a few run at once.
 test-root:
 	@.ci/require --root $(TEST_PACKAGES)
-	$(GO) test -tags root -count 1 -p 2 -parallel 4 -timeout 20m $(ROOT_PACKAGES)
+	$(GO) test -vet off -tags root -count 1 -p 2 -parallel 4 -timeout 20m $(ROOT_PACKAGES)
 
 test-vm:
 	@.ci/require --root $(VM_PACKAGES)
-	$(GO) test -tags root -count 1 -timeout 20m ./test/vm
+	$(GO) test -vet off -tags root -count 1 -timeout 20m ./test/vm
 
 test-clients:
 	@.ci/require --root $(CLIENT_PACKAGES)
@@ -134,7 +137,7 @@ bin/golangci-lint-$(LINT_VERSION):
 
 bin/nfpm-$(NFPM_VERSION):
 	@echo "Building nfpm $(NFPM_VERSION) into bin/; this takes a minute, once."
-	GOBIN='$(CURDIR)/bin' $(GO) install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
+	GOBIN='$(CURDIR)/bin' $(ROOMY) $(GO) install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 	mv bin/nfpm $@
 
 $(PROVIDER_DIR)/terraform-provider-openstack:

@@ -68,7 +68,7 @@ func TestStockKernel(t *testing.T) {
 	script := fmt.Sprintf("uname -r\nexport %s=%s %s=%d\nset +e\n",
 		lab.BinaryVariable, quote(lab.Binary(t)), lab.SlowdownVariable, slowdown)
 	for _, s := range suites {
-		_, err := output(source, "go", "test", "-c", "-tags", "root,vm", "-o", s.file(scratch, ".test"), "./"+s.folder)
+		_, err := output(source, "go", "test", "-c", "-vet", "off", "-tags", "root,vm", "-o", s.file(scratch, ".test"), "./"+s.folder)
 		lab.Must(t, err)
 		script += fmt.Sprintf("cd %s && %s -test.v -test.run %s >%s 2>&1\necho $? >%s\n",
 			quote(filepath.Join(source, s.folder)), quote(s.file(scratch, ".test")), quote(s.pattern),
