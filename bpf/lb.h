@@ -227,7 +227,8 @@ OWN_FRAME int follow_choice(struct packet *pkt, const struct service *service, _
 	     note->outcome = true);
 	if (choice->kept && !pkt->is.is_error && !pkt->is.later_fragment &&
 	    !(pkt->is.tcp_flags & TCP_CONTROL))
-		leave_shortcut(pkt, name, number, slack_for(pkt, service, choice));
+		leave_shortcut(pkt, name, usual_member(number, member),
+			       slack_for(pkt, service, choice));
 	advance_choice(pkt, service, choice);
 	return steer_to_member(pkt, number, member);
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
 /* A cache in front of the remembered choices. Following one costs a lookup among all flows, which
  * misses the CPU's cache three times in a row; a shortcut costs one line of an array. It runs out
- * after a few seconds, and the flow then goes the whole way once, and is aged as usual.
+ * within a minute, and the flow then goes the whole way once, and is aged as usual.
  */
 #pragma once
 
@@ -10,7 +10,7 @@
 /* The loader sets this to the rest of the table. */
 const volatile __u32 far_lines = FAR_LINES;
 
-#define MAX_SHORTCUT_SECONDS 16
+#define MAX_SHORTCUT_SECONDS 60
 
 /* How far a choice with this idle timeout may be behind its flow's last packet. */
 INLINE __u32 shortcut_slack(__u32 timeout)
@@ -40,14 +40,17 @@ INLINE __u64 shortcut_name(const struct packet *pkt)
 							   pkt->out.destination_port);
 }
 
-/* Makes a way out of (member << 32 | last second), and back. Opened with another flow's name, a way
- * gives a second in the next few and a member that exists less than once in 2^39 times, and that
- * member's port would refuse the packet unless it is of the same pool. The second's low byte stays
- * in clear, so that any flow can tell that a way has run out.
+#define MEMBER_BITS	 28
+#define GENERATION_SHIFT (32 + MEMBER_BITS)
+
+/* From the top, a way has four bits of the generation, the member and its last second. The flow's
+ * name seals all but the first and the low byte, from which any flow can tell that the way is free.
+ * Opened with another name, it gives a second in the next minute and a member that exists less than
+ * once in 2^35 times, and that member's port would refuse the packet unless it is of the same pool.
  */
-INLINE __u64 seal(__u64 name, __u64 word)
+INLINE __u64 seal(__u64 name, __u64 way)
 {
-	return word ^ (name & ~0xffULL);
+	return way ^ (name & ((1ULL << GENERATION_SHIFT) - 0x100));
 }
 
 /* A flow has a line among the near ones, and another among the far. It uses the second only if the
@@ -69,7 +72,7 @@ INLINE __u32 take_from(volatile struct shortcut_line *line, const struct packet 
 		if ((__u32)opened - pkt->now > MAX_SHORTCUT_SECONDS)
 			continue;
 		if (likely(!(pkt->is.tcp_flags & TCP_CONTROL)))
-			return opened >> 32;
+			return (opened >> 32) % (1 << MEMBER_BITS);
 		line->ways[way] = 0;
 	}
 	return 0;
@@ -89,7 +92,8 @@ INLINE bool leave_in(volatile struct shortcut_line *line, __u64 sealed, __u32 no
 	for (int way = 0; line && way < SHORTCUT_WAYS; way++) {
 		__u64 old = line->ways[way];
 
-		if (!old || (__u8)(old - now) > MAX_SHORTCUT_SECONDS) {
+		if (!old || (old ^ sealed) >> GENERATION_SHIFT ||
+		    (__u8)(old - now) > MAX_SHORTCUT_SECONDS) {
 			line->ways[way] = sealed;
 			return true;
 		}
@@ -103,8 +107,37 @@ INLINE bool leave_in(volatile struct shortcut_line *line, __u64 sealed, __u32 no
 INLINE void leave_shortcut(const struct packet *pkt, __u64 name, __u32 member, __u32 slack)
 {
 	__u32 until = pkt->now + slack - (__u8)name % (slack / 2 + 1);
-	__u64 sealed = seal(name, (__u64)member << 32 | until);
+	__u64 generation = read_signal(SIGNAL_GENERATION);
+	__u64 sealed = seal(name, generation << GENERATION_SHIFT | (__u64)member << 32 | until);
 
-	if (!leave_in(find_shortcuts(name, false), sealed, pkt->now))
+	if (!(member >> MEMBER_BITS) && !leave_in(find_shortcuts(name, false), sealed, pkt->now))
 		leave_in(find_shortcuts(name, true), sealed, pkt->now);
+}
+
+#define PLACE_SLOTS 4096
+
+/* By a hash of a place, a member that was found there. */
+TABLE(usual_members, PERCPU_ARRAY, __u32, __u32, PLACE_SLOTS, 0);
+
+/* A shortcut needs only its member's place. Members that share a port and an address move together,
+ * and go by one of their numbers: following shortcuts then reads an entry for each port, not for
+ * each member.
+ */
+INLINE __u32 usual_member(__u32 number, const struct member *member)
+{
+	const __be16 *mac = HALVES(&member->place.mac);
+	__u32 slot =
+		stir(member->place.vni, (__u64)mac[1] << 48 | (__u64)mac[2] << 32) % PLACE_SLOTS;
+	__u32 *usual = bpf_map_lookup_elem(&usual_members, &slot);
+	struct member *other;
+
+	if (!usual || member->relayed)
+		return number;
+	slot = *usual;
+	other = bpf_map_lookup_elem(&members, &slot);
+	if (other && !other->relayed && place_equal(&other->place, &member->place) &&
+	    ip_equal(&other->address, &member->address))
+		return slot;
+	*usual = number;
+	return number;
 }

@@ -71,7 +71,7 @@ func keptTimeout(timeouts Timeouts, key FlowKey, flow Flow) uint32 {
 }
 
 // maxShortcutSeconds is MAX_SHORTCUT_SECONDS in bpf/shortcut.h.
-const maxShortcutSeconds = 16
+const maxShortcutSeconds = 60
 
 // flowTimeout is the idle time at which flow_expired of bpf/flows.h ends a flow.
 func flowTimeout(timeouts Timeouts, key FlowKey, flow Flow) uint32 {

@@ -16,7 +16,7 @@ import (
 // budgets catch a program that grows, whatever the machine's speed. Raise one on purpose,
 // after `make bench`. The verifier's work is that of Linux 6.1, which `make test-vm` boots.
 var budgets = map[string]struct{ instructions, verified int }{
-	"uplink_xdp":     {4_800, 22_000},
+	"uplink_xdp":     {5_200, 25_000},
 	"from_uplink":    {14_200, 50_000},
 	"from_port":      {14_500, 48_000},
 	"to_port":        {11_500, 40_000},

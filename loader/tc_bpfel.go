@@ -145,6 +145,7 @@ const (
 	tcMapSnatLeases     = "snat_leases"
 	tcMapSources        = "sources"
 	tcMapTallies        = "tallies"
+	tcMapUsualMembers   = "usual_members"
 	tcMapXdpUplinks     = "xdp_uplinks"
 	tcProgCopyChoices   = "copy_choices"
 	tcProgExpireFlows   = "expire_flows"
@@ -259,6 +260,7 @@ type tcMapSpecs struct {
 	SnatLeases    *ebpf.MapSpec `ebpf:"snat_leases"`
 	Sources       *ebpf.MapSpec `ebpf:"sources"`
 	Tallies       *ebpf.MapSpec `ebpf:"tallies"`
+	UsualMembers  *ebpf.MapSpec `ebpf:"usual_members"`
 	XdpUplinks    *ebpf.MapSpec `ebpf:"xdp_uplinks"`
 }
 
@@ -333,6 +335,7 @@ type tcMaps struct {
 	SnatLeases    *ebpf.Map `ebpf:"snat_leases"`
 	Sources       *ebpf.Map `ebpf:"sources"`
 	Tallies       *ebpf.Map `ebpf:"tallies"`
+	UsualMembers  *ebpf.Map `ebpf:"usual_members"`
 	XdpUplinks    *ebpf.Map `ebpf:"xdp_uplinks"`
 }
 
@@ -380,6 +383,7 @@ func (m *tcMaps) Close() error {
 		m.SnatLeases,
 		m.Sources,
 		m.Tallies,
+		m.UsualMembers,
 		m.XdpUplinks,
 	)
 }

@@ -57,6 +57,7 @@ const (
 	xdpMapSnatLeases    = "snat_leases"
 	xdpMapSources       = "sources"
 	xdpMapTallies       = "tallies"
+	xdpMapUsualMembers  = "usual_members"
 	xdpMapXdpUplinks    = "xdp_uplinks"
 	xdpProgUplinkXdp    = "uplink_xdp"
 	xdpVarFarLines      = "far_lines"
@@ -154,6 +155,7 @@ type xdpMapSpecs struct {
 	SnatLeases    *ebpf.MapSpec `ebpf:"snat_leases"`
 	Sources       *ebpf.MapSpec `ebpf:"sources"`
 	Tallies       *ebpf.MapSpec `ebpf:"tallies"`
+	UsualMembers  *ebpf.MapSpec `ebpf:"usual_members"`
 	XdpUplinks    *ebpf.MapSpec `ebpf:"xdp_uplinks"`
 }
 
@@ -227,6 +229,7 @@ type xdpMaps struct {
 	SnatLeases    *ebpf.Map `ebpf:"snat_leases"`
 	Sources       *ebpf.Map `ebpf:"sources"`
 	Tallies       *ebpf.Map `ebpf:"tallies"`
+	UsualMembers  *ebpf.Map `ebpf:"usual_members"`
 	XdpUplinks    *ebpf.Map `ebpf:"xdp_uplinks"`
 }
 
@@ -273,6 +276,7 @@ func (m *xdpMaps) Close() error {
 		m.SnatLeases,
 		m.Sources,
 		m.Tallies,
+		m.UsualMembers,
 		m.XdpUplinks,
 	)
 }

@@ -52,6 +52,23 @@ func TestAConnectionStaysWhenOtherMembersJoinItsPort(t *testing.T) {
 	})
 }
 
+func TestAShortcutOutlivesAnotherMemberOfItsPort(t *testing.T) {
+	onFarms(t, model.RoundRobin, func(w *farm) {
+		w.remove(w.b)
+		first := w.connect(udp)
+		first.works()
+		w.add(w.blue, w.a.at(w.f, 8081))
+		w.pool.Members[0].Weight = 0
+		w.apply()
+		first.works() // Its member now stands for the port.
+		second := w.connect(udp)
+		second.works()
+		w.pool.Members = w.pool.Members[1:]
+		w.apply()
+		second.works()
+	})
+}
+
 func TestAChoiceOutlivesThePacketsThatTookItsShortcut(t *testing.T) {
 	onBothHooks(t, func(c *cloud) {
 		a, b, x := c.port(c.h2, c.blue, 11), c.port(c.h3, c.blue, 12), c.outside
