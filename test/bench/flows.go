@@ -72,6 +72,10 @@ func (r *rig) establishOutbound(t lab.T, client int) {
 			if udp == nil || frame.Outgoing {
 				continue
 			}
+			// The capture may still be reading the previous client's.
+			if to, _ := netip.AddrFromSlice(frame.NetworkLayer().NetworkFlow().Dst().Raw()); to != r.shape.client(client, 0).Addr() {
+				continue
+			}
 			if flow := int(udp.DstPort) - firstClientPort; flow >= 0 && flow < flowCount && !opened[flow].IsValid() {
 				from, _ := netip.AddrFromSlice(frame.NetworkLayer().NetworkFlow().Src().Raw())
 				opened[flow] = destination{netip.AddrPortFrom(from, uint16(udp.SrcPort)), r.destinations[0].mac}
