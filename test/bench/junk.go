@@ -21,25 +21,26 @@ func junkRig(t lab.T, l *lab.Lab) *rig {
 	return newRig(t, l, in, udp4, destination{netip.AddrPortFrom(host.TunnelAddr(), vxlanPort), in.mac(t)})
 }
 
-// dropping is a load that fails unless the host's own counter shows every packet.
+// dropping is a load whose turn counts only if the host's own counter shows every packet. With no
+// sink to pace the sender, a veth's ring can overflow, and the turn is then taken again.
 func dropping(t lab.T, r *rig, dropped func() (int, error)) load {
+	const attempts, sent = 3, (1 + timedPasses) * flowCount
 	r.uncounted = true
-	before, err := dropped()
+	now, err := dropped()
 	lab.Must(t, err)
 	return func() (float64, error) {
-		cost, err := r.turn()
-		if err != nil {
-			return 0, err
-		}
-		for sent, start := r.passes*flowCount, time.Now(); ; {
-			now, err := dropped()
+		var before int
+		for range attempts {
+			before = now
+			cost, err := r.turn()
+			for start := time.Now(); err == nil && now-before != sent && time.Since(start) < lossTimeout; {
+				now, err = dropped()
+			}
 			if err != nil || now-before == sent {
 				return cost, err
 			}
-			if time.Since(start) > lossTimeout {
-				return 0, fmt.Errorf("%d of %d packets were counted as dropped", now-before, sent)
-			}
 		}
+		return 0, fmt.Errorf("%d of %d packets were counted as dropped", now-before, sent)
 	}
 }
 
