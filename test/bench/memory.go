@@ -64,8 +64,6 @@ func flowBytes(t lab.T, rounds int) result {
 		summary.Figures = append(summary.Figures, newFigure(name, "bytes", slabs...).atMost(flowByteLimit))
 	}
 
-	// These go first: they cannot be opened again, should a full recent_flows evict one before its answer.
-	watch("an SNAT flow", e.snatToPort(t), (*rig).establishOutbound)
 	public := e.workload(e.host.Name, e.cloud.Public())
 	watch("a plain flow", e.toPorts(t, netip.AddrPortFrom(public.V4(), servicePort), public), (*rig).establish)
 	// The edge has its choices by the time that the same flows reach the members.
@@ -74,5 +72,8 @@ func flowBytes(t lab.T, rounds int) result {
 	watch("a VIP's flow", e.toPorts(t, vip, e.members...), (*rig).establish)
 	floating := e.workload("h2", e.network)
 	watch("a floating IP's flow", e.toPorts(t, e.floating(floating.ID), floating), (*rig).establish)
+	// A lab of their own: the rig cannot open these again, should a full recent_flows evict one before its answer.
+	e = deployEdge(t, 0)
+	watch("an SNAT flow", e.snatToPort(t), (*rig).establishOutbound)
 	return summary
 }
