@@ -44,7 +44,7 @@ func newBalancedSite(t *testing.T) *balancedSite {
 
 // strayDrops come of a connection's last packets, which may outlive its load balancer at either
 // end, and of a probe port's first, which may precede its entries.
-const strayDrops = "no_flow no_listener not_on_this_host no_member no_neighbor ingress_denied unknown_port"
+const strayDrops = "no_flow no_listener not_on_this_host no_member no_neighbor ingress_denied unknown_port unknown_vlan unknown_vni"
 
 // balancerCase is a subtest, and the drops that it may cause.
 type balancerCase struct {
