@@ -26,7 +26,7 @@ const (
 func probing(t lab.T, rounds int) result {
 	const membersEach = 10
 	d := deploy(t, lab.Options{Hosts: 1})
-	d.ExpectDrops(t, "unknown_port", "unknown_vlan", "unknown_vni") // The probe port speaks as it is plugged.
+	d.ExpectDrops(t, lab.PluggingDrops...) // The probe port speaks as it is plugged.
 	workload := d.cloud.Workload("member", d.host.Name, d.network)
 	var answered atomic.Int64
 	members := make([]lab.Fields, membersEach)

@@ -169,7 +169,7 @@ func TestReplacedMembersLeaveNothingInTheKernel(t *testing.T) {
 	const size, rounds = 500, 20
 	// There is room for one pool and its replacement, so that any leak fills the map.
 	l := lab.New(t, lab.Options{Hosts: 1, AgentFlags: []string{"--map-size", fmt.Sprint("members=", 2*size)}})
-	l.ExpectDrops(t, "unknown_port", "unknown_vlan", "unknown_vni") // The port that relays for these members speaks as it is plugged.
+	l.ExpectDrops(t, lab.PluggingDrops...) // The port that relays for these members speaks as it is plugged.
 	cloud, h1 := l.Cloud(t), l.Node("h1")
 	network := cloud.Network("web", "10.0.0.0/16")
 	address := netip.MustParseAddr("10.0.100.0")

@@ -93,7 +93,7 @@ func (p *Pool) Replace(members ...Fields) {
 // Monitor gives the pool the quickest health monitor of a type, and returns its id.
 func (p *Pool) Monitor(kind string, extra ...Fields) string {
 	p.lb.cloud.t.Helper()
-	p.lb.cloud.lab.ExpectDrops(p.lb.cloud.t, "unknown_port", "unknown_vlan", "unknown_vni") // The probe port speaks as it is plugged.
+	p.lb.cloud.lab.ExpectDrops(p.lb.cloud.t, PluggingDrops...) // The probe port speaks as it is plugged.
 	fields := Fields{"pool_id": p.ID, "type": kind, "delay": 1, "timeout": 1, "max_retries": 1, "max_retries_down": 2}
 	return p.lb.Create("lbaas/healthmonitors", fields.with(extra...))
 }

@@ -34,7 +34,7 @@ func (l *Lab) Plug(ctx context.Context, portID, hostName, name string) (*Node, e
 	}
 	// The workload speaks before its port is ACTIVE, while the host is still writing the port
 	// and its network, and other hosts may flood to this one before it has heard of either.
-	host.excuseDrops("unknown_port", "unknown_vlan", "unknown_vni")
+	host.excuseDrops(PluggingDrops...)
 	return workload, nil
 }
 
@@ -57,3 +57,6 @@ func (l *Lab) Unplug(ctx context.Context, name string) error {
 	}
 	return workload.remove()
 }
+
+// PluggingDrops are those of a port that speaks before hosts have written it and its network.
+var PluggingDrops = []string{"unknown_port", "unknown_vlan", "unknown_vni"}
