@@ -2,6 +2,7 @@
 /* Checksum arithmetic: the Internet's sum, and SCTP's CRC. */
 #pragma once
 
+#include "headers.h"
 #include "hook.h"
 
 INLINE __u16 fold(__u64 sum)
@@ -32,6 +33,16 @@ INLINE __u64 sum_words(const void *data, const __u32 size)
 	for (__u32 i = 0; i < size / 4; i++)
 		sum += ((const __u32 *)data)[i];
 	return sum;
+}
+
+/* For a header without options. Going field by field lets clang use the values that were just
+ * written: reading them back as words would stall the CPU.
+ */
+INLINE __sum16 ipv4_checksum(const struct ipv4 *ip)
+{
+	return ~fold((__u64)bpf_htons(ip->version_and_length << 8 | ip->traffic_class) +
+		     ip->length + ip->id + ip->fragment + bpf_htons(ip->ttl << 8 | ip->protocol) +
+		     ip->source + ip->destination);
 }
 
 #ifndef HOOK_XDP

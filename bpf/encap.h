@@ -68,7 +68,7 @@ STAGE int address_tunnel(struct __sk_buff *skb, __u32 host)
 	outer = writable_at(skb, 0, sizeof(*outer));
 	if (!outer)
 		return -DROP_INTERNAL_ERROR;
-	*outer = (struct ethernet){ peer->next_hop, peer->source, underlay_type(self) };
+	write_ethernet(outer, &peer->next_hop, &peer->source, underlay_type(self));
 	if (!write_tunnel(pkt, self, peer, skb->len - size, outer + 1,
 			  CONTEXT_POINTER(skb, data_end)) ||
 	    set_vlan(skb, peer->vlan))

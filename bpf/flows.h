@@ -3,6 +3,7 @@
 #pragma once
 
 #include "drop.h"
+#include "short_alias.h"
 #include "shortcut.h"
 
 INLINE struct flow *flow_find(const struct flow_key *key)
@@ -104,7 +105,12 @@ INLINE void flow_touch(struct flow *flow, __u32 now)
 
 INLINE bool has_alias(const struct flow_key *key, const struct flow *flow)
 {
-	return key->view == VIEW_PORT && flow->aliased;
+	return HOOK_MEETS_PORTS && key->view == VIEW_PORT && flow->aliased;
+}
+
+INLINE bool has_short_alias(const struct flow_key *key, const struct flow *flow)
+{
+	return has_alias(key, flow) && flow->short_alias;
 }
 
 INLINE struct flow_key alias_key(const struct flow_key *key, const struct flow *flow)
@@ -133,7 +139,7 @@ INLINE long write_alias(struct packet *pkt, void *table, __u64 flags)
 STAGE int flow_store(void)
 {
 	USE_PACKET;
-	pkt->flow.kept = false;
+	pkt->flow.kept = pkt->flow.short_alias = false;
 	if (bpf_map_update_elem(&recent_flows, &pkt->key, &pkt->flow, BPF_ANY) ||
 	    (has_alias(&pkt->key, &pkt->flow) && write_alias(pkt, &recent_flows, BPF_ANY)))
 		return -DROP_FLOW_TABLE_FULL;
@@ -183,8 +189,13 @@ STAGE int flow_keep(void)
 		return GO_ON;
 	pkt->flow = *recent;
 	pkt->flow.kept = true;
+	pkt->flow.short_alias = has_alias(&pkt->key, &pkt->flow) &&
+				pkt->flow.translation == TRANSLATION_SNAT && claim_short_alias();
 	error = bpf_map_update_elem(&flows, &pkt->key, &pkt->flow, BPF_NOEXIST);
-	if (!error && has_alias(&pkt->key, &pkt->flow)) {
+	if (has_short_alias(&pkt->key, &pkt->flow)) {
+		if (error)
+			release_short_alias();
+	} else if (!error && has_alias(&pkt->key, &pkt->flow)) {
 		error = write_alias(pkt, &flows, BPF_ANY);
 		if (error)
 			bpf_map_delete_elem(&flows, &pkt->key);
@@ -202,19 +213,24 @@ STAGE int flow_remove(__u32 linger)
 {
 	struct flow_key alias;
 	struct flow *flow;
+	bool short_alias;
 
 	USE_PACKET;
 	flow = flow_find(&pkt->key);
 	if (!flow)
 		return GO_ON;
 	pkt->flow = *flow;
+	short_alias = has_short_alias(&pkt->key, &pkt->flow);
 	if (linger)
 		flow_store();
 	else
 		bpf_map_delete_elem(&recent_flows, &pkt->key);
 	/* Of several CPUs, only the one whose delete succeeds may count it. */
-	if (!bpf_map_delete_elem(&flows, &pkt->key) && pkt->key.view != VIEW_WIRE)
+	if (!bpf_map_delete_elem(&flows, &pkt->key) && pkt->key.view != VIEW_WIRE) {
 		count_kept(pkt, -1);
+		if (short_alias)
+			release_short_alias();
+	}
 	if (!has_alias(&pkt->key, &pkt->flow))
 		return GO_ON;
 	alias = alias_key(&pkt->key, &pkt->flow);

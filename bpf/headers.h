@@ -10,6 +10,15 @@ struct ethernet {
 	__be16 type;
 };
 
+/* A whole-struct assignment goes by the stack, in pieces of other widths, which stalls the CPU. */
+INLINE void write_ethernet(struct ethernet *header, const struct mac *destination,
+			   const struct mac *source, __be16 type)
+{
+	header->destination = *destination;
+	header->source = *source;
+	header->type = type;
+}
+
 struct vlan_tag {
 	__be16 id;
 	__be16 type;

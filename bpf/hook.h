@@ -9,14 +9,17 @@ typedef struct xdp_md context;
 /* XDP has one short path, and inlines all of it. */
 #define STAGE	  INLINE
 #define OWN_FRAME INLINE
+/* It only steers, so its flows are all member choices. */
+#define HOOK_MEETS_PORTS false
 #else
 typedef struct __sk_buff context;
 /* The verifier checks a global function once, however many paths call it. Linux 6.1 wants it
  * to return a number, and takes no map key from its arguments: hence current_packet().
  */
-#define STAGE	  __noinline
+#define STAGE		 __noinline
 /* Keeps a function's stack out of its caller's frame, which deeper calls would add to. */
-#define OWN_FRAME static __noinline
+#define OWN_FRAME	 static __noinline
+#define HOOK_MEETS_PORTS true
 #endif
 
 /* In asm, so that clang neither caches the pointer across a helper nor narrows it to 32 bits. */

@@ -1,13 +1,15 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
 /* Finding the flow of a packet that arrives translated. A flow is kept as its workload sees it.
  * That can be worked out for a floating IP, and for a VIP whose pool has one member on the port,
- * so these flows take one entry and one lookup. Any other has an alias as the wire sees it.
+ * so these flows take one entry and one lookup. Any other has an alias as the wire sees it, which
+ * for an established SNAT flow is nearly always a short one.
  *
  * Each function that finds a flow leaves pkt->key on it.
  */
 #pragma once
 
 #include "flows.h"
+#include "member_hint.h"
 
 INLINE bool is_seen_on_wire_as(const struct flow *flow, const struct ends *ends)
 {
@@ -82,6 +84,13 @@ INLINE bool aim_at_member(struct packet *pkt, __u32 number)
 	return true;
 }
 
+STAGE int aim_behind_snat(void)
+{
+	struct packet *pkt = current_packet();
+
+	return pkt && follow_short_alias(&pkt->key);
+}
+
 /* Sets pkt->key to what the workload would see of a packet for a front address on that network.
  * Returns how many ways there are to translate it: pkt->key is of use only if there is one.
  */
@@ -95,6 +104,8 @@ INLINE __u32 aim_behind_front(struct packet *pkt, __u32 vni)
 		pkt->key.tuple.local = front->inside.ip;
 		return 1;
 	}
+	if (front && front->kind == ADDRESS_ROUTER)
+		return aim_behind_snat();
 	if (!front || front->kind != ADDRESS_VIP)
 		return 0;
 	service = find_service(&front->inside, pkt->is.protocol, pkt->ends.destination_port);
@@ -102,7 +113,12 @@ INLINE __u32 aim_behind_front(struct packet *pkt, __u32 vni)
 	if (!own)
 		return 0;
 	pkt->search.pool = service->pool;
-	return own->count == 1 ? aim_at_member(pkt, own->members[0]) : own->count;
+	if (own->count != 1)
+		return own->count;
+	if (!aim_at_member(pkt, own->members[0]))
+		return 0;
+	leave_hint(pkt);
+	return 1;
 }
 
 static long try_own_member(__u64 index, void *unused)
@@ -124,9 +140,18 @@ static long try_own_member(__u64 index, void *unused)
 /* pkt->key is the packet's own tuple, in the port's view. */
 INLINE struct flow *find_steered(struct packet *pkt, __u32 vni)
 {
-	__u32 ways = aim_behind_front(pkt, vni);
-	struct flow *flow = ways == 1 ? find_translated(pkt) : NULL;
+	struct flow *flow;
+	__u32 ways;
 
+	if (follow_hint(pkt)) {
+		flow = find_translated(pkt);
+		/* An older one may be that of a member that has since been replaced. */
+		if (likely(flow && flow->generation == read_signal(SIGNAL_GENERATION)))
+			return flow;
+		tuple_from_received(&pkt->key.tuple, &pkt->ends);
+	}
+	ways = aim_behind_front(pkt, vni);
+	flow = ways == 1 ? find_translated(pkt) : NULL;
 	flow = flow ?: follow_alias(pkt);
 	if (likely(flow) || ways <= 1)
 		return flow;

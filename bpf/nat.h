@@ -41,6 +41,16 @@ INLINE struct snat_lease *find_lease(const struct packet *pkt)
 	return bpf_map_lookup_elem(&snat_leases, &key);
 }
 
+/* Whether an established flow has the wire's ports in pkt->flow.other, by a short alias. */
+INLINE bool held_by_short_alias(const struct packet *pkt, struct flow_key *spare)
+{
+	struct flow *holder;
+
+	*spare = alias_key(&pkt->key, &pkt->flow);
+	holder = follow_short_alias(spare) ? bpf_map_lookup_elem(&flows, spare) : NULL;
+	return holder && tuple_equal(&holder->other, &pkt->flow.other);
+}
+
 /* Frees the wire's ports in pkt->flow.other if their last flow is over. Returns whether they are
  * free. */
 STAGE int vacate_wire_ports(void)
@@ -49,7 +59,7 @@ STAGE int vacate_wire_ports(void)
 	struct flow *alias, *holder;
 	struct flow_key key;
 
-	if (!pkt)
+	if (!pkt || held_by_short_alias(pkt, &key))
 		return false;
 	key = alias_key(&pkt->key, &pkt->flow);
 	alias = flow_find(&key);

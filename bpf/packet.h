@@ -15,7 +15,7 @@ enum step {
 	TO_UNRESOLVED, /* to path.neighbor, once the agent has found its MAC */
 	TO_OVS,
 	TO_HOST,     /* not ours: the host's own stack gets it untouched */
-	FROM_TUNNEL, /* a valid tunnel packet; see inner and path.vni */
+	FROM_TUNNEL, /* a valid tunnel packet; see inner, port_vni and recipient */
 	ON_SEGMENT,  /* from a physical network, and not for a front address */
 	ONWARD,	     /* leaves the port that it has just reached: a relayed connection */
 	PING,	     /* an echo request that we answer ourselves */
@@ -115,6 +115,12 @@ struct last_segment {
 	__u32 generation;
 };
 
+/* Whom a tunnel's inner frame is addressed to. */
+struct recipient {
+	__u32 ifindex; /* if it is a port of this host */
+	bool known;
+};
+
 #define MAX_QUOTE 128
 
 struct packet {
@@ -126,6 +132,7 @@ struct packet {
 	__u16 inner; /* the offset of a tunnel packet's inner frame */
 	enum arrival arrival;
 	bool at_ingress;
+	struct recipient recipient;
 	__u32 sequence;
 	__u32 acknowledged;
 	__u32 fragment_id;

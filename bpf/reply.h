@@ -84,7 +84,7 @@ STAGE int finish_reply(struct __sk_buff *skb, __u32 protocol, __u64 size, __u32 
 			.source = WORDS(&pkt->out.source)[3],
 			.destination = WORDS(&pkt->sender)[3],
 		};
-		ip->checksum = ~fold(sum_words(ip, sizeof(*ip)));
+		ip->checksum = ipv4_checksum(ip);
 		if (protocol == IPPROTO_TCP)
 			sum += (__u64)ip->source + ip->destination + bpf_htons(size) +
 			       bpf_htons(protocol);
@@ -94,7 +94,7 @@ STAGE int finish_reply(struct __sk_buff *skb, __u32 protocol, __u64 size, __u32 
 	else
 		((struct icmp *)payload)->checksum = ~fold(sum);
 	ethernet = payload - header - ETH_HLEN;
-	*ethernet = (struct ethernet){ pkt->ethernet.source, pkt->path.source, pkt->ethernet.type };
+	write_ethernet(ethernet, &pkt->ethernet.source, &pkt->path.source, pkt->ethernet.type);
 	return replace_frame(skb, pkt, ethernet, ETH_HLEN + header + size) ? -DROP_INTERNAL_ERROR :
 									     ANSWERED;
 }

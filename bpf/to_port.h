@@ -97,6 +97,12 @@ STAGE int enter_port(struct __sk_buff *skb, __u32 ifindex)
 
 	if (!pkt || !port)
 		return stop(skb, -DROP_UNKNOWN_PORT);
+	/* XDP has written the port's ifindex over its MAC. */
+	if (mark_of(&pkt->ethernet.destination) == MARK_VERDICT) {
+		pkt->ethernet.destination = port->mac;
+		if (store_ethernet(skb, &pkt->ethernet))
+			return stop(skb, -DROP_INTERNAL_ERROR);
+	}
 	use_port(pkt, ifindex, port);
 	pkt->arrival = ARRIVAL_TO_PORT;
 	if (unlikely(pkt->is.is_fragment))
@@ -143,11 +149,4 @@ INLINE int deliver(struct __sk_buff *skb, const struct packet *pkt, int step)
 		return send(skb, step);
 	return set_vlan(skb, 0) ? stop(skb, -DROP_INTERNAL_ERROR) :
 				  enter_port(skb, pkt->path.to.ifindex);
-}
-
-INLINE int parse_for_port(struct __sk_buff *skb, struct packet *pkt, __u32 ifindex)
-{
-	int step = parse(skb, pkt, 0);
-
-	return step ? stop(skb, step) : enter_port(skb, ifindex);
 }

@@ -42,6 +42,16 @@ INLINE bool is_tunnel(const struct packet *pkt, const struct settings *self)
 	return !pkt->is.is_error && ip_equal(&pkt->ends.destination, &self->tunnel_ip);
 }
 
+/* A network is written before its endpoints and outlasts them, so finding one spares a lookup. */
+INLINE int find_recipient(struct packet *pkt)
+{
+	struct endpoint *endpoint = find_endpoint(pkt->port_vni, &pkt->ethernet.destination);
+
+	pkt->recipient.known = endpoint != NULL;
+	pkt->recipient.ifindex = endpoint ? endpoint->ifindex : 0;
+	return endpoint || find_network(pkt->port_vni) ? FROM_TUNNEL : -DROP_UNKNOWN_VNI;
+}
+
 #define GENEVE_VERSION	 0xc000
 #define GENEVE_OPTIONS	 0x3f00
 #define GENEVE_ATTENTION 0x00c0 /* a control packet, or an option that must be understood */
@@ -78,11 +88,9 @@ INLINE int classify_tunnel(context *ctx, struct packet *pkt, const struct settin
 	}
 	if (pkt->is.is_fragment)
 		return -DROP_UNSUPPORTED;
-	if (!find_network(vni))
-		return -DROP_UNKNOWN_VNI;
 	pkt->port_vni = vni;
 	pkt->inner = offset + sizeof(*header);
-	return parse_ethernet(ctx, pkt, pkt->inner) ?: FROM_TUNNEL;
+	return parse_ethernet(ctx, pkt, pkt->inner) ?: find_recipient(pkt);
 }
 
 /* Declares name as the next header to write, and gives up if it does not fit before end. */
@@ -114,7 +122,7 @@ INLINE bool write_tunnel(const struct packet *pkt, const struct settings *self,
 			.source = WORDS(&self->tunnel_ip)[3],
 			.destination = WORDS(&peer->tunnel_ip)[3],
 		};
-		ip->checksum = ~fold(sum_words(ip, sizeof(*ip)));
+		ip->checksum = ipv4_checksum(ip);
 	} else {
 		APPEND(struct ipv6, ip, cursor, end);
 		ip->version_and_flow = bpf_htonl(6U << 28 | source_port);
@@ -143,7 +151,7 @@ INLINE bool write_tunnel(const struct packet *pkt, const struct settings *self,
 		*tunnel = (struct tunnel){ 0, bpf_htons(ETH_P_TEB),
 					   bpf_htonl(pkt->path.to.vni << 8) };
 	APPEND(struct ethernet, inner, cursor, end);
-	*inner = (struct ethernet){ pkt->path.to.mac, pkt->path.source, pkt->ethernet.type };
+	write_ethernet(inner, &pkt->path.to.mac, &pkt->path.source, pkt->ethernet.type);
 	return true;
 }
 

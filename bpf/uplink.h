@@ -47,17 +47,14 @@ INLINE int send_for_peer(struct __sk_buff *skb, struct packet *pkt)
 
 INLINE __u32 local_recipient(const struct packet *pkt, bool *elsewhere)
 {
-	struct endpoint *endpoint;
-
 	if (unlikely(mark_of(&pkt->ethernet.source) == MARK_RELAYED)) {
 		struct member *member = find_member(mac_number(&pkt->ethernet.destination));
 
 		*elsewhere = true;
 		return member ? member->place.ifindex : 0;
 	}
-	endpoint = find_endpoint(pkt->port_vni, &pkt->ethernet.destination);
-	*elsewhere = endpoint || mark_of(&pkt->ethernet.source);
-	return endpoint ? endpoint->ifindex : 0;
+	*elsewhere = pkt->recipient.known || mark_of(&pkt->ethernet.source);
+	return pkt->recipient.ifindex;
 }
 
 /* What comes out of a tunnel never goes into another, so a flood cannot loop. */
@@ -160,13 +157,9 @@ INLINE int bridge(struct __sk_buff *skb, const struct packet *pkt)
 INLINE int follow_verdict(struct __sk_buff *skb, struct packet *pkt)
 {
 	__u32 ifindex = mark_detail(&pkt->ethernet.destination);
-	struct port *port = find_port(ifindex);
+	int step = set_vlan(skb, 0) ? -DROP_INTERNAL_ERROR : parse_payload(skb);
 
-	if (!port)
-		return stop(skb, -DROP_UNKNOWN_PORT);
-	if (store(skb, 0, port->mac) || set_vlan(skb, 0))
-		return stop(skb, -DROP_INTERNAL_ERROR);
-	return parse_for_port(skb, pkt, ifindex);
+	return step ? stop(skb, step) : enter_port(skb, ifindex);
 }
 
 INLINE int handle_from_uplink(struct __sk_buff *skb, struct packet *pkt)

@@ -53,16 +53,12 @@ INLINE int pass_to_port(struct xdp_md *ctx, const struct packet *pkt, __u32 ifin
 INLINE int receive_tunnel(struct xdp_md *ctx, const struct packet *pkt)
 {
 	__u8 mark = mark_of(&pkt->ethernet.source);
-	struct endpoint *endpoint;
 
 	if ((pkt->ethernet.type != bpf_htons(ETH_P_IP) &&
 	     pkt->ethernet.type != bpf_htons(ETH_P_IPV6)) ||
-	    (mark && mark != MARK_STEERED))
+	    (mark && mark != MARK_STEERED) || !pkt->recipient.ifindex)
 		return XDP_PASS;
-	endpoint = find_endpoint(pkt->port_vni, &pkt->ethernet.destination);
-	if (!endpoint || !endpoint->ifindex)
-		return XDP_PASS;
-	return pass_to_port(ctx, pkt, endpoint->ifindex, &pkt->ethernet.destination,
+	return pass_to_port(ctx, pkt, pkt->recipient.ifindex, &pkt->ethernet.destination,
 			    &pkt->ethernet.source);
 }
 
@@ -70,7 +66,7 @@ INLINE bool write_outer(const struct packet *pkt, const struct settings *self,
 			const struct host *peer, __u32 inner_length, void *cursor, void *end)
 {
 	APPEND(struct ethernet, outer, cursor, end);
-	*outer = (struct ethernet){ peer->next_hop, peer->source, underlay_type(self) };
+	write_ethernet(outer, &peer->next_hop, &peer->source, underlay_type(self));
 	if (peer->vlan) {
 		APPEND(struct vlan_tag, tag, cursor, end);
 		*tag = (struct vlan_tag){ bpf_htons(peer->vlan), outer->type };

@@ -23,8 +23,8 @@ var budgets = map[string]struct{ instructions, verified int }{
 	"from_trunk":     {2_100, 14_000},
 	"to_trunk":       {2_400, 19_000},
 	"from_leg":       {150, 200},
-	"expire_flows":   {500, 95_000},
-	"copy_choices":   {700, 150_000},
+	"expire_flows":   {600, 95_000},
+	"copy_choices":   {1_000, 2_500},
 	"mark_addresses": {60, 20_000},
 }
 

@@ -14,7 +14,8 @@ type memoryTable[K, V comparable] struct {
 	entries map[K]V
 }
 
-func newMemoryTable[K, V comparable](name string) *memoryTable[K, V] {
+// MemoryTable returns one such table.
+func MemoryTable[K, V comparable](name string) Table[K, V] {
 	return &memoryTable[K, V]{name: name, entries: map[K]V{}}
 }
 

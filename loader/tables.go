@@ -81,21 +81,21 @@ func newTables(loaded map[string]*ebpf.Map, barrier Barrier) Tables {
 
 func keyed[K, V comparable](loaded map[string]*ebpf.Map, name string) Table[K, V] {
 	if loaded == nil {
-		return newMemoryTable[K, V](name)
+		return MemoryTable[K, V](name)
 	}
 	return kernelTable[K, V]{name, loaded[name]}
 }
 
 func array[V comparable](loaded map[string]*ebpf.Map, name string) Table[uint32, V] {
 	if loaded == nil {
-		return newMemoryTable[uint32, V](name)
+		return MemoryTable[uint32, V](name)
 	}
 	return arrayTable[V]{kernelTable[uint32, V]{name, loaded[name]}}
 }
 
 func presence[K comparable](loaded map[string]*ebpf.Map, name string, zero any) Table[K, Present] {
 	if loaded == nil {
-		return newMemoryTable[K, Present](name)
+		return MemoryTable[K, Present](name)
 	}
 	return presenceTable[K]{kernelTable[K, Present]{name, loaded[name]}, zero}
 }

@@ -79,6 +79,11 @@ const (
 	bpfAlgorithmALGORITHM_LEAST_CONNECTIONS bpfAlgorithm = 3
 )
 
+type bpfAliasLine struct {
+	_    structs.HostLayout
+	Ways [8]uint64
+}
+
 type bpfAllowance struct {
 	_      structs.HostLayout
 	Second uint32
@@ -221,7 +226,7 @@ type bpfFlow struct {
 	OpenerFinished   bool
 	AnswererFinished bool
 	Aliased          bool
-	Pad              uint8
+	ShortAlias       bool
 }
 
 type bpfFlowKey struct {
@@ -751,6 +756,7 @@ const (
 	bpfMapSegments          = "segments"
 	bpfMapServices          = "services"
 	bpfMapSettings          = "settings"
+	bpfMapShortAliases      = "short_aliases"
 	bpfMapShortcuts         = "shortcuts"
 	bpfMapSignals           = "signals"
 	bpfMapSnatBlocks        = "snat_blocks"
@@ -848,6 +854,7 @@ type bpfMapSpecs struct {
 	Segments      *ebpf.MapSpec `ebpf:"segments"`
 	Services      *ebpf.MapSpec `ebpf:"services"`
 	Settings      *ebpf.MapSpec `ebpf:"settings"`
+	ShortAliases  *ebpf.MapSpec `ebpf:"short_aliases"`
 	Shortcuts     *ebpf.MapSpec `ebpf:"shortcuts"`
 	Signals       *ebpf.MapSpec `ebpf:"signals"`
 	SnatBlocks    *ebpf.MapSpec `ebpf:"snat_blocks"`
@@ -923,6 +930,7 @@ type bpfMaps struct {
 	Segments      *ebpf.Map `ebpf:"segments"`
 	Services      *ebpf.Map `ebpf:"services"`
 	Settings      *ebpf.Map `ebpf:"settings"`
+	ShortAliases  *ebpf.Map `ebpf:"short_aliases"`
 	Shortcuts     *ebpf.Map `ebpf:"shortcuts"`
 	Signals       *ebpf.Map `ebpf:"signals"`
 	SnatBlocks    *ebpf.Map `ebpf:"snat_blocks"`
@@ -968,6 +976,7 @@ func (m *bpfMaps) Close() error {
 		m.Segments,
 		m.Services,
 		m.Settings,
+		m.ShortAliases,
 		m.Shortcuts,
 		m.Signals,
 		m.SnatBlocks,

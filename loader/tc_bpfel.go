@@ -118,6 +118,7 @@ const (
 	tcMapLegs           = "legs"
 	tcMapLocalVlans     = "local_vlans"
 	tcMapMatches        = "matches"
+	tcMapMemberHints    = "member_hints"
 	tcMapMembers        = "members"
 	tcMapNeighbors      = "neighbors"
 	tcMapNetworks       = "networks"
@@ -139,6 +140,7 @@ const (
 	tcMapSegments       = "segments"
 	tcMapServices       = "services"
 	tcMapSettings       = "settings"
+	tcMapShortAliases   = "short_aliases"
 	tcMapShortcuts      = "shortcuts"
 	tcMapSignals        = "signals"
 	tcMapSnatBlocks     = "snat_blocks"
@@ -233,6 +235,7 @@ type tcMapSpecs struct {
 	Legs          *ebpf.MapSpec `ebpf:"legs"`
 	LocalVlans    *ebpf.MapSpec `ebpf:"local_vlans"`
 	Matches       *ebpf.MapSpec `ebpf:"matches"`
+	MemberHints   *ebpf.MapSpec `ebpf:"member_hints"`
 	Members       *ebpf.MapSpec `ebpf:"members"`
 	Neighbors     *ebpf.MapSpec `ebpf:"neighbors"`
 	Networks      *ebpf.MapSpec `ebpf:"networks"`
@@ -254,6 +257,7 @@ type tcMapSpecs struct {
 	Segments      *ebpf.MapSpec `ebpf:"segments"`
 	Services      *ebpf.MapSpec `ebpf:"services"`
 	Settings      *ebpf.MapSpec `ebpf:"settings"`
+	ShortAliases  *ebpf.MapSpec `ebpf:"short_aliases"`
 	Shortcuts     *ebpf.MapSpec `ebpf:"shortcuts"`
 	Signals       *ebpf.MapSpec `ebpf:"signals"`
 	SnatBlocks    *ebpf.MapSpec `ebpf:"snat_blocks"`
@@ -308,6 +312,7 @@ type tcMaps struct {
 	Legs          *ebpf.Map `ebpf:"legs"`
 	LocalVlans    *ebpf.Map `ebpf:"local_vlans"`
 	Matches       *ebpf.Map `ebpf:"matches"`
+	MemberHints   *ebpf.Map `ebpf:"member_hints"`
 	Members       *ebpf.Map `ebpf:"members"`
 	Neighbors     *ebpf.Map `ebpf:"neighbors"`
 	Networks      *ebpf.Map `ebpf:"networks"`
@@ -329,6 +334,7 @@ type tcMaps struct {
 	Segments      *ebpf.Map `ebpf:"segments"`
 	Services      *ebpf.Map `ebpf:"services"`
 	Settings      *ebpf.Map `ebpf:"settings"`
+	ShortAliases  *ebpf.Map `ebpf:"short_aliases"`
 	Shortcuts     *ebpf.Map `ebpf:"shortcuts"`
 	Signals       *ebpf.Map `ebpf:"signals"`
 	SnatBlocks    *ebpf.Map `ebpf:"snat_blocks"`
@@ -356,6 +362,7 @@ func (m *tcMaps) Close() error {
 		m.Legs,
 		m.LocalVlans,
 		m.Matches,
+		m.MemberHints,
 		m.Members,
 		m.Neighbors,
 		m.Networks,
@@ -377,6 +384,7 @@ func (m *tcMaps) Close() error {
 		m.Segments,
 		m.Services,
 		m.Settings,
+		m.ShortAliases,
 		m.Shortcuts,
 		m.Signals,
 		m.SnatBlocks,

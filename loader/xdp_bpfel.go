@@ -51,6 +51,7 @@ const (
 	xdpMapSegments      = "segments"
 	xdpMapServices      = "services"
 	xdpMapSettings      = "settings"
+	xdpMapShortAliases  = "short_aliases"
 	xdpMapShortcuts     = "shortcuts"
 	xdpMapSignals       = "signals"
 	xdpMapSnatBlocks    = "snat_blocks"
@@ -149,6 +150,7 @@ type xdpMapSpecs struct {
 	Segments      *ebpf.MapSpec `ebpf:"segments"`
 	Services      *ebpf.MapSpec `ebpf:"services"`
 	Settings      *ebpf.MapSpec `ebpf:"settings"`
+	ShortAliases  *ebpf.MapSpec `ebpf:"short_aliases"`
 	Shortcuts     *ebpf.MapSpec `ebpf:"shortcuts"`
 	Signals       *ebpf.MapSpec `ebpf:"signals"`
 	SnatBlocks    *ebpf.MapSpec `ebpf:"snat_blocks"`
@@ -223,6 +225,7 @@ type xdpMaps struct {
 	Segments      *ebpf.Map `ebpf:"segments"`
 	Services      *ebpf.Map `ebpf:"services"`
 	Settings      *ebpf.Map `ebpf:"settings"`
+	ShortAliases  *ebpf.Map `ebpf:"short_aliases"`
 	Shortcuts     *ebpf.Map `ebpf:"shortcuts"`
 	Signals       *ebpf.Map `ebpf:"signals"`
 	SnatBlocks    *ebpf.Map `ebpf:"snat_blocks"`
@@ -270,6 +273,7 @@ func (m *xdpMaps) Close() error {
 		m.Segments,
 		m.Services,
 		m.Settings,
+		m.ShortAliases,
 		m.Shortcuts,
 		m.Signals,
 		m.SnatBlocks,

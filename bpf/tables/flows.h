@@ -62,8 +62,8 @@ struct flow {
 	bool kept;	     /* this copy is in flows, and counts against the owner's quota */
 	bool opener_finished;
 	bool answerer_finished;
-	bool aliased; /* it has an entry in the wire's view too; see lookup.h */
-	__u8 pad;
+	bool aliased;	  /* it has an entry in the wire's view too; see lookup.h */
+	bool short_alias; /* in flows, that entry is a word of short_aliases instead */
 };
 
 /* Every flow starts here, and returns when it closes. A flood evicts only from this table. */
@@ -71,6 +71,17 @@ TABLE(recent_flows, LRU_HASH, struct flow_key, struct flow, 131072, 0);
 
 /* Established flows. An entry here hides the one in recent_flows. */
 TABLE(flows, HASH, struct flow_key, struct flow, 262144, GROWING);
+
+#define ALIAS_LINES 32768
+#define ALIAS_WAYS  8
+
+/* A way leads from an SNAT flow's tuple on the wire to its entry in flows; see short_alias.h. */
+struct alias_line {
+	__u64 ways[ALIAS_WAYS];
+};
+
+/* MMAPABLE aligns the entries with cache lines. */
+TABLE(short_aliases, ARRAY, __u32, struct alias_line, ALIAS_LINES, BPF_F_MMAPABLE);
 
 struct fragment_key {
 	__u32 scope; /* the port's number, or at an uplink the network's VNI */

@@ -26,10 +26,7 @@ func (c *cloud) elapse(seconds uint32) {
 	must(c.t, err)
 	// None would last through a time worth testing.
 	for _, h := range c.hosts {
-		shortcuts, err := h.state["shortcuts"].Memory()
-		must(c.t, err)
-		_, err = shortcuts.WriteAt(make([]byte, shortcuts.Size()), 0)
-		must(c.t, err)
+		h.fill(c.t, "shortcuts", 0)
 	}
 	for name, field := range timestamps {
 		for _, member := range specs.Maps[name].Value.(*btf.Struct).Members {

@@ -148,6 +148,7 @@ func (c *cloud) addHost(m *machine) {
 		}
 	}
 	m.forget(c.t)
+	m.fill(c.t, "short_aliases", 0)
 	c.t.Cleanup(func() {
 		for _, name := range h.planned {
 			h.applier.Set(name, nil)

@@ -3,7 +3,10 @@
 package packet
 
 import (
+	"runtime"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"neutrino/control/model"
 	"neutrino/loader"
@@ -49,6 +52,39 @@ func TestAConnectionStaysWhenOtherMembersJoinItsPort(t *testing.T) {
 			v.works()
 		}
 		equal(w.t, "flows", len(w.a.kept()), 3)
+	})
+}
+
+// onCPU has the programs meet send's packets on one CPU: the nth of those allowed, going round.
+func onCPU(t testing.TB, nth int, send func()) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var allowed, one unix.CPUSet
+	must(t, unix.SchedGetaffinity(0, &allowed))
+	var cpus []int
+	for cpu := 0; len(cpus) < allowed.Count(); cpu++ {
+		if allowed.IsSet(cpu) {
+			cpus = append(cpus, cpu)
+		}
+	}
+	one.Set(cpus[nth%len(cpus)])
+	must(t, unix.SchedSetaffinity(0, &one))
+	defer func() { must(t, unix.SchedSetaffinity(0, &allowed)) }()
+	send()
+}
+
+func TestAnotherCPUsHintAtAReplacedMemberMisleadsNoPacket(t *testing.T) {
+	onFarms(t, model.RoundRobin, func(w *farm) {
+		w.remove(w.b)
+		first := w.next(udp)
+		onCPU(w.t, 0, func() { w.client.connect(first).works() })
+		w.pool.Members = nil
+		w.add(w.blue, w.a.at(w.f, 8081))
+		w.apply()
+		var again conversation
+		onCPU(w.t, 1, func() { again = w.client.connect(first) })
+		equal(w.t, "the new member", again.seen.to, w.a.at(w.f, 8081))
+		onCPU(w.t, 0, again.works)
 	})
 }
 

@@ -3,6 +3,7 @@
 package packet
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -72,7 +73,7 @@ func newMachine(pins string) (m *machine, err error) {
 	if m.Dataplane, err = loader.Open(loader.Options{PinDir: pins, MapSizes: sizes}); err != nil {
 		return nil, err
 	}
-	for _, name := range []string{"flows", "recent_flows", "fragments", "affinities", "neighbors", "tallies", "punts", "shortcuts"} {
+	for _, name := range []string{"flows", "recent_flows", "fragments", "affinities", "neighbors", "tallies", "punts", "shortcuts", "short_aliases"} {
 		if m.state[name], err = ebpf.LoadPinnedMap(filepath.Join(pins, "maps", name), nil); err != nil {
 			return nil, err
 		}
@@ -212,6 +213,20 @@ func (m *machine) entries(t testing.TB, name string) map[string][]byte {
 	}
 	must(t, walk.Err())
 	return found
+}
+
+// array returns the memory of an array that the programs write.
+func (m *machine) array(t testing.TB, name string) *ebpf.Memory {
+	memory, err := m.state[name].Memory()
+	must(t, err)
+	return memory
+}
+
+// fill gives each of an array's bytes this value.
+func (m *machine) fill(t testing.TB, name string, value byte) {
+	memory := m.array(t, name)
+	_, err := memory.WriteAt(bytes.Repeat([]byte{value}, int(memory.Size())), 0)
+	must(t, err)
 }
 
 // forget removes what an earlier test's packets left.
