@@ -15,9 +15,6 @@ import (
 	"neutrino/loader"
 )
 
-// defaultPersistenceSeconds is Octavia's.
-const defaultPersistenceSeconds = 360
-
 var algorithms = map[model.Algorithm]loader.Algorithm{
 	model.RoundRobin: loader.AlgorithmRoundRobin, model.LeastConnections: loader.AlgorithmLeastConnections,
 	model.SourceIP: loader.AlgorithmSourceIP, model.SourceIPPort: loader.AlgorithmSourceIPPort,
@@ -164,7 +161,7 @@ func (p plan) listener(vip loader.AddressKey, listener model.Listener, pool plac
 		service.Pool, service.Algorithm = pool.Number, schedule.recipe.algorithm
 		service.ScheduleVersion, service.Slots = schedule.version, uint32(len(schedule.slots))
 		if persistence := pool.Persistence; persistence != nil {
-			service.PersistenceSeconds = uint32(cmp.Or(persistence.TimeoutSeconds, defaultPersistenceSeconds))
+			service.PersistenceSeconds = uint32(persistence.TimeoutSeconds)
 			service.PersistenceMask = clientMask(p.balancer.VIP, persistence.PrefixBits)
 		}
 	}

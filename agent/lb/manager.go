@@ -67,16 +67,10 @@ func (m *Manager) Plan(replica *state.Replica, view *state.View, object state.Re
 	if object.Kind != state.KindBalancer {
 		return nil, nil
 	}
-	switch balancer := replica.Balancers.Get(view, object.ID); {
-	case balancer == nil:
+	if balancer := replica.Balancers.Get(view, object.ID); balancer == nil {
 		m.undeploy(object.ID)
-	case balancer.ProvisioningStatus == model.StatusPendingDelete:
-		m.undeploy(object.ID)
-		entries = &apply.Entries{}
-	default:
-		if entries, err = m.deploy(view, balancer); err != nil {
-			return nil, err
-		}
+	} else if entries, err = m.deploy(view, balancer); err != nil {
+		return nil, err
 	}
 	m.announcer.Planned(object, entries)
 	return entries, nil
@@ -111,19 +105,18 @@ func (m *Manager) Applied(outcomes []manager.Outcome) {
 		id := outcome.Object.ID
 		balancer := m.env.Replica.Balancers.Get(nil, id)
 		m.roles.Set(id, balancer != nil && slices.Contains(balancer.Hosts, m.env.Replica.Self), outcome.Err == nil && m.active(balancer))
-		scheduled := balancer != nil && leader(balancer) == m.env.Replica.Self
-		deleting := scheduled && balancer.ProvisioningStatus == model.StatusPendingDelete
-		if scheduled && !deleting && !m.disabled {
+		serving := balancer != nil && !m.disabled
+		if serving && leader(balancer) == m.env.Replica.Self {
 			m.lead(balancer, outcome.Err)
 			continue
 		}
-		if m.led[id] || deleting {
+		if m.led[id] {
 			manager.Send(m.env, statusKey(id), rpc.PoolDestroyed, rpc.ID{ID: id})
 		}
 		delete(m.led, id)
 		delete(m.awaitingRelay, id)
 		var asked needs
-		if balancer != nil && balancer.ProvisioningStatus != model.StatusPendingDelete && !m.disabled {
+		if serving {
 			asked = survey(m.env.Replica, balancer)
 		}
 		m.ports.need(id, asked.subnets)

@@ -39,7 +39,8 @@ func TestOnlyTheLeaderReportsAndOnlyWhatIsNews(t *testing.T) {
 	setBalancer(rig, inStatus(model.StatusPendingUpdate), func(b *model.LoadBalancer) { b.VIPPortID = "late" })
 	equal(t, "reports while a fetch is under way", len(managertest.TakeCalls(rig, rpc.UpdateStatus))+len(managertest.TakeCalls(rig, rpc.PoolDeployed)), 0)
 
-	setBalancer(rig, inStatus(model.StatusPendingDelete))
+	rig.Balancers.Set("lb", nil)
+	rig.Settle()
 	equal(t, "report on deletion", managertest.TakeCalls(rig, rpc.PoolDestroyed), []rpc.ID{{ID: "lb"}})
 	equal(t, "entries left", len(managertest.Rows(rig, rig.Tables.Addresses))+len(managertest.Rows(rig, rig.Tables.Members)), 0)
 	equal(t, "instances left", rig.Manager.State().Configurations["instances"], any(0))

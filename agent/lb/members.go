@@ -191,7 +191,7 @@ func (t topology) locate(balancer *model.LoadBalancer, member *model.Member) (pl
 	}
 	placed.entry.Place, reachable = t.Place(t.view, placed.port)
 	// A port in ERROR keeps its old entries, and so may well be serving.
-	return placed, reachable && placed.port.Status != model.StatusDown && placed.port.Status != model.StatusBuild
+	return placed, reachable && placed.port.Status != model.StatusDown
 }
 
 func (t topology) health(member *model.Member) model.Status {

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -51,15 +50,6 @@ func (t Target) Validate() error {
 	return ovs.CheckDeviceName(cmp.Or(t.Tap, t.Ifname, DefaultIfname))
 }
 
-// Plugged is a port that this package connected.
-type Plugged struct {
-	PortID string
-	// Device is the host's end of the veth, or the tap.
-	Device string
-	// Probe means that the port is a health monitor's.
-	Probe bool
-}
-
 // endpoint is the workload's side of a plug.
 type endpoint interface {
 	// device names the host's device, and identity tells this endpoint from any other.
@@ -71,6 +61,8 @@ type endpoint interface {
 	close()
 }
 
+// probeMark starts the target that the switch records for a probe port. Plug compares that
+// record, which outlasts an upgrade, so every version must write the same.
 const probeMark = "probe:"
 
 // Plug connects target to a port and reports whether it had to: a port that is already
@@ -188,23 +180,6 @@ func (h Host) Unplug(ctx context.Context, portID string) error {
 		return fmt.Errorf("unplug port %s: %w", portID, err)
 	}
 	return nil
-}
-
-// List returns the ports that Plug connected, whether or not their devices still exist.
-func (h Host) List(ctx context.Context) ([]Plugged, error) {
-	db, err := ovs.Dial(ctx, h.OVSRunDir)
-	if err != nil {
-		return nil, err
-	}
-	defer db.Close()
-	var plugged []Plugged
-	for _, attachment := range db.Attachments() {
-		if attachment.Target != "" {
-			plugged = append(plugged, Plugged{attachment.PortID, attachment.Device, strings.HasPrefix(attachment.Target, probeMark)})
-		}
-	}
-	slices.SortFunc(plugged, func(a, b Plugged) int { return strings.Compare(a.PortID, b.PortID) })
-	return plugged, nil
 }
 
 func remove(ctx context.Context, db *ovs.Database, names names) error {

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -85,6 +86,17 @@ func (r rig) device() (device ovs.Device) {
 	return device
 }
 
+// plugged returns the switch's records of what Plug has connected.
+func (r rig) plugged() []ovs.Attachment {
+	r.t.Helper()
+	db, err := ovs.Dial(r.t.Context(), r.RunDir)
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	defer db.Close()
+	return slices.DeleteFunc(db.Attachments(), func(attachment ovs.Attachment) bool { return attachment.Target == "" })
+}
+
 // inventory lists the host's devices and the bridge's ports.
 func (r rig) inventory() string {
 	return ovstest.Shell(r.t, nil, "ip -brief link | cut -d' ' -f1") + r.Run("ovs-vsctl", "list-ports", "br-int")
@@ -142,8 +154,8 @@ func TestTaps(t *testing.T) {
 	before := r.inventory()
 	for _, name := range []string{"theirs", "ours"} {
 		r.plug(port, plug.Target{Tap: name}, true)
-		if plugged, err := r.List(t.Context()); err != nil || len(plugged) != 1 || plugged[0] != (plug.Plugged{PortID: port.ID, Device: name}) {
-			t.Errorf("List = %v, %v", plugged, err)
+		if plugged := r.plugged(); len(plugged) != 1 || plugged[0].PortID != port.ID || plugged[0].Device != name {
+			t.Errorf("the switch records %+v", plugged)
 		}
 		mustContain(t, r.Run("ip", "link", "show", name), "NOARP,UP")
 		r.unplug(port.ID)

@@ -245,7 +245,8 @@ func TestNamespacesAcrossARestart(t *testing.T) {
 	if err := namespaces.Unplug(t.Context(), port.ID); err != nil {
 		t.Fatal(err)
 	}
-	if ports, mounts := must(host.List(t.Context())), must(os.ReadDir(namespaces.Dir)); len(ports)+len(mounts) > 0 {
+	ports := strings.Fields(o.Run("ovs-vsctl", "list-ports", ovs.DefaultIntegrationBridge))
+	if mounts := must(os.ReadDir(namespaces.Dir)); len(ports)+len(mounts) > 0 {
 		t.Errorf("unplugging left %v and %v", ports, mounts)
 	}
 }

@@ -27,8 +27,6 @@ var ErrUnauthenticated = errors.New("the token is missing, unknown or expired")
 type Options struct {
 	// Authenticate returns who holds an X-Auth-Token.
 	Authenticate func(ctx context.Context, token string) (core.Caller, error)
-	// PublicURL starts the links in replies. By default it is taken from each request.
-	PublicURL string
 	// Log is slog.Default by default.
 	Log *slog.Logger
 }
@@ -155,11 +153,9 @@ func (h *Handler) serveUnknown(w http.ResponseWriter, r *http.Request) {
 		"This path takes only %s.", strings.Join(allowed, ", ")))
 }
 
-func (h *Handler) baseURL(r *http.Request) string {
-	switch {
-	case h.options.PublicURL != "":
-		return strings.TrimRight(h.options.PublicURL, "/")
-	case r.TLS != nil:
+// baseURL starts the links in a reply. It is the address that the client used.
+func baseURL(r *http.Request) string {
+	if r.TLS != nil {
 		return "https://" + r.Host
 	}
 	return "http://" + r.Host

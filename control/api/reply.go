@@ -28,7 +28,7 @@ func (h *Handler) writeError(w http.ResponseWriter, r *http.Request, err error) 
 	switch {
 	case known:
 	case errors.Is(err, ErrUnauthenticated):
-		w.Header().Set("WWW-Authenticate", `Keystone uri="`+h.baseURL(r)+`/identity"`)
+		w.Header().Set("WWW-Authenticate", `Keystone uri="`+baseURL(r)+`/identity"`)
 		refusal = &core.Error{Status: http.StatusUnauthorized, Type: "HTTPUnauthorized",
 			Message: "The token is missing, unknown or expired: log in again and send it in X-Auth-Token."}
 	default:

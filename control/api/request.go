@@ -32,7 +32,7 @@ type request struct {
 }
 
 func (h *Handler) parseRequest(w http.ResponseWriter, r *http.Request) (parsed *request, err error) {
-	parsed = &request{Request: core.Request{PathValue: r.PathValue}, location: h.baseURL(r) + r.URL.EscapedPath()}
+	parsed = &request{Request: core.Request{PathValue: r.PathValue}, location: baseURL(r) + r.URL.EscapedPath()}
 	if strings.Count(r.URL.RawQuery, "&") >= MaxQueryValues {
 		return nil, core.BadRequest("The query has more than the limit of %d parameters.", MaxQueryValues)
 	}

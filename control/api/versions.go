@@ -18,7 +18,7 @@ func selfLink(href string) []core.Object { return []core.Object{{"rel": "self", 
 func (h *Handler) addVersions() {
 	serve := func(path string, document func(base string) any) {
 		h.mux.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
-			writeJSON(w, http.StatusOK, document(h.baseURL(r)))
+			writeJSON(w, http.StatusOK, document(baseURL(r)))
 		})
 	}
 	serve(NetworkPrefix, func(base string) any {

@@ -10,7 +10,7 @@ import (
 )
 
 func TestVersionDocumentsNeedNoToken(t *testing.T) {
-	handler := api.New(nil, api.Options{PublicURL: "https://cloud.example"})
+	handler := api.New(nil, api.Options{})
 	for path, want := range map[string]string{
 		"/network/":         `"href":"https://cloud.example/network/v2.0/"`,
 		"/network/v2.0/":    `"resources"`,
@@ -18,7 +18,7 @@ func TestVersionDocumentsNeedNoToken(t *testing.T) {
 		"/load-balancer/v2": `"resources"`,
 	} {
 		reply := httptest.NewRecorder()
-		handler.ServeHTTP(reply, httptest.NewRequestWithContext(t.Context(), http.MethodGet, path, nil))
+		handler.ServeHTTP(reply, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "https://cloud.example"+path, nil))
 		if reply.Code != http.StatusOK || !strings.Contains(reply.Body.String(), want) {
 			t.Errorf("GET %s: %d %s, want %s", path, reply.Code, reply.Body, want)
 		}

@@ -39,7 +39,7 @@ type SessionPersistence struct {
 
 const (
 	keyPool                   = "pool_id"
-	defaultPersistenceSeconds = 360
+	defaultPersistenceSeconds = 360 // Octavia's
 )
 
 // Pools are visible only to their project.

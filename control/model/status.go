@@ -7,12 +7,10 @@ type Status string
 const (
 	StatusActive        Status = "ACTIVE"
 	StatusDown          Status = "DOWN"
-	StatusBuild         Status = "BUILD"
 	StatusError         Status = "ERROR"
 	StatusInactive      Status = "INACTIVE"
 	StatusPendingCreate Status = "PENDING_CREATE"
 	StatusPendingUpdate Status = "PENDING_UPDATE"
-	StatusPendingDelete Status = "PENDING_DELETE"
 )
 
 // Operating states of load balancers and their parts, beside StatusError.

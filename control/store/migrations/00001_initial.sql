@@ -1,6 +1,7 @@
 -- Every migration must run unchanged on SQLite and on PostgreSQL.
 
 -- +goose Up
+-- Which database this is, and how far it has come.
 CREATE TABLE clock (
     only_row    INTEGER PRIMARY KEY CHECK (only_row = 1),
     sequence    BIGINT NOT NULL,
@@ -27,6 +28,7 @@ CREATE TABLE object_keys (
     PRIMARY KEY (kind, name, value, id)
 );
 
+-- Values that only one owner may hold, such as addresses, MACs and segments.
 CREATE TABLE claims (
     pool  TEXT NOT NULL,
     value BYTEA NOT NULL,
@@ -41,6 +43,7 @@ CREATE TABLE claim_cursors (
     value BYTEA NOT NULL
 );
 
+-- The change log: every cast, in the order of the transactions that made them.
 CREATE TABLE changes (
     sequence BIGINT NOT NULL,
     position INTEGER NOT NULL,
