@@ -29,7 +29,7 @@ BPF_PACKAGES := clang-19 llvm-19 libbpf-dev linux-libc-dev
 LINT_PACKAGES := $(BPF_PACKAGES) clang-format-19
 VM_PACKAGES := $(LAB_PACKAGES) qemu-system-x86 busybox-static cpio kmod
 TEST_PACKAGES := $(LINT_PACKAGES) $(VM_PACKAGES) $(BENCH_PACKAGES) $(DEMO_PACKAGES) \
-	ethtool isc-dhcp-client iputils-ping traceroute tcpdump postgresql prometheus wrk \
+	ethtool isc-dhcp-client iputils-ping traceroute tcpdump postgresql prometheus \
 	git systemd python3-openstackclient python3-octaviaclient python3-neutronclient
 
 .PHONY: build install deb generate format lint lint-c lint-go test test-unit test-root test-vm test-clients test-fuzz fuzz chaos demo bench clean

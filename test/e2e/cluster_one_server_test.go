@@ -3,11 +3,9 @@
 package e2e
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"net/http"
-	"net/netip"
 	"os"
 	"strings"
 	"testing"
@@ -42,22 +40,6 @@ func TestOneServer(t *testing.T) {
 	t.Run("off loopback there is only TLS", func(t *testing.T) { checkOnlyTLS(t, l.Node("h1"), server, server) })
 	t.Run("agents follow a restore", func(t *testing.T) { checkRestore(t, l, cloud.In(t), network) })
 	t.Run("a full disk is named and clears by itself", func(t *testing.T) { checkFullDisk(t, l, cloud.In(t), network) })
-}
-
-func checkOnlyTLS(t *testing.T, from, server, bus *lab.Node) {
-	response, err := from.HTTP().Get(fmt.Sprintf("http://%s:9696/healthz", server.UnderlayAddr()))
-	if err == nil {
-		defer response.Body.Close()
-		lab.Must(t, exactly(response.StatusCode, http.StatusBadRequest))
-	} else if !errors.Is(err, unix.ECONNRESET) {
-		t.Error(err)
-	}
-	conn, err := from.Dial(t.Context(), "tcp", netip.AddrPortFrom(bus.UnderlayAddr(), 4222).String())
-	lab.Must(t, err)
-	defer conn.Close()
-	if greeting, err := bufio.NewReader(conn).ReadString('\n'); !strings.Contains(greeting, `"tls_required":true`) {
-		t.Errorf("the bus of %s greets with %q, %v", bus.Name, greeting, err)
-	}
 }
 
 func checkRestore(t *testing.T, l *lab.Lab, cloud *lab.Cloud, network *lab.Network) {

@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -15,12 +14,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cilium/ebpf"
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/nats-io/nats.go"
 
 	"neutrino/control/rpc"
-	"neutrino/loader"
 	"neutrino/test/lab"
 )
 
@@ -206,57 +203,4 @@ func (w *portWriters) finish(t *testing.T) map[netip.Addr]string {
 		t.Errorf("the kill cut off %d clients, not half of them", w.cutOff)
 	}
 	return w.acknowledged
-}
-
-// storedPorts returns a network's ports by their address, which no two may share.
-func storedPorts(t *testing.T, server *lab.Node, network *lab.Network) map[netip.Addr]string {
-	t.Helper()
-	client, err := server.Client(t.Context())
-	lab.Must(t, err)
-	stored := map[netip.Addr]string{}
-	for marker := ""; ; {
-		var page struct{ Ports []lab.Port }
-		lab.Must(t, client.Request(t.Context(), http.MethodGet, "ports?limit=500&network_id="+network.ID+marker, nil, &page))
-		if len(page.Ports) == 0 {
-			return stored
-		}
-		for _, port := range page.Ports {
-			if other, taken := stored[port.V4()]; taken {
-				t.Errorf("%s belongs to both %s and %s", port.V4(), other, port.ID)
-			}
-			stored[port.V4()], marker = port.ID, "&marker="+port.ID
-		}
-	}
-}
-
-// awaitAddresses waits, without asking for a sync, until h1's kernel knows every one of the ports and
-// none of the addresses that are gone. Most are bound to h2 but not plugged, so h2 need only be following the server.
-func awaitAddresses(t *testing.T, l *lab.Lab, ports map[netip.Addr]string, gone ...netip.Addr) {
-	t.Helper()
-	table, err := ebpf.LoadPinnedMap(l.Node("h1").MapPath("addresses"), nil)
-	lab.Must(t, err)
-	defer table.Close()
-	lab.Eventually(t, "h1 to know every port", func() error {
-		var key loader.AddressKey
-		var value loader.Address
-		known, entries := 0, table.Iterate()
-		for entries.Next(&key, &value) {
-			if address := netip.AddrFrom16(key.Ip.Bytes).Unmap(); slices.Contains(gone, address) {
-				return fmt.Errorf("it still has %s", address)
-			} else if ports[address] != "" {
-				known++
-			}
-		}
-		return errors.Join(entries.Err(), exactly(known, len(ports)))
-	})
-	for _, host := range l.Hosts() {
-		lab.Eventually(t, host.Name+" to follow the server", func() error {
-			text, err := host.Agent(t.Context(), http.MethodGet, "/v1/status")
-			var status struct{ Server struct{ Problem string } }
-			if err == nil && json.Unmarshal(text, &status) == nil && status.Server.Problem == "" {
-				return nil
-			}
-			return errors.Join(err, fmt.Errorf("its status is %s", text))
-		})
-	}
 }

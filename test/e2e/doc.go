@@ -1,4 +1,7 @@
 // Package e2e tests whole labs with real sockets. Its tests need root, and carry the
 // build tag root. Those named TestCore also run on Linux 6.1 with kernel OVS, one at a
 // time; the others run in parallel.
+//
+// A file's name starts with its topic. A topic's site file builds the lab that its cases
+// share, and the common files hold the helpers of several topics.
 package e2e

@@ -22,7 +22,7 @@ func TestAGatewayThatAloneHasLostTheServerStandsDown(t *testing.T) {
 	client := cloud.Workload("client", "h2", network, lab.Groups(cloud.OpenGroup()))
 	l.Outside().Serve(t, memberPort)
 	l.Resync(t)
-	lab.Eventually(t, "h1 to be the gateway", func() error { return announcedBy(t, l, gateway, "h1") })
+	awaitAnnouncedBy(t, l, gateway, "h1")
 	var open connections
 	open.open(t, "by SNAT", client.Node, lab.RemoteAddr, memberPort, 1)
 

@@ -78,7 +78,7 @@ func (p gatewayPair) announcedBy(t *testing.T, hosts ...string) error {
 
 func (p gatewayPair) await(t *testing.T, hosts ...string) {
 	t.Helper()
-	lab.Eventually(t, fmt.Sprint("the gateway to be on ", hosts), func() error { return p.announcedBy(t, hosts...) })
+	awaitAnnouncedBy(t, p.Lab, []netip.Addr{p.router.Gateway.Addresses.V4()}, hosts...)
 }
 
 func (p gatewayPair) testRestarts(t *testing.T) {
@@ -167,10 +167,7 @@ func (p gatewayPair) testLostAnnouncement(t *testing.T) {
 	floating := p.cloud.FloatingIP(from.ID)
 	p.Resync(t)
 	p.Outside().Reach(t, lab.UDP(floating.Addr, memberPort))
-	speaksFor := func(frame lab.Frame) bool {
-		arp := lab.Layer[*layers.ARP](frame)
-		return arp != nil && !frame.Outgoing && slices.Equal(arp.SourceProtAddress, floating.Addr.AsSlice())
-	}
+	speaksFor := speakingFor(floating.Addr)
 
 	newWire := p.h2.Wire(t, p.h2.ExternalLink())
 	unmute := mute(t, p.Lab, p.Outside(), "eth0", lab.External)

@@ -11,8 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cilium/ebpf"
-
 	"neutrino/loader"
 	"neutrino/test/lab"
 )
@@ -76,21 +74,6 @@ func (s *gatewaySite) moving() []netip.Addr {
 	return []netip.Addr{s.router.Gateway.Addresses.V4(), s.router.Gateway.Addresses.V6(), s.balancer.VIP, s.frontIP, s.innerIP}
 }
 
-// eachPinned reads a map of a host, whose agent need not run.
-func eachPinned[K, V any](t *testing.T, host *lab.Node, name string, visit func(K, V)) {
-	t.Helper()
-	pinned, err := ebpf.LoadPinnedMap(host.MapPath(name), nil)
-	lab.Must(t, err)
-	defer pinned.Close()
-	var key K
-	var value V
-	entries := pinned.Iterate()
-	for entries.Next(&key, &value) {
-		visit(key, value)
-	}
-	lab.Must(t, entries.Err())
-}
-
 // announcedBy checks in the hosts' maps that these hosts, and no others, announce each address.
 func announcedBy(t *testing.T, l *lab.Lab, addresses []netip.Addr, hosts ...string) (err error) {
 	t.Helper()
@@ -110,9 +93,14 @@ func announcedBy(t *testing.T, l *lab.Lab, addresses []netip.Addr, hosts ...stri
 	return err
 }
 
+func awaitAnnouncedBy(t *testing.T, l *lab.Lab, addresses []netip.Addr, hosts ...string) {
+	t.Helper()
+	lab.Eventually(t, fmt.Sprint("the gateway to be on ", hosts), func() error { return announcedBy(t, l, addresses, hosts...) })
+}
+
 func (s *gatewaySite) awaitAnnouncer(t *testing.T, hosts ...string) {
 	t.Helper()
-	lab.Eventually(t, fmt.Sprint("the gateway to be on ", hosts), func() error { return announcedBy(t, s.Lab, s.moving(), hosts...) })
+	awaitAnnouncedBy(t, s.Lab, s.moving(), hosts...)
 }
 
 func standingOf(t *testing.T, host *lab.Node) (standing loader.Standing) {
@@ -179,44 +167,6 @@ func mute(t *testing.T, l *lab.Lab, host *lab.Node, link string, segment lab.Seg
 	return func() { iproute(t, l.Fabric(), "link set", host.FabricPort(link), "master", string(segment)) }
 }
 
-// held is an open connection, and who answers it.
-type held struct {
-	name   string
-	call   lab.Call
-	conn   *lab.Conn
-	server string
-}
-
-type connections []held
-
-func (c *connections) open(t *testing.T, name string, client *lab.Node, to netip.Addr, port uint16, count int) {
-	t.Helper()
-	for range count {
-		for _, call := range []lab.Call{lab.TCP(to, port), lab.UDP(to, port)} {
-			if call.Timeout = lab.Patience(); call.Protocol == "udp" {
-				call.Timeout = lab.Scaled(time.Second)
-			}
-			conn := holdOpen(t, client, call)
-			*c = append(*c, held{name, call, conn, answerer(t, conn)})
-		}
-	}
-}
-
-// survive checks that each connection still reaches the same server. A datagram may be lost in the gap.
-func (c connections) survive(t *testing.T) {
-	t.Helper()
-	// Backwards, or a round robin that had forgotten them would pick the same members again.
-	for _, open := range slices.Backward(c) {
-		lab.Eventually(t, fmt.Sprint("an answer ", open.name), func() error {
-			reply, err := open.conn.Echo(100)
-			if err != nil && open.call.Protocol == "tcp" || err == nil && reply.Server != open.server {
-				t.Fatalf("the connection %s by %v was with %s, and now gives %+v, %v", open.name, open.call, open.server, reply, err)
-			}
-			return err
-		})
-	}
-}
-
 // connect opens connections through the gateway whose ends are not on h1, and waits until the standbys have their choices.
 func (s *gatewaySite) connect(t *testing.T) (c connections) {
 	t.Helper()
@@ -235,18 +185,20 @@ func (s *gatewaySite) connect(t *testing.T) (c connections) {
 	return c
 }
 
-func (c connections) knownTo(t *testing.T, host *lab.Node) error {
+// awaitActive waits for the router's ha_state, which must not be ahead of the host's maps.
+func awaitActive(t *testing.T, l *lab.Lab, cloud *lab.Cloud, router *lab.Router, host string) {
 	t.Helper()
-	known := map[string]bool{}
-	eachPinned(t, host, "flows", func(key loader.FlowKey, _ loader.Flow) {
-		if key.View == loader.ViewChoice {
-			known[netip.AddrPortFrom(key.Tuple.Remote.Addr(), key.Tuple.RemotePort).String()] = true
+	lab.Eventually(t, host+" to be called active", func() error {
+		var listed struct{ Agents []lab.Fields }
+		if err := cloud.Request(t.Context(), "GET", "routers/"+router.ID+"/l3-agents", nil, &listed); err != nil {
+			return err
 		}
+		for _, agent := range listed.Agents {
+			if (agent["ha_state"] == "active") != (agent["host"] == host) {
+				return fmt.Errorf("%v is %v", agent["host"], agent["ha_state"])
+			}
+		}
+		return nil
 	})
-	for _, open := range c {
-		if open.call.To.Port() == vipPort && !known[open.conn.LocalAddr().String()] {
-			return fmt.Errorf("%s lacks the choice of %v", host.Name, open.conn.LocalAddr())
-		}
-	}
-	return nil
+	lab.Must(t, announcedBy(t, l, []netip.Addr{router.Gateway.Addresses.V4()}, host))
 }

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"encoding/binary"
 	"fmt"
-	"net/netip"
 	"testing"
 	"time"
 
@@ -72,9 +71,9 @@ func (s *gatewaySite) testDeadExternalLink(t *testing.T) {
 	open.open(t, "to a floating IP on the gateway host", s.Outside(), s.localIP, memberPort, 1)
 	unmute := mute(t, s.Lab, h1, h1.ExternalLink(), lab.External)
 	open.survive(t)
-	lab.Eventually(t, "h2 to announce", func() error { return announcedBy(t, s.Lab, append(s.moving(), s.localIP), "h2") })
+	awaitAnnouncedBy(t, s.Lab, append(s.moving(), s.localIP), "h2")
 	unmute()
-	lab.Eventually(t, "h1 to announce", func() error { return announcedBy(t, s.Lab, append(s.moving(), s.localIP), "h1") })
+	awaitAnnouncedBy(t, s.Lab, append(s.moving(), s.localIP), "h1")
 	open.survive(t)
 }
 
@@ -136,22 +135,4 @@ func checkTallies(t *testing.T, host *lab.Node) {
 		})
 		return cmp.Or(err, atLeast(len(kept), 1))
 	})
-}
-
-// awaitActive waits for the router's ha_state, which must not be ahead of the host's maps.
-func awaitActive(t *testing.T, l *lab.Lab, cloud *lab.Cloud, router *lab.Router, host string) {
-	t.Helper()
-	lab.Eventually(t, host+" to be called active", func() error {
-		var listed struct{ Agents []lab.Fields }
-		if err := cloud.Request(t.Context(), "GET", "routers/"+router.ID+"/l3-agents", nil, &listed); err != nil {
-			return err
-		}
-		for _, agent := range listed.Agents {
-			if (agent["ha_state"] == "active") != (agent["host"] == host) {
-				return fmt.Errorf("%v is %v", agent["host"], agent["ha_state"])
-			}
-		}
-		return nil
-	})
-	lab.Must(t, announcedBy(t, l, []netip.Addr{router.Gateway.Addresses.V4()}, host))
 }

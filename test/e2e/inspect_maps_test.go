@@ -72,8 +72,7 @@ func (s *inspectedSite) allEntries(t *testing.T) map[string]map[string]string {
 	all := map[string]map[string]string{}
 	for _, host := range s.Hosts() {
 		for _, name := range pinnedMaps(t, host) {
-			pinned, err := ebpf.LoadPinnedMap(host.MapPath(name), nil)
-			lab.Must(t, err)
+			pinned := openPinned(t, host, name)
 			all[host.Name+"/"+name] = rawEntries(t, pinned)
 			lab.Must(t, pinned.Close())
 		}
@@ -102,15 +101,6 @@ func rawEntries(t *testing.T, pinned *ebpf.Map) map[string]string {
 		entries[string(key)] = string(value)
 	}
 	return entries
-}
-
-func pinnedMaps(t *testing.T, host *lab.Node) (names []string) {
-	pins, err := os.ReadDir(host.MapPath(""))
-	lab.Must(t, err)
-	for _, pin := range pins {
-		names = append(names, pin.Name())
-	}
-	return names
 }
 
 // testMapsPage holds docs/maps.md to what is pinned, and runs its commands.

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -90,60 +89,22 @@ func (s *inspectedSite) workloads() []*lab.Workload {
 }
 
 func (s *inspectedSite) workload(t *testing.T, name, host string, network *lab.Network) *lab.Workload {
-	return s.cloud.In(t).Workload(name, host, network, lab.Fields{"name": name}, lab.Groups(s.open))
+	return s.cloud.In(t).Workload(name, host, network, lab.Groups(s.open))
 }
 
 func (s *inspectedSite) guardBack() {
-	policy := func(rules ...lab.Fields) string {
-		var ids []string
-		for _, rule := range rules {
-			for _, rule["ip_version"] = range []int{4, 6} {
-				ids = append(ids, s.cloud.Create("fwaas/firewall_rules", rule).ID())
-			}
-		}
-		return s.cloud.Create("fwaas/firewall_policies", lab.Fields{"firewall_rules": ids}).ID()
-	}
 	var ports []string
 	for _, port := range s.cloud.List("ports?device_id=" + s.router.ID + "&network_id=" + s.back.ID) {
 		ports = append(ports, port.ID())
 	}
 	group := s.cloud.Create("fwaas/firewall_groups", lab.Fields{
-		"name": "guard", "ports": ports, "egress_firewall_policy_id": policy(lab.Fields{"action": "allow"}),
-		"ingress_firewall_policy_id": policy(
+		"name": "guard", "ports": ports, "egress_firewall_policy_id": firewallPolicy(s.cloud, lab.Fields{"action": "allow"}),
+		"ingress_firewall_policy_id": firewallPolicy(s.cloud,
 			lab.Fields{"action": "deny", "protocol": "tcp", "destination_port": fmt.Sprint(firewallDenies)},
 			lab.Fields{"action": "reject", "protocol": "udp", "destination_port": fmt.Sprint(firewallRejects)},
 			lab.Fields{"action": "allow"}),
 	})
 	s.cloud.Await("fwaas/firewall_groups/"+group.ID(), "status", "ACTIVE")
-}
-
-// neutrinoJSON runs a command line on a host as a shell would, and decodes what it prints.
-func neutrinoJSON[T any](t *testing.T, host *lab.Node, line string) (value T) {
-	t.Helper()
-	lab.Must(t, json.Unmarshal([]byte(host.Run(t, "sh", "-c", line+" --json")), &value))
-	return value
-}
-
-// neutrinoFails runs a command that must fail, and returns all that it prints.
-func neutrinoFails(t *testing.T, host *lab.Node, args ...string) string {
-	t.Helper()
-	command := host.Command(t.Context(), append([]string{"neutrino"}, args...)...)
-	var printed strings.Builder
-	command.Cmd.Stdout, command.Cmd.Stderr = &printed, &printed
-	lab.Must(t, command.Start())
-	if err := command.Cmd.Wait(); err == nil || command.Cmd.ProcessState.ExitCode() != 1 {
-		t.Errorf("neutrino %q ended with %v, not with status 1:\n%s", args, err, &printed)
-	}
-	return printed.String()
-}
-
-func wantWords(t *testing.T, text string, words ...string) {
-	t.Helper()
-	for _, word := range words {
-		if !strings.Contains(text, word) {
-			t.Errorf("%q is missing from:\n%s", word, text)
-		}
-	}
 }
 
 // traceByCommand runs `neutrino trace` and each command that it says to go on with, and returns all that they print.
@@ -201,9 +162,4 @@ func (s *inspectedSite) traceToEnd(t *testing.T, host string, request trace.Requ
 	}
 	t.Fatalf("the trace does not end: %s", asJSON(parts))
 	return nil
-}
-
-func asJSON(value any) string {
-	text, _ := json.MarshalIndent(value, "", " ") // only for a failure's message
-	return string(text)
 }

@@ -87,7 +87,7 @@ func (s *inspectedSite) testMisconfigurations(t *testing.T) {
 	cloud.RouterWith(lab.Fields{"name": "inland"}, island)
 	castaway := s.workload(t, "castaway", "h1", island)
 	hermit := s.workload(t, "hermit", "h1", cloud.Network("routerless", "10.0.6.0/24"))
-	closed := cloud.Workload("closed", "h2", s.front, lab.Fields{"name": "closed"}, lab.Groups(cloud.Group("strict")))
+	closed := cloud.Workload("closed", "h2", s.front, lab.Groups(cloud.Group("strict")))
 	closed.Serve(t, memberPort)
 	absent := cloud.Port(s.front, lab.Fields{"name": "absent"})
 	broken := cloud.LoadBalancer("broken", s.front.Subnets[0])

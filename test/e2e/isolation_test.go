@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"bytes"
 	"net"
 	"net/netip"
 	"testing"
@@ -11,6 +10,7 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
+	"neutrino/control/model"
 	"neutrino/test/lab"
 )
 
@@ -36,16 +36,9 @@ func newTenant(t *testing.T, l *lab.Lab, name string) *tenant {
 	return n
 }
 
-func containing(text string) func(lab.Frame) bool {
-	return func(frame lab.Frame) bool { return bytes.Contains(frame.Data(), []byte(text)) }
-}
-
 // datagram builds a UDP frame from the tenant's client that carries text.
-func (n *tenant) datagram(t *testing.T, mac net.HardwareAddr, to netip.Addr, text string) []byte {
-	return lab.Serialize(t,
-		&layers.Ethernet{SrcMAC: n.client.MAC[:], DstMAC: mac, EthernetType: layers.EthernetTypeIPv4},
-		&layers.IPv4{Version: 4, TTL: 64, Protocol: layers.IPProtocolUDP, SrcIP: n.client.V4().AsSlice(), DstIP: to.AsSlice()},
-		&layers.UDP{SrcPort: 5000, DstPort: 5000}, gopacket.Payload(text))
+func (n *tenant) datagram(t *testing.T, mac model.MAC, to netip.Addr, text string) []byte {
+	return textFrame(t, 0, party{n.client.MAC, n.client.V4(), 5000}, party{mac, to, 5000}, text)
 }
 
 func TestTenantsWithTheSameAddresses(t *testing.T) {
@@ -67,8 +60,8 @@ func TestTenantsWithTheSameAddresses(t *testing.T) {
 					t.Errorf("%v from %s was answered by %s", call, n.client.Name, reply.Server)
 				}
 			}
-			seen[n.client].Inject(n.datagram(t, n.server.MAC[:], n.server.V4(), n.name+" unicast"))
-			seen[n.client].Inject(n.datagram(t, layers.EthernetBroadcast, netip.MustParseAddr("10.0.0.255"), n.name+" broadcast"))
+			seen[n.client].Inject(n.datagram(t, n.server.MAC, n.server.V4(), n.name+" unicast"))
+			seen[n.client].Inject(n.datagram(t, broadcastMAC, netip.MustParseAddr("10.0.0.255"), n.name+" broadcast"))
 			seen[n.server].Await("its own unicast", containing(n.name+" unicast"))
 			seen[n.server].Await("its own broadcast", containing(n.name+" broadcast"))
 		}
@@ -91,7 +84,7 @@ func TestTenantsWithTheSameAddresses(t *testing.T) {
 					&layers.Ethernet{SrcMAC: net.HardwareAddr{2, 0, 0, 0, 0, 1}, DstMAC: link.HardwareAddr, EthernetType: layers.EthernetTypeIPv4},
 					&layers.IPv4{Version: 4, TTL: 64, Protocol: layers.IPProtocolUDP, SrcIP: from.AsSlice(), DstIP: h2.TunnelAddr().AsSlice()},
 					&layers.UDP{SrcPort: 50000, DstPort: 4789}, &layers.VXLAN{ValidIDFlag: true, VNI: vni},
-					gopacket.Payload(red.datagram(t, red.server.MAC[:], red.server.V4(), text))))
+					gopacket.Payload(red.datagram(t, red.server.MAC, red.server.V4(), text))))
 			}
 			h2.AwaitDrop(t, "unknown_peer", func() { send(netip.MustParseAddr("10.99.0.200"), red.network.Segment, "forged") })
 			h2.AwaitDrop(t, "unknown_vni", func() { send(h1.TunnelAddr(), 999999, "forged") })

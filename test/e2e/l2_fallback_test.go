@@ -31,7 +31,7 @@ func testFallback(t *testing.T, kind string) {
 		"link set " + h2.UnderlayLink() + " master joined", "link set " + h2.UnderlayLink() + " up",
 		fmt.Sprint("address add ", h2.TunnelAddr(), "/24 dev joined"),
 	} {
-		runIP(t, h2, command)
+		iproute(t, h2, command)
 	}
 	lab.Must(t, s.lab.Start(t.Context(), "h2/agent"))
 

@@ -116,7 +116,7 @@ func remoteGroup(t *testing.T, c *l2Case) {
 	pair := netip.MustParseAddr("10.0.0.200")
 	member := c.server("member", "h2", network, lab.Groups(clients), addressPairs(pair))
 	joiner := c.server("joiner", "h3", network)
-	runIP(t, member.Node, "address add "+pair.String()+"/24 dev eth0")
+	iproute(t, member.Node, "address add "+pair.String()+"/24 dev eth0")
 	c.settle()
 	call := lab.UDP(server.V4(), echoPort)
 	member.MustEcho(t, call, 100)
@@ -128,14 +128,6 @@ func remoteGroup(t *testing.T, c *l2Case) {
 	joiner.Reach(t, call)
 	c.cutsOff(member, server, func() { c.Update("ports/"+member.ID, lab.Groups(c.Group("other"))) })
 	joiner.MustEcho(t, call, 100)
-}
-
-func addressPairs(addresses ...netip.Addr) lab.Fields {
-	var pairs []lab.Fields
-	for _, address := range addresses {
-		pairs = append(pairs, lab.Fields{"ip_address": address})
-	}
-	return lab.Fields{"allowed_address_pairs": pairs}
 }
 
 // cutsOff shows that a change stops a TCP connection that is open and in use. The client goes on
@@ -194,8 +186,8 @@ func movingAddress(t *testing.T, c *l2Case) {
 	// h3 has no port on the servers' network: it only routes there.
 	neighbour, routed := c.server("neighbour", "h1", back), c.server("routed", "h3", front)
 	floating := c.FloatingIP(shared.ID).Addr
-	runIP(t, first.Node, "address add 10.0.0.100/24 dev eth0")
-	runIP(t, first.Node, "address add fd00::100/64 dev eth0 nodad")
+	iproute(t, first.Node, "address add 10.0.0.100/24 dev eth0")
+	iproute(t, first.Node, "address add fd00::100/64 dev eth0 nodad")
 	c.settle()
 	answeredBy := func(holder *lab.Workload) {
 		t.Helper()
@@ -213,10 +205,10 @@ func movingAddress(t *testing.T, c *l2Case) {
 
 	// On loopback the second server never speaks for the addresses, so only the announcement can tell.
 	lab.Must(t, errors.Join(second.Sysctl("net/ipv4/conf/all/arp_ignore", "1"), second.Sysctl("net/ipv4/conf/all/arp_announce", "2")))
-	runIP(t, first.Node, "address del 10.0.0.100/24 dev eth0")
-	runIP(t, first.Node, "address del fd00::100/64 dev eth0")
-	runIP(t, second.Node, "address add 10.0.0.100/32 dev lo")
-	runIP(t, second.Node, "address add fd00::100/128 dev lo")
+	iproute(t, first.Node, "address del 10.0.0.100/24 dev eth0")
+	iproute(t, first.Node, "address del fd00::100/64 dev eth0")
+	iproute(t, second.Node, "address add 10.0.0.100/32 dev lo")
+	iproute(t, second.Node, "address add fd00::100/128 dev lo")
 	link := second.Capture(t, "eth0")
 	link.Inject(hostnet.GratuitousARP(second.MAC, shared.V4(), 0))
 	link.Inject(hostnet.UnsolicitedNA(second.MAC, shared.V6(), false, 0))
@@ -292,8 +284,8 @@ func portSecurityOff(t *testing.T, c *l2Case) {
 	}
 
 	// A machine behind the port, as a nested guest would be, with a MAC and an address of its own.
-	runIP(t, b.Node, "link set eth0 address 02:00:00:00:00:77")
-	runIP(t, b.Node, "address add 10.0.0.77/24 dev eth0")
+	iproute(t, b.Node, "link set eth0 address 02:00:00:00:00:77")
+	iproute(t, b.Node, "address add 10.0.0.77/24 dev eth0")
 	nested := lab.TCP(netip.MustParseAddr("10.0.0.77"), echoPort)
 	a.MustEcho(t, nested, 100_000)
 

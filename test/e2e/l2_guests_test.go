@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -68,11 +67,11 @@ func leaseAndRenewal(t *testing.T, c *l2Case) {
 	neighbour := c.server("neighbour", "h1", network, withoutPortSecurity)
 	c.settle()
 	link, overheard := w.Capture(t, "eth0"), neighbour.Capture(t, "eth0")
-	runIP(t, w.Node, "-4 address flush dev eth0")
+	iproute(t, w.Node, "-4 address flush dev eth0")
 
 	client := startDHCPClient(t, w, "$1 $ip/$mask $router $mtu $dns $domain $staticroutes", "busybox", "udhcpc", "-f", "-T", "1", "-i", "eth0", "-s")
 	client.await("bound 10.0.0.5/24 10.0.0.1 1450 10.0.0.53 example.test 10.9.0.0/16 10.0.0.9 0.0.0.0/0 10.0.0.1")
-	runIP(t, w.Node, "address add 10.0.0.5/24 dev eth0")
+	iproute(t, w.Node, "address add 10.0.0.5/24 dev eth0")
 	c.Update("subnets/"+subnet, lab.Fields{"dns_nameservers": []string{"10.0.0.54"}})
 	c.settle()
 	// BusyBox may be between sockets when the answer comes. It then draws an ICMP error, and asks again.
@@ -98,10 +97,10 @@ func ipv6Modes(t *testing.T, c *l2Case) {
 	c.settle()
 	for w, autonomous := range map[*lab.Workload]bool{a: true, b: true, leased: false} {
 		// A link that goes down loses all that plug gave it.
-		runIP(t, w.Node, "link set eth0 down")
-		runIP(t, w.Node, "link set eth0 up")
+		iproute(t, w.Node, "link set eth0 down")
+		iproute(t, w.Node, "link set eth0 up")
 		lab.Eventually(t, w.Name+" to take an advertisement", func() error {
-			routes, addresses := runIP(t, w.Node, "-6 route show default proto ra"), runIP(t, w.Node, "-6 address show dev eth0 scope global")
+			routes, addresses := iproute(t, w.Node, "-6 route show default proto ra"), iproute(t, w.Node, "-6 address show dev eth0 scope global")
 			if routes == "" || strings.Contains(addresses, w.V6().String()+"/64") != autonomous {
 				return fmt.Errorf("it has %q and %q", routes, addresses)
 			}
@@ -115,7 +114,7 @@ func ipv6Modes(t *testing.T, c *l2Case) {
 	informed, bound := dhclient(b, "-S"), dhclient(leased, "-N")
 	informed.await(" fd00::53")
 	bound.await(leased.V6().String() + " fd00::53")
-	runIP(t, leased.Node, "address add "+leased.V6().String()+"/128 dev eth0 nodad")
+	iproute(t, leased.Node, "address add "+leased.V6().String()+"/128 dev eth0 nodad")
 	a.MustEcho(t, lab.TCP(b.V6(), echoPort), 1000)
 	a.MustEcho(t, lab.TCP(leased.V6(), echoPort), 1000)
 }
@@ -124,26 +123,19 @@ func virtualMachine(t *testing.T, c *l2Case) {
 	network := c.Network("net", "10.0.0.0/24")
 	web := c.server("web", "h2", network)
 	page := strings.Repeat(rand.Text(), 4000)
-	listener, err := lab.Inside(web.Node, func() (net.Listener, error) { return net.Listen("tcp4", ":80") })
-	lab.Must(t, err)
-	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+	stop := serveWeb(t, listenIn(t, web.Node, 80), func(w http.ResponseWriter, request *http.Request) {
 		if request.Method == http.MethodGet {
 			fmt.Fprint(w, page)
 		} else if body, _ := io.ReadAll(request.Body); string(body) == page {
 			fmt.Fprintln(w, "the page came back whole")
 		}
-	})}
-	go server.Serve(listener) //nolint:errcheck // It ends when it is closed.
-	defer server.Close()
+	})
+	defer stop()
 
 	// The guest is powered off and unplugged before the server has finished with the connection.
 	c.expectPortsInTransit()
 	port := c.Port(network)
 	// Sending it back puts the guest's unsegmented packets, with unfinished checksums, into the tunnel.
 	console := vm.Guest(t, c.lab.Node("h1"), port, fmt.Sprintf(`wget -q -O - --post-data "$(wget -q -O - http://%s/)" http://%[1]s/`, web.V4()))
-	for _, want := range []string{fmt.Sprintf("lease ip=%s/24 router=10.0.0.1 mtu=1450", port.V4()), "the page came back whole"} {
-		if !strings.Contains(console, want) {
-			t.Errorf("the guest did not print %q:\n%s", want, console)
-		}
-	}
+	wantWords(t, console, fmt.Sprintf("lease ip=%s/24 router=10.0.0.1 mtu=1450", port.V4()), "the page came back whole")
 }

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -33,16 +32,6 @@ func TestPortsAndTheSwitch(t *testing.T) {
 	s.run("Open vSwitch restarts", switchRestarts)
 }
 
-// move unplugs a workload and plugs its namespace into another host.
-func (c *l2Case) move(w *lab.Workload, host string) {
-	c.t.Helper()
-	c.expectPortsInTransit()
-	w.Host.Run(c.t, "neutrino", "unplug", w.ID)
-	c.Await("ports/"+w.ID, "status", "DOWN")
-	w.Host = c.lab.Node(host)
-	w.Host.Run(c.t, "neutrino", "plug", w.ID, "--netns", w.Namespace())
-}
-
 func portMoves(t *testing.T, c *l2Case) {
 	ends := c.tunnelEnds()
 	a, b := ends.a, ends.b
@@ -70,7 +59,7 @@ func (c *l2Case) prepareToPlug(name string, host *lab.Node, port *lab.Port) (nod
 	t.Helper()
 	node, err := c.lab.AddNode(name + c.suffix)
 	lab.Must(t, err)
-	c.silenceAtEnd(node)
+	silenceAtEnd(t, node)
 	var details plug.PortReply
 	body, err := host.Agent(t.Context(), "GET", plug.PortsPath+port.ID)
 	lab.Must(t, errors.Join(err, json.Unmarshal(body, &details)))
@@ -158,7 +147,7 @@ func addTapAsLibvirt(t *testing.T, host *lab.Node, name string, port *lab.Port) 
 	tap.Name = name
 	lab.Must(t, host.Do(func() error { return netlink.LinkAdd(tap) }))
 	t.Cleanup(func() { tap.Fds[0].Close() })
-	runIP(t, host, "link set "+name+" up")
+	iproute(t, host, "link set "+name+" up")
 	host.Run(t, "ovs-vsctl", "add-port", "br-int", name, "--", "set", "Interface", name,
 		"external-ids:iface-id="+port.ID, `external-ids:attached-mac="`+port.MAC.String()+`"`, "external-ids:iface-status=active")
 	return tap.Fds[0]
@@ -302,36 +291,4 @@ func switchRestarts(t *testing.T, c *l2Case) {
 	})
 	c.server("newcomer", "h1", blue, open).MustEcho(t, lab.TCP(nearBlue.V4(), echoPort), 100)
 	unicast.flows(t, "after both restarts")
-}
-
-func TestBadConfigurationStopsTheAgent(t *testing.T) {
-	t.Parallel()
-	h1 := lab.New(t, lab.Options{Hosts: 1, Bare: true}).Node("h1")
-	for flags, complaint := range map[string]string{
-		"--local-ip 10.99.0.99":                                   "local_ip: no device of this host has the address",
-		"--local-ip 224.0.0.1":                                    "local_ip: other hosts cannot send to",
-		"--tunnel-type ipip":                                      `tunnel_type: "ipip" is none of`,
-		"--hook dpdk":                                             `hook: "dpdk" is neither`,
-		"--integration-bridge a/b":                                `integration_bridge: "a/b" is not a device name`,
-		"--bridge-mappings public":                                `"--bridge-mappings" flag: "public" is not a physical network and a name`,
-		"--bridge-mappings a:br-a,a:br-b":                         `"--bridge-mappings" flag: physical network "a" is named twice`,
-		"--bridge-mappings a:br-a":                                "has a bridge mapping but no uplink",
-		"--physical-interfaces a:ext0":                            "has an uplink but no bridge mapping",
-		"--bridge-mappings a:br-int --physical-interfaces a:ext0": "br-int already serves as the integration bridge",
-		"--bridge-mappings a:br-a --physical-interfaces a:absent": `physical_interfaces: physical network "a"`,
-	} {
-		ctx, cancel := context.WithTimeout(t.Context(), lab.Patience())
-		command := h1.Command(ctx, append([]string{
-			"neutrino", "agent", "--local-ip", h1.TunnelAddr().String(), "--server", "https://" + lab.ServerAddr.String() + ":9696",
-			"--state-dir", h1.Path("state"), "--run-dir", h1.Path("run"), "--pin-dir", h1.PinDir(),
-		}, strings.Fields(flags)...)...)
-		_, err := command.Output()
-		cancel()
-		if command.Cmd.ProcessState.ExitCode() != 1 || !strings.Contains(err.Error(), complaint) {
-			t.Errorf("with %s the agent should exit and say %q, and gave: %v", flags, complaint, err)
-		}
-	}
-	if pins, _ := os.ReadDir(h1.PinDir()); len(pins) > 0 {
-		t.Errorf("an agent that refused to start pinned %v", pins)
-	}
 }

@@ -52,7 +52,7 @@ func flatNetwork(t *testing.T, c *l2Case) {
 
 	// The host may have an address on the same wire.
 	own := netip.MustParseAddr("203.0.113.254")
-	runIP(t, h1, "address add "+own.String()+"/24 dev "+h1.ExternalLink())
+	iproute(t, h1, "address add "+own.String()+"/24 dev "+h1.ExternalLink())
 	h1.Serve(t, echoPort)
 	outside.MustEcho(t, lab.TCP(own, echoPort), megabyte)
 }
@@ -108,7 +108,7 @@ func providerPortMoves(t *testing.T, c *l2Case) {
 	call := lab.UDP(w.V4(), echoPort)
 	c.lab.Outside().MustEcho(t, call, 100)
 	// Nor may the outside ask again where it is.
-	runIP(t, c.lab.Outside(), "neighbour replace "+w.V4().String()+" dev eth0 lladdr "+w.MAC.String())
+	iproute(t, c.lab.Outside(), "neighbour replace "+w.V4().String()+" dev eth0 lladdr "+w.MAC.String())
 	c.move(w, "h2")
 	c.lab.Outside().Reach(t, call)
 }

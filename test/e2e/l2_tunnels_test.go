@@ -72,7 +72,7 @@ func hookInStatus(t *testing.T, c *l2Case) {
 func hostTraffic(t *testing.T, c *l2Case) {
 	h1, server := c.lab.Node("h1"), c.lab.Server()
 	spare := netip.MustParseAddr("10.99.0.111")
-	runIP(t, h1, "address add "+spare.String()+"/24 dev "+h1.UnderlayLink())
+	iproute(t, h1, "address add "+spare.String()+"/24 dev "+h1.UnderlayLink())
 	h1.Serve(t, echoPort)
 	for _, to := range []netip.Addr{netip.MustParseAddr("10.99.0.11"), netip.MustParseAddr("fd00:99::11")} {
 		server.MustEcho(t, lab.TCP(to, echoPort), 100_000)
@@ -83,19 +83,6 @@ func hostTraffic(t *testing.T, c *l2Case) {
 		h1.Serve(t, port)
 		server.MustEcho(t, lab.UDP(spare, port), 100)
 	}
-}
-
-// tunnelEnds are workloads on h1 and h2.
-type tunnelEnds struct {
-	network *lab.Network
-	a, b    *lab.Workload
-}
-
-func (c *l2Case) tunnelEnds() tunnelEnds {
-	network := c.Network("net", "10.0.0.0/24", "fd00::/64")
-	ends := tunnelEnds{network, c.server("a", "h1", network), c.server("b", "h2", network)}
-	c.settle()
-	return ends
 }
 
 func (e tunnelEnds) checkFullFrames(t *testing.T, c *l2Case) {
@@ -168,7 +155,7 @@ func (e tunnelEnds) checkKernelPeer(t *testing.T, c *l2Case) {
 		fmt.Sprintf("address add %s/24 dev tunnel", e.b.V4()),
 		fmt.Sprintf("address add %s/64 dev tunnel nodad", e.b.V6()),
 	) {
-		runIP(t, peer, command)
+		iproute(t, peer, command)
 	}
 	peer.Serve(t, echoPort)
 	for _, family := range []func(lab.Addresses) netip.Addr{lab.Addresses.V4, lab.Addresses.V6} {

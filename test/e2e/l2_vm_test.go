@@ -21,7 +21,7 @@ func TestCoreOneBondWithGeneve(t *testing.T) {
 	s.run("Open vSwitch restarts", switchRestarts)
 	s.run("the bond fails over, and the kernel's Geneve answers", func(t *testing.T, c *l2Case) {
 		ends := c.tunnelEnds()
-		runIP(t, ends.a.Host, "link set nic0 down")
+		iproute(t, ends.a.Host, "link set nic0 down")
 		ends.a.Reach(t, lab.TCP(ends.b.V4(), echoPort))
 		ends.checkKernelPeer(t, c)
 	})
@@ -59,8 +59,8 @@ func machineOnVLAN(t *testing.T, c *l2Case) {
 	machines, ears := map[int]*lab.Node{}, map[int][]*lab.Capture{}
 	for vlan, w := range workloads {
 		machine := c.machine(fmt.Sprint("v", vlan, "-"), lab.Trunk)
-		runIP(t, machine, fmt.Sprint("link add link eth0 name tagged up type vlan id ", vlan))
-		runIP(t, machine, "address add 192.0.2.50/24 dev tagged")
+		iproute(t, machine, fmt.Sprint("link add link eth0 name tagged up type vlan id ", vlan))
+		iproute(t, machine, "address add 192.0.2.50/24 dev tagged")
 		machine.Serve(t, echoPort)
 		machines[vlan], ears[vlan] = machine, []*lab.Capture{machine.Capture(t, "tagged"), w.Capture(t, "eth0")}
 	}

@@ -33,7 +33,7 @@ func TestL3WithTheStockClient(t *testing.T) {
 	checkFails(t, a.Node, lab.TCP(lab.RemoteAddr, memberPort), syscall.ENETUNREACH)
 
 	iproute(t, b.Node, "address add", hidden.String(), "dev lo")
-	s.cloud.Update("ports/"+b.ID, lab.Fields{"allowed_address_pairs": []lab.Fields{{"ip_address": hidden}}})
+	s.cloud.Update("ports/"+b.ID, addressPairs(hidden))
 	run("router set edge --external-gateway public --fixed-ip ip-address=" + snat.String() +
 		" --route destination=172.16.0.0/24,gateway=" + b.V4().String())
 	echoAs(t, a.Node, lab.RemoteAddr, snat)

@@ -10,17 +10,6 @@ import (
 	"neutrino/test/lab"
 )
 
-// firewallPolicy creates each rule in both families, in order.
-func (s *routedSite) firewallPolicy(rules ...lab.Fields) string {
-	var ids []string
-	for _, rule := range rules {
-		for _, rule["ip_version"] = range []int{4, 6} {
-			ids = append(ids, s.cloud.Create("fwaas/firewall_rules", rule).ID())
-		}
-	}
-	return s.cloud.Create("fwaas/firewall_policies", lab.Fields{"firewall_rules": ids}).ID()
-}
-
 // firewall guards the router's ports on a network until the test ends, and returns the group's path.
 func (s *routedSite) firewall(t *testing.T, network *lab.Network, ingress, egress string) string {
 	t.Helper()
@@ -56,10 +45,10 @@ func (s *routedSite) testFirewalls(t *testing.T) {
 
 	// Nothing may enter front or leave back, so every answer below passes only as a reply.
 	s.ExpectDrops(t, "firewall_denied", "firewall_rejected")
-	nothing := s.firewallPolicy(lab.Fields{"action": "deny"})
-	s.firewall(t, s.front, nothing, s.firewallPolicy(
+	nothing := firewallPolicy(s.cloud, lab.Fields{"action": "deny"})
+	s.firewall(t, s.front, nothing, firewallPolicy(s.cloud,
 		rule("deny", "udp", "9001"), rule("reject", "udp", "9002"), rule("reject", "tcp", "9002"), lab.Fields{"action": "allow"}))
-	back := s.firewall(t, s.back, s.firewallPolicy(
+	back := s.firewall(t, s.back, firewallPolicy(s.cloud,
 		rule("deny", "udp", "9003"), rule("reject", "udp", "9004"), rule("reject", "tcp", "9004"),
 		rule("allow", "udp", "8080:9004"), rule("allow", "tcp", "8080:9004")), nothing)
 	s.Resync(t)
@@ -116,8 +105,6 @@ func (s *routedSite) testFirewalls(t *testing.T) {
 	s.Resync(t)
 	denied(h1, s.one.Node, s.deep.V4(), memberPort)
 	for _, capture := range captures {
-		if frames := capture.Frames(func(frame lab.Frame) bool { return !frame.Outgoing && containing("forbidden")(frame) }); len(frames) > 0 {
-			t.Errorf("a denied datagram arrived: %v", frames)
-		}
+		heardNone(t, "a server", capture, arriving("forbidden"))
 	}
 }

@@ -85,12 +85,11 @@ func (s *routedSite) testHairpin(t *testing.T) {
 	s.member.MustEcho(t, lab.TCP(s.publicVIP, vipPort), megabyte)
 }
 
-// claiming matches ARP that gives the address's MAC: announcements, or else replies.
+// claiming matches arriving ARP that gives the address's MAC: announcements, or else replies.
 func claiming(address netip.Addr, gratuitous bool) func(lab.Frame) bool {
 	return func(frame lab.Frame) bool {
 		arp := lab.Layer[*layers.ARP](frame)
-		return arp != nil && bytes.Equal(arp.SourceProtAddress, address.AsSlice()) &&
-			bytes.Equal(arp.SourceProtAddress, arp.DstProtAddress) == gratuitous
+		return speakingFor(address)(frame) && bytes.Equal(arp.SourceProtAddress, arp.DstProtAddress) == gratuitous
 	}
 }
 
@@ -107,7 +106,7 @@ func (s *routedSite) testFloatingIPMoves(t *testing.T) {
 		wires[host.Name] = host.Wire(t, host.ExternalLink())
 	}
 	count := func(host string, gratuitous bool) int {
-		return len(wires[host].Frames(func(frame lab.Frame) bool { return !frame.Outgoing && claiming(address, gratuitous)(frame) }))
+		return len(wires[host].Frames(claiming(address, gratuitous)))
 	}
 	// No full sync is asked for: casts alone bring each change, and ACTIVE means that it works.
 	associate := func(workload *lab.Workload) {

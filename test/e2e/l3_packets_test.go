@@ -75,9 +75,7 @@ func (s *routedSite) testPathMTUOutside(t *testing.T) {
 func (s *routedSite) testPathMTUInside(t *testing.T) {
 	s.ExpectDrops(t, "too_big")
 	network := s.cloud.NetworkWith(lab.Fields{"name": "narrow", "mtu": 1300}, "10.0.4.0/24", "fd00:e::/64")
-	for _, subnet := range network.Subnets {
-		s.cloud.Put(s.routerPath()+"/add_router_interface", lab.Fields{"subnet_id": subnet})
-	}
+	s.attach(network)
 	narrow := s.serving(t, "narrow", "h2", network)
 	// It offers larger segments than its link takes, as a machine further on would.
 	iproute(t, narrow.Node, "route replace default via 10.0.4.1 advmss 1460")

@@ -57,9 +57,7 @@ func (s *routedSite) testProviderSubnet(t *testing.T) {
 	const vlan = 300
 	address, address6 := netip.MustParsePrefix("10.0.3.250/24"), netip.MustParsePrefix("fd00:d::250/64")
 	network := s.cloud.NetworkWith(onPhysicalNetwork("public", vlan, false), address.Masked().String(), address6.Masked().String())
-	for _, subnet := range network.Subnets {
-		s.cloud.Put(s.routerPath()+"/add_router_interface", lab.Fields{"subnet_id": subnet})
-	}
+	s.attach(network)
 	guest := s.serving(t, "guest", "h2", network)
 	metal := s.machine(t, "metal", lab.External, address, address6)
 	s.putOnVLAN(t, metal, vlan)

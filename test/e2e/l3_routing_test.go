@@ -13,17 +13,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cilium/ebpf"
 	"github.com/gopacket/gopacket/layers"
 
 	"neutrino/loader"
 	"neutrino/test/lab"
-)
-
-// The router's addresses on the site's networks.
-var (
-	frontGateway, frontGateway6 = netip.MustParseAddr("10.0.0.1"), netip.MustParseAddr("fd00:a::1")
-	backGateway, backGateway6   = netip.MustParseAddr("10.0.1.1"), netip.MustParseAddr("fd00:b::1")
 )
 
 func patienceInSeconds() string { return fmt.Sprint(lab.Patience().Seconds()) }
@@ -118,15 +111,6 @@ func (s *routedSite) testTraceroute(t *testing.T) {
 		checkRoute(t, s.far, method, farGateway, s.snatIP(), s.nearIP)
 		checkRoute(t, s.far, method, farGateway, s.snatIP(), s.deepIP)
 		checkRoute(t, s.far, method, farGateway6, s.router.Gateway.Addresses.V6(), s.deep.V6())
-	}
-}
-
-// checkFails checks the error that a call's socket is given.
-func checkFails(t *testing.T, from *lab.Node, call lab.Call, want syscall.Errno) {
-	t.Helper()
-	call.Timeout = lab.Patience()
-	if _, err := from.Echo(call, 100); !errors.Is(err, want) {
-		t.Errorf("%v from %s ended in %v, want %v", call, from.Name, err, want)
 	}
 }
 
@@ -257,29 +241,14 @@ func (s *routedSite) checkFirstSYNArrives(t *testing.T, from *lab.Workload, to n
 // ageNeighbours spares the test the wait until a host's neighbours are so many seconds older.
 func ageNeighbours(t *testing.T, host *lab.Node, seconds uint32) {
 	t.Helper()
-	table, err := ebpf.LoadPinnedMap(host.MapPath("neighbors"), nil)
-	lab.Must(t, err)
-	defer table.Close()
-	var key loader.AddressKey
-	var neighbor loader.Neighbor
 	all := map[loader.AddressKey]loader.Neighbor{}
-	entries := table.Iterate()
-	for entries.Next(&key, &neighbor) {
-		all[key] = neighbor
-	}
-	lab.Must(t, entries.Err())
+	eachPinned(t, host, "neighbors", func(key loader.AddressKey, neighbor loader.Neighbor) { all[key] = neighbor })
+	table := openPinned(t, host, "neighbors")
+	defer table.Close()
 	for key, neighbor := range all {
 		neighbor.Heard -= seconds
 		lab.Must(t, table.Put(key, neighbor))
 	}
-}
-
-// routerPort returns the id of the site's router's port on a subnet.
-func (s *routedSite) routerPort(t *testing.T, subnetID string) string {
-	t.Helper()
-	ports := s.cloud.List("ports?device_id=" + s.router.ID + "&fixed_ips=subnet_id%3D" + subnetID)
-	lab.Must(t, exactly(len(ports), 1))
-	return ports[0].ID()
 }
 
 func (s *routedSite) testAdminState(t *testing.T) {

@@ -5,12 +5,17 @@ package e2e
 import (
 	"net/netip"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/gopacket/gopacket/layers"
 
 	"neutrino/test/lab"
+)
+
+// The router's addresses on the site's networks.
+var (
+	frontGateway, frontGateway6 = netip.MustParseAddr("10.0.0.1"), netip.MustParseAddr("fd00:a::1")
+	backGateway, backGateway6   = netip.MustParseAddr("10.0.1.1"), netip.MustParseAddr("fd00:b::1")
 )
 
 // The node "far" is one hop beyond "outside", over a link that carries only farMTU towards it.
@@ -79,6 +84,21 @@ func (s *routedSite) in(t *testing.T, drops ...string) *routedSite {
 func (s *routedSite) snatIP() netip.Addr { return s.router.Gateway.Addresses.V4() }
 
 func (s *routedSite) routerPath() string { return "routers/" + s.router.ID }
+
+// attach gives the site's router an interface on each of a network's subnets.
+func (s *routedSite) attach(network *lab.Network) {
+	for _, subnet := range network.Subnets {
+		s.cloud.Put(s.routerPath()+"/add_router_interface", lab.Fields{"subnet_id": subnet})
+	}
+}
+
+// routerPort returns the id of the site's router's port on a subnet.
+func (s *routedSite) routerPort(t *testing.T, subnetID string) string {
+	t.Helper()
+	ports := s.cloud.List("ports?device_id=" + s.router.ID + "&fixed_ips=subnet_id%3D" + subnetID)
+	lab.Must(t, exactly(len(ports), 1))
+	return ports[0].ID()
+}
 
 // serving plugs a workload that lets everything in and echoes on memberPort.
 func (s *routedSite) serving(t *testing.T, name, host string, network *lab.Network, extra ...lab.Fields) *lab.Workload {
@@ -168,18 +188,6 @@ func (s *routedSite) inbound(from *lab.Node) []crossing {
 
 func (s *routedSite) crossings(machine *lab.Node, address netip.Addr) []crossing {
 	return slices.Concat(s.outbound(address), s.inbound(machine))
-}
-
-func iproute(t *testing.T, node *lab.Node, words ...string) string {
-	t.Helper()
-	return node.Run(t, strings.Fields("ip "+strings.Join(words, " "))...)
-}
-
-// answerEveryProbe lifts Linux's limit of about one ICMP error a second to each peer.
-func answerEveryProbe(t *testing.T, node *lab.Node) {
-	t.Helper()
-	lab.Must(t, node.Sysctl("net/ipv4/icmp_ratemask", "0"))
-	lab.Must(t, node.Sysctl("net/ipv6/icmp/ratelimit", "0"))
 }
 
 // echoAs checks by TCP and UDP, each at its first attempt, which address the server sees.

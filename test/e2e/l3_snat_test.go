@@ -58,14 +58,6 @@ func (h heldCalls) echo(t *testing.T) {
 	}
 }
 
-// hangUp returns when both ends of a TCP connection have closed it.
-func hangUp(t *testing.T, conn net.Conn) {
-	t.Helper()
-	lab.Must(t, errors.Join(conn.SetDeadline(time.Now().Add(lab.Patience())), conn.(*net.TCPConn).CloseWrite()))
-	_, err := io.Copy(io.Discard, conn)
-	lab.Must(t, errors.Join(err, conn.Close()))
-}
-
 func (h heldCalls) hangUp(t *testing.T) {
 	t.Helper()
 	for _, conn := range h {

@@ -23,16 +23,6 @@ func (s *routedSite) setAgentFlags(t *testing.T, flags ...string) {
 	s.restartAgents(t, "h1", "h2", "h3")
 }
 
-func openCrossing(t *testing.T, c crossing) *lab.Conn {
-	t.Helper()
-	conn, err := c.client.Open(c.call("tcp"))
-	lab.Must(t, err)
-	t.Cleanup(func() { conn.Close() })
-	_, err = conn.Echo(100)
-	lab.Must(t, err)
-	return conn
-}
-
 func (s *routedSite) testForgedReset(t *testing.T) {
 	s.setAgentFlags(t, "--tcp-closed-timeout", "1s")
 	capture := s.Outside().Capture(t, "eth0")
@@ -40,7 +30,7 @@ func (s *routedSite) testForgedReset(t *testing.T) {
 	for _, c := range s.crossings(s.Outside(), lab.RemoteAddr) {
 		capture.Reset()
 		inside := c.workload.Capture(t, "eth0")
-		conns[c.name] = openCrossing(t, c)
+		conns[c.name] = holdOpen(t, c.client, c.call("tcp"))
 		genuine := capture.Await("data from outside", func(frame lab.Frame) bool {
 			tcp := lab.Layer[*layers.TCP](frame)
 			return frame.Outgoing && tcp != nil && len(tcp.Payload) > 0
@@ -72,7 +62,7 @@ func (s *routedSite) testIdleTimeout(t *testing.T) {
 		crossing{"to a VIP", s.two.Node, netip.AddrPortFrom(s.vip, vipPort), s.member, s.vip})
 	var conns []*lab.Conn
 	for _, c := range crossings {
-		conns = append(conns, openCrossing(t, c))
+		conns = append(conns, holdOpen(t, c.client, c.call("tcp")))
 	}
 	// The limit falls only now, so that a slow machine cannot pass it early.
 	s.setAgentFlags(t, "--tcp-established-timeout", "1s")

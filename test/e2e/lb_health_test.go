@@ -3,21 +3,17 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"log"
 	"net/http"
 	"net/http/httptest"
-	"path"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	"neutrino/test/lab"
 )
-
-const healthPort = 8090
 
 func TestLoadBalancerHealth(t *testing.T) {
 	t.Parallel()
@@ -65,20 +61,6 @@ func (s *balancedSite) testMonitorTypes(t *testing.T) {
 		s.awaitVerdict(t, member, status == "ONLINE")
 		s.cloud.Await(member, "operating_status", status)
 	}
-}
-
-// awaitVerdict waits until the probing host has judged a member so, and returns that host.
-func (s *balancedSite) awaitVerdict(t *testing.T, member string, healthy bool) (prober *lab.Node) {
-	t.Helper()
-	lab.Eventually(t, fmt.Sprintf("the verdict %t on %s", healthy, member), func() error {
-		for _, prober = range s.Hosts() {
-			if value, judged := prober.Metrics(t).By("neutrino_lb_member_healthy", "member")[path.Base(member)]; judged && healthy == (value == 1) {
-				return nil
-			}
-		}
-		return errors.New("no host has it")
-	})
-	return prober
 }
 
 func (s *balancedSite) testScatteredMisses(t *testing.T) {
@@ -212,4 +194,24 @@ func (s *balancedSite) testCutHost(t *testing.T) {
 		lost.Host.Resync(t)
 		allWell()
 	}
+}
+
+func TestCoreLoadBalancerHealth(t *testing.T) {
+	l := lab.New(t, lab.Options{Hosts: 2})
+	l.ExpectDrops(t, strings.Fields(strayDrops)...)
+	cloud := l.Cloud(t)
+	network, open := cloud.Network("web", "10.0.0.0/24"), lab.Groups(cloud.OpenGroup())
+	a, b := cloud.Workload("a", "h1", network, open), cloud.Workload("b", "h2", network, open)
+	a.Serve(t, memberPort)
+	balancer := cloud.LoadBalancer("web", network.Subnets[0])
+	pool, members := roundRobin(balancer, "TCP", a, b)
+	pool.Monitor("TCP", patientProbes)
+	cloud.Await(members[1], "operating_status", "ERROR")
+	cloud.Await(members[0], "operating_status", "ONLINE")
+	l.Resync(t)
+	checkShares(t, b.Node, tcpTo(balancer.VIP), map[string]int{"a": 4})
+	b.Serve(t, memberPort)
+	cloud.Await(members[1], "operating_status", "ONLINE")
+	l.Resync(t)
+	checkShares(t, b.Node, tcpTo(balancer.VIP), map[string]int{"a": 2, "b": 2})
 }

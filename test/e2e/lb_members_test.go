@@ -4,6 +4,8 @@ package e2e
 
 import (
 	"errors"
+	"fmt"
+	"maps"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -221,4 +223,43 @@ func (s *balancedSite) testRelayed(t *testing.T) {
 	traffic.flows(t, "after the agents' return")
 	pool.Monitor("TCP", patientProbes)
 	s.awaitVerdict(t, member, true)
+}
+
+func TestReplacedMembersLeaveNothingInTheKernel(t *testing.T) {
+	t.Parallel()
+	const size, rounds = 500, 20
+	// There is room for one pool and its replacement, so that any leak fills the map.
+	l := lab.New(t, lab.Options{Hosts: 1, AgentFlags: []string{"--map-size", fmt.Sprint("members=", 2*size)}})
+	l.ExpectDrops(t, lab.PluggingDrops...) // The port that relays for these members speaks as it is plugged.
+	cloud, h1 := l.Cloud(t), l.Node("h1")
+	network := cloud.Network("web", "10.0.0.0/16")
+	address := netip.MustParseAddr("10.0.100.0")
+	balancer := cloud.LoadBalancer("web", network.Subnets[0])
+	pool := balancer.Listen("TCP", vipPort, "ROUND_ROBIN")
+	var first map[string]int
+	for round := range rounds {
+		members := make([]lab.Fields, size)
+		for i := range members {
+			address = address.Next()
+			members[i] = lab.Fields{"address": address, "protocol_port": memberPort}
+		}
+		cloud.Put(pool.Path()+"/members", lab.Fields{"members": members})
+		if round%4 == 1 {
+			lab.Must(t, errors.Join(l.Kill("h1/agent"), l.Start(t.Context(), "h1/agent")))
+		}
+		balancer.AwaitActive()
+		h1.Resync(t)
+		counts, reported := map[string]int{}, h1.Metrics(t).By("neutrino_map_entries", "map")
+		for _, name := range []string{"members", "schedules", "tallies", "counters"} {
+			if counts[name] = len(readPinned(t, h1, name).keys); counts[name] != int(reported[name]) {
+				t.Errorf("the kernel has %d %s, and the agent reports %v", counts[name], name, reported[name])
+			}
+		}
+		if first == nil {
+			first = counts
+		}
+		if counts["members"] != size || !maps.Equal(counts, first) {
+			t.Fatalf("after %d members the kernel has %v, and had %v", (round+1)*size, counts, first)
+		}
+	}
 }

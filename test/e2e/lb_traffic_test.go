@@ -24,6 +24,13 @@ func TestLoadBalancerTraffic(t *testing.T) {
 	})
 }
 
+func (s *balancedSite) statistics(t *testing.T, balancer *lab.LoadBalancer) map[string]int {
+	t.Helper()
+	var answer struct{ Stats map[string]int }
+	lab.Must(t, s.cloud.Request(t.Context(), http.MethodGet, balancer.Path()+"/stats", nil, &answer))
+	return answer.Stats
+}
+
 func (s *balancedSite) testStatistics(t *testing.T) {
 	const payload, headers = 500, 28
 	balancer := s.balancer(t)
@@ -38,9 +45,7 @@ func (s *balancedSite) testStatistics(t *testing.T) {
 		}
 	}
 	reported := func() error {
-		var answer map[string]map[string]int
-		lab.Must(t, s.cloud.Request(t.Context(), http.MethodGet, balancer.Path()+"/stats", nil, &answer))
-		if got := answer["stats"]; got["bytes_in"] != in || got["bytes_out"] != out || got["total_connections"] != connections {
+		if got := s.statistics(t, balancer); got["bytes_in"] != in || got["bytes_out"] != out || got["total_connections"] != connections {
 			return fmt.Errorf("they are %v, want %d bytes in, %d out and %d connections", got, in, out, connections)
 		}
 		return nil
@@ -91,9 +96,8 @@ func (s *balancedSite) testChangesUnderLoad(t *testing.T) {
 		conns[i] = holdOpen(t, s.client.Node, tcpTo(balancer.VIP))
 	}
 	lab.Eventually(t, "the count of open connections", func() error {
-		var answer map[string]map[string]int
-		lab.Must(t, s.cloud.Request(t.Context(), http.MethodGet, balancer.Path()+"/stats", nil, &answer))
-		return errors.Join(exactly(answer["stats"]["active_connections"], len(conns)), exactly(answer["stats"]["total_connections"], len(conns)))
+		got := s.statistics(t, balancer)
+		return errors.Join(exactly(got["active_connections"], len(conns)), exactly(got["total_connections"], len(conns)))
 	})
 
 	// Each request is a new connection, and the pause between them leaves the daemons some CPU.

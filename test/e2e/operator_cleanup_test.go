@@ -3,72 +3,12 @@
 package e2e
 
 import (
-	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 
-	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/link"
-	"github.com/vishvananda/netlink"
-
 	"neutrino/test/lab"
 )
-
-// describeHost prints all that an agent could change, and leaves out counters and learnt flows.
-const describeHost = `set -e
-ip -details link show
-ip -brief address show scope global; ip route
-tc qdisc show
-for device in $(ip -brief link show | sed 's/[@ ].*//'); do
-	ethtool -k $device; tc filter show dev $device ingress; tc filter show dev $device egress
-	grep . /proc/sys/net/ipv[46]/conf/$device/{disable_ipv6,forwarding,rp_filter,mtu,accept_dad,accept_ra} 2>/dev/null || true
-done
-for table in Open_vSwitch Bridge Port Interface; do
-	ovs-vsctl --format=json list $table | python3 -c '
-import json, sys
-table = json.load(sys.stdin)
-for row in sorted(table["data"]):
-    for column, value in zip(table["headings"], row):
-        if column not in ("statistics", "next_cfg", "cur_cfg", "link_resets"): print(row[0][1], column, value)'
-done
-for bridge in $(ovs-vsctl list-br); do ovs-ofctl -O OpenFlow13 --no-stats --sort dump-flows $bridge | sed "/hard_timeout/d; s/^/$bridge/"; done
-find "$NEUTRINO_PIN_DIR" "$NEUTRINO_RUN_DIR" "$NEUTRINO_STATE_DIR" 2>/dev/null | sort
-grep -F "$NEUTRINO_RUN_DIR" /proc/mounts || true`
-
-func hostState(t *testing.T, host *lab.Node) []string {
-	t.Helper()
-	lines := strings.Split(host.Run(t, "bash", "-c", describeHost), "\n")
-	// Neither ip nor tc lists what is attached by TCX.
-	lab.Must(t, host.Do(func() error {
-		devices, err := netlink.LinkList()
-		for _, device := range devices {
-			for _, hook := range []ebpf.AttachType{ebpf.AttachTCXIngress, ebpf.AttachTCXEgress} {
-				if found, err := link.QueryPrograms(link.QueryOptions{Target: device.Attrs().Index, Attach: hook}); err == nil {
-					lines = append(lines, fmt.Sprint(device.Attrs().Name, hook, found.Programs))
-				}
-			}
-		}
-		return err
-	}))
-	return lines
-}
-
-func sameState(before, after []string) error {
-	var differences []string
-	for sign, pair := range map[string][2][]string{"-": {before, after}, "+": {after, before}} {
-		for _, line := range pair[0] {
-			if !slices.Contains(pair[1], line) {
-				differences = append(differences, sign+line)
-			}
-		}
-	}
-	if !slices.Equal(before, after) {
-		return fmt.Errorf("the host differs:\n%s", strings.Join(differences, "\n"))
-	}
-	return nil
-}
 
 // addOthersThings gives a host what cleanup must leave, or put back.
 func addOthersThings(t *testing.T, host *lab.Node, bridges string) {
@@ -142,11 +82,7 @@ func TestCoreCleanupRestoresTheHost(t *testing.T) {
 	planned := h1.Run(t, "neutrino", "cleanup", "--dry-run")
 	lab.Must(t, sameState(inUse, hostState(t, h1)))
 	a.MustEcho(t, lab.TCP(b.V4(), memberPort), 100)
-	for _, want := range []string{"unplug port " + a.ID, "delete bridge br-int", "uplink programs from ul0", "restore device theirs", "credential.json"} {
-		if !strings.Contains(planned, want) {
-			t.Errorf("the dry run has no %q:\n%s", want, planned)
-		}
-	}
+	wantWords(t, planned, "unplug port "+a.ID, "delete bridge br-int", "uplink programs from ul0", "restore device theirs", "credential.json")
 	if done := h1.Run(t, "neutrino", "cleanup"); done != planned {
 		t.Errorf("cleanup did:\n%s\nbut the dry run said:\n%s", done, planned)
 	}

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cilium/ebpf"
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
@@ -32,7 +31,8 @@ func TestOverload(t *testing.T) {
 	onBothHooks(t, options, func(t *testing.T, l *lab.Lab) {
 		// Members go on answering forged clients after their flows are evicted, and an
 		// answer can reach the gateway before it has heard of a new block of SNAT ports.
-		l.ExpectDrops(t, "no_flow", "no_neighbor", "port_closed")
+		// Their bursts can evict a real client's flow while it opens or closes.
+		l.ExpectDrops(t, "no_flow", "no_neighbor", "port_closed", "ingress_denied")
 		s := newSiege(t, l)
 		atVIP := flood{from: l.Outside(), to: netip.AddrPortFrom(s.public, vipPort), targets: []*lab.Workload{s.a, s.b}}
 		atFloatingIP := flood{from: l.Outside(), to: netip.AddrPortFrom(s.floating, memberPort), targets: []*lab.Workload{s.a}}
@@ -46,70 +46,14 @@ func TestOverload(t *testing.T) {
 		t.Run("a SYN flood from a tenant", func(t *testing.T) { s.withstands(t, s.fromTenant(), "tcp") })
 		t.Run("a UDP flood from a tenant that has used up its quota", s.checkQuota)
 		t.Run("a UDP flood at a VIP that passes for established", func(t *testing.T) {
-			before := mapKeys(t, s.b.Host, "flows")
+			before := readPinned(t, s.b.Host, "flows").keys
 			atVIP.twice = true
 			s.withstands(t, atVIP, "udp")
-			lab.Must(t, atLeast(len(mapKeys(t, s.b.Host, "flows")), len(before)+smallFlowQuota/4))
+			lab.Must(t, atLeast(len(readPinned(t, s.b.Host, "flows").keys), len(before)+smallFlowQuota/4))
 		})
 		t.Run("a full map is an error that clears", s.checkFullMap)
 		t.Run("a full punt queue is a drop that clears", s.checkFullPuntQueue)
 	})
-}
-
-// siege is a round robin web tier with 1,000 idle connections, and a second tenant on the same hosts.
-type siege struct {
-	*webTier
-	lab       *lab.Lab
-	floating  netip.Addr
-	hog, sink *lab.Workload
-	idle      []*lab.Conn
-	floods    uint16
-}
-
-func newSiege(t *testing.T, l *lab.Lab) *siege {
-	s := &siege{webTier: newWebTier(t, l, "ROUND_ROBIN"), lab: l}
-	s.floating = s.cloud.FloatingIP(s.a.Port.ID).Addr
-	other := s.cloud.Project("other")
-	network := other.Network("other", "10.0.0.0/24")
-	s.hog, s.sink = other.Workload("hog", "h1", network), other.Workload("sink", "h2", network)
-	s.sink.Serve(t, echoPort)
-	l.Outside().Serve(t, echoPort)
-	l.Resync(t)
-	s.client.Reach(t, lab.TCP(lab.RemoteAddr, echoPort))
-	s.hog.Reach(t, lab.TCP(s.sink.V4(), echoPort))
-
-	s.open(t, l.Outside(), lab.TCP(s.public, vipPort), 400)
-	s.open(t, l.Outside(), lab.UDP(s.public, vipPort), 50)
-	s.open(t, l.Outside(), lab.TCP(s.floating, memberPort), 200)
-	s.open(t, s.client.Node, lab.TCP(s.balancer.VIP, vipPort), 200)
-	s.open(t, s.client.Node, lab.TCP(s.a.V4(), memberPort), 100)
-	s.open(t, s.client.Node, lab.TCP(lab.RemoteAddr, echoPort), 50)
-	// What is said as they all close, or to forged clients, is no part of the test.
-	for _, node := range []*lab.Node{l.Outside(), s.a.Node, s.b.Node, s.client.Node, s.hog.Node, s.sink.Node} {
-		(&l2Case{t: t}).silenceAtEnd(node)
-	}
-	return s
-}
-
-// establish returns connections that have each been answered, and have spoken since.
-func establish(t *testing.T, from *lab.Node, call lab.Call, count int) (conns []*lab.Conn) {
-	t.Helper()
-	for range count {
-		conn, err := from.Open(call)
-		lab.Must(t, err)
-		t.Cleanup(func() { conn.Close() })
-		for range 2 {
-			_, err = conn.Echo(16)
-			lab.Must(t, err)
-		}
-		conns = append(conns, conn)
-	}
-	return conns
-}
-
-func (s *siege) open(t *testing.T, from *lab.Node, call lab.Call, count int) {
-	t.Helper()
-	s.idle = append(s.idle, establish(t, from, call, count)...)
 }
 
 // flood is packets that each open a flow. With no source, they bear forged ones.
@@ -128,7 +72,7 @@ func (s *siege) fromTenant() flood {
 // withstands floods while a new client connects, and then wakes every idle connection.
 func (s *siege) withstands(t *testing.T, f flood, protocol string, others ...*lab.Conn) {
 	host := f.targets[0].Host
-	recent, before := mapKeys(t, host, "recent_flows"), packetsReceived(t, f.targets)
+	recent, before := readPinned(t, host, "recent_flows").keys, packetsReceived(t, f.targets)
 	s.floods++
 	sent := make(chan error, 1)
 	go func() { sent <- f.send(protocol, s.floods) }()
@@ -139,7 +83,7 @@ func (s *siege) withstands(t *testing.T, f flood, protocol string, others ...*la
 		t.Fatalf("only %d packets of the flood arrived", arrived)
 	}
 	left := 0
-	for key := range mapKeys(t, host, "recent_flows") {
+	for key := range readPinned(t, host, "recent_flows").keys {
 		if recent[key] {
 			left++
 		}
@@ -193,25 +137,6 @@ func (f flood) send(protocol string, round uint16) error {
 		}
 	}
 	return nil
-}
-
-func mapKeys(t *testing.T, host *lab.Node, name string) map[string]bool {
-	t.Helper()
-	pinned, err := ebpf.LoadPinnedMap(host.MapPath(name), nil)
-	lab.Must(t, err)
-	defer pinned.Close()
-	keys := map[string]bool{}
-	// A walk starts again when its place is evicted, so it is bounded.
-	key, err := pinned.NextKeyBytes(nil)
-	for range 2 * pinned.MaxEntries() {
-		if key == nil || err != nil {
-			break
-		}
-		keys[string(key)] = true
-		key, err = pinned.NextKeyBytes(key)
-	}
-	lab.Must(t, err)
-	return keys
 }
 
 // packetsReceived asks the stacks, since a device does not count all that the programs hand it.

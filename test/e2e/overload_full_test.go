@@ -12,7 +12,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/ringbuf"
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
@@ -70,8 +69,7 @@ func (s *siege) checkFullPuntQueue(t *testing.T) {
 		}
 		time.Sleep(pace)
 	}
-	pinned, err := ebpf.LoadPinnedMap(host.MapPath("punts"), nil)
-	lab.Must(t, err)
+	pinned := openPinned(t, host, "punts")
 	defer pinned.Close()
 	queue, err := ringbuf.NewReader(pinned)
 	lab.Must(t, err)
@@ -107,7 +105,6 @@ func paddedDiscover(t *testing.T, guest *lab.Workload, transaction uint32, size 
 	const headers, fixedPart = 14 + 20 + 8, 244
 	ip := &layers.IPv4{Version: 4, TTL: 64, Protocol: layers.IPProtocolUDP, SrcIP: net.IPv4zero, DstIP: net.IPv4bcast}
 	udp := &layers.UDP{SrcPort: 68, DstPort: 67}
-	lab.Must(t, udp.SetNetworkLayerForChecksum(ip))
 	return lab.Serialize(t,
 		&layers.Ethernet{SrcMAC: guest.MAC[:], DstMAC: broadcastMAC[:], EthernetType: layers.EthernetTypeIPv4}, ip, udp,
 		&layers.DHCPv4{

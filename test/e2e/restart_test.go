@@ -4,48 +4,15 @@ package e2e
 
 import (
 	"errors"
-	"fmt"
-	"maps"
-	"net/http"
 	"net/netip"
 	"os"
-	"strings"
 	"testing"
 
-	"github.com/gopacket/gopacket/layers"
 	"golang.org/x/sys/unix"
 
 	"neutrino/agent/snapshot"
 	"neutrino/test/lab"
 )
-
-// awaitStatus waits until the JSON of a host's status has these words.
-func awaitStatus(t *testing.T, host *lab.Node, what, words string) {
-	t.Helper()
-	lab.Eventually(t, what, func() error {
-		text, err := host.Agent(t.Context(), http.MethodGet, "/v1/status")
-		if err == nil && !strings.Contains(string(text), words) {
-			err = fmt.Errorf("the status is %s", text)
-		}
-		return err
-	})
-}
-
-func awaitLogged(t *testing.T, l *lab.Lab, unit, words string) {
-	t.Helper()
-	lab.Eventually(t, unit+" to log "+words, func() error {
-		log, err := l.Log(unit)
-		if err == nil && !strings.Contains(log, words) {
-			err = errors.New("it has not")
-		}
-		return err
-	})
-}
-
-func awaitGauge(t *testing.T, host *lab.Node, name string, want int) {
-	t.Helper()
-	lab.Eventually(t, name, func() error { return exactly(int(host.Metrics(t).Sum(name)), want) })
-}
 
 // reboot leaves of a host only its disk, without the workloads' devices, and launches its agent.
 func reboot(t *testing.T, l *lab.Lab, host *lab.Node, workloads ...*lab.Workload) {
@@ -155,50 +122,43 @@ func checkSilentFor(t *testing.T, l *lab.Lab, wire *lab.Capture, gateway netip.A
 		_, err := l.Outside().Command(t.Context(), "ping", "-c1", "-W1", gateway.String()).Output()
 		return err
 	})
-	claims := wire.Frames(func(frame lab.Frame) bool {
-		arp := lab.Layer[*layers.ARP](frame)
-		return !frame.Outgoing && arp != nil && string(arp.SourceProtAddress) == string(gateway.AsSlice())
-	})
-	if len(claims) > 0 {
+	if claims := wire.Frames(speakingFor(gateway)); len(claims) > 0 {
 		t.Errorf("the restored host spoke for the gateway: %v", claims[0])
 	}
 }
 
-func TestReplacedMembersLeaveNothingInTheKernel(t *testing.T) {
+func TestKillingTheDaemonsLosesNoPacket(t *testing.T) {
 	t.Parallel()
-	const size, rounds = 500, 20
-	// There is room for one pool and its replacement, so that any leak fills the map.
-	l := lab.New(t, lab.Options{Hosts: 1, AgentFlags: []string{"--map-size", fmt.Sprint("members=", 2*size)}})
-	l.ExpectDrops(t, lab.PluggingDrops...) // The port that relays for these members speaks as it is plugged.
-	cloud, h1 := l.Cloud(t), l.Node("h1")
-	network := cloud.Network("web", "10.0.0.0/16")
-	address := netip.MustParseAddr("10.0.100.0")
-	balancer := cloud.LoadBalancer("web", network.Subnets[0])
-	pool := balancer.Listen("TCP", vipPort, "ROUND_ROBIN")
-	var first map[string]int
-	for round := range rounds {
-		members := make([]lab.Fields, size)
-		for i := range members {
-			address = address.Next()
-			members[i] = lab.Fields{"address": address, "protocol_port": memberPort}
+	onBothHooks(t, lab.Options{}, func(t *testing.T, l *lab.Lab) {
+		w := newWebTier(t, l, "ROUND_ROBIN")
+		floating := w.cloud.FloatingIP(w.b.Port.ID).Addr
+		// UDP, since TCP would hide a loss by sending again.
+		streams := []*stream{
+			startStream(t, l.Outside(), lab.UDP(w.public, vipPort)),
+			startStream(t, l.Outside(), lab.UDP(floating, memberPort)),
+			startStream(t, w.client.Node, lab.UDP(w.balancer.VIP, vipPort)),
+			startStream(t, w.client.Node, lab.UDP(w.a.V4(), memberPort)),
+			startStream(t, l.Outside(), lab.TCP(w.public, vipPort)),
 		}
-		cloud.Put(pool.Path()+"/members", lab.Fields{"members": members})
-		if round%4 == 1 {
-			lab.Must(t, errors.Join(l.Kill("h1/agent"), l.Start(t.Context(), "h1/agent")))
-		}
-		balancer.AwaitActive()
-		h1.Resync(t)
-		counts, reported := map[string]int{}, h1.Metrics(t).By("neutrino_map_entries", "map")
-		for _, name := range []string{"members", "schedules", "tallies", "counters"} {
-			if counts[name] = len(readPinned(t, h1, name).keys); counts[name] != int(reported[name]) {
-				t.Errorf("the kernel has %d %s, and the agent reports %v", counts[name], name, reported[name])
+		flowing := func(when string) {
+			t.Helper()
+			for _, s := range streams {
+				s.flows(t, when)
 			}
 		}
-		if first == nil {
-			first = counts
+		for _, unit := range []string{"h1/agent", "h2/agent", "h3/agent", "server"} {
+			lab.Must(t, l.Kill(unit))
+			flowing("with " + unit + " dead")
+			l.Outside().MustEcho(t, lab.TCP(w.public, vipPort), 100)
+			lab.Must(t, l.Start(t.Context(), unit))
+			flowing("after " + unit + " came back")
 		}
-		if counts["members"] != size || !maps.Equal(counts, first) {
-			t.Fatalf("after %d members the kernel has %v, and had %v", (round+1)*size, counts, first)
-		}
-	}
+
+		// Both sides have resumed if a change still goes all the way.
+		late := w.cloud.Workload("late", "h1", w.network, lab.Groups(w.group))
+		late.Serve(t, memberPort)
+		l.ExpectDrops(t, "no_neighbor")
+		w.client.Reach(t, lab.TCP(late.V4(), memberPort))
+		flowing("after a change")
+	})
 }

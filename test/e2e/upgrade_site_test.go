@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
 	"neutrino/test/lab"
@@ -84,10 +83,7 @@ func newBusySite(t *testing.T) *busySite {
 func (s *busySite) flowing(t *testing.T, when string) {
 	t.Helper()
 	for name, stream := range s.streams {
-		stream.mu.Lock()
-		echoes, err := stream.echoes, stream.err
-		stream.mu.Unlock()
-		if err != nil {
+		if echoes, err := stream.progress(); err != nil {
 			t.Fatalf("%s, %s lost echo %d: %v", when, name, echoes, err)
 		}
 	}
@@ -98,14 +94,11 @@ func (s *busySite) intact(t *testing.T, when string) {
 	t.Helper()
 	for name, stream := range s.streams {
 		// A lost datagram stops its stream, though the error comes only with the timeout.
-		stream.mu.Lock()
-		start := stream.echoes
-		stream.mu.Unlock()
+		start, _ := stream.progress()
 		defer lab.Eventually(t, name+" "+when, func() error {
 			s.flowing(t, when)
-			stream.mu.Lock()
-			defer stream.mu.Unlock()
-			return atLeast(stream.echoes-start, 2)
+			echoes, _ := stream.progress()
+			return atLeast(echoes-start, 2)
 		})
 	}
 	for i, conn := range s.idle {
@@ -113,26 +106,6 @@ func (s *busySite) intact(t *testing.T, when string) {
 			t.Fatalf("%s, idle connection %d went from %v to %v, with error %v", when, i, conn.first, reply, err)
 		}
 	}
-}
-
-// pinnedMap is what a test sees of a map of any layout.
-type pinnedMap struct {
-	capacity, valueSize uint32
-	keys                map[string]bool
-}
-
-func readPinned(t *testing.T, host *lab.Node, name string) pinnedMap {
-	t.Helper()
-	pinned, err := ebpf.LoadPinnedMap(host.MapPath(name), nil)
-	lab.Must(t, err)
-	defer pinned.Close()
-	read := pinnedMap{pinned.MaxEntries(), pinned.ValueSize(), map[string]bool{}}
-	key, err := pinned.NextKeyBytes(nil)
-	for ; key != nil && err == nil; key, err = pinned.NextKeyBytes(key) {
-		read.keys[string(key)] = true
-	}
-	lab.Must(t, err)
-	return read
 }
 
 // killAt starts a host's agent, and kills it as soon as a folder of this name appears among its pins.

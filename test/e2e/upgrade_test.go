@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -111,7 +112,10 @@ func (s *busySite) migrate(t *testing.T, host *lab.Node, killedAt ...string) (be
 	lab.Must(t, s.lab.Stop(unit))
 	before = readPinned(t, host, "flows")
 	for _, folder := range killedAt {
-		killAt(t, s.lab, host, folder)
+		// On a busy machine the last kill may have come a step late, and this folder will not appear again.
+		if _, err := os.Stat(filepath.Join(host.PinDir(), folder)); err != nil {
+			killAt(t, s.lab, host, folder)
+		}
 		left, err := os.ReadDir(host.PinDir())
 		t.Logf("killed at %s, %s has the pins %v", folder, host.Name, left)
 		lab.Must(t, err)

@@ -80,3 +80,10 @@ func (n *Node) ExternalLink() string {
 	}
 	return "ext0"
 }
+
+// UnderlayAddr is the IPv4 address of a host, a server, a NATS node or PostgreSQL.
+func (n *Node) UnderlayAddr() netip.Addr { return underlayPrefixes(n.underlaySeat())[0].Addr() }
+
+func (n *Node) endpoint(port uint16) string {
+	return netip.AddrPortFrom(n.UnderlayAddr(), port).String()
+}

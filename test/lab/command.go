@@ -38,6 +38,18 @@ func (n *Node) Environment() []string {
 	return append(env, n.serverEnvironment()...)
 }
 
+// serverEnvironment leads the server, and the tools that act on its database, to that database.
+func (n *Node) serverEnvironment() []string {
+	if !n.isServer() || n.lab.Options.Bare {
+		return nil
+	}
+	env := []string{"NEUTRINO_STATE_DIR=" + n.Path("state")}
+	if n.lab.Options.clustered() {
+		env = append(env, "NEUTRINO_DATABASE="+n.lab.databaseURL())
+	}
+	return env
+}
+
 func (l *Lab) searchPath() string {
 	return filepath.Dir(l.Options.Binary) + ":" + os.Getenv("PATH") + ":/usr/sbin:/sbin"
 }

@@ -3,6 +3,7 @@
 package lab_test
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -44,4 +45,21 @@ func TestOnlyUnexpectedDropsFailATest(t *testing.T) {
 	if len(seen.errors) != 1 || !strings.Contains(seen.errors[0], `h2 dropped 1 packets as "ingress_denied"`) {
 		t.Errorf("an unexpected drop was reported as %q", seen.errors)
 	}
+
+	// What the lab's own test expects holds to the last check, through the cleanups that come before it.
+	t.Cleanup(func() {
+		before := server.Host.Drops(t, "ingress_denied")
+		conn, err := client.Open(lab.UDP(server.V6(), 8))
+		lab.Must(t, err)
+		defer conn.Close()
+		_, err = conn.Write([]byte("late"))
+		lab.Must(t, err)
+		lab.Eventually(t, "the late drop", func() error {
+			if server.Host.Drops(t, "ingress_denied") == before {
+				return errors.New("it is not counted")
+			}
+			return nil
+		})
+	})
+	l.ExpectDrops(t, "ingress_denied")
 }

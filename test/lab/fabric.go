@@ -46,8 +46,8 @@ func (n *Node) Connect(link string, segment Segment, addresses ...netip.Prefix) 
 	defer namespace.Close()
 	port := n.FabricPort(link)
 	err = n.lab.Fabric().Do(func() error {
-		attrs := netlink.NewLinkAttrs()
-		attrs.Name, attrs.MTU = port, mtu
+		attrs := linkAttrs(port)
+		attrs.MTU = mtu
 		veth := netlink.NewVeth(attrs)
 		veth.PeerName, veth.PeerNamespace = link, netlink.NsFd(namespace.Fd())
 		if err := netlink.LinkAdd(veth); err != nil {
@@ -96,13 +96,6 @@ func (l *Lab) eachFabricPort(name string, change func(netlink.Link) error) error
 	})
 }
 
-func (l *Lab) host(name string) (*Node, error) {
-	if host := l.Node(name); host.isHost() {
-		return host, nil
-	}
-	return nil, fmt.Errorf("lab %q has no host %q: they are h1 to h%d", l.Name, name, l.Options.Hosts)
-}
-
 func (l *Lab) buildFabric(ctx context.Context) error {
 	type part struct {
 		name string
@@ -110,7 +103,7 @@ func (l *Lab) buildFabric(ctx context.Context) error {
 	}
 	parts := []part{{"fabric", wireBridges}, {"outside", wireOutside}}
 	for _, node := range l.controlNodes() {
-		parts = append(parts, part{node.Name, wireServer})
+		parts = append(parts, part{node.Name, wireControlNode})
 	}
 	if len(l.Options.Routed) > 0 {
 		parts = append(parts, part{"router", wireRouter})
@@ -162,11 +155,11 @@ func (n *Node) connectTagged(segment Segment, tag int, addresses ...netip.Prefix
 	return n.Do(func() error { return addVLAN("eth0", "trunk0", tag, addresses...) })
 }
 
-func wireServer(server *Node) error {
-	if err := server.connectTagged(Underlay, UnderlayVLAN, underlayPrefixes(server.underlaySeat())...); err != nil {
+func wireControlNode(node *Node) error {
+	if err := node.connectTagged(Underlay, UnderlayVLAN, underlayPrefixes(node.underlaySeat())...); err != nil {
 		return err
 	}
-	return server.routeUnderlay()
+	return node.routeUnderlay()
 }
 
 func wireOutside(outside *Node) error {
@@ -238,15 +231,6 @@ func (n *Node) routeUnderlay() error {
 		if err := n.AddRoute(far[family].Masked(), gateway.Addr()); err != nil {
 			return err
 		}
-	}
-	return nil
-}
-
-// AddRoute adds or replaces a route in the node.
-func (n *Node) AddRoute(to netip.Prefix, via netip.Addr) error {
-	err := n.Do(func() error { return netlink.RouteReplace(&netlink.Route{Dst: ipNet(to), Gw: via.AsSlice()}) })
-	if err != nil {
-		return fmt.Errorf("route %s via %s in %s: %w", to, via, n.Name, err)
 	}
 	return nil
 }

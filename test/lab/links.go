@@ -123,8 +123,3 @@ func setFeatures(link string, features map[string]bool) error {
 	}
 	return nil
 }
-
-// SetFeatures switches a device's offloads, named as `ethtool -k` does, such as "rx-gro".
-func (n *Node) SetFeatures(link string, features map[string]bool) error {
-	return n.Do(func() error { return setFeatures(link, features) })
-}

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"runtime"
 	"strings"
@@ -42,6 +44,13 @@ func (l *Lab) Hosts() []*Node {
 		hosts[i] = l.Node(hostName(i + 1))
 	}
 	return hosts
+}
+
+func (l *Lab) host(name string) (*Node, error) {
+	if host := l.Node(name); host.isHost() {
+		return host, nil
+	}
+	return nil, fmt.Errorf("lab %q has no host %q: they are h1 to h%d", l.Name, name, l.Options.Hosts)
 }
 
 // Nodes returns every node there is.
@@ -177,6 +186,24 @@ func (n *Node) HTTP() *http.Client {
 	}
 }
 
+// request returns the body of a successful answer.
+func request(ctx context.Context, client *http.Client, method, url string) ([]byte, error) {
+	req, err := http.NewRequestWithContext(ctx, method, url, nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := client.Do(req)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err == nil && response.StatusCode >= http.StatusMultipleChoices {
+		err = fmt.Errorf("%s %s: %s: %s", method, url, response.Status, strings.TrimSpace(string(body)))
+	}
+	return body, err
+}
+
 // Link describes one of the node's devices.
 func (n *Node) Link(name string) (*netlink.LinkAttrs, error) {
 	link, err := Inside(n, func() (netlink.Link, error) { return findLink(name) })
@@ -184,6 +211,20 @@ func (n *Node) Link(name string) (*netlink.LinkAttrs, error) {
 		return nil, fmt.Errorf("node %q: %w", n.Name, err)
 	}
 	return link.Attrs(), nil
+}
+
+// SetFeatures switches a device's offloads, named as `ethtool -k` does, such as "rx-gro".
+func (n *Node) SetFeatures(link string, features map[string]bool) error {
+	return n.Do(func() error { return setFeatures(link, features) })
+}
+
+// AddRoute adds or replaces a route in the node.
+func (n *Node) AddRoute(to netip.Prefix, via netip.Addr) error {
+	err := n.Do(func() error { return netlink.RouteReplace(&netlink.Route{Dst: ipNet(to), Gw: via.AsSlice()}) })
+	if err != nil {
+		return fmt.Errorf("route %s via %s in %s: %w", to, via, n.Name, err)
+	}
+	return nil
 }
 
 // Sysctl sets one of the node's network settings, such as "net/ipv4/ip_forward".

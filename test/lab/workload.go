@@ -57,6 +57,3 @@ func (l *Lab) Unplug(ctx context.Context, name string) error {
 	}
 	return workload.remove()
 }
-
-// PluggingDrops are those of a port that speaks before hosts have written it and its network.
-var PluggingDrops = []string{"unknown_port", "unknown_vlan", "unknown_vni"}

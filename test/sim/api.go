@@ -1,18 +1,63 @@
 package sim
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
+	"os"
 	"path"
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
+
 	"neutrino/control/api"
+	"neutrino/control/identity"
+	"neutrino/control/server"
 )
 
+// Fields are an object's attributes, as the API names them.
+type Fields = map[string]any
+
+func (s *Sim) logIn(cloudsPath string) {
+	text, err := os.ReadFile(cloudsPath)
+	s.must(err)
+	var file struct {
+		Clouds map[string]struct{ Auth map[string]string }
+	}
+	s.must(yaml.Unmarshal(text, &file))
+	admin, domain := file.Clouds[server.CloudName].Auth, Fields{"id": "default"}
+	response := s.serve(http.MethodPost, identity.Prefix+"/v3/auth/tokens", Fields{"auth": Fields{
+		"identity": Fields{
+			"methods":  []string{"password"},
+			"password": Fields{"user": Fields{"name": admin["username"], "password": admin["password"], "domain": domain}},
+		},
+		"scope": Fields{"project": Fields{"name": admin["project_name"], "domain": domain}},
+	}})
+	if s.token = response.Header().Get("X-Subject-Token"); s.token == "" {
+		s.t.Fatalf("log in: %s", response.Body)
+	}
+}
+
+func (s *Sim) serve(method, path string, body any) *httptest.ResponseRecorder {
+	var text []byte
+	if body != nil {
+		var err error
+		text, err = json.Marshal(body)
+		s.must(err)
+	}
+	request := httptest.NewRequestWithContext(s.t.Context(), method, s.Server.URL()+path, bytes.NewReader(text))
+	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set("X-Auth-Token", s.token)
+	response := httptest.NewRecorder()
+	s.Server.Handler().ServeHTTP(response, request)
+	return response
+}
+
 // Request calls the API as the admin, on a path such as "ports/ID" or "lbaas/pools". Its
-// error is a *RefusalError. An internal error of the server fails the test.
+// error is the API's refusal. An internal error of the server fails the test.
 func (s *Sim) Request(method, resource string, body any) (answer Fields, err error) {
 	s.t.Helper()
 	root := api.NetworkPrefix
@@ -23,7 +68,7 @@ func (s *Sim) Request(method, resource string, body any) (answer Fields, err err
 	if response.Code >= http.StatusInternalServerError {
 		s.t.Fatalf("%s %s: %d %s", method, resource, response.Code, response.Body)
 	} else if response.Code >= http.StatusMultipleChoices {
-		return nil, fmt.Errorf("%s %s: %w", method, resource, &RefusalError{response.Code, response.Body.String()})
+		return nil, fmt.Errorf("%s %s: %d %s", method, resource, response.Code, response.Body)
 	}
 	if response.Body.Len() > 0 {
 		s.must(json.Unmarshal(response.Body.Bytes(), &answer))

@@ -51,6 +51,7 @@ var reportVerbs = []string{
 	rpc.BindDevices.Verb, rpc.UpdateDeviceUp.Verb, rpc.UpdateDeviceDown.Verb,
 	rpc.UpdateFloatingIPStatuses.Verb, rpc.UpdateRouterStatus.Verb, rpc.LendSNATBlocks.Verb,
 	rpc.PoolDeployed.Verb, rpc.PoolDestroyed.Verb, rpc.UpdateStatus.Verb, rpc.UpdatePoolStats.Verb, rpc.UnplugVIPPort.Verb,
+	rpc.UpdateHARoutersStates.Verb, rpc.UpdateHALoadBalancersStates.Verb,
 }
 
 // bus implements fetch.Bus.

@@ -29,9 +29,7 @@ type chaos struct {
 
 var errNothingToPick = errors.New("there is no such object yet")
 
-func (c *chaos) pick(collection string) string {
-	return oneOf(c, append([]string{}, c.made[collection]...)...)
-}
+func (c *chaos) pick(collection string) string { return oneOf(c, c.made[collection]...) }
 
 func oneOf[T any](c *chaos, choices ...T) (choice T) {
 	if len(choices) == 0 {

@@ -7,14 +7,21 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"sync"
 
+	"neutrino/agent"
+	"neutrino/agent/fetch"
 	"neutrino/agent/hostnet"
 	"neutrino/agent/manager"
 	"neutrino/agent/ovs"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
+
+func (m *Machine) edges(bus fetch.Bus, tables *tables) agent.Edges {
+	return agent.Edges{
+		Bus: bus, Tables: tables.watched, Dataplane: fakeDataplane{m}, Switch: fakeSwitch{m}, Links: fakeLinks{m}, Plugger: fakePlugger{m},
+	}
+}
 
 // fakeSwitch implements agent.Switch.
 type fakeSwitch struct{ *Machine }
@@ -92,16 +99,20 @@ func (l fakeLinks) Send(ifindex int, frame []byte, mark uint32) error {
 // fakeDataplane implements agent.Dataplane, with programs that see no packets.
 type fakeDataplane struct{ *Machine }
 
-func (fakeDataplane) Distrust()                {}
-func (fakeDataplane) SweepFlows() (int, error) { return 0, nil }
+func (fakeDataplane) Distrust()                              {}
+func (fakeDataplane) SweepFlows() (int, error)               { return 0, nil }
+func (fakeDataplane) Overflows() (map[string]uint64, error)  { return nil, nil }
+func (fakeDataplane) Capacities() map[string]loader.Capacity { return nil }
+func (fakeDataplane) CountEntries(string) (int, error)       { return 0, nil }
+func (fakeDataplane) KeptFlows() (map[uint32]uint32, error)  { return nil, nil }
+func (fakeDataplane) SNATFlows() map[loader.SNATLeaseKey]int { return nil }
+func (fakeDataplane) CountersID() (uint32, error)            { return 1, nil }
+
+func (fakeDataplane) ReadCounters() (map[loader.CounterKey]loader.Counter, error) { return nil, nil }
+
 func (fakeDataplane) Drops() (map[string]uint64, error) {
 	return map[string]uint64{"unknown_peer": 0}, nil
 }
-func (fakeDataplane) CountersID() (uint32, error) { return 1, nil }
-
-func (fakeDataplane) SNATFlows() map[loader.SNATLeaseKey]int { return nil }
-
-func (fakeDataplane) ReadCounters() (map[loader.CounterKey]loader.Counter, error) { return nil, nil }
 
 func (d fakeDataplane) Neighbors() loader.Table[loader.AddressKey, loader.Neighbor] {
 	return d.neighbors
@@ -169,31 +180,3 @@ type emptyNamespace struct{}
 
 func (emptyNamespace) Do(func() error) error { return errors.New("the simulator has no network") }
 func (emptyNamespace) Close() error          { return nil }
-
-// neighborTable implements loader.Table.
-type neighborTable struct {
-	mu      sync.Mutex
-	entries map[loader.AddressKey]loader.Neighbor
-}
-
-func (*neighborTable) Name() string { return "neighbors" }
-
-func (t *neighborTable) Put(key loader.AddressKey, neighbor loader.Neighbor) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.entries[key] = neighbor
-	return nil
-}
-
-func (t *neighborTable) Delete(key loader.AddressKey) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	delete(t.entries, key)
-	return nil
-}
-
-func (t *neighborTable) All() (map[loader.AddressKey]loader.Neighbor, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return maps.Clone(t.entries), nil
-}

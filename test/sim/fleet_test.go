@@ -86,13 +86,6 @@ func TestABigSyncResumesAfterNATSAndTheServerRestart(t *testing.T) {
 	s.checkNoAgentIsDead()
 }
 
-func wantCount(got, want int) error {
-	if got != want {
-		return fmt.Errorf("there are %d of %d", got, want)
-	}
-	return nil
-}
-
 func (s *Sim) checkNoAgentIsDead() {
 	s.t.Helper()
 	for _, agent := range s.List("agents") {

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"neutrino/agent"
-	"neutrino/agent/fetch"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 	"neutrino/loader"
@@ -54,12 +53,6 @@ func (s *Sim) AddHost(external bool) *Host {
 
 func tunnelAddress(number int) netip.Addr {
 	return netip.AddrFrom4([4]byte{10, 99, byte(number >> 8), byte(number)})
-}
-
-func (m *Machine) edges(bus fetch.Bus, tables *tables) agent.Edges {
-	return agent.Edges{
-		Bus: bus, Tables: tables.watched, Dataplane: fakeDataplane{m}, Switch: fakeSwitch{m}, Links: fakeLinks{m}, Plugger: fakePlugger{m},
-	}
 }
 
 func (s *Sim) newHost(config agent.Config, machine *Machine) *Host {

@@ -92,10 +92,7 @@ func TestAGuestIsAdvertisedToAndAnswered(t *testing.T) {
 				packet := gopacket.NewPacket(frame.Bytes, layers.LayerTypeEthernet, gopacket.Default)
 				return frame.Ifindex != ifindex || frame.Mark != loader.MarkJudged || packet.Layer(layers.LayerTypeICMPv6RouterAdvertisement) == nil
 			})
-			if len(sent) != want {
-				return fmt.Errorf("there are %d, not %d", len(sent), want)
-			}
-			return nil
+			return wantCount(len(sent), want)
 		})
 	}
 	awaitAdvertisements(1)

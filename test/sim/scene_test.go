@@ -1,9 +1,11 @@
 package sim
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/netip"
+	"sync"
 	"testing"
 
 	"neutrino/control/rpc"
@@ -90,6 +92,13 @@ func (s *scene) awaitMember(host *Host, address netip.Addr, want bool) {
 	})
 }
 
+func wantCount(got, want int) error {
+	if got != want {
+		return fmt.Errorf("there are %d of %d", got, want)
+	}
+	return nil
+}
+
 // awaitCalls waits until the host has made so many more calls of a verb.
 func (s *scene) awaitCalls(host *Host, verb string, more int) {
 	s.t.Helper()
@@ -100,6 +109,24 @@ func (s *scene) awaitCalls(host *Host, verb string, more int) {
 		}
 		return nil
 	})
+}
+
+// stall holds the host's answers to a verb, and returns once it holds one.
+func (s *scene) stall(host *Host, verb string, cause func()) (release func()) {
+	held, released := make(chan struct{}), make(chan struct{})
+	hold := sync.OnceFunc(func() { close(held) })
+	host.Intercept(func(ctx context.Context, exchange *Exchange) {
+		if exchange.Verb == verb {
+			hold()
+			select {
+			case <-released:
+			case <-ctx.Done():
+			}
+		}
+	})
+	cause()
+	<-held
+	return func() { close(released) }
 }
 
 // catchUp returns once the host has applied all that the log held at the call.

@@ -3,27 +3,15 @@
 package sim
 
 import (
-	"bytes"
-	"encoding/json"
-	"fmt"
 	"log/slog"
-	"net/http"
-	"net/http/httptest"
-	"os"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
-	"go.yaml.in/yaml/v3"
-
-	"neutrino/control/identity"
 	"neutrino/control/rpc"
 	"neutrino/control/server"
 )
-
-// Fields are an object's attributes, as the API names them.
-type Fields = map[string]any
 
 // Sim is a server and its hosts. All of it ends with the test.
 type Sim struct {
@@ -72,41 +60,6 @@ func (s *Sim) must(err error) {
 	}
 }
 
-func (s *Sim) logIn(cloudsPath string) {
-	text, err := os.ReadFile(cloudsPath)
-	s.must(err)
-	var file struct {
-		Clouds map[string]struct{ Auth map[string]string }
-	}
-	s.must(yaml.Unmarshal(text, &file))
-	admin, domain := file.Clouds[server.CloudName].Auth, Fields{"id": "default"}
-	response := s.serve(http.MethodPost, identity.Prefix+"/v3/auth/tokens", Fields{"auth": Fields{
-		"identity": Fields{
-			"methods":  []string{"password"},
-			"password": Fields{"user": Fields{"name": admin["username"], "password": admin["password"], "domain": domain}},
-		},
-		"scope": Fields{"project": Fields{"name": admin["project_name"], "domain": domain}},
-	}})
-	if s.token = response.Header().Get("X-Subject-Token"); s.token == "" {
-		s.t.Fatalf("log in: %s", response.Body)
-	}
-}
-
-func (s *Sim) serve(method, path string, body any) *httptest.ResponseRecorder {
-	var text []byte
-	if body != nil {
-		var err error
-		text, err = json.Marshal(body)
-		s.must(err)
-	}
-	request := httptest.NewRequestWithContext(s.t.Context(), method, s.Server.URL()+path, bytes.NewReader(text))
-	request.Header.Set("Content-Type", "application/json")
-	request.Header.Set("X-Auth-Token", s.token)
-	response := httptest.NewRecorder()
-	s.Server.Handler().ServeHTTP(response, request)
-	return response
-}
-
 // Eventually waits until check passes, or fails the test.
 func (s *Sim) Eventually(what string, check func() error) {
 	s.t.Helper()
@@ -148,11 +101,3 @@ func (s *Sim) Listeners(scope rpc.Scope) int {
 	defer s.mu.Unlock()
 	return len(s.listeners[scope])
 }
-
-// RefusalError is the API's answer to a request that it will not serve.
-type RefusalError struct {
-	Status int
-	Body   string
-}
-
-func (e *RefusalError) Error() string { return fmt.Sprintf("%d %s", e.Status, e.Body) }

@@ -41,24 +41,6 @@ func TestAFullSyncRepairsDrift(t *testing.T) {
 	s.must(s.h1.Contents().Diff(want))
 }
 
-// stall holds the host's answers to a verb, and returns once it holds one.
-func (s *scene) stall(host *Host, verb string, cause func()) (release func()) {
-	held, released := make(chan struct{}), make(chan struct{})
-	hold := sync.OnceFunc(func() { close(held) })
-	host.Intercept(func(ctx context.Context, exchange *Exchange) {
-		if exchange.Verb == verb {
-			hold()
-			select {
-			case <-released:
-			case <-ctx.Done():
-			}
-		}
-	})
-	cause()
-	<-held
-	return func() { close(released) }
-}
-
 func TestNothingIsTouchedBeforeACompleteSnapshot(t *testing.T) {
 	s := newScene(t)
 	s.h1.Config.ReportInterval = 100 * time.Millisecond

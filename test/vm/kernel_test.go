@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -20,42 +20,30 @@ const (
 	slowdown       = 10
 )
 
-// selections say which tests run on the stock kernel: a glob of folders, and a pattern of
-// test names. They are built with the tags root and vm.
-var selections = []struct{ folders, pattern string }{
-	{"loader", "^TestCore"},
-	{"agent/*", "^TestCore"},
-	{"test/*", "^TestCore"},
-}
+// corePrefix starts the names of the tests that run on the stock kernel. They are built with
+// the tags root and vm.
+const corePrefix = "TestCore"
 
-// suite is one package's share of the tests.
-type suite struct{ folder, pattern string }
+// suite is the folder of a package that has such tests.
+type suite string
 
 func (s suite) file(scratch, extension string) string {
-	return filepath.Join(scratch, strings.ReplaceAll(s.folder, "/", "-")+extension)
+	return filepath.Join(scratch, strings.ReplaceAll(string(s), "/", "-")+extension)
 }
 
-var testFunction = regexp.MustCompile(`(?m)^func (Test\w+)\(`)
-
 func findSuites(t *testing.T, source string) (suites []suite) {
-	for _, selection := range selections {
-		files, err := filepath.Glob(filepath.Join(source, selection.folders, "*_test.go"))
-		lab.Must(t, err)
-		pattern, chosen := regexp.MustCompile(selection.pattern), map[string]bool{}
-		for _, file := range files {
-			text, err := os.ReadFile(file)
-			lab.Must(t, err)
-			folder := strings.TrimPrefix(filepath.Dir(file), source+"/")
-			for _, match := range testFunction.FindAllSubmatch(text, -1) {
-				if pattern.Match(match[1]) && !chosen[folder] {
-					chosen[folder] = true
-					suites = append(suites, suite{folder, selection.pattern})
-				}
-			}
+	for _, top := range []string{"loader", "agent", "test"} {
+		// grep fails if it finds none.
+		files, err := output(source, "grep", "--recursive", "--files-with-matches", "--include=*_test.go", "^func "+corePrefix, top)
+		if err != nil {
+			t.Fatalf("no test under %s starts with %s: %v", top, corePrefix, err)
 		}
-		if len(chosen) == 0 {
-			t.Fatalf("no test in %s matches %s", selection.folders, selection.pattern)
+		var found []suite
+		for file := range strings.FieldsSeq(files) {
+			found = append(found, suite(filepath.Dir(file)))
 		}
+		slices.Sort(found)
+		suites = append(suites, slices.Compact(found)...)
 	}
 	return suites
 }
@@ -68,10 +56,10 @@ func TestStockKernel(t *testing.T) {
 	script := fmt.Sprintf("uname -r\nexport %s=%s %s=%d\nset +e\n",
 		lab.BinaryVariable, quote(lab.Binary(t)), lab.SlowdownVariable, slowdown)
 	for _, s := range suites {
-		_, err := output(source, "go", "test", "-c", "-vet", "off", "-tags", "root,vm", "-o", s.file(scratch, ".test"), "./"+s.folder)
+		_, err := output(source, "go", "test", "-c", "-vet", "off", "-tags", "root,vm", "-o", s.file(scratch, ".test"), "./"+string(s))
 		lab.Must(t, err)
 		script += fmt.Sprintf("cd %s && %s -test.v -test.run %s >%s 2>&1\necho $? >%s\n",
-			quote(filepath.Join(source, s.folder)), quote(s.file(scratch, ".test")), quote(s.pattern),
+			quote(filepath.Join(source, string(s))), quote(s.file(scratch, ".test")), quote("^"+corePrefix),
 			quote(s.file(scratch, ".log")), quote(s.file(scratch, ".status")))
 	}
 
@@ -84,7 +72,7 @@ func TestStockKernel(t *testing.T) {
 		t.Errorf("the machine did not run Linux 6.1:\n%s", console)
 	}
 	for _, s := range suites {
-		t.Run(s.folder, func(t *testing.T) {
+		t.Run(string(s), func(t *testing.T) {
 			log, _ := os.ReadFile(s.file(scratch, ".log")) // A missing status fails below.
 			t.Logf("\n%s", log)
 			status, err := os.ReadFile(s.file(scratch, ".status"))

@@ -131,11 +131,7 @@ func (s *meteredSite) checkTraffic(t *testing.T) {
 func (s *meteredSite) checkFill(t *testing.T) {
 	const connections = 20
 	for range connections {
-		conn, err := s.client.Open(lab.TCP(lab.RemoteAddr, 80))
-		lab.Must(t, err)
-		t.Cleanup(func() { _ = conn.Close() })
-		_, err = conn.Echo(1)
-		lab.Must(t, err)
+		holdOpen(t, s.client.Node, lab.TCP(lab.RemoteAddr, 80))
 	}
 	lab.Eventually(t, "the flows to be counted", func() error {
 		m := s.client.Host.Metrics(t)

@@ -11,22 +11,7 @@ import (
 	"neutrino/test/lab"
 )
 
-// checkBalanced shows that a client reaches both members through a front address, as itself.
-func checkBalanced(t *testing.T, client *lab.Node, from, front netip.Addr) {
-	t.Helper()
-	for _, call := range []lab.Call{lab.TCP(front, vipPort), lab.UDP(front, vipPort)} {
-		call = call.Via(from, 0)
-		if seen := client.MustEcho(t, call, 1000).Peer.Addr(); seen != from {
-			t.Errorf("%v: the member saw %v, not the client's address", call, seen)
-		}
-		if spread := client.Spread(t, call, 40); spread["a"] == 0 || spread["b"] == 0 {
-			t.Errorf("%v: the calls went to %v, not to both members", call, spread)
-		}
-	}
-	client.MustEcho(t, lab.TCP(front, vipPort).Via(from, 0), megabyte)
-}
-
-func TestMainJobWithTheStockClient(t *testing.T) {
+func TestWebTierWithTheStockClient(t *testing.T) {
 	t.Parallel()
 	onBothHooks(t, lab.Options{}, func(t *testing.T, l *lab.Lab) {
 		value := func(column, command string) string { return openstack(t, l, command+" -f value -c "+column) }
@@ -68,7 +53,7 @@ func TestMainJobWithTheStockClient(t *testing.T) {
 	})
 }
 
-func TestCoreMainJob(t *testing.T) {
+func TestCoreWebTier(t *testing.T) {
 	l := lab.New(t, lab.Options{Hosts: 2})
 	w := newWebTier(t, l, "SOURCE_IP_PORT")
 	checkBalanced(t, w.client.Node, w.client.V4(), w.balancer.VIP)

@@ -1,0 +1,51 @@
+//go:build root
+
+package e2e
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"neutrino/agent"
+	"neutrino/test/lab"
+)
+
+func agentStatus(t *testing.T, host *lab.Node) (status agent.Status) {
+	t.Helper()
+	body, err := host.Agent(t.Context(), "GET", "/v1/status")
+	lab.Must(t, err)
+	lab.Must(t, json.Unmarshal(body, &status))
+	return status
+}
+
+// awaitStatus waits until the JSON of a host's status has these words.
+func awaitStatus(t *testing.T, host *lab.Node, what, words string) {
+	t.Helper()
+	lab.Eventually(t, what, func() error {
+		text, err := host.Agent(t.Context(), http.MethodGet, "/v1/status")
+		if err == nil && !strings.Contains(string(text), words) {
+			err = fmt.Errorf("the status is %s", text)
+		}
+		return err
+	})
+}
+
+func awaitLogged(t *testing.T, l *lab.Lab, unit, words string) {
+	t.Helper()
+	lab.Eventually(t, unit+" to log "+words, func() error {
+		log, err := l.Log(unit)
+		if err == nil && !strings.Contains(log, words) {
+			err = errors.New("it has not")
+		}
+		return err
+	})
+}
+
+func awaitGauge(t *testing.T, host *lab.Node, name string, want int) {
+	t.Helper()
+	lab.Eventually(t, name, func() error { return exactly(int(host.Metrics(t).Sum(name)), want) })
+}
