@@ -67,7 +67,7 @@ func (d *drawing) panel(title string, names []string, results map[string]result)
 	for _, name := range names {
 		r := results[name]
 		// Noise can take a spread far out, so it gets only so much room.
-		greatest = max(greatest, r.Target, min(r.High, 1.25*r.Ratio))
+		greatest = max(greatest, r.Target, min(r.ratio().High, 1.25*r.Ratio))
 	}
 	step := 1.0
 	if greatest > 6 {
@@ -97,7 +97,7 @@ func (d *drawing) panel(title string, names []string, results map[string]result)
 		d.y += lineHeight
 		d.text(chartLeft-10, d.y, "end", "normal", name)
 		d.box(x(0), x(r.Ratio), d.y, barHeight, colour)
-		d.box(x(r.Low), x(r.High), d.y, 1.5, inkColour)
+		d.box(x(r.Low), x(r.ratio().High), d.y, 1.5, inkColour)
 		if r.Target != 0 {
 			d.box(x(r.Target)-1, x(r.Target)+1, d.y, barHeight+6, inkColour)
 		}

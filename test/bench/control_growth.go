@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/cilium/ebpf"
@@ -126,11 +124,5 @@ func measureAgentMemory(t lab.T, _ int) result {
 func peakMiB(t lab.T, l *lab.Lab, unit string) float64 {
 	pids, err := l.PIDs(unit)
 	lab.Must(t, err)
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pids[0]))
-	lab.Must(t, err)
-	_, line, _ := strings.Cut(string(status), "VmHWM:")
-	var kibibytes float64
-	_, err = fmt.Sscan(line, &kibibytes)
-	lab.Must(t, err)
-	return kibibytes / 1024
+	return procBytes(t, fmt.Sprintf("/proc/%d/status", pids[0]), "VmHWM") / mebibyte
 }

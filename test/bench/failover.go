@@ -42,7 +42,7 @@ func measureGatewayCuts(t lab.T) (gaps []float64) {
 	a, b := cloud.Workload("a", "h3", network, open), cloud.Workload("b", "h3", network, open)
 	balancer := cloud.LoadBalancer("failover", network.Subnets[0])
 	for _, protocol := range []string{"TCP", "UDP"} {
-		pool := balancer.Listen(protocol, port, "ROUND_ROBIN")
+		pool := balancer.Listen(protocol, port, roundRobin)
 		pool.Replace(pool.Member(a, port), pool.Member(b, port))
 	}
 	floating, vip := cloud.FloatingIP(a.ID).Addr, cloud.FloatingIP(balancer.PortID).Addr

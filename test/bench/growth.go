@@ -13,32 +13,32 @@ const millionClients = 1_000_000 / flowCount
 func init() {
 	edgeRig := func(t lab.T, e edge) *rig { return e.vipToTunnel(t, udp4, sourceIPPort) }
 	portRig := func(t lab.T, e edge) *rig { return e.vipToPorts(t) }
-	register(growthSection, row{name: "idle-host", work: "a host with default sizes, a router and one port", measure: idleHost})
-	register(growthSection, inLabs("large",
+	register(growthSection,
+		row{name: "idle-host", work: "a host with default sizes, a router and one port", measure: idleHost},
 		row{name: "flow-bytes", work: "the kernel's memory for one more established flow", measure: flowBytes},
 		millionRow("million-edge", "vip-edge", edgeRig),
 		millionRow("million-port", "wire-to-port", portRig),
+	)
+	register(growthSection, inLabs("two CPUs",
 		twoCPUsRow("two-cpus-edge", "vip-edge", edgeRig),
 		twoCPUsRow("two-cpus-port", "wire-to-port", portRig),
 	)...)
 }
 
-// largeEdge has room for the flows of all the rows that share it.
+// largeEdge has room for a million flows, and half as many again. So has its table of recent flows:
+// once full, that can evict some of the 10,000 that the rig holds half-open at a time.
 func largeEdge(t lab.T) edge {
-	return shared(t, "large edge", func(t lab.T) edge {
-		return deployEdge(t, 2, "--map-size", "flows=4000000", "--flow-quota", "4000000")
-	})
+	return deployEdge(t, 2, "--map-size", "flows=1500000", "--map-size", "recent_flows=1500000", "--flow-quota", "1500000")
 }
 
-// millionRow goes through all the flows in every turn, as a busy host would, and so has few rounds.
+// millionRow goes through all the flows in every turn, as a busy host would.
 func millionRow(name, like string, setUp func(lab.T, edge) *rig) row {
-	const mostRounds = 7
 	compare := packetCost(udp4,
 		func(t lab.T) load { return setUp(t, largeEdge(t)).allKept(t, millionClients).sweep },
 		func(t lab.T) load { return setUp(t, usualEdge(t)).allKept(t, 1).turn })
 	return row{
 		name: name, work: fmt.Sprintf("as %s, over 1,000,000 flows", like), against: "10,000 flows, in tables of the default size", target: 1 / 2.0,
-		compare: compare, measure: func(t lab.T, rounds int) result { return compare.measure(t, min(rounds, mostRounds)) },
+		compare: compare,
 	}
 }
 

@@ -33,7 +33,8 @@ func main() {
 	flag.StringVar(&s.jsonPath, "json", "", "also write the results to this `file`")
 	flag.DurationVar(&s.profile, "profile", 0, "only keep Neutrino's side of one row under load for this long, while the command after the flags runs")
 	flag.BoolVar(&s.tables, "tables", false, "measure nothing, but print the manual's tables from the JSON files after the flags")
-	flag.StringVar(&s.chartPath, "chart", "", "measure nothing, but draw those files' ratios in this SVG `file`")
+	flag.StringVar(&s.chartPath, "chart", "", "measure nothing, but draw the ratios of the JSON files after the flags in this SVG `file`")
+	flag.Usage = usage
 	flag.Parse()
 	if err := s.run(flag.Args()); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -41,6 +42,16 @@ func main() {
 			os.Exit(exitMissed)
 		}
 		os.Exit(1)
+	}
+}
+
+func usage() {
+	out := flag.CommandLine.Output()
+	fmt.Fprintln(out, "bench measures the neutrino beside it, as root. docs/performance.md has the method.\n\nFlags:")
+	flag.PrintDefaults()
+	fmt.Fprintln(out, "\nRows:")
+	for _, r := range rows {
+		fmt.Fprintf(out, "  %-18s %s\n", r.name, r.work)
 	}
 }
 

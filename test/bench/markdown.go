@@ -18,7 +18,7 @@ func markdown(results map[string]result, runs int) string {
 	fmt.Fprintf(&page, "Measured %s. Runs: %d.\n", strings.Join(slices.Sorted(maps.Keys(machines)), "; "), runs)
 
 	for s := range controlSection + 1 {
-		ratios := [][]string{{"Row", "Work", "Against", "Ratio", "Spread", "Aim", "Cost of a", "Neutrino", "Reference", "Ceiling"}}
+		ratios := [][]string{{"Row", "Work", "Against", "Ratio", "Spread", "Aim", "Per", "Neutrino", "Reference", "Ceiling"}}
 		figures := [][]string{{"Row", "Work", "Figure", "Value", "Spread", "Aim"}}
 		for _, row := range rows {
 			r, name := results[row.name], "`"+row.name+"`"
@@ -34,7 +34,7 @@ func markdown(results map[string]result, runs int) string {
 					name, work, r.Reference, "**" + f.amount() + "**", f.spread(), f.judgedAim(),
 					r.Per, duration(r.Cost), duration(r.ReferenceCost), r.ceiling(),
 				})
-				work = ""
+				work = "as above"
 			}
 			for _, f := range r.Figures {
 				figures = append(figures, []string{name, work, f.Name, "**" + f.amount() + "**", f.spread(), f.judgedAim()})

@@ -92,20 +92,24 @@ func summarize(rounds []round) (result, error) {
 	over := func(q float64, value func(round) float64) float64 { return quantileOf(rounds, q, value) }
 	// Inverted, because noise can take the smaller cost through zero.
 	share := func(r round) float64 { return (r.subject - r.rig) / (r.reference - r.rig) }
-	if over(0.25, share) <= 0 {
-		return result{}, fmt.Errorf("noise hides the cost in a quarter of the rounds: measure on an idle machine, or with more than %d rounds", len(rounds))
+	if over(0.5, share) <= 0 {
+		return result{}, fmt.Errorf("noise hides the cost in half of the rounds: measure on an idle machine, or with more than %d rounds", len(rounds))
 	}
-	var ceiling float64
+	var high float64
+	if least := over(0.25, share); least > 0 {
+		high = 1 / least
+	}
+	cost, ceiling := over(0.5, func(r round) float64 { return r.subject - r.rig }), 0.0
 	if with := slices.DeleteFunc(slices.Clone(rounds), func(r round) bool { return r.ceiling == 0 }); len(with) > 0 {
-		// One that noise hides is left out.
-		ceiling = max(0, quantileOf(with, 0.5, func(r round) float64 { return r.ceiling - r.rig }))
+		// Its rounds are fewer, and the machine's speed in them may be another. One that noise hides is left out.
+		ceiling = cost * max(0, quantileOf(with, 0.5, func(r round) float64 { return (r.ceiling - r.rig) / (r.subject - r.rig) }))
 	}
 	return result{
 		Ratio:         1 / over(0.5, share),
 		Low:           1 / over(0.75, share),
-		High:          1 / over(0.25, share),
+		High:          high,
 		Rounds:        len(rounds),
-		Cost:          over(0.5, func(r round) float64 { return r.subject - r.rig }),
+		Cost:          cost,
 		ReferenceCost: over(0.5, func(r round) float64 { return r.reference - r.rig }),
 		CeilingCost:   ceiling,
 		RigCost:       over(0.5, func(r round) float64 { return r.rig }),

@@ -37,7 +37,7 @@ func probing(t lab.T, rounds int) result {
 	listeners := make([]lab.Fields, 100)
 	for i := range listeners {
 		listeners[i] = lab.Fields{"protocol": "TCP", "protocol_port": servicePort + i, "default_pool": lab.Fields{
-			"name": fmt.Sprint("pool", i), "protocol": "TCP", "lb_algorithm": "ROUND_ROBIN", "members": members,
+			"name": fmt.Sprint("pool", i), "protocol": "TCP", "lb_algorithm": roundRobin, "members": members,
 			"healthmonitor": lab.Fields{"type": "HTTP", "delay": probeDelay.Seconds(), "timeout": 2, "max_retries": 1},
 		}}
 	}

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"slices"
 )
 
@@ -9,7 +11,8 @@ import (
 type result struct {
 	// Ratio is the median of the rounds' ratios. Above 1, Neutrino is the cheaper.
 	Ratio float64 `json:"ratio,omitempty"`
-	// Low and High are the quartiles of those ratios.
+	// Low and High are the quartiles of those ratios. High is 0, for no bound, if noise hid
+	// Neutrino's cost in a quarter of the rounds.
 	Low    float64 `json:"ratio_low,omitempty"`
 	High   float64 `json:"ratio_high,omitempty"`
 	Target float64 `json:"target,omitempty"`
@@ -75,7 +78,7 @@ func (f figure) aim() string {
 
 // ratio is the row's ratio as a figure. It has no name.
 func (r result) ratio() figure {
-	f := figure{Unit: "x", Value: r.Ratio, Low: r.Low, High: r.High}
+	f := figure{Unit: "x", Value: r.Ratio, Low: r.Low, High: cmp.Or(r.High, math.Inf(1))}
 	if r.Target != 0 {
 		return f.atLeast(r.Target)
 	}
@@ -108,4 +111,12 @@ func quantile(values []float64, q float64) float64 {
 	below := int(position)
 	above := min(below+1, len(sorted)-1)
 	return sorted[below] + (sorted[above]-sorted[below])*(position-float64(below))
+}
+
+func quantileOf[V any](all []V, q float64, value func(V) float64) float64 {
+	values := make([]float64, len(all))
+	for i, one := range all {
+		values[i] = value(one)
+	}
+	return quantile(values, q)
 }

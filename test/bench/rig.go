@@ -20,7 +20,10 @@ const (
 	batchSize = 64
 	// maxInFlight keeps a veth's ring of 256 from overflowing when softirqs are deferred.
 	maxInFlight = 2 * batchSize
+	// lossTimeout is short, for passes that are taken again if they lose a packet.
 	lossTimeout = time.Second
+	// stallTimeout is for the others, so that a stalled virtual CPU is not taken for a loss.
+	stallTimeout = 5 * time.Second
 	// datagramHeaders is what the sender's kernel puts before a payload.
 	datagramHeaders = 42
 	// timedPasses make a turn. Their median leaves out one that was interrupted.
@@ -113,7 +116,10 @@ func (r *rig) send(lane, client int) (float64, error) {
 		return 0, err
 	}
 	before, now := lanes[lane], &lanes[lane]
-	sent := 0
+	sent, timeout := 0, stallTimeout
+	if r.settings.Recording != 0 {
+		timeout = lossTimeout
+	}
 	awaitArrivals := func(allowance int) error {
 		for waiting := time.Now(); ; {
 			if err := r.objects.Lanes.Get(&lanes); err != nil {
@@ -125,8 +131,8 @@ func (r *rig) send(lane, client int) (float64, error) {
 				return fmt.Errorf("%d packets were sent, but %d arrived", sent, arrived)
 			case sent-arrived <= allowance || r.uncounted:
 				return nil
-			case time.Since(waiting) > lossTimeout:
-				return fmt.Errorf("only %d of %d packets arrived", arrived, sent)
+			case time.Since(waiting) > timeout:
+				return fmt.Errorf("only %d of %d packets arrived within %s", arrived, sent, timeout)
 			}
 			_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // It cannot fail.
 		}
@@ -147,7 +153,8 @@ func (r *rig) send(lane, client int) (float64, error) {
 	}
 	err := awaitArrivals(0)
 	elapsed := time.Since(start)
-	if err == nil && now.Wrong != before.Wrong {
+	// Recorded frames are left to verify, which can say what is wrong with one.
+	if err == nil && now.Wrong != before.Wrong && r.settings.Recording == 0 {
 		err = fmt.Errorf("%d of %d packets went elsewhere than their flow's first", now.Wrong-before.Wrong, sent)
 	}
 	return float64(elapsed.Nanoseconds()) / flowCount, err
@@ -172,21 +179,16 @@ func medianPass(pass load) (cost float64, err error) {
 	return quantile(costs[1:], 0.5), nil
 }
 
-// deliver sends a client's flows until a whole pass arrives.
-func (r *rig) deliver(t lab.T, client int) {
+// record returns the frame of each of a client's flows, as the sink saw it. Later packets are held to these.
+func (r *rig) record(t lab.T, client int) [][]byte {
+	r.settings.Recording = 1
+	r.apply(t)
 	lab.Eventually(t, "every flow to arrive", func() error {
 		return onOneCPU(func() error {
 			_, err := r.send(0, client)
 			return err
 		})
 	})
-}
-
-// record returns the frame of each of a client's flows, as the sink saw it. Later packets are held to these.
-func (r *rig) record(t lab.T, client int) [][]byte {
-	r.settings.Recording = 1
-	r.apply(t)
-	r.deliver(t, client)
 	r.settings.Recording = 0
 	r.apply(t)
 

@@ -38,14 +38,6 @@ func readRuns(paths []string) (map[string]result, error) {
 	return merged, nil
 }
 
-func quantileOf[V any](all []V, q float64, value func(V) float64) float64 {
-	values := make([]float64, len(all))
-	for i, one := range all {
-		values[i] = value(one)
-	}
-	return quantile(values, q)
-}
-
 // mergeRuns gives a row that failed in any run as failed.
 func mergeRuns(runs []result) result {
 	if i := slices.IndexFunc(runs, func(r result) bool { return r.Error != "" }); i >= 0 {
@@ -55,6 +47,9 @@ func mergeRuns(runs []result) result {
 	merged.Ratio = quantileOf(runs, 0.5, func(r result) float64 { return r.Ratio })
 	merged.Low = quantileOf(runs, 0, func(r result) float64 { return r.Low })
 	merged.High = quantileOf(runs, 1, func(r result) float64 { return r.High })
+	if slices.ContainsFunc(runs, func(r result) bool { return r.High == 0 }) {
+		merged.High = 0
+	}
 	merged.Cost = quantileOf(runs, 0.5, func(r result) float64 { return r.Cost })
 	merged.ReferenceCost = quantileOf(runs, 0.5, func(r result) float64 { return r.ReferenceCost })
 	merged.CeilingCost = quantileOf(runs, 0.5, func(r result) float64 { return r.CeilingCost })

@@ -3,12 +3,16 @@ package main
 import (
 	"fmt"
 	"io"
+	"math"
 	"strings"
 	"text/tabwriter"
 )
 
 // printTable is the summary of a run, for a terminal.
 func printTable(out io.Writer, results map[string]result) error {
+	if len(results) == 0 {
+		return nil
+	}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "\nROW\tRESULT\tQUARTILES\tAIM\tVERDICT\tNEUTRINO\tREFERENCE\tCEILING\tAGAINST")
 	for _, row := range rows {
@@ -25,7 +29,7 @@ func printTable(out io.Writer, results map[string]result) error {
 			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", name, f.amount(), f.spread(), f.aim(), f.verdict(), costs)
 		}
 	}
-	fmt.Fprintln(table, "\nWhere a row compares costs, Neutrino is the cheaper above 1x. docs/performance.md has the method.")
+	fmt.Fprintln(table, "\nA row's ratio is the reference's cost over Neutrino's, round by round. docs/performance.md has the method.")
 	return table.Flush()
 }
 
@@ -37,7 +41,10 @@ func (f figure) amount() string {
 }
 
 func (f figure) spread() string {
-	if digits(f.Low) == digits(f.High) {
+	switch {
+	case math.IsInf(f.High, 1):
+		return digits(f.Low) + " or more"
+	case digits(f.Low) == digits(f.High):
 		return ""
 	}
 	return digits(f.Low) + " to " + digits(f.High)

@@ -52,7 +52,7 @@ func (r *rig) verify(t lab.T, client int) []model.MAC {
 	for flow, frame := range r.record(t, client) {
 		receiver, err := r.check(frame, client, flow)
 		if err != nil {
-			t.Fatalf("flow %d arrived wrong: %v\n%s", flow, err, gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.Default).Dump())
+			t.Fatalf("flow %d of client %d arrived wrong: %v\n%s", flow, client, err, gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.Default).Dump())
 		}
 		receivers[flow] = receiver
 		shares[receiver]++

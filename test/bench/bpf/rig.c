@@ -178,9 +178,14 @@ int wire(struct xdp_md *ctx)
 	return BY_SHAPE(shape_probe, BOUNDS(ctx));
 }
 
+INLINE bool is_probe(const struct layout at, void *frame, void *end)
+{
+	return lane_of(at, frame, end);
+}
+
 INLINE bool is_tunnelled(const struct layout at, void *frame, void *end)
 {
-	return lane_of(at, frame + sizeof(struct tunnel), end);
+	return is_probe(at, frame + sizeof(struct tunnel), end);
 }
 
 // Takes probes from one host to the next, without the cost of the lab's bridge.
@@ -285,6 +290,8 @@ int port_sink(struct __sk_buff *skb)
 SEC("xdp")
 int discard(struct xdp_md *ctx)
 {
+	if (!BY_SHAPE(is_probe, BOUNDS(ctx)))
+		return XDP_PASS;
 	lanes[0].right++;
 	return XDP_DROP;
 }

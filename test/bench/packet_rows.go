@@ -12,6 +12,7 @@ const (
 )
 
 func init() {
+	junk := comparison{per: "packet", subject: neutrinoJunk, reference: linuxJunk, rig: junkAlone}
 	register(packetSection, inLabs("edge",
 		row{
 			name: "vip-edge", work: "external link to tunnel, through a SOURCE_IP_PORT VIP", against: nftIntoVXLAN, target: 12,
@@ -47,48 +48,9 @@ func init() {
 		},
 		row{
 			name: "junk-tunnel", work: "dropping tunnel packets from a stranger", against: "an nftables ingress rule",
-			compare: comparison{per: "packet", subject: neutrinoJunk, reference: linuxJunk, rig: junkAlone},
+			compare: junk, measure: junk.measure, // Every round, though it has no target: its cost is close to the rig's noise.
 		},
 	)...)
-
-	manyRules, fewRules := filtering{ports: 10, rulesEach: 1000}, filtering{ports: 1, rulesEach: 10}
-	register(growthSection, inLabs("rules",
-		row{
-			name: "rules-established", work: "external link to port, established flows, 10,000 rules on the host and 1,000 on the port",
-			against: "the same with 10 rules", target: 1 / 1.1,
-			compare: packetCost(udp4, turns(manyRules.established), turns(fewRules.established)),
-		},
-		row{
-			name: "rules-new-flow", work: "the same, with every packet a new flow", against: "the same with 10 rules", target: 1 / 2.0,
-			compare: packetCost(udp4, turns(manyRules.newFlows), turns(fewRules.newFlows)),
-		},
-	)...)
-	register(growthSection,
-		balancingRow("listeners", "as vip-edge, over 10,000 listeners with a pool each",
-			balancing{balancers: 100, listenersEach: 100, membersEach: 2, workloads: 2}, 256),
-		balancingRow("pool-size", "as vip-edge, to a pool of 1,000 members on 100 ports",
-			balancing{balancers: 1, listenersEach: 1, membersEach: 1000, workloads: 100}, 0),
-		row{
-			name: "probes", work: "an HTTP health check of each of 5,000 members every 5 seconds", against: "half a core", target: 1,
-			measure: probing,
-		},
-	)
-}
-
-// balancingRow reports the maps' size too, if they have a limit in MiB.
-func balancingRow(name, work string, size balancing, mapLimit float64) row {
-	large := func(t lab.T) *rig { return shared(t, name, size.setUp) }
-	compare := packetCost(udp4, turns(large), turns(neutrinoVIP(udp4, sourceIPPort)))
-	return row{
-		name: name, work: work, against: "one listener of two members", target: 1 / 1.2, compare: compare,
-		measure: func(t lab.T, rounds int) result {
-			summary := compare.measure(t, rounds)
-			if mapLimit > 0 {
-				summary.Figures = []figure{newFigure("maps", "MiB", mapMemory(t, large(t).lab.Node("h1"))).atMost(mapLimit)}
-			}
-			return summary
-		},
-	}
 }
 
 func turns(setUp func(lab.T) *rig) func(lab.T) load {
