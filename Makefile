@@ -93,7 +93,7 @@ test-root:
 
 test-vm:
 	@.ci/require --root $(VM_PACKAGES)
-	$(GO) test -vet off -tags root -count 1 -timeout 20m ./test/vm
+	$(GO) test -vet off -tags root -count 1 -timeout 35m ./test/vm
 
 test-clients:
 	@.ci/require --root $(CLIENT_PACKAGES)

@@ -196,22 +196,22 @@ func (s *balancedSite) testCutHost(t *testing.T) {
 	}
 }
 
-func TestCoreLoadBalancerHealth(t *testing.T) {
-	l := lab.New(t, lab.Options{Hosts: 2})
+func checkALateMemberJoins(t *testing.T, l *lab.Lab) {
+	t.Helper()
 	l.ExpectDrops(t, strings.Fields(strayDrops)...)
 	cloud := l.Cloud(t)
-	network, open := cloud.Network("web", "10.0.0.0/24"), lab.Groups(cloud.OpenGroup())
-	a, b := cloud.Workload("a", "h1", network, open), cloud.Workload("b", "h2", network, open)
+	network, open := cloud.Network("probed", "10.0.0.0/24"), lab.Groups(cloud.OpenGroup())
+	a, b := cloud.Workload("early", "h1", network, open), cloud.Workload("late", "h2", network, open)
 	a.Serve(t, memberPort)
-	balancer := cloud.LoadBalancer("web", network.Subnets[0])
+	balancer := cloud.LoadBalancer("probed", network.Subnets[0])
 	pool, members := roundRobin(balancer, "TCP", a, b)
 	pool.Monitor("TCP", patientProbes)
 	cloud.Await(members[1], "operating_status", "ERROR")
 	cloud.Await(members[0], "operating_status", "ONLINE")
 	l.Resync(t)
-	checkShares(t, b.Node, tcpTo(balancer.VIP), map[string]int{"a": 4})
+	checkShares(t, b.Node, tcpTo(balancer.VIP), map[string]int{"early": 4})
 	b.Serve(t, memberPort)
 	cloud.Await(members[1], "operating_status", "ONLINE")
 	l.Resync(t)
-	checkShares(t, b.Node, tcpTo(balancer.VIP), map[string]int{"a": 2, "b": 2})
+	checkShares(t, b.Node, tcpTo(balancer.VIP), map[string]int{"early": 2, "late": 2})
 }

@@ -58,6 +58,8 @@ func TestCoreWebTier(t *testing.T) {
 	w := newWebTier(t, l, "SOURCE_IP_PORT")
 	checkBalanced(t, w.client.Node, w.client.V4(), w.balancer.VIP)
 	checkBalanced(t, l.Outside(), lab.RemoteAddr, w.public)
+	// It shares the lab, which takes an emulated machine half a minute to start.
+	checkALateMemberJoins(t, l)
 }
 
 func TestDualStackRoutingAndBalancing(t *testing.T) {

@@ -27,6 +27,19 @@ poweroff -f
 
 const exitMarker = "main exited with status "
 
+// kernelArguments spare the kernel what is dear under emulation.
+var kernelArguments = []string{
+	"console=ttyS0", "quiet", "panic=-1",
+	// Every switch between processes empties QEMU's caches. Timers that fire together, on the tick,
+	// more than halve the switches.
+	"highres=off", "preempt=none", "nowatchdog",
+	// QEMU finds code that it has translated sooner if its address stays the same.
+	"nokaslr", "norandmaps",
+	// A stalled emulator must not make the kernel change to a clock that is a device.
+	"tsc=reliable",
+	"mitigations=off", "init_on_alloc=0", "audit=0", "cryptomgr.notests",
+}
+
 // bootArguments builds an initramfs in dir that loads the modules, runs the file "main"
 // with `sh -e` and powers off. It returns the start of a QEMU command that boots it with
 // the console on standard output.
@@ -58,10 +71,11 @@ func bootArguments(t lab.T, dir string, modules []string, files map[string]strin
 	_, err = output(root, "sh", "-c", "find . | cpio --quiet --create --format newc >../initramfs.cpio")
 	lab.Must(t, err)
 
-	return []string{"qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem",
+	// Without rdrand, the first program to want random bytes waits for them.
+	return []string{"qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem,+rdrand",
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
 		"-kernel", k.image(), "-initrd", root + ".cpio",
-		"-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests",
+		"-append", strings.Join(kernelArguments, " "),
 	}
 }
 

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	machineTimeout = 15 * time.Minute
+	machineTimeout = 30 * time.Minute
 	slowdown       = 10
 )
 
@@ -53,7 +53,7 @@ func TestStockKernel(t *testing.T) {
 	lab.Must(t, err)
 	scratch, suites := t.TempDir(), findSuites(t, source)
 
-	script := fmt.Sprintf("uname -r\nexport %s=%s %s=%d\nset +e\n",
+	script := fmt.Sprintf("uname -r\nexport GOGC=400 %s=%s %s=%d\nset +e\n",
 		lab.BinaryVariable, quote(lab.Binary(t)), lab.SlowdownVariable, slowdown)
 	for _, s := range suites {
 		_, err := output(source, "go", "test", "-c", "-vet", "off", "-tags", "root,vm", "-o", s.file(scratch, ".test"), "./"+string(s))
