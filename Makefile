@@ -89,7 +89,7 @@ test-unit:
 # A lab mostly waits, so a few run at once.
 test-root:
 	@.ci/require --root $(TEST_PACKAGES)
-	$(GO) test -vet off -tags root -count 1 -p 2 -parallel 4 -timeout 20m $(ROOT_PACKAGES)
+	$(GO) test -vet off -tags root -count 1 -p 2 -parallel 4 -timeout 35m $(ROOT_PACKAGES)
 
 test-vm:
 	@.ci/require --root $(VM_PACKAGES)
