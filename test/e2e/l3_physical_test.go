@@ -53,6 +53,18 @@ func onPhysicalNetwork(physical string, vlan int, external bool) lab.Fields {
 	return fields
 }
 
+// awaitClosed waits until a server has finished closing its connections from an address. A floating
+// IP ends its port's SNAT flows, and a FIN that found none would be repeated for minutes.
+func awaitClosed(t *testing.T, server *lab.Node, client netip.Addr) {
+	t.Helper()
+	lab.Eventually(t, fmt.Sprint("the connections from ", client, " to close"), func() error {
+		if open := strings.TrimSpace(server.Run(t, "ss", "--no-header", "--tcp", "--numeric", "dst", client.String())); open != "" {
+			return fmt.Errorf("%s has %s", server.Name, open)
+		}
+		return nil
+	})
+}
+
 func (s *routedSite) testProviderSubnet(t *testing.T) {
 	const vlan = 300
 	address, address6 := netip.MustParsePrefix("10.0.3.250/24"), netip.MustParsePrefix("fd00:d::250/64")
@@ -73,6 +85,7 @@ func (s *routedSite) testProviderSubnet(t *testing.T) {
 		metal.MustEcho(t, lab.TCP(overlay.V4(), memberPort), megabyte)
 	}
 	echoAs(t, guest.Node, lab.RemoteAddr, s.snatIP())
+	awaitClosed(t, s.Outside(), s.snatIP())
 	floating := s.cloud.FloatingIP(guest.ID).Addr
 	echoAs(t, s.far, floating, farAddr)
 }
@@ -108,10 +121,7 @@ func (s *routedSite) testExternalNetworks(t *testing.T) {
 			if want := router.Gateway.Addresses.V4(); reply.Server != name || reply.Peer.Addr() != want {
 				t.Errorf("%s got %+v, want %s to see %v", workload.Name, reply, name, want)
 			}
-			// A floating IP ends the port's SNAT flows, and a FIN that found none would be repeated for minutes.
-			lab.Eventually(t, "the connection to close", func() error {
-				return exactly(len(strings.TrimSpace(provider.Run(t, "ss", "--no-header", "--tcp", "--numeric"))), 0)
-			})
+			awaitClosed(t, provider, reply.Peer.Addr())
 			floating := s.cloud.FloatingIP(workload.ID, lab.Fields{"floating_network_id": outer.ID}).Addr
 			s.Resync(t)
 			echoAs(t, provider, floating, gateway.Addr())
