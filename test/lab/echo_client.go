@@ -167,7 +167,20 @@ func (n *Node) Echo(call Call, size int) (Reply, error) {
 		return Reply{}, err
 	}
 	defer conn.Close()
-	return conn.Echo(size)
+	reply, err := conn.Echo(size)
+	if err == nil {
+		conn.awaitServersClose()
+	}
+	return reply, err
+}
+
+// awaitServersClose keeps a late FIN from meeting what the test changes next, and being dropped.
+// The echo has succeeded, so a FIN that does not come is left to the count of drops.
+func (c *Conn) awaitServersClose() {
+	stream, isTCP := c.Conn.(*net.TCPConn)
+	if isTCP && stream.CloseWrite() == nil && c.SetDeadline(time.Now().Add(Scaled(time.Second))) == nil {
+		_, _ = io.Copy(io.Discard, c.stream)
+	}
 }
 
 // MustEcho is Echo that must succeed at the first attempt.
