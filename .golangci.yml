@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [root, vm, clients]
+  build-tags: [root, vm, clients, long]
   allow-parallel-runners: true
 
 issues:

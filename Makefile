@@ -1,6 +1,6 @@
-# demo, test and bench install what they lack, then build and run. build needs only Go.
+# demo, bench and the tests install what they lack, then build and run. build needs only Go.
 
-GO ?= go
+export GO ?= go
 # Static binaries, the same with or without a C compiler on the machine.
 export CGO_ENABLED := 0
 # Binaries name no folder of the machine that built them, and clones share the build cache.
@@ -18,7 +18,13 @@ PROVIDER_VERSION := v3.4.0
 PROVIDER_DIR := bin/openstack-provider-$(PROVIDER_VERSION)
 TOFU := $(or $(shell command -v tofu),bin/opentofu/bin/tofu)
 C_SOURCES = $(shell find . \( -name '*.c' -o -name '*.h' \) -not -path './bin/*')
-ROOT_PACKAGES = $(filter-out ./test/vm/,$(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build root' .))))
+
+# $(call tagged,PATTERN) lists the folders with a test file whose build constraint matches.
+tagged = $(sort $(dir $(shell grep -rlE --include='*_test.go' --exclude-dir=bin '^//go:build $(1)' .)))
+ROOT_FOLDERS = $(filter-out ./test/vm/,$(call tagged,root))
+# These have a part of test-long to themselves. The part "lab" takes every other long test.
+PART_FOLDERS := ./test/vm/ ./test/released/ ./test/install/ ./test/chaos/
+LONG_PARTS := vm upgrade lab install chaos fuzz clients
 
 # Debian 12 packages, by what needs them.
 LAB_PACKAGES := openvswitch-switch iproute2 bpftool
@@ -27,12 +33,14 @@ BENCH_PACKAGES := $(LAB_PACKAGES) nftables haproxy nginx-light wrk
 CLIENT_PACKAGES := $(LAB_PACKAGES) tempest
 BPF_PACKAGES := clang-19 llvm-19 libbpf-dev linux-libc-dev
 LINT_PACKAGES := $(BPF_PACKAGES) clang-format-19
+UNIT_PACKAGES := gcc libc6-dev postgresql
 VM_PACKAGES := $(LAB_PACKAGES) qemu-system-x86 busybox-static cpio kmod
-TEST_PACKAGES := $(LINT_PACKAGES) $(VM_PACKAGES) $(BENCH_PACKAGES) $(DEMO_PACKAGES) \
-	ethtool isc-dhcp-client iputils-ping traceroute tcpdump postgresql prometheus \
-	git systemd python3-openstackclient python3-octaviaclient python3-neutronclient
+TEST_PACKAGES := $(LINT_PACKAGES) $(UNIT_PACKAGES) $(VM_PACKAGES) $(BENCH_PACKAGES) $(DEMO_PACKAGES) \
+	ethtool isc-dhcp-client iputils-ping traceroute tcpdump prometheus \
+	python3-openstackclient python3-octaviaclient python3-neutronclient
 
-.PHONY: build install deb generate format lint lint-c lint-go test test-unit test-root test-vm test-clients test-fuzz fuzz chaos demo bench clean
+.PHONY: build install deb generate format lint lint-c lint-go fuzz chaos demo bench clean
+.PHONY: test test-unit test-root test-kernel test-vm test-clients test-fuzz test-long $(addprefix long-,$(LONG_PARTS))
 .NOTPARALLEL:
 
 build:
@@ -68,7 +76,7 @@ lint-c:
 	.ci/unchanged '*_bpfel.*' $(MAKE) --no-print-directory generate
 
 lint-go: $(GOLANGCI_LINT)
-	$(ROOMY) $(GO) vet -tags root,vm,clients ./...
+	$(ROOMY) $(GO) vet -tags root,vm,clients,long ./...
 	$(ROOMY) $(GOLANGCI_LINT) run
 
 # $(call together,A,B) runs two commands at once, and fails if either does.
@@ -78,22 +86,53 @@ together = $(1) & $(2); status=$$?; wait $$! && exit $$status
 test:
 	@.ci/require --root
 	+@$(call together,.ci/require $(TEST_PACKAGES),$(MAKE) --no-print-directory build)
-	@$(MAKE) --no-print-directory lint-c test-unit test-fuzz
-	+@$(call together,nice -n 19 $(MAKE) --no-print-directory lint-go $(NFPM),$(MAKE) --no-print-directory test-vm)
+	@$(MAKE) --no-print-directory lint-c test-unit
+	+@$(call together,nice -n 19 $(MAKE) --no-print-directory lint-go,$(MAKE) --no-print-directory test-kernel)
 	@$(MAKE) --no-print-directory test-root
 
 # The tests leave vetting to lint-go.
 test-unit:
+	@.ci/require $(UNIT_PACKAGES)
 	$(GO) test -vet off ./...
 
 # A lab mostly waits, so a few run at once.
 test-root:
 	@.ci/require --root $(TEST_PACKAGES)
-	$(GO) test -vet off -tags root -count 1 -p 2 -parallel 4 -timeout 35m $(ROOT_PACKAGES)
+	$(GO) test -vet off -tags root -count 1 -p 2 -parallel 4 -timeout 35m $(ROOT_FOLDERS)
 
-test-vm:
+test-kernel:
 	@.ci/require --root $(VM_PACKAGES)
 	$(GO) test -vet off -tags root -count 1 -timeout 35m ./test/vm
+
+test-vm: test-kernel long-vm
+
+test-long:
+	@.ci/require --root
+	+@MAKE='$(MAKE)' .ci/parts '$(ONLY)' $(LONG_PARTS)
+
+long-vm:
+	@.ci/require --root $(VM_PACKAGES)
+	.ci/long-tests ./test/vm
+
+long-upgrade:
+	@.ci/require --root $(LAB_PACKAGES) git
+	.ci/long-tests ./test/released
+
+long-lab:
+	@.ci/require --root $(TEST_PACKAGES)
+	.ci/long-tests $(filter-out $(PART_FOLDERS),$(call tagged,.*\blong\b))
+
+long-install: $(NFPM)
+	@.ci/require --root $(TEST_PACKAGES) git systemd
+	.ci/long-tests ./test/install
+
+long-chaos:
+	@.ci/require --root $(LAB_PACKAGES)
+	.ci/long-tests ./test/chaos
+
+long-fuzz: test-fuzz
+
+long-clients: test-clients
 
 test-clients:
 	@.ci/require --root $(CLIENT_PACKAGES)
@@ -102,15 +141,15 @@ test-clients:
 		$(GO) test -tags clients -count 1 -timeout 30m -v ./test/clients
 
 test-fuzz:
-	GO='$(GO)' .ci/fuzz --quick 500x
+	.ci/fuzz --quick 500x
 
 fuzz:
 	@.ci/require --root $(LAB_PACKAGES)
-	GO='$(GO)' .ci/fuzz '$(or $(DURATION),1m)' '$(ONLY)' '$(SEED)'
+	.ci/fuzz '$(or $(DURATION),1m)' '$(ONLY)' '$(SEED)'
 
 chaos:
 	@.ci/require --root $(LAB_PACKAGES)
-	$(GO) test -tags root -count 1 -timeout 0 -v ./test/chaos -seed '$(or $(SEED),1)' -duration '$(or $(DURATION),10m)'
+	$(GO) test -tags root,long -count 1 -timeout 0 -v ./test/chaos -seed '$(or $(SEED),1)' -duration '$(or $(DURATION),10m)'
 
 demo:
 	@.ci/require --root $(DEMO_PACKAGES)

@@ -69,7 +69,7 @@ func runs(t *testing.T, ifindex int, when string, want []ebpf.ProgramID) {
 	}
 }
 
-func TestCoreAttachReplaceAndDetach(t *testing.T) {
+func TestKernelAttachReplaceAndDetach(t *testing.T) {
 	const ifindex = 70
 	isolate(t)
 	device, options := addVeth(t, ifindex), newOptions(t)

@@ -41,7 +41,7 @@ func runsOldestKernel(t *testing.T) bool {
 
 var verifierWork = regexp.MustCompile(`processed (\d+) insns`)
 
-func TestCoreEveryProgramLoadsWithinItsBudget(t *testing.T) {
+func TestKernelEveryProgramLoadsWithinItsBudget(t *testing.T) {
 	for _, load := range []func() (*ebpf.CollectionSpec, error){loadTc, loadXdp} {
 		spec, err := load()
 		if err != nil {

@@ -9,7 +9,7 @@ import (
 )
 
 // With tracing on, the verifier sees code that it otherwise removes, so each kernel must be shown to take it.
-func TestCoreRehearsalRunsEachEntrance(t *testing.T) {
+func TestKernelRehearsalRunsEachEntrance(t *testing.T) {
 	const loopback, vlan, vni, size = 1, 42, 7, 9014
 	options := newOptions(t)
 	if _, err := OpenView(options.PinDir); !errors.Is(err, ErrNoPins) {

@@ -15,7 +15,7 @@ import (
 	"neutrino/control/model"
 )
 
-func TestCoreKernelDatapath(t *testing.T) {
+func TestKernelDatapath(t *testing.T) {
 	r := &rig{OVS: ovstest.StartWithKernel(t), t: t, wires: map[string]*ovstest.Wire{}}
 	r.must(hostnet.EnsureVeth(hostnet.Veth{Name: "nic", Peer: "fabric"}))
 	r.Run("ovs-vsctl", "add-br", "br-ex", "--", "add-port", "br-ex", "nic")

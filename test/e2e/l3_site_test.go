@@ -262,7 +262,7 @@ func TestL3(t *testing.T) {
 	}
 }
 
-func TestCoreL3(t *testing.T) {
+func TestKernelL3(t *testing.T) {
 	l := lab.New(t, lab.Options{Hosts: 2, NoExternal: []string{"h2"}})
 	s := &routedSite{Lab: l, cloud: l.Cloud(t)}
 	s.open = lab.Groups(s.cloud.OpenGroup())

@@ -16,7 +16,7 @@ func (n *node) learns(target netip.Addr, mac model.MAC, router bool) {
 	n.ask(target).ends(exit{n.Name, claim(mac, target, n.MAC, n.onLink(familyOf(target)), router)}).crosses()
 }
 
-func TestCoreAPortsQuestionsAreAnsweredOnItsHost(t *testing.T) {
+func TestKernelAPortsQuestionsAreAnsweredOnItsHost(t *testing.T) {
 	inBothFamilies(t, func(c *cloud, f family) {
 		a, b := c.port(c.h1, c.blue, 10), c.port(c.h2, c.blue, 11)
 		vip := c.balance(c.blue, f, 100, model.RoundRobin, b)

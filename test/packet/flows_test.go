@@ -68,7 +68,7 @@ func TestAnIdleClientOfAVIPIsReset(t *testing.T) {
 	})
 }
 
-func TestCoreTheSweepFreesTheQuota(t *testing.T) {
+func TestKernelTheSweepFreesTheQuota(t *testing.T) {
 	const quota = 70 // more than one batch of the sweep
 	c := newCloud(t, wiring{})
 	c.quota = quota

@@ -41,7 +41,7 @@ func (l leg) carriesMerged() {
 	}
 }
 
-func TestCoreOffloadedPacketsAreTranslated(t *testing.T) {
+func TestKernelOffloadedPacketsAreTranslated(t *testing.T) {
 	onEveryPath(t, func(w path) {
 		for _, protocol := range []uint8{tcp, udp} {
 			for _, l := range w.connect(protocol).legs() {
@@ -57,7 +57,7 @@ func TestCoreOffloadedPacketsAreTranslated(t *testing.T) {
 	})
 }
 
-func TestCoreMergedPacketsAreSegmentedInEveryTunnel(t *testing.T) {
+func TestKernelMergedPacketsAreSegmentedInEveryTunnel(t *testing.T) {
 	onEveryWiring(t, func(c *cloud) {
 		a, b := c.port(c.h1, c.blue, 10), c.port(c.h2, c.green, 10)
 		for _, f := range []family{v4, v6} {

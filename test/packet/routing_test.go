@@ -26,7 +26,7 @@ func TestCoreRoutingHappensOnTheSendersHost(t *testing.T) {
 	})
 }
 
-func TestCoreARouterBehavesLikeOne(t *testing.T) {
+func TestKernelARouterBehavesLikeOne(t *testing.T) {
 	inBothFamilies(t, func(c *cloud, f family) {
 		a, b, x := c.port(c.h1, c.blue, 10).in(c.egressOnly), c.port(c.h2, c.green, 10), c.outside
 		near, gateway := address(c.blue, f, 1), address(c.public, f, 5)

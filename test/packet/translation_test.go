@@ -248,7 +248,7 @@ func TestFragmentsOfADeniedPacketAreDenied(t *testing.T) {
 	})
 }
 
-func TestCoreAFullSizePacketMeetsTheTunnel(t *testing.T) {
+func TestKernelAFullSizePacketMeetsTheTunnel(t *testing.T) {
 	for name, build := range paths {
 		t.Run(name, func(t *testing.T) {
 			wired(t, wiring{trunked: true}, func(c *cloud) {

@@ -28,7 +28,7 @@ func (c *cloud) fromUnderlay(h *host, p packet) *journey {
 	return c.enter(h, h.underlay, tagged(c.underlayVLAN, p.frame()))
 }
 
-func TestCoreTunnelsCarryEveryPath(t *testing.T) {
+func TestKernelTunnelsCarryEveryPath(t *testing.T) {
 	onEveryWiring(t, func(c *cloud) {
 		a, b := c.port(c.h1, c.blue, 10), c.port(c.h3, c.blue, 11)
 		for _, f := range []family{v4, v6} {
@@ -51,7 +51,7 @@ func TestCoreTunnelsCarryEveryPath(t *testing.T) {
 	})
 }
 
-func TestCoreFloodsReachOnlyTheNetworksHosts(t *testing.T) {
+func TestKernelFloodsReachOnlyTheNetworksHosts(t *testing.T) {
 	onEveryWiring(t, func(c *cloud) {
 		a, vlan := c.port(c.h1, c.blue, 10), localVLAN(c.blue)
 		c.port(c.h2, c.blue, 11)

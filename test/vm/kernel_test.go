@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -20,9 +21,13 @@ const (
 	slowdown       = 10
 )
 
-// corePrefix starts the names of the tests that run on the stock kernel. They are built with
-// the tags root and vm.
-const corePrefix = "TestCore"
+// The start of a test's name says when it runs on the stock kernel. There it is built with the tag vm too.
+const (
+	// kernelPrefix is for what Linux 6.1 does otherwise than later kernels. `make test` runs these.
+	kernelPrefix = "TestKernel"
+	// corePrefix is for the rest, which `make test-long` runs.
+	corePrefix = "TestCore"
+)
 
 // suite is the folder of a package that has such tests.
 type suite string
@@ -31,35 +36,63 @@ func (s suite) file(scratch, extension string) string {
 	return filepath.Join(scratch, strings.ReplaceAll(string(s), "/", "-")+extension)
 }
 
-func findSuites(t *testing.T, source string) (suites []suite) {
-	for _, top := range []string{"loader", "agent", "test"} {
-		// grep fails if it finds none.
-		files, err := output(source, "grep", "--recursive", "--files-with-matches", "--include=*_test.go", "^func "+corePrefix, top)
-		if err != nil {
-			t.Fatalf("no test under %s starts with %s: %v", top, corePrefix, err)
-		}
-		var found []suite
-		for file := range strings.FieldsSeq(files) {
-			found = append(found, suite(filepath.Dir(file)))
-		}
-		slices.Sort(found)
-		suites = append(suites, slices.Compact(found)...)
+// grepTests returns the test files that have a matching line.
+func grepTests(t *testing.T, source, pattern string) []string {
+	// grep fails if it finds none.
+	files, err := output(source, "grep", "--recursive", "--files-with-matches", "--include=*_test.go", "--exclude-dir=bin", pattern)
+	if err != nil {
+		t.Fatalf("no test file matches %s: %v", pattern, err)
 	}
-	return suites
+	return strings.Fields(files)
 }
 
-func TestStockKernel(t *testing.T) {
+func findSuites(t *testing.T, source, prefix string) (suites []suite) {
+	for _, file := range grepTests(t, source, "^func "+prefix) {
+		suites = append(suites, suite(filepath.Dir(file)))
+	}
+	slices.Sort(suites)
+	return slices.Compact(suites)
+}
+
+func TestNoTagKeepsATestFromRunning(t *testing.T) {
 	source, err := lab.SourceRoot()
 	lab.Must(t, err)
-	scratch, suites := t.TempDir(), findSuites(t, source)
+	testsTagged := func(tag string) (names []string) {
+		for _, file := range grepTests(t, source, `^//go:build .* `+tag+`\b`) {
+			text, err := os.ReadFile(filepath.Join(source, file))
+			lab.Must(t, err)
+			for _, match := range regexp.MustCompile(`(?m)^func (Test\w+)\(t `).FindAllStringSubmatch(string(text), -1) {
+				names = append(names, match[1])
+			}
+		}
+		return names
+	}
+	for _, name := range testsTagged("vm") {
+		if !strings.HasPrefix(name, kernelPrefix) && !strings.HasPrefix(name, corePrefix) {
+			t.Errorf("%s has the tag vm, so it never runs: start its name with %s or %s", name, kernelPrefix, corePrefix)
+		}
+	}
+	for _, name := range testsTagged("long") {
+		if strings.HasPrefix(name, kernelPrefix) {
+			t.Errorf("%s has the tag long, so it never runs on the stock kernel: start its name with %s", name, corePrefix)
+		}
+	}
+}
+
+func TestStockKernel(t *testing.T) { runOnStockKernel(t, kernelPrefix, "root,vm") }
+
+func runOnStockKernel(t *testing.T, prefix, tags string) {
+	source, err := lab.SourceRoot()
+	lab.Must(t, err)
+	scratch, suites := t.TempDir(), findSuites(t, source, prefix)
 
 	script := fmt.Sprintf("uname -r\nexport GOGC=400 %s=%s %s=%d\nset +e\n",
 		lab.BinaryVariable, quote(lab.Binary(t)), lab.SlowdownVariable, slowdown)
 	for _, s := range suites {
-		_, err := output(source, "go", "test", "-c", "-vet", "off", "-tags", "root,vm", "-o", s.file(scratch, ".test"), "./"+string(s))
+		_, err := output(source, "go", "test", "-c", "-vet", "off", "-tags", tags, "-o", s.file(scratch, ".test"), "./"+string(s))
 		lab.Must(t, err)
 		script += fmt.Sprintf("cd %s && %s -test.v -test.run %s >%s 2>&1\necho $? >%s\n",
-			quote(filepath.Join(source, string(s))), quote(s.file(scratch, ".test")), quote("^"+corePrefix),
+			quote(filepath.Join(source, string(s))), quote(s.file(scratch, ".test")), quote("^"+prefix),
 			quote(s.file(scratch, ".log")), quote(s.file(scratch, ".status")))
 	}
 
