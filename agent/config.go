@@ -36,8 +36,7 @@ type Config struct {
 	Timeouts                           loader.Timeouts
 
 	ReportInterval, ResyncInterval time.Duration
-	// HoldDown is how long this host waits, on its return, before it takes its gateways back.
-	HoldDown time.Duration
+	gateway.Timers
 	// LogInterval is how often the change log is read, and RetryInterval how often a failed write is tried again.
 	LogInterval, RetryInterval time.Duration
 }
@@ -46,7 +45,7 @@ type Config struct {
 func DefaultConfig() Config {
 	return Config{
 		AvailabilityZone: "nova", IntegrationBridge: ovs.DefaultIntegrationBridge, Hook: HookXDP,
-		FlowQuota: 65536, Timeouts: loader.DefaultTimeouts, HoldDown: gateway.DefaultHoldDown,
+		FlowQuota: 65536, Timeouts: loader.DefaultTimeouts, Timers: gateway.DefaultTimers,
 		ReportInterval: 10 * time.Second, ResyncInterval: 5 * time.Minute, LogInterval: 2 * time.Second, RetryInterval: time.Second,
 	}
 }
@@ -92,6 +91,8 @@ func (c *Config) Validate() error {
 		return fmt.Errorf("report_interval: %s is less than %s", c.ReportInterval, shortestInterval)
 	case c.HoldDown < time.Second:
 		return fmt.Errorf("hold_down: %s is less than 1s", c.HoldDown)
+	case c.OutdatedAfter < time.Second:
+		return fmt.Errorf("outdated_after: %s is less than 1s", c.OutdatedAfter)
 	case c.ResyncInterval < shortestInterval:
 		return fmt.Errorf("resync_interval: %s is less than %s", c.ResyncInterval, shortestInterval)
 	}

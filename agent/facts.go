@@ -22,7 +22,7 @@ func (a *Agent) takeUpdate(update fetch.Update) {
 	setAll(a.replica.Routers, update.Routers)
 	setAll(a.replica.Balancers, update.Balancers)
 	a.editWiring(func(wiring *state.Wiring) { wiring.TunnelType = update.TunnelType })
-	a.fetchedTicket = update.Plugged
+	a.covered = update.Tickets
 	a.peersStale = a.peersStale || len(update.Hosts) > 0
 	if update.Sync != nil {
 		a.fetched = update.Sync

@@ -19,7 +19,7 @@ func (a *Agent) prepareGateways() {
 	if !hasPrograms || !hasDevices {
 		return
 	}
-	a.gateways = gateway.NewWatcher(a.replica.Election, a.config.HoldDown, gateway.Edges{
+	a.gateways = gateway.NewWatcher(a.replica.Election, a.config.Timers, gateway.Edges{
 		Dataplane: dataplane, Addresses: a.edges.Tables.Addresses, Sender: sender, Inject: trunkInjector{a}.Inject, Log: a.log,
 		HeardServer: a.link.lastAnswer,
 		Moved:       func(seats []loader.AddressKey, links bool) { a.post(func() { a.replica.SeatsMoved(seats, links) }) },

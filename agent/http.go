@@ -57,6 +57,9 @@ func (a *Agent) LocalHandler() *http.ServeMux {
 	mux.HandleFunc("POST /v1/resync", func(w http.ResponseWriter, r *http.Request) {
 		reply(w, struct{}{}, a.Resync(r.Context()))
 	})
+	mux.HandleFunc("POST /v1/catch-up", func(w http.ResponseWriter, r *http.Request) {
+		reply(w, struct{}{}, a.CatchUp(r.Context()))
+	})
 	mux.HandleFunc("GET "+plug.PortsPath+"{id}", func(w http.ResponseWriter, r *http.Request) {
 		port, err := a.port(r.Context(), r.PathValue("id"))
 		reply(w, port, err)

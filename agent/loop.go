@@ -20,16 +20,18 @@ type progress struct {
 	// wish is the next one for the wirer, and sent the last.
 	wish, sent wish
 	found      survey
-	// pluggedTicket was given to the fetcher, which has covered fetchedTicket.
-	pluggedTicket, fetchedTicket uint64
-	plugged                      []string
-	peersStale                   bool
+	// pluggedTicket was given to the fetcher, whose latest update has covered.
+	pluggedTicket uint64
+	covered       fetch.Tickets
+	plugged       []string
+	peersStale    bool
 
 	// A full sync is fetched, then written to the tables, then confirmed by a survey of wish confirmSerial.
 	fetched, written *fetch.Sync
 	confirmSerial    uint64
 	lastSync         time.Time
-	waiters          []syncWaiter
+	syncedTicket     uint64
+	waiters          []waiter
 	retryOwed        bool
 	nextChores       time.Time
 	nextUnderlay     time.Time
@@ -39,9 +41,10 @@ type progress struct {
 	flushTrouble, wiringTrouble, underlayTrouble trouble
 }
 
-type syncWaiter struct {
-	ticket uint64
-	done   chan struct{}
+// waiter is a caller that waits until a condition, which the loop tests, holds.
+type waiter struct {
+	holds func() bool
+	done  chan struct{}
 }
 
 // post runs work on the loop.
@@ -140,7 +143,7 @@ func (a *Agent) turn() {
 		}
 	case stageAttach:
 		// Everything that the tables should keep must be known before the rest is pruned.
-		covered := a.fetchedTicket == a.pluggedTicket || a.restored != nil
+		covered := a.covered.Plugged == a.pluggedTicket || a.restored != nil
 		if !a.wishChanged() && a.found.serial == a.sent.serial && a.found.numbered && covered {
 			a.wish.stage = stageAdmit
 		}
@@ -160,6 +163,13 @@ func (a *Agent) turn() {
 	if a.written != nil && a.found.serial >= a.confirmSerial {
 		a.finishSync()
 	}
+	a.waiters = slices.DeleteFunc(a.waiters, func(w waiter) bool {
+		holds := w.holds()
+		if holds {
+			close(w.done)
+		}
+		return holds
+	})
 }
 
 // wishChanged is cheap while nothing has changed, since DeepEqual does not walk a slice against itself.
@@ -224,13 +234,7 @@ func (a *Agent) finishSync() {
 	a.lastSync = time.Now()
 	a.metrics.synced(a.written.Began)
 	a.measure()
-	a.waiters = slices.DeleteFunc(a.waiters, func(waiter syncWaiter) bool {
-		if waiter.ticket <= a.written.Ticket {
-			close(waiter.done)
-		}
-		return waiter.ticket <= a.written.Ticket
-	})
-	a.written = nil
+	a.syncedTicket, a.written = a.written.Ticket, nil
 	if first {
 		a.log.Info("in sync with the server", "ports", a.replica.Plugs.Len(), "datapath", a.found.datapath)
 		close(a.ready)
@@ -240,14 +244,34 @@ func (a *Agent) finishSync() {
 
 // Resync returns once a full sync that began after the call is in the tables and the switch.
 func (a *Agent) Resync(ctx context.Context) error {
+	ticket := a.fetcher.RequestSync()
+	return a.await(ctx, func() bool { return a.syncedTicket >= ticket })
+}
+
+// CatchUp returns once all that the server had committed before the call is in the tables and
+// the switch. It reads only the change log, and so repairs nothing.
+func (a *Agent) CatchUp(ctx context.Context) error {
+	ticket := a.fetcher.ReadLog()
+	// A new serial has the switch looked at again, for the devices that were plugged before the call.
+	a.post(func() { a.wish.serial++ })
+	return a.await(ctx, func() bool {
+		fetched := a.covered.Log >= ticket && a.covered.Plugged == a.pluggedTicket
+		written := !a.lastSync.IsZero() && !a.replica.Changed() && len(a.plans.dirty) == 0
+		return fetched && written && a.found.serial == a.sent.serial
+	})
+}
+
+// await returns once the condition holds at the end of a turn.
+func (a *Agent) await(ctx context.Context, condition func() bool) error {
 	done := make(chan struct{})
-	a.post(func() { a.waiters = append(a.waiters, syncWaiter{a.fetcher.RequestSync(), done}) })
+	a.post(func() {
+		a.waiters = append(a.waiters, waiter{func() bool { return ctx.Err() != nil || condition() }, done})
+	})
 	select {
 	case <-done:
-		return nil
 	case <-ctx.Done():
-		return ctx.Err()
 	}
+	return ctx.Err()
 }
 
 // managerLoop implements manager.Loop.

@@ -105,7 +105,7 @@ func (a *Agent) failures() []Failure {
 		}
 		failures = append(failures, Failure{failed.object.Kind, failed.object.ID, failed.err().Error()})
 	}
-	if a.fetchedTicket == a.pluggedTicket {
+	if a.covered.Plugged == a.pluggedTicket {
 		for id := range a.found.plugs {
 			if err := a.l2.Problem(id); err != nil {
 				failures = append(failures, Failure{state.KindPlug, id, err.Error()})

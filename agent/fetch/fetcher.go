@@ -40,11 +40,13 @@ type Config struct {
 // Update is what has changed since the last one. The first holds every object.
 type Update struct {
 	Objects
-	// Plugged is the ticket of the latest SetPlugged that the copy covers.
-	Plugged uint64
+	Tickets
 	// Sync is set if a full sync ends with this update, as the first one does.
 	Sync *Sync
 }
+
+// Tickets name the latest SetPlugged and ReadLog that the copy covers.
+type Tickets struct{ Plugged, Log uint64 }
 
 // Sync is a finished full sync.
 type Sync struct {
@@ -78,11 +80,10 @@ type Fetcher struct {
 	heard             map[rpc.Change]struct{}
 	nextLog, nextSync time.Time
 	// aheadOfLog means that an object which refers to others has changed since the log was read.
-	aheadOfLog bool
-	syncing    *Sync
-	syncTicket uint64
-	// pluggedTicket has been taken in, and deliveredTicket handed on.
-	pluggedTicket, deliveredTicket uint64
+	aheadOfLog       bool
+	syncing          *Sync
+	syncTicket       uint64
+	taken, delivered Tickets
 }
 
 // New returns a Fetcher that holds nothing.
@@ -176,10 +177,10 @@ func (f *Fetcher) takeRequests() uint64 {
 	if taken.readLog {
 		f.nextLog = time.Time{}
 	}
-	if taken.pluggedTicket > f.pluggedTicket {
-		f.pluggedTicket = taken.pluggedTicket
+	if taken.pluggedTicket > f.taken.Plugged {
 		f.held.setPlugged(taken.plugged)
 	}
+	f.taken = Tickets{taken.pluggedTicket, taken.logTicket}
 	for _, change := range taken.casts {
 		f.heard[change] = struct{}{}
 		f.notice(change)
@@ -267,9 +268,9 @@ func (f *Fetcher) resubscribe() error {
 
 func (f *Fetcher) deliver(sync *Sync) {
 	update, changed := f.held.takeChanges()
-	if changed || sync != nil || f.pluggedTicket != f.deliveredTicket {
-		update.TunnelType, update.Plugged, update.Sync = f.tunnelType, f.pluggedTicket, sync
-		f.deliveredTicket = f.pluggedTicket
+	if changed || sync != nil || f.taken != f.delivered {
+		update.TunnelType, update.Tickets, update.Sync = f.tunnelType, f.taken, sync
+		f.delivered = f.taken
 		f.config.Deliver(update)
 	}
 }

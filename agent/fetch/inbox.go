@@ -11,10 +11,10 @@ import (
 const mostCasts = 1 << 16
 
 type requests struct {
-	casts                     []rpc.Change
-	plugged                   []string
-	pluggedTicket, syncTicket uint64
-	readLog, restored         bool
+	casts                                []rpc.Change
+	plugged                              []string
+	pluggedTicket, syncTicket, logTicket uint64
+	readLog, restored                    bool
 }
 
 // inbox is where other goroutines leave work for the fetcher.
@@ -40,7 +40,7 @@ func (i *inbox) take() requests {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	taken := i.waiting
-	i.waiting = requests{pluggedTicket: taken.pluggedTicket, syncTicket: taken.syncTicket}
+	i.waiting = requests{pluggedTicket: taken.pluggedTicket, syncTicket: taken.syncTicket, logTicket: taken.logTicket}
 	return taken
 }
 
@@ -70,8 +70,14 @@ func (i *inbox) RequestSync() (ticket uint64) {
 	return ticket
 }
 
-// ReadLog has the log read at once, as after a reconnection.
-func (i *inbox) ReadLog() { i.leave(func(r *requests) { r.readLog = true }) }
+// ReadLog has the change log read at once, and returns a ticket for Update.Log.
+func (i *inbox) ReadLog() (ticket uint64) {
+	i.leave(func(r *requests) {
+		r.logTicket++
+		r.readLog, ticket = true, r.logTicket
+	})
+	return ticket
+}
 
 // Restored says that the database was restored from a backup, so that the cursor means nothing.
 func (i *inbox) Restored() {

@@ -134,7 +134,7 @@ func TestOwnStanding(t *testing.T) {
 			found := evidence{carrier: true, underlayCarrier: true, rivalFit: true, rivalsHeard: true}
 			step.edit(&found)
 			now = now.Add(step.after)
-			if own.judge(found, now, holdDown); own.standing != step.want {
+			if own.judge(found, now, Timers{HoldDown: holdDown}); own.standing != step.want {
 				t.Errorf("%s: at step %d it is %v, want %v", name, i, own.standing, step.want)
 			}
 		}

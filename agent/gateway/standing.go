@@ -11,13 +11,23 @@ import (
 // may take a moment to forward on a port that has just come up.
 const listeningTime = 2 * time.Second
 
-const (
-	// currentFor is how long after the server's last answer a host counts as hearing it.
-	currentFor = 10 * time.Second
-	// behindFor is how long a host may miss a server that a rival hears. After that the server
-	// may have given its addresses to hosts which no longer count it in.
-	behindFor = 45 * time.Second
-)
+// Timers are the settings of failover.
+type Timers struct {
+	// HoldDown is how long a host that has come back waits before it takes its addresses back.
+	HoldDown time.Duration
+	// OutdatedAfter is how long a host may miss a server that another candidate hears. By then the
+	// server may have given its addresses to hosts which no longer count it in.
+	OutdatedAfter time.Duration
+}
+
+// DefaultTimers suit the server's default times for declaring an agent dead.
+var DefaultTimers = Timers{HoldDown: 10 * time.Second, OutdatedAfter: 45 * time.Second}
+
+// currentFor is how long after the server's last answer a host counts as hearing it.
+// The least is above the two seconds between an idle agent's calls.
+func (t Timers) currentFor() time.Duration {
+	return min(max(t.OutdatedAfter*2/9, 3*time.Second), 10*time.Second)
+}
 
 // ownLink is this host on one physical network.
 type ownLink struct {
@@ -59,7 +69,7 @@ func (e evidence) trouble() loader.Standing {
 }
 
 // isOutdated tells a host that alone has lost the server, or was revoked, from one whose server is away.
-func (o *ownLink) isOutdated(e evidence, now time.Time) bool {
+func (o *ownLink) isOutdated(e evidence, now time.Time, after time.Duration) bool {
 	switch {
 	case e.current:
 		o.behindSince, o.outdated = time.Time{}, false
@@ -67,7 +77,7 @@ func (o *ownLink) isOutdated(e evidence, now time.Time) bool {
 		o.behindSince = time.Time{}
 	case o.behindSince.IsZero():
 		o.behindSince = now
-	case now.Sub(o.behindSince) >= behindFor:
+	case now.Sub(o.behindSince) >= after:
 		o.outdated = true
 	}
 	return o.outdated
@@ -75,9 +85,9 @@ func (o *ownLink) isOutdated(e evidence, now time.Time) bool {
 
 // judge moves the link's standing on. It reports whether a recovery has just begun, so
 // that what the probes showed before says nothing.
-func (o *ownLink) judge(e evidence, now time.Time, holdDown time.Duration) (restart bool) {
+func (o *ownLink) judge(e evidence, now time.Time, timers Timers) (restart bool) {
 	trouble := e.trouble()
-	if o.isOutdated(e, now) {
+	if o.isOutdated(e, now, timers.OutdatedAfter) {
 		trouble = min(trouble, loader.StandingImpaired)
 	}
 	if trouble != loader.StandingFit {
@@ -108,7 +118,7 @@ func (o *ownLink) judge(e evidence, now time.Time, holdDown time.Duration) (rest
 	if o.recovering.IsZero() {
 		o.recovering = now
 	}
-	o.recover(e, now, holdDown)
+	o.recover(e, now, timers.HoldDown)
 	return false
 }
 

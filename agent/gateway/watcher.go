@@ -14,9 +14,6 @@ import (
 	"neutrino/loader"
 )
 
-// DefaultHoldDown is how long a host that has come back waits before it takes its addresses back.
-const DefaultHoldDown = 10 * time.Second
-
 // idleInterval keeps the beat well within the peers' patience.
 const idleInterval = 2 * urgentInterval
 
@@ -53,7 +50,7 @@ type Edges struct {
 type Watcher struct {
 	Edges
 	election *Election
-	holdDown time.Duration
+	timers   Timers
 	liveness loader.Liveness
 	copier   *copier
 	wake     chan struct{}
@@ -75,9 +72,9 @@ type Watcher struct {
 }
 
 // NewWatcher takes the election on. It changes nothing until Configure is called.
-func NewWatcher(election *Election, holdDown time.Duration, edges Edges) *Watcher {
+func NewWatcher(election *Election, timers Timers, edges Edges) *Watcher {
 	w := &Watcher{
-		Edges: edges, election: election, holdDown: holdDown, liveness: edges.Dataplane.Liveness(),
+		Edges: edges, election: election, timers: timers, liveness: edges.Dataplane.Liveness(),
 		wake: make(chan struct{}, 1), started: make(chan struct{}), links: map[Link]*ownLink{}, lines: map[peer][]*line{},
 	}
 	w.copier = newCopier(w)
@@ -192,7 +189,7 @@ func (w *Watcher) follow() error {
 		for name, ifindex := range fabric.Uplinks {
 			link := LinkOf(name)
 			if w.links[link] = before[link]; before[link] == nil {
-				w.links[link] = &ownLink{name: name, standing: w.outlook.standing(link), waitUntil: time.Now().Add(w.holdDown)}
+				w.links[link] = &ownLink{name: name, standing: w.outlook.standing(link), waitUntil: time.Now().Add(w.timers.HoldDown)}
 				if w.links[link].standing == loader.StandingFit {
 					w.links[link].waitUntil = time.Time{}
 				}
@@ -224,8 +221,8 @@ func (w *Watcher) judge(now time.Time) (replaced bool, err error) {
 			own.standing, own.recovering, replaced = loader.StandingImpaired, time.Time{}, true
 		}
 		found, hears := w.gather(link)
-		found.current = now.Sub(w.HeardServer()) < currentFor
-		if own.judge(found, now, w.holdDown) {
+		found.current = now.Sub(w.HeardServer()) < w.timers.currentFor()
+		if own.judge(found, now, w.timers) {
 			for _, lines := range w.lines {
 				for _, l := range lines {
 					l.forget()

@@ -186,6 +186,9 @@ func (r *Replica) TakeChanges() []Ref {
 	return changes
 }
 
+// Changed reports whether TakeChanges would return any.
+func (r *Replica) Changed() bool { return len(r.changed) > 0 }
+
 // IsObject reports whether ref names an object or a fact, present or not, rather than an index's key.
 func (r *Replica) IsObject(ref Ref) bool { return r.collections[ref.Kind] != nil }
 

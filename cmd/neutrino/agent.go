@@ -46,6 +46,7 @@ func (s *agentSettings) addFlags(flags *pflag.FlagSet) {
 	flags.DurationVar(&s.ReportInterval, "report-interval", s.ReportInterval, "the time between heartbeats")
 	flags.DurationVar(&s.ResyncInterval, "resync-interval", s.ResyncInterval, "about how long between full syncs, which repair drift")
 	flags.DurationVar(&s.HoldDown, "hold-down", s.HoldDown, "how long this host waits, after a failure, before it takes its gateways back")
+	flags.DurationVar(&s.OutdatedAfter, "outdated-after", s.OutdatedAfter, "how long this host may miss a server that its peers hear, before it gives up its gateways")
 	flags.StringToInt64Var(&s.mapSizes, "map-size", nil, "a map's capacity, as `name=entries`, such as flows=4000000; repeatable")
 	flags.Uint32Var(&s.FlowQuota, "flow-quota", s.FlowQuota, "how many established `flows` one port or listener may hold")
 	for _, timeout := range s.TimeoutSettings() {
