@@ -12,6 +12,7 @@ import (
 	"github.com/insomniacslk/dhcp/dhcpv4"
 	"github.com/insomniacslk/dhcp/dhcpv6"
 
+	"neutrino/agent/hostnet"
 	"neutrino/control/model"
 )
 
@@ -64,7 +65,7 @@ func Reply(frame []byte, port model.Port, network model.Network, routers Routers
 			return g.replyV6(udp.Payload, client)
 		}
 	case [2]gopacket.LayerType{layers.LayerTypeIPv6, layers.LayerTypeICMPv6}:
-		if icmp.TypeCode == layers.CreateICMPv6TypeCode(layers.ICMPv6TypeRouterSolicitation, 0) && ipv6.HopLimit == onLinkHopLimit {
+		if icmp.TypeCode == layers.CreateICMPv6TypeCode(layers.ICMPv6TypeRouterSolicitation, 0) && ipv6.HopLimit == hostnet.OnLinkHopLimit {
 			return Advertisements(port, network, routers)
 		}
 	}

@@ -6,11 +6,9 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
+	"neutrino/agent/hostnet"
 	"neutrino/control/model"
 )
-
-// onLinkHopLimit shows that a neighbour discovery packet has crossed no router.
-const onLinkHopLimit = 255
 
 // station is one end of an answer.
 type station struct {
@@ -19,41 +17,23 @@ type station struct {
 	port    layers.UDPPort
 }
 
-type ipLayer interface {
-	gopacket.NetworkLayer
-	gopacket.SerializableLayer
-}
-
-func headers(from, to station, protocol layers.IPProtocol) (*layers.Ethernet, ipLayer) {
-	ethernet := &layers.Ethernet{SrcMAC: from.mac[:], DstMAC: to.mac[:], EthernetType: layers.EthernetTypeIPv4}
-	source, destination := from.address.AsSlice(), to.address.AsSlice()
-	if to.address.Is4() {
-		return ethernet, &layers.IPv4{Version: 4, TTL: 64, Protocol: protocol, SrcIP: source, DstIP: destination}
-	}
-	ethernet.EthernetType = layers.EthernetTypeIPv6
-	return ethernet, &layers.IPv6{Version: 6, HopLimit: onLinkHopLimit, NextHeader: protocol, SrcIP: source, DstIP: destination}
-}
-
 func udpFrame(from, to station, payload []byte) [][]byte {
-	ethernet, ip := headers(from, to, layers.IPProtocolUDP)
-	udp := &layers.UDP{SrcPort: from.port, DstPort: to.port}
-	if udp.SetNetworkLayerForChecksum(ip) != nil {
-		return nil
-	}
-	return serialise(ethernet, ip, udp, gopacket.Payload(payload))
+	return ipFrame(from, to, layers.IPProtocolUDP, &layers.UDP{SrcPort: from.port, DstPort: to.port}, gopacket.Payload(payload))
 }
 
 // icmpFrame takes a message that has its checksum already.
 func icmpFrame(from, to station, message []byte) [][]byte {
-	ethernet, ip := headers(from, to, layers.IPProtocolICMPv6)
-	return serialise(ethernet, ip, gopacket.Payload(message))
+	return ipFrame(from, to, layers.IPProtocolICMPv6, gopacket.Payload(message))
 }
 
-// serialise returns one frame, or none if the addresses are of mixed families.
-func serialise(stack ...gopacket.SerializableLayer) [][]byte {
-	buffer := gopacket.NewSerializeBuffer()
-	if gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, stack...) != nil {
-		return nil
+// ipFrame returns one frame, or none if the addresses are of different families.
+func ipFrame(from, to station, protocol layers.IPProtocol, stack ...gopacket.SerializableLayer) [][]byte {
+	ip := hostnet.IPHeader{Source: from.address, Destination: to.address, Protocol: protocol, HopLimit: 64}
+	if to.address.Is6() {
+		ip.HopLimit = hostnet.OnLinkHopLimit
 	}
-	return [][]byte{buffer.Bytes()}
+	if frame := ip.Frame(from.mac, to.mac, 0, stack...); frame != nil {
+		return [][]byte{frame}
+	}
+	return nil
 }

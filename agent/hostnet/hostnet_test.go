@@ -147,7 +147,7 @@ func TestAKernelBelievesTheFrames(t *testing.T) {
 	mac := model.MAC{2, 0, 0, 0, 0, 9}
 	for _, frame := range [][]byte{
 		hostnet.GratuitousARP(mac, addr("192.0.2.9"), 0), hostnet.UnsolicitedNA(mac, addr("fd00::9"), true, 0),
-		hostnet.ARPProbe(mac, addr("192.0.2.2"), 0), hostnet.NeighbourSolicitation(mac, addr("fd00::2"), 0),
+		hostnet.ARPRequest(mac, addr("0.0.0.0"), addr("192.0.2.2"), 0), hostnet.NeighbourSolicitation(mac, addr("fd00::2"), 0),
 	} {
 		if err := sender.Send(nic.Ifindex, frame, 0); err != nil {
 			t.Fatal(err)
@@ -205,7 +205,7 @@ func TestOurDevicesAreSilent(t *testing.T) {
 		t.Fatal(err)
 	}
 	wire := ovstest.Listen(t, nil, "near")
-	wire.Send(hostnet.ARPProbe(peerMAC, addr("192.0.2.1"), 0)) // A veth's peer handles it before Send returns.
+	wire.Send(hostnet.ARPRequest(peerMAC, addr("0.0.0.0"), addr("192.0.2.1"), 0)) // A veth's peer handles it before Send returns.
 	if frames, state := wire.Received(), ovstest.Shell(t, nil, "ip address show far"); len(frames) > 0 || strings.Contains(state, "inet") {
 		t.Errorf("the host answered with %x, on:\n%s", frames, state)
 	}

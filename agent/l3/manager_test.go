@@ -115,7 +115,7 @@ func TestNextHopsAreResolvedRefreshedAndAged(t *testing.T) {
 	hop := key(outsideVNI, "203.0.113.1")
 	probesIn := func(period time.Duration) int {
 		rig.Advance(period)
-		return occurrences(rig.TakeFrames(), outsideVNI, hostnet.ARPProbe(mac(2), ip("203.0.113.1"), 0))
+		return occurrences(rig.TakeFrames(), outsideVNI, hostnet.ARPRequest(mac(2), ip("0.0.0.0"), ip("203.0.113.1"), 0))
 	}
 	rig.Advance(100 * time.Millisecond)
 	equal(t, "IPv6 solicitations", occurrences(rig.TakeFrames(), outsideVNI, hostnet.NeighbourSolicitation(mac(2), ip("2001:db8::1"), 0)), 1)

@@ -66,8 +66,5 @@ func solicit(mac model.MAC, source, target netip.Addr) []byte {
 	if target.Is6() {
 		return hostnet.NeighbourSolicitation(mac, target, 0)
 	}
-	const senderAddressAt = ethernetHeaderSize + 14
-	frame := hostnet.ARPProbe(mac, target, 0)
-	copy(frame[senderAddressAt:], source.AsSlice())
-	return frame
+	return hostnet.ARPRequest(mac, source, target, 0)
 }

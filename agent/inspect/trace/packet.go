@@ -9,6 +9,7 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
+	"neutrino/agent/hostnet"
 	"neutrino/agent/inspect"
 	"neutrino/control/model"
 	"neutrino/loader"
@@ -214,44 +215,26 @@ func quoteBrackets(text string) string {
 }
 
 func (p packet) frame(from, to model.MAC) ([]byte, error) {
-	source, destination := p.source.Addr().AsSlice(), p.destination.Addr().AsSlice()
-	ethernet := &layers.Ethernet{SrcMAC: from[:], DstMAC: to[:], EthernetType: layers.EthernetTypeIPv4}
-	protocol := map[string]layers.IPProtocol{"tcp": layers.IPProtocolTCP, "udp": layers.IPProtocolUDP, "icmp": layers.IPProtocolICMPv4}[p.protocol]
-	var ip interface {
-		gopacket.NetworkLayer
-		gopacket.SerializableLayer
-	}
-	if p.destination.Addr().Is4() {
-		ip = &layers.IPv4{Version: 4, Flags: layers.IPv4DontFragment, TTL: uint8(p.ttl), Protocol: protocol, SrcIP: source, DstIP: destination}
-	} else {
-		if ethernet.EthernetType = layers.EthernetTypeIPv6; p.protocol == "icmp" {
-			protocol = layers.IPProtocolICMPv6
-		}
-		ip = &layers.IPv6{Version: 6, HopLimit: uint8(p.ttl), NextHeader: protocol, SrcIP: source, DstIP: destination}
-	}
-	stack := []gopacket.SerializableLayer{ethernet, ip}
-	switch protocol {
-	case layers.IPProtocolTCP:
+	ip := hostnet.IPHeader{Source: p.source.Addr(), Destination: p.destination.Addr(), HopLimit: uint8(p.ttl), Flags: layers.IPv4DontFragment}
+	var stack []gopacket.SerializableLayer
+	switch {
+	case p.protocol == "tcp":
+		ip.Protocol = layers.IPProtocolTCP
 		stack = append(stack, &layers.TCP{SrcPort: layers.TCPPort(p.source.Port()), DstPort: layers.TCPPort(p.destination.Port()), SYN: !p.established, ACK: p.established})
-	case layers.IPProtocolUDP:
+	case p.protocol == "udp":
+		ip.Protocol = layers.IPProtocolUDP
 		stack = append(stack, &layers.UDP{SrcPort: layers.UDPPort(p.source.Port()), DstPort: layers.UDPPort(p.destination.Port())})
-	case layers.IPProtocolICMPv4:
+	case ip.Destination.Is4():
+		ip.Protocol = layers.IPProtocolICMPv4
 		stack = append(stack, &layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(layers.ICMPv4TypeEchoRequest, 0), Id: p.source.Port()})
 	default:
+		ip.Protocol = layers.IPProtocolICMPv6
 		stack = append(stack, &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(layers.ICMPv6TypeEchoRequest, 0)}, &layers.ICMPv6Echo{Identifier: p.source.Port()})
 	}
-	if summed, ok := stack[2].(interface {
-		SetNetworkLayerForChecksum(gopacket.NetworkLayer) error
-	}); ok {
-		if err := summed.SetNetworkLayerForChecksum(ip); err != nil {
-			return nil, err
-		}
-	}
-	buffer := gopacket.NewSerializeBuffer()
-	stack = append(stack, gopacket.Payload(make([]byte, p.size-p.headers())))
-	if err := gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, stack...); err != nil {
-		return nil, fmt.Errorf("build the packet: %w", err)
+	frame := ip.Frame(from, to, 0, append(stack, gopacket.Payload(make([]byte, p.size-p.headers())))...)
+	if frame == nil {
+		return nil, fmt.Errorf("no packet can go from %s to %s: give addresses of one family", ip.Source, ip.Destination)
 	}
 	// A port's device adds no padding.
-	return buffer.Bytes()[:ethernetHeader+p.size], nil
+	return frame[:ethernetHeader+p.size], nil
 }
