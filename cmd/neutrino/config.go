@@ -15,6 +15,8 @@ import (
 	"github.com/pelletier/go-toml/v2/unstable"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const configFlag = "config"
@@ -92,12 +94,16 @@ func loadSettings(flags *pflag.FlagSet, lookupEnv func(string) (string, bool)) e
 }
 
 func applyFile(path string, text []byte, byKey map[string]*pflag.Flag) error {
-	text = asUTF8(text)
+	// Windows editors start a file with a byte-order mark, and PowerShell writes UTF-16.
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
 	var settings map[string]any
 	if err := toml.Unmarshal(text, &settings); err != nil {
 		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
 			line, _ := syntax.Position()
-			return fmt.Errorf("%s:%d: %w", path, line, cmp.Or(findLookalike(lineOf(text, line), true), suggestQuotes(lineOf(text, line), err)))
+			return fmt.Errorf("%s:%d: %w", path, line, suggestQuotes(strings.Split(string(text), "\n")[line-1], err))
 		}
 		return fmt.Errorf("%s: %w", path, err)
 	}
@@ -128,7 +134,7 @@ func suggestQuotes(line string, err error) error {
 		return err
 	}
 	// The value is not repeated, since it may be a secret.
-	return fmt.Errorf("%w: put the value of %q in quotes", err, key)
+	return fmt.Errorf("%w: put the value of %q in straight quotes", err, key)
 }
 
 // keyLines finds the line on which each top-level key of a valid document first appears.
@@ -178,8 +184,6 @@ func setFlag(flag *pflag.Flag, value any) error {
 	}
 	if nested {
 		return errors.New("give plain values in it, not arrays or tables")
-	} else if err := findLookalike(strings.Join(texts, ""), false); err != nil {
-		return err
 	} else if _, isArray := value.([]any); isArray && isList {
 		return list.Replace(texts)
 	}
