@@ -99,6 +99,10 @@ linters:
             - { pkg: neutrino/agent, desc: the control plane knows nothing of hosts' internals }
             - { pkg: neutrino/loader, desc: the control plane knows nothing of hosts' internals }
             - { pkg: neutrino/test, desc: only tests import test code }
+        engine:
+          files: ["${base-path}/control/engine/**", "${base-path}/control/api/**", "!$test"]
+          deny:
+            - { pkg: neutrino/control/core, desc: the engine and the API know no particular resource }
         libovsdb:
           files: ["$all", "!${base-path}/agent/ovs/**"]
           deny:

@@ -10,6 +10,7 @@ import (
 
 	"neutrino/control/api"
 	"neutrino/control/core"
+	"neutrino/control/engine"
 )
 
 // attempt is a valid request of an endpoint, about alice's objects.
@@ -21,14 +22,14 @@ type attempt struct {
 func attemptAt(e api.Endpoint) (a attempt) {
 	_, route, _ := strings.Cut(e.Path, "/v2.0/")
 	id := "$network" // for the routes that belong to no collection
-	for _, collection := range core.Collections() {
+	for _, collection := range core.Register().Collections {
 		spec := collection.Spec()
 		if route != spec.Path && !strings.HasPrefix(route, spec.Path+"/{id}") {
 			continue
 		}
 		id, a.adminOnly, a.body = "$"+spec.Singular, spec.AdminOnly, "{'"+spec.Singular+"':{}}"
 	}
-	for _, r := range core.Routes() {
+	for _, r := range core.Register().Routes {
 		a.adminOnly = a.adminOnly || r.AdminOnly && r.Method == e.Method && r.Path == route
 	}
 	for suffix, body := range actions {
@@ -171,7 +172,7 @@ func TestNoReferenceReachesAnotherProject(t *testing.T) {
 				return body, c.send("bob", a.request, body)
 			}
 			// Her object must look exactly like one that does not exist.
-			missing := core.NewID()
+			missing := engine.NewID()
 			_, want := with(missing)
 			body, got := with(alices[name])
 			if got.status/100 != 4 || got.text != strings.ReplaceAll(want.text, missing, alices[name]) {

@@ -1,4 +1,4 @@
-// Package api serves package core's resources over HTTP, as Neutron under /network and
+// Package api serves an engine's resources over HTTP, as Neutron under /network and
 // as Octavia under /load-balancer.
 package api
 
@@ -11,7 +11,7 @@ import (
 	"net/url"
 	"strings"
 
-	"neutrino/control/core"
+	"neutrino/control/engine"
 )
 
 // The prefixes to mount the handler on, and to put in the catalog.
@@ -26,14 +26,14 @@ var ErrUnauthenticated = errors.New("the token is missing, unknown or expired")
 // Options are what the handler needs beside the rules.
 type Options struct {
 	// Authenticate returns who holds an X-Auth-Token.
-	Authenticate func(ctx context.Context, token string) (core.Caller, error)
+	Authenticate func(ctx context.Context, token string) (engine.Caller, error)
 	// Log is slog.Default by default.
 	Log *slog.Logger
 }
 
 // Handler serves both APIs. It expects paths with their prefixes.
 type Handler struct {
-	core      *core.Core
+	engine    *engine.Engine
 	options   Options
 	mux       *http.ServeMux
 	endpoints []Endpoint
@@ -42,16 +42,16 @@ type Handler struct {
 // Endpoint is a method and a path, with wildcards, that needs a token.
 type Endpoint struct{ Method, Path string }
 
-// New returns the handler of every collection and route in package core.
-func New(rules *core.Core, options Options) *Handler {
+// New returns the handler of every collection and route in the engine's registry.
+func New(rules *engine.Engine, options Options) *Handler {
 	options.Log = cmp.Or(options.Log, slog.Default())
-	h := &Handler{core: rules, options: options, mux: http.NewServeMux()}
+	h := &Handler{engine: rules, options: options, mux: http.NewServeMux()}
 	h.addVersions()
-	for _, collection := range core.Collections() {
+	for _, collection := range h.engine.Collections {
 		h.addCollection(collection)
 	}
-	for _, route := range core.Routes() {
-		h.add(route, func(tx *core.Tx, r *request) (any, error) { return route.Handle(tx, r.Request) })
+	for _, route := range h.engine.Routes {
+		h.add(route, func(tx *engine.Tx, r *request) (any, error) { return route.Handle(tx, r.Request) })
 	}
 	h.mux.HandleFunc("/", h.serveUnknown)
 	return h
@@ -63,27 +63,27 @@ func (h *Handler) Endpoints() []Endpoint { return h.endpoints }
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	path := strings.TrimSuffix(strings.TrimRight(r.URL.EscapedPath(), "/"), ".json")
 	if rest, ok := strings.CutPrefix(path+"/", LoadBalancerPrefix+"/v2/"); ok {
-		path = strings.TrimSuffix(versionPath(core.Octavia)+"/"+rest, "/")
+		path = strings.TrimSuffix(versionPath(engine.Octavia)+"/"+rest, "/")
 	}
 	canonical, location := *r, *r.URL
 	location.RawPath = cmp.Or(path, "/")
 	location.Path, _ = url.PathUnescape(location.RawPath) // EscapedPath is always well-formed
 	canonical.URL = &location
-	w.Header().Set("X-Openstack-Request-Id", "req-"+core.NewID())
+	w.Header().Set("X-Openstack-Request-Id", "req-"+engine.NewID())
 	h.mux.ServeHTTP(w, &canonical)
 }
 
-func versionPath(dialect core.Dialect) string {
-	if dialect == core.Octavia {
+func versionPath(dialect engine.Dialect) string {
+	if dialect == engine.Octavia {
 		return LoadBalancerPrefix + "/v2.0"
 	}
 	return NetworkPrefix + "/v2.0"
 }
 
-type handle func(*core.Tx, *request) (any, error)
+type handle func(*engine.Tx, *request) (any, error)
 
 // add serves a route with a function that sees the whole request, in place of its Handle.
-func (h *Handler) add(route core.Route, handle handle) {
+func (h *Handler) add(route engine.Route, handle handle) {
 	path := versionPath(route.Dialect) + "/" + route.Path
 	h.endpoints = append(h.endpoints, Endpoint{route.Method, path})
 	h.mux.HandleFunc(route.Method+" "+path, func(w http.ResponseWriter, r *http.Request) {
@@ -96,7 +96,7 @@ func (h *Handler) add(route core.Route, handle handle) {
 	})
 }
 
-func (h *Handler) serve(w http.ResponseWriter, r *http.Request, route core.Route, handle handle) (reply any, err error) {
+func (h *Handler) serve(w http.ResponseWriter, r *http.Request, route engine.Route, handle handle) (reply any, err error) {
 	caller, err := h.authorise(r, route)
 	if err != nil {
 		return nil, err
@@ -105,11 +105,11 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request, route core.Route
 	if err != nil {
 		return nil, err
 	}
-	transact := h.core.Write
+	transact := h.engine.Write
 	if route.Method == http.MethodGet {
-		transact = h.core.Read
+		transact = h.engine.Read
 	}
-	err = transact(r.Context(), caller, func(tx *core.Tx) (err error) {
+	err = transact(r.Context(), caller, func(tx *engine.Tx) (err error) {
 		tx.Query = parsed.query
 		reply, err = handle(tx, parsed)
 		return err
@@ -117,20 +117,20 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request, route core.Route
 	return reply, err
 }
 
-func (h *Handler) authorise(r *http.Request, route core.Route) (core.Caller, error) {
+func (h *Handler) authorise(r *http.Request, route engine.Route) (engine.Caller, error) {
 	token := r.Header.Get("X-Auth-Token")
 	if token == "" {
-		return core.Caller{}, ErrUnauthenticated
+		return engine.Caller{}, ErrUnauthenticated
 	}
 	caller, err := h.options.Authenticate(r.Context(), token)
 	switch {
 	case err != nil:
 	case route.AdminOnly && !caller.IsAdmin():
-		err = core.Forbidden("This request needs the admin role.")
+		err = engine.Forbidden("This request needs the admin role.")
 	case route.Method != http.MethodGet && !caller.CanWrite():
-		err = core.Forbidden("This request needs the member role in a project.")
+		err = engine.Forbidden("This request needs the member role in a project.")
 	case !caller.CanRead():
-		err = core.Forbidden("This request needs the reader role in a project.")
+		err = engine.Forbidden("This request needs the reader role in a project.")
 	}
 	return caller, err
 }
@@ -145,11 +145,11 @@ func (h *Handler) serveUnknown(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	if allowed == nil {
-		h.writeError(w, r, core.NotFound("HTTPNotFound", "The resource could not be found: this server does not offer that path."))
+		h.writeError(w, r, engine.NotFound("HTTPNotFound", "The resource could not be found: this server does not offer that path."))
 		return
 	}
 	w.Header().Set("Allow", strings.Join(allowed, ", "))
-	h.writeError(w, r, core.Refuse(http.StatusMethodNotAllowed, "HTTPMethodNotAllowed",
+	h.writeError(w, r, engine.Refuse(http.StatusMethodNotAllowed, "HTTPMethodNotAllowed",
 		"This path takes only %s.", strings.Join(allowed, ", ")))
 }
 

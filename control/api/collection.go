@@ -5,26 +5,26 @@ import (
 	"net/http"
 	"slices"
 
-	"neutrino/control/core"
+	"neutrino/control/engine"
 )
 
 // collection serves one resource.
 type collection struct {
-	core.Collection
-	spec core.Spec
+	engine.Collection
+	spec engine.Spec
 }
 
-func (h *Handler) addCollection(resource core.Collection) {
+func (h *Handler) addCollection(resource engine.Collection) {
 	c := collection{resource, resource.Spec()}
 	add := func(method, path string, status int, handle handle) {
-		h.add(core.Route{Dialect: c.spec.Dialect, Method: method, Path: c.spec.Path + path, Status: status}, handle)
+		h.add(engine.Route{Dialect: c.spec.Dialect, Method: method, Path: c.spec.Path + path, Status: status}, handle)
 	}
 	add("GET", "", http.StatusOK, c.list)
 	add("POST", "", http.StatusCreated, c.create)
 	add("GET", "/{id}", http.StatusOK, c.show)
 	add("PUT", "/{id}", http.StatusOK, c.update)
 	add("DELETE", "/{id}", http.StatusNoContent, c.delete)
-	if c.spec.Dialect == core.Octavia || slices.Contains(c.spec.Omit, "tags") {
+	if c.spec.Dialect == engine.Octavia || slices.Contains(c.spec.Omit, "tags") {
 		return
 	}
 	add("GET", "/{id}/tags", http.StatusOK, c.listTags)
@@ -38,20 +38,20 @@ func (h *Handler) addCollection(resource core.Collection) {
 
 func (c collection) parentID(r *request) string { return r.PathValue(c.spec.ParentAttribute) }
 
-func (c collection) target(r *request) core.Target {
-	return core.Target{ID: r.PathValue("id"), ParentID: c.parentID(r), Revisions: r.Revisions}
+func (c collection) target(r *request) engine.Target {
+	return engine.Target{ID: r.PathValue("id"), ParentID: c.parentID(r), Revisions: r.Revisions}
 }
 
-func (c collection) unwrap(r *request) (core.Input, error) {
+func (c collection) unwrap(r *request) (engine.Input, error) {
 	given, ok := r.Body[c.spec.Singular].(map[string]any)
 	if !ok || len(r.Body) != 1 {
-		return nil, core.BadRequest(`The body must be {"%s": {...}}.`, c.spec.Singular)
+		return nil, engine.BadRequest(`The body must be {"%s": {...}}.`, c.spec.Singular)
 	}
 	return given, nil
 }
 
-func (c collection) create(tx *core.Tx, r *request) (any, error) {
-	if list, ok := r.Body[c.spec.Plural].([]any); ok && len(r.Body) == 1 && c.spec.Dialect == core.Neutron {
+func (c collection) create(tx *engine.Tx, r *request) (any, error) {
+	if list, ok := r.Body[c.spec.Plural].([]any); ok && len(r.Body) == 1 && c.spec.Dialect == engine.Neutron {
 		return c.createBulk(tx, r, list)
 	}
 	given, err := c.unwrap(r)
@@ -59,18 +59,18 @@ func (c collection) create(tx *core.Tx, r *request) (any, error) {
 		return nil, err
 	}
 	object, err := c.CreateObject(tx, c.parentID(r), given)
-	return core.Object{c.spec.Singular: object}, err
+	return engine.Object{c.spec.Singular: object}, err
 }
 
-func (c collection) createBulk(tx *core.Tx, r *request, list []any) (any, error) {
+func (c collection) createBulk(tx *engine.Tx, r *request, list []any) (any, error) {
 	if len(list) == 0 || len(list) > MaxBulk {
-		return nil, core.BadRequest("A bulk request takes from 1 to the limit of %d %s, not %d.", MaxBulk, c.spec.Plural, len(list))
+		return nil, engine.BadRequest("A bulk request takes from 1 to the limit of %d %s, not %d.", MaxBulk, c.spec.Plural, len(list))
 	}
-	objects := make([]core.Object, len(list))
+	objects := make([]engine.Object, len(list))
 	for i, item := range list {
 		given, ok := item.(map[string]any)
 		if !ok {
-			return nil, core.BadRequest("Entry %d of %s is not an object.", i, c.spec.Plural)
+			return nil, engine.BadRequest("Entry %d of %s is not an object.", i, c.spec.Plural)
 		}
 		if wrapped, ok := given[c.spec.Singular].(map[string]any); ok && len(given) == 1 {
 			given = wrapped
@@ -80,30 +80,30 @@ func (c collection) createBulk(tx *core.Tx, r *request, list []any) (any, error)
 			return nil, err
 		}
 	}
-	return core.Object{c.spec.Plural: objects}, nil
+	return engine.Object{c.spec.Plural: objects}, nil
 }
 
-func (c collection) show(tx *core.Tx, r *request) (any, error) {
+func (c collection) show(tx *engine.Tx, r *request) (any, error) {
 	object, err := c.ShowObject(tx, c.target(r))
 	c.keepFields(r, object)
-	return core.Object{c.spec.Singular: object}, err
+	return engine.Object{c.spec.Singular: object}, err
 }
 
-func (c collection) update(tx *core.Tx, r *request) (any, error) {
+func (c collection) update(tx *engine.Tx, r *request) (any, error) {
 	given, err := c.unwrap(r)
 	if err != nil {
 		return nil, err
 	}
 	object, err := c.UpdateObject(tx, c.target(r), given)
-	return core.Object{c.spec.Singular: object}, err
+	return engine.Object{c.spec.Singular: object}, err
 }
 
-func (c collection) delete(tx *core.Tx, r *request) (any, error) {
+func (c collection) delete(tx *engine.Tx, r *request) (any, error) {
 	return nil, c.DeleteObject(tx, c.target(r))
 }
 
 // keepFields removes the attributes that a request with fields did not ask for.
-func (collection) keepFields(r *request, objects ...core.Object) {
+func (collection) keepFields(r *request, objects ...engine.Object) {
 	fields := splitCommas(r.query["fields"])
 	if len(fields) == 0 {
 		return

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"neutrino/control/api"
-	"neutrino/control/core"
+	"neutrino/control/engine"
 )
 
 func TestDecoding(t *testing.T) {
@@ -39,24 +39,24 @@ func TestDecoding(t *testing.T) {
 func TestLimitsAreNamed(t *testing.T) {
 	c := newCloud(t)
 	for limit, body := range map[int]string{
-		api.MaxBodyBytes:   wrap("networks", strings.Repeat(" ", api.MaxBodyBytes)),
-		api.MaxNesting:     wrap("networks", `'name':`+strings.Repeat("[", 50)+strings.Repeat("]", 50)),
-		api.MaxBulk:        `{'networks':[{}` + strings.Repeat(",{}", api.MaxBulk) + `]}`,
-		core.MaxTextLength: wrap("networks", `'name':'`+strings.Repeat("é", core.MaxTextLength+1)+`'`),
+		api.MaxBodyBytes:     wrap("networks", strings.Repeat(" ", api.MaxBodyBytes)),
+		api.MaxNesting:       wrap("networks", `'name':`+strings.Repeat("[", 50)+strings.Repeat("]", 50)),
+		api.MaxBulk:          `{'networks':[{}` + strings.Repeat(",{}", api.MaxBulk) + `]}`,
+		engine.MaxTextLength: wrap("networks", `'name':'`+strings.Repeat("é", engine.MaxTextLength+1)+`'`),
 	} {
 		if got := c.send("alice", "POST networks", body); got.status/100 != 4 || !strings.Contains(got.text, fmt.Sprint(" ", limit, " ")) {
 			t.Errorf("over the limit of %d: %d %s", limit, got.status, got.text)
 		}
 	}
 	for limit, got := range map[int]reply{
-		api.MaxQueryValues:    c.send("alice", "GET networks?"+strings.Repeat("id=x&", api.MaxQueryValues), ""),
-		core.MaxFreeFormBytes: c.send("admin", "POST ports", wrap("ports", `'binding:profile':{'x':'`+strings.Repeat("x", core.MaxFreeFormBytes)+`'}`)),
+		api.MaxQueryValues:      c.send("alice", "GET networks?"+strings.Repeat("id=x&", api.MaxQueryValues), ""),
+		engine.MaxFreeFormBytes: c.send("admin", "POST ports", wrap("ports", `'binding:profile':{'x':'`+strings.Repeat("x", engine.MaxFreeFormBytes)+`'}`)),
 	} {
 		if got.status != 400 || !strings.Contains(got.text, fmt.Sprint(" ", limit, " ")) {
 			t.Errorf("over the limit of %d: %d %s", limit, got.status, got.text)
 		}
 	}
-	c.make("net", "alice", "networks", `'name':'`+strings.Repeat("é", core.MaxTextLength)+`','description':'`+strings.Repeat(`\"[`, 50)+`'`)
+	c.make("net", "alice", "networks", `'name':'`+strings.Repeat("é", engine.MaxTextLength)+`','description':'`+strings.Repeat(`\"[`, 50)+`'`)
 }
 
 func TestBulkIsAllOrNothing(t *testing.T) {
@@ -136,7 +136,7 @@ func (r reply) link(relation string) string {
 }
 
 func TestPaging(t *testing.T) {
-	const count = core.MaxPage + 1
+	const count = engine.MaxPage + 1
 	c := newCloud(t)
 	var names, bodies []string
 	for i := range count {

@@ -15,6 +15,7 @@ import (
 
 	"neutrino/control/api"
 	"neutrino/control/core"
+	"neutrino/control/engine"
 	"neutrino/control/rpc"
 	"neutrino/control/store"
 )
@@ -25,11 +26,11 @@ var (
 )
 
 // callers are keyed by their tokens.
-var callers = map[string]core.Caller{
-	"admin":  {ProjectID: "operators", Roles: []string{core.RoleAdmin}},
-	"alice":  {ProjectID: "alpha", Roles: []string{core.RoleMember}},
-	"reader": {ProjectID: "alpha", Roles: []string{core.RoleReader}},
-	"bob":    {ProjectID: "beta", Roles: []string{core.RoleMember}},
+var callers = map[string]engine.Caller{
+	"admin":  {ProjectID: "operators", Roles: []string{engine.RoleAdmin}},
+	"alice":  {ProjectID: "alpha", Roles: []string{engine.RoleMember}},
+	"reader": {ProjectID: "alpha", Roles: []string{engine.RoleReader}},
+	"bob":    {ProjectID: "beta", Roles: []string{engine.RoleMember}},
 }
 
 // cloud is the real handler on a real store. Paths and bodies may say $name for the id
@@ -59,13 +60,13 @@ func openCloud(t testing.TB, location string) *cloud {
 		t.Fatal(err)
 	}
 	s.OnCommit(func(changes []rpc.Change) { c.casts = changes })
-	c.handler = api.New(c.core, api.Options{
+	c.handler = api.New(c.core.Engine, api.Options{
 		Log: slog.New(slog.NewTextHandler(t.Output(), nil)),
-		Authenticate: func(_ context.Context, token string) (core.Caller, error) {
+		Authenticate: func(_ context.Context, token string) (engine.Caller, error) {
 			if caller, ok := callers[token]; ok {
 				return caller, nil
 			}
-			return core.Caller{}, api.ErrUnauthenticated
+			return engine.Caller{}, api.ErrUnauthenticated
 		},
 	})
 	return c
@@ -166,8 +167,8 @@ func (c *cloud) refused(status int, errorType, who, request, body string) {
 	}
 }
 
-func specAt(path string) core.Spec {
-	for _, collection := range core.Collections() {
+func specAt(path string) engine.Spec {
+	for _, collection := range core.Register().Collections {
 		if spec := collection.Spec(); wildcard.ReplaceAllString(spec.Path, "") == variable.ReplaceAllString(path, "") {
 			return spec
 		}
@@ -193,7 +194,7 @@ func (c *cloud) make(name, who, path, attributes string, pairs ...string) reply 
 
 func (c *cloud) write(change func(*core.Tx) error) {
 	c.Helper()
-	if err := c.core.Write(c.Context(), core.System, change); err != nil {
+	if err := c.core.Write(c.Context(), engine.System, change); err != nil {
 		c.Fatal(err)
 	}
 }

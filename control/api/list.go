@@ -6,12 +6,12 @@ import (
 	"strconv"
 	"strings"
 
-	"neutrino/control/core"
+	"neutrino/control/engine"
 )
 
 const maxSortKeys = 16
 
-func (c collection) list(tx *core.Tx, r *request) (any, error) {
+func (c collection) list(tx *engine.Tx, r *request) (any, error) {
 	query, err := parseListQuery(r.query, c.spec.Dialect)
 	if err != nil {
 		return nil, err
@@ -20,8 +20,8 @@ func (c collection) list(tx *core.Tx, r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	reply := core.Object{c.spec.Plural: page.Objects}
-	if query.Limit > 0 || query.Marker != "" || page.More || c.spec.Dialect == core.Octavia {
+	reply := engine.Object{c.spec.Plural: page.Objects}
+	if query.Limit > 0 || query.Marker != "" || page.More || c.spec.Dialect == engine.Octavia {
 		reply[c.spec.Plural+"_links"] = c.pageLinks(r, query, page)
 	}
 	c.keepFields(r, page.Objects...)
@@ -32,32 +32,32 @@ func splitCommas(values []string) []string {
 	return strings.FieldsFunc(strings.Join(values, ","), func(r rune) bool { return r == ',' })
 }
 
-func parseListQuery(values url.Values, dialect core.Dialect) (query core.ListQuery, err error) {
+func parseListQuery(values url.Values, dialect engine.Dialect) (query engine.ListQuery, err error) {
 	query.Marker, query.Filters = values.Get("marker"), maps.Clone(values)
 	for _, name := range []string{"fields", "limit", "marker", "page_reverse", "sort", "sort_dir", "sort_key", "verbose"} {
 		delete(query.Filters, name)
 	}
 	if text := values.Get("limit"); text != "" {
 		if query.Limit, err = strconv.Atoi(text); err != nil || query.Limit < 0 {
-			return query, core.BadRequest("The limit must be an integer, 0 or greater.")
+			return query, engine.BadRequest("The limit must be an integer, 0 or greater.")
 		}
 	}
 	if text := values.Get("page_reverse"); text != "" {
 		if query.Reverse, err = strconv.ParseBool(text); err != nil {
-			return query, core.BadRequest("page_reverse must be True or False.")
+			return query, engine.BadRequest("page_reverse must be True or False.")
 		}
 	}
 	query.Sort, err = parseSort(values, dialect)
 	return query, err
 }
 
-func parseSort(values url.Values, dialect core.Dialect) (sort []core.SortKey, err error) {
+func parseSort(values url.Values, dialect engine.Dialect) (sort []engine.SortKey, err error) {
 	keys, directions := splitCommas(values["sort_key"]), splitCommas(values["sort_dir"])
-	for dialect == core.Octavia && len(directions) < len(keys) {
+	for dialect == engine.Octavia && len(directions) < len(keys) {
 		directions = append(directions, "asc")
 	}
 	if len(keys) != len(directions) {
-		return nil, core.BadRequest("The number of sort_keys and sort_dirs must be the same.")
+		return nil, engine.BadRequest("The number of sort_keys and sort_dirs must be the same.")
 	}
 	for _, pair := range splitCommas(values["sort"]) {
 		key, direction, found := strings.Cut(pair, ":")
@@ -67,23 +67,23 @@ func parseSort(values url.Values, dialect core.Dialect) (sort []core.SortKey, er
 		keys, directions = append(keys, key), append(directions, direction)
 	}
 	if len(keys) > maxSortKeys {
-		return nil, core.BadRequest("A list can be sorted by at most %d keys.", maxSortKeys)
+		return nil, engine.BadRequest("A list can be sorted by at most %d keys.", maxSortKeys)
 	}
-	if dialect == core.Octavia && len(keys) == 0 {
-		return []core.SortKey{{Name: "created_at"}}, nil
+	if dialect == engine.Octavia && len(keys) == 0 {
+		return []engine.SortKey{{Name: "created_at"}}, nil
 	}
 	for i, key := range keys {
 		if directions[i] != "asc" && directions[i] != "desc" {
-			return nil, core.BadRequest("A sort direction must be asc or desc, not '%.20s'.", directions[i])
+			return nil, engine.BadRequest("A sort direction must be asc or desc, not '%.20s'.", directions[i])
 		}
-		sort = append(sort, core.SortKey{Name: key, Descending: directions[i] == "desc"})
+		sort = append(sort, engine.SortKey{Name: key, Descending: directions[i] == "desc"})
 	}
 	return sort, nil
 }
 
-func (c collection) pageLinks(r *request, query core.ListQuery, page core.Page) []core.Object {
+func (c collection) pageLinks(r *request, query engine.ListQuery, page engine.Page) []engine.Object {
 	onward, back := page.More, query.Marker != ""
-	if c.spec.Dialect == core.Neutron {
+	if c.spec.Dialect == engine.Neutron {
 		// Neutron's clients expect a link onward from any full page, and one back from any page.
 		onward, back = onward || query.Limit > 0 && len(page.Objects) == query.Limit, true
 	}
@@ -91,7 +91,7 @@ func (c collection) pageLinks(r *request, query core.ListQuery, page core.Page) 
 	if query.Reverse {
 		next, previous = back, onward
 	}
-	links := []core.Object{}
+	links := []engine.Object{}
 	add := func(relation string, edge int) {
 		values := maps.Clone(r.query)
 		values.Del("page_reverse")
@@ -104,7 +104,7 @@ func (c collection) pageLinks(r *request, query core.ListQuery, page core.Page) 
 			id, _ := page.Objects[edge]["id"].(string)
 			values.Set("marker", id)
 		}
-		links = append(links, core.Object{"rel": relation, "href": r.location + "?" + values.Encode()})
+		links = append(links, engine.Object{"rel": relation, "href": r.location + "?" + values.Encode()})
 	}
 	if next {
 		add("next", len(page.Objects)-1)

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"strings"
 
-	"neutrino/control/core"
+	"neutrino/control/engine"
 	"neutrino/control/store"
 )
 
@@ -24,48 +24,48 @@ func writeJSON(w http.ResponseWriter, status int, body any) {
 }
 
 func (h *Handler) writeError(w http.ResponseWriter, r *http.Request, err error) {
-	refusal, known := errors.AsType[*core.Error](err)
+	refusal, known := errors.AsType[*engine.Error](err)
 	switch {
 	case known:
 	case errors.Is(err, ErrUnauthenticated):
 		w.Header().Set("WWW-Authenticate", `Keystone uri="`+baseURL(r)+`/identity"`)
-		refusal = &core.Error{Status: http.StatusUnauthorized, Type: "HTTPUnauthorized",
+		refusal = &engine.Error{Status: http.StatusUnauthorized, Type: "HTTPUnauthorized",
 			Message: "The token is missing, unknown or expired: log in again and send it in X-Auth-Token."}
 	default:
 		refusal = h.reportFailure(w, r, err)
 	}
 	if !strings.HasPrefix(r.URL.Path, LoadBalancerPrefix) {
-		detail := core.Object{"type": refusal.Type, "message": refusal.Message, "detail": ""}
-		writeJSON(w, refusal.Status, core.Object{"NeutronError": detail})
+		detail := engine.Object{"type": refusal.Type, "message": refusal.Message, "detail": ""}
+		writeJSON(w, refusal.Status, engine.Object{"NeutronError": detail})
 		return
 	}
 	fault := "Client"
 	if refusal.Status >= http.StatusInternalServerError {
 		fault = "Server"
 	}
-	writeJSON(w, refusal.Status, core.Object{"faultcode": fault, "faultstring": refusal.Message, "debuginfo": nil})
+	writeJSON(w, refusal.Status, engine.Object{"faultcode": fault, "faultstring": refusal.Message, "debuginfo": nil})
 }
 
 // reportFailure logs what is not the client's fault, and keeps the cause from it.
-func (h *Handler) reportFailure(w http.ResponseWriter, r *http.Request, err error) *core.Error {
+func (h *Handler) reportFailure(w http.ResponseWriter, r *http.Request, err error) *engine.Error {
 	id := w.Header().Get("X-Openstack-Request-Id")
 	if errors.Is(err, store.ErrBusy) { // counted, since a log line for each would add to the load
 		w.Header().Set("Retry-After", "2")
-		return &core.Error{Status: http.StatusServiceUnavailable, Type: "ServerBusy",
+		return &engine.Error{Status: http.StatusServiceUnavailable, Type: "ServerBusy",
 			Message: "Too many writes are waiting, and this one changed nothing: try again."}
 	}
 	if r.Context().Err() == nil {
 		h.options.Log.Error("request failed", "request", id, "method", r.Method, "path", r.URL.Path, "error", err)
 	}
 	if errors.Is(err, store.ErrFull) {
-		return &core.Error{Status: http.StatusServiceUnavailable, Type: "DatabaseFull",
+		return &engine.Error{Status: http.StatusServiceUnavailable, Type: "DatabaseFull",
 			Message: "The database's disk is full, and the request changed nothing: an operator must free some space."}
 	}
 	if errors.Is(err, store.ErrUnavailable) {
 		w.Header().Set("Retry-After", "2")
-		return &core.Error{Status: http.StatusServiceUnavailable, Type: "ServiceUnavailable",
+		return &engine.Error{Status: http.StatusServiceUnavailable, Type: "ServiceUnavailable",
 			Message: "The database is unavailable: try again. The server's log has the cause under " + id + "."}
 	}
-	return &core.Error{Status: http.StatusInternalServerError, Type: "HTTPInternalServerError",
+	return &engine.Error{Status: http.StatusInternalServerError, Type: "HTTPInternalServerError",
 		Message: "The request failed and changed nothing. The server's log has the cause under " + id + "."}
 }

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"neutrino/control/core"
+	"neutrino/control/engine"
 )
 
 // Limits on a request.
@@ -25,19 +25,19 @@ const (
 )
 
 type request struct {
-	core.Request
+	engine.Request
 	query url.Values
 	// location is the request's absolute URL without its query.
 	location string
 }
 
 func (h *Handler) parseRequest(w http.ResponseWriter, r *http.Request) (parsed *request, err error) {
-	parsed = &request{Request: core.Request{PathValue: r.PathValue}, location: baseURL(r) + r.URL.EscapedPath()}
+	parsed = &request{Request: engine.Request{PathValue: r.PathValue}, location: baseURL(r) + r.URL.EscapedPath()}
 	if strings.Count(r.URL.RawQuery, "&") >= MaxQueryValues {
-		return nil, core.BadRequest("The query has more than the limit of %d parameters.", MaxQueryValues)
+		return nil, engine.BadRequest("The query has more than the limit of %d parameters.", MaxQueryValues)
 	}
 	if parsed.query, err = url.ParseQuery(r.URL.RawQuery); err != nil {
-		return nil, core.BadRequest("The query string is malformed: %v.", err)
+		return nil, engine.BadRequest("The query string is malformed: %v.", err)
 	}
 	if r.Method == http.MethodGet {
 		return parsed, nil
@@ -58,40 +58,40 @@ func parseIfMatch(headers []string) (revisions []int64, err error) {
 		}
 		revision, err := strconv.ParseInt(text, 10, 64)
 		if err != nil {
-			return nil, core.BadRequest("If-Match must be revision_number=INTEGER.")
+			return nil, engine.BadRequest("If-Match must be revision_number=INTEGER.")
 		}
 		revisions = append(revisions, revision)
 	}
 	return revisions, nil
 }
 
-func readBody(w http.ResponseWriter, r *http.Request) (core.Input, error) {
+func readBody(w http.ResponseWriter, r *http.Request) (engine.Input, error) {
 	text, err := io.ReadAll(http.MaxBytesReader(w, r.Body, MaxBodyBytes))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return nil, core.Refuse(http.StatusRequestEntityTooLarge, "HTTPRequestEntityTooLarge",
+		return nil, engine.Refuse(http.StatusRequestEntityTooLarge, "HTTPRequestEntityTooLarge",
 			"The body is over the limit of %d bytes: split the request.", MaxBodyBytes)
 	}
 	if err != nil {
-		return nil, core.BadRequest("The body could not be read: %v.", err)
+		return nil, engine.BadRequest("The body could not be read: %v.", err)
 	}
 	if len(bytes.TrimSpace(text)) == 0 {
 		return nil, nil
 	}
 	// The decoder would silently put replacement characters in the client's text.
 	if !utf8.Valid(text) {
-		return nil, core.BadRequest("The body must be UTF-8.")
+		return nil, engine.BadRequest("The body must be UTF-8.")
 	}
 	var body any
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.UseNumber()
 	if nesting(text) > MaxNesting {
-		return nil, core.BadRequest("The body is nested deeper than the limit of %d levels.", MaxNesting)
+		return nil, engine.BadRequest("The body is nested deeper than the limit of %d levels.", MaxNesting)
 	}
 	if err := decoder.Decode(&body); err != nil {
-		return nil, core.BadRequest("Malformed JSON in request body: %v.", err)
+		return nil, engine.BadRequest("Malformed JSON in request body: %v.", err)
 	}
 	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
-		return nil, core.BadRequest("The body must be one JSON value, with nothing after it.")
+		return nil, engine.BadRequest("The body must be one JSON value, with nothing after it.")
 	}
 	// Any other value counts as no body: some clients send one where none is read.
 	object, _ := body.(map[string]any)

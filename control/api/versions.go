@@ -3,7 +3,7 @@ package api
 import (
 	"net/http"
 
-	"neutrino/control/core"
+	"neutrino/control/engine"
 )
 
 // octaviaVersions are those whose features are served, oldest first. Clients choose
@@ -12,7 +12,7 @@ var octaviaVersions = []string{
 	"v2.0", "v2.1", "v2.2", "v2.3", "v2.4", "v2.5", "v2.6", "v2.7", "v2.8", "v2.9", "v2.10", "v2.11", "v2.12", "v2.13",
 }
 
-func selfLink(href string) []core.Object { return []core.Object{{"rel": "self", "href": href}} }
+func selfLink(href string) []engine.Object { return []engine.Object{{"rel": "self", "href": href}} }
 
 // addVersions serves the documents that clients read before they log in.
 func (h *Handler) addVersions() {
@@ -22,31 +22,31 @@ func (h *Handler) addVersions() {
 		})
 	}
 	serve(NetworkPrefix, func(base string) any {
-		return core.Object{"versions": describeVersions(base+versionPath(core.Neutron)+"/", "v2.0")}
+		return engine.Object{"versions": describeVersions(base+versionPath(engine.Neutron)+"/", "v2.0")}
 	})
 	serve(LoadBalancerPrefix, func(base string) any {
-		return core.Object{"versions": describeVersions(base+LoadBalancerPrefix+"/v2", octaviaVersions...)}
+		return engine.Object{"versions": describeVersions(base+LoadBalancerPrefix+"/v2", octaviaVersions...)}
 	})
-	for _, dialect := range []core.Dialect{core.Neutron, core.Octavia} {
-		serve(versionPath(dialect), func(base string) any { return describeResources(base, dialect) })
+	for _, dialect := range []engine.Dialect{engine.Neutron, engine.Octavia} {
+		serve(versionPath(dialect), func(base string) any { return h.describeResources(base, dialect) })
 	}
 }
 
-func describeVersions(href string, ids ...string) (versions []core.Object) {
+func describeVersions(href string, ids ...string) (versions []engine.Object) {
 	for _, id := range ids {
-		versions = append(versions, core.Object{"id": id, "status": "SUPPORTED", "links": selfLink(href)})
+		versions = append(versions, engine.Object{"id": id, "status": "SUPPORTED", "links": selfLink(href)})
 	}
 	versions[len(versions)-1]["status"] = "CURRENT"
 	return versions
 }
 
-func describeResources(base string, dialect core.Dialect) core.Object {
-	resources := []core.Object{}
-	for _, collection := range core.Collections() {
+func (h *Handler) describeResources(base string, dialect engine.Dialect) engine.Object {
+	resources := []engine.Object{}
+	for _, collection := range h.engine.Collections {
 		if spec := collection.Spec(); spec.Dialect == dialect && spec.Parent == nil {
 			href := base + versionPath(dialect) + "/" + spec.Path
-			resources = append(resources, core.Object{"name": spec.Singular, "collection": spec.Plural, "links": selfLink(href)})
+			resources = append(resources, engine.Object{"name": spec.Singular, "collection": spec.Plural, "links": selfLink(href)})
 		}
 	}
-	return core.Object{"resources": resources}
+	return engine.Object{"resources": resources}
 }

@@ -5,12 +5,10 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
-
-	"neutrino/control/api"
 )
 
 func TestVersionDocumentsNeedNoToken(t *testing.T) {
-	handler := api.New(nil, api.Options{})
+	handler := newCloud(t).handler
 	for path, want := range map[string]string{
 		"/network/":         `"href":"https://cloud.example/network/v2.0/"`,
 		"/network/v2.0/":    `"resources"`,

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"neutrino/control/core"
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 )
@@ -45,7 +46,7 @@ func NewMux(rules *core.Core, catalog model.Catalog, log *slog.Logger, agentsCha
 // again as a write by itself.
 func fetch[Request, Reply any](h handlers, call rpc.Call[Request, Reply], read func(*core.Tx, string, Request) (Reply, error)) {
 	call.Handle(h.Mux, func(ctx context.Context, host string, request Request) (reply Reply, err error) {
-		err = h.core.Read(ctx, core.System, func(tx *core.Tx) (err error) {
+		err = h.core.Read(ctx, engine.System, func(tx *core.Tx) (err error) {
 			reply, err = read(tx, host, request)
 			return err
 		})
@@ -61,7 +62,7 @@ func (h handlers) fetchPage(call rpc.Call[rpc.PortQuery, rpc.PortPage], view fun
 		case <-ctx.Done():
 			return page, ctx.Err()
 		}
-		err = h.core.Read(ctx, core.System, func(tx *core.Tx) (err error) {
+		err = h.core.Read(ctx, engine.System, func(tx *core.Tx) (err error) {
 			page, err = view(tx, host, query)
 			return err
 		})
@@ -84,7 +85,7 @@ func report[Request any](h handlers, call rpc.Call[Request, rpc.None], write fun
 		if err := checkBatch(request); err != nil {
 			return rpc.None{}, err
 		}
-		return rpc.None{}, h.core.Write(ctx, core.System, func(tx *core.Tx) error { return write(tx, host, request) })
+		return rpc.None{}, h.core.Write(ctx, engine.System, func(tx *core.Tx) error { return write(tx, host, request) })
 	})
 }
 
@@ -156,8 +157,8 @@ func (h handlers) handleL2() {
 	})
 	fetch(h, rpc.GetDeployment, func(tx *core.Tx, _ string, _ rpc.None) (rpc.Deployment, error) {
 		return rpc.Deployment{
-			TunnelType: tx.Config.TunnelType, UnderlayMTU: tx.Config.UnderlayMTU, IPv6Underlay: tx.Config.IPv6Underlay,
-			PhysicalMTU: tx.Config.PhysicalMTU, Now: tx.Now,
+			TunnelType: core.ConfigOf(tx).TunnelType, UnderlayMTU: core.ConfigOf(tx).UnderlayMTU, IPv6Underlay: core.ConfigOf(tx).IPv6Underlay,
+			PhysicalMTU: core.ConfigOf(tx).PhysicalMTU, Now: tx.Now,
 		}, nil
 	})
 	rpc.TunnelSync.Handle(h.Mux, h.tunnelSync)
@@ -169,7 +170,7 @@ func (h handlers) handleL2() {
 func (h handlers) tunnelSync(ctx context.Context, host string, endpoint rpc.Endpoint) (reply rpc.TunnelsReply, err error) {
 	config, changed := h.core.Config, false
 	reply.TunnelType = config.TunnelType
-	err = h.core.Read(ctx, core.System, func(tx *core.Tx) (err error) {
+	err = h.core.Read(ctx, engine.System, func(tx *core.Tx) (err error) {
 		if err := core.SyncTunnel(tx, host, endpoint); err != nil {
 			return err
 		}

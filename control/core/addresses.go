@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/store"
 )
@@ -39,13 +40,13 @@ func claimMAC(tx *Tx, p *Port) error {
 			return err
 		}
 	}
-	return Conflict("MacAddressInUse", "The mac address %s is in use on network %s: choose another.", p.MAC, p.NetworkID)
+	return engine.Conflict("MacAddressInUse", "The mac address %s is in use on network %s: choose another.", p.MAC, p.NetworkID)
 }
 
 func checkMAC(mac model.MAC) error {
 	ofHost := [3]byte(mac[:3]) == [3]byte{0xfa, 0x16, 0x3f}
 	if multicast := mac[0]&1 != 0; multicast || ofHost || mac.IsReserved() {
-		return BadRequest("The MAC address %s is multicast or reserved for hosts: choose another.", mac)
+		return engine.BadRequest("The MAC address %s is multicast or reserved for hosts: choose another.", mac)
 	}
 	return nil
 }
@@ -110,7 +111,7 @@ func assignAnyAddresses(tx *Tx, p *Port, subnets []*Subnet, versions ...int) err
 			if subnet.IPVersion != version || subnet.usesEUI64() {
 				continue
 			}
-			if err = addAddress(tx, p, subnet); !HasStatus(err, http.StatusConflict) {
+			if err = addAddress(tx, p, subnet); !engine.HasStatus(err, http.StatusConflict) {
 				break
 			}
 		}
@@ -164,28 +165,28 @@ func subnetFor(tx *Tx, p *Port, subnets []*Subnet, ip FixedIP) (*Subnet, error) 
 		}
 	}
 	if ip == (FixedIP{}) {
-		return nil, Invalid("each fixed IP needs a subnet_id or an ip_address.")
+		return nil, engine.Invalid("each fixed IP needs a subnet_id or an ip_address.")
 	}
 	if ip.SubnetID == "" {
-		return nil, Refuse(http.StatusBadRequest, "InvalidIpForNetwork",
+		return nil, engine.BadRequestAs("InvalidIpForNetwork",
 			"IP address %s is not a valid IP for any of the subnets on network %s.", ip.Address, p.NetworkID)
 	}
 	if _, err := Subnets.Lookup(tx, ip.SubnetID); err != nil {
 		return nil, err
 	}
-	return nil, Invalid("subnet %s is not on network %s.", ip.SubnetID, p.NetworkID)
+	return nil, engine.Invalid("subnet %s is not on network %s.", ip.SubnetID, p.NetworkID)
 }
 
 func claimAddress(tx *Tx, p *Port, s *Subnet, address netip.Addr) error {
 	if !s.hosts().contains(address) && (address != s.GatewayIP || !s.CIDR.Contains(address)) {
-		return Refuse(http.StatusBadRequest, "InvalidIpForSubnet", "IP address %s is not a valid IP for subnet %s (%s).", address, s.ID, s.CIDR)
+		return engine.BadRequestAs("InvalidIpForSubnet", "IP address %s is not a valid IP for subnet %s (%s).", address, s.ID, s.CIDR)
 	}
 	if s.usesEUI64() && !p.IsService() && address != eui64Address(s.CIDR, p.MAC) {
-		return Invalid("IPv6 address %s cannot be chosen: subnet %s derives addresses from MACs.", address, s.ID)
+		return engine.Invalid("IPv6 address %s cannot be chosen: subnet %s derives addresses from MACs.", address, s.ID)
 	}
 	err := addressesOf(s.ID).Claim(tx.Tx, store.Address(address), p.ID)
 	if errors.Is(err, store.ErrClaimed) {
-		return Conflict("IpAddressAlreadyAllocated", "IP address %s already allocated in subnet %s: choose another.", address, s.ID)
+		return engine.Conflict("IpAddressAlreadyAllocated", "IP address %s already allocated in subnet %s: choose another.", address, s.ID)
 	}
 	return err
 }
@@ -201,7 +202,7 @@ func drawAddress(tx *Tx, p *Port, s *Subnet) (netip.Addr, error) {
 	}
 	value, err := addressesOf(s.ID).ClaimNext(tx.Tx, p.ID, ranges...)
 	if errors.Is(err, store.ErrExhausted) {
-		err = Conflict("IpAddressGenerationFailure", "No more IP addresses available on network %s: free one, or add a subnet.", s.NetworkID)
+		err = engine.Conflict("IpAddressGenerationFailure", "No more IP addresses available on network %s: free one, or add a subnet.", s.NetworkID)
 	}
 	return value.Address(), err
 }
@@ -229,7 +230,7 @@ func addressExistingPorts(tx *Tx, s *Subnet, _ Input) error {
 			continue
 		}
 		err := addAddress(tx, port, s)
-		if HasStatus(err, http.StatusConflict) {
+		if engine.HasStatus(err, http.StatusConflict) {
 			continue // the subnet is too small for them all
 		}
 		if err != nil {

@@ -5,13 +5,14 @@ import (
 	"slices"
 	"time"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 )
 
 // Agent is one of a host's three managers. Only a heartbeat creates one.
 type Agent struct {
-	Meta
+	engine.Meta
 	Note         string          `json:"description,omitempty" api:"update,null"`
 	Type         model.AgentType `json:"agent_type"`
 	Binary       string          `json:"binary"`
@@ -48,28 +49,21 @@ func (t *AgentTime) UnmarshalText(text []byte) error {
 }
 
 // Agents are visible only to admins.
-var Agents = Declare[Agent](Spec{
+var Agents = engine.Declare[Agent](engine.Spec{
 	Singular: "agent", AdminOnly: true, Omit: []string{"name", "project_id", "tags", "revision_number", "updated_at"},
 })
 
-func init() {
-	Advertise("agent", "agent", "An admin can list, disable and delete agents.")
-	Advertise("availability_zone", "Availability Zone", "Agents are in zones.")
-	Advertise("availability_zone_filter", "Availability Zone Filter Extension", "Zones can be filtered.")
-	Agents.Serve(Rules[Agent]{
-		Create: func(*Tx, *Agent, Input) error {
-			return BadRequest("An agent registers itself: run neutrino agent on the host.")
-		},
-		Update: func(tx *Tx, old, next *Agent, _ Input) error {
-			if old.AdminStateUp && !next.AdminStateUp {
-				next.DisabledAt = tx.Now
-			}
-			return nil
-		},
-		Expand: expandAgent,
-	})
-	Agents.Watch(agentChanged)
-	AddRoute(Route{Method: "GET", Path: "availability_zones", Handle: listZones})
+var agentRules = engine.Rules[Agent]{
+	Create: func(*Tx, *Agent, Input) error {
+		return engine.BadRequest("An agent registers itself: run neutrino agent on the host.")
+	},
+	Update: func(tx *Tx, old, next *Agent, _ Input) error {
+		if old.AdminStateUp && !next.AdminStateUp {
+			next.DisabledAt = tx.Now
+		}
+		return nil
+	},
+	Expand: expandAgent,
 }
 
 func expandAgent(tx *Tx, agent *Agent) error {
@@ -81,7 +75,7 @@ func expandAgent(tx *Tx, agent *Agent) error {
 	if err != nil {
 		return err
 	}
-	agent.Alive = service.silence(beat.At, tx.Now) < tx.Config.AgentDownTime
+	agent.Alive = service.silence(beat.At, tx.Now) < ConfigOf(tx).AgentDownTime
 	agent.HeardAt, agent.Configurations = AgentTime{beat.At.Unix()}, beat.Configurations
 	return nil
 }
@@ -144,20 +138,16 @@ func zonesOf(tx *Tx, agentType model.AgentType) (map[string]bool, error) {
 	return zones, err
 }
 
-func listZones(tx *Tx, _ Request) (any, error) {
+func listZones(tx *Tx, _ engine.Request) (any, error) {
 	zones, err := zonesOf(tx, model.AgentL3)
 	shown := []Object{}
 	for _, name := range slices.Sorted(maps.Keys(zones)) {
-		zone := Object{"name": name, "resource": "router", "state": "unavailable"}
+		state := "unavailable"
 		if zones[name] {
-			zone["state"] = "available"
+			state = "available"
 		}
-		matches := true
-		for attribute, value := range zone {
-			matches = matches && (!tx.Query.Has(attribute) || matchesAny(value, tx.Query[attribute]))
-		}
-		if matches {
-			shown = append(shown, zone)
+		if tx.AsksFor("name", name) && tx.AsksFor("resource", "router") && tx.AsksFor("state", state) {
+			shown = append(shown, Object{"name": name, "resource": "router", "state": state})
 		}
 	}
 	return Object{"availability_zones": shown}, err

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 	"neutrino/control/store"
@@ -47,11 +48,11 @@ func (c *Core) CreateOrUpdateAgent(ctx context.Context, host string, state model
 	if !slices.Contains(agentTypes, state.AgentType) {
 		return reply, false, fmt.Errorf("the agent type %q is unknown: upgrade the server before its agents", state.AgentType)
 	}
-	if len(state.Binary) > MaxTextLength || len(state.Topic) > MaxTextLength || len(state.AvailabilityZone) > MaxTextLength {
-		return reply, false, fmt.Errorf("an agent's binary, topic and zone can have at most %d characters", MaxTextLength)
+	if len(state.Binary) > engine.MaxTextLength || len(state.Topic) > engine.MaxTextLength || len(state.AvailabilityZone) > engine.MaxTextLength {
+		return reply, false, fmt.Errorf("an agent's binary, topic and zone can have at most %d characters", engine.MaxTextLength)
 	}
 	beat := &heartbeat{At: c.Config.Now().UTC(), Configurations: state.Configurations}
-	err = c.Read(ctx, System, func(tx *Tx) error {
+	err = c.Read(ctx, engine.System, func(tx *Tx) error {
 		agent, err := registerAgent(tx, host, state, &reply)
 		if err != nil {
 			return err
@@ -90,7 +91,7 @@ func registerAgent(tx *Tx, host string, state model.AgentState, reply *rpc.State
 	if reflect.DeepEqual(stored, &agent) {
 		return stored, nil
 	}
-	if err := tx.needWrite(); err != nil {
+	if err := tx.NeedWrite(); err != nil {
 		return nil, err
 	}
 	return &agent, save(tx, &agent)
@@ -148,7 +149,7 @@ func readUptime(tx *Tx) (*uptime, error) {
 	const mostOutages = 32
 	stored, err := optional(uptimes.Get(tx.Tx, uptimes.ID(nil)))
 	service := cmp.Or(stored, &uptime{})
-	if !service.ListeningAt.IsZero() && tx.Now.Sub(service.ListeningAt) > 2*tx.Config.watchInterval() {
+	if !service.ListeningAt.IsZero() && tx.Now.Sub(service.ListeningAt) > 2*ConfigOf(tx).watchInterval() {
 		service.Outages = append(service.Outages, outage{service.ListeningAt, tx.Now})
 		service.Outages = service.Outages[max(0, len(service.Outages)-mostOutages):]
 	}
@@ -172,7 +173,7 @@ func (c *Config) watchInterval() time.Duration { return min(5*time.Second, c.Age
 // NoteListening records that this server can hear heartbeats now. A long gap since any
 // server last did so was an outage.
 func (c *Core) NoteListening(ctx context.Context) error {
-	return c.Store.WriteUnclocked(ctx, c.as(System, func(tx *Tx) error {
+	return c.Store.WriteUnclocked(ctx, c.As(engine.System, func(tx *Tx) error {
 		service, err := readUptime(tx)
 		if err != nil {
 			return err

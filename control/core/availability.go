@@ -2,17 +2,12 @@ package core
 
 import (
 	"math/big"
-	"slices"
 	"strconv"
+
+	"neutrino/control/engine"
 )
 
-func init() {
-	Advertise("network-ip-availability", "Network IP Availability", "An admin can see how full each subnet is.")
-	AddRoute(Route{Method: "GET", Path: "network-ip-availabilities", AdminOnly: true, Handle: listIPAvailability})
-	AddRoute(Route{Method: "GET", Path: "network-ip-availabilities/{id}", AdminOnly: true, Handle: showIPAvailability})
-}
-
-func showIPAvailability(tx *Tx, request Request) (any, error) {
+func showIPAvailability(tx *Tx, request engine.Request) (any, error) {
 	network, err := Networks.Lookup(tx, request.PathValue("id"))
 	if err != nil {
 		return nil, err
@@ -21,12 +16,12 @@ func showIPAvailability(tx *Tx, request Request) (any, error) {
 	return Object{"network_ip_availability": availability}, err
 }
 
-func listIPAvailability(tx *Tx, _ Request) (any, error) {
+func listIPAvailability(tx *Tx, _ engine.Request) (any, error) {
 	networks, err := Networks.All(tx.Tx)
 	shown := []Object{}
 	for _, n := range networks {
-		if !tx.asksFor("network_id", n.ID) || !tx.asksFor("network_name", n.Name) ||
-			!tx.asksFor("project_id", n.ProjectID) || !tx.asksFor("tenant_id", n.ProjectID) {
+		if !tx.AsksFor("network_id", n.ID) || !tx.AsksFor("network_name", n.Name) ||
+			!tx.AsksFor("project_id", n.ProjectID) || !tx.AsksFor("tenant_id", n.ProjectID) {
 			continue
 		}
 		availability, subnets, err := ipAvailability(tx, n)
@@ -40,17 +35,12 @@ func listIPAvailability(tx *Tx, _ Request) (any, error) {
 	return Object{"network_ip_availabilities": shown}, err
 }
 
-// asksFor reports whether the query has no such filter, or one with this value.
-func (tx *Tx) asksFor(name, value string) bool {
-	return !tx.Query.Has(name) || slices.Contains(tx.Query[name], value)
-}
-
 // ipAvailability also returns how many subnets it counted.
 func ipAvailability(tx *Tx, n *Network) (Object, int, error) {
 	subnets, err := SubnetsOf(tx, n.ID)
 	details, networkTotal, networkUsed := []Object{}, new(big.Int), 0
 	for _, s := range subnets {
-		if !tx.asksFor("ip_version", strconv.Itoa(s.IPVersion)) {
+		if !tx.AsksFor("ip_version", strconv.Itoa(s.IPVersion)) {
 			continue
 		}
 		used, err := addressesOf(s.ID).Count(tx.Tx)

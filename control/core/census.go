@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/store"
 )
@@ -29,14 +30,14 @@ var keyWanting = store.By("wanting", "true")
 // TakeCensus reads one snapshot.
 func (c *Core) TakeCensus(ctx context.Context) (Census, error) {
 	census := Census{Agents: map[AgentGroup]int{}, Objects: map[string]int{}, Unscheduled: map[string]int{}}
-	err := c.Read(ctx, System, func(tx *Tx) error {
+	err := c.Read(ctx, engine.System, func(tx *Tx) error {
 		clock, err := tx.Clock()
 		census.Transactions = clock.Sequence
 		counted := func(count int, countErr error) int {
 			err = errors.Join(err, countErr)
 			return count
 		}
-		for _, collection := range collections {
+		for _, collection := range c.Collections {
 			kind := collection.Spec().Singular
 			census.Objects[kind] = counted(store.Table[struct{}]{Kind: kind}.Count(tx.Tx, store.Key{}))
 		}

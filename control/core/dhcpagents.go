@@ -1,14 +1,13 @@
 package core
 
-import "neutrino/control/model"
+import (
+	"neutrino/control/engine"
+	"neutrino/control/model"
+)
 
 // There is no DHCP agent to schedule: each host's l2 agent answers the ports that are bound
 // to it. So the scheduler's extension is not advertised, but its question has an answer.
-func init() {
-	Networks.Action(Route{Method: "GET", Path: "dhcp-agents", AdminOnly: true}, listDHCPAgents)
-}
-
-func listDHCPAgents(tx *Tx, n *Network, _ Request) (any, error) {
+func listDHCPAgents(tx *Tx, n *Network, _ engine.Request) (any, error) {
 	ports, err := Ports.Find(tx.Tx, "network_id", n.ID)
 	if err != nil {
 		return nil, err

@@ -4,13 +4,14 @@ import (
 	"errors"
 	"slices"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/store"
 )
 
 // FirewallGroup applies two policies to some router interfaces.
 type FirewallGroup struct {
-	Meta
+	engine.Meta
 	IngressPolicyID string       `json:"ingress_firewall_policy_id" api:"create,update,null,key"`
 	EgressPolicyID  string       `json:"egress_firewall_policy_id" api:"create,update,null,key"`
 	PortIDs         []string     `json:"ports" api:"create,update,key"`
@@ -22,36 +23,32 @@ type FirewallGroup struct {
 }
 
 // FirewallGroups are visible to every project when they are shared.
-var FirewallGroups = Declare[FirewallGroup](Spec{Singular: "firewall_group", Path: "fwaas/firewall_groups", Quota: true})
+var FirewallGroups = engine.Declare[FirewallGroup](engine.Spec{Singular: "firewall_group", Path: "fwaas/firewall_groups", Quota: true})
 
-func init() {
-	Advertise("fwaas_v2", "Firewall service v2", "Firewall groups filter what routers forward.")
-	FirewallGroups.Serve(Rules[FirewallGroup]{
-		Defaults: func(g *FirewallGroup) { g.AdminStateUp = true },
-		Create:   func(tx *Tx, g *FirewallGroup, _ Input) error { return checkFirewallGroup(tx, g) },
-		Update:   func(tx *Tx, _, g *FirewallGroup, _ Input) error { return checkFirewallGroup(tx, g) },
-		Delete: func(_ *Tx, g *FirewallGroup) error {
-			if g.inForce() && g.AdminStateUp {
-				return Conflict("FirewallGroupInUse", "Firewall group %s is still active: remove its ports first.", g.ID)
-			}
-			return nil
-		},
-		Shared: func(_ *Tx, g *FirewallGroup) (bool, error) { return g.Shared, nil },
-	})
-	FirewallGroups.Amend(awaitRouters)
-	FirewallGroups.Watch(func(tx *Tx, before, after *FirewallGroup) error {
-		for _, g := range versions(before, after) {
-			routerIDs, err := g.routerIDs(tx)
-			if err != nil {
-				return err
-			}
-			for _, id := range routerIDs {
-				logRouterUpdate(tx, id)
-			}
+var firewallGroupRules = engine.Rules[FirewallGroup]{
+	Defaults: func(g *FirewallGroup) { g.AdminStateUp = true },
+	Create:   func(tx *Tx, g *FirewallGroup, _ Input) error { return checkFirewallGroup(tx, g) },
+	Update:   func(tx *Tx, _, g *FirewallGroup, _ Input) error { return checkFirewallGroup(tx, g) },
+	Delete: func(_ *Tx, g *FirewallGroup) error {
+		if g.inForce() && g.AdminStateUp {
+			return engine.Conflict("FirewallGroupInUse", "Firewall group %s is still active: remove its ports first.", g.ID)
 		}
 		return nil
-	})
-	Ports.Watch(leaveFirewallGroup)
+	},
+	Shared: func(_ *Tx, g *FirewallGroup) (bool, error) { return g.Shared, nil },
+}
+
+func logFirewallGroup(tx *Tx, before, after *FirewallGroup) error {
+	for _, g := range versions(before, after) {
+		routerIDs, err := g.routerIDs(tx)
+		if err != nil {
+			return err
+		}
+		for _, id := range routerIDs {
+			logRouterUpdate(tx, id)
+		}
+	}
+	return nil
 }
 
 func (g *FirewallGroup) inForce() bool {
@@ -80,7 +77,7 @@ func checkFirewallGroup(tx *Tx, g *FirewallGroup) error {
 			return err
 		}
 		if !policy.Shared && policy.ProjectID != g.ProjectID {
-			return Conflict("FirewallPolicyConflict", "Firewall policy %s must be shared to be in another project's group.", id)
+			return engine.Conflict("FirewallPolicyConflict", "Firewall policy %s must be shared to be in another project's group.", id)
 		}
 	}
 	g.PortIDs = sortedSet(g.PortIDs)
@@ -98,14 +95,14 @@ func checkFirewallPort(tx *Tx, g *FirewallGroup, portID string) error {
 		return err
 	}
 	if port.DeviceOwner != model.OwnerRouterInterface {
-		return Conflict("FirewallGroupPortInvalid", "Port %s is not a router interface: filter other ports with security groups.", portID)
+		return engine.Conflict("FirewallGroupPortInvalid", "Port %s is not a router interface: filter other ports with security groups.", portID)
 	}
 	if port.ProjectID != g.ProjectID {
-		return Conflict("FirewallGroupPortInvalidProject", "Port %s belongs to another project than the firewall group.", portID)
+		return engine.Conflict("FirewallGroupPortInvalidProject", "Port %s belongs to another project than the firewall group.", portID)
 	}
 	other, err := FirewallGroups.First(tx.Tx, "ports", portID)
 	if other != nil && other.ID != g.ID {
-		return Conflict("FirewallGroupPortInUse", "Port %s is already in firewall group %s: remove it there first.", portID, other.ID)
+		return engine.Conflict("FirewallGroupPortInUse", "Port %s is already in firewall group %s: remove it there first.", portID, other.ID)
 	}
 	return err
 }

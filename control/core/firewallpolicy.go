@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"slices"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 )
 
 // FirewallPolicy is an ordered list of rules.
 type FirewallPolicy struct {
-	Meta
+	engine.Meta
 	RuleIDs []string `json:"firewall_rules" api:"create,update,key"`
 	// Audited is cleared by any change to the policy or its rules.
 	Audited bool `json:"audited" api:"create,update"`
@@ -17,43 +18,40 @@ type FirewallPolicy struct {
 }
 
 // FirewallPolicies are visible to every project when they are shared.
-var FirewallPolicies = Declare[FirewallPolicy](Spec{
+var FirewallPolicies = engine.Declare[FirewallPolicy](engine.Spec{
 	Singular: "firewall_policy", Plural: "firewall_policies", Path: "fwaas/firewall_policies", Quota: true,
 })
 
-func init() {
-	FirewallPolicies.Serve(Rules[FirewallPolicy]{
-		Create: func(tx *Tx, p *FirewallPolicy, _ Input) error { return checkFirewallPolicy(tx, p) },
-		Update: func(tx *Tx, _, p *FirewallPolicy, given Input) error {
-			p.Audited = p.Audited && given.Has("audited")
-			return checkFirewallPolicy(tx, p)
-		},
-		Delete: func(tx *Tx, p *FirewallPolicy) error {
-			groups, err := groupsWithPolicy(tx, p.ID)
-			if len(groups) > 0 {
-				return Conflict("FirewallPolicyInUse", "Firewall policy %s is being used: remove it from its groups first.", p.ID)
-			}
-			return err
-		},
-		Shared: func(_ *Tx, p *FirewallPolicy) (bool, error) { return p.Shared, nil },
-	})
-	FirewallPolicies.Action(Route{Method: "PUT", Path: "insert_rule"}, editFirewallPolicy(insertFirewallRule))
-	FirewallPolicies.Action(Route{Method: "PUT", Path: "remove_rule"}, editFirewallPolicy(removeFirewallRule))
-	FirewallPolicies.Watch(func(tx *Tx, _, after *FirewallPolicy) error {
-		if after == nil {
-			return nil
-		}
-		groups, err := groupsWithPolicy(tx, after.ID)
-		for _, group := range groups {
-			if !after.Shared && group.ProjectID != after.ProjectID {
-				return Conflict("FirewallPolicyInUse", "Firewall policy %s must stay shared while other projects use it.", after.ID)
-			}
-			if err := FirewallGroups.Touch(tx, group.ID); err != nil {
-				return err
-			}
+var firewallPolicyRules = engine.Rules[FirewallPolicy]{
+	Create: func(tx *Tx, p *FirewallPolicy, _ Input) error { return checkFirewallPolicy(tx, p) },
+	Update: func(tx *Tx, _, p *FirewallPolicy, given Input) error {
+		p.Audited = p.Audited && given.Has("audited")
+		return checkFirewallPolicy(tx, p)
+	},
+	Delete: func(tx *Tx, p *FirewallPolicy) error {
+		groups, err := groupsWithPolicy(tx, p.ID)
+		if len(groups) > 0 {
+			return engine.Conflict("FirewallPolicyInUse", "Firewall policy %s is being used: remove it from its groups first.", p.ID)
 		}
 		return err
-	})
+	},
+	Shared: func(_ *Tx, p *FirewallPolicy) (bool, error) { return p.Shared, nil },
+}
+
+func touchFirewallGroups(tx *Tx, _, after *FirewallPolicy) error {
+	if after == nil {
+		return nil
+	}
+	groups, err := groupsWithPolicy(tx, after.ID)
+	for _, group := range groups {
+		if !after.Shared && group.ProjectID != after.ProjectID {
+			return engine.Conflict("FirewallPolicyInUse", "Firewall policy %s must stay shared while other projects use it.", after.ID)
+		}
+		if err := FirewallGroups.Touch(tx, group.ID); err != nil {
+			return err
+		}
+	}
+	return err
 }
 
 func groupsWithPolicy(tx *Tx, policyID string) ([]*FirewallGroup, error) {
@@ -71,10 +69,10 @@ func (p *FirewallPolicy) canHold(r *FirewallRule) bool {
 
 func checkFirewallPolicy(tx *Tx, p *FirewallPolicy) error {
 	if len(p.RuleIDs) > model.MaxRulesPerSet {
-		return BadRequest("A firewall policy can have at most %d rules.", model.MaxRulesPerSet)
+		return engine.BadRequest("A firewall policy can have at most %d rules.", model.MaxRulesPerSet)
 	}
 	if id, found := firstDuplicate(p.RuleIDs); found {
-		return Conflict("FirewallRuleAlreadyAssociated", "Firewall rule %s can be in the policy only once.", id)
+		return engine.Conflict("FirewallRuleAlreadyAssociated", "Firewall rule %s can be in the policy only once.", id)
 	}
 	for _, id := range p.RuleIDs {
 		rule, err := FirewallRules.Lookup(tx, id)
@@ -82,7 +80,7 @@ func checkFirewallPolicy(tx *Tx, p *FirewallPolicy) error {
 			return err
 		}
 		if !p.canHold(rule) {
-			return Conflict("FirewallRuleSharingConflict", "Firewall rule %s must be shared to be in a shared policy or another project's.", id)
+			return engine.Conflict("FirewallRuleSharingConflict", "Firewall rule %s must be shared to be in a shared policy or another project's.", id)
 		}
 	}
 	return nil
@@ -94,8 +92,8 @@ type rulePlacement struct {
 	After  string `json:"insert_after" api:"null"`
 }
 
-func editFirewallPolicy(edit func(*FirewallPolicy, rulePlacement) error) func(*Tx, *FirewallPolicy, Request) (any, error) {
-	return func(tx *Tx, p *FirewallPolicy, request Request) (any, error) {
+func editFirewallPolicy(edit func(*FirewallPolicy, rulePlacement) error) func(*Tx, *FirewallPolicy, engine.Request) (any, error) {
+	return func(tx *Tx, p *FirewallPolicy, request engine.Request) (any, error) {
 		var placement rulePlacement
 		if err := request.Body.Decode(&placement); err != nil {
 			return nil, err
@@ -120,7 +118,7 @@ func editFirewallPolicy(edit func(*FirewallPolicy, rulePlacement) error) func(*T
 func (p *FirewallPolicy) positionOf(ruleID string) (int, error) {
 	position := slices.Index(p.RuleIDs, ruleID)
 	if position < 0 {
-		return 0, badRule("FirewallRuleNotAssociatedWithPolicy", "Firewall rule %s is not associated with firewall policy %s.", ruleID, p.ID)
+		return 0, engine.BadRequestAs("FirewallRuleNotAssociatedWithPolicy", "Firewall rule %s is not associated with firewall policy %s.", ruleID, p.ID)
 	}
 	return position, nil
 }

@@ -6,12 +6,13 @@ import (
 	"strconv"
 	"strings"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 )
 
 // FirewallRule matches by every attribute that it sets.
 type FirewallRule struct {
-	Meta
+	engine.Meta
 	Action    model.FirewallAction `json:"action" api:"create,update,enum=allow|deny|reject"`
 	Enabled   bool                 `json:"enabled" api:"create,update"`
 	Shared    bool                 `json:"shared" api:"create,update,admin"`
@@ -31,7 +32,7 @@ type PortRange string
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (r *PortRange) UnmarshalText(text []byte) error {
 	if *r = PortRange(text); *r != "" && r.model() == nil {
-		return fmt.Errorf("%s is not a port from 1 to 65535, or a range such as 80:89", quote(string(text)))
+		return fmt.Errorf("%s is not a port from 1 to 65535, or a range such as 80:89", engine.Quote(string(text)))
 	}
 	return nil
 }
@@ -51,37 +52,35 @@ func (r PortRange) model() *model.PortRange {
 }
 
 // FirewallRules are visible to every project when they are shared.
-var FirewallRules = Declare[FirewallRule](Spec{Singular: "firewall_rule", Path: "fwaas/firewall_rules", Quota: true})
+var FirewallRules = engine.Declare[FirewallRule](engine.Spec{Singular: "firewall_rule", Path: "fwaas/firewall_rules", Quota: true})
 
-func init() {
-	FirewallRules.Serve(Rules[FirewallRule]{
-		Defaults: func(r *FirewallRule) { r.Action, r.Enabled, r.IPVersion = model.FirewallDeny, true, 4 },
-		Create:   func(_ *Tx, r *FirewallRule, _ Input) error { return r.check() },
-		Update:   updateFirewallRule,
-		Delete: func(tx *Tx, r *FirewallRule) error {
-			policy, err := FirewallPolicies.First(tx.Tx, "firewall_rules", r.ID)
-			if policy != nil {
-				return Conflict("FirewallRuleInUse", "Firewall rule %s is being used: remove it from its policies first.", r.ID)
+var firewallRuleRules = engine.Rules[FirewallRule]{
+	Defaults: func(r *FirewallRule) { r.Action, r.Enabled, r.IPVersion = model.FirewallDeny, true, 4 },
+	Create:   func(_ *Tx, r *FirewallRule, _ Input) error { return r.check() },
+	Update:   updateFirewallRule,
+	Delete: func(tx *Tx, r *FirewallRule) error {
+		policy, err := FirewallPolicies.First(tx.Tx, "firewall_rules", r.ID)
+		if policy != nil {
+			return engine.Conflict("FirewallRuleInUse", "Firewall rule %s is being used: remove it from its policies first.", r.ID)
+		}
+		return err
+	},
+	Expand: func(tx *Tx, r *FirewallRule) error {
+		policies, err := FirewallPolicies.Find(tx.Tx, "firewall_rules", r.ID)
+		for _, policy := range policies {
+			if policy.Shared || tx.Caller.Owns(policy.ProjectID) {
+				r.PolicyIDs = append(r.PolicyIDs, policy.ID)
 			}
-			return err
-		},
-		Expand: func(tx *Tx, r *FirewallRule) error {
-			policies, err := FirewallPolicies.Find(tx.Tx, "firewall_rules", r.ID)
-			for _, policy := range policies {
-				if policy.Shared || tx.Caller.Owns(policy.ProjectID) {
-					r.PolicyIDs = append(r.PolicyIDs, policy.ID)
-				}
-			}
-			return err
-		},
-		Shared: func(_ *Tx, r *FirewallRule) (bool, error) { return r.Shared, nil },
-	})
+		}
+		return err
+	},
+	Shared: func(_ *Tx, r *FirewallRule) (bool, error) { return r.Shared, nil },
 }
 
 // Model is the rule as agents know it.
 func (r *FirewallRule) Model() model.FirewallRule {
 	prefix := func(text string) netip.Prefix {
-		parsed, _ := parsePrefix(text) // empty, or checked before it was stored
+		parsed, _ := engine.ParsePrefix(text) // empty, or checked before it was stored
 		return parsed.Masked()
 	}
 	return model.FirewallRule{
@@ -94,19 +93,19 @@ func (r *FirewallRule) Model() model.FirewallRule {
 func (r *FirewallRule) check() error {
 	switch {
 	case r.IPVersion != 4 && r.IPVersion != 6:
-		return BadRequest("Invalid input for ip_version. Reason: %d is not 4 or 6.", r.IPVersion)
+		return engine.BadRequest("Invalid input for ip_version. Reason: %d is not 4 or 6.", r.IPVersion)
 	case r.IPVersion == 4 && r.Protocol.needsIPv6():
-		return badRule("FirewallRuleInvalidProtocol", "Protocol %s needs ip_version 6.", r.Protocol)
+		return engine.BadRequestAs("FirewallRuleInvalidProtocol", "Protocol %s needs ip_version 6.", r.Protocol)
 	case (r.SourcePorts != "" || r.DestinationPorts != "") && !hasPorts(r.Protocol.number(r.IPVersion)):
-		return badRule("FirewallRuleWithPortWithoutProtocolInvalid", "A source or destination port needs the protocol tcp, udp or sctp.")
+		return engine.BadRequestAs("FirewallRuleWithPortWithoutProtocolInvalid", "A source or destination port needs the protocol tcp, udp or sctp.")
 	}
 	for _, text := range []string{r.Source, r.Destination} {
-		switch prefix, err := parsePrefix(text); {
+		switch prefix, err := engine.ParsePrefix(text); {
 		case text == "":
 		case err != nil:
-			return BadRequest("Invalid input for a firewall rule's address. Reason: %v.", err)
+			return engine.BadRequest("Invalid input for a firewall rule's address. Reason: %v.", err)
 		case ipVersionOf(prefix.Addr()) != r.IPVersion:
-			return badRule("FirewallIpAddressConflict", "The address %s does not agree with the ip_version %d.", text, r.IPVersion)
+			return engine.BadRequestAs("FirewallIpAddressConflict", "The address %s does not agree with the ip_version %d.", text, r.IPVersion)
 		}
 	}
 	return nil
@@ -124,7 +123,7 @@ func updateFirewallRule(tx *Tx, _, r *FirewallRule, _ Input) error {
 	}
 	for _, policy := range policies {
 		if !policy.canHold(r) {
-			return Conflict("FirewallRuleInUse", "Firewall rule %s must stay shared while a shared policy or another project's has it.", r.ID)
+			return engine.Conflict("FirewallRuleInUse", "Firewall rule %s must stay shared while a shared policy or another project's has it.", r.ID)
 		}
 		policy.Audited = false
 		if err := FirewallPolicies.Save(tx, policy); err != nil {

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/store"
 )
@@ -12,7 +13,7 @@ import (
 // FloatingIP is a public address that can stand for a port's. Every Insert, Save,
 // SaveStatus and Remove logs a port_update of its old and new ports.
 type FloatingIP struct {
-	Meta
+	engine.Meta
 	NetworkID    string       `json:"floating_network_id" api:"required,key"`
 	Address      netip.Addr   `json:"floating_ip_address" api:"create,admin,null,key"`
 	SubnetID     string       `json:"subnet_id,omitempty" api:"create,input,null"`
@@ -26,18 +27,13 @@ type FloatingIP struct {
 }
 
 // FloatingIPs are visible only to their project.
-var FloatingIPs = Declare[FloatingIP](Spec{Singular: "floatingip", Title: "FloatingIP", Omit: []string{"name"}, Quota: true})
+var FloatingIPs = engine.Declare[FloatingIP](engine.Spec{Singular: "floatingip", Title: "FloatingIP", Omit: []string{"name"}, Quota: true})
 
-func init() {
-	Advertise("fip-port-details", "Floating IP Port Details Extension", "A floating IP shows its port.")
-	FloatingIPs.Serve(Rules[FloatingIP]{
-		Defaults: func(f *FloatingIP) { f.Status = model.StatusDown },
-		Create:   createFloatingIP,
-		Update:   updateFloatingIP,
-		Expand:   expandFloatingIP,
-	})
-	FloatingIPs.Watch(floatingIPChanged)
-	Ports.Watch(followPort)
+var floatingIPRules = engine.Rules[FloatingIP]{
+	Defaults: func(f *FloatingIP) { f.Status = model.StatusDown },
+	Create:   createFloatingIP,
+	Update:   updateFloatingIP,
+	Expand:   expandFloatingIP,
 }
 
 func floatingIPChanged(tx *Tx, before, after *FloatingIP) error {
@@ -73,7 +69,7 @@ func followPort(tx *Tx, before, after *Port) error {
 			f.disassociate()
 			err = FloatingIPs.Save(tx, f)
 		case !slices.ContainsFunc(after.FixedIPs, func(ip FixedIP) bool { return ip.Address == f.FixedAddress }):
-			err = Conflict("FixedIpInUseByFloatingIP", "Floating IP %s stands for %s: disassociate it before removing that address.", f.Address, f.FixedAddress)
+			err = engine.Conflict("FixedIpInUseByFloatingIP", "Floating IP %s stands for %s: disassociate it before removing that address.", f.Address, f.FixedAddress)
 		case before.Host != after.Host:
 			f.Status = model.StatusDown
 			err = FloatingIPs.SaveStatus(tx, f)
@@ -107,12 +103,12 @@ func createFloatingIP(tx *Tx, f *FloatingIP, _ Input) error {
 	if _, err := externalNetwork(tx, f.NetworkID); err != nil {
 		return err
 	}
-	holder := &Port{Meta: Meta{ID: NewID()}, NetworkID: f.NetworkID, DeviceOwner: model.OwnerFloatingIP, DeviceID: f.ID}
+	holder := &Port{Meta: engine.Meta{ID: engine.NewID()}, NetworkID: f.NetworkID, DeviceOwner: model.OwnerFloatingIP, DeviceID: f.ID}
 	if err := addressHolder(tx, f, holder); err != nil {
 		return err
 	}
 	f.Address, f.HolderPortID = holder.FixedIPs[0].Address, holder.ID
-	Ports.rules.Defaults(holder)
+	holder.setDefaults()
 	if err := claimMAC(tx, holder); err != nil {
 		return err
 	}
@@ -135,7 +131,7 @@ func addressHolder(tx *Tx, f *FloatingIP, holder *Port) error {
 		err = assignAnyAddresses(tx, holder, subnets, 4)
 	}
 	if err == nil && !holder.hasIPVersion(4) {
-		return BadRequest("Bad floatingip request: a floating IP needs an IPv4 subnet of network %s.", f.NetworkID)
+		return engine.BadRequest("Bad floatingip request: a floating IP needs an IPv4 subnet of network %s.", f.NetworkID)
 	}
 	return err
 }
@@ -157,7 +153,7 @@ func updateFloatingIP(tx *Tx, old, f *FloatingIP, given Input) error {
 func associate(tx *Tx, f *FloatingIP) error {
 	if f.PortID == "" {
 		if f.FixedAddress.IsValid() {
-			return BadRequest("Bad floatingip request: fixed_ip_address cannot be specified without a port_id.")
+			return engine.BadRequest("Bad floatingip request: fixed_ip_address cannot be specified without a port_id.")
 		}
 		f.disassociate()
 		return nil
@@ -167,13 +163,13 @@ func associate(tx *Tx, f *FloatingIP) error {
 		return err
 	}
 	if !port.IsDevice() || port.DeviceOwner == model.OwnerProbe {
-		return BadRequest("Bad floatingip request: port %s has device owner %s, and cannot have a floating IP.", port.ID, port.DeviceOwner)
+		return engine.BadRequest("Bad floatingip request: port %s has device owner %s, and cannot have a floating IP.", port.ID, port.DeviceOwner)
 	}
 	candidates := slices.DeleteFunc(slices.Clone(port.FixedIPs), func(ip FixedIP) bool {
 		return !ip.Address.Is4() || f.FixedAddress.IsValid() && ip.Address != f.FixedAddress
 	})
 	if len(candidates) != 1 {
-		return BadRequest("Bad floatingip request: fixed_ip_address must name one of the IPv4 addresses of port %s.", port.ID)
+		return engine.BadRequest("Bad floatingip request: fixed_ip_address must name one of the IPv4 addresses of port %s.", port.ID)
 	}
 	f.FixedAddress, f.Status = candidates[0].Address, model.StatusDown
 	if f.RouterID, err = routerTowards(tx, port, candidates[0].SubnetID, f.NetworkID); err != nil {
@@ -182,7 +178,7 @@ func associate(tx *Tx, f *FloatingIP) error {
 	others, err := FloatingIPs.Find(tx.Tx, "port_id", port.ID)
 	for _, other := range others {
 		if other.ID != f.ID && other.FixedAddress == f.FixedAddress && other.NetworkID == f.NetworkID {
-			return Conflict("FloatingIPPortAlreadyAssociated",
+			return engine.Conflict("FloatingIPPortAlreadyAssociated",
 				"Fixed IP %s of port %s already has the floating IP %s on that external network.", f.FixedAddress, port.ID, other.Address)
 		}
 	}
@@ -213,7 +209,7 @@ func routerTowards(tx *Tx, port *Port, subnetID, externalNetworkID string) (rout
 		}
 	}
 	if routerID == "" {
-		return "", NotFound("ExternalGatewayForFloatingIPNotFound",
+		return "", engine.NotFound("ExternalGatewayForFloatingIPNotFound",
 			"External network %s is not reachable from subnet %s: add the subnet to a router that has its gateway there.", externalNetworkID, subnetID)
 	}
 	return routerID, nil

@@ -23,7 +23,7 @@ var fabrics = store.Table[fabric]{Kind: "fabric", ID: func(*fabric) string { ret
 // SettleTunnelType records a starting server's tunnel type. It refuses a change while
 // there are hosts, which would lose each other as they heard of it one by one.
 func SettleTunnelType(tx *Tx) error {
-	wanted := &fabric{tx.Config.TunnelType}
+	wanted := &fabric{ConfigOf(tx).TunnelType}
 	stored, err := optional(fabrics.Get(tx.Tx, fabrics.ID(wanted)))
 	if err != nil || stored != nil && *stored == *wanted {
 		return err
@@ -55,7 +55,7 @@ func HostByName(tx *Tx, name string) (*model.Host, error) {
 	if host, err := optional(hosts.Get(tx.Tx, name)); host != nil || err != nil {
 		return host, err
 	}
-	if err := tx.needWrite(); err != nil {
+	if err := tx.NeedWrite(); err != nil {
 		return nil, err
 	}
 	others, err := hosts.All(tx.Tx)
@@ -87,9 +87,9 @@ func HostByName(tx *Tx, name string) (*model.Host, error) {
 // SyncTunnel registers how a host is reached.
 func SyncTunnel(tx *Tx, name string, endpoint rpc.Endpoint) error {
 	address := endpoint.TunnelIP.Unmap()
-	if endpoint.TunnelType != "" && endpoint.TunnelType != tx.Config.TunnelType {
+	if endpoint.TunnelType != "" && endpoint.TunnelType != ConfigOf(tx).TunnelType {
 		return fmt.Errorf("the host is set to %q tunnels and the deployment uses %s: remove the agent's tunnel type",
-			endpoint.TunnelType, tx.Config.TunnelType)
+			endpoint.TunnelType, ConfigOf(tx).TunnelType)
 	}
 	if !address.IsValid() || address.IsUnspecified() || address.IsMulticast() || address.Zone() != "" {
 		return fmt.Errorf("%q cannot be a tunnel endpoint: give the agent the host's address on the underlay", address)
@@ -102,7 +102,7 @@ func SyncTunnel(tx *Tx, name string, endpoint rpc.Endpoint) error {
 	if host.TunnelIP == address && slices.Equal(host.PhysicalNetworks, networks) {
 		return nil
 	}
-	if err := tx.needWrite(); err != nil {
+	if err := tx.NeedWrite(); err != nil {
 		return err
 	}
 	others, err := Tunnels(tx)

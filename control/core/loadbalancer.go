@@ -3,10 +3,10 @@ package core
 import (
 	"cmp"
 	"errors"
-	"net/http"
 	"net/netip"
 	"slices"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 )
@@ -14,7 +14,7 @@ import (
 // LoadBalancer is a VIP. Its revision rises with every change to it or to any of its
 // parts, and all their provisioning statuses follow from the last one that a host deployed.
 type LoadBalancer struct {
-	Meta
+	engine.Meta
 	AdminStateUp bool       `json:"admin_state_up" api:"create,update"`
 	Provider     string     `json:"provider" api:"create"`
 	VIP          netip.Addr `json:"vip_address" api:"create,null"`
@@ -44,38 +44,30 @@ type LoadBalancer struct {
 }
 
 // LoadBalancers are visible only to their project.
-var LoadBalancers = Declare[LoadBalancer](Spec{
-	Dialect: Octavia, Singular: "loadbalancer", Path: "lbaas/loadbalancers", Title: "LoadBalancer", Quota: true,
+var LoadBalancers = engine.Declare[LoadBalancer](engine.Spec{
+	Dialect: engine.Octavia, Singular: "loadbalancer", Path: "lbaas/loadbalancers", Title: "LoadBalancer", Quota: true, QuotaAlias: "load_balancer",
 })
 
-func init() {
-	LoadBalancers.Serve(Rules[LoadBalancer]{
-		Defaults: func(b *LoadBalancer) { b.AdminStateUp, b.Provider = true, model.ProviderEBPF },
-		Create:   createBalancer,
-		Created:  populateBalancer,
-		Update: func(tx *Tx, _, next *LoadBalancer, _ Input) error {
-			tx.Log(rpc.ObjectScope(next.ID), rpc.UpdateVIP, next.ID)
-			return next.refuseUnsupported()
-		},
-		Delete: refuseBalancerInUse,
-		Expand: expandBalancer,
-	})
-	LoadBalancers.Amend(scheduleBalancer)
-	LoadBalancers.Watch(balancerChanged)
-	LoadBalancers.Action(Route{Method: "PUT", Path: "failover", Status: http.StatusAccepted, AdminOnly: true}, failOver)
-	AddRoute(Route{Dialect: Octavia, Method: "GET", Path: "lbaas/providers", Handle: func(*Tx, Request) (any, error) {
-		return Object{"providers": []Object{{"name": model.ProviderEBPF, "description": "Balances connections in XDP and TC."}}}, nil
-	}})
+var balancerRules = engine.Rules[LoadBalancer]{
+	Defaults: func(b *LoadBalancer) { b.AdminStateUp, b.Provider = true, model.ProviderEBPF },
+	Create:   createBalancer,
+	Created:  populateBalancer,
+	Update: func(tx *Tx, _, next *LoadBalancer, _ Input) error {
+		tx.Log(rpc.ObjectScope(next.ID), rpc.UpdateVIP, next.ID)
+		return next.refuseUnsupported()
+	},
+	Delete: refuseBalancerInUse,
+	Expand: expandBalancer,
 }
 
 func (b *LoadBalancer) refuseUnsupported() error {
 	switch {
 	case b.Provider != model.ProviderEBPF:
-		return BadRequest("Provider %s is not enabled: use %s, or name none.", quote(b.Provider), model.ProviderEBPF)
+		return engine.BadRequest("Provider %s is not enabled: use %s, or name none.", engine.Quote(b.Provider), model.ProviderEBPF)
 	case b.FlavorID != "" || b.QoSPolicyID != "":
-		return BadRequest("Flavors and QoS policies are not supported: leave out flavor_id and vip_qos_policy_id.")
+		return engine.BadRequest("Flavors and QoS policies are not supported: leave out flavor_id and vip_qos_policy_id.")
 	case len(b.AdditionalVIPs) > 0:
-		return BadRequest("additional_vips is not supported: create a load balancer for each address.")
+		return engine.BadRequest("additional_vips is not supported: create a load balancer for each address.")
 	}
 	return nil
 }
@@ -89,21 +81,21 @@ func createBalancer(tx *Tx, b *LoadBalancer, _ Input) error {
 		if zones, err := zonesOf(tx, model.AgentLB); err != nil {
 			return err
 		} else if _, known := zones[b.Zone]; !known {
-			return BadRequest("No load balancer agent is in the availability zone %s.", quote(b.Zone))
+			return engine.BadRequest("No load balancer agent is in the availability zone %s.", engine.Quote(b.Zone))
 		}
 	}
 	return attachVIP(tx, b)
 }
 
 func refuseBalancerInUse(tx *Tx, b *LoadBalancer) error {
-	cascade, err := parseBool(cmp.Or(tx.Query.Get("cascade"), "false"))
+	cascade, err := tx.Flag("cascade")
 	if err != nil {
-		return BadRequest("Invalid input for cascade: %v.", err)
+		return err
 	}
 	if err := expandBalancer(tx, b); err != nil || cascade || len(b.Listeners)+len(b.Pools) == 0 {
 		return err
 	}
-	return BadRequest("Cannot delete Load Balancer %s with children: delete its listeners and pools, or use cascade.", b.ID)
+	return engine.BadRequest("Cannot delete Load Balancer %s with children: delete its listeners and pools, or use cascade.", b.ID)
 }
 
 func scheduleBalancer(tx *Tx, before, after *LoadBalancer) error {
@@ -119,11 +111,6 @@ func scheduleBalancer(tx *Tx, before, after *LoadBalancer) error {
 		needs.ZoneHints = []string{after.Zone}
 	}
 	return place(tx, model.AgentLB, after.ID, needs, func(hosts, _ []string) { after.Hosts = hosts })
-}
-
-// eitherNotBoth returns the items that only one of two lists has.
-func eitherNotBoth(a, b []string) []string {
-	return slices.DeleteFunc(slices.Concat(a, b), func(item string) bool { return slices.Contains(a, item) && slices.Contains(b, item) })
 }
 
 func balancerChanged(tx *Tx, before, after *LoadBalancer) error {
@@ -155,7 +142,7 @@ func balancerChanged(tx *Tx, before, after *LoadBalancer) error {
 }
 
 // failOver hands the lead to the next live host, and has it deploy again.
-func failOver(tx *Tx, b *LoadBalancer, _ Request) (any, error) {
+func failOver(tx *Tx, b *LoadBalancer, _ engine.Request) (any, error) {
 	p, err := placementsOf(model.AgentLB).Get(tx.Tx, b.ID)
 	if err != nil {
 		return nil, err
@@ -193,49 +180,54 @@ func partOf[T any](object *T) *BalancerPart {
 	return any(object).(interface{ part() *BalancerPart }).part()
 }
 
-// servePart is Serve for a part: each change to one, other than of status, is a new
-// revision of its load balancer.
-func servePart[T any](r *Resource[T], created, updated, deleted rpc.Cast, rules Rules[T]) {
-	isStatus := func(before, after *T) bool {
-		return before != nil && after != nil && metaOf(before).Revision == metaOf(after).Revision
+// onlyStatus reports whether a change came from SaveStatus.
+func onlyStatus[T any](before, after *T) bool {
+	return before != nil && after != nil && engine.MetaOf(before).Revision == engine.MetaOf(after).Revision
+}
+
+// stampPart notes in a part which revision of its load balancer the change will be.
+func stampPart[T any](tx *Tx, before, after *T) error {
+	if onlyStatus(before, after) {
+		return nil
 	}
-	r.Amend(func(tx *Tx, before, after *T) error {
-		if isStatus(before, after) {
-			return nil
-		}
-		part := partOf(after)
-		b, err := LoadBalancers.Get(tx.Tx, part.BalancerID)
-		if err == nil {
-			part.AddedIn, part.ChangedIn = cmp.Or(part.AddedIn, b.Revision+1), b.Revision+1
-		}
-		return err
-	})
-	r.Watch(func(tx *Tx, before, after *T) error {
+	part := partOf(after)
+	b, err := LoadBalancers.Get(tx.Tx, part.BalancerID)
+	if err == nil {
+		part.AddedIn, part.ChangedIn = cmp.Or(part.AddedIn, b.Revision+1), b.Revision+1
+	}
+	return err
+}
+
+// partChanged makes the hook that logs a part's change. Any but one of status is a new revision of the load balancer.
+func partChanged[T any](created, updated, deleted rpc.Cast) engine.Hook[T] {
+	return func(tx *Tx, before, after *T) error {
 		id, verb := partOf(cmp.Or(before, after)).BalancerID, updated
 		if before == nil {
 			verb = created
 		} else if after == nil {
 			verb = deleted
 		}
-		if tx.Log(rpc.ObjectScope(id), verb, id); isStatus(before, after) {
+		if tx.Log(rpc.ObjectScope(id), verb, id); onlyStatus(before, after) {
 			return nil
 		}
 		return LoadBalancers.Touch(tx, id)
-	})
-	// The SDK's spelling.
-	rules.Filters = map[string]func(*Tx, *T, string) (bool, error){
+	}
+}
+
+// partFilters accepts the SDK's spelling of loadbalancer_id.
+func partFilters[T any]() map[string]func(*Tx, *T, string) (bool, error) {
+	return map[string]func(*Tx, *T, string) (bool, error){
 		"load_balancer_id": func(_ *Tx, object *T, id string) (bool, error) { return partOf(object).BalancerID == id, nil },
 	}
-	r.Serve(rules)
 }
 
 // adopt puts a new part in the load balancer and project of its parent.
 func adopt[Child, Parent any](child *Child, parent *Parent, balancerID string) error {
 	part := partOf(child)
 	if part.BalancerID != "" && part.BalancerID != balancerID {
-		return BadRequest("%s belongs to another load balancer than %s.", metaOf(parent).ID, quote(part.BalancerID))
+		return engine.BadRequest("%s belongs to another load balancer than %s.", engine.MetaOf(parent).ID, engine.Quote(part.BalancerID))
 	}
-	part.BalancerID, metaOf(child).ProjectID = balancerID, metaOf(parent).ProjectID
+	part.BalancerID, engine.MetaOf(child).ProjectID = balancerID, engine.MetaOf(parent).ProjectID
 	return nil
 }
 

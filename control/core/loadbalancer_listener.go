@@ -4,12 +4,12 @@ import (
 	"net/netip"
 	"strconv"
 
-	"neutrino/control/rpc"
+	"neutrino/control/engine"
 )
 
 // Listener accepts connections on one port of a VIP.
 type Listener struct {
-	Meta
+	engine.Meta
 	BalancerPart
 	Protocol        string         `json:"protocol" api:"required,enum=TCP|UDP|SCTP|HTTP|HTTPS|TERMINATED_HTTPS|PROMETHEUS"`
 	Port            uint16         `json:"protocol_port" api:"required,min=1,max=65535"`
@@ -25,16 +25,15 @@ type Listener struct {
 }
 
 // Listeners are visible only to their project.
-var Listeners = Declare[Listener](Spec{Dialect: Octavia, Singular: "listener", Path: "lbaas/listeners", Quota: true})
+var Listeners = engine.Declare[Listener](engine.Spec{Dialect: engine.Octavia, Singular: "listener", Path: "lbaas/listeners", Quota: true})
 
-func init() {
-	servePart(Listeners, rpc.UpdateVIP, rpc.UpdateVIP, rpc.UpdateVIP, Rules[Listener]{
-		Defaults: func(l *Listener) { l.AdminStateUp, l.ConnectionLimit = true, -1 },
-		Create:   createListener,
-		Created:  populateListener,
-		Update:   func(tx *Tx, _, next *Listener, _ Input) error { return next.check(tx) },
-		Expand:   expandListener,
-	})
+var listenerRules = engine.Rules[Listener]{
+	Defaults: func(l *Listener) { l.AdminStateUp, l.ConnectionLimit = true, -1 },
+	Create:   createListener,
+	Created:  populateListener,
+	Update:   func(tx *Tx, _, next *Listener, _ Input) error { return next.check(tx) },
+	Expand:   expandListener,
+	Filters:  partFilters[Listener](),
 }
 
 // ipProtocol is what carries a listener's or a pool's protocol.
@@ -50,7 +49,7 @@ func ipProtocol(protocol string) uint8 {
 
 func createListener(tx *Tx, l *Listener, _ Input) error {
 	if l.BalancerID == "" {
-		return BadRequest("A listener needs a loadbalancer_id.")
+		return engine.BadRequest("A listener needs a loadbalancer_id.")
 	}
 	b, err := LoadBalancers.Owned(tx, l.BalancerID)
 	if err != nil {
@@ -64,7 +63,7 @@ func createListener(tx *Tx, l *Listener, _ Input) error {
 	if other, err := Listeners.First(tx.Tx, "socket", l.Socket); err != nil || other == nil {
 		return err
 	}
-	return Conflict("DuplicateListenerEntry", "Another Listener on this Load Balancer is already using protocol %s and protocol_port %d.",
+	return engine.Conflict("DuplicateListenerEntry", "Another Listener on this Load Balancer is already using protocol %s and protocol_port %d.",
 		l.Protocol, l.Port)
 }
 
@@ -81,7 +80,7 @@ func (l *Listener) check(tx *Tx) error {
 	}
 	for i, cidr := range l.AllowedCIDRs {
 		if cidr.Addr().Is4() != b.VIP.Is4() {
-			return BadRequest("The allowed CIDR %s is not of the same IP version as the VIP %s.", cidr, b.VIP)
+			return engine.BadRequest("The allowed CIDR %s is not of the same IP version as the VIP %s.", cidr, b.VIP)
 		}
 		l.AllowedCIDRs[i] = cidr.Masked()
 	}
@@ -95,7 +94,7 @@ func (l *Listener) check(tx *Tx) error {
 	if err != nil {
 		return err
 	} else if pool.BalancerID != l.BalancerID {
-		return NotFound("PoolNotFound", "Pool %s could not be found in load balancer %s.", pool.ID, l.BalancerID)
+		return engine.NotFound("PoolNotFound", "Pool %s could not be found in load balancer %s.", pool.ID, l.BalancerID)
 	}
 	return l.checkProtocol(pool)
 }
@@ -106,5 +105,5 @@ func (l *Listener) checkProtocol(pool *Pool) error {
 		l.Protocol == "HTTPS" && pool.Protocol == "TCP" {
 		return nil
 	}
-	return BadRequest("The pool protocol '%s' is invalid while the listener protocol is '%s'.", pool.Protocol, l.Protocol)
+	return engine.BadRequest("The pool protocol '%s' is invalid while the listener protocol is '%s'.", pool.Protocol, l.Protocol)
 }

@@ -6,17 +6,16 @@ import (
 	"maps"
 	"net/http"
 	"net/netip"
-	"reflect"
 	"slices"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
-	"neutrino/control/rpc"
 	"neutrino/control/store"
 )
 
 // Member is a server in a pool.
 type Member struct {
-	Meta
+	engine.Meta
 	BalancerPart
 	PoolID         string     `json:"pool_id" api:"hidden,filter,key"`
 	Address        netip.Addr `json:"address" api:"required"`
@@ -38,8 +37,8 @@ type Member struct {
 }
 
 // Members are below their pool.
-var Members = Declare[Member](Spec{
-	Dialect: Octavia, Singular: "member", Path: "lbaas/pools/{pool_id}/members",
+var Members = engine.Declare[Member](engine.Spec{
+	Dialect: engine.Octavia, Singular: "member", Path: "lbaas/pools/{pool_id}/members",
 	Parent: Pools, ParentAttribute: keyPool, Omit: []string{"description"}, Quota: true,
 })
 
@@ -60,35 +59,33 @@ func anyMemberIn(tx *Tx, group string) (bool, error) {
 	return len(ids) > 0, err
 }
 
-func init() {
-	servePart(Members, rpc.CreateMember, rpc.UpdateMember, rpc.DeleteMember, Rules[Member]{
-		Defaults: func(m *Member) { m.AdminStateUp, m.Weight = true, 1 },
-		Create:   createMember,
-		Update:   updateMember,
-		Expand:   expandMember,
-	})
-	Members.Amend(func(_ *Tx, _, m *Member) error {
-		m.Groups = []string{membersAt(m.PoolID, m.Address), membersOn(m.BalancerID, m.ViaNetworkID)}
-		for _, address := range m.addresses() {
-			if m.Guest {
-				m.Groups = append(m.Groups, guestsAt(m.ViaNetworkID, address))
-			}
+var memberRules = engine.Rules[Member]{
+	Defaults: func(m *Member) { m.AdminStateUp, m.Weight = true, 1 },
+	Create:   createMember,
+	Update:   updateMember,
+	Expand:   expandMember,
+	Filters:  partFilters[Member](),
+}
+
+func indexMember(_ *Tx, _, m *Member) error {
+	m.Groups = []string{membersAt(m.PoolID, m.Address), membersOn(m.BalancerID, m.ViaNetworkID)}
+	for _, address := range m.addresses() {
+		if m.Guest {
+			m.Groups = append(m.Groups, guestsAt(m.ViaNetworkID, address))
 		}
-		if m.AdminStateUp {
-			m.Groups = append(m.Groups, enabledMembers(m.PoolID, m.Health == model.StatusError))
-		}
-		return nil
-	})
-	Members.Watch(memberChanged)
-	Pools.Action(Route{Method: "PUT", Path: "members", Status: http.StatusAccepted}, replaceMembers)
+	}
+	if m.AdminStateUp {
+		m.Groups = append(m.Groups, enabledMembers(m.PoolID, m.Health == model.StatusError))
+	}
+	return nil
 }
 
 func (m *Member) checkAddresses(vip netip.Addr) error {
 	for _, address := range m.addresses() {
 		if !address.IsGlobalUnicast() {
-			return BadRequest("%s is a loopback, link-local, multicast or unspecified address, and cannot be a member's.", address)
+			return engine.BadRequest("%s is a loopback, link-local, multicast or unspecified address, and cannot be a member's.", address)
 		} else if address.Is4() != vip.Is4() {
-			return BadRequest("%s is not of the load balancer's IP version: packets are not translated between IPv4 and IPv6.", address)
+			return engine.BadRequest("%s is not of the load balancer's IP version: packets are not translated between IPv4 and IPv6.", address)
 		}
 	}
 	return nil
@@ -111,9 +108,9 @@ func createMember(tx *Tx, m *Member, _ Input) error {
 	case err != nil:
 		return err
 	case subnet.CIDR.Addr().Is4() != m.Address.Is4():
-		return BadRequest("The address %s is not of the same IP version as subnet %s.", m.Address, subnet.ID)
+		return engine.BadRequest("The address %s is not of the same IP version as subnet %s.", m.Address, subnet.ID)
 	case m.Address == b.VIP && subnet.NetworkID == b.VIPNetworkID:
-		return BadRequest("%s is the load balancer's own VIP, and cannot be its member.", m.Address)
+		return engine.BadRequest("%s is the load balancer's own VIP, and cannot be its member.", m.Address)
 	}
 	m.ViaSubnetID, m.ViaNetworkID = subnet.ID, subnet.NetworkID
 	if err := m.settleGuest(tx); err != nil {
@@ -151,7 +148,7 @@ func (m *Member) findSubnet(tx *Tx, b *LoadBalancer) (*Subnet, error) {
 		if !subnet.CIDR.Contains(m.Address) {
 			continue
 		}
-		if visible, err := Subnets.visible(tx, subnet); visible || err != nil {
+		if visible, err := Subnets.Visible(tx, subnet); visible || err != nil {
 			return subnet, err
 		}
 	}
@@ -160,8 +157,8 @@ func (m *Member) findSubnet(tx *Tx, b *LoadBalancer) (*Subnet, error) {
 
 // asValidationFailure follows Octavia, where a missing Neutron object is a 400.
 func asValidationFailure(err error) error {
-	if HasStatus(err, http.StatusNotFound) {
-		return BadRequest("Validation failure: %v", err)
+	if engine.HasStatus(err, http.StatusNotFound) {
+		return engine.BadRequest("Validation failure: %v", err)
 	}
 	return err
 }
@@ -187,12 +184,12 @@ func (m *Member) checkNeighbours(tx *Tx) error {
 			return err
 		}
 		if slices.ContainsFunc(others, func(other *Member) bool { return other.endpoint() == m.endpoint() }) {
-			return Conflict("DuplicateMemberEntry", "Another member on this pool is already using ip %s on protocol_port %d.", m.Address, m.Port)
+			return engine.Conflict("DuplicateMemberEntry", "Another member on this pool is already using ip %s on protocol_port %d.", m.Address, m.Port)
 		}
 		onPort += len(others)
 	}
 	if onPort >= model.MaxMembersPerPort {
-		return BadRequest("The pool already has the limit of %d members on the port of %s.", model.MaxMembersPerPort, m.Address)
+		return engine.BadRequest("The pool already has the limit of %d members on the port of %s.", model.MaxMembersPerPort, m.Address)
 	}
 	return nil
 }
@@ -229,26 +226,26 @@ func memberChanged(tx *Tx, before, after *Member) error {
 
 // replaceMembers is Octavia's batch update. Members are matched by address and port, so
 // those that stay keep their ids, their health and their connections.
-func replaceMembers(tx *Tx, pool *Pool, request Request) (any, error) {
+func replaceMembers(tx *Tx, pool *Pool, request engine.Request) (any, error) {
 	var body struct {
 		Members []Object `json:"members" api:"required,max=8192"`
 	}
 	if err := request.Body.Decode(&body); err != nil {
 		return nil, err
 	}
-	additive, err := parseBool(cmp.Or(tx.Query.Get("additive_only"), "false"))
+	additive, err := tx.Flag("additive_only")
 	if err != nil {
-		return nil, BadRequest("Invalid input for additive_only: %v.", err)
+		return nil, err
 	}
 	wanted := map[netip.AddrPort]Input{}
 	var order []netip.AddrPort
 	for _, given := range body.Members {
 		delete(given, "tenant_id") // a member is always in its pool's project
-		m := Members.withDefaults()
-		if err := Members.apply(tx, m, given, onCreate); err != nil {
+		m, err := Members.Parse(tx, given)
+		if err != nil {
 			return nil, err
 		} else if wanted[m.endpoint()] != nil {
-			return nil, BadRequest("The member %s is listed twice.", m.endpoint())
+			return nil, engine.BadRequest("The member %s is listed twice.", m.endpoint())
 		}
 		wanted[m.endpoint()], order = given, append(order, m.endpoint())
 	}
@@ -286,11 +283,5 @@ func (m *Member) updateInBatch(tx *Tx, given Input) error {
 	}
 	changes := Input{"admin_state_up": nil, "backup": nil, "weight": nil}
 	maps.Copy(changes, given)
-	maps.DeleteFunc(changes, func(name string, _ any) bool { return !Members.schema.find(name).is(onUpdate) })
-	next := *m
-	if err := Members.apply(tx, &next, changes, onUpdate); err != nil || reflect.DeepEqual(&next, m) {
-		return err
-	}
-	_, err := Members.UpdateFrom(tx, m.ID, changes)
-	return err
+	return Members.UpdateIfDifferent(tx, m, changes)
 }

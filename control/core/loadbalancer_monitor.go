@@ -9,12 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	"neutrino/control/rpc"
+	"neutrino/control/engine"
 )
 
 // HealthMonitor says how a pool's members are probed.
 type HealthMonitor struct {
-	Meta
+	engine.Meta
 	BalancerPart
 	PoolID         string `json:"pool_id" api:"required,hidden,filter,key"`
 	Type           string `json:"type" api:"required,enum=PING|TCP|HTTP|HTTPS|TLS-HELLO|UDP-CONNECT|SCTP"`
@@ -34,19 +34,17 @@ type HealthMonitor struct {
 }
 
 // HealthMonitors are visible only to their project.
-var HealthMonitors = Declare[HealthMonitor](Spec{
-	Dialect: Octavia, Singular: "healthmonitor", Path: "lbaas/healthmonitors", Title: "HealthMonitor",
-	Omit: []string{"description"}, Quota: true,
+var HealthMonitors = engine.Declare[HealthMonitor](engine.Spec{
+	Dialect: engine.Octavia, Singular: "healthmonitor", Path: "lbaas/healthmonitors", Title: "HealthMonitor",
+	Omit: []string{"description"}, Quota: true, QuotaAlias: "health_monitor",
 })
 
-func init() {
-	servePart(HealthMonitors, rpc.CreatePoolHealthMonitor, rpc.UpdatePoolHealthMonitor, rpc.DeletePoolHealthMonitor, Rules[HealthMonitor]{
-		Defaults: func(m *HealthMonitor) { m.AdminStateUp, m.MaxRetriesDown = true, 3 },
-		Create:   createMonitor,
-		Update:   func(_ *Tx, _, next *HealthMonitor, _ Input) error { return next.check() },
-		Expand:   expandMonitor,
-	})
-	HealthMonitors.Watch(forgetHealth)
+var monitorRules = engine.Rules[HealthMonitor]{
+	Defaults: func(m *HealthMonitor) { m.AdminStateUp, m.MaxRetriesDown = true, 3 },
+	Create:   createMonitor,
+	Update:   func(_ *Tx, _, next *HealthMonitor, _ Input) error { return next.check() },
+	Expand:   expandMonitor,
+	Filters:  partFilters[HealthMonitor](),
 }
 
 // monitorTypes are by IP protocol. Beyond Octavia's table, PING suits every pool.
@@ -62,7 +60,7 @@ func createMonitor(tx *Tx, m *HealthMonitor, _ Input) error {
 		return err
 	}
 	if allowed := monitorTypes[ipProtocol(pool.Protocol)]; !slices.Contains(allowed, m.Type) {
-		return BadRequest("A %s pool cannot have a %s monitor: use one of %s.", pool.Protocol, m.Type, strings.Join(allowed, ", "))
+		return engine.BadRequest("A %s pool cannot have a %s monitor: use one of %s.", pool.Protocol, m.Type, strings.Join(allowed, ", "))
 	}
 	if err := cmp.Or(adopt(m, pool, pool.BalancerID), m.check()); err != nil {
 		return err
@@ -70,7 +68,7 @@ func createMonitor(tx *Tx, m *HealthMonitor, _ Input) error {
 	if other, err := HealthMonitors.First(tx.Tx, keyPool, pool.ID); err != nil || other == nil {
 		return err
 	}
-	return Conflict("DuplicateHealthMonitor", "Pool %s already has a health monitor: change that one, or delete it first.", pool.ID)
+	return engine.Conflict("DuplicateHealthMonitor", "Pool %s already has a health monitor: change that one, or delete it first.", pool.ID)
 }
 
 var (
@@ -90,7 +88,7 @@ func (m *HealthMonitor) check() error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(set)) {
 		if set[name] {
-			return BadRequest("%s is not a valid option for health monitors of type %s.", name, m.Type)
+			return engine.BadRequest("%s is not a valid option for health monitors of type %s.", name, m.Type)
 		}
 	}
 	return nil
@@ -103,22 +101,22 @@ func (m *HealthMonitor) checkHTTP() error {
 	_, pathErr := url.ParseRequestURI(m.URLPath)
 	switch {
 	case version != "1.0" && version != "1.1":
-		return BadRequest("The http_version must be 1.0 or 1.1, not %s.", quote(m.HTTPVersion))
+		return engine.BadRequest("The http_version must be 1.0 or 1.1, not %s.", engine.Quote(m.HTTPVersion))
 	case !expectedCodesPattern.MatchString(m.ExpectedCodes) || isRange && from > to:
-		return BadRequest("The expected_codes %s must be like 200, like 200,202 or like 200-204.", quote(m.ExpectedCodes))
+		return engine.BadRequest("The expected_codes %s must be like 200, like 200,202 or like 200-204.", engine.Quote(m.ExpectedCodes))
 	case !urlPathPattern.MatchString(m.URLPath) || pathErr != nil:
-		return BadRequest("The url_path %s must start with a slash, and have spaces and other special characters escaped.", quote(m.URLPath))
+		return engine.BadRequest("The url_path %s must start with a slash, and have spaces and other special characters escaped.", engine.Quote(m.URLPath))
 	case m.DomainName != "" && !domainNamePattern.MatchString(m.DomainName):
-		return BadRequest("The domain_name %s is not a host name.", quote(m.DomainName))
+		return engine.BadRequest("The domain_name %s is not a host name.", engine.Quote(m.DomainName))
 	case m.DomainName != "" && version != "1.1":
-		return BadRequest("A domain_name needs http_version 1.1.")
+		return engine.BadRequest("A domain_name needs http_version 1.1.")
 	}
 	m.HTTPVersion, _ = json.Number(version).Float64()
 	return nil
 }
 
 func (m *HealthMonitor) httpVersion() string {
-	if text := scalarText(m.HTTPVersion); m.HTTPVersion != nil && text != "1" {
+	if text := engine.ScalarText(m.HTTPVersion); m.HTTPVersion != nil && text != "1" {
 		return text
 	}
 	return "1.0"

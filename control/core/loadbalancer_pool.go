@@ -6,13 +6,13 @@ import (
 	"net/netip"
 	"strings"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
-	"neutrino/control/rpc"
 )
 
 // Pool is a set of members, which any of its load balancer's listeners may use.
 type Pool struct {
-	Meta
+	engine.Meta
 	BalancerPart
 	Protocol    string              `json:"protocol" api:"required,enum=TCP|UDP|SCTP|HTTP|HTTPS|PROXY|PROXYV2"`
 	Algorithm   model.Algorithm     `json:"lb_algorithm" api:"required,update,enum=ROUND_ROBIN|LEAST_CONNECTIONS|SOURCE_IP|SOURCE_IP_PORT"`
@@ -43,23 +43,21 @@ const (
 )
 
 // Pools are visible only to their project.
-var Pools = Declare[Pool](Spec{Dialect: Octavia, Singular: "pool", Path: "lbaas/pools", Quota: true})
+var Pools = engine.Declare[Pool](engine.Spec{Dialect: engine.Octavia, Singular: "pool", Path: "lbaas/pools", Quota: true})
 
-func init() {
-	servePart(Pools, rpc.CreatePool, rpc.UpdatePool, rpc.DeletePool, Rules[Pool]{
-		Defaults: func(p *Pool) { p.AdminStateUp = true },
-		Create:   createPool,
-		Created:  populatePool,
-		Update:   func(tx *Tx, _, next *Pool, _ Input) error { return next.check(tx) },
-		Expand:   expandPool,
-	})
-	Pools.Watch(poolChanged)
+var poolRules = engine.Rules[Pool]{
+	Defaults: func(p *Pool) { p.AdminStateUp = true },
+	Create:   createPool,
+	Created:  populatePool,
+	Update:   func(tx *Tx, _, next *Pool, _ Input) error { return next.check(tx) },
+	Expand:   expandPool,
+	Filters:  partFilters[Pool](),
 }
 
 func createPool(tx *Tx, p *Pool, _ Input) error {
 	if p.ListenerID == "" {
 		if p.BalancerID == "" {
-			return BadRequest("A pool needs a loadbalancer_id or a listener_id.")
+			return engine.BadRequest("A pool needs a loadbalancer_id or a listener_id.")
 		}
 		b, err := LoadBalancers.Owned(tx, p.BalancerID)
 		if err != nil {
@@ -72,7 +70,7 @@ func createPool(tx *Tx, p *Pool, _ Input) error {
 	if err != nil {
 		return err
 	} else if listener.PoolID != "" {
-		return Conflict("DuplicatePoolEntry", "Listener %s already has the default pool %s.", listener.ID, listener.PoolID)
+		return engine.Conflict("DuplicatePoolEntry", "Listener %s already has the default pool %s.", listener.ID, listener.PoolID)
 	}
 	if err := adopt(p, listener, listener.BalancerID); err != nil {
 		return err
@@ -82,7 +80,7 @@ func createPool(tx *Tx, p *Pool, _ Input) error {
 
 func (p *Pool) check(tx *Tx) error {
 	if strings.HasPrefix(p.Protocol, "PROXY") {
-		return BadRequest("The protocol %s needs a proxy, and this provider has none: use TCP, since members see the client's address.", p.Protocol)
+		return engine.BadRequest("The protocol %s needs a proxy, and this provider has none: use TCP, since members see the client's address.", p.Protocol)
 	}
 	if err := refuseProxying(p.PoolProxying); err != nil || p.Persistence == nil {
 		return err
@@ -96,7 +94,7 @@ func (p *Pool) check(tx *Tx) error {
 	}
 	if mask := p.Persistence.Granularity; mask.IsValid() {
 		if _, size := net.IPMask(mask.AsSlice()).Size(); size != b.VIP.BitLen() {
-			return BadRequest("The persistence_granularity %s is not a netmask of the same IP version as the VIP %s.", mask, b.VIP)
+			return engine.BadRequest("The persistence_granularity %s is not a netmask of the same IP version as the VIP %s.", mask, b.VIP)
 		}
 	}
 	return nil

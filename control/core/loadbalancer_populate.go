@@ -3,6 +3,8 @@ package core
 import (
 	"maps"
 	"slices"
+
+	"neutrino/control/engine"
 )
 
 // Octavia lets one request create an object with all that is below it.
@@ -31,7 +33,7 @@ func populateBalancer(tx *Tx, b *LoadBalancer, _ Input) error {
 			}
 			pools = slices.DeleteFunc(pools, func(p *Pool) bool { return p.Name != wanted["name"] })
 			if len(pools) != 1 {
-				return BadRequest("The request describes %d pools named %s: a default_pool must name exactly one.", len(pools), quote(wanted["name"]))
+				return engine.BadRequest("The request describes %d pools named %s: a default_pool must name exactly one.", len(pools), engine.Quote(wanted["name"]))
 			}
 			delete(given, "default_pool")
 			given["default_pool_id"] = pools[0].ID

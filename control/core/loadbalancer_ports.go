@@ -9,21 +9,20 @@ import (
 
 	"github.com/google/uuid"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/store"
 )
 
-func init() {
-	Subnets.Watch(func(tx *Tx, before, after *Subnet) error {
-		if after != nil {
-			return nil
-		}
-		member, err := Members.First(tx.Tx, keyViaSubnet, before.ID)
-		if member != nil {
-			return Conflict("SubnetInUse", "Subnet %s has the member %s of pool %s: delete that first.", before.ID, member.endpoint(), member.PoolID)
-		}
-		return err
-	})
+func keepSubnetWithMembers(tx *Tx, before, after *Subnet) error {
+	if after != nil {
+		return nil
+	}
+	member, err := Members.First(tx.Tx, keyViaSubnet, before.ID)
+	if member != nil {
+		return engine.Conflict("SubnetInUse", "Subnet %s has the member %s of pool %s: delete that first.", before.ID, member.endpoint(), member.PoolID)
+	}
+	return err
 }
 
 const keyViaSubnet = "via_subnet_id"
@@ -54,7 +53,7 @@ func makeVIPPort(tx *Tx, b *LoadBalancer) (port *Port, vip FixedIP, err error) {
 		return nil, vip, err
 	}
 	if b.VIP.IsValid() && !tx.Caller.Owns(network.ProjectID) {
-		return nil, vip, Forbidden("Only the owner of network %s may choose a vip_address there.", network.ID)
+		return nil, vip, engine.Forbidden("Only the owner of network %s may choose a vip_address there.", network.ID)
 	}
 	wanted := FixedIP{b.VIPSubnetID, b.VIP}
 	if wanted == (FixedIP{}) {
@@ -62,12 +61,12 @@ func makeVIPPort(tx *Tx, b *LoadBalancer) (port *Port, vip FixedIP, err error) {
 		if err != nil {
 			return nil, vip, err
 		} else if len(subnets) == 0 {
-			return nil, vip, BadRequest("Network %s has no subnet to take a VIP from.", network.ID)
+			return nil, vip, engine.BadRequest("Network %s has no subnet to take a VIP from.", network.ID)
 		}
 		wanted.SubnetID = slices.MinFunc(subnets, func(a, b *Subnet) int { return a.IPVersion - b.IPVersion }).ID
 	}
 	port = &Port{
-		Meta: Meta{Name: "octavia-" + b.deviceID(), ProjectID: b.ProjectID}, NetworkID: network.ID,
+		Meta: engine.Meta{Name: "octavia-" + b.deviceID(), ProjectID: b.ProjectID}, NetworkID: network.ID,
 		FixedIPs: []FixedIP{wanted}, DeviceOwner: model.OwnerVIP, DeviceID: b.deviceID(),
 	}
 	if err := CreatePort(tx, port); err != nil {
@@ -99,15 +98,15 @@ func vipNetwork(tx *Tx, b *LoadBalancer) (*Network, error) {
 	if b.VIPNetworkID != "" {
 		return Networks.Lookup(tx, b.VIPNetworkID)
 	} else if b.VIPSubnetID == "" {
-		return nil, BadRequest("A load balancer needs one of vip_subnet_id, vip_network_id and vip_port_id.")
+		return nil, engine.BadRequest("A load balancer needs one of vip_subnet_id, vip_network_id and vip_port_id.")
 	}
 	subnet, err := Subnets.Lookup(tx.AsSystem(), b.VIPSubnetID)
 	if err != nil {
 		return nil, err
 	}
 	network, err := Networks.Lookup(tx, subnet.NetworkID)
-	if HasStatus(err, http.StatusNotFound) {
-		return nil, Subnets.notFound(subnet.ID)
+	if engine.HasStatus(err, http.StatusNotFound) {
+		return nil, Subnets.NotFound(subnet.ID)
 	}
 	return network, err
 }
@@ -117,13 +116,13 @@ func borrowVIPPort(tx *Tx, b *LoadBalancer) (port *Port, vip FixedIP, err error)
 		return nil, vip, err
 	}
 	if port.DeviceOwner != "" || port.DeviceID != "" || port.Host != "" {
-		return nil, vip, BadRequest("Port %s already has a device: give a free port, or a vip_subnet_id.", port.ID)
+		return nil, vip, engine.BadRequest("Port %s already has a device: give a free port, or a vip_subnet_id.", port.ID)
 	}
 	candidates := slices.DeleteFunc(slices.Clone(port.FixedIPs), func(ip FixedIP) bool {
 		return b.VIP.IsValid() && ip.Address != b.VIP || b.VIPSubnetID != "" && ip.SubnetID != b.VIPSubnetID
 	})
 	if len(candidates) != 1 || b.VIPNetworkID != "" && b.VIPNetworkID != port.NetworkID {
-		return nil, vip, BadRequest("vip_address, vip_subnet_id and vip_network_id must pick out one of the addresses of port %s.", port.ID)
+		return nil, vip, engine.BadRequest("vip_address, vip_subnet_id and vip_network_id must pick out one of the addresses of port %s.", port.ID)
 	}
 	port.DeviceOwner, port.DeviceID = model.OwnerVIP, b.deviceID()
 	return port, candidates[0], Ports.Save(tx, port)
@@ -161,12 +160,12 @@ func PlugProbePort(tx *Tx, host, subnetID string) (model.Port, error) {
 	if allowed, err := balancesOn(tx, host, subnet); err != nil || !allowed {
 		return model.Port{}, errors.Join(err, fmt.Errorf("no load balancer on subnet %s is scheduled to host %q", subnetID, host))
 	}
-	if err := tx.needWrite(); err != nil {
+	if err := tx.NeedWrite(); err != nil {
 		return model.Port{}, err
 	}
 	// It has no project, so that no client but an admin can see or change it.
 	port := &Port{
-		Meta: Meta{Name: "probe"}, NetworkID: subnet.NetworkID, FixedIPs: []FixedIP{{SubnetID: subnetID}}, Host: host,
+		Meta: engine.Meta{Name: "probe"}, NetworkID: subnet.NetworkID, FixedIPs: []FixedIP{{SubnetID: subnetID}}, Host: host,
 		DeviceOwner: model.OwnerProbe, DeviceID: uuid.NewSHA1(uuid.NameSpaceDNS, []byte(host)).String(),
 	}
 	if err := CreatePort(tx, port); err != nil {

@@ -1,6 +1,11 @@
 package core
 
-import "reflect"
+import (
+	"reflect"
+	"strings"
+
+	"neutrino/control/engine"
+)
 
 // ListenerProxying is those of Octavia's listener attributes that only a proxy could
 // honour. Clients expect to see them, and may send them empty.
@@ -36,29 +41,25 @@ type PoolProxying struct {
 }
 
 func needsProxy(what string) error {
-	return BadRequest("%s needs a proxy, and this provider forwards packets without one: "+
+	return engine.BadRequest("%s needs a proxy, and this provider forwards packets without one: "+
 		"balance TCP across members that do it themselves.", what)
 }
 
 // refuseProxying refuses the first attribute of a struct that asks for anything.
 func refuseProxying(attributes any) error {
-	value := reflect.ValueOf(attributes)
-	for _, a := range schemaOf(value.Type()) {
-		field := a.of(value)
-		isEmpty := (field.Kind() == reflect.Slice || field.Kind() == reflect.Map) && field.Len() == 0
-		if !field.IsZero() && !isEmpty && (a.enum == nil || field.String() != "NONE") {
-			return needsProxy("The attribute " + a.name)
+	for field, value := range reflect.ValueOf(attributes).Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		isEmpty := (value.Kind() == reflect.Slice || value.Kind() == reflect.Map) && value.Len() == 0
+		if !value.IsZero() && !isEmpty && (name != "client_authentication" || value.String() != "NONE") {
+			return needsProxy("The attribute " + name)
 		}
 	}
 	return nil
 }
 
-func init() {
-	// Clients list policies to clean up, or to look a name up.
-	AddRoute(Route{Dialect: Octavia, Method: "GET", Path: "lbaas/l7policies", Handle: func(*Tx, Request) (any, error) {
-		return Object{"l7policies": []Object{}, "l7policies_links": []Object{}}, nil
-	}})
-	AddRoute(Route{Dialect: Octavia, Method: "POST", Path: "lbaas/l7policies", Handle: func(*Tx, Request) (any, error) {
-		return nil, needsProxy("An L7 policy")
-	}})
+// listL7Policies has an answer because clients list them to clean up, or to look a name up.
+func listL7Policies(*Tx, engine.Request) (any, error) {
+	return Object{"l7policies": []Object{}, "l7policies_links": []Object{}}, nil
 }
+
+func createL7Policy(*Tx, engine.Request) (any, error) { return nil, needsProxy("An L7 policy") }

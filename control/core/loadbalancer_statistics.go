@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 	"neutrino/control/store"
@@ -36,16 +37,6 @@ var tallies = store.Table[tally]{
 	Keys: func(t *tally) []store.Key {
 		return []store.Key{store.By(keyBalancer, t.BalancerID), store.By(keyListener, t.ListenerID)}
 	},
-}
-
-func init() {
-	LoadBalancers.Action(Route{Method: "GET", Path: "stats"}, func(tx *Tx, b *LoadBalancer, _ Request) (any, error) {
-		return showStatistics(tx, keyBalancer, b.ID)
-	})
-	Listeners.Action(Route{Method: "GET", Path: "stats"}, func(tx *Tx, l *Listener, _ Request) (any, error) {
-		return showStatistics(tx, keyListener, l.ID)
-	})
-	Listeners.Watch(retireTallies)
 }
 
 // combine merges the counters that only grow. The result has no active connections.
@@ -94,12 +85,15 @@ func sumStatistics(tx *Tx, key, id string) (sum model.ListenerStats, err error) 
 	return sum, nil
 }
 
-func showStatistics(tx *Tx, key, id string) (any, error) {
-	sum, err := sumStatistics(tx, key, id)
-	return Object{"stats": Object{
-		"bytes_in": sum.BytesIn, "bytes_out": sum.BytesOut, "request_errors": sum.RequestErrors,
-		"active_connections": sum.ActiveConnections, "total_connections": sum.TotalConnections,
-	}}, err
+// showStatistics sums the records that have the object's id under a key.
+func showStatistics[T any](key string) func(*Tx, *T, engine.Request) (any, error) {
+	return func(tx *Tx, object *T, _ engine.Request) (any, error) {
+		sum, err := sumStatistics(tx, key, engine.MetaOf(object).ID)
+		return Object{"stats": Object{
+			"bytes_in": sum.BytesIn, "bytes_out": sum.BytesOut, "request_errors": sum.RequestErrors,
+			"active_connections": sum.ActiveConnections, "total_connections": sum.TotalConnections,
+		}}, err
+	}
 }
 
 // UpdateStatistics takes a host's counters. It writes only those that changed, and
@@ -107,7 +101,7 @@ func showStatistics(tx *Tx, key, id string) (any, error) {
 func (c *Core) UpdateStatistics(ctx context.Context, host string, report rpc.Stats) error {
 	var changed []model.ListenerStats
 	write := c.Store.WriteUnclocked
-	err := c.Read(ctx, System, func(tx *Tx) error {
+	err := c.Read(ctx, engine.System, func(tx *Tx) error {
 		reach := &hostReach{tx: tx, host: host}
 		for _, counted := range report.Listeners {
 			stored, err := optional(tallies.Get(tx.Tx, tallies.ID(&tally{ListenerID: counted.ListenerID, Host: host})))

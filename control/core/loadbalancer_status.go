@@ -3,17 +3,12 @@ package core
 import (
 	"errors"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 )
 
 // No status of a load balancer or its parts is stored. Each is worked out from the
 // revision that a host deployed, members' health and the hosts' counters.
-
-func init() {
-	for _, path := range []string{"status", "statuses"} {
-		LoadBalancers.Action(Route{Method: "GET", Path: path}, showStatusTree)
-	}
-}
 
 // provisioning is the status of what was added and last changed in these revisions.
 func (b *LoadBalancer) provisioning(addedIn, changedIn int64) model.Status {
@@ -160,7 +155,7 @@ func expandBalancer(tx *Tx, b *LoadBalancer) error {
 }
 
 // statusNodes renders the objects that have a key, with only what the status tree shows.
-func statusNodes[T any](tx *Tx, r *Resource[T], key, value string, extra ...string) ([]Object, error) {
+func statusNodes[T any](tx *Tx, r *engine.Resource[T], key, value string, extra ...string) ([]Object, error) {
 	objects, err := r.Find(tx.Tx, key, value)
 	if err != nil {
 		return nil, err
@@ -180,7 +175,7 @@ func statusNode(whole Object, extra ...string) Object {
 	return node
 }
 
-func showStatusTree(tx *Tx, b *LoadBalancer, _ Request) (any, error) {
+func showStatusTree(tx *Tx, b *LoadBalancer, _ engine.Request) (any, error) {
 	pools, err := statusNodes(tx, Pools, keyBalancer, b.ID)
 	if err != nil {
 		return nil, err

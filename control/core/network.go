@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 	"neutrino/control/store"
@@ -11,7 +12,7 @@ import (
 
 // Network is a broadcast domain.
 type Network struct {
-	Meta
+	engine.Meta
 	AdminStateUp bool         `json:"admin_state_up" api:"create,update"`
 	Status       model.Status `json:"status"`
 	Shared       bool         `json:"shared" api:"create,update,admin"`
@@ -40,7 +41,7 @@ type Segment struct {
 }
 
 // Networks are visible to every project when they are shared or external.
-var Networks = Declare[Network](Spec{Singular: "network", Quota: true})
+var Networks = engine.Declare[Network](engine.Spec{Singular: "network", Quota: true})
 
 const (
 	maxVNI     = 1<<24 - 1
@@ -54,27 +55,22 @@ const (
 // segmentsOf holds a physical network's VLAN tags. Its flat network claims tag zero.
 func segmentsOf(physicalNetwork string) store.Pool { return store.Pool("vlan/" + physicalNetwork) }
 
-func init() {
-	Advertise("external-net", "Neutron external network", "A network can be marked router:external.")
-	Advertise("net-mtu", "Network MTU", "A network has an MTU.")
-	Advertise("net-mtu-writable", "Network MTU (writable)", "A network's MTU can be lowered.")
-	Advertise("provider", "Provider Network", "An admin can put a network on a flat or VLAN physical network.")
-	Networks.Serve(Rules[Network]{
-		Defaults: func(n *Network) { n.AdminStateUp, n.PortSecurity, n.Status = true, true, model.StatusActive },
-		Create:   createNetwork,
-		Update:   updateNetwork,
-		Delete:   deleteNetwork,
-		Expand:   expandNetwork,
-		Shared:   func(_ *Tx, n *Network) (bool, error) { return n.Shared || n.External, nil },
-	})
-	Networks.Watch(func(tx *Tx, before, after *Network) error {
-		if after == nil {
-			tx.Log(rpc.ObjectScope(before.ID), rpc.NetworkDelete, before.ID)
-			return macsOf(before.ID).Drop(tx.Tx)
-		}
-		logNetworkUpdate(tx, after.ID)
-		return nil
-	})
+var networkRules = engine.Rules[Network]{
+	Defaults: func(n *Network) { n.AdminStateUp, n.PortSecurity, n.Status = true, true, model.StatusActive },
+	Create:   createNetwork,
+	Update:   updateNetwork,
+	Delete:   deleteNetwork,
+	Expand:   expandNetwork,
+	Shared:   func(_ *Tx, n *Network) (bool, error) { return n.Shared || n.External, nil },
+}
+
+func networkChanged(tx *Tx, before, after *Network) error {
+	if after == nil {
+		tx.Log(rpc.ObjectScope(before.ID), rpc.NetworkDelete, before.ID)
+		return macsOf(before.ID).Drop(tx.Tx)
+	}
+	logNetworkUpdate(tx, after.ID)
+	return nil
 }
 
 func logNetworkUpdate(tx *Tx, id string) { tx.Log(rpc.ObjectScope(id), rpc.NetworkUpdate, id) }
@@ -89,12 +85,12 @@ func expandNetwork(tx *Tx, n *Network) error {
 
 func createNetwork(tx *Tx, n *Network, _ Input) error {
 	if len(n.Segments) > 1 || len(n.Segments) == 1 && (n.Type != "" || n.PhysicalNetwork != "" || n.SegmentationID != 0) {
-		return Invalid("a network has one segment: give either one entry in segments or the provider attributes.")
+		return engine.Invalid("a network has one segment: give either one entry in segments or the provider attributes.")
 	}
 	for _, segment := range n.Segments {
 		n.Type, n.PhysicalNetwork, n.SegmentationID = segment.Type, segment.PhysicalNetwork, segment.SegmentationID
 	}
-	n.Type = cmp.Or(n.Type, model.NetworkType(tx.Config.TunnelType))
+	n.Type = cmp.Or(n.Type, model.NetworkType(ConfigOf(tx).TunnelType))
 	claim := claimTunnelSegment
 	if n.Type.IsPhysical() {
 		claim = claimPhysicalSegment
@@ -113,23 +109,23 @@ func checkDefaultNetwork(tx *Tx, n *Network) error {
 		return nil
 	}
 	if !n.External {
-		return Invalid("only an external network can have is_default set.")
+		return engine.Invalid("only an external network can have is_default set.")
 	}
 	other, err := Networks.First(tx.Tx, "is_default", "true")
 	if other != nil && other.ID != n.ID {
-		return Conflict("DefaultExternalNetworkExists", "Network %s is already the default external network: clear its is_default first.", other.ID)
+		return engine.Conflict("DefaultExternalNetworkExists", "Network %s is already the default external network: clear its is_default first.", other.ID)
 	}
 	return err
 }
 
 func claimTunnelSegment(tx *Tx, n *Network) error {
 	switch {
-	case n.Type != model.NetworkType(tx.Config.TunnelType):
-		return Invalid("network_type value %s is not supported: this deployment has %s, flat and vlan.", quote(n.Type), tx.Config.TunnelType)
+	case n.Type != model.NetworkType(ConfigOf(tx).TunnelType):
+		return engine.Invalid("network_type value %s is not supported: this deployment has %s, flat and vlan.", engine.Quote(n.Type), ConfigOf(tx).TunnelType)
 	case n.PhysicalNetwork != "":
-		return Invalid("a %s network has no provider:physical_network.", n.Type)
+		return engine.Invalid("a %s network has no provider:physical_network.", n.Type)
 	case n.SegmentationID > maxVNI:
-		return Invalid("provider:segmentation_id is out of range (1 through %d).", maxVNI)
+		return engine.Invalid("provider:segmentation_id is out of range (1 through %d).", maxVNI)
 	case n.SegmentationID == 0:
 		err := claimNextVNI(tx, n)
 		n.SegmentationID = n.VNI
@@ -138,7 +134,7 @@ func claimTunnelSegment(tx *Tx, n *Network) error {
 	n.VNI = n.SegmentationID
 	err := vnis.Claim(tx.Tx, store.Uint(uint64(n.VNI)), n.ID)
 	if errors.Is(err, store.ErrClaimed) {
-		return Conflict("TunnelIdInUse", "The tunnel ID %d is in use: choose another, or leave it out.", n.VNI)
+		return engine.Conflict("TunnelIdInUse", "The tunnel ID %d is in use: choose another, or leave it out.", n.VNI)
 	}
 	return err
 }
@@ -146,7 +142,7 @@ func claimTunnelSegment(tx *Tx, n *Network) error {
 func claimNextVNI(tx *Tx, n *Network) error {
 	vni, err := vnis.ClaimNext(tx.Tx, n.ID, store.Range{First: store.Uint(1), Last: store.Uint(maxVNI)})
 	if errors.Is(err, store.ErrExhausted) {
-		return Conflict("NoNetworkAvailable", "All %d VNIs are in use: delete a network.", maxVNI)
+		return engine.Conflict("NoNetworkAvailable", "All %d VNIs are in use: delete a network.", maxVNI)
 	}
 	n.VNI = uint32(vni.Uint())
 	return err
@@ -155,11 +151,11 @@ func claimNextVNI(tx *Tx, n *Network) error {
 func claimPhysicalSegment(tx *Tx, n *Network) error {
 	switch {
 	case n.PhysicalNetwork == "":
-		return Invalid("a %s network needs a provider:physical_network.", n.Type)
+		return engine.Invalid("a %s network needs a provider:physical_network.", n.Type)
 	case n.Type == model.NetworkFlat && n.SegmentationID != 0:
-		return Invalid("a flat network has no provider:segmentation_id.")
+		return engine.Invalid("a flat network has no provider:segmentation_id.")
 	case n.Type == model.NetworkVLAN && (n.SegmentationID == 0 || n.SegmentationID > maxVLAN):
-		return Invalid("a vlan network needs a provider:segmentation_id from 1 to %d.", maxVLAN)
+		return engine.Invalid("a vlan network needs a provider:segmentation_id from 1 to %d.", maxVLAN)
 	}
 	err := segmentsOf(n.PhysicalNetwork).Claim(tx.Tx, store.Uint(uint64(n.SegmentationID)), n.ID)
 	switch {
@@ -168,26 +164,26 @@ func claimPhysicalSegment(tx *Tx, n *Network) error {
 	case !errors.Is(err, store.ErrClaimed):
 		return err
 	case n.Type == model.NetworkFlat:
-		return Conflict("FlatNetworkInUse", "Physical network %s already has its flat network: use that one, or a VLAN.", n.PhysicalNetwork)
+		return engine.Conflict("FlatNetworkInUse", "Physical network %s already has its flat network: use that one, or a VLAN.", n.PhysicalNetwork)
 	}
-	return Conflict("VlanIdInUse", "The VLAN %d on physical network %s is in use: choose another.", n.SegmentationID, n.PhysicalNetwork)
+	return engine.Conflict("VlanIdInUse", "The VLAN %d on physical network %s is in use: choose another.", n.SegmentationID, n.PhysicalNetwork)
 }
 
 // settleMTU gives a network the largest MTU that it can have, or checks the one asked for.
 func settleMTU(tx *Tx, n *Network) error {
-	largest := tx.Config.UnderlayMTU - tx.Config.TunnelType.Overhead(tx.Config.IPv6Underlay)
+	largest := ConfigOf(tx).UnderlayMTU - ConfigOf(tx).TunnelType.Overhead(ConfigOf(tx).IPv6Underlay)
 	if n.Type.IsPhysical() {
-		largest = tx.Config.PhysicalMTU
+		largest = ConfigOf(tx).PhysicalMTU
 	}
 	largest = min(largest, model.MaxMTU)
 	n.MTU = cmp.Or(n.MTU, largest)
 	if n.MTU < minMTU || n.MTU > largest {
-		return Invalid("the MTU of a %s network must be from %d to %d, not %d.", n.Type, minMTU, largest, n.MTU)
+		return engine.Invalid("the MTU of a %s network must be from %d to %d, not %d.", n.Type, minMTU, largest, n.MTU)
 	}
 	subnets, err := SubnetsOf(tx, n.ID)
 	for _, subnet := range subnets {
 		if subnet.IPVersion == 6 && n.MTU < minIPv6MTU {
-			return Conflict("NetworkMTUSubnetConflict", "Network %s has an IPv6 subnet, so its MTU must be at least %d.", n.ID, minIPv6MTU)
+			return engine.Conflict("NetworkMTUSubnetConflict", "Network %s has an IPv6 subnet, so its MTU must be at least %d.", n.ID, minIPv6MTU)
 		}
 	}
 	return err
@@ -208,18 +204,18 @@ func updateNetwork(tx *Tx, old, n *Network, _ Input) error {
 	ports, err := Ports.Find(tx.Tx, "network_id", n.ID)
 	for _, port := range ports {
 		if !n.External && (port.DeviceOwner == model.OwnerRouterGateway || port.DeviceOwner == model.OwnerFloatingIP) {
-			return Conflict("ExternalNetworkInUse", "Network %s must stay external while it has router gateways or floating IPs.", n.ID)
+			return engine.Conflict("ExternalNetworkInUse", "Network %s must stay external while it has router gateways or floating IPs.", n.ID)
 		}
 		if old.External && !n.External {
 			// Hosts are not told of the load balancers on their external networks.
 			if balancer, err := LoadBalancers.First(tx.Tx, "vip_port_id", port.ID); err != nil {
 				return err
 			} else if balancer != nil {
-				return Conflict("ExternalNetworkInUse", "Network %s must stay external while it has the VIP of load balancer %s.", n.ID, balancer.ID)
+				return engine.Conflict("ExternalNetworkInUse", "Network %s must stay external while it has the VIP of load balancer %s.", n.ID, balancer.ID)
 			}
 		}
 		if old.Shared && !n.Shared && port.ProjectID != "" && port.ProjectID != n.ProjectID {
-			return Conflict("InvalidSharedSetting", "Network %s must stay shared while other projects have ports on it.", n.ID)
+			return engine.Conflict("InvalidSharedSetting", "Network %s must stay shared while other projects have ports on it.", n.ID)
 		}
 	}
 	return err
@@ -247,7 +243,7 @@ func deleteNetwork(tx *Tx, n *Network) error {
 		return err
 	}
 	if port != nil {
-		return Conflict("NetworkInUse", "Unable to complete operation on network %s. There are one or more ports still in use on the network: delete them first.", n.ID)
+		return engine.Conflict("NetworkInUse", "Unable to complete operation on network %s. There are one or more ports still in use on the network: delete them first.", n.ID)
 	}
 	return Subnets.RemoveAll(tx, "network_id", n.ID)
 }

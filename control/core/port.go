@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 	"neutrino/control/store"
@@ -16,7 +17,7 @@ import (
 // The server makes a port of its own with CreatePort, and deletes it with Ports.Remove.
 // Every Insert, Save, SaveStatus and Remove logs the port's casts.
 type Port struct {
-	Meta
+	engine.Meta
 	NetworkID    string       `json:"network_id" api:"required,key"`
 	MAC          model.MAC    `json:"mac_address" api:"create,update,null,key"`
 	FixedIPs     []FixedIP    `json:"fixed_ips" api:"create,update,key,max=64"`
@@ -62,7 +63,7 @@ type DHCPOption struct {
 }
 
 // Ports are visible only to their project.
-var Ports = Declare[Port](Spec{Singular: "port", Quota: true, TagsOnCreate: true}).withKeys(func(p *Port) []store.Key {
+var Ports = engine.Declare[Port](engine.Spec{Singular: "port", Quota: true, TagsOnCreate: true}).WithKeys(func(p *Port) []store.Key {
 	if !p.IsService() {
 		return nil
 	}
@@ -94,33 +95,27 @@ func ServicePorts(tx *Tx, networkID, owner string) ([]*Port, error) {
 	return Ports.Find(tx.Tx, "service", networkID+"/"+owner)
 }
 
-func init() {
-	Advertise("allowed-address-pairs", "Allowed Address Pairs", "A port can send from further addresses.")
-	Advertise("binding", "Port Binding", "An admin can bind a port to a host.")
-	Advertise("extra_dhcp_opt", "Neutron Extra DHCP options", "A port can have DHCP options of its own.")
-	Advertise("ip-substring-filtering", "IP address substring filtering", "Ports can be found by a part of an address.")
-	Advertise("port-security", "Port Security", "A port's filtering can be turned off.")
-	Advertise("port-security-groups-filtering", "Port filtering on security groups", "Ports can be found by their groups.")
-	Advertise("tag-ports-during-bulk-creation", "Tag Ports During Bulk Creation", "A port can be created with its tags.")
-	Ports.Serve(Rules[Port]{
-		Defaults: func(p *Port) { p.AdminStateUp, p.Status, p.VNICType = true, model.StatusDown, "normal" },
-		Create:   createPort,
-		Update:   updatePort,
-		Delete:   deletePort,
-		Expand:   expandPort,
-	})
-	Ports.Watch(func(tx *Tx, before, after *Port) error {
-		for _, port := range versions(before, after) {
-			LogPortUpdate(tx, port)
-		}
-		if after == nil {
-			return nil
-		}
-		if before != nil && before.MAC != after.MAC {
-			return macsOf(before.NetworkID).Release(tx.Tx, macValue(before.MAC))
-		}
+var portRules = engine.Rules[Port]{
+	Defaults: (*Port).setDefaults,
+	Create:   createPort,
+	Update:   updatePort,
+	Delete:   deletePort,
+	Expand:   expandPort,
+}
+
+func (p *Port) setDefaults() { p.AdminStateUp, p.Status, p.VNICType = true, model.StatusDown, "normal" }
+
+func portChanged(tx *Tx, before, after *Port) error {
+	for _, port := range versions(before, after) {
+		LogPortUpdate(tx, port)
+	}
+	if after == nil {
 		return nil
-	})
+	}
+	if before != nil && before.MAC != after.MAC {
+		return macsOf(before.NetworkID).Release(tx.Tx, macValue(before.MAC))
+	}
+	return nil
 }
 
 // LogPortUpdate tells hosts to fetch a port again, because something that model.Port
@@ -144,9 +139,9 @@ func LogPortUpdate(tx *Tx, p *Port) {
 // asks for one of each IP version.
 func CreatePort(tx *Tx, p *Port) error {
 	if p.ID == "" {
-		p.ID = NewID()
+		p.ID = engine.NewID()
 	}
-	Ports.rules.Defaults(p)
+	p.setDefaults()
 	if err := claimMAC(tx, p); err != nil {
 		return err
 	}
@@ -171,7 +166,7 @@ func createPort(tx *Tx, p *Port, given Input) error {
 		return err
 	}
 	if !network.Shared && !tx.Caller.Owns(network.ProjectID) {
-		return Forbidden("Network %s is not shared: reach it through a router or a floating IP.", network.ID)
+		return engine.Forbidden("Network %s is not shared: reach it through a router or a floating IP.", network.ID)
 	}
 	blank := &Port{PortSecurity: network.PortSecurity}
 	if !given.Has("port_security_enabled") {
@@ -209,7 +204,7 @@ func updatePort(tx *Tx, old, p *Port, given Input) error {
 	}
 	if old.IsService() && (p.DeviceOwner != old.DeviceOwner || p.DeviceID != old.DeviceID || p.Host != old.Host ||
 		p.MAC != old.MAC || p.PortSecurity != old.PortSecurity || !sameAddresses(p.FixedIPs, old.FixedIPs)) {
-		return Conflict("ServicePortInUse", "Port %s has device owner %s, so its device, binding, addresses and port security cannot be changed.", p.ID, old.DeviceOwner)
+		return engine.Conflict("ServicePortInUse", "Port %s has device owner %s, so its device, binding, addresses and port security cannot be changed.", p.ID, old.DeviceOwner)
 	}
 	if given.Has("binding:host_id") {
 		p.BoundImplicitly = false
@@ -232,7 +227,7 @@ func readdressPort(tx *Tx, old, p *Port, given Input) error {
 	held := old.FixedIPs
 	if p.MAC != old.MAC {
 		if !tx.Caller.IsAdmin() {
-			return Forbidden("Only an admin may change a port's mac_address.")
+			return engine.Forbidden("Only an admin may change a port's mac_address.")
 		}
 		if err := claimMAC(tx, p); err != nil {
 			return err
@@ -273,7 +268,7 @@ func releaseEUI64Addresses(tx *Tx, old, p *Port) (held []FixedIP, err error) {
 // checkPortPrivileges keeps for a network's owner whatever lets a port pose as another.
 func checkPortPrivileges(tx *Tx, network *Network, old, p *Port) error {
 	if p.IsService() && !old.IsService() {
-		return BadRequest("The device_owner %s is kept for ports that the server makes.", p.DeviceOwner)
+		return engine.BadRequest("The device_owner %s is kept for ports that the server makes.", p.DeviceOwner)
 	}
 	if tx.Caller.Owns(network.ProjectID) {
 		return nil
@@ -286,14 +281,14 @@ func checkPortPrivileges(tx *Tx, network *Network, old, p *Port) error {
 		return !slices.Contains(old.AddressPairs, pair)
 	})
 	if choosesAddress || addsPair || p.MAC != old.MAC || old.PortSecurity && !p.PortSecurity || p.isTrusted() && p.DeviceOwner != old.DeviceOwner {
-		return Forbidden("Only the owner of network %s may choose a port's addresses, give it address pairs or turn its filtering off.", network.ID)
+		return engine.Forbidden("Only the owner of network %s may choose a port's addresses, give it address pairs or turn its filtering off.", network.ID)
 	}
 	return nil
 }
 
 func deletePort(_ *Tx, p *Port) error {
 	if p.IsService() {
-		return Conflict("ServicePortInUse", "Port %s cannot be deleted directly via the port API: has device owner %s. Remove it from %s instead.", p.ID, p.DeviceOwner, p.DeviceID)
+		return engine.Conflict("ServicePortInUse", "Port %s cannot be deleted directly via the port API: has device owner %s. Remove it from %s instead.", p.ID, p.DeviceOwner, p.DeviceID)
 	}
 	return nil
 }

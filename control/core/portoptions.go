@@ -2,10 +2,10 @@ package core
 
 import (
 	"cmp"
-	"net/http"
 	"net/netip"
 	"slices"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 )
 
@@ -13,18 +13,18 @@ const maxDHCPOptions = 32
 
 // Prefix is the pair's address as a prefix.
 func (pair AddressPair) Prefix() netip.Prefix {
-	prefix, _ := parsePrefix(pair.Address) // checked before it was stored
+	prefix, _ := engine.ParsePrefix(pair.Address) // checked before it was stored
 	return prefix.Masked()
 }
 
 // settlePortOptions checks and completes a port's groups, address pairs and DHCP options.
 func settlePortOptions(tx *Tx, old, p *Port, given Input) error {
 	if id, found := firstDuplicate(p.SecurityGroupIDs); found {
-		return BadRequest("Invalid input for security_groups. Reason: %s is listed twice.", quote(id))
+		return engine.BadRequest("Invalid input for security_groups. Reason: %s is listed twice.", engine.Quote(id))
 	}
 	slices.Sort(p.SecurityGroupIDs)
 	if len(p.SecurityGroupIDs) > model.MaxGroupsPerPort {
-		return BadRequest("A port can have at most %d security groups.", model.MaxGroupsPerPort)
+		return engine.BadRequest("A port can have at most %d security groups.", model.MaxGroupsPerPort)
 	}
 	for _, id := range p.SecurityGroupIDs {
 		if slices.Contains(old.SecurityGroupIDs, id) {
@@ -51,20 +51,20 @@ func checkPortSecurity(p *Port, given Input) error {
 	case p.PortSecurity:
 		return nil
 	case len(p.AddressPairs) > 0:
-		return Conflict("AddressPairAndPortSecurityRequired", "Port Security must be enabled in order to have allowed address pairs on a port.")
+		return engine.Conflict("AddressPairAndPortSecurityRequired", "Port Security must be enabled in order to have allowed address pairs on a port.")
 	case len(p.SecurityGroupIDs) == 0 || p.DeviceOwner == model.OwnerVIP:
 		return nil
 	case given.Has("security_groups"):
-		return Refuse(http.StatusBadRequest, "PortSecurityAndIPRequiredForSecurityGroups", "Port security must be enabled in order to use security groups.")
+		return engine.BadRequestAs("PortSecurityAndIPRequiredForSecurityGroups", "Port security must be enabled in order to use security groups.")
 	}
-	return Conflict("PortSecurityPortHasSecurityGroup", "Port has security group associated. Cannot disable port security until they are removed.")
+	return engine.Conflict("PortSecurityPortHasSecurityGroup", "Port has security group associated. Cannot disable port security until they are removed.")
 }
 
 func settleAddressPairs(old, p *Port) error {
 	for i := range p.AddressPairs {
 		pair := &p.AddressPairs[i]
-		if _, err := parsePrefix(pair.Address); err != nil {
-			return BadRequest("Invalid input for allowed_address_pairs. Reason: %v.", err)
+		if _, err := engine.ParsePrefix(pair.Address); err != nil {
+			return engine.BadRequest("Invalid input for allowed_address_pairs. Reason: %v.", err)
 		}
 		if pair.MAC == (model.MAC{}) || pair.MAC == old.MAC {
 			pair.MAC = p.MAC
@@ -74,7 +74,7 @@ func settleAddressPairs(old, p *Port) error {
 		}
 	}
 	if pair, found := firstDuplicate(p.AddressPairs); found {
-		return Refuse(http.StatusBadRequest, "DuplicateAddressPairInRequest", "The address pair %s, %s is listed twice.", pair.Address, pair.MAC)
+		return engine.BadRequestAs("DuplicateAddressPairInRequest", "The address pair %s, %s is listed twice.", pair.Address, pair.MAC)
 	}
 	return nil
 }
@@ -98,19 +98,19 @@ func mergeDHCPOptions(old, p *Port) error {
 	for _, option := range p.DHCPOptions {
 		option.IPVersion = cmp.Or(option.IPVersion, option.impliedIPVersion())
 		if option.IPVersion != 4 && option.IPVersion != 6 {
-			return BadRequest("Invalid input for extra_dhcp_opts. Reason: ip_version %d is not 4 or 6.", option.IPVersion)
+			return engine.BadRequest("Invalid input for extra_dhcp_opts. Reason: ip_version %d is not 4 or 6.", option.IPVersion)
 		}
 		merged = slices.DeleteFunc(merged, func(o DHCPOption) bool { return o.Name == option.Name && o.IPVersion == option.IPVersion })
 		if option.Value == nil {
 			continue
 		}
 		if err := option.validate(option.IPVersion); err != nil {
-			return BadRequest("Invalid input for extra_dhcp_opts. Reason: %v.", err)
+			return engine.BadRequest("Invalid input for extra_dhcp_opts. Reason: %v.", err)
 		}
 		merged = append(merged, option)
 	}
 	if len(merged) > maxDHCPOptions {
-		return BadRequest("A port can have at most %d extra_dhcp_opts.", maxDHCPOptions)
+		return engine.BadRequest("A port can have at most %d extra_dhcp_opts.", maxDHCPOptions)
 	}
 	p.DHCPOptions = merged
 	return nil

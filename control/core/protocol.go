@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"neutrino/control/engine"
 )
 
 // Protocol is an IP protocol's name or number, as the client wrote it, or empty for any.
@@ -34,7 +36,7 @@ func (p *Protocol) UnmarshalText(text []byte) error {
 		return nil
 	}
 	if _, err := strconv.ParseUint(string(*p), 10, 8); err != nil {
-		return fmt.Errorf("protocol %s not supported: use a name such as tcp, or a number from 0 to 255", quote(string(text)))
+		return fmt.Errorf("protocol %s not supported: use a name such as tcp, or a number from 0 to 255", engine.Quote(string(text)))
 	}
 	return nil
 }

@@ -1,17 +1,19 @@
 package core
 
 import (
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 )
 
-func init() {
-	Advertise("service-type", "Neutron Service Type Management", "Lists what provides each service.")
-	AddRoute(Route{Method: "GET", Path: "service-providers", Handle: func(*Tx, Request) (any, error) {
-		var providers []Object
-		for _, service := range []string{rpc.ServiceRouter, rpc.ServiceFirewall, rpc.ServiceLoadBalancer} {
-			providers = append(providers, Object{"service_type": service, "name": model.ProviderEBPF, "default": true})
-		}
-		return Object{"service_providers": providers}, nil
-	}})
+func listServiceProviders(*Tx, engine.Request) (any, error) {
+	var providers []Object
+	for _, service := range []string{rpc.ServiceRouter, rpc.ServiceFirewall, rpc.ServiceLoadBalancer} {
+		providers = append(providers, Object{"service_type": service, "name": model.ProviderEBPF, "default": true})
+	}
+	return Object{"service_providers": providers}, nil
+}
+
+func listBalancerProviders(*Tx, engine.Request) (any, error) {
+	return Object{"providers": []Object{{"name": model.ProviderEBPF, "description": "Balances connections in XDP and TC."}}}, nil
 }

@@ -1,10 +1,10 @@
 package core
 
 import (
-	"net/http"
 	"net/netip"
 	"slices"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 )
@@ -14,7 +14,7 @@ import (
 // Every Save, SaveStatus and Remove of a router or of one of its ports logs its casts,
 // except those in a host's scope.
 type Router struct {
-	Meta
+	engine.Meta
 	AdminStateUp bool          `json:"admin_state_up" api:"create,update"`
 	Status       model.Status  `json:"status"`
 	Routes       []model.Route `json:"routes" api:"update,max=30"`
@@ -40,43 +40,34 @@ type GatewayInfo struct {
 }
 
 // Routers are visible only to their project.
-var Routers = Declare[Router](Spec{Singular: "router", Quota: true})
+var Routers = engine.Declare[Router](engine.Spec{Singular: "router", Quota: true})
 
 const maxRoutes = 30
 
-func init() {
-	Advertise("router", "Neutron L3 Router", "Routers join subnets, and floating IPs stand for ports.")
-	Advertise("dvr", "Distributed Virtual Router", "Every router routes on the sender's host.")
-	Advertise("ext-gw-mode", "Neutron L3 Configurable external gateway mode", "A gateway's SNAT can be turned off.")
-	Advertise("extraroute", "Neutron Extra Route", "A router can have static routes.")
-	Advertise("extraroute-atomic", "Atomically add/remove extra routes", "Routes can be added and removed singly.")
-	Routers.Serve(Rules[Router]{
-		Defaults: func(r *Router) { r.AdminStateUp, r.Distributed, r.HA, r.Status = true, true, true, model.StatusActive },
-		Create:   func(_ *Tx, r *Router, _ Input) error { return r.checkKind() },
-		Created: func(tx *Tx, r *Router, _ Input) error {
-			if r.Gateway == nil {
-				return nil
-			}
-			if err := setGateway(tx, r); err != nil {
-				return err
-			}
-			return Routers.SaveStatus(tx, r)
-		},
-		Update: updateRouter,
-		Delete: deleteRouter,
-		Expand: expandRouter,
-	})
-	Routers.Action(Route{Method: "PUT", Path: "add_extraroutes"}, editRoutes(true))
-	Routers.Action(Route{Method: "PUT", Path: "remove_extraroutes"}, editRoutes(false))
-	Routers.Watch(func(tx *Tx, before, after *Router) error {
-		if after == nil {
-			tx.Log(rpc.ObjectScope(before.ID), rpc.RouterDeleted, before.ID)
-		} else {
-			logRouterUpdate(tx, after.ID)
+var routerRules = engine.Rules[Router]{
+	Defaults: func(r *Router) { r.AdminStateUp, r.Distributed, r.HA, r.Status = true, true, true, model.StatusActive },
+	Create:   func(_ *Tx, r *Router, _ Input) error { return r.checkKind() },
+	Created: func(tx *Tx, r *Router, _ Input) error {
+		if r.Gateway == nil {
+			return nil
 		}
-		return nil
-	})
-	Ports.Watch(logRouterPort)
+		if err := setGateway(tx, r); err != nil {
+			return err
+		}
+		return Routers.SaveStatus(tx, r)
+	},
+	Update: updateRouter,
+	Delete: deleteRouter,
+	Expand: expandRouter,
+}
+
+func logRouter(tx *Tx, before, after *Router) error {
+	if after == nil {
+		tx.Log(rpc.ObjectScope(before.ID), rpc.RouterDeleted, before.ID)
+	} else {
+		logRouterUpdate(tx, after.ID)
+	}
+	return nil
 }
 
 func logRouterUpdate(tx *Tx, id string) { tx.Log(rpc.ObjectScope(id), rpc.RoutersUpdated, id) }
@@ -128,7 +119,7 @@ func checkAttachments(tx *Tx, routerID string) error {
 	for i, a := range attachments {
 		for _, b := range attachments[:i] {
 			if a.port.ID != b.port.ID && a.subnet.CIDR.Overlaps(b.subnet.CIDR) {
-				return BadRequest("Bad router request: Cidr %s of subnet %s overlaps with cidr %s of subnet %s on router %s.",
+				return engine.BadRequest("Bad router request: Cidr %s of subnet %s overlaps with cidr %s of subnet %s on router %s.",
 					a.subnet.CIDR, a.subnet.ID, b.subnet.CIDR, b.subnet.ID, routerID)
 			}
 		}
@@ -156,11 +147,11 @@ func checkRouterRoutes(tx *Tx, r *Router) error {
 		return err
 	}
 	if len(r.Routes) > maxRoutes {
-		return Refuse(http.StatusBadRequest, "RoutesExhausted", "A router can have at most %d routes.", maxRoutes)
+		return engine.BadRequestAs("RoutesExhausted", "A router can have at most %d routes.", maxRoutes)
 	}
 	route, err := unreachableRoute(tx, r)
 	if route != nil {
-		return Refuse(http.StatusBadRequest, "InvalidRoutes",
+		return engine.BadRequestAs("InvalidRoutes",
 			"The nexthop %s of the route to %s must be on one of the router's subnets, and not its own address.", route.NextHop, route.Destination)
 	}
 	return err
@@ -168,7 +159,7 @@ func checkRouterRoutes(tx *Tx, r *Router) error {
 
 func (r *Router) checkKind() error {
 	if !r.Distributed || !r.HA {
-		return BadRequest("Every router is distributed and highly available: leave out distributed and ha, or set them true.")
+		return engine.BadRequest("Every router is distributed and highly available: leave out distributed and ha, or set them true.")
 	}
 	return nil
 }
@@ -185,8 +176,8 @@ func updateRouter(tx *Tx, _, r *Router, given Input) error {
 	return checkRouterRoutes(tx, r)
 }
 
-func editRoutes(add bool) func(*Tx, *Router, Request) (any, error) {
-	return func(tx *Tx, r *Router, request Request) (any, error) {
+func editRoutes(add bool) func(*Tx, *Router, engine.Request) (any, error) {
+	return func(tx *Tx, r *Router, request engine.Request) (any, error) {
 		var body struct {
 			Router struct {
 				Routes []model.Route `json:"routes"`
@@ -229,7 +220,7 @@ func deleteRouter(tx *Tx, r *Router) error {
 		return err
 	}
 	if slices.ContainsFunc(ports, func(p *Port) bool { return p.ID != r.GatewayPortID }) {
-		return Conflict("RouterInUse", "Router %s still has ports: remove its interfaces first.", r.ID)
+		return engine.Conflict("RouterInUse", "Router %s still has ports: remove its interfaces first.", r.ID)
 	}
 	return Ports.Remove(tx, r.GatewayPortID)
 }

@@ -3,13 +3,9 @@ package core
 import (
 	"slices"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 )
-
-func init() {
-	Routers.Action(Route{Method: "PUT", Path: "add_router_interface"}, addRouterInterface)
-	Routers.Action(Route{Method: "PUT", Path: "remove_router_interface"}, removeRouterInterface)
-}
 
 // setGateway makes the gateway port agree with r.Gateway. The caller saves the router.
 func setGateway(tx *Tx, r *Router) error {
@@ -18,7 +14,7 @@ func setGateway(tx *Tx, r *Router) error {
 		wanted = *r.Gateway
 	}
 	if wanted.NetworkID == "" && (wanted.EnableSNAT != nil || wanted.FixedIPs != nil) {
-		return BadRequest("Invalid input for external_gateway_info. Reason: it needs a network_id, or to be empty.")
+		return engine.BadRequest("Invalid input for external_gateway_info. Reason: it needs a network_id, or to be empty.")
 	}
 	if wanted.NetworkID != r.GatewayNetworkID {
 		if err := replaceGateway(tx, r, wanted); err != nil {
@@ -31,7 +27,7 @@ func setGateway(tx *Tx, r *Router) error {
 	}
 	if wanted.EnableSNAT != nil && *wanted.EnableSNAT != r.EnableSNAT {
 		if !tx.Caller.IsAdmin() {
-			return Forbidden("Only an admin may change enable_snat.")
+			return engine.Forbidden("Only an admin may change enable_snat.")
 		}
 		r.EnableSNAT = *wanted.EnableSNAT
 	}
@@ -49,7 +45,7 @@ func replaceGateway(tx *Tx, r *Router, wanted GatewayInfo) error {
 		return err
 	}
 	if dependant != nil {
-		return Conflict("RouterExternalGatewayInUseByFloatingIp",
+		return engine.Conflict("RouterExternalGatewayInUseByFloatingIp",
 			"Gateway cannot be updated for router %s, since floating IP %s needs it: disassociate that first.", r.ID, dependant.Address)
 	}
 	if err := Ports.Remove(tx, r.GatewayPortID); err != nil {
@@ -97,7 +93,7 @@ func checkGatewayAddresses(tx *Tx, wanted, held []FixedIP) error {
 			continue
 		}
 		if ip.Address.IsValid() || slices.Contains(subnetIDs, ip.SubnetID) || len(wanted) > max(2, len(held)) {
-			return Forbidden("Only an admin may choose a gateway's addresses, or give it several.")
+			return engine.Forbidden("Only an admin may choose a gateway's addresses, or give it several.")
 		}
 		subnetIDs = append(subnetIDs, ip.SubnetID)
 	}
@@ -107,7 +103,7 @@ func checkGatewayAddresses(tx *Tx, wanted, held []FixedIP) error {
 func externalNetwork(tx *Tx, id string) (*Network, error) {
 	network, err := Networks.Lookup(tx, id)
 	if err == nil && !network.External {
-		return nil, BadRequest("Network %s is not an external network: choose one with router:external set.", id)
+		return nil, engine.BadRequest("Network %s is not an external network: choose one with router:external set.", id)
 	}
 	return network, err
 }
@@ -128,13 +124,13 @@ func describeInterface(r *Router, port *Port) Object {
 	}
 }
 
-func addRouterInterface(tx *Tx, r *Router, request Request) (any, error) {
+func addRouterInterface(tx *Tx, r *Router, request engine.Request) (any, error) {
 	var body interfaceRequest
 	if err := request.Body.Decode(&body); err != nil {
 		return nil, err
 	}
 	if (body.SubnetID == "") == (body.PortID == "") {
-		return nil, BadRequest("Bad router request: give either a subnet_id or a port_id.")
+		return nil, engine.BadRequest("Bad router request: give either a subnet_id or a port_id.")
 	}
 	attach, id := attachSubnet, body.SubnetID
 	if body.PortID != "" {
@@ -161,20 +157,20 @@ func attachSubnet(tx *Tx, r *Router, subnetID string) (*Port, error) {
 		}
 	}
 	if !subnet.CIDR.Contains(subnet.GatewayIP) {
-		return nil, BadRequest("Bad router request: subnet %s must have a gateway IP inside its cidr.", subnet.ID)
+		return nil, engine.BadRequest("Bad router request: subnet %s must have a gateway IP inside its cidr.", subnet.ID)
 	}
 	if subnet.IPv6AddressMode != "" && subnet.IPv6RAMode == "" {
-		return nil, BadRequest("Bad router request: subnet %s has no ipv6_ra_mode, so it expects an external router.", subnet.ID)
+		return nil, engine.BadRequest("Bad router request: subnet %s has no ipv6_ra_mode, so it expects an external router.", subnet.ID)
 	}
 	ports, err := RouterPorts(tx, r.ID)
 	if err != nil {
 		return nil, err
 	}
 	if slices.ContainsFunc(ports, func(p *Port) bool { return p.isOn(subnet.ID) }) {
-		return nil, BadRequest("Bad router request: Router already has a port on subnet %s.", subnet.ID)
+		return nil, engine.BadRequest("Bad router request: Router already has a port on subnet %s.", subnet.ID)
 	}
 	port := &Port{
-		Meta: Meta{ProjectID: r.ProjectID}, NetworkID: subnet.NetworkID, FixedIPs: []FixedIP{{subnet.ID, subnet.GatewayIP}},
+		Meta: engine.Meta{ProjectID: r.ProjectID}, NetworkID: subnet.NetworkID, FixedIPs: []FixedIP{{subnet.ID, subnet.GatewayIP}},
 		DeviceOwner: model.OwnerRouterInterface, DeviceID: r.ID,
 	}
 	return port, CreatePort(tx, port)
@@ -190,9 +186,9 @@ func attachPort(tx *Tx, r *Router, portID string) (*Port, error) {
 	case err != nil:
 		return nil, err
 	case port.DeviceID != "" || port.IsService() || port.Status == model.StatusActive || floatingIP != nil:
-		return nil, Conflict("PortInUse", "Port %s already has a device or a floating IP: use a free port.", port.ID)
+		return nil, engine.Conflict("PortInUse", "Port %s already has a device or a floating IP: use a free port.", port.ID)
 	case len(port.FixedIPs) == 0:
-		return nil, BadRequest("Bad router request: port %s must have at least one fixed IP.", port.ID)
+		return nil, engine.BadRequest("Bad router request: port %s must have at least one fixed IP.", port.ID)
 	}
 	port.DeviceOwner, port.DeviceID, port.Status = model.OwnerRouterInterface, r.ID, model.StatusDown
 	port.Host, port.BoundImplicitly = "", false
@@ -200,7 +196,7 @@ func attachPort(tx *Tx, r *Router, portID string) (*Port, error) {
 	return port, Ports.Save(tx, port)
 }
 
-func removeRouterInterface(tx *Tx, r *Router, request Request) (any, error) {
+func removeRouterInterface(tx *Tx, r *Router, request engine.Request) (any, error) {
 	var body interfaceRequest
 	if err := request.Body.Decode(&body); err != nil {
 		return nil, err
@@ -232,7 +228,7 @@ func removeRouterInterface(tx *Tx, r *Router, request Request) (any, error) {
 
 func findInterface(tx *Tx, r *Router, body interfaceRequest) (*Port, error) {
 	if body == (interfaceRequest{}) {
-		return nil, BadRequest("Bad router request: give a subnet_id or a port_id.")
+		return nil, engine.BadRequest("Bad router request: give a subnet_id or a port_id.")
 	}
 	ports, err := RouterPorts(tx, r.ID)
 	if err != nil {
@@ -244,13 +240,13 @@ func findInterface(tx *Tx, r *Router, body interfaceRequest) (*Port, error) {
 		case onSubnet && (body.PortID == "" || body.PortID == port.ID):
 			return port, nil
 		case body.PortID == port.ID:
-			return nil, Conflict("SubnetMismatchForPort", "Port %s is not on subnet %s.", port.ID, body.SubnetID)
+			return nil, engine.Conflict("SubnetMismatchForPort", "Port %s is not on subnet %s.", port.ID, body.SubnetID)
 		}
 	}
 	if body.PortID != "" {
-		return nil, NotFound("RouterInterfaceNotFound", "Router %s does not have an interface with id %s.", r.ID, body.PortID)
+		return nil, engine.NotFound("RouterInterfaceNotFound", "Router %s does not have an interface with id %s.", r.ID, body.PortID)
 	}
-	return nil, NotFound("RouterInterfaceNotFoundForSubnet", "Router %s has no interface on subnet %s.", r.ID, body.SubnetID)
+	return nil, engine.NotFound("RouterInterfaceNotFoundForSubnet", "Router %s has no interface on subnet %s.", r.ID, body.SubnetID)
 }
 
 // checkNothingStranded runs after an interface has gone, and refuses if a route or a
@@ -261,7 +257,7 @@ func checkNothingStranded(tx *Tx, r *Router) error {
 		return err
 	}
 	if route != nil {
-		return Conflict("RouterInterfaceInUseByRoute", "Router %s needs this interface for its route to %s: remove that first.", r.ID, route.Destination)
+		return engine.Conflict("RouterInterfaceInUseByRoute", "Router %s needs this interface for its route to %s: remove that first.", r.ID, route.Destination)
 	}
 	attachments, err := attachmentsOf(tx, r.ID)
 	if err != nil {
@@ -270,7 +266,7 @@ func checkNothingStranded(tx *Tx, r *Router) error {
 	floatingIPs, err := FloatingIPs.Find(tx.Tx, "router_id", r.ID)
 	for _, f := range floatingIPs {
 		if !slices.ContainsFunc(attachments, func(a attachment) bool { return a.subnet.CIDR.Contains(f.FixedAddress) }) {
-			return Conflict("RouterInterfaceInUseByFloatingIP", "Router %s needs this interface for floating IP %s: disassociate that first.", r.ID, f.Address)
+			return engine.Conflict("RouterInterfaceInUseByFloatingIP", "Router %s needs this interface for floating IP %s: disassociate that first.", r.ID, f.Address)
 		}
 	}
 	return err

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/store"
 )
@@ -159,7 +160,7 @@ func (s *scheduler) review(work []*placement, budget *int) (putOff bool, err err
 				continue
 			}
 		}
-		if err := s.tx.needWrite(); err != nil {
+		if err := s.tx.NeedWrite(); err != nil {
 			return false, err
 		}
 		if err := s.reassign(p, planned); err != nil {
@@ -202,7 +203,7 @@ func (r *Rescheduler) logDeaths(agentType model.AgentType, current fleet) {
 func (r *Rescheduler) Reschedule(ctx context.Context) error {
 	for _, agentType := range []model.AgentType{model.AgentL3, model.AgentLB} {
 		var current fleet
-		err := r.core.Read(ctx, System, func(tx *Tx) (err error) {
+		err := r.core.Read(ctx, engine.System, func(tx *Tx) (err error) {
 			current, err = readFleet(tx, agentType)
 			return err
 		})
@@ -230,7 +231,7 @@ func (r *Rescheduler) reviewAll(ctx context.Context, agentType model.AgentType, 
 	for query, budget := (store.Query{Limit: pageSize}), MovesPerRound; ; {
 		var page []*placement
 		var left int
-		err := r.core.Read(ctx, System, func(tx *Tx) error {
+		err := r.core.Read(ctx, engine.System, func(tx *Tx) error {
 			s, err := newScheduler(tx, agentType)
 			if err != nil {
 				return err

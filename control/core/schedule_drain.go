@@ -2,28 +2,25 @@ package core
 
 import (
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 )
 
-func init() {
-	for method, handle := range map[string]func(*Tx, []*Agent) error{
-		http.MethodGet: func(*Tx, []*Agent) error { return nil }, http.MethodPut: drain, http.MethodDelete: undrain,
-	} {
-		AddRoute(Route{Method: method, Path: "drains/{host}", AdminOnly: true, Handle: func(tx *Tx, request Request) (any, error) {
-			agents, err := scheduledAgents(tx, request.PathValue("host"))
-			if err == nil {
-				err = handle(tx, agents)
-			}
-			if err != nil {
-				return nil, err
-			}
-			progress, err := drainProgress(tx, agents)
-			return Object{"drain": progress}, err
-		}})
+// showDrain makes a handler that applies a change, if one is given, and shows what is left on the host.
+func showDrain(change func(*Tx, []*Agent) error) func(*Tx, engine.Request) (any, error) {
+	return func(tx *Tx, request engine.Request) (any, error) {
+		agents, err := scheduledAgents(tx, request.PathValue("host"))
+		if err == nil && change != nil {
+			err = change(tx, agents)
+		}
+		if err != nil {
+			return nil, err
+		}
+		progress, err := drainProgress(tx, agents)
+		return Object{"drain": progress}, err
 	}
 }
 
@@ -31,7 +28,7 @@ func init() {
 func scheduledAgents(tx *Tx, host string) ([]*Agent, error) {
 	agents, err := Agents.Find(tx.Tx, "host", host)
 	if agents = slices.DeleteFunc(agents, func(a *Agent) bool { return a.Type == model.AgentL2 }); err == nil && len(agents) == 0 {
-		err = NotFound("HostNotFound", "Host %s has no L3 or load balancer agent: see `openstack network agent list`.", quote(host))
+		err = engine.NotFound("HostNotFound", "Host %s has no L3 or load balancer agent: see `openstack network agent list`.", engine.Quote(host))
 	}
 	return agents, err
 }
@@ -51,8 +48,8 @@ func drain(tx *Tx, agents []*Agent) error {
 		if count > mostNamed {
 			stranded = append(stranded[:mostNamed], fmt.Sprint(count-mostNamed, " more"))
 		}
-		return Conflict("NowhereToDrainTo", "Host %s cannot be drained: no other live, enabled host has the zone and the physical networks for %s. "+
-			"Add such a host, or end another's drain.", quote(agents[0].Host), strings.Join(stranded, ", "))
+		return engine.Conflict("NowhereToDrainTo", "Host %s cannot be drained: no other live, enabled host has the zone and the physical networks for %s. "+
+			"Add such a host, or end another's drain.", engine.Quote(agents[0].Host), strings.Join(stranded, ", "))
 	}
 	return setAdminState(tx, agents, false)
 }

@@ -77,9 +77,9 @@ func (a *Agent) fitness(tx *Tx, silence time.Duration) fitness {
 		return leaving
 	case !a.AdminStateUp:
 		return gone
-	case silence < tx.Config.AgentDownTime:
+	case silence < ConfigOf(tx).AgentDownTime:
 		return usable
-	case silence < tx.Config.AgentDownTime+tx.Config.RescheduleAfter:
+	case silence < ConfigOf(tx).AgentDownTime+ConfigOf(tx).RescheduleAfter:
 		return silent
 	}
 	return lost

@@ -34,7 +34,7 @@ func UpdateHAStates(tx *Tx, agentType model.AgentType, host string, states rpc.H
 		}
 		if slices.Equal(active, p.Active) && leaver == p.Leaver {
 			continue
-		} else if err := tx.needWrite(); err != nil {
+		} else if err := tx.NeedWrite(); err != nil {
 			return err
 		}
 		if leaver != p.Leaver {

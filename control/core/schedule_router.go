@@ -3,23 +3,12 @@ package core
 import (
 	"cmp"
 	"errors"
-	"net/http"
 	"slices"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 )
-
-func init() {
-	Advertise("l3_agent_scheduler", "L3 Agent Scheduler", "An admin can see and choose a router's gateway hosts.")
-	Advertise("router_availability_zone", "Router Availability Zone", "A router can be kept to some zones.")
-	Routers.Amend(scheduleRouter)
-	Routers.Watch(tellGatewayHosts)
-	Routers.Action(Route{Method: "GET", Path: "l3-agents", AdminOnly: true}, listAgentsOfRouter)
-	Agents.Action(Route{Method: "GET", Path: "l3-routers", AdminOnly: true}, listRoutersOfAgent)
-	Agents.Action(Route{Method: "POST", Path: "l3-routers", AdminOnly: true, Status: http.StatusCreated}, addRouterToAgent)
-	Agents.Action(Route{Method: "DELETE", Path: "l3-routers/{router_id}", AdminOnly: true, Status: http.StatusNoContent}, removeRouterFromAgent)
-}
 
 func scheduleRouter(tx *Tx, before, r *Router) error {
 	if before == nil && len(r.ZoneHints) > 0 {
@@ -29,7 +18,7 @@ func scheduleRouter(tx *Tx, before, r *Router) error {
 		}
 		for _, hint := range r.ZoneHints {
 			if _, known := zones[hint]; !known {
-				return NotFound("AvailabilityZoneNotFound", "AvailabilityZone %s could not be found: no L3 agent is in it.", quote(hint))
+				return engine.NotFound("AvailabilityZoneNotFound", "AvailabilityZone %s could not be found: no L3 agent is in it.", engine.Quote(hint))
 			}
 		}
 	}
@@ -64,7 +53,7 @@ func tellGatewayHosts(tx *Tx, before, after *Router) error {
 	return nil
 }
 
-func listAgentsOfRouter(tx *Tx, r *Router, _ Request) (any, error) {
+func listAgentsOfRouter(tx *Tx, r *Router, _ engine.Request) (any, error) {
 	p, err := placementsOf(model.AgentL3).Get(tx.Tx, r.ID)
 	if err != nil {
 		return nil, err
@@ -93,7 +82,7 @@ func listAgentsOfRouter(tx *Tx, r *Router, _ Request) (any, error) {
 	return Object{"agents": agents}, nil
 }
 
-func listRoutersOfAgent(tx *Tx, agent *Agent, _ Request) (any, error) {
+func listRoutersOfAgent(tx *Tx, agent *Agent, _ engine.Request) (any, error) {
 	if agent.Type != model.AgentL3 {
 		return Object{"routers": []Object{}}, nil
 	}
@@ -124,7 +113,7 @@ func editGatewayHosts(tx *Tx, routerID string, edit func(*scheduler, *placement)
 	return s.reassign(p, edited)
 }
 
-func addRouterToAgent(tx *Tx, agent *Agent, request Request) (any, error) {
+func addRouterToAgent(tx *Tx, agent *Agent, request engine.Request) (any, error) {
 	var body struct {
 		RouterID string `json:"router_id" api:"required"`
 	}
@@ -132,23 +121,23 @@ func addRouterToAgent(tx *Tx, agent *Agent, request Request) (any, error) {
 		return nil, err
 	}
 	if agent.Type != model.AgentL3 || !agent.AdminStateUp {
-		return nil, NotFound("InvalidL3Agent", "Agent %s is not an L3 agent, or has been disabled.", agent.ID)
+		return nil, engine.NotFound("InvalidL3Agent", "Agent %s is not an L3 agent, or has been disabled.", agent.ID)
 	}
 	return Object{}, editGatewayHosts(tx, body.RouterID, func(s *scheduler, p *placement) ([]string, error) {
 		switch {
 		case slices.Contains(p.Hosts, agent.Host):
 			return p.Hosts, nil
 		case s.fleet[agent.Host].suitability(p.demand) < s.bestSuitability(p):
-			return nil, NotFound("InvalidL3Agent", "Host %s is outside the router's zones %q, or lacks one of its physical networks %q.",
+			return nil, engine.NotFound("InvalidL3Agent", "Host %s is outside the router's zones %q, or lacks one of its physical networks %q.",
 				agent.Host, p.ZoneHints, p.PhysicalNetworks)
 		case len(p.Hosts) >= mostScheduledHosts:
-			return nil, Conflict("RouterHostedByL3Agent", "Router %s already has the limit of %d agents: remove one first.", p.ID, mostScheduledHosts)
+			return nil, engine.Conflict("RouterHostedByL3Agent", "Router %s already has the limit of %d agents: remove one first.", p.ID, mostScheduledHosts)
 		}
 		return append(slices.Clone(p.Hosts), agent.Host), nil
 	})
 }
 
-func removeRouterFromAgent(tx *Tx, agent *Agent, request Request) (any, error) {
+func removeRouterFromAgent(tx *Tx, agent *Agent, request engine.Request) (any, error) {
 	return nil, editGatewayHosts(tx, request.PathValue("router_id"), func(_ *scheduler, p *placement) ([]string, error) {
 		return slices.DeleteFunc(slices.Clone(p.Hosts), func(host string) bool { return agent.Type == model.AgentL3 && host == agent.Host }), nil
 	})

@@ -1,13 +1,14 @@
 package core
 
 import (
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 )
 
 // SecurityGroup is a set of rules that allow traffic.
 type SecurityGroup struct {
-	Meta
+	engine.Meta
 	Stateful bool `json:"stateful" api:"create,update"`
 	// DefaultOf is empty unless this is a project's default group.
 	DefaultOf string   `json:"default_of,omitempty" api:"hidden,key"`
@@ -16,53 +17,51 @@ type SecurityGroup struct {
 }
 
 // SecurityGroups are visible only to their project.
-var SecurityGroups = Declare[SecurityGroup](Spec{Singular: "security_group", Quota: true})
+var SecurityGroups = engine.Declare[SecurityGroup](engine.Spec{Singular: "security_group", Quota: true})
 
 const defaultGroupName = "default"
 
-func init() {
-	Advertise("security-group", "security-group", "Ports are filtered by groups of rules.")
-	SecurityGroups.Serve(Rules[SecurityGroup]{
-		Defaults: func(g *SecurityGroup) { g.Stateful = true },
-		Create: func(tx *Tx, g *SecurityGroup, _ Input) error {
-			if _, err := defaultSecurityGroup(tx, g.ProjectID); err != nil {
-				return err
-			}
-			return g.check()
-		},
-		Created: func(tx *Tx, g *SecurityGroup, _ Input) error {
-			if err := addInitialRules(tx, g); err != nil {
-				return err
-			}
-			return SecurityGroupRules.checkQuota(tx, g.ProjectID)
-		},
-		Update: func(_ *Tx, _, g *SecurityGroup, _ Input) error { return g.check() },
-		Delete: deleteSecurityGroup,
-		Expand: func(tx *Tx, g *SecurityGroup) error {
-			rules, err := SecurityGroupRules.Find(tx.Tx, "security_group_id", g.ID)
-			if err == nil {
-				g.Rules, err = SecurityGroupRules.RenderAll(tx, rules)
-			}
+var groupRules = engine.Rules[SecurityGroup]{
+	Defaults: func(g *SecurityGroup) { g.Stateful = true },
+	Create: func(tx *Tx, g *SecurityGroup, _ Input) error {
+		if _, err := defaultSecurityGroup(tx, g.ProjectID); err != nil {
 			return err
-		},
-		BeforeList: ensureListedDefaultGroup,
-	})
-	SecurityGroups.Watch(func(tx *Tx, before, after *SecurityGroup) error {
-		for _, g := range versions(before, after) {
-			tx.Log(rpc.ObjectScope(g.ID), rpc.SecurityGroupRuleUpdated, g.ID)
 		}
-		return nil
-	})
+		return g.check()
+	},
+	Created: func(tx *Tx, g *SecurityGroup, _ Input) error {
+		if err := addInitialRules(tx, g); err != nil {
+			return err
+		}
+		return SecurityGroupRules.CheckQuota(tx, g.ProjectID)
+	},
+	Update: func(_ *Tx, _, g *SecurityGroup, _ Input) error { return g.check() },
+	Delete: deleteSecurityGroup,
+	Expand: func(tx *Tx, g *SecurityGroup) error {
+		rules, err := SecurityGroupRules.Find(tx.Tx, "security_group_id", g.ID)
+		if err == nil {
+			g.Rules, err = SecurityGroupRules.RenderAll(tx, rules)
+		}
+		return err
+	},
+	BeforeList: ensureListedDefaultGroup,
+}
+
+func logSecurityGroup(tx *Tx, before, after *SecurityGroup) error {
+	for _, g := range versions(before, after) {
+		tx.Log(rpc.ObjectScope(g.ID), rpc.SecurityGroupRuleUpdated, g.ID)
+	}
+	return nil
 }
 
 func (g *SecurityGroup) check() error {
 	switch isDefault := g.DefaultOf != ""; {
 	case !g.Stateful:
-		return BadRequest("Stateless security groups are not supported: leave stateful true.")
+		return engine.BadRequest("Stateless security groups are not supported: leave stateful true.")
 	case isDefault && g.Name != defaultGroupName:
-		return Conflict("SecurityGroupCannotUpdateDefault", "The default security group cannot be renamed.")
+		return engine.Conflict("SecurityGroupCannotUpdateDefault", "The default security group cannot be renamed.")
 	case !isDefault && g.Name == defaultGroupName:
-		return Conflict("SecurityGroupDefaultAlreadyExists", "Default security group already exists: choose another name.")
+		return engine.Conflict("SecurityGroupDefaultAlreadyExists", "Default security group already exists: choose another name.")
 	}
 	return nil
 }
@@ -71,7 +70,7 @@ func (g *SecurityGroup) check() error {
 func ensureListedDefaultGroup(tx *Tx) error {
 	projectID := tx.Caller.ProjectID
 	for _, name := range []string{"project_id", "tenant_id"} {
-		if asked := tx.Query.Get(name); asked != "" && len(asked) <= MaxTextLength && isText(asked) && tx.Caller.IsAdmin() {
+		if asked := tx.Query.Get(name); asked != "" && len(asked) <= engine.MaxTextLength && engine.IsText(asked) && tx.Caller.IsAdmin() {
 			projectID = asked
 		}
 	}
@@ -89,11 +88,11 @@ func defaultSecurityGroup(tx *Tx, projectID string) (*SecurityGroup, error) {
 	if group != nil || err != nil {
 		return group, err
 	}
-	if err := tx.needWrite(); err != nil {
+	if err := tx.NeedWrite(); err != nil {
 		return nil, err
 	}
 	group = &SecurityGroup{
-		Meta:     Meta{Name: defaultGroupName, Description: "Default security group", ProjectID: projectID},
+		Meta:     engine.Meta{Name: defaultGroupName, Description: "Default security group", ProjectID: projectID},
 		Stateful: true, DefaultOf: owner,
 	}
 	if err := SecurityGroups.Insert(tx, group); err != nil {
@@ -125,9 +124,9 @@ func deleteSecurityGroup(tx *Tx, g *SecurityGroup) error {
 	case err != nil:
 		return err
 	case port != nil:
-		return Conflict("SecurityGroupInUse", "Security Group %s in use: remove it from its ports first.", g.ID)
+		return engine.Conflict("SecurityGroupInUse", "Security Group %s in use: remove it from its ports first.", g.ID)
 	case g.DefaultOf != "" && !tx.Caller.IsAdmin():
-		return Conflict("SecurityGroupCannotRemoveDefault", "Only an admin may remove a project's default security group.")
+		return engine.Conflict("SecurityGroupCannotRemoveDefault", "Only an admin may remove a project's default security group.")
 	}
 	if err := SecurityGroupRules.RemoveAll(tx, "security_group_id", g.ID); err != nil {
 		return err

@@ -3,16 +3,16 @@ package core
 import (
 	"fmt"
 	"math"
-	"net/http"
 	"net/netip"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/store"
 )
 
 // SecurityGroupRule allows what matches every attribute that it sets.
 type SecurityGroupRule struct {
-	Meta
+	engine.Meta
 	GroupID   string          `json:"security_group_id" api:"required,key"`
 	Direction model.Direction `json:"direction" api:"required,enum=ingress|egress"`
 	EtherType string          `json:"ethertype" api:"create,enum=IPv4|IPv6"`
@@ -25,21 +25,20 @@ type SecurityGroupRule struct {
 }
 
 // SecurityGroupRules cannot be changed, only added and deleted.
-var SecurityGroupRules = Declare[SecurityGroupRule](Spec{Singular: "security_group_rule", Omit: []string{"name"}, Quota: true}).
-	withKeys(func(r *SecurityGroupRule) []store.Key { return []store.Key{r.setKey(), r.meaningKey()} })
+var SecurityGroupRules = engine.Declare[SecurityGroupRule](engine.Spec{Singular: "security_group_rule", Omit: []string{"name"}, Quota: true}).
+	WithKeys(func(r *SecurityGroupRule) []store.Key { return []store.Key{r.setKey(), r.meaningKey()} })
 
-func init() {
-	SecurityGroupRules.Serve(Rules[SecurityGroupRule]{
-		Defaults: func(r *SecurityGroupRule) { r.EtherType = "IPv4" },
-		Create:   createSecurityGroupRule,
-		Update: func(*Tx, *SecurityGroupRule, *SecurityGroupRule, Input) error {
-			return BadRequest("A security group rule cannot be changed: delete it and create another.")
-		},
-		BeforeList: ensureListedDefaultGroup,
-	})
-	SecurityGroupRules.Watch(func(tx *Tx, before, after *SecurityGroupRule) error {
-		return SecurityGroups.Touch(tx, versions(before, after)[0].GroupID)
-	})
+var groupRuleRules = engine.Rules[SecurityGroupRule]{
+	Defaults: func(r *SecurityGroupRule) { r.EtherType = "IPv4" },
+	Create:   createSecurityGroupRule,
+	Update: func(*Tx, *SecurityGroupRule, *SecurityGroupRule, Input) error {
+		return engine.BadRequest("A security group rule cannot be changed: delete it and create another.")
+	},
+	BeforeList: ensureListedDefaultGroup,
+}
+
+func touchSecurityGroup(tx *Tx, before, after *SecurityGroupRule) error {
+	return SecurityGroups.Touch(tx, versions(before, after)[0].GroupID)
 }
 
 // Model is the rule as agents know it.
@@ -103,31 +102,27 @@ func createSecurityGroupRule(tx *Tx, r *SecurityGroupRule, _ Input) error {
 		return err
 	}
 	if len(same) > 0 {
-		return Conflict("SecurityGroupRuleExists", "Security group rule already exists. Rule id is %s.", same[0])
+		return engine.Conflict("SecurityGroupRuleExists", "Security group rule already exists. Rule id is %s.", same[0])
 	}
 	count, err := SecurityGroupRules.Count(tx.Tx, r.setKey())
 	if err == nil && count >= model.MaxRulesPerSet {
-		return Conflict("OverQuota", "Security group %s has the limit of %d %s rules: use a further group.", group.ID, model.MaxRulesPerSet, r.Direction)
+		return engine.Conflict("OverQuota", "Security group %s has the limit of %d %s rules: use a further group.", group.ID, model.MaxRulesPerSet, r.Direction)
 	}
 	return err
-}
-
-func badRule(errorType, format string, arguments ...any) error {
-	return Refuse(http.StatusBadRequest, errorType, format, arguments...)
 }
 
 func (r *SecurityGroupRule) check() error {
 	switch ipv4 := r.EtherType == "IPv4"; {
 	case r.RemotePrefix.IsValid() && r.RemoteGroupID != "":
-		return badRule("SecurityGroupMultipleRemoteEntites", "Only one of remote_ip_prefix and remote_group_id may be provided.")
+		return engine.BadRequestAs("SecurityGroupMultipleRemoteEntites", "Only one of remote_ip_prefix and remote_group_id may be provided.")
 	case r.RemotePrefix.IsValid() && r.RemotePrefix.Addr().Is4() != ipv4:
-		return badRule("SecurityGroupRuleParameterConflict", "Conflicting value ethertype %s for CIDR %s.", r.EtherType, r.RemotePrefix)
+		return engine.BadRequestAs("SecurityGroupRuleParameterConflict", "Conflicting value ethertype %s for CIDR %s.", r.EtherType, r.RemotePrefix)
 	case ipv4 && r.Protocol.needsIPv6():
-		return badRule("SecurityGroupEthertypeConflictWithProtocol", "Invalid ethertype IPv4 for protocol %s.", r.Protocol)
+		return engine.BadRequestAs("SecurityGroupEthertypeConflictWithProtocol", "Invalid ethertype IPv4 for protocol %s.", r.Protocol)
 	}
 	for _, port := range []*int{r.PortMin, r.PortMax} {
 		if port != nil && (*port < 0 || *port > math.MaxUint16) {
-			return badRule("SecurityGroupInvalidPortValue", "Invalid value for port %d: use 1 to 65535.", *port)
+			return engine.BadRequestAs("SecurityGroupInvalidPortValue", "Invalid value for port %d: use 1 to 65535.", *port)
 		}
 	}
 	switch protocol := r.Protocol.number(4); {
@@ -136,13 +131,13 @@ func (r *SecurityGroupRule) check() error {
 	case isICMP(protocol):
 		return r.checkICMP()
 	case protocol == 0:
-		return badRule("SecurityGroupProtocolRequiredWithPorts", "Must also specify protocol if port range is given.")
+		return engine.BadRequestAs("SecurityGroupProtocolRequiredWithPorts", "Must also specify protocol if port range is given.")
 	case !hasPorts(protocol):
-		return badRule("SecurityGroupInvalidProtocolForPort", "Ports cannot be specified for protocol %s, only for tcp, udp and sctp.", r.Protocol)
+		return engine.BadRequestAs("SecurityGroupInvalidProtocolForPort", "Ports cannot be specified for protocol %s, only for tcp, udp and sctp.", r.Protocol)
 	case r.PortMin == nil || r.PortMax == nil || *r.PortMin > *r.PortMax:
-		return badRule("SecurityGroupInvalidPortRange", "Both ends of a range are needed, and port_range_min must be <= port_range_max.")
+		return engine.BadRequestAs("SecurityGroupInvalidPortRange", "Both ends of a range are needed, and port_range_min must be <= port_range_max.")
 	case *r.PortMin == 0:
-		return badRule("SecurityGroupInvalidPortValue", "Invalid value for port 0: use 1 to 65535.")
+		return engine.BadRequestAs("SecurityGroupInvalidPortValue", "Invalid value for port 0: use 1 to 65535.")
 	}
 	return nil
 }
@@ -150,11 +145,11 @@ func (r *SecurityGroupRule) check() error {
 func (r *SecurityGroupRule) checkICMP() error {
 	switch {
 	case r.PortMin == nil:
-		return badRule("SecurityGroupMissingIcmpType", "ICMP code (port-range-max) %d is provided but ICMP type (port-range-min) is missing.", *r.PortMax)
+		return engine.BadRequestAs("SecurityGroupMissingIcmpType", "ICMP code (port-range-max) %d is provided but ICMP type (port-range-min) is missing.", *r.PortMax)
 	case *r.PortMin > math.MaxUint8:
-		return badRule("SecurityGroupInvalidIcmpValue", "Invalid value for ICMP type (port_range_min) %d: use 0 to 255.", *r.PortMin)
+		return engine.BadRequestAs("SecurityGroupInvalidIcmpValue", "Invalid value for ICMP type (port_range_min) %d: use 0 to 255.", *r.PortMin)
 	case r.PortMax != nil && *r.PortMax > math.MaxUint8:
-		return badRule("SecurityGroupInvalidIcmpValue", "Invalid value for ICMP code (port_range_max) %d: use 0 to 255.", *r.PortMax)
+		return engine.BadRequestAs("SecurityGroupInvalidIcmpValue", "Invalid value for ICMP code (port_range_max) %d: use 0 to 255.", *r.PortMax)
 	}
 	return nil
 }

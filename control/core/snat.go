@@ -59,18 +59,15 @@ func checkSNATPorts(ports model.PortRange) error {
 	return nil
 }
 
-func init() {
-	Ports.Watch(keepLeasesOfPort)
-	Routers.Watch(func(tx *Tx, before, after *Router) error {
-		switch {
-		case before == nil:
-		case after == nil:
-			return blocksOf(before.ID).Drop(tx.Tx) // its leases went with its interfaces
-		case before.EnableSNAT != after.EnableSNAT || before.GatewayPortID != after.GatewayPortID:
-			return settleRouterLeases(tx, after.ID)
-		}
-		return nil
-	})
+func keepLeasesOfRouter(tx *Tx, before, after *Router) error {
+	switch {
+	case before == nil:
+	case after == nil:
+		return blocksOf(before.ID).Drop(tx.Tx) // its leases went with its interfaces
+	case before.EnableSNAT != after.EnableSNAT || before.GatewayPortID != after.GatewayPortID:
+		return settleRouterLeases(tx, after.ID)
+	}
+	return nil
 }
 
 func (p *Port) takesSNAT() bool { return p != nil && !p.IsService() }
@@ -198,7 +195,7 @@ func (l *snatLease) announce(tx *Tx) error {
 
 // grow adds up to so many blocks, and reports whether there were that many.
 func (l *snatLease) grow(tx *Tx, more int) (enough bool, err error) {
-	first, count := snatBlocks(tx.Config.SNATPorts)
+	first, count := snatBlocks(ConfigOf(tx).SNATPorts)
 	all := store.Range{First: store.Uint(uint64(first)), Last: store.Uint(uint64(first + count - 1))}
 	had := len(l.Blocks)
 	for range more {
@@ -265,7 +262,7 @@ func LendSNATBlocks(tx *Tx, host string, request rpc.SNATRequest) error {
 	if err != nil {
 		return err
 	}
-	_, total := snatBlocks(tx.Config.SNATPorts)
+	_, total := snatBlocks(ConfigOf(tx).SNATPorts)
 	spare := total - lent - max(1, total/snatReserveShare)
 	_, err = lease.grow(tx, min(request.Blocks-len(lease.Blocks), spare))
 	return err

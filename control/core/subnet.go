@@ -2,18 +2,18 @@ package core
 
 import (
 	"cmp"
-	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/store"
 )
 
 // Subnet is a range of a network's addresses.
 type Subnet struct {
-	Meta
+	engine.Meta
 	NetworkID       string           `json:"network_id" api:"required,key"`
 	IPVersion       int              `json:"ip_version" api:"required"`
 	CIDR            netip.Prefix     `json:"cidr" api:"create,null"`
@@ -37,31 +37,30 @@ type AllocationPool struct {
 }
 
 // Subnets are visible to every project when their network is shared.
-var Subnets = Declare[Subnet](Spec{Singular: "subnet", Quota: true})
+var Subnets = engine.Declare[Subnet](engine.Spec{Singular: "subnet", Quota: true})
 
-func init() {
-	Subnets.Serve(Rules[Subnet]{
-		Defaults: func(s *Subnet) { s.EnableDHCP = true },
-		Create:   createSubnet,
-		Created:  addressExistingPorts,
-		Update:   updateSubnet,
-		Delete:   deleteSubnet,
-		Shared: func(tx *Tx, s *Subnet) (bool, error) {
-			return networkIs(tx, s, func(n *Network) bool { return n.Shared || tx.Caller.Owns(n.ProjectID) })
-		},
-		Filters: map[string]func(*Tx, *Subnet, string) (bool, error){
-			"shared":          networkFilter(func(n *Network) bool { return n.Shared }),
-			"router:external": networkFilter(func(n *Network) bool { return n.External }),
-		},
-	})
-	Subnets.Watch(func(tx *Tx, before, after *Subnet) error {
-		if after == nil {
-			if err := addressesOf(before.ID).Drop(tx.Tx); err != nil {
-				return err
-			}
+var subnetRules = engine.Rules[Subnet]{
+	Defaults: func(s *Subnet) { s.EnableDHCP = true },
+	Create:   createSubnet,
+	Created:  addressExistingPorts,
+	Update:   updateSubnet,
+	Delete:   deleteSubnet,
+	Shared: func(tx *Tx, s *Subnet) (bool, error) {
+		return networkIs(tx, s, func(n *Network) bool { return n.Shared || tx.Caller.Owns(n.ProjectID) })
+	},
+	Filters: map[string]func(*Tx, *Subnet, string) (bool, error){
+		"shared":          networkFilter(func(n *Network) bool { return n.Shared }),
+		"router:external": networkFilter(func(n *Network) bool { return n.External }),
+	},
+}
+
+func subnetChanged(tx *Tx, before, after *Subnet) error {
+	if after == nil {
+		if err := addressesOf(before.ID).Drop(tx.Tx); err != nil {
+			return err
 		}
-		return Networks.Touch(tx, cmp.Or(after, before).NetworkID)
-	})
+	}
+	return Networks.Touch(tx, cmp.Or(after, before).NetworkID)
 }
 
 func networkIs(tx *Tx, s *Subnet, holds func(*Network) bool) (bool, error) {
@@ -71,9 +70,9 @@ func networkIs(tx *Tx, s *Subnet, holds func(*Network) bool) (bool, error) {
 
 func networkFilter(property func(*Network) bool) func(*Tx, *Subnet, string) (bool, error) {
 	return func(tx *Tx, s *Subnet, value string) (bool, error) {
-		wanted, err := parseBool(value)
+		wanted, err := engine.ParseBool(value)
 		if err != nil {
-			return false, Invalid("%v.", err)
+			return false, engine.Invalid("%v.", err)
 		}
 		return networkIs(tx, s, func(n *Network) bool { return property(n) == wanted })
 	}
@@ -130,13 +129,13 @@ func createSubnet(tx *Tx, s *Subnet, given Input) error {
 		return err
 	}
 	if s.IPVersion != 4 && s.IPVersion != 6 {
-		return BadRequest("Invalid input for ip_version. Reason: %d is not 4 or 6.", s.IPVersion)
+		return engine.BadRequest("Invalid input for ip_version. Reason: %d is not 4 or 6.", s.IPVersion)
 	}
 	if s.IPVersion == 6 && network.MTU < minIPv6MTU {
-		return Conflict("NetworkMTUSubnetConflict", "Network %s needs an MTU of at least %d for IPv6.", network.ID, minIPv6MTU)
+		return engine.Conflict("NetworkMTUSubnetConflict", "Network %s needs an MTU of at least %d for IPv6.", network.ID, minIPv6MTU)
 	}
 	if text, _ := given["cidr"].(string); s.CIDR.IsValid() && !strings.Contains(text, "/") {
-		return BadRequest("Invalid input for cidr. Reason: %s has no prefix length.", quote(text))
+		return engine.BadRequest("Invalid input for cidr. Reason: %s has no prefix length.", engine.Quote(text))
 	}
 	s.CIDR = s.CIDR.Masked()
 	if err := drawFromSubnetPool(tx, s); err != nil {
@@ -176,18 +175,18 @@ var unusablePrefixes = []netip.Prefix{
 
 func checkCIDR(tx *Tx, s *Subnet) error {
 	if !s.CIDR.IsValid() {
-		return BadRequest("A subnet needs a cidr or a subnetpool_id.")
+		return engine.BadRequest("A subnet needs a cidr or a subnetpool_id.")
 	}
 	if ipVersionOf(s.CIDR.Addr()) != s.IPVersion {
-		return Invalid("cidr %s does not match the ip_version %d.", s.CIDR, s.IPVersion)
+		return engine.Invalid("cidr %s does not match the ip_version %d.", s.CIDR, s.IPVersion)
 	}
 	if i := slices.IndexFunc(unusablePrefixes, s.CIDR.Overlaps); i >= 0 {
-		return Invalid("cidr %s overlaps %s, which is reserved.", s.CIDR, unusablePrefixes[i])
+		return engine.Invalid("cidr %s overlaps %s, which is reserved.", s.CIDR, unusablePrefixes[i])
 	}
 	siblings, err := SubnetsOf(tx, s.NetworkID)
 	for _, sibling := range siblings {
 		if sibling.CIDR.Overlaps(s.CIDR) {
-			return Invalid("Requested subnet with cidr: %s for network: %s overlaps with another subnet, %s.", s.CIDR, s.NetworkID, sibling.CIDR)
+			return engine.Invalid("Requested subnet with cidr: %s for network: %s overlaps with another subnet, %s.", s.CIDR, s.NetworkID, sibling.CIDR)
 		}
 	}
 	return err
@@ -200,18 +199,18 @@ func (s *Subnet) check() error {
 	if gateway := s.GatewayIP; gateway.IsValid() {
 		usable := gateway.IsGlobalUnicast() || gateway.IsLinkLocalUnicast()
 		if ipVersionOf(gateway) != s.IPVersion || !usable || gateway.Is4() && s.CIDR.Contains(gateway) && !s.hosts().contains(gateway) {
-			return Invalid("Gateway %s is not valid on subnet %s.", gateway, s.CIDR)
+			return engine.Invalid("Gateway %s is not valid on subnet %s.", gateway, s.CIDR)
 		}
 	}
 	if server, found := firstDuplicate(s.DNSNameservers); found {
-		return BadRequest("Invalid input for dns_nameservers. Reason: %s is listed twice.", server)
+		return engine.BadRequest("Invalid input for dns_nameservers. Reason: %s is listed twice.", server)
 	}
 	if err := checkRoutes(s.HostRoutes); err != nil {
 		return err
 	}
 	for _, route := range s.HostRoutes {
 		if ipVersionOf(route.NextHop) != s.IPVersion {
-			return Invalid("the host route to %s does not match the ip_version %d.", route.Destination, s.IPVersion)
+			return engine.Invalid("the host route to %s does not match the ip_version %d.", route.Destination, s.IPVersion)
 		}
 	}
 	return s.checkAllocationPools()
@@ -221,15 +220,15 @@ func (s *Subnet) checkModes() error {
 	hasMode := s.IPv6AddressMode != "" || s.IPv6RAMode != ""
 	switch {
 	case s.EnableDHCP && s.CIDR.Addr().BitLen()-s.CIDR.Bits() < 2:
-		return Invalid("%s is too small for DHCP: use a shorter prefix, or set enable_dhcp to false.", s.CIDR)
+		return engine.Invalid("%s is too small for DHCP: use a shorter prefix, or set enable_dhcp to false.", s.CIDR)
 	case hasMode && s.IPVersion == 4:
-		return Invalid("ipv6_ra_mode and ipv6_address_mode are not valid when ip_version is 4.")
+		return engine.Invalid("ipv6_ra_mode and ipv6_address_mode are not valid when ip_version is 4.")
 	case hasMode && !s.EnableDHCP:
-		return Invalid("ipv6_ra_mode and ipv6_address_mode cannot be set when enable_dhcp is false.")
+		return engine.Invalid("ipv6_ra_mode and ipv6_address_mode cannot be set when enable_dhcp is false.")
 	case s.IPv6AddressMode != "" && s.IPv6RAMode != "" && s.IPv6AddressMode != s.IPv6RAMode:
-		return Invalid("ipv6_ra_mode %s and ipv6_address_mode %s must be the same.", s.IPv6RAMode, s.IPv6AddressMode)
+		return engine.Invalid("ipv6_ra_mode %s and ipv6_address_mode %s must be the same.", s.IPv6RAMode, s.IPv6AddressMode)
 	case s.usesEUI64() && s.CIDR.Bits() != 64:
-		return Invalid("addresses are derived from MACs in this IPv6 mode, so the prefix must be /64, not %s.", s.CIDR)
+		return engine.Invalid("addresses are derived from MACs in this IPv6 mode, so the prefix must be /64, not %s.", s.CIDR)
 	}
 	return nil
 }
@@ -239,13 +238,13 @@ func (s *Subnet) checkAllocationPools() error {
 	for i, pool := range s.AllocationPools {
 		switch {
 		case pool.End.Less(pool.Start):
-			return Refuse(http.StatusBadRequest, "InvalidAllocationPool", "The allocation pool %s-%s ends before it starts.", pool.Start, pool.End)
+			return engine.BadRequestAs("InvalidAllocationPool", "The allocation pool %s-%s ends before it starts.", pool.Start, pool.End)
 		case !s.hosts().contains(pool.Start) || !s.hosts().contains(pool.End):
-			return Refuse(http.StatusBadRequest, "OutOfBoundsAllocationPool", "The allocation pool %s-%s spans beyond the hosts of %s.", pool.Start, pool.End, s.CIDR)
+			return engine.BadRequestAs("OutOfBoundsAllocationPool", "The allocation pool %s-%s spans beyond the hosts of %s.", pool.Start, pool.End, s.CIDR)
 		case i > 0 && s.AllocationPools[i-1].contains(pool.Start):
-			return Conflict("OverlappingAllocationPools", "Two allocation pools of %s overlap at %s.", s.CIDR, pool.Start)
+			return engine.Conflict("OverlappingAllocationPools", "Two allocation pools of %s overlap at %s.", s.CIDR, pool.Start)
 		case pool.contains(s.GatewayIP):
-			return Conflict("GatewayConflictWithAllocationPools", "Gateway ip %s conflicts with allocation pool %s-%s: leave it out of the pools.", s.GatewayIP, pool.Start, pool.End)
+			return engine.Conflict("GatewayConflictWithAllocationPools", "Gateway ip %s conflicts with allocation pool %s-%s: leave it out of the pools.", s.GatewayIP, pool.Start, pool.End)
 		}
 	}
 	return nil
@@ -256,15 +255,15 @@ func checkRoutes(routes []model.Route) error {
 	for _, route := range routes {
 		switch {
 		case !route.Destination.IsValid() || !route.NextHop.IsValid():
-			return BadRequest("A route needs a destination and a nexthop.")
+			return engine.BadRequest("A route needs a destination and a nexthop.")
 		case route.Destination != route.Destination.Masked():
-			return BadRequest("The destination %s has host bits: write %s.", route.Destination, route.Destination.Masked())
+			return engine.BadRequest("The destination %s has host bits: write %s.", route.Destination, route.Destination.Masked())
 		case route.Destination.Addr().Is4() != route.NextHop.Is4():
-			return BadRequest("The destination %s and its nexthop %s are of different IP versions.", route.Destination, route.NextHop)
+			return engine.BadRequest("The destination %s and its nexthop %s are of different IP versions.", route.Destination, route.NextHop)
 		}
 	}
 	if route, found := firstDuplicate(routes); found {
-		return BadRequest("The route to %s via %s is listed twice.", route.Destination, route.NextHop)
+		return engine.BadRequest("The route to %s via %s is listed twice.", route.Destination, route.NextHop)
 	}
 	return nil
 }
@@ -277,7 +276,7 @@ func updateSubnet(tx *Tx, old, s *Subnet, _ Input) error {
 		}
 		for _, port := range interfaces {
 			if slices.Contains(port.FixedIPs, FixedIP{s.ID, old.GatewayIP}) {
-				return Conflict("GatewayIpInUse", "Current gateway ip %s is in use by port %s: remove the subnet from its router first.", old.GatewayIP, port.ID)
+				return engine.Conflict("GatewayIpInUse", "Current gateway ip %s is in use by port %s: remove the subnet from its router first.", old.GatewayIP, port.ID)
 			}
 		}
 	}
@@ -299,7 +298,7 @@ func deleteSubnet(tx *Tx, s *Subnet) error {
 				port.FixedIPs = slices.DeleteFunc(port.FixedIPs, func(ip FixedIP) bool { return ip.SubnetID == s.ID })
 				err = Ports.Save(tx, port)
 			default:
-				err = Conflict("SubnetInUse", "Unable to complete operation on subnet %s: One or more ports have an IP allocation from this subnet. Delete them first.", s.ID)
+				err = engine.Conflict("SubnetInUse", "Unable to complete operation on subnet %s: One or more ports have an IP allocation from this subnet. Delete them first.", s.ID)
 			}
 			if err != nil {
 				return err

@@ -3,14 +3,15 @@ package core
 import (
 	"cmp"
 	"math"
-	"net/http"
 	"net/netip"
 	"slices"
+
+	"neutrino/control/engine"
 )
 
 // SubnetPool hands out CIDRs that do not overlap.
 type SubnetPool struct {
-	Meta
+	engine.Meta
 	Prefixes      []netip.Prefix `json:"prefixes" api:"required,update,min=1"`
 	IPVersion     int            `json:"ip_version"`
 	DefaultLength int            `json:"default_prefixlen" api:"create,update,quoted,min=0"`
@@ -23,26 +24,19 @@ type SubnetPool struct {
 }
 
 // SubnetPools are visible to every project when they are shared or a default.
-var SubnetPools = Declare[SubnetPool](Spec{Singular: "subnetpool", Title: "SubnetPool", Quota: true})
+var SubnetPools = engine.Declare[SubnetPool](engine.Spec{Singular: "subnetpool", Title: "SubnetPool", Quota: true})
 
-func init() {
-	Advertise("subnet_allocation", "Subnet Allocation", "Subnets can take their CIDRs from a pool.")
-	Advertise("default-subnetpools", "Default Subnetpools", "Each IP version can have a default pool.")
-	Advertise("subnetpool-prefix-ops", "Subnet Pool Prefix Operations", "A pool's prefixes can be added and removed singly.")
-	SubnetPools.Action(Route{Method: "PUT", Path: "add_prefixes"}, editPrefixes(addPrefix))
-	SubnetPools.Action(Route{Method: "PUT", Path: "remove_prefixes"}, editPrefixes(removePrefix))
-	SubnetPools.Serve(Rules[SubnetPool]{
-		Create: func(tx *Tx, p *SubnetPool, _ Input) error { return settleSubnetPool(tx, p) },
-		Update: updateSubnetPool,
-		Delete: func(tx *Tx, p *SubnetPool) error {
-			subnet, err := Subnets.First(tx.Tx, "subnetpool_id", p.ID)
-			if subnet != nil {
-				return Refuse(http.StatusBadRequest, "SubnetPoolDeleteError", "Subnet pool %s has existing allocations: delete its subnets first.", p.ID)
-			}
-			return err
-		},
-		Shared: func(_ *Tx, p *SubnetPool) (bool, error) { return p.Shared || p.IsDefault, nil },
-	})
+var subnetPoolRules = engine.Rules[SubnetPool]{
+	Create: func(tx *Tx, p *SubnetPool, _ Input) error { return settleSubnetPool(tx, p) },
+	Update: updateSubnetPool,
+	Delete: func(tx *Tx, p *SubnetPool) error {
+		subnet, err := Subnets.First(tx.Tx, "subnetpool_id", p.ID)
+		if subnet != nil {
+			return engine.BadRequestAs("SubnetPoolDeleteError", "Subnet pool %s has existing allocations: delete its subnets first.", p.ID)
+		}
+		return err
+	},
+	Shared: func(_ *Tx, p *SubnetPool) (bool, error) { return p.Shared || p.IsDefault, nil },
 }
 
 func covers(outer, inner netip.Prefix) bool {
@@ -72,26 +66,26 @@ func mergePrefixes(prefixes []netip.Prefix) (merged []netip.Prefix) {
 
 func settleSubnetPool(tx *Tx, p *SubnetPool) error {
 	if len(p.Prefixes) == 0 {
-		return BadRequest("A subnet pool needs at least one prefix.")
+		return engine.BadRequest("A subnet pool needs at least one prefix.")
 	}
-	if p.Prefixes = mergePrefixes(p.Prefixes); len(p.Prefixes) > MaxListLength {
-		return BadRequest("A subnet pool can have at most %d prefixes.", MaxListLength)
+	if p.Prefixes = mergePrefixes(p.Prefixes); len(p.Prefixes) > engine.MaxListLength {
+		return engine.BadRequest("A subnet pool can have at most %d prefixes.", engine.MaxListLength)
 	}
 	first, last := p.Prefixes[0].Addr(), p.Prefixes[len(p.Prefixes)-1].Addr()
 	if first.Is4() != last.Is4() {
-		return Refuse(http.StatusBadRequest, "PrefixVersionMismatch", "Cannot mix IPv4 and IPv6 prefixes in a subnet pool.")
+		return engine.BadRequestAs("PrefixVersionMismatch", "Cannot mix IPv4 and IPv6 prefixes in a subnet pool.")
 	}
 	p.IPVersion = ipVersionOf(first)
 	p.MinLength = cmp.Or(p.MinLength, map[int]int{4: 8, 6: 64}[p.IPVersion])
 	p.MaxLength, p.DefaultLength = cmp.Or(p.MaxLength, first.BitLen()), cmp.Or(p.DefaultLength, p.MinLength)
 	if !slices.IsSorted([]int{p.MinLength, p.DefaultLength, p.MaxLength, first.BitLen()}) {
-		return Refuse(http.StatusBadRequest, "IllegalSubnetPoolPrefixBounds",
+		return engine.BadRequestAs("IllegalSubnetPoolPrefixBounds",
 			"Illegal prefix bounds: min_prefixlen %d, default_prefixlen %d and max_prefixlen %d must rise, up to %d.",
 			p.MinLength, p.DefaultLength, p.MaxLength, first.BitLen())
 	}
 	other, err := defaultSubnetPool(tx, p.IPVersion)
 	if p.IsDefault && other != nil && other.ID != p.ID {
-		return Invalid("subnet pool %s is already the default for IPv%d.", other.ID, p.IPVersion)
+		return engine.Invalid("subnet pool %s is already the default for IPv%d.", other.ID, p.IPVersion)
 	}
 	return err
 }
@@ -102,14 +96,14 @@ func updateSubnetPool(tx *Tx, old, p *SubnetPool, _ Input) error {
 	}
 	for _, prefix := range old.Prefixes {
 		if !slices.ContainsFunc(p.Prefixes, func(outer netip.Prefix) bool { return covers(outer, prefix) }) {
-			return Refuse(http.StatusBadRequest, "IllegalSubnetPoolPrefixUpdate", "A subnet pool can only grow: keep %s among its prefixes.", prefix)
+			return engine.BadRequestAs("IllegalSubnetPoolPrefixUpdate", "A subnet pool can only grow: keep %s among its prefixes.", prefix)
 		}
 	}
 	return nil
 }
 
-func editPrefixes(edit func(*Tx, *SubnetPool, netip.Prefix) error) func(*Tx, *SubnetPool, Request) (any, error) {
-	return func(tx *Tx, p *SubnetPool, request Request) (any, error) {
+func editPrefixes(edit func(*Tx, *SubnetPool, netip.Prefix) error) func(*Tx, *SubnetPool, engine.Request) (any, error) {
+	return func(tx *Tx, p *SubnetPool, request engine.Request) (any, error) {
 		var body struct {
 			Prefixes []netip.Prefix `json:"prefixes" api:"required"`
 		}
@@ -118,7 +112,7 @@ func editPrefixes(edit func(*Tx, *SubnetPool, netip.Prefix) error) func(*Tx, *Su
 		}
 		for _, prefix := range body.Prefixes {
 			if ipVersionOf(prefix.Addr()) != p.IPVersion {
-				return nil, Refuse(http.StatusBadRequest, "PrefixVersionMismatch", "Subnet pool %s takes only IPv%d prefixes, not %s.", p.ID, p.IPVersion, prefix)
+				return nil, engine.BadRequestAs("PrefixVersionMismatch", "Subnet pool %s takes only IPv%d prefixes, not %s.", p.ID, p.IPVersion, prefix)
 			}
 			if err := edit(tx, p, prefix.Masked()); err != nil {
 				return nil, err
@@ -140,15 +134,15 @@ func removePrefix(tx *Tx, p *SubnetPool, prefix netip.Prefix) error {
 	subnets, err := Subnets.Find(tx.Tx, "subnetpool_id", p.ID)
 	for _, subnet := range subnets {
 		if subnet.CIDR.Overlaps(prefix) {
-			return Conflict("IllegalSubnetPoolPrefixUpdate", "A subnet uses %s of subnet pool %s: delete it first.", subnet.CIDR, p.ID)
+			return engine.Conflict("IllegalSubnetPoolPrefixUpdate", "A subnet uses %s of subnet pool %s: delete it first.", subnet.CIDR, p.ID)
 		}
 	}
 	var kept []netip.Prefix
 	for _, held := range p.Prefixes {
 		kept = append(kept, without(held, prefix)...)
 	}
-	if p.Prefixes = kept; len(kept) > MaxListLength {
-		return BadRequest("That would split subnet pool %s into more than the limit of %d prefixes.", p.ID, MaxListLength)
+	if p.Prefixes = kept; len(kept) > engine.MaxListLength {
+		return engine.BadRequest("That would split subnet pool %s into more than the limit of %d prefixes.", p.ID, engine.MaxListLength)
 	}
 	return err
 }
@@ -181,9 +175,9 @@ func defaultSubnetPool(tx *Tx, ipVersion int) (*SubnetPool, error) {
 func subnetPoolFor(tx *Tx, s *Subnet) (*SubnetPool, error) {
 	switch {
 	case s.UseDefaultPool && s.SubnetPoolID != "":
-		return nil, BadRequest("subnetpool_id and use_default_subnetpool cannot both be specified.")
+		return nil, engine.BadRequest("subnetpool_id and use_default_subnetpool cannot both be specified.")
 	case s.CIDR.IsValid() && s.PrefixLength != 0:
-		return nil, BadRequest("cidr and prefixlen cannot both be specified.")
+		return nil, engine.BadRequest("cidr and prefixlen cannot both be specified.")
 	case s.SubnetPoolID != "":
 		return SubnetPools.Lookup(tx, s.SubnetPoolID)
 	case !s.UseDefaultPool:
@@ -191,7 +185,7 @@ func subnetPoolFor(tx *Tx, s *Subnet) (*SubnetPool, error) {
 	}
 	pool, err := defaultSubnetPool(tx, s.IPVersion)
 	if pool == nil && err == nil {
-		return nil, BadRequest("There is no default subnet pool for IPv%d: name a pool, or give a cidr.", s.IPVersion)
+		return nil, engine.BadRequest("There is no default subnet pool for IPv%d: name a pool, or give a cidr.", s.IPVersion)
 	}
 	return pool, err
 }
@@ -208,7 +202,7 @@ func drawFromSubnetPool(tx *Tx, s *Subnet) error {
 		length = s.CIDR.Bits()
 	}
 	if pool.IPVersion != s.IPVersion || length < pool.MinLength || length > pool.MaxLength {
-		return BadRequest("Subnet pool %s gives IPv%d prefixes from /%d to /%d.", pool.ID, pool.IPVersion, pool.MinLength, pool.MaxLength)
+		return engine.BadRequest("Subnet pool %s gives IPv%d prefixes from /%d to /%d.", pool.ID, pool.IPVersion, pool.MinLength, pool.MaxLength)
 	}
 	taken, err := Subnets.Find(tx.Tx, "subnetpool_id", pool.ID)
 	if err != nil {
@@ -222,7 +216,7 @@ func drawFromSubnetPool(tx *Tx, s *Subnet) error {
 		}
 	}
 	if s.CIDR = firstFreePrefix(within, taken, length); !s.CIDR.IsValid() {
-		return Conflict("SubnetAllocationError", "Subnet pool %s does not have such a /%d free: ask for another, or add a prefix to it.", pool.ID, length)
+		return engine.Conflict("SubnetAllocationError", "Subnet pool %s does not have such a /%d free: ask for another, or add a prefix to it.", pool.ID, length)
 	}
 	return pool.checkProjectQuota(append(taken, s), s.ProjectID)
 }
@@ -259,7 +253,7 @@ func (p *SubnetPool) checkProjectQuota(subnets []*Subnet, projectID string) erro
 		}
 	}
 	if used > float64(*p.ProjectQuota) {
-		return Conflict("SubnetPoolQuotaExceeded", "A project may take %d /%d prefixes from subnet pool %s: ask for less.", *p.ProjectQuota, unit, p.ID)
+		return engine.Conflict("SubnetPoolQuotaExceeded", "A project may take %d /%d prefixes from subnet pool %s: ask for less.", *p.ProjectQuota, unit, p.ID)
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 	"neutrino/control/store"
@@ -17,7 +18,7 @@ import (
 const keyPortHost = "binding:host_id"
 
 // viewAll returns the views of those of the objects that exist.
-func viewAll[T, View any](tx *Tx, r *Resource[T], ids []string, view func(*Tx, *T) (View, error)) ([]View, error) {
+func viewAll[T, View any](tx *Tx, r *engine.Resource[T], ids []string, view func(*Tx, *T) (View, error)) ([]View, error) {
 	objects, err := r.GetMany(tx.Tx, ids)
 	if err != nil {
 		return nil, err
@@ -36,12 +37,12 @@ func viewEach[T, View any](tx *Tx, objects []*T, view func(*Tx, *T) (View, error
 }
 
 // viewFound returns the views of the objects that have a key, oldest first.
-func viewFound[T, View any](tx *Tx, r *Resource[T], key, value string, view func(*Tx, *T) (View, error)) ([]View, error) {
+func viewFound[T, View any](tx *Tx, r *engine.Resource[T], key, value string, view func(*Tx, *T) (View, error)) ([]View, error) {
 	objects, err := r.Find(tx.Tx, key, value)
 	if err != nil {
 		return nil, err
 	}
-	slices.SortFunc(objects, func(a, b *T) int { return cmp.Compare(metaOf(a).Number, metaOf(b).Number) })
+	slices.SortFunc(objects, func(a, b *T) int { return cmp.Compare(engine.MetaOf(a).Number, engine.MetaOf(b).Number) })
 	return viewEach(tx, objects, view)
 }
 

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"neutrino/control/core"
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 )
@@ -120,13 +121,13 @@ func (c Config) check() error {
 
 func (c Config) checkQuotas() error {
 	var limited []string
-	for _, collection := range core.Collections() {
+	for _, collection := range core.Register().Collections {
 		if spec := collection.Spec(); spec.Quota {
 			limited = append(limited, spec.Singular)
 		}
 	}
 	for resource, limit := range c.DefaultQuotas {
-		if !slices.Contains(limited, resource) || limit < core.Unlimited {
+		if !slices.Contains(limited, resource) || limit < engine.Unlimited {
 			return fmt.Errorf("--default-quota %s=%d: give a count, or -1 for no limit, for one of %s", resource, limit, limited)
 		}
 	}

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"neutrino/control/api"
-	"neutrino/control/core"
+	"neutrino/control/engine"
 	"neutrino/control/identity"
 	"neutrino/control/rpc"
 )
@@ -22,7 +22,7 @@ import (
 const shutdownGrace = 5 * time.Second
 
 func (s *Server) routes() http.Handler {
-	resources := api.New(s.Core, api.Options{Authenticate: s.authenticate, Log: s.config.Log})
+	resources := api.New(s.Core.Engine, api.Options{Authenticate: s.authenticate, Log: s.config.Log})
 	mux := http.NewServeMux()
 	for prefix, handler := range map[string]http.Handler{
 		identity.Prefix: s.Identity.Handler(), api.NetworkPrefix: resources, api.LoadBalancerPrefix: resources,
@@ -41,12 +41,12 @@ func (s *Server) routes() http.Handler {
 	return mux
 }
 
-func (s *Server) authenticate(ctx context.Context, token string) (core.Caller, error) {
+func (s *Server) authenticate(ctx context.Context, token string) (engine.Caller, error) {
 	principal, err := s.Identity.Authenticate(ctx, token)
 	if errors.Is(err, identity.ErrUnauthenticated) {
-		return core.Caller{}, api.ErrUnauthenticated
+		return engine.Caller{}, api.ErrUnauthenticated
 	}
-	caller := core.Caller{UserID: principal.UserID, ProjectID: principal.ProjectID}
+	caller := engine.Caller{UserID: principal.UserID, ProjectID: principal.ProjectID}
 	for _, role := range principal.Roles {
 		caller.Roles = append(caller.Roles, string(role))
 	}

@@ -14,6 +14,7 @@ import (
 	"neutrino/control/bus"
 	"neutrino/control/calls"
 	"neutrino/control/core"
+	"neutrino/control/engine"
 	"neutrino/control/identity"
 	"neutrino/control/rpc"
 	"neutrino/control/store"
@@ -86,7 +87,7 @@ func (s *Server) openState(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := s.Core.Write(ctx, core.System, core.SettleTunnelType); err != nil {
+	if err := s.Core.Write(ctx, engine.System, core.SettleTunnelType); err != nil {
 		return err
 	}
 	s.metrics, s.rescheduler = newMetrics(s), core.NewRescheduler(s.Core, s.config.Log)

@@ -1,4 +1,4 @@
-package core
+package engine
 
 import (
 	"cmp"
@@ -33,11 +33,6 @@ type Target struct {
 	Revisions []int64
 }
 
-var collections []Collection
-
-// Collections returns every resource that is served.
-func Collections() []Collection { return slices.Clone(collections) }
-
 // Spec returns the resource's description, with its defaults filled in.
 func (r *Resource[T]) Spec() Spec { return r.spec }
 
@@ -46,7 +41,7 @@ func (r *Resource[T]) lookupMeta(tx *Tx, id string) (*Meta, error) {
 	if err != nil {
 		return nil, err
 	}
-	return metaOf(object), nil
+	return MetaOf(object), nil
 }
 
 // resolve finds a target with Lookup or Owned.
@@ -56,9 +51,9 @@ func (r *Resource[T]) resolve(tx *Tx, target Target, find func(*Tx, string) (*T,
 		return nil, err
 	}
 	if r.spec.Parent != nil && r.parentField(object).String() != target.ParentID {
-		return nil, r.notFound(target.ID)
+		return nil, r.NotFound(target.ID)
 	}
-	if revision := metaOf(object).Revision; target.Revisions != nil && !slices.Contains(target.Revisions, revision) {
+	if revision := MetaOf(object).Revision; target.Revisions != nil && !slices.Contains(target.Revisions, revision) {
 		return nil, Refuse(http.StatusPreconditionFailed, "RevisionNumberConstraintFailed",
 			"Constrained to %d, but current revision is %d: read the object again.", target.Revisions[0], revision)
 	}
@@ -69,12 +64,18 @@ func (r *Resource[T]) parentField(object *T) reflect.Value {
 	return r.schema.find(r.spec.ParentAttribute).of(reflect.ValueOf(object).Elem())
 }
 
-func (r *Resource[T]) withDefaults() *T {
+func (r *Resource[T]) withDefaults(tx *Tx) *T {
 	object := new(T)
-	if r.rules.Defaults != nil {
-		r.rules.Defaults(object)
+	if r.rules(tx).Defaults != nil {
+		r.rules(tx).Defaults(object)
 	}
 	return object
+}
+
+// Parse decodes a create into a new object, but neither runs Rules.Create nor stores it.
+func (r *Resource[T]) Parse(tx *Tx, given Input) (*T, error) {
+	object := r.withDefaults(tx)
+	return object, r.apply(tx, object, given, onCreate)
 }
 
 // CreateFrom does all that a client's create does. parentID is empty unless the
@@ -87,11 +88,11 @@ func (r *Resource[T]) CreateFrom(tx *Tx, parentID string, given Input) (*T, erro
 	if err != nil {
 		return nil, err
 	}
-	object := r.withDefaults()
-	if err := r.apply(tx, object, given, onCreate); err != nil {
+	object, err := r.Parse(tx, given)
+	if err != nil {
 		return nil, err
 	}
-	m := metaOf(object)
+	m := MetaOf(object)
 	m.ID, m.ProjectID = NewID(), cmp.Or(m.ProjectID, tx.Caller.ProjectID)
 	if !tx.Caller.Owns(m.ProjectID) {
 		return nil, r.refuseOtherProject()
@@ -104,20 +105,20 @@ func (r *Resource[T]) CreateFrom(tx *Tx, parentID string, given Input) (*T, erro
 		m.ProjectID = parent.ProjectID
 		r.parentField(object).SetString(parentID)
 	}
-	if r.rules.Create != nil {
-		if err := r.rules.Create(tx, object, given); err != nil {
+	if r.rules(tx).Create != nil {
+		if err := r.rules(tx).Create(tx, object, given); err != nil {
 			return nil, err
 		}
 	}
 	if err := r.Insert(tx, object); err != nil {
 		return nil, err
 	}
-	if r.rules.Created != nil {
-		if err := r.rules.Created(tx, object, given); err != nil {
+	if r.rules(tx).Created != nil {
+		if err := r.rules(tx).Created(tx, object, given); err != nil {
 			return nil, err
 		}
 	}
-	if err := r.checkQuota(tx, m.ProjectID); err != nil {
+	if err := r.CheckQuota(tx, m.ProjectID); err != nil {
 		return nil, err
 	}
 	return r.Get(tx.Tx, m.ID)
@@ -151,7 +152,7 @@ func (r *Resource[T]) apply(tx *Tx, object *T, given Input, when flag) error {
 		a := r.schema.find(name)
 		switch {
 		case a == nil || a.is(hidden) && !a.is(onCreate|onUpdate):
-			return BadRequest("Unrecognized attribute(s) %s.", quote(name))
+			return BadRequest("Unrecognized attribute(s) %s.", Quote(name))
 		case !a.is(when) && when == onCreate:
 			return BadRequest("Attribute '%s' not allowed in POST.", name)
 		case !a.is(when):
@@ -169,14 +170,14 @@ func (r *Resource[T]) apply(tx *Tx, object *T, given Input, when flag) error {
 	if !given.Has("tags") {
 		return nil
 	}
-	return normaliseTags(metaOf(object))
+	return normaliseTags(MetaOf(object))
 }
 
 func (r *Resource[T]) applyAttribute(tx *Tx, a *attribute, object *T, raw any) error {
 	field := a.of(reflect.ValueOf(object).Elem())
 	before := field.Interface()
 	if raw == nil && r.spec.Dialect == Octavia && !a.is(required) {
-		field.Set(a.of(reflect.ValueOf(r.withDefaults()).Elem()))
+		field.Set(a.of(reflect.ValueOf(r.withDefaults(tx)).Elem()))
 	} else if err := a.decode(raw, field); err != nil {
 		return BadRequest("Invalid input for %s. Reason: %v.", a.name, err)
 	}
@@ -199,8 +200,8 @@ func (r *Resource[T]) UpdateFrom(tx *Tx, id string, given Input) (*T, error) {
 	if err := r.apply(tx, next, given, onUpdate); err != nil {
 		return nil, err
 	}
-	if r.rules.Update != nil {
-		if err := r.rules.Update(tx, old, next, given); err != nil {
+	if r.rules(tx).Update != nil {
+		if err := r.rules(tx).Update(tx, old, next, given); err != nil {
 			return nil, err
 		}
 	}
@@ -208,6 +209,18 @@ func (r *Resource[T]) UpdateFrom(tx *Tx, id string, given Input) (*T, error) {
 		return nil, err
 	}
 	return r.Get(tx.Tx, id)
+}
+
+// UpdateIfDifferent is UpdateFrom with those attributes of a parsed create that an update
+// may set. It stores nothing if the object already has their values.
+func (r *Resource[T]) UpdateIfDifferent(tx *Tx, object *T, given Input) error {
+	maps.DeleteFunc(given, func(name string, _ any) bool { return !r.schema.find(name).is(onUpdate) })
+	next := *object
+	if err := r.apply(tx, &next, given, onUpdate); err != nil || reflect.DeepEqual(&next, object) {
+		return err
+	}
+	_, err := r.UpdateFrom(tx, r.ID(object), given)
+	return err
 }
 
 // Render expands an object and shows it as the caller may see it.
@@ -241,10 +254,10 @@ func (r *Resource[T]) RenderAll(tx *Tx, objects []*T) (shown []Object, err error
 }
 
 func (r *Resource[T]) expand(tx *Tx, object *T) error {
-	if r.rules.Expand == nil {
+	if r.rules(tx).Expand == nil {
 		return nil
 	}
-	return r.rules.Expand(tx, object)
+	return r.rules(tx).Expand(tx, object)
 }
 
 // CreateObject implements Collection.
@@ -283,8 +296,8 @@ func (r *Resource[T]) DeleteObject(tx *Tx, target Target) error {
 	if err != nil {
 		return err
 	}
-	if r.rules.Delete != nil {
-		if err := r.rules.Delete(tx, object); err != nil {
+	if r.rules(tx).Delete != nil {
+		if err := r.rules(tx).Delete(tx, object); err != nil {
 			return err
 		}
 	}
@@ -297,7 +310,7 @@ func (r *Resource[T]) EditTags(tx *Tx, target Target, edit func([]string) ([]str
 	if err != nil {
 		return nil, err
 	}
-	m := metaOf(object)
+	m := MetaOf(object)
 	if m.Tags, err = edit(m.Tags); err != nil {
 		return nil, err
 	}
@@ -317,7 +330,7 @@ func normaliseTags(m *Meta) error {
 	}
 	for _, tag := range m.Tags {
 		if tag == "" || strings.Contains(tag, ",") {
-			return BadRequest("The tag %s is empty or has a comma, so no filter could name it.", quote(tag))
+			return BadRequest("The tag %s is empty or has a comma, so no filter could name it.", Quote(tag))
 		}
 	}
 	return nil

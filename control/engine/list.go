@@ -1,4 +1,4 @@
-package core
+package engine
 
 import (
 	"cmp"
@@ -58,8 +58,8 @@ type ranked[T any] struct {
 
 // ListObjects implements Collection.
 func (r *Resource[T]) ListObjects(tx *Tx, parentID string, query ListQuery) (Page, error) {
-	if r.rules.BeforeList != nil {
-		if err := r.rules.BeforeList(tx); err != nil {
+	if r.rules(tx).BeforeList != nil {
+		if err := r.rules(tx).BeforeList(tx); err != nil {
 			return Page{}, err
 		}
 	}
@@ -104,8 +104,8 @@ func (l *listing[T]) parseFilters(parentID string) error {
 		}
 		l.filters = append(l.filters, f)
 	}
-	visible := filter[T]{matches: func(object *T) (bool, error) { return l.visible(l.tx, object) }}
-	if !l.tx.Caller.IsAdmin() && l.rules.Shared == nil {
+	visible := filter[T]{matches: func(object *T) (bool, error) { return l.Visible(l.tx, object) }}
+	if !l.tx.Caller.IsAdmin() && l.rules(l.tx).Shared == nil {
 		visible.key, visible.values = "project_id", []string{l.tx.Caller.ProjectID}
 	}
 	l.filters = slices.Insert(l.filters, 0, visible)
@@ -116,7 +116,7 @@ func (l *listing[T]) parseOrder() error {
 	for _, key := range l.query.Sort {
 		a := l.queryAttribute(l.tx, key.Name)
 		if a == nil || a.kind.Kind() == reflect.Slice || a.kind.Kind() == reflect.Map {
-			return BadRequest("%s is an invalid attribute for sorting %s.", quote(key.Name), l.spec.Plural)
+			return BadRequest("%s is an invalid attribute for sorting %s.", Quote(key.Name), l.spec.Plural)
 		}
 		l.sort = append(l.sort, a)
 	}

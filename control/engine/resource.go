@@ -1,4 +1,4 @@
-package core
+package engine
 
 import (
 	"cmp"
@@ -29,7 +29,8 @@ type Meta struct {
 
 func (m *Meta) meta() *Meta { return m }
 
-func metaOf[T any](object *T) *Meta { return any(object).(interface{ meta() *Meta }).meta() }
+// MetaOf returns the Meta that an object embeds.
+func MetaOf[T any](object *T) *Meta { return any(object).(interface{ meta() *Meta }).meta() }
 
 // Dialect is the API that a resource belongs to.
 type Dialect int
@@ -73,44 +74,18 @@ type Spec struct {
 	AdminOnly bool
 	// Quota lets projects be limited in how many they have.
 	Quota bool
+	// QuotaAlias is a second name that clients use for the quota.
+	QuotaAlias string
 	// TagsOnCreate lets a create carry tags, which Neutron otherwise takes only in a second request.
 	TagsOnCreate bool
 }
-
-// Rules are what is particular to a resource. Any may be nil.
-type Rules[T any] struct {
-	// Defaults fills a new object before the request is decoded into it.
-	Defaults func(*T)
-	// Create checks and completes an object that has its id and project but is not yet stored.
-	Create func(tx *Tx, object *T, given Input) error
-	// Created runs once it is stored, to make what depends on it.
-	Created func(tx *Tx, object *T, given Input) error
-	// Update checks and completes next, which is old with the request decoded into it.
-	Update func(tx *Tx, old, next *T, given Input) error
-	// Delete may refuse a client's request, or remove dependants first. Remove skips it.
-	Delete func(tx *Tx, object *T) error
-	// Expand fills the derived attributes.
-	Expand func(tx *Tx, object *T) error
-	// Shared reports whether other projects may see an object, and so refer to it.
-	Shared func(tx *Tx, object *T) (bool, error)
-	// BeforeList runs before a client lists the collection.
-	BeforeList func(tx *Tx) error
-	// Filters are those that are not attributes. Each reports whether one value matches.
-	Filters map[string]func(tx *Tx, object *T, value string) (bool, error)
-}
-
-// Hook is told of a change in the transaction that makes it, and undoes it by returning
-// an error. before is nil for a new object, and after for a deleted one.
-type Hook[T any] func(tx *Tx, before, after *T) error
 
 // Resource is one type of object. The methods of its Table ignore the caller, and
 // Put and Delete run no hooks: rules write through Insert, Save and Remove.
 type Resource[T any] struct {
 	store.Table[T]
-	spec               Spec
-	schema             schema
-	rules              Rules[T]
-	amenders, watchers []Hook[T]
+	spec   Spec
+	schema schema
 }
 
 // Declare describes a resource whose struct embeds Meta.
@@ -135,44 +110,31 @@ func Declare[T any](spec Spec) *Resource[T] {
 	}
 	r.Table = store.Table[T]{
 		Kind: spec.Singular,
-		ID:   func(object *T) string { return metaOf(object).ID },
+		ID:   func(object *T) string { return MetaOf(object).ID },
 		Keys: func(object *T) []store.Key { return r.schema.keys(reflect.ValueOf(object).Elem()) },
 	}
 	return r
 }
 
-// withKeys indexes a resource by more than its attributes.
-func (r *Resource[T]) withKeys(more func(*T) []store.Key) *Resource[T] {
+// WithKeys indexes a resource by more than its attributes.
+func (r *Resource[T]) WithKeys(more func(*T) []store.Key) *Resource[T] {
 	tagged := r.Keys
 	r.Keys = func(object *T) []store.Key { return append(tagged(object), more(object)...) }
 	return r
 }
-
-// Serve gives a resource its rules and adds it to the API. Like Amend, Watch and
-// Action, it is for init functions, since resources' rules refer to one another.
-func (r *Resource[T]) Serve(rules Rules[T]) {
-	r.rules = rules
-	collections = append(collections, r)
-}
-
-// Amend adds a hook that runs before each Insert and Save, and may alter after.
-func (r *Resource[T]) Amend(hook Hook[T]) { r.amenders = append(r.amenders, hook) }
-
-// Watch adds a hook that runs after each Insert, Save and Remove.
-func (r *Resource[T]) Watch(hook Hook[T]) { r.watchers = append(r.watchers, hook) }
 
 // Lookup returns an object that the caller may see, or a 404. Every id that comes from
 // a client goes through Lookup or Owned.
 func (r *Resource[T]) Lookup(tx *Tx, id string) (*T, error) {
 	object, err := r.Get(tx.Tx, id)
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, r.notFound(id)
+		return nil, r.NotFound(id)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if visible, err := r.visible(tx, object); err != nil || !visible {
-		return nil, cmp.Or(err, r.notFound(id))
+	if visible, err := r.Visible(tx, object); err != nil || !visible {
+		return nil, cmp.Or(err, r.NotFound(id))
 	}
 	return object, nil
 }
@@ -180,24 +142,26 @@ func (r *Resource[T]) Lookup(tx *Tx, id string) (*T, error) {
 // Owned is Lookup, and a 403 for an object that is only shared with the caller.
 func (r *Resource[T]) Owned(tx *Tx, id string) (*T, error) {
 	object, err := r.Lookup(tx, id)
-	if err == nil && !tx.Caller.Owns(metaOf(object).ProjectID) {
+	if err == nil && !tx.Caller.Owns(MetaOf(object).ProjectID) {
 		return nil, Forbidden("%s %s belongs to another project: only its owner may do this.", r.spec.Title, id)
 	}
 	return object, err
 }
 
-func (r *Resource[T]) notFound(id string) error {
+// NotFound is the 404 for an id.
+func (r *Resource[T]) NotFound(id string) error {
 	return NotFound(r.spec.Title+"NotFound", "%s %.80s could not be found.", r.spec.Title, id)
 }
 
-func (r *Resource[T]) visible(tx *Tx, object *T) (bool, error) {
+// Visible reports whether the caller may see an object.
+func (r *Resource[T]) Visible(tx *Tx, object *T) (bool, error) {
 	switch {
 	case r.spec.AdminOnly:
 		return tx.Caller.IsAdmin(), nil
-	case tx.Caller.Owns(metaOf(object).ProjectID):
+	case tx.Caller.Owns(MetaOf(object).ProjectID):
 		return true, nil
-	case r.rules.Shared != nil:
-		return r.rules.Shared(tx, object)
+	case r.rules(tx).Shared != nil:
+		return r.rules(tx).Shared(tx, object)
 	}
 	return false, nil
 }
@@ -207,7 +171,7 @@ func NewID() string { return uuid.NewString() }
 
 // Insert stores a new object, giving it a number, its times and, if it has none, an id.
 func (r *Resource[T]) Insert(tx *Tx, object *T) (err error) {
-	m := metaOf(object)
+	m := MetaOf(object)
 	if m.ID == "" {
 		m.ID = NewID()
 	}
@@ -220,18 +184,18 @@ func (r *Resource[T]) Insert(tx *Tx, object *T) (err error) {
 
 // Save stores a changed object with its next revision.
 func (r *Resource[T]) Save(tx *Tx, object *T) error {
-	m := metaOf(object)
+	m := MetaOf(object)
 	before, err := r.Get(tx.Tx, m.ID)
 	if err != nil {
 		return err
 	}
-	m.Revision, m.UpdatedAt = metaOf(before).Revision+1, tx.Now.Truncate(time.Second)
+	m.Revision, m.UpdatedAt = MetaOf(before).Revision+1, tx.Now.Truncate(time.Second)
 	return r.write(tx, before, object)
 }
 
 // SaveStatus is Save without a new revision, for what agents report.
 func (r *Resource[T]) SaveStatus(tx *Tx, object *T) error {
-	before, err := r.Get(tx.Tx, metaOf(object).ID)
+	before, err := r.Get(tx.Tx, MetaOf(object).ID)
 	if err != nil {
 		return err
 	}
@@ -252,7 +216,7 @@ func (r *Resource[T]) Touch(tx *Tx, id string) error {
 }
 
 func (r *Resource[T]) write(tx *Tx, before, after *T) error {
-	if err := runHooks(tx, r.amenders, before, after); err != nil {
+	if err := runHooks(tx, r.rules(tx).before, before, after); err != nil {
 		return err
 	}
 	stored := *after
@@ -264,7 +228,7 @@ func (r *Resource[T]) write(tx *Tx, before, after *T) error {
 	if err := r.Put(tx.Tx, &stored); err != nil {
 		return err
 	}
-	return runHooks(tx, r.watchers, before, after)
+	return runHooks(tx, r.rules(tx).after, before, after)
 }
 
 // Remove deletes an object, if it exists, and frees the claims made in its id.
@@ -279,7 +243,7 @@ func (r *Resource[T]) Remove(tx *Tx, id string) error {
 	if err := errors.Join(r.Delete(tx.Tx, id), tx.ReleaseAll(id)); err != nil {
 		return err
 	}
-	return runHooks(tx, r.watchers, before, nil)
+	return runHooks(tx, r.rules(tx).after, before, nil)
 }
 
 // RemoveAll removes every object that has a key.
@@ -308,9 +272,4 @@ func runHooks[T any](tx *Tx, hooks []Hook[T], before, after *T) error {
 		}
 	}
 	return nil
-}
-
-// versions lists those of a hook's two arguments that exist.
-func versions[T any](before, after *T) []*T {
-	return slices.DeleteFunc([]*T{before, after}, func(object *T) bool { return object == nil })
 }

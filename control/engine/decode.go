@@ -1,4 +1,4 @@
-package core
+package engine
 
 import (
 	"encoding"
@@ -45,7 +45,7 @@ func decodeRecord(in map[string]any, into reflect.Value) error {
 	for _, name := range slices.Sorted(maps.Keys(in)) {
 		a := s.find(name)
 		if a == nil || a.is(hidden) {
-			return fmt.Errorf("unrecognized attribute %s", quote(name))
+			return fmt.Errorf("unrecognized attribute %s", Quote(name))
 		}
 		if err := a.decode(in[name], a.of(into)); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
@@ -80,7 +80,7 @@ func (a *attribute) decode(raw any, into reflect.Value) error {
 	case reflect.String:
 		return a.decodeString(raw, into)
 	case reflect.Bool:
-		value, err := parseBool(scalarText(raw))
+		value, err := ParseBool(ScalarText(raw))
 		into.SetBool(value)
 		return err
 	case reflect.Slice:
@@ -88,7 +88,7 @@ func (a *attribute) decode(raw any, into reflect.Value) error {
 	case reflect.Struct, reflect.Map:
 		object, ok := raw.(map[string]any)
 		if !ok {
-			return fmt.Errorf("%s is not an object", quote(raw))
+			return fmt.Errorf("%s is not an object", Quote(raw))
 		}
 		if into.Kind() == reflect.Map {
 			return a.decodeFreeForm(object, into)
@@ -102,8 +102,8 @@ func (a *attribute) decode(raw any, into reflect.Value) error {
 	}
 }
 
-// scalarText is empty for a list or an object.
-func scalarText(raw any) string {
+// ScalarText writes a JSON value as text. It is empty for a list or an object.
+func ScalarText(raw any) string {
 	switch raw.(type) {
 	case string, json.Number, bool, int, int64, float64:
 		return fmt.Sprint(raw)
@@ -111,36 +111,38 @@ func scalarText(raw any) string {
 	return ""
 }
 
-// quote shows a client's value in a message, cut short.
-func quote(raw any) string { return fmt.Sprintf("'%.80s'", fmt.Sprint(raw)) }
+// Quote shows a client's value in a message, cut short.
+func Quote(raw any) string { return fmt.Sprintf("'%.80s'", fmt.Sprint(raw)) }
 
-func parseBool(text string) (bool, error) {
+// ParseBool takes what Neutron takes for a boolean.
+func ParseBool(text string) (bool, error) {
 	switch strings.ToLower(text) {
 	case "true", "1":
 		return true, nil
 	case "false", "0":
 		return false, nil
 	}
-	return false, fmt.Errorf("%s cannot be converted to boolean", quote(text))
+	return false, fmt.Errorf("%s cannot be converted to boolean", Quote(text))
 }
 
-func isText(text string) bool { return utf8.ValidString(text) && !strings.ContainsRune(text, 0) }
+// IsText reports whether every database can store a string.
+func IsText(text string) bool { return utf8.ValidString(text) && !strings.ContainsRune(text, 0) }
 
 func (a *attribute) decodeString(raw any, into reflect.Value) error {
 	text, ok := raw.(string)
 	if !ok {
-		return fmt.Errorf("%s is not a valid string", quote(raw))
+		return fmt.Errorf("%s is not a valid string", Quote(raw))
 	}
 	if err := a.checkLength(utf8.RuneCountInString(text), MaxTextLength, "characters"); err != nil {
 		return err
 	}
-	if !isText(text) {
+	if !IsText(text) {
 		return errors.New("text must be UTF-8, without a NUL character")
 	}
 	if a.enum != nil {
 		i := slices.IndexFunc(a.enum, func(choice string) bool { return strings.EqualFold(choice, text) })
 		if i < 0 {
-			return fmt.Errorf("%s is not one of %s", quote(text), strings.Join(a.enum, ", "))
+			return fmt.Errorf("%s is not one of %s", Quote(text), strings.Join(a.enum, ", "))
 		}
 		text = a.enum[i]
 	}
@@ -162,10 +164,10 @@ func (a *attribute) checkLength(length int, limit int64, unit string) error {
 }
 
 func (a *attribute) decodeInteger(raw any, into reflect.Value) error {
-	n, err := strconv.ParseInt(scalarText(raw), 10, 64)
+	n, err := strconv.ParseInt(ScalarText(raw), 10, 64)
 	switch {
 	case err != nil:
-		return fmt.Errorf("%s is not an integer", quote(raw))
+		return fmt.Errorf("%s is not an integer", Quote(raw))
 	case a.min != nil && n < *a.min:
 		return fmt.Errorf("%d is too small: the minimum is %d", n, *a.min)
 	case a.max != nil && n > *a.max:
@@ -183,7 +185,7 @@ func (a *attribute) decodeInteger(raw any, into reflect.Value) error {
 func (a *attribute) decodeList(raw any, into reflect.Value) error {
 	list, ok := raw.([]any)
 	if !ok {
-		return fmt.Errorf("%s is not a list", quote(raw))
+		return fmt.Errorf("%s is not a list", Quote(raw))
 	}
 	if err := a.checkLength(len(list), MaxListLength, "entries"); err != nil {
 		return err
@@ -209,21 +211,21 @@ func (a *attribute) decodeFreeForm(object map[string]any, into reflect.Value) er
 		return fmt.Errorf("it exceeds the limit of %d bytes", MaxFreeFormBytes)
 	}
 	if json.Unmarshal(encoded, into.Addr().Interface()) != nil {
-		return fmt.Errorf("%s has a value of the wrong type", quote(object))
+		return fmt.Errorf("%s has a value of the wrong type", Quote(object))
 	}
 	return nil
 }
 
 func decodeTextual(raw any, into encoding.TextUnmarshaler) (err error) {
-	text := scalarText(raw)
+	text := ScalarText(raw)
 	if text == "" || len(text) > MaxTextLength {
-		return fmt.Errorf("%s is not a valid string of at most %d characters", quote(raw), MaxTextLength)
+		return fmt.Errorf("%s is not a valid string of at most %d characters", Quote(raw), MaxTextLength)
 	}
 	switch target := into.(type) {
 	case *netip.Addr:
 		*target, err = parseAddress(text)
 	case *netip.Prefix:
-		*target, err = parsePrefix(text)
+		*target, err = ParsePrefix(text)
 	default:
 		err = into.UnmarshalText([]byte(text))
 	}
@@ -233,33 +235,21 @@ func decodeTextual(raw any, into encoding.TextUnmarshaler) (err error) {
 func parseAddress(text string) (netip.Addr, error) {
 	address, err := netip.ParseAddr(text)
 	if err != nil || address.Zone() != "" || address.Is4In6() {
-		return netip.Addr{}, fmt.Errorf("%s is not a valid IP address", quote(text))
+		return netip.Addr{}, fmt.Errorf("%s is not a valid IP address", Quote(text))
 	}
 	return address, nil
 }
 
-// parsePrefix takes a lone address as a prefix of full length, and keeps host bits.
-func parsePrefix(text string) (netip.Prefix, error) {
+// ParsePrefix takes a lone address as a prefix of full length, and keeps host bits.
+func ParsePrefix(text string) (netip.Prefix, error) {
 	if address, err := parseAddress(text); err == nil {
 		return netip.PrefixFrom(address, address.BitLen()), nil
 	}
 	prefix, err := netip.ParsePrefix(text)
 	if err != nil || prefix.Addr().Is4In6() {
-		return netip.Prefix{}, fmt.Errorf("%s is not a valid IP address or CIDR", quote(text))
+		return netip.Prefix{}, fmt.Errorf("%s is not a valid IP address or CIDR", Quote(text))
 	}
 	return prefix, nil
-}
-
-// firstDuplicate returns an item that a list holds twice.
-func firstDuplicate[T comparable](list []T) (duplicate T, found bool) {
-	seen := make(map[T]bool, len(list))
-	for _, item := range list {
-		if seen[item] {
-			return item, true
-		}
-		seen[item] = true
-	}
-	return duplicate, false
 }
 
 func sortedSet(list []string) []string { return slices.Compact(slices.Sorted(slices.Values(list))) }

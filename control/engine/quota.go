@@ -1,4 +1,4 @@
-package core
+package engine
 
 import (
 	"errors"
@@ -22,24 +22,21 @@ type projectQuota struct {
 
 var projectQuotas = store.Table[projectQuota]{Kind: "quota", ID: func(q *projectQuota) string { return q.ProjectID }}
 
-func init() {
-	Advertise("quotas", "Quota management support", "An admin can limit how many objects a project has.")
-	Advertise("quota_details", "Quota details management support", "A project can see how much of its quota it uses.")
-	for _, api := range []quotaAPI{{Neutron, "quotas"}, {Octavia, "lbaas/quotas"}} {
-		AddRoute(Route{Dialect: api.dialect, Method: "GET", Path: api.path, Handle: api.list})
-		AddRoute(Route{Dialect: api.dialect, Method: "GET", Path: api.path + "/{project_id}", Handle: api.show})
-	}
-	neutron, octavia := quotaAPI{dialect: Neutron}, quotaAPI{dialect: Octavia}
-	for _, route := range []Route{
+// QuotaRoutes show and set the quotas of every resource that has Spec.Quota.
+func QuotaRoutes() []Route {
+	neutron, octavia := quotaAPI{Neutron}, quotaAPI{Octavia}
+	return []Route{
+		{Method: "GET", Path: "quotas", Handle: neutron.list},
+		{Method: "GET", Path: "quotas/{project_id}", Handle: neutron.show},
 		{Method: "GET", Path: "quotas/{project_id}/default", Handle: neutron.showDefaults},
 		{Method: "GET", Path: "quotas/{project_id}/details", Handle: neutron.showUsage},
 		{Method: "PUT", Path: "quotas/{project_id}", AdminOnly: true, Handle: neutron.update},
 		{Method: "DELETE", Path: "quotas/{project_id}", AdminOnly: true, Status: http.StatusNoContent, Handle: neutron.reset},
+		{Dialect: Octavia, Method: "GET", Path: "lbaas/quotas", Handle: octavia.list},
+		{Dialect: Octavia, Method: "GET", Path: "lbaas/quotas/{project_id}", Handle: octavia.show},
 		{Dialect: Octavia, Method: "GET", Path: "lbaas/quotas/defaults", Handle: octavia.showDefaults},
 		{Dialect: Octavia, Method: "PUT", Path: "lbaas/quotas/{project_id}", AdminOnly: true, Status: http.StatusAccepted, Handle: octavia.update},
 		{Dialect: Octavia, Method: "DELETE", Path: "lbaas/quotas/{project_id}", AdminOnly: true, Status: http.StatusAccepted, Handle: octavia.reset},
-	} {
-		AddRoute(route)
 	}
 }
 
@@ -52,7 +49,7 @@ func quotaOf(tx *Tx, projectID string) (*projectQuota, error) {
 }
 
 func (q *projectQuota) limit(tx *Tx, resource string) int {
-	for _, limits := range []map[string]int{q.Limits, tx.Config.DefaultQuotas} {
+	for _, limits := range []map[string]int{q.Limits, tx.engine.DefaultQuotas} {
 		if limit, ok := limits[resource]; ok {
 			return limit
 		}
@@ -64,8 +61,8 @@ func (r *Resource[T]) countOwned(tx *Tx, projectID string) (int, error) {
 	return r.Count(tx.Tx, store.By("project_id", projectID))
 }
 
-// checkQuota runs after an insert, and so counts the new object.
-func (r *Resource[T]) checkQuota(tx *Tx, projectID string) error {
+// CheckQuota runs after an insert, and so counts the new object.
+func (r *Resource[T]) CheckQuota(tx *Tx, projectID string) error {
 	if !r.spec.Quota {
 		return nil
 	}
@@ -90,17 +87,11 @@ func (r *Resource[T]) checkQuota(tx *Tx, projectID string) error {
 }
 
 // quotaAPI serves the quotas of one dialect's resources.
-type quotaAPI struct {
-	dialect Dialect
-	path    string
-}
+type quotaAPI struct{ dialect Dialect }
 
-// octaviaQuotaNames are the second spellings that Octavia's clients use.
-var octaviaQuotaNames = map[string]string{"load_balancer": "loadbalancer", "health_monitor": "healthmonitor"}
-
-func (api quotaAPI) resources() map[string]Collection {
+func (api quotaAPI) resources(tx *Tx) map[string]Collection {
 	limited := map[string]Collection{}
-	for _, c := range collections {
+	for _, c := range tx.engine.Collections {
 		if spec := c.Spec(); spec.Quota && spec.Dialect == api.dialect {
 			limited[spec.Singular] = c
 		}
@@ -110,12 +101,10 @@ func (api quotaAPI) resources() map[string]Collection {
 
 func (api quotaAPI) render(tx *Tx, quota *projectQuota) Object {
 	shown := Object{}
-	for name := range api.resources() {
+	for name, resource := range api.resources(tx) {
 		shown[name] = quota.limit(tx, name)
-	}
-	for alias, name := range octaviaQuotaNames {
-		if limit, ok := shown[name]; ok {
-			shown[alias] = limit
+		if alias := resource.Spec().QuotaAlias; alias != "" {
+			shown[alias] = shown[name]
 		}
 	}
 	return shown
@@ -136,10 +125,10 @@ func requestedQuota(tx *Tx, request Request) (*projectQuota, error) {
 
 func (api quotaAPI) list(tx *Tx, _ Request) (any, error) {
 	quotas, err := projectQuotas.All(tx.Tx)
-	shown, resources := []Object{}, api.resources()
+	shown, resources := []Object{}, api.resources(tx)
 	for _, quota := range quotas {
 		differs := slices.ContainsFunc(slices.Collect(maps.Keys(quota.Limits)), func(name string) bool { return resources[name] != nil })
-		if differs && tx.asksFor("project_id", quota.ProjectID) && tx.Caller.Owns(quota.ProjectID) {
+		if differs && tx.AsksFor("project_id", quota.ProjectID) && tx.Caller.Owns(quota.ProjectID) {
 			entry := api.render(tx, quota)
 			entry["project_id"], entry["tenant_id"] = quota.ProjectID, quota.ProjectID
 			shown = append(shown, entry)
@@ -171,7 +160,7 @@ func (api quotaAPI) showUsage(tx *Tx, request Request) (any, error) {
 		return nil, err
 	}
 	shown := Object{}
-	for name, resource := range api.resources() {
+	for name, resource := range api.resources(tx) {
 		used, err := resource.countOwned(tx, quota.ProjectID)
 		if err != nil {
 			return nil, err
@@ -194,19 +183,21 @@ func (api quotaAPI) update(tx *Tx, request Request) (any, error) {
 		if name == "force" { // a limit below the usage is always allowed
 			continue
 		}
-		if other, ok := octaviaQuotaNames[name]; ok {
-			name = other
+		for _, c := range tx.engine.Collections {
+			if spec := c.Spec(); name != "" && spec.QuotaAlias == name {
+				name = spec.Singular
+			}
 		}
-		if err := api.setLimit(quota, name, raw); err != nil {
+		if err := api.setLimit(tx, quota, name, raw); err != nil {
 			return nil, err
 		}
 	}
 	return Object{"quota": api.render(tx, quota)}, projectQuotas.Put(tx.Tx, quota)
 }
 
-func (api quotaAPI) setLimit(quota *projectQuota, name string, raw any) error {
-	if api.resources()[name] == nil {
-		return BadRequest("There is no quota for %s.", quote(name))
+func (api quotaAPI) setLimit(tx *Tx, quota *projectQuota, name string, raw any) error {
+	if api.resources(tx)[name] == nil {
+		return BadRequest("There is no quota for %s.", Quote(name))
 	}
 	if raw == nil {
 		delete(quota.Limits, name)
@@ -226,7 +217,7 @@ func (api quotaAPI) reset(tx *Tx, request Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	for name := range api.resources() {
+	for name := range api.resources(tx) {
 		delete(quota.Limits, name)
 	}
 	if len(quota.Limits) == 0 {

@@ -5,14 +5,13 @@ import (
 	"net/netip"
 	"slices"
 
+	"neutrino/control/engine"
 	"neutrino/control/rpc"
 )
 
 // Probes, and traffic that is relayed to a member, pass security groups. So on a network
 // that belongs to another project a member is a guest: it must be one of its own
 // project's ports, and is out of service whenever it is not, since addresses are reused.
-
-func init() { Ports.Watch(reviewGuests) }
 
 // guestsAt is a name in Member.Groups.
 func guestsAt(networkID string, address netip.Addr) string {
@@ -47,7 +46,7 @@ func (m *Member) settleGuest(tx *Tx) error {
 	if stray, err := m.isStray(tx); err != nil || !stray {
 		return err
 	}
-	return BadRequest("Network %s is another project's, so a member's address and monitor_address there must be those of "+
+	return engine.BadRequest("Network %s is another project's, so a member's address and monitor_address there must be those of "+
 		"your own ports: create the port first, or give the subnet_id of the member's own subnet.", network.ID)
 }
 

@@ -1,4 +1,4 @@
-package core
+package engine
 
 import (
 	"encoding"
@@ -26,7 +26,7 @@ func plainFilter[T any](matches func(*T) bool) filter[T] {
 
 // parseFilter reads one query parameter. Its values are alternatives.
 func (r *Resource[T]) parseFilter(tx *Tx, name string, values []string) (filter[T], error) {
-	if custom := r.rules.Filters[name]; custom != nil {
+	if custom := r.rules(tx).Filters[name]; custom != nil {
 		return filter[T]{matches: func(object *T) (bool, error) {
 			for _, value := range values {
 				if matches, err := custom(tx, object, value); matches || err != nil {
@@ -44,7 +44,7 @@ func (r *Resource[T]) parseFilter(tx *Tx, name string, values []string) (filter[
 	}
 	a := r.queryAttribute(tx, name)
 	if a == nil {
-		return filter[T]{}, BadRequest("%s is an invalid attribute for filtering %s.", quote(name), r.spec.Plural)
+		return filter[T]{}, BadRequest("%s is an invalid attribute for filtering %s.", Quote(name), r.spec.Plural)
 	}
 	if a.kind.Kind() == reflect.Slice && isRecord(a.kind.Elem()) {
 		return recordFilter[T](a, values)
@@ -85,7 +85,7 @@ func canonicalValues(a *attribute, values []string) ([]string, error) {
 		_, textual := parsed.Interface().(encoding.TextUnmarshaler)
 		switch {
 		case kind.Kind() == reflect.Bool:
-			truth, err := parseBool(value)
+			truth, err := ParseBool(value)
 			if err != nil {
 				return nil, Invalid("the filter %s: %v.", a.name, err)
 			}
@@ -120,7 +120,7 @@ func recordFilter[T any](list *attribute, values []string) (filter[T], error) {
 		name, substring := strings.CutSuffix(name, "_substr")
 		a := schemaOf(list.kind.Elem()).find(name)
 		if !ok || a == nil || a.is(hidden) {
-			return filter[T]{}, BadRequest("The filter %s takes ATTRIBUTE=VALUE, not %s.", list.name, quote(pair))
+			return filter[T]{}, BadRequest("The filter %s takes ATTRIBUTE=VALUE, not %s.", list.name, Quote(pair))
 		}
 		if substring {
 			partial[a] = append(partial[a], value)
@@ -168,7 +168,7 @@ func tagFilter[T any](name string, tags []string) filter[T] {
 	tags = sortedSet(tags)
 	return plainFilter(func(object *T) bool {
 		held := 0
-		for _, tag := range metaOf(object).Tags {
+		for _, tag := range MetaOf(object).Tags {
 			if _, found := slices.BinarySearch(tags, tag); found {
 				held++
 			}
@@ -184,7 +184,7 @@ func changedSinceFilter[T any](value string) (filter[T], error) {
 		since, err = time.Parse(time.RFC3339, value+"Z")
 	}
 	if err != nil {
-		return filter[T]{}, Invalid("changed_since is %s: write a time such as 2026-01-02T03:04:05Z.", quote(value))
+		return filter[T]{}, Invalid("changed_since is %s: write a time such as 2026-01-02T03:04:05Z.", Quote(value))
 	}
-	return plainFilter(func(object *T) bool { return !metaOf(object).UpdatedAt.Before(since) }), nil
+	return plainFilter(func(object *T) bool { return !MetaOf(object).UpdatedAt.Before(since) }), nil
 }

@@ -1,4 +1,4 @@
-package core
+package engine
 
 import (
 	"errors"
@@ -23,12 +23,17 @@ func Refuse(status int, errorType, format string, arguments ...any) error {
 
 // BadRequest refuses a request for its form.
 func BadRequest(format string, arguments ...any) error {
-	return Refuse(http.StatusBadRequest, "HTTPBadRequest", format, arguments...)
+	return BadRequestAs("HTTPBadRequest", format, arguments...)
+}
+
+// BadRequestAs is BadRequest with a type of Neutron's own.
+func BadRequestAs(errorType, format string, arguments ...any) error {
+	return Refuse(http.StatusBadRequest, errorType, format, arguments...)
 }
 
 // Invalid refuses a well-formed request for its meaning.
 func Invalid(format string, arguments ...any) error {
-	return Refuse(http.StatusBadRequest, "InvalidInput", "Invalid input for operation: "+format, arguments...)
+	return BadRequestAs("InvalidInput", "Invalid input for operation: "+format, arguments...)
 }
 
 // Forbidden refuses a request for who made it.

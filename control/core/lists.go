@@ -1,0 +1,27 @@
+package core
+
+import "slices"
+
+func sortedSet(list []string) []string { return slices.Compact(slices.Sorted(slices.Values(list))) }
+
+// firstDuplicate returns an item that a list holds twice.
+func firstDuplicate[T comparable](list []T) (duplicate T, found bool) {
+	seen := make(map[T]bool, len(list))
+	for _, item := range list {
+		if seen[item] {
+			return item, true
+		}
+		seen[item] = true
+	}
+	return duplicate, false
+}
+
+// eitherNotBoth returns the items that only one of two lists has.
+func eitherNotBoth(a, b []string) []string {
+	return slices.DeleteFunc(slices.Concat(a, b), func(item string) bool { return slices.Contains(a, item) && slices.Contains(b, item) })
+}
+
+// versions lists those of a hook's two arguments that exist.
+func versions[T any](before, after *T) []*T {
+	return slices.DeleteFunc([]*T{before, after}, func(object *T) bool { return object == nil })
+}

@@ -1,0 +1,121 @@
+package core
+
+import (
+	"net/http"
+
+	"neutrino/control/engine"
+	"neutrino/control/rpc"
+)
+
+// Register lists all that the API serves: resources with their hooks, further routes, and extensions.
+//
+// Hooks run from left to right, inside the transaction that makes the change. Their order
+// decides the order of the entries in the change log, and which refusal a client gets.
+func Register() *engine.Registry {
+	r := &engine.Registry{}
+	Agents.Register(r, agentRules).After(agentChanged)
+	FirewallGroups.Register(r, firewallGroupRules).Before(awaitRouters).After(logFirewallGroup)
+	FirewallPolicies.Register(r, firewallPolicyRules).After(touchFirewallGroups)
+	FirewallRules.Register(r, firewallRuleRules)
+	FloatingIPs.Register(r, floatingIPRules).After(floatingIPChanged)
+	Networks.Register(r, networkRules).After(networkChanged)
+	// A port's own update is logged before those of the ports that get its SNAT blocks.
+	Ports.Register(r, portRules).
+		After(leaveFirewallGroup, followPort, reviewGuests, portChanged, logRouterPort, keepLeasesOfPort)
+	Routers.Register(r, routerRules).Before(scheduleRouter).After(logRouter, tellGatewayHosts, keepLeasesOfRouter)
+	SecurityGroups.Register(r, groupRules).After(logSecurityGroup)
+	SecurityGroupRules.Register(r, groupRuleRules).After(touchSecurityGroup)
+	Subnets.Register(r, subnetRules).After(keepSubnetWithMembers, subnetChanged)
+	SubnetPools.Register(r, subnetPoolRules)
+
+	// stampPart names the load balancer's next revision, so partChanged must be the first hook to raise it.
+	LoadBalancers.Register(r, balancerRules).Before(scheduleBalancer).After(balancerChanged)
+	Listeners.Register(r, listenerRules).Before(stampPart).
+		After(partChanged[Listener](rpc.UpdateVIP, rpc.UpdateVIP, rpc.UpdateVIP), retireTallies)
+	Members.Register(r, memberRules).Before(stampPart, indexMember).
+		After(partChanged[Member](rpc.CreateMember, rpc.UpdateMember, rpc.DeleteMember), memberChanged)
+	HealthMonitors.Register(r, monitorRules).Before(stampPart).
+		After(partChanged[HealthMonitor](rpc.CreatePoolHealthMonitor, rpc.UpdatePoolHealthMonitor, rpc.DeletePoolHealthMonitor), forgetHealth)
+	Pools.Register(r, poolRules).Before(stampPart).
+		After(partChanged[Pool](rpc.CreatePool, rpc.UpdatePool, rpc.DeletePool), poolChanged)
+
+	type route = engine.Route
+	r.Add(engine.ExtensionRoutes()...)
+	r.Add(engine.QuotaRoutes()...)
+	r.Add(
+		route{Method: "GET", Path: "service-providers", Handle: listServiceProviders},
+		route{Method: "GET", Path: "availability_zones", Handle: listZones},
+		route{Method: "GET", Path: "network-ip-availabilities", AdminOnly: true, Handle: listIPAvailability},
+		route{Method: "GET", Path: "network-ip-availabilities/{id}", AdminOnly: true, Handle: showIPAvailability},
+		route{Method: "GET", Path: "drains/{host}", AdminOnly: true, Handle: showDrain(nil)},
+		route{Method: "PUT", Path: "drains/{host}", AdminOnly: true, Handle: showDrain(drain)},
+		route{Method: "DELETE", Path: "drains/{host}", AdminOnly: true, Handle: showDrain(undrain)},
+		Agents.Action(route{Method: "GET", Path: "l3-routers", AdminOnly: true}, listRoutersOfAgent),
+		Agents.Action(route{Method: "POST", Path: "l3-routers", AdminOnly: true, Status: http.StatusCreated}, addRouterToAgent),
+		Agents.Action(route{Method: "DELETE", Path: "l3-routers/{router_id}", AdminOnly: true, Status: http.StatusNoContent}, removeRouterFromAgent),
+		FirewallPolicies.Action(route{Method: "PUT", Path: "insert_rule"}, editFirewallPolicy(insertFirewallRule)),
+		FirewallPolicies.Action(route{Method: "PUT", Path: "remove_rule"}, editFirewallPolicy(removeFirewallRule)),
+		Networks.Action(route{Method: "GET", Path: "dhcp-agents", AdminOnly: true}, listDHCPAgents),
+		Routers.Action(route{Method: "PUT", Path: "add_router_interface"}, addRouterInterface),
+		Routers.Action(route{Method: "PUT", Path: "remove_router_interface"}, removeRouterInterface),
+		Routers.Action(route{Method: "PUT", Path: "add_extraroutes"}, editRoutes(true)),
+		Routers.Action(route{Method: "PUT", Path: "remove_extraroutes"}, editRoutes(false)),
+		Routers.Action(route{Method: "GET", Path: "l3-agents", AdminOnly: true}, listAgentsOfRouter),
+		SubnetPools.Action(route{Method: "PUT", Path: "add_prefixes"}, editPrefixes(addPrefix)),
+		SubnetPools.Action(route{Method: "PUT", Path: "remove_prefixes"}, editPrefixes(removePrefix)),
+
+		route{Dialect: engine.Octavia, Method: "GET", Path: "lbaas/providers", Handle: listBalancerProviders},
+		route{Dialect: engine.Octavia, Method: "GET", Path: "lbaas/l7policies", Handle: listL7Policies},
+		route{Dialect: engine.Octavia, Method: "POST", Path: "lbaas/l7policies", Handle: createL7Policy},
+		LoadBalancers.Action(route{Method: "PUT", Path: "failover", Status: http.StatusAccepted, AdminOnly: true}, failOver),
+		LoadBalancers.Action(route{Method: "GET", Path: "status"}, showStatusTree),
+		LoadBalancers.Action(route{Method: "GET", Path: "statuses"}, showStatusTree),
+		LoadBalancers.Action(route{Method: "GET", Path: "stats"}, showStatistics[LoadBalancer](keyBalancer)),
+		Listeners.Action(route{Method: "GET", Path: "stats"}, showStatistics[Listener](keyListener)),
+		Pools.Action(route{Method: "PUT", Path: "members", Status: http.StatusAccepted}, replaceMembers),
+	)
+
+	r.Advertise("empty-string-filtering", "Empty String Filtering Extension", "An empty filter matches an empty attribute.")
+	r.Advertise("filter-validation", "Filter parameters validation", "An unknown filter is refused.")
+	r.Advertise("pagination", "Pagination support", "Lists take limit, marker and page_reverse.")
+	r.Advertise("project-id", "project_id field enabled", "Objects have project_id as well as tenant_id.")
+	r.Advertise("revision-if-match", "If-Match constraints based on revision_number", "A write can depend on a revision.")
+	r.Advertise("sorting", "Sorting support", "Lists take sort_key and sort_dir.")
+	r.Advertise("sort-key-validation", "Sort keys validation", "An unknown sort key is refused.")
+	r.Advertise("standard-attr-description", "standard-attr-description", "Objects have a description.")
+	r.Advertise("standard-attr-revisions", "Resource revision numbers", "Objects have a revision_number.")
+	r.Advertise("standard-attr-tag", "Tag support for resources with standard attribute", "Objects have tags.")
+	r.Advertise("standard-attr-timestamp", "Resource timestamps", "Objects have created_at and updated_at.")
+	r.Advertise("quotas", "Quota management support", "An admin can limit how many objects a project has.")
+	r.Advertise("quota_details", "Quota details management support", "A project can see how much of its quota it uses.")
+	r.Advertise("external-net", "Neutron external network", "A network can be marked router:external.")
+	r.Advertise("net-mtu", "Network MTU", "A network has an MTU.")
+	r.Advertise("net-mtu-writable", "Network MTU (writable)", "A network's MTU can be lowered.")
+	r.Advertise("provider", "Provider Network", "An admin can put a network on a flat or VLAN physical network.")
+	r.Advertise("subnet_allocation", "Subnet Allocation", "Subnets can take their CIDRs from a pool.")
+	r.Advertise("default-subnetpools", "Default Subnetpools", "Each IP version can have a default pool.")
+	r.Advertise("subnetpool-prefix-ops", "Subnet Pool Prefix Operations", "A pool's prefixes can be added and removed singly.")
+	r.Advertise("allowed-address-pairs", "Allowed Address Pairs", "A port can send from further addresses.")
+	r.Advertise("binding", "Port Binding", "An admin can bind a port to a host.")
+	r.Advertise("extra_dhcp_opt", "Neutron Extra DHCP options", "A port can have DHCP options of its own.")
+	r.Advertise("ip-substring-filtering", "IP address substring filtering", "Ports can be found by a part of an address.")
+	r.Advertise("port-security", "Port Security", "A port's filtering can be turned off.")
+	r.Advertise("port-security-groups-filtering", "Port filtering on security groups", "Ports can be found by their groups.")
+	r.Advertise("tag-ports-during-bulk-creation", "Tag Ports During Bulk Creation", "A port can be created with its tags.")
+	r.Advertise("security-group", "security-group", "Ports are filtered by groups of rules.")
+	r.Advertise("router", "Neutron L3 Router", "Routers join subnets, and floating IPs stand for ports.")
+	r.Advertise("dvr", "Distributed Virtual Router", "Every router routes on the sender's host.")
+	r.Advertise("ext-gw-mode", "Neutron L3 Configurable external gateway mode", "A gateway's SNAT can be turned off.")
+	r.Advertise("extraroute", "Neutron Extra Route", "A router can have static routes.")
+	r.Advertise("extraroute-atomic", "Atomically add/remove extra routes", "Routes can be added and removed singly.")
+	r.Advertise("fip-port-details", "Floating IP Port Details Extension", "A floating IP shows its port.")
+	r.Advertise("fwaas_v2", "Firewall service v2", "Firewall groups filter what routers forward.")
+	r.Advertise("agent", "agent", "An admin can list, disable and delete agents.")
+	r.Advertise("availability_zone", "Availability Zone", "Agents are in zones.")
+	r.Advertise("availability_zone_filter", "Availability Zone Filter Extension", "Zones can be filtered.")
+	r.Advertise("l3_agent_scheduler", "L3 Agent Scheduler", "An admin can see and choose a router's gateway hosts.")
+	r.Advertise("router_availability_zone", "Router Availability Zone", "A router can be kept to some zones.")
+	r.Advertise("network-ip-availability", "Network IP Availability", "An admin can see how full each subnet is.")
+	r.Advertise("service-type", "Neutron Service Type Management", "Lists what provides each service.")
+	return r
+}

@@ -1,0 +1,93 @@
+// Package engine does what is the same for every resource: it decodes requests, checks
+// ownership and quotas, stores objects, runs hooks, and filters, sorts and pages lists.
+//
+// A resource is a struct that embeds Meta and tags its attributes (see attributes.go).
+// Declare describes it, and Register gives it its rules and hooks.
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/url"
+	"slices"
+	"time"
+
+	"neutrino/control/store"
+)
+
+// Engine applies a registry's rules to one store.
+type Engine struct {
+	*Registry
+	Store *store.Store
+	Now   func() time.Time
+	// DefaultQuotas are by the singular name of the resource. What is left out is unlimited.
+	DefaultQuotas map[string]int
+	// Config is passed to the rules in each Tx. The engine does not look at it.
+	Config any
+}
+
+// Tx is a transaction on behalf of a caller.
+type Tx struct {
+	*store.Tx
+	Caller Caller
+	Config any
+	// Now is when the transaction began, in UTC.
+	Now time.Time
+	// Query is the query string of the request being served, if there is one.
+	Query  url.Values
+	engine *Engine
+}
+
+var errNeedsWrite = errors.New("the transaction must be repeated as a write")
+
+// Read runs a function on a snapshot.
+func (e *Engine) Read(ctx context.Context, caller Caller, read func(*Tx) error) error {
+	err := e.Store.Read(ctx, e.As(caller, read))
+	if errors.Is(err, errNeedsWrite) {
+		return e.Write(ctx, caller, read)
+	}
+	return err
+}
+
+// Write runs a function as the only writer, and keeps nothing if it returns an error.
+func (e *Engine) Write(ctx context.Context, caller Caller, write func(*Tx) error) error {
+	return e.Store.Write(ctx, e.As(caller, write))
+}
+
+// As adapts a function to any of the store's kinds of transaction.
+func (e *Engine) As(caller Caller, run func(*Tx) error) func(*store.Tx) error {
+	return func(tx *store.Tx) error {
+		return run(&Tx{Tx: tx, Caller: caller, Config: e.Config, Now: e.Now().UTC(), engine: e})
+	}
+}
+
+// NeedWrite lets a read create something on first use: in a Read it returns the error
+// that makes Read start again as a Write.
+func (tx *Tx) NeedWrite() error {
+	if tx.Sequence() == 0 {
+		return errNeedsWrite
+	}
+	return nil
+}
+
+// AsSystem is the same transaction without the caller's restrictions.
+func (tx *Tx) AsSystem() *Tx {
+	system := *tx
+	system.Caller = System
+	return &system
+}
+
+// AsksFor reports whether the query has no such filter, or one with this value.
+func (tx *Tx) AsksFor(name, value string) bool {
+	return !tx.Query.Has(name) || slices.Contains(tx.Query[name], value)
+}
+
+// Flag reads a boolean of the query, which is false by default.
+func (tx *Tx) Flag(name string) (bool, error) {
+	set, err := ParseBool(cmp.Or(tx.Query.Get(name), "false"))
+	if err != nil {
+		return false, BadRequest("Invalid input for %s: %v.", name, err)
+	}
+	return set, nil
+}
