@@ -5,13 +5,13 @@ package api
 import (
 	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"net/http"
 	"net/url"
 	"strings"
 
 	"neutrino/control/engine"
+	"neutrino/control/identity"
 )
 
 // The prefixes to mount the handler on, and to put in the catalog.
@@ -20,12 +20,9 @@ const (
 	LoadBalancerPrefix = "/load-balancer"
 )
 
-// ErrUnauthenticated is what Options.Authenticate returns, or wraps, for a bad token.
-var ErrUnauthenticated = errors.New("the token is missing, unknown or expired")
-
 // Options are what the handler needs beside the rules.
 type Options struct {
-	// Authenticate returns who holds an X-Auth-Token.
+	// Authenticate returns who holds an X-Auth-Token, or identity.ErrUnauthenticated.
 	Authenticate func(ctx context.Context, token string) (engine.Caller, error)
 	// Log is slog.Default by default.
 	Log *slog.Logger
@@ -120,7 +117,7 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request, route engine.Rou
 func (h *Handler) authorise(r *http.Request, route engine.Route) (engine.Caller, error) {
 	token := r.Header.Get("X-Auth-Token")
 	if token == "" {
-		return engine.Caller{}, ErrUnauthenticated
+		return engine.Caller{}, identity.ErrUnauthenticated
 	}
 	caller, err := h.options.Authenticate(r.Context(), token)
 	switch {
@@ -151,12 +148,4 @@ func (h *Handler) serveUnknown(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Allow", strings.Join(allowed, ", "))
 	h.writeError(w, r, engine.Refuse(http.StatusMethodNotAllowed, "HTTPMethodNotAllowed",
 		"This path takes only %s.", strings.Join(allowed, ", ")))
-}
-
-// baseURL starts the links in a reply. It is the address that the client used.
-func baseURL(r *http.Request) string {
-	if r.TLS != nil {
-		return "https://" + r.Host
-	}
-	return "http://" + r.Host
 }

@@ -16,6 +16,7 @@ import (
 	"neutrino/control/api"
 	"neutrino/control/core"
 	"neutrino/control/engine"
+	"neutrino/control/identity"
 	"neutrino/control/rpc"
 	"neutrino/control/store"
 )
@@ -66,7 +67,7 @@ func openCloud(t testing.TB, location string) *cloud {
 			if caller, ok := callers[token]; ok {
 				return caller, nil
 			}
-			return engine.Caller{}, api.ErrUnauthenticated
+			return engine.Caller{}, identity.ErrUnauthenticated
 		},
 	})
 	return c

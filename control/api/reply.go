@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"neutrino/control/engine"
+	"neutrino/control/identity"
 	"neutrino/control/store"
 )
 
@@ -26,12 +27,11 @@ func writeJSON(w http.ResponseWriter, status int, body any) {
 func (h *Handler) writeError(w http.ResponseWriter, r *http.Request, err error) {
 	refusal, known := errors.AsType[*engine.Error](err)
 	switch {
-	case known:
-	case errors.Is(err, ErrUnauthenticated):
-		w.Header().Set("WWW-Authenticate", `Keystone uri="`+baseURL(r)+`/identity"`)
+	case errors.Is(err, identity.ErrUnauthenticated):
+		w.Header().Set("WWW-Authenticate", `Keystone uri="`+identity.BaseURL(r)+identity.Prefix+`"`)
 		refusal = &engine.Error{Status: http.StatusUnauthorized, Type: "HTTPUnauthorized",
 			Message: "The token is missing, unknown or expired: log in again and send it in X-Auth-Token."}
-	default:
+	case !known:
 		refusal = h.reportFailure(w, r, err)
 	}
 	if !strings.HasPrefix(r.URL.Path, LoadBalancerPrefix) {

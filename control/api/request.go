@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"neutrino/control/engine"
+	"neutrino/control/identity"
 )
 
 // Limits on a request.
@@ -32,7 +33,7 @@ type request struct {
 }
 
 func (h *Handler) parseRequest(w http.ResponseWriter, r *http.Request) (parsed *request, err error) {
-	parsed = &request{Request: engine.Request{PathValue: r.PathValue}, location: baseURL(r) + r.URL.EscapedPath()}
+	parsed = &request{Request: engine.Request{PathValue: r.PathValue}, location: identity.BaseURL(r) + r.URL.EscapedPath()}
 	if strings.Count(r.URL.RawQuery, "&") >= MaxQueryValues {
 		return nil, engine.BadRequest("The query has more than the limit of %d parameters.", MaxQueryValues)
 	}

@@ -4,6 +4,7 @@ import (
 	"net/http"
 
 	"neutrino/control/engine"
+	"neutrino/control/identity"
 )
 
 // octaviaVersions are those whose features are served, oldest first. Clients choose
@@ -18,7 +19,7 @@ func selfLink(href string) []engine.Object { return []engine.Object{{"rel": "sel
 func (h *Handler) addVersions() {
 	serve := func(path string, document func(base string) any) {
 		h.mux.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
-			writeJSON(w, http.StatusOK, document(baseURL(r)))
+			writeJSON(w, http.StatusOK, document(identity.BaseURL(r)))
 		})
 	}
 	serve(NetworkPrefix, func(base string) any {

@@ -144,9 +144,7 @@ func (h handlers) handleL2() {
 	fetchByIDs(h, rpc.GetNetworksDetailsList, core.ViewNetworks)
 	fetchByIDs(h, rpc.SecurityGroupRulesForDevices, core.ViewSecurityGroups)
 	h.fetchPage(rpc.GetDevicesOnHost, core.ViewPortsOnHost)
-	h.fetchPage(rpc.GetSecurityGroupMembers, func(tx *core.Tx, _ string, query rpc.PortQuery) (rpc.PortPage, error) {
-		return core.ViewPortsInGroup(tx, query)
-	})
+	h.fetchPage(rpc.GetSecurityGroupMembers, core.ViewPortsInGroup)
 	fetch(h, rpc.GetDVRMACAddressList, func(tx *core.Tx, _ string, _ rpc.None) ([]model.Host, error) { return core.Tunnels(tx) })
 	fetch(h, rpc.GetDVRMACAddressByHost, func(tx *core.Tx, name string, _ rpc.None) (model.MAC, error) {
 		host, err := core.HostByName(tx, name)
@@ -207,9 +205,7 @@ func (h handlers) handleL3() {
 	fetch(h, rpc.UpdateHARoutersStates, haStates(model.AgentL3))
 	fetch(h, rpc.GetRouterIDs, scheduled(model.AgentL3))
 	fetchByIDs(h, rpc.SyncRouters, core.ViewRouters)
-	h.fetchPage(rpc.GetPortsBySubnet, func(tx *core.Tx, _ string, query rpc.PortQuery) (rpc.PortPage, error) {
-		return core.ViewPortsOnSubnet(tx, query)
-	})
+	h.fetchPage(rpc.GetPortsBySubnet, core.ViewPortsOnSubnet)
 	fetch(h, rpc.GetExternalNetworkID, func(tx *core.Tx, _ string, _ rpc.None) (string, error) { return core.ExternalNetworkID(tx) })
 	rpc.GetServicePluginList.Handle(h.Mux, func(context.Context, string, rpc.None) ([]string, error) {
 		return []string{rpc.ServiceRouter, rpc.ServiceFirewall, rpc.ServiceLoadBalancer}, nil

@@ -36,7 +36,7 @@ func claimMAC(tx *Tx, p *Port) error {
 			p.MAC = model.MAC{0xfa, 0x16, 0x3e}
 			_, _ = rand.Read(p.MAC[3:]) // it never fails
 		}
-		if err := macsOf(p.NetworkID).Claim(tx.Tx, macValue(p.MAC), p.ID); !errors.Is(err, store.ErrClaimed) {
+		if err := macsOf(p.NetworkID).Claim(tx, macValue(p.MAC), p.ID); !errors.Is(err, store.ErrClaimed) {
 			return err
 		}
 	}
@@ -80,7 +80,7 @@ func assignAddresses(tx *Tx, p *Port, held []FixedIP) error {
 		return err
 	}
 	for _, ip := range held {
-		if err := addressesOf(ip.SubnetID).Release(tx.Tx, store.Address(ip.Address)); err != nil {
+		if err := addressesOf(ip.SubnetID).Release(tx, store.Address(ip.Address)); err != nil {
 			return err
 		}
 	}
@@ -184,7 +184,7 @@ func claimAddress(tx *Tx, p *Port, s *Subnet, address netip.Addr) error {
 	if s.usesEUI64() && !p.IsService() && address != eui64Address(s.CIDR, p.MAC) {
 		return engine.Invalid("IPv6 address %s cannot be chosen: subnet %s derives addresses from MACs.", address, s.ID)
 	}
-	err := addressesOf(s.ID).Claim(tx.Tx, store.Address(address), p.ID)
+	err := addressesOf(s.ID).Claim(tx, store.Address(address), p.ID)
 	if errors.Is(err, store.ErrClaimed) {
 		return engine.Conflict("IpAddressAlreadyAllocated", "IP address %s already allocated in subnet %s: choose another.", address, s.ID)
 	}
@@ -200,7 +200,7 @@ func drawAddress(tx *Tx, p *Port, s *Subnet) (netip.Addr, error) {
 	for i, pool := range s.AllocationPools {
 		ranges[i] = store.Range{First: store.Address(pool.Start), Last: store.Address(pool.End)}
 	}
-	value, err := addressesOf(s.ID).ClaimNext(tx.Tx, p.ID, ranges...)
+	value, err := addressesOf(s.ID).ClaimNext(tx, p.ID, ranges...)
 	if errors.Is(err, store.ErrExhausted) {
 		err = engine.Conflict("IpAddressGenerationFailure", "No more IP addresses available on network %s: free one, or add a subnet.", s.NetworkID)
 	}
@@ -220,7 +220,7 @@ func addAddress(tx *Tx, p *Port, s *Subnet) error {
 func addressExistingPorts(tx *Tx, s *Subnet, _ Input) error {
 	ports, err := ServicePorts(tx, s.NetworkID, model.OwnerRouterGateway)
 	if s.usesEUI64() {
-		ports, err = Ports.Find(tx.Tx, "network_id", s.NetworkID)
+		ports, err = Ports.Find(tx, "network_id", s.NetworkID)
 	}
 	if err != nil {
 		return err

@@ -67,7 +67,7 @@ var agentRules = engine.Rules[Agent]{
 }
 
 func expandAgent(tx *Tx, agent *Agent) error {
-	beat, err := optional(heartbeats.Get(tx.Tx, agent.ID))
+	beat, err := heartbeats.Maybe(tx, agent.ID)
 	if err != nil || beat == nil {
 		return err
 	}
@@ -82,7 +82,7 @@ func expandAgent(tx *Tx, agent *Agent) error {
 
 // agentOn returns nil if the host has no agent of the type.
 func agentOn(tx *Tx, host string, agentType model.AgentType) (*Agent, error) {
-	agents, err := Agents.Find(tx.Tx, "host", host)
+	agents, err := Agents.Find(tx, "host", host)
 	for _, agent := range agents {
 		if agent.Type == agentType {
 			return agent, nil
@@ -114,13 +114,13 @@ func agentChanged(tx *Tx, before, after *Agent) error {
 // agentDeleted does what Neutron's before-delete event does, in the same transaction:
 // the agent's work moves, and a host's last agent takes the host with it.
 func agentDeleted(tx *Tx, agent *Agent) error {
-	if err := heartbeats.Delete(tx.Tx, agent.ID); err != nil {
+	if err := heartbeats.Delete(tx, agent.ID); err != nil {
 		return err
 	}
 	if err := rescheduleHost(tx, agent); err != nil {
 		return err
 	}
-	if other, err := Agents.First(tx.Tx, "host", agent.Host); err != nil || other != nil {
+	if other, err := Agents.First(tx, "host", agent.Host); err != nil || other != nil {
 		return err
 	}
 	return forgetHost(tx, agent.Host)
@@ -128,7 +128,7 @@ func agentDeleted(tx *Tx, agent *Agent) error {
 
 // zonesOf maps the zones of one type of agent to whether any agent there is enabled.
 func zonesOf(tx *Tx, agentType model.AgentType) (map[string]bool, error) {
-	agents, err := Agents.All(tx.Tx)
+	agents, err := Agents.All(tx)
 	zones := map[string]bool{}
 	for _, agent := range agents {
 		if agent.Type == agentType {

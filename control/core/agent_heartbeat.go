@@ -3,7 +3,6 @@ package core
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"reflect"
@@ -34,14 +33,6 @@ type heartbeat struct {
 
 var heartbeats = store.Table[heartbeat]{Kind: "heartbeat", ID: func(h *heartbeat) string { return h.AgentID }}
 
-// optional turns a record's absence into nil.
-func optional[T any](record *T, err error) (*T, error) {
-	if errors.Is(err, store.ErrNotFound) {
-		return nil, nil
-	}
-	return record, err
-}
-
 // CreateOrUpdateAgent takes a heartbeat. One that brings no news waits for no other write.
 // news says that the scheduler has something to look at.
 func (c *Core) CreateOrUpdateAgent(ctx context.Context, host string, state model.AgentState) (reply rpc.StateReply, news bool, err error) {
@@ -59,7 +50,7 @@ func (c *Core) CreateOrUpdateAgent(ctx context.Context, host string, state model
 		}
 		beat.AgentID, reply.AdminStateUp = agent.ID, agent.AdminStateUp
 		if news = tx.Sequence() != 0; news {
-			return heartbeats.Put(tx.Tx, beat)
+			return heartbeats.Put(tx, beat)
 		}
 		return nil
 	})
@@ -147,7 +138,7 @@ var uptimes = store.Table[uptime]{Kind: "uptime", ID: func(*uptime) string { ret
 // taken a write since it began.
 func readUptime(tx *Tx) (*uptime, error) {
 	const mostOutages = 32
-	stored, err := optional(uptimes.Get(tx.Tx, uptimes.ID(nil)))
+	stored, err := uptimes.Maybe(tx, uptimes.ID(nil))
 	service := cmp.Or(stored, &uptime{})
 	if !service.ListeningAt.IsZero() && tx.Now.Sub(service.ListeningAt) > 2*ConfigOf(tx).watchInterval() {
 		service.Outages = append(service.Outages, outage{service.ListeningAt, tx.Now})
@@ -179,6 +170,6 @@ func (c *Core) NoteListening(ctx context.Context) error {
 			return err
 		}
 		service.ListeningAt = tx.Now
-		return uptimes.Put(tx.Tx, service)
+		return uptimes.Put(tx, service)
 	}))
 }

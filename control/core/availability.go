@@ -17,7 +17,7 @@ func showIPAvailability(tx *Tx, request engine.Request) (any, error) {
 }
 
 func listIPAvailability(tx *Tx, _ engine.Request) (any, error) {
-	networks, err := Networks.All(tx.Tx)
+	networks, err := Networks.All(tx)
 	shown := []Object{}
 	for _, n := range networks {
 		if !tx.AsksFor("network_id", n.ID) || !tx.AsksFor("network_name", n.Name) ||
@@ -43,7 +43,7 @@ func ipAvailability(tx *Tx, n *Network) (Object, int, error) {
 		if !tx.AsksFor("ip_version", strconv.Itoa(s.IPVersion)) {
 			continue
 		}
-		used, err := addressesOf(s.ID).Count(tx.Tx)
+		used, err := addressesOf(s.ID).Count(tx)
 		if err != nil {
 			return nil, 0, err
 		}

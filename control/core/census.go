@@ -39,11 +39,11 @@ func (c *Core) TakeCensus(ctx context.Context) (Census, error) {
 		}
 		for _, collection := range c.Collections {
 			kind := collection.Spec().Singular
-			census.Objects[kind] = counted(store.Table[struct{}]{Kind: kind}.Count(tx.Tx, store.Key{}))
+			census.Objects[kind] = counted(store.Table[struct{}]{Kind: kind}.Count(tx, store.Key{}))
 		}
-		census.Unscheduled[Routers.Kind] = counted(placementsOf(model.AgentL3).Count(tx.Tx, keyWanting))
-		census.Unscheduled[LoadBalancers.Kind] = counted(placementsOf(model.AgentLB).Count(tx.Tx, keyWanting))
-		census.PortsWithoutSNAT = counted(snatLeases.Count(tx.Tx, keyWanting))
+		census.Unscheduled[Routers.Kind] = counted(placementsOf(model.AgentL3).Count(tx, keyWanting))
+		census.Unscheduled[LoadBalancers.Kind] = counted(placementsOf(model.AgentLB).Count(tx, keyWanting))
+		census.PortsWithoutSNAT = counted(snatLeases.Count(tx, keyWanting))
 		return errors.Join(err, census.countAgents(tx))
 	})
 	return census, err
@@ -55,7 +55,7 @@ func (c Census) countAgents(tx *Tx) error {
 			c.Agents[AgentGroup{agentType, state}] = 0
 		}
 	}
-	agents, err := Agents.All(tx.Tx)
+	agents, err := Agents.All(tx)
 	for _, agent := range agents {
 		switch err := expandAgent(tx, agent); {
 		case err != nil:

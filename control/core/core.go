@@ -13,6 +13,7 @@ import (
 
 	"neutrino/control/engine"
 	"neutrino/control/model"
+	"neutrino/control/rpc"
 	"neutrino/control/store"
 )
 
@@ -80,3 +81,16 @@ func New(s *store.Store, config Config) (*Core, error) {
 
 // ConfigOf returns the configuration of the Core that began a transaction.
 func ConfigOf(tx *Tx) *Config { return tx.Config.(*Config) }
+
+// logObject logs a change in the object's own scope, which the hosts that hold it listen to.
+func logObject(tx *Tx, verb rpc.Cast, id string) { tx.Log(rpc.ObjectScope(id), verb, id) }
+
+// verbFor picks the verb that describes a hook's change.
+func verbFor[T any](before, after *T, created, updated, deleted rpc.Cast) rpc.Cast {
+	if before == nil {
+		return created
+	} else if after == nil {
+		return deleted
+	}
+	return updated
+}

@@ -8,7 +8,7 @@ import (
 // There is no DHCP agent to schedule: each host's l2 agent answers the ports that are bound
 // to it. So the scheduler's extension is not advertised, but its question has an answer.
 func listDHCPAgents(tx *Tx, n *Network, _ engine.Request) (any, error) {
-	ports, err := Ports.Find(tx.Tx, "network_id", n.ID)
+	ports, err := Ports.Find(tx, "network_id", n.ID)
 	if err != nil {
 		return nil, err
 	}

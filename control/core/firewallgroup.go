@@ -1,12 +1,11 @@
 package core
 
 import (
-	"errors"
 	"slices"
 
 	"neutrino/control/engine"
 	"neutrino/control/model"
-	"neutrino/control/store"
+	"neutrino/control/rpc"
 )
 
 // FirewallGroup applies two policies to some router interfaces.
@@ -45,7 +44,7 @@ func logFirewallGroup(tx *Tx, before, after *FirewallGroup) error {
 			return err
 		}
 		for _, id := range routerIDs {
-			logRouterUpdate(tx, id)
+			logObject(tx, rpc.RoutersUpdated, id)
 		}
 	}
 	return nil
@@ -60,7 +59,7 @@ func (g *FirewallGroup) routerIDs(tx *Tx) (ids []string, err error) {
 	if !g.inForce() {
 		return nil, nil
 	}
-	ports, err := Ports.GetMany(tx.Tx, g.PortIDs)
+	ports, err := Ports.GetMany(tx, g.PortIDs)
 	for _, port := range ports {
 		ids = append(ids, port.DeviceID)
 	}
@@ -100,7 +99,7 @@ func checkFirewallPort(tx *Tx, g *FirewallGroup, portID string) error {
 	if port.ProjectID != g.ProjectID {
 		return engine.Conflict("FirewallGroupPortInvalidProject", "Port %s belongs to another project than the firewall group.", portID)
 	}
-	other, err := FirewallGroups.First(tx.Tx, "ports", portID)
+	other, err := FirewallGroups.First(tx, "ports", portID)
 	if other != nil && other.ID != g.ID {
 		return engine.Conflict("FirewallGroupPortInUse", "Port %s is already in firewall group %s: remove it there first.", portID, other.ID)
 	}
@@ -128,7 +127,7 @@ func leaveFirewallGroup(tx *Tx, before, after *Port) error {
 	if after != nil || before.DeviceOwner != model.OwnerRouterInterface {
 		return nil
 	}
-	g, err := FirewallGroups.First(tx.Tx, "ports", before.ID)
+	g, err := FirewallGroups.First(tx, "ports", before.ID)
 	if g == nil {
 		return err
 	}
@@ -138,7 +137,7 @@ func leaveFirewallGroup(tx *Tx, before, after *Port) error {
 
 // FirewallOn returns the group that is in force on a router interface, or nil.
 func FirewallOn(tx *Tx, portID string) (*model.FirewallGroup, error) {
-	g, err := FirewallGroups.First(tx.Tx, "ports", portID)
+	g, err := FirewallGroups.First(tx, "ports", portID)
 	if g == nil || !g.inForce() {
 		return nil, err
 	}
@@ -154,11 +153,11 @@ func enabledFirewallRules(tx *Tx, policyID string) (enabled []model.FirewallRule
 	if policyID == "" {
 		return nil, nil
 	}
-	policy, err := FirewallPolicies.Get(tx.Tx, policyID)
+	policy, err := FirewallPolicies.Get(tx, policyID)
 	if err != nil {
 		return nil, err
 	}
-	rules, err := FirewallRules.GetMany(tx.Tx, policy.RuleIDs)
+	rules, err := FirewallRules.GetMany(tx, policy.RuleIDs)
 	for _, rule := range rules {
 		if rule.Enabled {
 			enabled = append(enabled, rule.Model())
@@ -170,11 +169,8 @@ func enabledFirewallRules(tx *Tx, policyID string) (enabled []model.FirewallRule
 // ReportFirewall records that a router has a revision of a group in force, or failed to
 // put it in force. It ignores an old revision, and a group that is gone.
 func ReportFirewall(tx *Tx, routerID, groupID string, revision int64, failed bool) error {
-	g, err := FirewallGroups.Get(tx.Tx, groupID)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil
-	}
-	if err != nil || g.Revision != revision || !slices.Contains(g.AwaitedRouterIDs, routerID) || failed && g.Status == model.StatusError {
+	g, err := FirewallGroups.Maybe(tx, groupID)
+	if g == nil || g.Revision != revision || !slices.Contains(g.AwaitedRouterIDs, routerID) || failed && g.Status == model.StatusError {
 		return err
 	}
 	if !failed {

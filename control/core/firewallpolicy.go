@@ -55,11 +55,11 @@ func touchFirewallGroups(tx *Tx, _, after *FirewallPolicy) error {
 }
 
 func groupsWithPolicy(tx *Tx, policyID string) ([]*FirewallGroup, error) {
-	ingress, err := FirewallGroups.Find(tx.Tx, "ingress_firewall_policy_id", policyID)
+	ingress, err := FirewallGroups.Find(tx, "ingress_firewall_policy_id", policyID)
 	if err != nil {
 		return nil, err
 	}
-	egress, err := FirewallGroups.Find(tx.Tx, "egress_firewall_policy_id", policyID)
+	egress, err := FirewallGroups.Find(tx, "egress_firewall_policy_id", policyID)
 	return append(ingress, egress...), err
 }
 

@@ -59,14 +59,14 @@ var firewallRuleRules = engine.Rules[FirewallRule]{
 	Create:   func(_ *Tx, r *FirewallRule, _ Input) error { return r.check() },
 	Update:   updateFirewallRule,
 	Delete: func(tx *Tx, r *FirewallRule) error {
-		policy, err := FirewallPolicies.First(tx.Tx, "firewall_rules", r.ID)
+		policy, err := FirewallPolicies.First(tx, "firewall_rules", r.ID)
 		if policy != nil {
 			return engine.Conflict("FirewallRuleInUse", "Firewall rule %s is being used: remove it from its policies first.", r.ID)
 		}
 		return err
 	},
 	Expand: func(tx *Tx, r *FirewallRule) error {
-		policies, err := FirewallPolicies.Find(tx.Tx, "firewall_rules", r.ID)
+		policies, err := FirewallPolicies.Find(tx, "firewall_rules", r.ID)
 		for _, policy := range policies {
 			if policy.Shared || tx.Caller.Owns(policy.ProjectID) {
 				r.PolicyIDs = append(r.PolicyIDs, policy.ID)
@@ -117,18 +117,11 @@ func updateFirewallRule(tx *Tx, _, r *FirewallRule, _ Input) error {
 	if err := r.check(); err != nil {
 		return err
 	}
-	policies, err := FirewallPolicies.Find(tx.Tx, "firewall_rules", r.ID)
-	if err != nil {
-		return err
-	}
-	for _, policy := range policies {
+	return FirewallPolicies.Each(tx, "firewall_rules", r.ID, func(policy *FirewallPolicy) error {
 		if !policy.canHold(r) {
 			return engine.Conflict("FirewallRuleInUse", "Firewall rule %s must stay shared while a shared policy or another project's has it.", r.ID)
 		}
 		policy.Audited = false
-		if err := FirewallPolicies.Save(tx, policy); err != nil {
-			return err
-		}
-	}
-	return nil
+		return FirewallPolicies.Save(tx, policy)
+	})
 }

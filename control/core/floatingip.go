@@ -1,13 +1,11 @@
 package core
 
 import (
-	"errors"
 	"net/netip"
 	"slices"
 
 	"neutrino/control/engine"
 	"neutrino/control/model"
-	"neutrino/control/store"
 )
 
 // FloatingIP is a public address that can stand for a port's. Every Insert, Save,
@@ -38,14 +36,9 @@ var floatingIPRules = engine.Rules[FloatingIP]{
 
 func floatingIPChanged(tx *Tx, before, after *FloatingIP) error {
 	for _, f := range versions(before, after) {
-		port, err := Ports.Get(tx.Tx, f.PortID)
-		if errors.Is(err, store.ErrNotFound) {
-			continue
-		}
-		if err != nil {
+		if err := logPortByID(tx, f.PortID); err != nil {
 			return err
 		}
-		LogPortUpdate(tx, port)
 	}
 	if after == nil {
 		return Ports.Remove(tx, before.HolderPortID)
@@ -59,26 +52,19 @@ func followPort(tx *Tx, before, after *Port) error {
 	if before == nil || after != nil && before.Host == after.Host && slices.Equal(before.FixedIPs, after.FixedIPs) {
 		return nil
 	}
-	floatingIPs, err := FloatingIPs.Find(tx.Tx, "port_id", before.ID)
-	if err != nil {
-		return err
-	}
-	for _, f := range floatingIPs {
+	return FloatingIPs.Each(tx, "port_id", before.ID, func(f *FloatingIP) error {
 		switch {
 		case after == nil:
 			f.disassociate()
-			err = FloatingIPs.Save(tx, f)
+			return FloatingIPs.Save(tx, f)
 		case !slices.ContainsFunc(after.FixedIPs, func(ip FixedIP) bool { return ip.Address == f.FixedAddress }):
-			err = engine.Conflict("FixedIpInUseByFloatingIP", "Floating IP %s stands for %s: disassociate it before removing that address.", f.Address, f.FixedAddress)
+			return engine.Conflict("FixedIpInUseByFloatingIP", "Floating IP %s stands for %s: disassociate it before removing that address.", f.Address, f.FixedAddress)
 		case before.Host != after.Host:
 			f.Status = model.StatusDown
-			err = FloatingIPs.SaveStatus(tx, f)
+			return FloatingIPs.SaveStatus(tx, f)
 		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+		return nil
+	})
 }
 
 func (f *FloatingIP) disassociate() {
@@ -89,7 +75,7 @@ func expandFloatingIP(tx *Tx, f *FloatingIP) error {
 	if f.PortID == "" {
 		return nil
 	}
-	p, err := Ports.Get(tx.Tx, f.PortID)
+	p, err := Ports.Get(tx, f.PortID)
 	if err == nil && tx.Caller.Owns(p.ProjectID) {
 		f.PortDetails = Object{
 			"name": p.Name, "network_id": p.NetworkID, "mac_address": p.MAC, "admin_state_up": p.AdminStateUp,
@@ -175,7 +161,7 @@ func associate(tx *Tx, f *FloatingIP) error {
 	if f.RouterID, err = routerTowards(tx, port, candidates[0].SubnetID, f.NetworkID); err != nil {
 		return err
 	}
-	others, err := FloatingIPs.Find(tx.Tx, "port_id", port.ID)
+	others, err := FloatingIPs.Find(tx, "port_id", port.ID)
 	for _, other := range others {
 		if other.ID != f.ID && other.FixedAddress == f.FixedAddress && other.NetworkID == f.NetworkID {
 			return engine.Conflict("FloatingIPPortAlreadyAssociated",
@@ -188,7 +174,7 @@ func associate(tx *Tx, f *FloatingIP) error {
 // routerTowards finds the router between a port's subnet and an external network: the
 // subnet's gateway, or else one of the port's own project, never a neighbour's.
 func routerTowards(tx *Tx, port *Port, subnetID, externalNetworkID string) (routerID string, err error) {
-	subnet, err := Subnets.Get(tx.Tx, subnetID)
+	subnet, err := Subnets.Get(tx, subnetID)
 	if err != nil {
 		return "", err
 	}
@@ -197,7 +183,7 @@ func routerTowards(tx *Tx, port *Port, subnetID, externalNetworkID string) (rout
 		return "", err
 	}
 	for _, candidate := range interfaces {
-		router, err := Routers.Get(tx.Tx, candidate.DeviceID)
+		router, err := Routers.Get(tx, candidate.DeviceID)
 		switch {
 		case err != nil:
 			return "", err

@@ -24,23 +24,23 @@ var fabrics = store.Table[fabric]{Kind: "fabric", ID: func(*fabric) string { ret
 // there are hosts, which would lose each other as they heard of it one by one.
 func SettleTunnelType(tx *Tx) error {
 	wanted := &fabric{ConfigOf(tx).TunnelType}
-	stored, err := optional(fabrics.Get(tx.Tx, fabrics.ID(wanted)))
+	stored, err := fabrics.Maybe(tx, fabrics.ID(wanted))
 	if err != nil || stored != nil && *stored == *wanted {
 		return err
 	}
-	count, err := hosts.Count(tx.Tx, store.Key{})
+	count, err := hosts.Count(tx, store.Key{})
 	if err != nil {
 		return err
 	} else if stored != nil && count > 0 {
 		return fmt.Errorf("the hosts send %s, not %s: give --tunnel-type %[1]s, or to change it first stop and delete every agent",
 			stored.TunnelType, wanted.TunnelType)
 	}
-	return fabrics.Put(tx.Tx, wanted)
+	return fabrics.Put(tx, wanted)
 }
 
 // Tunnels returns the hosts that have said how they are reached.
 func Tunnels(tx *Tx) ([]model.Host, error) {
-	all, err := hosts.All(tx.Tx)
+	all, err := hosts.All(tx)
 	endpoints := []model.Host{}
 	for _, host := range all {
 		if host.TunnelIP.IsValid() {
@@ -52,13 +52,13 @@ func Tunnels(tx *Tx) ([]model.Host, error) {
 
 // HostByName gives a host its number and MAC on first use.
 func HostByName(tx *Tx, name string) (*model.Host, error) {
-	if host, err := optional(hosts.Get(tx.Tx, name)); host != nil || err != nil {
+	if host, err := hosts.Maybe(tx, name); host != nil || err != nil {
 		return host, err
 	}
 	if err := tx.NeedWrite(); err != nil {
 		return nil, err
 	}
-	others, err := hosts.All(tx.Tx)
+	others, err := hosts.All(tx)
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +81,7 @@ func HostByName(tx *Tx, name string) (*model.Host, error) {
 		_, _ = rand.Read(host.MAC[3:]) // never fails
 	}
 	tx.Log(rpc.ScopeAll, rpc.DVRMACAddressUpdate, name)
-	return host, hosts.Put(tx.Tx, host)
+	return host, hosts.Put(tx, host)
 }
 
 // SyncTunnel registers how a host is reached.
@@ -116,7 +116,7 @@ func SyncTunnel(tx *Tx, name string, endpoint rpc.Endpoint) error {
 	}
 	host.TunnelIP, host.PhysicalNetworks = address, networks
 	tx.Log(rpc.ScopeAll, rpc.TunnelUpdate, name)
-	return hosts.Put(tx.Tx, host)
+	return hosts.Put(tx, host)
 }
 
 // forgetHost frees a host's number, MAC and probe ports, and the ports that it took by
@@ -133,5 +133,5 @@ func forgetHost(tx *Tx, name string) error {
 			return err
 		}
 	}
-	return errors.Join(DevicesDown(tx, name, rpc.DevicesDown{IDs: ids, Unplugged: true}), hosts.Delete(tx.Tx, name))
+	return errors.Join(DevicesDown(tx, name, rpc.DevicesDown{IDs: ids, Unplugged: true}), hosts.Delete(tx, name))
 }

@@ -53,7 +53,7 @@ var balancerRules = engine.Rules[LoadBalancer]{
 	Create:   createBalancer,
 	Created:  populateBalancer,
 	Update: func(tx *Tx, _, next *LoadBalancer, _ Input) error {
-		tx.Log(rpc.ObjectScope(next.ID), rpc.UpdateVIP, next.ID)
+		logObject(tx, rpc.UpdateVIP, next.ID)
 		return next.refuseUnsupported()
 	},
 	Delete: refuseBalancerInUse,
@@ -114,21 +114,16 @@ func scheduleBalancer(tx *Tx, before, after *LoadBalancer) error {
 }
 
 func balancerChanged(tx *Tx, before, after *LoadBalancer) error {
-	id, verb := cmp.Or(before, after).ID, rpc.UpdateVIP
-	if before == nil {
-		verb = rpc.CreateVIP
-	} else if after == nil {
-		verb = rpc.DeleteVIP
-	}
+	id, verb := cmp.Or(before, after).ID, verbFor(before, after, rpc.CreateVIP, rpc.UpdateVIP, rpc.DeleteVIP)
 	old, next := cmp.Or(before, &LoadBalancer{}), cmp.Or(after, &LoadBalancer{})
 	if verb != rpc.UpdateVIP || !slices.Equal(old.Hosts, next.Hosts) {
-		tx.Log(rpc.ObjectScope(id), verb, id)
+		logObject(tx, verb, id)
 	}
 	for _, host := range eitherNotBoth(old.Hosts, next.Hosts) {
 		tx.Log(rpc.HostScope(host), verb, id)
 	}
 	for _, networkID := range eitherNotBoth(old.NetworkIDs, next.NetworkIDs) {
-		logNetworkUpdate(tx, networkID)
+		logObject(tx, rpc.NetworkUpdate, networkID)
 	}
 	if after != nil {
 		return nil
@@ -136,18 +131,14 @@ func balancerChanged(tx *Tx, before, after *LoadBalancer) error {
 	return errors.Join(
 		Listeners.RemoveAll(tx, keyBalancer, id),
 		Pools.RemoveAll(tx, keyBalancer, id),
-		placementsOf(model.AgentLB).Delete(tx.Tx, id),
-		forgetStatistics(tx, id),
+		placementsOf(model.AgentLB).Delete(tx, id),
+		tallies.Delete(tx, id), // what the listeners had counted, now that they are gone
 		detachVIP(tx, before))
 }
 
 // failOver hands the lead to the next live host, and has it deploy again.
 func failOver(tx *Tx, b *LoadBalancer, _ engine.Request) (any, error) {
-	p, err := placementsOf(model.AgentLB).Get(tx.Tx, b.ID)
-	if err != nil {
-		return nil, err
-	}
-	s, err := newScheduler(tx, model.AgentLB)
+	s, p, err := schedulerFor(tx, model.AgentLB, b.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -157,7 +148,7 @@ func failOver(tx *Tx, b *LoadBalancer, _ engine.Request) (any, error) {
 			break
 		}
 	}
-	tx.Log(rpc.ObjectScope(b.ID), rpc.UpdateVIP, b.ID)
+	logObject(tx, rpc.UpdateVIP, b.ID)
 	return nil, errors.Join(s.move(p, b.Hosts), LoadBalancers.Save(tx, b))
 }
 
@@ -191,7 +182,7 @@ func stampPart[T any](tx *Tx, before, after *T) error {
 		return nil
 	}
 	part := partOf(after)
-	b, err := LoadBalancers.Get(tx.Tx, part.BalancerID)
+	b, err := LoadBalancers.Get(tx, part.BalancerID)
 	if err == nil {
 		part.AddedIn, part.ChangedIn = cmp.Or(part.AddedIn, b.Revision+1), b.Revision+1
 	}
@@ -201,13 +192,8 @@ func stampPart[T any](tx *Tx, before, after *T) error {
 // partChanged makes the hook that logs a part's change. Any but one of status is a new revision of the load balancer.
 func partChanged[T any](created, updated, deleted rpc.Cast) engine.Hook[T] {
 	return func(tx *Tx, before, after *T) error {
-		id, verb := partOf(cmp.Or(before, after)).BalancerID, updated
-		if before == nil {
-			verb = created
-		} else if after == nil {
-			verb = deleted
-		}
-		if tx.Log(rpc.ObjectScope(id), verb, id); onlyStatus(before, after) {
+		id := partOf(cmp.Or(before, after)).BalancerID
+		if logObject(tx, verbFor(before, after, created, updated, deleted), id); onlyStatus(before, after) {
 			return nil
 		}
 		return LoadBalancers.Touch(tx, id)

@@ -28,7 +28,7 @@ func (m *Member) isStray(tx *Tx) (bool, error) {
 		return false, nil
 	}
 	for _, address := range m.addresses() {
-		holders, err := Ports.Find(tx.Tx, "ip_address", address.String())
+		holders, err := Ports.Find(tx, "ip_address", address.String())
 		if !slices.ContainsFunc(holders, func(p *Port) bool { return p.NetworkID == m.ViaNetworkID && p.ProjectID == m.ProjectID }) {
 			return true, err
 		}
@@ -38,7 +38,7 @@ func (m *Member) isStray(tx *Tx) (bool, error) {
 
 // settleGuest runs when a caller chooses a member's addresses.
 func (m *Member) settleGuest(tx *Tx) error {
-	network, err := Networks.Get(tx.Tx, m.ViaNetworkID)
+	network, err := Networks.Get(tx, m.ViaNetworkID)
 	if err != nil {
 		return err
 	}
@@ -56,12 +56,12 @@ func reviewGuests(tx *Tx, before, after *Port) error {
 	}
 	for _, port := range versions(before, after) {
 		for _, ip := range port.FixedIPs {
-			guests, err := Members.Find(tx.Tx, keyMemberGroups, guestsAt(port.NetworkID, ip.Address))
+			guests, err := Members.Find(tx, keyMemberGroups, guestsAt(port.NetworkID, ip.Address))
 			if err != nil {
 				return err
 			}
 			for _, m := range guests {
-				tx.Log(rpc.ObjectScope(m.BalancerID), rpc.UpdateMember, m.BalancerID)
+				logObject(tx, rpc.UpdateMember, m.BalancerID)
 			}
 		}
 	}

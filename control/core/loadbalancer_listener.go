@@ -60,7 +60,7 @@ func createListener(tx *Tx, l *Listener, _ Input) error {
 		return err
 	}
 	l.Socket = b.ID + "/" + strconv.Itoa(int(ipProtocol(l.Protocol))) + "/" + strconv.Itoa(int(l.Port))
-	if other, err := Listeners.First(tx.Tx, "socket", l.Socket); err != nil || other == nil {
+	if other, err := Listeners.First(tx, "socket", l.Socket); err != nil || other == nil {
 		return err
 	}
 	return engine.Conflict("DuplicateListenerEntry", "Another Listener on this Load Balancer is already using protocol %s and protocol_port %d.",
@@ -74,7 +74,7 @@ func (l *Listener) check(tx *Tx) error {
 	if err := refuseProxying(l.ListenerProxying); err != nil {
 		return err
 	}
-	b, err := LoadBalancers.Get(tx.Tx, l.BalancerID)
+	b, err := LoadBalancers.Get(tx, l.BalancerID)
 	if err != nil {
 		return err
 	}

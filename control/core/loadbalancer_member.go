@@ -55,7 +55,7 @@ func enabledMembers(poolID string, failing bool) string {
 }
 
 func anyMemberIn(tx *Tx, group string) (bool, error) {
-	ids, err := Members.IDs(tx.Tx, store.Query{Key: store.By(keyMemberGroups, group), Limit: 1})
+	ids, err := Members.IDs(tx, store.Query{Key: store.By(keyMemberGroups, group), Limit: 1})
 	return len(ids) > 0, err
 }
 
@@ -96,7 +96,7 @@ func createMember(tx *Tx, m *Member, _ Input) error {
 	if err != nil {
 		return err
 	}
-	b, err := LoadBalancers.Get(tx.Tx, pool.BalancerID)
+	b, err := LoadBalancers.Get(tx, pool.BalancerID)
 	if err != nil {
 		return err
 	}
@@ -152,7 +152,7 @@ func (m *Member) findSubnet(tx *Tx, b *LoadBalancer) (*Subnet, error) {
 			return subnet, err
 		}
 	}
-	return Subnets.Get(tx.Tx, b.VIPSubnetID)
+	return Subnets.Get(tx, b.VIPSubnetID)
 }
 
 // asValidationFailure follows Octavia, where a missing Neutron object is a 400.
@@ -166,7 +166,7 @@ func asValidationFailure(err error) error {
 // checkNeighbours refuses a duplicate, and more members on one port than its table holds.
 func (m *Member) checkNeighbours(tx *Tx) error {
 	addresses := []netip.Addr{m.Address}
-	holders, err := Ports.Find(tx.Tx, "ip_address", m.Address.String())
+	holders, err := Ports.Find(tx, "ip_address", m.Address.String())
 	if err != nil {
 		return err
 	}
@@ -179,7 +179,7 @@ func (m *Member) checkNeighbours(tx *Tx) error {
 	}
 	onPort := 0
 	for _, address := range addresses {
-		others, err := Members.Find(tx.Tx, keyMemberGroups, membersAt(m.PoolID, address))
+		others, err := Members.Find(tx, keyMemberGroups, membersAt(m.PoolID, address))
 		if err != nil {
 			return err
 		}
@@ -207,14 +207,14 @@ func memberChanged(tx *Tx, before, after *Member) error {
 			return err
 		}
 	}
-	b, err := optional(LoadBalancers.Get(tx.Tx, m.BalancerID))
+	b, err := LoadBalancers.Maybe(tx, m.BalancerID)
 	if b == nil {
 		return err
 	}
 	needed, err := anyMemberIn(tx, membersOn(b.ID, m.ViaNetworkID))
 	if err == nil && !needed && m.ViaNetworkID == b.VIPNetworkID {
 		var network *Network
-		network, err = Networks.Get(tx.Tx, b.VIPNetworkID)
+		network, err = Networks.Get(tx, b.VIPNetworkID)
 		needed = err == nil && !network.External
 	}
 	if err != nil || needed == slices.Contains(b.NetworkIDs, m.ViaNetworkID) {
@@ -249,7 +249,7 @@ func replaceMembers(tx *Tx, pool *Pool, request engine.Request) (any, error) {
 		}
 		wanted[m.endpoint()], order = given, append(order, m.endpoint())
 	}
-	current, err := Members.Find(tx.Tx, keyPool, pool.ID)
+	current, err := Members.Find(tx, keyPool, pool.ID)
 	if err != nil {
 		return nil, err
 	}

@@ -65,7 +65,7 @@ func createMonitor(tx *Tx, m *HealthMonitor, _ Input) error {
 	if err := cmp.Or(adopt(m, pool, pool.BalancerID), m.check()); err != nil {
 		return err
 	}
-	if other, err := HealthMonitors.First(tx.Tx, keyPool, pool.ID); err != nil || other == nil {
+	if other, err := HealthMonitors.First(tx, keyPool, pool.ID); err != nil || other == nil {
 		return err
 	}
 	return engine.Conflict("DuplicateHealthMonitor", "Pool %s already has a health monitor: change that one, or delete it first.", pool.ID)
@@ -127,18 +127,11 @@ func forgetHealth(tx *Tx, before, after *HealthMonitor) error {
 	if before == nil || after != nil && after.AdminStateUp {
 		return nil
 	}
-	members, err := Members.Find(tx.Tx, keyPool, before.PoolID)
-	if err != nil {
-		return err
-	}
-	for _, member := range members {
+	return Members.Each(tx, keyPool, before.PoolID, func(member *Member) error {
 		if member.Health == "" {
-			continue
+			return nil
 		}
 		member.Health = ""
-		if err := Members.SaveStatus(tx, member); err != nil {
-			return err
-		}
-	}
-	return nil
+		return Members.SaveStatus(tx, member)
+	})
 }

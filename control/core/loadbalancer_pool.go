@@ -88,7 +88,7 @@ func (p *Pool) check(tx *Tx) error {
 	if p.Persistence.Type != "SOURCE_IP" || p.Persistence.CookieName != "" {
 		return needsProxy("Persistence by cookie")
 	}
-	b, err := LoadBalancers.Get(tx.Tx, p.BalancerID)
+	b, err := LoadBalancers.Get(tx, p.BalancerID)
 	if err != nil {
 		return err
 	}
@@ -104,15 +104,9 @@ func poolChanged(tx *Tx, before, after *Pool) error {
 	if after != nil {
 		return nil
 	}
-	listeners, err := Listeners.Find(tx.Tx, "default_pool_id", before.ID)
-	if err != nil {
-		return err
-	}
-	for _, listener := range listeners {
+	err := Listeners.Each(tx, "default_pool_id", before.ID, func(listener *Listener) error {
 		listener.PoolID = ""
-		if err := Listeners.Save(tx, listener); err != nil {
-			return err
-		}
-	}
-	return errors.Join(Members.RemoveAll(tx, keyPool, before.ID), HealthMonitors.RemoveAll(tx, keyPool, before.ID))
+		return Listeners.Save(tx, listener)
+	})
+	return errors.Join(err, Members.RemoveAll(tx, keyPool, before.ID), HealthMonitors.RemoveAll(tx, keyPool, before.ID))
 }

@@ -27,7 +27,7 @@ func populateBalancer(tx *Tx, b *LoadBalancer, _ Input) error {
 	for _, listed := range b.Listeners {
 		given := withAttribute(listed, keyBalancer, b.ID)
 		if wanted, ok := given["default_pool"].(map[string]any); ok && len(wanted) == 1 && wanted["name"] != nil {
-			pools, err := Pools.Find(tx.Tx, keyBalancer, b.ID)
+			pools, err := Pools.Find(tx, keyBalancer, b.ID)
 			if err != nil {
 				return err
 			}

@@ -18,7 +18,7 @@ func keepSubnetWithMembers(tx *Tx, before, after *Subnet) error {
 	if after != nil {
 		return nil
 	}
-	member, err := Members.First(tx.Tx, keyViaSubnet, before.ID)
+	member, err := Members.First(tx, keyViaSubnet, before.ID)
 	if member != nil {
 		return engine.Conflict("SubnetInUse", "Subnet %s has the member %s of pool %s: delete that first.", before.ID, member.endpoint(), member.PoolID)
 	}
@@ -38,7 +38,7 @@ func attachVIP(tx *Tx, b *LoadBalancer) error {
 		return asValidationFailure(err)
 	}
 	b.VIPPortID, b.VIPNetworkID, b.VIPSubnetID, b.VIP = port.ID, port.NetworkID, vip.SubnetID, vip.Address
-	network, err := Networks.Get(tx.Tx, b.VIPNetworkID)
+	network, err := Networks.Get(tx, b.VIPNetworkID)
 	if err == nil && !network.External {
 		b.NetworkIDs = []string{network.ID}
 	}
@@ -81,12 +81,12 @@ func deriveVIPMAC(tx *Tx, port *Port) error {
 	sum := sha256.Sum256([]byte(port.NetworkID + port.FixedIPs[0].Address.String()))
 	drawn, derived := port.MAC, port.MAC
 	copy(derived[3:], sum[:])
-	if err := macsOf(port.NetworkID).Claim(tx.Tx, macValue(derived), port.ID); errors.Is(err, store.ErrClaimed) {
+	if err := macsOf(port.NetworkID).Claim(tx, macValue(derived), port.ID); errors.Is(err, store.ErrClaimed) {
 		return nil
 	} else if err != nil || derived == drawn {
 		return err
 	}
-	if err := macsOf(port.NetworkID).Release(tx.Tx, macValue(drawn)); err != nil {
+	if err := macsOf(port.NetworkID).Release(tx, macValue(drawn)); err != nil {
 		return err
 	}
 	port.MAC = derived
@@ -134,7 +134,7 @@ func detachVIP(tx *Tx, b *LoadBalancer) error {
 	} else if !b.BorrowedPort {
 		return Ports.Remove(tx, b.VIPPortID)
 	}
-	port, err := Ports.Get(tx.Tx, b.VIPPortID)
+	port, err := Ports.Get(tx, b.VIPPortID)
 	if err != nil {
 		return err
 	}
@@ -177,15 +177,15 @@ func PlugProbePort(tx *Tx, host, subnetID string) (model.Port, error) {
 // balancesOn reports whether a host has a load balancer with its VIP on the subnet, or
 // with members on the subnet's network.
 func balancesOn(tx *Tx, host string, subnet *Subnet) (bool, error) {
-	withVIP, vipErr := LoadBalancers.Find(tx.Tx, "vip_subnet_id", subnet.ID)
-	onNetwork, err := LoadBalancers.Find(tx.Tx, "network_ids", subnet.NetworkID)
+	withVIP, vipErr := LoadBalancers.Find(tx, "vip_subnet_id", subnet.ID)
+	onNetwork, err := LoadBalancers.Find(tx, "network_ids", subnet.NetworkID)
 	scheduled := func(b *LoadBalancer) bool { return slices.Contains(b.Hosts, host) }
 	return slices.ContainsFunc(append(withVIP, onNetwork...), scheduled), errors.Join(vipErr, err)
 }
 
 // UnplugProbePort deletes a port if it is one of the host's probe ports.
 func UnplugProbePort(tx *Tx, host, id string) error {
-	port, err := optional(Ports.Get(tx.Tx, id))
+	port, err := Ports.Maybe(tx, id)
 	if port == nil || port.DeviceOwner != model.OwnerProbe || port.Host != host {
 		return err
 	}
@@ -194,12 +194,12 @@ func UnplugProbePort(tx *Tx, host, id string) error {
 
 // removeIdleProbePorts does not wait for the hosts, which may be dead, to give their addresses back.
 func removeIdleProbePorts(tx *Tx, subnetID string) error {
-	member, memberErr := Members.First(tx.Tx, keyViaSubnet, subnetID)
-	b, err := LoadBalancers.First(tx.Tx, "vip_subnet_id", subnetID)
+	member, memberErr := Members.First(tx, keyViaSubnet, subnetID)
+	b, err := LoadBalancers.First(tx, "vip_subnet_id", subnetID)
 	if err = errors.Join(memberErr, err); err != nil || member != nil || b != nil {
 		return err
 	}
-	subnet, err := Subnets.Get(tx.Tx, subnetID)
+	subnet, err := Subnets.Get(tx, subnetID)
 	if err != nil {
 		return err
 	}
@@ -231,7 +231,7 @@ func subnetsRoutedWith(tx *Tx, networkID string) (subnets []*Subnet, err error) 
 
 // networksReachedFrom returns the networks of a host's ports, and those a router away.
 func networksReachedFrom(tx *Tx, host string) (map[string]bool, error) {
-	ports, err := Ports.Find(tx.Tx, keyPortHost, host)
+	ports, err := Ports.Find(tx, keyPortHost, host)
 	direct, reached := map[string]bool{}, map[string]bool{}
 	for _, port := range ports {
 		direct[port.NetworkID], reached[port.NetworkID] = true, true

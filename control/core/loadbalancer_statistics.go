@@ -66,7 +66,7 @@ func (t *tally) take(counterID string, report model.ListenerStats) {
 
 // sumStatistics leaves out the open connections of hosts that have stopped reporting.
 func sumStatistics(tx *Tx, key, id string) (sum model.ListenerStats, err error) {
-	found, err := tallies.Find(tx.Tx, key, id)
+	found, err := tallies.Find(tx, key, id)
 	if err != nil {
 		return sum, err
 	}
@@ -104,7 +104,7 @@ func (c *Core) UpdateStatistics(ctx context.Context, host string, report rpc.Sta
 	err := c.Read(ctx, engine.System, func(tx *Tx) error {
 		reach := &hostReach{tx: tx, host: host}
 		for _, counted := range report.Listeners {
-			stored, err := optional(tallies.Get(tx.Tx, tallies.ID(&tally{ListenerID: counted.ListenerID, Host: host})))
+			stored, err := tallies.Maybe(tx, tallies.ID(&tally{ListenerID: counted.ListenerID, Host: host}))
 			news := false
 			if stored != nil {
 				next := *stored
@@ -134,12 +134,12 @@ func (c *Core) UpdateStatistics(ctx context.Context, host string, report rpc.Sta
 func putTallies(tx *store.Tx, host, counterID string, reports []model.ListenerStats) error {
 	for _, counted := range reports {
 		t := &tally{ListenerID: counted.ListenerID, Host: host}
-		stored, err := optional(tallies.Get(tx, tallies.ID(t)))
+		stored, err := tallies.Maybe(tx, tallies.ID(t))
 		if stored != nil {
 			t = stored
 		} else if err == nil && tx.Sequence() != 0 {
 			var listener *Listener
-			if listener, err = optional(Listeners.Get(tx, t.ListenerID)); listener != nil {
+			if listener, err = Listeners.Maybe(tx, t.ListenerID); listener != nil {
 				t.BalancerID = listener.BalancerID
 			}
 		}
@@ -162,11 +162,11 @@ type hostReach struct {
 }
 
 func (r *hostReach) servesListener(id string) (bool, error) {
-	listener, err := optional(Listeners.Get(r.tx.Tx, id))
+	listener, err := Listeners.Maybe(r.tx, id)
 	if listener == nil {
 		return false, err
 	}
-	b, err := LoadBalancers.Get(r.tx.Tx, listener.BalancerID)
+	b, err := LoadBalancers.Get(r.tx, listener.BalancerID)
 	if err != nil || slices.Contains(b.Hosts, r.host) {
 		return err == nil, err
 	}
@@ -183,20 +183,17 @@ func retireTallies(tx *Tx, before, after *Listener) error {
 	if after != nil {
 		return nil
 	}
-	found, err := tallies.Find(tx.Tx, keyListener, before.ID)
+	found, err := tallies.Find(tx, keyListener, before.ID)
 	if len(found) == 0 {
 		return err
 	}
-	retired, err := optional(tallies.Get(tx.Tx, before.BalancerID))
+	retired, err := tallies.Maybe(tx, before.BalancerID)
 	if retired == nil {
 		retired = &tally{BalancerID: before.BalancerID}
 	}
 	for _, t := range found {
 		retired.Earlier = addCounters(retired.Earlier, addCounters(t.Earlier, t.Current))
-		err = errors.Join(err, tallies.Delete(tx.Tx, tallies.ID(t)))
+		err = errors.Join(err, tallies.Delete(tx, tallies.ID(t)))
 	}
-	return errors.Join(err, tallies.Put(tx.Tx, retired))
+	return errors.Join(err, tallies.Put(tx, retired))
 }
-
-// forgetStatistics runs once the listeners are gone, and so all is retired.
-func forgetStatistics(tx *Tx, balancerID string) error { return tallies.Delete(tx.Tx, balancerID) }

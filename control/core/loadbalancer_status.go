@@ -33,7 +33,7 @@ func (b *LoadBalancer) ownProvisioning() model.Status {
 // start sets a part's statuses as they are when nothing below it is wrong, and reports
 // whether it is in service.
 func (p *BalancerPart) start(tx *Tx) (serving bool, err error) {
-	b, err := LoadBalancers.Get(tx.Tx, p.BalancerID)
+	b, err := LoadBalancers.Get(tx, p.BalancerID)
 	if err != nil {
 		return false, err
 	}
@@ -52,7 +52,7 @@ func expandMonitor(tx *Tx, m *HealthMonitor) error {
 
 // activeMonitor returns nil if the pool has no monitor, or a disabled one.
 func activeMonitor(tx *Tx, poolID string) (*HealthMonitor, error) {
-	monitor, err := HealthMonitors.First(tx.Tx, keyPool, poolID)
+	monitor, err := HealthMonitors.First(tx, keyPool, poolID)
 	if monitor == nil || !monitor.AdminStateUp {
 		return nil, err
 	}
@@ -63,7 +63,7 @@ func expandMember(tx *Tx, m *Member) error {
 	if serving, err := m.start(tx); !serving {
 		return err
 	}
-	pool, poolErr := Pools.Get(tx.Tx, m.PoolID)
+	pool, poolErr := Pools.Get(tx, m.PoolID)
 	stray, strayErr := m.isStray(tx)
 	monitor, err := activeMonitor(tx, m.PoolID)
 	switch err = errors.Join(poolErr, strayErr, err); {
@@ -101,7 +101,7 @@ func (p *Pool) setStatuses(tx *Tx) error {
 func expandPool(tx *Tx, p *Pool) error {
 	members, membersErr := Members.FindIDs(tx, keyPool, p.ID)
 	listeners, listenersErr := Listeners.FindIDs(tx, "default_pool_id", p.ID)
-	monitor, err := HealthMonitors.First(tx.Tx, keyPool, p.ID)
+	monitor, err := HealthMonitors.First(tx, keyPool, p.ID)
 	if monitor != nil {
 		p.MonitorID = monitor.ID
 	}
@@ -122,8 +122,8 @@ func expandListener(tx *Tx, l *Listener) error {
 }
 
 func expandBalancer(tx *Tx, b *LoadBalancer) error {
-	listeners, listenersErr := Listeners.Find(tx.Tx, keyBalancer, b.ID)
-	pools, err := Pools.Find(tx.Tx, keyBalancer, b.ID)
+	listeners, listenersErr := Listeners.Find(tx, keyBalancer, b.ID)
+	pools, err := Pools.Find(tx, keyBalancer, b.ID)
 	if err := errors.Join(listenersErr, err); err != nil {
 		return err
 	}
@@ -156,7 +156,7 @@ func expandBalancer(tx *Tx, b *LoadBalancer) error {
 
 // statusNodes renders the objects that have a key, with only what the status tree shows.
 func statusNodes[T any](tx *Tx, r *engine.Resource[T], key, value string, extra ...string) ([]Object, error) {
-	objects, err := r.Find(tx.Tx, key, value)
+	objects, err := r.Find(tx, key, value)
 	if err != nil {
 		return nil, err
 	}

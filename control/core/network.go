@@ -66,14 +66,12 @@ var networkRules = engine.Rules[Network]{
 
 func networkChanged(tx *Tx, before, after *Network) error {
 	if after == nil {
-		tx.Log(rpc.ObjectScope(before.ID), rpc.NetworkDelete, before.ID)
-		return macsOf(before.ID).Drop(tx.Tx)
+		logObject(tx, rpc.NetworkDelete, before.ID)
+		return macsOf(before.ID).Drop(tx)
 	}
-	logNetworkUpdate(tx, after.ID)
+	logObject(tx, rpc.NetworkUpdate, after.ID)
 	return nil
 }
-
-func logNetworkUpdate(tx *Tx, id string) { tx.Log(rpc.ObjectScope(id), rpc.NetworkUpdate, id) }
 
 func expandNetwork(tx *Tx, n *Network) error {
 	subnets, err := SubnetsOf(tx, n.ID)
@@ -111,7 +109,7 @@ func checkDefaultNetwork(tx *Tx, n *Network) error {
 	if !n.External {
 		return engine.Invalid("only an external network can have is_default set.")
 	}
-	other, err := Networks.First(tx.Tx, "is_default", "true")
+	other, err := Networks.First(tx, "is_default", "true")
 	if other != nil && other.ID != n.ID {
 		return engine.Conflict("DefaultExternalNetworkExists", "Network %s is already the default external network: clear its is_default first.", other.ID)
 	}
@@ -132,7 +130,7 @@ func claimTunnelSegment(tx *Tx, n *Network) error {
 		return err
 	}
 	n.VNI = n.SegmentationID
-	err := vnis.Claim(tx.Tx, store.Uint(uint64(n.VNI)), n.ID)
+	err := vnis.Claim(tx, store.Uint(uint64(n.VNI)), n.ID)
 	if errors.Is(err, store.ErrClaimed) {
 		return engine.Conflict("TunnelIdInUse", "The tunnel ID %d is in use: choose another, or leave it out.", n.VNI)
 	}
@@ -140,7 +138,7 @@ func claimTunnelSegment(tx *Tx, n *Network) error {
 }
 
 func claimNextVNI(tx *Tx, n *Network) error {
-	vni, err := vnis.ClaimNext(tx.Tx, n.ID, store.Range{First: store.Uint(1), Last: store.Uint(maxVNI)})
+	vni, err := vnis.ClaimNext(tx, n.ID, store.Range{First: store.Uint(1), Last: store.Uint(maxVNI)})
 	if errors.Is(err, store.ErrExhausted) {
 		return engine.Conflict("NoNetworkAvailable", "All %d VNIs are in use: delete a network.", maxVNI)
 	}
@@ -157,7 +155,7 @@ func claimPhysicalSegment(tx *Tx, n *Network) error {
 	case n.Type == model.NetworkVLAN && (n.SegmentationID == 0 || n.SegmentationID > maxVLAN):
 		return engine.Invalid("a vlan network needs a provider:segmentation_id from 1 to %d.", maxVLAN)
 	}
-	err := segmentsOf(n.PhysicalNetwork).Claim(tx.Tx, store.Uint(uint64(n.SegmentationID)), n.ID)
+	err := segmentsOf(n.PhysicalNetwork).Claim(tx, store.Uint(uint64(n.SegmentationID)), n.ID)
 	switch {
 	case err == nil:
 		return claimNextVNI(tx, n)
@@ -201,14 +199,14 @@ func updateNetwork(tx *Tx, old, n *Network, _ Input) error {
 	if (!old.Shared || n.Shared) && (!old.External || n.External) {
 		return nil
 	}
-	ports, err := Ports.Find(tx.Tx, "network_id", n.ID)
+	ports, err := Ports.Find(tx, "network_id", n.ID)
 	for _, port := range ports {
 		if !n.External && (port.DeviceOwner == model.OwnerRouterGateway || port.DeviceOwner == model.OwnerFloatingIP) {
 			return engine.Conflict("ExternalNetworkInUse", "Network %s must stay external while it has router gateways or floating IPs.", n.ID)
 		}
 		if old.External && !n.External {
 			// Hosts are not told of the load balancers on their external networks.
-			if balancer, err := LoadBalancers.First(tx.Tx, "vip_port_id", port.ID); err != nil {
+			if balancer, err := LoadBalancers.First(tx, "vip_port_id", port.ID); err != nil {
 				return err
 			} else if balancer != nil {
 				return engine.Conflict("ExternalNetworkInUse", "Network %s must stay external while it has the VIP of load balancer %s.", n.ID, balancer.ID)
@@ -223,22 +221,19 @@ func updateNetwork(tx *Tx, old, n *Network, _ Input) error {
 
 // deleteNetwork takes with it the subnets, the probe ports and the idle floating IPs.
 func deleteNetwork(tx *Tx, n *Network) error {
-	floatingIPs, err := FloatingIPs.Find(tx.Tx, "floating_network_id", n.ID)
+	err := FloatingIPs.Each(tx, "floating_network_id", n.ID, func(f *FloatingIP) error {
+		if f.PortID != "" {
+			return nil
+		}
+		return FloatingIPs.Remove(tx, f.ID)
+	})
 	if err != nil {
 		return err
-	}
-	for _, floatingIP := range floatingIPs {
-		if floatingIP.PortID != "" {
-			continue
-		}
-		if err := FloatingIPs.Remove(tx, floatingIP.ID); err != nil {
-			return err
-		}
 	}
 	if err := Ports.RemoveAll(tx, "service", n.ID+"/"+model.OwnerProbe); err != nil {
 		return err
 	}
-	port, err := Ports.First(tx.Tx, "network_id", n.ID)
+	port, err := Ports.First(tx, "network_id", n.ID)
 	if err != nil {
 		return err
 	}

@@ -92,7 +92,7 @@ func (p *Port) isTrusted() bool { return strings.HasPrefix(p.DeviceOwner, "netwo
 
 // ServicePorts returns a network's ports that have one of model's device owners.
 func ServicePorts(tx *Tx, networkID, owner string) ([]*Port, error) {
-	return Ports.Find(tx.Tx, "service", networkID+"/"+owner)
+	return Ports.Find(tx, "service", networkID+"/"+owner)
 }
 
 var portRules = engine.Rules[Port]{
@@ -109,11 +109,8 @@ func portChanged(tx *Tx, before, after *Port) error {
 	for _, port := range versions(before, after) {
 		LogPortUpdate(tx, port)
 	}
-	if after == nil {
-		return nil
-	}
-	if before != nil && before.MAC != after.MAC {
-		return macsOf(before.NetworkID).Release(tx.Tx, macValue(before.MAC))
+	if before != nil && after != nil && before.MAC != after.MAC {
+		return macsOf(before.NetworkID).Release(tx, macValue(before.MAC))
 	}
 	return nil
 }
@@ -124,7 +121,7 @@ func LogPortUpdate(tx *Tx, p *Port) {
 	if !p.IsDevice() {
 		return
 	}
-	tx.Log(rpc.ObjectScope(p.ID), rpc.PortUpdate, p.ID)
+	logObject(tx, rpc.PortUpdate, p.ID)
 	tx.Log(rpc.ObjectScope(p.NetworkID), rpc.PortUpdate, p.ID)
 	if p.Host != "" {
 		tx.Log(rpc.HostScope(p.Host), rpc.PortUpdate, p.ID)
@@ -132,6 +129,14 @@ func LogPortUpdate(tx *Tx, p *Port) {
 	for _, groupID := range p.SecurityGroupIDs {
 		tx.Log(rpc.ObjectScope(groupID), rpc.SecurityGroupMemberUpdated, p.ID)
 	}
+}
+
+func logPortByID(tx *Tx, id string) error {
+	port, err := Ports.Maybe(tx, id)
+	if port != nil {
+		LogPortUpdate(tx, port)
+	}
+	return err
 }
 
 // CreatePort stores a port of the server's own, up and DOWN, without asking whether the
@@ -192,7 +197,7 @@ func createPort(tx *Tx, p *Port, given Input) error {
 }
 
 func updatePort(tx *Tx, old, p *Port, given Input) error {
-	network, err := Networks.Get(tx.Tx, p.NetworkID)
+	network, err := Networks.Get(tx, p.NetworkID)
 	if err != nil {
 		return err
 	}
@@ -247,7 +252,7 @@ func readdressPort(tx *Tx, old, p *Port, given Input) error {
 // ones on the same subnets, and returns the addresses that it still holds.
 func releaseEUI64Addresses(tx *Tx, old, p *Port) (held []FixedIP, err error) {
 	for _, ip := range old.FixedIPs {
-		subnet, err := Subnets.Get(tx.Tx, ip.SubnetID)
+		subnet, err := Subnets.Get(tx, ip.SubnetID)
 		if err != nil {
 			return nil, err
 		}
@@ -258,7 +263,7 @@ func releaseEUI64Addresses(tx *Tx, old, p *Port) (held []FixedIP, err error) {
 		if i := slices.Index(p.FixedIPs, ip); i >= 0 {
 			p.FixedIPs[i] = FixedIP{SubnetID: subnet.ID}
 		}
-		if err := addressesOf(subnet.ID).Release(tx.Tx, store.Address(ip.Address)); err != nil {
+		if err := addressesOf(subnet.ID).Release(tx, store.Address(ip.Address)); err != nil {
 			return nil, err
 		}
 	}

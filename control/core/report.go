@@ -22,7 +22,7 @@ func checkStatus(status model.Status, allowed ...model.Status) error {
 
 // eachPortOn visits those of the ports that are bound to a host, or unbound if it is "".
 func eachPortOn(tx *Tx, host string, ids []string, visit func(*Port) error) error {
-	ports, err := Ports.GetMany(tx.Tx, sortedSet(ids))
+	ports, err := Ports.GetMany(tx, sortedSet(ids))
 	for _, port := range ports {
 		if err == nil && port.Host == host && port.IsDevice() {
 			err = visit(port)
@@ -75,34 +75,27 @@ func DevicesDown(tx *Tx, host string, request rpc.DevicesDown) error {
 
 // UpdateFloatingIPStatuses takes the word of the port's host or, if it has none, of a gateway host.
 func UpdateFloatingIPStatuses(tx *Tx, host string, report rpc.FloatingIPStatuses) error {
-	port, portErr := optional(Ports.Get(tx.Tx, report.PortID))
-	router, err := optional(Routers.Get(tx.Tx, report.RouterID))
+	port, portErr := Ports.Maybe(tx, report.PortID)
+	router, err := Routers.Maybe(tx, report.RouterID)
 	if port == nil || router == nil || port.Host != host && (port.Host != "" || !slices.Contains(router.GatewayHosts, host)) {
 		return cmp.Or(portErr, err)
 	}
-	floatingIPs, err := FloatingIPs.Find(tx.Tx, "port_id", port.ID)
-	if err != nil {
-		return err
-	}
-	for _, f := range floatingIPs {
+	return FloatingIPs.Each(tx, "port_id", port.ID, func(f *FloatingIP) error {
 		status, reported := report.Statuses[f.ID]
 		if !reported || f.RouterID != router.ID || f.Status == status {
-			continue
+			return nil
 		}
 		if err := checkStatus(status, model.StatusActive, model.StatusDown, model.StatusError); err != nil {
 			return err
 		}
 		f.Status = status
-		if err := FloatingIPs.SaveStatus(tx, f); err != nil {
-			return err
-		}
-	}
-	return nil
+		return FloatingIPs.SaveStatus(tx, f)
+	})
 }
 
 // UpdateRouterStatus takes the word of any of the router's gateway hosts.
 func UpdateRouterStatus(tx *Tx, host string, report rpc.RouterStatus) error {
-	router, err := optional(Routers.Get(tx.Tx, report.RouterID))
+	router, err := Routers.Maybe(tx, report.RouterID)
 	if router == nil || !slices.Contains(router.GatewayHosts, host) {
 		return err
 	}
@@ -134,7 +127,7 @@ func takeRouterPortReport(tx *Tx, port *Port, report rpc.RouterStatus) error {
 			return err
 		}
 	}
-	group, err := FirewallGroups.First(tx.Tx, "ports", port.ID)
+	group, err := FirewallGroups.First(tx, "ports", port.ID)
 	if group == nil {
 		return err
 	}
@@ -146,7 +139,7 @@ func takeRouterPortReport(tx *Tx, port *Port, report rpc.RouterStatus) error {
 
 // balancerOn returns nil unless the load balancer exists and is scheduled to the host.
 func balancerOn(tx *Tx, host, id string) (*LoadBalancer, error) {
-	b, err := optional(LoadBalancers.Get(tx.Tx, id))
+	b, err := LoadBalancers.Maybe(tx, id)
 	if b == nil || !slices.Contains(b.Hosts, host) {
 		return nil, err
 	}
@@ -162,7 +155,7 @@ func BalancerDeployed(tx *Tx, host string, report rpc.Deployed) error {
 	}
 	if b.FailedRevision != 0 && b.FailedRevision <= report.Revision {
 		b.FailedRevision = 0
-		tx.Log(rpc.ObjectScope(b.ID), rpc.UpdateVIP, b.ID)
+		logObject(tx, rpc.UpdateVIP, b.ID)
 	} else if report.Revision == b.DeployedRevision {
 		return nil
 	}
@@ -170,7 +163,7 @@ func BalancerDeployed(tx *Tx, host string, report rpc.Deployed) error {
 	if err := LoadBalancers.SaveStatus(tx, b); err != nil {
 		return err
 	}
-	port, err := Ports.Get(tx.Tx, b.VIPPortID)
+	port, err := Ports.Get(tx, b.VIPPortID)
 	if err != nil {
 		return err
 	} else if !b.AdminStateUp {
@@ -206,7 +199,7 @@ func balancerFailed(tx *Tx, host string, update rpc.StatusUpdate) error {
 		return err
 	}
 	b.FailedRevision = b.Revision
-	tx.Log(rpc.ObjectScope(b.ID), rpc.UpdateVIP, b.ID)
+	logObject(tx, rpc.UpdateVIP, b.ID)
 	return LoadBalancers.SaveStatus(tx, b)
 }
 
@@ -214,7 +207,7 @@ func setMemberHealth(tx *Tx, host string, update rpc.StatusUpdate) error {
 	if err := checkStatus(update.Status, model.StatusOnline, model.StatusError); err != nil {
 		return err
 	}
-	member, err := optional(Members.Get(tx.Tx, update.ObjectID))
+	member, err := Members.Maybe(tx, update.ObjectID)
 	if member == nil || member.Health == update.Status || !member.AdminStateUp {
 		return err
 	}

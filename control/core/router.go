@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -62,24 +63,18 @@ var routerRules = engine.Rules[Router]{
 }
 
 func logRouter(tx *Tx, before, after *Router) error {
-	if after == nil {
-		tx.Log(rpc.ObjectScope(before.ID), rpc.RouterDeleted, before.ID)
-	} else {
-		logRouterUpdate(tx, after.ID)
-	}
+	logObject(tx, verbFor(before, after, rpc.RoutersUpdated, rpc.RoutersUpdated, rpc.RouterDeleted), cmp.Or(before, after).ID)
 	return nil
 }
-
-func logRouterUpdate(tx *Tx, id string) { tx.Log(rpc.ObjectScope(id), rpc.RoutersUpdated, id) }
 
 func logRouterPort(tx *Tx, before, after *Port) error {
 	comesOrGoes := before == nil || after == nil || before.DeviceOwner != after.DeviceOwner
 	for _, port := range versions(before, after) {
 		if port.IsRouters() {
-			logRouterUpdate(tx, port.DeviceID)
+			logObject(tx, rpc.RoutersUpdated, port.DeviceID)
 		}
 		if port.DeviceOwner == model.OwnerRouterInterface && comesOrGoes {
-			logNetworkUpdate(tx, port.NetworkID)
+			logObject(tx, rpc.NetworkUpdate, port.NetworkID)
 		}
 	}
 	return nil
@@ -88,7 +83,7 @@ func logRouterPort(tx *Tx, before, after *Port) error {
 // RouterPorts returns a router's interfaces and its gateway. Any client can write a
 // router's id into a port's device_id, so use this and not that key alone.
 func RouterPorts(tx *Tx, routerID string) ([]*Port, error) {
-	ports, err := Ports.Find(tx.Tx, "device_id", routerID)
+	ports, err := Ports.Find(tx, "device_id", routerID)
 	return slices.DeleteFunc(ports, func(p *Port) bool { return !p.IsRouters() }), err
 }
 
@@ -103,7 +98,7 @@ func attachmentsOf(tx *Tx, routerID string) (attachments []attachment, err error
 	ports, err := RouterPorts(tx, routerID)
 	for _, port := range ports {
 		for _, ip := range port.FixedIPs {
-			subnet, err := Subnets.Get(tx.Tx, ip.SubnetID)
+			subnet, err := Subnets.Get(tx, ip.SubnetID)
 			if err != nil {
 				return nil, err
 			}
@@ -207,7 +202,7 @@ func expandRouter(tx *Tx, r *Router) error {
 	if r.Gateway = nil; r.GatewayPortID == "" {
 		return nil
 	}
-	port, err := Ports.Get(tx.Tx, r.GatewayPortID)
+	port, err := Ports.Get(tx, r.GatewayPortID)
 	if err == nil {
 		r.Gateway = &GatewayInfo{NetworkID: port.NetworkID, EnableSNAT: &r.EnableSNAT, FixedIPs: port.FixedIPs}
 	}

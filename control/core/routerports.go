@@ -40,7 +40,7 @@ func replaceGateway(tx *Tx, r *Router, wanted GatewayInfo) error {
 			return err
 		}
 	}
-	dependant, err := FloatingIPs.First(tx.Tx, "router_id", r.ID)
+	dependant, err := FloatingIPs.First(tx, "router_id", r.ID)
 	if err != nil {
 		return err
 	}
@@ -67,7 +67,7 @@ func replaceGateway(tx *Tx, r *Router, wanted GatewayInfo) error {
 }
 
 func readdressGateway(tx *Tx, r *Router, wanted []FixedIP) error {
-	port, err := Ports.Get(tx.Tx, r.GatewayPortID)
+	port, err := Ports.Get(tx, r.GatewayPortID)
 	if err != nil {
 		return err
 	}
@@ -181,7 +181,7 @@ func attachPort(tx *Tx, r *Router, portID string) (*Port, error) {
 	if err != nil {
 		return nil, err
 	}
-	floatingIP, err := FloatingIPs.First(tx.Tx, "port_id", port.ID)
+	floatingIP, err := FloatingIPs.First(tx, "port_id", port.ID)
 	switch {
 	case err != nil:
 		return nil, err
@@ -263,7 +263,7 @@ func checkNothingStranded(tx *Tx, r *Router) error {
 	if err != nil {
 		return err
 	}
-	floatingIPs, err := FloatingIPs.Find(tx.Tx, "router_id", r.ID)
+	floatingIPs, err := FloatingIPs.Find(tx, "router_id", r.ID)
 	for _, f := range floatingIPs {
 		if !slices.ContainsFunc(attachments, func(a attachment) bool { return a.subnet.CIDR.Contains(f.FixedAddress) }) {
 			return engine.Conflict("RouterInterfaceInUseByFloatingIP", "Router %s needs this interface for floating IP %s: disassociate that first.", r.ID, f.Address)

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"reflect"
@@ -60,13 +61,13 @@ func (p *placement) keys() []store.Key {
 
 // ScheduledTo returns the routers, or the load balancers, that are scheduled to a host.
 func ScheduledTo(tx *Tx, agentType model.AgentType, host string) ([]string, error) {
-	ids, err := placementsOf(agentType).IDs(tx.Tx, store.Query{Key: store.By(keyAnyHost, host)})
+	ids, err := placementsOf(agentType).FindIDs(tx, keyAnyHost, host)
 	return append([]string{}, ids...), err
 }
 
 // physicalNetworksOf keeps the order of the networks.
 func physicalNetworksOf(tx *Tx, networkIDs []string) (names []string, err error) {
-	networks, err := Networks.GetMany(tx.Tx, networkIDs)
+	networks, err := Networks.GetMany(tx, networkIDs)
 	for _, network := range networks {
 		if network.Type.IsPhysical() && !slices.Contains(names, network.PhysicalNetwork) {
 			names = append(names, network.PhysicalNetwork)
@@ -78,7 +79,7 @@ func physicalNetworksOf(tx *Tx, networkIDs []string) (names []string, err error)
 // place schedules work that is new or whose needs have changed, and gives its hosts
 // and their zones to assign, which must copy them to the object.
 func place(tx *Tx, agentType model.AgentType, id string, needs demand, assign func(hosts, zones []string)) error {
-	p, err := optional(placementsOf(agentType).Get(tx.Tx, id))
+	p, err := placementsOf(agentType).Maybe(tx, id)
 	switch {
 	case err != nil:
 		return err
@@ -100,20 +101,27 @@ func place(tx *Tx, agentType model.AgentType, id string, needs demand, assign fu
 	return s.move(p, planned)
 }
 
+// schedulerFor returns a scheduler, and the placement of work that exists.
+func schedulerFor(tx *Tx, agentType model.AgentType, id string) (*scheduler, *placement, error) {
+	p, placementErr := placementsOf(agentType).Get(tx, id)
+	s, err := newScheduler(tx, agentType)
+	return s, p, cmp.Or(placementErr, err)
+}
+
 // reassign moves work that is already stored.
 func (s *scheduler) reassign(p *placement, to []string) error {
 	if err := s.move(p, to); err != nil {
 		return err
 	}
 	if s.agentType == model.AgentLB {
-		balancer, err := LoadBalancers.Get(s.tx.Tx, p.ID)
+		balancer, err := LoadBalancers.Get(s.tx, p.ID)
 		if err != nil {
 			return err
 		}
 		balancer.Hosts = to
 		return LoadBalancers.SaveStatus(s.tx, balancer)
 	}
-	router, err := Routers.Get(s.tx.Tx, p.ID)
+	router, err := Routers.Get(s.tx, p.ID)
 	if err != nil {
 		return err
 	}
@@ -126,7 +134,7 @@ func rescheduleHost(tx *Tx, agent *Agent) error {
 	if agent.Type == model.AgentL2 {
 		return nil
 	}
-	work, err := placementsOf(agent.Type).Find(tx.Tx, keyAnyHost, agent.Host)
+	work, err := placementsOf(agent.Type).Find(tx, keyAnyHost, agent.Host)
 	if err != nil {
 		return err
 	}
@@ -236,7 +244,7 @@ func (r *Rescheduler) reviewAll(ctx context.Context, agentType model.AgentType, 
 			if err != nil {
 				return err
 			}
-			if page, err = placementsOf(agentType).List(tx.Tx, query); err != nil {
+			if page, err = placementsOf(agentType).List(tx, query); err != nil {
 				return err
 			}
 			left = budget

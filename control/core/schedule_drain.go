@@ -26,7 +26,7 @@ func showDrain(change func(*Tx, []*Agent) error) func(*Tx, engine.Request) (any,
 
 // scheduledAgents returns those of a host's agents that work is scheduled to.
 func scheduledAgents(tx *Tx, host string) ([]*Agent, error) {
-	agents, err := Agents.Find(tx.Tx, "host", host)
+	agents, err := Agents.Find(tx, "host", host)
 	if agents = slices.DeleteFunc(agents, func(a *Agent) bool { return a.Type == model.AgentL2 }); err == nil && len(agents) == 0 {
 		err = engine.NotFound("HostNotFound", "Host %s has no L3 or load balancer agent: see `openstack network agent list`.", engine.Quote(host))
 	}
@@ -57,7 +57,7 @@ func drain(tx *Tx, agents []*Agent) error {
 // prepareHandover marks the work that the agent is active for, and names that which no other host could do as well.
 func prepareHandover(tx *Tx, agent *Agent) (stranded []string, err error) {
 	table := placementsOf(agent.Type)
-	work, err := table.Find(tx.Tx, keyAnyHost, agent.Host)
+	work, err := table.Find(tx, keyAnyHost, agent.Host)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +70,7 @@ func prepareHandover(tx *Tx, agent *Agent) (stranded []string, err error) {
 			stranded = append(stranded, map[model.AgentType]string{model.AgentL3: "router ", model.AgentLB: "load balancer "}[agent.Type]+p.ID)
 		} else if active := p.activeHost(hosts); active == "" || active == agent.Host {
 			p.Leaver = agent.Host
-			if err := table.Put(tx.Tx, p); err != nil {
+			if err := table.Put(tx, p); err != nil {
 				return nil, err
 			}
 		}
@@ -90,15 +90,12 @@ func (f fleet) canReplace(host string, work demand) bool {
 func undrain(tx *Tx, agents []*Agent) error {
 	for _, agent := range agents {
 		table := placementsOf(agent.Type)
-		work, err := table.Find(tx.Tx, keyLeaver, agent.Host)
+		err := table.Each(tx, keyLeaver, agent.Host, func(p *placement) error {
+			p.Leaver = ""
+			return table.Put(tx, p)
+		})
 		if err != nil {
 			return err
-		}
-		for _, p := range work {
-			p.Leaver = ""
-			if err := table.Put(tx.Tx, p); err != nil {
-				return err
-			}
 		}
 	}
 	return setAdminState(tx, agents, true)
@@ -128,16 +125,12 @@ func drainProgress(tx *Tx, agents []*Agent) (model.Drain, error) {
 			left = &progress.LoadBalancers
 		}
 		for _, key := range []string{keyAnyHost, keyLeaver} {
-			work, err := placementsOf(agent.Type).Find(tx.Tx, key, agent.Host)
+			ids, err := placementsOf(agent.Type).FindIDs(tx, key, agent.Host)
 			if err != nil {
 				return progress, err
 			}
-			for _, p := range work {
-				*left = append(*left, p.ID)
-			}
+			*left = append([]string{}, sortedSet(append(*left, ids...))...)
 		}
-		slices.Sort(*left)
-		*left = slices.Compact(*left)
 	}
 	return progress, nil
 }

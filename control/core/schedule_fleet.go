@@ -38,7 +38,7 @@ type candidate struct {
 type fleet map[string]candidate
 
 func readFleet(tx *Tx, agentType model.AgentType) (fleet, error) {
-	agents, err := Agents.All(tx.Tx)
+	agents, err := Agents.All(tx)
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +61,7 @@ func readFleet(tx *Tx, agentType model.AgentType) (fleet, error) {
 	}
 	candidates := fleet{}
 	for _, agent := range slices.DeleteFunc(agents, func(a *Agent) bool { return a.Type != agentType }) {
-		beat, err := optional(heartbeats.Get(tx.Tx, agent.ID))
+		beat, err := heartbeats.Maybe(tx, agent.ID)
 		if err != nil {
 			return nil, err
 		}
@@ -123,8 +123,8 @@ func (s *scheduler) loadOf(host string) (l load, err error) {
 		return l, nil
 	}
 	table := placementsOf(s.agentType)
-	if l.first, err = table.Count(s.tx.Tx, store.By(keyFirstHost, host)); err == nil {
-		l.any, err = table.Count(s.tx.Tx, store.By(keyAnyHost, host))
+	if l.first, err = table.Count(s.tx, store.By(keyFirstHost, host)); err == nil {
+		l.any, err = table.Count(s.tx, store.By(keyAnyHost, host))
 	}
 	s.loads[host] = l
 	return l, err
@@ -216,7 +216,7 @@ func (s *scheduler) move(p *placement, to []string) error {
 		}
 	}
 	p.Hosts = to
-	return placementsOf(s.agentType).Put(s.tx.Tx, p)
+	return placementsOf(s.agentType).Put(s.tx, p)
 }
 
 func (s *scheduler) zones(hosts []string) (zones []string) {

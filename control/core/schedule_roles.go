@@ -16,7 +16,7 @@ func UpdateHAStates(tx *Tx, agentType model.AgentType, host string, states rpc.H
 		return fmt.Errorf("the report has %d states and the limit is %d: split it", len(states), rpc.MaxBatch)
 	}
 	table := placementsOf(agentType)
-	work, err := table.GetMany(tx.Tx, slices.Sorted(maps.Keys(states)))
+	work, err := table.GetMany(tx, slices.Sorted(maps.Keys(states)))
 	if err != nil {
 		return err
 	}
@@ -41,7 +41,7 @@ func UpdateHAStates(tx *Tx, agentType model.AgentType, host string, states rpc.H
 			handedOver = append(handedOver, p)
 		}
 		p.Active, p.Leaver = active, leaver
-		if err := table.Put(tx.Tx, p); err != nil {
+		if err := table.Put(tx, p); err != nil {
 			return err
 		}
 	}

@@ -48,17 +48,13 @@ func tellGatewayHosts(tx *Tx, before, after *Router) error {
 		}
 	}
 	if after == nil {
-		return placementsOf(model.AgentL3).Delete(tx.Tx, id)
+		return placementsOf(model.AgentL3).Delete(tx, id)
 	}
 	return nil
 }
 
 func listAgentsOfRouter(tx *Tx, r *Router, _ engine.Request) (any, error) {
-	p, err := placementsOf(model.AgentL3).Get(tx.Tx, r.ID)
-	if err != nil {
-		return nil, err
-	}
-	hosts, err := readFleet(tx, model.AgentL3)
+	s, p, err := schedulerFor(tx, model.AgentL3, r.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +70,7 @@ func listAgentsOfRouter(tx *Tx, r *Router, _ engine.Request) (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		if shown["ha_state"] = rpc.HAStandby; host == p.activeHost(hosts) {
+		if shown["ha_state"] = rpc.HAStandby; host == p.activeHost(s.fleet) {
 			shown["ha_state"] = rpc.HAActive
 		}
 		agents = append(agents, shown)
@@ -87,7 +83,7 @@ func listRoutersOfAgent(tx *Tx, agent *Agent, _ engine.Request) (any, error) {
 		return Object{"routers": []Object{}}, nil
 	}
 	ids, idsErr := ScheduledTo(tx, model.AgentL3, agent.Host)
-	routers, routersErr := Routers.GetMany(tx.Tx, ids)
+	routers, routersErr := Routers.GetMany(tx, ids)
 	shown, err := Routers.RenderAll(tx, routers)
 	return Object{"routers": shown}, errors.Join(idsErr, routersErr, err)
 }
@@ -97,11 +93,7 @@ func editGatewayHosts(tx *Tx, routerID string, edit func(*scheduler, *placement)
 	if _, err := Routers.Lookup(tx, routerID); err != nil {
 		return err
 	}
-	p, err := placementsOf(model.AgentL3).Get(tx.Tx, routerID)
-	if err != nil {
-		return err
-	}
-	s, err := newScheduler(tx, model.AgentL3)
+	s, p, err := schedulerFor(tx, model.AgentL3, routerID)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,8 @@
 package core
 
 import (
+	"cmp"
+
 	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
@@ -38,7 +40,7 @@ var groupRules = engine.Rules[SecurityGroup]{
 	Update: func(_ *Tx, _, g *SecurityGroup, _ Input) error { return g.check() },
 	Delete: deleteSecurityGroup,
 	Expand: func(tx *Tx, g *SecurityGroup) error {
-		rules, err := SecurityGroupRules.Find(tx.Tx, "security_group_id", g.ID)
+		rules, err := SecurityGroupRules.Find(tx, "security_group_id", g.ID)
 		if err == nil {
 			g.Rules, err = SecurityGroupRules.RenderAll(tx, rules)
 		}
@@ -48,9 +50,7 @@ var groupRules = engine.Rules[SecurityGroup]{
 }
 
 func logSecurityGroup(tx *Tx, before, after *SecurityGroup) error {
-	for _, g := range versions(before, after) {
-		tx.Log(rpc.ObjectScope(g.ID), rpc.SecurityGroupRuleUpdated, g.ID)
-	}
+	logObject(tx, rpc.SecurityGroupRuleUpdated, cmp.Or(before, after).ID)
 	return nil
 }
 
@@ -84,7 +84,7 @@ func ensureListedDefaultGroup(tx *Tx) error {
 // defaultSecurityGroup returns a project's default group, making it on first use.
 func defaultSecurityGroup(tx *Tx, projectID string) (*SecurityGroup, error) {
 	owner := "project " + projectID // never empty, so always indexed
-	group, err := SecurityGroups.First(tx.Tx, "default_of", owner)
+	group, err := SecurityGroups.First(tx, "default_of", owner)
 	if group != nil || err != nil {
 		return group, err
 	}
@@ -119,7 +119,7 @@ func addInitialRules(tx *Tx, g *SecurityGroup) error {
 }
 
 func deleteSecurityGroup(tx *Tx, g *SecurityGroup) error {
-	port, err := Ports.First(tx.Tx, "security_groups", g.ID)
+	port, err := Ports.First(tx, "security_groups", g.ID)
 	switch {
 	case err != nil:
 		return err

@@ -97,14 +97,14 @@ func createSecurityGroupRule(tx *Tx, r *SecurityGroupRule, _ Input) error {
 			return err
 		}
 	}
-	same, err := SecurityGroupRules.IDs(tx.Tx, store.Query{Key: r.meaningKey()})
+	same, err := SecurityGroupRules.IDs(tx, store.Query{Key: r.meaningKey()})
 	if err != nil {
 		return err
 	}
 	if len(same) > 0 {
 		return engine.Conflict("SecurityGroupRuleExists", "Security group rule already exists. Rule id is %s.", same[0])
 	}
-	count, err := SecurityGroupRules.Count(tx.Tx, r.setKey())
+	count, err := SecurityGroupRules.Count(tx, r.setKey())
 	if err == nil && count >= model.MaxRulesPerSet {
 		return engine.Conflict("OverQuota", "Security group %s has the limit of %d %s rules: use a further group.", group.ID, model.MaxRulesPerSet, r.Direction)
 	}

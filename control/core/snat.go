@@ -63,7 +63,7 @@ func keepLeasesOfRouter(tx *Tx, before, after *Router) error {
 	switch {
 	case before == nil:
 	case after == nil:
-		return blocksOf(before.ID).Drop(tx.Tx) // its leases went with its interfaces
+		return blocksOf(before.ID).Drop(tx) // its leases went with its interfaces
 	case before.EnableSNAT != after.EnableSNAT || before.GatewayPortID != after.GatewayPortID:
 		return settleRouterLeases(tx, after.ID)
 	}
@@ -94,11 +94,11 @@ func keepLeasesOfPort(tx *Tx, before, after *Port) error {
 
 // translates reports whether a router has SNAT on, and an IPv4 address to do it with.
 func translates(tx *Tx, routerID string) (bool, error) {
-	router, err := optional(Routers.Get(tx.Tx, routerID))
+	router, err := Routers.Maybe(tx, routerID)
 	if router == nil || !router.EnableSNAT {
 		return false, err
 	}
-	gateway, err := optional(Ports.Get(tx.Tx, router.GatewayPortID))
+	gateway, err := Ports.Maybe(tx, router.GatewayPortID)
 	return gateway != nil && gateway.hasIPVersion(4), err
 }
 
@@ -135,7 +135,7 @@ func settleRouterLeases(tx *Tx, routerID string) error {
 		if !lends || a.port.DeviceOwner != model.OwnerRouterInterface || !a.address.Is4() {
 			continue
 		}
-		ports, err := Ports.Find(tx.Tx, "subnet_id", a.subnet.ID)
+		ports, err := Ports.Find(tx, "subnet_id", a.subnet.ID)
 		if err != nil {
 			return err
 		}
@@ -150,7 +150,7 @@ func settleRouterLeases(tx *Tx, routerID string) error {
 
 // settleLeases makes the leases that have a key be the wanted ones.
 func settleLeases(tx *Tx, key store.Key, wanted []*snatLease) error {
-	held, err := snatLeases.List(tx.Tx, store.Query{Key: key})
+	held, err := snatLeases.List(tx, store.Query{Key: key})
 	if err != nil {
 		return err
 	}
@@ -165,14 +165,14 @@ func settleLeases(tx *Tx, key store.Key, wanted []*snatLease) error {
 			continue
 		}
 		changedRouters = append(changedRouters, lease.RouterID)
-		if err := errors.Join(tx.ReleaseAll(lease.id()), snatLeases.Delete(tx.Tx, lease.id()), lease.announce(tx)); err != nil {
+		if err := errors.Join(tx.ReleaseAll(lease.id()), snatLeases.Delete(tx, lease.id()), logPortByID(tx, lease.PortID)); err != nil {
 			return err
 		}
 	}
 	for _, lease := range wanted {
 		if missing[lease.id()] {
 			changedRouters = append(changedRouters, lease.RouterID)
-			if err := snatLeases.Put(tx.Tx, lease); err != nil {
+			if err := snatLeases.Put(tx, lease); err != nil {
 				return err
 			}
 		}
@@ -185,21 +185,13 @@ func settleLeases(tx *Tx, key store.Key, wanted []*snatLease) error {
 	return nil
 }
 
-func (l *snatLease) announce(tx *Tx) error {
-	port, err := optional(Ports.Get(tx.Tx, l.PortID))
-	if port != nil {
-		LogPortUpdate(tx, port)
-	}
-	return err
-}
-
 // grow adds up to so many blocks, and reports whether there were that many.
 func (l *snatLease) grow(tx *Tx, more int) (enough bool, err error) {
 	first, count := snatBlocks(ConfigOf(tx).SNATPorts)
 	all := store.Range{First: store.Uint(uint64(first)), Last: store.Uint(uint64(first + count - 1))}
 	had := len(l.Blocks)
 	for range more {
-		block, err := blocksOf(l.RouterID).ClaimNext(tx.Tx, l.id(), all)
+		block, err := blocksOf(l.RouterID).ClaimNext(tx, l.id(), all)
 		if errors.Is(err, store.ErrExhausted) {
 			break
 		} else if err != nil {
@@ -208,14 +200,14 @@ func (l *snatLease) grow(tx *Tx, more int) (enough bool, err error) {
 		l.Blocks = append(l.Blocks, uint16(block.Uint()))
 	}
 	if len(l.Blocks) > had {
-		err = errors.Join(snatLeases.Put(tx.Tx, l), l.announce(tx))
+		err = errors.Join(snatLeases.Put(tx, l), logPortByID(tx, l.PortID))
 	}
 	return len(l.Blocks) == had+more, err
 }
 
 func serveWaitingPorts(tx *Tx, routerID string) error {
 	for {
-		lease, err := snatLeases.First(tx.Tx, keyWaitingOn, routerID)
+		lease, err := snatLeases.First(tx, keyWaitingOn, routerID)
 		if lease == nil {
 			return err
 		}
@@ -227,38 +219,31 @@ func serveWaitingPorts(tx *Tx, routerID string) error {
 
 // takeBackExtraBlocks is for a port that has left its host, and its connections with it.
 func takeBackExtraBlocks(tx *Tx, portID string) error {
-	leases, err := snatLeases.Find(tx.Tx, "port_id", portID)
-	if err != nil {
-		return err
-	}
-	for _, lease := range leases {
+	return snatLeases.Each(tx, "port_id", portID, func(lease *snatLease) error {
 		if len(lease.Blocks) <= 1 {
-			continue
+			return nil
 		}
 		for _, block := range lease.Blocks[1:] {
-			if err := blocksOf(lease.RouterID).Release(tx.Tx, store.Uint(uint64(block))); err != nil {
+			if err := blocksOf(lease.RouterID).Release(tx, store.Uint(uint64(block))); err != nil {
 				return err
 			}
 		}
 		lease.Blocks = lease.Blocks[:1]
-		if err := errors.Join(snatLeases.Put(tx.Tx, lease), serveWaitingPorts(tx, lease.RouterID)); err != nil {
-			return err
-		}
-	}
-	return nil
+		return errors.Join(snatLeases.Put(tx, lease), serveWaitingPorts(tx, lease.RouterID))
+	})
 }
 
 // LendSNATBlocks lends a port of the host's more blocks, as far as the reserve allows.
 func LendSNATBlocks(tx *Tx, host string, request rpc.SNATRequest) error {
-	port, err := optional(Ports.Get(tx.Tx, request.PortID))
+	port, err := Ports.Maybe(tx, request.PortID)
 	if port == nil || port.Host != host {
 		return err
 	}
-	lease, err := optional(snatLeases.Get(tx.Tx, newLease(request.RouterID, port.ID).id()))
+	lease, err := snatLeases.Maybe(tx, newLease(request.RouterID, port.ID).id())
 	if lease == nil {
 		return err
 	}
-	lent, err := blocksOf(lease.RouterID).Count(tx.Tx)
+	lent, err := blocksOf(lease.RouterID).Count(tx)
 	if err != nil {
 		return err
 	}

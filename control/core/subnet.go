@@ -56,7 +56,7 @@ var subnetRules = engine.Rules[Subnet]{
 
 func subnetChanged(tx *Tx, before, after *Subnet) error {
 	if after == nil {
-		if err := addressesOf(before.ID).Drop(tx.Tx); err != nil {
+		if err := addressesOf(before.ID).Drop(tx); err != nil {
 			return err
 		}
 	}
@@ -64,7 +64,7 @@ func subnetChanged(tx *Tx, before, after *Subnet) error {
 }
 
 func networkIs(tx *Tx, s *Subnet, holds func(*Network) bool) (bool, error) {
-	network, err := Networks.Get(tx.Tx, s.NetworkID)
+	network, err := Networks.Get(tx, s.NetworkID)
 	return err == nil && holds(network), err
 }
 
@@ -80,7 +80,7 @@ func networkFilter(property func(*Network) bool) func(*Tx, *Subnet, string) (boo
 
 // SubnetsOf returns a network's subnets, oldest first.
 func SubnetsOf(tx *Tx, networkID string) ([]*Subnet, error) {
-	subnets, err := Subnets.Find(tx.Tx, "network_id", networkID)
+	subnets, err := Subnets.Find(tx, "network_id", networkID)
 	slices.SortFunc(subnets, func(a, b *Subnet) int { return cmp.Compare(a.Number, b.Number) })
 	return subnets, err
 }
@@ -286,7 +286,7 @@ func updateSubnet(tx *Tx, old, s *Subnet, _ Input) error {
 // deleteSubnet takes with it the probe ports, and the addresses that ports never asked for.
 func deleteSubnet(tx *Tx, s *Subnet) error {
 	for {
-		ports, err := Ports.List(tx.Tx, store.Query{Key: store.By("subnet_id", s.ID), Limit: 100})
+		ports, err := Ports.List(tx, store.Query{Key: store.By("subnet_id", s.ID), Limit: 100})
 		if err != nil || len(ports) == 0 {
 			return err
 		}

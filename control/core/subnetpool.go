@@ -30,7 +30,7 @@ var subnetPoolRules = engine.Rules[SubnetPool]{
 	Create: func(tx *Tx, p *SubnetPool, _ Input) error { return settleSubnetPool(tx, p) },
 	Update: updateSubnetPool,
 	Delete: func(tx *Tx, p *SubnetPool) error {
-		subnet, err := Subnets.First(tx.Tx, "subnetpool_id", p.ID)
+		subnet, err := Subnets.First(tx, "subnetpool_id", p.ID)
 		if subnet != nil {
 			return engine.BadRequestAs("SubnetPoolDeleteError", "Subnet pool %s has existing allocations: delete its subnets first.", p.ID)
 		}
@@ -131,7 +131,7 @@ func addPrefix(_ *Tx, p *SubnetPool, prefix netip.Prefix) error {
 }
 
 func removePrefix(tx *Tx, p *SubnetPool, prefix netip.Prefix) error {
-	subnets, err := Subnets.Find(tx.Tx, "subnetpool_id", p.ID)
+	subnets, err := Subnets.Find(tx, "subnetpool_id", p.ID)
 	for _, subnet := range subnets {
 		if subnet.CIDR.Overlaps(prefix) {
 			return engine.Conflict("IllegalSubnetPoolPrefixUpdate", "A subnet uses %s of subnet pool %s: delete it first.", subnet.CIDR, p.ID)
@@ -162,7 +162,7 @@ func without(prefix, hole netip.Prefix) []netip.Prefix {
 
 // defaultSubnetPool returns nil if there is none.
 func defaultSubnetPool(tx *Tx, ipVersion int) (*SubnetPool, error) {
-	pools, err := SubnetPools.Find(tx.Tx, "is_default", "true")
+	pools, err := SubnetPools.Find(tx, "is_default", "true")
 	for _, pool := range pools {
 		if pool.IPVersion == ipVersion {
 			return pool, nil
@@ -204,7 +204,7 @@ func drawFromSubnetPool(tx *Tx, s *Subnet) error {
 	if pool.IPVersion != s.IPVersion || length < pool.MinLength || length > pool.MaxLength {
 		return engine.BadRequest("Subnet pool %s gives IPv%d prefixes from /%d to /%d.", pool.ID, pool.IPVersion, pool.MinLength, pool.MaxLength)
 	}
-	taken, err := Subnets.Find(tx.Tx, "subnetpool_id", pool.ID)
+	taken, err := Subnets.Find(tx, "subnetpool_id", pool.ID)
 	if err != nil {
 		return err
 	}

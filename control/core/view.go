@@ -19,7 +19,7 @@ const keyPortHost = "binding:host_id"
 
 // viewAll returns the views of those of the objects that exist.
 func viewAll[T, View any](tx *Tx, r *engine.Resource[T], ids []string, view func(*Tx, *T) (View, error)) ([]View, error) {
-	objects, err := r.GetMany(tx.Tx, ids)
+	objects, err := r.GetMany(tx, ids)
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +38,7 @@ func viewEach[T, View any](tx *Tx, objects []*T, view func(*Tx, *T) (View, error
 
 // viewFound returns the views of the objects that have a key, oldest first.
 func viewFound[T, View any](tx *Tx, r *engine.Resource[T], key, value string, view func(*Tx, *T) (View, error)) ([]View, error) {
-	objects, err := r.Find(tx.Tx, key, value)
+	objects, err := r.Find(tx, key, value)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +52,7 @@ func viewDevices(tx *Tx, ports []*Port) ([]model.Port, error) {
 
 // ViewPorts leaves out the ports of routers and floating IPs.
 func ViewPorts(tx *Tx, ids []string) ([]model.Port, error) {
-	ports, err := Ports.GetMany(tx.Tx, ids)
+	ports, err := Ports.GetMany(tx, ids)
 	if err != nil {
 		return nil, err
 	}
@@ -65,12 +65,12 @@ func ViewPortsOnHost(tx *Tx, host string, query rpc.PortQuery) (rpc.PortPage, er
 }
 
 // ViewPortsInGroup returns a page of a security group's ports.
-func ViewPortsInGroup(tx *Tx, query rpc.PortQuery) (rpc.PortPage, error) {
+func ViewPortsInGroup(tx *Tx, _ string, query rpc.PortQuery) (rpc.PortPage, error) {
 	return viewPortPage(tx, store.By("security_groups", query.SecurityGroupID), query.Marker)
 }
 
 // ViewPortsOnSubnet returns a page of a subnet's ports or, if none is named, of a network's.
-func ViewPortsOnSubnet(tx *Tx, query rpc.PortQuery) (rpc.PortPage, error) {
+func ViewPortsOnSubnet(tx *Tx, _ string, query rpc.PortQuery) (rpc.PortPage, error) {
 	if query.SubnetID == "" {
 		return viewPortPage(tx, store.By("network_id", query.NetworkID), query.Marker)
 	}
@@ -78,7 +78,7 @@ func ViewPortsOnSubnet(tx *Tx, query rpc.PortQuery) (rpc.PortPage, error) {
 }
 
 func viewPortPage(tx *Tx, key store.Key, marker string) (page rpc.PortPage, err error) {
-	ports, err := Ports.List(tx.Tx, store.Query{Key: key, After: marker, Limit: rpc.MaxBatch})
+	ports, err := Ports.List(tx, store.Query{Key: key, After: marker, Limit: rpc.MaxBatch})
 	if err != nil {
 		return page, err
 	}
@@ -109,7 +109,7 @@ func viewPort(tx *Tx, p *Port) (model.Port, error) {
 	for _, option := range p.DHCPOptions {
 		view.DHCPOptions = append(view.DHCPOptions, model.DHCPOption{Name: option.Name, Value: *option.Value, IPVersion: option.IPVersion})
 	}
-	leases, err := snatLeases.Find(tx.Tx, "port_id", p.ID)
+	leases, err := snatLeases.Find(tx, "port_id", p.ID)
 	if err != nil {
 		return view, err
 	}

@@ -121,7 +121,7 @@ func (r *Resource[T]) CreateFrom(tx *Tx, parentID string, given Input) (*T, erro
 	if err := r.CheckQuota(tx, m.ProjectID); err != nil {
 		return nil, err
 	}
-	return r.Get(tx.Tx, m.ID)
+	return r.Get(tx, m.ID)
 }
 
 func (r *Resource[T]) refuseOtherProject() error {
@@ -193,7 +193,7 @@ func (r *Resource[T]) UpdateFrom(tx *Tx, id string, given Input) (*T, error) {
 	if err != nil {
 		return nil, err
 	}
-	next, err := r.Get(tx.Tx, id)
+	next, err := r.Get(tx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -208,7 +208,7 @@ func (r *Resource[T]) UpdateFrom(tx *Tx, id string, given Input) (*T, error) {
 	if err := r.Save(tx, next); err != nil {
 		return nil, err
 	}
-	return r.Get(tx.Tx, id)
+	return r.Get(tx, id)
 }
 
 // UpdateIfDifferent is UpdateFrom with those attributes of a parsed create that an update

@@ -144,7 +144,7 @@ func (l *listing[T]) scan() error {
 	index := l.narrowest()
 	switch index.key {
 	case "id":
-		objects, err := l.GetMany(l.tx.Tx, sortedSet(index.values))
+		objects, err := l.GetMany(l.tx, sortedSet(index.values))
 		if err != nil {
 			return err
 		}
@@ -169,7 +169,7 @@ func (l *listing[T]) scanKey(key store.Key) error {
 		query.After = l.query.Marker
 	}
 	for taken := 0; !inStoreOrder || taken <= l.query.Limit; {
-		objects, err := l.List(l.tx.Tx, query)
+		objects, err := l.List(l.tx, query)
 		if err != nil {
 			return err
 		}

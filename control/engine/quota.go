@@ -1,7 +1,7 @@
 package engine
 
 import (
-	"errors"
+	"cmp"
 	"maps"
 	"math"
 	"net/http"
@@ -27,25 +27,24 @@ func QuotaRoutes() []Route {
 	neutron, octavia := quotaAPI{Neutron}, quotaAPI{Octavia}
 	return []Route{
 		{Method: "GET", Path: "quotas", Handle: neutron.list},
-		{Method: "GET", Path: "quotas/{project_id}", Handle: neutron.show},
-		{Method: "GET", Path: "quotas/{project_id}/default", Handle: neutron.showDefaults},
-		{Method: "GET", Path: "quotas/{project_id}/details", Handle: neutron.showUsage},
-		{Method: "PUT", Path: "quotas/{project_id}", AdminOnly: true, Handle: neutron.update},
-		{Method: "DELETE", Path: "quotas/{project_id}", AdminOnly: true, Status: http.StatusNoContent, Handle: neutron.reset},
+		{Method: "GET", Path: "quotas/{project_id}", Handle: withQuota(neutron.show)},
+		{Method: "GET", Path: "quotas/{project_id}/default", Handle: withQuota(neutron.showDefaults)},
+		{Method: "GET", Path: "quotas/{project_id}/details", Handle: withQuota(neutron.showUsage)},
+		{Method: "PUT", Path: "quotas/{project_id}", AdminOnly: true, Handle: withQuota(neutron.update)},
+		{Method: "DELETE", Path: "quotas/{project_id}", AdminOnly: true, Status: http.StatusNoContent, Handle: withQuota(neutron.reset)},
 		{Dialect: Octavia, Method: "GET", Path: "lbaas/quotas", Handle: octavia.list},
-		{Dialect: Octavia, Method: "GET", Path: "lbaas/quotas/{project_id}", Handle: octavia.show},
-		{Dialect: Octavia, Method: "GET", Path: "lbaas/quotas/defaults", Handle: octavia.showDefaults},
-		{Dialect: Octavia, Method: "PUT", Path: "lbaas/quotas/{project_id}", AdminOnly: true, Status: http.StatusAccepted, Handle: octavia.update},
-		{Dialect: Octavia, Method: "DELETE", Path: "lbaas/quotas/{project_id}", AdminOnly: true, Status: http.StatusAccepted, Handle: octavia.reset},
+		{Dialect: Octavia, Method: "GET", Path: "lbaas/quotas/{project_id}", Handle: withQuota(octavia.show)},
+		{Dialect: Octavia, Method: "GET", Path: "lbaas/quotas/defaults", Handle: func(tx *Tx, _ Request) (any, error) {
+			return octavia.showDefaults(tx, nil, nil)
+		}},
+		{Dialect: Octavia, Method: "PUT", Path: "lbaas/quotas/{project_id}", AdminOnly: true, Status: http.StatusAccepted, Handle: withQuota(octavia.update)},
+		{Dialect: Octavia, Method: "DELETE", Path: "lbaas/quotas/{project_id}", AdminOnly: true, Status: http.StatusAccepted, Handle: withQuota(octavia.reset)},
 	}
 }
 
 func quotaOf(tx *Tx, projectID string) (*projectQuota, error) {
-	quota, err := projectQuotas.Get(tx.Tx, projectID)
-	if errors.Is(err, store.ErrNotFound) {
-		return &projectQuota{ProjectID: projectID, Limits: map[string]int{}}, nil
-	}
-	return quota, err
+	quota, err := projectQuotas.Maybe(tx, projectID)
+	return cmp.Or(quota, &projectQuota{ProjectID: projectID, Limits: map[string]int{}}), err
 }
 
 func (q *projectQuota) limit(tx *Tx, resource string) int {
@@ -58,7 +57,7 @@ func (q *projectQuota) limit(tx *Tx, resource string) int {
 }
 
 func (r *Resource[T]) countOwned(tx *Tx, projectID string) (int, error) {
-	return r.Count(tx.Tx, store.By("project_id", projectID))
+	return r.Count(tx, store.By("project_id", projectID))
 }
 
 // CheckQuota runs after an insert, and so counts the new object.
@@ -110,21 +109,28 @@ func (api quotaAPI) render(tx *Tx, quota *projectQuota) Object {
 	return shown
 }
 
-func requestedQuota(tx *Tx, request Request) (*projectQuota, error) {
-	var target struct {
-		ProjectID string `json:"project_id"`
+// withQuota gives a handler the quota of the project in the path, if the caller may see it.
+func withQuota(handle func(*Tx, *projectQuota, Input) (any, error)) func(*Tx, Request) (any, error) {
+	return func(tx *Tx, request Request) (any, error) {
+		var target struct {
+			ProjectID string `json:"project_id"`
+		}
+		if err := (Input{"project_id": request.PathValue("project_id")}).Decode(&target); err != nil {
+			return nil, err
+		}
+		if !tx.Caller.Owns(target.ProjectID) {
+			return nil, Forbidden("Only an admin may see another project's quota.")
+		}
+		quota, err := quotaOf(tx, target.ProjectID)
+		if err != nil {
+			return nil, err
+		}
+		return handle(tx, quota, request.Body)
 	}
-	if err := (Input{"project_id": request.PathValue("project_id")}).Decode(&target); err != nil {
-		return nil, err
-	}
-	if !tx.Caller.Owns(target.ProjectID) {
-		return nil, Forbidden("Only an admin may see another project's quota.")
-	}
-	return quotaOf(tx, target.ProjectID)
 }
 
 func (api quotaAPI) list(tx *Tx, _ Request) (any, error) {
-	quotas, err := projectQuotas.All(tx.Tx)
+	quotas, err := projectQuotas.All(tx)
 	shown, resources := []Object{}, api.resources(tx)
 	for _, quota := range quotas {
 		differs := slices.ContainsFunc(slices.Collect(maps.Keys(quota.Limits)), func(name string) bool { return resources[name] != nil })
@@ -137,28 +143,15 @@ func (api quotaAPI) list(tx *Tx, _ Request) (any, error) {
 	return Object{"quotas": shown}, err
 }
 
-func (api quotaAPI) show(tx *Tx, request Request) (any, error) {
-	quota, err := requestedQuota(tx, request)
-	if err != nil {
-		return nil, err
-	}
+func (api quotaAPI) show(tx *Tx, quota *projectQuota, _ Input) (any, error) {
 	return Object{"quota": api.render(tx, quota)}, nil
 }
 
-func (api quotaAPI) showDefaults(tx *Tx, request Request) (any, error) {
-	if api.dialect == Neutron {
-		if _, err := requestedQuota(tx, request); err != nil {
-			return nil, err
-		}
-	}
-	return Object{"quota": api.render(tx, &projectQuota{})}, nil
+func (api quotaAPI) showDefaults(tx *Tx, _ *projectQuota, _ Input) (any, error) {
+	return api.show(tx, &projectQuota{}, nil)
 }
 
-func (api quotaAPI) showUsage(tx *Tx, request Request) (any, error) {
-	quota, err := requestedQuota(tx, request)
-	if err != nil {
-		return nil, err
-	}
+func (api quotaAPI) showUsage(tx *Tx, quota *projectQuota, _ Input) (any, error) {
 	shown := Object{}
 	for name, resource := range api.resources(tx) {
 		used, err := resource.countOwned(tx, quota.ProjectID)
@@ -170,12 +163,8 @@ func (api quotaAPI) showUsage(tx *Tx, request Request) (any, error) {
 	return Object{"quota": shown}, nil
 }
 
-func (api quotaAPI) update(tx *Tx, request Request) (any, error) {
-	quota, err := requestedQuota(tx, request)
-	if err != nil {
-		return nil, err
-	}
-	given, ok := request.Body["quota"].(map[string]any)
+func (api quotaAPI) update(tx *Tx, quota *projectQuota, body Input) (any, error) {
+	given, ok := body["quota"].(map[string]any)
 	if !ok {
 		return nil, BadRequest(`The body must be {"quota": {RESOURCE: LIMIT, ...}}.`)
 	}
@@ -192,7 +181,7 @@ func (api quotaAPI) update(tx *Tx, request Request) (any, error) {
 			return nil, err
 		}
 	}
-	return Object{"quota": api.render(tx, quota)}, projectQuotas.Put(tx.Tx, quota)
+	return Object{"quota": api.render(tx, quota)}, projectQuotas.Put(tx, quota)
 }
 
 func (api quotaAPI) setLimit(tx *Tx, quota *projectQuota, name string, raw any) error {
@@ -212,16 +201,12 @@ func (api quotaAPI) setLimit(tx *Tx, quota *projectQuota, name string, raw any) 
 	return nil
 }
 
-func (api quotaAPI) reset(tx *Tx, request Request) (any, error) {
-	quota, err := requestedQuota(tx, request)
-	if err != nil {
-		return nil, err
-	}
+func (api quotaAPI) reset(tx *Tx, quota *projectQuota, _ Input) (any, error) {
 	for name := range api.resources(tx) {
 		delete(quota.Limits, name)
 	}
 	if len(quota.Limits) == 0 {
-		return nil, projectQuotas.Delete(tx.Tx, quota.ProjectID)
+		return nil, projectQuotas.Delete(tx, quota.ProjectID)
 	}
-	return nil, projectQuotas.Put(tx.Tx, quota)
+	return nil, projectQuotas.Put(tx, quota)
 }

@@ -126,12 +126,9 @@ func (r *Resource[T]) WithKeys(more func(*T) []store.Key) *Resource[T] {
 // Lookup returns an object that the caller may see, or a 404. Every id that comes from
 // a client goes through Lookup or Owned.
 func (r *Resource[T]) Lookup(tx *Tx, id string) (*T, error) {
-	object, err := r.Get(tx.Tx, id)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil, r.NotFound(id)
-	}
-	if err != nil {
-		return nil, err
+	object, err := r.Maybe(tx, id)
+	if object == nil {
+		return nil, cmp.Or(err, r.NotFound(id))
 	}
 	if visible, err := r.Visible(tx, object); err != nil || !visible {
 		return nil, cmp.Or(err, r.NotFound(id))
@@ -185,7 +182,7 @@ func (r *Resource[T]) Insert(tx *Tx, object *T) (err error) {
 // Save stores a changed object with its next revision.
 func (r *Resource[T]) Save(tx *Tx, object *T) error {
 	m := MetaOf(object)
-	before, err := r.Get(tx.Tx, m.ID)
+	before, err := r.Get(tx, m.ID)
 	if err != nil {
 		return err
 	}
@@ -195,7 +192,7 @@ func (r *Resource[T]) Save(tx *Tx, object *T) error {
 
 // SaveStatus is Save without a new revision, for what agents report.
 func (r *Resource[T]) SaveStatus(tx *Tx, object *T) error {
-	before, err := r.Get(tx.Tx, MetaOf(object).ID)
+	before, err := r.Get(tx, MetaOf(object).ID)
 	if err != nil {
 		return err
 	}
@@ -205,11 +202,8 @@ func (r *Resource[T]) SaveStatus(tx *Tx, object *T) error {
 // Touch saves an object unchanged, because a part of it that is stored elsewhere has
 // changed. It ignores one that is gone.
 func (r *Resource[T]) Touch(tx *Tx, id string) error {
-	object, err := r.Get(tx.Tx, id)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil
-	}
-	if err != nil {
+	object, err := r.Maybe(tx, id)
+	if object == nil {
 		return err
 	}
 	return r.Save(tx, object)
@@ -225,7 +219,7 @@ func (r *Resource[T]) write(tx *Tx, before, after *T) error {
 			a.of(reflect.ValueOf(&stored).Elem()).SetZero()
 		}
 	}
-	if err := r.Put(tx.Tx, &stored); err != nil {
+	if err := r.Put(tx, &stored); err != nil {
 		return err
 	}
 	return runHooks(tx, r.rules(tx).after, before, after)
@@ -233,14 +227,11 @@ func (r *Resource[T]) write(tx *Tx, before, after *T) error {
 
 // Remove deletes an object, if it exists, and frees the claims made in its id.
 func (r *Resource[T]) Remove(tx *Tx, id string) error {
-	before, err := r.Get(tx.Tx, id)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil
-	}
-	if err != nil {
+	before, err := r.Maybe(tx, id)
+	if before == nil {
 		return err
 	}
-	if err := errors.Join(r.Delete(tx.Tx, id), tx.ReleaseAll(id)); err != nil {
+	if err := errors.Join(r.Delete(tx, id), tx.ReleaseAll(id)); err != nil {
 		return err
 	}
 	return runHooks(tx, r.rules(tx).after, before, nil)
@@ -248,21 +239,7 @@ func (r *Resource[T]) Remove(tx *Tx, id string) error {
 
 // RemoveAll removes every object that has a key.
 func (r *Resource[T]) RemoveAll(tx *Tx, name, value string) error {
-	ids, err := r.FindIDs(tx, name, value)
-	if err != nil {
-		return err
-	}
-	for _, id := range ids {
-		if err := r.Remove(tx, id); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// FindIDs returns the ids of the objects that have a key.
-func (r *Resource[T]) FindIDs(tx *Tx, name, value string) ([]string, error) {
-	return r.IDs(tx.Tx, store.Query{Key: store.By(name, value)})
+	return r.Each(tx, name, value, func(object *T) error { return r.Remove(tx, r.ID(object)) })
 }
 
 func runHooks[T any](tx *Tx, hooks []Hook[T], before, after *T) error {

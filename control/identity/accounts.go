@@ -11,20 +11,12 @@ import (
 
 	"github.com/google/uuid"
 
+	"neutrino/control/engine"
 	"neutrino/control/store"
 )
 
-// Role is what a user may do in a project. A role's id is its name.
-type Role string
-
-// The roles. Each includes those after it, and an admin of any project is an admin of all.
-const (
-	RoleAdmin  Role = "admin"
-	RoleMember Role = "member"
-	RoleReader Role = "reader"
-)
-
-var allRoles = []Role{RoleAdmin, RoleMember, RoleReader}
+// allRoles each include those after them. A role's id is its name.
+var allRoles = []string{engine.RoleAdmin, engine.RoleMember, engine.RoleReader}
 
 // AdminName names the user and the project that a new deployment starts with.
 const AdminName = "admin"
@@ -58,7 +50,7 @@ type user struct {
 	// PasswordSeed is set while the password is one that the server made.
 	PasswordSeed string `json:"password_seed,omitempty"`
 	// Roles are by project id.
-	Roles map[string][]Role `json:"roles,omitempty"`
+	Roles map[string][]string `json:"roles,omitempty"`
 }
 
 const (
@@ -91,7 +83,7 @@ func newID() string {
 }
 
 // get answers 404 for a record that does not exist.
-func get[T any](tx *store.Tx, table store.Table[T], id string) (*T, error) {
+func get[T any](tx store.AnyTx, table store.Table[T], id string) (*T, error) {
 	record, err := table.Get(tx, id)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, refuse(http.StatusNotFound, "Could not find %s: %s.", table.Kind, id)
@@ -100,12 +92,12 @@ func get[T any](tx *store.Tx, table store.Table[T], id string) (*T, error) {
 }
 
 // byName returns nil if no record has the name, in any case.
-func byName[T any](tx *store.Tx, table store.Table[T], name string) (*T, error) {
+func byName[T any](tx store.AnyTx, table store.Table[T], name string) (*T, error) {
 	return table.First(tx, keyName, strings.ToLower(name))
 }
 
 // rolesIn returns the user's highest role in a project and those that it includes.
-func (u *user) rolesIn(projectID string) []Role {
+func (u *user) rolesIn(projectID string) []string {
 	for i, role := range allRoles {
 		if slices.Contains(u.Roles[projectID], role) {
 			return allRoles[i:]
@@ -114,13 +106,13 @@ func (u *user) rolesIn(projectID string) []Role {
 	return nil
 }
 
-func (u *user) setRole(projectID string, role Role, held bool) {
-	roles := slices.DeleteFunc(u.Roles[projectID], func(r Role) bool { return r == role })
+func (u *user) setRole(projectID string, role string, held bool) {
+	roles := slices.DeleteFunc(u.Roles[projectID], func(r string) bool { return r == role })
 	if held {
 		roles = append(roles, role)
 	}
 	if u.Roles == nil {
-		u.Roles = map[string][]Role{}
+		u.Roles = map[string][]string{}
 	}
 	if u.Roles[projectID] = roles; len(roles) == 0 {
 		delete(u.Roles, projectID)
@@ -153,7 +145,7 @@ func (s *Service) resetAdmin(tx *store.Tx) error {
 	seed := rand.Text()
 	admin.setPasswordHash(hashPassword(s.passwordFrom(seed)))
 	admin.PasswordSeed = seed
-	admin.setRole(home.ID, RoleAdmin, true)
+	admin.setRole(home.ID, engine.RoleAdmin, true)
 	return errors.Join(projects.Put(tx, home), users.Put(tx, admin))
 }
 
@@ -164,12 +156,9 @@ func (s *Service) passwordFrom(seed string) string {
 // AdminPassword returns the generated password, or "" once someone has chosen another.
 // Every server can work it out, so each can write its own clouds.yaml.
 func (s *Service) AdminPassword(ctx context.Context) (password string, err error) {
-	err = s.store.Read(ctx, func(tx *store.Tx) error {
-		admin, err := byName(tx, users, AdminName)
-		if admin != nil && admin.PasswordSeed != "" {
-			password = s.passwordFrom(admin.PasswordSeed)
-		}
-		return err
-	})
-	return password, err
+	admin, err := read(ctx, s, func(tx store.AnyTx) (*user, error) { return byName(tx, users, AdminName) })
+	if admin == nil || admin.PasswordSeed == "" {
+		return "", err
+	}
+	return s.passwordFrom(admin.PasswordSeed), nil
 }

@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -74,18 +75,12 @@ func (s *Service) Trust(ctx context.Context, certificates Certificates) error {
 
 // JoinToken makes a token with which any number of new hosts can join until it expires.
 func (s *Service) JoinToken(ctx context.Context, lifetime time.Duration) (string, error) {
-	var token rpc.JoinToken
-	err := s.store.Read(ctx, func(tx *store.Tx) error {
-		stored, err := deployments.Get(tx, onlyDeployment)
-		if err != nil {
-			return err
-		} else if token.CAFingerprint = stored.TrustedCA; token.CAFingerprint == "" {
-			return errors.New("no server has run on this database yet: start neutrino server first")
-		}
-		token.Proof, err = s.seal(joinTokenPurpose, joinClaims{s.Now().Add(lifetime).Unix()})
-		return err
-	})
-	return token.String(), err
+	stored, err := read(ctx, s, func(tx store.AnyTx) (*deployment, error) { return deployments.Get(tx, onlyDeployment) })
+	if err != nil || stored.TrustedCA == "" {
+		return "", cmp.Or(err, errors.New("no server has run on this database yet: start neutrino server first"))
+	}
+	proof, err := s.seal(joinTokenPurpose, joinClaims{s.Now().Add(lifetime).Unix()})
+	return rpc.JoinToken{CAFingerprint: stored.TrustedCA, Proof: proof}.String(), err
 }
 
 // JoinHandler serves rpc.JoinPath. busURLs is given the name that the host reached the API by.
@@ -94,7 +89,7 @@ func (s *Service) JoinHandler(certificates Certificates, busURLs func(apiHost st
 		credential := rpc.Credential{BusURLs: busURLs(hostOf(r.Host)), CA: string(certificates.CAPEM()), ServerName: certificates.ServerName}
 		if err := s.join(r, &credential); err != nil {
 			refused := s.refusalFor(r, err)
-			http.Error(w, refused.message, refused.status)
+			http.Error(w, refused.Message, refused.Status)
 			return
 		}
 		s.answer(w, r, http.StatusCreated, credential, nil)
@@ -146,16 +141,11 @@ func (s *Service) join(r *http.Request, credential *rpc.Credential) error {
 
 // VerifyHost returns the host that a credential belongs to.
 func (s *Service) VerifyHost(ctx context.Context, user, secret string) (host string, err error) {
-	err = s.store.Read(ctx, func(tx *store.Tx) error {
-		held, err := hostCredentials.Get(tx, user)
-		if errors.Is(err, store.ErrNotFound) || err == nil && !held.hasSecret(secret) {
-			return errors.New("the credential is unknown or revoked")
-		} else if err == nil {
-			host = held.Name
-		}
-		return err
-	})
-	return host, err
+	held, err := read(ctx, s, func(tx store.AnyTx) (*hostCredential, error) { return hostCredentials.Maybe(tx, user) })
+	if held == nil || !held.hasSecret(secret) {
+		return "", cmp.Or(err, errors.New("the credential is unknown or revoked"))
+	}
+	return held.Name, nil
 }
 
 // HostUsers returns the user of every credential that has not been revoked.
@@ -172,13 +162,10 @@ func (s *Service) HostUsers(ctx context.Context) (map[string]bool, error) {
 
 // JoinedHosts lists the hosts that hold a credential, by name.
 func (s *Service) JoinedHosts(ctx context.Context) (joined []JoinedHost, err error) {
-	err = s.store.Read(ctx, func(tx *store.Tx) error {
-		all, err := hostCredentials.All(tx)
-		for _, held := range all {
-			joined = append(joined, held.JoinedHost)
-		}
-		return err
-	})
+	all, err := read(ctx, s, hostCredentials.All)
+	for _, held := range all {
+		joined = append(joined, held.JoinedHost)
+	}
 	slices.SortFunc(joined, func(a, b JoinedHost) int { return strings.Compare(a.Name, b.Name) })
 	return joined, err
 }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strings"
 
+	"neutrino/control/engine"
 	"neutrino/control/store"
 )
 
@@ -17,16 +18,8 @@ const Prefix = "/identity"
 
 const mostBodyBytes = 64 << 10
 
-// refusal is an error that the client caused.
-type refusal struct {
-	status  int
-	message string
-}
-
-func (r *refusal) Error() string { return r.message }
-
 func refuse(status int, format string, arguments ...any) error {
-	return &refusal{status, fmt.Sprintf(format, arguments...)}
+	return engine.Refuse(status, "", format, arguments...)
 }
 
 var errNotAdmin = refuse(http.StatusForbidden, "Only an admin may do this.")
@@ -40,7 +33,7 @@ type call struct {
 	session  session
 }
 
-func (c call) isAdmin() bool { return c.session.principal().Has(RoleAdmin) }
+func (c call) isAdmin() bool { return c.session.caller().IsAdmin() }
 
 // access is who may use a route.
 type access int
@@ -124,24 +117,24 @@ func (s *Service) serve(route route, c call) (body object, err error) {
 }
 
 // refusalFor hides the server's own failures from the client, and logs them.
-func (s *Service) refusalFor(r *http.Request, err error) *refusal {
-	if refused, ok := errors.AsType[*refusal](err); ok {
+func (s *Service) refusalFor(r *http.Request, err error) *engine.Error {
+	if refused, ok := errors.AsType[*engine.Error](err); ok {
 		return refused
 	}
 	if r.Context().Err() == nil {
 		s.Log.Error("identity request failed", "method", r.Method, "path", r.URL.Path, "error", err)
 	}
 	if errors.Is(err, store.ErrFull) {
-		return &refusal{http.StatusServiceUnavailable, "The database's disk is full: an operator must free some space."}
+		return &engine.Error{Status: http.StatusServiceUnavailable, Message: "The database's disk is full: an operator must free some space."}
 	}
-	return &refusal{http.StatusServiceUnavailable, "The database is unavailable: try again, or see the server's log."}
+	return &engine.Error{Status: http.StatusServiceUnavailable, Message: "The database is unavailable: try again, or see the server's log."}
 }
 
 func (s *Service) answer(w http.ResponseWriter, r *http.Request, status int, body any, err error) {
 	if err != nil {
 		refused := s.refusalFor(r, err)
-		status = refused.status
-		body = object{"error": object{"code": status, "title": http.StatusText(status), "message": refused.message}}
+		status = refused.Status
+		body = object{"error": object{"code": status, "title": http.StatusText(status), "message": refused.Message}}
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
@@ -165,8 +158,8 @@ func readJSON(r *http.Request, into any) error {
 	return nil
 }
 
-// baseURL is the address that the client used, so that one catalog suits every listener.
-func baseURL(r *http.Request) string {
+// BaseURL is the address that the client used, so that one catalog suits every listener.
+func BaseURL(r *http.Request) string {
 	if r.TLS != nil {
 		return "https://" + r.Host
 	}
@@ -181,11 +174,11 @@ func hostOf(address string) string {
 }
 
 func (c call) link(path string) object {
-	return object{"self": baseURL(c.Request) + Prefix + "/v3/" + path}
+	return object{"self": BaseURL(c.Request) + Prefix + "/v3/" + path}
 }
 
 // list answers with the items that match the query's filters.
-func (c call) list(collection string, items []object) (object, error) {
+func (c call) list(collection string, items []object) object {
 	kept := []object{}
 next:
 	for _, item := range items {
@@ -197,5 +190,5 @@ next:
 		}
 		kept = append(kept, item)
 	}
-	return object{collection: kept, "links": object{"self": baseURL(c.Request) + c.URL.RequestURI(), "previous": nil, "next": nil}}, nil
+	return object{collection: kept, "links": object{"self": BaseURL(c.Request) + c.URL.RequestURI(), "previous": nil, "next": nil}}
 }

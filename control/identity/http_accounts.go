@@ -3,6 +3,7 @@ package identity
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"maps"
 	"net/http"
 	"slices"
@@ -126,21 +127,9 @@ func describeAll[T any](records []T, describe func(T) object) (described []objec
 	return described
 }
 
-// read runs a function that returns a value on a snapshot.
-func read[T any](s *Service, c call, get func(*store.Tx) (T, error)) (value T, err error) {
-	err = s.store.Read(c.Context(), func(tx *store.Tx) (err error) {
-		value, err = get(tx)
-		return err
-	})
-	return value, err
-}
-
 func (s *Service) listProjects(c call) (object, error) {
-	all, err := read(s, c, projects.All)
-	if err != nil {
-		return nil, err
-	}
-	return c.list("projects", describeAll(slices.DeleteFunc(all, c.failsTagFilters), c.describeProject))
+	all, err := read(c.Context(), s, projects.All)
+	return c.list("projects", describeAll(slices.DeleteFunc(all, c.failsTagFilters), c.describeProject)), err
 }
 
 func (c call) failsTagFilters(p *project) bool {
@@ -161,7 +150,7 @@ func (s *Service) showProject(c call) (object, error) {
 	if !c.isAdmin() && len(c.session.user.rolesIn(id)) == 0 {
 		return nil, errNotAdmin
 	}
-	found, err := read(s, c, func(tx *store.Tx) (*project, error) { return get(tx, projects, id) })
+	found, err := read(c.Context(), s, func(tx store.AnyTx) (*project, error) { return get(tx, projects, id) })
 	if err != nil {
 		return nil, err
 	}
@@ -202,28 +191,18 @@ func (s *Service) deleteProject(c call) (object, error) {
 		if _, err := get(tx, projects, id); err != nil {
 			return err
 		}
-		related, err := users.Find(tx, keyProject, id)
-		if err != nil {
-			return err
-		}
-		for _, u := range related {
+		return errors.Join(projects.Delete(tx, id), users.Each(tx, keyProject, id, func(u *user) error {
 			if delete(u.Roles, id); u.DefaultProjectID == id {
 				u.DefaultProjectID = ""
 			}
-			if err := users.Put(tx, u); err != nil {
-				return err
-			}
-		}
-		return projects.Delete(tx, id)
+			return users.Put(tx, u)
+		}))
 	})
 }
 
 func (s *Service) listUsers(c call) (object, error) {
-	all, err := read(s, c, users.All)
-	if err != nil {
-		return nil, err
-	}
-	return c.list("users", describeAll(all, c.describeUser))
+	all, err := read(c.Context(), s, users.All)
+	return c.list("users", describeAll(all, c.describeUser)), err
 }
 
 // selfOrAdmin returns the user in the path, or the caller if the path names none.
@@ -232,7 +211,7 @@ func (s *Service) selfOrAdmin(c call) (*user, error) {
 	if id != c.session.UserID && !c.isAdmin() {
 		return nil, errNotAdmin
 	}
-	return read(s, c, func(tx *store.Tx) (*user, error) { return get(tx, users, id) })
+	return read(c.Context(), s, func(tx store.AnyTx) (*user, error) { return get(tx, users, id) })
 }
 
 func (s *Service) showUser(c call) (object, error) {
@@ -248,13 +227,10 @@ func (s *Service) listUserProjects(c call) (object, error) {
 	if err != nil {
 		return nil, err
 	}
-	own, err := read(s, c, func(tx *store.Tx) ([]*project, error) {
+	own, err := read(c.Context(), s, func(tx store.AnyTx) ([]*project, error) {
 		return projects.GetMany(tx, slices.Sorted(maps.Keys(found.Roles)))
 	})
-	if err != nil {
-		return nil, err
-	}
-	return c.list("projects", describeAll(own, c.describeProject))
+	return c.list("projects", describeAll(own, c.describeProject)), err
 }
 
 func (s *Service) saveUser(c call) (object, error) {

@@ -13,7 +13,7 @@ func (c call) describeDomain() object {
 	return object{"id": domainID, "name": domainName, "description": "", "enabled": true, "links": c.link("domains/" + domainID)}
 }
 
-func listDomains(c call) (object, error) { return c.list("domains", []object{c.describeDomain()}) }
+func listDomains(c call) (object, error) { return c.list("domains", []object{c.describeDomain()}), nil }
 
 func showDomain(c call) (object, error) {
 	if id := c.PathValue("domain"); id != domainID {
@@ -22,14 +22,16 @@ func showDomain(c call) (object, error) {
 	return object{"domain": c.describeDomain()}, nil
 }
 
-func (c call) describeRole(role Role) object {
-	return object{"id": role, "name": role, "domain_id": nil, "links": c.link("roles/" + string(role))}
+func (c call) describeRole(role string) object {
+	return object{"id": role, "name": role, "domain_id": nil, "links": c.link("roles/" + role)}
 }
 
-func listRoles(c call) (object, error) { return c.list("roles", describeAll(allRoles, c.describeRole)) }
+func listRoles(c call) (object, error) {
+	return c.list("roles", describeAll(allRoles, c.describeRole)), nil
+}
 
-func (c call) role() (Role, error) {
-	role := Role(c.PathValue("role"))
+func (c call) role() (string, error) {
+	role := c.PathValue("role")
 	if !slices.Contains(allRoles, role) {
 		return "", refuse(http.StatusNotFound, "Could not find role: %s. The roles are %s.", role, allRoles)
 	}
@@ -42,7 +44,7 @@ func showRole(c call) (object, error) {
 }
 
 // grantee returns the user in the path, once the project there is known to exist.
-func (c call) grantee(tx *store.Tx) (*user, error) {
+func (c call) grantee(tx store.AnyTx) (*user, error) {
 	if _, err := get(tx, projects, c.PathValue("project")); err != nil {
 		return nil, err
 	}
@@ -50,11 +52,11 @@ func (c call) grantee(tx *store.Tx) (*user, error) {
 }
 
 func (s *Service) listGrants(c call) (object, error) {
-	grantee, err := read(s, c, c.grantee)
+	grantee, err := read(c.Context(), s, c.grantee)
 	if err != nil {
 		return nil, err
 	}
-	return c.list("roles", describeAll(grantee.Roles[c.PathValue("project")], c.describeRole))
+	return c.list("roles", describeAll(grantee.Roles[c.PathValue("project")], c.describeRole)), nil
 }
 
 // grant gives, takes or checks one role, by the request's method.
@@ -100,7 +102,7 @@ func (s *Service) listAssignments(c call) (object, error) {
 					roles = u.rolesIn(p.ID)
 				}
 				for _, role := range roles {
-					if passes("scope.project.id", p.ID) && passes("role.id", string(role)) {
+					if passes("scope.project.id", p.ID) && passes("role.id", role) {
 						assignments = append(assignments, object{
 							"role": object{"id": role, "name": role}, "user": named(u.account), "scope": object{"project": named(p.account)},
 						})
@@ -110,8 +112,5 @@ func (s *Service) listAssignments(c call) (object, error) {
 		}
 		return err
 	})
-	if err != nil {
-		return nil, err
-	}
-	return c.list("role_assignments", assignments)
+	return c.list("role_assignments", assignments), err
 }

@@ -16,7 +16,7 @@ const subjectHeader = "X-Subject-Token"
 func version(c call) object {
 	return object{
 		"id": "v3.14", "status": "stable", "updated": "2020-04-07T00:00:00Z",
-		"links":       []object{{"rel": "self", "href": baseURL(c.Request) + Prefix + "/v3/"}},
+		"links":       []object{{"rel": "self", "href": BaseURL(c.Request) + Prefix + "/v3/"}},
 		"media-types": []object{{"base": "application/json", "type": "application/vnd.openstack.identity-v3+json"}},
 	}
 }
@@ -37,7 +37,7 @@ func catalog(c call) (services []object) {
 		for _, side := range []string{"public", "internal", "admin"} {
 			endpoints = append(endpoints, object{
 				"id": service.name + "-" + side, "interface": side, "region": Region, "region_id": Region,
-				"url": baseURL(c.Request) + service.path,
+				"url": BaseURL(c.Request) + service.path,
 			})
 		}
 		services = append(services, object{"id": service.name, "type": service.kind, "name": service.name, "endpoints": endpoints})
@@ -114,7 +114,7 @@ func describeToken(c call, s session) object {
 	}
 	if s.project != nil {
 		var roles []object
-		for _, role := range s.principal().Roles {
+		for _, role := range s.caller().Roles {
 			roles = append(roles, object{"id": role, "name": role})
 		}
 		token["project"], token["is_domain"], token["roles"] = named(s.project.account), false, roles

@@ -4,6 +4,7 @@
 package identity
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/rand"
@@ -53,20 +54,15 @@ var deployments = store.Table[deployment]{Kind: "deployment", ID: func(*deployme
 // Open reads the deployment's secret. In a new database it first makes the secret, the
 // CA, and the admin user and project.
 func Open(ctx context.Context, database *store.Store, options Options) (*Service, error) {
-	if options.TokenLifetime == 0 {
-		options.TokenLifetime = DefaultTokenLifetime
-	}
+	options.TokenLifetime, options.Log = cmp.Or(options.TokenLifetime, DefaultTokenLifetime), cmp.Or(options.Log, slog.Default())
 	if options.Now == nil {
 		options.Now = time.Now
-	}
-	if options.Log == nil {
-		options.Log = slog.Default()
 	}
 	s := &Service{Options: options, store: database, logins: newLoginLimiter()}
 	err := database.Write(ctx, func(tx *store.Tx) error {
 		stored, err := deployments.Get(tx, onlyDeployment)
 		if errors.Is(err, store.ErrNotFound) {
-			return s.found(tx)
+			return s.initialise(tx)
 		} else if err == nil {
 			s.secret, s.authority = stored.Secret, stored.Authority
 		}
@@ -78,7 +74,7 @@ func Open(ctx context.Context, database *store.Store, options Options) (*Service
 	return s, nil
 }
 
-func (s *Service) found(tx *store.Tx) (err error) {
+func (s *Service) initialise(tx *store.Tx) (err error) {
 	s.secret = make([]byte, 32)
 	_, _ = rand.Read(s.secret) // never fails
 	if s.authority, err = newAuthority(); err != nil {
@@ -88,6 +84,15 @@ func (s *Service) found(tx *store.Tx) (err error) {
 		return err
 	}
 	return s.resetAdmin(tx)
+}
+
+// read runs a function that returns a value on a snapshot.
+func read[T any](ctx context.Context, s *Service, get func(store.AnyTx) (T, error)) (value T, err error) {
+	err = s.store.Read(ctx, func(tx *store.Tx) (err error) {
+		value, err = get(tx)
+		return err
+	})
+	return value, err
 }
 
 // BusSecret is what the bus derives its keys from.

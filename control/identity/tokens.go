@@ -1,36 +1,26 @@
 package identity
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
+	"neutrino/control/engine"
 	"neutrino/control/store"
 )
 
 // ErrUnauthenticated means that a token is missing, forged, expired or revoked.
-var ErrUnauthenticated error = &refusal{http.StatusUnauthorized, "The token is missing, expired or revoked: log in again."}
+var ErrUnauthenticated = refuse(http.StatusUnauthorized, "The token is missing, expired or revoked: log in again.")
 
 var (
 	errBadLogin = refuse(http.StatusUnauthorized, "The user name or the password is wrong, or the user is disabled.")
 	errNoRole   = refuse(http.StatusUnauthorized,
 		"The project does not exist, is disabled, or gives the user no role: ask an admin for openstack role add.")
 )
-
-// Principal is who a token stands for now. Roles are looked up at each use, so taking
-// one away takes effect at once.
-type Principal struct {
-	UserID    string
-	ProjectID string
-	Roles     []Role
-}
-
-// Has reports whether the principal has the role, or one that includes it.
-func (p Principal) Has(role Role) bool { return slices.Contains(p.Roles, role) }
 
 const userTokenPurpose = "user token"
 
@@ -54,20 +44,19 @@ type session struct {
 	project *project
 }
 
-func (s session) principal() Principal {
-	return Principal{s.UserID, s.ProjectID, s.user.rolesIn(s.ProjectID)}
+func (s session) caller() engine.Caller {
+	return engine.Caller{UserID: s.UserID, ProjectID: s.ProjectID, Roles: s.user.rolesIn(s.ProjectID)}
 }
 
 // Authenticate checks a token that is scoped to a project. Its error is
-// ErrUnauthenticated unless the database failed.
-func (s *Service) Authenticate(ctx context.Context, token string) (Principal, error) {
+// ErrUnauthenticated unless the database failed. Roles are looked up at each use, so
+// taking one away takes effect at once.
+func (s *Service) Authenticate(ctx context.Context, token string) (engine.Caller, error) {
 	found, err := s.resume(ctx, token)
-	if err != nil {
-		return Principal{}, err
-	} else if found.project == nil {
-		return Principal{}, ErrUnauthenticated
+	if err != nil || found.project == nil {
+		return engine.Caller{}, cmp.Or(err, ErrUnauthenticated)
 	}
-	return found.principal(), nil
+	return found.caller(), nil
 }
 
 func (s *Service) resume(ctx context.Context, token string) (found session, err error) {
@@ -75,10 +64,8 @@ func (s *Service) resume(ctx context.Context, token string) (found session, err 
 		return found, ErrUnauthenticated
 	}
 	err = s.store.Read(ctx, func(tx *store.Tx) (err error) {
-		if _, err := revokedTokens.Get(tx, found.AuditID); err == nil {
-			return ErrUnauthenticated
-		} else if !errors.Is(err, store.ErrNotFound) {
-			return err
+		if revoked, err := revokedTokens.Maybe(tx, found.AuditID); revoked != nil || err != nil {
+			return cmp.Or(err, ErrUnauthenticated)
 		}
 		if found.user, err = users.Get(tx, found.UserID); err == nil && found.ProjectID != "" {
 			found.project, err = projects.Get(tx, found.ProjectID)
@@ -105,13 +92,9 @@ type reference struct {
 }
 
 // resolve returns nil if there is no such record.
-func resolve[T any](tx *store.Tx, table store.Table[T], r reference) (*T, error) {
+func resolve[T any](tx store.AnyTx, table store.Table[T], r reference) (*T, error) {
 	if r.ID != "" {
-		record, err := table.Get(tx, r.ID)
-		if errors.Is(err, store.ErrNotFound) {
-			return nil, nil
-		}
-		return record, err
+		return table.Maybe(tx, r.ID)
 	}
 	if d := r.Domain; d != nil && d.ID != domainID && !strings.EqualFold(d.Name, domainName) {
 		return nil, nil
@@ -120,11 +103,7 @@ func resolve[T any](tx *store.Tx, table store.Table[T], r reference) (*T, error)
 }
 
 func (s *Service) logIn(ctx context.Context, who reference, password, source string) (session, error) {
-	var found *user
-	err := s.store.Read(ctx, func(tx *store.Tx) (err error) {
-		found, err = resolve(tx, users, who)
-		return err
-	})
+	found, err := read(ctx, s, func(tx store.AnyTx) (*user, error) { return resolve(tx, users, who) })
 	if err != nil {
 		return session{}, err
 	}

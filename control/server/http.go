@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"neutrino/control/api"
-	"neutrino/control/engine"
 	"neutrino/control/identity"
 	"neutrino/control/rpc"
 )
@@ -22,7 +21,7 @@ import (
 const shutdownGrace = 5 * time.Second
 
 func (s *Server) routes() http.Handler {
-	resources := api.New(s.Core.Engine, api.Options{Authenticate: s.authenticate, Log: s.config.Log})
+	resources := api.New(s.Core.Engine, api.Options{Authenticate: s.Identity.Authenticate, Log: s.config.Log})
 	mux := http.NewServeMux()
 	for prefix, handler := range map[string]http.Handler{
 		identity.Prefix: s.Identity.Handler(), api.NetworkPrefix: resources, api.LoadBalancerPrefix: resources,
@@ -39,18 +38,6 @@ func (s *Server) routes() http.Handler {
 		http.Error(w, "This is a Neutrino server. Its auth URL ends in "+identity.Prefix+"/v3.", http.StatusNotFound)
 	})
 	return mux
-}
-
-func (s *Server) authenticate(ctx context.Context, token string) (engine.Caller, error) {
-	principal, err := s.Identity.Authenticate(ctx, token)
-	if errors.Is(err, identity.ErrUnauthenticated) {
-		return engine.Caller{}, api.ErrUnauthenticated
-	}
-	caller := engine.Caller{UserID: principal.UserID, ProjectID: principal.ProjectID}
-	for _, role := range principal.Roles {
-		caller.Roles = append(caller.Roles, string(role))
-	}
-	return caller, err
 }
 
 func (s *Server) serveReady(w http.ResponseWriter, r *http.Request) {

@@ -61,8 +61,8 @@ type Pool string
 func (p Pool) name() string { return indexable(string(p)) }
 
 // Claim takes one value, or returns ErrClaimed.
-func (p Pool) Claim(tx *Tx, value Value, owner string) error {
-	if tx.sequence == 0 {
+func (p Pool) Claim(tx AnyTx, value Value, owner string) error {
+	if tx.Sequence() == 0 {
 		return errUnclocked
 	}
 	added, err := tx.exec(putClaim, p.name(), value[:], indexable(owner))
@@ -75,7 +75,7 @@ func (p Pool) Claim(tx *Tx, value Value, owner string) error {
 // ClaimNext takes the first free value after the one that it last handed out, wrapping
 // round, or returns ErrExhausted. So a released value rests as long as it can, and the
 // cost does not grow with the number of claims until the pool has wrapped.
-func (p Pool) ClaimNext(tx *Tx, owner string, ranges ...Range) (Value, error) {
+func (p Pool) ClaimNext(tx AnyTx, owner string, ranges ...Range) (Value, error) {
 	var stored []byte
 	err := tx.scan(getCursor, []any{p.name()}, &stored)
 	if err != nil && !errors.Is(err, ErrNotFound) {
@@ -117,7 +117,7 @@ func rotate(ranges []Range, cursor Value) []Range {
 	return append(after, upTo...)
 }
 
-func (p Pool) firstFree(tx *Tx, r Range) (Value, error) {
+func (p Pool) firstFree(tx AnyTx, r Range) (Value, error) {
 	if r.First.compare(r.Last) > 0 {
 		return Value{}, ErrExhausted
 	}
@@ -143,25 +143,25 @@ func (p Pool) firstFree(tx *Tx, r Range) (Value, error) {
 }
 
 // Owner returns who holds a value, or ErrNotFound.
-func (p Pool) Owner(tx *Tx, value Value) (owner string, err error) {
+func (p Pool) Owner(tx AnyTx, value Value) (owner string, err error) {
 	err = tx.scan(getClaim, []any{p.name(), value[:]}, &owner)
 	return owner, err
 }
 
 // Count counts the claimed values.
-func (p Pool) Count(tx *Tx) (count int, err error) {
+func (p Pool) Count(tx AnyTx) (count int, err error) {
 	err = tx.scan(countClaims, []any{p.name()}, &count)
 	return count, err
 }
 
 // Release frees a value, if it is claimed.
-func (p Pool) Release(tx *Tx, value Value) error {
+func (p Pool) Release(tx AnyTx, value Value) error {
 	_, err := tx.exec(deleteClaim, p.name(), value[:])
 	return err
 }
 
 // Drop forgets the pool and all its claims.
-func (p Pool) Drop(tx *Tx) error {
+func (p Pool) Drop(tx AnyTx) error {
 	if _, err := tx.exec(deletePool, p.name()); err != nil {
 		return err
 	}

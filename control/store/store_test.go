@@ -150,7 +150,8 @@ func testRollback(t *testing.T, location string) {
 	}
 	check(t, s.Write(t.Context(), func(*store.Tx) error { return nil }))
 	expectPets(t, s, store.Query{})
-	if clock, claims := read(t, s, (*store.Tx).Clock), read(t, s, store.Pool("p").Count); clock.Sequence != 0 || claims != 0 {
+	countClaims := func(tx *store.Tx) (int, error) { return store.Pool("p").Count(tx) }
+	if clock, claims := read(t, s, (*store.Tx).Clock), read(t, s, countClaims); clock.Sequence != 0 || claims != 0 {
 		t.Errorf("the clock is at %d, with %d claims", clock.Sequence, claims)
 	}
 }

@@ -70,7 +70,7 @@ func indexable(text string) string {
 }
 
 // Get returns the caller's own copy of a record, or ErrNotFound.
-func (t Table[T]) Get(tx *Tx, id string) (*T, error) {
+func (t Table[T]) Get(tx AnyTx, id string) (*T, error) {
 	var body []byte
 	if err := tx.scan(getObject, []any{t.Kind, indexable(id)}, &body); err != nil {
 		return nil, fmt.Errorf("%s %q: %w", t.Kind, id, err)
@@ -78,18 +78,24 @@ func (t Table[T]) Get(tx *Tx, id string) (*T, error) {
 	return t.decode(body)
 }
 
+// Maybe is Get, but returns nil for a record that does not exist.
+func (t Table[T]) Maybe(tx AnyTx, id string) (*T, error) {
+	record, err := t.Get(tx, id)
+	if errors.Is(err, ErrNotFound) {
+		return nil, nil
+	}
+	return record, err
+}
+
 // GetMany returns those of the records that exist.
-func (t Table[T]) GetMany(tx *Tx, ids []string) ([]*T, error) {
+func (t Table[T]) GetMany(tx AnyTx, ids []string) ([]*T, error) {
 	records := make([]*T, 0, len(ids))
 	for _, id := range ids {
-		record, err := t.Get(tx, id)
-		if errors.Is(err, ErrNotFound) {
-			continue
-		}
-		if err != nil {
+		if record, err := t.Maybe(tx, id); err != nil {
 			return nil, err
+		} else if record != nil {
+			records = append(records, record)
 		}
-		records = append(records, record)
 	}
 	return records, nil
 }
@@ -103,7 +109,7 @@ func (t Table[T]) decode(body []byte) (*T, error) {
 }
 
 // Put creates or replaces a record.
-func (t Table[T]) Put(tx *Tx, record *T) error {
+func (t Table[T]) Put(tx AnyTx, record *T) error {
 	body, err := json.Marshal(record)
 	if err != nil {
 		return fmt.Errorf("encode %s %q: %w", t.Kind, t.ID(record), err)
@@ -116,7 +122,7 @@ func (t Table[T]) Put(tx *Tx, record *T) error {
 }
 
 // Delete removes a record, if it exists.
-func (t Table[T]) Delete(tx *Tx, id string) error {
+func (t Table[T]) Delete(tx AnyTx, id string) error {
 	if err := t.reindex(tx, id, nil); err != nil {
 		return err
 	}
@@ -125,12 +131,12 @@ func (t Table[T]) Delete(tx *Tx, id string) error {
 }
 
 // reindex writes the difference between the stored record's keys and the next one's.
-func (t Table[T]) reindex(tx *Tx, id string, next *T) error {
+func (t Table[T]) reindex(tx AnyTx, id string, next *T) error {
 	if t.Keys == nil {
 		return nil
 	}
-	stored, err := t.Get(tx, id)
-	if err != nil && !errors.Is(err, ErrNotFound) {
+	stored, err := t.Maybe(tx, id)
+	if err != nil {
 		return err
 	}
 	apply := func(s statement, keys, except map[Key]bool) error {
@@ -176,7 +182,7 @@ func (t Table[T]) plan(q Query, whole, byKey statement) (statement, []any) {
 }
 
 // List returns one page of records.
-func (t Table[T]) List(tx *Tx, q Query) (records []*T, err error) {
+func (t Table[T]) List(tx AnyTx, q Query) (records []*T, err error) {
 	var body []byte
 	s, arguments := t.plan(q, listObjects, listObjectsByKey)
 	err = tx.each(s, arguments, []any{&body}, func() error {
@@ -191,7 +197,7 @@ func (t Table[T]) List(tx *Tx, q Query) (records []*T, err error) {
 }
 
 // IDs is List without reading the records.
-func (t Table[T]) IDs(tx *Tx, q Query) (ids []string, err error) {
+func (t Table[T]) IDs(tx AnyTx, q Query) (ids []string, err error) {
 	var id string
 	s, arguments := t.plan(q, listIDs, listIDsByKey)
 	err = tx.each(s, arguments, []any{&id}, func() error {
@@ -202,15 +208,29 @@ func (t Table[T]) IDs(tx *Tx, q Query) (ids []string, err error) {
 }
 
 // All returns every record.
-func (t Table[T]) All(tx *Tx) ([]*T, error) { return t.List(tx, Query{}) }
+func (t Table[T]) All(tx AnyTx) ([]*T, error) { return t.List(tx, Query{}) }
 
 // Find returns every record that has a key.
-func (t Table[T]) Find(tx *Tx, name, value string) ([]*T, error) {
+func (t Table[T]) Find(tx AnyTx, name, value string) ([]*T, error) {
 	return t.List(tx, Query{Key: By(name, value)})
 }
 
+// FindIDs is Find without reading the records.
+func (t Table[T]) FindIDs(tx AnyTx, name, value string) ([]string, error) {
+	return t.IDs(tx, Query{Key: By(name, value)})
+}
+
+// Each visits what Find returns, until an error. visit may write.
+func (t Table[T]) Each(tx AnyTx, name, value string, visit func(*T) error) error {
+	records, err := t.Find(tx, name, value)
+	for i := 0; err == nil && i < len(records); i++ {
+		err = visit(records[i])
+	}
+	return err
+}
+
 // First returns one record that has a key, or nil if none has.
-func (t Table[T]) First(tx *Tx, name, value string) (*T, error) {
+func (t Table[T]) First(tx AnyTx, name, value string) (*T, error) {
 	records, err := t.List(tx, Query{Key: By(name, value), Limit: 1})
 	if len(records) == 0 {
 		return nil, err
@@ -220,7 +240,7 @@ func (t Table[T]) First(tx *Tx, name, value string) (*T, error) {
 
 // Count counts the records that have a key, or all of them if it is zero. It takes
 // time in proportion to the answer.
-func (t Table[T]) Count(tx *Tx, key Key) (count int, err error) {
+func (t Table[T]) Count(tx AnyTx, key Key) (count int, err error) {
 	if key.Name == "" {
 		err = tx.scan(countObjects, []any{t.Kind}, &count)
 	} else {

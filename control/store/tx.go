@@ -45,6 +45,14 @@ type Tx struct {
 	logged   map[rpc.Change]bool
 }
 
+// AnyTx is a *Tx, or a struct that embeds one.
+type AnyTx interface {
+	Sequence() int64
+	exec(statement, ...any) (int64, error)
+	scan(statement, []any, ...any) error
+	each(statement, []any, []any, func() error) error
+}
+
 // Read runs a function on one consistent snapshot, and delays no writer.
 func (s *Store) Read(ctx context.Context, read func(*Tx) error) error {
 	options := &sql.TxOptions{ReadOnly: true}
