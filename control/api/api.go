@@ -48,7 +48,7 @@ func New(rules *engine.Engine, options Options) *Handler {
 		h.addCollection(collection)
 	}
 	for _, route := range h.engine.Routes {
-		h.add(route, func(tx *engine.Tx, r *request) (any, error) { return route.Handle(tx, r.Request) })
+		h.add(*route)
 	}
 	h.mux.HandleFunc("/", h.serveUnknown)
 	return h
@@ -77,14 +77,11 @@ func versionPath(dialect engine.Dialect) string {
 	return NetworkPrefix + "/v2.0"
 }
 
-type handle func(*engine.Tx, *request) (any, error)
-
-// add serves a route with a function that sees the whole request, in place of its Handle.
-func (h *Handler) add(route engine.Route, handle handle) {
+func (h *Handler) add(route engine.Route) {
 	path := versionPath(route.Dialect) + "/" + route.Path
 	h.endpoints = append(h.endpoints, Endpoint{route.Method, path})
 	h.mux.HandleFunc(route.Method+" "+path, func(w http.ResponseWriter, r *http.Request) {
-		reply, err := h.serve(w, r, route, handle)
+		reply, err := h.serve(w, r, route)
 		if err != nil {
 			h.writeError(w, r, err)
 			return
@@ -93,12 +90,12 @@ func (h *Handler) add(route engine.Route, handle handle) {
 	})
 }
 
-func (h *Handler) serve(w http.ResponseWriter, r *http.Request, route engine.Route, handle handle) (reply any, err error) {
+func (h *Handler) serve(w http.ResponseWriter, r *http.Request, route engine.Route) (reply any, err error) {
 	caller, err := h.authorise(r, route)
 	if err != nil {
 		return nil, err
 	}
-	parsed, err := h.parseRequest(w, r)
+	parsed, err := parseRequest(w, r)
 	if err != nil {
 		return nil, err
 	}
@@ -107,8 +104,8 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request, route engine.Rou
 		transact = h.engine.Read
 	}
 	err = transact(r.Context(), caller, func(tx *engine.Tx) (err error) {
-		tx.Query = parsed.query
-		reply, err = handle(tx, parsed)
+		tx.Request = parsed
+		reply, err = route.Handle(tx)
 		return err
 	})
 	return reply, err

@@ -16,8 +16,8 @@ type collection struct {
 
 func (h *Handler) addCollection(resource engine.Collection) {
 	c := collection{resource, resource.Spec()}
-	add := func(method, path string, status int, handle handle) {
-		h.add(engine.Route{Dialect: c.spec.Dialect, Method: method, Path: c.spec.Path + path, Status: status}, handle)
+	add := func(method, path string, status int, handle func(*engine.Tx) (any, error)) {
+		h.add(engine.Route{Dialect: c.spec.Dialect, Method: method, Path: c.spec.Path + path, Status: status, Handle: handle})
 	}
 	add("GET", "", http.StatusOK, c.list)
 	add("POST", "", http.StatusCreated, c.create)
@@ -36,33 +36,27 @@ func (h *Handler) addCollection(resource engine.Collection) {
 	add("DELETE", "/{id}/tags/{tag}", http.StatusNoContent, c.removeTag)
 }
 
-func (c collection) parentID(r *request) string { return r.PathValue(c.spec.ParentAttribute) }
-
-func (c collection) target(r *request) engine.Target {
-	return engine.Target{ID: r.PathValue("id"), ParentID: c.parentID(r), Revisions: r.Revisions}
-}
-
-func (c collection) unwrap(r *request) (engine.Input, error) {
-	given, ok := r.Body[c.spec.Singular].(map[string]any)
-	if !ok || len(r.Body) != 1 {
+func (c collection) unwrap(tx *engine.Tx) (engine.Input, error) {
+	given, ok := tx.Body[c.spec.Singular].(map[string]any)
+	if !ok || len(tx.Body) != 1 {
 		return nil, engine.BadRequest(`The body must be {"%s": {...}}.`, c.spec.Singular)
 	}
 	return given, nil
 }
 
-func (c collection) create(tx *engine.Tx, r *request) (any, error) {
-	if list, ok := r.Body[c.spec.Plural].([]any); ok && len(r.Body) == 1 && c.spec.Dialect == engine.Neutron {
-		return c.createBulk(tx, r, list)
+func (c collection) create(tx *engine.Tx) (any, error) {
+	if list, ok := tx.Body[c.spec.Plural].([]any); ok && len(tx.Body) == 1 && c.spec.Dialect == engine.Neutron {
+		return c.createBulk(tx, list)
 	}
-	given, err := c.unwrap(r)
+	given, err := c.unwrap(tx)
 	if err != nil {
 		return nil, err
 	}
-	object, err := c.CreateObject(tx, c.parentID(r), given)
+	object, err := c.CreateObject(tx, given)
 	return engine.Object{c.spec.Singular: object}, err
 }
 
-func (c collection) createBulk(tx *engine.Tx, r *request, list []any) (any, error) {
+func (c collection) createBulk(tx *engine.Tx, list []any) (any, error) {
 	if len(list) == 0 || len(list) > MaxBulk {
 		return nil, engine.BadRequest("A bulk request takes from 1 to the limit of %d %s, not %d.", MaxBulk, c.spec.Plural, len(list))
 	}
@@ -76,35 +70,35 @@ func (c collection) createBulk(tx *engine.Tx, r *request, list []any) (any, erro
 			given = wrapped
 		}
 		var err error
-		if objects[i], err = c.CreateObject(tx, c.parentID(r), given); err != nil {
+		if objects[i], err = c.CreateObject(tx, given); err != nil {
 			return nil, err
 		}
 	}
 	return engine.Object{c.spec.Plural: objects}, nil
 }
 
-func (c collection) show(tx *engine.Tx, r *request) (any, error) {
-	object, err := c.ShowObject(tx, c.target(r))
-	c.keepFields(r, object)
+func (c collection) show(tx *engine.Tx) (any, error) {
+	object, err := c.ShowObject(tx)
+	keepFields(tx, object)
 	return engine.Object{c.spec.Singular: object}, err
 }
 
-func (c collection) update(tx *engine.Tx, r *request) (any, error) {
-	given, err := c.unwrap(r)
+func (c collection) update(tx *engine.Tx) (any, error) {
+	given, err := c.unwrap(tx)
 	if err != nil {
 		return nil, err
 	}
-	object, err := c.UpdateObject(tx, c.target(r), given)
+	object, err := c.UpdateObject(tx, given)
 	return engine.Object{c.spec.Singular: object}, err
 }
 
-func (c collection) delete(tx *engine.Tx, r *request) (any, error) {
-	return nil, c.DeleteObject(tx, c.target(r))
+func (c collection) delete(tx *engine.Tx) (any, error) {
+	return nil, c.DeleteObject(tx)
 }
 
 // keepFields removes the attributes that a request with fields did not ask for.
-func (collection) keepFields(r *request, objects ...engine.Object) {
-	fields := splitCommas(r.query["fields"])
+func keepFields(tx *engine.Tx, objects ...engine.Object) {
+	fields := splitCommas(tx.Query["fields"])
 	if len(fields) == 0 {
 		return
 	}

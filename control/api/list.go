@@ -11,20 +11,20 @@ import (
 
 const maxSortKeys = 16
 
-func (c collection) list(tx *engine.Tx, r *request) (any, error) {
-	query, err := parseListQuery(r.query, c.spec.Dialect)
+func (c collection) list(tx *engine.Tx) (any, error) {
+	query, err := parseListQuery(tx.Query, c.spec.Dialect)
 	if err != nil {
 		return nil, err
 	}
-	page, err := c.ListObjects(tx, c.parentID(r), query)
+	page, err := c.ListObjects(tx, query)
 	if err != nil {
 		return nil, err
 	}
 	reply := engine.Object{c.spec.Plural: page.Objects}
 	if query.Limit > 0 || query.Marker != "" || page.More || c.spec.Dialect == engine.Octavia {
-		reply[c.spec.Plural+"_links"] = c.pageLinks(r, query, page)
+		reply[c.spec.Plural+"_links"] = c.pageLinks(tx, query, page)
 	}
-	c.keepFields(r, page.Objects...)
+	keepFields(tx, page.Objects...)
 	return reply, nil
 }
 
@@ -81,7 +81,7 @@ func parseSort(values url.Values, dialect engine.Dialect) (sort []engine.SortKey
 	return sort, nil
 }
 
-func (c collection) pageLinks(r *request, query engine.ListQuery, page engine.Page) []engine.Object {
+func (c collection) pageLinks(tx *engine.Tx, query engine.ListQuery, page engine.Page) []engine.Object {
 	onward, back := page.More, query.Marker != ""
 	if c.spec.Dialect == engine.Neutron {
 		// Neutron's clients expect a link onward from any full page, and one back from any page.
@@ -93,7 +93,7 @@ func (c collection) pageLinks(r *request, query engine.ListQuery, page engine.Pa
 	}
 	links := []engine.Object{}
 	add := func(relation string, edge int) {
-		values := maps.Clone(r.query)
+		values := maps.Clone(tx.Query)
 		values.Del("page_reverse")
 		if relation == "previous" {
 			values.Set("page_reverse", "True")
@@ -104,7 +104,7 @@ func (c collection) pageLinks(r *request, query engine.ListQuery, page engine.Pa
 			id, _ := page.Objects[edge]["id"].(string)
 			values.Set("marker", id)
 		}
-		links = append(links, engine.Object{"rel": relation, "href": r.location + "?" + values.Encode()})
+		links = append(links, engine.Object{"rel": relation, "href": tx.Location + "?" + values.Encode()})
 	}
 	if next {
 		add("next", len(page.Objects)-1)

@@ -51,21 +51,22 @@ func (h *Handler) reportFailure(w http.ResponseWriter, r *http.Request, err erro
 	id := w.Header().Get("X-Openstack-Request-Id")
 	if errors.Is(err, store.ErrBusy) { // counted, since a log line for each would add to the load
 		w.Header().Set("Retry-After", "2")
-		return &engine.Error{Status: http.StatusServiceUnavailable, Type: "ServerBusy",
-			Message: "Too many writes are waiting, and this one changed nothing: try again."}
+		return unavailable("ServerBusy", "Too many writes are waiting, and this one changed nothing: try again.")
 	}
 	if r.Context().Err() == nil {
 		h.options.Log.Error("request failed", "request", id, "method", r.Method, "path", r.URL.Path, "error", err)
 	}
 	if errors.Is(err, store.ErrFull) {
-		return &engine.Error{Status: http.StatusServiceUnavailable, Type: "DatabaseFull",
-			Message: "The database's disk is full, and the request changed nothing: an operator must free some space."}
+		return unavailable("DatabaseFull", "The database's disk is full, and the request changed nothing: an operator must free some space.")
 	}
 	if errors.Is(err, store.ErrUnavailable) {
 		w.Header().Set("Retry-After", "2")
-		return &engine.Error{Status: http.StatusServiceUnavailable, Type: "ServiceUnavailable",
-			Message: "The database is unavailable: try again. The server's log has the cause under " + id + "."}
+		return unavailable("ServiceUnavailable", "The database is unavailable: try again. The server's log has the cause under "+id+".")
 	}
 	return &engine.Error{Status: http.StatusInternalServerError, Type: "HTTPInternalServerError",
 		Message: "The request failed and changed nothing. The server's log has the cause under " + id + "."}
+}
+
+func unavailable(errorType, message string) *engine.Error {
+	return &engine.Error{Status: http.StatusServiceUnavailable, Type: errorType, Message: message}
 }

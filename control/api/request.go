@@ -25,26 +25,19 @@ const (
 	MaxQueryValues = 2000
 )
 
-type request struct {
-	engine.Request
-	query url.Values
-	// location is the request's absolute URL without its query.
-	location string
-}
-
-func (h *Handler) parseRequest(w http.ResponseWriter, r *http.Request) (parsed *request, err error) {
-	parsed = &request{Request: engine.Request{PathValue: r.PathValue}, location: identity.BaseURL(r) + r.URL.EscapedPath()}
+func parseRequest(w http.ResponseWriter, r *http.Request) (parsed engine.Request, err error) {
+	parsed.PathValue, parsed.Location = r.PathValue, identity.BaseURL(r)+r.URL.EscapedPath()
 	if strings.Count(r.URL.RawQuery, "&") >= MaxQueryValues {
-		return nil, engine.BadRequest("The query has more than the limit of %d parameters.", MaxQueryValues)
+		return parsed, engine.BadRequest("The query has more than the limit of %d parameters.", MaxQueryValues)
 	}
-	if parsed.query, err = url.ParseQuery(r.URL.RawQuery); err != nil {
-		return nil, engine.BadRequest("The query string is malformed: %v.", err)
+	if parsed.Query, err = url.ParseQuery(r.URL.RawQuery); err != nil {
+		return parsed, engine.BadRequest("The query string is malformed: %v.", err)
 	}
 	if r.Method == http.MethodGet {
 		return parsed, nil
 	}
 	if parsed.Revisions, err = parseIfMatch(r.Header.Values("If-Match")); err != nil {
-		return nil, err
+		return parsed, err
 	}
 	parsed.Body, err = readBody(w, r)
 	return parsed, err

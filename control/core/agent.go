@@ -138,7 +138,7 @@ func zonesOf(tx *Tx, agentType model.AgentType) (map[string]bool, error) {
 	return zones, err
 }
 
-func listZones(tx *Tx, _ engine.Request) (any, error) {
+func listZones(tx *Tx) (any, error) {
 	zones, err := zonesOf(tx, model.AgentL3)
 	shown := []Object{}
 	for _, name := range slices.Sorted(maps.Keys(zones)) {

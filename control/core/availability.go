@@ -3,12 +3,10 @@ package core
 import (
 	"math/big"
 	"strconv"
-
-	"neutrino/control/engine"
 )
 
-func showIPAvailability(tx *Tx, request engine.Request) (any, error) {
-	network, err := Networks.Lookup(tx, request.PathValue("id"))
+func showIPAvailability(tx *Tx) (any, error) {
+	network, err := Networks.Lookup(tx, tx.PathValue("id"))
 	if err != nil {
 		return nil, err
 	}
@@ -16,7 +14,7 @@ func showIPAvailability(tx *Tx, request engine.Request) (any, error) {
 	return Object{"network_ip_availability": availability}, err
 }
 
-func listIPAvailability(tx *Tx, _ engine.Request) (any, error) {
+func listIPAvailability(tx *Tx) (any, error) {
 	networks, err := Networks.All(tx)
 	shown := []Object{}
 	for _, n := range networks {

@@ -35,8 +35,7 @@ type Config struct {
 	IPv6Underlay bool
 	// PhysicalMTU is the most that a flat or VLAN network may have; UnderlayMTU by default.
 	PhysicalMTU int
-	// DefaultQuotas limits projects that have no quota of their own, by the singular
-	// name of the resource. What it leaves out is unlimited.
+	// DefaultQuotas are for the projects that have no quota of their own.
 	DefaultQuotas map[string]int
 	// SNATPorts are the source ports of a router's address that may be lent.
 	SNATPorts model.PortRange

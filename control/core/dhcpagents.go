@@ -1,13 +1,10 @@
 package core
 
-import (
-	"neutrino/control/engine"
-	"neutrino/control/model"
-)
+import "neutrino/control/model"
 
 // There is no DHCP agent to schedule: each host's l2 agent answers the ports that are bound
 // to it. So the scheduler's extension is not advertised, but its question has an answer.
-func listDHCPAgents(tx *Tx, n *Network, _ engine.Request) (any, error) {
+func listDHCPAgents(tx *Tx, n *Network) (any, error) {
 	ports, err := Ports.Find(tx, "network_id", n.ID)
 	if err != nil {
 		return nil, err

@@ -14,7 +14,7 @@ type FirewallGroup struct {
 	IngressPolicyID string       `json:"ingress_firewall_policy_id" api:"create,update,null,key"`
 	EgressPolicyID  string       `json:"egress_firewall_policy_id" api:"create,update,null,key"`
 	PortIDs         []string     `json:"ports" api:"create,update,key"`
-	AdminStateUp    bool         `json:"admin_state_up" api:"create,update"`
+	AdminStateUp    bool         `json:"admin_state_up" api:"create,update,default=true"`
 	Shared          bool         `json:"shared" api:"create,update,admin"`
 	Status          model.Status `json:"status"`
 	// AwaitedRouterIDs are the routers that have yet to report this revision in force.
@@ -25,9 +25,8 @@ type FirewallGroup struct {
 var FirewallGroups = engine.Declare[FirewallGroup](engine.Spec{Singular: "firewall_group", Path: "fwaas/firewall_groups", Quota: true})
 
 var firewallGroupRules = engine.Rules[FirewallGroup]{
-	Defaults: func(g *FirewallGroup) { g.AdminStateUp = true },
-	Create:   func(tx *Tx, g *FirewallGroup, _ Input) error { return checkFirewallGroup(tx, g) },
-	Update:   func(tx *Tx, _, g *FirewallGroup, _ Input) error { return checkFirewallGroup(tx, g) },
+	Create: func(tx *Tx, g *FirewallGroup, _ Input) error { return checkFirewallGroup(tx, g) },
+	Update: func(tx *Tx, _, g *FirewallGroup, _ Input) error { return checkFirewallGroup(tx, g) },
 	Delete: func(_ *Tx, g *FirewallGroup) error {
 		if g.inForce() && g.AdminStateUp {
 			return engine.Conflict("FirewallGroupInUse", "Firewall group %s is still active: remove its ports first.", g.ID)

@@ -92,10 +92,10 @@ type rulePlacement struct {
 	After  string `json:"insert_after" api:"null"`
 }
 
-func editFirewallPolicy(edit func(*FirewallPolicy, rulePlacement) error) func(*Tx, *FirewallPolicy, engine.Request) (any, error) {
-	return func(tx *Tx, p *FirewallPolicy, request engine.Request) (any, error) {
+func editFirewallPolicy(edit func(*FirewallPolicy, rulePlacement) error) func(*Tx, *FirewallPolicy) (any, error) {
+	return func(tx *Tx, p *FirewallPolicy) (any, error) {
 		var placement rulePlacement
-		if err := request.Body.Decode(&placement); err != nil {
+		if err := tx.Body.Decode(&placement); err != nil {
 			return nil, err
 		}
 		if _, err := FirewallRules.Lookup(tx, placement.RuleID); err != nil {

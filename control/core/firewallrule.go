@@ -13,10 +13,10 @@ import (
 // FirewallRule matches by every attribute that it sets.
 type FirewallRule struct {
 	engine.Meta
-	Action    model.FirewallAction `json:"action" api:"create,update,enum=allow|deny|reject"`
-	Enabled   bool                 `json:"enabled" api:"create,update"`
+	Action    model.FirewallAction `json:"action" api:"create,update,enum=allow|deny|reject,default=deny"`
+	Enabled   bool                 `json:"enabled" api:"create,update,default=true"`
 	Shared    bool                 `json:"shared" api:"create,update,admin"`
-	IPVersion int                  `json:"ip_version" api:"create,update"`
+	IPVersion int                  `json:"ip_version" api:"create,update,default=4"`
 	Protocol  Protocol             `json:"protocol" api:"create,update,null"`
 	// Source and Destination are an address or a CIDR, whichever the client wrote.
 	Source           string    `json:"source_ip_address" api:"create,update,null"`
@@ -55,9 +55,8 @@ func (r PortRange) model() *model.PortRange {
 var FirewallRules = engine.Declare[FirewallRule](engine.Spec{Singular: "firewall_rule", Path: "fwaas/firewall_rules", Quota: true})
 
 var firewallRuleRules = engine.Rules[FirewallRule]{
-	Defaults: func(r *FirewallRule) { r.Action, r.Enabled, r.IPVersion = model.FirewallDeny, true, 4 },
-	Create:   func(_ *Tx, r *FirewallRule, _ Input) error { return r.check() },
-	Update:   updateFirewallRule,
+	Create: func(_ *Tx, r *FirewallRule, _ Input) error { return r.check() },
+	Update: updateFirewallRule,
 	Delete: func(tx *Tx, r *FirewallRule) error {
 		policy, err := FirewallPolicies.First(tx, "firewall_rules", r.ID)
 		if policy != nil {

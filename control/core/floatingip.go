@@ -8,8 +8,7 @@ import (
 	"neutrino/control/model"
 )
 
-// FloatingIP is a public address that can stand for a port's. Every Insert, Save,
-// SaveStatus and Remove logs a port_update of its old and new ports.
+// FloatingIP is a public address that can stand for a port's.
 type FloatingIP struct {
 	engine.Meta
 	NetworkID    string       `json:"floating_network_id" api:"required,key"`
@@ -18,7 +17,7 @@ type FloatingIP struct {
 	PortID       string       `json:"port_id" api:"create,update,null,key"`
 	FixedAddress netip.Addr   `json:"fixed_ip_address" api:"create,update,null"`
 	RouterID     string       `json:"router_id" api:"null,key"`
-	Status       model.Status `json:"status"`
+	Status       model.Status `json:"status" api:"default=DOWN"`
 	// HolderPortID is the port on the external network that reserves the address.
 	HolderPortID string `json:"floating_port_id" api:"hidden"`
 	PortDetails  Object `json:"port_details,omitempty" api:"derived,null"`
@@ -28,10 +27,9 @@ type FloatingIP struct {
 var FloatingIPs = engine.Declare[FloatingIP](engine.Spec{Singular: "floatingip", Title: "FloatingIP", Omit: []string{"name"}, Quota: true})
 
 var floatingIPRules = engine.Rules[FloatingIP]{
-	Defaults: func(f *FloatingIP) { f.Status = model.StatusDown },
-	Create:   createFloatingIP,
-	Update:   updateFloatingIP,
-	Expand:   expandFloatingIP,
+	Create: createFloatingIP,
+	Update: updateFloatingIP,
+	Expand: expandFloatingIP,
 }
 
 func floatingIPChanged(tx *Tx, before, after *FloatingIP) error {
@@ -94,7 +92,7 @@ func createFloatingIP(tx *Tx, f *FloatingIP, _ Input) error {
 		return err
 	}
 	f.Address, f.HolderPortID = holder.FixedIPs[0].Address, holder.ID
-	holder.setDefaults()
+	Ports.SetDefaults(holder)
 	if err := claimMAC(tx, holder); err != nil {
 		return err
 	}

@@ -1,6 +1,11 @@
 package core
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+
+	"neutrino/control/engine"
+)
 
 func sortedSet(list []string) []string { return slices.Compact(slices.Sorted(slices.Values(list))) }
 
@@ -24,4 +29,10 @@ func eitherNotBoth(a, b []string) []string {
 // versions lists those of a hook's two arguments that exist.
 func versions[T any](before, after *T) []*T {
 	return slices.DeleteFunc([]*T{before, after}, func(object *T) bool { return object == nil })
+}
+
+func oldestFirst[T any](tx *Tx, r *engine.Resource[T], key, value string) ([]*T, error) {
+	objects, err := r.Find(tx, key, value)
+	slices.SortFunc(objects, func(a, b *T) int { return cmp.Compare(engine.MetaOf(a).Number, engine.MetaOf(b).Number) })
+	return objects, err
 }

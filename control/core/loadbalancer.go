@@ -15,8 +15,8 @@ import (
 // parts, and all their provisioning statuses follow from the last one that a host deployed.
 type LoadBalancer struct {
 	engine.Meta
-	AdminStateUp bool       `json:"admin_state_up" api:"create,update"`
-	Provider     string     `json:"provider" api:"create"`
+	AdminStateUp bool       `json:"admin_state_up" api:"create,update,default=true"`
+	Provider     string     `json:"provider" api:"create,default=ebpf"`
 	VIP          netip.Addr `json:"vip_address" api:"create,null"`
 	VIPSubnetID  string     `json:"vip_subnet_id" api:"create,key"`
 	VIPNetworkID string     `json:"vip_network_id" api:"create"`
@@ -49,9 +49,8 @@ var LoadBalancers = engine.Declare[LoadBalancer](engine.Spec{
 })
 
 var balancerRules = engine.Rules[LoadBalancer]{
-	Defaults: func(b *LoadBalancer) { b.AdminStateUp, b.Provider = true, model.ProviderEBPF },
-	Create:   createBalancer,
-	Created:  populateBalancer,
+	Create:  createBalancer,
+	Created: populateBalancer,
 	Update: func(tx *Tx, _, next *LoadBalancer, _ Input) error {
 		logObject(tx, rpc.UpdateVIP, next.ID)
 		return next.refuseUnsupported()
@@ -137,7 +136,7 @@ func balancerChanged(tx *Tx, before, after *LoadBalancer) error {
 }
 
 // failOver hands the lead to the next live host, and has it deploy again.
-func failOver(tx *Tx, b *LoadBalancer, _ engine.Request) (any, error) {
+func failOver(tx *Tx, b *LoadBalancer) (any, error) {
 	s, p, err := schedulerFor(tx, model.AgentLB, b.ID)
 	if err != nil {
 		return nil, err
@@ -155,7 +154,7 @@ func failOver(tx *Tx, b *LoadBalancer, _ engine.Request) (any, error) {
 // BalancerPart is what listeners, pools, members and health monitors have in common.
 type BalancerPart struct {
 	BalancerID         string       `json:"loadbalancer_id" api:"create,hidden,filter,key"`
-	AdminStateUp       bool         `json:"admin_state_up" api:"create,update"`
+	AdminStateUp       bool         `json:"admin_state_up" api:"create,update,default=true"`
 	ProvisioningStatus model.Status `json:"provisioning_status,omitempty" api:"derived"`
 	OperatingStatus    model.Status `json:"operating_status,omitempty" api:"derived"`
 	// The load balancer's revisions that added the part, and that last changed it.

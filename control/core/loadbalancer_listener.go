@@ -13,7 +13,7 @@ type Listener struct {
 	BalancerPart
 	Protocol        string         `json:"protocol" api:"required,enum=TCP|UDP|SCTP|HTTP|HTTPS|TERMINATED_HTTPS|PROMETHEUS"`
 	Port            uint16         `json:"protocol_port" api:"required,min=1,max=65535"`
-	ConnectionLimit int32          `json:"connection_limit" api:"create,update,min=-1"`
+	ConnectionLimit int32          `json:"connection_limit" api:"create,update,min=-1,default=-1"`
 	PoolID          string         `json:"default_pool_id" api:"create,update,null,key"`
 	AllowedCIDRs    []netip.Prefix `json:"allowed_cidrs" api:"create,update,null,max=256"`
 	ListenerProxying
@@ -28,12 +28,11 @@ type Listener struct {
 var Listeners = engine.Declare[Listener](engine.Spec{Dialect: engine.Octavia, Singular: "listener", Path: "lbaas/listeners", Quota: true})
 
 var listenerRules = engine.Rules[Listener]{
-	Defaults: func(l *Listener) { l.AdminStateUp, l.ConnectionLimit = true, -1 },
-	Create:   createListener,
-	Created:  populateListener,
-	Update:   func(tx *Tx, _, next *Listener, _ Input) error { return next.check(tx) },
-	Expand:   expandListener,
-	Filters:  partFilters[Listener](),
+	Create:  createListener,
+	Created: populateListener,
+	Update:  func(tx *Tx, _, next *Listener, _ Input) error { return next.check(tx) },
+	Expand:  expandListener,
+	Filters: partFilters[Listener](),
 }
 
 // ipProtocol is what carries a listener's or a pool's protocol.

@@ -21,7 +21,7 @@ type Member struct {
 	Address        netip.Addr `json:"address" api:"required"`
 	Port           uint16     `json:"protocol_port" api:"required,min=1,max=65535"`
 	SubnetID       string     `json:"subnet_id" api:"create,null"`
-	Weight         int        `json:"weight" api:"create,update,min=0,max=256"`
+	Weight         int        `json:"weight" api:"create,update,min=0,max=256,default=1"`
 	Backup         bool       `json:"backup" api:"create,update"`
 	MonitorAddress netip.Addr `json:"monitor_address" api:"create,update,null"`
 	MonitorPort    uint16     `json:"monitor_port" api:"create,update,null,min=1,max=65535"`
@@ -60,11 +60,10 @@ func anyMemberIn(tx *Tx, group string) (bool, error) {
 }
 
 var memberRules = engine.Rules[Member]{
-	Defaults: func(m *Member) { m.AdminStateUp, m.Weight = true, 1 },
-	Create:   createMember,
-	Update:   updateMember,
-	Expand:   expandMember,
-	Filters:  partFilters[Member](),
+	Create:  createMember,
+	Update:  updateMember,
+	Expand:  expandMember,
+	Filters: partFilters[Member](),
 }
 
 func indexMember(_ *Tx, _, m *Member) error {
@@ -226,11 +225,11 @@ func memberChanged(tx *Tx, before, after *Member) error {
 
 // replaceMembers is Octavia's batch update. Members are matched by address and port, so
 // those that stay keep their ids, their health and their connections.
-func replaceMembers(tx *Tx, pool *Pool, request engine.Request) (any, error) {
+func replaceMembers(tx *Tx, pool *Pool) (any, error) {
 	var body struct {
 		Members []Object `json:"members" api:"required,max=8192"`
 	}
-	if err := request.Body.Decode(&body); err != nil {
+	if err := tx.Body.Decode(&body); err != nil {
 		return nil, err
 	}
 	additive, err := tx.Flag("additive_only")

@@ -21,7 +21,7 @@ type HealthMonitor struct {
 	DelaySeconds   int    `json:"delay" api:"required,update,min=1,max=86400"`
 	TimeoutSeconds int    `json:"timeout" api:"required,update,min=1,max=86400"`
 	MaxRetries     int    `json:"max_retries" api:"required,update,min=1,max=10"`
-	MaxRetriesDown int    `json:"max_retries_down" api:"create,update,min=1,max=10"`
+	MaxRetriesDown int    `json:"max_retries_down" api:"create,update,min=1,max=10,default=3"`
 
 	HTTPMethod string `json:"http_method" api:"create,update,null,enum=GET|HEAD|POST|PUT|DELETE|TRACE|OPTIONS|PATCH|CONNECT"`
 	// HTTPVersion is 1.0 or 1.1, which clients send as a number or as text.
@@ -40,11 +40,10 @@ var HealthMonitors = engine.Declare[HealthMonitor](engine.Spec{
 })
 
 var monitorRules = engine.Rules[HealthMonitor]{
-	Defaults: func(m *HealthMonitor) { m.AdminStateUp, m.MaxRetriesDown = true, 3 },
-	Create:   createMonitor,
-	Update:   func(_ *Tx, _, next *HealthMonitor, _ Input) error { return next.check() },
-	Expand:   expandMonitor,
-	Filters:  partFilters[HealthMonitor](),
+	Create:  createMonitor,
+	Update:  func(_ *Tx, _, next *HealthMonitor, _ Input) error { return next.check() },
+	Expand:  expandMonitor,
+	Filters: partFilters[HealthMonitor](),
 }
 
 // monitorTypes are by IP protocol. Beyond Octavia's table, PING suits every pool.

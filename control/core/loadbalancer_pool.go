@@ -46,12 +46,11 @@ const (
 var Pools = engine.Declare[Pool](engine.Spec{Dialect: engine.Octavia, Singular: "pool", Path: "lbaas/pools", Quota: true})
 
 var poolRules = engine.Rules[Pool]{
-	Defaults: func(p *Pool) { p.AdminStateUp = true },
-	Create:   createPool,
-	Created:  populatePool,
-	Update:   func(tx *Tx, _, next *Pool, _ Input) error { return next.check(tx) },
-	Expand:   expandPool,
-	Filters:  partFilters[Pool](),
+	Create:  createPool,
+	Created: populatePool,
+	Update:  func(tx *Tx, _, next *Pool, _ Input) error { return next.check(tx) },
+	Expand:  expandPool,
+	Filters: partFilters[Pool](),
 }
 
 func createPool(tx *Tx, p *Pool, _ Input) error {

@@ -58,8 +58,8 @@ func refuseProxying(attributes any) error {
 }
 
 // listL7Policies has an answer because clients list them to clean up, or to look a name up.
-func listL7Policies(*Tx, engine.Request) (any, error) {
+func listL7Policies(*Tx) (any, error) {
 	return Object{"l7policies": []Object{}, "l7policies_links": []Object{}}, nil
 }
 
-func createL7Policy(*Tx, engine.Request) (any, error) { return nil, needsProxy("An L7 policy") }
+func createL7Policy(*Tx) (any, error) { return nil, needsProxy("An L7 policy") }

@@ -86,8 +86,8 @@ func sumStatistics(tx *Tx, key, id string) (sum model.ListenerStats, err error) 
 }
 
 // showStatistics sums the records that have the object's id under a key.
-func showStatistics[T any](key string) func(*Tx, *T, engine.Request) (any, error) {
-	return func(tx *Tx, object *T, _ engine.Request) (any, error) {
+func showStatistics[T any](key string) func(*Tx, *T) (any, error) {
+	return func(tx *Tx, object *T) (any, error) {
 		sum, err := sumStatistics(tx, key, engine.MetaOf(object).ID)
 		return Object{"stats": Object{
 			"bytes_in": sum.BytesIn, "bytes_out": sum.BytesOut, "request_errors": sum.RequestErrors,

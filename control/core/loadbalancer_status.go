@@ -175,7 +175,7 @@ func statusNode(whole Object, extra ...string) Object {
 	return node
 }
 
-func showStatusTree(tx *Tx, b *LoadBalancer, _ engine.Request) (any, error) {
+func showStatusTree(tx *Tx, b *LoadBalancer) (any, error) {
 	pools, err := statusNodes(tx, Pools, keyBalancer, b.ID)
 	if err != nil {
 		return nil, err

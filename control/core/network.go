@@ -13,14 +13,14 @@ import (
 // Network is a broadcast domain.
 type Network struct {
 	engine.Meta
-	AdminStateUp bool         `json:"admin_state_up" api:"create,update"`
-	Status       model.Status `json:"status"`
+	AdminStateUp bool         `json:"admin_state_up" api:"create,update,default=true"`
+	Status       model.Status `json:"status" api:"default=ACTIVE"`
 	Shared       bool         `json:"shared" api:"create,update,admin"`
 	External     bool         `json:"router:external" api:"create,update,admin,key"`
 	// IsDefault marks the one external network that tools should pick unasked.
 	IsDefault    bool `json:"is_default" api:"create,update,admin,key"`
 	MTU          int  `json:"mtu" api:"create,update,min=0"`
-	PortSecurity bool `json:"port_security_enabled" api:"create,update"`
+	PortSecurity bool `json:"port_security_enabled" api:"create,update,default=true"`
 
 	Type            model.NetworkType `json:"provider:network_type" api:"create,private,null"`
 	PhysicalNetwork string            `json:"provider:physical_network" api:"create,private,null,max=64"`
@@ -56,12 +56,11 @@ const (
 func segmentsOf(physicalNetwork string) store.Pool { return store.Pool("vlan/" + physicalNetwork) }
 
 var networkRules = engine.Rules[Network]{
-	Defaults: func(n *Network) { n.AdminStateUp, n.PortSecurity, n.Status = true, true, model.StatusActive },
-	Create:   createNetwork,
-	Update:   updateNetwork,
-	Delete:   deleteNetwork,
-	Expand:   expandNetwork,
-	Shared:   func(_ *Tx, n *Network) (bool, error) { return n.Shared || n.External, nil },
+	Create: createNetwork,
+	Update: updateNetwork,
+	Delete: deleteNetwork,
+	Expand: expandNetwork,
+	Shared: func(_ *Tx, n *Network) (bool, error) { return n.Shared || n.External, nil },
 }
 
 func networkChanged(tx *Tx, before, after *Network) error {

@@ -15,14 +15,13 @@ import (
 // Port is a place on a network. Beside its tagged keys it has "subnet_id" and "ip_address".
 //
 // The server makes a port of its own with CreatePort, and deletes it with Ports.Remove.
-// Every Insert, Save, SaveStatus and Remove logs the port's casts.
 type Port struct {
 	engine.Meta
 	NetworkID    string       `json:"network_id" api:"required,key"`
 	MAC          model.MAC    `json:"mac_address" api:"create,update,null,key"`
 	FixedIPs     []FixedIP    `json:"fixed_ips" api:"create,update,key,max=64"`
-	AdminStateUp bool         `json:"admin_state_up" api:"create,update"`
-	Status       model.Status `json:"status"`
+	AdminStateUp bool         `json:"admin_state_up" api:"create,update,default=true"`
+	Status       model.Status `json:"status" api:"default=DOWN"`
 	DeviceOwner  string       `json:"device_owner" api:"create,update,key"`
 	DeviceID     string       `json:"device_id" api:"create,update,key"`
 
@@ -35,7 +34,7 @@ type Port struct {
 	Host string `json:"binding:host_id" api:"create,update,private,clearable,key"`
 	// BoundImplicitly means that Host took the port by plugging it, and gives it up on unplugging.
 	BoundImplicitly bool           `json:"bound_implicitly,omitempty" api:"hidden"`
-	VNICType        string         `json:"binding:vnic_type" api:"create,update,enum=normal"`
+	VNICType        string         `json:"binding:vnic_type" api:"create,update,enum=normal,default=normal"`
 	Profile         map[string]any `json:"binding:profile,omitempty" api:"create,update,private"`
 	VIFType         string         `json:"binding:vif_type,omitempty" api:"derived,private"`
 	VIFDetails      map[string]any `json:"binding:vif_details,omitempty" api:"derived,private"`
@@ -96,14 +95,11 @@ func ServicePorts(tx *Tx, networkID, owner string) ([]*Port, error) {
 }
 
 var portRules = engine.Rules[Port]{
-	Defaults: (*Port).setDefaults,
-	Create:   createPort,
-	Update:   updatePort,
-	Delete:   deletePort,
-	Expand:   expandPort,
+	Create: createPort,
+	Update: updatePort,
+	Delete: deletePort,
+	Expand: expandPort,
 }
-
-func (p *Port) setDefaults() { p.AdminStateUp, p.Status, p.VNICType = true, model.StatusDown, "normal" }
 
 func portChanged(tx *Tx, before, after *Port) error {
 	for _, port := range versions(before, after) {
@@ -146,7 +142,7 @@ func CreatePort(tx *Tx, p *Port) error {
 	if p.ID == "" {
 		p.ID = engine.NewID()
 	}
-	p.setDefaults()
+	Ports.SetDefaults(p)
 	if err := claimMAC(tx, p); err != nil {
 		return err
 	}

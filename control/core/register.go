@@ -1,8 +1,6 @@
 package core
 
 import (
-	"net/http"
-
 	"neutrino/control/engine"
 	"neutrino/control/rpc"
 )
@@ -39,41 +37,37 @@ func Register() *engine.Registry {
 	Pools.Register(r, poolRules).Before(stampPart).
 		After(partChanged[Pool](rpc.CreatePool, rpc.UpdatePool, rpc.DeletePool), poolChanged)
 
-	type route = engine.Route
-	r.Add(engine.ExtensionRoutes()...)
-	r.Add(engine.QuotaRoutes()...)
-	r.Add(
-		route{Method: "GET", Path: "service-providers", Handle: listServiceProviders},
-		route{Method: "GET", Path: "availability_zones", Handle: listZones},
-		route{Method: "GET", Path: "network-ip-availabilities", AdminOnly: true, Handle: listIPAvailability},
-		route{Method: "GET", Path: "network-ip-availabilities/{id}", AdminOnly: true, Handle: showIPAvailability},
-		route{Method: "GET", Path: "drains/{host}", AdminOnly: true, Handle: showDrain(nil)},
-		route{Method: "PUT", Path: "drains/{host}", AdminOnly: true, Handle: showDrain(drain)},
-		route{Method: "DELETE", Path: "drains/{host}", AdminOnly: true, Handle: showDrain(undrain)},
-		Agents.Action(route{Method: "GET", Path: "l3-routers", AdminOnly: true}, listRoutersOfAgent),
-		Agents.Action(route{Method: "POST", Path: "l3-routers", AdminOnly: true, Status: http.StatusCreated}, addRouterToAgent),
-		Agents.Action(route{Method: "DELETE", Path: "l3-routers/{router_id}", AdminOnly: true, Status: http.StatusNoContent}, removeRouterFromAgent),
-		FirewallPolicies.Action(route{Method: "PUT", Path: "insert_rule"}, editFirewallPolicy(insertFirewallRule)),
-		FirewallPolicies.Action(route{Method: "PUT", Path: "remove_rule"}, editFirewallPolicy(removeFirewallRule)),
-		Networks.Action(route{Method: "GET", Path: "dhcp-agents", AdminOnly: true}, listDHCPAgents),
-		Routers.Action(route{Method: "PUT", Path: "add_router_interface"}, addRouterInterface),
-		Routers.Action(route{Method: "PUT", Path: "remove_router_interface"}, removeRouterInterface),
-		Routers.Action(route{Method: "PUT", Path: "add_extraroutes"}, editRoutes(true)),
-		Routers.Action(route{Method: "PUT", Path: "remove_extraroutes"}, editRoutes(false)),
-		Routers.Action(route{Method: "GET", Path: "l3-agents", AdminOnly: true}, listAgentsOfRouter),
-		SubnetPools.Action(route{Method: "PUT", Path: "add_prefixes"}, editPrefixes(addPrefix)),
-		SubnetPools.Action(route{Method: "PUT", Path: "remove_prefixes"}, editPrefixes(removePrefix)),
-
-		route{Dialect: engine.Octavia, Method: "GET", Path: "lbaas/providers", Handle: listBalancerProviders},
-		route{Dialect: engine.Octavia, Method: "GET", Path: "lbaas/l7policies", Handle: listL7Policies},
-		route{Dialect: engine.Octavia, Method: "POST", Path: "lbaas/l7policies", Handle: createL7Policy},
-		LoadBalancers.Action(route{Method: "PUT", Path: "failover", Status: http.StatusAccepted, AdminOnly: true}, failOver),
-		LoadBalancers.Action(route{Method: "GET", Path: "status"}, showStatusTree),
-		LoadBalancers.Action(route{Method: "GET", Path: "statuses"}, showStatusTree),
-		LoadBalancers.Action(route{Method: "GET", Path: "stats"}, showStatistics[LoadBalancer](keyBalancer)),
-		Listeners.Action(route{Method: "GET", Path: "stats"}, showStatistics[Listener](keyListener)),
-		Pools.Action(route{Method: "PUT", Path: "members", Status: http.StatusAccepted}, replaceMembers),
-	)
+	r.ServeExtensions()
+	r.ServeQuotas()
+	r.Route(engine.Neutron, "GET service-providers", listServiceProviders)
+	r.Route(engine.Neutron, "GET availability_zones", listZones)
+	r.Route(engine.Neutron, "GET network-ip-availabilities", listIPAvailability).ForAdmins()
+	r.Route(engine.Neutron, "GET network-ip-availabilities/{id}", showIPAvailability).ForAdmins()
+	r.Route(engine.Neutron, "GET drains/{host}", showDrain(nil)).ForAdmins()
+	r.Route(engine.Neutron, "PUT drains/{host}", showDrain(drain)).ForAdmins()
+	r.Route(engine.Neutron, "DELETE drains/{host}", showDrain(undrain)).ForAdmins()
+	Agents.Action(r, "GET l3-routers", listRoutersOfAgent).ForAdmins()
+	Agents.Action(r, "POST l3-routers", addRouterToAgent).ForAdmins().Answers(201)
+	Agents.Action(r, "DELETE l3-routers/{router_id}", removeRouterFromAgent).ForAdmins().Answers(204)
+	FirewallPolicies.Action(r, "PUT insert_rule", editFirewallPolicy(insertFirewallRule))
+	FirewallPolicies.Action(r, "PUT remove_rule", editFirewallPolicy(removeFirewallRule))
+	Networks.Action(r, "GET dhcp-agents", listDHCPAgents).ForAdmins()
+	Routers.Action(r, "PUT add_router_interface", addRouterInterface)
+	Routers.Action(r, "PUT remove_router_interface", removeRouterInterface)
+	Routers.Action(r, "PUT add_extraroutes", editRoutes(true))
+	Routers.Action(r, "PUT remove_extraroutes", editRoutes(false))
+	Routers.Action(r, "GET l3-agents", listAgentsOfRouter).ForAdmins()
+	SubnetPools.Action(r, "PUT add_prefixes", editPrefixes(addPrefix))
+	SubnetPools.Action(r, "PUT remove_prefixes", editPrefixes(removePrefix))
+	r.Route(engine.Octavia, "GET lbaas/providers", listBalancerProviders)
+	r.Route(engine.Octavia, "GET lbaas/l7policies", listL7Policies)
+	r.Route(engine.Octavia, "POST lbaas/l7policies", createL7Policy)
+	LoadBalancers.Action(r, "PUT failover", failOver).ForAdmins().Answers(202)
+	LoadBalancers.Action(r, "GET status", showStatusTree)
+	LoadBalancers.Action(r, "GET statuses", showStatusTree)
+	LoadBalancers.Action(r, "GET stats", showStatistics[LoadBalancer](keyBalancer))
+	Listeners.Action(r, "GET stats", showStatistics[Listener](keyListener))
+	Pools.Action(r, "PUT members", replaceMembers).Answers(202)
 
 	r.Advertise("empty-string-filtering", "Empty String Filtering Extension", "An empty filter matches an empty attribute.")
 	r.Advertise("filter-validation", "Filter parameters validation", "An unknown filter is refused.")

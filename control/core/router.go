@@ -11,16 +11,13 @@ import (
 )
 
 // Router joins subnets. Its interfaces and gateway are the ports whose device_id is its id.
-//
-// Every Save, SaveStatus and Remove of a router or of one of its ports logs its casts,
-// except those in a host's scope.
 type Router struct {
 	engine.Meta
-	AdminStateUp bool          `json:"admin_state_up" api:"create,update"`
-	Status       model.Status  `json:"status"`
+	AdminStateUp bool          `json:"admin_state_up" api:"create,update,default=true"`
+	Status       model.Status  `json:"status" api:"default=ACTIVE"`
 	Routes       []model.Route `json:"routes" api:"update,max=30"`
-	Distributed  bool          `json:"distributed" api:"create,update,private"`
-	HA           bool          `json:"ha" api:"create,update,private"`
+	Distributed  bool          `json:"distributed" api:"create,update,private,default=true"`
+	HA           bool          `json:"ha" api:"create,update,private,default=true"`
 
 	Gateway          *GatewayInfo `json:"external_gateway_info,omitempty" api:"create,update,derived"`
 	GatewayPortID    string       `json:"gw_port_id,omitempty" api:"hidden"`
@@ -46,8 +43,7 @@ var Routers = engine.Declare[Router](engine.Spec{Singular: "router", Quota: true
 const maxRoutes = 30
 
 var routerRules = engine.Rules[Router]{
-	Defaults: func(r *Router) { r.AdminStateUp, r.Distributed, r.HA, r.Status = true, true, true, model.StatusActive },
-	Create:   func(_ *Tx, r *Router, _ Input) error { return r.checkKind() },
+	Create: func(_ *Tx, r *Router, _ Input) error { return r.checkKind() },
 	Created: func(tx *Tx, r *Router, _ Input) error {
 		if r.Gateway == nil {
 			return nil
@@ -171,14 +167,14 @@ func updateRouter(tx *Tx, _, r *Router, given Input) error {
 	return checkRouterRoutes(tx, r)
 }
 
-func editRoutes(add bool) func(*Tx, *Router, engine.Request) (any, error) {
-	return func(tx *Tx, r *Router, request engine.Request) (any, error) {
+func editRoutes(add bool) func(*Tx, *Router) (any, error) {
+	return func(tx *Tx, r *Router) (any, error) {
 		var body struct {
 			Router struct {
 				Routes []model.Route `json:"routes"`
 			} `json:"router" api:"required"`
 		}
-		if err := request.Body.Decode(&body); err != nil {
+		if err := tx.Body.Decode(&body); err != nil {
 			return nil, err
 		}
 		for _, route := range body.Router.Routes {

@@ -124,9 +124,9 @@ func describeInterface(r *Router, port *Port) Object {
 	}
 }
 
-func addRouterInterface(tx *Tx, r *Router, request engine.Request) (any, error) {
+func addRouterInterface(tx *Tx, r *Router) (any, error) {
 	var body interfaceRequest
-	if err := request.Body.Decode(&body); err != nil {
+	if err := tx.Body.Decode(&body); err != nil {
 		return nil, err
 	}
 	if (body.SubnetID == "") == (body.PortID == "") {
@@ -196,9 +196,9 @@ func attachPort(tx *Tx, r *Router, portID string) (*Port, error) {
 	return port, Ports.Save(tx, port)
 }
 
-func removeRouterInterface(tx *Tx, r *Router, request engine.Request) (any, error) {
+func removeRouterInterface(tx *Tx, r *Router) (any, error) {
 	var body interfaceRequest
-	if err := request.Body.Decode(&body); err != nil {
+	if err := tx.Body.Decode(&body); err != nil {
 		return nil, err
 	}
 	port, err := findInterface(tx, r, body)

@@ -10,9 +10,9 @@ import (
 )
 
 // showDrain makes a handler that applies a change, if one is given, and shows what is left on the host.
-func showDrain(change func(*Tx, []*Agent) error) func(*Tx, engine.Request) (any, error) {
-	return func(tx *Tx, request engine.Request) (any, error) {
-		agents, err := scheduledAgents(tx, request.PathValue("host"))
+func showDrain(change func(*Tx, []*Agent) error) func(*Tx) (any, error) {
+	return func(tx *Tx) (any, error) {
+		agents, err := scheduledAgents(tx, tx.PathValue("host"))
 		if err == nil && change != nil {
 			err = change(tx, agents)
 		}

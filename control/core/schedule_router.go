@@ -53,7 +53,7 @@ func tellGatewayHosts(tx *Tx, before, after *Router) error {
 	return nil
 }
 
-func listAgentsOfRouter(tx *Tx, r *Router, _ engine.Request) (any, error) {
+func listAgentsOfRouter(tx *Tx, r *Router) (any, error) {
 	s, p, err := schedulerFor(tx, model.AgentL3, r.ID)
 	if err != nil {
 		return nil, err
@@ -78,7 +78,7 @@ func listAgentsOfRouter(tx *Tx, r *Router, _ engine.Request) (any, error) {
 	return Object{"agents": agents}, nil
 }
 
-func listRoutersOfAgent(tx *Tx, agent *Agent, _ engine.Request) (any, error) {
+func listRoutersOfAgent(tx *Tx, agent *Agent) (any, error) {
 	if agent.Type != model.AgentL3 {
 		return Object{"routers": []Object{}}, nil
 	}
@@ -105,11 +105,11 @@ func editGatewayHosts(tx *Tx, routerID string, edit func(*scheduler, *placement)
 	return s.reassign(p, edited)
 }
 
-func addRouterToAgent(tx *Tx, agent *Agent, request engine.Request) (any, error) {
+func addRouterToAgent(tx *Tx, agent *Agent) (any, error) {
 	var body struct {
 		RouterID string `json:"router_id" api:"required"`
 	}
-	if err := request.Body.Decode(&body); err != nil {
+	if err := tx.Body.Decode(&body); err != nil {
 		return nil, err
 	}
 	if agent.Type != model.AgentL3 || !agent.AdminStateUp {
@@ -129,8 +129,8 @@ func addRouterToAgent(tx *Tx, agent *Agent, request engine.Request) (any, error)
 	})
 }
 
-func removeRouterFromAgent(tx *Tx, agent *Agent, request engine.Request) (any, error) {
-	return nil, editGatewayHosts(tx, request.PathValue("router_id"), func(_ *scheduler, p *placement) ([]string, error) {
+func removeRouterFromAgent(tx *Tx, agent *Agent) (any, error) {
+	return nil, editGatewayHosts(tx, tx.PathValue("router_id"), func(_ *scheduler, p *placement) ([]string, error) {
 		return slices.DeleteFunc(slices.Clone(p.Hosts), func(host string) bool { return agent.Type == model.AgentL3 && host == agent.Host }), nil
 	})
 }

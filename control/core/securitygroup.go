@@ -11,7 +11,7 @@ import (
 // SecurityGroup is a set of rules that allow traffic.
 type SecurityGroup struct {
 	engine.Meta
-	Stateful bool `json:"stateful" api:"create,update"`
+	Stateful bool `json:"stateful" api:"create,update,default=true"`
 	// DefaultOf is empty unless this is a project's default group.
 	DefaultOf string   `json:"default_of,omitempty" api:"hidden,key"`
 	Shared    bool     `json:"shared,omitempty"`
@@ -24,7 +24,6 @@ var SecurityGroups = engine.Declare[SecurityGroup](engine.Spec{Singular: "securi
 const defaultGroupName = "default"
 
 var groupRules = engine.Rules[SecurityGroup]{
-	Defaults: func(g *SecurityGroup) { g.Stateful = true },
 	Create: func(tx *Tx, g *SecurityGroup, _ Input) error {
 		if _, err := defaultSecurityGroup(tx, g.ProjectID); err != nil {
 			return err

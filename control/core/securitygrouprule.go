@@ -15,7 +15,7 @@ type SecurityGroupRule struct {
 	engine.Meta
 	GroupID   string          `json:"security_group_id" api:"required,key"`
 	Direction model.Direction `json:"direction" api:"required,enum=ingress|egress"`
-	EtherType string          `json:"ethertype" api:"create,enum=IPv4|IPv6"`
+	EtherType string          `json:"ethertype" api:"create,enum=IPv4|IPv6,default=IPv4"`
 	Protocol  Protocol        `json:"protocol" api:"create,null"`
 	// For ICMP, PortMin is the type and PortMax the code.
 	PortMin       *int         `json:"port_range_min" api:"create"`
@@ -29,8 +29,7 @@ var SecurityGroupRules = engine.Declare[SecurityGroupRule](engine.Spec{Singular:
 	WithKeys(func(r *SecurityGroupRule) []store.Key { return []store.Key{r.setKey(), r.meaningKey()} })
 
 var groupRuleRules = engine.Rules[SecurityGroupRule]{
-	Defaults: func(r *SecurityGroupRule) { r.EtherType = "IPv4" },
-	Create:   createSecurityGroupRule,
+	Create: createSecurityGroupRule,
 	Update: func(*Tx, *SecurityGroupRule, *SecurityGroupRule, Input) error {
 		return engine.BadRequest("A security group rule cannot be changed: delete it and create another.")
 	},

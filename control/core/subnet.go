@@ -19,7 +19,7 @@ type Subnet struct {
 	CIDR            netip.Prefix     `json:"cidr" api:"create,null"`
 	GatewayIP       netip.Addr       `json:"gateway_ip" api:"create,update,null"`
 	AllocationPools []AllocationPool `json:"allocation_pools" api:"create,update,max=256"`
-	EnableDHCP      bool             `json:"enable_dhcp" api:"create,update"`
+	EnableDHCP      bool             `json:"enable_dhcp" api:"create,update,default=true"`
 	DNSNameservers  []netip.Addr     `json:"dns_nameservers" api:"create,update,max=5"`
 	HostRoutes      []model.Route    `json:"host_routes" api:"create,update,max=20"`
 	IPv6AddressMode string           `json:"ipv6_address_mode" api:"create,null,enum=slaac|dhcpv6-stateful|dhcpv6-stateless"`
@@ -40,11 +40,10 @@ type AllocationPool struct {
 var Subnets = engine.Declare[Subnet](engine.Spec{Singular: "subnet", Quota: true})
 
 var subnetRules = engine.Rules[Subnet]{
-	Defaults: func(s *Subnet) { s.EnableDHCP = true },
-	Create:   createSubnet,
-	Created:  addressExistingPorts,
-	Update:   updateSubnet,
-	Delete:   deleteSubnet,
+	Create:  createSubnet,
+	Created: addressExistingPorts,
+	Update:  updateSubnet,
+	Delete:  deleteSubnet,
 	Shared: func(tx *Tx, s *Subnet) (bool, error) {
 		return networkIs(tx, s, func(n *Network) bool { return n.Shared || tx.Caller.Owns(n.ProjectID) })
 	},
@@ -80,9 +79,7 @@ func networkFilter(property func(*Network) bool) func(*Tx, *Subnet, string) (boo
 
 // SubnetsOf returns a network's subnets, oldest first.
 func SubnetsOf(tx *Tx, networkID string) ([]*Subnet, error) {
-	subnets, err := Subnets.Find(tx, "network_id", networkID)
-	slices.SortFunc(subnets, func(a, b *Subnet) int { return cmp.Compare(a.Number, b.Number) })
-	return subnets, err
+	return oldestFirst(tx, Subnets, "network_id", networkID)
 }
 
 // usesEUI64 reports whether guests derive their addresses from their MACs.

@@ -102,12 +102,12 @@ func updateSubnetPool(tx *Tx, old, p *SubnetPool, _ Input) error {
 	return nil
 }
 
-func editPrefixes(edit func(*Tx, *SubnetPool, netip.Prefix) error) func(*Tx, *SubnetPool, engine.Request) (any, error) {
-	return func(tx *Tx, p *SubnetPool, request engine.Request) (any, error) {
+func editPrefixes(edit func(*Tx, *SubnetPool, netip.Prefix) error) func(*Tx, *SubnetPool) (any, error) {
+	return func(tx *Tx, p *SubnetPool) (any, error) {
 		var body struct {
 			Prefixes []netip.Prefix `json:"prefixes" api:"required"`
 		}
-		if err := request.Body.Decode(&body); err != nil {
+		if err := tx.Body.Decode(&body); err != nil {
 			return nil, err
 		}
 		for _, prefix := range body.Prefixes {

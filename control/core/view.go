@@ -38,11 +38,10 @@ func viewEach[T, View any](tx *Tx, objects []*T, view func(*Tx, *T) (View, error
 
 // viewFound returns the views of the objects that have a key, oldest first.
 func viewFound[T, View any](tx *Tx, r *engine.Resource[T], key, value string, view func(*Tx, *T) (View, error)) ([]View, error) {
-	objects, err := r.Find(tx, key, value)
+	objects, err := oldestFirst(tx, r, key, value)
 	if err != nil {
 		return nil, err
 	}
-	slices.SortFunc(objects, func(a, b *T) int { return cmp.Compare(engine.MetaOf(a).Number, engine.MetaOf(b).Number) })
 	return viewEach(tx, objects, view)
 }
 

@@ -29,6 +29,7 @@ import (
 //	quoted          a number that is shown as text, because Neutron shows it so
 //	key             indexed under its name, for Find and for filters; on a list of
 //	                structs, it indexes those of their attributes that are keys
+//	default=V       its value in a new object, unless the request sets another
 //	enum=A|B        its values, matched without regard to case
 //	min=N, max=N    bounds on a number, or on the length of a text or a list
 type attribute struct {
@@ -38,6 +39,7 @@ type attribute struct {
 	flags    flag
 	enum     []string
 	min, max *int64
+	initial  string
 }
 
 type flag uint
@@ -67,6 +69,12 @@ var flagNames = map[string]flag{
 func (a *attribute) is(anyOf flag) bool { return a.flags&anyOf != 0 }
 
 func (a *attribute) of(object reflect.Value) reflect.Value { return object.FieldByIndex(a.index) }
+
+func (a *attribute) reset(field reflect.Value) {
+	if field.SetZero(); a.initial != "" {
+		_ = a.decode(a.initial, field) // checked by setOption
+	}
+}
 
 func (a *attribute) shownTo(caller Caller) bool {
 	return !a.is(hidden|inputOnly) && (!a.is(private) || caller.IsAdmin())
@@ -120,6 +128,9 @@ func (a *attribute) setOption(option string) bool {
 	case "enum":
 		a.enum = strings.Split(value, "|")
 		return true
+	case "default":
+		a.initial = value
+		return a.decode(value, reflect.New(a.kind).Elem()) == nil
 	case "min":
 		a.min = &number
 		return err == nil

@@ -10,27 +10,19 @@ import (
 	"strings"
 )
 
-// Collection is a Resource of any type, as requests use it.
+// Collection is a Resource of any type. Its methods act on what the request's path names.
 type Collection interface {
 	Spec() Spec
-	CreateObject(tx *Tx, parentID string, given Input) (Object, error)
-	ShowObject(tx *Tx, target Target) (Object, error)
-	UpdateObject(tx *Tx, target Target, given Input) (Object, error)
-	DeleteObject(tx *Tx, target Target) error
-	ListObjects(tx *Tx, parentID string, query ListQuery) (Page, error)
+	CreateObject(tx *Tx, given Input) (Object, error)
+	ShowObject(tx *Tx) (Object, error)
+	UpdateObject(tx *Tx, given Input) (Object, error)
+	DeleteObject(tx *Tx) error
+	ListObjects(tx *Tx, query ListQuery) (Page, error)
 	// EditTags replaces an object's tags with what edit makes of them.
-	EditTags(tx *Tx, target Target, edit func([]string) ([]string, error)) ([]string, error)
+	EditTags(tx *Tx, edit func([]string) ([]string, error)) ([]string, error)
 
 	lookupMeta(tx *Tx, id string) (*Meta, error)
 	countOwned(tx *Tx, projectID string) (int, error)
-}
-
-// Target is the object that a request's path names.
-type Target struct {
-	ID       string
-	ParentID string
-	// Revisions are those in If-Match. If there are any, the object's must be among them.
-	Revisions []int64
 }
 
 // Spec returns the resource's description, with its defaults filled in.
@@ -44,18 +36,20 @@ func (r *Resource[T]) lookupMeta(tx *Tx, id string) (*Meta, error) {
 	return MetaOf(object), nil
 }
 
-// resolve finds a target with Lookup or Owned.
-func (r *Resource[T]) resolve(tx *Tx, target Target, find func(*Tx, string) (*T, error)) (*T, error) {
-	object, err := find(tx, target.ID)
+func (r *Resource[T]) parentID(tx *Tx) string { return tx.PathValue(r.spec.ParentAttribute) }
+
+// resolve finds the object in the request's path, with Lookup or Owned.
+func (r *Resource[T]) resolve(tx *Tx, find func(*Tx, string) (*T, error)) (*T, error) {
+	object, err := find(tx, tx.PathValue("id"))
 	if err != nil {
 		return nil, err
 	}
-	if r.spec.Parent != nil && r.parentField(object).String() != target.ParentID {
-		return nil, r.NotFound(target.ID)
+	if r.spec.Parent != nil && r.parentField(object).String() != r.parentID(tx) {
+		return nil, r.NotFound(tx.PathValue("id"))
 	}
-	if revision := MetaOf(object).Revision; target.Revisions != nil && !slices.Contains(target.Revisions, revision) {
+	if revision := MetaOf(object).Revision; tx.Revisions != nil && !slices.Contains(tx.Revisions, revision) {
 		return nil, Refuse(http.StatusPreconditionFailed, "RevisionNumberConstraintFailed",
-			"Constrained to %d, but current revision is %d: read the object again.", target.Revisions[0], revision)
+			"Constrained to %d, but current revision is %d: read the object again.", tx.Revisions[0], revision)
 	}
 	return object, nil
 }
@@ -64,17 +58,19 @@ func (r *Resource[T]) parentField(object *T) reflect.Value {
 	return r.schema.find(r.spec.ParentAttribute).of(reflect.ValueOf(object).Elem())
 }
 
-func (r *Resource[T]) withDefaults(tx *Tx) *T {
-	object := new(T)
-	if r.rules(tx).Defaults != nil {
-		r.rules(tx).Defaults(object)
+// SetDefaults sets every attribute whose tag has a default.
+func (r *Resource[T]) SetDefaults(object *T) {
+	for _, a := range r.schema {
+		if a.initial != "" {
+			a.reset(a.of(reflect.ValueOf(object).Elem()))
+		}
 	}
-	return object
 }
 
 // Parse decodes a create into a new object, but neither runs Rules.Create nor stores it.
 func (r *Resource[T]) Parse(tx *Tx, given Input) (*T, error) {
-	object := r.withDefaults(tx)
+	object := new(T)
+	r.SetDefaults(object)
 	return object, r.apply(tx, object, given, onCreate)
 }
 
@@ -177,7 +173,7 @@ func (r *Resource[T]) applyAttribute(tx *Tx, a *attribute, object *T, raw any) e
 	field := a.of(reflect.ValueOf(object).Elem())
 	before := field.Interface()
 	if raw == nil && r.spec.Dialect == Octavia && !a.is(required) {
-		field.Set(a.of(reflect.ValueOf(r.withDefaults(tx)).Elem()))
+		a.reset(field)
 	} else if err := a.decode(raw, field); err != nil {
 		return BadRequest("Invalid input for %s. Reason: %v.", a.name, err)
 	}
@@ -261,8 +257,8 @@ func (r *Resource[T]) expand(tx *Tx, object *T) error {
 }
 
 // CreateObject implements Collection.
-func (r *Resource[T]) CreateObject(tx *Tx, parentID string, given Input) (Object, error) {
-	object, err := r.CreateFrom(tx, parentID, given)
+func (r *Resource[T]) CreateObject(tx *Tx, given Input) (Object, error) {
+	object, err := r.CreateFrom(tx, r.parentID(tx), given)
 	if err != nil {
 		return nil, err
 	}
@@ -270,8 +266,8 @@ func (r *Resource[T]) CreateObject(tx *Tx, parentID string, given Input) (Object
 }
 
 // ShowObject implements Collection.
-func (r *Resource[T]) ShowObject(tx *Tx, target Target) (Object, error) {
-	object, err := r.resolve(tx, target, r.Lookup)
+func (r *Resource[T]) ShowObject(tx *Tx) (Object, error) {
+	object, err := r.resolve(tx, r.Lookup)
 	if err != nil {
 		return nil, err
 	}
@@ -279,11 +275,11 @@ func (r *Resource[T]) ShowObject(tx *Tx, target Target) (Object, error) {
 }
 
 // UpdateObject implements Collection.
-func (r *Resource[T]) UpdateObject(tx *Tx, target Target, given Input) (Object, error) {
-	if _, err := r.resolve(tx, target, r.Owned); err != nil {
+func (r *Resource[T]) UpdateObject(tx *Tx, given Input) (Object, error) {
+	if _, err := r.resolve(tx, r.Owned); err != nil {
 		return nil, err
 	}
-	object, err := r.UpdateFrom(tx, target.ID, given)
+	object, err := r.UpdateFrom(tx, tx.PathValue("id"), given)
 	if err != nil {
 		return nil, err
 	}
@@ -291,8 +287,8 @@ func (r *Resource[T]) UpdateObject(tx *Tx, target Target, given Input) (Object, 
 }
 
 // DeleteObject implements Collection.
-func (r *Resource[T]) DeleteObject(tx *Tx, target Target) error {
-	object, err := r.resolve(tx, target, r.Owned)
+func (r *Resource[T]) DeleteObject(tx *Tx) error {
+	object, err := r.resolve(tx, r.Owned)
 	if err != nil {
 		return err
 	}
@@ -301,12 +297,12 @@ func (r *Resource[T]) DeleteObject(tx *Tx, target Target) error {
 			return err
 		}
 	}
-	return r.Remove(tx, target.ID)
+	return r.Remove(tx, tx.PathValue("id"))
 }
 
 // EditTags implements Collection.
-func (r *Resource[T]) EditTags(tx *Tx, target Target, edit func([]string) ([]string, error)) ([]string, error) {
-	object, err := r.resolve(tx, target, r.Owned)
+func (r *Resource[T]) EditTags(tx *Tx, edit func([]string) ([]string, error)) ([]string, error) {
+	object, err := r.resolve(tx, r.Owned)
 	if err != nil {
 		return nil, err
 	}

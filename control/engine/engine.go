@@ -6,11 +6,8 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"net/url"
-	"slices"
 	"time"
 
 	"neutrino/control/store"
@@ -34,8 +31,8 @@ type Tx struct {
 	Config any
 	// Now is when the transaction began, in UTC.
 	Now time.Time
-	// Query is the query string of the request being served, if there is one.
-	Query  url.Values
+	// Request is zero unless the transaction serves a client.
+	Request
 	engine *Engine
 }
 
@@ -76,18 +73,4 @@ func (tx *Tx) AsSystem() *Tx {
 	system := *tx
 	system.Caller = System
 	return &system
-}
-
-// AsksFor reports whether the query has no such filter, or one with this value.
-func (tx *Tx) AsksFor(name, value string) bool {
-	return !tx.Query.Has(name) || slices.Contains(tx.Query[name], value)
-}
-
-// Flag reads a boolean of the query, which is false by default.
-func (tx *Tx) Flag(name string) (bool, error) {
-	set, err := ParseBool(cmp.Or(tx.Query.Get(name), "false"))
-	if err != nil {
-		return false, BadRequest("Invalid input for %s: %v.", name, err)
-	}
-	return set, nil
 }

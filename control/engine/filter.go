@@ -36,10 +36,9 @@ func (r *Resource[T]) parseFilter(tx *Tx, name string, values []string) (filter[
 			return false, nil
 		}}, nil
 	}
-	switch name {
-	case "tags", "tags-any", "not-tags", "not-tags-any":
-		return tagFilter[T](name, strings.Split(strings.Join(values, ","), ",")), nil
-	case "changed_since":
+	if matches := TagFilter(name, values); matches != nil {
+		return plainFilter(func(object *T) bool { return matches(MetaOf(object).Tags) }), nil
+	} else if name == "changed_since" {
 		return changedSinceFilter[T](values[0])
 	}
 	a := r.queryAttribute(tx, name)
@@ -164,18 +163,23 @@ func recordMatches(entry reflect.Value, exact, partial map[*attribute][]string) 
 	return true
 }
 
-func tagFilter[T any](name string, tags []string) filter[T] {
-	tags = sortedSet(tags)
-	return plainFilter(func(object *T) bool {
-		held := 0
-		for _, tag := range MetaOf(object).Tags {
+// TagFilter returns the test of an object's tags that a query parameter asks for, or nil
+// if the parameter is not about tags.
+func TagFilter(name string, values []string) func(held []string) bool {
+	if !slices.Contains([]string{"tags", "tags-any", "not-tags", "not-tags-any"}, name) {
+		return nil
+	}
+	tags := sortedSet(strings.Split(strings.Join(values, ","), ","))
+	return func(held []string) bool {
+		common := 0
+		for _, tag := range sortedSet(held) {
 			if _, found := slices.BinarySearch(tags, tag); found {
-				held++
+				common++
 			}
 		}
-		matches := held == len(tags) || held > 0 && strings.HasSuffix(name, "-any")
+		matches := common == len(tags) || common > 0 && strings.HasSuffix(name, "-any")
 		return matches != strings.HasPrefix(name, "not-")
-	})
+	}
 }
 
 func changedSinceFilter[T any](value string) (filter[T], error) {

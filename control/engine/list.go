@@ -57,7 +57,7 @@ type ranked[T any] struct {
 }
 
 // ListObjects implements Collection.
-func (r *Resource[T]) ListObjects(tx *Tx, parentID string, query ListQuery) (Page, error) {
+func (r *Resource[T]) ListObjects(tx *Tx, query ListQuery) (Page, error) {
 	if r.rules(tx).BeforeList != nil {
 		if err := r.rules(tx).BeforeList(tx); err != nil {
 			return Page{}, err
@@ -65,7 +65,7 @@ func (r *Resource[T]) ListObjects(tx *Tx, parentID string, query ListQuery) (Pag
 	}
 	query.Limit = min(cmp.Or(query.Limit, MaxPage), MaxPage)
 	l := &listing[T]{Resource: r, tx: tx, query: query}
-	if err := l.parseFilters(parentID); err != nil {
+	if err := l.parseFilters(r.parentID(tx)); err != nil {
 		return Page{}, err
 	}
 	if err := l.parseOrder(); err != nil {

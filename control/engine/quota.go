@@ -22,24 +22,21 @@ type projectQuota struct {
 
 var projectQuotas = store.Table[projectQuota]{Kind: "quota", ID: func(q *projectQuota) string { return q.ProjectID }}
 
-// QuotaRoutes show and set the quotas of every resource that has Spec.Quota.
-func QuotaRoutes() []Route {
-	neutron, octavia := quotaAPI{Neutron}, quotaAPI{Octavia}
-	return []Route{
-		{Method: "GET", Path: "quotas", Handle: neutron.list},
-		{Method: "GET", Path: "quotas/{project_id}", Handle: withQuota(neutron.show)},
-		{Method: "GET", Path: "quotas/{project_id}/default", Handle: withQuota(neutron.showDefaults)},
-		{Method: "GET", Path: "quotas/{project_id}/details", Handle: withQuota(neutron.showUsage)},
-		{Method: "PUT", Path: "quotas/{project_id}", AdminOnly: true, Handle: withQuota(neutron.update)},
-		{Method: "DELETE", Path: "quotas/{project_id}", AdminOnly: true, Status: http.StatusNoContent, Handle: withQuota(neutron.reset)},
-		{Dialect: Octavia, Method: "GET", Path: "lbaas/quotas", Handle: octavia.list},
-		{Dialect: Octavia, Method: "GET", Path: "lbaas/quotas/{project_id}", Handle: withQuota(octavia.show)},
-		{Dialect: Octavia, Method: "GET", Path: "lbaas/quotas/defaults", Handle: func(tx *Tx, _ Request) (any, error) {
-			return octavia.showDefaults(tx, nil, nil)
-		}},
-		{Dialect: Octavia, Method: "PUT", Path: "lbaas/quotas/{project_id}", AdminOnly: true, Status: http.StatusAccepted, Handle: withQuota(octavia.update)},
-		{Dialect: Octavia, Method: "DELETE", Path: "lbaas/quotas/{project_id}", AdminOnly: true, Status: http.StatusAccepted, Handle: withQuota(octavia.reset)},
-	}
+// ServeQuotas adds the routes that show and set the quotas of every resource that has Spec.Quota.
+func (r *Registry) ServeQuotas() {
+	api := quotaAPI{Neutron}
+	r.Route(Neutron, "GET quotas", api.list)
+	r.Route(Neutron, "GET quotas/{project_id}", withQuota(api.show))
+	r.Route(Neutron, "GET quotas/{project_id}/default", withQuota(func(tx *Tx, _ *projectQuota) (any, error) { return api.showDefaults(tx) }))
+	r.Route(Neutron, "GET quotas/{project_id}/details", withQuota(api.showUsage))
+	r.Route(Neutron, "PUT quotas/{project_id}", withQuota(api.update)).ForAdmins()
+	r.Route(Neutron, "DELETE quotas/{project_id}", withQuota(api.reset)).ForAdmins().Answers(204)
+	lb := quotaAPI{Octavia}
+	r.Route(Octavia, "GET lbaas/quotas", lb.list)
+	r.Route(Octavia, "GET lbaas/quotas/defaults", lb.showDefaults)
+	r.Route(Octavia, "GET lbaas/quotas/{project_id}", withQuota(lb.show))
+	r.Route(Octavia, "PUT lbaas/quotas/{project_id}", withQuota(lb.update)).ForAdmins().Answers(202)
+	r.Route(Octavia, "DELETE lbaas/quotas/{project_id}", withQuota(lb.reset)).ForAdmins().Answers(202)
 }
 
 func quotaOf(tx *Tx, projectID string) (*projectQuota, error) {
@@ -110,12 +107,12 @@ func (api quotaAPI) render(tx *Tx, quota *projectQuota) Object {
 }
 
 // withQuota gives a handler the quota of the project in the path, if the caller may see it.
-func withQuota(handle func(*Tx, *projectQuota, Input) (any, error)) func(*Tx, Request) (any, error) {
-	return func(tx *Tx, request Request) (any, error) {
+func withQuota(handle func(*Tx, *projectQuota) (any, error)) func(*Tx) (any, error) {
+	return func(tx *Tx) (any, error) {
 		var target struct {
 			ProjectID string `json:"project_id"`
 		}
-		if err := (Input{"project_id": request.PathValue("project_id")}).Decode(&target); err != nil {
+		if err := (Input{"project_id": tx.PathValue("project_id")}).Decode(&target); err != nil {
 			return nil, err
 		}
 		if !tx.Caller.Owns(target.ProjectID) {
@@ -125,11 +122,11 @@ func withQuota(handle func(*Tx, *projectQuota, Input) (any, error)) func(*Tx, Re
 		if err != nil {
 			return nil, err
 		}
-		return handle(tx, quota, request.Body)
+		return handle(tx, quota)
 	}
 }
 
-func (api quotaAPI) list(tx *Tx, _ Request) (any, error) {
+func (api quotaAPI) list(tx *Tx) (any, error) {
 	quotas, err := projectQuotas.All(tx)
 	shown, resources := []Object{}, api.resources(tx)
 	for _, quota := range quotas {
@@ -143,15 +140,13 @@ func (api quotaAPI) list(tx *Tx, _ Request) (any, error) {
 	return Object{"quotas": shown}, err
 }
 
-func (api quotaAPI) show(tx *Tx, quota *projectQuota, _ Input) (any, error) {
+func (api quotaAPI) show(tx *Tx, quota *projectQuota) (any, error) {
 	return Object{"quota": api.render(tx, quota)}, nil
 }
 
-func (api quotaAPI) showDefaults(tx *Tx, _ *projectQuota, _ Input) (any, error) {
-	return api.show(tx, &projectQuota{}, nil)
-}
+func (api quotaAPI) showDefaults(tx *Tx) (any, error) { return api.show(tx, &projectQuota{}) }
 
-func (api quotaAPI) showUsage(tx *Tx, quota *projectQuota, _ Input) (any, error) {
+func (api quotaAPI) showUsage(tx *Tx, quota *projectQuota) (any, error) {
 	shown := Object{}
 	for name, resource := range api.resources(tx) {
 		used, err := resource.countOwned(tx, quota.ProjectID)
@@ -163,8 +158,8 @@ func (api quotaAPI) showUsage(tx *Tx, quota *projectQuota, _ Input) (any, error)
 	return Object{"quota": shown}, nil
 }
 
-func (api quotaAPI) update(tx *Tx, quota *projectQuota, body Input) (any, error) {
-	given, ok := body["quota"].(map[string]any)
+func (api quotaAPI) update(tx *Tx, quota *projectQuota) (any, error) {
+	given, ok := tx.Body["quota"].(map[string]any)
 	if !ok {
 		return nil, BadRequest(`The body must be {"quota": {RESOURCE: LIMIT, ...}}.`)
 	}
@@ -201,7 +196,7 @@ func (api quotaAPI) setLimit(tx *Tx, quota *projectQuota, name string, raw any) 
 	return nil
 }
 
-func (api quotaAPI) reset(tx *Tx, quota *projectQuota, _ Input) (any, error) {
+func (api quotaAPI) reset(tx *Tx, quota *projectQuota) (any, error) {
 	for name := range api.resources(tx) {
 		delete(quota.Limits, name)
 	}

@@ -3,15 +3,13 @@ package engine
 // Registry holds what an API serves. It is filled once, before its first transaction.
 type Registry struct {
 	Collections []Collection
-	Routes      []Route
+	Routes      []*Route
 	extensions  []Object
 	rules       map[Collection]any // a *Rules[T] for each
 }
 
 // Rules are what is particular to a resource. Any may be nil.
 type Rules[T any] struct {
-	// Defaults fills a new object before the request is decoded into it.
-	Defaults func(*T)
 	// Create checks and completes an object that has its id and project but is not yet stored.
 	Create func(tx *Tx, object *T, given Input) error
 	// Created runs once it is stored, to make what depends on it.

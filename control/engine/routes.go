@@ -1,13 +1,15 @@
 package engine
 
 import (
+	"cmp"
 	"net/http"
+	"net/url"
 	"slices"
+	"strings"
 )
 
-// Route is a request other than a collection's create, list, show, update, delete and
-// tags. A GET runs in a read and needs the reader role; any other method runs in a
-// write and needs the member role.
+// Route serves a method and a path. A GET runs in a read and needs the reader role;
+// any other method runs in a write and needs the member role.
 type Route struct {
 	Dialect Dialect
 	Method  string
@@ -17,39 +19,68 @@ type Route struct {
 	Status    int
 	AdminOnly bool
 	// Handle returns what to send as JSON, or nil for no body.
-	Handle func(tx *Tx, request Request) (any, error)
+	Handle func(tx *Tx) (any, error)
 }
 
-// Request is what a Route is given. Its query string is in the Tx.
+// Request is what a client sent.
 type Request struct {
+	// Location is the absolute URL without the query.
+	Location string
 	// PathValue returns a wildcard of the path.
 	PathValue func(name string) string
+	Query     url.Values
 	// Body is empty if the request had none.
 	Body Input
-	// Revisions are those in If-Match.
+	// Revisions are those in If-Match. If there are any, the object's must be among them.
 	Revisions []int64
 }
 
-// Add adds routes to the API.
-func (r *Registry) Add(routes ...Route) { r.Routes = append(r.Routes, routes...) }
+// AsksFor reports whether the query has no such filter, or one with this value.
+func (tx *Tx) AsksFor(name, value string) bool {
+	return !tx.Query.Has(name) || slices.Contains(tx.Query[name], value)
+}
 
-// Action makes a route whose Path is below one object. The object is looked up first,
+// Flag reads a boolean of the query, which is false by default.
+func (tx *Tx) Flag(name string) (bool, error) {
+	set, err := ParseBool(cmp.Or(tx.Query.Get(name), "false"))
+	if err != nil {
+		return false, BadRequest("Invalid input for %s: %v.", name, err)
+	}
+	return set, nil
+}
+
+// ForAdmins refuses every other caller.
+func (r *Route) ForAdmins() *Route {
+	r.AdminOnly = true
+	return r
+}
+
+// Answers sets the status of success.
+func (r *Route) Answers(status int) { r.Status = status }
+
+// Route adds a route, such as "GET quotas/{project_id}".
+func (r *Registry) Route(dialect Dialect, pattern string, handle func(*Tx) (any, error)) *Route {
+	method, path, _ := strings.Cut(pattern, " ")
+	route := &Route{Dialect: dialect, Method: method, Path: path, Handle: handle}
+	r.Routes = append(r.Routes, route)
+	return route
+}
+
+// Action adds a route whose path is below one object. The object is looked up first,
 // and must be the caller's own unless the method is GET.
-func (r *Resource[T]) Action(route Route, handle func(tx *Tx, object *T, request Request) (any, error)) Route {
-	route.Dialect, route.Path = r.spec.Dialect, r.spec.Path+"/{id}/"+route.Path
-	route.Handle = func(tx *Tx, request Request) (any, error) {
+func (r *Resource[T]) Action(registry *Registry, pattern string, handle func(*Tx, *T) (any, error)) *Route {
+	method, path, _ := strings.Cut(pattern, " ")
+	return registry.Route(r.spec.Dialect, method+" "+r.spec.Path+"/{id}/"+path, func(tx *Tx) (any, error) {
 		find := r.Owned
-		if route.Method == http.MethodGet {
+		if method == http.MethodGet {
 			find = r.Lookup
 		}
-		target := Target{request.PathValue("id"), request.PathValue(r.spec.ParentAttribute), request.Revisions}
-		object, err := r.resolve(tx, target, find)
+		object, err := r.resolve(tx, find)
 		if err != nil {
 			return nil, err
 		}
-		return handle(tx, object, request)
-	}
-	return route
+		return handle(tx, object)
+	})
 }
 
 // Advertise lists an extension of Neutron's API that works, for the clients that ask.
@@ -60,14 +91,14 @@ func (r *Registry) Advertise(alias, name, description string) {
 	slices.SortFunc(r.extensions, func(a, b Object) int { return compareValues(a["alias"], b["alias"]) })
 }
 
-// ExtensionRoutes show what is advertised.
-func ExtensionRoutes() []Route {
-	list := func(tx *Tx, _ Request) (any, error) { return Object{"extensions": tx.engine.extensions}, nil }
-	return []Route{{Method: "GET", Path: "extensions", Handle: list}, {Method: "GET", Path: "extensions/{alias}", Handle: showExtension}}
+// ServeExtensions adds the routes that show what is advertised.
+func (r *Registry) ServeExtensions() {
+	r.Route(Neutron, "GET extensions", func(*Tx) (any, error) { return Object{"extensions": r.extensions}, nil })
+	r.Route(Neutron, "GET extensions/{alias}", showExtension)
 }
 
-func showExtension(tx *Tx, request Request) (any, error) {
-	alias := request.PathValue("alias")
+func showExtension(tx *Tx) (any, error) {
+	alias := tx.PathValue("alias")
 	for _, extension := range tx.engine.extensions {
 		if extension["alias"] == alias {
 			return Object{"extension": extension}, nil

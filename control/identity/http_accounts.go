@@ -11,6 +11,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"neutrino/control/engine"
 	"neutrino/control/store"
 )
 
@@ -133,12 +134,8 @@ func (s *Service) listProjects(c call) (object, error) {
 }
 
 func (c call) failsTagFilters(p *project) bool {
-	has := func(tag string) bool { return slices.Contains(p.Tags, tag) }
-	lacks := func(tag string) bool { return !has(tag) }
-	for filter, values := range c.URL.Query() {
-		tags := strings.Split(strings.Join(values, ","), ",")
-		all, some := !slices.ContainsFunc(tags, lacks), slices.ContainsFunc(tags, has)
-		if filter == "tags" && !all || filter == "tags-any" && !some || filter == "not-tags" && all || filter == "not-tags-any" && some {
+	for name, values := range c.URL.Query() {
+		if matches := engine.TagFilter(name, values); matches != nil && !matches(p.Tags) {
 			return true
 		}
 	}

@@ -10,7 +10,6 @@ import (
 
 var (
 	putClaim      = declare(`INSERT INTO claims VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`)
-	getClaim      = declare(`SELECT owner FROM claims WHERE pool = $1 AND value = $2`)
 	deleteClaim   = declare(`DELETE FROM claims WHERE pool = $1 AND value = $2`)
 	deleteOwned   = declare(`DELETE FROM claims WHERE owner = $1`)
 	deletePool    = declare(`DELETE FROM claims WHERE pool = $1`)
@@ -140,12 +139,6 @@ func (p Pool) firstFree(tx AnyTx, r Range) (Value, error) {
 			return candidate, err
 		}
 	}
-}
-
-// Owner returns who holds a value, or ErrNotFound.
-func (p Pool) Owner(tx AnyTx, value Value) (owner string, err error) {
-	err = tx.scan(getClaim, []any{p.name(), value[:]}, &owner)
-	return owner, err
 }
 
 // Count counts the claimed values.
