@@ -131,7 +131,7 @@ func assignWantedAddresses(tx *Tx, p *Port, subnets []*Subnet, held []FixedIP) e
 		}
 		wanted[i].SubnetID = from[i].ID
 	}
-	// Every definite address is claimed before any is drawn, lest the draw take one.
+	// Every definite address is claimed before any is drawn, so that the draw cannot take one.
 	for i := range wanted {
 		kept := slices.IndexFunc(held, func(ip FixedIP) bool { return ip.SubnetID == from[i].ID && !slices.Contains(wanted, ip) })
 		if !wanted[i].Address.IsValid() && kept >= 0 {

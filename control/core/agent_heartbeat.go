@@ -24,7 +24,7 @@ const (
 
 var agentTypes = []model.AgentType{model.AgentL2, model.AgentL3, model.AgentLB}
 
-// heartbeat is apart from its Agent so that it can be written without the clock.
+// heartbeat is stored apart from its Agent, so that it need not queue behind other writes.
 type heartbeat struct {
 	AgentID        string    `json:"agent_id"`
 	At             time.Time `json:"at"`
@@ -33,8 +33,8 @@ type heartbeat struct {
 
 var heartbeats = store.Table[heartbeat]{Kind: "heartbeat", ID: func(h *heartbeat) string { return h.AgentID }}
 
-// CreateOrUpdateAgent takes a heartbeat. One that brings no news waits for no other write.
-// news says that the scheduler has something to look at.
+// CreateOrUpdateAgent takes a heartbeat. news says that the scheduler should run.
+// A heartbeat that changes nothing waits for no other write.
 func (c *Core) CreateOrUpdateAgent(ctx context.Context, host string, state model.AgentState) (reply rpc.StateReply, news bool, err error) {
 	if !slices.Contains(agentTypes, state.AgentType) {
 		return reply, false, fmt.Errorf("the agent type %q is unknown: upgrade the server before its agents", state.AgentType)

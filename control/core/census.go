@@ -24,8 +24,8 @@ type AgentGroup struct {
 	State string
 }
 
-// keyWanting is on the placements and leases that have nothing yet.
-var keyWanting = store.By("wanting", "true")
+// keyUnserved is on the placements without a host, and the leases without a block.
+var keyUnserved = store.By("wanting", "true")
 
 // TakeCensus reads one snapshot.
 func (c *Core) TakeCensus(ctx context.Context) (Census, error) {
@@ -41,9 +41,9 @@ func (c *Core) TakeCensus(ctx context.Context) (Census, error) {
 			kind := collection.Spec().Singular
 			census.Objects[kind] = counted(store.Table[struct{}]{Kind: kind}.Count(tx, store.Key{}))
 		}
-		census.Unscheduled[Routers.Kind] = counted(placementsOf(model.AgentL3).Count(tx, keyWanting))
-		census.Unscheduled[LoadBalancers.Kind] = counted(placementsOf(model.AgentLB).Count(tx, keyWanting))
-		census.PortsWithoutSNAT = counted(snatLeases.Count(tx, keyWanting))
+		census.Unscheduled[Routers.Kind] = counted(placementsOf(model.AgentL3).Count(tx, keyUnserved))
+		census.Unscheduled[LoadBalancers.Kind] = counted(placementsOf(model.AgentLB).Count(tx, keyUnserved))
+		census.PortsWithoutSNAT = counted(snatLeases.Count(tx, keyUnserved))
 		return errors.Join(err, census.countAgents(tx))
 	})
 	return census, err

@@ -39,7 +39,7 @@ type Config struct {
 	DefaultQuotas map[string]int
 	// SNATPorts are the source ports of a router's address that may be lent.
 	SNATPorts model.PortRange
-	// An agent is dead after AgentDownTime of silence, and loses its work RescheduleAfter later.
+	// An agent is dead after AgentDownTime of silence, and its work moves RescheduleAfter later.
 	AgentDownTime, RescheduleAfter time.Duration
 	// Now is time.Now by default.
 	Now func() time.Time

@@ -3,7 +3,7 @@ package core
 import "neutrino/control/model"
 
 // There is no DHCP agent to schedule: each host's l2 agent answers the ports that are bound
-// to it. So the scheduler's extension is not advertised, but its question has an answer.
+// to it. So the extension is not advertised, and this lists those agents.
 func listDHCPAgents(tx *Tx, n *Network) (any, error) {
 	ports, err := Ports.Find(tx, "network_id", n.ID)
 	if err != nil {

@@ -105,7 +105,7 @@ func checkFirewallPort(tx *Tx, g *FirewallGroup, portID string) error {
 	return err
 }
 
-// awaitRouters makes each new revision of a group earn its status.
+// awaitRouters keeps each new revision of a group pending until its routers report it.
 func awaitRouters(tx *Tx, before, g *FirewallGroup) (err error) {
 	if before != nil && before.Revision == g.Revision {
 		return nil

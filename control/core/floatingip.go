@@ -44,8 +44,8 @@ func floatingIPChanged(tx *Tx, before, after *FloatingIP) error {
 	return nil
 }
 
-// followPort frees the floating IPs of a deleted port, and makes those of a moved port
-// earn their status again.
+// followPort frees the floating IPs of a deleted port, and sets those of a moved port DOWN
+// until its new host reports them.
 func followPort(tx *Tx, before, after *Port) error {
 	if before == nil || after != nil && before.Host == after.Host && slices.Equal(before.FixedIPs, after.FixedIPs) {
 		return nil

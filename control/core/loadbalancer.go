@@ -131,11 +131,11 @@ func balancerChanged(tx *Tx, before, after *LoadBalancer) error {
 		Listeners.RemoveAll(tx, keyBalancer, id),
 		Pools.RemoveAll(tx, keyBalancer, id),
 		placementsOf(model.AgentLB).Delete(tx, id),
-		tallies.Delete(tx, id), // what the listeners had counted, now that they are gone
+		listenerCounters.Delete(tx, id), // what the listeners had counted, now that they are gone
 		detachVIP(tx, before))
 }
 
-// failOver hands the lead to the next live host, and has it deploy again.
+// failOver makes the next live host the active one, and has it deploy again.
 func failOver(tx *Tx, b *LoadBalancer) (any, error) {
 	s, p, err := schedulerFor(tx, model.AgentLB, b.ID)
 	if err != nil {

@@ -9,12 +9,12 @@ import (
 	"neutrino/control/rpc"
 )
 
-// Probes, and traffic that is relayed to a member, pass security groups. So on a network
-// that belongs to another project a member is a guest: it must be one of its own
-// project's ports, and is out of service whenever it is not, since addresses are reused.
+// Health checks and relayed traffic bypass security groups. So a foreign member, one on
+// another project's network, must be at one of its own project's ports. Addresses are
+// reused, so it is out of service whenever it is not.
 
-// guestsAt is a name in Member.Groups.
-func guestsAt(networkID string, address netip.Addr) string {
+// foreignMembersAt is a name in Member.Groups. Its wording is stored in the index.
+func foreignMembersAt(networkID string, address netip.Addr) string {
 	return "guest of " + networkID + " at " + address.String()
 }
 
@@ -22,9 +22,9 @@ func (m *Member) addresses() []netip.Addr {
 	return slices.Compact([]netip.Addr{m.Address, cmp.Or(m.MonitorAddress, m.Address)})
 }
 
-// isStray reports whether a guest has an address that no port of its project holds.
-func (m *Member) isStray(tx *Tx) (bool, error) {
-	if !m.Guest {
+// lacksOwnPort reports whether a foreign member has an address that no port of its project holds.
+func (m *Member) lacksOwnPort(tx *Tx) (bool, error) {
+	if !m.Foreign {
 		return false, nil
 	}
 	for _, address := range m.addresses() {
@@ -36,31 +36,32 @@ func (m *Member) isStray(tx *Tx) (bool, error) {
 	return false, nil
 }
 
-// settleGuest runs when a caller chooses a member's addresses.
-func (m *Member) settleGuest(tx *Tx) error {
+// checkForeign runs when a caller chooses a member's addresses.
+func (m *Member) checkForeign(tx *Tx) error {
 	network, err := Networks.Get(tx, m.ViaNetworkID)
 	if err != nil {
 		return err
 	}
-	m.Guest = !tx.Caller.Owns(network.ProjectID)
-	if stray, err := m.isStray(tx); err != nil || !stray {
+	m.Foreign = !tx.Caller.Owns(network.ProjectID)
+	if portless, err := m.lacksOwnPort(tx); err != nil || !portless {
 		return err
 	}
 	return engine.BadRequest("Network %s is another project's, so a member's address and monitor_address there must be those of "+
 		"your own ports: create the port first, or give the subnet_id of the member's own subnet.", network.ID)
 }
 
-func reviewGuests(tx *Tx, before, after *Port) error {
+// logForeignMembers has hosts fetch the load balancers that a port's addresses put in or out of service.
+func logForeignMembers(tx *Tx, before, after *Port) error {
 	if before != nil && after != nil && slices.Equal(before.FixedIPs, after.FixedIPs) {
 		return nil
 	}
 	for _, port := range versions(before, after) {
 		for _, ip := range port.FixedIPs {
-			guests, err := Members.Find(tx, keyMemberGroups, guestsAt(port.NetworkID, ip.Address))
+			members, err := Members.Find(tx, keyMemberGroups, foreignMembersAt(port.NetworkID, ip.Address))
 			if err != nil {
 				return err
 			}
-			for _, m := range guests {
+			for _, m := range members {
 				logObject(tx, rpc.UpdateMember, m.BalancerID)
 			}
 		}

@@ -26,13 +26,13 @@ type Member struct {
 	MonitorAddress netip.Addr `json:"monitor_address" api:"create,update,null"`
 	MonitorPort    uint16     `json:"monitor_port" api:"create,update,null,min=1,max=65535"`
 
-	// Where the address is reached from: SubnetID, or what was worked out for want of one.
+	// The member is reached from this subnet: SubnetID, or else what findSubnet chose.
 	ViaSubnetID  string       `json:"via_subnet_id" api:"hidden,key"`
 	ViaNetworkID string       `json:"via_network_id" api:"hidden"`
 	Health       model.Status `json:"health,omitempty" api:"hidden"`
-	// Guest means that whoever chose its addresses does not own that network.
-	Guest bool `json:"guest,omitempty" api:"hidden"`
-	// Groups answer questions about a pool without reading all its members.
+	// Foreign means that whoever chose its addresses does not own that network.
+	Foreign bool `json:"guest,omitempty" api:"hidden"`
+	// Groups are index keys, which spare reading all of a pool's members.
 	Groups []string `json:"groups" api:"hidden,key"`
 }
 
@@ -69,8 +69,8 @@ var memberRules = engine.Rules[Member]{
 func indexMember(_ *Tx, _, m *Member) error {
 	m.Groups = []string{membersAt(m.PoolID, m.Address), membersOn(m.BalancerID, m.ViaNetworkID)}
 	for _, address := range m.addresses() {
-		if m.Guest {
-			m.Groups = append(m.Groups, guestsAt(m.ViaNetworkID, address))
+		if m.Foreign {
+			m.Groups = append(m.Groups, foreignMembersAt(m.ViaNetworkID, address))
 		}
 	}
 	if m.AdminStateUp {
@@ -112,7 +112,7 @@ func createMember(tx *Tx, m *Member, _ Input) error {
 		return engine.BadRequest("%s is the load balancer's own VIP, and cannot be its member.", m.Address)
 	}
 	m.ViaSubnetID, m.ViaNetworkID = subnet.ID, subnet.NetworkID
-	if err := m.settleGuest(tx); err != nil {
+	if err := m.checkForeign(tx); err != nil {
 		return err
 	}
 	return m.checkNeighbours(tx)
@@ -125,7 +125,7 @@ func updateMember(tx *Tx, old, m *Member, _ Input) error {
 	if err := m.checkAddresses(m.Address); err != nil || old.MonitorAddress == m.MonitorAddress {
 		return err
 	}
-	return m.settleGuest(tx)
+	return m.checkForeign(tx)
 }
 
 // findSubnet returns the subnet that the client named, or else one around the address
@@ -195,7 +195,7 @@ func (m *Member) checkNeighbours(tx *Tx) error {
 
 func (m *Member) endpoint() netip.AddrPort { return netip.AddrPortFrom(m.Address, m.Port) }
 
-// memberChanged keeps the load balancer's list of networks true.
+// memberChanged keeps the load balancer's NetworkIDs up to date.
 func memberChanged(tx *Tx, before, after *Member) error {
 	if before != nil && after != nil {
 		return nil
@@ -273,7 +273,7 @@ func replaceMembers(tx *Tx, pool *Pool) (any, error) {
 	return nil, nil
 }
 
-// updateInBatch returns what the entry leaves out to its default, as Octavia does.
+// updateInBatch resets the attributes that the entry leaves out, as Octavia does.
 func (m *Member) updateInBatch(tx *Tx, given Input) error {
 	if subnetID, _ := given["subnet_id"].(string); subnetID != "" && subnetID != m.ViaSubnetID {
 		removeErr := Members.Remove(tx, m.ID)

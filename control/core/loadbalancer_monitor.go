@@ -12,7 +12,7 @@ import (
 	"neutrino/control/engine"
 )
 
-// HealthMonitor says how a pool's members are probed.
+// HealthMonitor says how a pool's members' health is checked.
 type HealthMonitor struct {
 	engine.Meta
 	BalancerPart
@@ -121,7 +121,7 @@ func (m *HealthMonitor) httpVersion() string {
 	return "1.0"
 }
 
-// forgetHealth puts every member back in service when probing stops.
+// forgetHealth puts every member back in service when health checks stop.
 func forgetHealth(tx *Tx, before, after *HealthMonitor) error {
 	if before == nil || after != nil && after.AdminStateUp {
 		return nil

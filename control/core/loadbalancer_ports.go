@@ -93,7 +93,7 @@ func deriveVIPMAC(tx *Tx, port *Port) error {
 	return Ports.Save(tx, port)
 }
 
-// vipNetwork goes by whether the network is visible, since an external one's subnets are not.
+// vipNetwork accepts any subnet of a visible network, since projects cannot see an external network's subnets.
 func vipNetwork(tx *Tx, b *LoadBalancer) (*Network, error) {
 	if b.VIPNetworkID != "" {
 		return Networks.Lookup(tx, b.VIPNetworkID)
@@ -144,7 +144,7 @@ func detachVIP(tx *Tx, b *LoadBalancer) error {
 	return Ports.Save(tx, port)
 }
 
-// PlugProbePort returns the host's probe port on a subnet, making it on first use.
+// PlugProbePort returns the port that a host sends a subnet's health checks from, making it on first use.
 func PlugProbePort(tx *Tx, host, subnetID string) (model.Port, error) {
 	subnet, err := Subnets.Lookup(tx, subnetID)
 	if err != nil {

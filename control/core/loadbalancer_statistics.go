@@ -11,9 +11,9 @@ import (
 	"neutrino/control/store"
 )
 
-// tally is what one host has counted for one listener. One with neither holds what a
-// load balancer's deleted listeners had counted.
-type tally struct {
+// hostCounters is what one host has counted for one listener. A record with neither
+// holds what a load balancer's deleted listeners had counted.
+type hostCounters struct {
 	BalancerID string `json:"loadbalancer_id"`
 	ListenerID string `json:"listener_id,omitempty"`
 	Host       string `json:"host,omitempty"`
@@ -26,15 +26,15 @@ type tally struct {
 
 const keyListener = "listener_id"
 
-var tallies = store.Table[tally]{
+var listenerCounters = store.Table[hostCounters]{
 	Kind: "listener_tally",
-	ID: func(t *tally) string {
+	ID: func(t *hostCounters) string {
 		if t.ListenerID == "" {
 			return t.BalancerID
 		}
 		return t.ListenerID + "/" + t.Host
 	},
-	Keys: func(t *tally) []store.Key {
+	Keys: func(t *hostCounters) []store.Key {
 		return []store.Key{store.By(keyBalancer, t.BalancerID), store.By(keyListener, t.ListenerID)}
 	},
 }
@@ -51,8 +51,8 @@ func addCounters(a, b model.ListenerStats) model.ListenerStats {
 	return combine(a, b, func(a, b uint64) uint64 { return a + b })
 }
 
-// take ignores a report that a later one has overtaken.
-func (t *tally) take(counterID string, report model.ListenerStats) {
+// take adds a report. It ignores one from before the host's counters were reset.
+func (t *hostCounters) take(counterID string, report model.ListenerStats) {
 	if counterID != t.CounterID {
 		if counterID == t.PreviousCounterID && counterID != "" {
 			return
@@ -66,7 +66,7 @@ func (t *tally) take(counterID string, report model.ListenerStats) {
 
 // sumStatistics leaves out the open connections of hosts that have stopped reporting.
 func sumStatistics(tx *Tx, key, id string) (sum model.ListenerStats, err error) {
-	found, err := tallies.Find(tx, key, id)
+	found, err := listenerCounters.Find(tx, key, id)
 	if err != nil {
 		return sum, err
 	}
@@ -97,14 +97,14 @@ func showStatistics[T any](key string) func(*Tx, *T) (any, error) {
 }
 
 // UpdateStatistics takes a host's counters. It writes only those that changed, and
-// takes the clock only for the first from a host about a listener.
+// queues behind other writes only for a host's first report on a listener.
 func (c *Core) UpdateStatistics(ctx context.Context, host string, report rpc.Stats) error {
 	var changed []model.ListenerStats
 	write := c.Store.WriteUnclocked
 	err := c.Read(ctx, engine.System, func(tx *Tx) error {
 		reach := &hostReach{tx: tx, host: host}
 		for _, counted := range report.Listeners {
-			stored, err := tallies.Maybe(tx, tallies.ID(&tally{ListenerID: counted.ListenerID, Host: host}))
+			stored, err := listenerCounters.Maybe(tx, listenerCounters.ID(&hostCounters{ListenerID: counted.ListenerID, Host: host}))
 			news := false
 			if stored != nil {
 				next := *stored
@@ -125,16 +125,16 @@ func (c *Core) UpdateStatistics(ctx context.Context, host string, report rpc.Sta
 	})
 	for batch := range slices.Chunk(changed, rpc.MaxBatch) {
 		if err == nil {
-			err = write(ctx, func(tx *store.Tx) error { return putTallies(tx, host, report.CounterID, batch) })
+			err = write(ctx, func(tx *store.Tx) error { return putCounters(tx, host, report.CounterID, batch) })
 		}
 	}
 	return err
 }
 
-func putTallies(tx *store.Tx, host, counterID string, reports []model.ListenerStats) error {
+func putCounters(tx *store.Tx, host, counterID string, reports []model.ListenerStats) error {
 	for _, counted := range reports {
-		t := &tally{ListenerID: counted.ListenerID, Host: host}
-		stored, err := tallies.Maybe(tx, tallies.ID(t))
+		t := &hostCounters{ListenerID: counted.ListenerID, Host: host}
+		stored, err := listenerCounters.Maybe(tx, listenerCounters.ID(t))
 		if stored != nil {
 			t = stored
 		} else if err == nil && tx.Sequence() != 0 {
@@ -145,7 +145,7 @@ func putTallies(tx *store.Tx, host, counterID string, reports []model.ListenerSt
 		}
 		if err == nil && t.BalancerID != "" {
 			t.take(counterID, counted)
-			err = tallies.Put(tx, t)
+			err = listenerCounters.Put(tx, t)
 		}
 		if err != nil {
 			return err
@@ -178,22 +178,22 @@ func (r *hostReach) servesListener(id string) (bool, error) {
 	return slices.ContainsFunc(b.NetworkIDs, func(id string) bool { return r.networks[id] }), nil
 }
 
-// retireTallies keeps a load balancer's totals from falling when a listener is deleted.
-func retireTallies(tx *Tx, before, after *Listener) error {
+// retireCounters keeps a load balancer's totals from falling when a listener is deleted.
+func retireCounters(tx *Tx, before, after *Listener) error {
 	if after != nil {
 		return nil
 	}
-	found, err := tallies.Find(tx, keyListener, before.ID)
+	found, err := listenerCounters.Find(tx, keyListener, before.ID)
 	if len(found) == 0 {
 		return err
 	}
-	retired, err := tallies.Maybe(tx, before.BalancerID)
+	retired, err := listenerCounters.Maybe(tx, before.BalancerID)
 	if retired == nil {
-		retired = &tally{BalancerID: before.BalancerID}
+		retired = &hostCounters{BalancerID: before.BalancerID}
 	}
 	for _, t := range found {
 		retired.Earlier = addCounters(retired.Earlier, addCounters(t.Earlier, t.Current))
-		err = errors.Join(err, tallies.Delete(tx, tallies.ID(t)))
+		err = errors.Join(err, listenerCounters.Delete(tx, listenerCounters.ID(t)))
 	}
-	return errors.Join(err, tallies.Put(tx, retired))
+	return errors.Join(err, listenerCounters.Put(tx, retired))
 }

@@ -30,9 +30,9 @@ func (b *LoadBalancer) ownProvisioning() model.Status {
 	return b.provisioning(1, b.Revision)
 }
 
-// start sets a part's statuses as they are when nothing below it is wrong, and reports
+// initStatuses sets a part's statuses as they are when nothing below it is wrong, and reports
 // whether it is in service.
-func (p *BalancerPart) start(tx *Tx) (serving bool, err error) {
+func (p *BalancerPart) initStatuses(tx *Tx) (serving bool, err error) {
 	b, err := LoadBalancers.Get(tx, p.BalancerID)
 	if err != nil {
 		return false, err
@@ -46,7 +46,7 @@ func (p *BalancerPart) start(tx *Tx) (serving bool, err error) {
 
 func expandMonitor(tx *Tx, m *HealthMonitor) error {
 	m.Pools = idObjects(m.PoolID)
-	_, err := m.start(tx)
+	_, err := m.initStatuses(tx)
 	return err
 }
 
@@ -60,16 +60,16 @@ func activeMonitor(tx *Tx, poolID string) (*HealthMonitor, error) {
 }
 
 func expandMember(tx *Tx, m *Member) error {
-	if serving, err := m.start(tx); !serving {
+	if serving, err := m.initStatuses(tx); !serving {
 		return err
 	}
 	pool, poolErr := Pools.Get(tx, m.PoolID)
-	stray, strayErr := m.isStray(tx)
+	portless, portErr := m.lacksOwnPort(tx)
 	monitor, err := activeMonitor(tx, m.PoolID)
-	switch err = errors.Join(poolErr, strayErr, err); {
+	switch err = errors.Join(poolErr, portErr, err); {
 	case err != nil:
 		return err
-	case !pool.AdminStateUp || stray:
+	case !pool.AdminStateUp || portless:
 		m.OperatingStatus = model.StatusOffline
 	case m.Health == model.StatusError:
 		m.OperatingStatus = model.StatusError
@@ -78,13 +78,13 @@ func expandMember(tx *Tx, m *Member) error {
 	case monitor == nil:
 		m.OperatingStatus = model.StatusNoMonitor
 	case m.Health == "":
-		m.OperatingStatus = model.StatusOffline // until its first probe
+		m.OperatingStatus = model.StatusOffline // until its first health check
 	}
 	return nil
 }
 
 func (p *Pool) setStatuses(tx *Tx) error {
-	if serving, err := p.start(tx); !serving {
+	if serving, err := p.initStatuses(tx); !serving {
 		return err
 	}
 	anyFailing, err := anyMemberIn(tx, enabledMembers(p.ID, true))
@@ -111,7 +111,7 @@ func expandPool(tx *Tx, p *Pool) error {
 
 func expandListener(tx *Tx, l *Listener) error {
 	l.LoadBalancers = idObjects(l.BalancerID)
-	if serving, err := l.start(tx); !serving || l.ConnectionLimit <= 0 {
+	if serving, err := l.initStatuses(tx); !serving || l.ConnectionLimit <= 0 {
 		return err
 	}
 	counted, err := sumStatistics(tx, keyListener, l.ID)

@@ -17,7 +17,7 @@ type Network struct {
 	Status       model.Status `json:"status" api:"default=ACTIVE"`
 	Shared       bool         `json:"shared" api:"create,update,admin"`
 	External     bool         `json:"router:external" api:"create,update,admin,key"`
-	// IsDefault marks the one external network that tools should pick unasked.
+	// IsDefault marks the one external network that tools should pick by default.
 	IsDefault    bool `json:"is_default" api:"create,update,admin,key"`
 	MTU          int  `json:"mtu" api:"create,update,min=0"`
 	PortSecurity bool `json:"port_security_enabled" api:"create,update,default=true"`

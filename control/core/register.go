@@ -19,7 +19,7 @@ func Register() *engine.Registry {
 	Networks.Register(r, networkRules).After(networkChanged)
 	// A port's own update is logged before those of the ports that get its SNAT blocks.
 	Ports.Register(r, portRules).
-		After(leaveFirewallGroup, followPort, reviewGuests, portChanged, logRouterPort, keepLeasesOfPort)
+		After(leaveFirewallGroup, followPort, logForeignMembers, portChanged, logRouterPort, keepLeasesOfPort)
 	Routers.Register(r, routerRules).Before(scheduleRouter).After(logRouter, tellGatewayHosts, keepLeasesOfRouter)
 	SecurityGroups.Register(r, groupRules).After(logSecurityGroup)
 	SecurityGroupRules.Register(r, groupRuleRules).After(touchSecurityGroup)
@@ -29,7 +29,7 @@ func Register() *engine.Registry {
 	// stampPart names the load balancer's next revision, so partChanged must be the first hook to raise it.
 	LoadBalancers.Register(r, balancerRules).Before(scheduleBalancer).After(balancerChanged)
 	Listeners.Register(r, listenerRules).Before(stampPart).
-		After(partChanged[Listener](rpc.UpdateVIP, rpc.UpdateVIP, rpc.UpdateVIP), retireTallies)
+		After(partChanged[Listener](rpc.UpdateVIP, rpc.UpdateVIP, rpc.UpdateVIP), retireCounters)
 	Members.Register(r, memberRules).Before(stampPart, indexMember).
 		After(partChanged[Member](rpc.CreateMember, rpc.UpdateMember, rpc.DeleteMember), memberChanged)
 	HealthMonitors.Register(r, monitorRules).Before(stampPart).

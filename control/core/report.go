@@ -73,7 +73,7 @@ func DevicesDown(tx *Tx, host string, request rpc.DevicesDown) error {
 	})
 }
 
-// UpdateFloatingIPStatuses takes the word of the port's host or, if it has none, of a gateway host.
+// UpdateFloatingIPStatuses accepts a report from the port's host or, if it has none, from a gateway host.
 func UpdateFloatingIPStatuses(tx *Tx, host string, report rpc.FloatingIPStatuses) error {
 	port, portErr := Ports.Maybe(tx, report.PortID)
 	router, err := Routers.Maybe(tx, report.RouterID)
@@ -93,7 +93,7 @@ func UpdateFloatingIPStatuses(tx *Tx, host string, report rpc.FloatingIPStatuses
 	})
 }
 
-// UpdateRouterStatus takes the word of any of the router's gateway hosts.
+// UpdateRouterStatus accepts a report from any of the router's gateway hosts.
 func UpdateRouterStatus(tx *Tx, host string, report rpc.RouterStatus) error {
 	router, err := Routers.Maybe(tx, report.RouterID)
 	if router == nil || !slices.Contains(router.GatewayHosts, host) {

@@ -28,7 +28,7 @@ type placement struct {
 	Hosts []string `json:"hosts,omitempty"`
 	// ChosenSize is set once an admin edits the list, so that the scheduler does not undo it.
 	ChosenSize *int `json:"chosen_size,omitempty"`
-	// Active are the hosts that have said that they are, latest last.
+	// Active are the hosts that have reported themselves active, latest last.
 	Active []string `json:"active,omitempty"`
 	// Leaver is a host that is being drained, until another says that it is active.
 	Leaver string `json:"leaver,omitempty"`
@@ -46,7 +46,7 @@ func placementsOf(agentType model.AgentType) store.Table[placement] {
 }
 
 func (p *placement) keys() []store.Key {
-	keys := []store.Key{keyWanting}
+	keys := []store.Key{keyUnserved}
 	if len(p.Hosts) > 0 {
 		keys = []store.Key{store.By(keyFirstHost, p.Hosts[0])}
 	}
@@ -76,8 +76,8 @@ func physicalNetworksOf(tx *Tx, networkIDs []string) (names []string, err error)
 	return names, err
 }
 
-// place schedules work that is new or whose needs have changed, and gives its hosts
-// and their zones to assign, which must copy them to the object.
+// place schedules a router or load balancer ("work") that is new or whose needs have changed.
+// assign must copy the hosts and their zones to the object.
 func place(tx *Tx, agentType model.AgentType, id string, needs demand, assign func(hosts, zones []string)) error {
 	p, err := placementsOf(agentType).Maybe(tx, id)
 	switch {
@@ -152,8 +152,8 @@ func reviewAtOnce(tx *Tx, agentType model.AgentType, work []*placement) error {
 	return err
 }
 
-// review applies the plan of each placement. Taking the lead from a lost host spends
-// one of the budget, and is put off once that is spent.
+// review applies the plan of each placement. Replacing a lost first host costs one from
+// the budget, and is put off once that is spent.
 func (s *scheduler) review(work []*placement, budget *int) (putOff bool, err error) {
 	for _, p := range work {
 		planned, err := s.plan(p)

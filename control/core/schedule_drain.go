@@ -54,7 +54,7 @@ func drain(tx *Tx, agents []*Agent) error {
 	return setAdminState(tx, agents, false)
 }
 
-// prepareHandover marks the work that the agent is active for, and names that which no other host could do as well.
+// prepareHandover marks the work that the agent is active for, and names the work that no other host suits as well.
 func prepareHandover(tx *Tx, agent *Agent) (stranded []string, err error) {
 	table := placementsOf(agent.Type)
 	work, err := table.Find(tx, keyAnyHost, agent.Host)

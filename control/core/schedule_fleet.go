@@ -168,9 +168,9 @@ func (s *scheduler) plan(p *placement) ([]string, error) {
 	}
 	// A lost host stays, last, while none can replace it: only its agent may have died.
 	chosen = append(chosen, having(p.Hosts, lost)...)
-	// One that is leaving comes on top of the size, since it must forward until its successor does.
+	// A leaving host stays as an extra, since it must forward until its successor does.
 	chosen = append(chosen[:min(size, len(chosen))], having(p.Hosts, leaving)...)
-	// A drained one waits for that however long it takes: a successor that has just died still counts as alive.
+	// A draining host stays until a successor reports itself active, since one that looks alive may have just died.
 	if c, registered := s.fleet[p.Leaver]; registered && c.fitness == gone && slices.Contains(p.Hosts, p.Leaver) {
 		chosen = append(chosen, p.Leaver)
 	}
@@ -203,7 +203,7 @@ func (s *scheduler) pick(p *placement, chosen []string, suitability int) (picked
 	return picked, nil
 }
 
-// move stores a placement with new hosts, and keeps the loads that were counted true.
+// move stores a placement with new hosts, and updates the cached loads.
 func (s *scheduler) move(p *placement, to []string) error {
 	for change, list := range map[int][]string{-1: p.Hosts, 1: to} {
 		for i, host := range list {

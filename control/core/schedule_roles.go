@@ -9,7 +9,7 @@ import (
 	"neutrino/control/rpc"
 )
 
-// UpdateHAStates takes a host's word on which of its routers, or load balancers, it is
+// UpdateHAStates records which of its routers, or load balancers, a host is
 // active for. Hosts decide that among themselves, so the server only keeps the record.
 func UpdateHAStates(tx *Tx, agentType model.AgentType, host string, states rpc.HAStates) error {
 	if len(states) > rpc.MaxBatch {
@@ -51,7 +51,7 @@ func UpdateHAStates(tx *Tx, agentType model.AgentType, host string, states rpc.H
 	return reviewAtOnce(tx, agentType, handedOver)
 }
 
-// activeHost is the live host that last said that it is active, or "". One that has died cannot take its word back.
+// activeHost is the live host that last said that it is active, or "". A dead host cannot report that it no longer is.
 func (p *placement) activeHost(among fleet) string {
 	for _, host := range slices.Backward(p.Active) {
 		if fitness := among[host].fitness; slices.Contains(p.Hosts, host) && (fitness == usable || fitness == leaving || host == p.Leaver) {

@@ -31,7 +31,7 @@ var snatLeases = store.Table[snatLease]{
 	Keys: func(l *snatLease) []store.Key {
 		keys := []store.Key{store.By("port_id", l.PortID), store.By("router_id", l.RouterID)}
 		if len(l.Blocks) == 0 {
-			keys = append(keys, store.By(keyWaitingOn, l.RouterID), keyWanting)
+			keys = append(keys, store.By(keyWaitingOn, l.RouterID), keyUnserved)
 		}
 		return keys
 	},

@@ -30,7 +30,7 @@ type Subnet struct {
 	UseDefaultPool bool   `json:"use_default_subnetpool,omitempty" api:"create,input"`
 }
 
-// AllocationPool is addresses that a subnet hands out unasked. It includes both ends.
+// AllocationPool is addresses that a subnet hands out automatically. It includes both ends.
 type AllocationPool struct {
 	Start netip.Addr `json:"start" api:"required"`
 	End   netip.Addr `json:"end" api:"required"`

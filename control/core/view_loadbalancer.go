@@ -57,10 +57,10 @@ func (b *LoadBalancer) viewPool(tx *Tx, p *Pool) (view model.Pool, err error) {
 }
 
 func viewMember(tx *Tx, m *Member) (model.Member, error) {
-	stray, err := m.isStray(tx)
+	portless, err := m.lacksOwnPort(tx)
 	return model.Member{
 		ID: m.ID, Number: m.Number, Address: m.Address, Port: m.Port, NetworkID: m.ViaNetworkID, SubnetID: m.ViaSubnetID,
-		Weight: m.Weight, Backup: m.Backup, AdminStateUp: m.AdminStateUp && !stray, Health: m.Health,
+		Weight: m.Weight, Backup: m.Backup, AdminStateUp: m.AdminStateUp && !portless, Health: m.Health,
 		MonitorAddress: m.MonitorAddress, MonitorPort: m.MonitorPort,
 	}, err
 }

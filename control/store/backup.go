@@ -22,7 +22,7 @@ const (
 // which hosts can still hold.
 const restoreNumberGap = 1 << 22
 
-// ErrNotEmpty is why Restore refuses to overwrite a database unasked.
+// ErrNotEmpty is why Restore refuses to overwrite a database without replace.
 var ErrNotEmpty = errors.New("the database already holds objects")
 
 type backupHeader struct {
