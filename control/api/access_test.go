@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"neutrino/control/api"
 	"neutrino/control/core"
 	"neutrino/control/engine"
 )
@@ -19,7 +18,7 @@ type attempt struct {
 	adminOnly     bool
 }
 
-func attemptAt(e api.Endpoint) (a attempt) {
+func attemptAt(e engine.Route) (a attempt) {
 	_, route, _ := strings.Cut(e.Path, "/v2.0/")
 	id := "$network" // for the routes that belong to no collection
 	for _, collection := range core.Register().Collections {
@@ -79,7 +78,7 @@ func TestEveryRouteAsEveryCaller(t *testing.T) {
 	c := world(t)
 	c.expect(200, "bob", "GET security-groups", "") // makes his default group
 	rewind := c.checkpoint()
-	for _, endpoint := range c.handler.Endpoints() {
+	for _, endpoint := range c.handler.Routes {
 		a, reads := attemptAt(endpoint), endpoint.Method == http.MethodGet
 		expect := func(who string, allowed ...int) reply {
 			rewind()
@@ -155,7 +154,7 @@ func TestNoReferenceReachesAnotherProject(t *testing.T) {
 		{request: "POST lbaas/loadbalancers", body: `{'loadbalancer':{'vip_network_id':'$net'}}`},
 		{request: "POST lbaas/pools", body: `{'pool':{'listener_id':'$listener','protocol':'TCP','lb_algorithm':'ROUND_ROBIN'}}`},
 	}
-	for _, endpoint := range c.handler.Endpoints() {
+	for _, endpoint := range c.handler.Routes {
 		if a := attemptAt(endpoint); endpoint.Method != http.MethodGet && endpoint.Method != http.MethodDelete && !a.adminOnly {
 			attempts = append(attempts, a)
 		}

@@ -30,14 +30,12 @@ type Options struct {
 
 // Handler serves both APIs. It expects paths with their prefixes.
 type Handler struct {
-	engine    *engine.Engine
-	options   Options
-	mux       *http.ServeMux
-	endpoints []Endpoint
+	// Routes are all that needs a token, with their whole paths.
+	Routes  []engine.Route
+	engine  *engine.Engine
+	options Options
+	mux     *http.ServeMux
 }
-
-// Endpoint is a method and a path, with wildcards, that needs a token.
-type Endpoint struct{ Method, Path string }
 
 // New returns the handler of every collection and route in the engine's registry.
 func New(rules *engine.Engine, options Options) *Handler {
@@ -53,9 +51,6 @@ func New(rules *engine.Engine, options Options) *Handler {
 	h.mux.HandleFunc("/", h.serveUnknown)
 	return h
 }
-
-// Endpoints lists what the handler serves to callers with a token.
-func (h *Handler) Endpoints() []Endpoint { return h.endpoints }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	path := strings.TrimSuffix(strings.TrimRight(r.URL.EscapedPath(), "/"), ".json")
@@ -78,9 +73,9 @@ func versionPath(dialect engine.Dialect) string {
 }
 
 func (h *Handler) add(route engine.Route) {
-	path := versionPath(route.Dialect) + "/" + route.Path
-	h.endpoints = append(h.endpoints, Endpoint{route.Method, path})
-	h.mux.HandleFunc(route.Method+" "+path, func(w http.ResponseWriter, r *http.Request) {
+	route.Path = versionPath(route.Dialect) + "/" + route.Path
+	h.Routes = append(h.Routes, route)
+	h.mux.HandleFunc(route.Method+" "+route.Path, func(w http.ResponseWriter, r *http.Request) {
 		reply, err := h.serve(w, r, route)
 		if err != nil {
 			h.writeError(w, r, err)

@@ -56,7 +56,7 @@ func (c *cloud) survives(request, body string) reply {
 func TestNoBodyCausesAFailureOrAPartialWrite(t *testing.T) {
 	c := world(t)
 	rewind := c.checkpoint()
-	for _, endpoint := range c.handler.Endpoints() {
+	for _, endpoint := range c.handler.Routes {
 		a := attemptAt(endpoint)
 		if endpoint.Method == http.MethodGet || endpoint.Method == http.MethodDelete || a.body == "" {
 			continue
@@ -88,7 +88,7 @@ func TestNoBodyCausesAFailureOrAPartialWrite(t *testing.T) {
 func TestNoPathOrQueryCausesAFailure(t *testing.T) {
 	c := world(t)
 	awkward := []string{"%00", "%ff", "..%2f", "%27", "-1", strings.Repeat("x", 3000)}
-	for _, endpoint := range c.handler.Endpoints() {
+	for _, endpoint := range c.handler.Routes {
 		for _, text := range awkward {
 			c.survives(endpoint.Method+" "+wildcard.ReplaceAllString(endpoint.Path, text), attemptAt(endpoint).body)
 		}

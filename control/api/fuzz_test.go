@@ -69,7 +69,7 @@ func (z fuzzer) try(t *testing.T, admin bool, method, path, query, body string) 
 
 // writes are requests, most of them valid, of the endpoints that read a body.
 func (z fuzzer) writes() (all []attempt) {
-	for _, endpoint := range z.handler.Endpoints() {
+	for _, endpoint := range z.handler.Routes {
 		// Every collection's tags are the same code, and the samples make better updates.
 		skipped := strings.Contains(endpoint.Path, "/tags") && !strings.Contains(endpoint.Path, "/ports/") || strings.HasSuffix(endpoint.Path, "/{id}")
 		if !skipped && (endpoint.Method == http.MethodPost || endpoint.Method == http.MethodPut) {
@@ -136,7 +136,7 @@ func FuzzPathsAndQueries(f *testing.F) {
 		"sort=created_at:asc,id", "tags=x,y&not-tags-any=z", "admin_state_up=False&changed_since=2001-01-01T00:00:00",
 		"fixed_ips=ip_address=10.0.0.2&fixed_ips=subnet_id=$sub&mac_address=02:00:00:00:00:01", "ip_version=4&cidr=10.0.0.0/24",
 	}
-	for i, endpoint := range z.handler.Endpoints() {
+	for i, endpoint := range z.handler.Routes {
 		_, path, _ := strings.Cut(attemptAt(endpoint).request, " ")
 		switch {
 		case strings.Contains(path, "/tags") && !strings.HasPrefix(path, "ports/"):

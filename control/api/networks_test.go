@@ -116,7 +116,7 @@ func TestPortRules(t *testing.T) {
 	c.refused(409, "ServicePortInUse", "alice", "PUT ports/$interface", `{'port':{'device_owner':''}}`)
 }
 
-func TestGuestsOfASharedNetworkCannotPoseAsOthers(t *testing.T) {
+func TestTenantsOfASharedNetworkCannotPoseAsOthers(t *testing.T) {
 	c := routed(t)
 	c.expect(200, "admin", "PUT networks/$net", `{'network':{'shared':true}}`)
 	c.expect(200, "bob", "GET subnets", "", "subnets.*.id", "[$sub]")
@@ -129,7 +129,7 @@ func TestGuestsOfASharedNetworkCannotPoseAsOthers(t *testing.T) {
 		c.refused(403, "PolicyNotAuthorized", "bob", "POST ports", wrap("ports", `'network_id':'$net',`+attributes))
 		c.refused(403, "PolicyNotAuthorized", "bob", "PUT ports/$p", wrap("ports", attributes))
 	}
-	for _, who := range []string{"admin", "bob"} { // What an admin has given, the guest may send again.
+	for _, who := range []string{"admin", "bob"} { // What an admin has given, the tenant may send again.
 		c.expect(200, who, "PUT ports/$p", wrap("ports", `'allowed_address_pairs':[{'ip_address':'10.0.0.50'}]`))
 	}
 	c.make("theirs", "bob", "routers", ``)

@@ -42,13 +42,11 @@ func (b *Bus) guard(ctx context.Context) error {
 	if err == nil {
 		err = admissions.SetPendingLimits(mostWaitingHosts, -1)
 	}
+	if err == nil && b.system.IsConnected() {
+		err = b.system.Flush()
+	}
 	if err != nil {
 		return fmt.Errorf("listen for hosts that connect: %w", err)
-	}
-	if b.system.IsConnected() {
-		if err := b.system.Flush(); err != nil {
-			return fmt.Errorf("listen for hosts that connect: %w", err)
-		}
 	}
 	b.running.Go(func() { b.watchRevocations(ctx) })
 	return nil

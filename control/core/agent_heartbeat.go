@@ -42,7 +42,7 @@ func (c *Core) CreateOrUpdateAgent(ctx context.Context, host string, state model
 	if len(state.Binary) > engine.MaxTextLength || len(state.Topic) > engine.MaxTextLength || len(state.AvailabilityZone) > engine.MaxTextLength {
 		return reply, false, fmt.Errorf("an agent's binary, topic and zone can have at most %d characters", engine.MaxTextLength)
 	}
-	beat := &heartbeat{At: c.Config.Now().UTC(), Configurations: state.Configurations}
+	beat := &heartbeat{At: c.Now().UTC(), Configurations: state.Configurations}
 	err = c.Read(ctx, engine.System, func(tx *Tx) error {
 		agent, err := registerAgent(tx, host, state, &reply)
 		if err != nil {
@@ -140,7 +140,7 @@ func readUptime(tx *Tx) (*uptime, error) {
 	const mostOutages = 32
 	stored, err := uptimes.Maybe(tx, uptimes.ID(nil))
 	service := cmp.Or(stored, &uptime{})
-	if !service.ListeningAt.IsZero() && tx.Now.Sub(service.ListeningAt) > 2*ConfigOf(tx).watchInterval() {
+	if !service.ListeningAt.IsZero() && tx.Now.Sub(service.ListeningAt) > 2*ConfigOf(tx).WatchInterval() {
 		service.Outages = append(service.Outages, outage{service.ListeningAt, tx.Now})
 		service.Outages = service.Outages[max(0, len(service.Outages)-mostOutages):]
 	}
@@ -157,9 +157,7 @@ func (u *uptime) silence(heard, now time.Time) time.Duration {
 }
 
 // WatchInterval is how often a server must call NoteListening and Reschedule.
-func (c *Core) WatchInterval() time.Duration { return c.Config.watchInterval() }
-
-func (c *Config) watchInterval() time.Duration { return min(5*time.Second, c.AgentDownTime/5) }
+func (c *Config) WatchInterval() time.Duration { return min(5*time.Second, c.AgentDownTime/5) }
 
 // NoteListening records that this server can hear heartbeats now. A long gap since any
 // server last did so was an outage.

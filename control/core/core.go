@@ -41,8 +41,6 @@ type Config struct {
 	SNATPorts model.PortRange
 	// An agent is dead after AgentDownTime of silence, and its work moves RescheduleAfter later.
 	AgentDownTime, RescheduleAfter time.Duration
-	// Now is time.Now by default.
-	Now func() time.Time
 }
 
 // Core applies the rules to one store.
@@ -62,9 +60,6 @@ func New(s *store.Store, config Config) (*Core, error) {
 	if err := checkSNATPorts(config.SNATPorts); err != nil {
 		return nil, err
 	}
-	if config.Now == nil {
-		config.Now = time.Now
-	}
 	if !slices.Contains([]model.TunnelType{model.TunnelVXLAN, model.TunnelGeneve, model.TunnelGRE}, config.TunnelType) {
 		return nil, fmt.Errorf("tunnel type %q is unknown: use vxlan, geneve or gre", config.TunnelType)
 	}
@@ -74,7 +69,7 @@ func New(s *store.Store, config Config) (*Core, error) {
 		}
 	}
 	c := &Core{Config: config}
-	c.Engine = &engine.Engine{Registry: Register(), Store: s, Now: config.Now, DefaultQuotas: config.DefaultQuotas, Config: &c.Config}
+	c.Engine = &engine.Engine{Registry: Register(), Store: s, Now: time.Now, DefaultQuotas: config.DefaultQuotas, Config: &c.Config}
 	return c, nil
 }
 

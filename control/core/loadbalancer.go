@@ -153,7 +153,7 @@ func failOver(tx *Tx, b *LoadBalancer) (any, error) {
 
 // BalancerPart is what listeners, pools, members and health monitors have in common.
 type BalancerPart struct {
-	BalancerID         string       `json:"loadbalancer_id" api:"create,hidden,filter,key"`
+	BalancerID         string       `json:"loadbalancer_id" api:"create,hidden,filter,key,alias=load_balancer_id"`
 	AdminStateUp       bool         `json:"admin_state_up" api:"create,update,default=true"`
 	ProvisioningStatus model.Status `json:"provisioning_status,omitempty" api:"derived"`
 	OperatingStatus    model.Status `json:"operating_status,omitempty" api:"derived"`
@@ -196,13 +196,6 @@ func partChanged[T any](created, updated, deleted rpc.Cast) engine.Hook[T] {
 			return nil
 		}
 		return LoadBalancers.Touch(tx, id)
-	}
-}
-
-// partFilters accepts the SDK's spelling of loadbalancer_id.
-func partFilters[T any]() map[string]func(*Tx, *T, string) (bool, error) {
-	return map[string]func(*Tx, *T, string) (bool, error){
-		"load_balancer_id": func(_ *Tx, object *T, id string) (bool, error) { return partOf(object).BalancerID == id, nil },
 	}
 }
 

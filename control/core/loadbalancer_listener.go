@@ -32,7 +32,6 @@ var listenerRules = engine.Rules[Listener]{
 	Created: populateListener,
 	Update:  func(tx *Tx, _, next *Listener, _ Input) error { return next.check(tx) },
 	Expand:  expandListener,
-	Filters: partFilters[Listener](),
 }
 
 // ipProtocol is what carries a listener's or a pool's protocol.

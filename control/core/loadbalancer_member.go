@@ -60,10 +60,9 @@ func anyMemberIn(tx *Tx, group string) (bool, error) {
 }
 
 var memberRules = engine.Rules[Member]{
-	Create:  createMember,
-	Update:  updateMember,
-	Expand:  expandMember,
-	Filters: partFilters[Member](),
+	Create: createMember,
+	Update: updateMember,
+	Expand: expandMember,
 }
 
 func indexMember(_ *Tx, _, m *Member) error {

@@ -40,10 +40,9 @@ var HealthMonitors = engine.Declare[HealthMonitor](engine.Spec{
 })
 
 var monitorRules = engine.Rules[HealthMonitor]{
-	Create:  createMonitor,
-	Update:  func(_ *Tx, _, next *HealthMonitor, _ Input) error { return next.check() },
-	Expand:  expandMonitor,
-	Filters: partFilters[HealthMonitor](),
+	Create: createMonitor,
+	Update: func(_ *Tx, _, next *HealthMonitor, _ Input) error { return next.check() },
+	Expand: expandMonitor,
 }
 
 // monitorTypes are by IP protocol. Beyond Octavia's table, PING suits every pool.

@@ -50,7 +50,6 @@ var poolRules = engine.Rules[Pool]{
 	Created: populatePool,
 	Update:  func(tx *Tx, _, next *Pool, _ Input) error { return next.check(tx) },
 	Expand:  expandPool,
-	Filters: partFilters[Pool](),
 }
 
 func createPool(tx *Tx, p *Pool, _ Input) error {

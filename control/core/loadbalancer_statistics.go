@@ -51,7 +51,7 @@ func addCounters(a, b model.ListenerStats) model.ListenerStats {
 	return combine(a, b, func(a, b uint64) uint64 { return a + b })
 }
 
-// take adds a report. It ignores one from before the host's counters were reset.
+// take adds a report. It ignores one that a later report has overtaken.
 func (t *hostCounters) take(counterID string, report model.ListenerStats) {
 	if counterID != t.CounterID {
 		if counterID == t.PreviousCounterID && counterID != "" {

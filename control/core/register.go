@@ -26,7 +26,7 @@ func Register() *engine.Registry {
 	Subnets.Register(r, subnetRules).After(keepSubnetWithMembers, subnetChanged)
 	SubnetPools.Register(r, subnetPoolRules)
 
-	// stampPart names the load balancer's next revision, so partChanged must be the first hook to raise it.
+	// stampPart notes the load balancer's next revision, which partChanged then makes.
 	LoadBalancers.Register(r, balancerRules).Before(scheduleBalancer).After(balancerChanged)
 	Listeners.Register(r, listenerRules).Before(stampPart).
 		After(partChanged[Listener](rpc.UpdateVIP, rpc.UpdateVIP, rpc.UpdateVIP), retireCounters)

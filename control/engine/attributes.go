@@ -22,6 +22,7 @@ import (
 //	private         only an admin may set it, see it or filter by it
 //	hidden          stored, but unknown to clients
 //	filter          with hidden: lists can still be filtered by it
+//	alias=NAME      a second name for it in filters
 //	derived         not stored: Rules.Expand fills it
 //	input           neither stored nor shown: only the rules read it
 //	null            its zero value is null, both ways, as a nil pointer's is
@@ -39,6 +40,7 @@ type attribute struct {
 	flags    flag
 	enum     []string
 	min, max *int64
+	alias    string
 	initial  string
 }
 
@@ -127,6 +129,9 @@ func (a *attribute) setOption(option string) bool {
 	switch name {
 	case "enum":
 		a.enum = strings.Split(value, "|")
+		return true
+	case "alias":
+		a.alias = value
 		return true
 	case "default":
 		a.initial = value

@@ -11,7 +11,6 @@ const (
 
 // Caller is who a request comes from.
 type Caller struct {
-	UserID    string
 	ProjectID string
 	// Roles are the user's in that project. An admin of any project is an admin of all.
 	Roles []string

@@ -41,6 +41,9 @@ func (r *Resource[T]) parseFilter(tx *Tx, name string, values []string) (filter[
 	} else if name == "changed_since" {
 		return changedSinceFilter[T](values[0])
 	}
+	if i := slices.IndexFunc(r.schema, func(a *attribute) bool { return a.alias == name }); i >= 0 && name != "" {
+		name = r.schema[i].name
+	}
 	a := r.queryAttribute(tx, name)
 	if a == nil {
 		return filter[T]{}, BadRequest("%s is an invalid attribute for filtering %s.", Quote(name), r.spec.Plural)

@@ -45,7 +45,7 @@ type session struct {
 }
 
 func (s session) caller() engine.Caller {
-	return engine.Caller{UserID: s.UserID, ProjectID: s.ProjectID, Roles: s.user.rolesIn(s.ProjectID)}
+	return engine.Caller{ProjectID: s.ProjectID, Roles: s.user.rolesIn(s.ProjectID)}
 }
 
 // Authenticate checks a token that is scoped to a project. Its error is

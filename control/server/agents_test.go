@@ -163,7 +163,7 @@ func TestDisablingMovesWorkFirst(t *testing.T) {
 
 func TestADeadAgentsWorkMovesSlowly(t *testing.T) {
 	const routers = core.MovesPerRound + 4
-	c := newCloud(t, Config{RescheduleAfter: 10 * time.Second})
+	c := newCloud(t, Config{Config: core.Config{RescheduleAfter: 10 * time.Second}})
 	dying, survivor := host{name: "h1"}, host{name: "h2"}
 	c.register(dying)
 	c.expect(201, "POST routers", `{'routers':[{}`+strings.Repeat(",{}", routers-1)+`]}`)

@@ -37,6 +37,6 @@ func TestLoadBalancersAreScheduledAsRoutersAre(t *testing.T) {
 	others := slices.Delete(slices.Clone(hosts), 1, 2)
 	c.pass(core.DefaultAgentDownTime, others...)
 	c.equal("leads of a dead agent within the grace period", leads()["h2"], fmt.Sprint(held))
-	c.pass(core.DefaultRescheduleAfter+c.Core.WatchInterval(), others...)
+	c.pass(core.DefaultRescheduleAfter+c.Core.Config.WatchInterval(), others...)
 	c.equal("and after it", leads()["h2"], "0")
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"neutrino/control/core"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 )
@@ -168,7 +169,7 @@ func TestSNATBlocksFollowPortsInterfacesAndGateways(t *testing.T) {
 }
 
 func TestScarceSNATBlocks(t *testing.T) {
-	c := routed(t, Config{SNATPorts: model.PortRange{Min: 1024, Max: 1024 + 255}})
+	c := routed(t, Config{Config: core.Config{SNATPorts: model.PortRange{Min: 1024, Max: 1024 + 255}}})
 	c.make("greedy", "ports", `'network_id':'$net'`)
 	call(c, "h1", rpc.BindDevices, c.named("greedy"))
 	request := rpc.SNATRequest{RouterID: c.ids["router"], PortID: c.ids["greedy"], Blocks: 100}

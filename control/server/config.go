@@ -42,15 +42,7 @@ type Config struct {
 	TLSNames      []string
 	TokenLifetime time.Duration
 
-	TunnelType    model.TunnelType
-	UnderlayMTU   int
-	IPv6Underlay  bool
-	PhysicalMTU   int
-	DefaultQuotas map[string]int
-	// SNATPorts are the source ports of a router's address that may be lent.
-	SNATPorts       model.PortRange
-	AgentDownTime   time.Duration
-	RescheduleAfter time.Duration
+	core.Config
 
 	Log *slog.Logger
 	// OnCast, if set, also hears each cast. It must not block.

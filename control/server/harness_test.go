@@ -297,7 +297,7 @@ func (c *cloud) register(hosts ...host) {
 // pass moves the clock as a running server would see it, while only some hosts report.
 func (c *cloud) pass(duration time.Duration, reporting ...host) {
 	c.Helper()
-	for step := c.Core.WatchInterval(); duration > 0; duration -= step {
+	for step := c.Core.Config.WatchInterval(); duration > 0; duration -= step {
 		c.elapsed.Add(int64(step))
 		c.beat(reporting...)
 		c.check(c.Schedule(c.Context()))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"neutrino/control/core"
 	"neutrino/control/identity"
 	"neutrino/control/rpc"
 )
@@ -130,8 +131,8 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		"choose another --listen":      {Listen: c.settings.Listen},
 		"choose another --bus-listen":  {BusListen: c.settings.BusListen},
 		"write ADDRESS:PORT":           {Listen: []string{"9696"}},
-		"vxlan, geneve or gre":         {TunnelType: "ipip"},
-		"--default-quota ports=5":      {DefaultQuotas: map[string]int{"ports": 5}},
+		"vxlan, geneve or gre":         {Config: core.Config{TunnelType: "ipip"}},
+		"--default-quota ports=5":      {Config: core.Config{DefaultQuotas: map[string]int{"ports": 5}}},
 		"go together":                  {TLSCert: "cert.pem"},
 		"--nats takes URLs":            {NATS: []string{"http://localhost"}},
 	} {

@@ -26,7 +26,7 @@ func TestCallersCannotAddSeriesOrFloodTheLog(t *testing.T) {
 	c, logged := loggingCloud(t)
 	client, _ := c.connect("h1")
 	c.register(host{"h1", "", wan})
-	c.pass(3*c.Core.WatchInterval(), host{"h1", "", wan})
+	c.pass(3*c.Core.Config.WatchInterval(), host{"h1", "", wan})
 	c.expect(404, "GET networks/canary", "")
 	c.equal("the log while all is well", logged(), "")
 

@@ -58,7 +58,7 @@ func TestADatabaseOutageMovesNothing(t *testing.T) {
 	c.check(<-scheduled)
 
 	// The standby is heard first, and the leader only much later.
-	c.pass(core.DefaultAgentDownTime-2*c.Core.WatchInterval(), hosts[1])
+	c.pass(core.DefaultAgentDownTime-2*c.Core.Config.WatchInterval(), hosts[1])
 	c.expect(200, "GET agents?alive=false", "", "agents", "[]")
 	c.pass(core.DefaultRescheduleAfter, hosts...)
 	c.equal("hosts", placed(), before)

@@ -79,14 +79,10 @@ func (s *Server) openState(ctx context.Context) error {
 		return err
 	}
 	s.closers = append(s.closers, database.Close)
-	s.Core, err = core.New(database, core.Config{
-		TunnelType: s.config.TunnelType, UnderlayMTU: s.config.UnderlayMTU, IPv6Underlay: s.config.IPv6Underlay,
-		PhysicalMTU: s.config.PhysicalMTU, DefaultQuotas: s.config.DefaultQuotas, SNATPorts: s.config.SNATPorts,
-		AgentDownTime: s.config.AgentDownTime, RescheduleAfter: s.config.RescheduleAfter, Now: s.config.Now,
-	})
-	if err != nil {
+	if s.Core, err = core.New(database, s.config.Config); err != nil {
 		return err
 	}
+	s.Core.Now = s.config.Now
 	if err := s.Core.Write(ctx, engine.System, core.SettleTunnelType); err != nil {
 		return err
 	}

@@ -13,8 +13,8 @@ const (
 )
 
 func (s *Server) startUpkeep(context.Context) error {
-	s.repeat("note that the server is listening", s.Core.WatchInterval(), nil, s.noteListening)
-	s.repeat("schedule", s.Core.WatchInterval(), s.wakeScheduler, s.Schedule)
+	s.repeat("note that the server is listening", s.Core.Config.WatchInterval(), nil, s.noteListening)
+	s.repeat("schedule", s.Core.Config.WatchInterval(), s.wakeScheduler, s.Schedule)
 	s.repeat("trim the change log", trimInterval, nil, func(ctx context.Context) error {
 		return s.Core.Store.TrimChanges(ctx, keptTransactions)
 	})

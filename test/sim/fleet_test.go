@@ -126,7 +126,7 @@ func TestAStalledHostKeepsItsHeartbeatAndItsWork(t *testing.T) {
 	defer releaseCall()
 
 	config := s.Server.Core.Config
-	for step := 2 * s.Server.Core.WatchInterval(); time.Duration(elapsed.Load()) < 3*config.AgentDownTime; {
+	for step := 2 * s.Server.Core.Config.WatchInterval(); time.Duration(elapsed.Load()) < 3*config.AgentDownTime; {
 		now := began.Add(time.Duration(elapsed.Add(int64(step)))).UTC().Format(time.DateTime)
 		s.must(s.Server.Schedule(t.Context()))
 		s.checkNoAgentIsDead()
