@@ -27,7 +27,7 @@
 		__uint(map_flags, flags);                        \
 	} name SEC(".maps")
 
-/* Takes memory as entries are added, so a generous capacity costs only its buckets. */
+/* Allocates entries on demand, so a large capacity costs only its buckets. */
 #define GROWING BPF_F_NO_PREALLOC
 
 /* An IPv6 address, or an IPv4 one as ::ffff:a.b.c.d. Ports and numbers in tables are in
@@ -49,7 +49,7 @@ struct prefix_key {
 	struct ip address;
 };
 
-/* The bits of a key that leave nothing out. */
+/* The prefix length of an exact match on an LPM key. */
 #define WHOLE_KEY(type) (8 * (sizeof(type) - sizeof(__u32)))
 
 #define WORDS(ip)   ((__be32 *)(ip)->bytes)
@@ -107,7 +107,7 @@ INLINE struct prefix_key prefix_key(__u32 table, const struct ip *address)
 	};
 }
 
-/* Seconds since boot. The fine clock would ask the hardware. */
+/* Seconds since boot. The coarse clock avoids reading the hardware timer. */
 INLINE __u32 now_seconds(void)
 {
 	return bpf_ktime_get_coarse_ns() / 1000000000;

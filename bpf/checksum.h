@@ -13,7 +13,7 @@ INLINE __u16 fold(__u64 sum)
 	return sum + (sum >> 16);
 }
 
-/* What a sum gains when old becomes new. */
+/* What to add to a sum when old becomes new. */
 INLINE __u32 change16(__u16 old, __u16 new)
 {
 	return (__u32)(__u16)~old + new;

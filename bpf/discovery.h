@@ -59,8 +59,7 @@ STAGE int read_claim(struct __sk_buff *skb)
 	return pkt->is.is_arp ? read_arp(skb, pkt) : read_ipv6_discovery(skb, pkt);
 }
 
-/* Believes the claim if the address is one that we have asked about, or one that moves between
- * ports. */
+/* Learns the MAC, if we have asked for the address or it is an allowed address pair. */
 STAGE int learn(struct __sk_buff *skb, __u32 vni)
 {
 	struct neighbor *known, heard = { .resolved = true };
@@ -106,7 +105,7 @@ INLINE int answer_arp(struct __sk_buff *skb, const struct packet *pkt)
 								      ANSWERED;
 }
 
-/* Says that claim.wanted is at path.source. */
+/* Replies that claim.wanted is at path.source. */
 STAGE int answer_claim(struct __sk_buff *skb, __u32 is_router)
 {
 	struct discovery_option *option;

@@ -2,7 +2,7 @@
 /* The one exit for dropped packets, and the counters for those that pass. */
 #pragma once
 
-#include "trail.h"
+#include "trace_log.h"
 
 INLINE void count_overflow(__u32 overflow)
 {
@@ -12,14 +12,14 @@ INLINE void count_overflow(__u32 overflow)
 		(*times)++;
 }
 
-/* Counts the drop, and shows the frame to whoever is watching. */
+/* Counts the drop, and sends the frame to any running `neutrino drops`. */
 STAGE int record_drop(context *ctx, __u32 reason)
 {
 	__u64 *packets = bpf_map_lookup_elem(&drops, &reason);
 	__u32 watch_until = read_signal(SIGNAL_WATCH_UNTIL);
 	struct drop_event *event;
 
-	NOTE(NOTE_DROP, note->outcome = reason);
+	TRACE(TRACE_DROP, event->outcome = reason);
 	if (packets)
 		(*packets)++;
 	if (likely(!watch_until) || watch_until < now_seconds())
@@ -46,7 +46,7 @@ INLINE struct counter *find_counter(__u32 object, __u32 member)
 	return bpf_map_lookup_elem(&counters, &key);
 }
 
-/* Counts a merged packet as the segments that it stands for. */
+/* Counts a GSO packet as its segments. */
 INLINE void count_traffic(context *ctx, const struct packet *pkt, __u32 object, __u32 member,
 			  bool in)
 {
@@ -71,7 +71,7 @@ INLINE void count_traffic(context *ctx, const struct packet *pkt, __u32 object, 
 }
 
 /* CPUs may race here, which lets a few more through and harms nothing. */
-INLINE bool spend(struct allowance *allowance, __u32 per_second)
+INLINE bool within_limit(struct allowance *allowance, __u32 per_second)
 {
 	__u32 now = now_seconds();
 
@@ -82,8 +82,8 @@ INLINE bool spend(struct allowance *allowance, __u32 per_second)
 	return allowance->spent++ < per_second;
 }
 
-/* The tally that pays for errors and punts: the port's, or at an uplink the network's. */
-INLINE struct tally *payer(const struct packet *pkt)
+/* ICMP errors and punts are limited for each port or, at an uplink, for each network. */
+INLINE struct tally *find_rate_limits(const struct packet *pkt)
 {
 	struct network *network;
 

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
-/* What both hooks do with a frame from an uplink: tell tunnels, front addresses and the host's own
- * apart. */
+/* Classifies an uplink's frame, at XDP or TC: a tunnel's, a frontend's or the host's own. */
 #pragma once
 
 #include "route.h"
@@ -15,7 +14,7 @@ INLINE void start_at_wire(struct packet *pkt, __u32 vni)
 	start_path(pkt);
 }
 
-/* A NIC hands over frames in batches, so most are on the segment of this CPU's previous one. */
+/* A NIC delivers frames in batches, so each CPU caches the segment of its previous one. */
 INLINE const struct segment *find_segment(struct packet *pkt, __u32 ifindex)
 {
 	struct segment_key key = { .ifindex = ifindex, .vlan = pkt->vlan };
@@ -46,7 +45,7 @@ INLINE int classify_wire(context *ctx, struct packet *pkt)
 	if (!segment)
 		return TO_HOST;
 	pkt->arrival = ARRIVAL_WIRE;
-	/* What we cannot read may still be the host's, and is none of ours to drop. */
+	/* A frame that we cannot parse may still be the host's, so it is not dropped. */
 	if (unlikely(parse_payload(ctx)))
 		__builtin_memset(&pkt->is, 0, sizeof(pkt->is));
 	if (segment->underlay && pkt->is.ip_version && !pkt->is.later_fragment) {
@@ -58,12 +57,11 @@ INLINE int classify_wire(context *ctx, struct packet *pkt)
 	if (!segment->vni)
 		return TO_HOST;
 	pkt->port_vni = segment->vni;
-	NOTE(NOTE_FROM_WIRE, note->vni = segment->vni, note->ends = pkt->ends);
+	TRACE(TRACE_FROM_WIRE, event->vni = segment->vni, event->ends = pkt->ends);
 	if (unlikely(!pkt->is.ip_version || is_ipv6_discovery(pkt)))
 		return ON_SEGMENT;
 
-	/* A host that has stopped announcing an address still steers what is sent to its own MAC.
-	 */
+	/* After a takeover, the old host still steers what is sent to its own MAC. */
 	address = find_address(segment->vni, &pkt->ends.destination);
 	if (!address || address->kind < ADDRESS_ROUTER ||
 	    !mac_equal(&address->mac, &pkt->ethernet.destination) ||

@@ -1,12 +1,11 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
-/* Putting a socket buffer into a tunnel and taking it out, so that the kernel can still segment it.
- */
+/* Encapsulating and decapsulating at TC, in ways that keep GSO working. */
 #pragma once
 
 #include "rewrite.h"
 #include "tunnel.h"
 
-/* The receiver cannot strip the headers from less than an IP header's worth. */
+/* The receiver's kernel cannot decapsulate a payload that is shorter than an IP header. */
 #define MIN_FRAME 60
 
 INLINE long set_vlan(struct __sk_buff *skb, __u16 vlan)
@@ -16,8 +15,8 @@ INLINE long set_vlan(struct __sk_buff *skb, __u16 vlan)
 	return vlan ? bpf_skb_vlan_push(skb, bpf_htons(ETH_P_8021Q), vlan) : 0;
 }
 
-/* Makes room for the outer headers, which address_tunnel then fills in. */
-STAGE int open_tunnel(struct __sk_buff *skb)
+/* Makes room for the outer headers, which set_tunnel_peer then fills in. */
+STAGE int encapsulate(struct __sk_buff *skb)
 {
 	struct settings *self = host_settings();
 	__u32 room;
@@ -40,9 +39,7 @@ STAGE int open_tunnel(struct __sk_buff *skb)
 		(self->tunnel_type == TUNNEL_GRE ? BPF_F_ADJ_ROOM_ENCAP_L4_GRE :
 						   BPF_F_ADJ_ROOM_ENCAP_L4_UDP);
 	error = bpf_skb_adjust_room(skb, room, BPF_ADJ_ROOM_MAC, flags);
-	/* The kernel knows one level of tunnel, and the workload's own has used it. That matters
-	 * only for segmenting.
-	 */
+	/* The kernel can segment only one level of tunnel, and the workload's own has used it. */
 	if (unlikely(error == -EALREADY)) {
 		if (skb->gso_size)
 			return -DROP_UNSUPPORTED;
@@ -52,7 +49,7 @@ STAGE int open_tunnel(struct __sk_buff *skb)
 }
 
 /* Writes, or overwrites, the outer headers for the host. Returns the ifindex to send it from. */
-STAGE int address_tunnel(struct __sk_buff *skb, __u32 host)
+STAGE int set_tunnel_peer(struct __sk_buff *skb, __u32 host)
 {
 	struct settings *self = host_settings();
 	struct host *peer = find_host(host);
@@ -77,7 +74,7 @@ STAGE int address_tunnel(struct __sk_buff *skb, __u32 host)
 }
 
 /* Strips the outer headers, leaving the inner frame, whose Ethernet header is in pkt->ethernet. */
-STAGE int close_tunnel(struct __sk_buff *skb)
+STAGE int decapsulate(struct __sk_buff *skb)
 {
 	const int ipv6_extra = sizeof(struct ipv6) - sizeof(struct ipv4);
 	__be16 inner_type;
@@ -85,7 +82,7 @@ STAGE int close_tunnel(struct __sk_buff *skb)
 
 	USE_PACKET;
 	strip = pkt->inner;
-	/* Stripping leaves skb->protocol as it is, and only a change of IP version can set it. */
+	/* Stripping headers leaves skb->protocol alone; only bpf_skb_change_proto sets it. */
 	inner_type = pkt->ethernet.type == bpf_htons(ETH_P_IPV6) ? bpf_htons(ETH_P_IPV6) :
 								   bpf_htons(ETH_P_IP);
 	if (set_vlan(skb, 0))

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
-/* The way out of a port: anti-spoofing, local answers, policy, and then the path. */
+/* What a workload sends: anti-spoofing, local replies, policy, and then forwarding. */
 #pragma once
 
 #include "discovery.h"
@@ -18,7 +18,7 @@ INLINE int check_claim(const struct packet *pkt, bool own_mac)
 }
 
 /* ARP and neighbour discovery. What we cannot answer is switched. */
-STAGE int leave_discovering(struct __sk_buff *skb, __u32 own_mac)
+STAGE int handle_discovery(struct __sk_buff *skb, __u32 own_mac)
 {
 	struct endpoint *recipient;
 	struct address *wanted;
@@ -30,9 +30,9 @@ STAGE int leave_discovering(struct __sk_buff *skb, __u32 own_mac)
 	if (step)
 		return step;
 	learn(skb, pkt->port_vni);
-	/* A probe for duplicates is for the address's real holder to answer. */
+	/* Duplicate address detection is for the address's real owner to answer. */
 	if (pkt->claim.asks && !ip_is_zero(&pkt->claim.ip)) {
-		wanted = find_settled_address(pkt->port_vni, &pkt->claim.wanted);
+		wanted = find_static_address(pkt->port_vni, &pkt->claim.wanted);
 		if (wanted &&
 		    (wanted->kind > ADDRESS_PROBE || wanted->place.ifindex != pkt->ifindex))
 			return answer_for(skb, pkt, wanted);
@@ -55,8 +55,8 @@ INLINE bool has_no_address_yet(const struct packet *pkt)
 }
 
 /* DHCP, router discovery and MLD, which Neutron's fixed rules decide. */
-INLINE int leave_configuring(struct __sk_buff *skb, const struct packet *pkt,
-			     const struct port *port, bool own_mac)
+INLINE int handle_link_control(struct __sk_buff *skb, const struct packet *pkt,
+			       const struct port *port, bool own_mac)
 {
 	bool dhcp = pkt->is.protocol == IPPROTO_UDP, ipv4 = pkt->is.ip_version == 4;
 	int type = icmp_type(pkt);
@@ -69,8 +69,7 @@ INLINE int leave_configuring(struct __sk_buff *skb, const struct packet *pkt,
 		if (has_no_address_yet(pkt) ? !own_mac : !owns_source(pkt, &pkt->sender))
 			return -DROP_SPOOFED_SOURCE;
 	}
-	/* Frames from other MACs are from guests behind the port, which the agent knows nothing of.
-	 */
+	/* Other MACs are nested workloads', which the agent knows nothing of. */
 	if (serves || !own_mac)
 		return GO_ON;
 	if (dhcp ? (ipv4 ? port->answer_dhcpv4 : port->answer_dhcpv6) :
@@ -79,11 +78,11 @@ INLINE int leave_configuring(struct __sk_buff *skb, const struct packet *pkt,
 	return GO_ON;
 }
 
-/* Sets the path of a frame for a router's MAC. At its gateway, a port is as foreign as the wire. */
+/* Sets the path of a frame for a router's MAC. A port on the external network counts as outside. */
 INLINE int enter_router(struct packet *pkt, const struct endpoint *interface)
 {
 	if (unlikely(interface->gateway) &&
-	    find_settled_address(pkt->port_vni, &pkt->ends.destination)) {
+	    find_static_address(pkt->port_vni, &pkt->ends.destination)) {
 		pkt->path.vni = pkt->port_vni;
 		return GO_ON;
 	}
@@ -122,9 +121,9 @@ INLINE int leave_port(struct __sk_buff *skb, struct packet *pkt, const struct po
 		return -DROP_RESERVED_MAC;
 	if (unlikely(pkt->is.link_control || !pkt->is.ip_version)) {
 		if (is_discovery(pkt))
-			step = leave_discovering(skb, own_mac);
+			step = handle_discovery(skb, own_mac);
 		else if (pkt->is.ip_version)
-			step = leave_configuring(skb, pkt, port, own_mac);
+			step = handle_link_control(skb, pkt, port, own_mac);
 		else if (port->filtered)
 			step = -DROP_NOT_IP;
 		if (step)
@@ -132,7 +131,7 @@ INLINE int leave_port(struct __sk_buff *skb, struct packet *pkt, const struct po
 		fixed_rule = !pkt->is.is_fragment;
 	}
 	recipient = find_endpoint(port->vni, &pkt->ethernet.destination);
-	/* The fixed rules open the link, not the way through a router. */
+	/* The fixed rules allow only on-link traffic, never routed traffic. */
 	if (unlikely(fixed_rule) &&
 	    (!pkt->is.ip_version || !recipient || recipient->kind == ENDPOINT_PORT))
 		return switch_to(pkt, port, recipient);
@@ -174,7 +173,7 @@ INLINE int handle_from_port(struct __sk_buff *skb, struct packet *pkt)
 	if (unlikely(pkt->is.is_fragment))
 		match_fragments(port->number);
 	start_path(pkt);
-	NOTE(NOTE_FROM_PORT, note->object = port->number, note->ends = pkt->ends);
+	TRACE(TRACE_FROM_PORT, event->object = port->number, event->ends = pkt->ends);
 
 	step = leave_port(skb, pkt, port, &router);
 	if (is_destination(step))
@@ -183,12 +182,12 @@ INLINE int handle_from_port(struct __sk_buff *skb, struct packet *pkt)
 		step = rewrite_packet(skb, pkt) ?: TO_OVS;
 	step = answer(skb, step, router);
 	if (step == ANSWERED) {
-		skb->mark = SKB_JUDGED;
+		skb->mark = SKB_ALLOWED;
 		return bpf_redirect(skb->ifindex, 0);
 	}
 	if (step != TO_OVS)
 		return deliver(skb, pkt, step);
-	NOTE(NOTE_SEND, note->step = TO_OVS);
+	TRACE(TRACE_SEND, event->step = TO_OVS);
 	skb->mark = 0;
 	return port->leg_ifindex ? bpf_redirect(port->leg_ifindex, 0) : TC_ACT_OK;
 }

@@ -4,7 +4,7 @@
 
 #include "packet.h"
 
-INLINE __u64 stir(__u64 hash, __u64 word)
+INLINE __u64 mix(__u64 hash, __u64 word)
 {
 	hash = (hash ^ word) * 0x9e3779b97f4a7c15ULL;
 	return hash ^ hash >> 32;
@@ -13,10 +13,10 @@ INLINE __u64 stir(__u64 hash, __u64 word)
 INLINE __u32 hash_client(const struct ip *address, __u32 ports)
 {
 	const __be32 *words = WORDS(address);
-	__u64 hash = stir(ports, (__u64)words[0] << 32 | words[1]);
+	__u64 hash = mix(ports, (__u64)words[0] << 32 | words[1]);
 
-	hash = stir(hash, (__u64)words[2] << 32 | words[3]);
-	return stir(hash, 0);
+	hash = mix(hash, (__u64)words[2] << 32 | words[3]);
+	return mix(hash, 0);
 }
 
 /* Spreads flows over the underlay's paths, and keeps the fragments of a packet on one. */
@@ -28,5 +28,5 @@ INLINE __u16 tunnel_source_port(const struct packet *pkt)
 
 	if (!pkt->is.ip_version)
 		return first_dynamic_port;
-	return first_dynamic_port | stir(stir(0, addresses), pkt->is.is_fragment ? 0 : ports) >> 48;
+	return first_dynamic_port | mix(mix(0, addresses), pkt->is.is_fragment ? 0 : ports) >> 48;
 }

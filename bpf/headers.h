@@ -80,10 +80,7 @@ struct ipv6_extension {
 	__be32 id;
 };
 
-enum {
-	IPV6_MORE_FRAGMENTS = 1,
-	IPV6_OFFSET_MASK = 0xfff8
-};
+#define IPV6_OFFSET_MASK 0xfff8
 
 #define DEFAULT_TTL 64
 
@@ -191,22 +188,20 @@ enum {
 };
 enum {
 	VXLAN_HAS_VNI = 0x0800,
-	GRE_HAS_CHECKSUM = 0x8000,
 	GRE_HAS_KEY = 0x2000
 };
 
-/* The third byte of a reserved MAC, 0e:4e:MARK and 24 bits of detail. Neither a port nor a
- * physical network may send one.
+/* One hook tells the next what it has decided through a reserved MAC: 0e:4e, the mark, and 24 bits
+ * of detail. Neither a port nor a physical network may send one.
  */
 enum mark {
-	/* A source. The packet is for a front address on the network whose VNI is the detail. */
+	/* As source: the packet is for a frontend on the network whose VNI is the detail. */
 	MARK_STEERED = 0x54,
-	/* A source. The sender has no link to the network; the destination numbers its routing
-	 * table. */
+	/* As source: the sender has no external link. The destination MAC holds the router. */
 	MARK_OUTBOUND = 0x55,
-	/* A destination. XDP has found the port, whose ifindex is the detail. */
+	/* As destination: XDP has found the port, whose ifindex is the detail. */
 	MARK_VERDICT = 0x56,
-	/* A source. As MARK_STEERED, but the destination numbers a relayed member. */
+	/* As MARK_STEERED, but the destination MAC holds a relayed member's number. */
 	MARK_RELAYED = 0x57,
 };
 
@@ -244,13 +239,11 @@ INLINE void set_mark(struct mac *mac, enum mark mark, __u32 detail)
 	HALVES(mac)[0] = bpf_htons(0x0e4e);
 }
 
-/* Values of skb->mark. It survives a redirect, and a workload's own does not leave its namespace.
- */
+/* Values of skb->mark, which survives a redirect. A workload's own is cleared by its veth. */
 enum {
-	SKB_JUDGED = 0x4e540001,  /* the port's egress hook lets it through */
-	SKB_TRUSTED = 0x4e540002, /* the hook judges it, and believes its reserved MACs */
-	SKB_INJECT =
-		0x4d000000, /* with a VNI: the trunk's egress hook delivers it on that network */
+	SKB_ALLOWED = 0x4e540001, /* the port's egress hook lets it through */
+	SKB_TRUSTED = 0x4e540002, /* that hook applies policy, and trusts its reserved MACs */
+	SKB_INJECT = 0x4d000000,  /* with a VNI: to_trunk delivers it on that network */
 };
 
 INLINE bool has_ports(__u8 protocol)

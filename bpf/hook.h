@@ -9,7 +9,7 @@ typedef struct xdp_md context;
 /* XDP has one short path, and inlines all of it. */
 #define STAGE	  INLINE
 #define OWN_FRAME INLINE
-/* It only steers, so its flows are all member choices. */
+/* It only steers, so it sees load balancers' connection entries but no port's flows. */
 #define HOOK_MEETS_PORTS false
 #else
 typedef struct __sk_buff context;
@@ -33,8 +33,7 @@ typedef struct __sk_buff context;
 		pointer;                                               \
 	})
 
-/* Makes clang forget what it knows of a value, so that the check that follows reaches the verifier.
- */
+/* Hides a value from clang, so that the bounds check that follows reaches the verifier. */
 #define OPAQUE(value) asm volatile("" : "+r"(value))
 
 /* No header may start further into a frame. */
@@ -100,7 +99,7 @@ INLINE __u32 device_ifindex(context *ctx)
 	return ctx->ifindex;
 }
 
-/* The payload of each segment of a merged packet, or 0. */
+/* The payload size of each segment of a GSO packet, or 0. */
 INLINE __u32 segment_size(context *ctx)
 {
 	return ctx->gso_size;

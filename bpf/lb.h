@@ -4,7 +4,7 @@
 
 #include "flows.h"
 
-/* Least connections compares so many members, starting further on each time. */
+/* Least connections compares at most this many members, starting further on each time. */
 #define MAX_COMPARED_MEMBERS 64
 
 INLINE __u32 member_at(struct schedule_key *schedule, __u32 slot)
@@ -112,7 +112,7 @@ INLINE __u32 persistent_member(struct packet *pkt, const struct service *service
 	return fresh.member;
 }
 
-/* A client stays on its member for as long as it talks, not just for as long as it connects. */
+/* Session persistence is refreshed by any packet, not only by new connections. */
 INLINE void prolong_affinity(const struct packet *pkt, const struct service *service)
 {
 	struct affinity_key key = affinity_key(service, &pkt->out.source);
@@ -127,7 +127,9 @@ INLINE bool admits_client(const struct service *service, const struct ip *client
 	return !service->restricted || in_prefix_set(service->listener, client);
 }
 
-/* Whether an open connection may stay with the member. UDP has no other way to leave a dead one. */
+/* Whether an open connection may stay on the member. UDP never resets, so it is moved off a dead
+ * one.
+ */
 INLINE bool keeps_member(const struct service *service, const struct member *member, __u8 protocol)
 {
 	return member && member->pool == service->pool &&
@@ -143,20 +145,21 @@ INLINE int steer_to_member(struct packet *pkt, __u32 number, const struct member
 	return TO_PLACE;
 }
 
-INLINE void advance_choice(struct packet *pkt, const struct service *service, struct flow *choice)
+INLINE void advance_connection(struct packet *pkt, const struct service *service,
+			       struct flow *entry)
 {
 	if (unlikely(pkt->is.is_error || pkt->is.later_fragment))
 		return;
-	if (unlikely(choice->last_seen != pkt->now)) {
-		choice->last_seen = pkt->now;
+	if (unlikely(entry->last_seen != pkt->now)) {
+		entry->last_seen = pkt->now;
 		if (service->persistence_seconds)
 			prolong_affinity(pkt, service);
 	}
 	if (unlikely(pkt->is.tcp_flags & (TCP_FIN | TCP_RST)))
-		choice->state = FLOW_CLOSED;
-	else if (choice->state == FLOW_OPENING && !(pkt->is.tcp_flags & TCP_SYN))
-		choice->state = FLOW_ESTABLISHED;
-	flow_file(choice);
+		entry->state = FLOW_CLOSED;
+	else if (entry->state == FLOW_OPENING && !(pkt->is.tcp_flags & TCP_SYN))
+		entry->state = FLOW_ESTABLISHED;
+	flow_file(entry);
 }
 
 OWN_FRAME int choose_member(struct packet *pkt, const struct service *service)
@@ -167,7 +170,7 @@ OWN_FRAME int choose_member(struct packet *pkt, const struct service *service)
 
 	if (!admits_client(service, &pkt->out.source))
 		return -DROP_CLIENT_NOT_ALLOWED;
-	/* A hash finds the member of a connection that another host saw open. Nothing else can. */
+	/* Only a hash can find the member of a connection that opened on another host. */
 	if (pkt->path.picked_up || (!opens && !hashes(service)))
 		return -DROP_NO_FLOW;
 	if (opens && service->connection_limit != ~0U) {
@@ -181,7 +184,7 @@ OWN_FRAME int choose_member(struct packet *pkt, const struct service *service)
 	member = find_member(number);
 	if (!member)
 		return -DROP_NO_MEMBER;
-	NOTE(NOTE_MEMBER, note->object = service->listener, note->member = number);
+	TRACE(TRACE_MEMBER, event->object = service->listener, event->member = number);
 	if (opens) {
 		__builtin_memset(&pkt->flow, 0, sizeof(pkt->flow));
 		pkt->flow.member = number;
@@ -192,44 +195,44 @@ OWN_FRAME int choose_member(struct packet *pkt, const struct service *service)
 	return steer_to_member(pkt, number, member);
 }
 
-/* A client's affinity must be prolonged every second. */
+/* With session persistence a shortcut lasts only for this second, to keep the affinity fresh. */
 INLINE __u32 slack_for(const struct packet *pkt, const struct service *service,
-		       const struct flow *choice)
+		       const struct flow *entry)
 {
 	struct settings *host = host_settings();
 
 	if (!host || service->persistence_seconds)
 		return 0;
-	return shortcut_slack(flow_timeout(&host->timeouts, &pkt->key, choice));
+	return shortcut_slack(flow_timeout(&host->timeouts, &pkt->key, entry));
 }
 
-/* The choice is remembered, so that a change to the pool moves no open connection. GO_ON means
- * that there is none to follow. */
-OWN_FRAME int follow_choice(struct packet *pkt, const struct service *service, __u64 name)
+/* Follows the connection's entry, so that a change to the pool moves no open connection. Returns
+ * GO_ON if there is no valid entry.
+ */
+OWN_FRAME int follow_connection(struct packet *pkt, const struct service *service, __u64 name)
 {
-	struct flow *choice = flow_find(&pkt->key);
+	struct flow *entry = flow_find(&pkt->key);
 	struct member *member;
 	__u32 number;
 
-	if (!choice)
+	if (!entry)
 		return GO_ON;
-	number = choice->member;
+	number = entry->member;
 	member = find_member(number);
-	if (unlikely(
-		    !keeps_member(service, member, pkt->is.protocol) ||
-		    flow_idles(&pkt->key, choice, pkt->now, choice->kept && !pkt->path.picked_up) ||
-		    (opens_connection(pkt) &&
-		     (choice->state == FLOW_CLOSED || member->state != MEMBER_ACCEPTING)))) {
+	if (unlikely(!keeps_member(service, member, pkt->is.protocol) ||
+		     flow_idles(&pkt->key, entry, pkt->now, entry->kept && !pkt->path.picked_up) ||
+		     (opens_connection(pkt) &&
+		      (entry->state == FLOW_CLOSED || member->state != MEMBER_ACCEPTING)))) {
 		flow_forget();
 		return GO_ON;
 	}
-	NOTE(NOTE_MEMBER, note->object = service->listener, note->member = number,
-	     note->outcome = true);
-	if (choice->kept && !pkt->is.is_error && !pkt->is.later_fragment &&
+	TRACE(TRACE_MEMBER, event->object = service->listener, event->member = number,
+	      event->outcome = true);
+	if (entry->kept && !pkt->is.is_error && !pkt->is.later_fragment &&
 	    !(pkt->is.tcp_flags & TCP_CONTROL))
 		leave_shortcut(pkt, name, usual_member(number, member),
-			       slack_for(pkt, service, choice));
-	advance_choice(pkt, service, choice);
+			       slack_for(pkt, service, entry));
+	advance_connection(pkt, service, entry);
 	return steer_to_member(pkt, number, member);
 }
 
@@ -252,7 +255,7 @@ STAGE int balance(void)
 	pkt->path.listener = service->listener;
 	set_flow_key(pkt, service->listener, VIEW_CHOICE);
 	tuple_from_received(&pkt->key.tuple, &pkt->out);
-	return follow_choice(pkt, service, name) ?: choose_member(pkt, service);
+	return follow_connection(pkt, service, name) ?: choose_member(pkt, service);
 }
 
 /* At the member's port: which of the pool's members on this port gets a new connection. */
@@ -273,7 +276,7 @@ INLINE __u32 pick_own_member(struct packet *pkt, const struct service *service)
 	if (service->persistence_seconds)
 		point = hash_client(&pkt->ends.source, 0);
 	else if (hashes(service))
-		point = stir(hash_for(service, &pkt->ends), pkt->port);
+		point = mix(hash_for(service, &pkt->ends), pkt->port);
 	else
 		point = next_turn(own->members[0]);
 	point %= total;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
-/* Gateway failover. Probes are answered here, so that a host without an agent still looks alive. */
+/* Liveness probes are answered here, so that a host whose agent is stopped still looks alive. */
 #pragma once
 
 #include "send.h"
@@ -7,9 +7,9 @@
 #define PROBE_MAGIC	0x3170746e /* "ntp1" */
 #define PROBE_ETHERTYPE 0x88b5
 #define PROBE_PORT	9698
-/* An agent that has been quiet for so many milliseconds is away. */
-#define AGENT_PATIENCE 1000
-#define NOT_A_PROBE    TC_ACT_UNSPEC
+/* An agent that has not updated its hello for this long counts as stopped. */
+#define AGENT_TIMEOUT_MS 1000
+#define NOT_A_PROBE	 TC_ACT_UNSPEC
 
 INLINE __u64 rotate(__u64 word, const int bits)
 {
@@ -31,7 +31,7 @@ INLINE void sip_rounds(__u64 v[4], const int rounds)
 	}
 }
 
-/* Anyone on the external network can send us frames, and sees those that a switch floods. */
+/* Probes are signed, since anyone on the external network can send us frames. */
 OWN_FRAME __u64 sign_probe(const struct probe *probe, const struct probe_secret *secret)
 {
 	const __u64 size = offsetof(struct probe, signature), *words = (const __u64 *)probe;
@@ -71,7 +71,7 @@ INLINE bool mark_address(const struct address_key *key, bool announce, bool forw
 	return announced;
 }
 
-INLINE int note_answer(struct __sk_buff *skb, const struct probe *probe)
+INLINE int record_reply(struct __sk_buff *skb, const struct probe *probe)
 {
 	struct probe_answer *answer = bpf_map_lookup_elem(&probe_answers, &probe->asked);
 
@@ -86,7 +86,7 @@ INLINE int note_answer(struct __sk_buff *skb, const struct probe *probe)
 	return TC_ACT_SHOT;
 }
 
-/* Sends the frame back as it came. Swapping leaves an IPv4 header's checksum right. */
+/* Sends the frame back to its sender. Swapping the addresses keeps an IPv4 checksum right. */
 INLINE int return_probe(struct __sk_buff *skb, const struct packet *pkt, const struct probe *probe,
 			__u32 offset)
 {
@@ -107,12 +107,12 @@ INLINE int return_probe(struct __sk_buff *skb, const struct packet *pkt, const s
 	return error ? stop(skb, -DROP_INTERNAL_ERROR) : bpf_redirect(skb->ifindex, 0);
 }
 
-INLINE int obey_probe(struct __sk_buff *skb, const struct packet *pkt, struct probe *probe,
-		      __u32 offset)
+INLINE int handle_request(struct __sk_buff *skb, const struct packet *pkt, struct probe *probe,
+			  __u32 offset)
 {
 	__u32 whole_host = 0;
-	struct own_standing *host = bpf_map_lookup_elem(&own_standings, &whole_host);
-	struct own_standing *link = bpf_map_lookup_elem(&own_standings, &probe->asked.link);
+	struct own_state *host = bpf_map_lookup_elem(&own_standings, &whole_host);
+	struct own_state *link = bpf_map_lookup_elem(&own_standings, &probe->asked.link);
 	__s64 quiet;
 
 	if (!host)
@@ -121,7 +121,7 @@ INLINE int obey_probe(struct __sk_buff *skb, const struct packet *pkt, struct pr
 		return stop(skb, -DROP_UNKNOWN_PEER);
 	probe->testimony = (link ?: host)->testimony;
 	quiet = bpf_ktime_get_ns() / 1000000 - probe->testimony.beat;
-	if (probe->kind == PROBE_REPLACE && link && quiet >= AGENT_PATIENCE &&
+	if (probe->kind == PROBE_REPLACE && link && quiet >= AGENT_TIMEOUT_MS &&
 	    probe->sequence == link->testimony.beat && mark_address(&probe->address, false, false))
 		link->testimony.replaced = true;
 	if (probe->kind != PROBE_ASK)
@@ -134,7 +134,7 @@ INLINE int obey_probe(struct __sk_buff *skb, const struct packet *pkt, struct pr
 	return return_probe(skb, pkt, probe, offset);
 }
 
-/* A first, cheap look. The port may be left over from an earlier packet. */
+/* A cheap first test. It may be wrong, since the port can be left over from an earlier packet. */
 INLINE bool resembles_probe(const struct packet *pkt)
 {
 	return pkt->ethernet.type == bpf_htons(PROBE_ETHERTYPE) ||
@@ -175,8 +175,8 @@ STAGE int receive_probe(struct __sk_buff *skb)
 		return TC_ACT_SHOT;
 	if (probe->asked.path != (on_segment ? PATH_SEGMENT : PATH_UNDERLAY))
 		return stop(skb, -DROP_UNKNOWN_PEER);
-	return probe->kind == PROBE_ANSWER ? note_answer(skb, probe) :
-					     obey_probe(skb, pkt, probe, offset);
+	return probe->kind == PROBE_ANSWER ? record_reply(skb, probe) :
+					     handle_request(skb, pkt, probe, offset);
 }
 
 #define FAILOVER_BATCH 32
@@ -195,10 +195,10 @@ INLINE void mark_listed_addresses(struct __sk_buff *skb)
 	}
 }
 
-/* Makes the choice under pkt->key what a peer says that it is. One that is over goes among the
- * recent, so a client on this host that happens to be using it loses nothing.
+/* Adopts a peer's connection entry for pkt->key. One that has ended moves to recent_flows, in case
+ * a client on this host is still using it.
  */
-STAGE int copy_choice(__u32 member, __u32 last_seen)
+STAGE int copy_entry(__u32 member, __u32 last_seen)
 {
 	struct flow *known;
 
@@ -222,15 +222,15 @@ STAGE int copy_choice(__u32 member, __u32 last_seen)
 	return flow_store() ?: flow_keep();
 }
 
-struct choice_copy {
+struct entry_copy {
 	__u32 member; /* 0 if the connection is over */
 	__u32 last_seen;
 };
 
 /* The "frame" is an Ethernet header, and then flow keys that are each followed by a copy. */
-INLINE int copy_listed_choices(struct __sk_buff *skb)
+INLINE int copy_listed_entries(struct __sk_buff *skb)
 {
-	struct choice_copy copy;
+	struct entry_copy copy;
 
 	USE_PACKET;
 	for (__u32 i = 0; i < FAILOVER_BATCH; i++) {
@@ -239,7 +239,7 @@ INLINE int copy_listed_choices(struct __sk_buff *skb)
 		if (load_bytes(skb, offset, &pkt->key, sizeof(pkt->key)) ||
 		    load_bytes(skb, offset + sizeof(pkt->key), &copy, sizeof(copy)))
 			break;
-		copy_choice(copy.member, copy.last_seen);
+		copy_entry(copy.member, copy.last_seen);
 	}
 	return GO_ON;
 }

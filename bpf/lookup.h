@@ -96,19 +96,19 @@ STAGE int aim_behind_snat(void)
  */
 INLINE __u32 aim_behind_front(struct packet *pkt, __u32 vni)
 {
-	struct address *front = find_address(vni, &pkt->ends.destination);
+	struct address *frontend = find_address(vni, &pkt->ends.destination);
 	struct port_members *own;
 	struct service *service;
 
-	if (front && front->kind == ADDRESS_FLOATING) {
-		pkt->key.tuple.local = front->inside.ip;
+	if (frontend && frontend->kind == ADDRESS_FLOATING) {
+		pkt->key.tuple.local = frontend->inside.ip;
 		return 1;
 	}
-	if (front && front->kind == ADDRESS_ROUTER)
+	if (frontend && frontend->kind == ADDRESS_ROUTER)
 		return aim_behind_snat();
-	if (!front || front->kind != ADDRESS_VIP)
+	if (!frontend || frontend->kind != ADDRESS_VIP)
 		return 0;
-	service = find_service(&front->inside, pkt->is.protocol, pkt->ends.destination_port);
+	service = find_service(&frontend->inside, pkt->is.protocol, pkt->ends.destination_port);
 	own = service ? find_port_members(service->pool, pkt->port) : NULL;
 	if (!own)
 		return 0;

@@ -20,8 +20,8 @@ TABLE(member_hints, PERCPU_ARRAY, __u32, struct member_hint, MEMBER_HINTS, 0);
 /* Names the port in hand, and the listener that the packet is for. */
 INLINE __u32 hint_name(const struct packet *pkt)
 {
-	return stir(stir(pkt->port, (__u64)WORDS(&pkt->ends.destination)[3] << 32),
-		    (__u32)pkt->is.protocol << 16 | pkt->ends.destination_port);
+	return mix(mix(pkt->port, (__u64)WORDS(&pkt->ends.destination)[3] << 32),
+		   (__u32)pkt->is.protocol << 16 | pkt->ends.destination_port);
 }
 
 INLINE struct member_hint *hint_slot(__u32 name)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
-/* Choosing a new flow's translation, and checking that an old one's still stands. */
+/* Choosing a new flow's translation, and revalidating an open flow's. */
 #pragma once
 
 #include "lb.h"
@@ -44,19 +44,19 @@ INLINE struct snat_lease *find_lease(const struct packet *pkt)
 /* Whether an established flow has the wire's ports in pkt->flow.other, by a short alias. */
 INLINE bool held_by_short_alias(const struct packet *pkt, struct flow_key *spare)
 {
-	struct flow *holder;
+	struct flow *existing;
 
 	*spare = alias_key(&pkt->key, &pkt->flow);
-	holder = follow_short_alias(spare) ? bpf_map_lookup_elem(&flows, spare) : NULL;
-	return holder && tuple_equal(&holder->other, &pkt->flow.other);
+	existing = follow_short_alias(spare) ? bpf_map_lookup_elem(&flows, spare) : NULL;
+	return existing && tuple_equal(&existing->other, &pkt->flow.other);
 }
 
 /* Frees the wire's ports in pkt->flow.other if their last flow is over. Returns whether they are
  * free. */
-STAGE int vacate_wire_ports(void)
+STAGE int reclaim_wire_ports(void)
 {
 	struct packet *pkt = current_packet();
-	struct flow *alias, *holder;
+	struct flow *alias, *existing;
 	struct flow_key key;
 
 	if (!pkt || held_by_short_alias(pkt, &key))
@@ -67,12 +67,12 @@ STAGE int vacate_wire_ports(void)
 		return true;
 	key.view = VIEW_PORT;
 	key.tuple = alias->other;
-	holder = flow_find(&key);
-	if (holder && tuple_equal(&holder->other, &pkt->flow.other)) {
-		if (!is_finished(&key, holder, pkt->now))
+	existing = flow_find(&key);
+	if (existing && tuple_equal(&existing->other, &pkt->flow.other)) {
+		if (!is_finished(&key, existing, pkt->now))
 			return false;
 		bpf_map_delete_elem(&recent_flows, &key);
-	} else if (!holder && alias->last_seen == pkt->now) {
+	} else if (!existing && alias->last_seen == pkt->now) {
 		return false; /* another CPU has claimed them, and is about to write its flow */
 	}
 	key = alias_key(&pkt->key, &pkt->flow);
@@ -98,11 +98,11 @@ static long try_leased_port(__u32 turn, void *unused)
 		return true;
 	pkt->flow.other.local_port =
 		lease->blocks[block] * SNAT_BLOCK_SIZE + index % SNAT_BLOCK_SIZE;
-	pkt->search.found = vacate_wire_ports() && !write_alias(pkt, &recent_flows, BPF_NOEXIST);
+	pkt->search.found = reclaim_wire_ports() && !write_alias(pkt, &recent_flows, BPF_NOEXIST);
 	return pkt->search.found != 0;
 }
 
-/* A source port need only be free towards this destination, so a block goes a long way. */
+/* A source port need only be free towards this destination, so one block serves many flows. */
 STAGE int claim_snat_port(context *ctx)
 {
 	struct snat_lease *lease;
@@ -130,7 +130,7 @@ INLINE struct floating_ip *find_floating_ip(const struct packet *pkt)
 	return floating && floating->router == pkt->flow.router ? floating : NULL;
 }
 
-/* Sets the translation that a flow which the port opens through flow.router should have. */
+/* Picks the translation for a flow that the port opens through flow.router. */
 STAGE int plan_outbound(void)
 {
 	struct floating_ip *floating;
@@ -157,7 +157,7 @@ STAGE int plan_outbound(void)
 static long try_spare_port(__u32 turn, void *unused)
 {
 	struct packet *pkt = current_packet();
-	struct flow *holder;
+	struct flow *existing;
 	__u16 port;
 
 	if (!pkt)
@@ -167,8 +167,8 @@ static long try_spare_port(__u32 turn, void *unused)
 		pkt->key.tuple.local_port = port;
 	else
 		pkt->key.tuple.remote_port = port;
-	holder = flow_find(&pkt->key);
-	pkt->search.found = !holder || is_finished(&pkt->key, holder, pkt->now);
+	existing = flow_find(&pkt->key);
+	pkt->search.found = !existing || is_finished(&pkt->key, existing, pkt->now);
 	return pkt->search.found != 0;
 }
 
@@ -177,12 +177,12 @@ static long try_spare_port(__u32 turn, void *unused)
  */
 STAGE int avoid_clash(void)
 {
-	struct flow *holder;
+	struct flow *existing;
 
 	USE_PACKET;
 	if (pkt->flow.translation != TRANSLATION_RELAY) {
-		holder = flow_find(&pkt->key);
-		if (likely(!holder) || is_finished(&pkt->key, holder, pkt->now))
+		existing = flow_find(&pkt->key);
+		if (likely(!existing) || is_finished(&pkt->key, existing, pkt->now))
 			return GO_ON;
 		if (!has_ports(pkt->is.protocol) && !is_ping(pkt))
 			return -DROP_UNSUPPORTED;
@@ -194,10 +194,10 @@ STAGE int avoid_clash(void)
 	return pkt->search.found ? GO_ON : -DROP_SNAT_EXHAUSTED;
 }
 
-INLINE int plan_member(struct packet *pkt, const struct address *front)
+INLINE int plan_member(struct packet *pkt, const struct address *frontend)
 {
 	struct service *service =
-		find_service(&front->inside, pkt->is.protocol, pkt->ends.destination_port);
+		find_service(&frontend->inside, pkt->is.protocol, pkt->ends.destination_port);
 	bool relayed = mark_of(&pkt->ethernet.source) == MARK_RELAYED;
 	struct tuple *seen = &pkt->key.tuple;
 	struct member *member;
@@ -225,11 +225,11 @@ INLINE int plan_member(struct packet *pkt, const struct address *front)
 	seen->local_port = member->port;
 	/* A member that calls its own VIP would answer itself directly, so it is shown the VIP. */
 	if (ip_equal(&seen->remote, &member->address))
-		seen->remote = front->inside.ip;
+		seen->remote = frontend->inside.ip;
 	return GO_ON;
 }
 
-/* Behind SNAT, no real client of a floating IP has an inside address, which rules may trust. */
+/* Rules may trust inside addresses, and with SNAT on no real client of a floating IP has one. */
 INLINE bool poses_as_inside(const struct packet *pkt)
 {
 	struct route *back = find_route(pkt->flow.router, &pkt->ends.source), *entry;
@@ -243,45 +243,46 @@ INLINE bool poses_as_inside(const struct packet *pkt)
 /* Sets the translation of a steered flow, and changes pkt->key to what the workload will see. */
 STAGE int plan_inbound(void)
 {
-	struct address *front;
+	struct address *frontend;
 
 	USE_PACKET;
 	pkt->flow.vni = mark_detail(&pkt->ethernet.source);
-	front = find_address(pkt->flow.vni, &pkt->ends.destination);
-	if (!front)
+	frontend = find_address(pkt->flow.vni, &pkt->ends.destination);
+	if (!frontend)
 		return -DROP_NOT_ON_THIS_HOST;
-	pkt->flow.router = front->router;
-	if (front->inside.vni != pkt->flow.vni && poses_as_inside(pkt))
+	pkt->flow.router = frontend->router;
+	if (frontend->inside.vni != pkt->flow.vni && poses_as_inside(pkt))
 		return -DROP_SPOOFED_SOURCE;
-	if (front->kind == ADDRESS_VIP)
-		return plan_member(pkt, front);
+	if (frontend->kind == ADDRESS_VIP)
+		return plan_member(pkt, frontend);
 	/* Nothing may open a flow through SNAT. */
-	if (front->kind != ADDRESS_FLOATING)
+	if (frontend->kind != ADDRESS_FLOATING)
 		return -DROP_NO_FLOW;
-	if (front->inside.vni != pkt->port_vni ||
-	    (front->place.ifindex != pkt->ifindex && (front->place.ifindex || front->place.host)))
+	if (frontend->inside.vni != pkt->port_vni ||
+	    (frontend->place.ifindex != pkt->ifindex &&
+	     (frontend->place.ifindex || frontend->place.host)))
 		return -DROP_NOT_ON_THIS_HOST;
 	pkt->flow.translation = TRANSLATION_FLOATING;
-	pkt->flow.object = front->number;
-	pkt->key.tuple.local = front->inside.ip;
+	pkt->flow.object = frontend->number;
+	pkt->key.tuple.local = frontend->inside.ip;
 	return GO_ON;
 }
 
-INLINE bool member_stands(const struct packet *pkt)
+INLINE bool member_valid(const struct packet *pkt)
 {
 	const struct flow *flow = &pkt->flow;
-	struct address *front = find_address(flow->vni, &flow->other.local);
+	struct address *frontend = find_address(flow->vni, &flow->other.local);
 	struct service *service;
 
-	if (!front || front->kind != ADDRESS_VIP || front->router != flow->router)
+	if (!frontend || frontend->kind != ADDRESS_VIP || frontend->router != flow->router)
 		return false;
-	service = find_service(&front->inside, pkt->key.protocol, flow->other.local_port);
+	service = find_service(&frontend->inside, pkt->key.protocol, flow->other.local_port);
 	return service && service->listener == flow->object &&
 	       admits_client(service, &flow->other.remote) &&
 	       keeps_member(service, find_member(flow->member), pkt->key.protocol);
 }
 
-INLINE bool lease_stands(const struct packet *pkt)
+INLINE bool lease_valid(const struct packet *pkt)
 {
 	struct snat_block_key key = {
 		.router = pkt->flow.router,
@@ -295,7 +296,7 @@ INLINE bool lease_stands(const struct packet *pkt)
 }
 
 /* Whether pkt->flow, a copy of an open flow, would be translated the same way today. */
-STAGE int translation_stands(void)
+STAGE int translation_valid(void)
 {
 	struct packet *pkt = current_packet();
 	struct floating_ip *floating;
@@ -305,7 +306,7 @@ STAGE int translation_stands(void)
 		return false;
 	had = pkt->flow.translation;
 	if (is_balanced(&pkt->flow))
-		return member_stands(pkt);
+		return member_valid(pkt);
 	if (had == TRANSLATION_FLOATING) {
 		floating = find_floating_ip(pkt);
 		return floating && floating->number == pkt->flow.object;
@@ -313,5 +314,5 @@ STAGE int translation_stands(void)
 	if (pkt->flow.inbound || !pkt->flow.router)
 		return true;
 	plan_outbound();
-	return pkt->flow.translation == had && (had != TRANSLATION_SNAT || lease_stands(pkt));
+	return pkt->flow.translation == had && (had != TRANSLATION_SNAT || lease_valid(pkt));
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
-/* The packet in hand: what the parser found, and what the stages have decided so far. */
+/* The current packet: what the parser found, and what the stages have decided so far. */
 #pragma once
 
 #include "headers.h"
@@ -11,13 +11,13 @@ enum step {
 	GO_ON,
 	TO_PLACE,      /* path.to: a port of this host, or another host */
 	TO_PHYSICAL,   /* out of the uplink of path.to.vni */
-	TO_EVERYONE,   /* to every port of path.to.vni, on every host */
+	TO_FLOOD,      /* to every port of path.to.vni, on every host */
 	TO_UNRESOLVED, /* to path.neighbor, once the agent has found its MAC */
 	TO_OVS,
 	TO_HOST,     /* not ours: the host's own stack gets it untouched */
 	FROM_TUNNEL, /* a valid tunnel packet; see inner, port_vni and recipient */
-	ON_SEGMENT,  /* from a physical network, and not for a front address */
-	ONWARD,	     /* leaves the port that it has just reached: a relayed connection */
+	ON_SEGMENT,  /* from a physical network, and not for a frontend */
+	RELAYED,     /* a relayed connection: it leaves again by the port that it has reached */
 	PING,	     /* an echo request that we answer ourselves */
 	ANSWERED,    /* the frame is now a reply to its sender */
 	CONSUMED,
@@ -62,7 +62,7 @@ struct parsed {
 	__u32 length; /* of the IP packet */
 } __attribute__((aligned(8)));
 
-/* Where the packet is going. Reset for each leg of its journey. */
+/* Where the packet is going. Reset by start_path at each port or uplink. */
 struct path {
 	struct place to;
 	struct mac source;
@@ -70,21 +70,21 @@ struct path {
 	bool picked_up; /* the middle of a TCP connection that had no flow */
 	__u32 vni;	/* the network on which the destination may be on-link, or 0 */
 	__u32 router;	/* the routing table to use otherwise */
-	__u32 listener; /* that was asked for a member */
+	__u32 listener; /* that picked the member */
 	__u16 mtu;	/* the limit that the packet exceeds */
 	bool translated;
-	bool must_split;
+	bool must_fragment;
 } __attribute__((aligned(8)));
 
 /* What ARP or neighbour discovery says. */
 struct claim {
-	struct ip ip; /* "I am ip, at mac"; zero in a probe for duplicates */
+	struct ip ip; /* "I am ip, at mac"; zero in duplicate address detection */
 	struct ip wanted;
 	struct mac mac;
 	bool asks;
 };
 
-/* The question put to a rule set. */
+/* The input and result of a lookup in a rule set. */
 struct query {
 	struct ip address;
 	struct ip other_address;
@@ -92,7 +92,7 @@ struct query {
 	__u16 destination_port;
 	struct rule_key rule;
 	enum action action;
-	__u32 decider; /* the number of the rule that matched */
+	__u32 matched; /* the number of the rule that matched */
 	struct rule_bits candidates;
 };
 
@@ -108,14 +108,14 @@ struct search {
 	struct schedule_key schedule;
 };
 
-/* Outlives the packet, until the tables' generation changes. */
+/* Cached across packets, until the policy generation changes. */
 struct last_segment {
 	struct segment_key key;
 	struct segment segment;
 	__u32 generation;
 };
 
-/* Whom a tunnel's inner frame is addressed to. */
+/* The destination of a tunnel's inner frame. */
 struct recipient {
 	__u32 ifindex; /* if it is a port of this host */
 	bool known;
@@ -150,7 +150,7 @@ struct packet {
 	__u64 tick; /* the kernel's, when now was read */
 	struct last_segment last_segment;
 	struct flow_key key;
-	struct flow flow; /* one that is being opened, judged or moved between tables */
+	struct flow flow; /* one that is being opened, revalidated or moved between tables */
 	struct address_key neighbor;
 	struct address_key vip;
 	struct claim claim;
@@ -161,8 +161,7 @@ struct packet {
 		   MAX_QUOTE] __attribute__((aligned(8)));
 };
 
-/* A call chain has 512 bytes of stack, so the packet lives here. A hook runs to its end on one CPU.
- */
+/* A call chain has only 512 bytes of stack, so the packet lives here. A hook never changes CPU. */
 TABLE(scratch, PERCPU_ARRAY, __u32, struct packet, 1, 0);
 
 INLINE struct packet *current_packet(void)
@@ -178,7 +177,6 @@ INLINE struct packet *current_packet(void)
 	if (!pkt)                              \
 	return -DROP_INTERNAL_ERROR
 
-/* Starts a leg of the journey with the packet as it is. */
 INLINE void start_path(struct packet *pkt)
 {
 	__builtin_memset(&pkt->path, 0, sizeof(pkt->path));

@@ -96,8 +96,7 @@ INLINE bool read_network(context *ctx, __u8 ip_version, __u32 offset, struct net
 	return read_ipv6(ctx, offset, header, source, destination);
 }
 
-/* Gives a ping ports, so that it is tracked and translated like UDP. Other types are flows of their
- * own. */
+/* Gives a ping ports, so that it is tracked like UDP. Any other type is a flow of its own. */
 INLINE void read_icmp_ports(__u8 ip_version, const struct icmp *icmp, __u16 *source,
 			    __u16 *destination)
 {
@@ -246,7 +245,7 @@ STAGE int parse_payload(context *ctx)
 			  &pkt->ends.destination))
 		return -DROP_MALFORMED;
 	available = frame_length(ctx) - pkt->l3;
-	/* A merged packet can outgrow its length field. */
+	/* A GSO packet can outgrow its length field. */
 	pkt->is.length = segment_size(ctx) ? available : header.length;
 	pkt->is.ip_version = version;
 	pkt->is.protocol = header.protocol;

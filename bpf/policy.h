@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
-/* Judging pkt->flow, whose key is pkt->key, by security groups and firewalls. */
+/* Evaluating security groups and firewalls for pkt->flow, whose key is pkt->key. */
 #pragma once
 
-#include "trail.h"
+#include "trace_log.h"
 
 /* Keeps only the candidates that accept the field's value. Returns whether any might remain. */
 STAGE int narrow(__u32 field)
@@ -61,7 +61,7 @@ static long try_candidate(__u32 turn, void *unused)
 	if (!rule || (rule->remote_group && !in_prefix_set(rule->remote_group, &query->address)))
 		return false;
 	query->action = rule->action;
-	query->decider = rule->number;
+	query->matched = rule->number;
 	return true;
 }
 
@@ -76,24 +76,23 @@ STAGE int classify(__u32 owner, __u32 direction)
 		return ACTION_DENY;
 	pkt->query.rule = (struct rule_key){ .owner = owner, .version = set ? set->version : 0 };
 	pkt->query.action = ACTION_DENY;
-	pkt->query.decider = 0;
+	pkt->query.matched = 0;
 	__builtin_memset(&pkt->query.candidates, 0xff, sizeof(pkt->query.candidates));
 	if (set && narrow(FIELD_DESTINATION_PORT) && narrow(FIELD_ADDRESS) &&
 	    (!set->both_ends || (narrow(FIELD_SOURCE_PORT) && narrow(FIELD_OTHER_ADDRESS))))
 		bpf_loop(MAX_RULES + MAX_RULES / 64, try_candidate, NULL, 0);
-	NOTE(NOTE_RULES, note->object = owner, note->direction = direction,
-	     note->rule = pkt->query.decider, note->outcome = pkt->query.action);
+	TRACE(TRACE_RULES, event->object = owner, event->direction = direction,
+	      event->rule = pkt->query.matched, event->outcome = pkt->query.action);
 	return pkt->query.action;
 }
 
-/* The flow as the network sees it. Policy judges the real client, even if the port is shown
- * another. */
+/* The flow as the network sees it. Policy applies to the real client, before translation. */
 INLINE const struct tuple *wire_tuple(const struct packet *pkt)
 {
 	return pkt->flow.translation == TRANSLATION_NONE ? &pkt->key.tuple : &pkt->flow.other;
 }
 
-INLINE bool is_from_probe(const struct packet *pkt)
+INLINE bool is_health_check(const struct packet *pkt)
 {
 	struct route *route =
 		pkt->flow.router ? find_route(pkt->flow.router, &pkt->query.address) : NULL;
@@ -103,7 +102,7 @@ INLINE bool is_from_probe(const struct packet *pkt)
 	return sender && sender->kind == ADDRESS_PROBE;
 }
 
-STAGE int judge_groups(void)
+STAGE int evaluate_groups(void)
 {
 	struct port *port;
 	bool inbound;
@@ -124,8 +123,8 @@ STAGE int judge_groups(void)
 			return GO_ON;
 	if (!inbound)
 		return -DROP_EGRESS_DENIED;
-	/* Probes go straight to a member, never to a front address. */
-	return !pkt->flow.vni && is_from_probe(pkt) ? GO_ON : -DROP_INGRESS_DENIED;
+	/* Health checks go straight to a member, never to a frontend. */
+	return !pkt->flow.vni && is_health_check(pkt) ? GO_ON : -DROP_INGRESS_DENIED;
 }
 
 INLINE bool is_balanced(const struct flow *flow)
@@ -134,11 +133,11 @@ INLINE bool is_balanced(const struct flow *flow)
 }
 
 /* Firewalls see the addresses inside the router: a fixed address or a VIP, never a public one. */
-INLINE bool describe_crossing(struct packet *pkt)
+INLINE bool set_firewall_query(struct packet *pkt)
 {
 	const struct tuple *wire = wire_tuple(pkt);
 	struct query *query = &pkt->query;
-	struct address *front;
+	struct address *frontend;
 
 	query->destination_port = pkt->flow.service_port;
 	if (!pkt->flow.inbound) {
@@ -152,17 +151,17 @@ INLINE bool describe_crossing(struct packet *pkt)
 	query->other_address = pkt->key.tuple.local;
 	if (!is_balanced(&pkt->flow))
 		return true;
-	front = find_address(pkt->flow.vni, &wire->local);
-	if (!front)
+	frontend = find_address(pkt->flow.vni, &wire->local);
+	if (!frontend)
 		return false;
-	query->other_address = front->inside.ip;
+	query->other_address = frontend->inside.ip;
 	query->destination_port = wire->local_port;
 	return true;
 }
 
-/* Both of a router's ports are judged. The routes to the two ends say which they are. */
-INLINE int judge_crossing(const struct packet *pkt, const struct route *entry,
-			  const struct route *exit)
+/* Applies the firewalls of the interfaces by which the flow enters and leaves a router. */
+INLINE int evaluate_interfaces(const struct packet *pkt, const struct route *entry,
+			       const struct route *exit)
 {
 	int action = ACTION_ALLOW;
 
@@ -182,7 +181,7 @@ INLINE int judge_crossing(const struct packet *pkt, const struct route *entry,
 }
 
 /* Returns a drop, or the next of our routers towards the flow's far end, or 0 if there is none. */
-STAGE int judge_router(__u32 router)
+STAGE int evaluate_router(__u32 router)
 {
 	struct route *entry, *exit, *away;
 	struct address *next;
@@ -191,7 +190,7 @@ STAGE int judge_router(__u32 router)
 	USE_PACKET;
 	entry = find_route(router, &pkt->query.address);
 	exit = find_route(router, &pkt->query.other_address);
-	step = judge_crossing(pkt, entry, exit);
+	step = evaluate_interfaces(pkt, entry, exit);
 	away = pkt->flow.inbound ? entry : exit;
 	if (step || !away || away->kind != ROUTE_VIA || away->masquerade)
 		return step;
@@ -199,31 +198,31 @@ STAGE int judge_router(__u32 router)
 	return next && next->kind == ADDRESS_ROUTER ? next->router : 0;
 }
 
-/* The far end may have no port to judge the routers on its side, so this judges them all. */
-STAGE int judge_firewalls(void)
+/* The far end may not be a Neutrino port, so this end evaluates every router on the way. */
+STAGE int evaluate_firewalls(void)
 {
 	int router;
 
 	USE_PACKET;
-	if (!describe_crossing(pkt))
+	if (!set_firewall_query(pkt))
 		return -DROP_NO_LISTENER;
 	router = pkt->flow.router;
 	for (int i = 0; i < MAX_ROUTERS && router > 0; i++)
-		router = judge_router(router);
+		router = evaluate_router(router);
 	return router < 0 ? router : GO_ON;
 }
 
-/* A packet meets its own port's groups first, and the router's firewalls before another port's. */
-INLINE int judge(const struct packet *pkt)
+/* In the packet's order: the sender's groups, the firewalls, and the receiver's groups. */
+INLINE int evaluate_policy(const struct packet *pkt)
 {
 	int step = GO_ON;
 
 	if (pkt->filtered && !pkt->flow.inbound)
-		step = judge_groups();
+		step = evaluate_groups();
 	if (!step && pkt->flow.router)
-		step = judge_firewalls();
+		step = evaluate_firewalls();
 	if (!step && pkt->filtered && pkt->flow.inbound)
-		step = judge_groups();
+		step = evaluate_groups();
 	return step;
 }
 

@@ -13,10 +13,10 @@ struct large_buffer {
 	__u8 bytes[2 * MAX_FRAME];
 };
 
-/* Splitting a packet runs other hooks meanwhile, so it has a buffer of its own. */
+/* Other hooks run while a packet is being fragmented, so that has a buffer of its own. */
 enum {
 	BUFFER_PUNT,
-	BUFFER_SPLIT
+	BUFFER_FRAGMENT
 };
 
 TABLE(large_buffers, PERCPU_ARRAY, __u32, struct large_buffer, 2, 0);
@@ -33,10 +33,10 @@ STAGE int punt(context *ctx, __u32 kind, __u32 with_frame)
 	struct tally *tally;
 
 	USE_PACKET;
-	tally = payer(pkt);
+	tally = find_rate_limits(pkt);
 	if (!buffer || !tally)
 		return -DROP_INTERNAL_ERROR;
-	if (!spend(&tally->punts, PUNTS_PER_SECOND))
+	if (!within_limit(&tally->punts, PUNTS_PER_SECOND))
 		return -DROP_RATE_LIMITED;
 	OPAQUE(length);
 	if (length > MAX_FRAME)

@@ -21,10 +21,10 @@ INLINE void *start_reply(struct packet *pkt)
 
 #define MAX_ROOM_CHANGE 0xfff
 
-/* The kernel will not move the tail of what it knows as a tunnel's packet, even once the tunnel is
- * stripped. It will still add or remove bytes after the Ethernet header.
+/* bpf_skb_change_tail refuses a packet that was ever in a tunnel. The kernel will still add or
+ * remove bytes after the Ethernet header.
  */
-INLINE long resize_from_front(struct __sk_buff *skb, __u32 length)
+INLINE long resize_at_head(struct __sk_buff *skb, __u32 length)
 {
 	if (skb->gso_size)
 		return -EINVAL;
@@ -43,7 +43,7 @@ INLINE long replace_frame(struct __sk_buff *skb, const struct packet *pkt, const
 	long error;
 
 	if (bpf_skb_change_tail(skb, length + cut, 0))
-		error = resize_from_front(skb, length);
+		error = resize_at_head(skb, length);
 	else
 		error = bpf_skb_adjust_room(skb, -cut, BPF_ADJ_ROOM_MAC, 0);
 	return error ?: bpf_skb_store_bytes(skb, 0, frame, length, 0);
@@ -176,7 +176,7 @@ INLINE bool is_unicast(const struct ip *ip)
  */
 STAGE int refuse(struct __sk_buff *skb, __u32 reason, __u32 router)
 {
-	bool turned_away = reason == DROP_NO_MEMBER || reason == DROP_CONNECTION_LIMIT;
+	bool refused = reason == DROP_NO_MEMBER || reason == DROP_CONNECTION_LIMIT;
 	struct packet *pkt = current_packet();
 	struct counter *counter;
 	struct tally *tally;
@@ -187,22 +187,22 @@ STAGE int refuse(struct __sk_buff *skb, __u32 reason, __u32 router)
 	    pkt->is.tcp_flags & TCP_RST || mac_is_group(&pkt->ethernet.destination) ||
 	    !is_unicast(&pkt->sender) || !is_unicast(&pkt->ends.destination))
 		return CONSUMED;
-	counter = turned_away ? find_counter(pkt->path.listener, 0) : NULL;
+	counter = refused ? find_counter(pkt->path.listener, 0) : NULL;
 	if (counter)
 		counter->connections++;
 	pkt->out.source = pkt->ends.destination;
 	pkt->path.source = pkt->ethernet.destination;
 	if (pkt->is.protocol == IPPROTO_TCP &&
-	    (turned_away || (reason == DROP_NO_FLOW && pkt->path.picked_up)))
+	    (refused || (reason == DROP_NO_FLOW && pkt->path.picked_up)))
 		return reply_reset(skb, pkt) == ANSWERED ? ANSWERED : CONSUMED;
 
 	error = error_for(reason, pkt->is.ip_version == 6);
 	if (!error || (reason == DROP_TOO_BIG && !pkt->path.mtu))
 		return CONSUMED;
-	tally = payer(pkt);
-	if (!tally || !spend(&tally->errors, ERRORS_PER_SECOND))
+	tally = find_rate_limits(pkt);
+	if (!tally || !within_limit(&tally->errors, ERRORS_PER_SECOND))
 		return CONSUMED;
-	if (router && !turned_away && reason != DROP_PORT_CLOSED)
+	if (router && !refused && reason != DROP_PORT_CLOSED)
 		speak_as_router(pkt, router);
 	return reply_error(skb, pkt, error) == ANSWERED ? ANSWERED : CONSUMED;
 }
@@ -231,8 +231,7 @@ STAGE int reply_ping(struct __sk_buff *skb)
 	return ANSWERED;
 }
 
-/* Settles a step that is a drop or a ping: the result is ANSWERED or CONSUMED. Others pass through.
- */
+/* Turns a drop or a ping into ANSWERED or CONSUMED. Any other step is returned as it is. */
 INLINE int answer(struct __sk_buff *skb, int step, __u32 router)
 {
 	if (unlikely(step == PING))

@@ -8,8 +8,7 @@
 #include "packet.h"
 
 #define store(skb, offset, value) bpf_skb_store_bytes(skb, offset, &(value), sizeof(value), 0)
-/* For a change that no checksum field cancels: it keeps the device's sum of the whole frame right.
- */
+/* For a change that no checksum field cancels out: it also updates skb->csum. */
 #define store_summed(skb, offset, value) \
 	bpf_skb_store_bytes(skb, offset, &(value), sizeof(value), BPF_F_RECOMPUTE_CSUM)
 
@@ -22,7 +21,7 @@ INLINE long store_ethernet(struct __sk_buff *skb, const struct ethernet *etherne
 	return !header;
 }
 
-/* What a sum gains when count addresses in a row change. */
+/* What to add to a sum when count consecutive addresses change. */
 INLINE __u32 addresses_change(const struct packet *pkt, struct ip *old, struct ip *new,
 			      const __u32 count)
 {
@@ -85,8 +84,7 @@ INLINE bool ports_differ(const struct packet *pkt)
 	       pkt->ends.destination_port != pkt->out.destination_port;
 }
 
-/* Writes the ports of the transport header at l4. Of a ping's, the one that changed is its
- * identifier. */
+/* Writes the ports at l4. For a ping, the one that changed is its identifier. */
 INLINE long store_ports(struct __sk_buff *skb, const struct packet *pkt, __u32 l4, __u16 source,
 			__u16 destination)
 {
@@ -126,8 +124,7 @@ STAGE int rewrite_sctp_ports(struct __sk_buff *skb)
 	return GO_ON;
 }
 
-/* Updates the quoted packet's own checksum, if the quote reaches that far. Returns what the error's
- * sum gains. */
+/* Updates the quoted packet's checksum, if quoted. Returns what to add to the error's sum. */
 INLINE __u32 rewrite_quoted_checksum(struct __sk_buff *skb, const struct packet *pkt, __u64 change)
 {
 	__u32 offset = checksum_offset(pkt), at = pkt->is.quote_l4 + offset;
@@ -143,8 +140,7 @@ INLINE __u32 rewrite_quoted_checksum(struct __sk_buff *skb, const struct packet 
 	return store(skb, at, new) ? 0 : change16(old, new);
 }
 
-/* An error is translated outside and in: the quote must look like the packet that its recipient
- * sent. */
+/* Translates an ICMP error and its quote, which must match what the recipient sent. */
 STAGE int rewrite_error(struct __sk_buff *skb)
 {
 	__u32 quoted_change, port_change = 0, outer_change, checksum_at;
@@ -167,7 +163,7 @@ STAGE int rewrite_error(struct __sk_buff *skb)
 		 rewrite_quoted_checksum(
 			 skb, pkt, (__u64)port_change + (sums_addresses(pkt) ? quoted_change : 0));
 
-	/* A router on the translated side speaks with the translated address too. */
+	/* An error from a router on the translated side gets the translated source too. */
 	sender = ip_equal(&pkt->ends.source, &pkt->out.source) ? pkt->sender : pkt->out.source;
 	outer_change =
 		fold((__u64)addresses_change(pkt, &pkt->sender, &sender, 1) +

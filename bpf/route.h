@@ -21,12 +21,12 @@ INLINE int switch_frame(struct packet *pkt, const struct network *network)
 	/* Only a port's own hook understands a mark. */
 	if (mark_of(&pkt->path.source))
 		return -DROP_PORT_UNBOUND;
-	return network->physical ? TO_PHYSICAL : TO_EVERYONE;
+	return network->physical ? TO_PHYSICAL : TO_FLOOD;
 }
 
 /* As a host does, ask for a while, then say "unreachable" for a moment, then start over. */
-#define NEIGHBOR_PATIENCE_SECONDS 3
-#define NEIGHBOR_RETRY_SECONDS	  5
+#define NEIGHBOR_TIMEOUT_SECONDS 3
+#define NEIGHBOR_RETRY_SECONDS	 5
 
 INLINE int await_neighbor(struct packet *pkt, struct neighbor *neighbor)
 {
@@ -43,10 +43,10 @@ INLINE int await_neighbor(struct packet *pkt, struct neighbor *neighbor)
 		neighbor->heard = pkt->now;
 		return TO_UNRESOLVED;
 	}
-	return waited < NEIGHBOR_PATIENCE_SECONDS ? TO_UNRESOLVED : -DROP_NO_NEIGHBOR;
+	return waited < NEIGHBOR_TIMEOUT_SECONDS ? TO_UNRESOLVED : -DROP_NO_NEIGHBOR;
 }
 
-/* Sends to pkt->neighbor, an address that is no port's own. */
+/* Sends to pkt->neighbor, an address that must be resolved because it is no port's fixed IP. */
 STAGE int reach_neighbor(__u32 via_host)
 {
 	struct settings *host = host_settings();
@@ -81,7 +81,7 @@ INLINE int reach_router(const struct packet *pkt)
 	return is_ping(pkt) ? PING : -DROP_PORT_CLOSED;
 }
 
-/* A packet for a router's address may be the answer to one that a port sent from a lent block. */
+/* A packet for a router's address may be an SNAT reply. Its port number tells whose block it is. */
 INLINE int reach_snat(struct packet *pkt, const struct address *address)
 {
 	struct snat_block_key key = {
@@ -100,13 +100,14 @@ INLINE int reach_snat(struct packet *pkt, const struct address *address)
 	return TO_PLACE;
 }
 
-/* Sends to an address of ours on the network path.vni. A front address is only steered: its port
- * translates.
+/* Sends to an address of ours on the network path.vni. A frontend (a VIP, a floating IP or a
+ * router's SNAT address) is not translated here: the packet is only steered to the port that will
+ * translate it.
  */
 INLINE int reach_address(struct packet *pkt, const struct address *address)
 {
-	NOTE(NOTE_ADDRESS, note->object = address->number, note->outcome = address->kind,
-	     note->vni = pkt->path.vni, note->address = pkt->out.destination);
+	TRACE(TRACE_ADDRESS, event->object = address->number, event->outcome = address->kind,
+	      event->vni = pkt->path.vni, event->address = pkt->out.destination);
 	if (address->kind == ADDRESS_PORT || address->kind == ADDRESS_PROBE) {
 		pkt->path.to = address->place;
 		return TO_PLACE;
@@ -129,7 +130,7 @@ INLINE int reach_address(struct packet *pkt, const struct address *address)
 	return TO_BALANCER;
 }
 
-INLINE struct address *find_settled_address(__u32 vni, const struct ip *ip)
+INLINE struct address *find_static_address(__u32 vni, const struct ip *ip)
 {
 	struct address *address = find_address(vni, ip);
 
@@ -137,7 +138,7 @@ INLINE struct address *find_settled_address(__u32 vni, const struct ip *ip)
 }
 
 /* Whether the packet may enter the router from the network that it is on. The route back to the
- * sender says which interface that is, and so which firewall judges it.
+ * sender says which interface that is, and so which firewall applies.
  */
 INLINE int check_entry(const struct packet *pkt, const struct route *back,
 		       const struct route *onward)
@@ -160,11 +161,11 @@ STAGE int follow_route(void)
 	USE_PACKET;
 	route = find_route(pkt->path.router, &pkt->out.destination);
 	if (!route) {
-		NOTE(NOTE_ROUTE, note->object = pkt->path.router);
+		TRACE(TRACE_ROUTE, event->object = pkt->path.router);
 		return -DROP_NO_ROUTE;
 	}
-	NOTE(NOTE_ROUTE, note->object = pkt->path.router, note->outcome = route->kind,
-	     note->vni = route->vni, note->address = route->next_hop);
+	TRACE(TRACE_ROUTE, event->object = pkt->path.router, event->outcome = route->kind,
+	      event->vni = route->vni, event->address = route->next_hop);
 	if (route->kind == ROUTE_LOCAL)
 		return reach_router(pkt);
 	if (route->masquerade && route->vni != pkt->path.vni)
@@ -175,7 +176,7 @@ STAGE int follow_route(void)
 	pkt->neighbor.ip = route->kind == ROUTE_VIA ? route->next_hop : pkt->out.destination;
 
 	if (route->kind == ROUTE_CONNECTED || route->external)
-		address = find_settled_address(route->vni, &pkt->out.destination);
+		address = find_static_address(route->vni, &pkt->out.destination);
 	if (address) {
 		pkt->path.vni = route->vni;
 		return reach_address(pkt, address);
@@ -205,7 +206,7 @@ STAGE int route_packet(void)
 	int step;
 
 	USE_PACKET;
-	address = pkt->path.vni ? find_settled_address(pkt->path.vni, &pkt->out.destination) : NULL;
+	address = pkt->path.vni ? find_static_address(pkt->path.vni, &pkt->out.destination) : NULL;
 	step = address ? reach_address(pkt, address) : GO_ON;
 	for (int i = 0; i < MAX_ROUTERS && step == GO_ON; i++)
 		step = follow_route();

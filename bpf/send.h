@@ -6,14 +6,14 @@
 
 #include "reply.h"
 #include "route.h"
-#include "split.h"
+#include "fragment.h"
 
 INLINE bool is_destination(int step)
 {
 	return step >= TO_PLACE && step <= TO_UNRESOLVED;
 }
 
-/* An oversize frame would vanish after a redirect, and an oversize merged one would get through. */
+/* After a redirect, an oversize frame would vanish silently, and oversize GSO would get through. */
 INLINE int check_size(struct __sk_buff *skb, struct packet *pkt, int step)
 {
 	__u32 size = skb->gso_size ? pkt->is.l4 - pkt->l3 + pkt->is.l4_header + skb->gso_size :
@@ -32,8 +32,8 @@ INLINE int check_size(struct __sk_buff *skb, struct packet *pkt, int step)
 	if (likely(size <= limit))
 		return GO_ON;
 	pkt->path.mtu = limit;
-	pkt->path.must_split = can_split(skb, pkt);
-	return pkt->path.must_split ? GO_ON : -DROP_TOO_BIG;
+	pkt->path.must_fragment = can_fragment(skb, pkt);
+	return pkt->path.must_fragment ? GO_ON : -DROP_TOO_BIG;
 }
 
 /* Lowers the TTL and translates. After this, pkt describes the new packet. */
@@ -47,7 +47,7 @@ INLINE int rewrite_packet(struct __sk_buff *skb, struct packet *pkt)
 		return GO_ON;
 	step = rewrite_ends(skb);
 	pkt->ends = pkt->out;
-	NOTE(NOTE_REWRITE, note->ends = pkt->ends);
+	TRACE(TRACE_REWRITE, event->ends = pkt->ends);
 	if (has_ports(pkt->is.protocol))
 		pkt->is.service_port = pkt->out.destination_port;
 	return step;
@@ -76,7 +76,7 @@ STAGE int commit(struct __sk_buff *skb, int step)
 	if (refusal)
 		return refusal;
 	/* A tunnel's inner Ethernet header is written with the rest of it. */
-	if (step == TO_PLACE && !pkt->path.to.ifindex && !pkt->path.must_split)
+	if (step == TO_PLACE && !pkt->path.to.ifindex && !pkt->path.must_fragment)
 		return step;
 	return rewrite_macs(skb, pkt) ? -DROP_INTERNAL_ERROR : step;
 }
@@ -94,7 +94,7 @@ static long copy_to_host(__u64 index, struct flooding *flooding)
 	OPAQUE(index);
 	if (index >= MAX_FLOOD_HOSTS)
 		return true;
-	ifindex = address_tunnel(flooding->skb, flooding->list->hosts[index]);
+	ifindex = set_tunnel_peer(flooding->skb, flooding->list->hosts[index]);
 	if (ifindex < 0)
 		record_drop(flooding->skb, -ifindex);
 	else
@@ -114,7 +114,7 @@ STAGE int flood_hosts(struct __sk_buff *skb, __u32 routers_too)
 	if (!flooding.list)
 		return CONSUMED;
 	count = routers_too ? flooding.list->total : flooding.list->with_ports;
-	step = count ? open_tunnel(skb) : CONSUMED;
+	step = count ? encapsulate(skb) : CONSUMED;
 	if (step)
 		return step;
 	bpf_loop(count, copy_to_host, &flooding, 0);
@@ -131,7 +131,7 @@ INLINE int stop(struct __sk_buff *skb, int step)
 
 INLINE int send_tunnel(struct __sk_buff *skb, __u32 host)
 {
-	int ifindex = address_tunnel(skb, host);
+	int ifindex = set_tunnel_peer(skb, host);
 
 	return ifindex < 0 ? stop(skb, ifindex) : bpf_redirect(ifindex, 0);
 }
@@ -157,8 +157,7 @@ INLINE int send_everyone(struct __sk_buff *skb, const struct network *network)
 	return stop(skb, flood_hosts(skb, false));
 }
 
-/* Sends a committed packet. A port of this host is reached through its egress hook, which judges
- * it. */
+/* Sends a committed packet. A local port's egress hook then applies that port's policy. */
 STAGE int send(struct __sk_buff *skb, int step)
 {
 	struct packet *pkt = current_packet();
@@ -166,15 +165,15 @@ STAGE int send(struct __sk_buff *skb, int step)
 
 	if (!pkt || !is_destination(step))
 		return stop(skb, step);
-	NOTE(NOTE_SEND, note->step = step, note->place = pkt->path.to);
+	TRACE(TRACE_SEND, event->step = step, event->place = pkt->path.to);
 	if (unlikely(step == TO_UNRESOLVED))
 		return stop(skb, set_vlan(skb, 0) || skb->gso_size ?
 					 -DROP_NO_NEIGHBOR :
 					 punt(skb, PUNT_NEIGHBOR_WANTED, true));
-	if (unlikely(pkt->path.must_split))
-		return stop(skb, split(skb));
+	if (unlikely(pkt->path.must_fragment))
+		return stop(skb, send_fragments(skb));
 	if (step == TO_PLACE && !pkt->path.to.ifindex) {
-		step = open_tunnel(skb);
+		step = encapsulate(skb);
 		return step ? stop(skb, step) : send_tunnel(skb, pkt->path.to.host);
 	}
 	if (step == TO_PLACE) {

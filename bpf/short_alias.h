@@ -14,11 +14,11 @@
 /* The top bits are the tag, which is never 0, and the bottom ones pick the line. */
 INLINE __u64 hash_wire_tuple(const struct flow_key *key, const struct tuple *wire)
 {
-	__u64 hash = stir(0, (__u64)WORDS(&wire->local)[3] << 32 | WORDS(&wire->remote)[3]);
+	__u64 hash = mix(0, (__u64)WORDS(&wire->local)[3] << 32 | WORDS(&wire->remote)[3]);
 
-	hash = stir(hash,
-		    (__u64)key->owner << 32 | (__u32)wire->local_port << 16 | wire->remote_port);
-	return stir(hash, key->protocol) | 1ULL << 63;
+	hash = mix(hash,
+		   (__u64)key->owner << 32 | (__u32)wire->local_port << 16 | wire->remote_port);
+	return mix(hash, key->protocol) | 1ULL << 63;
 }
 
 INLINE struct alias_line *find_alias_line(__u64 hash)

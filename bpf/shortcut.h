@@ -21,23 +21,23 @@ INLINE __u32 shortcut_slack(__u32 timeout)
 /* Twice a word: after one round, a change to its top bit could be undone by the next word. */
 INLINE __u64 stir_pair(__u64 hash, const struct ends *ends, const int word)
 {
-	return stir(stir(hash,
-			 (__u64)WORDS(&ends->source)[word] << 32 | WORDS(&ends->destination)[word]),
-		    0);
+	return mix(mix(hash,
+		       (__u64)WORDS(&ends->source)[word] << 32 | WORDS(&ends->destination)[word]),
+		   0);
 }
 
 /* Names the packet's flow to the front address on path.vni, under today's tables. */
 INLINE __u64 shortcut_name(const struct packet *pkt)
 {
-	__u64 hash = stir(stir(0, read_signal(SIGNAL_SECRET)),
-			  (__u64)read_signal(SIGNAL_GENERATION) << 32 | pkt->path.vni);
+	__u64 hash = mix(mix(0, read_signal(SIGNAL_SECRET)),
+			 (__u64)read_signal(SIGNAL_GENERATION) << 32 | pkt->path.vni);
 
 	if (pkt->is.ip_version == 6)
 		hash = stir_pair(stir_pair(stir_pair(hash, &pkt->out, 0), &pkt->out, 1), &pkt->out,
 				 2);
-	return stir(stir_pair(hash, &pkt->out, 3), (__u64)pkt->is.protocol << 32 |
-							   (__u32)pkt->out.source_port << 16 |
-							   pkt->out.destination_port);
+	return mix(stir_pair(hash, &pkt->out, 3), (__u64)pkt->is.protocol << 32 |
+							  (__u32)pkt->out.source_port << 16 |
+							  pkt->out.destination_port);
 }
 
 #define MEMBER_BITS	 28
@@ -58,7 +58,7 @@ INLINE __u64 seal(__u64 name, __u64 way)
  */
 INLINE struct shortcut_line *find_shortcuts(__u64 name, const bool far)
 {
-	__u64 place = stir(name, 0) >> 32;
+	__u64 place = mix(name, 0) >> 32;
 	__u32 index = far ? NEAR_LINES + (place * far_lines >> 32) : place % NEAR_LINES;
 
 	return bpf_map_lookup_elem(&shortcuts, &index);
@@ -127,7 +127,7 @@ INLINE __u32 usual_member(__u32 number, const struct member *member)
 {
 	const __be16 *mac = HALVES(&member->place.mac);
 	__u32 slot =
-		stir(member->place.vni, (__u64)mac[1] << 48 | (__u64)mac[2] << 32) % PLACE_SLOTS;
+		mix(member->place.vni, (__u64)mac[1] << 48 | (__u64)mac[2] << 32) % PLACE_SLOTS;
 	__u32 *usual = bpf_map_lookup_elem(&usual_members, &slot);
 	struct member *other;
 

@@ -2,7 +2,7 @@
 /* The TC programs. Each is an entry point; the headers do the work. */
 #include "expire.h"
 #include "from_port.h"
-#include "trunk.h"
+#include "flood_link.h"
 #include "uplink.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
@@ -25,7 +25,7 @@ int to_port(struct __sk_buff *skb)
 	int step;
 
 	skb->mark = 0;
-	if (mark == SKB_JUDGED)
+	if (mark == SKB_ALLOWED)
 		return TC_ACT_OK;
 	pkt = current_packet();
 	if (!pkt)
@@ -37,7 +37,9 @@ int to_port(struct __sk_buff *skb)
 	return step ? stop(skb, step) : enter_port(skb, skb->ifindex);
 }
 
-/* Ingress of a leg's outer end: what OVS sends to the device that the leg stands in for. */
+/* A leg is a veth that stands in for a port or an uplink in OVS. This runs at the ingress of its
+ * outer end, and passes what OVS sends on to the real device.
+ */
 SEC("tc")
 int from_leg(struct __sk_buff *skb)
 {
@@ -48,16 +50,18 @@ int from_leg(struct __sk_buff *skb)
 	return device ? bpf_redirect(*device, 0) : stop(skb, -DROP_UNKNOWN_PORT);
 }
 
+/* Ingress of the flood link, the veth between br-int and the tunnels. */
 SEC("tc")
 int from_trunk(struct __sk_buff *skb)
 {
 	struct packet *pkt = current_packet();
 
-	return pkt ? handle_from_trunk(skb, pkt) : TC_ACT_SHOT;
+	return pkt ? handle_flooded(skb, pkt) : TC_ACT_SHOT;
 }
 
-/* Runs in the middle of other hooks, when they copy a frame to OVS, and must then leave struct
- * packet alone. */
+/* Egress of the flood link. It also runs in the middle of hooks that copy a frame to OVS, and must
+ * then leave struct packet alone.
+ */
 SEC("tc")
 int to_trunk(struct __sk_buff *skb)
 {
@@ -96,6 +100,6 @@ int mark_addresses(struct __sk_buff *skb)
 SEC("tc")
 int copy_choices(struct __sk_buff *skb)
 {
-	copy_listed_choices(skb);
+	copy_listed_entries(skb);
 	return TC_ACT_OK;
 }

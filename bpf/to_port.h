@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
-/* The way into a port, from another port, from the wire or from OVS. */
+/* What a workload receives, from another port, from the wire or from OVS. */
 #pragma once
 
 #include <linux/if_packet.h>
@@ -7,9 +7,8 @@
 #include "send.h"
 #include "track.h"
 
-/* Neutron's fixed rules: what a guest needs to configure itself, if it comes from the link itself.
- */
-INLINE bool configures_guest(const struct packet *pkt)
+/* Neutron's fixed rules: what a workload needs to configure itself, if it was not routed. */
+INLINE bool is_autoconfig(const struct packet *pkt)
 {
 	int type = icmp_type(pkt);
 
@@ -47,52 +46,51 @@ INLINE int admit(struct __sk_buff *skb, struct packet *pkt, __u32 steered)
 		return pkt->filtered && !pkt->is.is_arp ? -DROP_NOT_IP : GO_ON;
 	if (unlikely(pkt->is.ports_unknown))
 		return pkt->filtered || steered ? -DROP_FRAGMENT_OUT_OF_ORDER : GO_ON;
-	if (unlikely(configures_guest(pkt)) && !steered)
+	if (unlikely(is_autoconfig(pkt)) && !steered)
 		return GO_ON;
 	return track_inbound(skb, steered);
 }
 
 /* The router that a steered packet crosses on its way in. */
-INLINE __u32 front_router(const struct packet *pkt, __u32 vni)
+INLINE __u32 frontend_router(const struct packet *pkt, __u32 vni)
 {
-	struct address *front = find_address(vni, &pkt->ends.destination);
+	struct address *frontend = find_address(vni, &pkt->ends.destination);
 
-	return front ? front->router : 0;
+	return frontend ? frontend->router : 0;
 }
 
-INLINE int refuse_at_port(struct __sk_buff *skb, struct packet *pkt, int step, __u32 front_vni)
+INLINE int refuse_at_port(struct __sk_buff *skb, struct packet *pkt, int step, __u32 frontend_vni)
 {
-	__u32 router = front_vni ? front_router(pkt, front_vni) : sending_router(pkt);
+	__u32 router = frontend_vni ? frontend_router(pkt, frontend_vni) : sending_router(pkt);
 
 	if (!router)
 		return stop(skb, step);
 	if (answer(skb, step, router) != ANSWERED)
 		return TC_ACT_SHOT;
-	return send_answer(skb, front_vni, router);
+	return send_answer(skb, frontend_vni, router);
 }
 
 INLINE int hand_over(struct __sk_buff *skb, const struct packet *pkt, const struct port *port)
 {
 	if (!pkt->at_ingress)
 		return TC_ACT_OK;
-	/* Straight into the workload's namespace. That skips the work which other frames need of
-	 * the device. */
+	/* Straight into the workload's namespace. Other frames need the device's own path. */
 	if (port->has_peer && pkt->is.ip_version &&
 	    mac_equal(&pkt->ethernet.destination, &port->mac)) {
 		if (skb->pkt_type != PACKET_HOST)
 			bpf_skb_change_type(skb, PACKET_HOST);
 		return bpf_redirect_peer(pkt->ifindex, 0);
 	}
-	skb->mark = SKB_JUDGED;
+	skb->mark = SKB_ALLOWED;
 	return bpf_redirect(pkt->ifindex, 0);
 }
 
-/* Judges, translates and delivers a parsed frame. Returns the hook's verdict. */
+/* Applies policy to a parsed frame, translates it and delivers it. Returns the hook's verdict. */
 STAGE int enter_port(struct __sk_buff *skb, __u32 ifindex)
 {
 	struct packet *pkt = current_packet();
 	struct port *port = find_port(ifindex);
-	__u32 front_vni = 0;
+	__u32 frontend_vni = 0;
 	int step;
 
 	if (!pkt || !port)
@@ -109,15 +107,15 @@ STAGE int enter_port(struct __sk_buff *skb, __u32 ifindex)
 		match_fragments(port->number);
 	start_path(pkt);
 	if (mark_of(&pkt->ethernet.source)) {
-		front_vni = mark_detail(&pkt->ethernet.source);
+		frontend_vni = mark_detail(&pkt->ethernet.source);
 		/* The workload must not learn a MAC that it may not send to. */
-		set_mac_number(&pkt->path.source, front_vni);
+		set_mac_number(&pkt->path.source, frontend_vni);
 	}
-	NOTE(NOTE_TO_PORT, note->object = port->number, note->ends = pkt->ends,
-	     note->vni = front_vni);
+	TRACE(TRACE_TO_PORT, event->object = port->number, event->ends = pkt->ends,
+	      event->vni = frontend_vni);
 
-	step = admit(skb, pkt, front_vni);
-	if (unlikely(step == ONWARD)) {
+	step = admit(skb, pkt, frontend_vni);
+	if (unlikely(step == RELAYED)) {
 		pkt->path.source = port->mac;
 		step = route_packet();
 		if (is_destination(step))
@@ -130,22 +128,21 @@ STAGE int enter_port(struct __sk_buff *skb, __u32 ifindex)
 	if (step < 0)
 		return step == -DROP_INGRESS_DENIED && is_link_chatter(pkt) ?
 			       TC_ACT_SHOT :
-			       refuse_at_port(skb, pkt, step, front_vni);
+			       refuse_at_port(skb, pkt, step, frontend_vni);
 	if (pkt->is.ip_version) {
 		count_traffic(skb, pkt, port->number, 0, true);
 		step = rewrite_packet(skb, pkt);
 	}
 	if (step || rewrite_macs(skb, pkt))
 		return stop(skb, step ?: -DROP_INTERNAL_ERROR);
-	NOTE(NOTE_DELIVER, note->object = port->number);
+	TRACE(TRACE_DELIVER, event->object = port->number);
 	return hand_over(skb, pkt, port);
 }
 
-/* Sends a committed packet, sparing one for a port of this host the trip through its egress hook.
- */
+/* As send, but delivers to a local port directly instead of through its egress hook. */
 INLINE int deliver(struct __sk_buff *skb, const struct packet *pkt, int step)
 {
-	if (step != TO_PLACE || !pkt->path.to.ifindex || pkt->path.must_split)
+	if (step != TO_PLACE || !pkt->path.to.ifindex || pkt->path.must_fragment)
 		return send(skb, step);
 	return set_vlan(skb, 0) ? stop(skb, -DROP_INTERNAL_ERROR) :
 				  enter_port(skb, pkt->path.to.ifindex);

@@ -18,14 +18,14 @@ INLINE int flow_stands(struct packet *pkt, struct flow *flow)
 	if (unlikely(flow_expired(&pkt->key, flow, pkt->now) ||
 		     (opens_connection(pkt) && flow->state >= FLOW_CLOSING)))
 		goto forget;
-	NOTE(NOTE_FLOW_FOUND, note->outcome = flow->translation, note->object = flow->object,
-	     note->member = flow->member);
+	TRACE(TRACE_FLOW_FOUND, event->outcome = flow->translation, event->object = flow->object,
+	      event->member = flow->member);
 	if (likely(flow->generation == generation))
 		return true;
 	pkt->flow = *flow;
-	if (!translation_stands())
+	if (!translation_valid())
 		goto forget;
-	refusal = judge(pkt);
+	refusal = evaluate_policy(pkt);
 	if (!refusal) {
 		flow->source_checked = false;
 		flow->generation = generation;
@@ -60,8 +60,8 @@ INLINE int open_flow(struct packet *pkt)
 
 	pkt->flow.aliased = needs_alias(pkt);
 	step = flow_store();
-	NOTE(NOTE_FLOW_OPENED, note->outcome = pkt->flow.translation,
-	     note->object = pkt->flow.object, note->member = pkt->flow.member);
+	TRACE(TRACE_FLOW_OPENED, event->outcome = pkt->flow.translation,
+	      event->object = pkt->flow.object, event->member = pkt->flow.member);
 	if (step || !pkt->flow.object || pkt->flow.state == FLOW_CLOSED)
 		return step;
 	counter = find_counter(pkt->flow.object, pkt->flow.member);
@@ -96,7 +96,7 @@ STAGE int open_outbound(context *ctx)
 	pkt->flow.router = pkt->path.router;
 	if (pkt->flow.router)
 		plan_outbound();
-	step = judge(pkt);
+	step = evaluate_policy(pkt);
 	if (step || mac_is_group(&pkt->ethernet.destination))
 		return step;
 	/* Picking up a connection lets it survive a move between hosts, unless we chose part of it.
@@ -190,7 +190,7 @@ INLINE int translate_to_port(context *ctx, struct packet *pkt, const struct flow
 	sent_by(&pkt->out, &pkt->key.tuple);
 	pkt->path.vni = pkt->port_vni;
 	pkt->path.router = member->relay_router;
-	return ONWARD;
+	return RELAYED;
 }
 
 /* The router that has just forwarded the frame, or 0. */
@@ -215,7 +215,7 @@ STAGE int open_inbound(context *ctx, __u32 steered)
 		step = plan_inbound();
 	else
 		pkt->flow.router = sending_router(pkt);
-	step = step ?: judge(pkt);
+	step = step ?: evaluate_policy(pkt);
 	if (step || mac_is_group(&pkt->ethernet.destination))
 		return step;
 	step = avoid_clash() ?: open_flow(pkt);
@@ -243,7 +243,7 @@ STAGE int track_inbound(context *ctx, __u32 steered)
 	if (unlikely(flow->translation == TRANSLATION_RELAY && !steered)) {
 		translate_to_wire(ctx, pkt, flow);
 		from_opener = false;
-		step = ONWARD;
+		step = RELAYED;
 	} else {
 		step = translate_to_port(ctx, pkt, flow);
 	}

@@ -5,7 +5,7 @@
 #include "checksum.h"
 #include "hash.h"
 #include "parse.h"
-#include "trail.h"
+#include "trace_log.h"
 
 /* The outer IP header and all that follows it before the inner frame. */
 INLINE __u32 tunnel_size(const struct settings *self)
@@ -42,7 +42,7 @@ INLINE bool is_tunnel(const struct packet *pkt, const struct settings *self)
 	return !pkt->is.is_error && ip_equal(&pkt->ends.destination, &self->tunnel_ip);
 }
 
-/* A network is written before its endpoints and outlasts them, so finding one spares a lookup. */
+/* A network's entry outlives its endpoints, so finding an endpoint proves that the VNI is known. */
 INLINE int find_recipient(struct packet *pkt)
 {
 	struct endpoint *endpoint = find_endpoint(pkt->port_vni, &pkt->ethernet.destination);
@@ -69,8 +69,8 @@ INLINE int classify_tunnel(context *ctx, struct packet *pkt, const struct settin
 	vni = bpf_ntohl(header->network);
 	if (self->tunnel_type == TUNNEL_GRE && header->protocol != bpf_htons(ETH_P_TEB))
 		return TO_HOST;
-	NOTE(NOTE_FROM_TUNNEL, note->address = pkt->ends.source,
-	     note->vni = self->tunnel_type == TUNNEL_GRE ? vni : vni >> 8);
+	TRACE(TRACE_FROM_TUNNEL, event->address = pkt->ends.source,
+	      event->vni = self->tunnel_type == TUNNEL_GRE ? vni : vni >> 8);
 	if (!bpf_map_lookup_elem(&peers, &pkt->ends.source))
 		return -DROP_UNKNOWN_PEER;
 	if (self->tunnel_type == TUNNEL_VXLAN) {

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
-/* An uplink at TC: all that XDP does, for where there is none, and the rarer work that XDP leaves.
- */
+/* An uplink at TC: what XDP does, for uplinks without it, and the rarer work that XDP passes on. */
 #pragma once
 
 #include "discovery.h"
@@ -36,7 +35,7 @@ INLINE int send_for_peer(struct __sk_buff *skb, struct packet *pkt)
 			return stop(skb, -DROP_UNSUPPORTED);
 		return send_tunnel(skb, pkt->path.to.host);
 	}
-	error = close_tunnel(skb) ?: parse_payload(skb);
+	error = decapsulate(skb) ?: parse_payload(skb);
 	if (error)
 		return stop(skb, error);
 	if (unlikely(pkt->is.is_fragment))
@@ -71,7 +70,7 @@ INLINE int receive_tunnel(struct __sk_buff *skb, struct packet *pkt)
 	if (unlikely(mark_of(&pkt->ethernet.source) == MARK_OUTBOUND))
 		return send_for_peer(skb, pkt);
 	ifindex = local_recipient(pkt, &elsewhere);
-	step = close_tunnel(skb) ?: parse_payload(skb);
+	step = decapsulate(skb) ?: parse_payload(skb);
 	if (step)
 		return stop(skb, step);
 	if (likely(ifindex))
@@ -92,7 +91,7 @@ INLINE int receive_tunnel(struct __sk_buff *skb, struct packet *pkt)
 }
 
 /* A machine on the physical network sends through one of our routers. It has no port to hold a
- * flow, so the port that the packet reaches is the one that judges it.
+ * flow, so policy is evaluated at the port that the packet reaches.
  */
 INLINE int route_from_wire(struct packet *pkt, __u32 router)
 {
@@ -111,7 +110,7 @@ INLINE int route_from_wire(struct packet *pkt, __u32 router)
 	return step;
 }
 
-/* Returns TO_OVS for whatever is not for a router or a front address. */
+/* Returns TO_OVS for whatever is not for a router or a frontend. */
 STAGE int receive_on_segment(struct __sk_buff *skb)
 {
 	struct endpoint *recipient;
@@ -153,7 +152,7 @@ INLINE int bridge(struct __sk_buff *skb, const struct packet *pkt)
 	return LEAVE_TO_HOST;
 }
 
-/* XDP has found the port, and passed the frame so that the kernel could merge it with others. */
+/* XDP has found the port, and passed the frame up so that GRO could merge it. */
 INLINE int follow_verdict(struct __sk_buff *skb, struct packet *pkt)
 {
 	__u32 ifindex = mark_detail(&pkt->ethernet.destination);

@@ -118,7 +118,7 @@ int uplink_xdp(struct xdp_md *ctx)
 		return receive_tunnel(ctx, pkt);
 	if (step < 0 && !needs_answer(step))
 		return drop(ctx, step);
-	/* A small last fragment sent from here would overtake a first one that TC has to cut. */
+	/* A small last fragment sent from here would overtake a first that TC must fragment. */
 	if (step != TO_PLACE || pkt->is.length > pkt->path.to.mtu || pkt->is.is_fragment)
 		return XDP_PASS;
 	if (pkt->path.to.ifindex)

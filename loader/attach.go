@@ -15,7 +15,8 @@ type Role string
 
 // The roles.
 const (
-	RolePort  Role = "port"
+	RolePort Role = "port"
+	// RoleLeg is the veth that stands in for a port or an uplink in Open vSwitch.
 	RoleLeg   Role = "leg"
 	RoleTrunk Role = "trunk"
 	// RoleUplink runs at TC alone.
@@ -74,7 +75,7 @@ func (d *Dataplane) attachXDP(attachment Attachment) error {
 	err := replaceLink(linkPath(d.dir, attachment, "ingress"), program, func() (link.Link, error) {
 		return link.AttachXDP(link.XDPOptions{Program: program, Interface: attachment.Ifindex, Flags: link.XDPDriverMode})
 	})
-	// The driver's own words do not come back through this call.
+	// This call does not return the driver's own error message.
 	switch {
 	case errors.Is(err, unix.ERANGE), errors.Is(err, unix.EINVAL):
 		return fmt.Errorf("the driver refuses, as most do when the MTU is too large for one page: %w", err)

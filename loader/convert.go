@@ -10,8 +10,8 @@ import (
 type conversion struct {
 	copies  []span
 	numbers []struct{ from, to field }
-	// homeless have no place in the new layout, and cannot be done without unless they are zero.
-	homeless []field
+	// unplaced are the fields that the new layout lacks, and that can be dropped only while zero.
+	unplaced []field
 }
 
 type span struct{ from, to, size int }
@@ -27,7 +27,7 @@ func newConversion(from, to layout, isKey bool) (conversion, error) {
 	for _, old := range from.fields {
 		switch place, kept := places[old.path]; {
 		case !kept && (isKey || names[old.name]):
-			c.homeless = append(c.homeless, old)
+			c.unplaced = append(c.unplaced, old)
 		case !kept:
 			if err := checkDropped(old, to); err != nil {
 				return c, err
@@ -66,13 +66,13 @@ func (c *conversion) copy(next span) {
 	c.copies = append(c.copies, next)
 }
 
-// apply fills to. It fails if the new layout cannot say what from does.
+// apply fills to. It fails if the new layout cannot represent from.
 func (c *conversion) apply(from, to []byte) error {
 	clear(to)
 	for _, run := range c.copies {
 		copy(to[run.to:][:run.size], from[run.from:])
 	}
-	for _, lost := range c.homeless {
+	for _, lost := range c.unplaced {
 		for _, b := range from[lost.offset:][:lost.size] {
 			if b != 0 {
 				return fmt.Errorf("%s is in use, and this version has no place for it", lost.path)

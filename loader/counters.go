@@ -8,13 +8,12 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-// FormerMembers is the CounterKey.Member of a listener's entry that the programs never
-// write. It inherits the totals of the members' entries as they are deleted, so a
-// listener's sum never falls, whichever agent process reads it.
+// FormerMembers is the CounterKey.Member of a listener's entry that the programs never write. A deleted member's totals are
+// added to it, so that a listener's sum never falls.
 const FormerMembers = math.MaxUint32
 
-// inheritance keeps a reader from seeing a member's totals in both entries, or in neither.
-var inheritance sync.RWMutex
+// formerLock keeps a reader from seeing a member's totals in both entries, or in neither.
+var formerLock sync.RWMutex
 
 // Add adds another counter to this one.
 func (c *Counter) Add(other Counter) {
@@ -41,13 +40,13 @@ func (t counterTable) Delete(key CounterKey) error {
 	if key.Member == 0 || key.Member == FormerMembers {
 		return t.presenceTable.Delete(key)
 	}
-	inheritance.Lock()
-	defer inheritance.Unlock()
-	heir := CounterKey{Object: key.Object, Member: FormerMembers}
-	var last, inherited []Counter
+	formerLock.Lock()
+	defer formerLock.Unlock()
+	former := CounterKey{Object: key.Object, Member: FormerMembers}
+	var last, totals []Counter
 	err := t.bpf.LookupAndDelete(&key, &last)
 	if err == nil {
-		err = t.bpf.Lookup(&heir, &inherited)
+		err = t.bpf.Lookup(&former, &totals)
 	}
 	if errors.Is(err, ebpf.ErrKeyNotExist) {
 		return nil
@@ -56,7 +55,7 @@ func (t counterTable) Delete(key CounterKey) error {
 	}
 	for cpu, counter := range last {
 		counter.Active = 0
-		inherited[cpu].Add(counter)
+		totals[cpu].Add(counter)
 	}
-	return t.describe(t.bpf.Update(&heir, inherited, ebpf.UpdateExist))
+	return t.describe(t.bpf.Update(&former, totals, ebpf.UpdateExist))
 }

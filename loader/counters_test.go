@@ -19,8 +19,8 @@ func TestCoreFormerMembersInheritTotals(t *testing.T) {
 	}
 	defer bpf.Close()
 	loaded := map[string]*ebpf.Map{"counters": bpf}
-	table, heir := counters(loaded), CounterKey{Object: 1, Member: FormerMembers}
-	if err := table.Put(heir, Present{}); err != nil {
+	table, former := counters(loaded), CounterKey{Object: 1, Member: FormerMembers}
+	if err := table.Put(former, Present{}); err != nil {
 		t.Fatal(err)
 	}
 	// The last two are a listener's refusals, and a member whose listener is gone.
@@ -35,7 +35,7 @@ func TestCoreFormerMembersInheritTotals(t *testing.T) {
 		}
 	}
 	left, err := (&Dataplane{maps: loaded}).ReadCounters()
-	if want := (Counter{BytesIn: 200, BytesOut: 14, Connections: 4}); err != nil || len(left) != 1 || left[heir] != want {
+	if want := (Counter{BytesIn: 200, BytesOut: 14, Connections: 4}); err != nil || len(left) != 1 || left[former] != want {
 		t.Errorf("got %+v and error %v, want only %+v", left, err, want)
 	}
 }

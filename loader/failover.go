@@ -13,27 +13,27 @@ import (
 //
 //nolint:revive // each alias is documented where it is defined, in C
 type (
-	Standing     = bpfStanding
+	Standing     = bpfHaState
 	ProbePath    = bpfProbePath
 	Probe        = bpfProbe
 	ProbeSecret  = bpfProbeSecret
 	ProbeAnswer  = bpfProbeAnswer
-	Testimony    = bpfTestimony
-	OwnStanding  = bpfOwnStanding
+	Testimony    = bpfHello
+	OwnStanding  = bpfOwnState
 	PeerKey      = bpfPeerKey
-	PeerStanding = bpfPeerStanding
+	PeerStanding = bpfPeerState
 	AddressMark  = bpfAddressMark
 )
 
 // The values of its enumerations.
 const (
-	StandingSilent    = bpfStandingSTANDING_SILENT
-	StandingUnlinked  = bpfStandingSTANDING_UNLINKED
-	StandingListening = bpfStandingSTANDING_LISTENING
-	StandingImpaired  = bpfStandingSTANDING_IMPAIRED
-	StandingWaiting   = bpfStandingSTANDING_WAITING
-	StandingAlone     = bpfStandingSTANDING_ALONE
-	StandingFit       = bpfStandingSTANDING_FIT
+	StandingSilent    = bpfHaStateSTANDING_SILENT
+	StandingUnlinked  = bpfHaStateSTANDING_UNLINKED
+	StandingListening = bpfHaStateSTANDING_LISTENING
+	StandingImpaired  = bpfHaStateSTANDING_IMPAIRED
+	StandingWaiting   = bpfHaStateSTANDING_WAITING
+	StandingAlone     = bpfHaStateSTANDING_ALONE
+	StandingFit       = bpfHaStateSTANDING_FIT
 
 	PathUnderlay = bpfProbePathPATH_UNDERLAY
 	PathSegment  = bpfProbePathPATH_SEGMENT
@@ -51,7 +51,7 @@ const (
 	failoverBatch       = 32
 )
 
-func (s bpfStanding) String() string {
+func (s bpfHaState) String() string {
 	names := []string{"silent", "unlinked", "listening", "impaired", "waiting", "alone", "fit"}
 	if int(s) >= len(names) {
 		return fmt.Sprint("standing ", uint8(s))

@@ -12,8 +12,8 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-// The next generation is pinned in one folder, whose name says how far it has come.
-// Every version must understand these, since any may be the next to start.
+// The next generation is pinned in one folder, whose name says how far the migration has come. Every version must understand
+// these, since any may be the next to start.
 const (
 	// stagedFolder carries no traffic, and may be incomplete.
 	stagedFolder = "staged"
@@ -21,8 +21,8 @@ const (
 	swappingFolder = "swapping"
 	// swappedFolder carries all traffic. Its pins only have to be moved to their places.
 	swappedFolder = "swapped"
-	// carriedFolder, within, has an empty folder for each map whose entries are copied.
-	carriedFolder = "carried"
+	// copiedFolder, within, has an empty folder for each map whose entries are copied.
+	copiedFolder = "carried"
 )
 
 // migration replaces the pinned generation by the next.
@@ -30,9 +30,9 @@ type migration struct {
 	dir       string
 	log       *slog.Logger
 	old, next generation
-	// carried are the maps whose entries move. The rest are shared, or start empty.
-	carried  []string
-	carriers []*carrier
+	// copied are the maps whose entries move. The rest are shared, or start empty.
+	copied  []string
+	copiers []*copier
 }
 
 // step is a part of a migration. The process may die in or after any.
@@ -48,17 +48,17 @@ func (m *migration) path(elements ...string) string {
 func (m *migration) stagingSteps() []step {
 	return []step{
 		{"pin the new maps and programs", m.stage},
-		{"compare the layouts", func() error { return m.makeCarriers(m.old, m.next, false) }},
-		{"copy the entries", m.carry},
+		{"compare the layouts", func() error { return m.makeCopiers(m.old, m.next, false) }},
+		{"copy the entries", m.copyMaps},
 		{"begin the swap", func() error { return os.Rename(m.path(stagedFolder), m.path(swappingFolder)) }},
 	}
 }
 
 func (m *migration) swappingSteps() []step {
 	return []step{
-		{"catch up", m.carry},
+		{"catch up", m.copyMaps},
 		{"swap the programs", func() error { return swapLinks(m.dir, m.next.programs) }},
-		{"copy what the old programs wrote last", m.carry},
+		{"copy what the old programs wrote last", m.copyMaps},
 		{"end the swap", func() error { return os.Rename(m.path(swappingFolder), m.path(swappedFolder)) }},
 	}
 }
@@ -85,8 +85,8 @@ func (m *migration) run(steps []step) error {
 			return fmt.Errorf("%s: %w; %w", next.name, err, errUndone)
 		}
 	}
-	for _, c := range m.carriers {
-		m.log.Info("migrated a map", "map", c.name, "entries", len(c.carried), "old_size", c.from.MaxEntries(), "size", c.to.MaxEntries())
+	for _, c := range m.copiers {
+		m.log.Info("migrated a map", "map", c.name, "entries", len(c.copied), "old_size", c.from.MaxEntries(), "size", c.to.MaxEntries())
 		if c.leftOut > 0 {
 			m.log.Warn("a map that evicts has lost the entries that its new size or layout cannot hold", "map", c.name, "entries", c.leftOut)
 		}
@@ -98,30 +98,30 @@ var errUndone = errors.New("the old programs and maps go on forwarding")
 
 func (m *migration) stage() error {
 	errs := []error{pinAll(m.path(stagedFolder, "maps"), m.next.maps), pinAll(m.path(stagedFolder, "programs"), m.next.programs)}
-	errs = append(errs, os.Mkdir(m.path(stagedFolder, carriedFolder), 0o700))
-	for _, name := range m.carried {
-		errs = append(errs, os.Mkdir(m.path(stagedFolder, carriedFolder, name), 0o700))
+	errs = append(errs, os.Mkdir(m.path(stagedFolder, copiedFolder), 0o700))
+	for _, name := range m.copied {
+		errs = append(errs, os.Mkdir(m.path(stagedFolder, copiedFolder, name), 0o700))
 	}
 	return errors.Join(errs...)
 }
 
-func (m *migration) makeCarriers(from, to generation, resumed bool) error {
-	m.carriers = nil
-	for _, name := range m.carried {
+func (m *migration) makeCopiers(from, to generation, resumed bool) error {
+	m.copiers = nil
+	for _, name := range m.copied {
 		if from.maps[name] == nil || to.maps[name] == nil {
 			return fmt.Errorf("the pin of map %s has been removed", name)
 		}
-		c, err := newCarrier(name, from.maps[name], to.maps[name])
+		c, err := newCopier(name, from.maps[name], to.maps[name])
 		if err != nil {
 			return err
 		}
-		c.resumed, m.carriers = resumed, append(m.carriers, c)
+		c.resumed, m.copiers = resumed, append(m.copiers, c)
 	}
 	return nil
 }
 
-func (m *migration) carry() error {
-	for _, c := range m.carriers {
+func (m *migration) copyMaps() error {
+	for _, c := range m.copiers {
 		if err := c.pass(); err != nil {
 			return err
 		}
@@ -135,9 +135,9 @@ func (m *migration) undo() error {
 		if err := swapLinks(m.dir, m.old.programs); err != nil {
 			return err
 		}
-		err := m.makeCarriers(m.next, m.old, true)
+		err := m.makeCopiers(m.next, m.old, true)
 		if err == nil {
-			err = m.carry()
+			err = m.copyMaps()
 		}
 		if err != nil {
 			m.log.Warn("flows that were opened during the failed migration may be lost", "error", err)
@@ -153,7 +153,7 @@ func (m *migration) undo() error {
 // Maps and programs that it lacks go first, while its own are still all there to compare with.
 func install(dir string) error {
 	swapped, kinds := filepath.Join(dir, swappedFolder), []string{"maps", "programs"}
-	if untouched := filepath.Join(swapped, carriedFolder); exists(untouched) {
+	if untouched := filepath.Join(swapped, copiedFolder); exists(untouched) {
 		for _, kind := range kinds {
 			err := eachPin(filepath.Join(dir, kind), func(name string) error {
 				if exists(filepath.Join(swapped, kind, name)) {
@@ -219,11 +219,11 @@ func resume(dir string, log *slog.Logger) (err error) {
 		return err
 	}
 	compare := step{"compare the layouts", func() error {
-		err := eachPin(m.path(swappingFolder, carriedFolder), func(name string) error {
-			m.carried = append(m.carried, name)
+		err := eachPin(m.path(swappingFolder, copiedFolder), func(name string) error {
+			m.copied = append(m.copied, name)
 			return nil
 		})
-		return errors.Join(err, m.makeCarriers(m.old, m.next, true))
+		return errors.Join(err, m.makeCopiers(m.old, m.next, true))
 	}}
 	if err = m.run(append([]step{compare}, m.swappingSteps()...)); errors.Is(err, errUndone) {
 		log.Warn("discarded the interrupted migration", "error", err)
@@ -241,8 +241,8 @@ func (m *migration) prepare(specs map[string]*ebpf.MapSpec) (steps []step, err e
 	if m.next, created, err = m.old.successor(specs); err != nil {
 		return nil, err
 	}
-	m.carried = slices.DeleteFunc(slices.Clone(created), func(name string) bool { return m.old.maps[name] == nil || startsEmpty(name, specs[name]) })
-	if slices.Contains(m.carried, "counters") {
+	m.copied = slices.DeleteFunc(slices.Clone(created), func(name string) bool { return m.old.maps[name] == nil || startsEmpty(name, specs[name]) })
+	if slices.Contains(m.copied, "counters") {
 		if err := keepCountersID(m.dir, m.old.maps["counters"]); err != nil {
 			return nil, err
 		}

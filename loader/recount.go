@@ -40,7 +40,7 @@ func countersID(dir string, counters *ebpf.Map) (uint32, error) {
 // was counted twice and will end once, which would use up quotas and connection limits for good.
 func (m *migration) uncountTwins() error {
 	tallies, active := map[uint32]uint32{}, map[CounterKey]int64{}
-	for _, c := range m.carriers {
+	for _, c := range m.copiers {
 		if c.name != "flows" {
 			continue
 		}

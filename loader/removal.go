@@ -15,24 +15,24 @@ import (
 // pinFolders are all that a Dataplane makes in its folder. Those that prove whose it is come last.
 var pinFolders = []string{stagedFolder, swappingFolder, swappedFolder, countersIDLink, "maps-new", "maps", "programs", "links"}
 
-// Remains is what an agent left in a pin folder, whatever the layout of its maps.
-type Remains struct {
+// Leftovers is what an agent left in a pin folder, whatever the layout of its maps.
+type Leftovers struct {
 	Attachments map[Attachment]bool
 	// Folders are paths.
 	Folders []string
 	lock    *os.File
 }
 
-// OpenRemains keeps agents out of the folder until Close, and changes nothing. A folder
-// that is missing, or holds only another tool's pins, has no remains.
-func OpenRemains(dir string) (*Remains, error) {
+// OpenLeftovers keeps agents out of the folder until Close, and changes nothing. A folder that is missing, or holds only
+// another tool's pins, has no leftovers.
+func OpenLeftovers(dir string) (*Leftovers, error) {
 	lock, err := os.Open(dir)
 	if errors.Is(err, fs.ErrNotExist) {
-		return &Remains{}, nil
+		return &Leftovers{}, nil
 	} else if err != nil {
 		return nil, fmt.Errorf("pin folder: %w", err)
 	}
-	r := &Remains{lock: lock}
+	r := &Leftovers{lock: lock}
 	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
 		r.Close()
 		return nil, fmt.Errorf("pin folder %s is held by an agent: stop it: %w", dir, err)
@@ -44,13 +44,13 @@ func OpenRemains(dir string) (*Remains, error) {
 	return r, nil
 }
 
-// PeekRemains takes no lock, and so works beside an agent. Its result is only to be read: it cannot Detach.
-func PeekRemains(dir string) (*Remains, error) {
-	r := &Remains{}
+// PeekLeftovers takes no lock, and so works beside an agent. Its result is only to be read: it cannot Detach.
+func PeekLeftovers(dir string) (*Leftovers, error) {
+	r := &Leftovers{}
 	return r, r.list(dir)
 }
 
-func (r *Remains) list(dir string) (err error) {
+func (r *Leftovers) list(dir string) (err error) {
 	if CheckPinDir(dir) != nil || !holdsOurPins(dir) {
 		return nil
 	}
@@ -77,12 +77,12 @@ func holdsOurPins(dir string) bool {
 }
 
 // Detach takes one of the Attachments off its device.
-func (r *Remains) Detach(attachment Attachment) error {
+func (r *Leftovers) Detach(attachment Attachment) error {
 	return unlink(r.lock.Name(), attachment)
 }
 
 // Close lets agents use the folder again.
-func (r *Remains) Close() {
+func (r *Leftovers) Close() {
 	if r.lock != nil {
 		_ = r.lock.Close()
 	}

@@ -12,22 +12,28 @@ import (
 	"github.com/cilium/ebpf/btf"
 )
 
-// dropReasons reads the names from the C enumeration, so that they are written once.
-var dropReasons = sync.OnceValues(func() (map[uint32]string, error) {
-	spec, err := loadBpf()
-	if err != nil {
-		return nil, err
-	}
-	var reasons *btf.Enum
-	if err := spec.Types.TypeByName("drop_reason", &reasons); err != nil {
-		return nil, err
-	}
-	names := map[uint32]string{}
-	for _, reason := range reasons.Values[1:] {
-		names[uint32(reason.Value)] = strings.ToLower(strings.TrimPrefix(reason.Name, "DROP_"))
-	}
-	return names, nil
-})
+var dropReasons, overflowKinds = enumNames("drop_reason", "DROP_"), enumNames("overflow", "OVERFLOW_")
+
+// enumNames reads the names of a C enumeration's values, so that they are written only once.
+func enumNames(enum, prefix string) func() (map[uint32]string, error) {
+	return sync.OnceValues(func() (map[uint32]string, error) {
+		var found *btf.Enum
+		spec, err := loadBpf()
+		if err == nil {
+			err = spec.Types.TypeByName(enum, &found)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("read the embedded enum %s: %w", enum, err)
+		}
+		names := map[uint32]string{}
+		for _, value := range found.Values {
+			if value.Name != prefix+"NONE" {
+				names[uint32(value.Value)] = strings.ToLower(strings.TrimPrefix(value.Name, prefix))
+			}
+		}
+		return names, nil
+	})
+}
 
 // DropReasons lists every reason for a drop.
 func DropReasons() []string {
@@ -42,22 +48,28 @@ func DropReason(number uint32) string {
 }
 
 // Drops returns how many packets were dropped for each reason, such as "unknown_peer".
-func (d *Dataplane) Drops() (map[string]uint64, error) {
-	names, err := dropReasons()
-	if err != nil {
-		return nil, fmt.Errorf("read the names of the drop reasons: %w", err)
-	}
-	drops := map[string]uint64{}
-	for reason, name := range names {
+func (d *Dataplane) Drops() (map[string]uint64, error) { return d.sumByName("drops", dropReasons) }
+
+// Overflows returns how often each thing, such as "flow_table", was found full. None of
+// these loses a packet; bpf/tables/reports.h says what each costs.
+func (d *Dataplane) Overflows() (map[string]uint64, error) {
+	return d.sumByName("overflows", overflowKinds)
+}
+
+// sumByName adds up a per-CPU array that an enumeration indexes.
+func (d *Dataplane) sumByName(array string, enum func() (map[uint32]string, error)) (map[string]uint64, error) {
+	names, err := enum()
+	sums := map[string]uint64{}
+	for index, name := range names {
 		var perCPU []uint64
-		if err := d.maps["drops"].Lookup(reason, &perCPU); err != nil {
-			return nil, fmt.Errorf("map drops: %w", err)
+		if err := d.maps[array].Lookup(index, &perCPU); err != nil {
+			return nil, fmt.Errorf("map %s: %w", array, err)
 		}
-		for _, packets := range perCPU {
-			drops[name] += packets
+		for _, count := range perCPU {
+			sums[name] += count
 		}
 	}
-	return drops, nil
+	return sums, err
 }
 
 // ReadCounters returns every counter, summed over the CPUs.
@@ -67,8 +79,8 @@ func (d *Dataplane) ReadCounters() (map[CounterKey]Counter, error) {
 	if err != nil {
 		return nil, fmt.Errorf("count the CPUs: %w", err)
 	}
-	inheritance.RLock()
-	defer inheritance.RUnlock()
+	formerLock.RLock()
+	defer formerLock.RUnlock()
 	sums := map[CounterKey]Counter{}
 	keys, values := make([]CounterKey, batchSize), make([]Counter, batchSize*cpus)
 	var cursor ebpf.MapBatchCursor

@@ -19,7 +19,7 @@ func TestAMigrationMayDieAfterEachStep(t *testing.T) {
 		}
 		if done > len(steps) {
 			// In the middle of moving the pins.
-			must(t, errors.Join(os.RemoveAll(m.path(swappedFolder, carriedFolder)), os.Rename(m.path(swappedFolder, "maps", "flows"), m.path("maps", "flows"))))
+			must(t, errors.Join(os.RemoveAll(m.path(swappedFolder, copiedFolder)), os.Rename(m.path(swappedFolder, "maps", "flows"), m.path("maps", "flows"))))
 		}
 		// The programs go on opening flows.
 		opened := func(by generation, owner int) {

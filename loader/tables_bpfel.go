@@ -276,6 +276,29 @@ type bpfFragmentKey struct {
 	Pad         uint16
 }
 
+type bpfHaState uint8
+
+const (
+	bpfHaStateSTANDING_SILENT    bpfHaState = 0
+	bpfHaStateSTANDING_UNLINKED  bpfHaState = 1
+	bpfHaStateSTANDING_LISTENING bpfHaState = 2
+	bpfHaStateSTANDING_IMPAIRED  bpfHaState = 3
+	bpfHaStateSTANDING_WAITING   bpfHaState = 4
+	bpfHaStateSTANDING_ALONE     bpfHaState = 5
+	bpfHaStateSTANDING_FIT       bpfHaState = 6
+)
+
+type bpfHello struct {
+	_        structs.HostLayout
+	Beat     uint64
+	Quiet    uint32
+	Hears    [2][2]uint16
+	Standing bpfHaState
+	Replaced bool
+	Current  bool
+	Pad      uint8
+}
+
 type bpfHost struct {
 	_        structs.HostLayout
 	TunnelIp bpfIp
@@ -366,10 +389,10 @@ const (
 	bpfOverflowOVERFLOW_DROP_EVENTS bpfOverflow = 2
 )
 
-type bpfOwnStanding struct {
+type bpfOwnState struct {
 	_         structs.HostLayout
 	Secret    bpfProbeSecret
-	Testimony bpfTestimony
+	Testimony bpfHello
 }
 
 type bpfPeerKey struct {
@@ -380,9 +403,9 @@ type bpfPeerKey struct {
 	Pad  uint8
 }
 
-type bpfPeerStanding struct {
+type bpfPeerState struct {
 	_            structs.HostLayout
-	Standing     bpfStanding
+	Standing     bpfHaState
 	AgentStopped bool
 }
 
@@ -441,7 +464,7 @@ type bpfProbe struct {
 	Pad       [3]uint8
 	Asked     bpfPeerKey
 	Sequence  uint64
-	Testimony bpfTestimony
+	Testimony bpfHello
 	Address   bpfAddressKey
 	Asker     uint32
 	Signature uint64
@@ -451,7 +474,7 @@ type bpfProbeAnswer struct {
 	_         structs.HostLayout
 	Secret    bpfProbeSecret
 	Sequence  uint64
-	Testimony bpfTestimony
+	Testimony bpfHello
 }
 
 type bpfProbeKind uint8
@@ -649,35 +672,12 @@ type bpfSourceKey struct {
 	Address   bpfIp
 }
 
-type bpfStanding uint8
-
-const (
-	bpfStandingSTANDING_SILENT    bpfStanding = 0
-	bpfStandingSTANDING_UNLINKED  bpfStanding = 1
-	bpfStandingSTANDING_LISTENING bpfStanding = 2
-	bpfStandingSTANDING_IMPAIRED  bpfStanding = 3
-	bpfStandingSTANDING_WAITING   bpfStanding = 4
-	bpfStandingSTANDING_ALONE     bpfStanding = 5
-	bpfStandingSTANDING_FIT       bpfStanding = 6
-)
-
 type bpfTally struct {
 	_      structs.HostLayout
 	Kept   uint32
 	Cursor uint32
 	Errors bpfAllowance
 	Punts  bpfAllowance
-}
-
-type bpfTestimony struct {
-	_        structs.HostLayout
-	Beat     uint64
-	Quiet    uint32
-	Hears    [2][2]uint16
-	Standing bpfStanding
-	Replaced bool
-	Current  bool
-	Pad      uint8
 }
 
 type bpfTimeouts struct {

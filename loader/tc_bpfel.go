@@ -13,9 +13,28 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-type tcNote struct {
+type tcStep uint32
+
+const (
+	tcStepGO_ON         tcStep = 0
+	tcStepTO_PLACE      tcStep = 1
+	tcStepTO_PHYSICAL   tcStep = 2
+	tcStepTO_FLOOD      tcStep = 3
+	tcStepTO_UNRESOLVED tcStep = 4
+	tcStepTO_OVS        tcStep = 5
+	tcStepTO_HOST       tcStep = 6
+	tcStepFROM_TUNNEL   tcStep = 7
+	tcStepON_SEGMENT    tcStep = 8
+	tcStepRELAYED       tcStep = 9
+	tcStepPING          tcStep = 10
+	tcStepANSWERED      tcStep = 11
+	tcStepCONSUMED      tcStep = 12
+	tcStepTO_BALANCER   tcStep = 13
+)
+
+type tcTraceEvent struct {
 	_         structs.HostLayout
-	Kind      tcNoteKind
+	Kind      tcTraceKind
 	Object    uint32
 	Outcome   uint32
 	Step      tcStep
@@ -54,50 +73,31 @@ type tcNote struct {
 	}
 }
 
-type tcNoteKind uint32
+type tcTraceKind uint32
 
 const (
-	tcNoteKindNOTE_NONE        tcNoteKind = 0
-	tcNoteKindNOTE_FROM_PORT   tcNoteKind = 1
-	tcNoteKindNOTE_TO_PORT     tcNoteKind = 2
-	tcNoteKindNOTE_FROM_TUNNEL tcNoteKind = 3
-	tcNoteKindNOTE_FROM_WIRE   tcNoteKind = 4
-	tcNoteKindNOTE_FLOW_FOUND  tcNoteKind = 5
-	tcNoteKindNOTE_FLOW_OPENED tcNoteKind = 6
-	tcNoteKindNOTE_RULES       tcNoteKind = 7
-	tcNoteKindNOTE_ROUTE       tcNoteKind = 8
-	tcNoteKindNOTE_ADDRESS     tcNoteKind = 9
-	tcNoteKindNOTE_MEMBER      tcNoteKind = 10
-	tcNoteKindNOTE_REWRITE     tcNoteKind = 11
-	tcNoteKindNOTE_SEND        tcNoteKind = 12
-	tcNoteKindNOTE_DELIVER     tcNoteKind = 13
-	tcNoteKindNOTE_DROP        tcNoteKind = 14
+	tcTraceKindTRACE_NONE        tcTraceKind = 0
+	tcTraceKindTRACE_FROM_PORT   tcTraceKind = 1
+	tcTraceKindTRACE_TO_PORT     tcTraceKind = 2
+	tcTraceKindTRACE_FROM_TUNNEL tcTraceKind = 3
+	tcTraceKindTRACE_FROM_WIRE   tcTraceKind = 4
+	tcTraceKindTRACE_FLOW_FOUND  tcTraceKind = 5
+	tcTraceKindTRACE_FLOW_OPENED tcTraceKind = 6
+	tcTraceKindTRACE_RULES       tcTraceKind = 7
+	tcTraceKindTRACE_ROUTE       tcTraceKind = 8
+	tcTraceKindTRACE_ADDRESS     tcTraceKind = 9
+	tcTraceKindTRACE_MEMBER      tcTraceKind = 10
+	tcTraceKindTRACE_REWRITE     tcTraceKind = 11
+	tcTraceKindTRACE_SEND        tcTraceKind = 12
+	tcTraceKindTRACE_DELIVER     tcTraceKind = 13
+	tcTraceKindTRACE_DROP        tcTraceKind = 14
 )
 
-type tcNotebook struct {
-	_     structs.HostLayout
-	Count uint64
-	Notes [128]tcNote
+type tcTraceLog struct {
+	_      structs.HostLayout
+	Count  uint64
+	Events [128]tcTraceEvent
 }
-
-type tcStep uint32
-
-const (
-	tcStepGO_ON         tcStep = 0
-	tcStepTO_PLACE      tcStep = 1
-	tcStepTO_PHYSICAL   tcStep = 2
-	tcStepTO_EVERYONE   tcStep = 3
-	tcStepTO_UNRESOLVED tcStep = 4
-	tcStepTO_OVS        tcStep = 5
-	tcStepTO_HOST       tcStep = 6
-	tcStepFROM_TUNNEL   tcStep = 7
-	tcStepON_SEGMENT    tcStep = 8
-	tcStepONWARD        tcStep = 9
-	tcStepPING          tcStep = 10
-	tcStepANSWERED      tcStep = 11
-	tcStepCONSUMED      tcStep = 12
-	tcStepTO_BALANCER   tcStep = 13
-)
 
 // Names of all BPF objects in the ELF.
 //
@@ -159,8 +159,8 @@ const (
 	tcProgToPort        = "to_port"
 	tcProgToTrunk       = "to_trunk"
 	tcVarFarLines       = "far_lines"
+	tcVarTrace          = "trace"
 	tcVarTracing        = "tracing"
-	tcVarTrail          = "trail"
 )
 
 // loadTc returns the embedded CollectionSpec for tc.
@@ -273,8 +273,8 @@ type tcMapSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type tcVariableSpecs struct {
 	FarLines *ebpf.VariableSpec `ebpf:"far_lines"`
+	Trace    *ebpf.VariableSpec `ebpf:"trace"`
 	Tracing  *ebpf.VariableSpec `ebpf:"tracing"`
-	Trail    *ebpf.VariableSpec `ebpf:"trail"`
 }
 
 // tcObjects contains all objects after they have been loaded into the kernel.
@@ -401,8 +401,8 @@ func (m *tcMaps) Close() error {
 // It can be passed to loadTcObjects or ebpf.CollectionSpec.LoadAndAssign.
 type tcVariables struct {
 	FarLines *ebpf.Variable `ebpf:"far_lines"`
+	Trace    *ebpf.Variable `ebpf:"trace"`
 	Tracing  *ebpf.Variable `ebpf:"tracing"`
-	Trail    *ebpf.Variable `ebpf:"trail"`
 }
 
 // tcPrograms contains all programs after they have been loaded into the kernel.

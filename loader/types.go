@@ -46,19 +46,17 @@ type (
 	CounterKey     = bpfCounterKey
 	Counter        = bpfCounter
 
-	TunnelType   = bpfTunnelType
-	EndpointKind = bpfEndpointKind
-	AddressKind  = bpfAddressKind
-	Direction    = bpfDirection
-	MatchField   = bpfMatchField
-	Action       = bpfAction
-	RouteKind    = bpfRouteKind
-	Algorithm    = bpfAlgorithm
-	MemberState  = bpfMemberState
-	FlowView     = bpfFlowView
-	FlowState    = bpfFlowState
-	Translation  = bpfTranslation
-	PuntKind     = bpfPuntKind
+	TunnelType  = bpfTunnelType
+	AddressKind = bpfAddressKind
+	Direction   = bpfDirection
+	MatchField  = bpfMatchField
+	Action      = bpfAction
+	RouteKind   = bpfRouteKind
+	Algorithm   = bpfAlgorithm
+	MemberState = bpfMemberState
+	FlowState   = bpfFlowState
+	Translation = bpfTranslation
+	PuntKind    = bpfPuntKind
 )
 
 // The values of the tables' enumerations, which bpf/tables/ documents.

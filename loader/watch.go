@@ -61,7 +61,7 @@ func (v *View) WatchDrops() (_ *DropWatch, err error) {
 	if w.reader, err = ringbuf.NewReader(w.ring); err != nil {
 		return nil, err
 	}
-	// What an earlier watcher left is not news.
+	// Discard the events that an earlier watcher left.
 	w.reader.SetDeadline(time.Now())
 	for left := w.reader.AvailableBytes(); left > 0; {
 		record, err := w.reader.Read()

@@ -62,8 +62,8 @@ const (
 	xdpMapXdpUplinks    = "xdp_uplinks"
 	xdpProgUplinkXdp    = "uplink_xdp"
 	xdpVarFarLines      = "far_lines"
+	xdpVarTrace         = "trace"
 	xdpVarTracing       = "tracing"
-	xdpVarTrail         = "trail"
 )
 
 // loadXdp returns the embedded CollectionSpec for xdp.
@@ -166,8 +166,8 @@ type xdpMapSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type xdpVariableSpecs struct {
 	FarLines *ebpf.VariableSpec `ebpf:"far_lines"`
+	Trace    *ebpf.VariableSpec `ebpf:"trace"`
 	Tracing  *ebpf.VariableSpec `ebpf:"tracing"`
-	Trail    *ebpf.VariableSpec `ebpf:"trail"`
 }
 
 // xdpObjects contains all objects after they have been loaded into the kernel.
@@ -290,8 +290,8 @@ func (m *xdpMaps) Close() error {
 // It can be passed to loadXdpObjects or ebpf.CollectionSpec.LoadAndAssign.
 type xdpVariables struct {
 	FarLines *ebpf.Variable `ebpf:"far_lines"`
+	Trace    *ebpf.Variable `ebpf:"trace"`
 	Tracing  *ebpf.Variable `ebpf:"tracing"`
-	Trail    *ebpf.Variable `ebpf:"trail"`
 }
 
 // xdpPrograms contains all programs after they have been loaded into the kernel.

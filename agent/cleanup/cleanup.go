@@ -45,15 +45,15 @@ func Run(ctx context.Context, options agent.Options, dryRun bool, report func(li
 	if os.Geteuid() != 0 {
 		return errors.New("cleanup needs root, even to look: use sudo")
 	}
-	openRemains := loader.OpenRemains
+	open := loader.OpenLeftovers
 	if dryRun {
-		openRemains = loader.PeekRemains
+		open = loader.PeekLeftovers
 	} else if running, err := hostnet.AgentRuns(); err != nil {
 		return err
 	} else if running {
 		return errors.New("an agent is running on this host, and would put everything back: stop it, as with `systemctl disable --now neutrino-agent`")
 	}
-	pins, err := openRemains(options.PinDir)
+	pins, err := open(options.PinDir)
 	if err != nil {
 		return err
 	}
@@ -132,7 +132,7 @@ func (p *plan) addBridges(ctx context.Context, db *ovs.Database) {
 	p.steps = append(p.steps, step{lines, func() error { return ovs.Remove(ctx, p.Switch()) }})
 }
 
-func (p *plan) addPrograms(pins *loader.Remains) {
+func (p *plan) addPrograms(pins *loader.Leftovers) {
 	names := map[int]string{}
 	for name, link := range p.links {
 		names[link.Ifindex] = name
@@ -150,12 +150,12 @@ func (p *plan) addPrograms(pins *loader.Remains) {
 }
 
 func (p *plan) addDevices() error {
-	notes := hostnet.OriginalsIn(p.RunDir)
-	originals, err := notes.List()
+	records := hostnet.OriginalsIn(p.RunDir)
+	originals, err := records.List()
 	for _, original := range originals {
 		p.add("restore device "+original.String(), original.Restore)
 	}
-	p.addRemoval(string(notes))
+	p.addRemoval(string(records))
 	return err
 }
 

@@ -30,10 +30,10 @@ func (e *exam) checkSwitch(ctx context.Context) {
 
 // askAgent lets a running agent supply the settings that it was given as flags, and this command was not.
 func (e *exam) askAgent(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	status, err := agent.ReadStatus(ctx, e.RunDir)
-	if e.silence = err; err != nil {
+	if e.statusErr = err; err != nil {
 		return
 	}
 	e.running, e.Host = &status, status.Host
@@ -46,7 +46,7 @@ func (e *exam) checkAgent(context.Context) {
 	const seeStatus = "see `neutrino status` and `journalctl -u neutrino-agent`"
 	switch present, _ := hostnet.AgentRuns(); {
 	case e.running == nil && present:
-		e.fail("give this command the agent's run_dir, or "+seeStatus, "an agent runs, but gives no status: %v", e.silence)
+		e.fail("give this command the agent's run_dir, or "+seeStatus, "an agent runs, but gives no status: %v", e.statusErr)
 	case e.running == nil:
 		e.warn("run `systemctl enable --now neutrino-agent`", "no agent is running")
 	case !e.running.Ready:

@@ -15,8 +15,8 @@ import (
 	"neutrino/control/rpc"
 )
 
-// patience bounds each wait for another process.
-const patience = 5 * time.Second
+// checkTimeout bounds each wait for another process.
+const checkTimeout = 5 * time.Second
 
 // Result is how a check came out.
 type Result string
@@ -53,8 +53,8 @@ type exam struct {
 	checks []Check
 
 	// running is the agent's status, or else silence says why there is none.
-	running *agent.Status
-	silence error
+	running   *agent.Status
+	statusErr error
 
 	underlay []hostnet.Uplink
 	physical map[string]hostnet.Uplink
@@ -89,7 +89,7 @@ func Examine(ctx context.Context, options agent.Options) Report {
 			e.skip("only root can look")
 			continue
 		}
-		bounded, cancel := context.WithTimeout(ctx, patience)
+		bounded, cancel := context.WithTimeout(ctx, checkTimeout)
 		check.run(bounded)
 		cancel()
 	}
@@ -107,7 +107,7 @@ func (e *exam) skip(reason string)                      { e.note(Skipped, "", "%
 func (e *exam) warn(remedy, format string, args ...any) { e.note(Warning, remedy, format, args...) }
 func (e *exam) fail(remedy, format string, args ...any) { e.note(Failure, remedy, format, args...) }
 
-// unremarked reports whether the current check has found nothing to say.
-func (e *exam) unremarked() bool {
+// noFindings reports whether the current check has found nothing to say.
+func (e *exam) noFindings() bool {
 	return len(e.checks) == 0 || e.checks[len(e.checks)-1].Name != e.name
 }

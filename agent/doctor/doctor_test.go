@@ -12,7 +12,7 @@ import (
 // These are the faults that a lab cannot have; test/e2e has the rest.
 func TestFaultsOfOtherMachines(t *testing.T) {
 	offloads := func(feature string, state ethtool.FeatureState) func(*exam) {
-		return func(e *exam) { e.judgeOffloads("eth0", map[string]ethtool.FeatureState{feature: state}) }
+		return func(e *exam) { e.checkFeatures("eth0", map[string]ethtool.FeatureState{feature: state}) }
 	}
 	clock := func(skew time.Duration) func(*exam) {
 		return func(e *exam) { e.skew = &skew; e.checkClock(t.Context()) }
@@ -21,9 +21,9 @@ func TestFaultsOfOtherMachines(t *testing.T) {
 		check func(*exam)
 		want  Result
 	}{
-		"Linux 5.15":           {func(e *exam) { e.judgeKernel("5.15.0-91-generic") }, Failure},
-		"Linux 6.0":            {func(e *exam) { e.judgeKernel("6.0.12") }, Failure},
-		"Linux 6.1":            {func(e *exam) { e.judgeKernel("6.1.0-18-amd64") }, OK},
+		"Linux 5.15":           {func(e *exam) { e.checkRelease("5.15.0-91-generic") }, Failure},
+		"Linux 6.0":            {func(e *exam) { e.checkRelease("6.0.12") }, Failure},
+		"Linux 6.1":            {func(e *exam) { e.checkRelease("6.1.0-18-amd64") }, OK},
 		"LRO":                  {offloads("rx-lro", ethtool.FeatureState{Available: true, Active: true}), Warning},
 		"tags always stripped": {offloads("rx-vlan-hw-parse", ethtool.FeatureState{Active: true}), Warning},
 		"a fast clock":         {clock(time.Hour), Failure},

@@ -11,7 +11,6 @@ import (
 	"neutrino/agent/hostnet"
 )
 
-// uplinkNames returns each once.
 func (e *exam) uplinkNames() (names []string) {
 	for _, uplink := range slices.AppendSeq(slices.Clone(e.underlay), maps.Values(e.physical)) {
 		names = append(names, uplink.Name)
@@ -60,31 +59,25 @@ func (e *exam) checkOffloads(context.Context) {
 		return
 	}
 	defer tool.Close()
-	links, _ := hostnet.Links() // without them, a bond stands for itself
 	for _, name := range e.uplinkNames() {
-		var devices []string
-		for _, link := range links {
-			if links[name].Kind == "bond" && link.Master == links[name].Ifindex {
-				devices = append(devices, link.Name)
-			}
-		}
+		devices, _ := hostnet.BondMembers(name) // without them, a bond stands for itself
 		if devices == nil {
 			devices = []string{name}
 		}
-		for _, device := range slices.Sorted(slices.Values(devices)) {
+		for _, device := range devices {
 			if states, err := tool.FeaturesWithState(device); err != nil {
 				e.warn("check them with `ethtool -k "+device+"`", "cannot read the offloads of %s: %v", device, err)
 			} else {
-				e.judgeOffloads(device, states)
+				e.checkFeatures(device, states)
 			}
 		}
 	}
-	if e.unremarked() {
+	if e.noFindings() {
 		e.pass("none is in the way, or will be once the agent has set them")
 	}
 }
 
-func (e *exam) judgeOffloads(device string, states map[string]ethtool.FeatureState) {
+func (e *exam) checkFeatures(device string, states map[string]ethtool.FeatureState) {
 	turnOff := func(feature string) string { return fmt.Sprintf("run `ethtool -K %s %s off`", device, feature) }
 	if states["rx-lro"].Active {
 		e.warn(turnOff("lro"), "%s merges packets in hardware, which rules out XDP and spoils forwarded ones", device)
@@ -119,7 +112,7 @@ func (e *exam) checkMTU(context.Context) {
 				"%s has the MTU %d, and networks on %q may have %d", uplink.Name, uplink.MTU, network, wanted)
 		}
 	}
-	if e.unremarked() {
+	if e.noFindings() {
 		e.pass("the uplinks carry the %d bytes that %s needs", needed, tunnel)
 	}
 }

@@ -65,7 +65,7 @@ func (e *exam) checkBus(ctx context.Context, credential rpc.Credential) {
 	e.pass("it answers host %s on %s", credential.Host, bus)
 }
 
-// checkJoining goes as far as it can without spending the host's name.
+// checkJoining tests all that it can without really joining, which would take the host's name.
 func (e *exam) checkJoining(ctx context.Context) {
 	server, err := url.Parse(e.Server)
 	if err != nil || server.Host == "" || server.Scheme != "https" && (server.Scheme != "http" || !rpc.IsLoopback(server.Hostname())) {

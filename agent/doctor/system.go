@@ -17,10 +17,10 @@ import (
 func (e *exam) checkKernel(context.Context) {
 	var system unix.Utsname
 	_ = unix.Uname(&system) // cannot fail for a valid pointer
-	e.judgeKernel(unix.ByteSliceToString(system.Release[:]))
+	e.checkRelease(unix.ByteSliceToString(system.Release[:]))
 }
 
-func (e *exam) judgeKernel(release string) {
+func (e *exam) checkRelease(release string) {
 	const remedy = "boot Linux 6.1 or later with BPF, such as Debian 12's"
 	var major, minor int
 	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err != nil || major < 6 || major == 6 && minor < 1 {
@@ -78,10 +78,10 @@ func (e *exam) checkBPFFS(context.Context) {
 }
 
 // mostSkew allows for the time of the call, and for a Date header's whole seconds.
-const mostSkew = patience + 5*time.Second
+const mostSkew = checkTimeout + 5*time.Second
 
 func (e *exam) checkClock(context.Context) {
-	const remedy = "run chrony or systemd-timesyncd here and on the server: certificates are judged by this clock"
+	const remedy = "run chrony or systemd-timesyncd here and on the server: certificates are checked against this clock"
 	state, err := unix.Adjtimex(&unix.Timex{}) // with no mode set, this only reads
 	switch {
 	case e.skew != nil && e.skew.Abs() > mostSkew:

@@ -21,7 +21,7 @@ import (
 // it need not follow a network's own.
 const DeviceMTU = model.MaxMTU
 
-// Veth describes a pair of silent devices on this host.
+// Veth describes a pair of devices that BringUpSilent keeps the host's stack away from.
 type Veth struct {
 	Name, Peer string
 	// Alias marks both ends as ours.
@@ -165,7 +165,7 @@ func (o Originals) disableFeatures(device string, features []string) (stuck []st
 	if len(changes) == 0 {
 		return stuck, nil
 	}
-	if err := o.noteOffloads(device, slices.Collect(maps.Keys(changes))); err != nil {
+	if err := o.recordOffloads(device, slices.Collect(maps.Keys(changes))); err != nil {
 		return nil, err
 	}
 	if err := tool.Change(device, changes); err != nil {

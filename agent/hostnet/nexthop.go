@@ -181,7 +181,7 @@ func (m *Monitor) refresh() (changed bool, err error) {
 	return changed, nil
 }
 
-// learn notes the MAC of a neighbour in use and reports whether it is news.
+// learn notes the MAC of a neighbour in use and reports whether it changed.
 func (m *Monitor) learn(entry netlink.Neigh) bool {
 	key := neighbour{entry.LinkIndex, addrFrom(entry.IP)}
 	last, inUse := m.known[key]

@@ -16,8 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Originals is a folder that says how the devices that Neutrino did not make were before it
-// changed them. A note is written before its change. The empty value keeps none.
+// Originals is a folder that records the settings of others' devices before Neutrino changes them. The empty value records
+// nothing.
 type Originals string
 
 // OriginalsIn returns those of a run directory, which lasts as long as the changes: until a reboot.
@@ -66,13 +66,13 @@ func readOriginal(path string) (original Original, err error) {
 		err = json.Unmarshal(text, &original)
 	}
 	if err != nil {
-		return Original{}, fmt.Errorf("read the note %s of a device's settings (remove it to go on without): %w", path, err)
+		return Original{}, fmt.Errorf("read the record %s of a device's settings (remove it to go on without): %w", path, err)
 	}
 	return original, nil
 }
 
-// note adds to a device's Original.
-func (o Originals) note(name string, add func(*Original)) error {
+// record adds to a device's Original.
+func (o Originals) record(name string, add func(*Original)) error {
 	link, err := LinkByName(name)
 	if o == "" || err != nil {
 		return err
@@ -91,12 +91,12 @@ func (o Originals) note(name string, add func(*Original)) error {
 		err = os.Rename(path+".new", path)
 	}
 	if err != nil {
-		return fmt.Errorf("note the settings of %s: %w", name, err)
+		return fmt.Errorf("record the settings of %s: %w", name, err)
 	}
 	return nil
 }
 
-// forgetMissing keeps the notes of short-lived taps from piling up.
+// forgetMissing keeps the records of short-lived taps from piling up.
 func (o Originals) forgetMissing() {
 	paths, _ := filepath.Glob(filepath.Join(string(o), "*.json"))
 	for _, path := range paths {
@@ -108,7 +108,7 @@ func (o Originals) forgetMissing() {
 	}
 }
 
-// List returns the notes of the devices that still exist.
+// List returns the records of the devices that still exist.
 func (o Originals) List() ([]Original, error) {
 	paths, err := filepath.Glob(filepath.Join(string(o), "*.json"))
 	if err != nil {
@@ -144,7 +144,7 @@ func (o Originals) BringUpSilent(name string, mtu int) error {
 			before.Sysctls[sysctl.key] = strings.TrimSpace(string(value))
 		}
 	}
-	err = o.note(name, func(original *Original) {
+	err = o.record(name, func(original *Original) {
 		if original.Unsilenced == nil {
 			original.Unsilenced = &before
 		}
@@ -155,8 +155,8 @@ func (o Originals) BringUpSilent(name string, mtu int) error {
 	return BringUpSilent(name, mtu)
 }
 
-func (o Originals) noteOffloads(name string, offloads []string) error {
-	return o.note(name, func(original *Original) {
+func (o Originals) recordOffloads(name string, offloads []string) error {
+	return o.record(name, func(original *Original) {
 		original.Offloads = slices.Compact(slices.Sorted(slices.Values(append(original.Offloads, offloads...))))
 	})
 }

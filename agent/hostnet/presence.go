@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// AnnounceAgent says that an agent runs in this network namespace, whatever its folders, until
-// the result is closed. It is a read lock on the namespace itself, which nobody can withhold.
+// AnnounceAgent shows that an agent runs in this network namespace, whatever its folders, until the result is closed. It is a
+// read lock on the namespace itself, so no process can block it.
 func AnnounceAgent() (io.Closer, error) {
 	file, err := os.Open(threadNamespace)
 	if err != nil {

@@ -183,7 +183,7 @@ func (o Originals) PrepareUplink(name string, promiscuous bool) (stripsTags bool
 	if promiscuous {
 		unwanted = append(unwanted, "rx-vlan-filter")
 		if link.Attrs().RawFlags&unix.IFF_PROMISC == 0 {
-			if err := o.note(name, func(original *Original) { original.NotPromiscuous = true }); err != nil {
+			if err := o.record(name, func(original *Original) { original.NotPromiscuous = true }); err != nil {
 				return false, err
 			}
 			if err := netlink.SetPromiscOn(link); err != nil {
@@ -191,7 +191,7 @@ func (o Originals) PrepareUplink(name string, promiscuous bool) (stripsTags bool
 			}
 		}
 	}
-	members, err := bondMembers(link)
+	members, err := BondMembers(name)
 	if err != nil {
 		return false, err
 	}
@@ -206,17 +206,15 @@ func (o Originals) PrepareUplink(name string, promiscuous bool) (stripsTags bool
 	return stripsTags, err
 }
 
-func bondMembers(bond netlink.Link) ([]string, error) {
-	if bond.Type() != "bond" {
-		return nil, nil
-	}
+// BondMembers returns a bond's members, sorted, and none for any other device.
+func BondMembers(name string) (members []string, err error) {
 	links, err := Links()
-	var members []string
 	for _, link := range links {
-		if link.Master == bond.Attrs().Index {
+		if bond := links[name]; bond.Kind == "bond" && link.Master == bond.Ifindex {
 			members = append(members, link.Name)
 		}
 	}
+	slices.Sort(members)
 	return members, err
 }
 

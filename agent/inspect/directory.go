@@ -98,7 +98,7 @@ type Directory struct {
 	// portsAt has the ports with each fixed or floating address, and paired those with address pairs.
 	portsAt map[netip.Addr][]*model.Port
 	paired  []*model.Port
-	// announcesHere is the tables' word on an address, if they have one.
+	// announcesHere reads from the tables whether this host announces an address.
 	announcesHere func(vni uint32, address netip.Addr) (announces, known bool)
 }
 
@@ -220,7 +220,7 @@ func (d *Directory) FindPort(text string) (*model.Port, error) {
 	address, _ := netip.ParseAddr(text)
 	var anywhere, here []*model.Port
 	for _, port := range d.objects.Ports {
-		if text != "" && (port.ID == text || port.Name == text) || hasAddress(port.FixedIPs, address) {
+		if text != "" && (port.ID == text || port.Name == text) || HasAddress(port.FixedIPs, address) {
 			if anywhere = append(anywhere, port); port.Host == d.Self {
 				here = append(here, port)
 			}
@@ -241,6 +241,7 @@ func (d *Directory) FindPort(text string) (*model.Port, error) {
 	return nil, fmt.Errorf("%d ports match %q: give the id of %s", len(anywhere), text, strings.Join(choices, ", or "))
 }
 
-func hasAddress(fixed []model.FixedIP, address netip.Addr) bool {
+// HasAddress reports whether the address is one of the fixed ones.
+func HasAddress(fixed []model.FixedIP, address netip.Addr) bool {
 	return slices.ContainsFunc(fixed, func(ip model.FixedIP) bool { return ip.Address == address })
 }

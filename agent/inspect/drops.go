@@ -136,7 +136,7 @@ func (h *Host) describeDrop(ctx context.Context, event loader.Drop) (Drop, error
 	if port := h.portsByMAC[drop.DestinationMAC]; port != nil {
 		drop.To = new(PortObject(port))
 	}
-	// The device outranks a MAC, which may be forged.
+	// The device is trusted over a MAC, which may be forged.
 	if own := h.Object(entry.Number, KindPort); atPort && (drop.To == nil || *drop.To != own) {
 		if drop.Reason == "ingress_denied" && drop.To == nil {
 			drop.To = &own

@@ -12,7 +12,7 @@ import (
 	"neutrino/loader"
 )
 
-// Flow is a connection at one of this host's ports, or a listener's memory of the member that it chose.
+// Flow is a connection at one of this host's ports, or a listener's connection entry.
 type Flow struct {
 	// Event is set while following: "open" for one that was there at the start, "new", "changed" or "ended".
 	Event string `json:"event,omitempty"`

@@ -54,7 +54,7 @@ func (h *Host) Refresh(ctx context.Context) error {
 	return nil
 }
 
-// refreshIf spares the agent a request for each of a flood of nameless packets.
+// refreshIf is rate-limited, so that a flood of unknown packets does not become a flood of requests to the agent.
 func (h *Host) refreshIf(ctx context.Context, nameMissing bool) error {
 	if !nameMissing || time.Since(h.read) < 2*time.Second {
 		return nil

@@ -98,7 +98,7 @@ func TestASubnetsGatewayIsFoundButAnswersNothing(t *testing.T) {
 	if holders := d.Where(address); len(holders) != 1 || holders[0].Role != RoleNextHop || holders[0].Problem == "" {
 		t.Errorf("with no router, the holders are %+v", holders)
 	}
-	if holder, held := d.HolderOn(network, address); held {
+	if holder, held := d.OwnerOn(network, address); held {
 		t.Errorf("%+v answers for it", holder)
 	}
 	objects.Routers = []*model.Router{{Interfaces: []model.RouterInterface{{NetworkID: "n", FixedIPs: []model.FixedIP{{Address: address}}}}}}

@@ -40,7 +40,7 @@ var explanations = map[string]Explanation{
 		"Stop the workload's server or, if it is meant to serve, turn the port's security off.",
 	},
 	"fragment_out_of_order": {
-		"A fragment came before the first of its packet, which has the ports.",
+		"A fragment came before the first fragment of its packet, which has the ports.",
 		"Have the sender use packets that fit the network's MTU.",
 	},
 	"ingress_denied": {
@@ -80,7 +80,7 @@ var explanations = map[string]Explanation{
 		"Attach the subnet, set an external gateway, or add a route with `openstack router set --route`.",
 	},
 	"not_ip": {
-		"The frame is neither IP nor ARP, and meets port security or a router.",
+		"The frame is neither IP nor ARP, and reached a router or a port with port security.",
 		"If the workload needs it, turn port security off at both ends.",
 	},
 	"not_on_this_host": {
@@ -89,7 +89,7 @@ var explanations = map[string]Explanation{
 	},
 	"peer_unreachable": {
 		"This host has no underlay next hop to the host that the packet is for.",
-		"Mend the route to its tunnel address; `neutrino status` names it.",
+		"Fix the route to its tunnel address; `neutrino status` names it.",
 	},
 	"port_closed": {
 		"The packet is for a router's own address, which answers only pings.",
@@ -113,7 +113,7 @@ var explanations = map[string]Explanation{
 	},
 	"snat_exhausted": {
 		"The port has no free source port of the router's address towards this destination.",
-		"More are lent while the agent reaches the server. If it lasts, give the port a floating IP, or widen the server's `--snat-ports`.",
+		"The server leases more, if the agent can reach it. If it lasts, give the port a floating IP, or widen the server's `--snat-ports`.",
 	},
 	"spoofed_source": {
 		"The source address or MAC is not the sender's, or cannot come from that side of the router.",
@@ -128,7 +128,7 @@ var explanations = map[string]Explanation{
 		"It is normal for traceroute. Otherwise look for a loop in the routers' extra routes.",
 	},
 	"unknown_peer": {
-		"A tunnel packet came from an address that is no host's, or a liveness probe was not genuine.",
+		"A tunnel packet came from an address that belongs to no known host, or a liveness probe was forged.",
 		"If the sender is one of your hosts, see that it has joined and sends from its `--local-ip`.",
 	},
 	"unknown_port": {
@@ -144,7 +144,7 @@ var explanations = map[string]Explanation{
 		"A few are normal while ports come and go. If it lasts, run `neutrino status` on both hosts.",
 	},
 	"unsupported": {
-		"The programs cannot carry this: a fragmented tunnel packet, an unknown tunnel option, or merged packets of a workload's own tunnel.",
+		"The programs cannot carry this: a fragmented tunnel packet, an unknown tunnel option, or GSO packets of a workload's own tunnel.",
 		"See with `neutrino drops --follow` which it is. Correct the underlay's MTU, or turn the workload's tunnel offloads off.",
 	},
 	"untranslated": {

@@ -26,8 +26,8 @@ const (
 	RoleTunnel  Role = "tunnel_endpoint"
 )
 
-// Holder is something that has an address.
-type Holder struct {
+// Owner is something that has an address.
+type Owner struct {
 	Role    Role    `json:"role"`
 	Object  Object  `json:"object"`
 	Network *Object `json:"network,omitempty"`
@@ -48,50 +48,50 @@ type Holder struct {
 }
 
 // Where lists what has the address, on any network that this host knows.
-func (d *Directory) Where(address netip.Addr) []Holder {
-	holders := []Holder{}
+func (d *Directory) Where(address netip.Addr) []Owner {
+	owners := []Owner{}
 	for _, port := range d.portsAt[address] {
-		holders = append(holders, d.portHolders(port, address)...)
+		owners = append(owners, d.portOwners(port, address)...)
 	}
 	for _, port := range d.paired {
 		allows := func(pair model.AddressPair) bool { return pair.Prefix.Bits() > 0 && pair.Prefix.Contains(address) }
-		if slices.ContainsFunc(port.AddressPairs, allows) && !hasAddress(port.FixedIPs, address) {
-			holders = append(holders, d.place(d.portHolder(port, RolePair), address, port.NetworkID))
+		if slices.ContainsFunc(port.AddressPairs, allows) && !HasAddress(port.FixedIPs, address) {
+			owners = append(owners, d.place(d.portOwner(port, RolePair), address, port.NetworkID))
 		}
 	}
 	for _, router := range d.objects.Routers {
-		holders = append(holders, d.routerHolders(router, address)...)
+		owners = append(owners, d.routerOwners(router, address)...)
 	}
 	for _, balancer := range d.objects.Balancers {
 		whole := d.Object(balancer.Number, KindBalancer)
 		if balancer.VIP == address {
-			holders = append(holders, d.place(Holder{Role: RoleVIP, Object: whole, Problem: disabled(whole, balancer.AdminStateUp)}, address, balancer.VIPNetworkID, balancer.Hosts...))
+			owners = append(owners, d.place(Owner{Role: RoleVIP, Object: whole, Problem: disabled(whole, balancer.AdminStateUp)}, address, balancer.VIPNetworkID, balancer.Hosts...))
 		}
 		for _, pool := range balancer.Pools {
 			for _, member := range pool.Members {
 				if member.Address == address {
 					network := NetworkObject(d.Networks.Get(nil, member.NetworkID))
 					object := d.Object(member.Number, KindMember)
-					holders = append(holders, Holder{Role: RoleMember, Object: object, Network: &network, For: &whole, Problem: memberProblem(object, member, pool.Monitor)})
+					owners = append(owners, Owner{Role: RoleMember, Object: object, Network: &network, For: &whole, Problem: memberProblem(object, member, pool.Monitor)})
 				}
 			}
 		}
 	}
 	if host := d.hostAt(address); host != nil {
-		holders = append(holders, Holder{Role: RoleTunnel, Object: Object{Kind: KindHost, Name: host.Name}, Host: host.Name})
+		owners = append(owners, Owner{Role: RoleTunnel, Object: Object{Kind: KindHost, Name: host.Name}, Host: host.Name})
 	}
-	return append(holders, d.subnetGateways(address, holders)...)
+	return append(owners, d.subnetGateways(address, owners)...)
 }
 
-// subnetGateways lists the subnets whose gateway is the address, where none of the holders has it.
-func (d *Directory) subnetGateways(address netip.Addr, holders []Holder) (gateways []Holder) {
+// subnetGateways lists the subnets whose gateway is the address, where none of the owners has it.
+func (d *Directory) subnetGateways(address netip.Addr, owners []Owner) (gateways []Owner) {
 	for _, network := range d.objects.Networks {
-		holds := func(h Holder) bool { return h.Network != nil && h.Network.ID == network.ID && h.Role != RoleMember }
+		holds := func(h Owner) bool { return h.Network != nil && h.Network.ID == network.ID && h.Role != RoleMember }
 		for _, subnet := range network.Subnets {
-			if subnet.GatewayIP != address || slices.ContainsFunc(holders, holds) {
+			if subnet.GatewayIP != address || slices.ContainsFunc(owners, holds) {
 				continue
 			}
-			gateway := Holder{Role: RoleNextHop, Object: Object{KindSubnet, subnet.ID, subnet.CIDR.String()}, Network: new(NetworkObject(network))}
+			gateway := Owner{Role: RoleNextHop, Object: Object{KindSubnet, subnet.ID, subnet.CIDR.String()}, Network: new(NetworkObject(network))}
 			if !network.Type.IsPhysical() {
 				gateway.Problem = "no router has the subnet's gateway address"
 			}
@@ -101,15 +101,15 @@ func (d *Directory) subnetGateways(address netip.Addr, holders []Holder) (gatewa
 	return gateways
 }
 
-// HolderOn returns what answers for the address on one network: an owner before a pair, and a working one before others.
-func (d *Directory) HolderOn(network *model.Network, address netip.Addr) (Holder, bool) {
-	holders := slices.DeleteFunc(d.Where(address), func(h Holder) bool {
+// OwnerOn returns what answers for the address on one network, preferring one that works, and then a fixed address to a pair.
+func (d *Directory) OwnerOn(network *model.Network, address netip.Addr) (Owner, bool) {
+	owners := slices.DeleteFunc(d.Where(address), func(h Owner) bool {
 		return network == nil || h.Network == nil || h.Network.ID != network.ID || h.Role == RoleMember || h.Role == RoleNextHop
 	})
-	if len(holders) == 0 {
-		return Holder{}, false
+	if len(owners) == 0 {
+		return Owner{}, false
 	}
-	rank := func(h Holder) (rank int) {
+	rank := func(h Owner) (rank int) {
 		if h.Problem != "" {
 			rank += 2
 		}
@@ -118,73 +118,73 @@ func (d *Directory) HolderOn(network *model.Network, address netip.Addr) (Holder
 		}
 		return rank
 	}
-	return slices.MinFunc(holders, func(a, b Holder) int { return rank(a) - rank(b) }), true
+	return slices.MinFunc(owners, func(a, b Owner) int { return rank(a) - rank(b) }), true
 }
 
-func (d *Directory) portHolder(port *model.Port, role Role) Holder {
-	return Holder{Role: role, Object: PortObject(port), Host: port.Host, Problem: d.PortProblem(port), Port: port}
+func (d *Directory) portOwner(port *model.Port, role Role) Owner {
+	return Owner{Role: role, Object: PortObject(port), Host: port.Host, Problem: d.PortProblem(port), Port: port}
 }
 
-func (d *Directory) portHolders(port *model.Port, address netip.Addr) (holders []Holder) {
-	if hasAddress(port.FixedIPs, address) && port.DeviceOwner != model.OwnerVIP {
-		holders = append(holders, d.place(d.portHolder(port, RoleFixed), address, port.NetworkID))
+func (d *Directory) portOwners(port *model.Port, address netip.Addr) (owners []Owner) {
+	if HasAddress(port.FixedIPs, address) && port.DeviceOwner != model.OwnerVIP {
+		owners = append(owners, d.place(d.portOwner(port, RoleFixed), address, port.NetworkID))
 	}
 	for _, floating := range port.FloatingIPs {
 		if floating.Address != address {
 			continue
 		}
-		holder := d.portHolder(port, RoleFloating)
-		holder.Object, holder.For, holder.Inside = d.Object(floating.Number, KindFloatingIP), new(PortObject(port)), floating.FixedAddress
+		owner := d.portOwner(port, RoleFloating)
+		owner.Object, owner.For, owner.Inside = d.Object(floating.Number, KindFloatingIP), new(PortObject(port)), floating.FixedAddress
 		for _, balancer := range d.objects.Balancers {
 			if balancer.VIPPortID == port.ID {
-				holder.For, holder.Port = new(d.Object(balancer.Number, KindBalancer)), nil
-				holder.Problem = disabled(*holder.For, balancer.AdminStateUp)
+				owner.For, owner.Port = new(d.Object(balancer.Number, KindBalancer)), nil
+				owner.Problem = disabled(*owner.For, balancer.AdminStateUp)
 			}
 		}
 		hosts := []string{port.Host}
 		if router := d.Routers.Get(nil, floating.RouterID); router != nil {
 			hosts = append(hosts, router.GatewayHosts...)
-			holder.Problem = cmp.Or(disabled(d.Object(router.Number, KindRouter), router.AdminStateUp), holder.Problem)
+			owner.Problem = cmp.Or(disabled(d.Object(router.Number, KindRouter), router.AdminStateUp), owner.Problem)
 		}
-		holders = append(holders, d.place(holder, address, floating.NetworkID, hosts...))
+		owners = append(owners, d.place(owner, address, floating.NetworkID, hosts...))
 	}
-	return holders
+	return owners
 }
 
-func (d *Directory) routerHolders(router *model.Router, address netip.Addr) (holders []Holder) {
+func (d *Directory) routerOwners(router *model.Router, address netip.Addr) (owners []Owner) {
 	add := func(role Role, port *model.RouterInterface) {
-		if port != nil && hasAddress(port.FixedIPs, address) {
+		if port != nil && HasAddress(port.FixedIPs, address) {
 			object := d.Object(router.Number, KindRouter)
 			problem := cmp.Or(disabled(object, router.AdminStateUp), disabled(Object{Kind: KindPort, ID: port.PortID}, port.AdminStateUp))
-			holders = append(holders, d.place(Holder{Role: role, Object: object, Problem: problem}, address, port.NetworkID, router.GatewayHosts...))
+			owners = append(owners, d.place(Owner{Role: role, Object: object, Problem: problem}, address, port.NetworkID, router.GatewayHosts...))
 		}
 	}
 	add(RoleGateway, router.Gateway)
 	for i := range router.Interfaces {
 		add(RoleInterface, &router.Interfaces[i])
 	}
-	return holders
+	return owners
 }
 
 // place sets the network and, where that is physical, which of the hosts announces the address.
-func (d *Directory) place(holder Holder, address netip.Addr, networkID string, hosts ...string) Holder {
+func (d *Directory) place(owner Owner, address netip.Addr, networkID string, hosts ...string) Owner {
 	network := d.Networks.Get(nil, networkID)
-	holder.Network = new(NetworkObject(network))
-	if network == nil || !network.Type.IsPhysical() || holder.Role == RoleFixed || holder.Role == RolePair {
-		return holder
+	owner.Network = new(NetworkObject(network))
+	if network == nil || !network.Type.IsPhysical() || owner.Role == RoleFixed || owner.Role == RolePair {
+		return owner
 	}
 	for _, name := range hosts {
-		if state.HasLink(d.Hosts.Get(nil, name), network) && !slices.Contains(holder.Candidates, name) {
-			holder.Candidates = append(holder.Candidates, name)
+		if state.HasLink(d.Hosts.Get(nil, name), network) && !slices.Contains(owner.Candidates, name) {
+			owner.Candidates = append(owner.Candidates, name)
 		}
 	}
-	if holder.Announcer, holder.AnnouncerAssumed = d.announcer(network.VNI, address, holder.Candidates); holder.Announcer == "" {
-		holder.Problem = cmp.Or(holder.Problem, "no host announces it on "+holder.Network.String())
+	if owner.Announcer, owner.AnnouncerAssumed = d.announcer(network.VNI, address, owner.Candidates); owner.Announcer == "" {
+		owner.Problem = cmp.Or(owner.Problem, "no host announces it on "+owner.Network.String())
 	}
-	return holder
+	return owner
 }
 
-// announcer believes this host's tables, then its agent's election, and then the order of the candidates.
+// announcer asks this host's tables first, then its agent's election, and last assumes the first candidate.
 func (d *Directory) announcer(vni uint32, address netip.Addr, candidates []string) (host string, assumed bool) {
 	here, known := d.announcesHere(vni, address)
 	if here {
@@ -207,7 +207,7 @@ func (d *Directory) announcer(vni uint32, address netip.Addr, candidates []strin
 // Announced is an address that this host answers for on a physical network.
 type Announced struct {
 	Address netip.Addr `json:"address"`
-	Holder
+	Owner
 }
 
 // Announced lists the addresses of routers, load balancers and floating IPs that the tables have this host announce.
@@ -216,8 +216,8 @@ func (h *Host) Announced() ([]Announced, error) {
 	announced := []Announced{}
 	for key, entry := range entries {
 		if address := key.Ip.Addr(); entry.Announce && !address.IsLinkLocalUnicast() {
-			holder, _ := h.HolderOn(h.Network(key.Vni), address)
-			announced = append(announced, Announced{address, holder})
+			owner, _ := h.OwnerOn(h.Network(key.Vni), address)
+			announced = append(announced, Announced{address, owner})
 		}
 	}
 	slices.SortFunc(announced, func(a, b Announced) int { return a.Address.Compare(b.Address) })
@@ -241,7 +241,7 @@ func (d *Directory) PortProblem(port *model.Port) string {
 	}
 }
 
-// memberProblem says why a member is given no new connections. Its port's own holder speaks for the port.
+// memberProblem says why a member is given no new connections. PortProblem covers its port.
 func memberProblem(object Object, member model.Member, monitor *model.HealthMonitor) string {
 	switch {
 	case !member.AdminStateUp:

@@ -13,16 +13,16 @@ import (
 	"neutrino/agent/hostnet"
 )
 
-// survey is the switch and the host's devices at one moment.
-type survey struct {
+// observed is the switch and the host's devices at one moment.
+type observed struct {
 	view
 	integration *bridgeView
 	links       map[string]hostnet.Link
 	devices     map[string]pluggedDevice
 }
 
-func (s *Switch) survey(db *Database) (survey, error) {
-	now := survey{view: db.view()}
+func (s *Switch) observe(db *Database) (observed, error) {
+	now := observed{view: db.view()}
 	var err error
 	if now.integration, err = now.integrationBridge(s.config.IntegrationBridge); err != nil {
 		return now, err
@@ -37,9 +37,9 @@ func (s *Switch) survey(db *Database) (survey, error) {
 	return now, nil
 }
 
-func (now survey) facts(config Config) Facts {
+func (now observed) facts(config Config) Facts {
 	facts := Facts{
-		Datapath: now.integration.datapath(), TrunkIfindex: now.links[TrunkDevice].Ifindex,
+		Datapath: now.integration.datapath(), TrunkIfindex: now.links[FloodLinkDevice].Ifindex,
 		Physical: map[string]Physical{}, Devices: make(map[string]Device, len(now.devices)),
 	}
 	for network, bridge := range config.BridgeMappings {
@@ -57,7 +57,7 @@ func (now survey) facts(config Config) Facts {
 	return facts
 }
 
-func (now survey) member(bridge, name string) member {
+func (now observed) member(bridge, name string) member {
 	if found := now.bridges[bridge]; found != nil {
 		return found.members[name]
 	}
@@ -65,7 +65,7 @@ func (now survey) member(bridge, name string) member {
 }
 
 // checkLinks reports the agent's own ports that ovs-vswitchd cannot use.
-func (now survey) checkLinks(config Config) error {
+func (now observed) checkLinks(config Config) error {
 	var err error
 	for name, link := range wantedLinks(config, now.view) {
 		if port := now.member(link.bridge, name); port.ofport() == 0 {
@@ -77,7 +77,7 @@ func (now survey) checkLinks(config Config) error {
 
 // enforce writes whatever differs from s.desired. The flows alone decide what passes;
 // the tags only show it to people.
-func (s *Switch) enforce(ctx context.Context, db *Database, now survey) error {
+func (s *Switch) enforce(ctx context.Context, db *Database, now observed) error {
 	segments, tags, conflicts := now.segments(s.config, *s.desired, s.vlans.byNetwork)
 	flows := now.physicalFlows(s.config)
 	flows[now.integration.Name] = integrationFlows(segments)
@@ -89,7 +89,7 @@ func (s *Switch) enforce(ctx context.Context, db *Database, now survey) error {
 }
 
 // segments lays out the desired networks, and returns the admitted ports' tags by row.
-func (now survey) segments(config Config, desired Desired, vlans map[string]uint16) ([]segment, map[string]int, error) {
+func (now observed) segments(config Config, desired Desired, vlans map[string]uint16) ([]segment, map[string]int, error) {
 	ports, tags := map[string][]segmentPort{}, map[string]int{}
 	for _, port := range desired.Ports {
 		device, plugged := now.devices[port.ID]
@@ -100,19 +100,19 @@ func (now survey) segments(config Config, desired Desired, vlans map[string]uint
 	}
 	var segments []segment
 	var conflicts error
-	holders := map[Network]string{}
+	owners := map[Network]string{}
 	for _, network := range slices.SortedFunc(slices.Values(desired.Networks), func(a, b Network) int { return strings.Compare(a.ID, b.ID) }) {
 		next := segment{vlan: vlans[network.ID], ports: ports[network.ID]}
 		wire := Network{PhysicalNetwork: network.PhysicalNetwork, VLAN: network.VLAN}
 		switch bridge, mapped := config.BridgeMappings[network.PhysicalNetwork]; {
 		case network.PhysicalNetwork == "":
-			next.exit, next.exitTag = now.integration.members[trunkPort].ofport(), next.vlan
+			next.exit, next.exitTag = now.integration.members[floodLinkPort].ofport(), next.vlan
 		case !mapped || len(next.ports) == 0:
-		case holders[wire] != "":
+		case owners[wire] != "":
 			conflicts = errors.Join(conflicts, fmt.Errorf("networks %s and %s both claim VLAN %d of physical network %q, so the second is cut off: delete one",
-				holders[wire], network.ID, network.VLAN, network.PhysicalNetwork))
+				owners[wire], network.ID, network.VLAN, network.PhysicalNetwork))
 		default:
-			holders[wire] = network.ID
+			owners[wire] = network.ID
 			next.exit, next.exitTag = now.integration.members[integrationPatch(bridge)].ofport(), network.VLAN
 		}
 		segments = append(segments, next)
@@ -122,7 +122,7 @@ func (now survey) segments(config Config, desired Desired, vlans map[string]uint
 
 // physicalFlows covers the bridges that forward nothing unless told to. An operator's
 // bridge in standalone mode is a learning switch already.
-func (now survey) physicalFlows(config Config) map[string]flowList {
+func (now observed) physicalFlows(config Config) map[string]flowList {
 	flows := map[string]flowList{}
 	for _, name := range config.BridgeMappings {
 		bridge := now.bridges[name]
@@ -141,7 +141,7 @@ func (now survey) physicalFlows(config Config) map[string]flowList {
 	return flows
 }
 
-func (s *Switch) writeFlows(ctx context.Context, now survey, wanted map[string]flowList) error {
+func (s *Switch) writeFlows(ctx context.Context, now observed, wanted map[string]flowList) error {
 	s.mu.Lock()
 	written, err := s.written.byBridge, s.hung
 	current := maps.EqualFunc(written, wanted, slices.Equal)

@@ -14,10 +14,10 @@ import (
 	"neutrino/agent/hostnet"
 )
 
-// The two ends of the trunk.
+// The two ends of the flood link, the veth between the integration bridge and the tunnels.
 const (
-	TrunkDevice = "nt-trunk"
-	trunkPort   = "nt-trunk-ovs"
+	FloodLinkDevice = "nt-trunk"
+	floodLinkPort   = "nt-trunk-ovs"
 )
 
 // ownedAlias marks the veths that join bridges to the programs.
@@ -42,7 +42,7 @@ type bridgeLink struct {
 
 // wantedLinks returns the agent's own ports by name.
 func wantedLinks(config Config, now view) map[string]bridgeLink {
-	wanted := map[string]bridgeLink{trunkPort: {bridge: config.IntegrationBridge, vethPeer: TrunkDevice}}
+	wanted := map[string]bridgeLink{floodLinkPort: {bridge: config.IntegrationBridge, vethPeer: FloodLinkDevice}}
 	for network, bridge := range config.BridgeMappings {
 		wanted[integrationPatch(bridge)] = bridgeLink{bridge: config.IntegrationBridge, patchPeer: physicalPatch(bridge)}
 		wanted[physicalPatch(bridge)] = bridgeLink{bridge: bridge, patchPeer: integrationPatch(bridge)}
@@ -105,16 +105,16 @@ func chooseDatapath(now view, integrationBridge string) (Datapath, error) {
 func checkMappings(config Config, now view, datapath Datapath) error {
 	for _, network := range slices.Sorted(maps.Keys(config.BridgeMappings)) {
 		name, uplink := config.BridgeMappings[network], config.Uplinks[network]
-		switch bridge, holder := now.bridges[name], now.bridgeHolding(uplink); {
+		switch bridge, owner := now.bridges[name], now.bridgeHolding(uplink); {
 		case bridge != nil && bridge.datapath() != datapath:
 			return fmt.Errorf("%w: bridge %s has the %s datapath and %s has %s, so they cannot be patched: "+
 				"run `ovs-vsctl set Bridge %[2]s datapath_type=%[5]s`", ErrConfig, name, bridge.datapath(), config.IntegrationBridge, datapath)
-		case holder != nil && holder.datapath() == Userspace:
+		case owner != nil && owner.datapath() == Userspace:
 			return fmt.Errorf("%w: uplink %s is a port of %s, whose userspace datapath would read it before the programs do: "+
-				"run `ovs-vsctl del-port %[3]s %[2]s`, and the agent will connect it", ErrConfig, uplink, holder.Name)
-		case holder != nil && holder != bridge:
+				"run `ovs-vsctl del-port %[3]s %[2]s`, and the agent will connect it", ErrConfig, uplink, owner.Name)
+		case owner != nil && owner != bridge:
 			return fmt.Errorf("%w: uplink %s is a port of %s, but physical network %q is mapped to %s: map it to %[3]s",
-				ErrConfig, uplink, holder.Name, network, name)
+				ErrConfig, uplink, owner.Name, network, name)
 		}
 	}
 	return nil

@@ -15,7 +15,7 @@ import (
 // DefaultIntegrationBridge is the bridge that holds the ports unless another is named.
 const DefaultIntegrationBridge = "br-int"
 
-// ErrConfig marks a problem that only the operator can mend.
+// ErrConfig marks a problem that only the operator can fix.
 var ErrConfig = errors.New("bad Open vSwitch configuration")
 
 // Config says where Open vSwitch is and what to build in it. The zero value serves a

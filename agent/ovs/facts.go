@@ -24,7 +24,7 @@ const (
 type Facts struct {
 	// Datapath is empty until the first Sync that reaches Open vSwitch.
 	Datapath Datapath
-	// TrunkIfindex is the host's end of the trunk. Frames of tunnelled networks cross
+	// TrunkIfindex is the host's end of the flood link. Frames of tunnelled networks cross
 	// it, both ways, tagged with their local VLAN.
 	TrunkIfindex int
 	// Physical is by the physical network's name, and Devices by port id.
@@ -105,7 +105,7 @@ type pluggedDevice struct {
 }
 
 // pluggedDevices finds the integration bridge's devices by port id. Of two that claim
-// one port, a sound one wins, and then the newer.
+// one port, a usable one wins, and then the newer.
 func pluggedDevices(bridge *bridgeView, links map[string]hostnet.Link) map[string]pluggedDevice {
 	devices := map[string]pluggedDevice{}
 	for _, name := range slices.Sorted(maps.Keys(bridge.members)) {
@@ -113,9 +113,9 @@ func pluggedDevices(bridge *bridgeView, links map[string]hostnet.Link) map[strin
 		if !ok {
 			continue
 		}
-		rival, contested := devices[device.PortID]
-		sound, rivalSound := device.Problem == "", rival.Problem == ""
-		if !contested || sound && !rivalSound || sound == rivalSound && device.Ifindex > rival.Ifindex {
+		other, contested := devices[device.PortID]
+		usable, otherUsable := device.Problem == "", other.Problem == ""
+		if !contested || usable && !otherUsable || usable == otherUsable && device.Ifindex > other.Ifindex {
 			devices[device.PortID] = device
 		}
 	}

@@ -38,7 +38,7 @@ const (
 // segment is a network as the integration bridge sees it.
 type segment struct {
 	vlan uint16
-	// exit is the trunk or a patch, or 0, and exitTag the VLAN that frames bear there.
+	// exit is the flood link or a patch, or 0, and exitTag the VLAN that frames bear there.
 	exit    int
 	exitTag uint16
 	ports   []segmentPort

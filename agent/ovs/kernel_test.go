@@ -29,7 +29,7 @@ func TestKernelDatapath(t *testing.T) {
 	if facts.Datapath != ovs.Kernel || facts.Physical["phys"].LegIfindex != 0 || facts.Physical["side"].LegIfindex == 0 {
 		t.Fatalf("the facts are %+v", facts)
 	}
-	r.wires["trunk"], r.wires["uplink"] = ovstest.Listen(t, nil, ovs.TrunkDevice), ovstest.Listen(t, nil, "fabric")
+	r.wires["flood"], r.wires["uplink"] = ovstest.Listen(t, nil, ovs.FloodLinkDevice), ovstest.Listen(t, nil, "fabric")
 
 	host := plug.Host{OVSRunDir: r.RunDir}
 	desired := ovs.Desired{Networks: []ovs.Network{{ID: "red"}, {ID: "vlan", PhysicalNetwork: "phys", VLAN: 100}}}
@@ -52,8 +52,8 @@ func TestKernelDatapath(t *testing.T) {
 	r.Run("ovs-vsctl", "add-port", "br-int", "vnet0", "--", "set", "Interface", "vnet0", "external_ids:iface-id=libvirt")
 	r.wires["libvirt"] = ovstest.Listen(t, nil, "vm")
 
-	r.expect("a", macOf("a"), broadcast, nil, heard{"b": 0, "trunk": 1})
-	r.expect("trunk", stranger, macOf("b"), []uint16{1}, heard{"b": 0})
+	r.expect("a", macOf("a"), broadcast, nil, heard{"b": 0, "flood": 1})
+	r.expect("flood", stranger, macOf("b"), []uint16{1}, heard{"b": 0})
 	r.expect("c", macOf("c"), broadcast, nil, heard{"uplink": 100})
 	r.expect("uplink", stranger, macOf("c"), []uint16{100}, heard{"c": 0})
 	r.expect("uplink", stranger, broadcast, []uint16{2}, nil)
@@ -62,7 +62,7 @@ func TestKernelDatapath(t *testing.T) {
 
 	desired.Ports = append(desired.Ports, ovs.Port{ID: "libvirt", NetworkID: "red", Ifindex: r.sync().Devices["libvirt"].Ifindex, Unfiltered: true})
 	r.apply(desired)
-	r.expect("libvirt", stranger, broadcast, nil, heard{"a": 0, "b": 0, "trunk": 1})
+	r.expect("libvirt", stranger, broadcast, nil, heard{"a": 0, "b": 0, "flood": 1})
 
 	t.Log("a device that is made anew while the agent is stopped does not inherit the old one's flows")
 	r.must(hostnet.DeleteLink("vnet0"))

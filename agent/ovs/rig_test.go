@@ -46,7 +46,7 @@ func newRig(t *testing.T) *rig {
 	r.restart()
 	leg, err := hostnet.LinkByIndex(r.sync().Physical["phys"].LegIfindex)
 	r.must(err)
-	r.wires["trunk"], r.wires["uplink"] = ovstest.Listen(t, nil, ovs.TrunkDevice), ovstest.Listen(t, nil, leg.Name)
+	r.wires["flood"], r.wires["uplink"] = ovstest.Listen(t, nil, ovs.FloodLinkDevice), ovstest.Listen(t, nil, leg.Name)
 	return r
 }
 

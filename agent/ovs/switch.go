@@ -1,5 +1,5 @@
 // Package ovs keeps Open vSwitch in the shape that the agent needs: the integration
-// bridge, the trunk to the tunnel program, and a bridge for each physical network.
+// bridge, the flood link to the tunnels, and a bridge for each physical network.
 //
 // One goroutine drives a Switch:
 //
@@ -107,7 +107,7 @@ func (s *Switch) Sync(ctx context.Context) (facts Facts, err error) {
 	if err := s.ensureBridges(ctx, db); err != nil {
 		return s.facts, err
 	}
-	now, err := s.survey(db)
+	now, err := s.observe(db)
 	if err != nil {
 		return s.facts, err
 	}
@@ -174,7 +174,7 @@ func (s *Switch) Apply(ctx context.Context, desired Desired) (err error) {
 	if err != nil {
 		return err
 	}
-	now, err := s.survey(db)
+	now, err := s.observe(db)
 	if err != nil {
 		return err
 	}

@@ -27,15 +27,15 @@ func TestTunnelledNetworks(t *testing.T) {
 	r.Run("ovs-vsctl", "clear", "Port", "ovs-untagged", "tag")
 	const red, blue = 1, 2
 
-	r.expect("a", macOf("a"), broadcast, nil, heard{"b": 0, "o": 0, "trunk": red})
+	r.expect("a", macOf("a"), broadcast, nil, heard{"b": 0, "o": 0, "flood": red})
 	r.expect("a", macOf("a"), macOf("b"), nil, heard{"b": 0})
-	r.expect("trunk", stranger, macOf("b"), []uint16{blue}, heard{"x": 0})
-	r.expect("a", macOf("a"), stranger, nil, heard{"o": 0, "trunk": red})
+	r.expect("flood", stranger, macOf("b"), []uint16{blue}, heard{"x": 0})
+	r.expect("a", macOf("a"), stranger, nil, heard{"o": 0, "flood": red})
 
 	t.Log("an unknown MAC is learnt, and followed when it moves")
-	r.expect("trunk", stranger, broadcast, []uint16{red}, heard{"a": 0, "b": 0, "o": 0})
+	r.expect("flood", stranger, broadcast, []uint16{red}, heard{"a": 0, "b": 0, "o": 0})
 	r.apply(desired)
-	r.expect("a", macOf("a"), stranger, nil, heard{"trunk": red})
+	r.expect("a", macOf("a"), stranger, nil, heard{"flood": red})
 	r.expect("o", stranger, macOf("a"), nil, heard{"a": 0})
 	r.apply(desired)
 	r.expect("b", macOf("b"), stranger, nil, heard{"o": 0})
@@ -46,7 +46,7 @@ func TestTunnelledNetworks(t *testing.T) {
 	r.expect("a", macOf("a"), macOf("b"), nil, heard{"b": 0})
 
 	t.Log("what is not admitted passes nothing")
-	for _, closed := range []string{"dead", "untagged", "uplink", "trunk"} {
+	for _, closed := range []string{"dead", "untagged", "uplink", "flood"} {
 		r.expect(closed, stranger, broadcast, nil, nil)
 		r.expect(closed, stranger, broadcast, []uint16{77}, nil)
 	}
@@ -54,7 +54,7 @@ func TestTunnelledNetworks(t *testing.T) {
 		r.expect(tagged, stranger, broadcast, []uint16{blue}, nil)
 		r.expect(tagged, stranger, broadcast, []uint16{0, blue}, nil)
 	}
-	r.expect("trunk", stranger, broadcast, []uint16{red, blue}, nil)
+	r.expect("flood", stranger, broadcast, []uint16{red, blue}, nil)
 	r.expect("o", stranger, model.MAC{0x01, 0x80, 0xc2, 0, 0, 0}, nil, nil)
 	if tags := r.Run("ovs-vsctl", "get", "Port", "ovs-x", "tag", "--", "get", "Port", "ovs-dead", "tag"); tags != "2\n4095" {
 		t.Errorf("tags are %q", tags)
@@ -63,8 +63,8 @@ func TestTunnelledNetworks(t *testing.T) {
 	t.Log("a port that is left out, or whose device was replaced, closes")
 	b.Ifindex++
 	r.apply(ovs.Desired{Networks: desired.Networks, Ports: []ovs.Port{a, b}})
-	r.expect("a", macOf("a"), broadcast, nil, heard{"trunk": red})
-	r.expect("a", macOf("a"), stranger, nil, heard{"trunk": red})
+	r.expect("a", macOf("a"), broadcast, nil, heard{"flood": red})
+	r.expect("a", macOf("a"), stranger, nil, heard{"flood": red})
 	r.expect("b", macOf("b"), macOf("a"), nil, nil)
 
 	t.Log("a MAC that two ports share goes where it was last heard")
@@ -95,7 +95,7 @@ func TestProviderNetworks(t *testing.T) {
 		r.expect("uplink", stranger, broadcast, nil, heard{"f": 0})
 		r.expect("uplink", stranger, macOf("v"), []uint16{100}, heard{"v": 0})
 		r.expect("uplink", stranger, broadcast, []uint16{2}, nil) // the local VLAN of "vlan"
-		r.expect("trunk", stranger, broadcast, []uint16{2}, nil)
+		r.expect("flood", stranger, broadcast, []uint16{2}, nil)
 	}
 	check()
 
@@ -160,7 +160,7 @@ func TestRepairsUnaided(t *testing.T) {
 			return err == nil && r.sw.Health() == ovs.Health{} && strings.Contains(r.flows(), macOf("a").String())
 		})
 		r.Run("ovs-appctl", "-t", r.RunDir+"/ovs-vswitchd.ctl", "revalidator/purge")
-		r.expect("a", macOf("a"), broadcast, nil, heard{"b": 0, "trunk": 1})
+		r.expect("a", macOf("a"), broadcast, nil, heard{"b": 0, "flood": 1})
 	}
 	switchDown := func(ovs.Facts, error) bool { return r.sw.Health().Switch != "" }
 	databaseDown := func(facts ovs.Facts, err error) bool {
@@ -197,11 +197,11 @@ func TestRepairsUnaided(t *testing.T) {
 	r.plug("late", "red")
 
 	old := r.sync().TrunkIfindex
-	r.must(hostnet.DeleteLink(ovs.TrunkDevice))
-	r.await("there is a new trunk", func(facts ovs.Facts, err error) bool { return err == nil && facts.TrunkIfindex > old })
-	r.wires["trunk"] = ovstest.Listen(t, nil, ovs.TrunkDevice)
+	r.must(hostnet.DeleteLink(ovs.FloodLinkDevice))
+	r.await("there is a new flood link", func(facts ovs.Facts, err error) bool { return err == nil && facts.TrunkIfindex > old })
+	r.wires["flood"] = ovstest.Listen(t, nil, ovs.FloodLinkDevice)
 	r.apply(desired)
-	r.expect("a", macOf("a"), broadcast, nil, heard{"b": 0, "trunk": 1})
+	r.expect("a", macOf("a"), broadcast, nil, heard{"b": 0, "flood": 1})
 }
 
 func TestDirectDeviceOnUserspaceStaysDead(t *testing.T) {
@@ -216,7 +216,7 @@ func TestDirectDeviceOnUserspaceStaysDead(t *testing.T) {
 	}
 	r.apply(ovs.Desired{Networks: []ovs.Network{{ID: "red"}}, Ports: []ovs.Port{a, {ID: "d", NetworkID: "red", Ifindex: device.Ifindex}}})
 	r.expect("d", stranger, broadcast, nil, nil)
-	r.expect("a", macOf("a"), broadcast, nil, heard{"trunk": 1})
+	r.expect("a", macOf("a"), broadcast, nil, heard{"flood": 1})
 
 	r.must(hostnet.DeleteLink("tap-a"))
 	r.await("a is gone", func(facts ovs.Facts, _ error) bool { return facts.Devices["a"] == ovs.Device{} })

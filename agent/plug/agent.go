@@ -48,8 +48,8 @@ func (r PortReply) activeHere() bool {
 
 const (
 	pollInterval = 25 * time.Millisecond
-	// errorPatience outlasts an ERROR that an earlier device left, and lets the agent try again twice.
-	errorPatience = 2500 * time.Millisecond
+	// errorGrace is how long a port may be in ERROR: an earlier device may have left that, and the agent retries twice.
+	errorGrace = 2500 * time.Millisecond
 )
 
 var errAgentBusy = errors.New("the agent cannot tell yet")
@@ -129,7 +129,7 @@ func (a Agent) awaitActive(ctx context.Context, host Host, portID string) error 
 		case admitted && reply.activeHere():
 			return true, nil
 		case reply.Error != "":
-			return time.Since(lastWell) > errorPatience, fmt.Errorf("the agent cannot program it: %s", reply.Error)
+			return time.Since(lastWell) > errorGrace, fmt.Errorf("the agent cannot program it: %s", reply.Error)
 		}
 		if err := checkPluggable(reply, true); err != nil {
 			return true, err

@@ -61,8 +61,8 @@ type endpoint interface {
 	close()
 }
 
-// probeMark starts the target that the switch records for a probe port. Plug compares that
-// record, which outlasts an upgrade, so every version must write the same.
+// probeMark is the prefix of a probe port's target in OVSDB. Plug compares that record, which outlasts an upgrade, so every
+// version must write the same.
 const probeMark = "probe:"
 
 // Plug connects target to a port and reports whether it had to: a port that is already
@@ -122,7 +122,7 @@ func (h Host) newEndpoint(names names, port model.Port, network model.Network, t
 	if target.Tap != "" {
 		return &tap{name: target.Tap, alias: names.alias, mtu: network.MTU, originals: h.Originals}, nil
 	}
-	return openGuest(names, port, network, target)
+	return openNetns(names, port, network, target)
 }
 
 func (h Host) connect(ctx context.Context, db *ovs.Database, end endpoint, attachment ovs.Attachment, mac model.MAC, alias string) error {

@@ -14,7 +14,7 @@ import (
 	"neutrino/control/model"
 )
 
-// check probes once, until ctx ends at the latest.
+// check is one health check, which ends with ctx at the latest.
 type check func(ctx context.Context) error
 
 // Validate reports why a monitor cannot be run.
@@ -25,7 +25,7 @@ func Validate(monitor model.HealthMonitor) error {
 
 func (p *Prober) newCheck(target Target) (check, error) {
 	if target.Namespace == nil || !target.Address.IsValid() {
-		return nil, errors.New("it needs an address and a namespace to be probed from")
+		return nil, errors.New("it needs an address and a namespace to be checked from")
 	}
 	return p.checkFor(target)
 }
@@ -106,7 +106,7 @@ func (p *Prober) udpConnect(target Target) check {
 }
 
 // tlsConfig asks only whether the member is alive. Like Octavia's monitors it trusts any
-// certificate, and it skips the post-quantum exchange, which would double a probe's cost.
+// certificate, and it skips the post-quantum exchange, which would double a check's cost.
 func tlsConfig(monitor model.HealthMonitor) *tls.Config {
 	return &tls.Config{
 		ServerName:         monitor.DomainName,

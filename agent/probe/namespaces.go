@@ -18,8 +18,8 @@ import (
 	"neutrino/control/model"
 )
 
-// Namespaces keeps a network namespace plugged into each probe port. Relayed traffic crosses
-// a probe port's device, so each namespace is mounted in Dir, where it outlives the process.
+// Namespaces keeps a network namespace plugged into each probe port, the port that health checks are sent from. Relayed traffic
+// crosses that port too, so each namespace is mounted in Dir, where it outlives the process.
 type Namespaces struct {
 	Host plug.Host
 	Dir  string

@@ -13,7 +13,7 @@ import (
 
 // neighbours keeps members out of the kernel's limit on neighbour entries. That limit is
 // 1,024 by default and shared by every namespace, so a large pool would fail its own
-// probes and starve the host. An entry flagged as externally learnt is not counted, and
+// health checks and starve the host. An entry flagged as externally learnt is not counted, and
 // is still resolved as usual.
 type neighbours struct {
 	// exempt holds nil for an address that needs no entry, being behind a router.

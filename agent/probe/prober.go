@@ -15,28 +15,28 @@ import (
 	"neutrino/control/model"
 )
 
-// Target is a member to probe.
+// Target is a member to check.
 type Target struct {
 	MemberID string
 	// Address is the monitor's address and port, or else the member's own.
 	Address netip.AddrPort
-	// Health is where a member that is not yet being probed starts: StatusOnline,
-	// StatusError, or empty for unknown, which one success makes StatusOnline.
+	// Health is the initial health of a member that is not being checked yet: StatusOnline, StatusError, or empty for unknown,
+	// which one success makes StatusOnline.
 	Health  model.Status
 	Monitor model.HealthMonitor
-	// Namespace is where to probe from. Its port should be admitted by now, or the member will fail.
+	// Namespace is where the checks run. Its port should be admitted by now, or the member will fail.
 	Namespace *hostnet.Namespace
 }
 
 // Verdict is a change in a member's health.
 type Verdict struct {
 	MemberID string
-	// Health is StatusOnline or StatusError, and Reason the last probe's failure.
+	// Health is StatusOnline or StatusError, and Reason the last check's failure.
 	Health model.Status
 	Reason string
 }
 
-// Prober probes a set of targets. One goroutine should call its methods and read its verdicts.
+// Prober runs health checks. One goroutine should call its methods and read its verdicts.
 type Prober struct {
 	verdicts   chan Verdict
 	watches    map[string]*watch
@@ -47,10 +47,10 @@ type Prober struct {
 	lastWarning atomic.Int64
 }
 
-// watch is one target's goroutine, which owns the tally until it is done.
+// watch is one target's goroutine, which owns streak until it is done.
 type watch struct {
 	target Target
-	tally  tally
+	streak streak
 	cancel context.CancelFunc
 	done   chan struct{}
 }
@@ -60,13 +60,12 @@ func New() *Prober {
 	return &Prober{verdicts: make(chan Verdict), watches: map[string]*watch{}, second: time.Second}
 }
 
-// Verdicts delivers each change of health. A member is not probed again until its verdict
-// has been taken, and none arrives for a target that Set has removed.
+// Verdicts delivers each change of health. A member is not checked again until its verdict has been taken, and none arrives for
+// a target that Set has removed.
 func (p *Prober) Verdicts() <-chan Verdict { return p.verdicts }
 
-// Set replaces the targets. One that is unchanged keeps its rhythm, and one that is
-// changed keeps its health. The error names those whose monitor cannot be run; the
-// others are probed regardless.
+// Set replaces the targets. An unchanged one keeps its timing, and a changed one its health. The error names those whose
+// monitor cannot be run; the others are checked regardless.
 func (p *Prober) Set(targets []Target) error {
 	wanted := make(map[string]Target, len(targets))
 	for _, target := range targets {
@@ -84,7 +83,7 @@ func (p *Prober) Set(targets []Target) error {
 	for _, old := range stopped {
 		<-old.done
 		if target, stays := wanted[old.target.MemberID]; stays {
-			target.Health = old.tally.health
+			target.Health = old.streak.health
 			wanted[target.MemberID] = target
 		}
 	}
@@ -103,12 +102,12 @@ func (p *Prober) Set(targets []Target) error {
 	return err
 }
 
-// Close stops all probes.
+// Close stops all checks.
 func (p *Prober) Close() error { return p.Set(nil) }
 
 func (p *Prober) start(target Target, check check) {
 	ctx, cancel := context.WithCancel(context.Background())
-	w := &watch{target: target, tally: tally{health: target.Health}, cancel: cancel, done: make(chan struct{})}
+	w := &watch{target: target, streak: streak{health: target.Health}, cancel: cancel, done: make(chan struct{})}
 	p.watches[target.MemberID] = w
 	go func() {
 		defer close(w.done)
@@ -139,8 +138,8 @@ func (p *Prober) run(ctx context.Context, w *watch, check check) {
 			p.warn(w.target, err)
 			continue
 		}
-		verdict := Verdict{MemberID: w.target.MemberID, Health: w.tally.count(err == nil, monitor)}
-		if verdict.Health == w.tally.health {
+		verdict := Verdict{MemberID: w.target.MemberID, Health: w.streak.count(err == nil, monitor)}
+		if verdict.Health == w.streak.health {
 			continue
 		}
 		if err != nil {
@@ -148,14 +147,14 @@ func (p *Prober) run(ctx context.Context, w *watch, check check) {
 		}
 		select {
 		case p.verdicts <- verdict:
-			w.tally.health = verdict.Health
+			w.streak.health = verdict.Health
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-// phase spreads members' probes evenly over the delay.
+// phase spreads members' checks evenly over the delay.
 func phase(memberID string, delay time.Duration) time.Duration {
 	return time.Duration(float64(delay) * float64(crc32.ChecksumIEEE([]byte(memberID))) / (1 << 32))
 }
@@ -163,18 +162,18 @@ func phase(memberID string, delay time.Duration) time.Duration {
 // warn logs once a minute, since a local problem hits every member at once.
 func (p *Prober) warn(target Target, err error) {
 	if minute := time.Now().Unix() / 60; p.lastWarning.Swap(minute) != minute {
-		slog.Warn("members keep their health because this host cannot probe them", "member", target.MemberID, "error", err)
+		slog.Warn("members keep their health because this host cannot check them", "member", target.MemberID, "error", err)
 	}
 }
 
-// tally counts consecutive results.
-type tally struct {
+// streak counts consecutive results.
+type streak struct {
 	health              model.Status
 	successes, failures int
 }
 
-// count notes a result and returns the health that the member now deserves.
-func (t *tally) count(success bool, monitor model.HealthMonitor) model.Status {
+// count records a result and returns the member's new health.
+func (t *streak) count(success bool, monitor model.HealthMonitor) model.Status {
 	if success {
 		t.successes, t.failures = t.successes+1, 0
 	} else {

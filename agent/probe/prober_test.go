@@ -25,7 +25,7 @@ func TestOnlyConsecutiveResultsCount(t *testing.T) {
 		{"", "---+", "??dd"},
 		{model.StatusError, "++", "dU"},
 	} {
-		counted, got := tally{health: test.start}, ""
+		counted, got := streak{health: test.start}, ""
 		for _, result := range test.results {
 			counted.health = counted.count(result == '+', monitorOf("TCP"))
 			got += letters[counted.health]

@@ -53,14 +53,13 @@ TABLE(schedules, HASH, struct schedule_key, struct schedule_page, 262144, GROWIN
 
 enum member_state : __u8 {
 	MEMBER_ACCEPTING,
-	MEMBER_DRAINING, /* weight 0, or a backup that is not needed: keeps what it has */
+	MEMBER_DRAINING, /* weight 0, or an idle backup: keeps its connections */
 	MEMBER_DOWN,	 /* keeps only TCP connections */
 };
 
 struct member {
 	__u32 pool;
-	struct place
-		place; /* its port or, if it is relayed, the probe port that stands in for it */
+	struct place place; /* its port or, if it is relayed, the probe port */
 	struct ip address;
 	__u16 port;
 	__u16 weight;

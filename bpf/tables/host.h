@@ -26,8 +26,8 @@ struct settings {
 	struct mac mac; /* the source of what this host sends to physical networks */
 	enum tunnel_type tunnel_type;
 	__u8 pad;
-	__u32 trunk_ifindex;
-	__u32 flow_quota; /* established flows that one port or listener may hold */
+	__u32 trunk_ifindex; /* the flood link */
+	__u32 flow_quota;    /* established flows that one port or listener may hold */
 	struct timeouts timeouts;
 };
 
@@ -35,11 +35,10 @@ struct settings {
 TABLE(settings, ARRAY, __u32, struct settings, 1, 0);
 
 enum signal : __u32 {
-	SIGNAL_GENERATION,  /* raised when open flows must be judged again */
+	SIGNAL_GENERATION,  /* raised when open flows must be revalidated */
 	SIGNAL_WATCH_UNTIL, /* drops are sent as events until this second since boot */
 	SIGNAL_LAYOUT,	    /* the version of these tables; only the loader reads it */
-	SIGNAL_SECRET, /* random, so that no one can make a flow that passes for another in a digest
-			*/
+	SIGNAL_SECRET,	    /* a random hash seed, so that nobody can craft colliding flows */
 };
 
 TABLE(signals, ARRAY, __u32, __u32, 8, 0);
@@ -74,7 +73,9 @@ struct segment {
 
 TABLE(segments, HASH, struct segment_key, struct segment, 8192, GROWING);
 
-/* From the ifindex of a veth that stands in for a port or an uplink in OVS, to that device's. */
+/* From the ifindex of a leg, the veth that stands in for a port or an uplink in OVS, to that
+ * device's.
+ */
 TABLE(legs, HASH, __u32, __u32, 8192, GROWING);
 
 /* The uplinks that run our XDP program, by ifindex. The loader keeps it. */

@@ -1,18 +1,19 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
-/* How fit this host and its peers are to announce addresses. A link is a digest of a physical
- * network's name, and link 0 stands for the host as a whole.
+/* The HA states of this host and its peers. A link is a digest of a physical network's name, and
+ * link 0 is the host as a whole. Migration matches fields by name, so an HA state keeps the name
+ * "standing" in the maps, and a hello "testimony".
  */
 #pragma once
 
 #include "network.h"
 
 /* From worst to best. Probes carry these numbers between versions. */
-enum standing : __u8 {
+enum ha_state : __u8 {
 	STANDING_SILENT,    /* it answers no probe */
 	STANDING_UNLINKED,  /* its link to the physical network is dead */
-	STANDING_LISTENING, /* it is back, and has yet to hear who else is there */
-	STANDING_IMPAIRED,  /* it has lost the underlay, or was replaced while its agent was away */
-	STANDING_WAITING,   /* it is back, and waits out the hold-down */
+	STANDING_LISTENING, /* it has recovered, but not yet heard its peers */
+	STANDING_IMPAIRED,  /* it lost the underlay, or was replaced while its agent was down */
+	STANDING_WAITING,   /* it has recovered, and waits out the hold-down */
 	STANDING_ALONE,	    /* it hears nobody: it is cut off, or the last one left */
 	STANDING_FIT,
 };
@@ -22,14 +23,14 @@ enum probe_path : __u8 {
 	PATH_SEGMENT
 };
 
-/* What a host says of itself. */
-struct testimony {
-	__u64 beat;	   /* milliseconds since its boot at which its agent last wrote this */
+/* What a host reports of itself in its reply to a liveness probe. */
+struct hello {
+	__u64 beat;	   /* when its agent last wrote this, in milliseconds since boot */
 	__u32 quiet;	   /* in an answer: milliseconds since then */
 	__u16 hears[2][2]; /* by path, up to two hosts that answer it */
-	enum standing standing;
+	enum ha_state standing;
 	bool replaced; /* a peer has taken an address from it since the beat */
-	bool current;  /* its agent hears the server, so its gateway lists are today's */
+	bool current;  /* its agent reaches the server, so its gateway groups are up to date */
 	__u8 pad;
 };
 
@@ -38,13 +39,13 @@ struct probe_secret {
 	__u64 words[2];
 };
 
-struct own_standing {
+struct own_state {
 	struct probe_secret secret;
-	struct testimony testimony;
+	struct hello testimony;
 };
 
 /* By link. A host that has never been in sync has no entry, and is silent. */
-TABLE(own_standings, HASH, __u32, struct own_standing, 256, GROWING);
+TABLE(own_standings, HASH, __u32, struct own_state, 256, GROWING);
 
 struct peer_key {
 	__u32 link;
@@ -56,24 +57,24 @@ struct peer_key {
 struct probe_answer {
 	struct probe_secret secret;
 	__u64 sequence; /* of the latest probe that was answered */
-	struct testimony testimony;
+	struct hello testimony;
 };
 
-/* The agent adds an entry for each way that it probes a peer, and the programs fill it in. */
+/* The agent adds an entry for each path to a watched peer, and the programs fill it in. */
 TABLE(probe_answers, HASH, struct peer_key, struct probe_answer, 32768, GROWING);
 
-struct peer_standing {
-	enum standing standing;
+struct peer_state {
+	enum ha_state standing;
 	bool agent_stopped;
 };
 
-/* What the agent makes of the answers. It is here for the next agent, and for people. */
-TABLE(peer_standings, HASH, struct peer_key, struct peer_standing, 16384, GROWING);
+/* What the agent concludes from the replies, kept for the next agent and for inspection. */
+TABLE(peer_standings, HASH, struct peer_key, struct peer_state, 16384, GROWING);
 
 enum probe_kind : __u8 {
 	PROBE_ASK,
 	PROBE_ANSWER,
-	PROBE_REPLACE, /* "I announce this address now", to a host whose agent is away */
+	PROBE_REPLACE, /* "I announce this address now", to a host whose agent is stopped */
 };
 
 /* On the underlay it follows a UDP header, and on a segment the Ethernet header. */
@@ -83,7 +84,7 @@ struct probe {
 	__u8 pad[3];
 	struct peer_key asked;
 	__u64 sequence; /* REPLACE: the asked host's last beat, so that it cannot be replayed */
-	struct testimony testimony;
+	struct hello testimony;
 	struct address_key address; /* REPLACE */
 	__u32 asker;
 	__u64 signature; /* SipHash-2-4 of all the above */

@@ -7,9 +7,9 @@
 struct network {
 	__u32 number;
 	__u32 uplink_ifindex; /* 0 unless the network is physical and this host has a link to it */
-	__u32 leg_ifindex; /* the uplink's stand-in in OVS; 0 if the uplink is itself an OVS port */
-	__u16 vlan;	   /* on the uplink; 0 for flat */
-	__u16 local_vlan;  /* in br-int; 0 if no port of this host is on the network */
+	__u32 leg_ifindex;    /* the uplink's leg; 0 if the uplink is itself an OVS port */
+	__u16 vlan;	      /* on the uplink; 0 for flat */
+	__u16 local_vlan;     /* in br-int; 0 if no port of this host is on the network */
 	__u16 mtu;
 	bool physical;
 	__u8 pad;
@@ -25,7 +25,7 @@ TABLE(local_vlans, ARRAY, __u32, __u32, 4096, 0);
 
 /* The other hosts that get a copy of a tunnelled network's broadcasts. */
 struct flood_list {
-	__u16 with_ports; /* the first so many have ports on the network */
+	__u16 with_ports; /* this many, at the start, have ports on the network */
 	__u16 total;	  /* the rest only route into it, and get only address announcements */
 	__u16 hosts[MAX_FLOOD_HOSTS];
 };
@@ -64,7 +64,7 @@ enum endpoint_kind : __u8 {
 	ENDPOINT_NONE,
 	ENDPOINT_PORT,
 	ENDPOINT_ROUTER,
-	ENDPOINT_FRONT, /* a VIP's MAC, or this host's: the IP address says what is meant */
+	ENDPOINT_FRONT, /* a frontend: a VIP's MAC or this host's; the IP address says which */
 };
 
 struct endpoint {
@@ -80,7 +80,7 @@ struct endpoint {
 /* Where a frame goes. Frames for any other MAC are left to OVS. */
 TABLE(endpoints, HASH, struct endpoint_key, struct endpoint, 131072, GROWING);
 
-/* Where a port is. With neither ifindex nor host, it is nowhere. */
+/* Where a port is. It is unbound if both ifindex and host are 0. */
 struct place {
 	__u32 vni;
 	__u32 ifindex; /* on this host */
@@ -105,7 +105,7 @@ struct address_key {
 enum address_kind : __u8 {
 	ADDRESS_NONE,
 	ADDRESS_PORT,
-	ADDRESS_PROBE,	/* a port whose health probes need no rule */
+	ADDRESS_PROBE,	/* a probe port: its health checks need no rule */
 	ADDRESS_SHARED, /* an allowed address pair: it is wherever it was last announced */
 	ADDRESS_ROUTER,
 	ADDRESS_FLOATING,
@@ -118,7 +118,7 @@ struct address {
 	struct mac mac; /* the answer to ARP and neighbour solicitations; it has an endpoint */
 	__u32 number;	/* of the port, floating IP or load balancer */
 	__u32 router;	/* ROUTER, FLOATING, VIP: the routing table that replies leave by */
-	/* PORT, PROBE, FLOATING. A floating IP that is nowhere follows its inside address. */
+	/* PORT, PROBE, FLOATING. Without one, a floating IP follows its inside address. */
 	struct place place;
 	/* FLOATING: the fixed address. VIP: the address that its services are listed under. */
 	struct address_key inside;

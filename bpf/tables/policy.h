@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
-/* Who may send as whom, and the rules of security groups and firewalls.
- *
- * A rule set is matched a field at a time. Each field's longest matching prefix yields a
- * bit for every rule that accepts the value; the first bit that all fields share is the
- * rule that decides. So the cost barely depends on the number of rules.
+/* Allowed source addresses, and the rules of security groups and firewalls. A rule set is matched a
+ * field at a time. Each field's longest matching prefix yields a bit for every rule that accepts
+ * the value; the first bit that all fields share is the rule that decides. So the cost barely
+ * depends on the number of rules.
  */
 #pragma once
 
@@ -17,7 +16,7 @@ struct source_key {
 	struct ip address;
 };
 
-/* What a filtered port may send from: fixed addresses, its link-local one, and pairs. */
+/* What a filtered port may send from: its fixed and link-local addresses, and address pairs. */
 TABLE(sources, LPM_TRIE, struct source_key, bool, 131072, GROWING);
 
 /* The members of remote groups, by the group's number, and allowed_cidrs, by the listener's. */

@@ -66,9 +66,9 @@ enum drop_reason : __s32 {
 /* Packets, by reason. */
 TABLE(drops, PERCPU_ARRAY, __u32, __u64, 128, 0);
 
-/* What found no room, though no packet was lost for it. Add only at the end. */
+/* What was full, though no packet was lost. Add only at the end. */
 enum overflow : __u32 {
-	OVERFLOW_FLOW_QUOTA,  /* a packet's flow stays evictable: its owner has its share */
+	OVERFLOW_FLOW_QUOTA,  /* a flow stays evictable, because its owner is at its quota */
 	OVERFLOW_FLOW_TABLE,  /* the same, because flows is full */
 	OVERFLOW_DROP_EVENTS, /* a drop was counted, but its watcher has not seen it */
 };
@@ -94,8 +94,7 @@ struct {
 enum punt_kind : __u32 {
 	PUNT_NONE,
 	PUNT_CONFIGURATION,   /* DHCP or a router solicitation, from the port at ifindex */
-	PUNT_NEIGHBOR_WANTED, /* the frame, if there is one, lacks only about's MAC as destination
-			       */
+	PUNT_NEIGHBOR_WANTED, /* resolve about; the frame, if any, waits for its MAC */
 	PUNT_NEIGHBOR_LEARNT, /* about is resolved now */
 	PUNT_SNAT_LOW,	      /* the port at ifindex is running out of router's source ports */
 };

@@ -22,8 +22,7 @@ struct route {
 	__u8 pad;
 	__u32 vni;
 	struct mac mac;
-	__u16 via_host; /* sends for us if the network is physical and this host has no link to it
-			 */
+	__u16 via_host; /* forwards for us if this host has no link to the physical network */
 	__u32 firewall;
 	struct ip local; /* the interface's address in the route's family */
 	struct ip next_hop;
@@ -65,7 +64,7 @@ struct snat_block_key {
 	__u32 block;
 };
 
-/* The port that each block is lent to, wherever it is. */
+/* The port that has leased each block, on whichever host. */
 TABLE(snat_blocks, HASH, struct snat_block_key, struct place, 131072, GROWING);
 
 INLINE struct route *find_route(__u32 table, const struct ip *destination)

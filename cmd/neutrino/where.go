@@ -24,16 +24,16 @@ func newWhereCommand() *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("%q is not an IP address", args[0])
 			}
-			holders := host.Where(address.Unmap())
-			err = common.show(command.OutOrStdout(), holders, func(out columns) {
-				for i, holder := range holders {
+			owners := host.Where(address.Unmap())
+			err = common.show(command.OutOrStdout(), owners, func(out columns) {
+				for i, owner := range owners {
 					if i > 0 {
 						out.row()
 					}
-					printHolder(out, holder)
+					printHolder(out, owner)
 				}
 			})
-			if err == nil && len(holders) == 0 {
+			if err == nil && len(owners) == 0 {
 				err = fmt.Errorf("nothing that this host can reach has %s: ask the server with `openstack port list --fixed-ip ip-address=%[1]s`", address)
 			}
 			return err
@@ -43,29 +43,29 @@ func newWhereCommand() *cobra.Command {
 	return command
 }
 
-func printHolder(out columns, holder inspect.Holder) {
+func printHolder(out columns, owner inspect.Owner) {
 	withID := func(object inspect.Object) string {
 		if object.Name == "" || object.ID == "" {
 			return object.String()
 		}
 		return object.String() + " (" + object.ID + ")"
 	}
-	out.row("Object", withID(holder.Object))
-	out.row("Role", strings.NewReplacer("_ip", " IP", "vip", "VIP", "_", " ").Replace(string(holder.Role)))
-	if holder.Network != nil {
-		out.row("On", withID(*holder.Network))
+	out.row("Object", withID(owner.Object))
+	out.row("Role", strings.NewReplacer("_ip", " IP", "vip", "VIP", "_", " ").Replace(string(owner.Role)))
+	if owner.Network != nil {
+		out.row("On", withID(*owner.Network))
 	}
-	if holder.For != nil {
-		out.row("For", withID(*holder.For))
+	if owner.For != nil {
+		out.row("For", withID(*owner.For))
 	}
-	if holder.Inside.IsValid() {
-		out.row("Inside", holder.Inside.String())
+	if owner.Inside.IsValid() {
+		out.row("Inside", owner.Inside.String())
 	}
-	out.field("Host", holder.Host)
-	if holder.AnnouncerAssumed {
-		holder.Announcer += ", unless it has failed; any candidate knows"
+	out.field("Host", owner.Host)
+	if owner.AnnouncerAssumed {
+		owner.Announcer += ", unless it has failed; any candidate knows"
 	}
-	out.field("Announcer", holder.Announcer)
-	out.field("Candidates", strings.Join(holder.Candidates, ", "))
-	out.field("Problem", holder.Problem)
+	out.field("Announcer", owner.Announcer)
+	out.field("Candidates", strings.Join(owner.Candidates, ", "))
+	out.field("Problem", owner.Problem)
 }

@@ -134,13 +134,13 @@ func (s *inspectedSite) testWhere(t *testing.T) {
 	// Each host names as the announcer the one whose status says so.
 	gateway := s.router.Gateway.Addresses.V4()
 	for _, host := range s.Hosts() {
-		holders := neutrinoJSON[[]inspect.Holder](t, host, "neutrino where "+gateway.String())
-		if len(holders) != 1 || holders[0].Object.ID != s.router.ID || holders[0].Role != inspect.RoleGateway {
-			t.Fatalf("%s says %s", host.Name, asJSON(holders))
+		owners := neutrinoJSON[[]inspect.Owner](t, host, "neutrino where "+gateway.String())
+		if len(owners) != 1 || owners[0].Object.ID != s.router.ID || owners[0].Role != inspect.RoleGateway {
+			t.Fatalf("%s says %s", host.Name, asJSON(owners))
 		}
 		held := slices.ContainsFunc(reportOf(t, host).Announced, func(a inspect.Announced) bool { return a.Address == gateway })
-		if held != (holders[0].Announcer == host.Name) {
-			t.Errorf("%s says that %s announces the gateway, and of itself: %v", host.Name, holders[0].Announcer, held)
+		if held != (owners[0].Announcer == host.Name) {
+			t.Errorf("%s says that %s announces the gateway, and of itself: %v", host.Name, owners[0].Announcer, held)
 		}
 	}
 }

@@ -184,7 +184,7 @@ func (s *inspectedSite) testMisconfigurations(t *testing.T) {
 			}
 		}
 		// The server lends all of the eight blocks but one.
-		const cause = "all 448 SNAT source ports that are lent to port greedy are in use towards 198.51.100.7:9"
+		const cause = "all 448 SNAT source ports that are leased to port greedy are in use towards 198.51.100.7:9"
 		lab.Eventually(t, "the last block to fill", func() error {
 			flood()
 			if result := neutrinoJSON[trace.Result](t, greedy.Host, fmt.Sprint("neutrino trace --from greedy --protocol udp --to ", sink)); result.Summary != cause {

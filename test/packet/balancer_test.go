@@ -10,8 +10,8 @@ import (
 	"neutrino/loader"
 )
 
-// farm has members a and b on two hosts, and a client on the third.
-type farm struct {
+// lbFixture has members a and b on two hosts, and a client on the third.
+type lbFixture struct {
 	*cloud
 	balancer
 	f            family
@@ -19,11 +19,11 @@ type farm struct {
 	lastPort     uint16
 }
 
-func onFarms(t *testing.T, algorithm model.Algorithm, test func(*farm)) {
+func withBalancer(t *testing.T, algorithm model.Algorithm, test func(*lbFixture)) {
 	for _, side := range []string{"inside", "outside"} {
 		t.Run(side, func(t *testing.T) {
 			inBothFamilies(t, func(c *cloud, f family) {
-				w, network := &farm{cloud: c, f: f, client: c.outside, a: c.port(c.h2, c.blue, 11), b: c.port(c.h3, c.green, 12)}, c.public
+				w, network := &lbFixture{cloud: c, f: f, client: c.outside, a: c.port(c.h2, c.blue, 11), b: c.port(c.h3, c.green, 12)}, c.public
 				if side == "inside" {
 					w.client, network = c.port(c.h1, c.blue, 10).in(c.egressOnly), c.blue
 				}
@@ -34,18 +34,18 @@ func onFarms(t *testing.T, algorithm model.Algorithm, test func(*farm)) {
 	}
 }
 
-func (w *farm) next(protocol uint8) packet {
+func (w *lbFixture) next(protocol uint8) packet {
 	w.lastPort++
 	return opening(protocol, w.client.at(w.f, 4000+w.lastPort), w.front)
 }
 
-func (w *farm) connect(protocol uint8) conversation {
+func (w *lbFixture) connect(protocol uint8) conversation {
 	w.t.Helper()
 	return w.client.connect(w.next(protocol))
 }
 
 // shareOfA opens so many connections, and counts those that a gets.
-func (w *farm) shareOfA(connections int) (share int) {
+func (w *lbFixture) shareOfA(connections int) (share int) {
 	w.t.Helper()
 	for range connections {
 		if w.connect(tcp).server == w.a {
@@ -56,7 +56,7 @@ func (w *farm) shareOfA(connections int) (share int) {
 }
 
 func TestCoreMembersSeeTheClient(t *testing.T) {
-	onFarms(t, model.RoundRobin, func(w *farm) {
+	withBalancer(t, model.RoundRobin, func(w *lbFixture) {
 		for _, protocol := range []uint8{tcp, udp, sctp} {
 			v := w.connect(protocol)
 			for _, size := range []int{100, 101, 1024} {
@@ -72,7 +72,7 @@ func TestCoreMembersSeeTheClient(t *testing.T) {
 }
 
 func TestRoundRobinFollowsWeightsExactly(t *testing.T) {
-	onFarms(t, model.RoundRobin, func(w *farm) {
+	withBalancer(t, model.RoundRobin, func(w *lbFixture) {
 		w.member(w.a).Weight, w.member(w.b).Weight = 3, 2
 		w.apply()
 		for range 3 {
@@ -82,7 +82,7 @@ func TestRoundRobinFollowsWeightsExactly(t *testing.T) {
 }
 
 func TestLeastConnectionsFillsTheEmptierMember(t *testing.T) {
-	onFarms(t, model.LeastConnections, func(w *farm) {
+	withBalancer(t, model.LeastConnections, func(w *lbFixture) {
 		w.member(w.a).Weight = 2
 		w.apply()
 		var onB []conversation
@@ -100,7 +100,7 @@ func TestLeastConnectionsFillsTheEmptierMember(t *testing.T) {
 }
 
 func TestHashesSpreadClients(t *testing.T) {
-	onFarms(t, model.SourceIPPort, func(w *farm) {
+	withBalancer(t, model.SourceIPPort, func(w *lbFixture) {
 		if share := w.shareOfA(40); share < 10 || share > 30 {
 			w.t.Errorf("a got %d of 40 connections", share)
 		}
@@ -111,7 +111,7 @@ func TestHashesSpreadClients(t *testing.T) {
 }
 
 func TestPersistenceLastsUntilItsTimeout(t *testing.T) {
-	onFarms(t, model.RoundRobin, func(w *farm) {
+	withBalancer(t, model.RoundRobin, func(w *lbFixture) {
 		w.pool.Persistence = &model.Persistence{TimeoutSeconds: 100, PrefixBits: 128}
 		w.apply()
 		first := w.connect(tcp).server
@@ -125,7 +125,7 @@ func TestPersistenceLastsUntilItsTimeout(t *testing.T) {
 }
 
 func TestPoolChangesMoveOnlyWhatTheyMust(t *testing.T) {
-	onFarms(t, model.RoundRobin, func(w *farm) {
+	withBalancer(t, model.RoundRobin, func(w *lbFixture) {
 		w.member(w.b).Backup = true
 		w.apply()
 		stream, datagrams := w.connect(tcp), w.connect(udp)
@@ -142,14 +142,14 @@ func TestPoolChangesMoveOnlyWhatTheyMust(t *testing.T) {
 		w.client.send(opening(tcp, stream.request.from, w.front)).at(w.b)
 
 		w.remove(w.b)
-		w.client.send(datagrams.request).counting("no_member").reaches(w.client, datagrams.request.provokes(portUnreachable, w.VIP, 0))
+		w.client.send(datagrams.request).counting("no_member").reaches(w.client, datagrams.request.icmpError(portUnreachable, w.VIP, 0))
 		refused := w.next(tcp)
 		w.client.send(refused).counting("no_member").reaches(w.client, refused.reset())
 	})
 }
 
 func TestListenersLimitTheirClients(t *testing.T) {
-	onFarms(t, model.RoundRobin, func(w *farm) {
+	withBalancer(t, model.RoundRobin, func(w *lbFixture) {
 		w.Listeners[0].ConnectionLimit = 2
 		w.apply()
 		first, second, third := w.connect(tcp), w.connect(tcp), w.next(tcp)
@@ -168,7 +168,7 @@ func TestListenersLimitTheirClients(t *testing.T) {
 }
 
 func TestMembersCountWhatTheyCarry(t *testing.T) {
-	onFarms(t, model.RoundRobin, func(w *farm) {
+	withBalancer(t, model.RoundRobin, func(w *lbFixture) {
 		v := w.connect(tcp)
 		counters, err := v.server.host.ReadCounters()
 		must(w.t, err)
@@ -215,7 +215,7 @@ func TestAMemberCallsItsOwnVIP(t *testing.T) {
 }
 
 func TestTwoMembersShareAPort(t *testing.T) {
-	onFarms(t, model.RoundRobin, func(w *farm) {
+	withBalancer(t, model.RoundRobin, func(w *lbFixture) {
 		w.add(w.blue, w.a.at(w.f, 8081))
 		w.pool.Members[2].Weight = 2
 		w.apply()
@@ -230,7 +230,7 @@ func TestTwoMembersShareAPort(t *testing.T) {
 }
 
 func TestAMemberThatIsNoPortIsRelayed(t *testing.T) {
-	onFarms(t, model.RoundRobin, func(w *farm) {
+	withBalancer(t, model.RoundRobin, func(w *lbFixture) {
 		// The member is behind an appliance.
 		probe, member := w.cloud.port(w.h1, w.blue, 250), at([...]netip.Addr{ip("10.7.0.9"), ip("fd00:7::9")}[w.f], 8080)
 		probe.DeviceOwner, w.Hosts = model.OwnerProbe, []string{"h1"}

@@ -35,14 +35,14 @@ type host struct {
 	*machine
 	model.Host
 	// external is nil on a host with no link to the public network.
-	underlay, external, externalLeg, trunk *tap
-	applier                                *apply.Applier
-	planned                                []string
-	drops                                  map[string]uint64
-	plugged                                int
+	underlay, external, externalLeg, floodLink *tap
+	applier                                    *apply.Applier
+	planned                                    []string
+	drops                                      map[string]uint64
+	plugged                                    int
 }
 
-// cloud has three hosts, of which h3 has no link to the public network, and a router from the
+// cloud is the tests' fixture. It has three hosts, of which h3 has no link to the public network, and a router from the
 // networks blue and green to the public one, whose gateway host is h1. After changing a model
 // object, call apply.
 type cloud struct {
@@ -139,7 +139,7 @@ func (c *cloud) addHost(m *machine) {
 	if c.xdp {
 		hook, roles = "xdp", append(roles, loader.RoleXDP)
 	}
-	h.trunk, h.underlay = m.tap(c.t, "trunk", loader.RoleTrunk), m.tap(c.t, hook+"0", roles...)
+	h.floodLink, h.underlay = m.tap(c.t, "flood", loader.RoleTrunk), m.tap(c.t, hook+"0", roles...)
 	if number < 3 {
 		h.PhysicalNetworks = []string{"physnet"}
 		h.external, h.externalLeg = m.tap(c.t, hook+"1", roles...), m.tap(c.t, "uplink-leg", loader.RoleLeg)
@@ -271,7 +271,7 @@ func (c *cloud) describe(h *host, replica *state.Replica) {
 	underlay := state.Uplink{Ifindex: h.underlay.ifindex, VLAN: c.underlayVLAN}
 	wiring := &state.Wiring{
 		TunnelIP: h.TunnelIP, TunnelType: c.tunnel, FlowQuota: c.quota, Timeouts: c.timeouts,
-		TrunkIfindex: h.trunk.ifindex, Underlay: []state.Uplink{underlay},
+		TrunkIfindex: h.floodLink.ifindex, Underlay: []state.Uplink{underlay},
 	}
 	if h.external != nil {
 		wiring.Physical = map[string]state.PhysicalLink{"physnet": {Ifindex: h.external.ifindex, LegIfindex: h.externalLeg.ifindex}}

@@ -71,14 +71,14 @@ func TestAnUnknownNeighborIsAskedForAndLearnt(t *testing.T) {
 		equal(c.t, "the wanted address, which an unasked claim must not settle", punt.About, key)
 		equal(c.t, "the held packet", punt.Frame[ethernetSize:], p.hops(1).ip())
 		c.elapse(3)
-		a.send(p).counting("no_neighbor").reaches(a, p.provokes(hostUnreachable, address(c.blue, f, 1), 0))
+		a.send(p).counting("no_neighbor").reaches(a, p.icmpError(hostUnreachable, address(c.blue, f, 1), 0))
 
 		equal(c.t, "the learnt address", x.sendFrame(announcement).punted(loader.PuntNeighborLearnt).About, key)
 		a.send(p).reaches(x, p.hops(1))
 
 		// The agent then sends the held packet on its way.
 		copy(punt.Frame, x.MAC[:])
-		must(c.t, c.h1.sender.Send(int(c.h1.trunk.ifindex), punt.Frame, loader.InjectMark(c.public.VNI)))
+		must(c.t, c.h1.sender.Send(int(c.h1.floodLink.ifindex), punt.Frame, loader.InjectMark(c.public.VNI)))
 		c.follow(c.h1).reaches(x, p.hops(1))
 	})
 }
@@ -97,7 +97,7 @@ func TestASharedAddressFollowsItsAnnouncement(t *testing.T) {
 				announcement = hostnet.GratuitousARP(n.MAC, shared, 0)
 			}
 			n.sendFrame(announcement).ends(exit{n.Name + "/leg", announcement})
-			c.enter(n.host, n.host.trunk, tagged(localVLAN(c.blue), announcement))
+			c.enter(n.host, n.host.floodLink, tagged(localVLAN(c.blue), announcement))
 			p := opening(udp, client.at(f, 4000), at(shared, 53))
 			client.send(p).reaches(n, p.hops(1))
 		}

@@ -171,10 +171,10 @@ func (d *dissection) badChecksum() string {
 	return ""
 }
 
-// mend makes the checksums right.
-func (d *dissection) mend() {
+// fixChecksums makes the checksums right.
+func (d *dissection) fixChecksums() {
 	if quote := d.quote(); quote != nil {
-		quote.mend()
+		quote.fixChecksums()
 	}
 	if d.f == v4 {
 		clear(d.header[10:12])

@@ -23,7 +23,7 @@ func (c *cloud) firewalls() (blue, green *model.FirewallGroup) {
 	return &c.router.Firewalls[0], &c.router.Firewalls[1]
 }
 
-func TestCoreBothOfARoutersPortsAreJudged(t *testing.T) {
+func TestCoreBothOfARoutersFirewallsApply(t *testing.T) {
 	inBothFamilies(t, func(c *cloud, f family) {
 		a, b := c.port(c.h1, c.blue, 10).unfiltered(), c.port(c.h2, c.green, 10)
 		blue, green := c.firewalls()
@@ -35,7 +35,7 @@ func TestCoreBothOfARoutersPortsAreJudged(t *testing.T) {
 		v.works()
 		a.send(to(81)).dropped("firewall_denied")
 		a.send(to(82)).dropped("firewall_denied")
-		a.send(to(83)).counting("firewall_rejected").reaches(a, to(83).provokes(portUnreachable, address(c.blue, f, 1), 0))
+		a.send(to(83)).counting("firewall_rejected").reaches(a, to(83).icmpError(portUnreachable, address(c.blue, f, 1), 0))
 		b.send(opening(tcp, b.at(f, 4000), a.at(f, 80))).dropped("firewall_denied")
 		a.send(to(80).withSource(c.outside.at(f, 4000))).dropped("spoofed_source")
 
@@ -68,11 +68,11 @@ func TestFirewallsSeeInsideAddresses(t *testing.T) {
 		x.send(opening(tcp, x.at(v4, 4000), at(floating, 80))).dropped("firewall_denied")
 		a.send(opening(tcp, a.at(v4, 4000), x.at(v4, 80))).dropped("firewall_denied")
 		rejected := opening(tcp, x.at(v4, 4000), at(floating, 23))
-		x.send(rejected).counting("firewall_rejected").reaches(x, rejected.provokes(portUnreachable, address(c.public, v4, 5), 0))
+		x.send(rejected).counting("firewall_rejected").reaches(x, rejected.icmpError(portUnreachable, address(c.public, v4, 5), 0))
 	})
 }
 
-func TestEveryRouterOnTheWayIsJudged(t *testing.T) {
+func TestEveryRoutersFirewallOnTheWayApplies(t *testing.T) {
 	onBothHooks(t, func(c *cloud) {
 		beyond := c.network("beyond", "10.0.2.0/24", "fd00:2::/64")
 		inner := c.addRouter(6, beyond, c.green)

@@ -46,7 +46,7 @@ func TestCoreTCPStateDecidesWhatIsKept(t *testing.T) {
 func TestAResetOutsideTheWindowEndsNothing(t *testing.T) {
 	onEveryPath(t, func(w path) {
 		v := w.connect(tcp)
-		for _, l := range v.legs() {
+		for _, l := range v.directions() {
 			l.carries(func(p packet) packet { p.seq += 1 << 30; return p.withFlags(rst) })
 			w.elapse(w.timeouts.TcpClosing + 1)
 			v.works()
@@ -72,7 +72,7 @@ func TestKernelTheSweepFreesTheQuota(t *testing.T) {
 	const quota = 70 // more than one batch of the sweep
 	c := newCloud(t, wiring{})
 	c.quota = quota
-	a, x := c.port(c.h1, c.blue, 10).lend(20, 21), c.outside
+	a, x := c.port(c.h1, c.blue, 10).lease(20, 21), c.outside
 	var open []conversation
 	for port := range uint16(quota + 2) {
 		open = append(open, a.connect(opening(udp, a.at(v4, 4000+port), x.at(v4, 53))))
@@ -99,7 +99,7 @@ func TestKernelTheSweepFreesTheQuota(t *testing.T) {
 
 func TestAFloodEvictsNoEstablishedFlow(t *testing.T) {
 	onBothHooks(t, func(c *cloud) {
-		a, x := c.port(c.h1, c.blue, 10).in(c.egressOnly, c.group(ingress(v4, tcp, 8080))).lend(20), c.outside
+		a, x := c.port(c.h1, c.blue, 10).in(c.egressOnly, c.group(ingress(v4, tcp, 8080))).lease(20), c.outside
 		vip, target := c.balance(c.public, v4, 30, model.RoundRobin, a, c.port(c.h1, c.blue, 11)), c.port(c.h1, c.blue, 12).float(20)
 		var open []conversation
 		for port := range uint16(50) {

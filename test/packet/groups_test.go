@@ -35,7 +35,7 @@ func TestCoreGroupsAreStateful(t *testing.T) {
 	})
 }
 
-func TestWhatOVSDeliversIsJudged(t *testing.T) {
+func TestWhatOVSDeliversIsFiltered(t *testing.T) {
 	c := newCloud(t, wiring{})
 	a, b := c.port(c.h1, c.blue, 10), c.port(c.h1, c.blue, 11).in(c.group(ingress(v4, udp, 53)))
 	for _, mac := range []model.MAC{b.MAC, broadcast} {
@@ -97,17 +97,17 @@ func TestOnlyErrorsAboutALiveFlowAreRelated(t *testing.T) {
 		a.in(c.egressOnly)
 		b.in(c.group(everything(model.Ingress)...))
 		p := opening(udp, a.at(f, 4000), b.at(f, 53))
-		refusal := p.provokes(portUnreachable, b.addresses[f], 0)
+		refusal := p.icmpError(portUnreachable, b.addresses[f], 0)
 		b.send(refusal).dropped("no_flow")
 		a.send(p).reaches(b, p)
 		b.send(refusal).reaches(a, refusal)
 
-		b.unfiltered().send(p.withSource(a.at(f, 4001)).provokes(portUnreachable, b.addresses[f], 0)).dropped("no_flow")
-		b.send(p.reply().provokes(portUnreachable, b.addresses[f], 0).withTarget(a.at(f, 0))).dropped("malformed")
+		b.unfiltered().send(p.withSource(a.at(f, 4001)).icmpError(portUnreachable, b.addresses[f], 0)).dropped("no_flow")
+		b.send(p.reply().icmpError(portUnreachable, b.addresses[f], 0).withTarget(a.at(f, 0))).dropped("malformed")
 	})
 }
 
-func TestProbesNeedNoRule(t *testing.T) {
+func TestHealthChecksNeedNoRule(t *testing.T) {
 	inBothFamilies(t, func(c *cloud, f family) {
 		probe, near, far := c.port(c.h1, c.blue, 250), c.port(c.h2, c.blue, 10).in(), c.port(c.h2, c.green, 10).in()
 		probe.DeviceOwner = model.OwnerProbe
@@ -118,7 +118,7 @@ func TestProbesNeedNoRule(t *testing.T) {
 	})
 }
 
-// Rules and probes trust a router's inside addresses, so the outside must not be able to use one.
+// Rules and health checks trust a router's inside addresses, so the outside must not be able to use one.
 func TestTheOutsideCannotPoseAsAnInsideAddress(t *testing.T) {
 	onBothHooks(t, func(c *cloud) {
 		rule := ingress(v4, udp, 80)
@@ -130,7 +130,7 @@ func TestTheOutsideCannotPoseAsAnInsideAddress(t *testing.T) {
 		x.send(opening(udp, at(ip("10.0.0.77"), 4000), at(floating, 80))).dropped("spoofed_source")
 		x.send(opening(udp, probe.at(v4, 4000), at(vip, 80))).dropped("spoofed_source")
 
-		// Without SNAT, inside clients do reach a floating IP under their own addresses. Probes never do.
+		// Without SNAT, inside clients do reach a floating IP under their own addresses. Health checks never do.
 		c.router.EnableSNAT = false
 		c.apply()
 		x.send(opening(udp, probe.at(v4, 4000), at(floating, 22))).dropped("ingress_denied")

@@ -36,7 +36,7 @@ func TestAFloatingIPsFlowsTakeOneEntryEach(t *testing.T) {
 }
 
 func TestAConnectionStaysWhenOtherMembersJoinItsPort(t *testing.T) {
-	onFarms(t, model.RoundRobin, func(w *farm) {
+	withBalancer(t, model.RoundRobin, func(w *lbFixture) {
 		w.remove(w.b)
 		old := []conversation{w.connect(tcp), w.connect(udp)}
 		equal(w.t, "aliases while the member is alone", w.a.aliases(), 0)
@@ -74,7 +74,7 @@ func onCPU(t testing.TB, nth int, send func()) {
 }
 
 func TestAnotherCPUsHintAtAReplacedMemberMisleadsNoPacket(t *testing.T) {
-	onFarms(t, model.RoundRobin, func(w *farm) {
+	withBalancer(t, model.RoundRobin, func(w *lbFixture) {
 		w.remove(w.b)
 		first := w.next(udp)
 		onCPU(w.t, 0, func() { w.client.connect(first).works() })
@@ -89,7 +89,7 @@ func TestAnotherCPUsHintAtAReplacedMemberMisleadsNoPacket(t *testing.T) {
 }
 
 func TestAShortcutOutlivesAnotherMemberOfItsPort(t *testing.T) {
-	onFarms(t, model.RoundRobin, func(w *farm) {
+	withBalancer(t, model.RoundRobin, func(w *lbFixture) {
 		w.remove(w.b)
 		first := w.connect(udp)
 		first.works()

@@ -40,7 +40,7 @@ func TestMutatedPackets(t *testing.T) {
 func mutateWith(t *testing.T, seed uint64) {
 	d := dice{rand.New(rand.NewPCG(seed, 0))}
 	tunnel := [...]model.TunnelType{model.TunnelVXLAN, model.TunnelGeneve, model.TunnelGRE}[seed%3]
-	a := newArena(newCloud(t, wiring{xdp: seed%2 == 0, tunnel: tunnel, underlay: pick(d, v4, v6), trunked: d.IntN(3) == 0}), d)
+	a := newFuzzCloud(newCloud(t, wiring{xdp: seed%2 == 0, tunnel: tunnel, underlay: pick(d, v4, v6), trunked: d.IntN(3) == 0}), d)
 	a.converse()
 	if seed%4 >= 2 {
 		a.closeFlows()
@@ -59,40 +59,40 @@ func mutateWith(t *testing.T, seed uint64) {
 		}
 		j := a.play(s)
 		dropped += len(j.drops)
-		if slices.ContainsFunc(j.exits, func(e exit) bool { return a.referee.nodeAt(e.place) != nil }) {
+		if slices.ContainsFunc(j.exits, func(e exit) bool { return a.oracle.nodeAt(e.place) != nil }) {
 			delivered++
 		}
 	}
-	// The referee would be content with programs that drop everything.
+	// The oracle would be content with programs that drop everything.
 	if min(delivered, dropped) < mutantsPerSeed/20 {
 		t.Errorf("of %d mutants, %d were delivered and %d dropped", mutantsPerSeed, delivered, dropped)
 	}
 }
 
-// specimen is a frame and its way in: from a node, from OVS to a node, or from a host's underlay.
-type specimen struct {
+// sample is a frame and its way in: from a node, from OVS to a node, or from a host's underlay.
+type sample struct {
 	way          string
 	sender, port *node
 	from, to     *host
 	frame        []byte
 }
 
-// arena is a cloud with every kind of path, and a second tenant that has the same addresses.
-type arena struct {
+// fuzzCloud is a cloud with every kind of path, and a second tenant that has the same addresses.
+type fuzzCloud struct {
 	*cloud
 	mutator mutator
-	referee referee
+	oracle  oracle
 	paths   []path
-	corpus  []specimen
-	last    specimen
+	corpus  []sample
+	last    sample
 }
 
-func newArena(c *cloud, d dice) *arena {
+func newFuzzCloud(c *cloud, d dice) *fuzzCloud {
 	red, pink := c.network("red", "10.0.0.0/24", "fd00::/64"), c.network("pink", "10.0.1.0/24", "fd00:1::/64")
 	c.addRouter(6, red, pink).Gateway = nil
 	c.blue.Subnets[v4].EnableDHCP = true
-	a := &arena{cloud: c, referee: referee{c: c, apart: []*model.Network{red, pink}}}
-	a.referee.forget()
+	a := &fuzzCloud{cloud: c, oracle: oracle{c: c, apart: []*model.Network{red, pink}}}
+	a.oracle.forget()
 
 	serving := c.group()
 	for _, f := range []family{v4, v6} {
@@ -100,7 +100,7 @@ func newArena(c *cloud, d dice) *arena {
 			serving.Rules = append(serving.Rules, ingress(f, protocol, 80), ingress(f, protocol, 8080))
 		}
 	}
-	client, remote := c.port(c.h1, c.blue, 10).in(c.egressOnly).lend(20), c.port(c.h3, c.green, 10).in(c.egressOnly).lend(21)
+	client, remote := c.port(c.h1, c.blue, 10).in(c.egressOnly).lease(20), c.port(c.h3, c.green, 10).in(c.egressOnly).lease(21)
 	near, far, routed := c.port(c.h1, c.blue, 12).in(serving), c.port(c.h2, c.blue, 11).in(serving), c.port(c.h3, c.green, 11).in(serving)
 	sealed := c.port(c.h2, c.blue, 13).in()
 	redClient, redServer, pinkServer := c.port(c.h1, red, 10).unfiltered(), c.port(c.h2, red, 11), c.port(c.h3, pink, 11)
@@ -143,8 +143,8 @@ func newMutator(c *cloud, d dice, addresses []netip.Addr) mutator {
 	return m
 }
 
-// play sends a frame, and has the referee judge what came of it.
-func (a *arena) play(s specimen) (j *journey) {
+// play sends a frame, and has the oracle check the result.
+func (a *fuzzCloud) play(s sample) (j *delivery) {
 	a.last = s
 	from := origin{sender: s.sender, frame: s.frame}
 	switch {
@@ -155,14 +155,14 @@ func (a *arena) play(s specimen) (j *journey) {
 	default:
 		from, j = a.unwrap(s), a.enter(s.to, s.to.underlay, tagged(a.underlayVLAN, s.frame))
 	}
-	if err := a.referee.check(from, j); err != nil {
+	if err := a.oracle.check(from, j); err != nil {
 		a.t.Fatalf("%v\nsent %s\ngot %v", err, describe(from.frame), j)
 	}
 	return j
 }
 
 // unwrap reads a tunnel packet. One that is not from a peer is from no network.
-func (a *arena) unwrap(s specimen) (from origin) {
+func (a *fuzzCloud) unwrap(s sample) (from origin) {
 	_, s.frame = untagged(s.frame)
 	outer := dissect(s.frame)
 	if outer == nil || len(s.frame) < ethernetSize+len(outer.header)+16 || !slices.ContainsFunc(a.hosts, func(h *host) bool { return h.TunnelIP == outer.from }) {
@@ -188,8 +188,8 @@ func (a *arena) unwrap(s specimen) (from origin) {
 	return from
 }
 
-// mutant changes a frame or, in a tunnel packet, the cargo, the network or the outer headers.
-func (a *arena) mutant(s specimen) specimen {
+// mutant changes a frame or, in a tunnel packet, the inner frame, the network or the outer headers.
+func (a *fuzzCloud) mutant(s sample) sample {
 	m := &a.mutator
 	if s.to == nil || m.IntN(4) == 0 {
 		s.frame = m.mutate(s.frame)
@@ -206,25 +206,25 @@ func (a *arena) mutant(s specimen) specimen {
 }
 
 // record plays a good frame, and adds it to the corpus in each shape that it takes on its way.
-func (a *arena) record(n *node, frame []byte) *journey {
-	s := specimen{way: "from " + n.Name, sender: n, frame: frame}
+func (a *fuzzCloud) record(n *node, frame []byte) *delivery {
+	s := sample{way: "from " + n.Name, sender: n, frame: frame}
 	j := a.play(s)
 	a.corpus = append(a.corpus, s)
 	for _, frame := range j.tunnelled {
 		from, to := a.hosts[frame[11]-1], a.hosts[frame[5]-1]
-		a.corpus = append(a.corpus, specimen{way: "from the underlay to " + to.Name, from: from, to: to, frame: frame})
+		a.corpus = append(a.corpus, sample{way: "from the underlay to " + to.Name, from: from, to: to, frame: frame})
 	}
 	for _, e := range j.exits {
-		if port := a.referee.nodeAt(e.place); port != nil && a.mutator.IntN(4) == 0 {
-			a.corpus = append(a.corpus, specimen{way: "from OVS to " + port.Name, port: port, frame: e.frame})
+		if port := a.oracle.nodeAt(e.place); port != nil && a.mutator.IntN(4) == 0 {
+			a.corpus = append(a.corpus, sample{way: "from OVS to " + port.Name, port: port, frame: e.frame})
 		}
 	}
 	return j
 }
 
 // converse fills the corpus, and leaves a flow open for each protocol on each path.
-func (a *arena) converse() {
-	say := func(n *node, p packet) *journey { return a.record(n, n.addressed(p).frame()) }
+func (a *fuzzCloud) converse() {
+	say := func(n *node, p packet) *delivery { return a.record(n, n.addressed(p).frame()) }
 	for i, w := range a.paths {
 		protocols := []uint8{tcp, udp, sctp}
 		if w.server == a.outside {
@@ -237,8 +237,8 @@ func (a *arena) converse() {
 			server, seen := say(w.client, first).arrival()
 			answer := say(server, seen.reply()).at(w.client)
 			say(w.client, answer.reply()).at(server)
-			say(server, seen.provokes(portUnreachable, seen.to.Addr(), 0))
-			say(w.client, answer.provokes(tooBig, answer.to.Addr(), 1280))
+			say(server, seen.icmpError(portUnreachable, seen.to.Addr(), 0))
+			say(w.client, answer.icmpError(tooBig, answer.to.Addr(), 1280))
 			if protocol == udp {
 				first.id, first.mayFragment = 1+uint16(i), true
 				for _, piece := range w.client.addressed(first.sized(200)).fragments(96) {
@@ -250,8 +250,8 @@ func (a *arena) converse() {
 	}
 }
 
-// configure adds what a guest sends to find its address and its neighbours.
-func (a *arena) configure(n *node, f family, neighbour netip.Addr) {
+// configure adds what a workload sends to find its address and its neighbours.
+func (a *fuzzCloud) configure(n *node, f family, neighbour netip.Addr) {
 	request := opening(udp, at(netip.IPv4Unspecified(), 68), at(ip("255.255.255.255"), 67))
 	if f == v6 {
 		request = opening(udp, at(hostnet.LinkLocal(n.MAC), 546), at(ip("ff02::1:2"), 547))
@@ -260,7 +260,7 @@ func (a *arena) configure(n *node, f family, neighbour netip.Addr) {
 	a.record(n, question(n.MAC, n.onLink(f), neighbour))
 }
 
-func (a *arena) closeFlows() {
+func (a *fuzzCloud) closeFlows() {
 	a.elapse(a.timeouts.TcpEstablished + 1)
-	a.referee.forget()
+	a.oracle.forget()
 }

@@ -34,7 +34,7 @@ func (m *mutator) mutate(original []byte) []byte {
 		frame = append(frame, make([]byte, max(0, shortest-len(frame)))...)
 	}
 	if d := dissect(frame); d != nil && m.IntN(8) > 0 {
-		d.mend()
+		d.fixChecksums()
 	}
 	return frame
 }

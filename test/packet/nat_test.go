@@ -29,14 +29,14 @@ func TestCoreAFloatingIPIsOneToOne(t *testing.T) {
 				x.send(wire.reply()).reaches(a, out.reply().hops(1))
 			}
 			last := opening(udp, x.at(v4, 4000), at(floating, 33434)).withTTL(1)
-			x.send(last).counting("ttl_exceeded").reaches(x, last.provokes(timeExceeded, address(c.public, v4, 5), 0))
+			x.send(last).counting("ttl_exceeded").reaches(x, last.icmpError(timeExceeded, address(c.public, v4, 5), 0))
 		}
 	})
 }
 
 func TestAFloatingIPIsReachedFromInside(t *testing.T) {
 	onBothHooks(t, func(c *cloud) {
-		a, b := c.port(c.h3, c.blue, 10), c.port(c.h2, c.blue, 11).lend(20)
+		a, b := c.port(c.h3, c.blue, 10), c.port(c.h2, c.blue, 11).lease(20)
 		floating := a.float(20)
 		for client, source := range map[*node]netip.Addr{a: floating, b: address(c.public, v4, 5)} {
 			for _, protocol := range []uint8{tcp, udp, icmp4} {
@@ -69,7 +69,7 @@ func TestCoreSNATUsesEachPortsOwnBlocks(t *testing.T) {
 		var open []conversation
 		for i, h := range c.hosts {
 			block := uint16(20 + i)
-			a, x := c.port(h, c.blue, 10+byte(i)).in(c.egressOnly).lend(block), c.outside
+			a, x := c.port(h, c.blue, 10+byte(i)).in(c.egressOnly).lease(block), c.outside
 			for _, protocol := range []uint8{tcp, udp, icmp4} {
 				v := a.connect(opening(protocol, a.at(v4, 4000), x.at(v4, 80)))
 				source := at(address(c.public, v4, 5), block*model.SNATBlockSize+v.seen.from.Port()%model.SNATBlockSize)
@@ -83,13 +83,13 @@ func TestCoreSNATUsesEachPortsOwnBlocks(t *testing.T) {
 		}
 		c.outside.send(open[1].response.withSource(c.outside.at(v4, 81))).dropped("no_flow")
 		unlent := open[1].response.withTarget(at(address(c.public, v4, 5), 60000))
-		c.outside.send(unlent).counting("port_closed").reaches(c.outside, unlent.provokes(portUnreachable, unlent.to.Addr(), 0))
+		c.outside.send(unlent).counting("port_closed").reaches(c.outside, unlent.icmpError(portUnreachable, unlent.to.Addr(), 0))
 	})
 }
 
 func TestSNATReusesClosedPortsAtOnce(t *testing.T) {
 	c := newCloud(t, wiring{})
-	a := c.port(c.h1, c.blue, 10).lend(20)
+	a := c.port(c.h1, c.blue, 10).lease(20)
 	for port := range uint16(5 * model.SNATBlockSize) {
 		v := a.connect(opening(tcp, a.at(v4, 4000+port), c.outside.at(v4, 80)))
 		if port%2 == 0 {
@@ -102,7 +102,7 @@ func TestSNATReusesClosedPortsAtOnce(t *testing.T) {
 
 func TestSNATExhaustionIsANamedDrop(t *testing.T) {
 	c := newCloud(t, wiring{})
-	a, x := c.port(c.h1, c.blue, 10).lend(20, 900), c.outside
+	a, x := c.port(c.h1, c.blue, 10).lease(20, 900), c.outside
 	held := map[netip.AddrPort]conversation{}
 	for port := range uint16(2 * model.SNATBlockSize) {
 		v := a.connect(opening(tcp, a.at(v4, 4000+port), x.at(v4, 80)))
@@ -113,7 +113,7 @@ func TestSNATExhaustionIsANamedDrop(t *testing.T) {
 	punt := a.send(oneMore).dropped("snat_exhausted").punted(loader.PuntSNATLow)
 	equal(t, "who is short", [2]uint32{uint32(punt.Ifindex), punt.Router}, [2]uint32{a.device.ifindex, c.router.Number})
 	a.connect(oneMore.withTarget(x.at(v4, 81))).works()
-	a.lend(20, 900, 21).connect(oneMore).works()
+	a.lease(20, 900, 21).connect(oneMore).works()
 	for _, v := range held {
 		v.works()
 	}
@@ -121,10 +121,10 @@ func TestSNATExhaustionIsANamedDrop(t *testing.T) {
 
 func TestSNATFlowsEndWithTheirBlock(t *testing.T) {
 	onBothHooks(t, func(c *cloud) {
-		a, b, x := c.port(c.h1, c.blue, 10).lend(20), c.port(c.h2, c.blue, 11), c.outside
+		a, b, x := c.port(c.h1, c.blue, 10).lease(20), c.port(c.h2, c.blue, 11), c.outside
 		v := a.connect(opening(tcp, a.at(v4, 4000), x.at(v4, 80)))
-		a.lend(21)
-		b.lend(20)
+		a.lease(21)
+		b.lease(20)
 		x.send(v.response).dropped("no_flow")
 		a.send(v.request).counting("no_flow").reaches(a, v.request.reset())
 	})
@@ -132,6 +132,6 @@ func TestSNATFlowsEndWithTheirBlock(t *testing.T) {
 
 func TestNoErrorCarriesATenantAddressOutside(t *testing.T) {
 	c := newCloud(t, wiring{})
-	a, x := c.port(c.h1, c.blue, 10).unfiltered().lend(20), c.outside
-	a.send(opening(udp, x.at(v4, 4000), a.at(v4, 53)).provokes(portUnreachable, a.addresses[v4], 0)).dropped("untranslated")
+	a, x := c.port(c.h1, c.blue, 10).unfiltered().lease(20), c.outside
+	a.send(opening(udp, x.at(v4, 4000), a.at(v4, 53)).icmpError(portUnreachable, a.addresses[v4], 0)).dropped("untranslated")
 }

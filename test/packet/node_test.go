@@ -69,25 +69,25 @@ func (n *node) float(last byte) netip.Addr {
 	return floating.Address
 }
 
-// lend gives the port blocks of its router's source ports.
-func (n *node) lend(blocks ...uint16) *node {
+// lease gives the port blocks of its router's source ports.
+func (n *node) lease(blocks ...uint16) *node {
 	n.SNAT = []model.SNATLease{{RouterID: n.network.RouterIDs[0], Blocks: blocks}}
 	n.c.apply()
 	return n
 }
 
 // send follows a packet until it and all that it causes have come to rest.
-func (n *node) send(p packet) *journey {
+func (n *node) send(p packet) *delivery {
 	n.c.t.Helper()
 	return n.sendFrame(n.addressed(p).frame())
 }
 
-func (n *node) sendFrame(frame []byte) *journey {
+func (n *node) sendFrame(frame []byte) *delivery {
 	n.c.t.Helper()
 	if n.host != nil {
 		return n.c.enter(n.host, n.device, frame)
 	}
-	j := &journey{c: n.c}
+	j := &delivery{c: n.c}
 	j.switchPublic(nil, frame)
 	return j
 }
@@ -129,7 +129,7 @@ func (n *node) onLink(f family) netip.Addr {
 	return n.addresses[f]
 }
 
-func (n *node) ask(target netip.Addr) *journey {
+func (n *node) ask(target netip.Addr) *delivery {
 	n.c.t.Helper()
 	return n.sendFrame(question(n.MAC, n.onLink(familyOf(target)), target))
 }

@@ -9,7 +9,7 @@ import (
 )
 
 // sendUnfinished leaves the checksum to the device and, unless size is 0, the cutting into segments.
-func (n *node) sendUnfinished(p packet, size int) *journey {
+func (n *node) sendUnfinished(p packet, size int) *delivery {
 	n.c.t.Helper()
 	frame, length := n.addressed(p).frame(), len(p.transport())
 	start, offset := len(frame)-length, checksumOffsets[p.protocol]
@@ -23,7 +23,7 @@ func (n *node) sendUnfinished(p packet, size int) *journey {
 	return n.c.follow(n.host)
 }
 
-func (l leg) carriesMerged() {
+func (l direction) carriesMerged() {
 	const size, segments = 1000, 4
 	t := l.from.c.t
 	t.Helper()
@@ -44,7 +44,7 @@ func (l leg) carriesMerged() {
 func TestKernelOffloadedPacketsAreTranslated(t *testing.T) {
 	onEveryPath(t, func(w path) {
 		for _, protocol := range []uint8{tcp, udp} {
-			for _, l := range w.connect(protocol).legs() {
+			for _, l := range w.connect(protocol).directions() {
 				if l.from == w.outside {
 					continue
 				}
@@ -61,7 +61,7 @@ func TestKernelMergedPacketsAreSegmentedInEveryTunnel(t *testing.T) {
 	onEveryWiring(t, func(c *cloud) {
 		a, b := c.port(c.h1, c.blue, 10), c.port(c.h2, c.green, 10)
 		for _, f := range []family{v4, v6} {
-			a.connect(opening(tcp, a.at(f, 4000), b.at(f, 80))).legs()[0].carriesMerged()
+			a.connect(opening(tcp, a.at(f, 4000), b.at(f, 80))).directions()[0].carriesMerged()
 		}
 	})
 }

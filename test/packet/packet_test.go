@@ -123,8 +123,8 @@ func (p packet) reset() packet {
 	return r
 }
 
-// provokes returns the error that speaker sends about p. It quotes as much as the programs do.
-func (p packet) provokes(m message, speaker netip.Addr, mtu uint32) packet {
+// icmpError returns the error that speaker sends about p. It quotes as much as the programs do.
+func (p packet) icmpError(m message, speaker netip.Addr, mtu uint32) packet {
 	quote := p.ip()
 	return packet{
 		from: at(speaker, 0), to: at(p.from.Addr(), 0), protocol: p.family().icmp(), ttl: 64,

@@ -34,7 +34,7 @@ func TestKernelARouterBehavesLikeOne(t *testing.T) {
 			ping := opening(f.icmp(), a.at(f, 7), at(own, 0)).withTTL(1)
 			a.send(ping).reaches(a, ping.reply())
 			trace := opening(udp, a.at(f, 4000), at(own, 33434))
-			a.send(trace).counting("port_closed").reaches(a, trace.provokes(portUnreachable, own, 0))
+			a.send(trace).counting("port_closed").reaches(a, trace.icmpError(portUnreachable, own, 0))
 		}
 		ping := opening(f.icmp(), x.at(f, 7), at(gateway, 0))
 		x.send(ping).reaches(x, ping.reply())
@@ -43,19 +43,19 @@ func TestKernelARouterBehavesLikeOne(t *testing.T) {
 		a.send(p.withTTL(2)).reaches(b, p.withTTL(1))
 		for _, size := range []int{60, 61, 500} {
 			last := p.withTTL(1).sized(size)
-			a.send(last).counting("ttl_exceeded").reaches(a, last.provokes(timeExceeded, near, 0))
+			a.send(last).counting("ttl_exceeded").reaches(a, last.icmpError(timeExceeded, near, 0))
 		}
-		a.send(p.reply().provokes(portUnreachable, a.addresses[f], 0).withTTL(1)).dropped("ttl_exceeded")
+		a.send(p.reply().icmpError(portUnreachable, a.addresses[f], 0).withTTL(1)).dropped("ttl_exceeded")
 
 		c.green.MTU = 1300
 		c.apply()
 		a.send(p.sized(1300)).reaches(b, p.sized(1300).hops(1))
-		a.send(p.sized(1301)).counting("too_big").reaches(a, p.sized(1301).provokes(tooBig, near, 1300))
+		a.send(p.sized(1301)).counting("too_big").reaches(a, p.sized(1301).icmpError(tooBig, near, 1300))
 
 		c.router.Gateway = nil
 		c.apply()
 		lost := p.withTarget(x.at(f, 53))
-		a.send(lost).counting("no_route").reaches(a, lost.provokes(netUnreachable, near, 0))
+		a.send(lost).counting("no_route").reaches(a, lost.icmpError(netUnreachable, near, 0))
 	})
 }
 
@@ -127,7 +127,7 @@ func TestNothingReachesAFixedAddressBehindSNAT(t *testing.T) {
 		// Another tenant names the router's gateway as a next hop.
 		red := c.network("red", "10.9.0.0/24", "fd00:9::/64")
 		c.addRouter(6, red).Routes = []model.Route{{Destination: c.blue.Subnets[v4].CIDR, NextHop: address(c.public, v4, 5)}}
-		stranger := c.port(c.h1, red, 10).lend(20)
+		stranger := c.port(c.h1, red, 10).lease(20)
 		stranger.send(opening(udp, stranger.at(v4, 4000), a.at(v4, 53))).dropped("untranslated")
 
 		// So does a port on the public network.
@@ -140,7 +140,7 @@ func TestNothingReachesAFixedAddressBehindSNAT(t *testing.T) {
 
 func TestAPortOnThePublicNetworkTalksToTranslatedAddresses(t *testing.T) {
 	onBothHooks(t, func(c *cloud) {
-		a, b, direct := c.port(c.h3, c.blue, 10).lend(20), c.port(c.h3, c.blue, 11), c.port(c.h2, c.public, 40)
+		a, b, direct := c.port(c.h3, c.blue, 10).lease(20), c.port(c.h3, c.blue, 11), c.port(c.h2, c.public, 40)
 		a.connect(opening(tcp, a.at(v4, 4000), direct.at(v4, 80))).works()
 		direct.connect(opening(tcp, direct.at(v4, 4000), at(b.float(20), 80))).works()
 	})

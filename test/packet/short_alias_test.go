@@ -39,7 +39,7 @@ func TestCoreAnSNATFlowTakesOneEntryAndAWord(t *testing.T) {
 		c.h3.evictRecent(c.t)
 		for _, v := range open {
 			v.works()
-			v.legs()[0].complains(timeExceeded, 0, 0)
+			v.directions()[0].sendsError(timeExceeded, 0, 0)
 		}
 		equal(c.t, "entries", len(c.h3.entries(c.t, "flows")), 3)
 		equal(c.t, "words", len(c.h3.shortAliases(c.t)), 3)
@@ -54,7 +54,7 @@ func TestCoreAnSNATFlowTakesOneEntryAndAWord(t *testing.T) {
 
 func TestAShortAliasHoldsItsSourcePort(t *testing.T) {
 	c := newCloud(t, wiring{})
-	a, x := c.port(c.h1, c.blue, 10).lend(20), c.outside
+	a, x := c.port(c.h1, c.blue, 10).lease(20), c.outside
 	held := map[netip.AddrPort]conversation{}
 	for port := range uint16(model.SNATBlockSize) {
 		v := a.connect(opening(tcp, a.at(v4, 4000+port), x.at(v4, 80)))
@@ -83,7 +83,7 @@ func TestAnSNATFlowWithNoRoomForAWordTakesAnAlias(t *testing.T) {
 // The port is left one free source port, so that a second flow has the tag of a first.
 func TestAnotherFlowsWordMisleadsNoPacket(t *testing.T) {
 	c := newCloud(t, wiring{})
-	a, x := c.port(c.h1, c.blue, 10).lend(20), c.outside
+	a, x := c.port(c.h1, c.blue, 10).lease(20), c.outside
 	connect := func(port uint16) conversation { return a.connect(opening(tcp, a.at(v4, port), x.at(v4, 80))) }
 	for port := range uint16(model.SNATBlockSize - 1) {
 		connect(4000 + port)
@@ -99,7 +99,7 @@ func TestAnotherFlowsWordMisleadsNoPacket(t *testing.T) {
 	second := connect(5001)
 	equal(t, "the source on the wire", second.seen.from, first.seen.from)
 	// The word now leads to a live flow, which has another port on the wire.
-	a.lend(20, 21)
+	a.lease(20, 21)
 	third := connect(5000)
 	c.h1.evictRecent(t)
 	equal(t, "aliases", a.aliases(), 1)

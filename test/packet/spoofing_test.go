@@ -22,7 +22,7 @@ func TestCoreAPortSendsOnlyAsItself(t *testing.T) {
 		forgedMAC.fromMAC = otherMAC
 		paired := forgedIP
 		paired.fromMAC = otherMAC
-		for _, p := range []packet{forgedIP, forgedMAC, paired, open.request.reply().provokes(portUnreachable, other, 0)} {
+		for _, p := range []packet{forgedIP, forgedMAC, paired, open.request.reply().icmpError(portUnreachable, other, 0)} {
 			a.send(p).dropped("spoofed_source")
 		}
 		for _, frame := range [][]byte{
@@ -78,7 +78,7 @@ func TestADeviceWithNoPortPassesNothing(t *testing.T) {
 	c.enter(c.h1, a.leg, p.reply().frame()).dropped("unknown_port")
 }
 
-func TestFixedRulesLetAGuestConfigureItselfAndNoOneElse(t *testing.T) {
+func TestFixedRulesLetAWorkloadConfigureItselfAndNoOneElse(t *testing.T) {
 	c := newCloud(t, wiring{})
 	a, server := c.port(c.h1, c.blue, 10).in(), c.port(c.h1, c.blue, 2).unfiltered()
 	local, group := hostnet.LinkLocal(a.MAC), model.MAC{0x33, 0x33, 0, 0, 0, 1}

@@ -42,7 +42,7 @@ func inToFloatingIP(c *cloud, h *host) path {
 }
 
 func outBySNAT(c *cloud, h *host) path {
-	return path{c, v4, c.port(h, c.blue, 10).lend(20), c.outside, c.outside.at(v4, 80)}
+	return path{c, v4, c.port(h, c.blue, 10).lease(20), c.outside, c.outside.at(v4, 80)}
 }
 
 var paths = map[string]func(*cloud) path{
@@ -66,7 +66,7 @@ var paths = map[string]func(*cloud) path{
 	},
 	"SNAT to a floating IP on a VIP": func(c *cloud) path {
 		member := c.port(c.h2, c.green, 11)
-		return path{c, v4, c.port(c.h3, c.blue, 10).lend(20), member, at(c.balance(c.blue, v4, 100, model.RoundRobin, member).port.float(20), 80)}
+		return path{c, v4, c.port(c.h3, c.blue, 10).lease(20), member, at(c.balance(c.blue, v4, 100, model.RoundRobin, member).port.float(20), 80)}
 	},
 	"IPv6 between subnets": func(c *cloud) path {
 		b := c.port(c.h2, c.green, 11)
@@ -88,21 +88,21 @@ func onEveryPath(t *testing.T, test func(path)) {
 	}
 }
 
-// leg is one direction of a conversation: a packet as it is sent, and as it arrives.
-type leg struct {
+// direction is one half of a conversation: a packet as it is sent, and as it arrives.
+type direction struct {
 	from, to   *node
 	sent, seen packet
 }
 
-func (v conversation) legs() []leg {
-	return []leg{
+func (v conversation) directions() []direction {
+	return []direction{
 		{v.client, v.server, v.request, v.seen},
 		{v.server, v.client, v.response, v.server.send(v.response).at(v.client)},
 	}
 }
 
 // carries checks that a packet with the change is translated like one without.
-func (l leg) carries(change func(packet) packet) {
+func (l direction) carries(change func(packet) packet) {
 	l.from.c.t.Helper()
 	l.from.send(change(l.sent)).reaches(l.to, change(l.seen))
 }
@@ -110,7 +110,7 @@ func (l leg) carries(change func(packet) packet) {
 func TestCoreOptionsAndExtensionHeadersAreTranslated(t *testing.T) {
 	onEveryPath(t, func(w path) {
 		for _, protocol := range []uint8{tcp, udp} {
-			for _, l := range w.connect(protocol).legs() {
+			for _, l := range w.connect(protocol).directions() {
 				l.carries(func(p packet) packet { p.options = true; return p.sized(333) })
 				l.carries(func(p packet) packet { return p.sized(w.blue.MTU) })
 			}
@@ -120,7 +120,7 @@ func TestCoreOptionsAndExtensionHeadersAreTranslated(t *testing.T) {
 
 func TestUDPChecksumsOfZero(t *testing.T) {
 	onEveryPath(t, func(w path) {
-		for _, l := range w.connect(udp).legs() {
+		for _, l := range w.connect(udp).directions() {
 			l.carries(func(p packet) packet { p.noChecksum = true; return p })
 
 			// These payloads bring the sum to zero after the translation, and before it.
@@ -134,8 +134,8 @@ func TestUDPChecksumsOfZero(t *testing.T) {
 	})
 }
 
-// complains has the leg's recipient send an error that quotes so many bytes, or all if that is 0.
-func (l leg) complains(m message, mtu uint32, quoted int) {
+// sendsError has the recipient send an error that quotes so many bytes, or all if that is 0.
+func (l direction) sendsError(m message, mtu uint32, quoted int) {
 	l.from.c.t.Helper()
 	// The outside also stands for the routers on the way.
 	speaker, heard := l.seen.to.Addr(), l.sent.to.Addr()
@@ -143,7 +143,7 @@ func (l leg) complains(m message, mtu uint32, quoted int) {
 		speaker = l.to.onLink(l.seen.family())
 		heard = speaker
 	}
-	sent, want := l.seen.provokes(m, speaker, mtu), l.sent.withTTL(l.seen.ttl).provokes(m, heard, mtu)
+	sent, want := l.seen.icmpError(m, speaker, mtu), l.sent.withTTL(l.seen.ttl).icmpError(m, heard, mtu)
 	if quoted > 0 {
 		headers := len(l.seen.ip()) - len(l.seen.transport())
 		sent.payload, want.payload = sent.payload[:headers+quoted], want.payload[:headers+quoted]
@@ -155,14 +155,14 @@ func TestCoreErrorsAreTranslatedInsideAndOut(t *testing.T) {
 	onEveryPath(t, func(w path) {
 		for _, protocol := range []uint8{tcp, udp} {
 			v := w.connect(protocol)
-			for _, l := range v.legs() {
-				l.complains(portUnreachable, 0, 0)
-				l.complains(tooBig, 1280, 8)
-				l.complains(timeExceeded, 0, 16)
-				l.complains(timeExceeded, 0, 18)
+			for _, l := range v.directions() {
+				l.sendsError(portUnreachable, 0, 0)
+				l.sendsError(tooBig, 1280, 8)
+				l.sendsError(timeExceeded, 0, 16)
+				l.sendsError(timeExceeded, 0, 18)
 				l.sent.options, l.seen.options = true, true
 				l.sent.noChecksum, l.seen.noChecksum = protocol == udp, protocol == udp
-				l.complains(tooBig, 1280, 0)
+				l.sendsError(tooBig, 1280, 0)
 			}
 			v.works()
 		}
@@ -172,7 +172,7 @@ func TestCoreErrorsAreTranslatedInsideAndOut(t *testing.T) {
 func TestErrorsAboutAPingCrossSNAT(t *testing.T) {
 	onBothHooks(t, func(c *cloud) {
 		w := outBySNAT(c, c.h3)
-		w.connect(icmp4).legs()[0].complains(timeExceeded, 0, 0)
+		w.connect(icmp4).directions()[0].sendsError(timeExceeded, 0, 0)
 	})
 }
 
@@ -180,7 +180,7 @@ func TestAnErrorAboutNoFlowIsNotTranslated(t *testing.T) {
 	onBothHooks(t, func(c *cloud) {
 		a := c.port(c.h2, c.blue, 10)
 		for _, target := range []netip.AddrPort{at(a.float(20), 80), c.balance(c.public, v4, 30, model.SourceIPPort, a).front} {
-			c.outside.send(opening(tcp, target, c.outside.at(v4, 4000)).provokes(tooBig, c.outside.onLink(v4), 1280)).dropped("no_flow")
+			c.outside.send(opening(tcp, target, c.outside.at(v4, 4000)).icmpError(tooBig, c.outside.onLink(v4), 1280)).dropped("no_flow")
 		}
 	})
 }
@@ -188,11 +188,11 @@ func TestAnErrorAboutNoFlowIsNotTranslated(t *testing.T) {
 func TestAnErrorFindsTheMemberThroughEitherGateway(t *testing.T) {
 	inBothFamilies(t, func(c *cloud, f family) {
 		w := publicVIP(c, f, c.h3)
-		download := w.connect(tcp).legs()[1]
+		download := w.connect(tcp).directions()[1]
 		for _, gateway := range c.hosts[:2] {
 			c.switchTable[gateway.MAC] = gateway
 			c.outside.neighbors[w.target.Addr()] = gateway.MAC
-			download.complains(tooBig, 1280, 8)
+			download.sendsError(tooBig, 1280, 8)
 		}
 	})
 }
@@ -223,7 +223,7 @@ func TestCoreFragmentsShareTheFirstOnesFate(t *testing.T) {
 			p.id, p.mayFragment, p.options = id, true, id == 2
 			return p.sized(4000)
 		}
-		for _, l := range w.connect(udp).legs() {
+		for _, l := range w.connect(udp).directions() {
 			for _, id := range []uint16{1, 2} {
 				arrived := l.from.pieces(l.from.addressed(large(l.sent, id)).fragments(1360), l.to)
 				equal(w.t, "the fragments", arrived, withoutEthernet(large(l.seen, id).fragments(1360)))
@@ -252,12 +252,12 @@ func TestKernelAFullSizePacketMeetsTheTunnel(t *testing.T) {
 	for name, build := range paths {
 		t.Run(name, func(t *testing.T) {
 			wired(t, wiring{trunked: true}, func(c *cloud) {
-				for _, l := range build(c).connect(udp).legs() {
+				for _, l := range build(c).connect(udp).directions() {
 					if l.from != c.outside {
 						continue
 					}
 					full := l.sent.sized(1500)
-					l.from.send(full).counting("too_big").reaches(l.from, full.provokes(tooBig, full.to.Addr(), uint32(c.blue.MTU)))
+					l.from.send(full).counting("too_big").reaches(l.from, full.icmpError(tooBig, full.to.Addr(), uint32(c.blue.MTU)))
 					if full.family() == v6 {
 						continue
 					}

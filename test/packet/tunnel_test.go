@@ -23,7 +23,7 @@ func onEveryWiring(t *testing.T, test func(*cloud)) {
 	}
 }
 
-func (c *cloud) fromUnderlay(h *host, p packet) *journey {
+func (c *cloud) fromUnderlay(h *host, p packet) *delivery {
 	c.t.Helper()
 	return c.enter(h, h.underlay, tagged(c.underlayVLAN, p.frame()))
 }
@@ -58,16 +58,16 @@ func TestKernelFloodsReachOnlyTheNetworksHosts(t *testing.T) {
 		c.port(c.h3, c.green, 11)
 		hello := a.addressed(opening(udp, a.at(v6, 5353), at(ip("ff02::fb"), 5353)).via(model.MAC{0x33, 0x33, 0, 0, 0, 0xfb})).frame()
 		a.sendFrame(hello).ends(exit{a.Name + "/leg", hello})
-		c.enter(c.h1, c.h1.trunk, tagged(vlan, hello)).ends(exit{"h2/trunk", tagged(vlan, hello)}).crosses("h1>h2")
+		c.enter(c.h1, c.h1.floodLink, tagged(vlan, hello)).ends(exit{"h2/flood", tagged(vlan, hello)}).crosses("h1>h2")
 
 		c.port(c.h3, c.blue, 12)
 		short := question(a.MAC, a.addresses[v4], ip("10.0.0.99"))
 		padded := tagged(vlan, append(short, make([]byte, 60-len(short))...))
-		c.enter(c.h1, c.h1.trunk, tagged(vlan, short)).ends(exit{"h2/trunk", padded}, exit{"h3/trunk", padded})
+		c.enter(c.h1, c.h1.floodLink, tagged(vlan, short)).ends(exit{"h2/flood", padded}, exit{"h3/flood", padded})
 
-		c.enter(c.h1, c.h1.trunk, hello).dropped("unknown_vlan")
-		c.enter(c.h1, c.h1.trunk, tagged(localVLAN(c.green), hello)).dropped("unknown_vlan")
-		c.enter(c.h1, c.h1.trunk, tagged(vlan, tagged(7, hello))).dropped("vlan_tagged")
+		c.enter(c.h1, c.h1.floodLink, hello).dropped("unknown_vlan")
+		c.enter(c.h1, c.h1.floodLink, tagged(localVLAN(c.green), hello)).dropped("unknown_vlan")
+		c.enter(c.h1, c.h1.floodLink, tagged(vlan, tagged(7, hello))).dropped("vlan_tagged")
 	})
 }
 
@@ -76,7 +76,7 @@ func TestOnlyKnownPeersAndNetworksComeOutOfTunnels(t *testing.T) {
 		a, b := c.port(c.h1, c.blue, 10), c.port(c.h2, c.blue, 11)
 		inner := a.addressed(opening(udp, a.at(v4, 4000), b.at(v4, 53)))
 		wrap := func(to *host, vni uint32) packet {
-			return c.encapsulate(c.h1, to, cargo{vni: vni, sourcePort: 50000, frame: inner.frame()})
+			return c.encapsulate(c.h1, to, innerFrame{vni: vni, sourcePort: 50000, frame: inner.frame()})
 		}
 		good := wrap(c.h2, c.blue.VNI)
 		good.noChecksum, good.options = false, true
@@ -97,7 +97,7 @@ func TestGeneveOptionsAreSkipped(t *testing.T) {
 		for _, f := range []family{v4, v6} {
 			inner := a.addressed(opening(tcp, a.at(f, 4000), b.at(f, 80)))
 			for _, size := range []int{4, 128, 252} {
-				outer := c.encapsulate(c.h1, c.h2, cargo{vni: c.blue.VNI, frame: inner.frame()})
+				outer := c.encapsulate(c.h1, c.h2, innerFrame{vni: c.blue.VNI, frame: inner.frame()})
 				outer.payload = slices.Insert(outer.payload, 8, make([]byte, size)...)
 				outer.payload[0] = byte(size / 4)
 				c.fromUnderlay(c.h2, outer).reaches(b, inner)
@@ -118,14 +118,14 @@ func TestTheHostsOwnTrafficIsUntouched(t *testing.T) {
 			p.fromMAC = peer.underlayMAC()
 			return p
 		}
-		tunnel := c.encapsulate(peer, h, cargo{vni: c.blue.VNI, frame: own(udp, 1).frame()})
+		tunnel := c.encapsulate(peer, h, innerFrame{vni: c.blue.VNI, frame: own(udp, 1).frame()})
 		frames := [][]byte{
 			own(tcp, 22).frame(), own(tcp, 4789).frame(), own(udp, 53).frame(), own(icmp4, 0).frame(), own(gre, 0).frame(),
 			own(tcp, 22).frame()[:40],
 			own(udp, 53).sized(3000).fragments(1400)[1],
 			question(peer.underlayMAC(), peer.TunnelIP, h.TunnelIP),
 			tunnel.withTarget(at(h.TunnelIP.Next().Next().Next(), tunnel.to.Port())).frame(),
-			own(udp, 1).ethernet(tunnel.reply().provokes(portUnreachable, peer.TunnelIP, 0).ip()),
+			own(udp, 1).ethernet(tunnel.reply().icmpError(portUnreachable, peer.TunnelIP, 0).ip()),
 		}
 		for _, frame := range frames {
 			frame = tagged(c.underlayVLAN, frame)
@@ -147,7 +147,7 @@ func TestReservedMACsAreRefusedAtEveryEntry(t *testing.T) {
 			from.fromMAC = to.toMAC
 			for _, frame := range [][]byte{from.frame(), to.frame()} {
 				a.sendFrame(frame).dropped("reserved_mac")
-				c.enter(c.h1, c.h1.trunk, tagged(localVLAN(c.blue), frame)).dropped("reserved_mac")
+				c.enter(c.h1, c.h1.floodLink, tagged(localVLAN(c.blue), frame)).dropped("reserved_mac")
 				for _, arriving := range [][]byte{frame, tagged(300, frame), tagged(300, tagged(301, frame))} {
 					c.enter(c.h1, c.h1.external, arriving).dropped("reserved_mac")
 					c.enter(c.h1, c.h1.underlay, arriving).dropped("reserved_mac")

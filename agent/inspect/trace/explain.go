@@ -12,64 +12,64 @@ import (
 	"neutrino/loader"
 )
 
-// explain ends the journey with a drop, as exactly as the notes and the directory allow.
-func (j *journey) explain(reason string, passage loader.Passage) {
+// explain ends the walk with a drop, as exactly as the events and the directory allow.
+func (w *walk) explain(reason string, output loader.Output) {
 	var answer inspect.Frame
-	if frame := j.ReadFrame(passage.Frame); passage.Sent && frame.Destination == j.result.Final.Source {
+	if frame := w.ReadFrame(output.Frame); output.Sent && frame.Destination == w.result.Final.Source {
 		answer = frame
-		j.result.Answer = fmt.Sprintf("%s %s from %s", answer.Protocol, answer.Detail, answer.Source)
+		w.result.Answer = fmt.Sprintf("%s %s from %s", answer.Protocol, answer.Detail, answer.Source)
 	}
 	var cause, remedy string
 	switch reason {
 	case "ingress_denied":
-		cause, remedy = j.missingRule(model.Ingress)
+		cause, remedy = w.missingRule(model.Ingress)
 	case "egress_denied":
-		cause, remedy = j.missingRule(model.Egress)
+		cause, remedy = w.missingRule(model.Egress)
 	case "firewall_denied", "firewall_rejected":
-		cause = j.firewall()
+		cause = w.firewall()
 	case "spoofed_source":
-		cause, remedy = j.spoofing()
+		cause, remedy = w.spoofing()
 	case "no_route":
-		cause, remedy = j.missingRoute()
+		cause, remedy = w.missingRoute()
 	case "no_gateway":
-		cause = fmt.Sprintf("%s has no link to the physical network, and %s has no gateway host with one", j.Self, j.Object(j.table, inspect.KindRouter))
+		cause = fmt.Sprintf("%s has no link to the physical network, and %s has no gateway host with one", w.Self, w.Object(w.table, inspect.KindRouter))
 	case "no_neighbor":
-		if cause = fmt.Sprintf("nothing has answered for %s", j.sought); j.target.Problem != "" {
-			cause += ": " + j.target.Problem
+		if cause = fmt.Sprintf("nothing has answered for %s", w.neighbor); w.target.Problem != "" {
+			cause += ": " + w.target.Problem
 		}
 	case "no_listener":
-		cause = j.missingListener()
+		cause = w.missingListener()
 	case "no_member":
-		cause, remedy = j.missingMembers()
+		cause, remedy = w.missingMembers()
 	case "snat_exhausted":
-		cause = j.snatLease()
+		cause = w.snatLease()
 	case "too_big":
 		if answer.MTU != 0 {
 			cause = fmt.Sprintf("the packet is too big for the way ahead, which has an MTU of %d", answer.MTU)
 		}
 	}
-	j.drop(reason, cause, remedy)
+	w.drop(reason, cause, remedy)
 }
 
-func (j *journey) missingRule(direction model.Direction) (cause, remedy string) {
-	if j.port == nil {
+func (w *walk) missingRule(direction model.Direction) (cause, remedy string) {
+	if w.port == nil {
 		return "", ""
 	}
-	port, ends := inspect.PortObject(j.port), j.result.Final
-	if len(j.port.SecurityGroupIDs) == 0 {
+	port, ends := inspect.PortObject(w.port), w.result.Final
+	if len(w.port.SecurityGroupIDs) == 0 {
 		return port.String() + " is in no security group, so nothing is allowed", fmt.Sprintf("Give it one with `openstack port set --security-group GROUP %s`.", port.ID)
-	} else if j.entering != (direction == model.Ingress) {
+	} else if w.entering != (direction == model.Ingress) {
 		return fmt.Sprintf("the packet answers a flow that no %s rule of %s allows any more", direction, port), ""
 	}
 	remote, towards := ends.Destination, "to"
 	if direction == model.Ingress {
 		remote, towards = ends.Source, "from"
-		// A member's groups judge its own port, not the listener's.
-		if member := j.memberAtPort(); member != nil {
+		// Security groups see the member's port number, not the listener's.
+		if member := w.memberAtPort(); member != nil {
 			ends.DestinationPort = member.Port
 		}
 	}
-	traffic, flags := j.result.Protocol, "--protocol "+j.result.Protocol
+	traffic, flags := w.result.Protocol, "--protocol "+w.result.Protocol
 	if ends.DestinationPort != 0 {
 		traffic, flags = fmt.Sprint(traffic, " port ", ends.DestinationPort), fmt.Sprint(flags, " --dst-port ", ends.DestinationPort)
 	}
@@ -78,61 +78,61 @@ func (j *journey) missingRule(direction model.Direction) (cause, remedy string) 
 	}
 	return fmt.Sprintf("no %s rule of the security groups of %s allows %s %s %s", direction, port, traffic, towards, remote),
 		fmt.Sprintf("Allow it with `openstack security group rule create --%s %s --remote-ip %s %s`.",
-			direction, flags, netip.PrefixFrom(remote, remote.BitLen()), j.port.SecurityGroupIDs[0])
+			direction, flags, netip.PrefixFrom(remote, remote.BitLen()), w.port.SecurityGroupIDs[0])
 }
 
-func (j *journey) firewall() string {
-	group := j.Object(j.rules.Object, inspect.KindFirewall)
+func (w *walk) firewall() string {
+	group := w.Object(w.rules.Object, inspect.KindFirewall)
 	if group.Kind != inspect.KindFirewall {
 		return ""
 	}
-	for _, router := range j.Objects().Routers {
+	for _, router := range w.Objects().Routers {
 		if slices.ContainsFunc(router.Firewalls, func(f model.FirewallGroup) bool { return f.ID == group.ID && !f.AdminStateUp }) {
 			return group.String() + " is disabled, and so passes nothing"
 		}
 	}
-	if j.rules.Rule == 0 {
-		return fmt.Sprintf("no rule of the %s policy of %s matches, and what matches none is denied", directionOf(j.rules), group)
+	if w.rules.Rule == 0 {
+		return fmt.Sprintf("no rule of the %s policy of %s matches, and what matches none is denied", directionOf(w.rules), group)
 	}
-	rule := j.Object(j.rules.Rule, inspect.KindFirewallRule)
-	return fmt.Sprintf("rule %s of the %s policy of %s says: %s", rule.ID, directionOf(j.rules), group, rule.Label())
+	rule := w.Object(w.rules.Rule, inspect.KindFirewallRule)
+	return fmt.Sprintf("rule %s of the %s policy of %s says: %s", rule.ID, directionOf(w.rules), group, rule.Label())
 }
 
-func (j *journey) spoofing() (cause, remedy string) {
-	source := j.result.Final.Source
-	if j.port == nil || j.entering {
+func (w *walk) spoofing() (cause, remedy string) {
+	source := w.result.Final.Source
+	if w.port == nil || w.entering {
 		return fmt.Sprintf("%s is an address from behind the router, so it cannot come from outside", source), "Trace with another --source."
 	}
-	port := inspect.PortObject(j.port)
-	if _, owns := loader.Find(j.Pins, j.Pins.Sources, loader.NewSourceKey(j.port.Number, sourceMAC(j.port, source), netip.PrefixFrom(source, source.BitLen()))); owns || !j.port.PortSecurity {
+	port := inspect.PortObject(w.port)
+	if _, owns := loader.Find(w.Pins, w.Pins.Sources, loader.NewSourceKey(w.port.Number, sourceMAC(w.port, source), netip.PrefixFrom(source, source.BitLen()))); owns || !w.port.PortSecurity {
 		return fmt.Sprintf("the router's way back to %s does not lead to the network of %s", source, port), "Add a route to it with `openstack router set --route`."
 	}
 	return fmt.Sprintf("%s is neither a fixed nor an allowed address of %s", source, port),
 		fmt.Sprintf("Correct the workload's address, or allow it with `openstack port set --allowed-address ip-address=%s %s`.", source, port.ID)
 }
 
-func (j *journey) missingRoute() (cause, remedy string) {
-	if j.table == 0 {
+func (w *walk) missingRoute() (cause, remedy string) {
+	if w.table == 0 {
 		return "", ""
 	}
-	table := j.Object(j.table, inspect.KindRouter)
-	cause = fmt.Sprintf("%s has no route to %s", table, j.result.Final.Destination)
-	if router := j.Routers.Get(nil, table.ID); router != nil && router.Gateway == nil {
+	table := w.Object(w.table, inspect.KindRouter)
+	cause = fmt.Sprintf("%s has no route to %s", table, w.result.Final.Destination)
+	if router := w.Routers.Get(nil, table.ID); router != nil && router.Gateway == nil {
 		return cause + ", and no external gateway",
 			fmt.Sprintf("Attach the destination's subnet or, for the world outside, run `openstack router set --external-gateway NETWORK %s`.", router.ID)
 	}
 	return cause, ""
 }
 
-// service finds what the packet's destination asks for, as far as it exists.
-func (j *journey) service() (*model.LoadBalancer, *model.Listener, *model.Pool) {
-	ends := j.result.Final
-	for _, balancer := range j.Objects().Balancers {
-		if !j.isBalancer(balancer, ends.Destination) {
+// service finds the load balancer, listener and pool that the packet is for, as far as they exist.
+func (w *walk) service() (*model.LoadBalancer, *model.Listener, *model.Pool) {
+	ends := w.result.Final
+	for _, balancer := range w.Objects().Balancers {
+		if !w.isBalancer(balancer, ends.Destination) {
 			continue
 		}
 		at := slices.IndexFunc(balancer.Listeners, func(l model.Listener) bool {
-			return l.Port == ends.DestinationPort && inspect.ProtocolName(l.IPProtocol) == j.result.Protocol
+			return l.Port == ends.DestinationPort && inspect.ProtocolName(l.IPProtocol) == w.result.Protocol
 		})
 		if at < 0 {
 			return balancer, nil, nil
@@ -146,56 +146,57 @@ func (j *journey) service() (*model.LoadBalancer, *model.Listener, *model.Pool) 
 	return nil, nil, nil
 }
 
-// isBalancer goes by the target where this host steered the packet, and otherwise by the address and the port's being a member.
-func (j *journey) isBalancer(balancer *model.LoadBalancer, address netip.Addr) bool {
-	names := func(holder inspect.Holder) bool {
-		return cmp.Or(holder.For, &holder.Object).ID == balancer.ID && holder.Role != inspect.RoleMember
+// isBalancer reports whether the packet is for this load balancer. Where another host steered it, the address may be several
+// tenants', so the current port must also be a member.
+func (w *walk) isBalancer(balancer *model.LoadBalancer, address netip.Addr) bool {
+	names := func(owner inspect.Owner) bool {
+		return cmp.Or(owner.For, &owner.Object).ID == balancer.ID && owner.Role != inspect.RoleMember
 	}
-	if j.target.Role != "" {
-		return names(j.target)
+	if w.target.Role != "" {
+		return names(w.target)
 	}
-	return slices.ContainsFunc(j.Where(address), names) && slices.ContainsFunc(balancer.Pools, func(pool model.Pool) bool {
-		return slices.ContainsFunc(pool.Members, j.isAtPort)
+	return slices.ContainsFunc(w.Where(address), names) && slices.ContainsFunc(balancer.Pools, func(pool model.Pool) bool {
+		return slices.ContainsFunc(pool.Members, w.isAtPort)
 	})
 }
 
-func (j *journey) isAtPort(member model.Member) bool {
-	return j.port != nil && slices.ContainsFunc(j.port.FixedIPs, func(fixed model.FixedIP) bool { return fixed.Address == member.Address })
+func (w *walk) isAtPort(member model.Member) bool {
+	return w.port != nil && inspect.HasAddress(w.port.FixedIPs, member.Address)
 }
 
-func (j *journey) memberAtPort() *model.Member {
-	if _, _, pool := j.service(); pool != nil {
-		if at := slices.IndexFunc(pool.Members, j.isAtPort); at >= 0 {
+func (w *walk) memberAtPort() *model.Member {
+	if _, _, pool := w.service(); pool != nil {
+		if at := slices.IndexFunc(pool.Members, w.isAtPort); at >= 0 {
 			return &pool.Members[at]
 		}
 	}
 	return nil
 }
 
-func (j *journey) missingListener() string {
-	balancer, listener, _ := j.service()
+func (w *walk) missingListener() string {
+	balancer, listener, _ := w.service()
 	if balancer == nil {
 		return ""
 	}
-	whole := j.Object(balancer.Number, inspect.KindBalancer)
+	whole := w.Object(balancer.Number, inspect.KindBalancer)
 	if !balancer.AdminStateUp {
 		return whole.String() + " is disabled"
 	} else if listener != nil && !listener.AdminStateUp {
-		return j.Object(listener.Number, inspect.KindListener).String() + " is disabled"
+		return w.Object(listener.Number, inspect.KindListener).String() + " is disabled"
 	}
 	var others []string
 	for _, other := range balancer.Listeners {
 		others = append(others, fmt.Sprintf("%s/%d", inspect.ProtocolName(other.IPProtocol), other.Port))
 	}
-	return fmt.Sprintf("%s does not listen on %s/%d; it has %s", whole, j.result.Protocol, j.result.Final.DestinationPort, cmp.Or(strings.Join(others, ", "), "no listener"))
+	return fmt.Sprintf("%s does not listen on %s/%d; it has %s", whole, w.result.Protocol, w.result.Final.DestinationPort, cmp.Or(strings.Join(others, ", "), "no listener"))
 }
 
-func (j *journey) missingMembers() (cause, remedy string) {
-	balancer, listener, pool := j.service()
+func (w *walk) missingMembers() (cause, remedy string) {
+	balancer, listener, pool := w.service()
 	if listener == nil {
 		return "", ""
 	}
-	object := j.Object(listener.Number, inspect.KindListener)
+	object := w.Object(listener.Number, inspect.KindListener)
 	switch {
 	case pool == nil:
 		return object.String() + " has no default pool", fmt.Sprintf("Give it one with `openstack loadbalancer pool create --listener %s`.", listener.ID)
@@ -208,7 +209,7 @@ func (j *journey) missingMembers() (cause, remedy string) {
 	const mostListed = 8
 	var states []string
 	for _, member := range pool.Members[:min(len(pool.Members), mostListed)] {
-		states = append(states, fmt.Sprintf("%s %s", netip.AddrPortFrom(member.Address, member.Port), j.memberState(pool, member)))
+		states = append(states, fmt.Sprintf("%s %s", netip.AddrPortFrom(member.Address, member.Port), w.memberState(pool, member)))
 	}
 	if more := len(pool.Members) - mostListed; more > 0 {
 		states = append(states, fmt.Sprintf("and %d more", more))
@@ -217,33 +218,33 @@ func (j *journey) missingMembers() (cause, remedy string) {
 		fmt.Sprintf("Start or enable the members; `openstack loadbalancer status show %s` follows them.", balancer.ID)
 }
 
-func (j *journey) memberState(pool *model.Pool, member model.Member) string {
-	holder, _ := j.HolderOn(j.Networks.Get(nil, member.NetworkID), member.Address)
+func (w *walk) memberState(pool *model.Pool, member model.Member) string {
+	owner, _ := w.OwnerOn(w.Networks.Get(nil, member.NetworkID), member.Address)
 	switch {
 	case !member.AdminStateUp:
 		return "is disabled"
 	case member.Weight == 0:
 		return "has weight 0"
-	case holder.Problem != "":
-		return "is down, since " + holder.Problem
-	case pool.Monitor != nil && (member.Health == model.StatusError || holder.Port != nil):
+	case owner.Problem != "":
+		return "is down, since " + owner.Problem
+	case pool.Monitor != nil && (member.Health == model.StatusError || owner.Port != nil):
 		return "fails its " + pool.Monitor.Type + " health check"
 	default:
 		return "is down"
 	}
 }
 
-func (j *journey) snatLease() string {
-	if j.port == nil || j.entering {
+func (w *walk) snatLease() string {
+	if w.port == nil || w.entering {
 		return ""
 	}
 	ports := 0
-	for _, lease := range j.port.SNAT {
+	for _, lease := range w.port.SNAT {
 		ports += len(lease.Blocks) * model.SNATBlockSize
 	}
 	if ports == 0 {
-		return fmt.Sprintf("the server has lent %s no SNAT source ports", inspect.PortObject(j.port))
+		return fmt.Sprintf("the server has leased %s no SNAT source ports", inspect.PortObject(w.port))
 	}
-	ends := j.result.Final
-	return fmt.Sprintf("all %d SNAT source ports that are lent to %s are in use towards %s", ports, inspect.PortObject(j.port), inspect.FormatEnd(ends.Destination, ends.DestinationPort))
+	ends := w.result.Final
+	return fmt.Sprintf("all %d SNAT source ports that are leased to %s are in use towards %s", ports, inspect.PortObject(w.port), inspect.FormatEnd(ends.Destination, ends.DestinationPort))
 }

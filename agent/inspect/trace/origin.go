@@ -13,61 +13,61 @@ import (
 	"neutrino/loader"
 )
 
-// strangerMAC stands for a machine on a physical network that is not ours.
-var strangerMAC = model.MAC{0x02, 0, 0, 0, 0, 1}
+// outsideMAC stands for a machine on a physical network that is not ours.
+var outsideMAC = model.MAC{0x02, 0, 0, 0, 0, 1}
 
 // begin returns the packet's first arrival at a hook of this host, or nil if the result is already known.
-func (j *journey) begin(request Request) (*loader.Arrival, error) {
+func (w *walk) begin(request Request) (*loader.Arrival, error) {
 	if request.Resume != "" {
 		if request != (Request{Resume: request.Resume}) {
 			return nil, errors.New("--resume holds the whole packet: give no flag that describes one with it")
 		}
-		return j.resume(request.Resume)
+		return w.resume(request.Resume)
 	}
 	if request.From == "" || request.To == "" {
 		return nil, errors.New("give --from, a port or the word outside, and --to, an address such as 10.0.0.5:80")
 	}
-	p, err := parse(j.Directory, request)
+	p, err := parse(w.Directory, request)
 	if err != nil {
 		return nil, err
 	}
 	if request.From == Outside {
-		return j.beginOutside(p, request)
+		return w.beginOutside(p, request)
 	} else if request.Network != "" {
 		return nil, errors.New("--network is for --from outside: a port has its own")
 	}
-	return j.beginAtPort(p, request)
+	return w.beginAtPort(p, request)
 }
 
-// settle records the packet, and what the request did not say of it.
-func (j *journey) settle(p *packet, request Request, source netip.Addr) {
+// recordPacket fills in the source, and notes what was assumed.
+func (w *walk) recordPacket(p *packet, request Request, source netip.Addr) {
 	if p.floating {
-		j.assume("it is sent to the floating IP %s (--to)", p.destination.Addr())
+		w.assume("it is sent to the floating IP %s (--to)", p.destination.Addr())
 	}
 	if !p.source.Addr().IsValid() {
 		p.source = netip.AddrPortFrom(source, p.source.Port())
-		j.assume("the source address is %s (--source)", source)
+		w.assume("the source address is %s (--source)", source)
 	}
 	if _, number, _ := inspect.SplitEnd(request.Source); number == 0 && p.protocol != "icmp" {
-		j.assume("the source port is %d (--source); another may find an open flow, or another member", p.source.Port())
+		w.assume("the source port is %d (--source); another may find an open flow, or another member", p.source.Port())
 	}
 	if p.protocol == "tcp" && !p.established {
-		j.assume("it is a SYN (--established)")
+		w.assume("it is a SYN (--established)")
 	}
 	if request.Size != 0 && p.destination.Addr().Is4() {
-		j.assume("it may not be fragmented")
+		w.assume("it may not be fragmented")
 	}
-	j.result.Protocol, j.result.Sent, j.result.Final, j.result.Size = p.protocol, p.ends(), p.ends(), p.size
+	w.result.Protocol, w.result.Sent, w.result.Final, w.result.Size = p.protocol, p.ends(), p.ends(), p.size
 }
 
-func (j *journey) beginAtPort(p packet, request Request) (*loader.Arrival, error) {
-	port, err := j.FindPort(request.From)
+func (w *walk) beginAtPort(p packet, request Request) (*loader.Arrival, error) {
+	port, err := w.FindPort(request.From)
 	if address, notAddress := parseAddress(request.From); notAddress == nil && errors.Is(err, inspect.ErrUnknownPort) {
 		return nil, fmt.Errorf("--from: %w. For a machine on or beyond a physical network, write --from outside --source %s", err, address)
 	} else if err != nil {
 		return nil, fmt.Errorf("--from: %w", err)
 	}
-	network, destination := j.Networks.Get(nil, port.NetworkID), p.destination.Addr()
+	network, destination := w.Networks.Get(nil, port.NetworkID), p.destination.Addr()
 	if network == nil {
 		return nil, fmt.Errorf("--from: the network of %s has not reached this host yet: try again", inspect.PortObject(port))
 	}
@@ -78,28 +78,28 @@ func (j *journey) beginAtPort(p packet, request Request) (*loader.Arrival, error
 	if !source.IsValid() && !p.source.Addr().IsValid() {
 		return nil, fmt.Errorf("--from: %s has no address of the same IP version as %s: give --source", inspect.PortObject(port), destination)
 	}
-	j.settle(&p, request, source)
-	if port.Host != "" && port.Host != j.Self {
-		j.continueOn(port.Host, p.command("--from "+port.ID), "%s is on %s", inspect.PortObject(port), port.Host)
+	w.recordPacket(&p, request, source)
+	if port.Host != "" && port.Host != w.Self {
+		w.continueOn(port.Host, p.command("--from "+port.ID), "%s is on %s", inspect.PortObject(port), port.Host)
 		return nil, nil
 	}
-	ifindex, err := j.deviceOf(port)
+	ifindex, err := w.deviceOf(port)
 	if err != nil {
 		return nil, err
 	} else if ifindex == 0 {
-		j.drop("port_unbound", cmp.Or(j.PortProblem(port), inspect.PortObject(port).String()+" is not programmed on this host"), "")
+		w.drop("port_unbound", cmp.Or(w.PortProblem(port), inspect.PortObject(port).String()+" is not programmed on this host"), "")
 		return nil, nil
 	}
-	j.checkCarrier(ifindex)
-	hop := cmp.Or(p.via, guestNextHop(port, network, destination))
+	w.checkCarrier(ifindex)
+	hop := cmp.Or(p.via, workloadNextHop(port, network, destination))
 	if !hop.IsValid() {
-		j.drop("no_route", fmt.Sprintf("%s is not on a subnet of %s, and the subnet has no gateway, so the workload cannot send it", destination, inspect.PortObject(port)),
+		w.drop("no_route", fmt.Sprintf("%s is not on a subnet of %s, and the subnet has no gateway, so the workload cannot send it", destination, inspect.PortObject(port)),
 			"Give the subnet one with `openstack subnet set --gateway`. If the workload has a route of its own, pass --via.")
 		return nil, nil
 	} else if hop != destination && !p.via.IsValid() {
-		j.assume("the workload sends it to %s, as its subnet says (--via)", hop)
+		w.assume("the workload sends it to %s, as its subnet says (--via)", hop)
 	}
-	to, found := j.resolve(network, hop, hop != destination)
+	to, found := w.resolve(network, hop, hop != destination)
 	if !found {
 		return nil, nil
 	}
@@ -107,8 +107,8 @@ func (j *journey) beginAtPort(p packet, request Request) (*loader.Arrival, error
 	return &loader.Arrival{At: loader.FromPort, Ifindex: ifindex, Frame: frame}, err
 }
 
-func (j *journey) deviceOf(port *model.Port) (uint32, error) {
-	entries, err := j.Pins.Ports.All()
+func (w *walk) deviceOf(port *model.Port) (uint32, error) {
+	entries, err := w.Pins.Ports.All()
 	for ifindex, entry := range entries {
 		if entry.Number == port.Number {
 			return ifindex, nil
@@ -118,7 +118,7 @@ func (j *journey) deviceOf(port *model.Port) (uint32, error) {
 }
 
 func sourceMAC(port *model.Port, source netip.Addr) model.MAC {
-	if !slices.ContainsFunc(port.FixedIPs, func(fixed model.FixedIP) bool { return fixed.Address == source }) {
+	if !inspect.HasAddress(port.FixedIPs, source) {
 		for _, pair := range port.AddressPairs {
 			if pair.Prefix.Contains(source) {
 				return pair.MAC
@@ -128,8 +128,8 @@ func sourceMAC(port *model.Port, source netip.Addr) model.MAC {
 	return port.MAC
 }
 
-// guestNextHop routes as a workload does that was configured from its subnets.
-func guestNextHop(port *model.Port, network *model.Network, destination netip.Addr) (hop netip.Addr) {
+// workloadNextHop routes as a workload does that was configured from its subnets.
+func workloadNextHop(port *model.Port, network *model.Network, destination netip.Addr) (hop netip.Addr) {
 	longest := -1
 	consider := func(prefix netip.Prefix, via netip.Addr) {
 		if via.IsValid() && prefix.Contains(destination) && prefix.Bits() > longest {
@@ -152,83 +152,83 @@ func guestNextHop(port *model.Port, network *model.Network, destination netip.Ad
 	return hop
 }
 
-// resolve gives the MAC that a sender on the network would be told. If nothing would answer, the journey ends.
-func (j *journey) resolve(network *model.Network, hop netip.Addr, isGateway bool) (model.MAC, bool) {
+// resolve returns the MAC that ARP would give a sender on the network. If nothing would answer, the walk ends.
+func (w *walk) resolve(network *model.Network, hop netip.Addr, isGateway bool) (model.MAC, bool) {
 	key := loader.NewAddressKey(network.VNI, hop)
-	if entry, found := loader.Find(j.Pins, j.Pins.Addresses, key); found && entry.Kind != loader.AddressShared {
+	if entry, found := loader.Find(w.Pins, w.Pins.Addresses, key); found && entry.Kind != loader.AddressShared {
 		return entry.Mac.Bytes, true
 	}
-	if neighbor, _ := j.Pins.Neighbor(key); neighbor.Resolved {
+	if neighbor, _ := w.Pins.Neighbor(key); neighbor.Resolved {
 		return neighbor.Mac.Bytes, true
 	}
-	holder, held := j.HolderOn(network, hop)
+	owner, held := w.OwnerOn(network, hop)
 	unanswered := fmt.Sprintf("nothing answers for %s on %s", hop, inspect.NetworkObject(network))
 	switch {
-	case held && holder.Role == inspect.RolePair && holder.Problem == "":
-		j.assume("%s, which is allowed the address %s, is using it", holder.Object, hop)
-		return sourceMAC(holder.Port, hop), true
-	case held && holder.Port != nil:
-		j.drop("port_unbound", unanswered+": "+cmp.Or(holder.Problem, holder.Object.String()+" is not in this host's tables yet"), "")
+	case held && owner.Role == inspect.RolePair && owner.Problem == "":
+		w.assume("%s, which is allowed the address %s, is using it", owner.Object, hop)
+		return sourceMAC(owner.Port, hop), true
+	case held && owner.Port != nil:
+		w.drop("port_unbound", unanswered+": "+cmp.Or(owner.Problem, owner.Object.String()+" is not in this host's tables yet"), "")
 	case held:
-		j.drop("no_neighbor", unanswered+": "+cmp.Or(holder.Problem, holder.Object.String()+" is not in this host's tables"), "Enable it, or see `neutrino status`.")
+		w.drop("no_neighbor", unanswered+": "+cmp.Or(owner.Problem, owner.Object.String()+" is not in this host's tables"), "Enable it, or see `neutrino status`.")
 	case network.Type.IsPhysical():
-		j.assume("a machine on the physical network answers for %s", hop)
-		return strangerMAC, true
+		w.assume("a machine on the physical network answers for %s", hop)
+		return outsideMAC, true
 	case isGateway:
-		j.drop("no_gateway", unanswered+": no router has the subnet's gateway address", "Attach one with `openstack router add subnet`.")
+		w.drop("no_gateway", unanswered+": no router has the subnet's gateway address", "Attach one with `openstack router add subnet`.")
 	default:
-		j.drop("no_neighbor", unanswered+": no port has the address", "Correct the address, or give it to a port as a fixed or an allowed address.")
+		w.drop("no_neighbor", unanswered+": no port has the address", "Correct the address, or give it to a port as a fixed or an allowed address.")
 	}
 	return model.MAC{}, false
 }
 
-func (j *journey) beginOutside(p packet, request Request) (*loader.Arrival, error) {
-	network, hop, err := j.wayIn(p, request.Network)
+func (w *walk) beginOutside(p packet, request Request) (*loader.Arrival, error) {
+	network, hop, err := w.findIngress(p, request.Network)
 	if err != nil {
 		return nil, err
 	}
-	stranger := netip.MustParseAddr("192.0.2.1")
+	outside := netip.MustParseAddr("192.0.2.1")
 	if p.destination.Addr().Is6() {
-		stranger = netip.MustParseAddr("2001:db8:ffff::1")
+		outside = netip.MustParseAddr("2001:db8:ffff::1")
 	}
-	j.settle(&p, request, stranger)
+	w.recordPacket(&p, request, outside)
 	if hop != p.destination.Addr() && !p.via.IsValid() {
-		j.assume("%s routes it to %s (--via)", inspect.NetworkObject(network), hop)
+		w.assume("%s routes it to %s (--via)", inspect.NetworkObject(network), hop)
 	}
-	holder, _ := j.HolderOn(network, hop)
-	first := cmp.Or(holder.Announcer, holder.Host)
+	owner, _ := w.OwnerOn(network, hop)
+	first := cmp.Or(owner.Announcer, owner.Host)
 	switch {
-	case holder.Role != inspect.RoleFixed && holder.Role != inspect.RolePair && holder.Announcer == "":
-		j.drop("no_gateway", fmt.Sprintf("no host announces %s of %s on %s", hop, holder.Object, inspect.NetworkObject(network)), "")
+	case owner.Role != inspect.RoleFixed && owner.Role != inspect.RolePair && owner.Announcer == "":
+		w.drop("no_gateway", fmt.Sprintf("no host announces %s of %s on %s", hop, owner.Object, inspect.NetworkObject(network)), "")
 		return nil, nil
-	case first != "" && first != j.Self:
-		if holder.AnnouncerAssumed {
-			j.assume("%s has not failed; the candidates are %s", first, strings.Join(holder.Candidates, ", "))
+	case first != "" && first != w.Self:
+		if owner.AnnouncerAssumed {
+			w.assume("%s has not failed; the candidates are %s", first, strings.Join(owner.Candidates, ", "))
 		}
-		j.continueOn(first, p.command("--from outside --network "+network.ID), "%s answers for %s on %s", first, hop, inspect.NetworkObject(network))
+		w.continueOn(first, p.command("--from outside --network "+network.ID), "%s answers for %s on %s", first, hop, inspect.NetworkObject(network))
 		return nil, nil
 	}
-	to, found := j.resolve(network, hop, false)
+	to, found := w.resolve(network, hop, false)
 	if !found {
 		return nil, nil
 	}
-	frame, err := p.frame(strangerMAC, to)
+	frame, err := p.frame(outsideMAC, to)
 	if err != nil {
 		return nil, err
 	}
-	return j.arriveOnSegment(network, frame), nil
+	return w.arriveOnSegment(network, frame), nil
 }
 
-// wayIn finds the physical network that a packet from outside comes by, and the address of ours that it is sent to there.
-func (j *journey) wayIn(p packet, wanted string) (network *model.Network, hop netip.Addr, err error) {
+// findIngress finds the physical network that a packet from outside comes by, and the address of ours that it is sent to there.
+func (w *walk) findIngress(p packet, wanted string) (network *model.Network, hop netip.Addr, err error) {
 	target, ways := cmp.Or(p.via, p.destination.Addr()), 0
-	for _, candidate := range j.Objects().Networks {
+	for _, candidate := range w.Objects().Networks {
 		if !candidate.Type.IsPhysical() || wanted != "" && wanted != candidate.ID && wanted != candidate.Name {
 			continue
 		}
 		hops := []netip.Addr{target}
-		if _, held := j.HolderOn(candidate, target); !held {
-			hops = j.routersTowards(candidate, target)
+		if _, held := w.OwnerOn(candidate, target); !held {
+			hops = w.routersTowards(candidate, target)
 		}
 		if ways += len(hops); len(hops) > 0 {
 			network, hop = candidate, hops[0]
@@ -244,8 +244,8 @@ func (j *journey) wayIn(p packet, wanted string) (network *model.Network, hop ne
 }
 
 // routersTowards lists the addresses on the network of the routers that have an interface on the destination's subnet.
-func (j *journey) routersTowards(network *model.Network, destination netip.Addr) (hops []netip.Addr) {
-	for _, router := range j.Objects().Routers {
+func (w *walk) routersTowards(network *model.Network, destination netip.Addr) (hops []netip.Addr) {
+	for _, router := range w.Objects().Routers {
 		var own netip.Addr
 		var leads bool
 		ports := router.Interfaces
@@ -256,7 +256,7 @@ func (j *journey) routersTowards(network *model.Network, destination netip.Addr)
 			for _, fixed := range port.FixedIPs {
 				if port.NetworkID == network.ID && fixed.Address.Is4() == destination.Is4() {
 					own = cmp.Or(own, fixed.Address)
-				} else if inside := j.Networks.Get(nil, port.NetworkID); inside != nil && !inside.External && port.NetworkID != network.ID {
+				} else if inside := w.Networks.Get(nil, port.NetworkID); inside != nil && !inside.External && port.NetworkID != network.ID {
 					leads = leads || slices.ContainsFunc(inside.Subnets, func(s model.Subnet) bool { return s.ID == fixed.SubnetID && s.CIDR.Contains(destination) })
 				}
 			}
@@ -268,12 +268,10 @@ func (j *journey) routersTowards(network *model.Network, destination netip.Addr)
 	return hops
 }
 
-func (j *journey) arriveOnSegment(network *model.Network, frame []byte) *loader.Arrival {
-	entry, _ := loader.Find(j.Pins, j.Pins.Networks, network.VNI)
-	if entry.UplinkIfindex == 0 {
-		j.drop("no_gateway", fmt.Sprintf("%s has no link to %s", j.Self, inspect.NetworkObject(network)), "")
+func (w *walk) arriveOnSegment(network *model.Network, frame []byte) *loader.Arrival {
+	entry, linked := w.uplinkOf(network)
+	if !linked {
 		return nil
 	}
-	j.checkCarrier(entry.UplinkIfindex)
 	return &loader.Arrival{At: loader.FromUplink, Ifindex: entry.UplinkIfindex, VLAN: entry.Vlan, Frame: frame}
 }

@@ -42,7 +42,7 @@ const (
 	defaultTTL        = 64
 	ethernetHeader    = 14
 	// maxSize leaves room for a tunnel around the packet.
-	maxSize = loader.MaxRehearsedFrame - 1000
+	maxSize = loader.MaxDryRunFrame - 1000
 )
 
 // packet is a Request with nothing left to guess.

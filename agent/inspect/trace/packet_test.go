@@ -39,11 +39,11 @@ func TestATokenHoldsTheWholeFrameOrIsRefused(t *testing.T) {
 		t.Fatal(err)
 	}
 	token := strings.TrimPrefix(resumeCommand(7, 42, frame), "neutrino trace --resume ")
-	if h, err := parseHandover(token); err != nil || h.Host != 7 || h.VNI != 42 || !bytes.Equal(h.frame, frame) || len(token) > 100 {
-		t.Fatalf("%s gives %+v, %v", token, h.handoverHeader, err)
+	if h, err := parseToken(token); err != nil || h.Host != 7 || h.VNI != 42 || !bytes.Equal(h.frame, frame) || len(token) > 100 {
+		t.Fatalf("%s gives %+v, %v", token, h.tokenHeader, err)
 	}
 	for length := range len(token) {
-		if _, err := parseHandover(token[:length]); err == nil {
+		if _, err := parseToken(token[:length]); err == nil {
 			t.Errorf("the first %d characters are accepted", length)
 		}
 	}
@@ -57,7 +57,7 @@ func TestAGuestRoutesByItsSubnets(t *testing.T) {
 		{ID: "own", CIDR: prefix("10.0.0.0/24"), GatewayIP: ip("10.0.0.1"), HostRoutes: []model.Route{{Destination: prefix("172.16.0.0/12"), NextHop: ip("10.0.0.2")}}},
 	}}
 	for to, want := range map[string]string{"10.0.0.7": "10.0.0.7", "10.0.9.7": "10.0.0.1", "172.16.0.1": "10.0.0.2", "fd00::1": "invalid IP"} {
-		if got := guestNextHop(port, network, ip(to)); got.String() != want {
+		if got := workloadNextHop(port, network, ip(to)); got.String() != want {
 			t.Errorf("%s goes by %s, not %s", to, got, want)
 		}
 	}

@@ -14,13 +14,13 @@ import (
 	"neutrino/loader"
 )
 
-// handover is a frame on its way between two hosts, exactly as the sender's programs wrote it.
-type handover struct {
-	handoverHeader
+// resumeToken is a frame on its way between two hosts, exactly as the sender's programs wrote it.
+type resumeToken struct {
+	tokenHeader
 	frame []byte
 }
 
-type handoverHeader struct {
+type tokenHeader struct {
 	Version uint8
 	// Host is the receiver's number, and VNI the physical network's, or zero for a tunnel.
 	Host   uint16
@@ -28,26 +28,26 @@ type handoverHeader struct {
 	Length uint16
 }
 
-const handoverVersion = 1
+const tokenVersion = 1
 
 // resumeCommand leaves out the payload, which is zeros. A checksum catches a token that was cut in copying.
 func resumeCommand(host uint16, vni uint32, frame []byte) string {
-	data, _ := binary.Append(nil, binary.BigEndian, handoverHeader{handoverVersion, host, vni, uint16(len(frame))}) // its size is fixed
+	data, _ := binary.Append(nil, binary.BigEndian, tokenHeader{tokenVersion, host, vni, uint16(len(frame))}) // its size is fixed
 	data = append(data, bytes.TrimRight(frame, "\x00")...)
 	return "neutrino trace --resume " + base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(data, crc32.ChecksumIEEE(data)))
 }
 
-func parseHandover(token string) (h handover, err error) {
+func parseToken(token string) (h resumeToken, err error) {
 	damaged := errors.New("--resume: this is not all of what a trace printed: copy the whole command again")
 	data, err := base64.RawURLEncoding.DecodeString(token)
 	end := len(data) - crc32.Size
 	if err != nil || end < 0 || binary.BigEndian.Uint32(data[end:]) != crc32.ChecksumIEEE(data[:end]) {
 		return h, damaged
 	}
-	size, err := binary.Decode(data[:end], binary.BigEndian, &h.handoverHeader)
-	if err == nil && h.Version != handoverVersion {
+	size, err := binary.Decode(data[:end], binary.BigEndian, &h.tokenHeader)
+	if err == nil && h.Version != tokenVersion {
 		return h, errors.New("--resume: another version of neutrino printed this: upgrade the older of the two hosts")
-	} else if err != nil || int(h.Length) < max(end-size, ethernetHeader) || h.Length > loader.MaxRehearsedFrame {
+	} else if err != nil || int(h.Length) < max(end-size, ethernetHeader) || h.Length > loader.MaxDryRunFrame {
 		return h, damaged
 	}
 	h.frame = make([]byte, h.Length)
@@ -55,25 +55,25 @@ func parseHandover(token string) (h handover, err error) {
 	return h, nil
 }
 
-func (j *journey) resume(token string) (*loader.Arrival, error) {
-	h, err := parseHandover(token)
+func (w *walk) resume(token string) (*loader.Arrival, error) {
+	h, err := parseToken(token)
 	if err != nil {
 		return nil, err
 	}
-	if receiver := j.hostNumbered(h.Host); receiver != j.Self {
-		return nil, fmt.Errorf("--resume: the packet goes to %s, and this is %s: run the command there", receiver, j.Self)
+	if receiver := w.hostNumbered(h.Host); receiver != w.Self {
+		return nil, fmt.Errorf("--resume: the packet goes to %s, and this is %s: run the command there", receiver, w.Self)
 	}
-	frame := j.ReadFrame(h.frame)
-	j.result.Protocol, j.result.Sent, j.result.Final = frame.Protocol, frame.Ends, frame.Ends
-	j.assume("the network between the hosts carries the packet")
+	frame := w.ReadFrame(h.frame)
+	w.result.Protocol, w.result.Sent, w.result.Final = frame.Protocol, frame.Ends, frame.Ends
+	w.assume("the network between the hosts carries the packet")
 	if h.VNI != 0 {
-		network := j.Network(h.VNI)
+		network := w.Network(h.VNI)
 		if network == nil {
-			return nil, fmt.Errorf("--resume: %s does not know the physical network that the packet is on, so it leaves the packet alone", j.Self)
+			return nil, fmt.Errorf("--resume: %s does not know the physical network that the packet is on, so it leaves the packet alone", w.Self)
 		}
-		return j.arriveOnSegment(network, h.frame), nil
+		return w.arriveOnSegment(network, h.frame), nil
 	}
-	segments, err := j.Pins.Segments.All()
+	segments, err := w.Pins.Segments.All()
 	if err != nil {
 		return nil, err
 	}
@@ -82,6 +82,6 @@ func (j *journey) resume(token string) (*loader.Arrival, error) {
 		return nil, errors.New("no uplink of this host takes tunnels: see `neutrino status`")
 	}
 	uplink := slices.MinFunc(slices.Collect(maps.Keys(segments)), func(a, b loader.SegmentKey) int { return cmp.Compare(a.Ifindex, b.Ifindex) })
-	j.checkCarrier(uplink.Ifindex)
+	w.checkCarrier(uplink.Ifindex)
 	return &loader.Arrival{At: loader.FromUplink, Ifindex: uplink.Ifindex, VLAN: uint16(uplink.Vlan), Frame: h.frame}, nil
 }

@@ -1,5 +1,5 @@
-// Package trace follows one made-up packet through a private copy of the programs, over a
-// host's live tables, and says in words what became of it.
+// Package trace follows one made-up packet through a dry run of the programs, over a host's live tables, and says in words what
+// became of it.
 package trace
 
 import (
@@ -14,7 +14,7 @@ import (
 	"neutrino/loader"
 )
 
-// Outcome is where this host's part of the journey ends.
+// Outcome is how this host's part of the path ends.
 type Outcome string
 
 // The outcomes.
@@ -48,7 +48,7 @@ type Next struct {
 	Command string `json:"command"`
 }
 
-// Result is this host's part of a packet's journey.
+// Result is this host's part of a packet's path.
 type Result struct {
 	Host string `json:"host"`
 	// Protocol, Sent and Size describe the packet as it began here, and Final as it ended.
@@ -73,29 +73,29 @@ type Result struct {
 
 // Tracer traces packets on one host, one at a time.
 type Tracer struct {
-	host      *inspect.Host
-	rehearsal *loader.Rehearsal
-	// nowhere is the namespace that the programs run in. Its devices are down, and lead to each other.
-	nowhere *hostnet.Namespace
+	host   *inspect.Host
+	dryRun *loader.DryRun
+	// sandbox is the namespace that the programs run in. Its devices are down, and lead to each other.
+	sandbox *hostnet.Namespace
 }
 
 // New makes a Tracer, which must be closed before the host.
 func New(host *inspect.Host) (*Tracer, error) {
-	nowhere, err := hostnet.NewNamespace()
+	sandbox, err := hostnet.NewNamespace()
 	if err != nil {
 		return nil, fmt.Errorf("%w: run as root", err)
 	}
-	rehearsal, err := host.Pins.Rehearse()
+	dryRun, err := host.Pins.NewDryRun()
 	if err != nil {
-		return nil, errors.Join(err, nowhere.Close())
+		return nil, errors.Join(err, sandbox.Close())
 	}
-	return &Tracer{host, rehearsal, nowhere}, nil
+	return &Tracer{host, dryRun, sandbox}, nil
 }
 
 // Close unloads the copy of the programs.
 func (t *Tracer) Close() {
-	t.rehearsal.Close()
-	_ = t.nowhere.Close()
+	t.dryRun.Close()
+	_ = t.sandbox.Close()
 }
 
 // Trace follows the packet that the request describes. A drop is a result, not an error.
@@ -104,39 +104,39 @@ func (t *Tracer) Trace(request Request) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	j := &journey{Host: t.host, standings: standings, result: &Result{Host: t.host.Self, Assumed: []string{}, Steps: []Step{}}}
-	arrival, err := j.begin(request)
+	w := &walk{Host: t.host, standings: standings, result: &Result{Host: t.host.Self, Assumed: []string{}, Steps: []Step{}}}
+	arrival, err := w.begin(request)
 	if err != nil {
 		return nil, err
 	}
 	if arrival == nil {
-		return j.result, nil
+		return w.result, nil
 	}
-	if err := t.rehearsal.Seed(j.result.Sent.Source, j.result.Sent.Destination); err != nil {
+	if err := t.dryRun.Seed(w.result.Sent.Source, w.result.Sent.Destination); err != nil {
 		return nil, err
 	}
-	// A relayed connection comes to a second port, and nothing to more than a few.
+	// A relayed connection crosses a second port, but no packet crosses many.
 	const mostHooks = 8
 	for range mostHooks {
-		passage, err := t.run(*arrival)
+		output, err := t.run(*arrival)
 		if err != nil {
 			return nil, err
 		}
-		if arrival = j.follow(*arrival, passage); arrival == nil {
-			return j.result, nil
+		if arrival = w.follow(*arrival, output); arrival == nil {
+			return w.result, nil
 		}
 	}
 	return nil, fmt.Errorf("the packet is still going round this host after %d hooks: look for a load balancer that is its own member", mostHooks)
 }
 
-func (t *Tracer) run(arrival loader.Arrival) (passage loader.Passage, err error) {
-	err = t.nowhere.Do(func() (err error) {
+func (t *Tracer) run(arrival loader.Arrival) (output loader.Output, err error) {
+	err = t.sandbox.Do(func() (err error) {
 		if err = ensureDevice(int(arrival.Ifindex)); err == nil {
-			passage, err = t.rehearsal.Run(arrival)
+			output, err = t.dryRun.Run(arrival)
 		}
 		return err
 	})
-	return passage, err
+	return output, err
 }
 
 // ensureDevice makes a device with the ifindex, which is all that the programs know of one.

@@ -9,7 +9,7 @@ import (
 )
 
 // With tracing on, the verifier sees code that it otherwise removes, so each kernel must be shown to take it.
-func TestKernelRehearsalRunsEachEntrance(t *testing.T) {
+func TestKernelDryRunStartsAtEachEntryPoint(t *testing.T) {
 	const loopback, vlan, vni, size = 1, 42, 7, 9014
 	options := newOptions(t)
 	if _, err := OpenView(options.PinDir); !errors.Is(err, ErrNoPins) {
@@ -23,22 +23,24 @@ func TestKernelRehearsalRunsEachEntrance(t *testing.T) {
 	if err := view.Legs.Put(1, 2); err == nil {
 		t.Error("a view can write")
 	}
-	rehearsal, err := view.Rehearse()
+	dryRun, err := view.NewDryRun()
 	must(t, err)
-	defer rehearsal.Close()
-	must(t, rehearsal.Seed())
+	defer dryRun.Close()
+	must(t, dryRun.Seed())
 
 	// No table leads anywhere, so the programs can send nothing.
 	frame := append([]byte{2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 2, 0x88, 0xb6}, make([]byte, size-14)...)
-	unknownPort := func(note Note) bool { return note.Kind == NoteDrop && DropReason(note.Outcome) == "unknown_port" }
-	for entrance, wanted := range map[Entrance]func(Note) bool{
+	unknownPort := func(event TraceEvent) bool {
+		return event.Kind == TraceDrop && DropReason(event.Outcome) == "unknown_port"
+	}
+	for entryPoint, wanted := range map[EntryPoint]func(TraceEvent) bool{
 		FromPort: unknownPort, ToPort: unknownPort,
-		FromUplink: func(note Note) bool { return note.Kind == NoteFromWire && note.VNI == vni },
+		FromUplink: func(event TraceEvent) bool { return event.Kind == TraceFromWire && event.VNI == vni },
 	} {
-		passage, err := rehearsal.Run(Arrival{At: entrance, Ifindex: loopback, VLAN: vlan, Frame: frame})
+		output, err := dryRun.Run(Arrival{At: entryPoint, Ifindex: loopback, VLAN: vlan, Frame: frame})
 		must(t, err)
-		if !slices.ContainsFunc(passage.Notes, wanted) || len(passage.Frame) != size {
-			t.Errorf("%s leaves %d bytes and the notes %+v", entrance, len(passage.Frame), passage.Notes)
+		if !slices.ContainsFunc(output.Events, wanted) || len(output.Frame) != size {
+			t.Errorf("%s leaves %d bytes and the events %+v", entryPoint, len(output.Frame), output.Events)
 		}
 	}
 	if drops, err := live.Drops(); err != nil || drops["unknown_port"] != 0 {

@@ -17,9 +17,9 @@ import (
 	"neutrino/control/model"
 )
 
-// referee says whether what came of a frame was allowed. It knows the model and what each node
+// oracle says whether what came of a frame was allowed. It knows the model and what each node
 // has sent and heard, and nothing of the programs' tables. It never asks for a delivery.
-type referee struct {
+type oracle struct {
 	c *cloud
 	// apart are the networks of a tenant with no way out.
 	apart []*model.Network
@@ -58,11 +58,11 @@ type origin struct {
 	directed bool
 }
 
-func (r *referee) forget() {
+func (r *oracle) forget() {
 	r.flows, r.begun, r.lost = map[knownFlow]bool{}, map[firstFragment]bool{}, map[uint16]bool{}
 }
 
-func (r *referee) check(from origin, j *journey) error {
+func (r *oracle) check(from origin, j *delivery) error {
 	sent := dissect(from.frame)
 	// A tagged first fragment goes no further, but the programs have seen its ports.
 	if hasTag(from.frame) {
@@ -91,7 +91,7 @@ func (r *referee) check(from origin, j *journey) error {
 	return nil
 }
 
-func (r *referee) noteFirst(sent *dissection, drops []string) {
+func (r *oracle) noteFirst(sent *dissection, drops []string) {
 	if slices.Contains(drops, "egress_denied") {
 		return
 	}
@@ -105,14 +105,14 @@ func (r *referee) noteFirst(sent *dissection, drops []string) {
 	}
 }
 
-func (r *referee) nodeAt(place string) *node {
+func (r *oracle) nodeAt(place string) *node {
 	if i := slices.IndexFunc(r.c.nodes, func(n *node) bool { return n.Name == place }); i >= 0 {
 		return r.c.nodes[i]
 	}
 	return nil
 }
 
-func (r *referee) checkTenant(from origin, e exit) error {
+func (r *oracle) checkTenant(from origin, e exit) error {
 	reached := r.c.public
 	name, device, _ := strings.Cut(e.place, "/")
 	if n := r.nodeAt(name); n != nil {
@@ -124,9 +124,9 @@ func (r *referee) checkTenant(from origin, e exit) error {
 	case from.network == nil:
 		return errors.New("it came from no known network")
 	case from.directed:
-	case device == "leg" && reached != from.network, device == "trunk" && vlan != localVLAN(from.network):
+	case device == "leg" && reached != from.network, device == "flood" && vlan != localVLAN(from.network):
 		return fmt.Errorf("OVS got a frame from %s on another network", from.network.ID)
-	case device != "trunk" && slices.Contains(r.apart, reached) != slices.Contains(r.apart, from.network):
+	case device != "flood" && slices.Contains(r.apart, reached) != slices.Contains(r.apart, from.network):
 		return fmt.Errorf("it crossed from %s to another tenant's %s", from.network.ID, reached.ID)
 	}
 	return nil
@@ -147,7 +147,7 @@ func checkChecksums(sent, got *dissection) error {
 }
 
 // checkLeaving holds a filtered port to its addresses and its egress rules.
-func (r *referee) checkLeaving(from origin, sent *dissection, j *journey) error {
+func (r *oracle) checkLeaving(from origin, sent *dissection, j *delivery) error {
 	n := from.sender
 	if n == nil || !n.PortSecurity {
 		return nil
@@ -163,7 +163,7 @@ func (r *referee) checkLeaving(from origin, sent *dissection, j *journey) error 
 	return nil
 }
 
-func (r *referee) mayLeave(n *node, frame []byte, sent *dissection) error {
+func (r *oracle) mayLeave(n *node, frame []byte, sent *dissection) error {
 	const arpSender = ethernetSize + 8
 	owns := func(address netip.Addr) bool {
 		return slices.Contains(n.addresses[:], address) || address == hostnet.LinkLocal(n.MAC)
@@ -189,7 +189,7 @@ func (r *referee) mayLeave(n *node, frame []byte, sent *dissection) error {
 	return r.admit(n, model.Egress, sent)
 }
 
-func (r *referee) checkArriving(from origin, e exit) error {
+func (r *oracle) checkArriving(from origin, e exit) error {
 	n, got := r.nodeAt(e.place), dissect(e.frame)
 	switch {
 	case e.place == r.c.outside.Name && got != nil && got.f == v4 && got.from.IsPrivate() && from.sender != nil && from.sender != r.c.outside:
@@ -215,7 +215,7 @@ func hasTag(frame []byte) bool {
 func isARP(frame []byte) bool { return be.Uint16(frame[12:]) == unix.ETH_P_ARP }
 
 // admit reads the rules as the API describes them, and notes the flow that they let through.
-func (r *referee) admit(n *node, direction model.Direction, d *dissection) error {
+func (r *oracle) admit(n *node, direction model.Direction, d *dissection) error {
 	p := d.packet()
 	flowOf := func(p packet, leaving bool) knownFlow {
 		if leaving {
@@ -265,9 +265,9 @@ func (d *dissection) answers(sent *dissection) bool {
 	return d.from == sent.to && (resets || d.packet().is(echoReply))
 }
 
-func TestTheRefereeObjects(t *testing.T) {
-	a := newArena(newCloud(t, wiring{}), dice{})
-	client, server, twin := a.referee.nodeAt("blue.10"), a.referee.nodeAt("blue.11"), a.referee.nodeAt("red.11")
+func TestTheOracleObjects(t *testing.T) {
+	a := newFuzzCloud(newCloud(t, wiring{}), dice{})
+	client, server, twin := a.oracle.nodeAt("blue.10"), a.oracle.nodeAt("blue.11"), a.oracle.nodeAt("red.11")
 	good := client.addressed(opening(udp, client.at(v4, 4000), server.at(v4, 80)))
 	damaged, closed := good.frame(), good.withTarget(server.at(v4, 22))
 	damaged[len(damaged)-1]++
@@ -283,7 +283,7 @@ func TestTheRefereeObjects(t *testing.T) {
 		"another's address":  {client, good.withSource(server.at(v4, 4000)), exit{client.Name + "/leg", good.frame()}},
 		"untranslated":       {client, good, exit{a.outside.Name, good.frame()}},
 	} {
-		err := a.referee.check(origin{sender: wrong.sender, network: a.blue, frame: wrong.sent.frame()}, &journey{exits: []exit{wrong.got}})
+		err := a.oracle.check(origin{sender: wrong.sender, network: a.blue, frame: wrong.sent.frame()}, &delivery{exits: []exit{wrong.got}})
 		if err == nil || !strings.Contains(err.Error(), complaint) {
 			t.Errorf("want a complaint about %q, got %v", complaint, err)
 		}

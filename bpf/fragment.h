@@ -5,23 +5,23 @@
 #include "encap.h"
 #include "punt.h"
 
-#define MAX_PIECES 32
+#define MAX_FRAGMENTS 32
 
-/* A packet from a port may have left its checksum to the device, which could not finish it in
- * pieces. Nothing leaves ICMP's or a fragment's, and a wire has finished them all.
+/* A packet from a port may leave its checksum to the device, which cannot compute it over
+ * fragments. ICMP, fragments and packets from the wire always have complete checksums.
  */
-INLINE bool can_split(struct __sk_buff *skb, const struct packet *pkt)
+INLINE bool can_fragment(struct __sk_buff *skb, const struct packet *pkt)
 {
 	return pkt->is.may_fragment && !skb->gso_size && pkt->is.length <= MAX_FRAME &&
 	       mark_of(&pkt->path.source) != MARK_OUTBOUND &&
 	       (pkt->arrival == ARRIVAL_WIRE || pkt->is.is_fragment || is_icmp(pkt));
 }
 
-/* Makes the frame hold size bytes from offset of the saved payload. header is how long the IP
- * header is. */
-STAGE int cut_piece(struct __sk_buff *skb, __u32 header, __u64 offset, __u64 size, __u32 fragment)
+/* Replaces the payload, after header bytes of IP, with size bytes of the saved one at offset. */
+STAGE int make_fragment(struct __sk_buff *skb, __u32 header, __u64 offset, __u64 size,
+			__u32 fragment)
 {
-	struct large_buffer *saved = large_buffer(BUFFER_SPLIT);
+	struct large_buffer *saved = large_buffer(BUFFER_FRAGMENT);
 	struct ipv4 ip;
 	__u64 change;
 
@@ -44,12 +44,12 @@ STAGE int cut_piece(struct __sk_buff *skb, __u32 header, __u64 offset, __u64 siz
 	return store(skb, ETH_HLEN, ip) ? -DROP_INTERNAL_ERROR : GO_ON;
 }
 
-/* Sends each piece through the trunk's egress hook. That runs before the clone returns, and uses
- * this CPU's struct packet, so nothing of the packet is read once the first piece has gone.
+/* Sends each fragment through to_trunk. That runs before the clone returns and overwrites this
+ * CPU's struct packet, so pkt must not be read once the first fragment has gone.
  */
-STAGE int split(struct __sk_buff *skb)
+STAGE int send_fragments(struct __sk_buff *skb)
 {
-	struct large_buffer *saved = large_buffer(BUFFER_SPLIT);
+	struct large_buffer *saved = large_buffer(BUFFER_FRAGMENT);
 	struct settings *self = host_settings();
 	__u32 header, stride, mark, offset = 0;
 	__be16 fragment;
@@ -60,7 +60,7 @@ STAGE int split(struct __sk_buff *skb)
 	total = pkt->is.length - header;
 	stride = (pkt->path.mtu - header) & ~7;
 	mark = SKB_INJECT | pkt->path.to.vni;
-	if (total > stride * MAX_PIECES)
+	if (total > stride * MAX_FRAGMENTS)
 		return -DROP_TOO_BIG;
 	if (!saved || !self || load_some(skb, pkt->is.l4, saved->bytes, total, MAX_FRAME) ||
 	    load_bytes(skb, pkt->l3 + offsetof(struct ipv4, fragment), &fragment,
@@ -68,11 +68,11 @@ STAGE int split(struct __sk_buff *skb)
 	    set_vlan(skb, 0))
 		return -DROP_INTERNAL_ERROR;
 	skb->mark = mark;
-	for (int i = 0; i < MAX_PIECES && offset < total; i++, offset += stride) {
+	for (int i = 0; i < MAX_FRAGMENTS && offset < total; i++, offset += stride) {
 		bool more = total - offset > stride;
-		int step = cut_piece(skb, header, offset, more ? stride : total - offset,
-				     (bpf_ntohs(fragment) + offset / 8) |
-					     (more ? IPV4_MORE_FRAGMENTS : 0));
+		int step = make_fragment(skb, header, offset, more ? stride : total - offset,
+					 (bpf_ntohs(fragment) + offset / 8) |
+						 (more ? IPV4_MORE_FRAGMENTS : 0));
 
 		if (step)
 			return step;

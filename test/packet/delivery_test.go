@@ -18,15 +18,15 @@ import (
 // anyTTL, in a wanted packet, accepts the TTL that arrived.
 const anyTTL = 0
 
-// exit is a frame that came to rest: at a node, under its name, or at "HOST/trunk",
+// exit is a frame that came to rest: at a node, under its name, or at "HOST/flood",
 // "HOST/stack", "HOST/uplink-leg" or "NODE/leg".
 type exit struct {
 	place string
 	frame []byte
 }
 
-// journey is all that one frame caused.
-type journey struct {
+// delivery is all that one frame caused.
+type delivery struct {
 	c     *cloud
 	exits []exit
 	drops []string
@@ -37,16 +37,16 @@ type journey struct {
 }
 
 // enter gives a host a frame on one of its devices.
-func (c *cloud) enter(h *host, device *tap, frame []byte) *journey {
+func (c *cloud) enter(h *host, device *tap, frame []byte) *delivery {
 	c.t.Helper()
 	device.write(c.t, offload{}, frame)
 	return c.follow(h)
 }
 
 // follow takes up what a host has just been given.
-func (c *cloud) follow(h *host) *journey {
+func (c *cloud) follow(h *host) *delivery {
 	c.t.Helper()
-	j := &journey{c: c}
+	j := &delivery{c: c}
 	j.collect(h)
 	return j
 }
@@ -63,7 +63,7 @@ func (h *host) newDrops(t testing.TB) (reasons []string) {
 	return reasons
 }
 
-func (j *journey) collect(h *host) {
+func (j *delivery) collect(h *host) {
 	c := j.c
 	c.t.Helper()
 	j.drops = append(j.drops, h.newDrops(c.t)...)
@@ -95,7 +95,7 @@ func (c *cloud) placeOf(h *host, device *tap) string {
 }
 
 // switchUnderlay checks the outer headers of every tunnel packet.
-func (j *journey) switchUnderlay(from *host, frame []byte) {
+func (j *delivery) switchUnderlay(from *host, frame []byte) {
 	c := j.c
 	c.t.Helper()
 	i := slices.IndexFunc(c.hosts, func(h *host) bool { return h.underlayMAC() == model.MAC(frame) })
@@ -116,7 +116,7 @@ func (j *journey) switchUnderlay(from *host, frame []byte) {
 }
 
 // switchPublic is a learning switch. from is nil for the outside.
-func (j *journey) switchPublic(from *host, frame []byte) {
+func (j *delivery) switchPublic(from *host, frame []byte) {
 	c := j.c
 	c.t.Helper()
 	destination := model.MAC(frame)
@@ -133,14 +133,14 @@ func (j *journey) switchPublic(from *host, frame []byte) {
 	}
 }
 
-// cargo is what a tunnel packet carries.
-type cargo struct {
+// innerFrame is what a tunnel packet carries.
+type innerFrame struct {
 	vni            uint32
 	sourcePort, id uint16
 	frame          []byte
 }
 
-func (c *cloud) decapsulate(frame []byte) (opened cargo) {
+func (c *cloud) decapsulate(frame []byte) (opened innerFrame) {
 	size := c.tunnel.Overhead(c.underlay == v6)
 	opened.vni, opened.frame = be.Uint32(frame[size-4:]), frame[size:]
 	if c.tunnel != model.TunnelGRE {
@@ -152,7 +152,7 @@ func (c *cloud) decapsulate(frame []byte) (opened cargo) {
 	return opened
 }
 
-func (c *cloud) encapsulate(from, to *host, load cargo) packet {
+func (c *cloud) encapsulate(from, to *host, load innerFrame) packet {
 	const bridging = 0x6558
 	p := packet{fromMAC: from.underlayMAC(), toMAC: to.underlayMAC(), protocol: udp, ttl: 64, id: load.id, noChecksum: true}
 	header, port := slices.Concat(words(0x0800, 0), long(load.vni<<8)), uint16(4789)
@@ -173,7 +173,7 @@ func describe(frame []byte) string {
 	return fmt.Sprintf("%d bytes %x", len(frame), frame[:min(len(frame), 200)])
 }
 
-func (j *journey) String() string {
+func (j *delivery) String() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "drops %v, tunnels %v, %d punts", j.drops, j.tunnels, len(j.punts))
 	for _, e := range j.exits {
@@ -182,7 +182,7 @@ func (j *journey) String() string {
 	return text.String()
 }
 
-func (j *journey) framesAt(place string) (frames [][]byte) {
+func (j *delivery) framesAt(place string) (frames [][]byte) {
 	for _, e := range j.exits {
 		if e.place == place {
 			frames = append(frames, e.frame)
@@ -192,18 +192,18 @@ func (j *journey) framesAt(place string) (frames [][]byte) {
 }
 
 // ends checks that nothing was dropped, and that exactly these frames came out.
-func (j *journey) ends(want ...exit) *journey {
+func (j *delivery) ends(want ...exit) *delivery {
 	j.c.t.Helper()
 	slices.SortStableFunc(j.exits, func(a, b exit) int { return strings.Compare(a.place, b.place) })
 	slices.SortStableFunc(want, func(a, b exit) int { return strings.Compare(a.place, b.place) })
 	if len(j.drops) > 0 || !reflect.DeepEqual(j.exits, want) {
-		j.c.t.Fatalf("got %v\nwant %v", j, &journey{exits: want})
+		j.c.t.Fatalf("got %v\nwant %v", j, &delivery{exits: want})
 	}
 	return j
 }
 
 // arrival checks that one valid packet reached a node, and that nothing else happened.
-func (j *journey) arrival() (*node, packet) {
+func (j *delivery) arrival() (*node, packet) {
 	c := j.c
 	c.t.Helper()
 	for _, n := range append([]*node{c.outside}, c.nodes...) {
@@ -220,7 +220,7 @@ func (j *journey) arrival() (*node, packet) {
 	return nil, packet{}
 }
 
-func (j *journey) at(want *node) packet {
+func (j *delivery) at(want *node) packet {
 	j.c.t.Helper()
 	n, p := j.arrival()
 	if n != want {
@@ -230,7 +230,7 @@ func (j *journey) at(want *node) packet {
 }
 
 // reaches checks the whole IP packet that arrives.
-func (j *journey) reaches(n *node, want packet) *journey {
+func (j *delivery) reaches(n *node, want packet) *delivery {
 	j.c.t.Helper()
 	got := j.at(n)
 	if want.ttl == anyTTL {
@@ -243,7 +243,7 @@ func (j *journey) reaches(n *node, want packet) *journey {
 }
 
 // counting checks that there was one drop, for this reason, and sets it aside.
-func (j *journey) counting(reason string) *journey {
+func (j *delivery) counting(reason string) *delivery {
 	j.c.t.Helper()
 	if !slices.Equal(j.drops, []string{reason}) {
 		j.c.t.Fatalf("want a drop for %s, got %v", reason, j)
@@ -253,18 +253,18 @@ func (j *journey) counting(reason string) *journey {
 }
 
 // dropped checks that the drop was silent.
-func (j *journey) dropped(reason string) *journey {
+func (j *delivery) dropped(reason string) *delivery {
 	j.c.t.Helper()
 	return j.counting(reason).ends()
 }
 
-func (j *journey) crosses(tunnels ...string) *journey {
+func (j *delivery) crosses(tunnels ...string) *delivery {
 	j.c.t.Helper()
 	equal(j.c.t, "tunnels", slices.Sorted(slices.Values(j.tunnels)), slices.Sorted(slices.Values(tunnels)))
 	return j
 }
 
-func (j *journey) punted(kind loader.PuntKind) loader.Punt {
+func (j *delivery) punted(kind loader.PuntKind) loader.Punt {
 	j.c.t.Helper()
 	if len(j.punts) != 1 || j.punts[0].Kind != kind {
 		j.c.t.Fatalf("want one punt of kind %d, got %+v and %v", kind, j.punts, j)

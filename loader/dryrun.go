@@ -14,22 +14,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Entrance is a program at which a packet can begin.
-type Entrance string
+// EntryPoint is a program at which a packet can begin.
+type EntryPoint string
 
-// The entrances.
+// The entry points.
 const (
-	FromPort   Entrance = "from_port"
-	ToPort     Entrance = "to_port"
-	FromUplink Entrance = "from_uplink"
+	FromPort   EntryPoint = "from_port"
+	ToPort     EntryPoint = "to_port"
+	FromUplink EntryPoint = "from_uplink"
 )
 
-// MaxRehearsedFrame is the largest frame that the kernel lets a program make.
-const MaxRehearsedFrame = 16000
+// MaxDryRunFrame is the largest frame that the kernel lets a program make.
+const MaxDryRunFrame = 16000
 
 // Arrival is a frame at a hook.
 type Arrival struct {
-	At      Entrance
+	At      EntryPoint
 	Ifindex uint32
 	VLAN    uint16
 	Mark    uint32
@@ -37,28 +37,28 @@ type Arrival struct {
 	Frame []byte
 }
 
-// Passage is what a program did with an Arrival.
-type Passage struct {
-	Notes []Note
+// Output is what a program did with an Arrival.
+type Output struct {
+	Events []TraceEvent
 	// Frame and Mark are as the program left them, and Sent is whether it redirected the frame.
 	Frame []byte
 	Mark  uint32
 	Sent  bool
 }
 
-// Rehearsal is a second copy of the programs, attached to nothing. It reads the live tables
+// DryRun is a second copy of the programs, attached to nothing. It reads the live tables
 // that the agent writes, and has its own copy of every other map.
-type Rehearsal struct {
+type DryRun struct {
 	view    *View
 	spec    *ebpf.CollectionSpec
 	shared  map[string]*ebpf.Map
 	private map[string]*ebpf.Map
-	loaded  map[Entrance]*ebpf.Collection
+	loaded  map[EntryPoint]*ebpf.Collection
 }
 
-// Rehearse prepares a rehearsal, which must be closed before the view.
-func (v *View) Rehearse() (_ *Rehearsal, err error) {
-	r := &Rehearsal{view: v, shared: v.configuration(), private: map[string]*ebpf.Map{}, loaded: map[Entrance]*ebpf.Collection{}}
+// NewDryRun prepares a dry run, which must be closed before the view.
+func (v *View) NewDryRun() (_ *DryRun, err error) {
+	r := &DryRun{view: v, shared: v.configuration(), private: map[string]*ebpf.Map{}, loaded: map[EntryPoint]*ebpf.Collection{}}
 	if r.spec, err = loadTc(); err == nil {
 		err = r.spec.Variables[tcVarTracing].Set(true)
 	}
@@ -105,13 +105,13 @@ func (v *View) configuration() map[string]*ebpf.Map {
 	return found
 }
 
-// isSeeded leaves out counts and rings, which decide nothing, and the caches, which would skip the steps worth noting.
+// isSeeded leaves out counters and rings, which decide nothing, and caches, which would skip steps of the trace.
 func isSeeded(name string, live *ebpf.Map) bool {
 	return !slices.Contains(caches, name) && (isKeyed(live.Type()) || live.Type() == ebpf.Array)
 }
 
-// Seed makes the private maps equal to the live ones. Of the flows, it takes only those that mention one of the addresses.
-func (r *Rehearsal) Seed(addresses ...netip.Addr) error {
+// Seed copies the live maps into the private ones, but only the flows that involve one of the addresses.
+func (r *DryRun) Seed(addresses ...netip.Addr) error {
 	mentions := func(entry []byte) bool {
 		return slices.ContainsFunc(addresses, func(address netip.Addr) bool { return bytes.Contains(entry, new(address.As16())[:]) })
 	}
@@ -138,19 +138,19 @@ func (r *Rehearsal) Seed(addresses ...netip.Addr) error {
 }
 
 // load verifies a program when it is first needed, since that is most of a trace's time.
-func (r *Rehearsal) load(entrance Entrance) (*ebpf.Collection, error) {
-	if r.loaded[entrance] == nil {
+func (r *DryRun) load(entryPoint EntryPoint) (*ebpf.Collection, error) {
+	if r.loaded[entryPoint] == nil {
 		spec, replacements := r.spec.Copy(), maps.Clone(r.private)
 		maps.Copy(replacements, r.shared)
 		maps.DeleteFunc(replacements, func(name string, _ *ebpf.Map) bool { return spec.Maps[name] == nil })
-		maps.DeleteFunc(spec.Programs, func(name string, _ *ebpf.ProgramSpec) bool { return name != string(entrance) })
+		maps.DeleteFunc(spec.Programs, func(name string, _ *ebpf.ProgramSpec) bool { return name != string(entryPoint) })
 		collection, err := ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{MapReplacements: replacements})
 		if err != nil {
-			return nil, fmt.Errorf("load a copy of program %s: %w", entrance, err)
+			return nil, fmt.Errorf("load a copy of program %s: %w", entryPoint, err)
 		}
-		r.loaded[entrance] = collection
+		r.loaded[entryPoint] = collection
 	}
-	return r.loaded[entrance], nil
+	return r.loaded[entryPoint], nil
 }
 
 // skbContext is struct __sk_buff. A test run wants zeros in what it does not take.
@@ -165,47 +165,47 @@ type skbContext struct {
 // Run passes a frame through one program. A program can send copies of a frame even in a test
 // run, so the calling thread must be in a namespace that leads nowhere. It needs a device there
 // with the arrival's ifindex.
-func (r *Rehearsal) Run(arrival Arrival) (Passage, error) {
+func (r *DryRun) Run(arrival Arrival) (Output, error) {
 	const firstPart, redirect = 1024, 7 // TC_ACT_REDIRECT
 	collection, err := r.load(arrival.At)
 	if err != nil {
-		return Passage{}, err
+		return Output{}, err
 	}
-	usher, err := newUsher(collection.Programs[string(arrival.At)], arrival)
+	trampoline, err := newTrampoline(collection.Programs[string(arrival.At)], arrival)
 	if err != nil {
-		return Passage{}, fmt.Errorf("load the program that presents the packet: %w", err)
+		return Output{}, fmt.Errorf("load the trampoline program: %w", err)
 	}
-	defer usher.Close()
-	var notebook tcNotebook
+	defer trampoline.Close()
+	var log tcTraceLog
 	var left skbContext
 	var verdict uint32
-	trail := collection.Variables[tcVarTrail]
+	variable := collection.Variables[tcVarTrace]
 	options := ebpf.RunOptions{
-		Data: arrival.Frame[:min(len(arrival.Frame), firstPart)], DataOut: make([]byte, 2*MaxRehearsedFrame),
+		Data: arrival.Frame[:min(len(arrival.Frame), firstPart)], DataOut: make([]byte, 2*MaxDryRunFrame),
 		Context: skbContext{Mark: arrival.Mark, Ifindex: arrival.Ifindex}, ContextOut: &left,
 	}
-	if err = trail.Set(&notebook); err == nil {
-		verdict, err = usher.Programs["usher"].Run(&options)
+	if err = variable.Set(&log); err == nil {
+		verdict, err = trampoline.Programs["trampoline"].Run(&options)
 	}
-	if err = errors.Join(err, trail.Get(&notebook)); err != nil {
-		return Passage{}, fmt.Errorf("run program %s: %w", arrival.At, err)
-	} else if verdict == usherFailed {
-		return Passage{}, fmt.Errorf("the kernel cannot make a frame of %d bytes: trace a smaller one", len(arrival.Frame))
-	} else if notebook.Count > uint64(len(notebook.Notes)) {
-		return Passage{}, fmt.Errorf("the packet took %d steps, and a trace holds %d", notebook.Count, len(notebook.Notes))
+	if err = errors.Join(err, variable.Get(&log)); err != nil {
+		return Output{}, fmt.Errorf("run program %s: %w", arrival.At, err)
+	} else if verdict == trampolineFailed {
+		return Output{}, fmt.Errorf("the kernel cannot make a frame of %d bytes: trace a smaller one", len(arrival.Frame))
+	} else if log.Count > uint64(len(log.Events)) {
+		return Output{}, fmt.Errorf("the packet took %d steps, and a trace holds %d", log.Count, len(log.Events))
 	}
-	passage := Passage{Frame: options.DataOut, Mark: left.Mark, Sent: verdict == redirect}
-	for i := range notebook.Count {
-		passage.Notes = append(passage.Notes, notebook.Notes[i].export())
+	output := Output{Frame: options.DataOut, Mark: left.Mark, Sent: verdict == redirect}
+	for i := range log.Count {
+		output.Events = append(output.Events, log.Events[i].export())
 	}
-	return passage, nil
+	return output, nil
 }
 
-const usherFailed = 100
+const trampolineFailed = 100
 
-// newUsher makes a program that does what a test run cannot, and then becomes the real one: it
-// grows the frame beyond a page, and puts its VLAN tag where a device would have.
-func newUsher(program *ebpf.Program, arrival Arrival) (*ebpf.Collection, error) {
+// newTrampoline makes a program that does what a test run cannot, and then tail-calls the real one: it grows the frame beyond a
+// page, and puts its VLAN tag where a device would have.
+func newTrampoline(program *ebpf.Program, arrival Arrival) (*ebpf.Collection, error) {
 	const tagProtocol = unix.ETH_P_8021Q>>8 | unix.ETH_P_8021Q&0xff<<8 // in network order
 	steps := asm.Instructions{
 		asm.Mov.Reg(asm.R6, asm.R1),
@@ -219,17 +219,17 @@ func newUsher(program *ebpf.Program, arrival Arrival) (*ebpf.Collection, error) 
 	}
 	steps = append(steps,
 		asm.Mov.Reg(asm.R1, asm.R6), asm.LoadMapPtr(asm.R2, 0).WithReference("next"), asm.Mov.Imm(asm.R3, 0), asm.FnTailCall.Call(),
-		asm.Mov.Imm(asm.R0, usherFailed).WithSymbol("failed"), asm.Return())
+		asm.Mov.Imm(asm.R0, trampolineFailed).WithSymbol("failed"), asm.Return())
 	return ebpf.NewCollection(&ebpf.CollectionSpec{
 		Maps: map[string]*ebpf.MapSpec{
 			"next": {Type: ebpf.ProgramArray, KeySize: 4, ValueSize: 4, MaxEntries: 1, Contents: []ebpf.MapKV{{Key: uint32(0), Value: program}}},
 		},
-		Programs: map[string]*ebpf.ProgramSpec{"usher": {Type: ebpf.SchedCLS, Instructions: steps, License: "Dual MIT/GPL"}},
+		Programs: map[string]*ebpf.ProgramSpec{"trampoline": {Type: ebpf.SchedCLS, Instructions: steps, License: "Dual MIT/GPL"}},
 	})
 }
 
 // Close unloads the copy.
-func (r *Rehearsal) Close() {
+func (r *DryRun) Close() {
 	for _, collection := range r.loaded {
 		collection.Close()
 	}

@@ -19,16 +19,16 @@ import (
 
 const hostNamespace = "/proc/thread-self/ns/net"
 
-// guestOffloads are off inside a namespace. The programs cannot put a tunnel header on a
+// netnsOffloads are off inside a namespace. The programs cannot put a tunnel header on a
 // packet that is still to be segmented and has one already, and SCTP's checksum must be
 // whole before they see it.
-var guestOffloads = []string{
+var netnsOffloads = []string{
 	"tx-udp_tnl-segmentation", "tx-udp_tnl-csum-segmentation", "tx-gre-segmentation", "tx-gre-csum-segmentation",
 	"tx-ipxip4-segmentation", "tx-ipxip6-segmentation", "tx-checksum-sctp", "tx-sctp-segmentation",
 }
 
-// guest is the endpoint of a network namespace.
-type guest struct {
+// netns is the endpoint of a network namespace.
+type netns struct {
 	names     names
 	port      model.Port
 	network   model.Network
@@ -37,7 +37,7 @@ type guest struct {
 	ifname    string
 }
 
-func openGuest(names names, port model.Port, network model.Network, target Target) (endpoint, error) {
+func openNetns(names names, port model.Port, network model.Network, target Target) (endpoint, error) {
 	path := target.Namespace
 	if !strings.Contains(path, "/") {
 		path = filepath.Join("/run/netns", path)
@@ -46,56 +46,56 @@ func openGuest(names names, port model.Port, network model.Network, target Targe
 	if err != nil {
 		return nil, err
 	}
-	g := &guest{names: names, port: port, network: network, namespace: namespace, ifname: cmp.Or(target.Ifname, DefaultIfname)}
+	n := &netns{names: names, port: port, network: network, namespace: namespace, ifname: cmp.Or(target.Ifname, DefaultIfname)}
 	var host unix.Stat_t
-	g.inode, err = namespace.Inode()
-	if err = errors.Join(err, unix.Stat(hostNamespace, &host)); err == nil && g.inode == host.Ino {
+	n.inode, err = namespace.Inode()
+	if err = errors.Join(err, unix.Stat(hostNamespace, &host)); err == nil && n.inode == host.Ino {
 		err = fmt.Errorf("%s is the host's own network namespace: name a workload's", path)
 	}
 	if err != nil {
-		g.close()
+		n.close()
 		return nil, err
 	}
-	return g, nil
+	return n, nil
 }
 
-func (g *guest) device() string   { return g.names.veth }
-func (g *guest) identity() string { return fmt.Sprintf("netns:%d:%s", g.inode, g.ifname) }
-func (g *guest) finish() error    { return nil }
-func (g *guest) close()           { _ = g.namespace.Close() }
+func (n *netns) device() string   { return n.names.veth }
+func (n *netns) identity() string { return fmt.Sprintf("netns:%d:%s", n.inode, n.ifname) }
+func (n *netns) finish() error    { return nil }
+func (n *netns) close()           { _ = n.namespace.Close() }
 
-func (g *guest) create() error {
+func (n *netns) create() error {
 	pair := netlink.NewVeth(netlink.NewLinkAttrs())
-	pair.Name, pair.MTU = g.names.veth, hostnet.DeviceMTU
-	pair.PeerName, pair.PeerHardwareAddr, pair.PeerMTU = g.ifname, g.port.MAC[:], uint32(g.network.MTU)
-	pair.PeerNamespace = netlink.NsFd(g.namespace.Fd())
+	pair.Name, pair.MTU = n.names.veth, hostnet.DeviceMTU
+	pair.PeerName, pair.PeerHardwareAddr, pair.PeerMTU = n.ifname, n.port.MAC[:], uint32(n.network.MTU)
+	pair.PeerNamespace = netlink.NsFd(n.namespace.Fd())
 	if err := netlink.LinkAdd(pair); errors.Is(err, unix.EEXIST) && !exists(pair.Name) {
-		return fmt.Errorf("the namespace already has an interface %s: choose another with --ifname", g.ifname)
+		return fmt.Errorf("the namespace already has an interface %s: choose another with --ifname", n.ifname)
 	} else if err != nil {
 		return fmt.Errorf("create veth %s: %w", pair.Name, err)
 	}
-	if err := hostnet.SetAlias(pair.Name, g.names.alias); err != nil {
+	if err := hostnet.SetAlias(pair.Name, n.names.alias); err != nil {
 		return err
 	}
 	if err := hostnet.BringUpSilent(pair.Name, hostnet.DeviceMTU); err != nil {
 		return err
 	}
-	if err := g.namespace.Do(g.configure); err != nil {
-		return fmt.Errorf("configure %s in the namespace: %w", g.ifname, err)
+	if err := n.namespace.Do(n.configure); err != nil {
+		return fmt.Errorf("configure %s in the namespace: %w", n.ifname, err)
 	}
 	return nil
 }
 
 // configure runs inside the namespace.
-func (g *guest) configure() error {
-	link, err := netlink.LinkByName(g.ifname)
+func (n *netns) configure() error {
+	link, err := netlink.LinkByName(n.ifname)
 	if err != nil {
 		return err
 	}
 	err = errors.Join(
-		hostnet.DisableFeatures(g.ifname, guestOffloads...),
+		hostnet.DisableFeatures(n.ifname, netnsOffloads...),
 		// The server has made sure that the addresses are unique.
-		hostnet.SetSysctl("ipv6", g.ifname, "accept_dad", "0"),
+		hostnet.SetSysctl("ipv6", n.ifname, "accept_dad", "0"),
 		netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}),
 		netlink.LinkSetUp(link),
 	)
@@ -103,13 +103,13 @@ func (g *guest) configure() error {
 		return err
 	}
 	var subnets []model.Subnet
-	for _, fixed := range g.port.FixedIPs {
+	for _, fixed := range n.port.FixedIPs {
 		isOwn := func(subnet model.Subnet) bool { return subnet.ID == fixed.SubnetID }
-		index := slices.IndexFunc(g.network.Subnets, isOwn)
+		index := slices.IndexFunc(n.network.Subnets, isOwn)
 		if index < 0 {
-			return fmt.Errorf("address %s is of subnet %s, which network %s lacks", fixed.Address, fixed.SubnetID, g.network.ID)
+			return fmt.Errorf("address %s is of subnet %s, which network %s lacks", fixed.Address, fixed.SubnetID, n.network.ID)
 		}
-		subnet := g.network.Subnets[index]
+		subnet := n.network.Subnets[index]
 		address := &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(fixed.Address, subnet.CIDR.Bits())), Flags: unix.IFA_F_NODAD}
 		if err := netlink.AddrReplace(link, address); err != nil {
 			return fmt.Errorf("add address %s: %w", fixed.Address, err)
@@ -120,7 +120,7 @@ func (g *guest) configure() error {
 	}
 	for _, subnet := range subnets {
 		for _, route := range subnet.GuestRoutes() {
-			if slices.ContainsFunc(g.port.FixedIPs, func(own model.FixedIP) bool { return own.Address == route.NextHop }) {
+			if slices.ContainsFunc(n.port.FixedIPs, func(own model.FixedIP) bool { return own.Address == route.NextHop }) {
 				continue // The port is that router itself.
 			}
 			if err := addRoute(link, route); err != nil {
@@ -131,7 +131,7 @@ func (g *guest) configure() error {
 	return nil
 }
 
-// addRoute ranks a route behind those that the namespace already has to its destination.
+// addRoute gives a route a higher metric than those that the namespace already has to its destination.
 func addRoute(link netlink.Link, route model.Route) error {
 	const firstMetric, lastMetric = 100, 1000
 	entry := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: ipNet(route.Destination), Scope: netlink.SCOPE_LINK}

@@ -10,31 +10,31 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// carrier copies one map's entries into its successor, in passes, while programs write to both.
-type carrier struct {
+// copier copies one map's entries into its successor, in passes, while programs write to both.
+type copier struct {
 	name       string
 	from, to   rawMap
 	key, value conversion
-	// resumed means that an earlier process began the copy, so that what it carried is not known.
+	// resumed means that an earlier process began the copy, so what it copied is not known.
 	resumed bool
 
-	passes  uint8
-	seed    maphash.Seed
-	carried map[string]carriedEntry
-	// leftOut counts the latest pass's entries that an evicting map had no room or no words for.
+	passes uint8
+	seed   maphash.Seed
+	copied map[string]copiedEntry
+	// leftOut counts the latest pass's entries that an LRU map had no room for, or that did not convert.
 	leftOut int
 	// twins are the keys that the old and the new programs each added.
 	twins [][]byte
 }
 
-// carriedEntry tells a later pass which side has changed an entry since.
-type carriedEntry struct {
+// copiedEntry tells a later pass which side has changed an entry since.
+type copiedEntry struct {
 	digest uint64
 	pass   uint8
 }
 
-func newCarrier(name string, from, to *ebpf.Map) (c *carrier, err error) {
-	c = &carrier{name: name, from: rawMap{Map: from}, to: rawMap{Map: to}, seed: maphash.MakeSeed(), carried: map[string]carriedEntry{}}
+func newCopier(name string, from, to *ebpf.Map) (c *copier, err error) {
+	c = &copier{name: name, from: rawMap{Map: from}, to: rawMap{Map: to}, seed: maphash.MakeSeed(), copied: map[string]copiedEntry{}}
 	for _, side := range []*rawMap{&c.from, &c.to} {
 		if side.entryLayout, err = kernelLayout(side.Map); err != nil {
 			return nil, fmt.Errorf("map %s: read its BTF: %w", name, err)
@@ -56,8 +56,8 @@ func newCarrier(name string, from, to *ebpf.Map) (c *carrier, err error) {
 	return c, nil
 }
 
-// pass carries what has been added, changed or removed since the last.
-func (c *carrier) pass() error {
+// pass copies what has been added, changed or removed since the last pass.
+func (c *copier) pass() error {
 	c.passes++
 	c.leftOut = 0
 	oldest, err := c.oldestWithRoom()
@@ -89,7 +89,7 @@ func (c *carrier) pass() error {
 	return nil
 }
 
-func (c *carrier) convert(oldKey, oldValue, key, value []byte) error {
+func (c *copier) convert(oldKey, oldValue, key, value []byte) error {
 	err := c.key.apply(oldKey, key)
 	for cpu := 0; err == nil && cpu*c.to.stride() < len(value); cpu++ {
 		err = c.value.apply(oldValue[cpu*c.from.stride():], value[cpu*c.to.stride():][:c.to.stride()])
@@ -97,12 +97,12 @@ func (c *carrier) convert(oldKey, oldValue, key, value []byte) error {
 	return err
 }
 
-// merge writes the old map's entry, unless the new programs know better.
-func (c *carrier) merge(key, value []byte) error {
+// merge writes the old map's entry, unless the new programs have written a newer one.
+func (c *copier) merge(key, value []byte) error {
 	digest := maphash.Bytes(c.seed, value)
-	before, carried := c.carried[string(key)]
-	c.carried[string(key)] = carriedEntry{digest, c.passes}
-	if carried && before.digest == digest {
+	before, copied := c.copied[string(key)]
+	c.copied[string(key)] = copiedEntry{digest, c.passes}
+	if copied && before.digest == digest {
 		return nil
 	} else if c.passes == 1 && !c.resumed {
 		return c.to.put(key, value)
@@ -111,10 +111,10 @@ func (c *carrier) merge(key, value []byte) error {
 	switch {
 	case err != nil:
 		return err
-	case current == nil && carried:
+	case current == nil && copied:
 		return nil // the new programs have ended it
-	case current == nil, carried && maphash.Bytes(c.seed, current) == before.digest:
-	case !carried && c.passes > 1 && !c.to.isArray():
+	case current == nil, copied && maphash.Bytes(c.seed, current) == before.digest:
+	case !copied && c.passes > 1 && !c.to.isArray():
 		// The old programs saw the flow's start, and the new ones only guessed from its middle.
 		c.twins = append(c.twins, slices.Clone(key))
 	case c.to.lastSeen(value) <= c.to.lastSeen(current):
@@ -123,12 +123,12 @@ func (c *carrier) merge(key, value []byte) error {
 	return c.to.put(key, value)
 }
 
-func (c *carrier) removeVanished() error {
-	for key, entry := range c.carried {
+func (c *copier) removeVanished() error {
+	for key, entry := range c.copied {
 		if entry.pass == c.passes {
 			continue
 		}
-		delete(c.carried, key)
+		delete(c.copied, key)
 		// A key that was only evicted from the old map is still good in the new.
 		if c.from.evicts() || c.to.isArray() {
 			continue
@@ -142,7 +142,7 @@ func (c *carrier) removeVanished() error {
 
 // oldestWithRoom returns the last_seen before which a smaller evicting map has no room. Such
 // a map is never swept, so on a busy host it is always full, mostly of what has long ended.
-func (c *carrier) oldestWithRoom() (uint64, error) {
+func (c *copier) oldestWithRoom() (uint64, error) {
 	room := int(c.to.MaxEntries())
 	if !c.to.evicts() || room >= int(c.from.MaxEntries()) {
 		return 0, nil
@@ -157,15 +157,15 @@ func (c *carrier) oldestWithRoom() (uint64, error) {
 	}
 	slices.Sort(times)
 	oldest := times[len(times)-room]
-	// Those of the same second are all carried, and evict each other.
+	// Those of the same second are all copied, and evict each other.
 	first, _ := slices.BinarySearch(times, oldest)
 	c.leftOut = len(times) - room - first
 	return oldest, err
 }
 
-func (c *carrier) tooSmall() error {
+func (c *copier) tooSmall() error {
 	entries := 0
-	_ = c.from.each(func(_, _ []byte) error { // the count only adorns the message
+	_ = c.from.each(func(_, _ []byte) error { // the count is only for the message
 		entries++
 		return nil
 	})

@@ -1,19 +1,19 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
-/* The veth between br-int and the tunnels. */
+/* The flood link: the veth between br-int and the tunnels. Pins and devices call it the trunk. */
 #pragma once
 
 #include "discovery.h"
 #include "to_port.h"
 
-/* Hosts that only route into the network must hear when an address that is no port's own moves. */
+/* Hosts that only route into the network must also hear when an allowed address pair moves. */
 INLINE bool announces_move(struct __sk_buff *skb, const struct packet *pkt, __u32 vni)
 {
 	return is_discovery(pkt) && !read_claim(skb) && !ip_is_zero(&pkt->claim.ip) &&
-	       !find_settled_address(vni, &pkt->claim.ip);
+	       !find_static_address(vni, &pkt->claim.ip);
 }
 
 /* OVS has flooded the frame, tagged with its network's local VLAN. */
-INLINE int handle_from_trunk(struct __sk_buff *skb, struct packet *pkt)
+INLINE int handle_flooded(struct __sk_buff *skb, struct packet *pkt)
 {
 	__u32 vlan = skb->vlan_present ? skb->vlan_tci & VLAN_ID_MASK : 0;
 	__u32 *vni = bpf_map_lookup_elem(&local_vlans, &vlan);
@@ -33,7 +33,7 @@ INLINE int handle_from_trunk(struct __sk_buff *skb, struct packet *pkt)
 	return stop(skb, flood_hosts(skb, announces_move(skb, pkt, *vni)));
 }
 
-/* Delivers a finished frame from the agent, or a piece from split, on the network in its mark. */
+/* Delivers a complete frame from the agent, or a fragment, on the network in its mark. */
 INLINE int handle_injected(struct __sk_buff *skb, struct packet *pkt, __u32 vni)
 {
 	struct network *network = find_network(vni);

@@ -1,0 +1,151 @@
+package trace
+
+import (
+	"cmp"
+	"net/netip"
+
+	"neutrino/agent/inspect"
+	"neutrino/control/model"
+	"neutrino/loader"
+)
+
+// addStep turns an event into a step.
+func (w *walk) addStep(arrival loader.Arrival, event loader.TraceEvent) {
+	switch event.Kind {
+	case loader.TraceFromPort:
+		port := w.enterPort(event, false)
+		w.step("from", "%s on %s, by %s", port, inspect.NetworkObject(w.network), w.Device(int(arrival.Ifindex)))
+	case loader.TraceToPort:
+		port := w.enterPort(event, true)
+		w.step("to", "%s on %s", port, inspect.NetworkObject(w.network))
+	case loader.TraceFromWire:
+		w.network = w.Network(event.VNI)
+		w.step("from", "outside, on %s, by %s", inspect.NetworkObject(w.network), w.Device(int(arrival.Ifindex)))
+	case loader.TraceFromTunnel:
+		w.network = w.Network(event.VNI)
+		peer := inspect.Object{Kind: inspect.KindHost, Name: event.Address.String()}
+		if host := w.HostWhere(func(host *model.Host) bool { return host.TunnelIP == event.Address }); host != nil {
+			peer.Name = host.Name
+		}
+		w.step("tunnel", "from %s, on %s, by %s", peer, inspect.NetworkObject(w.network), w.Device(int(arrival.Ifindex)))
+	case loader.TraceFlowFound:
+		w.openFlow = true
+		w.flowStep("it has a flow already", event)
+	case loader.TraceFlowOpened:
+		if w.port != nil && !w.port.PortSecurity {
+			w.step("policy", "%s has no port security", inspect.PortObject(w.port))
+		}
+		w.flowStep("it opens a new flow", event)
+	case loader.TraceRules:
+		w.rulesStep(event)
+	case loader.TraceRoute:
+		w.routeStep(event)
+	case loader.TraceAddress:
+		w.addressStep(event)
+	case loader.TraceMember:
+		w.memberStep(event)
+	case loader.TraceRewrite:
+		w.result.Final = inspect.NewEnds(w.result.Protocol, event.Source, event.Destination)
+		w.step("translate", "it becomes %s", w.result.Final)
+	}
+}
+
+func (w *walk) enterPort(event loader.TraceEvent, entering bool) inspect.Object {
+	object := w.Object(event.Object, inspect.KindPort)
+	w.port, w.entering, w.openFlow = w.Ports.Get(nil, object.ID), entering, false
+	if w.port != nil {
+		w.network = w.Networks.Get(nil, w.port.NetworkID)
+	}
+	return object
+}
+
+func (w *walk) flowStep(text string, event loader.TraceEvent) {
+	switch loader.Translation(event.Outcome) {
+	case loader.TranslationFloating:
+		w.step("flow", text+", translated for %s", w.Object(event.Object, inspect.KindFloatingIP))
+	case loader.TranslationSNAT:
+		w.step("flow", "%s, with SNAT", text)
+		if !w.openFlow {
+			w.assume("SNAT picks this source port; each new flow gets one at random")
+		}
+	case loader.TranslationVIP:
+		w.step("flow", text+", for %s and %s", w.Object(event.Object, inspect.KindListener), w.Object(event.Member, inspect.KindMember))
+	case loader.TranslationRelay:
+		w.step("flow", text+", for %s, relayed to %s", w.Object(event.Object, inspect.KindListener), w.Object(event.Member, inspect.KindMember))
+	case loader.TranslationRemap:
+		w.step("flow", "%s, with another remote port, since a translated flow has this one", text)
+	default:
+		w.step("flow", "%s", text)
+	}
+}
+
+func directionOf(event loader.TraceEvent) model.Direction {
+	if event.Direction == loader.DirectionIngress {
+		return model.Ingress
+	}
+	return model.Egress
+}
+
+func (w *walk) rulesStep(event loader.TraceEvent) {
+	w.rules = event
+	group := w.Object(event.Object, inspect.KindGroup)
+	if event.Rule == 0 {
+		w.step("policy", "%s has no %s rule that matches", group, directionOf(event))
+		return
+	}
+	verb := map[loader.Action]string{loader.ActionAllow: "allows", loader.ActionDeny: "denies", loader.ActionReject: "rejects"}[loader.Action(event.Outcome)]
+	rule := w.Object(event.Rule, inspect.KindGroupRule)
+	w.step("policy", "%s %s it by %s rule %s: %s", group, verb, directionOf(event), cmp.Or(rule.ID, "(unknown)"), rule.Name)
+	last := &w.result.Steps[len(w.result.Steps)-1]
+	last.Objects = append(last.Objects, rule)
+}
+
+func (w *walk) routeStep(event loader.TraceEvent) {
+	w.table = event.Object
+	table, network, destination := w.Object(event.Object, inspect.KindRouter), w.Network(event.VNI), w.result.Final.Destination
+	switch loader.RouteKind(event.Outcome) {
+	case loader.RouteLocal:
+		w.step("route", "%s has the address itself", table)
+	case loader.RouteConnected:
+		w.step("route", "%s reaches it directly, on %s", table, inspect.NetworkObject(network))
+		w.setTarget(network, destination)
+	case loader.RouteVia:
+		w.step("route", "%s sends it to %s on %s", table, event.Address, inspect.NetworkObject(network))
+		w.setTarget(network, event.Address)
+	default:
+		w.step("route", "%s has no route to it", table)
+	}
+}
+
+func (w *walk) setTarget(network *model.Network, address netip.Addr) {
+	w.target, _ = w.OwnerOn(network, address)
+	w.neighbor = address
+}
+
+func (w *walk) addressStep(event loader.TraceEvent) {
+	w.setTarget(w.Network(event.VNI), event.Address)
+	owner := w.target
+	switch {
+	case owner.Role == "":
+		w.step("address", "%s is in the tables, but the directory lacks it", event.Address)
+	case owner.For != nil:
+		w.neighbor = owner.Inside
+		w.step("address", "%s stands for %s of %s", owner.Object, owner.Inside, *owner.For)
+	case owner.Host != "":
+		w.step("address", "%s belongs to %s, on %s", event.Address, owner.Object, owner.Host)
+	default:
+		w.step("address", "%s belongs to %s", event.Address, owner.Object)
+	}
+}
+
+func (w *walk) memberStep(event loader.TraceEvent) {
+	listener, member := w.Object(event.Object, inspect.KindListener), w.Object(event.Member, inspect.KindMember)
+	if event.Outcome != 0 {
+		w.step("member", "%s remembers %s for this client", listener, member)
+		return
+	}
+	w.step("member", "%s picks %s", listener, member)
+	if _, _, pool := w.service(); pool != nil && pool.Algorithm != model.SourceIP && pool.Algorithm != model.SourceIPPort {
+		w.assume("no other connection comes first, since %s picks by turn", pool.Algorithm)
+	}
+}
