@@ -127,9 +127,7 @@ INLINE bool admits_client(const struct service *service, const struct ip *client
 	return !service->restricted || in_prefix_set(service->listener, client);
 }
 
-/* Whether an open connection may stay on the member. UDP never resets, so it is moved off a dead
- * one.
- */
+/* Whether an open connection may stay on the member. UDP has no other way to leave a dead one. */
 INLINE bool keeps_member(const struct service *service, const struct member *member, __u8 protocol)
 {
 	return member && member->pool == service->pool &&

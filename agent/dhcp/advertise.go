@@ -15,7 +15,7 @@ import (
 // AdvertiseInterval is how often each port should be sent its Advertisements.
 const AdvertiseInterval = 100 * time.Second
 
-// routerLifetime is the longest allowed, so that guests keep their default route through
+// routerLifetime is the longest allowed, so that workloads keep their default route through
 // a long stop of the agent.
 const routerLifetime = 9000 * time.Second
 
@@ -25,12 +25,12 @@ var allNodes = station{mac: model.MAC{0x33, 0x33, 0, 0, 0, 1}, address: netip.IP
 // address of each router on the subnets that it has an address in. A subnet with an RA
 // mode and no router is advertised too, with no default route.
 func Advertisements(port model.Port, network model.Network, routers Routers) [][]byte {
-	g := guest{port, network, routers}
-	advertised := g.bindings(func(b binding) bool { return g.raMode(b) != "" })
+	w := workload{port, network, routers}
+	advertised := w.bindings(func(b binding) bool { return w.raMode(b) != "" })
 	inMode := func(mode string) bool {
-		return slices.ContainsFunc(advertised, func(b binding) bool { return g.raMode(b) == mode })
+		return slices.ContainsFunc(advertised, func(b binding) bool { return w.raMode(b) == mode })
 	}
-	// Guests expect every router of a link to agree on these.
+	// Workloads expect every router of a link to agree on these.
 	flags := ndp.RouterAdvertisement{
 		CurrentHopLimit: 64, ManagedConfiguration: inMode(modeStateful), OtherConfiguration: inMode(modeStateful) || inMode(modeStateless),
 	}
@@ -47,36 +47,36 @@ func Advertisements(port model.Port, network model.Network, routers Routers) [][
 	}
 	var frames [][]byte
 	for _, mac := range senders {
-		frames = append(frames, g.advertise(flags, mac, subnets[mac])...)
+		frames = append(frames, w.advertise(flags, mac, subnets[mac])...)
 	}
 	return frames
 }
 
 // raMode is the mode that a binding is advertised in, if any. An address mode alone
 // leaves advertising to a router that is not ours.
-func (g guest) raMode(b binding) string {
+func (w workload) raMode(b binding) string {
 	if !b.address.Is6() {
 		return ""
 	}
-	if _, routed := g.routers[b.GatewayIP]; routed && b.IPv6RAMode == "" && b.IPv6AddressMode == "" {
+	if _, routed := w.routers[b.GatewayIP]; routed && b.IPv6RAMode == "" && b.IPv6AddressMode == "" {
 		return b.dhcpMode()
 	}
 	return b.IPv6RAMode
 }
 
-func (g guest) advertise(message ndp.RouterAdvertisement, mac model.MAC, subnets []binding) [][]byte {
-	message.Options = []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Source, Addr: mac[:]}, ndp.NewMTU(uint32(g.network.MTU))}
+func (w workload) advertise(message ndp.RouterAdvertisement, mac model.MAC, subnets []binding) [][]byte {
+	message.Options = []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Source, Addr: mac[:]}, ndp.NewMTU(uint32(w.network.MTU))}
 	if mac != serverMAC {
 		message.RouterLifetime = routerLifetime
 	}
 	for _, subnet := range subnets {
 		message.Options = append(message.Options, &ndp.PrefixInformation{
 			Prefix: subnet.CIDR.Masked().Addr(), PrefixLength: uint8(subnet.CIDR.Bits()), OnLink: true,
-			AutonomousAddressConfiguration: g.raMode(subnet) != modeStateful, ValidLifetime: leaseTime, PreferredLifetime: renewTime,
+			AutonomousAddressConfiguration: w.raMode(subnet) != modeStateful, ValidLifetime: leaseTime, PreferredLifetime: renewTime,
 		})
 		// An advertisement can only offer routes through its own sender.
 		for _, route := range subnet.HostRoutes {
-			if g.routers[route.NextHop] == mac && route.Destination.Addr().Is6() {
+			if w.routers[route.NextHop] == mac && route.Destination.Addr().Is6() {
 				message.Options = append(message.Options, &ndp.RouteInformation{
 					Prefix: route.Destination.Masked().Addr(), PrefixLength: uint8(route.Destination.Bits()), RouteLifetime: routerLifetime,
 				})

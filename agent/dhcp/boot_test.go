@@ -19,9 +19,9 @@ func TestV6BootURL(t *testing.T) {
 		"tftp://[fd00::9]/":              {tftp, next},
 		"http://boot/x":                  {whole, tftp, file},
 	} {
-		g := newGuest(modeStateful, modeStateful)
-		g.port.DHCPOptions = options
-		_, payload := g.ask(t, frameV6(dhcpv6.MessageTypeInformationRequest))
+		w := newWorkload(modeStateful, modeStateful)
+		w.port.DHCPOptions = options
+		_, payload := w.ask(t, frameV6(dhcpv6.MessageTypeInformationRequest))
 		if got := must(dhcpv6.MessageFromBytes(payload)).Options.BootFileURL(); got != want {
 			t.Errorf("%v gives %q, want %q", options, got, want)
 		}

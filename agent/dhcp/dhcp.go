@@ -1,4 +1,4 @@
-// Package dhcp tells guests their configuration: DHCPv4, router advertisements and
+// Package dhcp tells workloads their configuration: DHCPv4, router advertisements and
 // DHCPv6. It holds no leases, since a port's addresses are settled before it asks.
 package dhcp
 
@@ -16,7 +16,7 @@ import (
 	"neutrino/control/model"
 )
 
-// A guest learns of a changed subnet when it renews.
+// A workload learns of a changed subnet when it renews.
 const (
 	leaseTime  = 24 * time.Hour
 	renewTime  = leaseTime / 2
@@ -29,8 +29,8 @@ var serverMAC = model.MAC{0x02, 0x4e, 0x54, 0, 0, 0x43}
 // Routers holds the MAC of each router interface on the network, by its address.
 type Routers map[netip.Addr]model.MAC
 
-// guest is a port and its surroundings.
-type guest struct {
+// workload is a port, with its network and routers.
+type workload struct {
 	port    model.Port
 	network model.Network
 	routers Routers
@@ -54,15 +54,15 @@ func Reply(frame []byte, port model.Port, network model.Network, routers Routers
 	if parser.DecodeLayers(frame, &found) != nil || parser.Truncated || len(found) != depth || model.MAC(ethernet.SrcMAC) != port.MAC {
 		return nil
 	}
-	g := guest{port, network, routers}
+	w := workload{port, network, routers}
 	switch [2]gopacket.LayerType(found[1:]) {
 	case [2]gopacket.LayerType{layers.LayerTypeIPv4, layers.LayerTypeUDP}:
 		if udp.DstPort == dhcpv4.ServerPort {
-			return g.replyV4(udp.Payload)
+			return w.replyV4(udp.Payload)
 		}
 	case [2]gopacket.LayerType{layers.LayerTypeIPv6, layers.LayerTypeUDP}:
 		if client, _ := netip.AddrFromSlice(ipv6.SrcIP); udp.DstPort == dhcpv6.DefaultServerPort && client.IsLinkLocalUnicast() {
-			return g.replyV6(udp.Payload, client)
+			return w.replyV6(udp.Payload, client)
 		}
 	case [2]gopacket.LayerType{layers.LayerTypeIPv6, layers.LayerTypeICMPv6}:
 		if icmp.TypeCode == layers.CreateICMPv6TypeCode(layers.ICMPv6TypeRouterSolicitation, 0) && ipv6.HopLimit == hostnet.OnLinkHopLimit {
@@ -79,10 +79,10 @@ type binding struct {
 }
 
 // bindings returns the port's addresses that pass a test, in the port's order.
-func (g guest) bindings(wanted func(binding) bool) []binding {
+func (w workload) bindings(wanted func(binding) bool) []binding {
 	var bindings []binding
-	for _, fixed := range g.port.FixedIPs {
-		for _, subnet := range g.network.Subnets {
+	for _, fixed := range w.port.FixedIPs {
+		for _, subnet := range w.network.Subnets {
 			if b := (binding{fixed.Address, subnet}); subnet.ID == fixed.SubnetID && wanted(b) {
 				bindings = append(bindings, b)
 			}
@@ -92,9 +92,9 @@ func (g guest) bindings(wanted func(binding) bool) []binding {
 }
 
 // extraOptions returns the port's own options by code. Empty data withholds an option.
-func (g guest) extraOptions(ipVersion int) map[uint16][]byte {
+func (w workload) extraOptions(ipVersion int) map[uint16][]byte {
 	options := map[uint16][]byte{}
-	for _, option := range g.port.DHCPOptions {
+	for _, option := range w.port.DHCPOptions {
 		// The API refuses what does not encode.
 		if code, data, err := option.Encode(); err == nil && option.IPVersion == ipVersion {
 			options[code] = data

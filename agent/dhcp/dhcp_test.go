@@ -20,13 +20,13 @@ import (
 )
 
 var (
-	addr, prefix        = netip.MustParseAddr, netip.MustParsePrefix
-	guestMAC, routerMAC = model.MAC{0xfa, 0x16, 0x3e, 0, 0, 5}, model.MAC{0xfa, 0x16, 0x3e, 0, 0, 1}
+	addr, prefix           = netip.MustParseAddr, netip.MustParsePrefix
+	workloadMAC, routerMAC = model.MAC{0xfa, 0x16, 0x3e, 0, 0, 5}, model.MAC{0xfa, 0x16, 0x3e, 0, 0, 1}
 )
 
-func newGuest(raMode, addressMode string) guest {
-	return guest{
-		port: model.Port{MAC: guestMAC, FixedIPs: []model.FixedIP{
+func newWorkload(raMode, addressMode string) workload {
+	return workload{
+		port: model.Port{MAC: workloadMAC, FixedIPs: []model.FixedIP{
 			{SubnetID: "v4", Address: addr("10.0.0.5")}, {SubnetID: "v4", Address: addr("10.0.0.6")}, {SubnetID: "v6", Address: addr("fd00::5")},
 		}},
 		network: model.Network{MTU: 1450, Subnets: []model.Subnet{
@@ -51,30 +51,30 @@ func must[T any](value T, err error) T {
 }
 
 func frameV4(kind dhcpv4.MessageType, modifiers ...dhcpv4.Modifier) []byte {
-	request := must(dhcpv4.New(append([]dhcpv4.Modifier{dhcpv4.WithHwAddr(guestMAC[:]), dhcpv4.WithMessageType(kind)}, modifiers...)...))
-	return udpFrame(station{guestMAC, addr("0.0.0.0"), 68}, station{everyone.mac, everyone.address, 67}, request.ToBytes())[0]
+	request := must(dhcpv4.New(append([]dhcpv4.Modifier{dhcpv4.WithHwAddr(workloadMAC[:]), dhcpv4.WithMessageType(kind)}, modifiers...)...))
+	return udpFrame(station{workloadMAC, addr("0.0.0.0"), 68}, station{everyone.mac, everyone.address, 67}, request.ToBytes())[0]
 }
 
 func frameV6(kind dhcpv6.MessageType, options ...dhcpv6.Option) []byte {
 	request := &dhcpv6.Message{MessageType: kind}
 	request.Options.Options = options
-	request.AddOption(dhcpv6.OptClientID(&dhcpv6.DUIDLL{HWType: iana.HWTypeEthernet, LinkLayerAddr: guestMAC[:]}))
-	return udpFrame(station{guestMAC, hostnet.LinkLocal(guestMAC), 546}, station{allNodes.mac, addr("ff02::1:2"), 547}, request.ToBytes())[0]
+	request.AddOption(dhcpv6.OptClientID(&dhcpv6.DUIDLL{HWType: iana.HWTypeEthernet, LinkLayerAddr: workloadMAC[:]}))
+	return udpFrame(station{workloadMAC, hostnet.LinkLocal(workloadMAC), 546}, station{allNodes.mac, addr("ff02::1:2"), 547}, request.ToBytes())[0]
 }
 
 func solicitation() []byte {
-	return icmpFrame(station{mac: guestMAC, address: addr("::")}, allNodes, must(ndp.MarshalMessage(&ndp.RouterSolicitation{})))[0]
+	return icmpFrame(station{mac: workloadMAC, address: addr("::")}, allNodes, must(ndp.MarshalMessage(&ndp.RouterSolicitation{})))[0]
 }
 
 // ask returns the one answer's destination and UDP payload, or nothing.
-func (g guest) ask(t *testing.T, frame []byte) (string, []byte) {
+func (w workload) ask(t *testing.T, frame []byte) (string, []byte) {
 	t.Helper()
-	replies := Reply(frame, g.port, g.network, g.routers)
+	replies := Reply(frame, w.port, w.network, w.routers)
 	if len(replies) == 0 {
 		return "", nil
 	}
 	packet := gopacket.NewPacket(replies[0], layers.LayerTypeEthernet, gopacket.Default)
-	if size := len(replies[0]) - 14; len(replies) > 1 || size > g.network.MTU {
+	if size := len(replies[0]) - 14; len(replies) > 1 || size > w.network.MTU {
 		t.Fatalf("%d replies, the first of %d bytes", len(replies), size)
 	}
 	return packet.NetworkLayer().NetworkFlow().Dst().String(), packet.TransportLayer().LayerPayload()
@@ -90,20 +90,20 @@ func TestV4Exchanges(t *testing.T) {
 		frame []byte
 		want  string
 	}{
-		"discover":       {frameV4(discover, asking("10.0.0.99")), "OFFER 10.0.0.5 for 24h0m0s to 10.0.0.5"},
-		"broadcast":      {frameV4(discover, dhcpv4.WithBroadcast(true)), "OFFER 10.0.0.5 for 24h0m0s to 255.255.255.255"},
-		"second address": {frameV4(request, asking("10.0.0.6")), "ACK 10.0.0.6 for 24h0m0s to 10.0.0.6"},
-		"renewal":        {frameV4(request, holding("10.0.0.5")), "ACK 10.0.0.5 for 24h0m0s to 10.0.0.5"},
-		"old lease":      {frameV4(request, holding("10.0.0.99")), "NAK 0.0.0.0 for 0s to 255.255.255.255"},
-		"inform":         {frameV4(dhcpv4.MessageTypeInform, holding("10.0.0.5")), "ACK 0.0.0.0 for 0s to 10.0.0.5"},
-		"other server":   {frameV4(request, asking("10.0.0.5"), dhcpv4.WithOption(dhcpv4.OptServerIdentifier(net.IP{10, 0, 0, 7}))), ""},
-		"nested guest":   {frameV4(discover, dhcpv4.WithHwAddr(routerMAC[:])), ""},
-		"relayed":        {frameV4(discover, dhcpv4.WithGatewayIP(net.IP{10, 0, 0, 5})), ""},
-		"release":        {frameV4(dhcpv4.MessageTypeRelease, holding("10.0.0.5")), ""},
-		"cut short":      {frameV4(discover)[:200], ""},
+		"discover":        {frameV4(discover, asking("10.0.0.99")), "OFFER 10.0.0.5 for 24h0m0s to 10.0.0.5"},
+		"broadcast":       {frameV4(discover, dhcpv4.WithBroadcast(true)), "OFFER 10.0.0.5 for 24h0m0s to 255.255.255.255"},
+		"second address":  {frameV4(request, asking("10.0.0.6")), "ACK 10.0.0.6 for 24h0m0s to 10.0.0.6"},
+		"renewal":         {frameV4(request, holding("10.0.0.5")), "ACK 10.0.0.5 for 24h0m0s to 10.0.0.5"},
+		"old lease":       {frameV4(request, holding("10.0.0.99")), "NAK 0.0.0.0 for 0s to 255.255.255.255"},
+		"inform":          {frameV4(dhcpv4.MessageTypeInform, holding("10.0.0.5")), "ACK 0.0.0.0 for 0s to 10.0.0.5"},
+		"other server":    {frameV4(request, asking("10.0.0.5"), dhcpv4.WithOption(dhcpv4.OptServerIdentifier(net.IP{10, 0, 0, 7}))), ""},
+		"nested workload": {frameV4(discover, dhcpv4.WithHwAddr(routerMAC[:])), ""},
+		"relayed":         {frameV4(discover, dhcpv4.WithGatewayIP(net.IP{10, 0, 0, 5})), ""},
+		"release":         {frameV4(dhcpv4.MessageTypeRelease, holding("10.0.0.5")), ""},
+		"cut short":       {frameV4(discover)[:200], ""},
 	} {
 		got := ""
-		if to, payload := newGuest("", "").ask(t, test.frame); payload != nil {
+		if to, payload := newWorkload("", "").ask(t, test.frame); payload != nil {
 			reply := must(dhcpv4.FromBytes(payload))
 			got = fmt.Sprintf("%s %s for %s to %s", reply.MessageType(), reply.YourIPAddr, reply.IPAddressLeaseTime(0), to)
 		}
@@ -114,10 +114,10 @@ func TestV4Exchanges(t *testing.T) {
 }
 
 func TestV4Options(t *testing.T) {
-	g := newGuest("", "")
+	w := newWorkload("", "")
 	check := func(want string) {
 		t.Helper()
-		_, payload := g.ask(t, frameV4(dhcpv4.MessageTypeDiscover))
+		_, payload := w.ask(t, frameV4(dhcpv4.MessageTypeDiscover))
 		r := must(dhcpv4.FromBytes(payload))
 		got := fmt.Sprintln(r.SubnetMask(), r.Router(), r.DNS(), must(dhcpv4.GetUint16(dhcpv4.OptionInterfaceMTU, r.Options)),
 			r.ClasslessStaticRoute(), r.ServerIPAddr, r.BootFileName)
@@ -128,7 +128,7 @@ func TestV4Options(t *testing.T) {
 	check("ffffff00 [10.0.0.1] [10.0.0.53] 1450 [route to 10.9.0.0/16 via 10.0.0.9 route to 0.0.0.0/0 via 10.0.0.1] 0.0.0.0")
 
 	add := func(name, value string) {
-		g.port.DHCPOptions = append(g.port.DHCPOptions, model.DHCPOption{Name: name, Value: value, IPVersion: 4})
+		w.port.DHCPOptions = append(w.port.DHCPOptions, model.DHCPOption{Name: name, Value: value, IPVersion: 4})
 	}
 	add("router", "")
 	add("dns-server", "10.0.0.54")
@@ -139,12 +139,12 @@ func TestV4Options(t *testing.T) {
 	}
 	check("ffffff00 [] [10.0.0.54] 1450 [route to 10.9.0.0/16 via 10.0.0.9] 10.0.0.69 pxe.0")
 
-	g = newGuest("", "")
-	g.network.Subnets[0].GatewayIP, g.network.Subnets[0].HostRoutes = addr("192.0.2.1"), nil
+	w = newWorkload("", "")
+	w.network.Subnets[0].GatewayIP, w.network.Subnets[0].HostRoutes = addr("192.0.2.1"), nil
 	check("ffffff00 [192.0.2.1] [10.0.0.53] 1450 [route to 192.0.2.1/32 via 0.0.0.0 route to 0.0.0.0/0 via 192.0.2.1] 0.0.0.0")
 
-	g.network.Subnets[0].EnableDHCP = false
-	if _, payload := g.ask(t, frameV4(dhcpv4.MessageTypeDiscover)); payload != nil {
+	w.network.Subnets[0].EnableDHCP = false
+	if _, payload := w.ask(t, frameV4(dhcpv4.MessageTypeDiscover)); payload != nil {
 		t.Error("a subnet without DHCP was served")
 	}
 }
@@ -165,9 +165,9 @@ func TestIPv6Modes(t *testing.T) {
 		{"", "", false, "RA default managed other information addresses"},
 		{"", "", true, "information addresses"},
 	} {
-		g := newGuest(test.ra, test.address)
+		w := newWorkload(test.ra, test.address)
 		if test.noRouter {
-			g.routers = nil
+			w.routers = nil
 		}
 		var got []string
 		note := func(word string, holds bool) {
@@ -175,7 +175,7 @@ func TestIPv6Modes(t *testing.T) {
 				got = append(got, word)
 			}
 		}
-		for _, frame := range Reply(solicitation(), g.port, g.network, g.routers) {
+		for _, frame := range Reply(solicitation(), w.port, w.network, w.routers) {
 			ra := must(ndp.ParseMessage(frame[54:])).(*ndp.RouterAdvertisement)
 			note("RA", ra.Options[3].(*ndp.RecursiveDNSServer).Servers[0] == addr("fd00::53"))
 			note("default", ra.RouterLifetime > 0)
@@ -183,8 +183,8 @@ func TestIPv6Modes(t *testing.T) {
 			note("other", ra.OtherConfiguration)
 			note("autonomous", ra.Options[2].(*ndp.PrefixInformation).AutonomousAddressConfiguration)
 		}
-		_, information := g.ask(t, frameV6(dhcpv6.MessageTypeInformationRequest))
-		_, addresses := g.ask(t, frameV6(dhcpv6.MessageTypeSolicit, &dhcpv6.OptIANA{}))
+		_, information := w.ask(t, frameV6(dhcpv6.MessageTypeInformationRequest))
+		_, addresses := w.ask(t, frameV6(dhcpv6.MessageTypeSolicit, &dhcpv6.OptIANA{}))
 		note("information", information != nil)
 		note("addresses", addresses != nil)
 		if strings.Join(got, " ") != test.want {
@@ -216,7 +216,7 @@ func TestV6Exchanges(t *testing.T) {
 		{frameV6(dhcpv6.MessageTypeRelease, us, holding("fd00::5")), "REPLY [] Success"},
 	} {
 		got := ""
-		if _, payload := newGuest(modeStateful, modeStateful).ask(t, test.frame); payload != nil {
+		if _, payload := newWorkload(modeStateful, modeStateful).ask(t, test.frame); payload != nil {
 			reply := must(dhcpv6.MessageFromBytes(payload))
 			got = fmt.Sprint(reply.MessageType, " ", reply.Options.DNS())
 			for _, association := range reply.Options.IANA() {
@@ -235,25 +235,25 @@ func TestV6Exchanges(t *testing.T) {
 }
 
 func FuzzReply(f *testing.F) {
-	guests := []guest{newGuest(modeStateful, modeStateful), newGuest(modeStateless, modeStateless), newGuest(modeSLAAC, modeSLAAC), newGuest("", "")}
+	workloads := []workload{newWorkload(modeStateful, modeStateful), newWorkload(modeStateless, modeStateless), newWorkload(modeSLAAC, modeSLAAC), newWorkload("", "")}
 	for _, seed := range [][]byte{
 		frameV4(dhcpv4.MessageTypeDiscover), frameV4(dhcpv4.MessageTypeRequest, dhcpv4.WithClientIP(net.IP{10, 0, 0, 5})), solicitation(),
 		frameV6(dhcpv6.MessageTypeSolicit, &dhcpv6.OptIANA{}, &dhcpv6.OptIAPD{}), frameV6(dhcpv6.MessageTypeRenew, dhcpv6.OptServerID(serverID)),
 	} {
-		if g := guests[0]; len(Reply(seed, g.port, g.network, g.routers)) == 0 {
+		if w := workloads[0]; len(Reply(seed, w.port, w.network, w.routers)) == 0 {
 			f.Fatalf("%x gets no answer, and so leads the fuzzer nowhere", seed)
 		}
-		for mode := range guests {
+		for mode := range workloads {
 			f.Add(seed, uint8(mode))
 		}
 	}
 	f.Fuzz(func(t *testing.T, frame []byte, mode uint8) {
-		g := guests[int(mode)%len(guests)]
-		for _, reply := range Reply(frame, g.port, g.network, g.routers) {
-			if to := model.MAC(reply); !slices.Contains([]model.MAC{guestMAC, everyone.mac, allNodes.mac}, to) {
+		w := workloads[int(mode)%len(workloads)]
+		for _, reply := range Reply(frame, w.port, w.network, w.routers) {
+			if to := model.MAC(reply); !slices.Contains([]model.MAC{workloadMAC, everyone.mac, allNodes.mac}, to) {
 				t.Errorf("a reply is addressed to %s", to)
 			}
-			if len(Reply(reply, model.Port{MAC: model.MAC(reply[6:]), FixedIPs: g.port.FixedIPs}, g.network, g.routers)) > 0 {
+			if len(Reply(reply, model.Port{MAC: model.MAC(reply[6:]), FixedIPs: w.port.FixedIPs}, w.network, w.routers)) > 0 {
 				t.Error("a reply would itself be answered")
 			}
 		}

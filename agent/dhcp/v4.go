@@ -20,19 +20,19 @@ var (
 	everyone             = station{model.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}, netip.MustParseAddr("255.255.255.255"), dhcpv4.ClientPort}
 )
 
-func (g guest) replyV4(payload []byte) [][]byte {
+func (w workload) replyV4(payload []byte) [][]byte {
 	request, err := dhcpv4.FromBytes(payload)
-	bindings := g.bindings(func(b binding) bool { return b.address.Is4() && b.EnableDHCP })
+	bindings := w.bindings(func(b binding) bool { return b.address.Is4() && b.EnableDHCP })
 	if err != nil || len(bindings) == 0 || request.OpCode != dhcpv4.OpcodeBootRequest ||
-		!bytes.Equal(request.ClientHWAddr, g.port.MAC[:]) || ipv4From(request.GatewayIPAddr).IsValid() {
+		!bytes.Equal(request.ClientHWAddr, w.port.MAC[:]) || ipv4From(request.GatewayIPAddr).IsValid() {
 		return nil
 	}
-	// A guest with several addresses keeps whichever it asks for.
+	// A workload with several addresses keeps whichever it asks for.
 	current := ipv4From(request.ClientIPAddr)
 	asked := cmp.Or(ipv4From(request.RequestedIPAddress()), current)
 	lease := bindings[max(0, slices.IndexFunc(bindings, func(b binding) bool { return b.address == asked }))]
-	server := station{cmp.Or(g.routers[lease.GatewayIP], serverMAC), cmp.Or(lease.GatewayIP, serverWithoutGateway), dhcpv4.ServerPort}
-	client := station{g.port.MAC, cmp.Or(current, lease.address), dhcpv4.ClientPort}
+	server := station{cmp.Or(w.routers[lease.GatewayIP], serverMAC), cmp.Or(lease.GatewayIP, serverWithoutGateway), dhcpv4.ServerPort}
+	client := station{w.port.MAC, cmp.Or(current, lease.address), dhcpv4.ClientPort}
 	if request.IsBroadcast() && !current.IsValid() {
 		client = everyone
 	}
@@ -58,7 +58,7 @@ func (g guest) replyV4(payload []byte) [][]byte {
 		reply.UpdateOption(dhcpv4.OptMessage("the address is not this port's"))
 		return udpFrame(server, everyone, reply.ToBytes())
 	}
-	g.configureV4(reply, lease)
+	w.configureV4(reply, lease)
 	return udpFrame(server, client, reply.ToBytes())
 }
 
@@ -69,9 +69,9 @@ func grant(reply *dhcpv4.DHCPv4, address netip.Addr) {
 	reply.UpdateOption(dhcpv4.OptRebindingTimeValue(rebindTime))
 }
 
-func (g guest) configureV4(reply *dhcpv4.DHCPv4, lease binding) {
+func (w workload) configureV4(reply *dhcpv4.DHCPv4, lease binding) {
 	code := func(option dhcpv4.OptionCode) uint16 { return uint16(option.Code()) }
-	extra := g.extraOptions(4)
+	extra := w.extraOptions(4)
 	if routers, given := extra[code(dhcpv4.OptionRouter)]; given {
 		lease.GatewayIP = ipv4From(routers[:min(len(routers), net.IPv4len)])
 	}
@@ -79,7 +79,7 @@ func (g guest) configureV4(reply *dhcpv4.DHCPv4, lease binding) {
 		code(dhcpv4.OptionSubnetMask):           net.CIDRMask(lease.CIDR.Bits(), 32),
 		code(dhcpv4.OptionRouter):               lease.GatewayIP.AsSlice(),
 		code(dhcpv4.OptionDomainNameServer):     packAddresses(nameServers(lease)),
-		code(dhcpv4.OptionInterfaceMTU):         binary.BigEndian.AppendUint16(nil, uint16(g.network.MTU)),
+		code(dhcpv4.OptionInterfaceMTU):         binary.BigEndian.AppendUint16(nil, uint16(w.network.MTU)),
 		code(dhcpv4.OptionClasslessStaticRoute): classlessRoutes(lease).ToBytes(),
 	}
 	maps.Copy(options, extra)
@@ -87,7 +87,7 @@ func (g guest) configureV4(reply *dhcpv4.DHCPv4, lease binding) {
 	delete(options, model.DHCPNextServer)
 
 	const ipAndUDP, fixedPart = 28, 241
-	fit(options, g.network.MTU-ipAndUDP-fixedPart-len(reply.Options.ToBytes()))
+	fit(options, w.network.MTU-ipAndUDP-fixedPart-len(reply.Options.ToBytes()))
 	for code, data := range options {
 		if len(data) > 0 {
 			reply.Options[uint8(code)] = data

@@ -34,13 +34,13 @@ func (b binding) dhcpMode() string {
 	return b.IPv6AddressMode
 }
 
-func (g guest) replyV6(payload []byte, client netip.Addr) [][]byte {
+func (w workload) replyV6(payload []byte, client netip.Addr) [][]byte {
 	request, err := dhcpv6.MessageFromBytes(payload)
-	served := g.bindings(func(b binding) bool { return b.dhcpMode() != "" })
+	served := w.bindings(func(b binding) bool { return b.dhcpMode() != "" })
 	if err != nil || len(served) == 0 || !isForUs(request) {
 		return nil
 	}
-	leases := g.bindings(func(b binding) bool { return b.dhcpMode() == modeStateful })
+	leases := w.bindings(func(b binding) bool { return b.dhcpMode() == modeStateful })
 	if len(leases) == 0 && request.MessageType != dhcpv6.MessageTypeInformationRequest {
 		return nil
 	}
@@ -61,17 +61,17 @@ func (g guest) replyV6(payload []byte, client netip.Addr) [][]byte {
 		fallthrough
 	case dhcpv6.MessageTypeRequest, dhcpv6.MessageTypeRenew, dhcpv6.MessageTypeRebind:
 		assign(reply, request, leases)
-		g.configureV6(reply, served)
+		w.configureV6(reply, served)
 	case dhcpv6.MessageTypeInformationRequest:
 		reply.AddOption(dhcpv6.OptInformationRefreshTime(renewTime))
-		g.configureV6(reply, served)
+		w.configureV6(reply, served)
 	case dhcpv6.MessageTypeConfirm:
 		reply.AddOption(confirm(request, leases))
 	default:
 		reply.AddOption(&dhcpv6.OptStatusCode{StatusCode: iana.StatusSuccess})
 	}
 	server := station{serverMAC, hostnet.LinkLocal(serverMAC), dhcpv6.DefaultServerPort}
-	return udpFrame(server, station{g.port.MAC, client, dhcpv6.DefaultClientPort}, reply.ToBytes())
+	return udpFrame(server, station{w.port.MAC, client, dhcpv6.DefaultClientPort}, reply.ToBytes())
 }
 
 // isForUs applies RFC 8415's rules on which identifiers each message must bear.
@@ -130,12 +130,12 @@ func isLeased(held *dhcpv6.OptIAAddress, leases []binding) bool {
 	return slices.ContainsFunc(leases, func(lease binding) bool { return held.IPv6Addr.Equal(lease.address.AsSlice()) })
 }
 
-func (g guest) configureV6(reply *dhcpv6.Message, served []binding) {
+func (w workload) configureV6(reply *dhcpv6.Message, served []binding) {
 	options := map[uint16][]byte{uint16(dhcpv6.OptionDNSRecursiveNameServer): packAddresses(nameServers(served...))}
-	maps.Copy(options, g.extraOptions(6))
-	options[uint16(dhcpv6.OptionBootfileURL)] = g.bootURL()
+	maps.Copy(options, w.extraOptions(6))
+	options[uint16(dhcpv6.OptionBootfileURL)] = w.bootURL()
 	const ipAndUDP = 48
-	fit(options, g.network.MTU-ipAndUDP-len(reply.ToBytes()))
+	fit(options, w.network.MTU-ipAndUDP-len(reply.ToBytes()))
 	for _, code := range slices.Sorted(maps.Keys(options)) {
 		if data := options[code]; len(data) > 0 {
 			reply.AddOption(&dhcpv6.OptionGeneric{OptionCode: dhcpv6.OptionCode(code), OptionData: data})
@@ -144,9 +144,9 @@ func (g guest) configureV6(reply *dhcpv6.Message, served []binding) {
 }
 
 // bootURL is the port's bootfile-url, or else one made of its IPv6 boot server and its bootfile-name.
-func (g guest) bootURL() []byte {
+func (w workload) bootURL() []byte {
 	given := map[string][]byte{}
-	for _, option := range g.port.DHCPOptions {
+	for _, option := range w.port.DHCPOptions {
 		if code, data, err := option.Encode(); err == nil && option.IPVersion == 6 && code == uint16(dhcpv6.OptionBootfileURL) {
 			given[option.Name] = data
 		}
@@ -157,7 +157,7 @@ func (g guest) bootURL() []byte {
 		}
 	}
 	const bootfileName = 67
-	file := url.URL{Path: strings.TrimPrefix(string(g.extraOptions(4)[bootfileName]), "/")}
+	file := url.URL{Path: strings.TrimPrefix(string(w.extraOptions(4)[bootfileName]), "/")}
 	for _, name := range []string{"tftp-server", "server-ip-address"} {
 		if server := given[name]; len(server) > 0 {
 			return append(server, file.EscapedPath()...)

@@ -73,8 +73,7 @@ struct segment {
 
 TABLE(segments, HASH, struct segment_key, struct segment, 8192, GROWING);
 
-/* From the ifindex of a leg, the veth that stands in for a port or an uplink in OVS, to that
- * device's.
+/* From a leg, the veth that stands in for a port or an uplink in OVS, to that device. By ifindex.
  */
 TABLE(legs, HASH, __u32, __u32, 8192, GROWING);
 

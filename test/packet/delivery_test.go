@@ -46,9 +46,9 @@ func (c *cloud) enter(h *host, device *tap, frame []byte) *delivery {
 // follow takes up what a host has just been given.
 func (c *cloud) follow(h *host) *delivery {
 	c.t.Helper()
-	j := &delivery{c: c}
-	j.collect(h)
-	return j
+	d := &delivery{c: c}
+	d.collect(h)
+	return d
 }
 
 func (h *host) newDrops(t testing.TB) (reasons []string) {
@@ -63,20 +63,20 @@ func (h *host) newDrops(t testing.TB) (reasons []string) {
 	return reasons
 }
 
-func (j *delivery) collect(h *host) {
-	c := j.c
+func (d *delivery) collect(h *host) {
+	c := d.c
 	c.t.Helper()
-	j.drops = append(j.drops, h.newDrops(c.t)...)
-	j.punts = append(j.punts, h.takePunts(c.t)...)
+	d.drops = append(d.drops, h.newDrops(c.t)...)
+	d.punts = append(d.punts, h.takePunts(c.t)...)
 	for device, frames := range h.drain(c.t) {
 		for _, frame := range frames {
 			switch vlan, bare := untagged(frame); {
 			case device == h.underlay && vlan == c.underlayVLAN:
-				j.switchUnderlay(h, bare)
+				d.switchUnderlay(h, bare)
 			case device == h.external && vlan == c.publicVLAN:
-				j.switchPublic(h, bare)
+				d.switchPublic(h, bare)
 			default:
-				j.exits = append(j.exits, exit{c.placeOf(h, device), frame})
+				d.exits = append(d.exits, exit{c.placeOf(h, device), frame})
 			}
 		}
 	}
@@ -95,11 +95,11 @@ func (c *cloud) placeOf(h *host, device *tap) string {
 }
 
 // switchUnderlay checks the outer headers of every tunnel packet.
-func (j *delivery) switchUnderlay(from *host, frame []byte) {
-	c := j.c
+func (d *delivery) switchUnderlay(from *host, frame []byte) {
+	c := d.c
 	c.t.Helper()
 	i := slices.IndexFunc(c.hosts, func(h *host) bool { return h.underlayMAC() == model.MAC(frame) })
-	if i < 0 || len(frame) > ethernetSize+underlayMTU || len(j.tunnels) > 200 {
+	if i < 0 || len(frame) > ethernetSize+underlayMTU || len(d.tunnels) > 200 {
 		c.t.Fatalf("%s sent the underlay a frame that is stray, too large or looping: %x", from.Name, frame)
 	}
 	to, opened := c.hosts[i], c.decapsulate(frame)
@@ -110,25 +110,25 @@ func (j *delivery) switchUnderlay(from *host, frame []byte) {
 	if !bytes.Equal(frame, want) {
 		c.t.Fatalf("%s sent a wrong tunnel header:\n got %x\nwant %x", from.Name, frame, want)
 	}
-	j.tunnels, j.tunnelled = append(j.tunnels, from.Name+">"+to.Name), append(j.tunnelled, frame)
+	d.tunnels, d.tunnelled = append(d.tunnels, from.Name+">"+to.Name), append(d.tunnelled, frame)
 	to.underlay.write(c.t, offload{}, tagged(c.underlayVLAN, frame))
-	j.collect(to)
+	d.collect(to)
 }
 
 // switchPublic is a learning switch. from is nil for the outside.
-func (j *delivery) switchPublic(from *host, frame []byte) {
-	c := j.c
+func (d *delivery) switchPublic(from *host, frame []byte) {
+	c := d.c
 	c.t.Helper()
 	destination := model.MAC(frame)
 	c.switchTable[model.MAC(frame[6:])] = from
 	known := c.switchTable[destination]
 	if from != nil && known == nil {
-		j.exits = append(j.exits, exit{c.outside.Name, frame})
+		d.exits = append(d.exits, exit{c.outside.Name, frame})
 	}
 	for _, h := range c.hosts {
 		if h.external != nil && h != from && destination != c.outside.MAC && (known == nil || known == h) {
 			h.external.write(c.t, offload{}, tagged(c.publicVLAN, frame))
-			j.collect(h)
+			d.collect(h)
 		}
 	}
 }
@@ -173,17 +173,17 @@ func describe(frame []byte) string {
 	return fmt.Sprintf("%d bytes %x", len(frame), frame[:min(len(frame), 200)])
 }
 
-func (j *delivery) String() string {
+func (d *delivery) String() string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "drops %v, tunnels %v, %d punts", j.drops, j.tunnels, len(j.punts))
-	for _, e := range j.exits {
+	fmt.Fprintf(&text, "drops %v, tunnels %v, %d punts", d.drops, d.tunnels, len(d.punts))
+	for _, e := range d.exits {
 		fmt.Fprintf(&text, "\n  at %s: %s", e.place, describe(e.frame))
 	}
 	return text.String()
 }
 
-func (j *delivery) framesAt(place string) (frames [][]byte) {
-	for _, e := range j.exits {
+func (d *delivery) framesAt(place string) (frames [][]byte) {
+	for _, e := range d.exits {
 		if e.place == place {
 			frames = append(frames, e.frame)
 		}
@@ -192,84 +192,84 @@ func (j *delivery) framesAt(place string) (frames [][]byte) {
 }
 
 // ends checks that nothing was dropped, and that exactly these frames came out.
-func (j *delivery) ends(want ...exit) *delivery {
-	j.c.t.Helper()
-	slices.SortStableFunc(j.exits, func(a, b exit) int { return strings.Compare(a.place, b.place) })
+func (d *delivery) ends(want ...exit) *delivery {
+	d.c.t.Helper()
+	slices.SortStableFunc(d.exits, func(a, b exit) int { return strings.Compare(a.place, b.place) })
 	slices.SortStableFunc(want, func(a, b exit) int { return strings.Compare(a.place, b.place) })
-	if len(j.drops) > 0 || !reflect.DeepEqual(j.exits, want) {
-		j.c.t.Fatalf("got %v\nwant %v", j, &delivery{exits: want})
+	if len(d.drops) > 0 || !reflect.DeepEqual(d.exits, want) {
+		d.c.t.Fatalf("got %v\nwant %v", d, &delivery{exits: want})
 	}
-	return j
+	return d
 }
 
 // arrival checks that one valid packet reached a node, and that nothing else happened.
-func (j *delivery) arrival() (*node, packet) {
-	c := j.c
+func (d *delivery) arrival() (*node, packet) {
+	c := d.c
 	c.t.Helper()
 	for _, n := range append([]*node{c.outside}, c.nodes...) {
-		if len(j.drops) == 0 && len(j.exits) == 1 && j.exits[0].place == n.Name {
-			p, err := parse(j.exits[0].frame)
+		if len(d.drops) == 0 && len(d.exits) == 1 && d.exits[0].place == n.Name {
+			p, err := parse(d.exits[0].frame)
 			must(c.t, err)
 			if p.toMAC != n.MAC || p.fromMAC.IsReserved() {
-				c.t.Fatalf("wrong MACs: %v", j)
+				c.t.Fatalf("wrong MACs: %v", d)
 			}
 			return n, p
 		}
 	}
-	c.t.Fatalf("want one packet delivered, got %v", j)
+	c.t.Fatalf("want one packet delivered, got %v", d)
 	return nil, packet{}
 }
 
-func (j *delivery) at(want *node) packet {
-	j.c.t.Helper()
-	n, p := j.arrival()
+func (d *delivery) at(want *node) packet {
+	d.c.t.Helper()
+	n, p := d.arrival()
 	if n != want {
-		j.c.t.Fatalf("want a packet at %s, got %v", want.Name, j)
+		d.c.t.Fatalf("want a packet at %s, got %v", want.Name, d)
 	}
 	return p
 }
 
 // reaches checks the whole IP packet that arrives.
-func (j *delivery) reaches(n *node, want packet) *delivery {
-	j.c.t.Helper()
-	got := j.at(n)
+func (d *delivery) reaches(n *node, want packet) *delivery {
+	d.c.t.Helper()
+	got := d.at(n)
 	if want.ttl == anyTTL {
 		want.ttl = got.ttl
 	}
 	if !bytes.Equal(got.ip(), want.ip()) {
-		j.c.t.Fatalf("at %s:\n got %v %x\nwant %v %x", n.Name, got, got.ip(), want, want.ip())
+		d.c.t.Fatalf("at %s:\n got %v %x\nwant %v %x", n.Name, got, got.ip(), want, want.ip())
 	}
-	return j
+	return d
 }
 
 // counting checks that there was one drop, for this reason, and sets it aside.
-func (j *delivery) counting(reason string) *delivery {
-	j.c.t.Helper()
-	if !slices.Equal(j.drops, []string{reason}) {
-		j.c.t.Fatalf("want a drop for %s, got %v", reason, j)
+func (d *delivery) counting(reason string) *delivery {
+	d.c.t.Helper()
+	if !slices.Equal(d.drops, []string{reason}) {
+		d.c.t.Fatalf("want a drop for %s, got %v", reason, d)
 	}
-	j.drops = nil
-	return j
+	d.drops = nil
+	return d
 }
 
 // dropped checks that the drop was silent.
-func (j *delivery) dropped(reason string) *delivery {
-	j.c.t.Helper()
-	return j.counting(reason).ends()
+func (d *delivery) dropped(reason string) *delivery {
+	d.c.t.Helper()
+	return d.counting(reason).ends()
 }
 
-func (j *delivery) crosses(tunnels ...string) *delivery {
-	j.c.t.Helper()
-	equal(j.c.t, "tunnels", slices.Sorted(slices.Values(j.tunnels)), slices.Sorted(slices.Values(tunnels)))
-	return j
+func (d *delivery) crosses(tunnels ...string) *delivery {
+	d.c.t.Helper()
+	equal(d.c.t, "tunnels", slices.Sorted(slices.Values(d.tunnels)), slices.Sorted(slices.Values(tunnels)))
+	return d
 }
 
-func (j *delivery) punted(kind loader.PuntKind) loader.Punt {
-	j.c.t.Helper()
-	if len(j.punts) != 1 || j.punts[0].Kind != kind {
-		j.c.t.Fatalf("want one punt of kind %d, got %+v and %v", kind, j.punts, j)
+func (d *delivery) punted(kind loader.PuntKind) loader.Punt {
+	d.c.t.Helper()
+	if len(d.punts) != 1 || d.punts[0].Kind != kind {
+		d.c.t.Fatalf("want one punt of kind %d, got %+v and %v", kind, d.punts, d)
 	}
-	return j.punts[0]
+	return d.punts[0]
 }
 
 func equal[T any](t testing.TB, what string, got, want T) {

@@ -57,9 +57,9 @@ func mutateWith(t *testing.T, seed uint64) {
 			// The underlay would not have carried more.
 			s.frame = s.frame[:min(len(s.frame), ethernetSize+underlayMTU)]
 		}
-		j := a.play(s)
-		dropped += len(j.drops)
-		if slices.ContainsFunc(j.exits, func(e exit) bool { return a.oracle.nodeAt(e.place) != nil }) {
+		result := a.play(s)
+		dropped += len(result.drops)
+		if slices.ContainsFunc(result.exits, func(e exit) bool { return a.oracle.nodeAt(e.place) != nil }) {
 			delivered++
 		}
 	}
@@ -144,21 +144,21 @@ func newMutator(c *cloud, d dice, addresses []netip.Addr) mutator {
 }
 
 // play sends a frame, and has the oracle check the result.
-func (a *fuzzCloud) play(s sample) (j *delivery) {
+func (a *fuzzCloud) play(s sample) (result *delivery) {
 	a.last = s
 	from := origin{sender: s.sender, frame: s.frame}
 	switch {
 	case s.sender != nil:
-		from.network, j = s.sender.network, s.sender.sendFrame(s.frame)
+		from.network, result = s.sender.network, s.sender.sendFrame(s.frame)
 	case s.port != nil:
-		from.network, j = s.port.network, a.enter(s.port.host, s.port.leg, s.frame)
+		from.network, result = s.port.network, a.enter(s.port.host, s.port.leg, s.frame)
 	default:
-		from, j = a.unwrap(s), a.enter(s.to, s.to.underlay, tagged(a.underlayVLAN, s.frame))
+		from, result = a.unwrap(s), a.enter(s.to, s.to.underlay, tagged(a.underlayVLAN, s.frame))
 	}
-	if err := a.oracle.check(from, j); err != nil {
-		a.t.Fatalf("%v\nsent %s\ngot %v", err, describe(from.frame), j)
+	if err := a.oracle.check(from, result); err != nil {
+		a.t.Fatalf("%v\nsent %s\ngot %v", err, describe(from.frame), result)
 	}
-	return j
+	return result
 }
 
 // unwrap reads a tunnel packet. One that is not from a peer is from no network.
@@ -208,18 +208,18 @@ func (a *fuzzCloud) mutant(s sample) sample {
 // record plays a good frame, and adds it to the corpus in each shape that it takes on its way.
 func (a *fuzzCloud) record(n *node, frame []byte) *delivery {
 	s := sample{way: "from " + n.Name, sender: n, frame: frame}
-	j := a.play(s)
+	result := a.play(s)
 	a.corpus = append(a.corpus, s)
-	for _, frame := range j.tunnelled {
+	for _, frame := range result.tunnelled {
 		from, to := a.hosts[frame[11]-1], a.hosts[frame[5]-1]
 		a.corpus = append(a.corpus, sample{way: "from the underlay to " + to.Name, from: from, to: to, frame: frame})
 	}
-	for _, e := range j.exits {
+	for _, e := range result.exits {
 		if port := a.oracle.nodeAt(e.place); port != nil && a.mutator.IntN(4) == 0 {
 			a.corpus = append(a.corpus, sample{way: "from OVS to " + port.Name, port: port, frame: e.frame})
 		}
 	}
-	return j
+	return result
 }
 
 // converse fills the corpus, and leaves a flow open for each protocol on each path.

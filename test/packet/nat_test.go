@@ -18,8 +18,8 @@ func TestCoreAFloatingIPIsOneToOne(t *testing.T) {
 			for _, protocol := range []uint8{tcp, udp, sctp, icmp4, gre} {
 				in := opening(protocol, x.at(v4, 4000), at(floating, 80))
 				seen := opening(protocol, in.from, a.at(v4, 80))
-				if j := x.send(in).reaches(a, seen.hops(1)); h.external != nil {
-					j.crosses()
+				if result := x.send(in).reaches(a, seen.hops(1)); h.external != nil {
+					result.crosses()
 				}
 				a.send(seen.reply()).reaches(x, in.reply().hops(1))
 

@@ -87,9 +87,9 @@ func (n *node) sendFrame(frame []byte) *delivery {
 	if n.host != nil {
 		return n.c.enter(n.host, n.device, frame)
 	}
-	j := &delivery{c: n.c}
-	j.switchPublic(nil, frame)
-	return j
+	result := &delivery{c: n.c}
+	result.switchPublic(nil, frame)
+	return result
 }
 
 // addressed fills in the MACs, asking for the next hop's as a real stack would.

@@ -28,11 +28,11 @@ func (l direction) carriesMerged() {
 	t := l.from.c.t
 	t.Helper()
 	merged := l.sent.sized(len(l.sent.ip()) + size*segments)
-	j := l.from.sendUnfinished(merged, size)
-	if len(j.drops) > 0 || len(j.framesAt(l.to.Name)) != segments {
-		t.Fatalf("want %d segments, got %v", segments, j)
+	result := l.from.sendUnfinished(merged, size)
+	if len(result.drops) > 0 || len(result.framesAt(l.to.Name)) != segments {
+		t.Fatalf("want %d segments, got %v", segments, result)
 	}
-	for i, frame := range j.framesAt(l.to.Name) {
+	for i, frame := range result.framesAt(l.to.Name) {
 		got, err := parse(frame)
 		must(t, err)
 		want := l.seen

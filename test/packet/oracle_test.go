@@ -62,22 +62,22 @@ func (r *oracle) forget() {
 	r.flows, r.begun, r.lost = map[knownFlow]bool{}, map[firstFragment]bool{}, map[uint16]bool{}
 }
 
-func (r *oracle) check(from origin, j *delivery) error {
+func (r *oracle) check(from origin, result *delivery) error {
 	sent := dissect(from.frame)
 	// A tagged first fragment goes no further, but the programs have seen its ports.
 	if hasTag(from.frame) {
 		sent = dissect(slices.Concat(from.frame[:12], from.frame[16:]))
 	}
 	if sent != nil && !sent.later {
-		r.noteFirst(sent, j.drops)
+		r.noteFirst(sent, result.drops)
 	}
-	if slices.Contains(j.drops, "internal_error") {
+	if slices.Contains(result.drops, "internal_error") {
 		return errors.New("the programs met an internal error")
 	}
-	if err := r.checkLeaving(from, sent, j); err != nil {
+	if err := r.checkLeaving(from, sent, result); err != nil {
 		return err
 	}
-	for _, e := range j.exits {
+	for _, e := range result.exits {
 		// The host's own stack gets what the wire brought, as it came.
 		if strings.HasSuffix(e.place, "/stack") && (from.sender == nil || from.sender == r.c.outside) {
 			continue
@@ -147,7 +147,7 @@ func checkChecksums(sent, got *dissection) error {
 }
 
 // checkLeaving holds a filtered port to its addresses and its egress rules.
-func (r *oracle) checkLeaving(from origin, sent *dissection, j *delivery) error {
+func (r *oracle) checkLeaving(from origin, sent *dissection, result *delivery) error {
 	n := from.sender
 	if n == nil || !n.PortSecurity {
 		return nil
@@ -157,7 +157,7 @@ func (r *oracle) checkLeaving(from origin, sent *dissection, j *delivery) error 
 	if sent != nil && sent.piece {
 		err = cmp.Or(err, r.admit(n, model.Egress, sent))
 	}
-	if len(j.tunnels) > 0 || len(j.exits) > len(j.framesAt(n.Name)) {
+	if len(result.tunnels) > 0 || len(result.exits) > len(result.framesAt(n.Name)) {
 		return err
 	}
 	return nil

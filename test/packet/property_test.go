@@ -161,9 +161,9 @@ func TestRandomRulesAgreeWithAPlainReading(t *testing.T) {
 			if protocol == f.icmp() {
 				p.from, p.message = from.at(f, 0), d.service(protocol)
 			}
-			j, want := from.send(p), plainVerdict(from, to, firewalls, p)
-			if arrived := len(j.framesAt(to.Name)) == 1; arrived != (want == "") || !arrived && !slices.Equal(j.drops, []string{want}) {
-				t.Fatalf("seed %d: %v should end in %q, but: %v", seed, p, want, j)
+			result, want := from.send(p), plainVerdict(from, to, firewalls, p)
+			if arrived := len(result.framesAt(to.Name)) == 1; arrived != (want == "") || !arrived && !slices.Equal(result.drops, []string{want}) {
+				t.Fatalf("seed %d: %v should end in %q, but: %v", seed, p, want, result)
 			}
 			verdicts[want]++
 			// A later packet must not pass as this one's reply.

@@ -70,9 +70,9 @@ func TestErrorsAreRateLimitedForEachPort(t *testing.T) {
 	for range 900 {
 		a.device.write(t, offload{}, frame)
 	}
-	seconds, j := int(loader.Now()-start)+1, c.follow(c.h1)
-	if answers := len(j.exits); answers < perSecond || answers > perSecond*seconds || len(j.drops) != 900 {
-		t.Errorf("%d answers and %d drops in %d seconds", answers, len(j.drops), seconds)
+	seconds, result := int(loader.Now()-start)+1, c.follow(c.h1)
+	if answers := len(result.exits); answers < perSecond || answers > perSecond*seconds || len(result.drops) != 900 {
+		t.Errorf("%d answers and %d drops in %d seconds", answers, len(result.drops), seconds)
 	}
 	b.send(expiring(b)).counting("ttl_exceeded").at(b)
 	c.elapse(1)

@@ -201,11 +201,11 @@ func TestAnErrorFindsTheMemberThroughEitherGateway(t *testing.T) {
 func (n *node) pieces(frames [][]byte, to *node) (arrived [][]byte) {
 	n.c.t.Helper()
 	for _, frame := range frames {
-		j := n.sendFrame(frame)
-		if len(j.drops) > 0 || len(j.exits) != len(j.framesAt(to.Name)) {
-			n.c.t.Fatalf("want pieces at %s, got %v", to.Name, j)
+		result := n.sendFrame(frame)
+		if len(result.drops) > 0 || len(result.exits) != len(result.framesAt(to.Name)) {
+			n.c.t.Fatalf("want pieces at %s, got %v", to.Name, result)
 		}
-		arrived = append(arrived, withoutEthernet(j.framesAt(to.Name))...)
+		arrived = append(arrived, withoutEthernet(result.framesAt(to.Name))...)
 	}
 	return arrived
 }

@@ -34,8 +34,8 @@ func TestKernelTunnelsCarryEveryPath(t *testing.T) {
 		for _, f := range []family{v4, v6} {
 			first := a.addressed(opening(udp, a.at(f, 4000), b.at(f, 53)))
 			for _, p := range []packet{first, first.sized(c.blue.MTU)} {
-				j := a.send(p).ends(exit{b.Name, p.frame()}).crosses("h1>h3")
-				equal(c.t, "VNI", c.decapsulate(j.tunnelled[0]).vni, c.blue.VNI)
+				result := a.send(p).ends(exit{b.Name, p.frame()}).crosses("h1>h3")
+				equal(c.t, "VNI", c.decapsulate(result.tunnelled[0]).vni, c.blue.VNI)
 			}
 		}
 

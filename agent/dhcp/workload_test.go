@@ -18,8 +18,8 @@ func TestMain(m *testing.M) { ovstest.Main(m) }
 // The clients are Linux itself for advertisements, and BusyBox for DHCPv4.
 func TestRealClientsConfigureThemselves(t *testing.T) {
 	ovstest.CleanLinks(t)
-	g, inside := newGuest(modeSLAAC, modeSLAAC), ovstest.Namespace(t)
-	ovstest.Shell(t, nil, "ip link add port type veth peer eth0 address "+guestMAC.String()+" netns "+inside.Path())
+	w, inside := newWorkload(modeSLAAC, modeSLAAC), ovstest.Namespace(t)
+	ovstest.Shell(t, nil, "ip link add port type veth peer eth0 address "+workloadMAC.String()+" netns "+inside.Path())
 	if err := hostnet.BringUpSilent("port", 0); err != nil {
 		t.Fatal(err)
 	}
@@ -37,9 +37,9 @@ func TestRealClientsConfigureThemselves(t *testing.T) {
 	}
 	t.Cleanup(func() { _ = client.Wait() })
 
-	ovstest.Eventually(t, "the guest has its lease (from the package busybox) and its IPv6 setup", func() bool {
+	ovstest.Eventually(t, "the workload has its lease (from the package busybox) and its IPv6 setup", func() bool {
 		for _, frame := range wire.Received() {
-			for _, reply := range Reply(frame, g.port, g.network, g.routers) {
+			for _, reply := range Reply(frame, w.port, w.network, w.routers) {
 				wire.Send(reply)
 			}
 		}
