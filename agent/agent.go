@@ -1,10 +1,10 @@
 // Package agent is the daemon on each host. One goroutine, the loop, owns the replica:
-// it takes in what the fetcher and the wirer find, has the managers plan it, and writes
+// it takes in what the fetcher and the reconciler find, has the managers plan it, and writes
 // the difference to the tables.
 //
 //	server ─▶ fetcher ─▶ loop ─▶ tables
 //	   ▲                 │ ▲
-//	   └── call queues ◀─┘ └─▶ wirer ─▶ Open vSwitch, attachments
+//	   └── call queues ◀─┘ └─▶ reconciler ─▶ Open vSwitch, attachments
 //
 // Beside them, the gateway watcher moves public addresses without waiting for the loop.
 package agent
@@ -13,18 +13,26 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"neutrino/agent/config"
 	"neutrino/agent/fetch"
 	"neutrino/agent/gateway"
+	"neutrino/agent/gateway/election"
 	"neutrino/agent/l2"
 	"neutrino/agent/l3"
 	"neutrino/agent/lb"
 	"neutrino/agent/manager"
+	"neutrino/agent/metrics"
+	"neutrino/agent/plan"
+	"neutrino/agent/serverlink"
 	"neutrino/agent/state"
+	"neutrino/agent/tables"
+	"neutrino/agent/underlay"
+	"neutrino/agent/wiring"
+	"neutrino/agent/worker"
 	"neutrino/loader"
 )
 
@@ -33,18 +41,19 @@ const waitingPunts = 4096
 
 // Agent is one host's three managers on their loop.
 type Agent struct {
-	config   Config
-	edges    Edges
-	log      *slog.Logger
-	metrics  *metrics
-	link     *serverLink
-	fetcher  *fetch.Fetcher
-	wirer    *wirer
-	gateways *gateway.Watcher
-	managers []*managed
-	ready    chan struct{}
+	config     config.Config
+	edges      Edges
+	log        *slog.Logger
+	metrics    *metrics.Metrics
+	link       *serverlink.Link
+	fetcher    *fetch.Fetcher
+	reconciler *wiring.Reconciler
+	elections  *election.Election
+	gateways   *gateway.Watcher
+	managers   []*managed
+	ready      chan struct{}
 
-	wake   signal
+	wake   worker.Signal
 	punts  chan loader.Punt
 	mu     sync.Mutex
 	posted []func()
@@ -54,63 +63,73 @@ type Agent struct {
 	underlayMTU atomic.Int64
 
 	// The rest belongs to the loop.
-	replica *state.Replica
-	plans   *plans
-	l2      *l2.Manager
+	replica  *state.Replica
+	underlay *underlay.Tracker
+	engine   *plan.Engine
+	l2       *l2.Manager
 	progress
 	restoration
-	uplinksErr  error
-	unreachable map[netip.Addr]string
+}
+
+// managed is a manager with its own ways to the server.
+type managed struct {
+	manager.Manager
+	calls     *serverlink.Queue
+	heartbeat *serverlink.Heartbeat
 }
 
 // New prepares an agent, and changes nothing. Run must follow.
-func New(config Config, edges Edges, log *slog.Logger) (*Agent, error) {
+func New(config config.Config, edges Edges, log *slog.Logger) (a *Agent, err error) {
 	if err := config.Validate(); err != nil {
 		return nil, err
 	}
-	a := &Agent{
-		config: config, edges: edges, log: log, metrics: newMetrics(edges.Dataplane), ready: make(chan struct{}),
-		wake: newSignal(), punts: make(chan loader.Punt, waitingPunts), replica: state.NewReplica(config.Host),
+	a = &Agent{
+		config: config, edges: edges, log: log, metrics: metrics.New(edges.Dataplane, config.FlowQuota), ready: make(chan struct{}),
+		wake: worker.NewSignal(), punts: make(chan loader.Punt, waitingPunts), replica: state.NewReplica(config.Host),
+		elections: election.New(), reconciler: wiring.New(edges.Switch, edges.Dataplane, edges.Links, config.Hook),
 	}
-	a.flushTrouble = trouble{log: log, message: "cannot bring the maps up to date", count: a.metrics.errors.WithLabelValues("maps")}
-	a.wiringTrouble = trouble{log: log, message: "cannot bring the switch and the devices up to date", count: a.metrics.errors.WithLabelValues("switch")}
-	a.underlayTrouble = trouble{log: log, message: "cannot follow the underlay", count: a.metrics.errors.WithLabelValues("underlay")}
-	a.prepareSnapshot()
-	a.link = &serverLink{Bus: edges.Bus, save: edges.SaveOrigin, origin: edges.Origin, metrics: a.metrics}
+	a.flushTrouble = a.trouble("maps", "cannot bring the maps up to date")
+	a.wiringTrouble = a.trouble("switch", "cannot bring the switch and the devices up to date")
+	a.snapshotTrouble = a.trouble("snapshot", "a reboot would restore an outdated snapshot")
+	a.link = serverlink.New(edges.Bus, edges.Origin, edges.SaveOrigin, a.metrics)
 	a.fetcher = fetch.New(fetch.Config{
 		Host: config.Host, Bus: a.link, Endpoint: a.endpoint, LogInterval: config.LogInterval, SyncInterval: config.ResyncInterval,
 		Deliver: a.deliver, AgentUpdated: a.beatNow, Log: log,
 	})
-	a.link.restored = a.fetcher.Restored
-	a.wirer = &wirer{Edges: edges, hook: config.Hook, wake: newSignal(), deliver: func(found survey) { a.post(func() { a.takeSurvey(found) }) }}
-	a.wirer.wish.Store(&wish{})
+	a.link.Restored = a.fetcher.Restored
 
 	a.replica.Wiring.Set(config.Host, &state.Wiring{
 		TunnelIP: config.LocalIP, TunnelType: config.TunnelType, FlowQuota: config.FlowQuota, Timeouts: config.Timeouts,
 	})
-	a.readUnderlay()
-	if err := errors.Join(a.uplinksErr, a.adoptNextHops()); err != nil {
+	a.underlay, err = underlay.New(edges.Links, a.replica, config.LocalIP, tables.Hosts.In(edges.Tables), a.trouble("underlay", "cannot follow the underlay"))
+	if err != nil {
 		return nil, err
 	}
+	a.readUnderlay()
 	a.prepareGateways()
+	a.engine = plan.NewEngine(a.replica, a.elections, edges.Tables, log)
 	a.manage("l2", func(env manager.Env) manager.Manager {
 		a.l2 = l2.New(env, config.BridgeMappings, edges.Links)
 		return a.l2
 	})
 	a.manage("l3", func(env manager.Env) manager.Manager { return l3.New(env) })
 	a.manage("lb", func(env manager.Env) manager.Manager { return lb.New(env) })
-	a.plans = newPlans(a.replica, edges.Tables, a.managers, log)
 	a.publishStates()
 	return a, nil
 }
 
+func (a *Agent) trouble(step, message string) worker.Trouble {
+	return worker.Trouble{Log: a.log, Message: message, Count: a.metrics.Errors(step)}
+}
+
 func (a *Agent) manage(name string, build func(manager.Env) manager.Manager) {
-	m := &managed{name: name, calls: newCallQueue(), heartbeat: newHeartbeat()}
+	m := &managed{calls: serverlink.NewQueue(), heartbeat: serverlink.NewHeartbeat()}
 	m.Manager = build(manager.Env{
-		Replica: a.replica, Loop: managerLoop{a, m}, Calls: m.calls, Injector: trunkInjector{a},
-		Reports: a.edges.Dataplane, Plugger: a.edges.Plugger, Metrics: a.metrics.registry, Log: a.log.With("manager", name),
+		Replica: a.replica, Post: a.post, Repeats: a.elections.Repeats, Calls: m.calls, Injector: trunkInjector{a},
+		Reports: a.edges.Dataplane, Plugger: a.edges.Plugger, Metrics: a.metrics.Registry, Log: a.log.With("manager", name),
 	})
 	a.managers = append(a.managers, m)
+	a.engine.Add(name, m)
 }
 
 // Run works until ctx ends, or until it meets what only the operator can mend. Either
@@ -120,12 +139,14 @@ func (a *Agent) Run(parent context.Context) error {
 	defer stop(nil)
 	var workers sync.WaitGroup
 	for _, m := range a.managers {
-		workers.Go(func() { a.beat(ctx, m.heartbeat) })
-		workers.Go(func() { m.calls.run(ctx, a.link, a.log) })
+		workers.Go(func() { m.heartbeat.Run(ctx, a.link, a.config.ReportInterval, a.resyncSoon, a.log) })
+		workers.Go(func() { m.calls.Run(ctx, a.link, a.log) })
 	}
 	workers.Go(func() { stop(a.follow(ctx)) })
 	workers.Go(func() { stop(a.edges.Dataplane.ReadPunts(ctx, a.takePunt)) })
-	workers.Go(func() { a.wirer.run(ctx) })
+	workers.Go(func() {
+		a.reconciler.Run(ctx, func(found wiring.Observed) { a.post(func() { a.takeObserved(found) }) })
+	})
 	workers.Go(func() { a.watchGateways(ctx) })
 	workers.Go(func() { a.sweep(ctx) })
 	workers.Go(func() { a.keepSnapshot(ctx) })
@@ -146,7 +167,7 @@ func (a *Agent) Run(parent context.Context) error {
 func (a *Agent) follow(ctx context.Context) error {
 	for _, m := range a.managers {
 		select {
-		case <-m.heartbeat.registered:
+		case <-m.heartbeat.Registered:
 		case <-ctx.Done():
 			return nil
 		}
@@ -165,33 +186,41 @@ func (a *Agent) Ping(ctx context.Context) error {
 
 // Reconnected says that the bus has come back, so that casts and replies may have been lost.
 func (a *Agent) Reconnected() {
-	a.link.abandonCalls()
+	a.link.AbandonCalls()
 	a.fetcher.ReadLog()
 	a.beatNow()
+}
+
+func (a *Agent) beatNow() {
+	for _, m := range a.managers {
+		m.heartbeat.Wake.Raise()
+	}
+}
+
+func (a *Agent) resyncSoon() {
+	a.fetcher.RequestSync()
+	a.wake.Raise()
 }
 
 func (a *Agent) takePunt(punt loader.Punt) {
 	select {
 	case a.punts <- punt:
 	default:
-		a.metrics.lostPunts.Inc()
+		a.metrics.LostPunts.Inc()
 	}
 }
 
 // sweep frees the room of ended flows, and spends at most a fiftieth of one core on it.
 func (a *Agent) sweep(ctx context.Context) {
 	const shortestPause, longestPause, pausePerWork = 2 * time.Second, time.Minute, 50
-	failures := trouble{log: a.log, message: "cannot remove ended flows", count: a.metrics.errors.WithLabelValues("sweep")}
+	failures := a.trouble("sweep", "cannot remove ended flows")
 	for ctx.Err() == nil {
 		began := time.Now()
 		entries, err := a.edges.Dataplane.SweepFlows()
-		if failures.note(err); err == nil {
-			a.metrics.flows.Set(float64(entries))
+		if failures.Note(err); err == nil {
+			a.metrics.Flows.Set(float64(entries))
 		}
-		select {
-		case <-time.After(min(max(shortestPause, pausePerWork*time.Since(began)), longestPause)):
-		case <-ctx.Done():
-		}
+		worker.Sleep(ctx, min(max(shortestPause, pausePerWork*time.Since(began)), longestPause), nil)
 	}
 }
 

@@ -2,14 +2,21 @@ package agent
 
 import (
 	"context"
+	"fmt"
 	"net/netip"
+
+	"github.com/vishvananda/netlink"
 
 	"neutrino/agent/fetch"
 	"neutrino/agent/hostnet"
 	"neutrino/agent/l2"
 	"neutrino/agent/manager"
-	"neutrino/agent/ovs"
+	"neutrino/agent/metrics"
+	"neutrino/agent/probe"
 	"neutrino/agent/snapshot"
+	"neutrino/agent/underlay"
+	"neutrino/agent/wiring"
+	"neutrino/control/model"
 	"neutrino/control/rpc"
 	"neutrino/loader"
 )
@@ -19,7 +26,7 @@ type Edges struct {
 	Bus       fetch.Bus
 	Tables    loader.Tables
 	Dataplane Dataplane
-	Switch    Switch
+	Switch    wiring.Switch
 	Links     Links
 	Plugger   manager.Plugger
 	// Origin is the database that the host last followed, if any, and SaveOrigin keeps a new one.
@@ -32,32 +39,45 @@ type Edges struct {
 // Dataplane is the programs, as loader.Dataplane has them.
 type Dataplane interface {
 	manager.Reports
-	Meters
-	Attach(attachment loader.Attachment) (loader.Hook, error)
-	Detach(attachment loader.Attachment) error
-	Attachments() (map[loader.Attachment]bool, error)
-	Distrust()
+	metrics.Meters
+	wiring.Programs
 	ReadPunts(ctx context.Context, handle func(loader.Punt)) error
 	SweepFlows() (entries int, err error)
-}
-
-// Switch is Open vSwitch, as ovs.Switch has it.
-type Switch interface {
-	Changed() <-chan struct{}
-	Sync(ctx context.Context) (ovs.Facts, error)
-	AssignVLANs(ctx context.Context, networkIDs []string) (map[string]uint16, error)
-	Apply(ctx context.Context, desired ovs.Desired) error
-	Recheck()
-	Health() ovs.Health
 }
 
 // Links is the host's own networking, as package hostnet has it.
 type Links interface {
 	l2.Sender
-	Changed() <-chan struct{}
-	NextHops(local netip.Addr, peers []netip.Addr) (map[netip.Addr]hostnet.NextHop, error)
-	UplinksOf(address netip.Addr) ([]hostnet.Uplink, error)
-	PrepareUplink(name string, promiscuous bool) (stripsTags bool, err error)
-	// HasPeer reports whether a device is a veth whose other end is in another namespace.
-	HasPeer(ifindex int) (bool, error)
+	underlay.Routes
+	wiring.Devices
+}
+
+// kernelLinks implements Links.
+type kernelLinks struct {
+	*hostnet.Monitor
+	*hostnet.Sender
+	hostnet.Originals
+}
+
+func (kernelLinks) UplinksOf(address netip.Addr) ([]hostnet.Uplink, error) {
+	return hostnet.UplinksOf(address)
+}
+
+func (kernelLinks) HasPeer(ifindex int) (bool, error) {
+	link, err := netlink.LinkByIndex(ifindex)
+	if err != nil {
+		return false, fmt.Errorf("read the device: %w", err)
+	}
+	return link.Type() == "veth" && link.Attrs().NetNsID >= 0, nil
+}
+
+// probePlugger implements manager.Plugger.
+type probePlugger struct{ probe.Namespaces }
+
+func (p probePlugger) Plug(ctx context.Context, port model.Port, network model.Network) (manager.Namespace, error) {
+	namespace, err := p.Namespaces.Plug(ctx, port, network)
+	if err != nil {
+		return nil, err
+	}
+	return namespace, nil
 }

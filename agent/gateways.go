@@ -4,27 +4,39 @@ import (
 	"context"
 
 	"neutrino/agent/gateway"
+	"neutrino/agent/gateway/election"
+	"neutrino/agent/gateway/liveness"
+	"neutrino/agent/local"
+	"neutrino/agent/tables"
 	"neutrino/loader"
 )
 
 var (
 	_ gateway.Dataplane = (*loader.Dataplane)(nil)
-	_ gateway.Sender    = kernelLinks{}
+	_ liveness.Sender   = kernelLinks{}
 )
 
 // prepareGateways leaves a simulated host, which has no packets to probe with, without a watcher.
 func (a *Agent) prepareGateways() {
 	dataplane, hasPrograms := a.edges.Dataplane.(gateway.Dataplane)
-	sender, hasDevices := a.edges.Links.(gateway.Sender)
+	sender, hasDevices := a.edges.Links.(liveness.Sender)
 	if !hasPrograms || !hasDevices {
 		return
 	}
-	a.gateways = gateway.NewWatcher(a.replica.Election, a.config.Timers, gateway.Edges{
-		Dataplane: dataplane, Addresses: a.edges.Tables.Addresses, Sender: sender, Inject: trunkInjector{a}.Inject, Log: a.log,
-		HeardServer: a.link.lastAnswer,
-		Moved:       func(seats []loader.AddressKey, links bool) { a.post(func() { a.replica.SeatsMoved(seats, links) }) },
+	a.gateways = gateway.NewWatcher(a.elections, a.config.Timers, gateway.Edges{
+		Dataplane: dataplane, Addresses: tables.Addresses.In(a.edges.Tables), Sender: sender, Inject: trunkInjector{a}.Inject, Log: a.log,
+		HeardServer: a.link.LastAnswer, Moved: a.gatewaysMoved,
 	})
-	a.metrics.registry.MustRegister(a.gateways, ownerCollector{a.gateways})
+	a.metrics.Registry.MustRegister(a.gateways)
+}
+
+// gatewaysMoved also wakes the loop when only a link has died or come back.
+func (a *Agent) gatewaysMoved(moved []election.Result) {
+	a.post(func() {
+		for _, result := range moved {
+			a.replica.GatewayMoved(result.Key, result.GatewayRole)
+		}
+	})
 }
 
 func (a *Agent) watchGateways(ctx context.Context) {
@@ -35,18 +47,15 @@ func (a *Agent) watchGateways(ctx context.Context) {
 
 // tellGateways follows a flush, so that the host answers probes only once it is programmed.
 func (a *Agent) tellGateways() {
-	if a.gateways == nil {
-		return
-	}
-	if fabric, changed := a.replica.TakeFabric(); changed {
-		a.gateways.Configure(fabric)
+	if a.gateways != nil && a.fabricStale && a.replica.Hosts.Get(nil, a.replica.Self) != nil {
+		a.fabricStale = false
+		a.gateways.Configure(liveness.FabricOf(a.replica))
 	}
 }
 
-// GatewayStatus says which hosts this one believes fit, and who announces its addresses.
-func (a *Agent) GatewayStatus() gateway.Status {
+func (a *Agent) gatewayStatus() local.Gateways {
 	if a.gateways == nil {
-		return gateway.Status{}
+		return local.Gateways{}
 	}
 	return a.gateways.Status()
 }

@@ -8,25 +8,27 @@ import (
 	"time"
 
 	"neutrino/agent/fetch"
+	"neutrino/agent/gateway/liveness"
 	"neutrino/agent/l2"
 	"neutrino/agent/manager"
-	"neutrino/agent/state"
+	"neutrino/agent/plan"
+	"neutrino/agent/wiring"
+	"neutrino/agent/worker"
 )
-
-var errReload = errors.New("read the tables")
 
 // progress is what the loop remembers between turns.
 type progress struct {
-	// wish is the next one for the wirer, and sent the last.
-	wish, sent wish
-	found      survey
+	// desired is the next for the reconciler, and sent the last.
+	desired, sent wiring.Desired
+	observed      wiring.Observed
 	// pluggedTicket was given to the fetcher, whose latest update has covered.
 	pluggedTicket uint64
 	covered       fetch.Tickets
 	plugged       []string
-	peersStale    bool
+	// fabricStale means that the gateway watcher has yet to hear of a change.
+	fabricStale bool
 
-	// A full sync is fetched, then written to the tables, then confirmed by a survey of wish confirmSerial.
+	// A full sync is fetched, then written to the tables, then confirmed by an observation of confirmSerial.
 	fetched, written *fetch.Sync
 	confirmSerial    uint64
 	lastSync         time.Time
@@ -34,11 +36,8 @@ type progress struct {
 	waiters          []waiter
 	retryOwed        bool
 	nextChores       time.Time
-	nextUnderlay     time.Time
-	// Until this time a new peer's answer is awaited, and is not kept waiting by nextUnderlay.
-	awaitingPeers time.Time
 
-	flushTrouble, wiringTrouble, underlayTrouble trouble
+	flushTrouble, wiringTrouble worker.Trouble
 }
 
 // waiter is a caller that waits until a condition, which the loop tests, holds.
@@ -52,7 +51,7 @@ func (a *Agent) post(work func()) {
 	a.mu.Lock()
 	a.posted = append(a.posted, work)
 	a.mu.Unlock()
-	a.wake.raise()
+	a.wake.Raise()
 }
 
 // ask runs work on the loop, and waits for what it returns.
@@ -73,23 +72,15 @@ func (a *Agent) loop(ctx context.Context) {
 	for {
 		// No manager hears of anything until the tables are first written.
 		punts := a.punts
-		if a.wish.stage != stageAdmit {
+		if a.desired.Stage != wiring.StageAdmit {
 			punts = nil
-		}
-		links := a.edges.Links.Changed()
-		if now := time.Now(); now.Before(a.nextUnderlay) && now.After(a.awaitingPeers) {
-			links = nil
 		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-a.wake:
-		case <-links:
-			// However busy the host's links are, they get at most a tenth of the loop's time.
-			began := time.Now()
+		case <-a.underlay.Changed():
 			a.readUnderlay()
-			a.readNextHops()
-			a.nextUnderlay = began.Add(10 * time.Since(began))
 		case punt := <-punts:
 			for _, m := range a.managers {
 				m.Punt(punt)
@@ -109,7 +100,7 @@ func (a *Agent) loop(ctx context.Context) {
 }
 
 func (a *Agent) tick(now time.Time) {
-	if a.wish.stage == stageAdmit {
+	if a.desired.Stage == wiring.StageAdmit {
 		for _, m := range a.managers {
 			m.Tick(now)
 		}
@@ -118,9 +109,9 @@ func (a *Agent) tick(now time.Time) {
 		return
 	}
 	a.nextChores = now.Add(a.config.RetryInterval)
-	a.plans.touchFailing()
-	a.retryOwed = a.flushTrouble.last != ""
-	if a.underlayTrouble.last != "" {
+	a.engine.TouchFailing()
+	a.retryOwed = a.flushTrouble.Last != ""
+	if a.underlay.Trouble.Last != "" {
 		a.readUnderlay()
 	}
 	a.publishStates()
@@ -129,38 +120,44 @@ func (a *Agent) tick(now time.Time) {
 
 func (a *Agent) publishStates() {
 	for _, m := range a.managers {
-		m.heartbeat.state.Store(new(m.State()))
+		state := m.State()
+		state.AvailabilityZone = a.config.AvailabilityZone
+		m.heartbeat.State.Store(&state)
 	}
 }
+
+func (a *Agent) measure() { a.metrics.Measure(a.replica, a.status(), a.snapshotTrouble.Last != "") }
 
 // turn carries whatever has changed into the tables, and then to the switch.
 func (a *Agent) turn() {
 	a.takeChanges()
-	switch a.wish.stage {
-	case stageWatch:
-		if (a.fetched != nil || a.restored != nil) && a.found.datapath != "" {
-			a.wish.stage = stageAttach
+	switch a.desired.Stage {
+	case wiring.StageWatch:
+		if (a.fetched != nil || a.restored != nil) && a.observed.Datapath != "" {
+			a.desired.Stage = wiring.StageAttach
 		}
-	case stageAttach:
+	case wiring.StageAttach:
 		// Everything that the tables should keep must be known before the rest is pruned.
 		covered := a.covered.Plugged == a.pluggedTicket || a.restored != nil
-		if !a.wishChanged() && a.found.serial == a.sent.serial && a.found.numbered && covered {
-			a.wish.stage = stageAdmit
+		if !a.desiredChanged() && a.observed.Serial == a.sent.Serial && a.observed.VLANsAssigned && covered {
+			a.desired.Stage = wiring.StageAdmit
+			if a.gateways != nil {
+				a.gateways.Adopt()
+			}
 		}
 	}
-	if a.wish.stage == stageAdmit {
-		a.tellAdminStates()
+	if a.desired.Stage == wiring.StageAdmit {
+		a.readFlags()
 		a.takeChanges()
 		a.flush()
 		a.tellGateways()
 	}
-	if a.wishChanged() {
-		a.wish.serial++
-		a.sent = a.wish
-		a.wirer.wish.Store(new(a.wish))
-		a.wirer.wake.raise()
+	if a.desiredChanged() {
+		a.desired.Serial++
+		a.sent = a.desired
+		a.reconciler.Want(a.desired)
 	}
-	if a.written != nil && a.found.serial >= a.confirmSerial {
+	if a.written != nil && a.observed.Serial >= a.confirmSerial {
 		a.finishSync()
 	}
 	a.waiters = slices.DeleteFunc(a.waiters, func(w waiter) bool {
@@ -172,71 +169,56 @@ func (a *Agent) turn() {
 	})
 }
 
-// wishChanged is cheap while nothing has changed, since DeepEqual does not walk a slice against itself.
-func (a *Agent) wishChanged() bool { return !reflect.DeepEqual(&a.wish, &a.sent) }
+// desiredChanged is cheap while nothing has changed, since DeepEqual does not walk a slice against itself.
+func (a *Agent) desiredChanged() bool { return !reflect.DeepEqual(&a.desired, &a.sent) }
 
 func (a *Agent) takeChanges() {
-	if a.peersStale {
-		a.readNextHops()
-	}
 	desiredStale := false
 	for _, changed := range a.replica.TakeChanges() {
-		a.plans.touch(changed)
+		a.engine.Touch(changed)
+		a.fabricStale = a.fabricStale || liveness.Concerns(changed)
 		desiredStale = desiredStale || l2.Concerns(a.replica, changed)
 	}
 	if desiredStale {
-		if desired := l2.Desired(a.replica); !reflect.DeepEqual(desired, a.wish.desired) {
-			a.wish.desired = desired
-		}
-	}
-}
-
-func (a *Agent) tellAdminStates() {
-	for _, m := range a.managers {
-		if disabled := m.heartbeat.disabled.Load(); disabled != m.disabled {
-			m.disabled = disabled
-			m.AgentUpdated(!disabled)
+		if desired := l2.Desired(a.replica); !reflect.DeepEqual(desired, a.desired.Switch) {
+			a.desired.Switch = desired
 		}
 	}
 }
 
 func (a *Agent) flush() {
 	// After a failure to read the tables, a full sync waits for the next retry.
-	full := (a.fetched != nil || a.restoreOwed) && (a.flushTrouble.last == "" || a.retryOwed)
-	if full {
-		for _, object := range a.replica.Objects() {
-			a.plans.touch(object)
-		}
-	} else if len(a.plans.dirty) == 0 && !a.retryOwed {
+	full := (a.fetched != nil || a.restoreOwed) && (a.flushTrouble.Last == "" || a.retryOwed)
+	if !full && !a.engine.Dirty() && !a.retryOwed {
 		return
 	}
 	began := time.Now()
-	result, err := a.plans.flush(full)
+	result, err := a.engine.Flush(full)
 	a.retryOwed = false
-	a.flushTrouble.note(err)
-	a.metrics.flushed(result, time.Since(began), a.plans.applier.Sizes())
+	a.flushTrouble.Note(err)
+	a.metrics.Flushed(result, time.Since(began), a.engine.Applier.Sizes())
 	if full && a.restoreOwed {
-		a.restoreOwed = errors.Is(err, errReload)
-	} else if full && !errors.Is(err, errReload) {
+		a.restoreOwed = errors.Is(err, plan.ErrReload)
+	} else if full && !errors.Is(err, plan.ErrReload) {
 		for _, m := range a.managers {
 			m.Synced()
 		}
-		a.wish.recheck++
-		a.written, a.fetched, a.confirmSerial = a.fetched, nil, a.wish.serial+1
+		a.desired.Recheck++
+		a.written, a.fetched, a.confirmSerial = a.fetched, nil, a.desired.Serial+1
 		a.publishStates()
 	}
 	// A manager may have set facts on hearing its outcomes.
-	a.wake.raise()
+	a.wake.Raise()
 }
 
 func (a *Agent) finishSync() {
 	first := a.lastSync.IsZero()
 	a.lastSync = time.Now()
-	a.metrics.synced(a.written.Began)
+	a.metrics.Synced(a.written.Began)
 	a.measure()
 	a.syncedTicket, a.written = a.written.Ticket, nil
 	if first {
-		a.log.Info("in sync with the server", "ports", a.replica.Plugs.Len(), "datapath", a.found.datapath)
+		a.log.Info("in sync with the server", "ports", a.replica.Plugs.Len(), "datapath", a.observed.Datapath)
 		close(a.ready)
 		a.beatNow()
 	}
@@ -253,11 +235,11 @@ func (a *Agent) Resync(ctx context.Context) error {
 func (a *Agent) CatchUp(ctx context.Context) error {
 	ticket := a.fetcher.ReadLog()
 	// A new serial has the switch looked at again, for the devices that were plugged before the call.
-	a.post(func() { a.wish.serial++ })
+	a.post(func() { a.desired.Serial++ })
 	return a.await(ctx, func() bool {
 		fetched := a.covered.Log >= ticket && a.covered.Plugged == a.pluggedTicket
-		written := !a.lastSync.IsZero() && !a.replica.Changed() && len(a.plans.dirty) == 0
-		return fetched && written && a.found.serial == a.sent.serial
+		written := !a.lastSync.IsZero() && !a.replica.Changed() && !a.engine.Dirty()
+		return fetched && written && a.observed.Serial == a.sent.Serial
 	})
 }
 
@@ -272,16 +254,4 @@ func (a *Agent) await(ctx context.Context, condition func() bool) error {
 	case <-ctx.Done():
 	}
 	return ctx.Err()
-}
-
-// managerLoop implements manager.Loop.
-type managerLoop struct {
-	agent *Agent
-	of    *managed
-}
-
-func (l managerLoop) Post(work func()) { l.agent.post(work) }
-
-func (l managerLoop) Replan(object state.Ref) {
-	l.agent.post(func() { l.agent.plans.dirty[task{l.of, object}] = struct{}{} })
 }

@@ -6,12 +6,11 @@ import (
 	"os"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
-
 	"neutrino/agent/fetch"
 	"neutrino/agent/snapshot"
 	"neutrino/agent/state"
+	"neutrino/agent/tables"
+	"neutrino/agent/worker"
 )
 
 // restorePatience is how long a starting agent gives the server, whose word is better than the snapshot's.
@@ -23,24 +22,11 @@ type restoration struct {
 	restored *snapshot.Snapshot
 	// restoreOwed means that it has yet to reach the tables.
 	restoreOwed     bool
-	snapshotTrouble trouble
-	restoredGauge   prometheus.Gauge
-	snapshotFailing prometheus.Gauge
-}
-
-func (a *Agent) prepareSnapshot() {
-	with := promauto.With(a.metrics.registry)
-	a.restoration = restoration{
-		snapshotTrouble: trouble{log: a.log, message: "a reboot would restore an outdated snapshot", count: a.metrics.errors.WithLabelValues("snapshot")},
-		restoredGauge:   with.NewGauge(prometheus.GaugeOpts{Name: "neutrino_agent_restored", Help: "Whether the host runs on its snapshot, for want of the server."}),
-		snapshotFailing: with.NewGauge(prometheus.GaugeOpts{Name: "neutrino_agent_snapshot_failing", Help: "Whether the snapshot on disk cannot be written."}),
-	}
+	snapshotTrouble worker.Trouble
 }
 
 func (a *Agent) snapshotOwner() snapshot.Owner {
-	a.link.mu.Lock()
-	defer a.link.mu.Unlock()
-	return snapshot.Owner{Host: a.config.Host, DatabaseID: a.link.origin.DatabaseID}
+	return snapshot.Owner{Host: a.config.Host, DatabaseID: a.link.DatabaseID()}
 }
 
 // deliver hands the fetcher's news to the snapshot and to the loop.
@@ -60,8 +46,8 @@ func (a *Agent) deliver(update fetch.Update) {
 
 func (a *Agent) setRestored(restored *snapshot.Snapshot) {
 	a.restored, a.restoreOwed = restored, restored != nil
-	a.restoredGauge.Set(oneIf(restored != nil))
-	a.editWiring(func(wiring *state.Wiring) { wiring.Restored = restored != nil })
+	a.replica.EditWiring(func(wiring *state.Wiring) { wiring.Restored = restored != nil })
+	a.measure()
 }
 
 // keepSnapshot writes the snapshot until ctx ends.
@@ -70,8 +56,7 @@ func (a *Agent) keepSnapshot(ctx context.Context) {
 		return
 	}
 	a.edges.Snapshot.Run(ctx, func(err error) {
-		a.snapshotFailing.Set(oneIf(err != nil))
-		a.post(func() { a.snapshotTrouble.note(err) })
+		a.post(func() { a.snapshotTrouble.Note(err) })
 	})
 }
 
@@ -93,7 +78,7 @@ func (a *Agent) restoreIfAlone(ctx context.Context) {
 }
 
 func (a *Agent) restore() {
-	settings, err := a.edges.Tables.Settings.All()
+	settings, err := tables.Settings.In(a.edges.Tables).All()
 	var found *snapshot.Snapshot
 	if err == nil {
 		found, err = a.edges.Snapshot.Restore(a.snapshotOwner(), len(settings) == 0)
@@ -104,7 +89,7 @@ func (a *Agent) restore() {
 	case err != nil:
 		a.log.Error("cannot restore the snapshot, so the ports wait for the server", "error", err)
 	case found != nil:
-		a.log.Warn("the server is away: restoring the snapshot", "written", found.Written, "objects", found.Len())
+		a.log.Warn("the server is away: restoring the snapshot", "written", found.Written, "objects", len(found.ByRef))
 		a.takeUpdate(fetch.Update{Objects: found.Objects})
 		a.setRestored(found)
 	}

@@ -3,76 +3,31 @@ package agent
 import (
 	"cmp"
 	"context"
-	"net/netip"
+	"errors"
+	"fmt"
+	"net/http"
 	"slices"
 	"time"
 
-	"neutrino/agent/gateway"
-	"neutrino/agent/ovs"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"neutrino/agent/local"
 	"neutrino/agent/state"
+	"neutrino/agent/worker"
 	"neutrino/control/model"
-	"neutrino/loader"
+	"neutrino/control/rpc"
 )
 
-// Status is the answer to GET /v1/status. Every Problem is empty when all is well.
-type Status struct {
-	Host       string           `json:"host"`
-	LocalIP    netip.Addr       `json:"local_ip"`
-	TunnelType model.TunnelType `json:"tunnel_type,omitempty"`
-	// Ready means that a full sync has been completed.
-	Ready          bool           `json:"ready"`
-	SyncAgeSeconds float64        `json:"sync_age_seconds,omitempty"`
-	Server         ServerStatus   `json:"server"`
-	Switch         SwitchStatus   `json:"ovs"`
-	Uplinks        []UplinkStatus `json:"uplinks"`
-	// Ports counts the plugged devices, and AdmittedPorts those that carry traffic.
-	Ports         int            `json:"ports"`
-	AdmittedPorts int            `json:"admitted_ports"`
-	Gateways      gateway.Status `json:"gateways"`
-	// RestoredFrom is the time of the snapshot that the agent runs on until it hears the server.
-	RestoredFrom time.Time `json:"restored_from,omitzero"`
-	// Disabled lists this host's agents whose admin_state_up is false.
-	Disabled []model.AgentType `json:"disabled_agents"`
-	Failing  []Failure         `json:"failing"`
-}
-
-// ServerStatus is the state of the link to the server.
-type ServerStatus struct {
-	Problem        string `json:"problem,omitempty"`
-	WaitingReports int    `json:"waiting_reports"`
-}
-
-// SwitchStatus is the state of Open vSwitch.
-type SwitchStatus struct {
-	Datapath ovs.Datapath `json:"datapath,omitempty"`
-	Problem  string       `json:"problem,omitempty"`
-}
-
-// UplinkStatus says where an uplink's programs run.
-type UplinkStatus struct {
-	Name      string      `json:"name"`
-	Hook      loader.Hook `json:"hook,omitempty"`
-	WhyNotXDP string      `json:"why_not_xdp,omitempty"`
-	Problem   string      `json:"problem,omitempty"`
-}
-
-// Failure is an object that is not programmed as it should be.
-type Failure struct {
-	Kind    state.Kind `json:"kind"`
-	ID      string     `json:"id"`
-	Problem string     `json:"problem"`
-}
-
 // Status returns the agent's state.
-func (a *Agent) Status(ctx context.Context) (Status, error) { return ask(ctx, a, a.status) }
+func (a *Agent) Status(ctx context.Context) (local.Status, error) { return ask(ctx, a, a.status) }
 
-func (a *Agent) status() Status {
-	status := Status{
+func (a *Agent) status() local.Status {
+	status := local.Status{
 		Host: a.config.Host, LocalIP: a.config.LocalIP, TunnelType: a.replica.Wiring.Get(nil, a.replica.Self).TunnelType,
-		Ready: !a.lastSync.IsZero(), Server: ServerStatus{Problem: a.fetcher.Problem()},
-		Switch:  SwitchStatus{Datapath: a.found.datapath, Problem: cmp.Or(a.edges.Switch.Health().Problem(), errorText(a.found.err))},
-		Uplinks: append([]UplinkStatus{}, a.found.uplinks...), Ports: len(a.found.plugs),
-		Disabled: []model.AgentType{}, Failing: a.failures(), Gateways: a.GatewayStatus(),
+		Ready: !a.lastSync.IsZero(), Server: local.ServerStatus{Problem: a.fetcher.Problem()},
+		Switch:  local.SwitchStatus{Datapath: a.observed.Datapath, Problem: cmp.Or(a.edges.Switch.Health().Problem(), worker.ErrorText(a.observed.Err))},
+		Uplinks: append([]local.UplinkStatus{}, a.observed.Uplinks...), Ports: len(a.observed.Plugs),
+		Disabled: []model.AgentType{}, Failing: a.failures(), Gateways: a.gatewayStatus(),
 	}
 	if a.restored != nil {
 		status.RestoredFrom = a.restored.Written
@@ -80,46 +35,107 @@ func (a *Agent) status() Status {
 	if status.Ready {
 		status.SyncAgeSeconds = time.Since(a.lastSync).Round(time.Millisecond).Seconds()
 	}
-	slices.SortFunc(status.Uplinks, func(a, b UplinkStatus) int { return cmp.Compare(a.Name, b.Name) })
-	for _, plug := range a.found.plugs {
+	slices.SortFunc(status.Uplinks, func(a, b local.UplinkStatus) int { return cmp.Compare(a.Name, b.Name) })
+	for _, plug := range a.observed.Plugs {
 		if plug.Admitted {
 			status.AdmittedPorts++
 		}
 	}
 	for _, m := range a.managers {
-		problem := cmp.Or(m.heartbeat.problem.Load(), new("no heartbeat has been answered yet"))
-		status.Server.Problem = cmp.Or(status.Server.Problem, *problem)
-		status.Server.WaitingReports += m.calls.length()
-		if m.disabled {
-			status.Disabled = append(status.Disabled, m.heartbeat.state.Load().AgentType)
+		status.Server.Problem = cmp.Or(status.Server.Problem, *m.heartbeat.Problem.Load())
+		status.Server.WaitingReports += m.calls.Len()
+		if m.heartbeat.Disabled.Load() {
+			status.Disabled = append(status.Disabled, m.heartbeat.State.Load().AgentType)
 		}
 	}
 	return status
 }
 
-func (a *Agent) failures() []Failure {
-	failures := []Failure{}
-	for failed, news := range a.plans.failing {
-		if !news {
-			continue
-		}
-		failures = append(failures, Failure{failed.object.Kind, failed.object.ID, failed.err().Error()})
+func (a *Agent) failures() []local.Failure {
+	failures := []local.Failure{}
+	for object, err := range a.engine.Failures() {
+		failures = append(failures, local.Failure{Kind: object.Kind, ID: object.ID, Problem: err.Error()})
 	}
 	if a.covered.Plugged == a.pluggedTicket {
-		for id := range a.found.plugs {
+		for id := range a.observed.Plugs {
 			if err := a.l2.Problem(id); err != nil {
-				failures = append(failures, Failure{state.KindPlug, id, err.Error()})
+				failures = append(failures, local.Failure{Kind: state.KindPlug, ID: id, Problem: err.Error()})
 			}
 		}
 	}
-	for peer, problem := range a.unreachable {
-		failures = append(failures, Failure{state.KindNextHop, peer.String(), problem})
+	for peer, problem := range a.underlay.Unreachable {
+		failures = append(failures, local.Failure{Kind: state.KindNextHop, ID: peer.String(), Problem: problem})
 	}
-	for _, problem := range []string{a.underlayTrouble.last, a.flushTrouble.last, a.snapshotTrouble.last} {
+	for _, problem := range []string{a.underlay.Trouble.Last, a.flushTrouble.Last, a.snapshotTrouble.Last} {
 		if problem != "" {
-			failures = append(failures, Failure{state.KindHost, a.config.Host, problem})
+			failures = append(failures, local.Failure{Kind: rpc.KindHost, ID: a.config.Host, Problem: problem})
 		}
 	}
-	slices.SortFunc(failures, func(a, b Failure) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(failures, func(a, b local.Failure) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.ID, b.ID)) })
 	return failures
+}
+
+// Port answers from the replica for a port that is plugged here, so that ACTIVE is never
+// ahead of the tables. For any other it asks the server, whose word on the binding is newer.
+func (a *Agent) Port(ctx context.Context, id string) (local.PortReply, error) {
+	var plugged bool
+	held, err := ask(ctx, a, func() local.PortReply {
+		held := local.PortReply{Host: a.config.Host, IntegrationBridge: a.config.IntegrationBridge, OVSRunDir: a.config.OVSRunDir}
+		if port := a.replica.Ports.Get(nil, id); port != nil {
+			if network := a.replica.Networks.Get(nil, port.NetworkID); network != nil {
+				held.Port, held.Network, held.Error = *port, *network, worker.ErrorText(a.l2.Problem(id))
+				plugged = a.replica.Plugs.Get(nil, id) != nil
+			}
+		}
+		return held
+	})
+	if err != nil || plugged {
+		return held, err
+	}
+	fetched, err := a.fetchPort(ctx, id, held)
+	if err != nil && !errors.Is(err, local.ErrNoSuchPort) && held.Port.ID != "" {
+		return held, nil
+	}
+	return fetched, err
+}
+
+func (a *Agent) fetchPort(ctx context.Context, id string, into local.PortReply) (local.PortReply, error) {
+	const patience = 2 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	port, err := rpc.GetDeviceDetails.Do(ctx, a.link, rpc.ID{ID: id})
+	if err != nil {
+		return into, err
+	} else if port == nil {
+		return into, fmt.Errorf("%w, or it is a router's or a floating IP's: see `openstack port list`", local.ErrNoSuchPort)
+	}
+	networks, err := rpc.GetNetworksDetailsList.Do(ctx, a.link, rpc.IDs{IDs: []string{port.NetworkID}})
+	if err != nil {
+		return into, err
+	} else if len(networks) == 0 {
+		return into, fmt.Errorf("%w: its network was just deleted", local.ErrNoSuchPort)
+	}
+	into.Port, into.Network = *port, networks[0]
+	return into, nil
+}
+
+// Objects returns what the server has told this host.
+func (a *Agent) Objects(ctx context.Context) (any, error) {
+	objects, err := ask(ctx, a, a.replica.Export)
+	if err != nil {
+		return nil, err
+	} else if len(objects["hosts"].([]any)) == 0 {
+		return nil, errors.New("the agent has not heard from the server yet")
+	}
+	var announcers []local.Announcer
+	for _, elected := range a.gatewayStatus().Addresses {
+		announcers = append(announcers, local.Announcer{VNI: elected.VNI, Address: elected.Address, Host: elected.Holder})
+		objects["announcers"] = announcers
+	}
+	return objects, nil
+}
+
+// Metrics serves a scrape.
+func (a *Agent) Metrics() http.Handler {
+	return promhttp.HandlerFor(a.metrics.Registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, Registry: a.metrics.Registry})
 }

@@ -28,14 +28,6 @@ func (c *Counter) Add(other Counter) {
 // counterTable is the presenceTable that keeps FormerMembers.
 type counterTable struct{ presenceTable[CounterKey] }
 
-func counters(loaded map[string]*ebpf.Map) Table[CounterKey, Present] {
-	table := presence[CounterKey](loaded, "counters", []Counter{{}})
-	if inKernel, ok := table.(presenceTable[CounterKey]); ok {
-		return counterTable{inKernel}
-	}
-	return table
-}
-
 func (t counterTable) Delete(key CounterKey) error {
 	if key.Member == 0 || key.Member == FormerMembers {
 		return t.presenceTable.Delete(key)

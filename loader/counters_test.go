@@ -19,7 +19,7 @@ func TestCoreFormerMembersInheritTotals(t *testing.T) {
 	}
 	defer bpf.Close()
 	loaded := map[string]*ebpf.Map{"counters": bpf}
-	table, former := counters(loaded), CounterKey{Object: 1, Member: FormerMembers}
+	table, former := TableOf[CounterKey, Present](Tables{kernel: loaded}, "counters"), CounterKey{Object: 1, Member: FormerMembers}
 	if err := table.Put(former, Present{}); err != nil {
 		t.Fatal(err)
 	}

@@ -73,7 +73,7 @@ func Open(options Options) (_ *Dataplane, err error) {
 	if err := m.uncountTwins(); err != nil {
 		m.log.Warn("connections that were opened during the migration are counted twice", "error", err)
 	}
-	d.Tables = newTables(m.next.maps, d)
+	d.Tables = Tables{Barrier: d, kernel: m.next.maps}
 	return d, nil
 }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"reflect"
 	"slices"
 
 	"github.com/cilium/ebpf"
@@ -56,9 +55,12 @@ type DryRun struct {
 	loaded  map[EntryPoint]*ebpf.Collection
 }
 
-// NewDryRun prepares a dry run, which must be closed before the view.
-func (v *View) NewDryRun() (_ *DryRun, err error) {
-	r := &DryRun{view: v, shared: v.configuration(), private: map[string]*ebpf.Map{}, loaded: map[EntryPoint]*ebpf.Collection{}}
+// NewDryRun prepares a dry run, which must be closed before the view. It shares the named maps, which no packet may change.
+func (v *View) NewDryRun(shared []string) (_ *DryRun, err error) {
+	r := &DryRun{view: v, shared: map[string]*ebpf.Map{}, private: map[string]*ebpf.Map{}, loaded: map[EntryPoint]*ebpf.Collection{}}
+	for _, name := range shared {
+		r.shared[name] = v.pins.maps[name]
+	}
 	if r.spec, err = loadTc(); err == nil {
 		err = r.spec.Variables[tcVarTracing].Set(true)
 	}
@@ -90,19 +92,6 @@ func (v *View) NewDryRun() (_ *DryRun, err error) {
 		return nil, err
 	}
 	return r, nil
-}
-
-// configuration returns the maps that no workload's packet changes.
-func (v *View) configuration() map[string]*ebpf.Map {
-	found := map[string]*ebpf.Map{}
-	for _, field := range reflect.ValueOf(v.Tables).Fields() {
-		if table, ok := field.Interface().(interface{ Name() string }); ok {
-			found[table.Name()] = v.pins.maps[table.Name()]
-		}
-	}
-	delete(found, v.Tallies.Name())
-	delete(found, v.Counters.Name())
-	return found
 }
 
 // isSeeded leaves out counters and rings, which decide nothing, and caches, which would skip steps of the trace.

@@ -16,14 +16,14 @@ func TestKernelDryRunStartsAtEachEntryPoint(t *testing.T) {
 		t.Fatalf("with nothing pinned, got %v", err)
 	}
 	live := open(t, options)
-	must(t, live.Segments.Put(SegmentKey{Ifindex: loopback, Vlan: vlan}, Segment{Vni: vni}))
+	must(t, TableOf[SegmentKey, Segment](live.Tables, "segments").Put(SegmentKey{Ifindex: loopback, Vlan: vlan}, Segment{Vni: vni}))
 	view, err := OpenView(options.PinDir)
 	must(t, err)
 	defer view.Close()
-	if err := view.Legs.Put(1, 2); err == nil {
+	if err := TableOf[uint32, uint32](view.Tables, "legs").Put(1, 2); err == nil {
 		t.Error("a view can write")
 	}
-	dryRun, err := view.NewDryRun()
+	dryRun, err := view.NewDryRun([]string{"settings", "segments"})
 	must(t, err)
 	defer dryRun.Close()
 	must(t, dryRun.Seed())

@@ -68,9 +68,9 @@ type Liveness struct {
 
 func newLiveness(loaded map[string]*ebpf.Map) Liveness {
 	return Liveness{
-		Own:     keyed[uint32, OwnStanding](loaded, "own_standings"),
-		Answers: keyed[PeerKey, ProbeAnswer](loaded, "probe_answers"),
-		Peers:   keyed[PeerKey, PeerStanding](loaded, "peer_standings"),
+		Own:     kernelTable[uint32, OwnStanding]{"own_standings", loaded["own_standings"]},
+		Answers: kernelTable[PeerKey, ProbeAnswer]{"probe_answers", loaded["probe_answers"]},
+		Peers:   kernelTable[PeerKey, PeerStanding]{"peer_standings", loaded["peer_standings"]},
 	}
 }
 

@@ -25,11 +25,11 @@ func (d *Dataplane) eachFlow(name string, visit func(FlowKey, Flow)) error {
 // only frees room. A program does the removing: it looks again at a flow that may have
 // just carried a packet, and lowers the shared tallies atomically.
 func (d *Dataplane) SweepFlows() (entries int, err error) {
-	settings, err := d.Settings.All()
+	settings, err := TableOf[uint32, Settings](d.Tables, "settings").All()
 	if err != nil {
 		return 0, err
 	}
-	owners, err := d.Tallies.All()
+	owners, err := TableOf[uint32, Present](d.Tables, "tallies").All()
 	if err != nil {
 		return 0, err
 	}

@@ -37,7 +37,7 @@ func checkTidy(t *testing.T, dir string) {
 func checkEntries[K, V comparable](t *testing.T, table Table[K, V], want map[K]V) {
 	t.Helper()
 	if got, err := table.All(); err != nil || !maps.Equal(got, want) {
-		t.Errorf("map %s holds %v, with error %v; want %v", table.Name(), got, err, want)
+		t.Errorf("the map holds %v, with error %v; want %v", got, err, want)
 	}
 }
 
@@ -127,7 +127,7 @@ func TestAnotherVersionsMapsAreConverted(t *testing.T) {
 	flows.Contents[0].Value.([]byte)[9] = 1
 	repin(t, options, flows)
 	d := open(t, options)
-	checkEntries(t, d.Rules, map[RuleKey]Rule{{Owner: 1}: {Number: 6, RemoteGroup: 5}})
+	checkEntries(t, TableOf[RuleKey, Rule](d.Tables, "rules"), map[RuleKey]Rule{{Owner: 1}: {Number: 6, RemoteGroup: 5}})
 	checkEntries(t, flowTable(d.maps["flows"]), map[FlowKey]Flow{{Owner: 7}: {LastSeen: 9, State: FlowClosing}})
 	pinned, err := openGeneration(options.PinDir)
 	must(t, err)
@@ -190,7 +190,7 @@ func newAttachedScene(t *testing.T) *attachedScene {
 			must(t, netlink.LinkDel(device))
 		}
 	}
-	must(t, errors.Join(flowTable(d.maps["flows"]).Put(FlowKey{Owner: 1}, Flow{LastSeen: 1}), d.Tallies.Put(3, Present{})))
+	must(t, errors.Join(flowTable(d.maps["flows"]).Put(FlowKey{Owner: 1}, Flow{LastSeen: 1}), TableOf[uint32, Present](d.Tables, "tallies").Put(3, Present{})))
 	return s
 }
 

@@ -57,8 +57,8 @@ func TestPinsOutliveTheProcessAndEveryRefusal(t *testing.T) {
 	// What a crash while creating the maps leaves.
 	must(t, os.MkdirAll(filepath.Join(options.PinDir, "maps-new", "flows"), 0o700))
 	first := open(t, options)
-	must(t, errors.Join(first.Legs.Put(1, 10), first.Legs.Put(2, 20)))
-	if err := first.Legs.Put(3, 30); !errors.Is(err, ErrTableFull) {
+	must(t, errors.Join(TableOf[uint32, uint32](first.Tables, "legs").Put(1, 10), TableOf[uint32, uint32](first.Tables, "legs").Put(2, 20)))
+	if err := TableOf[uint32, uint32](first.Tables, "legs").Put(3, 30); !errors.Is(err, ErrTableFull) {
 		t.Errorf("a third entry in a table of two gave %v", err)
 	}
 	refused(t, options, "held by another agent")
@@ -73,7 +73,7 @@ func TestPinsOutliveTheProcessAndEveryRefusal(t *testing.T) {
 	refused(t, options, fmt.Sprint("have layout ", LayoutVersion+1))
 	must(t, signals.Put(bpfSignalSIGNAL_LAYOUT, uint32(LayoutVersion)))
 
-	legs, err := open(t, options).Legs.All()
+	legs, err := TableOf[uint32, uint32](open(t, options).Tables, "legs").All()
 	if err != nil || len(legs) != 2 || legs[2] != 20 {
 		t.Errorf("adopted %v, with error %v", legs, err)
 	}

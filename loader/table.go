@@ -14,8 +14,6 @@ var ErrTableFull = errors.New("the table is full")
 
 // Table is a typed map, in the kernel or, for simulations, in memory.
 type Table[K, V comparable] interface {
-	// Name is the name of the map's pin.
-	Name() string
 	Put(key K, value V) error
 	// Delete succeeds if the key is absent.
 	Delete(key K) error
@@ -32,8 +30,6 @@ type kernelTable[K, V comparable] struct {
 	name string
 	bpf  *ebpf.Map
 }
-
-func (t kernelTable[K, V]) Name() string { return t.name }
 
 func (t kernelTable[K, V]) Put(key K, value V) error {
 	return t.describe(t.bpf.Put(&key, &value))

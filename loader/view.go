@@ -43,7 +43,7 @@ func OpenView(dir string) (_ *View, err error) {
 			return nil, fmt.Errorf("pinned map %s: %w: use the version of neutrino that pinned it, or restart the agent to upgrade it", name, err)
 		}
 	}
-	v.Tables = newTables(v.pins.maps, nil)
+	v.Tables = Tables{kernel: v.pins.maps}
 	return v, nil
 }
 
@@ -92,8 +92,8 @@ func isPinnedAt(held *ebpf.Map, path string) bool {
 func (v *View) Close() { closeMaps(v.pins.maps) }
 
 // Find reads one entry of one of the view's tables, as a program would: in a trie, the longest match.
-func Find[K, V comparable](v *View, table Table[K, V], key K) (value V, found bool) {
-	return value, v.pins.maps[table.Name()].Lookup(&key, &value) == nil
+func Find[V any](v *View, table string, key any) (value V, found bool) {
+	return value, v.pins.maps[table].Lookup(key, &value) == nil
 }
 
 // Drops is Dataplane.Drops.
@@ -125,7 +125,7 @@ func (v *View) TCHook(attachment Attachment) Hook {
 
 // OpenFlows returns the ports' flows and the listeners' choices that are wanted, and have not timed out.
 func (v *View) OpenFlows(wanted func(FlowKey, Flow) bool) (map[FlowKey]Flow, error) {
-	settings, _ := Find(v, v.Settings, 0)
+	settings, _ := Find[Settings](v, "settings", uint32(0))
 	open, now := map[FlowKey]Flow{}, Now()
 	for _, name := range []string{"recent_flows", "flows"} {
 		err := v.pins.eachFlow(name, func(key FlowKey, flow Flow) {

@@ -5,10 +5,11 @@ package announce
 import (
 	"time"
 
-	"neutrino/agent/apply"
-	"neutrino/agent/gateway"
+	"neutrino/agent/hostnet"
 	"neutrino/agent/manager"
+	"neutrino/agent/plan"
 	"neutrino/agent/state"
+	"neutrino/agent/tables"
 	"neutrino/loader"
 )
 
@@ -35,12 +36,11 @@ type progress struct {
 	due  time.Time
 }
 
-// Announcer follows a manager's plans, and announces each address that is marked
+// Announcer follows a manager's outcomes, and announces each address that is marked
 // Announce once its entry is written. It belongs to the loop's goroutine.
 type Announcer struct {
-	env manager.Env
-	// planned waits for its object's Outcome, and then replaces applied.
-	planned, applied map[state.Ref][]claim
+	env     manager.Env
+	applied map[state.Ref][]claim
 	// holders counts the applied objects that make each claim.
 	holders map[claim]int
 	running map[claim]progress
@@ -49,32 +49,20 @@ type Announcer struct {
 
 // New returns an Announcer that sends through env's Injector.
 func New(env manager.Env) *Announcer {
-	return &Announcer{env, map[state.Ref][]claim{}, map[state.Ref][]claim{}, map[claim]int{}, map[claim]progress{}, 0}
-}
-
-// Planned takes each successful plan, nil ones too.
-func (a *Announcer) Planned(object state.Ref, entries *apply.Entries) {
-	var claims []claim
-	if entries != nil {
-		for key, address := range entries.Addresses {
-			if address.Announce {
-				claims = append(claims, claim{key, address.Mac, address.Kind})
-			}
-		}
-	}
-	if len(claims) == 0 && len(a.applied[object]) == 0 {
-		delete(a.planned, object)
-		return
-	}
-	a.planned[object] = claims
+	return &Announcer{env, map[state.Ref][]claim{}, map[claim]int{}, map[claim]progress{}, 0}
 }
 
 // Applied starts and stops announcements. The first go out at the next Tick.
-func (a *Announcer) Applied(outcomes []manager.Outcome) {
+func (a *Announcer) Applied(outcomes []plan.Outcome) {
 	for _, outcome := range outcomes {
-		claims, changed := a.planned[outcome.Object]
-		if !changed || outcome.Err != nil {
+		if outcome.Err != nil {
 			continue
+		}
+		var claims []claim
+		for key, address := range tables.Addresses.Rows(outcome.Entries) {
+			if address.Announce {
+				claims = append(claims, claim{key, address.Mac, address.Kind})
+			}
 		}
 		for _, c := range claims {
 			if a.holders[c]++; a.holders[c] == 1 {
@@ -87,7 +75,6 @@ func (a *Announcer) Applied(outcomes []manager.Outcome) {
 				delete(a.running, c)
 			}
 		}
-		delete(a.planned, outcome.Object)
 		if a.applied[outcome.Object] = claims; len(claims) == 0 {
 			delete(a.applied, outcome.Object)
 		}
@@ -97,7 +84,7 @@ func (a *Announcer) Applied(outcomes []manager.Outcome) {
 // Tick sends what is due.
 func (a *Announcer) Tick(now time.Time) {
 	// A host that was cut off may have spoken for these addresses as it came back.
-	if repeats := a.env.Replica.Election.Repeats(); repeats != a.repeats {
+	if repeats := a.env.Repeats(); repeats != a.repeats {
 		a.repeats = repeats
 		for c := range a.holders {
 			a.running[c] = progress{}
@@ -108,7 +95,7 @@ func (a *Announcer) Tick(now time.Time) {
 		if now.Before(p.due) {
 			continue
 		}
-		if err := a.env.Injector.Inject(c.address.Vni, gateway.Announcement(c.address.Ip, c.mac, c.kind)); err != nil {
+		if err := a.env.Injector.Inject(c.address.Vni, Frame(c.address.Ip, c.mac, c.kind)); err != nil {
 			// It stays due: the trunk may be on its way back.
 			a.env.Log.Debug("cannot announce an address", "address", c.address.Ip.Addr(), "error", err)
 			return
@@ -125,4 +112,12 @@ func (a *Announcer) Tick(now time.Time) {
 			return
 		}
 	}
+}
+
+// Frame is the gratuitous ARP or the unsolicited neighbour advertisement for an address.
+func Frame(ip loader.IP, mac loader.MAC, kind loader.AddressKind) []byte {
+	if ip.Addr().Is4() {
+		return hostnet.GratuitousARP(mac.Bytes, ip.Addr(), 0)
+	}
+	return hostnet.UnsolicitedNA(mac.Bytes, ip.Addr(), kind == loader.AddressRouter, 0)
 }

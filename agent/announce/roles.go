@@ -44,7 +44,7 @@ func (r *Roles) Resend() {
 
 // Tick reports a batch of what has changed.
 func (r *Roles) Tick() {
-	if repeats := r.env.Replica.Election.Repeats(); repeats != r.repeats {
+	if repeats := r.env.Repeats(); repeats != r.repeats {
 		r.repeats = repeats
 		r.Resend()
 	}

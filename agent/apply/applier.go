@@ -27,18 +27,18 @@ type Applier struct {
 	rejudgeOwed bool
 }
 
-// New returns an Applier that believes the tables empty until Reload.
-func New(tables loader.Tables) *Applier {
-	return &Applier{
-		tables: inWriteOrder(tables), barrier: tables.Barrier,
-		owners: map[string]*owner{}, unsettled: map[*owner]struct{}{},
-		// An earlier agent may have died between a write and raising the generation.
-		rejudgeOwed: true,
+// New returns an Applier that writes the maps in this order, and believes them empty until Reload.
+func New(maps []AnyMap, tables loader.Tables) *Applier {
+	// An earlier agent may have died between a write and raising the generation.
+	a := &Applier{barrier: tables.Barrier, owners: map[string]*owner{}, unsettled: map[*owner]struct{}{}, rejudgeOwed: true}
+	for _, declared := range maps {
+		a.tables = append(a.tables, declared.track(tables))
 	}
+	return a
 }
 
 // Set replaces all that the named object wants. Nil entries remove the object.
-func (a *Applier) Set(name string, entries *Entries) {
+func (a *Applier) Set(name string, entries Entries) {
 	claimant := a.owners[name]
 	if claimant == nil {
 		if entries == nil {
@@ -47,9 +47,7 @@ func (a *Applier) Set(name string, entries *Entries) {
 		claimant = &owner{name: name}
 		a.owners[name] = claimant
 	}
-	if claimant.gone = entries == nil; claimant.gone {
-		entries = &Entries{}
-	}
+	claimant.gone = entries == nil
 	for _, table := range a.tables {
 		table.set(claimant, entries)
 	}

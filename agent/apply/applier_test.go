@@ -17,40 +17,38 @@ var errRefused = errors.New("refused")
 // recorder is a set of tables that logs what is done to some of them, and fails on demand.
 type recorder struct {
 	loader.Tables
+	Legs    loader.Table[uint32, uint32]
 	log     []string
 	refuses func(operation string) bool
 }
 
+// These stand for an early, a middle and a late map.
+var (
+	tallies = &Map[uint32, loader.Present]{Name: "tallies", Under: func(key uint32, _ loader.Present) Parent { return Parent{Number: key} }}
+	legs    = &Map[uint32, uint32]{Name: "legs", Leads: func(_, value uint32) []Parent { return []Parent{{Number: value}} }}
+	members = &Map[uint32, loader.Member]{Name: "members", Traits: Revokes | PointedAt}
+	inOrder = []AnyMap{tallies, legs, members}
+)
+
 func newRecorder() *recorder {
 	r := &recorder{Tables: loader.MemoryTables(), refuses: func(string) bool { return false }}
-	r.Legs, r.Members = recorded[uint32]{r.Legs, r}, recorded[loader.Member]{r.Members, r}
-	r.Tallies, r.Barrier = recorded[loader.Present]{r.Tallies, r}, r
+	r.Barrier, r.BeforeWrite = r, func(table string, key any, deleting bool) error {
+		return r.do(fmt.Sprint(map[bool]string{false: "put ", true: "delete "}[deleting], table, " ", key))
+	}
+	r.Legs = legs.In(r.Tables)
 	return r
 }
 
-func (r *recorder) do(operation string, work func() error) error {
+func (r *recorder) do(operation string) error {
 	if r.refuses(operation) {
 		return errRefused
 	}
 	r.log = append(r.log, operation)
-	return work()
+	return nil
 }
 
 func (r *recorder) Settle()        { r.log = append(r.log, "settle") }
-func (r *recorder) Rejudge() error { return r.do("rejudge", func() error { return nil }) }
-
-type recorded[V comparable] struct {
-	loader.Table[uint32, V]
-	by *recorder
-}
-
-func (t recorded[V]) Put(key uint32, value V) error {
-	return t.by.do(fmt.Sprint("put ", t.Name(), " ", key), func() error { return t.Table.Put(key, value) })
-}
-
-func (t recorded[V]) Delete(key uint32) error {
-	return t.by.do(fmt.Sprint("delete ", t.Name(), " ", key), func() error { return t.Table.Delete(key) })
-}
+func (r *recorder) Rejudge() error { return r.do("rejudge") }
 
 // flush checks what a Flush does, and which objects it fails.
 func (r *recorder) flush(t *testing.T, applier *Applier, want []string, failed ...string) {
@@ -64,14 +62,18 @@ func (r *recorder) flush(t *testing.T, applier *Applier, want []string, failed .
 
 func started(t *testing.T) (*recorder, *Applier) {
 	r := newRecorder()
-	applier := New(r.Tables)
+	applier := New(inOrder, r.Tables)
 	r.flush(t, applier, []string{"rejudge"})
 	return r, applier
 }
 
 // version has an entry in an early, a middle and a late table.
-func version(n uint32) *Entries {
-	return &Entries{Tallies: Rows[uint32, loader.Present]{n: {}}, Legs: Rows[uint32, uint32]{0: n}, Members: Rows[uint32, loader.Member]{n: {}}}
+func version(n uint32) Entries {
+	entries := Entries{}
+	tallies.Put(entries, n, loader.Present{})
+	legs.Put(entries, 0, n)
+	members.Put(entries, n, loader.Member{})
+	return entries
 }
 
 func TestWritesGoForwardsAndDeletesBackwards(t *testing.T) {
@@ -90,7 +92,7 @@ func TestAFailedObjectKeepsItsOldEntriesAndHoldsUpNoOther(t *testing.T) {
 	r.flush(t, applier, []string{"put tallies 1", "put legs 0", "put members 1"})
 	r.refuses = func(operation string) bool { return operation == "put tallies 2" }
 	applier.Set("a", version(2))
-	applier.Set("b", &Entries{Members: Rows[uint32, loader.Member]{2: {}}})
+	applier.Set("b", Entries{members: map[uint32]loader.Member{2: {}}})
 	r.flush(t, applier, []string{"put members 2"}, "a")
 	r.refuses = func(string) bool { return false }
 	r.flush(t, applier, []string{"put tallies 2", "put legs 0", "settle", "delete members 1", "delete tallies 1", "rejudge"})
@@ -107,7 +109,7 @@ func TestASharedEntryFailsAllItsOwners(t *testing.T) {
 func TestAFailedRejudgeIsOwed(t *testing.T) {
 	r := newRecorder()
 	r.refuses = func(string) bool { return true }
-	applier := New(r.Tables)
+	applier := New(inOrder, r.Tables)
 	if _, err := applier.Flush(); !errors.Is(err, errRefused) {
 		t.Fatalf("the flush returned %v", err)
 	}
@@ -127,16 +129,31 @@ func TestStrangersStayUntilReload(t *testing.T) {
 	r.flush(t, applier, []string{"delete legs 7"})
 }
 
+func TestAFailedPlanRetainsWhatItsKeysLeadTo(t *testing.T) {
+	r, earlier := started(t)
+	earlier.Set("a", version(1))
+	r.flush(t, earlier, []string{"put tallies 1", "put legs 0", "put members 1"})
+
+	applier := New(inOrder, r.Tables)
+	if err := applier.Reload(); err != nil {
+		t.Fatal(err)
+	}
+	applier.Retain(map[string]Entries{"a": version(2)})
+	r.flush(t, applier, []string{"settle", "delete members 1", "rejudge"})
+	applier.Set("a", nil)
+	r.flush(t, applier, []string{"delete legs 0", "delete tallies 1"})
+}
+
 func TestTheTablesEndAsWhatIsWanted(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		r := newRecorder()
-		applier, wanted := New(r.Tables), map[string]map[uint32]uint32{}
+		applier, wanted := New(inOrder, r.Tables), map[string]map[uint32]uint32{}
 		owners, small := rapid.SampledFrom([]string{"a", "b", "c"}), rapid.Uint32Range(0, 4)
 		t.Repeat(map[string]func(*rapid.T){
 			"set": func(t *rapid.T) {
 				owner, rows := owners.Draw(t, "owner"), rapid.MapOf(small, small).Draw(t, "rows")
 				wanted[owner] = rows
-				applier.Set(owner, &Entries{Legs: rows})
+				applier.Set(owner, Entries{legs: rows})
 			},
 			"remove": func(t *rapid.T) {
 				owner := owners.Draw(t, "owner")

@@ -1,7 +1,6 @@
 package apply
 
 import (
-	"maps"
 	"slices"
 
 	"neutrino/loader"
@@ -9,16 +8,16 @@ import (
 
 // reconciler is a tracked table, whatever its types.
 type reconciler interface {
-	set(owner *owner, entries *Entries)
+	set(owner *owner, entries Entries)
 	release(owner *owner)
 	reload() error
-	bequeath(heirs map[*owner]*Estate)
+	retainer() retainer
 	write(pass *pass)
 	remove(pass *pass)
 	size() (name string, entries int)
 }
 
-// claim is one owner's wish for a key.
+// claim is the value that one owner wants under a key.
 type claim[V comparable] struct {
 	owner *owner
 	value V
@@ -30,25 +29,24 @@ type claim[V comparable] struct {
 // tracked holds one table's wanted and actual entries. Every key whose winning claim
 // may differ from its actual value is in dirty.
 type tracked[K, V comparable] struct {
+	*Map[K, V]
 	table  loader.Table[K, V]
-	traits trait
-	rows   func(*Entries) Rows[K, V]
 	claims map[K][]claim[V]
 	keys   map[*owner][]K
 	actual map[K]V
 	dirty  map[K]struct{}
 }
 
-func track[K, V comparable](table loader.Table[K, V], traits trait, rows func(*Entries) Rows[K, V]) reconciler {
-	return &tracked[K, V]{table, traits, rows, map[K][]claim[V]{}, map[*owner][]K{}, map[K]V{}, map[K]struct{}{}}
+func (m *Map[K, V]) track(tables loader.Tables) reconciler {
+	return &tracked[K, V]{m, m.In(tables), map[K][]claim[V]{}, map[*owner][]K{}, map[K]V{}, map[K]struct{}{}}
 }
 
 func (t *tracked[K, V]) claimOf(owner *owner, key K) int {
 	return slices.IndexFunc(t.claims[key], func(c claim[V]) bool { return c.owner == owner })
 }
 
-func (t *tracked[K, V]) set(owner *owner, entries *Entries) {
-	rows := t.rows(entries)
+func (t *tracked[K, V]) set(owner *owner, entries Entries) {
+	rows := t.Rows(entries)
 	for _, key := range t.keys[owner] {
 		if _, wanted := rows[key]; !wanted {
 			t.claims[key][t.claimOf(owner, key)].leaving = true
@@ -103,7 +101,7 @@ func (t *tracked[K, V]) reload() error {
 	for key := range actual {
 		t.dirty[key] = struct{}{}
 	}
-	for key := range maps.Keys(t.claims) {
+	for key := range t.claims {
 		t.dirty[key] = struct{}{}
 	}
 	return nil
@@ -122,7 +120,7 @@ func (t *tracked[K, V]) write(pass *pass) {
 			}
 			t.actual[key] = wanted.value
 			pass.Writes++
-			pass.rejudge = pass.rejudge || t.traits&redirects != 0 || exists && t.traits&revokes != 0
+			pass.rejudge = pass.rejudge || t.Traits&Redirects != 0 || exists && t.Traits&Revokes != 0
 		}
 		delete(t.dirty, key)
 	}
@@ -150,7 +148,7 @@ func (t *tracked[K, V]) remove(pass *pass) {
 			continue
 		}
 		if _, exists := t.actual[key]; exists {
-			if t.traits&pointedAt != 0 {
+			if t.Traits&PointedAt != 0 {
 				pass.settle()
 			}
 			if err := t.table.Delete(key); err != nil {
@@ -159,7 +157,7 @@ func (t *tracked[K, V]) remove(pass *pass) {
 			}
 			delete(t.actual, key)
 			pass.Deletes++
-			pass.rejudge = pass.rejudge || t.traits&revokes != 0
+			pass.rejudge = pass.rejudge || t.Traits&Revokes != 0
 		}
 		delete(t.dirty, key)
 	}
@@ -169,4 +167,4 @@ func (t *tracked[K, V]) remove(pass *pass) {
 	}
 }
 
-func (t *tracked[K, V]) size() (string, int) { return t.table.Name(), len(t.actual) }
+func (t *tracked[K, V]) size() (string, int) { return t.Name, len(t.actual) }

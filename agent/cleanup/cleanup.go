@@ -16,8 +16,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"neutrino/agent"
+	"neutrino/agent/config"
 	"neutrino/agent/hostnet"
+	"neutrino/agent/local"
 	"neutrino/agent/ovs"
 	"neutrino/agent/plug"
 	"neutrino/loader"
@@ -32,7 +33,7 @@ type step struct {
 // plan is the steps in their order: ports are closed before they lose their programs, and each
 // record goes after the thing that it describes. So a cleanup that fails can be run again.
 type plan struct {
-	agent.Options
+	config.Options
 	links map[string]hostnet.Link
 	steps []step
 }
@@ -41,7 +42,7 @@ func (p *plan) add(line string, do func() error) { p.steps = append(p.steps, ste
 
 // Run cleans the host of this network namespace, and calls report before each change. With dryRun it only reports,
 // and takes no lock, so an agent may be running.
-func Run(ctx context.Context, options agent.Options, dryRun bool, report func(line string)) error {
+func Run(ctx context.Context, options config.Options, dryRun bool, report func(line string)) error {
 	if os.Geteuid() != 0 {
 		return errors.New("cleanup needs root, even to look: use sudo")
 	}
@@ -160,7 +161,7 @@ func (p *plan) addDevices() error {
 }
 
 func (p *plan) addFiles() {
-	for _, path := range append(p.StateFiles(), filepath.Join(p.RunDir, plug.SocketName)) {
+	for _, path := range append(p.StateFiles(), filepath.Join(p.RunDir, local.SocketName)) {
 		p.addRemoval(path)
 	}
 	for _, folder := range []string{p.Probes().Dir, p.RunDir, p.StateDir, p.PinDir} {

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"os/exec"
 
-	"neutrino/agent"
 	"neutrino/agent/hostnet"
+	"neutrino/agent/local"
 	"neutrino/agent/ovs"
 )
 
@@ -32,7 +32,7 @@ func (e *exam) checkSwitch(ctx context.Context) {
 func (e *exam) askAgent(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	status, err := agent.ReadStatus(ctx, e.RunDir)
+	status, err := local.Get[local.Status](ctx, e.RunDir, local.StatusPath)
 	if e.statusErr = err; err != nil {
 		return
 	}

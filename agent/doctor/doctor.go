@@ -10,8 +10,9 @@ import (
 	"time"
 	"unicode"
 
-	"neutrino/agent"
+	"neutrino/agent/config"
 	"neutrino/agent/hostnet"
+	"neutrino/agent/local"
 	"neutrino/control/rpc"
 )
 
@@ -48,12 +49,12 @@ type Report struct {
 
 // exam holds what earlier checks found for later ones.
 type exam struct {
-	agent.Options
+	config.Options
 	name   string
 	checks []Check
 
 	// running is the agent's status, or else silence says why there is none.
-	running   *agent.Status
+	running   *local.Status
 	statusErr error
 
 	underlay []hostnet.Uplink
@@ -65,7 +66,7 @@ type exam struct {
 }
 
 // Examine checks the host of this network namespace against an agent's options.
-func Examine(ctx context.Context, options agent.Options) Report {
+func Examine(ctx context.Context, options config.Options) Report {
 	e := &exam{Options: options}
 	e.askAgent(ctx)
 	for _, check := range []struct {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/safchain/ethtool"
 
-	"neutrino/agent"
+	"neutrino/agent/local"
 )
 
 // These are the faults that a lab cannot have; test/e2e has the rest.
@@ -37,7 +37,7 @@ func TestFaultsOfOtherMachines(t *testing.T) {
 }
 
 func TestAnAgentThatLostTheServerIsNotInSync(t *testing.T) {
-	e := exam{running: &agent.Status{Ready: true, Server: agent.ServerStatus{Problem: "not connected to the bus"}}}
+	e := exam{running: &local.Status{Ready: true, Server: local.ServerStatus{Problem: "not connected to the bus"}}}
 	if e.checkAgent(t.Context()); len(e.checks) != 1 || e.checks[0].Result != Warning {
 		t.Errorf("got %+v, want a warning", e.checks)
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"neutrino/control/model"
 	"neutrino/control/rpc"
 )
 
@@ -22,49 +23,76 @@ func (f *Fetcher) readLog(ctx context.Context) error {
 			clear(f.heard)
 		}
 		for _, change := range reply.Changes {
-			if _, heard := f.heard[change]; !heard {
+			// One transaction's verdicts on several members look alike in the log, so they are counted.
+			if change.Verdict = (rpc.Verdict{}); f.heard[change] > 0 {
+				f.heard[change]--
+			} else {
 				f.notice(change)
 			}
 		}
 		f.cursor, more = reply.Cursor, reply.More
 	}
-	maps.DeleteFunc(f.heard, func(change rpc.Change, _ struct{}) bool { return change.Sequence <= f.cursor })
+	maps.DeleteFunc(f.heard, func(change rpc.Change, _ int) bool { return change.Sequence <= f.cursor })
+	maps.DeleteFunc(f.newestCast, func(_ string, sequence int64) bool { return sequence <= f.cursor })
 	f.nextLog, f.aheadOfLog = time.Now().Add(f.config.LogInterval), false
 	return nil
 }
 
-// notice marks what a change makes out of date. A verb from a newer server marks nothing.
-func (f *Fetcher) notice(change rpc.Change) {
-	switch change.Verb {
-	case rpc.PortUpdate, rpc.SecurityGroupMemberUpdated:
-		f.due.add(interest{kindPort, change.ID})
-	case rpc.NetworkUpdate, rpc.NetworkDelete:
-		f.refresh(kindNetwork, change.ID)
-	case rpc.SecurityGroupRuleUpdated:
-		f.refresh(kindGroup, change.ID)
-	case rpc.RoutersUpdated, rpc.RouterDeleted, rpc.RouterAddedToAgent, rpc.RouterRemovedFromAgent:
-		f.refresh(kindRouter, change.ID)
-		if change.Scope == rpc.HostScope(f.config.Host) {
-			f.refresh(kindScheduledRouters, "")
-		}
-	case rpc.CreateVIP, rpc.UpdateVIP, rpc.DeleteVIP, rpc.CreatePool, rpc.UpdatePool, rpc.DeletePool,
-		rpc.CreateMember, rpc.UpdateMember, rpc.DeleteMember,
-		rpc.CreatePoolHealthMonitor, rpc.UpdatePoolHealthMonitor, rpc.DeletePoolHealthMonitor:
-		f.refresh(kindBalancer, change.ID)
-		if change.Scope == rpc.HostScope(f.config.Host) {
-			f.refresh(kindScheduledBalancers, "")
-		}
-	case rpc.TunnelUpdate, rpc.DVRMACAddressUpdate:
-		f.refresh(kindHosts, "")
-	case rpc.AgentUpdated:
-		f.refresh(kindScheduledRouters, "")
-		f.refresh(kindScheduledBalancers, "")
-		f.config.AgentUpdated()
+// takeCast applies a health verdict at once, unless something newer may be known. Any other cast only marks.
+func (f *Fetcher) takeCast(cast rpc.Change) {
+	verdict, inOrder := cast.Verdict, cast.Sequence > f.cursor && cast.Sequence >= f.newestCast[cast.ID]
+	cast.Verdict = rpc.Verdict{}
+	f.heard[cast]++
+	f.newestCast[cast.ID] = max(f.newestCast[cast.ID], cast.Sequence)
+	if verdict.MemberID == "" || !inOrder || !f.applyVerdict(rpc.Ref{Kind: rpc.KindBalancer, ID: cast.ID}, verdict) {
+		f.notice(cast)
 	}
 }
 
-func (f *Fetcher) refresh(kind kind, id string) {
-	if f.held.wanted.has(interest{kind, id}) {
-		f.due.add(interest{kind, id})
+// applyVerdict edits a copy, since other goroutines read what has been delivered. It reports whether it found the member.
+func (f *Fetcher) applyVerdict(ref rpc.Ref, verdict rpc.Verdict) bool {
+	held, found := f.cache.objects[ref].(*model.LoadBalancer)
+	if !found {
+		return false
+	}
+	for p, pool := range held.Pools {
+		if m := slices.IndexFunc(pool.Members, func(member model.Member) bool { return member.ID == verdict.MemberID }); m >= 0 {
+			edited := *held
+			edited.Pools = slices.Clone(held.Pools)
+			edited.Pools[p].Members = slices.Clone(pool.Members)
+			edited.Pools[p].Members[m].Health = verdict.Health
+			f.cache.put(ref, &edited)
+			return true
+		}
+	}
+	return false
+}
+
+// notice marks what a change makes out of date. A verb from a newer server marks nothing.
+func (f *Fetcher) notice(change rpc.Change) {
+	if change.Verb == rpc.AgentUpdated {
+		f.config.AgentUpdated()
+	}
+	for _, resource := range rpc.Resources {
+		named, ref := slices.Contains(resource.Casts, change.Verb), rpc.Ref{Kind: resource.Kind, ID: change.ID}
+		if change.Verb == rpc.AgentUpdated || named && change.Scope == rpc.HostScope(f.config.Host) {
+			f.refresh(scheduled(resource.Kind))
+		}
+		switch {
+		case !named:
+		case resource.Kind == rpc.KindHost:
+			f.refresh(allHosts)
+		case resource.Kind == rpc.KindPort:
+			// Only the fetch tells whether a new port is on a list that this host follows.
+			f.due.add(ref)
+		default:
+			f.refresh(ref)
+		}
+	}
+}
+
+func (f *Fetcher) refresh(i interest) {
+	if f.cache.wanted.has(i) {
+		f.due.add(i)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"neutrino/agent/worker"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 )
@@ -69,15 +70,18 @@ type Fetcher struct {
 	inbox
 
 	// The rest belongs to Run.
-	held       holdings
+	cache      cache
+	hosts      set[string]
 	tunnelType model.TunnelType
 	// due must be fetched before the next Update; stale is a full sync's remaining work.
 	due, stale    backlog
 	listings      map[interest]*listing
 	subscriptions map[rpc.Scope]func()
 	cursor        int64
-	// heard are the casts ahead of the cursor, which need no second fetch when the log repeats them.
-	heard             map[rpc.Change]struct{}
+	// heard counts the casts ahead of the cursor, which need no second fetch when the log repeats them.
+	heard map[rpc.Change]int
+	// newestCast has the sequence of the latest of them, by id.
+	newestCast        map[string]int64
 	nextLog, nextSync time.Time
 	// aheadOfLog means that an object which refers to others has changed since the log was read.
 	aheadOfLog       bool
@@ -89,9 +93,9 @@ type Fetcher struct {
 // New returns a Fetcher that holds nothing.
 func New(config Config) *Fetcher {
 	return &Fetcher{
-		config: config, inbox: inbox{wake: make(chan struct{}, 1)}, held: newHoldings(config.Host),
+		config: config, inbox: inbox{wake: worker.NewSignal()}, cache: newCache(config.Host),
 		due: backlog{}, stale: backlog{}, listings: map[interest]*listing{}, subscriptions: map[rpc.Scope]func(){},
-		cursor: noCursor, heard: map[rpc.Change]struct{}{},
+		cursor: noCursor, heard: map[rpc.Change]int{}, newestCast: map[string]int64{},
 	}
 }
 
@@ -120,11 +124,7 @@ func (f *Fetcher) Run(ctx context.Context) error {
 		default:
 			retry = firstRetry
 		}
-		select {
-		case <-ctx.Done():
-		case <-f.wake:
-		case <-time.After(wait):
-		}
+		worker.Sleep(ctx, wait, f.wake)
 	}
 }
 
@@ -173,17 +173,17 @@ func (f *Fetcher) takeRequests() uint64 {
 	if taken.restored {
 		f.cursor = noCursor
 		clear(f.heard)
+		clear(f.newestCast)
 	}
 	if taken.readLog {
 		f.nextLog = time.Time{}
 	}
 	if taken.pluggedTicket > f.taken.Plugged {
-		f.held.setPlugged(taken.plugged)
+		f.cache.plugged, f.cache.walkOwed = taken.plugged, true
 	}
 	f.taken = Tickets{taken.pluggedTicket, taken.logTicket}
 	for _, change := range taken.casts {
-		f.heard[change] = struct{}{}
-		f.notice(change)
+		f.takeCast(change)
 	}
 	return taken.syncTicket
 }
@@ -191,7 +191,7 @@ func (f *Fetcher) takeRequests() uint64 {
 func (f *Fetcher) beginSync(ticket uint64) {
 	f.syncing, f.syncTicket = &Sync{ticket, time.Now()}, ticket
 	clear(f.listings)
-	for wanted := range f.held.wanted {
+	for wanted := range f.cache.wanted {
 		f.stale.add(wanted)
 	}
 }
@@ -223,13 +223,13 @@ func (f *Fetcher) settle(ctx context.Context) error {
 
 // follow brings the backlog and the subscriptions in line with what is reachable.
 func (f *Fetcher) follow() error {
-	if !f.held.retraceOwed {
+	if !f.cache.walkOwed {
 		return nil
 	}
-	added, dropped := f.held.retrace()
+	added, dropped := f.cache.walk()
 	for _, unwanted := range dropped {
 		// A port that is still held for another reason must not lose its notification.
-		if unwanted.kind != kindPort {
+		if unwanted.Kind != rpc.KindPort {
 			f.due.remove(unwanted)
 		}
 		f.stale.remove(unwanted)
@@ -239,14 +239,14 @@ func (f *Fetcher) follow() error {
 		f.due.add(wanted)
 	}
 	err := f.resubscribe()
-	f.held.retraceOwed = err != nil
+	f.cache.walkOwed = err != nil
 	return err
 }
 
 func (f *Fetcher) resubscribe() error {
 	scopes := map[rpc.Scope]bool{}
-	for wanted := range f.held.wanted {
-		scopes[wanted.scope(f.config.Host)] = true
+	for wanted := range f.cache.wanted {
+		scopes[scopeOf(wanted, f.config.Host)] = true
 	}
 	for scope, cancel := range f.subscriptions {
 		if !scopes[scope] {
@@ -267,10 +267,9 @@ func (f *Fetcher) resubscribe() error {
 }
 
 func (f *Fetcher) deliver(sync *Sync) {
-	update, changed := f.held.takeChanges()
-	if changed || sync != nil || f.taken != f.delivered {
-		update.TunnelType, update.Tickets, update.Sync = f.tunnelType, f.taken, sync
-		f.delivered = f.taken
+	if len(f.cache.changed) > 0 || sync != nil || f.taken != f.delivered {
+		update := Update{Objects{f.cache.changed, f.tunnelType}, f.taken, sync}
+		f.cache.changed, f.delivered = map[rpc.Ref]any{}, f.taken
 		f.config.Deliver(update)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"sync"
 
+	"neutrino/agent/worker"
 	"neutrino/control/rpc"
 )
 
@@ -19,7 +20,7 @@ type requests struct {
 
 // inbox is where other goroutines leave work for the fetcher.
 type inbox struct {
-	wake chan struct{}
+	wake worker.Signal
 
 	mu      sync.Mutex
 	waiting requests
@@ -30,10 +31,7 @@ func (i *inbox) leave(change func(*requests)) {
 	i.mu.Lock()
 	change(&i.waiting)
 	i.mu.Unlock()
-	select {
-	case i.wake <- struct{}{}:
-	default:
-	}
+	i.wake.Raise()
 }
 
 func (i *inbox) take() requests {
@@ -95,10 +93,7 @@ func (i *inbox) Problem() string {
 }
 
 func (i *inbox) noteProblem(err error, log *slog.Logger) {
-	problem := ""
-	if err != nil {
-		problem = err.Error()
-	}
+	problem := worker.ErrorText(err)
 	i.mu.Lock()
 	before := i.problem
 	i.problem = problem

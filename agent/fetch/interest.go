@@ -1,42 +1,44 @@
 package fetch
 
-import "neutrino/control/rpc"
+import (
+	"slices"
 
-// kind is a way of fetching. Work is done in this order, so that what decides the
-// closure is known before ports are listed.
-type kind uint8
-
-const (
-	kindRegistration kind = iota
-	kindHosts
-	kindScheduledRouters
-	kindScheduledBalancers
-	kindPort
-	kindBoundPorts
-	kindRouter
-	kindBalancer
-	kindNetwork
-	kindGroup
-	kindNetworkPorts
-	kindGroupMembers
-	kinds
+	"neutrino/control/rpc"
 )
 
-// interest is one thing to keep current. The kinds that concern the whole host have no id.
-type interest struct {
-	kind kind
-	id   string
-}
+// interest is one thing to keep current: an object, a list of ports, or one of the following.
+type interest = rpc.Ref
 
-// scope is where the interest's changes are cast.
-func (i interest) scope(host string) rpc.Scope {
-	switch i.kind {
-	case kindRegistration, kindHosts:
+var (
+	registration = interest{Kind: "registration"}
+	allHosts     = interest{Kind: rpc.KindHost}
+	// boundPorts are those that the server has bound to this host.
+	boundPorts = interest{Kind: "bound ports"}
+)
+
+// kindScheduled lists what is scheduled to this host. The id is the resource's kind.
+const kindScheduled rpc.Kind = "scheduled"
+
+func scheduled(kind rpc.Kind) interest { return interest{Kind: kindScheduled, ID: string(kind)} }
+
+// resources are by kind. fetchOrder has what decides a host's needs before the long lists of ports.
+var resources, fetchOrder = func() (map[rpc.Kind]*rpc.Resource, []rpc.Kind) {
+	byKind, order := map[rpc.Kind]*rpc.Resource{}, []rpc.Kind{registration.Kind, rpc.KindHost, kindScheduled, rpc.KindPort, boundPorts.Kind}
+	for _, resource := range rpc.Resources {
+		byKind[resource.Kind], order = resource, append(order, resource.Kind)
+	}
+	return byKind, append(order, rpc.KindNetworkPorts, rpc.KindGroupMembers)
+}()
+
+// scopeOf is where the interest's changes are cast.
+func scopeOf(i interest, host string) rpc.Scope {
+	switch i.Kind {
+	case registration.Kind, rpc.KindHost:
 		return rpc.ScopeAll
-	case kindScheduledRouters, kindScheduledBalancers, kindBoundPorts:
+	case kindScheduled, boundPorts.Kind:
 		return rpc.HostScope(host)
 	default:
-		return rpc.ObjectScope(i.id)
+		return rpc.ObjectScope(i.ID)
 	}
 }
 
@@ -66,17 +68,15 @@ func (s sets[K, T]) remove(key K, item T) {
 }
 
 // backlog is interests that are to be fetched.
-type backlog sets[kind, string]
+type backlog sets[rpc.Kind, string]
 
-func (b backlog) add(i interest)    { sets[kind, string](b).add(i.kind, i.id) }
-func (b backlog) remove(i interest) { sets[kind, string](b).remove(i.kind, i.id) }
+func (b backlog) add(i interest)    { sets[rpc.Kind, string](b).add(i.Kind, i.ID) }
+func (b backlog) remove(i interest) { sets[rpc.Kind, string](b).remove(i.Kind, i.ID) }
 func (b backlog) empty() bool       { return len(b) == 0 }
 
 // next returns up to one batch of ids of the first kind that has any.
-func (b backlog) next() (first kind, ids []string) {
-	for first < kinds && len(b[first]) == 0 {
-		first++
-	}
+func (b backlog) next() (first rpc.Kind, ids []string) {
+	first = fetchOrder[slices.IndexFunc(fetchOrder, func(kind rpc.Kind) bool { return len(b[kind]) > 0 })]
 	for id := range b[first] {
 		if ids = append(ids, id); len(ids) == rpc.MaxBatch {
 			break

@@ -19,36 +19,25 @@ type listing struct {
 // step makes one fetch from a backlog that is not empty.
 func (f *Fetcher) step(ctx context.Context, from backlog) error {
 	kind, ids := from.next()
-	held, bus := &f.held, f.config.Bus
+	first := interest{Kind: kind, ID: ids[0]}
 	var err error
-	switch kind {
-	case kindRegistration:
+	switch {
+	case first == registration:
 		err = f.register(ctx)
-	case kindHosts:
+	case first == allHosts:
 		err = f.fetchHosts(ctx)
-	case kindScheduledRouters:
-		err = f.fetchScheduled(ctx, rpc.GetRouterIDs, &held.scheduledRouters)
-	case kindScheduledBalancers:
-		err = f.fetchScheduled(ctx, rpc.GetReadyDevices, &held.scheduledBalancers)
-	case kindPort:
-		err = fetchByID(ctx, bus, rpc.GetDevicesDetailsList, ids, func(p *model.Port) string { return p.ID }, held.putPort)
-	case kindRouter:
-		err = fetchByID(ctx, bus, rpc.SyncRouters, ids, func(r *model.Router) string { return r.ID }, shelve(f, &held.routers))
-	case kindBalancer:
-		err = fetchByID(ctx, bus, rpc.GetLogicalDevice, ids, func(b *model.LoadBalancer) string { return b.ID }, shelve(f, &held.balancers))
-	case kindNetwork:
-		err = fetchByID(ctx, bus, rpc.GetNetworksDetailsList, ids, func(n *model.Network) string { return n.ID }, shelve(f, &held.networks))
-	case kindGroup:
-		err = fetchByID(ctx, bus, rpc.SecurityGroupRulesForDevices, ids,
-			func(g *model.SecurityGroup) string { return g.ID }, shelve(f, &held.groups))
+	case kind == kindScheduled:
+		ids, err = ids[:1], f.fetchScheduled(ctx, resources[rpc.Kind(first.ID)])
+	case resources[kind] != nil:
+		err = f.fetchObjects(ctx, resources[kind], ids)
 	default:
-		return f.fetchPage(ctx, interest{kind, ids[0]})
+		return f.fetchPage(ctx, first)
 	}
 	if err != nil {
 		return err
 	}
 	for _, id := range ids {
-		f.done(interest{kind, id})
+		f.done(interest{Kind: kind, ID: id})
 	}
 	return nil
 }
@@ -58,27 +47,15 @@ func (f *Fetcher) done(fetched interest) {
 	f.stale.remove(fetched)
 }
 
-// shelve returns a function that stores an object which may lead to others.
-func shelve[V any](f *Fetcher, on *shelf[V]) func(string, *V) {
-	return func(id string, object *V) {
-		if on.put(id, object) {
-			f.held.retraceOwed, f.aheadOfLog = true, true
-		}
-	}
-}
-
-// fetchByID puts each of the objects, or nil for one that does not exist.
-func fetchByID[V any](ctx context.Context, bus Bus, call rpc.Call[rpc.IDs, []V], ids []string, idOf func(*V) string, put func(string, *V)) error {
-	objects, err := call.Do(ctx, bus, rpc.IDs{IDs: ids})
+func (f *Fetcher) fetchObjects(ctx context.Context, resource *rpc.Resource, ids []string) error {
+	found, err := resource.Fetch(ctx, f.config.Bus, ids)
 	if err != nil {
 		return err
 	}
-	found := make(map[string]*V, len(objects))
-	for _, object := range objects {
-		found[idOf(&object)] = &object
-	}
 	for _, id := range ids {
-		put(id, found[id])
+		if f.cache.put(rpc.Ref{Kind: resource.Kind, ID: id}, found[id]) && resource.Kind != rpc.KindPort {
+			f.cache.walkOwed, f.aheadOfLog = true, true
+		}
 	}
 	return nil
 }
@@ -90,11 +67,11 @@ func (f *Fetcher) fetchPage(ctx context.Context, of interest) error {
 		f.listings[of] = progress
 	}
 	call, query := rpc.GetDevicesOnHost, rpc.PortQuery{Marker: progress.marker}
-	switch of.kind {
-	case kindNetworkPorts:
-		call, query.NetworkID = rpc.GetPortsBySubnet, of.id
-	case kindGroupMembers:
-		call, query.SecurityGroupID = rpc.GetSecurityGroupMembers, of.id
+	switch of.Kind {
+	case rpc.KindNetworkPorts:
+		call, query.NetworkID = rpc.GetPortsBySubnet, of.ID
+	case rpc.KindGroupMembers:
+		call, query.SecurityGroupID = rpc.GetSecurityGroupMembers, of.ID
 	}
 	page, err := call.Do(ctx, f.config.Bus, query)
 	if err != nil {
@@ -102,15 +79,15 @@ func (f *Fetcher) fetchPage(ctx context.Context, of interest) error {
 	}
 	for _, port := range page.Ports {
 		progress.seen.add(port.ID)
-		f.held.putPort(port.ID, &port)
+		f.cache.put(rpc.Ref{Kind: rpc.KindPort, ID: port.ID}, &port)
 	}
 	if progress.marker = page.Next; page.Next != "" {
 		return nil
 	}
 	// A port that the pages missed may be gone, or newer than they are.
-	for id := range f.held.listed[of] {
+	for id := range f.cache.listed[of] {
 		if !progress.seen.has(id) {
-			f.due.add(interest{kindPort, id})
+			f.due.add(interest{Kind: rpc.KindPort, ID: id})
 		}
 	}
 	delete(f.listings, of)
@@ -118,10 +95,10 @@ func (f *Fetcher) fetchPage(ctx context.Context, of interest) error {
 	return nil
 }
 
-func (f *Fetcher) fetchScheduled(ctx context.Context, call rpc.Call[rpc.None, []string], into *[]string) error {
-	ids, err := call.Do(ctx, f.config.Bus, rpc.None{})
-	if err == nil && !slices.Equal(ids, *into) {
-		*into, f.held.retraceOwed = ids, true
+func (f *Fetcher) fetchScheduled(ctx context.Context, resource *rpc.Resource) error {
+	ids, err := resource.Scheduled.Do(ctx, f.config.Bus, rpc.None{})
+	if err == nil && !slices.Equal(ids, f.cache.scheduled[resource.Kind]) {
+		f.cache.scheduled[resource.Kind], f.cache.walkOwed = ids, true
 	}
 	return err
 }
@@ -142,7 +119,7 @@ func (f *Fetcher) register(ctx context.Context) error {
 			return err
 		}
 	}
-	f.due.add(interest{kind: kindHosts})
+	f.due.add(allHosts)
 	return nil
 }
 
@@ -166,16 +143,17 @@ func (f *Fetcher) fetchHosts(ctx context.Context) error {
 		listed.add(host.Name)
 	}
 	if !listed.has(f.config.Host) {
-		f.due.add(interest{kind: kindRegistration})
+		f.due.add(registration)
 		return fmt.Errorf("the server has forgotten host %s, which will register again", f.config.Host)
 	}
 	for _, host := range hosts {
-		f.held.hosts.put(host.Name, &host)
+		f.cache.put(rpc.Ref{Kind: rpc.KindHost, ID: host.Name}, &host)
 	}
-	for name := range f.held.hosts.items {
+	for name := range f.hosts {
 		if !listed.has(name) {
-			f.held.hosts.put(name, nil)
+			f.cache.put(rpc.Ref{Kind: rpc.KindHost, ID: name}, nil)
 		}
 	}
+	f.hosts = listed
 	return nil
 }

@@ -8,11 +8,12 @@ import (
 	"slices"
 	"strings"
 
+	"neutrino/agent/local"
 	"neutrino/agent/state"
 	"neutrino/control/model"
 )
 
-// Objects are what the server has told a host.
+// Objects are the kinds that the commands can name, of those that the server has told a host.
 type Objects struct {
 	Host      string                 `json:"host"`
 	Hosts     []*model.Host          `json:"hosts"`
@@ -22,35 +23,7 @@ type Objects struct {
 	Routers   []*model.Router        `json:"routers"`
 	Balancers []*model.LoadBalancer  `json:"load_balancers"`
 	// Announcers are as a running agent has elected them.
-	Announcers []Announcer `json:"announcers,omitempty"`
-}
-
-// Announcer is the host that answers for an address on a physical network.
-type Announcer struct {
-	VNI     uint32     `json:"vni"`
-	Address netip.Addr `json:"address"`
-	Host    string     `json:"host"`
-}
-
-// ObjectsOf lists a replica, less its secrets. Its objects never change, so any goroutine may read the result.
-func ObjectsOf(r *state.Replica) Objects {
-	hosts := all(r.Hosts)
-	for i, host := range hosts {
-		hosts[i] = new(*host)
-		hosts[i].Secret = nil
-	}
-	return Objects{
-		Host: r.Self, Hosts: hosts, Networks: all(r.Networks), Ports: all(r.Ports),
-		Groups: all(r.Groups), Routers: all(r.Routers), Balancers: all(r.Balancers),
-	}
-}
-
-func all[V any](collection *state.Collection[V]) []*V {
-	objects := make([]*V, 0, collection.Len())
-	for _, id := range collection.IDs() {
-		objects = append(objects, collection.Get(nil, id))
-	}
-	return objects
+	Announcers []local.Announcer `json:"announcers,omitempty"`
 }
 
 // Kind is a type of object, as the API's collections are named, in the singular.

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"neutrino/agent/tables"
 	"neutrino/loader"
 )
 
@@ -122,7 +123,7 @@ func (w *DropWatch) Next(ctx context.Context) (Drop, error) {
 
 func (h *Host) describeDrop(ctx context.Context, event loader.Drop) (Drop, error) {
 	drop := Drop{Time: time.Now(), Reason: event.Reason, Frame: h.ReadFrame(event.Frame), Length: event.Length, Data: event.Frame}
-	entry, atPort := loader.Find(h.Pins, h.Pins.Ports, uint32(event.Ifindex))
+	entry, atPort := tables.Ports.Find(h.Pins, uint32(event.Ifindex))
 	_, named := h.Links[event.Ifindex]
 	// A port that was plugged after the directory was read may be the one that the frame is for.
 	forStranger := drop.Reason == "ingress_denied" && h.portsByMAC[drop.DestinationMAC] == nil && drop.DestinationMAC[0]&1 == 0

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"neutrino/agent/hostnet"
+	"neutrino/agent/tables"
 	"neutrino/loader"
 )
 
@@ -48,7 +49,7 @@ func (h *Host) Refresh(ctx context.Context) error {
 	}
 	h.Directory, h.read = NewDirectory(h.objects(ctx)), time.Now()
 	h.announcesHere = func(vni uint32, address netip.Addr) (announces, known bool) {
-		entry, known := loader.Find(h.Pins, h.Pins.Addresses, loader.NewAddressKey(vni, address))
+		entry, known := tables.Addresses.Find(h.Pins, loader.NewAddressKey(vni, address))
 		return entry.Announce, known
 	}
 	return nil

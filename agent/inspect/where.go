@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"neutrino/agent/state"
+	"neutrino/agent/tables"
 	"neutrino/control/model"
 )
 
@@ -174,7 +174,7 @@ func (d *Directory) place(owner Owner, address netip.Addr, networkID string, hos
 		return owner
 	}
 	for _, name := range hosts {
-		if state.HasLink(d.Hosts.Get(nil, name), network) && !slices.Contains(owner.Candidates, name) {
+		if d.Hosts.Get(nil, name).HasLink(network) && !slices.Contains(owner.Candidates, name) {
 			owner.Candidates = append(owner.Candidates, name)
 		}
 	}
@@ -212,7 +212,7 @@ type Announced struct {
 
 // Announced lists the addresses of routers, load balancers and floating IPs that the tables have this host announce.
 func (h *Host) Announced() ([]Announced, error) {
-	entries, err := h.Pins.Addresses.All()
+	entries, err := tables.Addresses.In(h.Pins.Tables).All()
 	announced := []Announced{}
 	for key, entry := range entries {
 		if address := key.Ip.Addr(); entry.Announce && !address.IsLinkLocalUnicast() {

@@ -3,35 +3,40 @@ package l2
 import (
 	"slices"
 
-	"neutrino/agent/apply"
 	"neutrino/agent/rules"
+	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
 
 // group plans the rule sets of a group that a port of this host is in.
-func (p planner) group(id string) (*apply.Entries, error) {
+func (p planner) group(id string) {
 	if !p.isLocalGroup(id) {
-		return nil, nil
+		return
 	}
-	entries := &apply.Entries{}
-	return entries, rules.SecurityGroup(entries, p.Groups.Get(p.view, id), p.groupNumber)
+	group := p.Groups.Get(p.View, id)
+	if p.Fail(rules.SecurityGroup(p.Entries, group, p.groupNumber)); p.Err != nil {
+		// These keys lead to the old rules, which stay in force.
+		for _, direction := range []loader.Direction{loader.DirectionIngress, loader.DirectionEgress} {
+			tables.RuleSets.Put(p.Entries, loader.RuleSetKey{Owner: group.Number, Direction: direction}, loader.RuleSet{})
+		}
+	}
 }
 
-func (p planner) isLocalGroup(id string) bool { return len(p.LocalGroups.Get(p.view, id)) > 0 }
+func (p planner) isLocalGroup(id string) bool { return len(p.LocalGroups.Get(p.View, id)) > 0 }
 
-func (p planner) groupNumber(id string) model.Number { return p.GroupNumber(p.view, id) }
+func (p planner) groupNumber(id string) model.Number { return p.GroupNumber(p.View, id) }
 
 // putMemberships adds the port's addresses to each of its groups that a local rule names.
 // The port owns these rows, so joining a group costs the same whatever its size.
-func (p planner) putMemberships(entries *apply.Entries, port *model.Port) {
+func (p planner) putMemberships(port *model.Port) {
 	for _, id := range port.SecurityGroupIDs {
-		if !slices.ContainsFunc(p.RemoteUsers.Get(p.view, id), p.isLocalGroup) {
+		if !slices.ContainsFunc(p.RemoteUsers.Get(p.View, id), p.isLocalGroup) {
 			continue
 		}
 		if number := p.groupNumber(id); number != 0 {
 			for _, source := range sourcesOf(port) {
-				entries.PrefixSets.Put(loader.NewPrefixKey(number, source.Prefix), true)
+				tables.PrefixSets.Put(p.Entries, loader.NewPrefixKey(number, source.Prefix), true)
 			}
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"neutrino/agent/dhcp"
 	"neutrino/agent/hostnet"
 	"neutrino/agent/manager"
+	"neutrino/agent/plan"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
@@ -64,7 +65,7 @@ func (g *guests) review(id string) {
 	if old != nil && g.byDevice[old.ifindex] == old {
 		delete(g.byDevice, old.ifindex)
 	}
-	p := planner{Replica: g.env.Replica}
+	p := planner{plan.Draft{Replica: g.env.Replica}}
 	port := p.Ports.Get(nil, id)
 	if port == nil || port.Host != p.Self {
 		return

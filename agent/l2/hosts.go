@@ -3,8 +3,8 @@ package l2
 import (
 	"fmt"
 
-	"neutrino/agent/apply"
 	"neutrino/agent/state"
+	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
@@ -14,33 +14,32 @@ var tunnelTypes = map[model.TunnelType]loader.TunnelType{
 }
 
 // wiring plans the settings, and what the uplinks carry apart from networks.
-func (p planner) wiring() (*apply.Entries, error) {
-	wiring, entries := p.Wiring.Get(p.view, p.Self), &apply.Entries{}
+func (p planner) wiring() {
+	wiring := p.Wiring.Get(p.View, p.Self)
 	tunnelType, known := tunnelTypes[wiring.TunnelType]
 	if !known {
-		return nil, fmt.Errorf("the deployment sends %q tunnels, which this agent cannot: upgrade it", wiring.TunnelType)
+		p.Fail(fmt.Errorf("the deployment sends %q tunnels, which this agent cannot: upgrade it", wiring.TunnelType))
 	}
-	entries.Settings.Put(0, loader.Settings{
+	tables.Settings.Put(p.Entries, 0, loader.Settings{
 		TunnelIp: loader.IPOf(wiring.TunnelIP), Mac: loader.MACOf(p.ownMAC()), TunnelType: tunnelType,
 		TrunkIfindex: wiring.TrunkIfindex, FlowQuota: wiring.FlowQuota, Timeouts: wiring.Timeouts,
 	})
 	for _, link := range wiring.Physical {
 		if link.LegIfindex != 0 {
-			entries.Legs.Put(link.LegIfindex, link.Ifindex)
+			tables.Legs.Put(p.Entries, link.LegIfindex, link.Ifindex)
 		}
 	}
 	for _, uplink := range wiring.Underlay {
 		if !p.carriesNetwork(wiring, uplink) {
-			entries.Segments.Put(segmentKey(uplink), loader.Segment{Underlay: true})
+			tables.Segments.Put(p.Entries, segmentKey(uplink), loader.Segment{Underlay: true})
 		}
 	}
-	return entries, nil
 }
 
 // carriesNetwork reports whether a network's plan owns the segment.
 func (p planner) carriesNetwork(wiring *state.Wiring, uplink state.Uplink) bool {
 	for name, link := range wiring.Physical {
-		if link.Ifindex == uplink.Ifindex && len(p.SegmentNetworks.Get(p.view, state.SegmentID(name, uplink.VLAN))) > 0 {
+		if link.Ifindex == uplink.Ifindex && len(p.SegmentNetworks.Get(p.View, state.SegmentID(name, uplink.VLAN))) > 0 {
 			return true
 		}
 	}
@@ -53,24 +52,22 @@ func segmentKey(uplink state.Uplink) loader.SegmentKey {
 
 // ownMAC is what this host sends to physical networks from.
 func (p planner) ownMAC() model.MAC {
-	if self := p.Hosts.Get(p.view, p.Self); self != nil {
+	if self := p.Hosts.Get(p.View, p.Self); self != nil {
 		return self.MAC
 	}
 	return model.MAC{}
 }
 
-func (p planner) host(name string) *apply.Entries {
-	host := p.Hosts.Get(p.view, name)
+func (p planner) host(name string) {
+	host := p.Hosts.Get(p.View, name)
 	if name == p.Self || !host.TunnelIP.IsValid() {
-		return nil
+		return
 	}
 	entry := loader.Host{TunnelIp: loader.IPOf(host.TunnelIP)}
-	if hop := p.NextHops.Get(p.view, host.TunnelIP.String()); hop != nil {
+	if hop := p.NextHops.Get(p.View, host.TunnelIP.String()); hop != nil {
 		entry.NextHop, entry.Source = loader.MACOf(hop.Destination), loader.MACOf(hop.Source)
 		entry.Ifindex, entry.Vlan, entry.Mtu = hop.Ifindex, hop.VLAN, hop.MTU
 	}
-	entries := &apply.Entries{}
-	entries.Hosts.Put(uint32(host.Number), entry)
-	entries.Peers.Put(entry.TunnelIp, uint32(host.Number))
-	return entries
+	tables.Hosts.Put(p.Entries, uint32(host.Number), entry)
+	tables.Peers.Put(p.Entries, entry.TunnelIp, uint32(host.Number))
 }

@@ -4,10 +4,11 @@
 package l2
 
 import (
-	"neutrino/agent/apply"
 	"neutrino/agent/manager"
+	"neutrino/agent/plan"
 	"neutrino/agent/state"
 	"neutrino/control/model"
+	"neutrino/control/rpc"
 )
 
 // Sender transmits a frame on a device, as hostnet.Sender does.
@@ -54,44 +55,37 @@ func (m *Manager) State() model.AgentState {
 	return model.AgentState{AgentType: model.AgentL2, Binary: "neutron-openvswitch-agent", Topic: "N/A", Configurations: configurations}
 }
 
-// Plan implements state.Planner.
-func (*Manager) Plan(replica *state.Replica, view *state.View, object state.Ref) (*apply.Entries, error) {
-	if !replica.Has(object) {
-		return nil, nil
-	}
-	p := planner{replica, view}
+// Plan implements plan.Planner.
+func (*Manager) Plan(replica *state.Replica, view *state.View, object state.Ref) *plan.Plan {
+	p := planner{plan.NewDraft(replica, view)}
 	switch object.Kind {
 	case state.KindWiring:
-		return p.wiring()
-	case state.KindHost:
-		return p.host(object.ID), nil
-	case state.KindNetwork:
-		return p.network(object.ID)
-	case state.KindPort:
-		return p.port(object.ID)
-	case state.KindGroup:
-		return p.group(object.ID)
+		p.wiring()
+	case rpc.KindHost:
+		p.host(object.ID)
+	case rpc.KindNetwork:
+		p.network(object.ID)
+	case rpc.KindPort:
+		p.port(object.ID)
+	case rpc.KindGroup:
+		p.group(object.ID)
 	case state.KindPlug:
 		// It owns no entries, but its outcome is when the port's status is looked at.
-		return &apply.Entries{}, nil
 	default:
-		return nil, nil
+		return nil
 	}
+	return p.Plan
 }
 
-// planner reads the replica for one plan.
-type planner struct {
-	*state.Replica
-	view *state.View
-}
+type planner struct{ plan.Draft }
 
 // Applied implements manager.Manager.
-func (m *Manager) Applied(outcomes []manager.Outcome) {
+func (m *Manager) Applied(outcomes []plan.Outcome) {
 	var ports []string
 	sharedChanged := false
 	for _, outcome := range outcomes {
 		object := outcome.Object
-		if object.Kind == state.KindPort || object.Kind == state.KindPlug {
+		if object.Kind == rpc.KindPort || object.Kind == state.KindPlug {
 			ports = append(ports, object.ID)
 		} else if (m.failed[object] == nil) != (outcome.Err == nil) {
 			sharedChanged = true

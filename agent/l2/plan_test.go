@@ -9,6 +9,7 @@ import (
 	"neutrino/agent/hostnet"
 	"neutrino/agent/managertest"
 	"neutrino/agent/state"
+	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 	"neutrino/loader"
@@ -84,7 +85,7 @@ func TestOneSegmentCanBeUnderlayAndNetwork(t *testing.T) {
 		want    loader.Segment
 	}{{nil, loader.Segment{Underlay: true}}, {publicNetwork("public"), loader.Segment{Underlay: true, Vni: publicVNI}}, {nil, loader.Segment{Underlay: true}}} {
 		r.Networks.Set("public", step.network)
-		if got := managertest.Rows(r, r.Tables.Segments); len(got) != 1 || got[loader.SegmentKey{Ifindex: uplink}] != step.want {
+		if got := managertest.Rows(r, tables.Segments); len(got) != 1 || got[loader.SegmentKey{Ifindex: uplink}] != step.want {
 			t.Errorf("the segments are %+v, not %+v", got, step.want)
 		}
 	}
@@ -93,7 +94,7 @@ func TestOneSegmentCanBeUnderlayAndNetwork(t *testing.T) {
 func TestANetworkWithNoLinkHereIsRoutedThroughAHostWithOne(t *testing.T) {
 	r := newRig(t)
 	r.Networks.Set("public", publicNetwork("other"))
-	routes := managertest.Rows(r, r.Tables.Routes)
+	routes := managertest.Rows(r, tables.Routes)
 	want := loader.Route{
 		Kind: loader.RouteVia, External: true, Vni: publicVNI, Mac: loader.MACOf(model.MAC{0: 2, 5: 1}), ViaHost: 3,
 		NextHop: loader.IPOf(netip.MustParseAddr("203.0.113.1")),
@@ -112,7 +113,7 @@ func TestAFloodListHasHostsWithPortsFirst(t *testing.T) {
 	putPort(r, "own", 5, "h1")
 	putPort(r, "near", 6, "h4")
 	putPort(r, "far", 7, "h3", func(port *model.Port) { port.NetworkID = "beyond" })
-	list := managertest.Rows(r, r.Tables.FloodLists)[tenantVNI]
+	list := managertest.Rows(r, tables.FloodLists)[tenantVNI]
 	if got := list.Hosts[:list.Total]; list.WithPorts != 1 || !slices.Equal(got, []uint16{4, 3, 2}) {
 		t.Errorf("the list is %v, of which %d have ports", got, list.WithPorts)
 	}
@@ -121,7 +122,7 @@ func TestAFloodListHasHostsWithPortsFirst(t *testing.T) {
 func TestAPairIsSharedUnlessItsAddressIsInUse(t *testing.T) {
 	r := newRig(t)
 	kindOf := func(n byte) loader.AddressKind {
-		return managertest.Rows(r, r.Tables.Addresses)[loader.NewAddressKey(tenantVNI, tenantIP(n))].Kind
+		return managertest.Rows(r, tables.Addresses)[loader.NewAddressKey(tenantVNI, tenantIP(n))].Kind
 	}
 	putPort(r, "a", 5, "h2", withPair(9))
 	putPort(r, "holder", 9, "")
@@ -147,7 +148,7 @@ func TestAPairsMACHasAnEndpointOnlyWhileOnePortHasIt(t *testing.T) {
 		want       uint32
 	}{{"", 2}, {"h3", 0}, {"", 2}} {
 		putPort(r, "rival", 6, step.rivalsHost, withPair(9))
-		if got := managertest.Rows(r, r.Tables.Endpoints)[loader.NewEndpointKey(tenantVNI, virtualMAC)]; got.Host != step.want {
+		if got := managertest.Rows(r, tables.Endpoints)[loader.NewEndpointKey(tenantVNI, virtualMAC)]; got.Host != step.want {
 			t.Errorf("with a rival on %q the endpoint is %+v", step.rivalsHost, got)
 		}
 	}
@@ -161,8 +162,8 @@ func TestALocalPort(t *testing.T) {
 	want := loader.Port{
 		Number: 5, Vni: tenantVNI, LegIfindex: 8, Mac: loader.MACOf(port.MAC), Mtu: 1450, Filtered: true, HasPeer: true, AnswerDhcpv4: true, GroupCount: 1,
 	}
-	if want.Groups[0] = 30; managertest.Rows(r, r.Tables.Ports)[7] != want {
-		t.Errorf("the ports are %+v", managertest.Rows(r, r.Tables.Ports))
+	if want.Groups[0] = 30; managertest.Rows(r, tables.Ports)[7] != want {
+		t.Errorf("the ports are %+v", managertest.Rows(r, tables.Ports))
 	}
 	sources := map[loader.SourceKey]bool{
 		loader.NewSourceKey(5, port.MAC, alone(tenantIP(5))):                     true,
@@ -170,7 +171,7 @@ func TestALocalPort(t *testing.T) {
 		loader.NewSourceKey(5, virtualMAC, alone(tenantIP(9))):                   true,
 		loader.NewSourceKey(5, virtualMAC, alone(hostnet.LinkLocal(virtualMAC))): true,
 	}
-	if got := managertest.Rows(r, r.Tables.Sources); !maps.Equal(got, sources) {
+	if got := managertest.Rows(r, tables.Sources); !maps.Equal(got, sources) {
 		t.Errorf("the sources are %+v", got)
 	}
 }
@@ -187,7 +188,7 @@ func TestMembersAreListedOnlyForALocalRule(t *testing.T) {
 		members, rules int
 	}{{"h2", 0, 0}, {"h1", 2, 1}, {"h2", 0, 0}} {
 		putPort(r, "server", 6, step.serversHost, inGroup("servers"))
-		members, rules := managertest.Rows(r, r.Tables.PrefixSets), managertest.Rows(r, r.Tables.Rules)
+		members, rules := managertest.Rows(r, tables.PrefixSets), managertest.Rows(r, tables.Rules)
 		if len(members) != step.members || len(rules) != step.rules {
 			t.Errorf("with the server on %s there are members %v and rules %v", step.serversHost, members, rules)
 		}

@@ -5,50 +5,48 @@ import (
 	"net/netip"
 	"slices"
 
-	"neutrino/agent/apply"
 	"neutrino/agent/dhcp"
 	"neutrino/agent/hostnet"
 	"neutrino/agent/state"
+	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
 
-// port never returns nil, so that every change of a port has an outcome.
-func (p planner) port(id string) (*apply.Entries, error) {
-	port, entries := p.Ports.Get(p.view, id), &apply.Entries{}
-	p.putMemberships(entries, port)
-	place, placed := p.Place(p.view, port)
+func (p planner) port(id string) {
+	port := p.Ports.Get(p.View, id)
+	p.putMemberships(port)
+	place, placed := p.Place(p.View, port)
 	if !placed {
-		return entries, nil
+		return
 	}
-	network := p.Networks.Get(p.view, port.NetworkID)
+	network := p.Networks.Get(p.View, port.NetworkID)
 	endpoint := loader.Endpoint{Kind: loader.EndpointPort, Host: uint32(place.Host), Ifindex: place.Ifindex}
-	entries.Endpoints.Put(loader.NewEndpointKey(network.VNI, port.MAC), endpoint)
+	tables.Endpoints.Put(p.Entries, loader.NewEndpointKey(network.VNI, port.MAC), endpoint)
 	address := loader.Address{Kind: loader.AddressPort, Mac: place.Mac, Number: port.Number, Place: place}
 	if port.DeviceOwner == model.OwnerProbe {
 		address.Kind = loader.AddressProbe
 	}
 	for _, fixed := range port.FixedIPs {
-		entries.Addresses.Put(loader.NewAddressKey(network.VNI, fixed.Address), address)
+		tables.Addresses.Put(p.Entries, loader.NewAddressKey(network.VNI, fixed.Address), address)
 	}
 	for _, pair := range port.AddressPairs {
 		if pair.Prefix.IsSingleIP() && !p.addressTaken(network, pair.Prefix.Addr()) {
-			entries.Addresses.Put(loader.NewAddressKey(network.VNI, pair.Prefix.Addr()), loader.Address{Kind: loader.AddressShared})
+			tables.Addresses.Put(p.Entries, loader.NewAddressKey(network.VNI, pair.Prefix.Addr()), loader.Address{Kind: loader.AddressShared})
 		}
 		if pair.MAC != port.MAC && !p.macShared(network, pair.MAC) {
-			entries.Endpoints.Put(loader.NewEndpointKey(network.VNI, pair.MAC), endpoint)
+			tables.Endpoints.Put(p.Entries, loader.NewEndpointKey(network.VNI, pair.MAC), endpoint)
 		}
 	}
-	if port.Host != p.Self {
-		return entries, nil
+	if port.Host == p.Self {
+		p.putLocal(port, network)
 	}
-	return entries, p.putLocal(entries, port, network)
 }
 
 // addressTaken reports whether a bound port, a VIP or a router has the address, which a pair then cannot draw away.
 func (p planner) addressTaken(network *model.Network, address netip.Addr) bool {
-	for _, id := range p.AddressPorts.Get(p.view, state.AddressID(network.ID, address)) {
-		if owner := p.Ports.Get(p.view, id); owner.Host != "" || owner.DeviceOwner == model.OwnerVIP {
+	for _, id := range p.AddressPorts.Get(p.View, state.AddressID(network.ID, address)) {
+		if owner := p.Ports.Get(p.View, id); owner.Host != "" || owner.DeviceOwner == model.OwnerVIP {
 			return true
 		}
 	}
@@ -59,7 +57,7 @@ func (p planner) addressTaken(network *model.Network, address netip.Addr) bool {
 
 // macShared reports whether anything but the one port has its pair's MAC. OVS then learns where it is.
 func (p planner) macShared(network *model.Network, mac model.MAC) bool {
-	return len(p.MACPorts.Get(p.view, state.MACID(network.ID, mac))) > 1 ||
+	return len(p.MACPorts.Get(p.View, state.MACID(network.ID, mac))) > 1 ||
 		slices.ContainsFunc(p.routerPorts(network), func(port model.RouterInterface) bool { return port.MAC == mac })
 }
 
@@ -75,35 +73,34 @@ func (p planner) routerPorts(network *model.Network) []model.RouterInterface {
 	return ports
 }
 
-func (p planner) putLocal(entries *apply.Entries, port *model.Port, network *model.Network) error {
-	device := p.Devices.Get(p.view, port.ID)
+func (p planner) putLocal(port *model.Port, network *model.Network) {
+	device := p.Devices.Get(p.View, port.ID)
 	entry := loader.Port{
 		Number: port.Number, Vni: network.VNI, LegIfindex: device.LegIfindex, Mac: loader.MACOf(port.MAC), Mtu: uint16(network.MTU),
 		Filtered: port.PortSecurity, HasPeer: device.HasPeer, Physical: network.Type.IsPhysical(),
 	}
 	entry.AnswerDhcpv4, entry.AnswerDhcpv6, entry.AnswerRouterSolicitations = dhcp.Answers(*port, *network, p.routerMACs(network))
 	if len(port.SecurityGroupIDs) > len(entry.Groups) {
-		return fmt.Errorf("it has %d security groups, and a port can have %d: remove some", len(port.SecurityGroupIDs), len(entry.Groups))
+		p.Fail(fmt.Errorf("it has %d security groups, and a port can have %d: remove some", len(port.SecurityGroupIDs), len(entry.Groups)))
 	}
 	for _, id := range port.SecurityGroupIDs {
-		if number := p.groupNumber(id); number != 0 {
+		if number := p.groupNumber(id); number != 0 && p.Err == nil {
 			entry.Groups[entry.GroupCount] = number
 			entry.GroupCount++
 		}
 	}
-	entries.Ports.Put(device.Ifindex, entry)
+	tables.Ports.Put(p.Entries, device.Ifindex, entry)
 	if device.LegIfindex != 0 {
-		entries.Legs.Put(device.LegIfindex, device.Ifindex)
+		tables.Legs.Put(p.Entries, device.LegIfindex, device.Ifindex)
 	}
 	for _, source := range sourcesOf(port) {
-		entries.Sources.Put(loader.NewSourceKey(port.Number, source.MAC, source.Prefix), true)
+		tables.Sources.Put(p.Entries, loader.NewSourceKey(port.Number, source.MAC, source.Prefix), true)
 	}
 	for _, mac := range macsOf(port) {
-		entries.Sources.Put(loader.NewSourceKey(port.Number, mac, alone(hostnet.LinkLocal(mac))), true)
+		tables.Sources.Put(p.Entries, loader.NewSourceKey(port.Number, mac, alone(hostnet.LinkLocal(mac))), true)
 	}
-	entries.Tallies.Put(port.Number, loader.Present{})
-	entries.Counters.Put(loader.CounterKey{Object: port.Number}, loader.Present{})
-	return nil
+	tables.Tallies.Put(p.Entries, port.Number, loader.Present{})
+	tables.Counters.Put(p.Entries, loader.CounterKey{Object: port.Number}, loader.Present{})
 }
 
 // sourcesOf returns the port's fixed addresses and its pairs.

@@ -62,10 +62,10 @@ func (m *Manager) Problem(portID string) error {
 		return fmt.Errorf("this host has no link to physical network %q: add it to bridge_mappings, or plug the port elsewhere", network.PhysicalNetwork)
 	}
 	needs := []state.Ref{
-		{Kind: state.KindPort, ID: portID}, {Kind: state.KindNetwork, ID: port.NetworkID}, {Kind: state.KindWiring, ID: replica.Self},
+		{Kind: rpc.KindPort, ID: portID}, {Kind: rpc.KindNetwork, ID: port.NetworkID}, {Kind: state.KindWiring, ID: replica.Self},
 	}
 	for _, group := range port.SecurityGroupIDs {
-		needs = append(needs, state.Ref{Kind: state.KindGroup, ID: group})
+		needs = append(needs, state.Ref{Kind: rpc.KindGroup, ID: group})
 	}
 	for _, need := range needs {
 		if err := m.failed[need]; err != nil {
@@ -75,7 +75,7 @@ func (m *Manager) Problem(portID string) error {
 	return nil
 }
 
-func (m *Manager) judge(port *model.Port) report {
+func (m *Manager) reportFor(port *model.Port) report {
 	if port == nil {
 		return reportNothing
 	}
@@ -102,7 +102,7 @@ func (m *Manager) judge(port *model.Port) report {
 // review tells the server about the port if it has anything to learn.
 func (m *Manager) review(id string) {
 	port := m.env.Replica.Ports.Get(nil, id)
-	next := m.judge(port)
+	next := m.reportFor(port)
 	last, reported := m.reports[id]
 	switch {
 	case next == reportNothing:

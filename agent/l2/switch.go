@@ -3,6 +3,7 @@ package l2
 import (
 	"neutrino/agent/ovs"
 	"neutrino/agent/state"
+	"neutrino/control/rpc"
 )
 
 // Desired returns what the switch should carry: each port that has its place on this host.
@@ -31,6 +32,6 @@ func Desired(replica *state.Replica) ovs.Desired {
 
 // Concerns reports whether a change in the replica can alter what Desired returns.
 func Concerns(replica *state.Replica, changed state.Ref) bool {
-	return changed.Kind == state.KindDevice || changed.Kind == state.KindNetwork ||
-		changed.Kind == state.KindPort && replica.Devices.Get(nil, changed.ID) != nil
+	return changed.Kind == state.KindDevice || changed.Kind == rpc.KindNetwork ||
+		changed.Kind == rpc.KindPort && replica.Devices.Get(nil, changed.ID) != nil
 }

@@ -97,7 +97,7 @@ func addPort(rig *managertest.Rig, host string, changes ...func(*model.Port)) {
 	}
 	rig.Ports.Set(port.ID, port)
 	if host == rig.Self {
-		rig.Devices.Set(port.ID, &state.Device{Ifindex: portIfindex})
+		rig.Devices.Set(port.ID, &state.Device{PortID: port.ID, Ifindex: portIfindex})
 	}
 	rig.Settle()
 }

@@ -1,6 +1,8 @@
 package l3
 
 import (
+	"cmp"
+	"fmt"
 	"maps"
 	"time"
 
@@ -15,21 +17,12 @@ const lendPatience = 2 * time.Second
 // lender asks for more SNAT blocks on behalf of this host's ports.
 type lender struct {
 	env   manager.Env
-	ports directory // by ifindex
 	asked map[rpc.SNATRequest]time.Time
 	now   time.Time
 }
 
 func newLender(env manager.Env) *lender {
-	return &lender{env: env, ports: newDirectory(), asked: map[rpc.SNATRequest]time.Time{}}
-}
-
-func (l *lender) deviceChanged(portID string) {
-	var ifindex uint32
-	if device := l.env.Replica.Devices.Get(nil, portID); device != nil {
-		ifindex = device.Ifindex
-	}
-	l.ports.set(portID, ifindex)
+	return &lender{env: env, asked: map[rpc.SNATRequest]time.Time{}}
 }
 
 func (l *lender) tick(now time.Time) {
@@ -39,7 +32,7 @@ func (l *lender) tick(now time.Time) {
 
 // runningLow doubles the port's blocks.
 func (l *lender) runningLow(ifindex uint32, routerNumber model.Number) {
-	port := l.env.Replica.Ports.Get(nil, l.ports.ids[ifindex])
+	port := l.env.Replica.Ports.Get(nil, cmp.Or(l.env.Replica.DevicePorts.Get(nil, fmt.Sprint(ifindex))...))
 	if port == nil {
 		return
 	}

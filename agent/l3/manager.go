@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"neutrino/agent/announce"
-	"neutrino/agent/apply"
 	"neutrino/agent/manager"
+	"neutrino/agent/plan"
 	"neutrino/agent/state"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
@@ -25,7 +25,6 @@ type Manager struct {
 	resolver  *resolver
 	lender    *lender
 	usage     *usage
-	disabled  bool
 	// served is what each written object adds to the heartbeat's counts.
 	served            map[state.Ref]counts
 	externalNetworkID string
@@ -43,54 +42,44 @@ func New(env manager.Env) *Manager {
 	}
 }
 
-// Plan implements state.Planner.
-func (m *Manager) Plan(replica *state.Replica, view *state.View, object state.Ref) (entries *apply.Entries, err error) {
-	p := planner{replica, view, m.disabled}
+// Plan implements plan.Planner.
+func (*Manager) Plan(replica *state.Replica, view *state.View, object state.Ref) *plan.Plan {
 	switch object.Kind {
-	case state.KindRouter:
-		if router := replica.Routers.Get(view, object.ID); router != nil {
-			if entries, err = p.router(router); err != nil {
-				return nil, err
-			}
+	case rpc.KindRouter:
+		return planner{plan.NewDraft(replica, view)}.router(replica.Routers.Get(view, object.ID))
+	case rpc.KindPort:
+		if port := replica.Ports.Get(view, object.ID); len(port.FloatingIPs)+len(port.SNAT) > 0 {
+			return planner{plan.NewDraft(replica, view)}.port(port)
 		}
-		m.resolver.routerPlanned(object.ID, entries)
-	case state.KindPort:
-		if port := replica.Ports.Get(view, object.ID); port != nil {
-			if entries, err = p.port(port); err != nil {
-				return nil, err
-			}
-		}
-	case state.KindNetwork:
-		m.resolver.networkChanged(object.ID)
-	case state.KindDevice:
-		m.lender.deviceChanged(object.ID)
 	}
-	m.announcer.Planned(object, entries)
-	return entries, nil
+	return nil
 }
 
 // Applied implements manager.Manager.
-func (m *Manager) Applied(outcomes []manager.Outcome) {
+func (m *Manager) Applied(outcomes []plan.Outcome) {
 	m.announcer.Applied(outcomes)
-	p := planner{m.env.Replica, nil, m.disabled}
+	p := planner{plan.Draft{Replica: m.env.Replica}}
 	for _, outcome := range outcomes {
 		object, failed := outcome.Object, outcome.Err != nil
-		if errors.Is(outcome.Err, state.ErrNotFetched) {
+		if errors.Is(outcome.Err, plan.ErrNotFetched) {
 			continue
 		}
+		if object.Kind == rpc.KindRouter && !failed {
+			m.resolver.routerApplied(object.ID, outcome.Entries)
+		}
 		var served counts
-		if router := p.Routers.Get(nil, object.ID); object.Kind == state.KindRouter && router != nil {
+		if router := p.Routers.Get(nil, object.ID); object.Kind == rpc.KindRouter && router != nil {
 			served = m.routerApplied(p, router, failed)
 			m.roles.Set(router.ID, slices.Contains(router.GatewayHosts, p.Self), !failed && p.active(router))
-		} else if object.Kind == state.KindRouter {
+		} else if object.Kind == rpc.KindRouter {
 			m.roles.Set(object.ID, false, false)
-		} else if port := p.Ports.Get(nil, object.ID); object.Kind == state.KindPort && port != nil {
+		} else if port := p.Ports.Get(nil, object.ID); object.Kind == rpc.KindPort && port != nil {
 			served = m.portApplied(p, port, failed)
 		}
 		if m.served[object] = served; served == (counts{}) {
 			delete(m.served, object)
 		}
-		if object.Kind == state.KindPort && !failed {
+		if object.Kind == rpc.KindPort && !failed {
 			m.usage.portApplied(p, object.ID)
 		}
 	}
@@ -136,21 +125,6 @@ func (m *Manager) Punt(punt loader.Punt) {
 	}
 }
 
-// AgentUpdated implements manager.Manager. A disabled agent stops acting as a gateway,
-// and goes on routing for its own ports.
-func (m *Manager) AgentUpdated(adminStateUp bool) {
-	m.disabled = !adminStateUp
-	replica := m.env.Replica
-	for _, id := range replica.Routers.IDs() {
-		m.env.Loop.Replan(state.Ref{Kind: state.KindRouter, ID: id})
-	}
-	for _, id := range replica.Ports.IDs() {
-		if len(replica.Ports.Get(nil, id).FloatingIPs) > 0 {
-			m.env.Loop.Replan(state.Ref{Kind: state.KindPort, ID: id})
-		}
-	}
-}
-
 // Synced implements manager.Manager. It makes Neutron's start-up calls, whose answers may have changed.
 func (m *Manager) Synced() {
 	m.roles.Resend()
@@ -168,7 +142,7 @@ func (m *Manager) Synced() {
 		if refused := (*rpc.RefusedError)(nil); err != nil && !errors.As(err, &refused) {
 			return err
 		}
-		m.env.Loop.Post(func() { m.externalNetworkID, m.severalExternalNetworks = id, err != nil })
+		m.env.Post(func() { m.externalNetworkID, m.severalExternalNetworks = id, err != nil })
 		return nil
 	})
 }

@@ -71,9 +71,9 @@ func TestAnnouncements(t *testing.T) {
 	equal(t, "when it has left again", sentIn(10*time.Second), [2]int{0, 0})
 
 	addPort(rig, "h1")
-	rig.Manager.AgentUpdated(false)
+	rig.Disabled.Set(string(model.AgentL3), new(true))
 	equal(t, "by a disabled agent", sentIn(2*time.Minute), [2]int{5, 0})
-	rig.Manager.AgentUpdated(true)
+	rig.Disabled.Set(string(model.AgentL3), nil)
 	equal(t, "once it is enabled", sentIn(10*time.Second), [2]int{0, 5})
 }
 
@@ -100,7 +100,7 @@ func TestSNATBlocksDouble(t *testing.T) {
 // answer does what the programs do on hearing a neighbour.
 func answer(t *testing.T, rig *managertest.Rig, about loader.AddressKey, heard uint32, used bool) {
 	t.Helper()
-	if _, listed := managertest.Rows(rig, rig.Neighbors())[about]; !listed {
+	if _, listed := rig.NeighborTable[about]; !listed {
 		t.Fatalf("%v has no entry, so it would not be learnt", about)
 	}
 	if err := rig.Neighbors().Put(about, loader.Neighbor{Mac: loader.MACOf(mac(0x99)), Resolved: true, Heard: heard, Used: used}); err != nil {
@@ -124,7 +124,7 @@ func TestNextHopsAreResolvedRefreshedAndAged(t *testing.T) {
 
 	uptime += freshSeconds
 	equal(t, "probes once stale and silent", probesIn(7*time.Second), len(waits))
-	equal(t, "entry after silence", managertest.Rows(rig, rig.Neighbors())[hop], loader.Neighbor{})
+	equal(t, "entry after silence", rig.NeighborTable[hop], loader.Neighbor{})
 	equal(t, "probes after a rest", probesIn(silentHopRest+3*time.Second), len(waits))
 
 	unlinked := newCloud(t, "h3")
@@ -157,7 +157,7 @@ func TestFramesWaitForTheirNeighbour(t *testing.T) {
 	answer(t, rig, about, uptime-freshSeconds, true)
 	rig.Advance(10 * time.Second)
 	equal(t, "solicitations once used", len(rig.TakeFrames()), len(waits))
-	equal(t, "entries after silence", len(managertest.Rows(rig, rig.Neighbors())), 0)
+	equal(t, "entries after silence", len(rig.NeighborTable), 0)
 }
 
 func TestASweepIsBounded(t *testing.T) {
@@ -171,5 +171,5 @@ func TestASweepIsBounded(t *testing.T) {
 	r := rig.Manager.(*Manager).resolver
 	equal(t, "searches and bytes", [2]int{len(r.searches), r.heldBytes}, [2]int{maxSearchesPerNetwork, maxHeldPerNetwork / 9000 * 9000})
 	rig.Advance(10 * time.Second)
-	equal(t, "what is left", len(r.searches)+r.heldBytes+len(r.loads)+len(r.resting)+len(managertest.Rows(rig, rig.Neighbors())), 0)
+	equal(t, "what is left", len(r.searches)+r.heldBytes+len(r.loads)+len(r.resting)+len(rig.NeighborTable), 0)
 }

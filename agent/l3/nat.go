@@ -3,8 +3,8 @@ package l3
 import (
 	"net/netip"
 
-	"neutrino/agent/apply"
-	"neutrino/agent/state"
+	"neutrino/agent/plan"
+	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
@@ -13,23 +13,17 @@ import (
 const maxSNATBlocks = len(loader.SNATLease{}.Blocks)
 
 // port plans a port's floating IPs and SNAT blocks.
-func (p planner) port(port *model.Port) (*apply.Entries, error) {
-	if len(port.FloatingIPs) == 0 && len(port.SNAT) == 0 {
-		return nil, nil
-	}
-	entries := &apply.Entries{}
-	place, placed := p.Place(p.view, port)
+func (p planner) port(port *model.Port) *plan.Plan {
+	place, placed := p.Place(p.View, port)
 	for _, floating := range port.FloatingIPs {
-		if err := p.floatingIP(entries, port, place, floating); err != nil {
-			return nil, err
-		}
+		p.floatingIP(port, place, floating)
 	}
 	if placed {
 		for _, lease := range port.SNAT {
-			p.snat(entries, port, place, lease)
+			p.snat(port, place, lease)
 		}
 	}
-	return entries, nil
+	return p.Plan
 }
 
 // floatingPath is what a floating IP crosses.
@@ -52,18 +46,19 @@ func (p planner) serves(router *model.Router, port *model.Port, matches func(net
 
 // pathOf reports false unless the router and both of its ports are in service.
 func (p planner) pathOf(port *model.Port, floating model.FloatingIP) (floatingPath, bool) {
-	router := p.Routers.Get(p.view, floating.RouterID)
+	router := p.Routers.Get(p.View, floating.RouterID)
 	if router == nil || !p.serves(router, port, func(fixed netip.Addr) bool { return fixed == floating.FixedAddress }) {
 		return floatingPath{}, false
 	}
-	path := floatingPath{router, p.Networks.Get(p.view, port.NetworkID), p.networkOf(router, router.Gateway)}
+	path := floatingPath{router, p.Networks.Get(p.View, port.NetworkID), p.networkOf(router, router.Gateway)}
 	return path, path.inside != nil && path.outside != nil && path.outside.ID == floating.NetworkID
 }
 
-func (p planner) floatingIP(entries *apply.Entries, port *model.Port, place loader.Place, floating model.FloatingIP) (err error) {
+func (p planner) floatingIP(port *model.Port, place loader.Place, floating model.FloatingIP) {
+	disabled := p.disabled()
 	path, ok := p.pathOf(port, floating)
 	if !ok {
-		return nil
+		return
 	}
 	outside, kind := loader.NewAddressKey(path.outside.VNI, floating.Address), loader.AddressFloating
 	if port.DeviceOwner == model.OwnerVIP {
@@ -71,26 +66,22 @@ func (p planner) floatingIP(entries *apply.Entries, port *model.Port, place load
 	}
 	address := loader.Address{Mac: loader.MACOf(path.router.Gateway.MAC)}
 	if path.outside.Type.IsPhysical() {
-		from := state.Candidates{Home: port.Host, Hosts: path.router.GatewayHosts, Disabled: p.disabled}
-		if address, err = p.Front(p.view, path.outside, outside, kind, from); err != nil {
-			return err
-		}
+		address = p.Frontend(path.outside, outside, kind, plan.Candidates{Home: port.Host, Hosts: path.router.GatewayHosts, Disabled: disabled})
 	}
 	address.Kind, address.Number, address.Router = kind, floating.Number, path.router.Number
 	address.Inside = loader.NewAddressKey(path.inside.VNI, floating.FixedAddress)
 	if kind == loader.AddressFloating {
 		address.Place = place
 	}
-	entries.Addresses.Put(outside, address)
-	entries.FloatingIPs.Put(address.Inside, loader.FloatingIP{Number: floating.Number, Router: path.router.Number, Outside: outside})
+	tables.Addresses.Put(p.Entries, outside, address)
+	tables.FloatingIPs.Put(p.Entries, address.Inside, loader.FloatingIP{Number: floating.Number, Router: path.router.Number, Outside: outside})
 	if place.Ifindex != 0 {
-		entries.Counters.Put(loader.CounterKey{Object: floating.Number}, loader.Present{})
+		tables.Counters.Put(p.Entries, loader.CounterKey{Object: floating.Number}, loader.Present{})
 	}
-	return nil
 }
 
-func (p planner) snat(entries *apply.Entries, port *model.Port, place loader.Place, lease model.SNATLease) {
-	router := p.Routers.Get(p.view, lease.RouterID)
+func (p planner) snat(port *model.Port, place loader.Place, lease model.SNATLease) {
+	router := p.Routers.Get(p.View, lease.RouterID)
 	if router == nil || !router.EnableSNAT || p.networkOf(router, router.Gateway) == nil || !p.serves(router, port, netip.Addr.Is4) {
 		return
 	}
@@ -99,12 +90,12 @@ func (p planner) snat(entries *apply.Entries, port *model.Port, place loader.Pla
 		return
 	}
 	for _, block := range lease.Blocks {
-		entries.SNATBlocks.Put(loader.SNATBlockKey{Router: router.Number, Block: uint32(block)}, place)
+		tables.SNATBlocks.Put(p.Entries, loader.SNATBlockKey{Router: router.Number, Block: uint32(block)}, place)
 	}
 	if place.Ifindex != 0 {
 		local := loader.SNATLease{Address: loader.IPOf(address)}
 		local.Count = uint32(copy(local.Blocks[:], lease.Blocks))
-		entries.SNATLeases.Put(loader.SNATLeaseKey{Port: port.Number, Router: router.Number}, local)
+		tables.SNATLeases.Put(p.Entries, loader.SNATLeaseKey{Port: port.Number, Router: router.Number}, local)
 	}
 }
 

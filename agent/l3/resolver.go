@@ -1,11 +1,15 @@
 package l3
 
 import (
+	"cmp"
+	"fmt"
 	"time"
 
 	"neutrino/agent/apply"
 	"neutrino/agent/hostnet"
 	"neutrino/agent/manager"
+	"neutrino/agent/tables"
+	"neutrino/control/model"
 	"neutrino/loader"
 )
 
@@ -44,8 +48,7 @@ type load struct{ searches, heldBytes int }
 // resolver finds the MACs of neighbours that are not Neutrino's ports. The programs learn
 // from the answers; it only asks, and ages their table.
 type resolver struct {
-	env      manager.Env
-	networks directory // by VNI
+	env manager.Env
 	// nextHops, by router, are kept resolved ahead of traffic.
 	nextHops  map[string][]loader.AddressKey
 	searches  map[loader.AddressKey]*search
@@ -60,26 +63,21 @@ type resolver struct {
 
 func newResolver(env manager.Env) *resolver {
 	return &resolver{
-		env: env, networks: newDirectory(), nextHops: map[string][]loader.AddressKey{},
+		env: env, nextHops: map[string][]loader.AddressKey{},
 		searches: map[loader.AddressKey]*search{}, loads: map[uint32]load{},
 		resting: map[loader.AddressKey]time.Time{}, uptime: loader.Now,
 	}
 }
 
-func (r *resolver) networkChanged(id string) {
-	var vni uint32
-	if network := r.env.Replica.Networks.Get(nil, id); network != nil {
-		vni = network.VNI
-	}
-	r.networks.set(id, vni)
+// network returns the network with the VNI, or nil.
+func (r *resolver) network(vni uint32) *model.Network {
+	replica := r.env.Replica
+	return replica.Networks.Get(nil, cmp.Or(replica.VNINetworks.Get(nil, fmt.Sprint(vni))...))
 }
 
-func (r *resolver) routerPlanned(id string, entries *apply.Entries) {
+func (r *resolver) routerApplied(id string, entries apply.Entries) {
 	delete(r.nextHops, id)
-	if entries == nil {
-		return
-	}
-	for _, route := range entries.Routes {
+	for _, route := range tables.Routes.Rows(entries) {
 		if route.Kind == loader.RouteVia {
 			r.nextHops[id] = append(r.nextHops[id], loader.AddressKey{Vni: route.Vni, Ip: route.NextHop})
 			r.nextScan = time.Time{}
@@ -222,7 +220,7 @@ func (r *resolver) scan() {
 		switch {
 		case r.searches[key] != nil:
 		case !entry.Resolved && entry.Used && int32(uptime-entry.Heard) < unreachableSeconds:
-		case r.networks.ids[key.Vni] == "", !entry.Resolved && !isNextHop[key]:
+		case r.network(key.Vni) == nil, !entry.Resolved && !isNextHop[key]:
 			r.failed(table.Delete(key))
 		case entry.Resolved && stale && (entry.Used || isNextHop[key]), !entry.Resolved && !resting:
 			if !r.isPort(key) {

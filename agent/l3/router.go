@@ -5,22 +5,20 @@ import (
 	"net/netip"
 	"slices"
 
-	"neutrino/agent/apply"
-	"neutrino/agent/gateway"
+	"neutrino/agent/gateway/election"
 	"neutrino/agent/hostnet"
+	"neutrino/agent/plan"
 	"neutrino/agent/rules"
 	"neutrino/agent/state"
+	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
 
-// planner reads the replica for one plan.
-type planner struct {
-	*state.Replica
-	view *state.View
-	// disabled is the agent's admin state. It withdraws this host from gateway duty, but not from its own ports.
-	disabled bool
-}
+type planner struct{ plan.Draft }
+
+// disabled withdraws this host from gateway duty. It goes on routing for its own ports.
+func (p planner) disabled() bool { return p.IsDisabled(p.View, model.AgentL3) }
 
 // attachment is a router's port that is in service.
 type attachment struct {
@@ -54,7 +52,7 @@ func (p planner) networkOf(router *model.Router, port *model.RouterInterface) *m
 	if !router.AdminStateUp || port == nil || !port.AdminStateUp {
 		return nil
 	}
-	return p.Networks.Get(p.view, port.NetworkID)
+	return p.Networks.Get(p.View, port.NetworkID)
 }
 
 // subnets are those that the port reaches directly. Floating IPs come from any of a gateway's.
@@ -84,13 +82,13 @@ func (a attachment) addresses() (own []netip.Addr) {
 	return own
 }
 
-// seat is named after the MAC, which lasts while the port's addresses change.
-func (a attachment) seat() gateway.Seat {
-	seat := gateway.Seat{Key: loader.NewAddressKey(a.network.VNI, hostnet.LinkLocal(a.MAC)), MAC: loader.MACOf(a.MAC), Kind: loader.AddressRouter}
+// gatewayGroup is named after the MAC, which lasts while the port's addresses change.
+func (a attachment) gatewayGroup() election.Group {
+	group := election.Group{Key: loader.NewAddressKey(a.network.VNI, hostnet.LinkLocal(a.MAC)), MAC: loader.MACOf(a.MAC), Kind: loader.AddressRouter}
 	for _, own := range a.addresses() {
-		seat.Addresses = append(seat.Addresses, loader.NewAddressKey(a.network.VNI, own))
+		group.Addresses = append(group.Addresses, loader.NewAddressKey(a.network.VNI, own))
 	}
-	return seat
+	return group
 }
 
 // sourceFor is the address that the router speaks to a subnet from.
@@ -106,35 +104,34 @@ func (a attachment) sourceFor(subnet model.Subnet) netip.Addr {
 	return netip.Addr{}
 }
 
-func (p planner) router(router *model.Router) (*apply.Entries, error) {
-	entries := &apply.Entries{}
+func (p planner) router(router *model.Router) *plan.Plan {
+	// This is read in any case, since it also decides which host reports for the router.
+	candidates := plan.Candidates{Hosts: router.GatewayHosts, Disabled: p.disabled()}
 	if !router.AdminStateUp {
-		return entries, nil
+		return p.Plan
 	}
 	firewalls := map[string]model.Number{"": 0}
 	for i := range router.Firewalls {
 		group := &router.Firewalls[i]
-		if err := rules.FirewallGroup(entries, group); err != nil {
-			return nil, err
-		}
+		p.Fail(rules.FirewallGroup(p.Entries, group))
 		firewalls[group.ID] = group.Number
 	}
 	table := routingTable{connected: map[netip.Prefix]loader.Route{}, via: map[netip.Prefix]loader.Route{}, local: map[netip.Prefix]loader.Route{}}
 	for _, port := range p.attachments(router) {
 		firewall, known := firewalls[port.FirewallID]
 		if !known {
-			return nil, fmt.Errorf("port %s has firewall group %s, which the server did not describe: set the group's ports again", port.PortID, port.FirewallID)
+			p.Fail(fmt.Errorf("port %s has firewall group %s, which the server did not describe: set the group's ports again", port.PortID, port.FirewallID))
 		}
-		seat := port.seat()
-		var verdict gateway.Verdict
+		group := port.gatewayGroup()
+		var role state.GatewayRole
 		if port.network.Type.IsPhysical() {
-			verdict = p.Elect(p.view, port.network, seat, state.Candidates{Hosts: router.GatewayHosts, Disabled: p.disabled})
+			role = p.Gateway(port.network, group, candidates)
 		}
-		leaving := loader.Route{External: port.external, Vni: port.network.VNI, Mac: seat.MAC, Firewall: firewall, ViaHost: verdict.Holder}
-		entries.Endpoints.Put(loader.NewEndpointKey(port.network.VNI, port.MAC),
-			loader.Endpoint{Kind: loader.EndpointRouter, Announce: verdict.Forward, Firewalled: firewall != 0, Gateway: port.external, Router: router.Number})
-		for _, own := range seat.Addresses {
-			entries.Addresses.Put(own, loader.Address{Kind: loader.AddressRouter, Announce: verdict.Announce, Mac: seat.MAC, Router: router.Number})
+		leaving := loader.Route{External: port.external, Vni: port.network.VNI, Mac: group.MAC, Firewall: firewall, ViaHost: role.Active}
+		tables.Endpoints.Put(p.Entries, loader.NewEndpointKey(port.network.VNI, port.MAC),
+			loader.Endpoint{Kind: loader.EndpointRouter, Announce: role.Forward, Firewalled: firewall != 0, Gateway: port.external, Router: router.Number})
+		for _, own := range group.Addresses {
+			tables.Addresses.Put(p.Entries, own, loader.Address{Kind: loader.AddressRouter, Announce: role.Announce, Mac: group.MAC, Router: router.Number})
 		}
 		table.attach(port, leaving)
 	}
@@ -142,10 +139,10 @@ func (p planner) router(router *model.Router) (*apply.Entries, error) {
 	for _, routes := range []map[netip.Prefix]loader.Route{table.via, table.connected, table.local} {
 		for prefix, route := range routes {
 			route.Masquerade = route.External && router.EnableSNAT && prefix.Addr().Is4()
-			entries.Routes.Put(loader.NewPrefixKey(router.Number, prefix), route)
+			tables.Routes.Put(p.Entries, loader.NewPrefixKey(router.Number, prefix), route)
 		}
 	}
-	return entries, nil
+	return p.Plan
 }
 
 // routingTable keeps the kinds apart. For one prefix, local outranks connected, which outranks via.

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"neutrino/agent/hostnet"
+	"neutrino/agent/plan"
 	"neutrino/agent/state"
 	"neutrino/control/model"
 	"neutrino/loader"
@@ -14,7 +15,7 @@ const ethernetHeaderSize = 14
 // isPort reports whether the address is a bound port's, which the programs reach without asking.
 func (r *resolver) isPort(key loader.AddressKey) bool {
 	replica := r.env.Replica
-	for _, id := range replica.AddressPorts.Get(nil, state.AddressID(r.networks.ids[key.Vni], key.Ip.Addr())) {
+	for _, id := range replica.AddressPorts.Get(nil, state.AddressID(r.network(key.Vni).ID, key.Ip.Addr())) {
 		if replica.Ports.Get(nil, id).Host != "" {
 			return true
 		}
@@ -25,14 +26,14 @@ func (r *resolver) isPort(key loader.AddressKey) bool {
 // solicitation returns the frame that asks for the address, or nil if no answer could
 // reach this host: it has no link to the physical network, or no router on the tunnelled one.
 func (r *resolver) solicitation(key loader.AddressKey) []byte {
-	p, target := planner{Replica: r.env.Replica}, key.Ip.Addr()
-	network := p.Networks.Get(nil, r.networks.ids[key.Vni])
+	p, target := planner{plan.Draft{Replica: r.env.Replica}}, key.Ip.Addr()
+	network := r.network(key.Vni)
 	if network == nil {
 		return nil
 	}
 	if network.Type.IsPhysical() {
 		self := p.Hosts.Get(nil, p.Self)
-		if !state.HasLink(self, network) {
+		if !self.HasLink(network) {
 			return nil
 		}
 		return solicit(self.MAC, netip.IPv4Unspecified(), target)

@@ -7,14 +7,14 @@ import (
 )
 
 func (p planner) first(router *model.Router) bool {
-	return !p.disabled && len(router.GatewayHosts) > 0 && router.GatewayHosts[0] == p.Self
+	return !p.disabled() && len(router.GatewayHosts) > 0 && router.GatewayHosts[0] == p.Self
 }
 
 // active reports whether this host announces the router's first physical port or, if it has none, is first on its list.
 func (p planner) active(router *model.Router) bool {
 	for _, port := range p.attachments(router) {
-		if seat := port.seat(); port.network.Type.IsPhysical() && len(seat.Addresses) > 0 {
-			return p.Election.Announces(seat.Key)
+		if group := port.gatewayGroup(); port.network.Type.IsPhysical() && len(group.Addresses) > 0 {
+			return p.GatewayRole(nil, group.Key).Announce
 		}
 	}
 	return p.first(router)

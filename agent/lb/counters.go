@@ -6,26 +6,20 @@ import (
 	"strings"
 	"sync"
 
+	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
 
-// countedListener names the counter entries of one listener.
-type countedListener struct {
-	id     string
-	number model.Number
-}
-
 // count asks for the listener's counters, even while it is disabled, so that they keep their totals.
-func (p plan) count(listener model.Listener, members []placedMember) {
-	p.entries.Counters.Put(loader.CounterKey{Object: listener.Number}, loader.Present{})
-	p.entries.Counters.Put(loader.CounterKey{Object: listener.Number, Member: loader.FormerMembers}, loader.Present{})
+func (p planner) count(listener model.Listener, members []placedMember) {
+	tables.Counters.Put(p.Entries, loader.CounterKey{Object: listener.Number}, loader.Present{})
+	tables.Counters.Put(p.Entries, loader.CounterKey{Object: listener.Number, Member: loader.FormerMembers}, loader.Present{})
 	for _, member := range members {
 		if member.entry.Place.Ifindex != 0 {
-			p.entries.Counters.Put(loader.CounterKey{Object: listener.Number, Member: member.Number}, loader.Present{})
+			tables.Counters.Put(p.Entries, loader.CounterKey{Object: listener.Number, Member: member.Number}, loader.Present{})
 		}
 	}
-	p.next.listeners = append(p.next.listeners, countedListener{listener.ID, listener.Number})
 }
 
 var bootID = sync.OnceValues(func() ([]byte, error) { return os.ReadFile("/proc/sys/kernel/random/boot_id") })
@@ -54,9 +48,9 @@ func (d *ebpfDriver) Stats() (stats Stats, err error) {
 	}
 	stats.Listeners = map[string][]model.ListenerStats{}
 	for balancerID, deployed := range d.deployed {
-		for _, listener := range deployed.listeners {
-			total := totals[listener.number]
-			total.ListenerID = listener.id
+		for _, listener := range deployed.Listeners {
+			total := totals[listener.Number]
+			total.ListenerID = listener.ID
 			stats.Listeners[balancerID] = append(stats.Listeners[balancerID], total)
 		}
 	}

@@ -1,8 +1,7 @@
 package lb
 
 import (
-	"neutrino/agent/apply"
-	"neutrino/agent/state"
+	"neutrino/agent/plan"
 	"neutrino/control/model"
 )
 
@@ -10,10 +9,10 @@ import (
 type Driver interface {
 	// Name is the provider's.
 	Name() string
-	// Deploy returns the table entries that serve the load balancer. Like a
-	// state.Planner, it is called again whenever anything that it read through view changes.
-	// A disabled agent announces nothing.
-	Deploy(view *state.View, balancer *model.LoadBalancer, disabled bool) (*apply.Entries, error)
+	// Plan is a plan.Planner's, for one load balancer. A disabled agent announces nothing.
+	Plan(draft plan.Draft, balancer *model.LoadBalancer)
+	// Deploy says that the load balancer's plan has been written.
+	Deploy(balancer *model.LoadBalancer)
 	// Undeploy forgets a load balancer, whose entries the manager removes.
 	Undeploy(id string)
 	// Stats returns this host's share of the deployed load balancers' traffic.

@@ -1,16 +1,14 @@
 package lb
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
 	"net"
 	"net/netip"
 	"slices"
 
-	"neutrino/agent/apply"
 	"neutrino/agent/manager"
-	"neutrino/agent/state"
+	"neutrino/agent/plan"
+	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
@@ -22,85 +20,76 @@ var algorithms = map[model.Algorithm]loader.Algorithm{
 
 // ebpfDriver balances in the dataplane, on every host that can reach the VIP or holds a member.
 type ebpfDriver struct {
-	replica  *state.Replica
 	reports  manager.Reports
-	deployed map[string]*deployment
+	deployed map[string]*model.LoadBalancer
+	// memo has each load balancer's last schedules. It only spares a plan from filling again
+	// the Maglev tables that have not changed, and never alters the result.
+	memo map[string]schedules
 }
 
-// deployment is what is remembered of a load balancer's last plan.
-type deployment struct {
-	// schedules, by pool, spare a replan from filling again the tables that have not changed.
-	schedules map[model.Number]*schedule
-	listeners []countedListener
-}
+// schedules are by pool.
+type schedules map[model.Number]*schedule
 
 func newEBPFDriver(env manager.Env) *ebpfDriver {
-	return &ebpfDriver{env.Replica, env.Reports, map[string]*deployment{}}
+	return &ebpfDriver{env.Reports, map[string]*model.LoadBalancer{}, map[string]schedules{}}
 }
 
 func (d *ebpfDriver) Name() string { return model.ProviderEBPF }
 
-func (d *ebpfDriver) Undeploy(id string) { delete(d.deployed, id) }
+func (d *ebpfDriver) Deploy(balancer *model.LoadBalancer) { d.deployed[balancer.ID] = balancer }
+
+func (d *ebpfDriver) Undeploy(id string) {
+	delete(d.deployed, id)
+	delete(d.memo, id)
+}
 
 func (d *ebpfDriver) RemoveOrphans(known func(id string) bool) {
-	maps.DeleteFunc(d.deployed, func(id string, _ *deployment) bool { return !known(id) })
+	for id := range d.memo {
+		if !known(id) {
+			d.Undeploy(id)
+		}
+	}
 }
 
-// plan is one Deploy in progress.
-type plan struct {
+type planner struct {
 	topology
 	balancer       *model.LoadBalancer
-	disabled       bool
-	entries        *apply.Entries
-	previous, next *deployment
+	previous, next schedules
 }
 
-func (d *ebpfDriver) Deploy(view *state.View, balancer *model.LoadBalancer, disabled bool) (*apply.Entries, error) {
-	p := plan{
-		topology: newTopology(d.replica, view), balancer: balancer, disabled: disabled, entries: &apply.Entries{},
-		previous: cmp.Or(d.deployed[balancer.ID], &deployment{}), next: &deployment{schedules: map[model.Number]*schedule{}},
-	}
-	vip, err := p.vip()
-	if err != nil {
-		return nil, err
-	}
-	pools := map[string]placedPool{}
+func (d *ebpfDriver) Plan(draft plan.Draft, balancer *model.LoadBalancer) {
+	p := planner{newTopology(draft), balancer, d.memo[balancer.ID], schedules{}}
+	vip, pools := p.vip(), map[string]placedPool{}
 	for i := range balancer.Pools {
-		if pools[balancer.Pools[i].ID], err = p.pool(&balancer.Pools[i]); err != nil {
-			return nil, err
-		}
+		pools[balancer.Pools[i].ID] = p.pool(&balancer.Pools[i])
 	}
 	for _, listener := range balancer.Listeners {
 		p.listener(vip, listener, pools[listener.PoolID])
 	}
-	d.deployed[balancer.ID] = p.next
-	return p.entries, nil
+	d.memo[balancer.ID] = p.next
 }
 
-func (p plan) vip() (key loader.AddressKey, err error) {
-	balancer := p.balancer
-	network := p.Networks.Get(p.view, balancer.VIPNetworkID)
+func (p planner) vip() (key loader.AddressKey) {
+	balancer, disabled := p.balancer, p.IsDisabled(p.View, model.AgentLB)
+	network := p.Networks.Get(p.View, balancer.VIPNetworkID)
 	if network == nil {
-		return key, fmt.Errorf("network %s %w", balancer.VIPNetworkID, state.ErrNotFetched)
+		p.Fail(fmt.Errorf("network %s %w", balancer.VIPNetworkID, plan.ErrNotFetched))
+		return key
 	}
 	key = loader.NewAddressKey(network.VNI, balancer.VIP)
 	var address loader.Address
 	if network.Type.IsPhysical() {
-		if address, err = p.Front(p.view, network, key, loader.AddressVIP, state.Candidates{Hosts: balancer.Hosts, Disabled: p.disabled}); err != nil {
-			return key, err
-		}
+		address = p.Frontend(network, key, loader.AddressVIP, plan.Candidates{Hosts: balancer.Hosts, Disabled: disabled})
+	} else if port := p.Ports.Get(p.View, balancer.VIPPortID); port == nil {
+		p.Fail(fmt.Errorf("port %s %w", balancer.VIPPortID, plan.ErrNotFetched))
 	} else {
-		port := p.Ports.Get(p.view, balancer.VIPPortID)
-		if port == nil {
-			return key, fmt.Errorf("port %s %w", balancer.VIPPortID, state.ErrNotFetched)
-		}
 		address.Mac = loader.MACOf(port.MAC)
-		p.entries.Endpoints.Put(loader.NewEndpointKey(network.VNI, port.MAC), loader.Endpoint{Kind: loader.EndpointFront})
+		tables.Endpoints.Put(p.Entries, loader.NewEndpointKey(network.VNI, port.MAC), loader.Endpoint{Kind: loader.EndpointFront})
 	}
 	address.Kind, address.Number, address.Inside = loader.AddressVIP, balancer.Number, key
 	address.Router = p.routingTable(network, subnetWith(network, balancer.VIP))
-	p.entries.Addresses.Put(key, address)
-	return key, nil
+	tables.Addresses.Put(p.Entries, key, address)
+	return key
 }
 
 // placedPool is zero for a listener that has no pool.
@@ -110,41 +99,39 @@ type placedPool struct {
 }
 
 // pool writes the members. What is disabled keeps its tally, which flows may still count against.
-func (p plan) pool(pool *model.Pool) (placedPool, error) {
+func (p planner) pool(pool *model.Pool) placedPool {
 	if _, known := algorithms[pool.Algorithm]; !known {
-		return placedPool{}, fmt.Errorf("pool %s has the unknown algorithm %q: upgrade this agent", pool.ID, pool.Algorithm)
+		p.Fail(fmt.Errorf("pool %s has the unknown algorithm %q: upgrade this agent", pool.ID, pool.Algorithm))
 	}
-	members, err := p.place(p.balancer, pool)
-	if err != nil {
-		return placedPool{}, err
-	}
-	p.entries.Tallies.Put(pool.Number, loader.Present{})
+	members := p.place(p.balancer, pool)
+	tables.Tallies.Put(p.Entries, pool.Number, loader.Present{})
 	for _, member := range members {
-		p.entries.Tallies.Put(member.Number, loader.Present{})
+		tables.Tallies.Put(p.Entries, member.Number, loader.Present{})
 		if !p.balancer.AdminStateUp || !pool.AdminStateUp || !member.AdminStateUp {
 			continue
 		}
-		p.entries.Members.Put(member.Number, member.entry)
+		tables.Members.Put(p.Entries, member.Number, member.entry)
 		if member.entry.Place.Ifindex == 0 || member.entry.Relayed {
 			continue
 		}
 		key := loader.PortMembersKey{Pool: pool.Number, Port: member.port.Number}
-		shared := p.entries.PortMembers[key]
+		shared := tables.PortMembers.Rows(p.Entries)[key]
 		if int(shared.Count) == len(shared.Members) {
-			return placedPool{}, fmt.Errorf("pool %s has more than %d members on port %s: remove some", pool.ID, shared.Count, member.port.ID)
+			p.Fail(fmt.Errorf("pool %s has more than %d members on port %s: remove some", pool.ID, shared.Count, member.port.ID))
+			continue
 		}
 		shared.Members[shared.Count] = member.Number
 		if member.entry.State == loader.MemberAccepting {
 			shared.Weights[shared.Count] = member.entry.Weight
 		}
 		shared.Count++
-		p.entries.PortMembers.Put(key, shared)
+		tables.PortMembers.Put(p.Entries, key, shared)
 	}
-	return placedPool{pool, members}, nil
+	return placedPool{pool, members}
 }
 
-func (p plan) listener(vip loader.AddressKey, listener model.Listener, pool placedPool) {
-	p.entries.Tallies.Put(listener.Number, loader.Present{})
+func (p planner) listener(vip loader.AddressKey, listener model.Listener, pool placedPool) {
+	tables.Tallies.Put(p.Entries, listener.Number, loader.Present{})
 	p.count(listener, pool.members)
 	if !p.balancer.AdminStateUp || !listener.AdminStateUp {
 		return
@@ -154,7 +141,7 @@ func (p plan) listener(vip loader.AddressKey, listener model.Listener, pool plac
 		service.ConnectionLimit = uint32(min(int64(listener.ConnectionLimit), loader.NoConnectionLimit))
 	}
 	for _, prefix := range listener.AllowedCIDRs {
-		p.entries.PrefixSets.Put(loader.NewPrefixKey(listener.Number, prefix), true)
+		tables.PrefixSets.Put(p.Entries, loader.NewPrefixKey(listener.Number, prefix), true)
 	}
 	if pool.Pool != nil && pool.AdminStateUp {
 		schedule := p.schedule(pool)
@@ -165,7 +152,7 @@ func (p plan) listener(vip loader.AddressKey, listener model.Listener, pool plac
 			service.PersistenceMask = clientMask(p.balancer.VIP, persistence.PrefixBits)
 		}
 	}
-	p.entries.Services.Put(loader.ServiceKey{Vni: vip.Vni, Address: vip.Ip, Port: listener.Port, Protocol: listener.IPProtocol}, service)
+	tables.Services.Put(p.Entries, loader.ServiceKey{Vni: vip.Vni, Address: vip.Ip, Port: listener.Port, Protocol: listener.IPProtocol}, service)
 }
 
 // clientMask keeps the first bits of an address of the VIP's family, as the tables store it.
@@ -175,8 +162,8 @@ func clientMask(vip netip.Addr, bits int) (mask loader.IP) {
 }
 
 // schedule writes the pool's schedule, once however many listeners share it.
-func (p plan) schedule(pool placedPool) *schedule {
-	if written := p.next.schedules[pool.Number]; written != nil {
+func (p planner) schedule(pool placedPool) *schedule {
+	if written := p.next[pool.Number]; written != nil {
 		return written
 	}
 	wanted := recipe{algorithm: algorithms[pool.Algorithm], tableSize: tableSize(pool.Members)}
@@ -185,16 +172,16 @@ func (p plan) schedule(pool placedPool) *schedule {
 			wanted.candidates = append(wanted.candidates, candidate{member.Number, netip.AddrPortFrom(member.Address, member.Port), member.Weight})
 		}
 	}
-	s := p.previous.schedules[pool.Number]
+	s := p.previous[pool.Number]
 	if s == nil || !s.recipe.equal(wanted) {
 		s = newSchedule(wanted)
 	}
-	p.next.schedules[pool.Number] = s
+	p.next[pool.Number] = s
 	key := loader.ScheduleKey{Pool: pool.Number, Version: s.version}
 	for slots := range slices.Chunk(s.slots, loader.SlotsPerPage) {
 		var page loader.SchedulePage
 		copy(page.Members[:], slots)
-		p.entries.Schedules.Put(key, page)
+		tables.Schedules.Put(p.Entries, key, page)
 		key.Page++
 	}
 	return s

@@ -8,6 +8,7 @@ import (
 	"neutrino/agent/manager"
 	"neutrino/agent/managertest"
 	"neutrino/agent/state"
+	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
@@ -105,7 +106,7 @@ func setBalancer(rig *managertest.Rig, changes ...change) {
 
 // scheduled reads the listener's schedule as the programs would.
 func scheduled(rig *managertest.Rig) (members []model.Number) {
-	service, pages := managertest.Rows(rig, rig.Tables.Services)[serviceKey], managertest.Rows(rig, rig.Tables.Schedules)
+	service, pages := managertest.Rows(rig, tables.Services)[serviceKey], managertest.Rows(rig, tables.Schedules)
 	for slot := range int(service.Slots) {
 		key := loader.ScheduleKey{Pool: service.Pool, Version: service.ScheduleVersion, Page: uint32(slot / loader.SlotsPerPage)}
 		members = append(members, pages[key].Members[slot%loader.SlotsPerPage])

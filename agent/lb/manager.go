@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"neutrino/agent/announce"
-	"neutrino/agent/apply"
 	"neutrino/agent/manager"
+	"neutrino/agent/plan"
 	"neutrino/agent/state"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
@@ -38,9 +38,9 @@ type Manager struct {
 	instances map[string]Driver
 	led       map[string]bool
 	// awaitingRelay has the deadline of each load balancer that lacks only a probe port.
-	awaitingRelay    map[string]time.Time
-	disabled, synced bool
-	now              time.Time
+	awaitingRelay map[string]time.Time
+	synced        bool
+	now           time.Time
 }
 
 // New returns the manager, which the caller must Close.
@@ -59,53 +59,47 @@ func newManager(env manager.Env, drivers ...Driver) *Manager {
 	return m
 }
 
-// Plan implements state.Planner.
-func (m *Manager) Plan(replica *state.Replica, view *state.View, object state.Ref) (entries *apply.Entries, err error) {
-	if object.Kind == state.KindPort {
-		m.ports.portChanged(object.ID)
+// Plan implements plan.Planner.
+func (m *Manager) Plan(replica *state.Replica, view *state.View, object state.Ref) *plan.Plan {
+	if object.Kind != rpc.KindBalancer {
+		return nil
 	}
-	if object.Kind != state.KindBalancer {
-		return nil, nil
-	}
-	if balancer := replica.Balancers.Get(view, object.ID); balancer == nil {
-		m.undeploy(object.ID)
-	} else if entries, err = m.deploy(view, balancer); err != nil {
-		return nil, err
-	}
-	m.announcer.Planned(object, entries)
-	return entries, nil
-}
-
-func (m *Manager) deploy(view *state.View, balancer *model.LoadBalancer) (*apply.Entries, error) {
+	draft, balancer := plan.NewDraft(replica, view), replica.Balancers.Get(view, object.ID)
 	driver := m.drivers[balancer.Provider]
 	if driver == nil {
-		return nil, fmt.Errorf("this agent has no driver for provider %q: upgrade it, or use provider %s", balancer.Provider, model.ProviderEBPF)
+		draft.Fail(fmt.Errorf("this agent has no driver for provider %q: upgrade it, or use provider %s", balancer.Provider, model.ProviderEBPF))
+		// Every provider's VIP and listeners have the same keys.
+		driver = m.drivers[model.ProviderEBPF]
 	}
-	entries, err := driver.Deploy(view, balancer, m.disabled)
-	if err != nil {
-		return nil, err
-	}
-	m.instances[balancer.ID] = driver
-	return entries, nil
+	driver.Plan(draft, balancer)
+	return draft.Plan
 }
 
-func (m *Manager) undeploy(id string) {
-	if driver := m.instances[id]; driver != nil {
-		m.statistics.leaving(driver, id, m.now)
-		driver.Undeploy(id)
-		delete(m.instances, id)
+// Removing implements plan.Planner.
+func (m *Manager) Removing(object state.Ref) {
+	if driver := m.instances[object.ID]; driver != nil {
+		m.statistics.leaving(driver, object.ID, m.now)
+		driver.Undeploy(object.ID)
+		delete(m.instances, object.ID)
 	}
 }
+
+// disabled keeps this host from leading or announcing anything. It goes on balancing for its own ports.
+func (m *Manager) disabled() bool { return m.env.Replica.IsDisabled(nil, model.AgentLB) }
 
 // Applied implements manager.Manager.
-func (m *Manager) Applied(outcomes []manager.Outcome) {
+func (m *Manager) Applied(outcomes []plan.Outcome) {
 	m.announcer.Applied(outcomes)
 	m.statistics.flushed()
 	for _, outcome := range outcomes {
 		id := outcome.Object.ID
 		balancer := m.env.Replica.Balancers.Get(nil, id)
+		if balancer != nil && outcome.Err == nil {
+			m.instances[id] = m.drivers[balancer.Provider]
+			m.instances[id].Deploy(balancer)
+		}
 		m.roles.Set(id, balancer != nil && slices.Contains(balancer.Hosts, m.env.Replica.Self), outcome.Err == nil && m.active(balancer))
-		serving := balancer != nil && !m.disabled
+		serving := balancer != nil && !m.disabled()
 		if serving && leader(balancer) == m.env.Replica.Self {
 			m.lead(balancer, outcome.Err)
 			continue
@@ -117,12 +111,11 @@ func (m *Manager) Applied(outcomes []manager.Outcome) {
 		delete(m.awaitingRelay, id)
 		var asked needs
 		if serving {
-			asked = survey(m.env.Replica, balancer)
+			asked = needsOf(m.env.Replica, balancer)
 		}
 		m.ports.need(id, asked.subnets)
 		m.monitors.watch(id, asked.probed)
 	}
-	m.monitors.report()
 }
 
 // active reports whether this host announces the VIP or, if it needs no announcing, leads.
@@ -132,9 +125,9 @@ func (m *Manager) active(balancer *model.LoadBalancer) bool {
 	}
 	replica := m.env.Replica
 	if network := replica.Networks.Get(nil, balancer.VIPNetworkID); network != nil && network.Type.IsPhysical() {
-		return replica.Election.Announces(loader.NewAddressKey(network.VNI, balancer.VIP))
+		return replica.GatewayRole(nil, loader.NewAddressKey(network.VNI, balancer.VIP)).Announce
 	}
-	return !m.disabled && leader(balancer) == replica.Self
+	return !m.disabled() && leader(balancer) == replica.Self
 }
 
 func statusKey(id string) string { return "load balancer " + id }
@@ -142,14 +135,14 @@ func statusKey(id string) string { return "load balancer " + id }
 // lead does the leader's part, and reports the status if the server believes otherwise.
 func (m *Manager) lead(balancer *model.LoadBalancer, failure error) {
 	id := balancer.ID
-	needs := survey(m.env.Replica, balancer)
+	needs := needsOf(m.env.Replica, balancer)
 	m.led[id] = true
 	m.ports.need(id, needs.subnets)
 	m.monitors.watch(id, needs.probed)
 	deadline, waiting := m.awaitingRelay[id]
 	delete(m.awaitingRelay, id)
 	switch {
-	case errors.Is(failure, state.ErrNotFetched):
+	case errors.Is(failure, plan.ErrNotFetched):
 	case failure != nil || needs.invalid != nil:
 		if balancer.ProvisioningStatus != model.StatusError {
 			m.reportError(id, errors.Join(failure, needs.invalid))
@@ -191,15 +184,6 @@ func (m *Manager) Tick(now time.Time) {
 			delete(m.awaitingRelay, id)
 			m.reportError(id, errors.New("no probe port came up to reach its outside members: check that their subnet has a free address, and that this host has a link to it"))
 		}
-	}
-}
-
-// AgentUpdated implements manager.Manager. A disabled agent leads and announces nothing,
-// and goes on balancing for its own ports.
-func (m *Manager) AgentUpdated(adminStateUp bool) {
-	m.disabled = !adminStateUp
-	for _, id := range m.env.Replica.Balancers.IDs() {
-		m.env.Loop.Replan(state.Ref{Kind: state.KindBalancer, ID: id})
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"neutrino/agent/managertest"
+	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 	"neutrino/loader"
@@ -42,7 +43,7 @@ func TestOnlyTheLeaderReportsAndOnlyWhatIsNews(t *testing.T) {
 	rig.Balancers.Set("lb", nil)
 	rig.Settle()
 	equal(t, "report on deletion", managertest.TakeCalls(rig, rpc.PoolDestroyed), []rpc.ID{{ID: "lb"}})
-	equal(t, "entries left", len(managertest.Rows(rig, rig.Tables.Addresses))+len(managertest.Rows(rig, rig.Tables.Members)), 0)
+	equal(t, "entries left", len(managertest.Rows(rig, tables.Addresses))+len(managertest.Rows(rig, tables.Members)), 0)
 	equal(t, "instances left", rig.Manager.State().Configurations["instances"], any(0))
 }
 

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"neutrino/agent/plan"
 	"neutrino/agent/state"
 	"neutrino/control/model"
 	"neutrino/loader"
@@ -12,14 +13,13 @@ import (
 
 // topology reads the replica for one plan.
 type topology struct {
-	*state.Replica
-	view *state.View
+	plan.Draft
 	// routers remembers routerOn's answer for each subnet.
 	routers map[string]*model.Router
 }
 
-func newTopology(replica *state.Replica, view *state.View) topology {
-	return topology{replica, view, map[string]*model.Router{}}
+func newTopology(draft plan.Draft) topology {
+	return topology{draft, map[string]*model.Router{}}
 }
 
 // routerOn returns the router that holds the subnet's gateway address, else any on the subnet, else nil.
@@ -35,7 +35,7 @@ func (t topology) routerOn(network *model.Network, subnetID string) *model.Route
 		}
 	}
 	for _, id := range slices.Sorted(slices.Values(network.RouterIDs)) {
-		router := t.Routers.Get(t.view, id)
+		router := t.Routers.Get(t.View, id)
 		if router == nil || !router.AdminStateUp {
 			continue
 		}
@@ -83,7 +83,7 @@ func (t topology) portOf(network *model.Network, member *model.Member) *model.Po
 		if router := t.routerOn(network, member.SubnetID); router != nil {
 			for _, port := range router.Interfaces {
 				// The router may be on only some of a network's subnets.
-				other := t.Networks.Get(t.view, port.NetworkID)
+				other := t.Networks.Get(t.View, port.NetworkID)
 				if port.AdminStateUp && other != nil && addressOn(port.FixedIPs, subnetWith(other, member.Address)).IsValid() {
 					networkIDs = append(networkIDs, other.ID)
 				}
@@ -91,8 +91,8 @@ func (t topology) portOf(network *model.Network, member *model.Member) *model.Po
 		}
 	}
 	for _, networkID := range networkIDs {
-		if ids := t.AddressPorts.Get(t.view, state.AddressID(networkID, member.Address)); len(ids) > 0 {
-			return t.Ports.Get(t.view, ids[0])
+		if ids := t.AddressPorts.Get(t.View, state.AddressID(networkID, member.Address)); len(ids) > 0 {
+			return t.Ports.Get(t.View, ids[0])
 		}
 	}
 	return nil
@@ -100,7 +100,7 @@ func (t topology) portOf(network *model.Network, member *model.Member) *model.Po
 
 // beyondSNAT reports whether a relayed member could be reached only through its router's SNAT.
 func (t topology) beyondSNAT(member *model.Member) bool {
-	network := t.Networks.Get(t.view, member.NetworkID)
+	network := t.Networks.Get(t.View, member.NetworkID)
 	if network == nil || !member.Address.Is4() || subnetWith(network, member.Address) != "" {
 		return false
 	}
@@ -116,15 +116,15 @@ func (t topology) beyondSNAT(member *model.Member) bool {
 	}
 	return !slices.ContainsFunc(router.Interfaces, func(port model.RouterInterface) bool {
 		// A network that has yet to arrive may well hold the address.
-		inside := t.Networks.Get(t.view, port.NetworkID)
+		inside := t.Networks.Get(t.View, port.NetworkID)
 		return inside == nil || subnetWith(inside, member.Address) != "" || subnetWith(inside, nextHop) != ""
 	})
 }
 
 // probePort returns the host's probe port on the subnet, or nil.
 func (t topology) probePort(host, subnetID string) *model.Port {
-	if ids := t.ProbePorts.Get(t.view, state.ProbeID(host, subnetID)); len(ids) > 0 {
-		return t.Ports.Get(t.view, ids[0])
+	if ids := t.ProbePorts.Get(t.View, state.ProbeID(host, subnetID)); len(ids) > 0 {
+		return t.Ports.Get(t.View, ids[0])
 	}
 	return nil
 }
@@ -146,12 +146,12 @@ type placedMember struct {
 }
 
 // place works out where each of the pool's members is, and whether it takes connections.
-func (t topology) place(balancer *model.LoadBalancer, pool *model.Pool) ([]placedMember, error) {
+func (t topology) place(balancer *model.LoadBalancer, pool *model.Pool) []placedMember {
 	members, primaries := make([]placedMember, len(pool.Members)), false
 	for i := range pool.Members {
 		member := &pool.Members[i]
 		if member.Address.Is4() != balancer.VIP.Is4() {
-			return nil, fmt.Errorf("member %s is not of the VIP's IP version: remove it", member.ID)
+			t.Fail(fmt.Errorf("member %s is not of the VIP's IP version: remove it", member.ID))
 		}
 		var reachable bool
 		members[i], reachable = t.locate(balancer, member)
@@ -171,14 +171,14 @@ func (t topology) place(balancer *model.LoadBalancer, pool *model.Pool) ([]place
 			members[i].entry.State = loader.MemberDraining
 		}
 	}
-	return members, nil
+	return members
 }
 
 func (t topology) locate(balancer *model.LoadBalancer, member *model.Member) (placed placedMember, reachable bool) {
 	placed = placedMember{Member: member, entry: loader.Member{
 		Address: loader.IPOf(member.Address), Port: member.Port, Weight: uint16(member.Weight),
 	}}
-	network := t.Networks.Get(t.view, member.NetworkID)
+	network := t.Networks.Get(t.View, member.NetworkID)
 	if network == nil {
 		return placed, false
 	}
@@ -189,13 +189,13 @@ func (t topology) locate(balancer *model.LoadBalancer, member *model.Member) (pl
 		}
 		placed.entry.RelaySource = loader.IPOf(addressOn(placed.port.FixedIPs, member.SubnetID))
 	}
-	placed.entry.Place, reachable = t.Place(t.view, placed.port)
+	placed.entry.Place, reachable = t.Place(t.View, placed.port)
 	// A port in ERROR keeps its old entries, and so may well be serving.
 	return placed, reachable && placed.port.Status != model.StatusDown
 }
 
 func (t topology) health(member *model.Member) model.Status {
-	if own := t.Health.Get(t.view, member.ID); own != nil {
+	if own := t.Health.Get(t.View, member.ID); own != nil {
 		return *own
 	}
 	return member.Health

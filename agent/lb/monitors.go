@@ -13,8 +13,8 @@ import (
 	"neutrino/control/model"
 )
 
-// monitors probes the members that this host is the prober of. A verdict goes
-// into the replica at once, so it takes effect here even while the server is away.
+// monitors probes the members that this host is the prober of. A verdict goes straight to the
+// server, and into the replica, so that it takes effect here even while the server is away.
 type monitors struct {
 	env   manager.Env
 	ports *probePorts
@@ -54,7 +54,7 @@ func (m *monitors) probe() {
 		var targets []probe.Target
 		select {
 		case verdict := <-prober.Verdicts():
-			m.env.Loop.Post(func() { m.judged(verdict) })
+			m.env.Post(func() { m.takeVerdict(verdict) })
 		case targets, open = <-m.targets:
 			// Closing the channel yields no targets, which stops every probe.
 			if err := prober.Set(targets); err != nil {
@@ -69,7 +69,7 @@ func (m *monitors) close() {
 	<-m.done
 }
 
-// watch replaces a load balancer's members, and notes where the server disagrees about them.
+// watch replaces a load balancer's members. It repeats the verdicts that the server does not show, as after a restore.
 func (m *monitors) watch(balancerID string, members []probedMember) {
 	m.changed = m.changed || !slices.EqualFunc(m.wanted[balancerID], members, func(a, b probedMember) bool {
 		a.Health = b.Health
@@ -78,11 +78,14 @@ func (m *monitors) watch(balancerID string, members []probedMember) {
 	if m.wanted[balancerID] = members; len(members) == 0 {
 		delete(m.wanted, balancerID)
 	}
+	waiting := len(m.unreported)
 	for _, member := range members {
-		own := m.env.Replica.Health.Get(nil, member.MemberID)
-		if _, underway := m.unreported[member.MemberID]; own != nil && (underway || *own != member.Health) {
+		if own := m.env.Replica.Health.Get(nil, member.MemberID); own != nil && *own != member.Health {
 			m.unreported[member.MemberID] = *own
 		}
+	}
+	if len(m.unreported) > waiting {
+		m.report()
 	}
 }
 
@@ -116,7 +119,7 @@ func (m *monitors) tick() {
 	m.targets <- targets
 }
 
-func (m *monitors) judged(verdict probe.Verdict) {
+func (m *monitors) takeVerdict(verdict probe.Verdict) {
 	if m.running[verdict.MemberID] == "" {
 		return
 	}
@@ -124,6 +127,8 @@ func (m *monitors) judged(verdict probe.Verdict) {
 		m.env.Log.Info("a member fails its health monitor", "member", verdict.MemberID, "reason", verdict.Reason)
 	}
 	m.record(verdict.MemberID, verdict.Health)
+	m.unreported[verdict.MemberID] = verdict.Health
+	m.report()
 }
 
 func (m *monitors) record(memberID string, health model.Status) {

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"neutrino/agent/managertest"
+	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
@@ -17,28 +18,28 @@ func TestServiceAndMembers(t *testing.T) {
 		b.Listeners[0].ConnectionLimit, b.Listeners[0].AllowedCIDRs = 5, append(b.Listeners[0].AllowedCIDRs, cidr("192.0.2.0/24"))
 		b.Pools[0].Persistence = &model.Persistence{TimeoutSeconds: 60, PrefixBits: 24}
 	})
-	equal(t, "VIP", managertest.Rows(rig, rig.Tables.Addresses)[vipKey],
+	equal(t, "VIP", managertest.Rows(rig, tables.Addresses)[vipKey],
 		loader.Address{Kind: loader.AddressVIP, Mac: loader.MACOf(mac(100)), Number: 40, Router: routerNumber, Inside: vipKey})
-	equal(t, "endpoint", managertest.Rows(rig, rig.Tables.Endpoints)[loader.NewEndpointKey(frontVNI, mac(100))].Kind, loader.EndpointFront)
-	service := managertest.Rows(rig, rig.Tables.Services)[serviceKey]
+	equal(t, "endpoint", managertest.Rows(rig, tables.Endpoints)[loader.NewEndpointKey(frontVNI, mac(100))].Kind, loader.EndpointFront)
+	service := managertest.Rows(rig, tables.Services)[serviceKey]
 	equal(t, "service", service, loader.Service{
 		Listener: listenerNumber, Pool: poolNumber, ScheduleVersion: service.ScheduleVersion, Slots: 2, ConnectionLimit: 5, Restricted: true,
 		PersistenceSeconds: 60, PersistenceMask: loader.IPOf(ip("ffff:ffff:ffff:ffff:ffff:ffff:ffff:ff00")), Algorithm: loader.AlgorithmRoundRobin,
 	})
 	equal(t, "schedule", scheduled(rig), []model.Number{1, 2})
-	equal(t, "clients", managertest.Rows(rig, rig.Tables.PrefixSets), map[loader.PrefixKey]bool{loader.NewPrefixKey(listenerNumber, cidr("192.0.2.0/24")): true})
-	equal(t, "remote member", managertest.Rows(rig, rig.Tables.Members)[2], loader.Member{
+	equal(t, "clients", managertest.Rows(rig, tables.PrefixSets), map[loader.PrefixKey]bool{loader.NewPrefixKey(listenerNumber, cidr("192.0.2.0/24")): true})
+	equal(t, "remote member", managertest.Rows(rig, tables.Members)[2], loader.Member{
 		Pool: poolNumber, Address: loader.IPOf(ip("10.0.0.12")), Port: 8080, Weight: 1,
 		Place: loader.Place{Vni: frontVNI, Host: 2, Mtu: 1450, Mac: loader.MACOf(mac(12))},
 	})
-	equal(t, "local members", managertest.Rows(rig, rig.Tables.PortMembers), map[loader.PortMembersKey]loader.PortMembers{
+	equal(t, "local members", managertest.Rows(rig, tables.PortMembers), map[loader.PortMembersKey]loader.PortMembers{
 		{Pool: poolNumber, Port: 11}: {Count: 2, Members: [16]uint32{1, 3}, Weights: [16]uint16{1, 0}},
 	})
-	equal(t, "counters", managertest.Rows(rig, rig.Tables.Counters), map[loader.CounterKey]loader.Present{
+	equal(t, "counters", managertest.Rows(rig, tables.Counters), map[loader.CounterKey]loader.Present{
 		{Object: listenerNumber}: {}, {Object: listenerNumber, Member: loader.FormerMembers}: {},
 		{Object: listenerNumber, Member: 1}: {}, {Object: listenerNumber, Member: 3}: {},
 	})
-	equal(t, "tallies", len(managertest.Rows(rig, rig.Tables.Tallies)), 5)
+	equal(t, "tallies", len(managertest.Rows(rig, tables.Tallies)), 5)
 }
 
 func TestWhichMembersAccept(t *testing.T) {
@@ -47,7 +48,7 @@ func TestWhichMembersAccept(t *testing.T) {
 	expect := func(when string, first, backup loader.MemberState, changes ...change) {
 		t.Helper()
 		setBalancer(rig, append(changes, func(b *model.LoadBalancer) { b.Pools[0].Members[1].Backup = true })...)
-		members := managertest.Rows(rig, rig.Tables.Members)
+		members := managertest.Rows(rig, tables.Members)
 		equal(t, "states "+when, [2]loader.MemberState{members[1].State, members[2].State}, [2]loader.MemberState{first, backup})
 		equal(t, "schedule "+when, scheduled(rig), map[loader.MemberState][]model.Number{draining: {1}, accepting: {2}}[backup])
 	}
@@ -78,7 +79,7 @@ func TestAdminStates(t *testing.T) {
 	} {
 		rig := newCloud(t, "h1", nil)
 		setBalancer(rig, c.disable)
-		got := [3]int{len(managertest.Rows(rig, rig.Tables.Services)), len(scheduled(rig)), len(managertest.Rows(rig, rig.Tables.Members))}
+		got := [3]int{len(managertest.Rows(rig, tables.Services)), len(scheduled(rig)), len(managertest.Rows(rig, tables.Members))}
 		equal(t, name+": services, slots and members", got, [3]int{c.services, c.slots, c.members})
 	}
 }
@@ -87,12 +88,12 @@ func TestMembersBeyondTheSubnet(t *testing.T) {
 	rig := newCloud(t, "h2", nil)
 	addPort(rig, 13, "back", "10.1.0.13", "h1")
 	setBalancer(rig, withMembers(newMember(3, "10.1.0.13"), newMember(4, "198.51.100.7")))
-	equal(t, "place behind the router", managertest.Rows(rig, rig.Tables.Members)[3].Place.Vni, backVNI)
+	equal(t, "place behind the router", managertest.Rows(rig, tables.Members)[3].Place.Vni, backVNI)
 	equal(t, "schedule with no probe port", scheduled(rig), []model.Number{1, 2, 3})
 
 	addPort(rig, 14, "front", "10.0.0.14", "h2", asProbe)
 	addPort(rig, 15, "front", "10.0.0.15", "h1", asProbe)
-	equal(t, "relayed member", managertest.Rows(rig, rig.Tables.Members)[4], loader.Member{
+	equal(t, "relayed member", managertest.Rows(rig, tables.Members)[4], loader.Member{
 		Pool: poolNumber, Address: loader.IPOf(ip("198.51.100.7")), Port: 8080, Weight: 1,
 		Place:   loader.Place{Vni: frontVNI, Host: 1, Mtu: 1450, Mac: loader.MACOf(mac(15))},
 		Relayed: true, RelaySource: loader.IPOf(ip("10.0.0.15")), RelayRouter: routerNumber,
@@ -112,7 +113,7 @@ func TestVIPsRoutingTable(t *testing.T) {
 		table  model.Number
 	}{{"", routerNumber}, {"router", 31}, {"another", network.Number}} {
 		rig.Routers.Set(step.remove, nil)
-		equal(t, "table after removing "+step.remove, managertest.Rows(rig, rig.Tables.Addresses)[vipKey].Router, step.table)
+		equal(t, "table after removing "+step.remove, managertest.Rows(rig, tables.Addresses)[vipKey].Router, step.table)
 	}
 }
 
@@ -123,11 +124,11 @@ func TestPhysicalVIPIsAnnouncedByTheFirstLinkedHost(t *testing.T) {
 		network.Type, network.PhysicalNetwork = model.NetworkFlat, "physnet"
 		rig.Networks.Set("front", &network)
 		rig.Advance(1)
-		address := managertest.Rows(rig, rig.Tables.Addresses)[vipKey]
+		address := managertest.Rows(rig, tables.Addresses)[vipKey]
 		equal(t, self+"'s MAC", address.Mac, loader.MACOf(hostMAC))
 		equal(t, self+" announces", [2]bool{address.Announce, len(rig.TakeFrames()) == 1}, [2]bool{self == "h2", self == "h2"})
-		rig.Manager.AgentUpdated(false)
-		equal(t, self+" announces when disabled", managertest.Rows(rig, rig.Tables.Addresses)[vipKey].Announce, false)
+		rig.Disabled.Set(string(model.AgentLB), new(true))
+		equal(t, self+" announces when disabled", managertest.Rows(rig, tables.Addresses)[vipKey].Announce, false)
 	}
 }
 
@@ -135,7 +136,7 @@ func TestSchedulesAreKeptUntilTheirMembersChange(t *testing.T) {
 	rig := newCloud(t, "h1", nil)
 	hashed := func(b *model.LoadBalancer) { b.Pools[0].Algorithm = model.SourceIPPort }
 	current := func() *schedule {
-		return rig.Manager.(*Manager).drivers[model.ProviderEBPF].(*ebpfDriver).deployed["lb"].schedules[poolNumber]
+		return rig.Manager.(*Manager).drivers[model.ProviderEBPF].(*ebpfDriver).memo["lb"][poolNumber]
 	}
 	setBalancer(rig, hashed)
 	first := current()
@@ -144,5 +145,5 @@ func TestSchedulesAreKeptUntilTheirMembersChange(t *testing.T) {
 	equal(t, "reused", current() == first, true)
 	setBalancer(rig, hashed, func(b *model.LoadBalancer) { b.Pools[0].Members[0].Weight = 0 })
 	equal(t, "after draining", slices.Compact(scheduled(rig)), []model.Number{2})
-	equal(t, "pages left", len(managertest.Rows(rig, rig.Tables.Schedules)), 4)
+	equal(t, "pages left", len(managertest.Rows(rig, tables.Schedules)), 4)
 }

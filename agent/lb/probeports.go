@@ -1,6 +1,7 @@
 package lb
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"reflect"
@@ -9,6 +10,8 @@ import (
 
 	"neutrino/agent/hostnet"
 	"neutrino/agent/manager"
+	"neutrino/agent/plan"
+	"neutrino/agent/state"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 )
@@ -108,16 +111,13 @@ func (p *probePorts) own(id string) *model.Port {
 	return port
 }
 
-func (p *probePorts) portChanged(id string) {
-	if p.byID[id] == nil && p.own(id) != nil {
-		p.byID[id] = &probePort{}
-	}
-}
-
 // tick removes nothing until the replica is complete.
 func (p *probePorts) tick(now time.Time, complete bool) {
-	t, inUse := newTopology(p.env.Replica, nil), map[string]bool{}
+	t, inUse := newTopology(plan.Draft{Replica: p.env.Replica}), map[string]bool{}
 	p.ready = map[string]*hostnet.Namespace{}
+	for _, id := range t.ProbePorts.Get(nil, state.ProbeID(t.Self, "")) {
+		p.byID[id] = cmp.Or(p.byID[id], &probePort{})
+	}
 	for subnetID := range p.users {
 		if port := t.probePort(t.Self, subnetID); port != nil {
 			inUse[port.ID] = true
@@ -192,7 +192,7 @@ func (p *probePorts) start(now time.Time, id string, progress *probePort, step f
 		ctx, cancel := context.WithTimeout(p.ctx, plugTimeout)
 		defer cancel()
 		err := step(ctx)
-		p.env.Loop.Post(func() {
+		p.env.Post(func() {
 			if progress.busy = false; err != nil {
 				p.env.Log.Warn("cannot plug or unplug a probe port, and will try again", "port", id, "error", err)
 			} else if succeeded != nil {

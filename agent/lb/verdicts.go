@@ -50,13 +50,13 @@ func (m *monitors) report() {
 			if _, err := rpc.GetServicePluginList.Do(ctx, caller, rpc.None{}); err != nil {
 				return err
 			} else if time.Now().After(deadline) {
-				m.env.Loop.Post(m.doubt)
+				m.env.Post(m.doubt)
 				return nil
 			}
 		}
 		_, err := rpc.UpdateStatus.Do(ctx, caller, updates)
 		if err == nil {
-			m.env.Loop.Post(func() { m.reported(updates) })
+			m.env.Post(func() { m.reported(updates) })
 		}
 		return err
 	})

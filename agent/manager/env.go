@@ -17,7 +17,10 @@ type Env struct {
 	// Replica may be used only on the loop. A manager may Set its facts, such as Health,
 	// anywhere but in Plan; the loop then plans what read them.
 	Replica *state.Replica
-	Loop    Loop
+	// Post runs work on the loop, in the order posted, unless the agent stops first. It may be called from any goroutine, and never blocks.
+	Post func(work func())
+	// Repeats rises whenever another host may have announced this one's addresses.
+	Repeats func() uint64
 	// Calls is the way to the server; see Send and Ask.
 	Calls    Queue
 	Injector Injector
@@ -25,15 +28,6 @@ type Env struct {
 	Plugger  Plugger
 	Metrics  prometheus.Registerer
 	Log      *slog.Logger
-}
-
-// Loop reaches the goroutine that owns the replica. Its methods may be called from any
-// goroutine, and never block.
-type Loop interface {
-	// Post runs work on the loop, in the order posted, unless the agent stops first.
-	Post(work func())
-	// Replan has the manager plan an object again, for a reason outside the replica.
-	Replan(object state.Ref)
 }
 
 // Queue makes a manager's calls off the loop, one at a time and in order. A call is
@@ -55,7 +49,7 @@ func Ask[Request, Reply any](env Env, key string, call rpc.Call[Request, Reply],
 	env.Calls.Put(key, func(ctx context.Context, caller rpc.Caller) error {
 		reply, err := call.Do(ctx, caller, request)
 		if err == nil && answered != nil {
-			env.Loop.Post(func() { answered(reply) })
+			env.Post(func() { answered(reply) })
 		}
 		return err
 	})

@@ -8,6 +8,7 @@ package manager
 import (
 	"time"
 
+	"neutrino/agent/plan"
 	"neutrino/agent/state"
 	"neutrino/control/model"
 	"neutrino/loader"
@@ -18,21 +19,16 @@ const TickInterval = 100 * time.Millisecond
 
 // Manager is one of the Neutron agents that a host registers as.
 //
-// Plan is offered every object and fact of every collection when it appears, changes or
-// goes. Only State and Close are called before the replica is first complete.
+// Only State and Close are called before the replica is first complete.
 type Manager interface {
-	state.Planner
+	plan.Planner
 	// State returns the heartbeat. It is asked for about once a second, and the loop
 	// fills in the zone, the start flag and the resource versions.
 	State() model.AgentState
-	// Applied follows a flush in which some of the manager's objects were planned.
-	Applied(outcomes []Outcome)
 	// Tick is for the manager's timers.
 	Tick(now time.Time)
 	// Punt offers each of the programs' requests to every manager.
 	Punt(punt loader.Punt)
-	// AgentUpdated gives the agent's admin_state_up whenever it changes. It starts as true.
-	AgentUpdated(adminStateUp bool)
 	// Synced follows the Applied of each full sync, in which every object is planned
 	// again. The replica is complete, so what it lacks is an orphan.
 	Synced()
@@ -40,28 +36,17 @@ type Manager interface {
 	Close()
 }
 
-// Outcome is what became of one object's plan.
-type Outcome struct {
-	Object state.Ref
-	// Err is nil if the entries are written. Otherwise the object keeps its old ones,
-	// and is tried again, with a new Outcome, about once a second.
-	Err error
-}
-
 // Base ignores every event. A manager embeds it and overrides what it needs.
 type Base struct{}
 
-// Applied implements Manager.
-func (Base) Applied([]Outcome) {}
+// Removing implements Manager.
+func (Base) Removing(state.Ref) {}
 
 // Tick implements Manager.
 func (Base) Tick(time.Time) {}
 
 // Punt implements Manager.
 func (Base) Punt(loader.Punt) {}
-
-// AgentUpdated implements Manager.
-func (Base) AgentUpdated(bool) {}
 
 // Synced implements Manager.
 func (Base) Synced() {}

@@ -1,5 +1,5 @@
 // Package managertest drives one manager as the agent's loop would, over the real
-// replica and applier, with a clock that the test advances.
+// replica and engine, with a clock that the test advances.
 package managertest
 
 import (
@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"log/slog"
 	"maps"
-	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -15,7 +14,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"neutrino/agent/apply"
+	"neutrino/agent/gateway/election"
 	"neutrino/agent/manager"
+	"neutrino/agent/plan"
 	"neutrino/agent/state"
 	"neutrino/control/rpc"
 	"neutrino/loader"
@@ -34,39 +35,55 @@ type Rig struct {
 	Tables  loader.Tables
 	Metrics *prometheus.Registry
 	// Counters is what the programs have counted.
-	Counters map[loader.CounterKey]loader.Counter
+	Counters      map[loader.CounterKey]loader.Counter
+	NeighborTable neighborTable
 	// Errors has the last error of each object whose plan is failing.
 	Errors map[state.Ref]error
 
-	t         testing.TB
-	now       time.Time
-	applier   *apply.Applier
-	reads     map[state.Ref][]state.Ref
-	owned     map[state.Ref]bool
-	neighbors neighborTable
-	frames    []Frame
+	t      testing.TB
+	now    time.Time
+	engine *plan.Engine
+	frames []Frame
 
 	mu       sync.Mutex // guards what follows
 	posted   []func()
-	replans  []state.Ref
 	requests map[string][][]byte
 }
 
 // New returns the surroundings of a manager on the named host.
 func New(t testing.TB, self string) *Rig {
-	tables := loader.MemoryTables()
-	return &Rig{
-		Replica: state.NewReplica(self), Tables: tables, Metrics: prometheus.NewRegistry(),
+	r := &Rig{
+		Replica: state.NewReplica(self), Tables: loader.MemoryTables(), Metrics: prometheus.NewRegistry(),
 		Counters: map[loader.CounterKey]loader.Counter{}, Errors: map[state.Ref]error{},
-		t: t, now: time.Now(), applier: apply.New(tables), reads: map[state.Ref][]state.Ref{}, owned: map[state.Ref]bool{},
-		neighbors: neighborTable{}, requests: map[string][][]byte{},
+		t: t, now: time.Now(), NeighborTable: neighborTable{}, requests: map[string][][]byte{},
 	}
+	r.engine = plan.NewEngine(r.Replica, election.New(), r.Tables, slog.New(slog.DiscardHandler))
+	r.engine.Add("manager", planner{r})
+	return r
+}
+
+// planner passes the engine's calls on to the manager, and notes its errors.
+type planner struct{ *Rig }
+
+func (p planner) Plan(replica *state.Replica, view *state.View, object state.Ref) *plan.Plan {
+	return p.Manager.Plan(replica, view, object)
+}
+
+func (p planner) Removing(object state.Ref) { p.Manager.Removing(object) }
+
+func (p planner) Applied(outcomes []plan.Outcome) {
+	for _, outcome := range outcomes {
+		if p.Errors[outcome.Object] = outcome.Err; outcome.Err == nil {
+			delete(p.Errors, outcome.Object)
+		}
+	}
+	p.Manager.Applied(outcomes)
 }
 
 // Env is the manager's. It has no Plugger.
 func (r *Rig) Env() manager.Env {
 	return manager.Env{
-		Replica: r.Replica, Loop: r, Calls: r, Injector: r, Reports: r,
+		Replica: r.Replica, Post: r.post, Repeats: func() uint64 { return 0 }, Calls: r, Injector: r, Reports: r,
 		Metrics: r.Metrics, Log: slog.New(slog.DiscardHandler),
 	}
 }
@@ -76,47 +93,22 @@ func (r *Rig) Settle() {
 	r.t.Helper()
 	for {
 		r.mu.Lock()
-		posted, dirty := r.posted, r.replans
-		r.posted, r.replans = nil, nil
+		posted := r.posted
+		r.posted = nil
 		r.mu.Unlock()
 		for _, work := range posted {
 			work()
 		}
-		changes := r.TakeChanges()
-		dirty = append(dirty, changes...)
-		for object, reads := range r.reads {
-			if slices.ContainsFunc(reads, func(read state.Ref) bool { return slices.Contains(changes, read) }) && !slices.Contains(dirty, object) {
-				dirty = append(dirty, object)
-			}
+		for _, changed := range r.TakeChanges() {
+			r.engine.Touch(changed)
 		}
-		if len(posted)+len(dirty) == 0 {
+		if len(posted) == 0 && !r.engine.Dirty() {
 			return
 		}
-		r.write(dirty)
-	}
-}
-
-func (r *Rig) write(dirty []state.Ref) {
-	r.t.Helper()
-	var outcomes []manager.Outcome
-	for _, object := range dirty {
-		view := &state.View{}
-		entries, err := r.Manager.Plan(r.Replica, view, object)
-		r.reads[object] = view.Reads()
-		if r.Errors[object] = err; err == nil {
-			delete(r.Errors, object)
-			r.applier.Set(string(object.Kind)+" "+object.ID, entries)
+		if _, err := r.engine.Flush(false); err != nil {
+			r.t.Fatal(err)
 		}
-		wanted := entries != nil || err != nil
-		if wanted || r.owned[object] {
-			outcomes = append(outcomes, manager.Outcome{Object: object, Err: err})
-		}
-		r.owned[object] = wanted
 	}
-	if _, err := r.applier.Flush(); err != nil {
-		r.t.Fatal(err)
-	}
-	r.Manager.Applied(outcomes)
 }
 
 // Advance ticks through the duration, settling at each tick.
@@ -163,28 +155,20 @@ func TakeCalls[Request, Reply any](r *Rig, call rpc.Call[Request, Reply]) []Requ
 }
 
 // Rows settles, and returns all of a table.
-func Rows[K, V comparable](r *Rig, table loader.Table[K, V]) map[K]V {
+func Rows[K, V comparable](r *Rig, table *apply.Map[K, V]) map[K]V {
 	r.t.Helper()
 	r.Settle()
-	rows, err := table.All()
+	rows, err := table.In(r.Tables).All()
 	if err != nil {
 		r.t.Fatal(err)
 	}
 	return rows
 }
 
-// Post implements manager.Loop.
-func (r *Rig) Post(work func()) {
+func (r *Rig) post(work func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.posted = append(r.posted, work)
-}
-
-// Replan implements manager.Loop.
-func (r *Rig) Replan(object state.Ref) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.replans = append(r.replans, object)
 }
 
 // Put implements manager.Queue, by calling at once.
@@ -209,10 +193,12 @@ func (r *Rig) Inject(vni uint32, frame []byte) error {
 }
 
 // Neighbors implements manager.Reports.
-func (r *Rig) Neighbors() loader.Table[loader.AddressKey, loader.Neighbor] { return r.neighbors }
+func (r *Rig) Neighbors() loader.Table[loader.AddressKey, loader.Neighbor] { return r.NeighborTable }
 
 // Neighbor implements manager.Reports.
-func (r *Rig) Neighbor(key loader.AddressKey) (loader.Neighbor, error) { return r.neighbors[key], nil }
+func (r *Rig) Neighbor(key loader.AddressKey) (loader.Neighbor, error) {
+	return r.NeighborTable[key], nil
+}
 
 // ReadCounters implements manager.Reports.
 func (r *Rig) ReadCounters() (map[loader.CounterKey]loader.Counter, error) { return r.Counters, nil }
@@ -224,8 +210,6 @@ func (r *Rig) CountersID() (uint32, error) { return 1, nil }
 func (r *Rig) SNATFlows() map[loader.SNATLeaseKey]int { return nil }
 
 type neighborTable map[loader.AddressKey]loader.Neighbor
-
-func (neighborTable) Name() string { return "neighbors" }
 
 func (n neighborTable) Put(key loader.AddressKey, value loader.Neighbor) error {
 	n[key] = value

@@ -1,48 +1,20 @@
 package plug
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"neutrino/agent/hostnet"
+	"neutrino/agent/local"
 	"neutrino/agent/ovs"
 	"neutrino/control/model"
 )
 
-// Where the agent answers questions about ports.
-const (
-	DefaultRunDir = "/run/neutrino"
-	// SocketName is the agent's unix socket in its run directory.
-	SocketName = "agent.sock"
-	// PortsPath, followed by a port's id, answers GET with a PortReply, or with 404 (no
-	// such port) or 503 (cannot tell now) and a reason in plain text.
-	PortsPath = "/v1/ports/"
-)
-
-// PortReply is what the agent knows of a port, which need not be bound to its host.
-type PortReply struct {
-	Port    model.Port    `json:"port"`
-	Network model.Network `json:"network"`
-	// Host is the agent's own host.
-	Host              string `json:"host"`
-	IntegrationBridge string `json:"integration_bridge"`
-	// OVSRunDir is set if the agent was configured with one.
-	OVSRunDir string `json:"ovs_run_dir,omitempty"`
-	// Error says why the port cannot be programmed, if that is so.
-	Error string `json:"error,omitempty"`
-}
-
-func (r PortReply) activeHere() bool {
+func activeHere(r local.PortReply) bool {
 	return r.Port.Status == model.StatusActive && r.Port.Host == r.Host
 }
 
@@ -51,8 +23,6 @@ const (
 	// errorGrace is how long a port may be in ERROR: an earlier device may have left that, and the agent retries twice.
 	errorGrace = 2500 * time.Millisecond
 )
-
-var errAgentBusy = errors.New("the agent cannot tell yet")
 
 // Agent plugs ports by their id, with the help of this host's agent.
 type Agent struct {
@@ -71,10 +41,10 @@ func (a Agent) Plug(ctx context.Context, portID string, target Target, wait bool
 	if err := target.Validate(); err != nil {
 		return err
 	}
-	var reply PortReply
+	var reply local.PortReply
 	err := poll(ctx, pollInterval, func() (_ bool, err error) {
 		reply, err = a.port(ctx, portID)
-		return !errors.Is(err, errAgentBusy) && (err == nil || ctx.Err() == nil), err
+		return !errors.Is(err, local.ErrBusy) && (err == nil || ctx.Err() == nil), err
 	})
 	if err = cmp.Or(err, checkPluggable(reply, wait)); err != nil {
 		return fmt.Errorf("plug port %s: %w", portID, err)
@@ -97,7 +67,7 @@ func (a Agent) Plug(ctx context.Context, portID string, target Target, wait bool
 	return errors.Join(err, host.Unplug(ctx, portID))
 }
 
-func checkPluggable(reply PortReply, wait bool) error {
+func checkPluggable(reply local.PortReply, wait bool) error {
 	switch port := reply.Port; {
 	case port.Host != "" && port.Host != reply.Host:
 		return fmt.Errorf("it is bound to host %s: unplug it there, or run `openstack port set --host %s %s`", port.Host, reply.Host, port.ID)
@@ -126,7 +96,7 @@ func (a Agent) awaitActive(ctx context.Context, host Host, portID string) error 
 		switch {
 		case err != nil:
 			return false, err
-		case admitted && reply.activeHere():
+		case admitted && activeHere(reply):
 			return true, nil
 		case reply.Error != "":
 			return time.Since(lastWell) > errorGrace, fmt.Errorf("the agent cannot program it: %s", reply.Error)
@@ -155,50 +125,18 @@ func (a Agent) Unplug(ctx context.Context, portID string) error {
 	defer cancel()
 	_ = poll(ask, pollInterval, func() (bool, error) {
 		reply, err := a.port(ask, portID)
-		return err != nil || !reply.activeHere(), nil
+		return err != nil || !activeHere(reply), nil
 	})
 	return nil
 }
 
-func (a Agent) host(reply PortReply) Host {
+func (a Agent) host(reply local.PortReply) Host {
 	return Host{
 		OVSRunDir: cmp.Or(a.OVSRunDir, reply.OVSRunDir), IntegrationBridge: reply.IntegrationBridge,
-		Originals: hostnet.OriginalsIn(cmp.Or(a.RunDir, DefaultRunDir)),
+		Originals: hostnet.OriginalsIn(cmp.Or(a.RunDir, local.DefaultRunDir)),
 	}
 }
 
-// AskAgent sends a GET to the agent whose socket is in runDir.
-func AskAgent(ctx context.Context, runDir, path string) (*http.Response, error) {
-	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(runDir, SocketName))
-	}}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://agent"+path, nil)
-	if err != nil {
-		return nil, err
-	}
-	response, err := transport.RoundTrip(request)
-	if err != nil {
-		return nil, fmt.Errorf("cannot reach the agent (start `neutrino agent`, run as root, or pass --run-dir): %w", err)
-	}
-	return response, nil
-}
-
-func (a Agent) port(ctx context.Context, portID string) (reply PortReply, err error) {
-	response, err := AskAgent(ctx, cmp.Or(a.RunDir, DefaultRunDir), PortsPath+portID)
-	if err != nil {
-		return reply, err
-	}
-	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode == http.StatusOK {
-		if err := json.NewDecoder(response.Body).Decode(&reply); err != nil {
-			return PortReply{}, fmt.Errorf("read the agent's answer: %w", err)
-		}
-		return reply, nil
-	}
-	const longestReason = 4096
-	reason, _ := io.ReadAll(io.LimitReader(response.Body, longestReason))
-	if response.StatusCode == http.StatusServiceUnavailable {
-		return reply, fmt.Errorf("%w: %s", errAgentBusy, bytes.TrimSpace(reason))
-	}
-	return reply, fmt.Errorf("the agent answered %s: %s", response.Status, bytes.TrimSpace(reason))
+func (a Agent) port(ctx context.Context, portID string) (local.PortReply, error) {
+	return local.Get[local.PortReply](ctx, cmp.Or(a.RunDir, local.DefaultRunDir), local.PortsPath+portID)
 }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"neutrino/agent/hostnet"
+	"neutrino/agent/local"
 	"neutrino/agent/ovs"
 	"neutrino/agent/ovs/ovstest"
 	"neutrino/agent/plug"
@@ -206,14 +207,14 @@ func TestFailedPlugLeavesNothing(t *testing.T) {
 }
 
 // serveAgent answers for one port, with 503 until it has a reply.
-func serveAgent(t *testing.T, reply *atomic.Pointer[plug.PortReply]) plug.Agent {
+func serveAgent(t *testing.T, reply *atomic.Pointer[local.PortReply]) plug.Agent {
 	agent := plug.Agent{RunDir: t.TempDir()}
-	listener, err := net.Listen("unix", filepath.Join(agent.RunDir, plug.SocketName))
+	listener, err := net.Listen("unix", filepath.Join(agent.RunDir, local.SocketName))
 	if err != nil {
 		t.Fatal(err)
 	}
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET "+plug.PortsPath+port.ID, func(w http.ResponseWriter, _ *http.Request) {
+	mux.HandleFunc("GET "+local.PortsPath+port.ID, func(w http.ResponseWriter, _ *http.Request) {
 		if reply.Load() == nil {
 			http.Error(w, "still syncing", http.StatusServiceUnavailable)
 			return
@@ -228,10 +229,10 @@ func serveAgent(t *testing.T, reply *atomic.Pointer[plug.PortReply]) plug.Agent 
 
 func TestThroughTheAgent(t *testing.T) {
 	r, target := newRig(t), plug.Target{Tap: "vm"}
-	var reply atomic.Pointer[plug.PortReply]
+	var reply atomic.Pointer[local.PortReply]
 	agent, before := serveAgent(t, &reply), r.inventory()
 	answer := func(host string, status model.Status, problem string) {
-		next := plug.PortReply{Port: port, Network: network, Host: "h1", OVSRunDir: r.RunDir, Error: problem}
+		next := local.PortReply{Port: port, Network: network, Host: "h1", OVSRunDir: r.RunDir, Error: problem}
 		next.Port.Host, next.Port.Status = host, status
 		reply.Store(&next)
 	}

@@ -9,12 +9,13 @@ import (
 	"slices"
 
 	"neutrino/agent/apply"
+	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
 
 // compile writes one direction's set. An empty set is left out, which matches nothing.
-func compile(entries *apply.Entries, owner model.Number, direction loader.Direction, set []rule) error {
+func compile(entries apply.Entries, owner model.Number, direction loader.Direction, set []rule) error {
 	if len(set) == 0 {
 		return nil
 	}
@@ -28,7 +29,7 @@ func compile(entries *apply.Entries, owner model.Number, direction loader.Direct
 		if err := r.check(); err != nil {
 			return fmt.Errorf("rule number %d must be replaced: %w", r.verdict.Number, err)
 		}
-		entries.Rules.Put(loader.RuleKey{Owner: owner, Version: version, Index: uint32(index)}, r.verdict)
+		tables.Rules.Put(entries, loader.RuleKey{Owner: owner, Version: version, Index: uint32(index)}, r.verdict)
 		addresses[loader.FieldAddress].accept(index, orWholeFamily(r.address, r.ipVersion))
 		ports[loader.FieldDestinationPort].accept(index, portPrefixes(r.protocol, r.destinationPorts)...)
 		if bothEnds {
@@ -38,15 +39,15 @@ func compile(entries *apply.Entries, owner model.Number, direction loader.Direct
 	}
 	for name, field := range addresses {
 		for prefix := range field {
-			entries.Matches.Put(loader.NewAddressMatch(owner, version, name, prefix), field.accepting(prefix, widenAddress))
+			tables.Matches.Put(entries, loader.NewAddressMatch(owner, version, name, prefix), field.accepting(prefix, widenAddress))
 		}
 	}
 	for name, field := range ports {
 		for prefix := range field {
-			entries.Matches.Put(loader.NewPortMatch(owner, version, name, prefix.value, prefix.bits), field.accepting(prefix, widenPort))
+			tables.Matches.Put(entries, loader.NewPortMatch(owner, version, name, prefix.value, prefix.bits), field.accepting(prefix, widenPort))
 		}
 	}
-	entries.RuleSets.Put(loader.RuleSetKey{Owner: owner, Direction: direction}, loader.RuleSet{Version: version, BothEnds: bothEnds})
+	tables.RuleSets.Put(entries, loader.RuleSetKey{Owner: owner, Direction: direction}, loader.RuleSet{Version: version, BothEnds: bothEnds})
 	return nil
 }
 

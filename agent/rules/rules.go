@@ -14,7 +14,7 @@ import (
 
 // SecurityGroup adds the group's two rule sets to entries. numberOf gives a remote
 // group's number, or zero for an unknown group, whose rules then allow nothing.
-func SecurityGroup(entries *apply.Entries, group *model.SecurityGroup, numberOf func(groupID string) model.Number) error {
+func SecurityGroup(entries apply.Entries, group *model.SecurityGroup, numberOf func(groupID string) model.Number) error {
 	for direction, name := range map[loader.Direction]model.Direction{
 		loader.DirectionIngress: model.Ingress, loader.DirectionEgress: model.Egress,
 	} {
@@ -47,7 +47,7 @@ var actions = map[model.FirewallAction]loader.Action{
 }
 
 // FirewallGroup adds the group's two rule sets to entries. A disabled group has none, and so passes nothing.
-func FirewallGroup(entries *apply.Entries, group *model.FirewallGroup) error {
+func FirewallGroup(entries apply.Entries, group *model.FirewallGroup) error {
 	if !group.AdminStateUp {
 		return nil
 	}

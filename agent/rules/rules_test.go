@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"neutrino/agent/apply"
+	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
@@ -21,9 +22,9 @@ type packet struct {
 }
 
 // longestMatch looks the key up as the kernel's trie would. It gets the key at each length from shorten.
-func longestMatch(entries *apply.Entries, longest int, shorten func(bits int) loader.MatchKey) loader.RuleBits {
+func longestMatch(entries apply.Entries, longest int, shorten func(bits int) loader.MatchKey) loader.RuleBits {
 	for bits := longest; bits >= 0; bits-- {
-		if found, ok := entries.Matches[shorten(bits)]; ok {
+		if found, ok := tables.Matches.Rows(entries)[shorten(bits)]; ok {
 			return found
 		}
 	}
@@ -31,8 +32,8 @@ func longestMatch(entries *apply.Entries, longest int, shorten func(bits int) lo
 }
 
 // matching returns, in order, the rules whose bit every field has.
-func matching(entries *apply.Entries, direction loader.Direction, p packet) (found []loader.Rule) {
-	set, ok := entries.RuleSets[loader.RuleSetKey{Owner: owner, Direction: direction}]
+func matching(entries apply.Entries, direction loader.Direction, p packet) (found []loader.Rule) {
+	set, ok := tables.RuleSets.Rows(entries)[loader.RuleSetKey{Owner: owner, Direction: direction}]
 	if !ok {
 		return nil
 	}
@@ -52,7 +53,7 @@ func matching(entries *apply.Entries, direction loader.Direction, p packet) (fou
 	}
 	for i := range loader.MaxRules {
 		if !slices.ContainsFunc(fields, func(f loader.RuleBits) bool { return f.Words[i/64]>>(i%64)&1 == 0 }) {
-			found = append(found, entries.Rules[loader.RuleKey{Owner: owner, Version: set.Version, Index: uint32(i)}])
+			found = append(found, tables.Rules.Rows(entries)[loader.RuleKey{Owner: owner, Version: set.Version, Index: uint32(i)}])
 		}
 	}
 	return found
@@ -113,7 +114,7 @@ func TestFirewallsMatchAPlainReading(t *testing.T) {
 				SourcePorts: d.ports(protocol), DestinationPorts: d.ports(protocol),
 			})
 		}
-		entries := &apply.Entries{}
+		entries := apply.Entries{}
 		group := &model.FirewallGroup{Number: owner, AdminStateUp: true, IngressRules: policies[0], EgressRules: policies[1]}
 		if err := FirewallGroup(entries, group); err != nil {
 			t.Fatal(err)
@@ -148,7 +149,7 @@ func TestSecurityGroupsMatchAPlainReading(t *testing.T) {
 			}
 			group.Rules = append(group.Rules, r)
 		}
-		entries := &apply.Entries{}
+		entries := apply.Entries{}
 		if err := SecurityGroup(entries, group, func(id string) uint32 { return numbers[id] }); err != nil {
 			t.Fatal(err)
 		}
@@ -184,10 +185,10 @@ func TestVersionFollowsDirectionAndRules(t *testing.T) {
 }
 
 func TestDisabledFirewallHasNoSets(t *testing.T) {
-	entries := &apply.Entries{}
+	entries := apply.Entries{}
 	group := &model.FirewallGroup{IngressRules: []model.FirewallRule{{Action: model.FirewallAllow, IPVersion: 4}}}
-	if err := FirewallGroup(entries, group); err != nil || len(entries.RuleSets) != 0 {
-		t.Errorf("got sets %v and error %v", entries.RuleSets, err)
+	if err := FirewallGroup(entries, group); err != nil || len(tables.RuleSets.Rows(entries)) != 0 {
+		t.Errorf("got sets %v and error %v", tables.RuleSets.Rows(entries), err)
 	}
 }
 
@@ -200,7 +201,7 @@ func TestBadRulesAreRefused(t *testing.T) {
 		"need a protocol": {{Action: allow, IPVersion: 4, SourcePorts: &model.PortRange{}}},
 		"the limit":       slices.Repeat([]model.FirewallRule{{Action: allow, IPVersion: 4}}, loader.MaxRules+1),
 	} {
-		err := FirewallGroup(&apply.Entries{}, &model.FirewallGroup{AdminStateUp: true, EgressRules: policy})
+		err := FirewallGroup(apply.Entries{}, &model.FirewallGroup{AdminStateUp: true, EgressRules: policy})
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}

@@ -15,11 +15,13 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"time"
 
 	"neutrino/agent/fetch"
 	"neutrino/control/model"
+	"neutrino/control/rpc"
 )
 
 // The files, in the agent's state folder.
@@ -46,9 +48,49 @@ type header struct {
 	ResourceVersions map[string]string `json:"resource_versions"`
 }
 
+// record is a line after the header. Beside these keys, it has each resource's objects by id, under its Plural.
 type record struct {
-	Written time.Time `json:"written_at"`
+	Written time.Time
 	fetch.Objects
+}
+
+const writtenKey, tunnelTypeKey = "written_at", "tunnel_type"
+
+func (r record) MarshalJSON() ([]byte, error) {
+	byKind := map[rpc.Kind]map[string]any{}
+	line := map[string]any{writtenKey: r.Written, tunnelTypeKey: r.TunnelType}
+	for _, resource := range rpc.Resources {
+		byKind[resource.Kind] = map[string]any{}
+		line[resource.Plural] = byKind[resource.Kind]
+	}
+	for ref, object := range r.ByRef {
+		byKind[ref.Kind][ref.ID] = object
+	}
+	return json.Marshal(line)
+}
+
+func (r *record) UnmarshalJSON(text []byte) error {
+	var line map[string]json.RawMessage
+	err := json.Unmarshal(text, &line)
+	read := func(key string, into any) {
+		if line[key] != nil {
+			err = errors.Join(err, json.Unmarshal(line[key], into))
+		}
+	}
+	read(writtenKey, &r.Written)
+	read(tunnelTypeKey, &r.TunnelType)
+	r.ByRef = map[rpc.Ref]any{}
+	for _, resource := range rpc.Resources {
+		byID := reflect.New(reflect.MapOf(reflect.TypeFor[string](), reflect.PointerTo(resource.Type)))
+		read(resource.Plural, byID.Interface())
+		for id, object := range byID.Elem().Seq2() {
+			ref := rpc.Ref{Kind: resource.Kind, ID: id.String()}
+			if r.ByRef[ref] = object.Interface(); object.IsNil() {
+				r.ByRef[ref] = nil
+			}
+		}
+	}
+	return err
 }
 
 // Snapshot is what the file holds. None of its objects is nil.
@@ -101,7 +143,7 @@ func (h header) check() error {
 	if h.Format != format {
 		return fmt.Errorf("it has format %d, and this version reads format %d", h.Format, format)
 	}
-	for kind, history := range model.Resources() {
+	for kind, history := range rpc.Catalog() {
 		written, known := h.ResourceVersions[kind]
 		at := slices.Index(history.Names(), written)
 		if known && (at < 0 || slices.ContainsFunc(history[at+1:], func(later model.Version) bool { return later.Up != nil })) {
@@ -113,7 +155,7 @@ func (h header) check() error {
 
 func newHeader(owner Owner) header {
 	h := header{format, owner, map[string]string{}}
-	for kind, history := range model.Resources() {
+	for kind, history := range rpc.Catalog() {
 		h.ResourceVersions[kind] = history.Newest()
 	}
 	return h

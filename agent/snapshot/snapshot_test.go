@@ -11,6 +11,7 @@ import (
 
 	"neutrino/agent/fetch"
 	"neutrino/control/model"
+	"neutrino/control/rpc"
 )
 
 var owner = Owner{"h1", "database"}
@@ -22,10 +23,14 @@ func must(t *testing.T, err error) {
 	}
 }
 
+func port(id any) rpc.Ref { return rpc.Ref{Kind: rpc.KindPort, ID: fmt.Sprint(id)} }
+
+func nameOf(in *Snapshot, id int) string { return in.ByRef[port(id)].(*model.Port).Name }
+
 func ports(count int, name string) fetch.Objects {
-	objects := fetch.Objects{Ports: map[string]*model.Port{}, TunnelType: model.TunnelGRE}
+	objects := fetch.Objects{ByRef: map[rpc.Ref]any{}, TunnelType: model.TunnelGRE}
 	for i := range count {
-		objects.Ports[fmt.Sprint(i)] = &model.Port{ID: fmt.Sprint(i), Name: name}
+		objects.ByRef[port(i)] = &model.Port{ID: fmt.Sprint(i), Name: name}
 	}
 	return objects
 }
@@ -45,14 +50,14 @@ func write(t *testing.T, store *Store, changes ...fetch.Objects) []byte {
 func TestAChangeIsAppendedUntilTheFileHasDoubled(t *testing.T) {
 	store := NewStore(t.TempDir())
 	whole := write(t, store, ports(10_000, "first"))
-	text := write(t, store, ports(1, "second"), fetch.Objects{Ports: map[string]*model.Port{"1": nil}})
+	text := write(t, store, ports(1, "second"), fetch.Objects{ByRef: map[rpc.Ref]any{port(1): nil}})
 	if !bytes.HasPrefix(text, whole) || len(text) > len(whole)+1000 {
 		t.Errorf("two changes took the file from %d bytes to %d, or rewrote it", len(whole), len(text))
 	}
 	got, err := Read(store.dir)
 	must(t, err)
-	if len(got.Ports) != 9_999 || got.Ports["0"].Name != "second" || got.Ports["2"].Name != "first" || got.TunnelType != model.TunnelGRE || got.Owner != owner {
-		t.Errorf("read %d ports, of which the first is %+v", len(got.Ports), got.Ports["0"])
+	if len(got.ByRef) != 9_999 || nameOf(got, 0) != "second" || nameOf(got, 2) != "first" || got.TunnelType != model.TunnelGRE || got.Owner != owner {
+		t.Errorf("read %d ports, of which the first is %+v", len(got.ByRef), nameOf(got, 0))
 	}
 	if text = write(t, store, ports(10_000, "third"), ports(10_000, "final")); len(text) > len(whole)+1000 {
 		t.Errorf("the file has grown from %d bytes to %d", len(whole), len(text))
@@ -74,7 +79,7 @@ func TestDamageIsNeverMistakenForASnapshot(t *testing.T) {
 		if err != nil {
 			return "refused"
 		}
-		return got.Ports["0"].Name
+		return nameOf(got, 0)
 	}
 	for at := range len(text) {
 		cut, flipped := "refused", "refused"

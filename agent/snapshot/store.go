@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"neutrino/agent/fetch"
+	"neutrino/agent/worker"
 )
 
 const (
@@ -27,7 +28,7 @@ var ErrDiskFull = errors.New("the disk is full")
 // Store keeps the file up to date. It writes on Run's goroutine, so a slow disk delays no change.
 type Store struct {
 	dir  string
-	wake chan struct{}
+	wake worker.Signal
 
 	mu      sync.Mutex
 	owner   Owner
@@ -42,7 +43,7 @@ type Store struct {
 }
 
 // NewStore returns the store of a state folder, and touches nothing.
-func NewStore(stateDir string) *Store { return &Store{dir: stateDir, wake: make(chan struct{}, 1)} }
+func NewStore(stateDir string) *Store { return &Store{dir: stateDir, wake: worker.NewSignal()} }
 
 func (s *Store) path(name string) string { return filepath.Join(s.dir, name) }
 
@@ -55,10 +56,7 @@ func (s *Store) Save(owner Owner, changes fetch.Objects) {
 	}
 	s.owner, s.followed = owner, true
 	s.pending.Append(changes)
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
+	s.wake.Raise()
 }
 
 // Restore returns the owner's snapshot, or nil if the maps or the server have something
@@ -96,10 +94,7 @@ func (s *Store) Run(ctx context.Context, report func(error)) {
 		report(err)
 		failed = err != nil
 		// However large the host is, writing takes at most a tenth of the time.
-		select {
-		case <-time.After(max(writePause, 10*time.Since(began))):
-		case <-ctx.Done():
-		}
+		worker.Sleep(ctx, max(writePause, 10*time.Since(began)), nil)
 	}
 }
 
@@ -115,7 +110,7 @@ func (s *Store) Flush() error {
 	if info, err := os.Stat(s.path(File)); err != nil || info.Size() != s.size {
 		s.size = 0
 	}
-	if !followed || s.size != 0 && s.unwritten.Len() == 0 {
+	if !followed || s.size != 0 && len(s.unwritten.ByRef) == 0 {
 		return nil
 	}
 	var err error

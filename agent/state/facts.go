@@ -9,16 +9,19 @@ import (
 
 // Facts that the agent finds out for itself.
 const (
-	KindDevice  Kind = "device"
-	KindHealth  Kind = "member health"
-	KindPlug    Kind = "plug"
-	KindVLAN    Kind = "local VLAN"
-	KindNextHop Kind = "next hop"
-	KindWiring  Kind = "wiring"
+	KindDevice   Kind = "device"
+	KindHealth   Kind = "member health"
+	KindPlug     Kind = "plug"
+	KindVLAN     Kind = "local VLAN"
+	KindNextHop  Kind = "next hop"
+	KindWiring   Kind = "wiring"
+	KindDisabled Kind = "disabled agent"
+	KindDeadLink Kind = "dead link"
 )
 
 // Device is a port's device on this host, with its programs attached.
 type Device struct {
+	PortID  string
 	Ifindex uint32
 	// LegIfindex is the veth that stands in for it in OVS, or zero.
 	LegIfindex uint32
@@ -67,4 +70,16 @@ type Wiring struct {
 	Physical map[string]PhysicalLink
 	// Restored means that the replica comes from a snapshot, which the server has yet to confirm.
 	Restored bool
+}
+
+// EditWiring replaces this host's Wiring with an edited copy.
+func (r *Replica) EditWiring(edit func(*Wiring)) {
+	wiring := *r.Wiring.Get(nil, r.Self)
+	edit(&wiring)
+	r.Wiring.Set(r.Self, &wiring)
+}
+
+// IsDisabled reports whether an admin has disabled this host's agent of that type.
+func (r *Replica) IsDisabled(view *View, agent model.AgentType) bool {
+	return r.Disabled.Get(view, string(agent)) != nil
 }

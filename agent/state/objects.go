@@ -1,23 +1,15 @@
 package state
 
 import (
+	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
 	"strconv"
 
-	"neutrino/agent/gateway"
 	"neutrino/control/model"
-)
-
-// The server's objects. A host's id is its name.
-const (
-	KindHost     Kind = "host"
-	KindNetwork  Kind = "network"
-	KindPort     Kind = "port"
-	KindGroup    Kind = "security group"
-	KindRouter   Kind = "router"
-	KindBalancer Kind = "load balancer"
+	"neutrino/control/rpc"
+	"neutrino/loader"
 )
 
 // Replica is all that plans may read.
@@ -25,29 +17,31 @@ type Replica struct {
 	// Self is this host's name.
 	Self string
 
-	Hosts     *Collection[model.Host]
-	Networks  *Collection[model.Network]
-	Ports     *Collection[model.Port]
-	Groups    *Collection[model.SecurityGroup]
-	Routers   *Collection[model.Router]
-	Balancers *Collection[model.LoadBalancer]
+	// These are the kinds of rpc.Resources that many plans read. Of returns any other.
+	Hosts     Collection[model.Host]
+	Networks  Collection[model.Network]
+	Ports     Collection[model.Port]
+	Groups    Collection[model.SecurityGroup]
+	Routers   Collection[model.Router]
+	Balancers Collection[model.LoadBalancer]
 
 	// Devices are by port id.
-	Devices *Collection[Device]
+	Devices Collection[Device]
 	// Health is this host's own verdict on the members that it probes, by member id.
 	// It outranks the server's copy.
-	Health *Collection[model.Status]
+	Health Collection[model.Status]
 	// Plugs are by port id, and include the devices that cannot be used.
-	Plugs *Collection[Plug]
+	Plugs Collection[Plug]
 	// VLANs are the local VLANs in br-int, by network id.
-	VLANs *Collection[uint16]
+	VLANs Collection[uint16]
 	// NextHops are by the peer's tunnel address.
-	NextHops *Collection[NextHop]
+	NextHops Collection[NextHop]
 	// Wiring has one entry, under Self.
-	Wiring *Collection[Wiring]
-
-	// Election is shared with the gateways' watcher. Plans use it through Elect.
-	Election *gateway.Election
+	Wiring Collection[Wiring]
+	// Disabled has those of this host's agents whose admin_state_up is false, by type.
+	Disabled Collection[bool]
+	// DeadLinks has the physical networks on which this host's link does not work, by name.
+	DeadLinks Collection[bool]
 
 	// NetworkHosts maps a network's id to the hosts that have a port bound on it.
 	NetworkHosts *Index
@@ -55,7 +49,9 @@ type Replica struct {
 	PhysicalHosts *Index
 	// AddressPorts maps AddressID to the ports that have the address as a fixed one.
 	AddressPorts *Index
-	// ProbePorts maps ProbeID to that host's probe ports on that subnet.
+	// VNINetworks maps a VNI, in decimal, to its network, and DevicePorts an ifindex to its port.
+	VNINetworks, DevicePorts *Index
+	// ProbePorts maps ProbeID to that host's probe ports on that subnet or, with no subnet, on any.
 	ProbePorts *Index
 	// MACPorts maps MACID to the bound ports and VIPs that have the MAC, as their own or a pair's.
 	MACPorts *Index
@@ -68,29 +64,33 @@ type Replica struct {
 	// SegmentNetworks maps SegmentID to the networks that it carries.
 	SegmentNetworks *Index
 
-	fabricChanged bool
-	changed       journal
-	collections   map[Kind]anyCollection
+	roles       map[loader.AddressKey]GatewayRole
+	changed     journal
+	collections map[Kind]*collection
 }
 
 // NewReplica returns an empty replica for the named host.
 func NewReplica(self string) *Replica {
-	r := &Replica{Self: self, Election: gateway.NewElection(), changed: journal{}, collections: map[Kind]anyCollection{}}
-	r.Hosts = newCollection[model.Host](r, KindHost)
-	r.Networks = newCollection[model.Network](r, KindNetwork)
-	r.Ports = newCollection[model.Port](r, KindPort)
-	r.Groups = newCollection[model.SecurityGroup](r, KindGroup)
-	r.Routers = newCollection[model.Router](r, KindRouter)
-	r.Balancers = newCollection[model.LoadBalancer](r, KindBalancer)
-	r.Devices = newCollection[Device](r, KindDevice)
-	r.Health = newCollection[model.Status](r, KindHealth)
-	r.Plugs = newCollection[Plug](r, KindPlug)
-	r.VLANs = newCollection[uint16](r, KindVLAN)
-	r.NextHops = newCollection[NextHop](r, KindNextHop)
-	r.Wiring = newCollection[Wiring](r, KindWiring)
+	r := &Replica{Self: self, roles: map[loader.AddressKey]GatewayRole{}, changed: journal{}, collections: map[Kind]*collection{}}
+	for _, resource := range rpc.Resources {
+		Of[any](r, resource.Kind)
+	}
+	r.Hosts = Of[model.Host](r, rpc.KindHost)
+	r.Networks = Of[model.Network](r, rpc.KindNetwork)
+	r.Ports = Of[model.Port](r, rpc.KindPort)
+	r.Groups = Of[model.SecurityGroup](r, rpc.KindGroup)
+	r.Routers = Of[model.Router](r, rpc.KindRouter)
+	r.Balancers = Of[model.LoadBalancer](r, rpc.KindBalancer)
+	r.Devices = Of[Device](r, KindDevice)
+	r.Health = Of[model.Status](r, KindHealth)
+	r.Plugs = Of[Plug](r, KindPlug)
+	r.VLANs = Of[uint16](r, KindVLAN)
+	r.NextHops = Of[NextHop](r, KindNextHop)
+	r.Wiring = Of[Wiring](r, KindWiring)
+	r.Disabled = Of[bool](r, KindDisabled)
+	r.DeadLinks = Of[bool](r, KindDeadLink)
 	r.indexPlaces()
 	r.indexGroups()
-	r.watchFabric()
 	return r
 }
 
@@ -112,6 +112,7 @@ func (r *Replica) indexPlaces() {
 	})
 	r.ProbePorts = newIndex("probe ports", r.Ports, func(port *model.Port, emit func(key, value string)) {
 		if port.DeviceOwner == model.OwnerProbe {
+			emit(ProbeID(port.Host, ""), port.ID)
 			for _, fixed := range port.FixedIPs {
 				emit(ProbeID(port.Host, fixed.SubnetID), port.ID)
 			}
@@ -124,6 +125,12 @@ func (r *Replica) indexPlaces() {
 				emit(MACID(port.NetworkID, pair.MAC), port.ID)
 			}
 		}
+	})
+	r.VNINetworks = newIndex("VNI networks", r.Networks, func(network *model.Network, emit func(key, value string)) {
+		emit(fmt.Sprint(network.VNI), network.ID)
+	})
+	r.DevicePorts = newIndex("device ports", r.Devices, func(device *Device, emit func(key, value string)) {
+		emit(fmt.Sprint(device.Ifindex), device.PortID)
 	})
 	r.SegmentNetworks = newIndex("segment networks", r.Networks, func(network *model.Network, emit func(key, value string)) {
 		if network.Type.IsPhysical() {
@@ -155,7 +162,7 @@ func (r *Replica) indexGroups() {
 // GroupNumber returns a security group's number, or zero. Unlike reading the group, it
 // does not have the plan made again when a rule changes.
 func (r *Replica) GroupNumber(view *View, id string) model.Number {
-	view.note(Ref{r.groupNumbers.kind, id})
+	view.note(Ref{Kind: r.groupNumbers.kind, ID: id})
 	if group := r.Groups.Get(nil, id); group != nil {
 		return group.Number
 	}
@@ -178,6 +185,32 @@ func AddressID(networkID string, address netip.Addr) string {
 // ProbeID is a key of Replica.ProbePorts.
 func ProbeID(host, subnetID string) string { return subnetID + " " + host }
 
+// Apply stores the server's objects, and removes those that are nil.
+func (r *Replica) Apply(objects map[Ref]any) {
+	for ref, object := range objects {
+		r.collections[ref.Kind].set(ref.ID, object)
+	}
+}
+
+// Export lists the server's objects by each resource's Plural, less the hosts' secrets, beside the key "host".
+// Objects never change, so any goroutine may read the result.
+func (r *Replica) Export() map[string]any {
+	lists := map[string]any{"host": r.Self}
+	for _, resource := range rpc.Resources {
+		list := []any{}
+		for _, id := range r.collections[resource.Kind].IDs() {
+			object := r.collections[resource.Kind].items[id]
+			if host, isHost := object.(*model.Host); isHost {
+				public := *host
+				public.Secret, object = nil, &public
+			}
+			list = append(list, object)
+		}
+		lists[resource.Plural] = list
+	}
+	return lists
+}
+
 // TakeChanges returns what has changed since the last call.
 func (r *Replica) TakeChanges() []Ref {
 	changes := slices.Collect(maps.Keys(r.changed))
@@ -193,14 +226,16 @@ func (r *Replica) Changed() bool { return len(r.changed) > 0 }
 func (r *Replica) IsObject(ref Ref) bool { return r.collections[ref.Kind] != nil }
 
 // Has reports whether the object or fact is present.
-func (r *Replica) Has(ref Ref) bool { return r.IsObject(ref) && r.collections[ref.Kind].has(ref.ID) }
+func (r *Replica) Has(ref Ref) bool {
+	return r.IsObject(ref) && r.collections[ref.Kind].items[ref.ID] != nil
+}
 
 // Objects returns every object and fact.
 func (r *Replica) Objects() []Ref {
 	var objects []Ref
 	for kind, collection := range r.collections {
-		for id := range collection.ids() {
-			objects = append(objects, Ref{kind, id})
+		for id := range collection.items {
+			objects = append(objects, Ref{Kind: kind, ID: id})
 		}
 	}
 	return objects

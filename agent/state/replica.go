@@ -4,22 +4,18 @@
 package state
 
 import (
-	"iter"
 	"maps"
 	"reflect"
 	"slices"
 
-	"neutrino/loader"
+	"neutrino/control/rpc"
 )
 
 // Kind is a collection or an index of the replica.
-type Kind string
+type Kind = rpc.Kind
 
 // Ref names one object, fact or index entry.
-type Ref struct {
-	Kind Kind
-	ID   string
-}
+type Ref = rpc.Ref
 
 // journal is the refs that have changed since they were last taken.
 type journal map[Ref]struct{}
@@ -28,10 +24,7 @@ func (j journal) note(ref Ref) { j[ref] = struct{}{} }
 
 // View reads the replica on behalf of one plan, and remembers what was read. A nil
 // View reads without remembering.
-type View struct {
-	reads map[Ref]struct{}
-	seats []loader.AddressKey
-}
+type View struct{ reads map[Ref]struct{} }
 
 func (v *View) note(ref Ref) {
 	if v == nil {
@@ -46,56 +39,58 @@ func (v *View) note(ref Ref) {
 // Reads returns everything that was asked for through the view, found or not.
 func (v *View) Reads() []Ref { return slices.Collect(maps.Keys(v.reads)) }
 
-// Collection holds the objects of one kind, by id. Callers must not modify what it returns.
-type Collection[V any] struct {
+// collection holds pointers to the objects of one kind, by id.
+type collection struct {
 	kind    Kind
 	changed *journal
-	items   map[string]*V
+	items   map[string]any
 	// observers see each change, with nil for an absent side.
-	observers []func(old, updated *V)
+	observers []func(old, updated any)
 }
 
-// anyCollection is a Collection, whatever its type.
-type anyCollection interface {
-	Len() int
-	has(id string) bool
-	ids() iter.Seq[string]
-}
-
-func newCollection[V any](of *Replica, kind Kind) *Collection[V] {
-	collection := &Collection[V]{kind: kind, changed: &of.changed, items: map[string]*V{}}
-	of.collections[kind] = collection
-	return collection
-}
-
-func (c *Collection[V]) has(id string) bool    { return c.items[id] != nil }
-func (c *Collection[V]) ids() iter.Seq[string] { return maps.Keys(c.items) }
-
-// Get returns the object, or nil.
-func (c *Collection[V]) Get(view *View, id string) *V {
-	view.note(Ref{c.kind, id})
-	return c.items[id]
-}
-
-// Set stores the object, or removes it if value is nil. An equal value changes nothing.
-func (c *Collection[V]) Set(id string, value *V) {
+func (c *collection) set(id string, value any) {
 	old := c.items[id]
 	if reflect.DeepEqual(old, value) {
 		return
 	}
-	if value == nil {
+	if c.items[id] = value; value == nil {
 		delete(c.items, id)
-	} else {
-		c.items[id] = value
 	}
-	c.changed.note(Ref{c.kind, id})
+	c.changed.note(Ref{Kind: c.kind, ID: id})
 	for _, observe := range c.observers {
 		observe(old, value)
 	}
 }
 
+// Collection is the objects of one kind. Callers must not modify what it returns.
+type Collection[V any] struct{ *collection }
+
+// Of returns the replica's objects of a kind, whose type must be V.
+func Of[V any](replica *Replica, kind Kind) Collection[V] {
+	if replica.collections[kind] == nil {
+		replica.collections[kind] = &collection{kind: kind, changed: &replica.changed, items: map[string]any{}}
+	}
+	return Collection[V]{replica.collections[kind]}
+}
+
+// Get returns the object, or nil.
+func (c Collection[V]) Get(view *View, id string) *V {
+	view.note(Ref{Kind: c.kind, ID: id})
+	object, _ := c.items[id].(*V)
+	return object
+}
+
+// Set stores the object, or removes it if value is nil. An equal value changes nothing.
+func (c Collection[V]) Set(id string, value *V) {
+	if value == nil {
+		c.set(id, nil)
+	} else {
+		c.set(id, value)
+	}
+}
+
 // Replace makes the collection hold exactly these values.
-func (c *Collection[V]) Replace(values map[string]V) {
+func (c Collection[V]) Replace(values map[string]V) {
 	for id := range c.items {
 		if _, kept := values[id]; !kept {
 			c.Set(id, nil)
@@ -107,10 +102,10 @@ func (c *Collection[V]) Replace(values map[string]V) {
 }
 
 // IDs lists the collection, in order. Plans cannot use it, since it records no read: they use an Index.
-func (c *Collection[V]) IDs() []string { return slices.Sorted(maps.Keys(c.items)) }
+func (c *collection) IDs() []string { return slices.Sorted(maps.Keys(c.items)) }
 
 // Len is the number of objects.
-func (c *Collection[V]) Len() int { return len(c.items) }
+func (c *collection) Len() int { return len(c.items) }
 
 // Index maps keys to sets of values that are derived from a collection. A key changes
 // only when its set does, so a network's second port on a host disturbs no flood list.
@@ -122,15 +117,15 @@ type Index struct {
 }
 
 // newIndex keeps an index of what list emits for each object of the collection.
-func newIndex[V any](kind Kind, of *Collection[V], list func(object *V, emit func(key, value string))) *Index {
+func newIndex[V any](kind Kind, of Collection[V], list func(object *V, emit func(key, value string))) *Index {
 	index := &Index{kind, of.changed, map[string]map[string]int{}}
-	of.observers = append(of.observers, func(old, updated *V) {
+	of.observers = append(of.observers, func(old, updated any) {
 		// Adding first keeps a value that both have from touching zero.
 		if updated != nil {
-			list(updated, func(key, value string) { index.adjust(key, value, +1) })
+			list(updated.(*V), func(key, value string) { index.adjust(key, value, +1) })
 		}
 		if old != nil {
-			list(old, func(key, value string) { index.adjust(key, value, -1) })
+			list(old.(*V), func(key, value string) { index.adjust(key, value, -1) })
 		}
 	})
 	return index
@@ -145,7 +140,7 @@ func (i *Index) adjust(key, value string, by int) {
 	before := set[value]
 	set[value] += by
 	if before == 0 || set[value] == 0 {
-		i.changed.note(Ref{i.kind, key})
+		i.changed.note(Ref{Kind: i.kind, ID: key})
 	}
 	if set[value] == 0 {
 		delete(set, value)
@@ -157,6 +152,6 @@ func (i *Index) adjust(key, value string, by int) {
 
 // Get returns the key's values, in order.
 func (i *Index) Get(view *View, key string) []string {
-	view.note(Ref{i.kind, key})
+	view.note(Ref{Kind: i.kind, ID: key})
 	return slices.Sorted(maps.Keys(i.counts[key]))
 }

@@ -8,6 +8,7 @@ import (
 	"pgregory.net/rapid"
 
 	"neutrino/control/model"
+	"neutrino/control/rpc"
 )
 
 func TestAViewRemembersWhatWasMissing(t *testing.T) {
@@ -70,7 +71,7 @@ func TestAnIndexChangesExactlyWhenItsSetDoes(t *testing.T) {
 					t.Fatalf("%s went from %v to %v, not %v, with changes %v", network, before[i], got, want, changes)
 				}
 			}
-			if ref := (Ref{KindPort, id}); replica.Has(ref) != (ports[id] != nil) || slices.Contains(replica.Objects(), ref) != replica.Has(ref) {
+			if ref := (Ref{Kind: rpc.KindPort, ID: id}); replica.Has(ref) != (ports[id] != nil) || slices.Contains(replica.Objects(), ref) != replica.Has(ref) {
 				t.Fatalf("the replica holds %v", replica.Objects())
 			}
 		}})

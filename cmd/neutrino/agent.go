@@ -16,23 +16,24 @@ import (
 	"github.com/spf13/pflag"
 
 	"neutrino/agent"
-	"neutrino/agent/plug"
+	"neutrino/agent/config"
+	"neutrino/agent/local"
 )
 
 // agentSettings are the agent's flags.
 type agentSettings struct {
-	agent.Options
+	config.Options
 	mapSizes map[string]int64
 	logLevel slog.Level
 }
 
 func (s *agentSettings) addFlags(flags *pflag.FlagSet) {
-	s.Config = agent.DefaultConfig()
+	s.Config = config.Default()
 	flags.StringVar(&s.Host, "host", "", "this host's `name`, as ports are bound to it (default: the system's)")
 	flags.StringVar(&s.Server, "server", "http://127.0.0.1:9696", "the `URL` of the server to join")
 	flags.StringVar(&s.Token, "token", "", "join with this `token` from neutrino join-token; not needed once the host has joined")
 	flags.StringVar(&s.StateDir, "state-dir", "/var/lib/neutrino-agent", "keep the host's credential in this `directory`")
-	flags.StringVar(&s.RunDir, "run-dir", plug.DefaultRunDir, "serve agent.sock in this `directory`")
+	flags.StringVar(&s.RunDir, "run-dir", local.DefaultRunDir, "serve agent.sock in this `directory`")
 	flags.StringVar(&s.PinDir, "pin-dir", "/sys/fs/bpf/neutrino", "pin programs and maps in this `directory` of a BPF filesystem")
 	flags.TextVar(&s.LocalIP, "local-ip", netip.Addr{}, "this host's `address` on the underlay (default: the default route's source)")
 	flags.StringVar((*string)(&s.TunnelType), "tunnel-type", "", "stop unless the deployment sends this `type`: vxlan, geneve or gre")
@@ -91,8 +92,7 @@ func newAgentCommand() *cobra.Command {
 				// The heap is mostly the replica, which lasts, and a host's memory is its workloads'.
 				debug.SetGCPercent(50)
 			}
-			settings.Started = notifySystemd
-			return agent.Serve(command.Context(), settings.Options, log)
+			return agent.Serve(command.Context(), settings.Options, notifySystemd, log)
 		},
 	}
 	settings.addFlags(command.Flags())

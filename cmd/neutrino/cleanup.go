@@ -7,13 +7,13 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"neutrino/agent"
 	"neutrino/agent/cleanup"
+	"neutrino/agent/config"
 )
 
 // withAgentSettings gives a tool the agent's flags, so that it can read the agent's
 // configuration file. Its help shows only those that are named.
-func withAgentSettings(command *cobra.Command, shown []string, run func(agent.Options) error) *cobra.Command {
+func withAgentSettings(command *cobra.Command, shown []string, run func(config.Options) error) *cobra.Command {
 	var settings agentSettings
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	settings.addFlags(flags)
@@ -42,7 +42,7 @@ func newCleanupCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 	}
 	dryRun := command.Flags().Bool("dry-run", false, "print what would be done, and change nothing; the agent may be running")
-	return withAgentSettings(command, []string{"state-dir", "run-dir", "pin-dir", "ovs-run-dir"}, func(options agent.Options) error {
+	return withAgentSettings(command, []string{"state-dir", "run-dir", "pin-dir", "ovs-run-dir"}, func(options config.Options) error {
 		changes, host := 0, options.JoinedAs()
 		err := cleanup.Run(command.Context(), options, *dryRun, func(line string) {
 			changes++

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"neutrino/agent"
+	"neutrino/agent/config"
 	"neutrino/agent/doctor"
 )
 
@@ -25,7 +25,7 @@ func newDoctorCommand() *cobra.Command {
 	}
 	asJSON := command.Flags().Bool("json", false, "print JSON")
 	shown := []string{"server", "token", "local-ip", "state-dir", "run-dir", "pin-dir", "ovs-run-dir"}
-	return withAgentSettings(command, shown, func(options agent.Options) (err error) {
+	return withAgentSettings(command, shown, func(options config.Options) (err error) {
 		slog.SetDefault(slog.New(slog.DiscardHandler)) // the report says all that the bus would log
 		report := doctor.Examine(command.Context(), options)
 		if *asJSON {

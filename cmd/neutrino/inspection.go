@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"neutrino/agent"
 	"neutrino/agent/inspect"
 )
 
@@ -22,7 +21,7 @@ func inspectionCommands() []*cobra.Command {
 
 // inspection is the flags of every command that reads a host.
 type inspection struct {
-	dirs   agent.Dirs
+	dirs   inspect.Dirs
 	asJSON bool
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"neutrino/agent/local"
 	"neutrino/agent/plug"
 )
 
@@ -21,7 +22,7 @@ type plugFlags struct {
 
 func (f *plugFlags) register(command *cobra.Command) {
 	flags := command.Flags()
-	flags.StringVar(&f.agent.RunDir, "run-dir", cmp.Or(os.Getenv("NEUTRINO_RUN_DIR"), plug.DefaultRunDir),
+	flags.StringVar(&f.agent.RunDir, "run-dir", cmp.Or(os.Getenv("NEUTRINO_RUN_DIR"), local.DefaultRunDir),
 		"directory of the agent's socket (NEUTRINO_RUN_DIR)")
 	flags.StringVar(&f.agent.OVSRunDir, "ovs-run-dir", "", "directory of Open vSwitch's sockets (default: the agent's, or OVS_RUNDIR)")
 	flags.DurationVar(&f.timeout, "timeout", time.Minute, "how long to wait in all")

@@ -9,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"neutrino/agent"
 	"neutrino/agent/inspect"
 	"neutrino/loader"
 )
@@ -43,7 +42,7 @@ func counted(count int, noun string) string {
 	return fmt.Sprint(count, " ", noun)
 }
 
-func printStatus(out columns, report agent.Report) {
+func printStatus(out columns, report inspect.Report) {
 	orElse := func(problem, well, ill string) string {
 		if problem != "" {
 			return ill

@@ -1,6 +1,9 @@
 package model
 
-import "net/netip"
+import (
+	"net/netip"
+	"slices"
+)
 
 // AgentType is one of the three Neutron agents that a host registers as.
 type AgentType string
@@ -73,4 +76,9 @@ type Host struct {
 	Secret []byte `json:"secret,omitempty"`
 	// PhysicalNetworks are those that the host has a link to.
 	PhysicalNetworks []string `json:"physical_networks,omitempty"`
+}
+
+// HasLink reports whether the host, which may be nil, is set up with a link to the physical network.
+func (h *Host) HasLink(network *Network) bool {
+	return h != nil && slices.Contains(h.PhysicalNetworks, network.PhysicalNetwork)
 }

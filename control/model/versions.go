@@ -6,44 +6,6 @@ import (
 	"strings"
 )
 
-// Resources returns the versions of each resource that this release reads and writes.
-// The Go type is the last. To change one, append a Version with its conversions; drop
-// the first once no release that is to run beside this one needs it.
-func Resources() Catalog {
-	return Catalog{
-		"Host":          {{Name: "1.0"}},
-		"LoadBalancer":  {{Name: "1.0"}},
-		"Network":       {{Name: "1.0"}},
-		"Port":          {{Name: "1.0"}},
-		"Router":        {{Name: "1.0"}},
-		"SecurityGroup": {{Name: "1.0"}},
-	}
-}
-
-// Resource is an object that agents fetch, and whose form has a version.
-type Resource interface {
-	// ResourceName is its key in a Catalog.
-	ResourceName() string
-}
-
-// ResourceName implements Resource.
-func (Host) ResourceName() string { return "Host" }
-
-// ResourceName implements Resource.
-func (LoadBalancer) ResourceName() string { return "LoadBalancer" }
-
-// ResourceName implements Resource.
-func (Network) ResourceName() string { return "Network" }
-
-// ResourceName implements Resource.
-func (Port) ResourceName() string { return "Port" }
-
-// ResourceName implements Resource.
-func (Router) ResourceName() string { return "Router" }
-
-// ResourceName implements Resource.
-func (SecurityGroup) ResourceName() string { return "SecurityGroup" }
-
 // Object is a resource as decoded JSON, with its numbers as json.Number.
 type Object = map[string]any
 

@@ -1,5 +1,7 @@
 package rpc
 
+import "neutrino/control/model"
+
 // Scope is what an agent listens to. Each change is logged and cast in every scope
 // that it concerns, so a host hears only of what its ports can reach.
 type Scope string
@@ -78,6 +80,15 @@ type Change struct {
 	Scope    Scope  `json:"scope"`
 	Verb     Cast   `json:"verb"`
 	ID       string `json:"id"`
+	// Verdict is set on an UpdateMember that changes nothing but one member's health, and spares the
+	// hosts a fetch. The log does not keep it, so a host that misses the cast fetches as usual.
+	Verdict Verdict `json:"verdict,omitzero"`
+}
+
+// Verdict is the result of a member's health checks.
+type Verdict struct {
+	MemberID string       `json:"member_id"`
+	Health   model.Status `json:"health"`
 }
 
 // GetChanges reads the change log, which makes up for lost casts.

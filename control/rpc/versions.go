@@ -5,13 +5,14 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"reflect"
 	"strings"
 
 	"neutrino/control/model"
 )
 
-// A call whose reply holds a model.Resource settles its version by itself: the request says
+// A call whose reply holds a Resource settles its version by itself: the request says
 // which ones the agent reads, and the reply which of them the server wrote. Nothing is
 // remembered, since the next call may reach a server of another release.
 
@@ -25,7 +26,10 @@ type versionedReply[Reply any] struct {
 
 type catalogKey struct{}
 
-var ownCatalog = model.Resources()
+var ownCatalog = model.Catalog{}
+
+// Catalog returns the versions of each resource that this release reads and writes.
+func Catalog() model.Catalog { return maps.Clone(ownCatalog) }
 
 // AsRelease makes the calls under ctx speak another release's versions, so that a test can mix releases.
 func AsRelease(ctx context.Context, catalog model.Catalog) context.Context {
@@ -66,10 +70,7 @@ func resourceIn(t reflect.Type) string {
 	if t.Kind() == reflect.Slice || t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
-	if resource, ok := reflect.Zero(t).Interface().(model.Resource); ok {
-		return resource.ResourceName()
-	}
-	return ""
+	return resourceNames[t]
 }
 
 // rewrite converts the objects in an encoded reply.

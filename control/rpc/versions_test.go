@@ -30,9 +30,11 @@ type (
 	}
 )
 
-func (widget1) ResourceName() string { return "Widget" }
-func (widget2) ResourceName() string { return "Widget" }
-func (widget3) ResourceName() string { return "Widget" }
+func init() {
+	for _, widget := range []any{widget1{}, widget2{}, widget3{}} {
+		resourceNames[reflect.TypeOf(widget)] = "Widget"
+	}
+}
 
 var widgetHistory = model.History{
 	{Name: "1.0"},
@@ -140,7 +142,7 @@ func TestEveryFetchOfAResourceIsVersioned(t *testing.T) {
 		{"Network", ""}: cargoOf[[]model.Network](), {"SecurityGroup", ""}: cargoOf[[]model.SecurityGroup](),
 		{"Router", ""}: cargoOf[[]model.Router](), {"LoadBalancer", ""}: cargoOf[[]model.LoadBalancer](),
 	} {
-		if got != want || len(model.Resources()[want.resource]) == 0 {
+		if got != want || len(Catalog()[want.resource]) == 0 {
 			failures = append(failures, fmt.Errorf("got %v, want %v with a history", got, want))
 		}
 	}

@@ -57,8 +57,8 @@ func TestAgentsAPI(t *testing.T) {
 
 func TestResourceVersions(t *testing.T) {
 	c := newCloud(t, Config{})
-	state := model.AgentState{AgentType: model.AgentL2, ResourceVersions: map[string][]string{"Port": {model.Resources()["Port"].Newest(), "9.0"}, "Novelty": {"1.0"}}}
-	c.equal("agreed", call(c, "newer", rpc.ReportState, state).ResourceVersions, "map[Port:"+model.Resources()["Port"].Newest()+"]")
+	state := model.AgentState{AgentType: model.AgentL2, ResourceVersions: map[string][]string{"Port": {rpc.Catalog()["Port"].Newest(), "9.0"}, "Novelty": {"1.0"}}}
+	c.equal("agreed", call(c, "newer", rpc.ReportState, state).ResourceVersions, "map[Port:"+rpc.Catalog()["Port"].Newest()+"]")
 	state.ResourceVersions["Port"] = []string{"9.0"}
 	_, err := rpc.ReportState.Do(t.Context(), c.Caller("alien"), state)
 	c.fails(err, "upgrade the older of the two")

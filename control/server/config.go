@@ -84,7 +84,7 @@ func (c *Config) fillDefaults() (err error) {
 		c.Now = time.Now
 	}
 	if c.Catalog == nil {
-		c.Catalog = model.Resources()
+		c.Catalog = rpc.Catalog()
 	}
 	if c.StateDir == "" {
 		return errors.New("--state-dir is empty: name a directory")

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"neutrino/agent"
+	"neutrino/agent/local"
 	"neutrino/test/lab"
 )
 
@@ -92,7 +92,7 @@ func (s *scene) awaitHealth() {
 	s.t.Helper()
 	for _, host := range s.lab.Hosts() {
 		s.eventually(host.Name+" to be well", func() error {
-			var status agent.Status
+			var status local.Status
 			body, err := host.Agent(s.t.Context(), http.MethodGet, "/v1/status")
 			if err != nil {
 				return err

@@ -10,11 +10,11 @@ import (
 	"strings"
 	"testing"
 
-	"neutrino/agent"
+	"neutrino/agent/local"
 	"neutrino/test/lab"
 )
 
-func agentStatus(t *testing.T, host *lab.Node) (status agent.Status) {
+func agentStatus(t *testing.T, host *lab.Node) (status local.Status) {
 	t.Helper()
 	body, err := host.Agent(t.Context(), "GET", "/v1/status")
 	lab.Must(t, err)

@@ -16,7 +16,7 @@ import (
 
 	"github.com/gopacket/gopacket/layers"
 
-	"neutrino/agent/gateway"
+	"neutrino/agent/gateway/liveness"
 	"neutrino/agent/hostnet"
 	"neutrino/control/model"
 	"neutrino/loader"
@@ -106,7 +106,7 @@ func (p gatewayPair) testForgery(t *testing.T) {
 	lab.Must(t, err)
 	answer.Sequence, answer.Testimony.Beat, answer.Testimony.Standing = ^uint64(0), ^uint64(0), loader.StandingUnlinked
 	p.h2.AwaitDrop(t, "unknown_peer", func() {
-		wire.Inject(hostnet.EthernetFrame(model.MAC{2}, model.MAC(genuine[:6]), 0, loader.ProbeEtherType, gateway.Sign(answer, loader.ProbeSecret{})))
+		wire.Inject(hostnet.EthernetFrame(model.MAC{2}, model.MAC(genuine[:6]), 0, loader.ProbeEtherType, liveness.Sign(answer, loader.ProbeSecret{})))
 	})
 	eachPinned(t, p.h2, "probe_answers", func(key loader.PeerKey, recorded loader.ProbeAnswer) {
 		if recorded.Sequence == answer.Sequence {

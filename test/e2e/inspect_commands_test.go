@@ -16,7 +16,6 @@ import (
 	"testing"
 	"time"
 
-	"neutrino/agent"
 	"neutrino/agent/inspect"
 	"neutrino/loader"
 	"neutrino/test/lab"
@@ -146,7 +145,7 @@ func (s *inspectedSite) testWhere(t *testing.T) {
 }
 
 // reportOf also checks that the exit status tells whether there are problems.
-func reportOf(t *testing.T, host *lab.Node) (report agent.Report) {
+func reportOf(t *testing.T, host *lab.Node) (report inspect.Report) {
 	t.Helper()
 	printed := host.Run(t, "sh", "-c", "neutrino status --json 2>/dev/null; echo $?")
 	lab.Must(t, json.Unmarshal([]byte(printed[:len(printed)-1]), &report))

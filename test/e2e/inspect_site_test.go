@@ -9,7 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"neutrino/agent"
 	"neutrino/agent/inspect"
 	"neutrino/agent/inspect/trace"
 	"neutrino/loader"
@@ -137,7 +136,7 @@ func (s *inspectedSite) startTracers(t *testing.T) {
 }
 
 func inspectHost(t *testing.T, node *lab.Node) *inspect.Host {
-	dirs := agent.Dirs{Run: node.Path("run"), Pin: node.PinDir(), State: node.Path("state")}
+	dirs := inspect.Dirs{Run: node.Path("run"), Pin: node.PinDir(), State: node.Path("state")}
 	host, err := lab.Inside(node, func() (*inspect.Host, error) { return dirs.Inspect(t.Context(), func(string) {}) })
 	lab.Must(t, err)
 	t.Cleanup(host.Close)

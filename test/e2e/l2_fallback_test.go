@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"neutrino/agent"
+	"neutrino/agent/local"
 	"neutrino/loader"
 	"neutrino/test/lab"
 )
@@ -37,7 +37,7 @@ func testFallback(t *testing.T, kind string) {
 
 	s.run("the status says why, and tunnels work", func(t *testing.T, c *l2Case) {
 		uplinks := agentStatus(t, h2).Uplinks
-		i := slices.IndexFunc(uplinks, func(uplink agent.UplinkStatus) bool { return uplink.Name == "joined" })
+		i := slices.IndexFunc(uplinks, func(uplink local.UplinkStatus) bool { return uplink.Name == "joined" })
 		if i < 0 || uplinks[i].Hook == loader.HookXDP || uplinks[i].Problem != "" || !strings.Contains(uplinks[i].WhyNotXDP, "no native XDP") {
 			t.Errorf("the uplinks are %+v", uplinks)
 		}

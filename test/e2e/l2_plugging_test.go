@@ -16,6 +16,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"neutrino/agent/local"
 	"neutrino/agent/plug"
 	"neutrino/test/lab"
 )
@@ -60,8 +61,8 @@ func (c *l2Case) prepareToPlug(name string, host *lab.Node, port *lab.Port) (nod
 	node, err := c.lab.AddNode(name + c.suffix)
 	lab.Must(t, err)
 	silenceAtEnd(t, node)
-	var details plug.PortReply
-	body, err := host.Agent(t.Context(), "GET", plug.PortsPath+port.ID)
+	var details local.PortReply
+	body, err := host.Agent(t.Context(), "GET", local.PortsPath+port.ID)
 	lab.Must(t, errors.Join(err, json.Unmarshal(body, &details)))
 	return node, func() {
 		lab.Must(t, host.Do(func() error {

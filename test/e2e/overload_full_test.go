@@ -17,7 +17,7 @@ import (
 	"github.com/gopacket/gopacket/layers"
 	"golang.org/x/sys/unix"
 
-	"neutrino/agent"
+	"neutrino/agent/local"
 	"neutrino/test/lab"
 )
 
@@ -35,7 +35,7 @@ func (s *siege) checkFullMap(t *testing.T) {
 	cloud.Await(second.Path(), "provisioning_status", "ERROR")
 	lab.Eventually(t, "the agent to name the map and the remedy", func() error {
 		failing := agentStatus(t, h1).Failing
-		if !slices.ContainsFunc(failing, func(f agent.Failure) bool {
+		if !slices.ContainsFunc(failing, func(f local.Failure) bool {
 			return f.ID == second.ID && strings.Contains(f.Problem, "services") && strings.Contains(f.Problem, "raise")
 		}) {
 			return fmt.Errorf("it says %v", failing)

@@ -10,11 +10,14 @@ import (
 	"testing"
 
 	"neutrino/agent/apply"
+	"neutrino/agent/gateway/election"
 	"neutrino/agent/l2"
 	"neutrino/agent/l3"
 	"neutrino/agent/lb"
 	"neutrino/agent/managertest"
+	"neutrino/agent/plan"
 	"neutrino/agent/state"
+	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
@@ -129,9 +132,9 @@ func (idle) Settle() {}
 
 func (c *cloud) addHost(m *machine) {
 	number := len(c.hosts) + 1
-	tables := m.Tables
-	tables.Barrier = idle{tables.Barrier}
-	h := &host{machine: m, applier: apply.New(tables), Host: model.Host{
+	maps := m.Tables
+	maps.Barrier = idle{maps.Barrier}
+	h := &host{machine: m, applier: apply.New(tables.All, maps), Host: model.Host{
 		Name: fmt.Sprint("h", number), Number: uint16(number), MAC: c.mac(),
 		TunnelIP: ip(fmt.Sprint([...]string{"192.0.2.", "2001:db8:ff::"}[c.underlay], number)),
 	}}
@@ -248,15 +251,14 @@ func (c *cloud) apply() {
 		}
 		h.planned = nil
 		balancers := lb.New(rig.Env())
-		for i, planner := range []state.Planner{l2.New(rig.Env(), nil, nil), l3.New(rig.Env()), balancers} {
+		elections := election.New()
+		for i, planner := range []plan.Planner{l2.New(rig.Env(), nil, nil), l3.New(rig.Env()), balancers} {
 			for _, object := range rig.Objects() {
-				entries, err := planner.Plan(rig.Replica, nil, object)
-				must(c.t, err)
-				if entries != nil {
-					name := fmt.Sprint(i, object)
-					h.applier.Set(name, entries)
-					h.planned = append(h.planned, name)
-				}
+				name := fmt.Sprint(i, object)
+				made, _ := plan.Make(planner, rig.Replica, elections, name, object)
+				must(c.t, made.Err)
+				h.applier.Set(name, made.Entries)
+				h.planned = append(h.planned, name)
 			}
 		}
 		balancers.Close()

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"neutrino/agent/snapshot"
+	"neutrino/control/rpc"
 	"neutrino/test/lab"
 )
 
@@ -52,10 +53,18 @@ func TestTheSnapshotIsWhole(t *testing.T) {
 		for _, ofKind := range objects {
 			count += len(ofKind)
 		}
-		checkWhole(t, "snapshot", objects, restored.Objects)
-		checkWhole(t, "snapshot", lab.Fields{"tunnel_type": TunnelType}, restored.Objects)
-		if restored.Len() != count {
-			t.Errorf("%d objects were restored, and the release's journal leaves %d", restored.Len(), count)
+		got := map[string]map[string]any{}
+		for _, resource := range rpc.Resources {
+			got[resource.Plural] = map[string]any{}
+			for ref, object := range restored.ByRef {
+				if ref.Kind == resource.Kind {
+					got[resource.Plural][ref.ID] = object
+				}
+			}
+		}
+		checkWhole(t, "snapshot", objects, got)
+		if len(restored.ByRef) != count || restored.TunnelType != TunnelType {
+			t.Errorf("%d objects were restored for %s tunnels, and the release's journal leaves %d for %s", len(restored.ByRef), restored.TunnelType, count, TunnelType)
 		}
 	})
 }

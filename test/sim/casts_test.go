@@ -8,6 +8,7 @@ import (
 	"sync"
 	"testing"
 
+	"neutrino/agent/tables"
 	"neutrino/control/rpc"
 	"neutrino/loader"
 )
@@ -44,7 +45,7 @@ func TestANotificationOutranksAFullSync(t *testing.T) {
 	close(changed)
 
 	s.Eventually("the new route", func() error {
-		routes, err := s.h1.Tables().Routes.All()
+		routes, err := tables.Routes.In(s.h1.Tables()).All()
 		s.must(err)
 		for _, route := range routes {
 			if route.NextHop == loader.IPOf(netip.MustParseAddr("10.0.9.9")) {
@@ -63,7 +64,7 @@ func TestANewHostIsAPeerWithoutAFullSync(t *testing.T) {
 	syncs := s.h1.Calls(rpc.TunnelSync.Verb)
 	added := s.AddHost(false).Start()
 	s.Eventually("the new peer", func() error {
-		peers, err := s.h1.Tables().Peers.All()
+		peers, err := tables.Peers.In(s.h1.Tables()).All()
 		s.must(err)
 		if _, known := peers[loader.IPOf(added.Config.LocalIP)]; !known {
 			return fmt.Errorf("the peers are %v", peers)
@@ -83,7 +84,7 @@ func TestAGatewayHostFollowsItsRouters(t *testing.T) {
 	holds := func(host *Host, want bool) {
 		t.Helper()
 		s.Eventually(fmt.Sprintf("%s holding routes to be %t", host.Config.Host, want), func() error {
-			routes, err := host.Tables().Routes.All()
+			routes, err := tables.Routes.In(host.Tables()).All()
 			s.must(err)
 			if len(routes) > 0 != want {
 				return fmt.Errorf("it has %d", len(routes))

@@ -17,13 +17,13 @@ import (
 	"neutrino/loader"
 )
 
-func (m *Machine) edges(bus fetch.Bus, tables *tables) agent.Edges {
+func (m *Machine) edges(bus fetch.Bus, tables *hostMaps) agent.Edges {
 	return agent.Edges{
 		Bus: bus, Tables: tables.watched, Dataplane: fakeDataplane{m}, Switch: fakeSwitch{m}, Links: fakeLinks{m}, Plugger: fakePlugger{m},
 	}
 }
 
-// fakeSwitch implements agent.Switch.
+// fakeSwitch implements wiring.Switch.
 type fakeSwitch struct{ *Machine }
 
 func (s fakeSwitch) Changed() <-chan struct{} { return s.changed }

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"neutrino/agent"
+	"neutrino/agent/config"
 	"neutrino/control/rpc"
 )
 
@@ -31,14 +32,14 @@ type Fleet struct {
 type Member struct {
 	*Machine
 	// Config is read when the fleet starts.
-	Config agent.Config
+	Config config.Config
 	Agent  *agent.Agent
 	// Answered, if set before the fleet starts, is told of each call that succeeds, and may delay it.
 	Answered func(verb string, request []byte)
 
 	*rpc.Client
 	conn    *nats.Conn
-	tables  *tables
+	tables  *hostMaps
 	started atomic.Pointer[agent.Agent]
 }
 
@@ -48,7 +49,7 @@ func NewFleet(log *slog.Logger) *Fleet { return &Fleet{log: log, stop: func() {}
 // Add connects a host that has joined. Its agent is not started.
 func (f *Fleet) Add(credential rpc.Credential, options ...nats.Option) (*Member, error) {
 	m := &Member{
-		Machine: newMachine(false, f.fail), Config: agent.DefaultConfig(),
+		Machine: newMachine(false, f.fail), Config: config.Default(),
 		tables: newTables(&dice{random: rand.New(rand.NewPCG(0, 0))}),
 	}
 	m.Config.Host, m.Config.LocalIP = credential.Host, tunnelAddress(1<<8+len(f.Members))

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"neutrino/agent"
+	"neutrino/agent/config"
+	"neutrino/agent/local"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 	"neutrino/loader"
@@ -19,7 +21,7 @@ import (
 type Host struct {
 	*Machine
 	// Config is read when the agent starts.
-	Config agent.Config
+	Config config.Config
 	// Catalog, if set, makes the agent one of another release.
 	Catalog model.Catalog
 	// Agent is nil while it is stopped.
@@ -29,7 +31,7 @@ type Host struct {
 	log    *slog.Logger
 	bus    *bus
 	dice   *dice
-	tables *tables
+	tables *hostMaps
 	origin atomic.Pointer[rpc.Origin]
 	stop   func()
 }
@@ -37,15 +39,15 @@ type Host struct {
 // AddHost adds host h1, h2 and so on, with or without a link to PhysicalNetwork. Its agent is not started.
 func (s *Sim) AddHost(external bool) *Host {
 	number := len(s.Hosts) + 1
-	config := agent.DefaultConfig()
-	config.Host, config.LocalIP = fmt.Sprint("h", number), tunnelAddress(number)
+	settings := config.Default()
+	settings.Host, settings.LocalIP = fmt.Sprint("h", number), tunnelAddress(number)
 	// A periodic full sync would hide whatever the casts and the log had missed.
-	config.ResyncInterval, config.LogInterval, config.RetryInterval = time.Hour, 50*time.Millisecond, 50*time.Millisecond
+	settings.ResyncInterval, settings.LogInterval, settings.RetryInterval = time.Hour, 50*time.Millisecond, 50*time.Millisecond
 	if external {
-		config.BridgeMappings = map[string]string{PhysicalNetwork: "br-public"}
-		config.PhysicalInterfaces = map[string]string{PhysicalNetwork: "ext0"}
+		settings.BridgeMappings = map[string]string{PhysicalNetwork: "br-public"}
+		settings.PhysicalInterfaces = map[string]string{PhysicalNetwork: "ext0"}
 	}
-	host := s.newHost(config, newMachine(external, func(err error) { s.t.Errorf("%s: %v", config.Host, err) }))
+	host := s.newHost(settings, newMachine(external, func(err error) { s.t.Errorf("%s: %v", settings.Host, err) }))
 	s.Hosts = append(s.Hosts, host)
 	s.t.Cleanup(host.Stop)
 	return host
@@ -55,11 +57,11 @@ func tunnelAddress(number int) netip.Addr {
 	return netip.AddrFrom4([4]byte{10, 99, byte(number >> 8), byte(number)})
 }
 
-func (s *Sim) newHost(config agent.Config, machine *Machine) *Host {
+func (s *Sim) newHost(settings config.Config, machine *Machine) *Host {
 	dice := &dice{random: rand.New(rand.NewPCG(uint64(len(s.Hosts)), 0))}
 	host := &Host{
-		Machine: machine, Config: config, sim: s, log: s.log.With("host", config.Host), dice: dice, tables: newTables(dice),
-		bus: &bus{sim: s, caller: s.Server.Caller(config.Host), dice: dice, calls: map[string]int{}},
+		Machine: machine, Config: settings, sim: s, log: s.log.With("host", settings.Host), dice: dice, tables: newTables(dice),
+		bus: &bus{sim: s, caller: s.Server.Caller(settings.Host), dice: dice, calls: map[string]int{}},
 	}
 	host.origin.Store(&rpc.Origin{})
 	return host
@@ -141,7 +143,7 @@ func (h *Host) Calls(verb string) int {
 }
 
 // Status returns the running agent's.
-func (h *Host) Status() agent.Status {
+func (h *Host) Status() local.Status {
 	h.sim.t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()

@@ -56,7 +56,7 @@ type Machine struct {
 func newMachine(external bool, misuse func(error)) *Machine {
 	return &Machine{
 		external: external, misuse: misuse, changed: make(chan struct{}, 1), punts: make(chan loader.Punt, 1),
-		neighbors: loader.MemoryTable[loader.AddressKey, loader.Neighbor]("neighbors"),
+		neighbors: loader.TableOf[loader.AddressKey, loader.Neighbor](loader.MemoryTables(), "neighbors"),
 		ifindex:   map[string]int{}, devices: map[string]ovs.Device{}, vlans: map[string]uint16{},
 		admitted: map[string]int{}, attached: map[loader.Attachment]bool{},
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
-	"neutrino/agent/plug"
+	"neutrino/agent/local"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
@@ -118,15 +118,15 @@ func TestTheLocalSocket(t *testing.T) {
 		}
 		return response.Body.Bytes()
 	}
-	local, public := s.h1.Agent.LocalHandler(), s.h1.Agent.MetricsHandler()
-	var reply plug.PortReply
-	s.must(json.Unmarshal(request(local, "GET", plug.PortsPath+elsewhere, http.StatusOK, ""), &reply))
+	socket, public := local.Routes(s.h1.Agent), local.PublicRoutes(s.h1.Agent)
+	var reply local.PortReply
+	s.must(json.Unmarshal(request(socket, "GET", local.PortsPath+elsewhere, http.StatusOK, ""), &reply))
 	if reply.Port.ID != elsewhere || reply.Network.ID != reply.Port.NetworkID || reply.Host != "h1" {
 		t.Errorf("a port that the replica lacks is %+v", reply)
 	}
-	request(local, "GET", plug.PortsPath+"nothing", http.StatusNotFound, "no such port")
-	request(local, "POST", "/v1/resync", http.StatusOK, "")
-	request(local, "GET", "/v1/status", http.StatusOK, `"admitted_ports":1`)
+	request(socket, "GET", local.PortsPath+"nothing", http.StatusNotFound, "no such port")
+	request(socket, "POST", "/v1/resync", http.StatusOK, "")
+	request(socket, "GET", "/v1/status", http.StatusOK, `"admitted_ports":1`)
 	request(public, "GET", "/readyz", http.StatusOK, "ok")
 	request(public, "GET", "/healthz", http.StatusOK, "ok")
 	request(public, "GET", "/metrics", http.StatusOK, `neutrino_map_entries{map="ports"} 1`)
@@ -134,6 +134,6 @@ func TestTheLocalSocket(t *testing.T) {
 	request(public, "POST", "/v1/resync", http.StatusNotFound, "")
 
 	s.h1.SetFaults(Faults{LoseRequest: 1})
-	request(local, "GET", plug.PortsPath+s.port2, http.StatusOK, s.port2)
-	request(local, "GET", plug.PortsPath+elsewhere, http.StatusServiceUnavailable, "get_device_details")
+	request(socket, "GET", local.PortsPath+s.port2, http.StatusOK, s.port2)
+	request(socket, "GET", local.PortsPath+elsewhere, http.StatusServiceUnavailable, "get_device_details")
 }

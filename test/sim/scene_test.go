@@ -8,6 +8,7 @@ import (
 	"sync"
 	"testing"
 
+	"neutrino/agent/tables"
 	"neutrino/control/rpc"
 	"neutrino/loader"
 )
@@ -80,7 +81,7 @@ func (s *scene) address(port string) netip.Addr {
 func (s *scene) awaitMember(host *Host, address netip.Addr, want bool) {
 	s.t.Helper()
 	s.Eventually(fmt.Sprintf("membership of %s to be %t", address, want), func() error {
-		sets, err := host.Tables().PrefixSets.All()
+		sets, err := tables.PrefixSets.In(host.Tables()).All()
 		found := false
 		for key := range sets {
 			found = found || key.Address == loader.IPOf(address)

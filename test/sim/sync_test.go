@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"neutrino/agent/fetch"
+	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 	"neutrino/loader"
@@ -35,8 +36,8 @@ func TestAnIdleResyncAndARestartWriteNothing(t *testing.T) {
 
 func TestAFullSyncRepairsDrift(t *testing.T) {
 	s := newScene(t)
-	want, tables := s.h1.Contents(), s.h1.Tables()
-	s.must(errors.Join(tables.Settings.Delete(0), tables.Legs.Put(999, 998), tables.Ports.Put(uint32(s.h1.Plug(s.port1)), loader.Port{})))
+	want, held := s.h1.Contents(), s.h1.Tables()
+	s.must(errors.Join(tables.Settings.In(held).Delete(0), tables.Legs.In(held).Put(999, 998), tables.Ports.In(held).Put(uint32(s.h1.Plug(s.port1)), loader.Port{})))
 	s.h1.Resync()
 	s.must(s.h1.Contents().Diff(want))
 }

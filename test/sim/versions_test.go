@@ -9,7 +9,9 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"neutrino/agent/tables"
 	"neutrino/control/model"
+	"neutrino/control/rpc"
 	"neutrino/control/server"
 )
 
@@ -20,7 +22,7 @@ func nextRelease() model.Catalog {
 		network["mtu"] = olderMTU
 		return nil
 	}
-	catalog := model.Resources()
+	catalog := rpc.Catalog()
 	catalog["Network"] = append(catalog["Network"], model.Version{Name: "next", Up: assume, Down: assume})
 	return catalog
 }
@@ -41,7 +43,7 @@ func (s *Sim) mtuOn(release model.Catalog) (mtu int, heardNext bool) {
 	})
 	ifindex := host.Start().Plug(port)
 	s.Await("ports", port, "status", "ACTIVE")
-	ports, err := host.Tables().Ports.All()
+	ports, err := tables.Ports.In(host.Tables()).All()
 	s.must(err)
 	return int(ports[uint32(ifindex)].Mtu), next.Load()
 }
@@ -56,9 +58,9 @@ func TestTwoReleasesRunTogether(t *testing.T) {
 		mtu    int
 	}{
 		{"both new", newer, nextRelease(), ownMTU},
-		{"an old agent of a new server", newer, model.Resources(), olderMTU},
+		{"an old agent of a new server", newer, rpc.Catalog(), olderMTU},
 		{"a new agent of an old server", older, nextRelease(), olderMTU},
-		{"both old", older, model.Resources(), ownMTU},
+		{"both old", older, rpc.Catalog(), ownMTU},
 	} {
 		if mtu, heardNext := pair.server.mtuOn(pair.agent); mtu != pair.mtu || heardNext != (pair.name == "both new") {
 			t.Errorf("%s: the MTU is %d, not %d, and the new version was sent: %t", pair.name, mtu, pair.mtu, heardNext)

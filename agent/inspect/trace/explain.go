@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"neutrino/agent/inspect"
+	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
@@ -104,7 +105,7 @@ func (w *walk) spoofing() (cause, remedy string) {
 		return fmt.Sprintf("%s is an address from behind the router, so it cannot come from outside", source), "Trace with another --source."
 	}
 	port := inspect.PortObject(w.port)
-	if _, owns := loader.Find(w.Pins, w.Pins.Sources, loader.NewSourceKey(w.port.Number, sourceMAC(w.port, source), netip.PrefixFrom(source, source.BitLen()))); owns || !w.port.PortSecurity {
+	if _, owns := tables.Sources.Find(w.Pins, loader.NewSourceKey(w.port.Number, sourceMAC(w.port, source), netip.PrefixFrom(source, source.BitLen()))); owns || !w.port.PortSecurity {
 		return fmt.Sprintf("the router's way back to %s does not lead to the network of %s", source, port), "Add a route to it with `openstack router set --route`."
 	}
 	return fmt.Sprintf("%s is neither a fixed nor an allowed address of %s", source, port),

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"neutrino/agent/inspect"
+	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
@@ -108,7 +109,7 @@ func (w *walk) beginAtPort(p packet, request Request) (*loader.Arrival, error) {
 }
 
 func (w *walk) deviceOf(port *model.Port) (uint32, error) {
-	entries, err := w.Pins.Ports.All()
+	entries, err := tables.Ports.In(w.Pins.Tables).All()
 	for ifindex, entry := range entries {
 		if entry.Number == port.Number {
 			return ifindex, nil
@@ -155,7 +156,7 @@ func workloadNextHop(port *model.Port, network *model.Network, destination netip
 // resolve returns the MAC that ARP would give a sender on the network. If nothing would answer, the walk ends.
 func (w *walk) resolve(network *model.Network, hop netip.Addr, isGateway bool) (model.MAC, bool) {
 	key := loader.NewAddressKey(network.VNI, hop)
-	if entry, found := loader.Find(w.Pins, w.Pins.Addresses, key); found && entry.Kind != loader.AddressShared {
+	if entry, found := tables.Addresses.Find(w.Pins, key); found && entry.Kind != loader.AddressShared {
 		return entry.Mac.Bytes, true
 	}
 	if neighbor, _ := w.Pins.Neighbor(key); neighbor.Resolved {

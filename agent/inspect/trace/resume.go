@@ -11,6 +11,7 @@ import (
 	"maps"
 	"slices"
 
+	"neutrino/agent/tables"
 	"neutrino/loader"
 )
 
@@ -73,7 +74,7 @@ func (w *walk) resume(token string) (*loader.Arrival, error) {
 		}
 		return w.arriveOnSegment(network, h.frame), nil
 	}
-	segments, err := w.Pins.Segments.All()
+	segments, err := tables.Segments.In(w.Pins.Tables).All()
 	if err != nil {
 		return nil, err
 	}

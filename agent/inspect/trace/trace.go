@@ -11,6 +11,7 @@ import (
 
 	"neutrino/agent/hostnet"
 	"neutrino/agent/inspect"
+	"neutrino/agent/tables"
 	"neutrino/loader"
 )
 
@@ -85,7 +86,7 @@ func New(host *inspect.Host) (*Tracer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: run as root", err)
 	}
-	dryRun, err := host.Pins.NewDryRun()
+	dryRun, err := host.Pins.NewDryRun(tables.Configuration)
 	if err != nil {
 		return nil, errors.Join(err, sandbox.Close())
 	}

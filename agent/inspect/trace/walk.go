@@ -10,6 +10,7 @@ import (
 	"github.com/gopacket/gopacket/layers"
 
 	"neutrino/agent/inspect"
+	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
@@ -146,7 +147,7 @@ func (w *walk) send(event loader.TraceEvent, output loader.Output) *loader.Arriv
 }
 
 func (w *walk) tunnel(number uint16, frame []byte) {
-	peer, _ := loader.Find(w.Pins, w.Pins.Hosts, uint32(number))
+	peer, _ := tables.Hosts.Find(w.Pins, uint32(number))
 	host := w.hostNumbered(number)
 	w.checkCarrier(peer.Ifindex)
 	w.continueOn(host, resumeCommand(number, 0, frame), "it leaves by %s in a tunnel to %s at %s", w.Device(int(peer.Ifindex)), host, peer.TunnelIp.Addr())
@@ -156,13 +157,13 @@ func (w *walk) tunnel(number uint16, frame []byte) {
 func (w *walk) passOn(frame []byte) {
 	outer := gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.Lazy).NetworkLayer()
 	address, _ := netip.AddrFromSlice(outer.NetworkFlow().Dst().Raw())
-	number, _ := loader.Find(w.Pins, w.Pins.Peers, loader.IPOf(address))
+	number, _ := tables.Peers.Find(w.Pins, loader.IPOf(address))
 	w.tunnel(uint16(number), frame)
 }
 
 // uplinkOf returns a physical network's entry. If this host has no link to the network, the walk ends.
 func (w *walk) uplinkOf(network *model.Network) (entry loader.Network, linked bool) {
-	if entry, _ = loader.Find(w.Pins, w.Pins.Networks, network.VNI); entry.UplinkIfindex == 0 {
+	if entry, _ = tables.Networks.Find(w.Pins, network.VNI); entry.UplinkIfindex == 0 {
 		w.drop("no_gateway", fmt.Sprintf("%s has no link to %s", w.Self, inspect.NetworkObject(network)), "")
 		return entry, false
 	}
@@ -181,7 +182,7 @@ func (w *walk) leave(network *model.Network, to model.MAC, frame []byte) {
 		return
 	}
 	way := fmt.Sprintf("it leaves by %s onto %s as %s %s", w.Device(int(entry.UplinkIfindex)), inspect.NetworkObject(network), w.result.Protocol, w.result.Final)
-	endpoint, _ := loader.Find(w.Pins, w.Pins.Endpoints, loader.NewEndpointKey(network.VNI, to))
+	endpoint, _ := tables.Endpoints.Find(w.Pins, loader.NewEndpointKey(network.VNI, to))
 	if host := w.HostWhere(func(host *model.Host) bool { return host.MAC == to || uint32(host.Number) == endpoint.Host }); host != nil {
 		w.continueOn(host.Name, resumeCommand(host.Number, network.VNI, frame), "%s, for %s", way, host.Name)
 	} else if to == outsideMAC {
@@ -201,7 +202,7 @@ func (w *walk) bridge(to model.MAC, frame []byte, fromPort bool) *loader.Arrival
 		w.drop("not_on_this_host", "the programs leave the packet to the host's own stack", "See `neutrino status`.")
 		return nil
 	}
-	endpoint, _ := loader.Find(w.Pins, w.Pins.Endpoints, loader.NewEndpointKey(w.network.VNI, to))
+	endpoint, _ := tables.Endpoints.Find(w.Pins, loader.NewEndpointKey(w.network.VNI, to))
 	if endpoint.Ifindex == 0 && endpoint.Kind != 0 && !fromPort {
 		w.drop("not_on_this_host", fmt.Sprintf("%s does not take frames for the MAC %s now", w.Self, to), "See with `neutrino where` which host does.")
 		return nil

@@ -1,0 +1,61 @@
+// Package apply makes the kernel's tables equal to what the managers planned. It
+// writes only differences, in an order that is safe for packets arriving midway.
+package apply
+
+import "neutrino/loader"
+
+// Map declares one of the maps that plans write. Package tables lists them.
+type Map[K, V comparable] struct {
+	// Name is the pin's.
+	Name   string
+	Traits Trait
+	// Under and Leads say which entries belong together, for Applier.Retain. An entry is filed under
+	// one parent, and leads to the entries of others. Without Under, only its key finds it.
+	Under func(K, V) Parent
+	Leads func(K, V) []Parent
+}
+
+// Trait says how a map's changes affect packets in flight and open flows.
+type Trait uint8
+
+const (
+	// Revokes means that replacing or deleting an entry can forbid an open flow, or outdate what a program has cached.
+	Revokes Trait = 1 << iota
+	// Redirects means that adding one can too.
+	Redirects
+	// PointedAt means that packets reach entries through a value in a later map, and may still
+	// hold the old value for a moment after it is switched.
+	PointedAt
+)
+
+// AnyMap is a *Map, whatever its types.
+type AnyMap interface {
+	track(loader.Tables) reconciler
+}
+
+// Entries are all that one object wants. Each value is the map[K]V of its *Map[K, V].
+type Entries map[AnyMap]any
+
+// Put adds an entry.
+func (m *Map[K, V]) Put(entries Entries, key K, value V) {
+	if entries[m] == nil {
+		entries[m] = map[K]V{}
+	}
+	m.Rows(entries)[key] = value
+}
+
+// Rows returns this map's share of the entries.
+func (m *Map[K, V]) Rows(entries Entries) map[K]V {
+	rows, _ := entries[m].(map[K]V)
+	return rows
+}
+
+// In opens the map itself.
+func (m *Map[K, V]) In(tables loader.Tables) loader.Table[K, V] {
+	return loader.TableOf[K, V](tables, m.Name)
+}
+
+// Find reads one pinned entry as a program would: in a trie, the longest match.
+func (m *Map[K, V]) Find(pins *loader.View, key K) (value V, found bool) {
+	return loader.Find[V](pins, m.Name, &key)
+}

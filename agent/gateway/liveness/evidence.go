@@ -1,0 +1,115 @@
+package liveness
+
+import (
+	"slices"
+	"time"
+
+	"neutrino/agent/gateway/election"
+	"neutrino/loader"
+)
+
+// pathCount sums up some sessions on one path.
+type pathCount struct {
+	// hosts are up to two that answer.
+	hosts [2]uint16
+	// silent and open count the sessions that are, and that answer or still may.
+	silent, open [2]int
+}
+
+func (h *pathCount) add(s *session) {
+	pace := 0
+	if s.Urgent {
+		pace = 1
+	}
+	if s.silent() {
+		h.silent[pace]++
+	} else if !s.blocked {
+		h.open[pace]++
+	}
+	// A witness must stop vouching for a path well before anyone concludes that it is dead.
+	if s.answering() && s.misses < missesAllowed/4 && !slices.Contains(h.hosts[:], s.key.Host) {
+		h.hosts = [2]uint16{s.key.Host, h.hosts[0]}
+	}
+}
+
+// allSilent goes by the urgent sessions if there are any, since the others take longer to fall silent.
+func (h *pathCount) allSilent() bool {
+	if h.silent[1]+h.open[1] > 0 {
+		return h.open[1] == 0
+	}
+	return h.silent[0] > 0 && h.open[0] == 0
+}
+
+// gather returns the evidence on a link, and whom this host hears there.
+func (m *Monitor) gather(link election.Link) (found evidence, hears [2][2]uint16) {
+	found = evidence{carrier: m.links[link].carrier, underlayCarrier: m.underlayCarrier, peersHeard: true, stale: m.fabric.Stale}
+	var paths [2]pathCount
+	var vouched [2]bool
+	silentHosts := map[uint16]bool{}
+	for who, sessions := range m.sessions {
+		for _, s := range sessions {
+			if s.key.Path == loader.PathUnderlay || who.Link == link {
+				paths[s.key.Path].add(s)
+			}
+			if s.silent() {
+				silentHosts[who.Host] = true
+			}
+		}
+		if who.Link != link {
+			continue
+		}
+		hello, heard := latest(sessions)
+		if sessions[0].Candidate {
+			found.peersHeard = found.peersHeard && heard
+			found.peerFit = found.peerFit || heard && hello.Standing == loader.StandingFit && !hello.Replaced
+			found.peerCurrent = found.peerCurrent || heard && hello.Current && hello.Quiet < loader.AgentPatienceMillis
+			found.peerAlone = found.peerAlone || heard && hello.Standing == loader.StandingAlone
+		}
+		for path, hosts := range hello.Hears {
+			other := slices.ContainsFunc(hosts[:], func(host uint16) bool { return host != 0 && host != m.fabric.Self.Number })
+			current := slices.ContainsFunc(sessions, func(s *session) bool { return int(s.key.Path) != path && s.answering() && s.misses == 0 })
+			vouched[path] = vouched[path] || other && current && hello.Quiet < loader.AgentPatienceMillis
+		}
+	}
+	for path := range paths {
+		found.silent[path], hears[path] = paths[path].allSilent(), paths[path].hosts
+		found.confirmed[path] = found.silent[path] && vouched[path]
+	}
+	found.alone = len(silentHosts) > 1 && found.silent[loader.PathUnderlay] && found.silent[loader.PathSegment]
+	return found, hears
+}
+
+// latest returns the newest hello among the sessions that answer.
+func latest(sessions []*session) (hello loader.Testimony, heard bool) {
+	for _, s := range sessions {
+		newer := s.hello.Beat > hello.Beat || s.hello.Beat == hello.Beat && s.hello.Quiet > hello.Quiet
+		if s.answering() && (!heard || newer) {
+			hello, heard = s.hello, true
+		}
+	}
+	return hello, heard
+}
+
+// peerState returns what to make of a peer. One whose agent runs is taken at its word, and
+// any other cannot notice its own trouble.
+func peerState(sessions []*session, before election.PeerState, own loader.Standing, now time.Time) election.PeerState {
+	hello, heard := latest(sessions)
+	someSilent := slices.ContainsFunc(sessions, (*session).silent)
+	if !heard {
+		if someSilent && !slices.ContainsFunc(sessions, func(s *session) bool { return !s.silent() && !s.blocked }) {
+			before.State = loader.StandingSilent
+		}
+		return before
+	}
+	peer := election.PeerState{State: hello.Standing}
+	if hello.Quiet < loader.AgentPatienceMillis {
+		return peer
+	}
+	if peer.Stopped = before.Stopped; peer.Stopped.IsZero() {
+		peer.Stopped = now.Add(-time.Duration(hello.Quiet) * time.Millisecond)
+	}
+	if hello.Replaced || someSilent && own >= loader.StandingWaiting {
+		peer.State = min(peer.State, loader.StandingImpaired)
+	}
+	return peer
+}

@@ -1,0 +1,53 @@
+package liveness
+
+import (
+	"neutrino/agent/gateway/election"
+	"neutrino/agent/state"
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+)
+
+// Fabric is what failover must know of the deployment.
+type Fabric struct {
+	Self  model.Host
+	Hosts map[uint16]model.Host
+	// NextHops lead to the other hosts through the underlay.
+	NextHops map[uint16]state.NextHop
+	// Underlay has this host's devices on the underlay, and Uplinks those on physical networks, by name.
+	Underlay []state.Uplink
+	Uplinks  map[string]state.PhysicalLink
+	// Stale means that the lists come from a snapshot, and that the server may have changed them since.
+	Stale bool
+}
+
+// Concerns reports whether a change in the replica can alter what FabricOf returns.
+func Concerns(changed state.Ref) bool {
+	return changed.Kind == rpc.KindHost || changed.Kind == state.KindNextHop || changed.Kind == state.KindWiring
+}
+
+// FabricOf copies it from a replica that has this host.
+func FabricOf(r *state.Replica) Fabric {
+	wiring := r.Wiring.Get(nil, r.Self)
+	fabric := Fabric{
+		Self: *r.Hosts.Get(nil, r.Self), Hosts: map[uint16]model.Host{}, NextHops: map[uint16]state.NextHop{},
+		Underlay: wiring.Underlay, Uplinks: wiring.Physical, Stale: wiring.Restored,
+	}
+	for _, name := range r.Hosts.IDs() {
+		host := r.Hosts.Get(nil, name)
+		fabric.Hosts[host.Number] = *host
+		if hop := r.NextHops.Get(nil, host.TunnelIP.String()); hop != nil {
+			fabric.NextHops[host.Number] = *hop
+		}
+	}
+	return fabric
+}
+
+// PhysicalNetwork names the link on which a peer is watched. It is empty for a witness.
+func (f *Fabric) PhysicalNetwork(who election.Peer) string {
+	for _, name := range f.Hosts[who.Host].PhysicalNetworks {
+		if election.LinkOf(name) == who.Link {
+			return name
+		}
+	}
+	return ""
+}

@@ -1,0 +1,195 @@
+// Package liveness works out the hosts' HA states. Each host decides its own, and its programs give
+// that in a hello to whoever probes them. It probes the peers that its gateway groups depend on.
+package liveness
+
+import (
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"neutrino/agent/gateway/election"
+	"neutrino/agent/state"
+	"neutrino/loader"
+)
+
+// idleInterval keeps this host's hello fresh, well within its peers' patience.
+const idleInterval = 2 * urgentInterval
+
+// Sender is the host's devices, as hostnet.Sender has them.
+type Sender interface {
+	Send(ifindex int, frame []byte, mark uint32) error
+	HasCarrier(ifindex int) bool
+}
+
+// Config is all that a Monitor touches.
+type Config struct {
+	Timers
+	Election *election.Election
+	Tables   loader.Liveness
+	Sender   Sender
+	// HeardServer returns when the server last answered.
+	HeardServer func() time.Time
+	Log         *slog.Logger
+}
+
+// Monitor belongs to one goroutine.
+type Monitor struct {
+	Config
+	// States is the result of the last Round. It is replaced, never modified.
+	States election.States
+
+	fabric          *Fabric
+	underlayCarrier bool
+	links           map[election.Link]*ownLink
+	sessions        map[election.Peer][]*session
+	revision        uint64
+}
+
+// Adopt starts from the states that the last agent left in the tables.
+func (m *Monitor) Adopt() error {
+	own, ownErr := m.Tables.Own.All()
+	peers, err := m.Tables.Peers.All()
+	m.States = election.States{Own: map[election.Link]loader.Standing{}, OtherLinks: loader.StandingListening, Peers: map[election.Peer]election.PeerState{}}
+	for link, entry := range own {
+		if m.States.Own[link] = entry.Testimony.Standing; entry.Testimony.Replaced {
+			m.States.Own[link] = loader.StandingImpaired
+		}
+	}
+	for key, entry := range peers {
+		peer := election.PeerState{State: entry.Standing}
+		if entry.AgentStopped {
+			peer.Stopped = time.Now()
+		}
+		m.States.Peers[election.Peer{Host: key.Host, Link: key.Link}] = peer
+	}
+	return errors.Join(ownErr, err)
+}
+
+// News is what a Round has found.
+type News struct {
+	// Changed means that States has, and Relinked that one of this host's links has died or come back.
+	Changed, Relinked bool
+	// Replaced means that a peer has found this agent away, and has stopped this host's announcements.
+	Replaced bool
+	// Next is when the next Round is due.
+	Next time.Time
+}
+
+// Round reads the answers, sends the probes that are due, and updates States.
+func (m *Monitor) Round(fabric *Fabric, now time.Time) (news News, err error) {
+	var probeErr, helloErr error
+	followErr := m.follow(fabric)
+	m.underlayCarrier = slices.ContainsFunc(fabric.Underlay, func(uplink state.Uplink) bool { return m.Sender.HasCarrier(int(uplink.Ifindex)) })
+	for _, own := range m.links {
+		own.carrier = m.Sender.HasCarrier(int(own.ifindex))
+	}
+	news.Next, probeErr = m.probe(now)
+	news.Replaced, helloErr = m.updateHello(now)
+
+	before := m.States
+	next := election.States{Own: map[election.Link]loader.Standing{}, OtherLinks: loader.StandingUnlinked, Peers: map[election.Peer]election.PeerState{}}
+	news.Relinked = before.OtherLinks != next.OtherLinks
+	for link, own := range m.links {
+		next.Own[link] = own.state
+		news.Relinked = news.Relinked || (own.state == loader.StandingUnlinked) != (before.OwnOn(link) == loader.StandingUnlinked)
+	}
+	for who, sessions := range m.sessions {
+		next.Peers[who] = peerState(sessions, before.Of(who), next.OwnOn(who.Link), now)
+	}
+	if news.Changed = news.Replaced || news.Relinked || !maps.Equal(before.Own, next.Own) || !maps.Equal(before.Peers, next.Peers); news.Changed {
+		m.States = next
+	}
+	return news, errors.Join(followErr, probeErr, helloErr)
+}
+
+// follow brings the links and the sessions up to date.
+func (m *Monitor) follow(fabric *Fabric) error {
+	if fabric != m.fabric {
+		m.fabric, m.revision = fabric, ^uint64(0)
+		before := m.links
+		m.links = map[election.Link]*ownLink{}
+		for name, uplink := range fabric.Uplinks {
+			link := election.LinkOf(name)
+			if m.links[link] = before[link]; before[link] == nil {
+				m.links[link] = &ownLink{name: name, state: m.States.OwnOn(link), waitUntil: time.Now().Add(m.HoldDown)}
+				if m.links[link].state == loader.StandingFit {
+					m.links[link].waitUntil = time.Time{}
+				}
+			}
+			m.links[link].ifindex = uplink.Ifindex
+		}
+	}
+	wanted, revision := m.Election.Watched(func(link election.Link) bool { return m.links[link] != nil }, m.revision)
+	if wanted == nil {
+		return nil
+	}
+	m.addWitnesses(wanted)
+	err := m.setSessions(wanted)
+	if err == nil {
+		m.revision = revision
+	}
+	return err
+}
+
+// updateHello decides this host's HA states, and writes them where its programs answer probes from. It reports
+// whether a peer has changed the tables, having found this agent away.
+func (m *Monitor) updateHello(now time.Time) (replaced bool, err error) {
+	written, err := m.Tables.Own.All()
+	var clock unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &clock) // cannot fail for a valid clock
+	beat := uint64(time.Duration(clock.Nano()).Milliseconds())
+	for link, own := range m.links {
+		if written[link].Testimony.Replaced {
+			own.state, own.recovering, replaced = loader.StandingImpaired, time.Time{}, true
+		}
+		found, hears := m.gather(link)
+		found.current = now.Sub(m.HeardServer()) < m.currentFor()
+		if own.advance(found, now, m.Timers) {
+			for _, sessions := range m.sessions {
+				for _, s := range sessions {
+					s.forget()
+				}
+			}
+		}
+		err = errors.Join(err, m.Tables.Own.Put(link, loader.OwnStanding{Testimony: loader.Testimony{Beat: beat, Hears: hears, Standing: own.state, Current: found.current}}))
+	}
+	for link := range written {
+		if link != 0 && m.links[link] == nil {
+			err = errors.Join(err, m.Tables.Own.Delete(link))
+		}
+	}
+	whole := loader.OwnStanding{Secret: secretOf(m.fabric.Self), Testimony: loader.Testimony{Beat: beat, Standing: loader.StandingFit}}
+	return replaced, errors.Join(err, m.Tables.Own.Put(0, whole))
+}
+
+// Publish logs how States differs from before, and leaves it in peer_standings for the next agent and for the commands.
+func (m *Monitor) Publish(before election.States) (err error) {
+	next := m.States
+	for link, own := range m.links {
+		if was, known := before.Own[link]; was != own.state && (known || own.state != loader.StandingFit) {
+			m.Log.Info("this host's standing as a gateway has changed", "physical_network", own.name, "standing", own.state)
+		}
+	}
+	for who, peer := range next.Peers {
+		was, known := before.Peers[who]
+		if known && was == peer {
+			continue
+		}
+		if name := m.fabric.PhysicalNetwork(who); name != "" && (known || peer != election.PeerState{State: loader.StandingFit}) {
+			m.Log.Info("a peer's standing as a gateway has changed", "peer", m.fabric.Hosts[who.Host].Name, "physical_network", name,
+				"standing", peer.State, "agent_stopped", !peer.Stopped.IsZero())
+		}
+		entry := loader.PeerStanding{Standing: peer.State, AgentStopped: !peer.Stopped.IsZero()}
+		err = errors.Join(err, m.Tables.Peers.Put(loader.PeerKey{Link: who.Link, Host: who.Host}, entry))
+	}
+	for who := range before.Peers {
+		if _, watched := next.Peers[who]; !watched {
+			err = errors.Join(err, m.Tables.Peers.Delete(loader.PeerKey{Link: who.Link, Host: who.Host}))
+		}
+	}
+	return err
+}

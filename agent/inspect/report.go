@@ -1,0 +1,153 @@
+package inspect
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"neutrino/agent/local"
+	"neutrino/agent/tables"
+	"neutrino/control/model"
+	"neutrino/loader"
+)
+
+// Report is what `neutrino status` shows: the agent's Status, with what the kernel says beside it.
+// While the agent does not answer, Status has only what the pins tell.
+type Report struct {
+	local.Status
+	AgentAnswers bool `json:"agent_answers"`
+	// Announced are the public addresses that this host holds now.
+	Announced []Announced      `json:"announced"`
+	Maps      []loader.MapFill `json:"maps"`
+	// Problems lists all that is wrong, and is empty for a healthy host.
+	Problems []string `json:"problems"`
+}
+
+// crowdedPercent is the fill at which a map that does not evict is a problem.
+const crowdedPercent = 90
+
+// Report reads the agent and the pins. It fails only if it can read neither.
+func (d Dirs) Report(ctx context.Context) (Report, error) {
+	patient, cancel := context.WithTimeout(ctx, answerPatience)
+	defer cancel()
+	status, agentErr := local.Get[local.Status](patient, d.Run, local.StatusPath)
+	r := Report{Status: status, AgentAnswers: agentErr == nil, Announced: []Announced{}, Maps: []loader.MapFill{}, Problems: []string{}}
+	if r.AgentAnswers {
+		r.Problems = append(r.Problems, problemsIn(status)...)
+	} else {
+		r.Problems = append(r.Problems, agentErr.Error())
+		// Do not wait for it a second time.
+		ctx = patient
+	}
+	host, err := d.Inspect(ctx, func(string) {})
+	if err == nil {
+		defer host.Close()
+		err = r.readKernel(host)
+	}
+	if err != nil && !r.AgentAnswers {
+		return r, fmt.Errorf("%w; and %w", agentErr, err)
+	} else if err != nil {
+		r.Problems = append(r.Problems, err.Error())
+	}
+	return r, nil
+}
+
+func problemsIn(s local.Status) (problems []string) {
+	note := func(subject, problem string) {
+		if problem != "" {
+			problems = append(problems, subject+": "+problem)
+		}
+	}
+	note("server", s.Server.Problem)
+	if !s.RestoredFrom.IsZero() {
+		note("full sync", "none yet; the host runs on its snapshot of "+s.RestoredFrom.Local().Format(time.DateTime))
+	} else if !s.Ready {
+		note("full sync", "none yet; traffic keeps its last configuration")
+	}
+	note("Open vSwitch", s.Switch.Problem)
+	for _, uplink := range s.Uplinks {
+		note("uplink "+uplink.Name, uplink.Problem)
+	}
+	for _, own := range s.Gateways.Standings {
+		if own.Host == s.Host && (own.Standing == loader.StandingImpaired.String() || own.Standing == loader.StandingUnlinked.String()) {
+			note("gateway on "+own.PhysicalNetwork, "this host is "+own.Standing+", and leaves its addresses to any better host: see its uplinks and its link to the server")
+		}
+	}
+	for _, failure := range s.Failing {
+		note(fmt.Sprintf("%s %s", failure.Kind, failure.ID), failure.Problem)
+	}
+	return problems
+}
+
+func (r *Report) readKernel(host *Host) (err error) {
+	if !r.AgentAnswers {
+		if r.Status, err = pinnedStatus(host); err != nil {
+			return err
+		}
+	}
+	r.checkCarriers(host)
+	if r.Announced, err = host.Announced(); err != nil {
+		return err
+	}
+	if r.Maps, err = host.Pins.Fill(); err != nil {
+		return err
+	}
+	for _, fill := range r.Maps {
+		if !fill.Evicts && 100*fill.Entries >= crowdedPercent*fill.Capacity {
+			r.Problems = append(r.Problems, fmt.Sprintf("map %s: it has %d of %d entries: raise it with the agent's --map-size", fill.Name, fill.Entries, fill.Capacity))
+		}
+	}
+	return nil
+}
+
+func (r *Report) checkCarriers(host *Host) {
+	var problems []string
+	for i := range r.Uplinks {
+		uplink := &r.Uplinks[i]
+		for _, link := range host.Links {
+			switch {
+			case link.Up:
+			case link.Name == uplink.Name && uplink.Problem == "":
+				uplink.Problem = "it is down or has no carrier"
+				problems = append(problems, fmt.Sprintf("uplink %s: %s", uplink.Name, uplink.Problem))
+			case host.Links[link.Master].Name == uplink.Name:
+				problems = append(problems, fmt.Sprintf("uplink %s: its member %s is down or has no carrier", uplink.Name, link.Name))
+			}
+		}
+	}
+	slices.Sort(problems)
+	r.Problems = append(r.Problems, problems...)
+}
+
+// pinnedStatus is as much of a Status as outlives the agent.
+func pinnedStatus(host *Host) (local.Status, error) {
+	settings, _ := tables.Settings.Find(host.Pins, 0)
+	status := local.Status{
+		Host: host.Self, LocalIP: settings.TunnelIp.Addr(), Uplinks: []local.UplinkStatus{}, Disabled: []model.AgentType{}, Failing: []local.Failure{},
+		Gateways: local.Gateways{Standings: []local.HostStanding{}, Addresses: []local.AddressStatus{}},
+		TunnelType: map[loader.TunnelType]model.TunnelType{
+			loader.TunnelVXLAN: model.TunnelVXLAN, loader.TunnelGeneve: model.TunnelGeneve, loader.TunnelGRE: model.TunnelGRE,
+		}[settings.TunnelType],
+	}
+	attached, err := host.Pins.Attachments()
+	for attachment := range attached {
+		_, present := host.Links[attachment.Ifindex]
+		switch {
+		case present && attachment.Role == loader.RolePort:
+			status.Ports++
+			if _, programmed := tables.Ports.Find(host.Pins, uint32(attachment.Ifindex)); programmed {
+				status.AdmittedPorts++
+			}
+		case present && attachment.Role == loader.RoleUplink:
+			uplink := local.UplinkStatus{Name: host.Device(attachment.Ifindex), Hook: host.Pins.TCHook(attachment)}
+			if attached[loader.Attachment{Role: loader.RoleXDP, Ifindex: attachment.Ifindex}] {
+				uplink.Hook = loader.HookXDP
+			}
+			status.Uplinks = append(status.Uplinks, uplink)
+		}
+	}
+	slices.SortFunc(status.Uplinks, func(a, b local.UplinkStatus) int { return cmp.Compare(a.Name, b.Name) })
+	return status, err
+}

@@ -1,0 +1,225 @@
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"iter"
+	"log/slog"
+	"slices"
+
+	"neutrino/agent/apply"
+	"neutrino/agent/gateway/election"
+	"neutrino/agent/state"
+	"neutrino/agent/tables"
+	"neutrino/loader"
+)
+
+// ErrReload is wrapped by the error of a Flush that could not read the kernel's tables.
+var ErrReload = errors.New("read the tables")
+
+type named struct {
+	Planner
+	name string
+}
+
+// task is one manager's share of one object.
+type task struct {
+	by     *named
+	object state.Ref
+}
+
+// String names the task to the applier and the election.
+func (t task) String() string { return t.by.name + " " + string(t.object.Kind) + " " + t.object.ID }
+
+// record is what is remembered of a task's latest plan.
+type record struct {
+	task
+	reads []state.Ref
+	// claims is set while the task has entries in the applier.
+	claims bool
+	// planErr is the plan's own, and writeErr the applier's.
+	planErr, writeErr error
+}
+
+func (r *record) err() error { return cmp.Or(r.planErr, r.writeErr) }
+
+// Engine keeps the tables equal to what the managers make of the replica. One goroutine owns it.
+type Engine struct {
+	Applier *apply.Applier
+
+	replica   *state.Replica
+	elections *election.Election
+	managers  []*named
+	log       *slog.Logger
+
+	records map[string]*record
+	readers map[state.Ref]map[*record]struct{}
+	dirty   map[task]struct{}
+	// failing is false for a plan that only waits for an object, which is no news.
+	failing map[*record]bool
+}
+
+// NewEngine returns one without managers.
+func NewEngine(replica *state.Replica, elections *election.Election, maps loader.Tables, log *slog.Logger) *Engine {
+	return &Engine{
+		Applier: apply.New(tables.All, maps), replica: replica, elections: elections, log: log, records: map[string]*record{},
+		readers: map[state.Ref]map[*record]struct{}{}, dirty: map[task]struct{}{}, failing: map[*record]bool{},
+	}
+}
+
+// Add has a manager offered every later change.
+func (e *Engine) Add(name string, manager Planner) {
+	e.managers = append(e.managers, &named{manager, name})
+}
+
+// Touch makes dirty what has changed, and every plan that read it.
+func (e *Engine) Touch(changed state.Ref) {
+	if e.replica.IsObject(changed) {
+		for _, m := range e.managers {
+			e.dirty[task{m, changed}] = struct{}{}
+		}
+	}
+	for reader := range e.readers[changed] {
+		e.dirty[reader.task] = struct{}{}
+	}
+}
+
+// TouchFailing has the next Flush try again all that has failed.
+func (e *Engine) TouchFailing() {
+	for failed := range e.failing {
+		e.dirty[failed.task] = struct{}{}
+	}
+}
+
+// Dirty reports whether a Flush would plan anything.
+func (e *Engine) Dirty() bool { return len(e.dirty) > 0 }
+
+// Failures yields the objects that cannot be programmed, but for those that only wait for another.
+func (e *Engine) Failures() iter.Seq2[state.Ref, error] {
+	return func(yield func(state.Ref, error) bool) {
+		for failed, news := range e.failing {
+			if news && !yield(failed.object, failed.err()) {
+				return
+			}
+		}
+	}
+}
+
+// Flush plans what is dirty, writes the difference, and tells the managers. With full it plans
+// everything, compares with the kernel's tables, and removes what no plan wants.
+func (e *Engine) Flush(full bool) (apply.Result, error) {
+	if full {
+		for _, object := range e.replica.Objects() {
+			e.Touch(object)
+		}
+	}
+	// planned has the entries of the tasks that are owed an Outcome.
+	planned, dirty := map[*record]apply.Entries{}, e.dirty
+	e.dirty = map[task]struct{}{}
+	for next := range dirty {
+		e.replan(next, planned)
+	}
+	var reloadErr error
+	if full {
+		reloadErr = e.reload(planned)
+	}
+	result, err := e.Applier.Flush()
+	for name := range result.Failed {
+		// An entry that was written long ago can fail too, when it is being repaired.
+		if failed := e.records[name]; failed != nil && failed.writeErr == nil && planned[failed] == nil {
+			planned[failed] = nil
+		}
+	}
+	for failed := range e.failing {
+		// Its entries are written after all. A new plan gives its manager the Outcome.
+		if _, owed := planned[failed]; !owed && failed.writeErr != nil && result.Failed[failed.String()] == nil {
+			e.dirty[failed.task] = struct{}{}
+		}
+	}
+	e.conclude(planned, result.Failed)
+	return result, cmp.Or(reloadErr, err)
+}
+
+// reload reads the tables, and keeps there the entries of the objects that this agent has never been able to plan.
+func (e *Engine) reload(planned map[*record]apply.Entries) error {
+	if err := e.Applier.Reload(); err != nil {
+		return fmt.Errorf("%w: %w", ErrReload, err)
+	}
+	failed := map[string]apply.Entries{}
+	for r, entries := range planned {
+		if r.planErr != nil && !r.claims {
+			failed[r.String()], r.claims = entries, true
+		}
+	}
+	e.Applier.Retain(failed)
+	return nil
+}
+
+func (e *Engine) replan(next task, planned map[*record]apply.Entries) {
+	name := next.String()
+	made, reads := Make(next.by, e.replica, e.elections, name, next.object)
+	// An object's own change always has it planned.
+	reads = slices.DeleteFunc(reads, func(read state.Ref) bool { return read == next.object })
+	current := e.records[name]
+	if current == nil {
+		if made.Entries == nil && len(reads) == 0 {
+			return
+		}
+		current = &record{task: next}
+		e.records[name] = current
+	} else if !e.replica.Has(next.object) {
+		next.by.Removing(next.object)
+	}
+	e.setReads(current, reads)
+	if made.Entries != nil || current.claims || current.err() != nil {
+		planned[current] = made.Entries
+	} else if len(reads) == 0 {
+		delete(e.records, name)
+	}
+	if current.planErr = made.Err; made.Err == nil {
+		e.Applier.Set(name, made.Entries)
+		current.claims = made.Entries != nil
+	}
+}
+
+func (e *Engine) setReads(reader *record, reads []state.Ref) {
+	for _, read := range reader.reads {
+		if delete(e.readers[read], reader); len(e.readers[read]) == 0 {
+			delete(e.readers, read)
+		}
+	}
+	reader.reads = slices.Clone(reads)
+	for _, read := range reads {
+		if e.readers[read] == nil {
+			e.readers[read] = map[*record]struct{}{}
+		}
+		e.readers[read][reader] = struct{}{}
+	}
+}
+
+func (e *Engine) conclude(planned map[*record]apply.Entries, failures map[string]error) {
+	outcomes := map[*named][]Outcome{}
+	for done, entries := range planned {
+		name := done.String()
+		done.writeErr = failures[name]
+		switch {
+		case done.err() == nil:
+			delete(e.failing, done)
+		case errors.Is(done.err(), ErrNotFetched):
+			e.failing[done] = false
+		case !e.failing[done]:
+			e.failing[done] = true
+			e.log.Error("cannot program an object, which keeps its old entries", "object", name, "error", done.err())
+		}
+		if done.err() == nil && !done.claims && len(done.reads) == 0 {
+			delete(e.records, name)
+		}
+		outcomes[done.by] = append(outcomes[done.by], Outcome{done.object, entries, done.err()})
+	}
+	for _, m := range e.managers {
+		if len(outcomes[m]) > 0 {
+			m.Applied(outcomes[m])
+		}
+	}
+}

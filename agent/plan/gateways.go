@@ -1,0 +1,79 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"neutrino/agent/gateway/election"
+	"neutrino/agent/state"
+	"neutrino/control/model"
+	"neutrino/loader"
+)
+
+// Candidates are the hosts that could announce something.
+type Candidates struct {
+	// Home is the host of a floating IP's port, if it has one.
+	Home string
+	// Hosts are in order of preference.
+	Hosts []string
+	// Disabled withdraws this host, unless it is the home.
+	Disabled bool
+}
+
+// Gateway adds a gateway group on a physical network to the plan, and returns its role. The group needs
+// its key, addresses, MAC and kind. The role is zero if no candidate has a link.
+func (d Draft) Gateway(network *model.Network, group election.Group, from Candidates) state.GatewayRole {
+	group.Link, group.VLAN, group.Abstain = election.LinkOf(network.PhysicalNetwork), network.VLAN, from.Disabled && from.Home != d.Self
+	if self := d.Hosts.Get(d.View, d.Self); self != nil {
+		group.Self = self.Number
+	}
+	if from.Home != "" {
+		if home := d.Hosts.Get(d.View, from.Home); home.HasLink(network) {
+			group.Home = home.Number
+		}
+	}
+	for _, name := range from.Hosts {
+		if host := d.Hosts.Get(d.View, name); host.HasLink(network) {
+			group.Hosts = append(group.Hosts, host.Number)
+		}
+	}
+	// Only its candidates need to know which host announces a floating IP or a VIP.
+	bystander := group.Kind >= loader.AddressFloating && group.Home != group.Self && !slices.Contains(group.Hosts, group.Self)
+	if bystander || group.Home == 0 && len(group.Hosts) == 0 {
+		return state.GatewayRole{}
+	}
+	d.Gateways = append(d.Gateways, group)
+	return d.GatewayRole(d.View, group.Key)
+}
+
+// Frontend begins the entry of a floating IP or a VIP on a physical network: this host's
+// MAC, and whether it is the one that announces the address.
+func (d Draft) Frontend(network *model.Network, key loader.AddressKey, kind loader.AddressKind, from Candidates) loader.Address {
+	self := d.Hosts.Get(d.View, d.Self)
+	if self == nil {
+		d.Fail(fmt.Errorf("the MAC of host %s %w", d.Self, ErrNotFetched))
+		return loader.Address{}
+	}
+	group := election.Group{Key: key, Addresses: []loader.AddressKey{key}, MAC: loader.MACOf(self.MAC), Kind: kind}
+	return loader.Address{Mac: group.MAC, Announce: d.Gateway(network, group, from).Announce}
+}
+
+// Make plans an object, and holds the elections that the plan asks for. If a result
+// differs from the role that the plan read, it plans again. name must be the object's own.
+func Make(by Planner, replica *state.Replica, elections *election.Election, name string, object state.Ref) (made Plan, reads []state.Ref) {
+	for again := true; again; {
+		var view state.View
+		if made = (Plan{}); replica.Has(object) {
+			made = *cmp.Or(by.Plan(replica, &view, object), &made)
+		}
+		again, reads = false, view.Reads()
+		if made.Err != nil && len(made.Gateways) == 0 {
+			break // The old entries stay, and so do their groups.
+		}
+		for group, role := range elections.Set(name, made.Gateways) {
+			again = replica.SetGatewayRole(group, role) || again
+		}
+	}
+	return made, reads
+}

@@ -1,0 +1,42 @@
+package state
+
+import (
+	"fmt"
+
+	"neutrino/loader"
+)
+
+// GatewayRole is the result of one gateway group's election.
+type GatewayRole struct {
+	// Active is a host's number. While no host is able, it is the last that was, or else the first of the list.
+	Active uint16
+	// Announce is true on the active host, and Forward also for a moment after it has stood down.
+	Announce, Forward bool
+}
+
+func roleRef(group loader.AddressKey) Ref {
+	return Ref{Kind: "gateway role", ID: fmt.Sprint(group.Vni, " ", group.Ip.Addr())}
+}
+
+// GatewayRole is zero for a group that no plan has asked for.
+func (r *Replica) GatewayRole(view *View, group loader.AddressKey) GatewayRole {
+	view.note(roleRef(group))
+	return r.roles[group]
+}
+
+// SetGatewayRole reports whether the role has changed. Only the plan that asked for the group reads it, and the caller makes that again.
+func (r *Replica) SetGatewayRole(group loader.AddressKey, role GatewayRole) (changed bool) {
+	changed = r.roles[group] != role
+	if r.roles[group] = role; role == (GatewayRole{}) {
+		delete(r.roles, group)
+	}
+	return changed
+}
+
+// GatewayMoved takes the result of a failover, and has the group's plan made again.
+func (r *Replica) GatewayMoved(group loader.AddressKey, role GatewayRole) {
+	if _, wanted := r.roles[group]; wanted {
+		r.roles[group] = role
+		r.changed.note(roleRef(group))
+	}
+}
