@@ -34,11 +34,11 @@ func (a *Agent) takeObserved(found wiring.Observed) {
 	if a.edges.Switch.Health().Problem() == "" {
 		a.wiringTrouble.Note(found.Err)
 	}
-	a.trunk.Store(found.Trunk)
+	a.trunk.Store(found.FloodLink)
 	a.replica.Plugs.Replace(found.Plugs)
 	a.replica.Devices.Replace(found.Devices)
 	a.replica.VLANs.Replace(found.VLANs)
-	a.replica.EditWiring(func(wiring *state.Wiring) { wiring.TrunkIfindex, wiring.Physical = found.Trunk, found.Physical })
+	a.replica.EditWiring(func(wiring *state.Wiring) { wiring.FloodLinkIfindex, wiring.Physical = found.FloodLink, found.Physical })
 	if plugged := a.replica.Plugs.IDs(); !slices.Equal(plugged, a.plugged) {
 		a.plugged, a.pluggedTicket = plugged, a.fetcher.SetPlugged(plugged)
 	}

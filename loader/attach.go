@@ -17,8 +17,9 @@ type Role string
 const (
 	RolePort Role = "port"
 	// RoleLeg is the veth that stands in for a port or an uplink in Open vSwitch.
-	RoleLeg   Role = "leg"
-	RoleTrunk Role = "trunk"
+	RoleLeg Role = "leg"
+	// RoleFloodLink is the veth between br-int and the tunnels.
+	RoleFloodLink Role = "trunk"
 	// RoleUplink runs at TC alone.
 	RoleUplink Role = "uplink"
 	// RoleXDP puts native XDP in front of a device that also has RoleUplink.
@@ -29,10 +30,10 @@ const xdpProgram = "uplink_xdp"
 
 // rolePrograms are each role's ingress and egress programs.
 var rolePrograms = map[Role]struct{ ingress, egress string }{
-	RolePort:   {"from_port", "to_port"},
-	RoleLeg:    {"from_leg", ""},
-	RoleTrunk:  {"from_trunk", "to_trunk"},
-	RoleUplink: {"from_uplink", ""},
+	RolePort:      {"from_port", "to_port"},
+	RoleLeg:       {"from_leg", ""},
+	RoleFloodLink: {"from_trunk", "to_trunk"},
+	RoleUplink:    {"from_uplink", ""},
 }
 
 // Hook is how a program is attached.
@@ -163,9 +164,9 @@ func (d *Dataplane) Attachments() (map[Attachment]bool, error) {
 	return found, err
 }
 
-// Distrust makes the next Attach of each device ask the kernel again, and so repair a
+// Recheck makes the next Attach of each device ask the kernel again, and so repair a
 // program that someone else has removed.
-func (d *Dataplane) Distrust() { clear(d.attached) }
+func (d *Dataplane) Recheck() { clear(d.attached) }
 
 func linkPath(dir string, attachment Attachment, side string) string {
 	return filepath.Join(dir, "links", fmt.Sprintf("%s-%d-%s", attachment.Role, attachment.Ifindex, side))

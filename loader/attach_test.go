@@ -94,7 +94,7 @@ func TestKernelAttachReplaceAndDetach(t *testing.T) {
 
 	must(t, netlink.LinkDel(device))
 	addVeth(t, ifindex)
-	second.Distrust()
+	second.Recheck()
 	runs(t, ifindex, "on a new device with the old one's index", attach(second))
 
 	for range 2 {

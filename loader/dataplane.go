@@ -101,8 +101,8 @@ func settle() {
 	}
 }
 
-// Rejudge implements Barrier.
-func (d *Dataplane) Rejudge() error {
+// Revalidate implements Barrier.
+func (d *Dataplane) Revalidate() error {
 	var generation uint32
 	err := d.maps["signals"].Lookup(bpfSignalSIGNAL_GENERATION, &generation)
 	if err == nil {

@@ -13,27 +13,27 @@ import (
 //
 //nolint:revive // each alias is documented where it is defined, in C
 type (
-	Standing     = bpfHaState
-	ProbePath    = bpfProbePath
-	Probe        = bpfProbe
-	ProbeSecret  = bpfProbeSecret
-	ProbeAnswer  = bpfProbeAnswer
-	Testimony    = bpfHello
-	OwnStanding  = bpfOwnState
-	PeerKey      = bpfPeerKey
-	PeerStanding = bpfPeerState
-	AddressMark  = bpfAddressMark
+	HAState     = bpfHaState
+	ProbePath   = bpfProbePath
+	Probe       = bpfProbe
+	ProbeSecret = bpfProbeSecret
+	ProbeAnswer = bpfProbeAnswer
+	Hello       = bpfHello
+	OwnState    = bpfOwnState
+	PeerKey     = bpfPeerKey
+	PeerState   = bpfPeerState
+	AddressMark = bpfAddressMark
 )
 
 // The values of its enumerations.
 const (
-	StandingSilent    = bpfHaStateSTANDING_SILENT
-	StandingUnlinked  = bpfHaStateSTANDING_UNLINKED
-	StandingListening = bpfHaStateSTANDING_LISTENING
-	StandingImpaired  = bpfHaStateSTANDING_IMPAIRED
-	StandingWaiting   = bpfHaStateSTANDING_WAITING
-	StandingAlone     = bpfHaStateSTANDING_ALONE
-	StandingFit       = bpfHaStateSTANDING_FIT
+	StateSilent    = bpfHaStateSTANDING_SILENT
+	StateUnlinked  = bpfHaStateSTANDING_UNLINKED
+	StateListening = bpfHaStateSTANDING_LISTENING
+	StateImpaired  = bpfHaStateSTANDING_IMPAIRED
+	StateWaiting   = bpfHaStateSTANDING_WAITING
+	StateAlone     = bpfHaStateSTANDING_ALONE
+	StateFit       = bpfHaStateSTANDING_FIT
 
 	PathUnderlay = bpfProbePathPATH_UNDERLAY
 	PathSegment  = bpfProbePathPATH_SEGMENT
@@ -44,11 +44,11 @@ const (
 
 // The constants of bpf/liveness.h.
 const (
-	ProbeMagic          = 0x3170746e
-	ProbeEtherType      = 0x88b5
-	ProbePort           = 9698
-	AgentPatienceMillis = 1000
-	failoverBatch       = 32
+	ProbeMagic         = 0x3170746e
+	ProbeEtherType     = 0x88b5
+	ProbePort          = 9698
+	AgentTimeoutMillis = 1000
+	failoverBatch      = 32
 )
 
 func (s bpfHaState) String() string {
@@ -61,16 +61,16 @@ func (s bpfHaState) String() string {
 
 // Liveness is the maps that the agent shares with the programs that answer probes.
 type Liveness struct {
-	Own     Table[uint32, OwnStanding]
+	Own     Table[uint32, OwnState]
 	Answers Table[PeerKey, ProbeAnswer]
-	Peers   Table[PeerKey, PeerStanding]
+	Peers   Table[PeerKey, PeerState]
 }
 
 func newLiveness(loaded map[string]*ebpf.Map) Liveness {
 	return Liveness{
-		Own:     kernelTable[uint32, OwnStanding]{"own_standings", loaded["own_standings"]},
+		Own:     kernelTable[uint32, OwnState]{"own_standings", loaded["own_standings"]},
 		Answers: kernelTable[PeerKey, ProbeAnswer]{"probe_answers", loaded["probe_answers"]},
-		Peers:   kernelTable[PeerKey, PeerStanding]{"peer_standings", loaded["peer_standings"]},
+		Peers:   kernelTable[PeerKey, PeerState]{"peer_standings", loaded["peer_standings"]},
 	}
 }
 
@@ -82,25 +82,25 @@ func (d *Dataplane) MarkAddresses(marks []AddressMark) error {
 	return runOnBatches(d, "mark_addresses", marks, failoverBatch)
 }
 
-// Choice is the member that a load balancer has picked for a client.
-type Choice struct {
+// Connection is a load balancer's connection entry: the member that it has picked for a client.
+type Connection struct {
 	Key FlowKey
-	// Member is zero, for CopyChoices, if the connection is over.
+	// Member is zero, for CopyConnections, if the connection is over.
 	Member, LastSeen uint32
 }
 
-// Choices visits the choices of established connections.
-func (d *Dataplane) Choices(visit func(Choice)) error {
+// Connections visits the entries of established connections.
+func (d *Dataplane) Connections(visit func(Connection)) error {
 	return d.eachFlow("flows", func(key FlowKey, flow Flow) {
 		if key.View == ViewChoice {
-			visit(Choice{key, flow.Member, flow.LastSeen})
+			visit(Connection{key, flow.Member, flow.LastSeen})
 		}
 	})
 }
 
-// CopyChoices adopts another host's choices. A program does it, to keep the shared tallies right.
-func (d *Dataplane) CopyChoices(choices []Choice) error {
-	return runOnBatches(d, "copy_choices", choices, failoverBatch)
+// CopyConnections adopts another host's entries. A program does it, to keep the flow counts right.
+func (d *Dataplane) CopyConnections(connections []Connection) error {
+	return runOnBatches(d, "copy_choices", connections, failoverBatch)
 }
 
 // runOnBatches runs a program that is never attached, on frames that hold up to size items each.

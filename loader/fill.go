@@ -34,8 +34,8 @@ func (d *Dataplane) CountEntries(name string) (entries int, err error) {
 	return entries, nil
 }
 
-// KeptFlows returns how much of its flow quota each port and listener uses, by number.
-func (d *Dataplane) KeptFlows() (map[uint32]uint32, error) {
+// FlowCounts returns how much of its flow quota each port and listener uses, by number.
+func (d *Dataplane) FlowCounts() (map[uint32]uint32, error) {
 	kept := map[uint32]uint32{}
 	return kept, kernelTable[uint32, bpfTally]{name: "tallies", bpf: d.maps["tallies"]}.each(func(number uint32, tally bpfTally) {
 		if tally.Kept != 0 {

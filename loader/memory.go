@@ -67,5 +67,5 @@ func (t memoryTable[K, V]) All() (map[K]V, error) {
 // noPackets is the barrier of tables that no program reads.
 type noPackets struct{}
 
-func (noPackets) Settle()        {}
-func (noPackets) Rejudge() error { return nil }
+func (noPackets) Settle()           {}
+func (noPackets) Revalidate() error { return nil }

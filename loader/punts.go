@@ -18,11 +18,10 @@ type Punt struct {
 	Frame []byte
 }
 
-// MarkJudged is the socket mark of a frame that the agent sends on a port's device,
-// and that the port's security groups should not judge.
-const MarkJudged = 0x4e540001
+// MarkAllowed is the socket mark of a frame that the agent sends on a port's device, to bypass its security groups.
+const MarkAllowed = 0x4e540001
 
-// InjectMark is the socket mark of a frame that the agent sends on the trunk, for the
+// InjectMark is the socket mark of a frame that the agent sends on the flood link, for the
 // programs to deliver on the network with this VNI wherever its destination MAC is:
 // a port, another host or the physical network. A group MAC reaches all of them.
 func InjectMark(vni uint32) uint32 { return 0x4d<<24 | vni }

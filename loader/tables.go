@@ -17,8 +17,8 @@ type Tables struct {
 type Barrier interface {
 	// Settle returns once no packet can still hold a value that was replaced before the call.
 	Settle()
-	// Rejudge has every open flow judged again at its next packet.
-	Rejudge() error
+	// Revalidate has policy evaluated again for every open flow, at its next packet.
+	Revalidate() error
 }
 
 // TableOf returns the map that is pinned under the name.

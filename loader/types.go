@@ -80,9 +80,9 @@ const (
 	DirectionIngress = bpfDirectionDIRECTION_INGRESS
 	DirectionEgress  = bpfDirectionDIRECTION_EGRESS
 
-	EndpointPort   = bpfEndpointKindENDPOINT_PORT
-	EndpointRouter = bpfEndpointKindENDPOINT_ROUTER
-	EndpointFront  = bpfEndpointKindENDPOINT_FRONT
+	EndpointPort     = bpfEndpointKindENDPOINT_PORT
+	EndpointRouter   = bpfEndpointKindENDPOINT_ROUTER
+	EndpointFrontend = bpfEndpointKindENDPOINT_FRONT
 
 	FlowOpening     = bpfFlowStateFLOW_OPENING
 	FlowEstablished = bpfFlowStateFLOW_ESTABLISHED

@@ -102,8 +102,8 @@ func (v *View) Drops() (map[string]uint64, error) { return v.pins.Drops() }
 // Overflows is Dataplane.Overflows.
 func (v *View) Overflows() (map[string]uint64, error) { return v.pins.Overflows() }
 
-// PeerStandings returns what the agent last made of the hosts that it probes.
-func (v *View) PeerStandings() (map[PeerKey]PeerStanding, error) {
+// PeerStates returns the HA states of the watched peers, as the agent last wrote them.
+func (v *View) PeerStates() (map[PeerKey]PeerState, error) {
 	return v.pins.Liveness().Peers.All()
 }
 
@@ -123,7 +123,7 @@ func (v *View) TCHook(attachment Attachment) Hook {
 	return HookTCX
 }
 
-// OpenFlows returns the ports' flows and the listeners' choices that are wanted, and have not timed out.
+// OpenFlows returns the ports' flows and the listeners' connection entries that are wanted, and have not timed out.
 func (v *View) OpenFlows(wanted func(FlowKey, Flow) bool) (map[FlowKey]Flow, error) {
 	settings, _ := Find[Settings](v, "settings", uint32(0))
 	open, now := map[FlowKey]Flow{}, Now()

@@ -23,14 +23,14 @@ type Applier struct {
 	owners  map[string]*owner
 	// unsettled are the owners whose latest entries are not known to be written.
 	unsettled map[*owner]struct{}
-	// rejudgeOwed survives a failed Flush.
-	rejudgeOwed bool
+	// revalidateOwed survives a failed Flush.
+	revalidateOwed bool
 }
 
 // New returns an Applier that writes the maps in this order, and believes them empty until Reload.
 func New(maps []AnyMap, tables loader.Tables) *Applier {
 	// An earlier agent may have died between a write and raising the generation.
-	a := &Applier{barrier: tables.Barrier, owners: map[string]*owner{}, unsettled: map[*owner]struct{}{}, rejudgeOwed: true}
+	a := &Applier{barrier: tables.Barrier, owners: map[string]*owner{}, unsettled: map[*owner]struct{}{}, revalidateOwed: true}
 	for _, declared := range maps {
 		a.tables = append(a.tables, declared.track(tables))
 	}
@@ -76,15 +76,15 @@ type Result struct {
 // pass is one Flush in progress.
 type pass struct {
 	Result
-	errs    []error
-	rejudge bool
-	settle  func()
+	errs       []error
+	revalidate bool
+	settle     func()
 }
 
 // Flush writes the differences. Its error is about deletes and the barrier, which
 // belong to no object; the next Flush tries those again too.
 func (a *Applier) Flush() (Result, error) {
-	p := &pass{Result: Result{Failed: map[string]error{}}, rejudge: a.rejudgeOwed, settle: sync.OnceFunc(a.barrier.Settle)}
+	p := &pass{Result: Result{Failed: map[string]error{}}, revalidate: a.revalidateOwed, settle: sync.OnceFunc(a.barrier.Settle)}
 	for _, table := range a.tables {
 		table.write(p)
 	}
@@ -92,9 +92,9 @@ func (a *Applier) Flush() (Result, error) {
 	for _, table := range slices.Backward(a.tables) {
 		table.remove(p)
 	}
-	if p.rejudge {
-		err := a.barrier.Rejudge()
-		a.rejudgeOwed = err != nil
+	if p.revalidate {
+		err := a.barrier.Revalidate()
+		a.revalidateOwed = err != nil
 		p.errs = append(p.errs, err)
 	}
 	return p.Result, errors.Join(p.errs...)

@@ -47,8 +47,8 @@ func (r *recorder) do(operation string) error {
 	return nil
 }
 
-func (r *recorder) Settle()        { r.log = append(r.log, "settle") }
-func (r *recorder) Rejudge() error { return r.do("rejudge") }
+func (r *recorder) Settle()           { r.log = append(r.log, "settle") }
+func (r *recorder) Revalidate() error { return r.do("revalidate") }
 
 // flush checks what a Flush does, and which objects it fails.
 func (r *recorder) flush(t *testing.T, applier *Applier, want []string, failed ...string) {
@@ -63,7 +63,7 @@ func (r *recorder) flush(t *testing.T, applier *Applier, want []string, failed .
 func started(t *testing.T) (*recorder, *Applier) {
 	r := newRecorder()
 	applier := New(inOrder, r.Tables)
-	r.flush(t, applier, []string{"rejudge"})
+	r.flush(t, applier, []string{"revalidate"})
 	return r, applier
 }
 
@@ -83,7 +83,7 @@ func TestWritesGoForwardsAndDeletesBackwards(t *testing.T) {
 	applier.Set("a", version(1))
 	r.flush(t, applier, nil)
 	applier.Set("a", version(2))
-	r.flush(t, applier, []string{"put tallies 2", "put legs 0", "put members 2", "settle", "delete members 1", "delete tallies 1", "rejudge"})
+	r.flush(t, applier, []string{"put tallies 2", "put legs 0", "put members 2", "settle", "delete members 1", "delete tallies 1", "revalidate"})
 }
 
 func TestAFailedObjectKeepsItsOldEntriesAndHoldsUpNoOther(t *testing.T) {
@@ -95,7 +95,7 @@ func TestAFailedObjectKeepsItsOldEntriesAndHoldsUpNoOther(t *testing.T) {
 	applier.Set("b", Entries{members: map[uint32]loader.Member{2: {}}})
 	r.flush(t, applier, []string{"put members 2"}, "a")
 	r.refuses = func(string) bool { return false }
-	r.flush(t, applier, []string{"put tallies 2", "put legs 0", "settle", "delete members 1", "delete tallies 1", "rejudge"})
+	r.flush(t, applier, []string{"put tallies 2", "put legs 0", "settle", "delete members 1", "delete tallies 1", "revalidate"})
 }
 
 func TestASharedEntryFailsAllItsOwners(t *testing.T) {
@@ -106,7 +106,7 @@ func TestASharedEntryFailsAllItsOwners(t *testing.T) {
 	r.flush(t, applier, nil, "a", "b")
 }
 
-func TestAFailedRejudgeIsOwed(t *testing.T) {
+func TestAFailedRevalidateIsOwed(t *testing.T) {
 	r := newRecorder()
 	r.refuses = func(string) bool { return true }
 	applier := New(inOrder, r.Tables)
@@ -114,7 +114,7 @@ func TestAFailedRejudgeIsOwed(t *testing.T) {
 		t.Fatalf("the flush returned %v", err)
 	}
 	r.refuses = func(string) bool { return false }
-	r.flush(t, applier, []string{"rejudge"})
+	r.flush(t, applier, []string{"revalidate"})
 }
 
 func TestStrangersStayUntilReload(t *testing.T) {
@@ -139,7 +139,7 @@ func TestAFailedPlanRetainsWhatItsKeysLeadTo(t *testing.T) {
 		t.Fatal(err)
 	}
 	applier.Retain(map[string]Entries{"a": version(2)})
-	r.flush(t, applier, []string{"settle", "delete members 1", "rejudge"})
+	r.flush(t, applier, []string{"settle", "delete members 1", "revalidate"})
 	applier.Set("a", nil)
 	r.flush(t, applier, []string{"delete legs 0", "delete tallies 1"})
 }

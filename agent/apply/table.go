@@ -120,7 +120,7 @@ func (t *tracked[K, V]) write(pass *pass) {
 			}
 			t.actual[key] = wanted.value
 			pass.Writes++
-			pass.rejudge = pass.rejudge || t.Traits&Redirects != 0 || exists && t.Traits&Revokes != 0
+			pass.revalidate = pass.revalidate || t.Traits&Redirects != 0 || exists && t.Traits&Revokes != 0
 		}
 		delete(t.dirty, key)
 	}
@@ -157,7 +157,7 @@ func (t *tracked[K, V]) remove(pass *pass) {
 			}
 			delete(t.actual, key)
 			pass.Deletes++
-			pass.rejudge = pass.rejudge || t.Traits&Revokes != 0
+			pass.revalidate = pass.revalidate || t.Traits&Revokes != 0
 		}
 		delete(t.dirty, key)
 	}

@@ -110,7 +110,7 @@ func classlessRoutes(lease binding) dhcpv4.Routes {
 		return nil
 	}
 	var encoded dhcpv4.Routes
-	for _, route := range append(routes, lease.GuestRoutes()...) {
+	for _, route := range append(routes, lease.WorkloadRoutes()...) {
 		if route.Destination.Addr().Is4() && route.NextHop.Is4() && route.NextHop != lease.address {
 			destination := &net.IPNet{IP: route.Destination.Addr().AsSlice(), Mask: net.CIDRMask(route.Destination.Bits(), 32)}
 			encoded = append(encoded, &dhcpv4.Route{Dest: destination, Router: route.NextHop.AsSlice()})

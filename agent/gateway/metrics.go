@@ -31,7 +31,7 @@ func (w *Watcher) Collect(metrics chan<- prometheus.Metric) {
 	for _, host := range status.Standings {
 		if host.Host != w.fabric.Load().Self.Name {
 			peers[host.Standing]++
-		} else if host.Standing != loader.StandingFit.String() {
+		} else if host.Standing != loader.StateFit.String() {
 			unfit++
 		}
 	}
@@ -49,7 +49,7 @@ func (w *Watcher) Collect(metrics chan<- prometheus.Metric) {
 	metrics <- prometheus.MustNewConstMetric(takeoversMetric, prometheus.CounterValue, float64(w.takeovers.Load()))
 	metrics <- prometheus.MustNewConstMetric(copiedMetric, prometheus.CounterValue, float64(w.copier.Copied.Load()))
 	metrics <- prometheus.MustNewConstMetric(failuresMetric, prometheus.CounterValue, float64(w.copier.Failures.Load()))
-	for standing := range loader.StandingFit + 1 {
+	for standing := range loader.StateFit + 1 {
 		metrics <- prometheus.MustNewConstMetric(peersMetric, prometheus.GaugeValue, peers[standing.String()], standing.String())
 	}
 }

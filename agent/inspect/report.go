@@ -71,7 +71,7 @@ func problemsIn(s local.Status) (problems []string) {
 		note("uplink "+uplink.Name, uplink.Problem)
 	}
 	for _, own := range s.Gateways.Standings {
-		if own.Host == s.Host && (own.Standing == loader.StandingImpaired.String() || own.Standing == loader.StandingUnlinked.String()) {
+		if own.Host == s.Host && (own.Standing == loader.StateImpaired.String() || own.Standing == loader.StateUnlinked.String()) {
 			note("gateway on "+own.PhysicalNetwork, "this host is "+own.Standing+", and leaves its addresses to any better host: see its uplinks and its link to the server")
 		}
 	}

@@ -110,7 +110,7 @@ func (g *guests) announce(arrival *guest) {
 func (g *guests) send(to *guest, frames [][]byte) {
 	for _, frame := range frames {
 		// A guest that is not running refuses frames, and asks again once it is.
-		if err := g.sender.Send(to.ifindex, frame, loader.MarkJudged); err != nil {
+		if err := g.sender.Send(to.ifindex, frame, loader.MarkAllowed); err != nil {
 			g.env.Log.Debug("cannot send a guest its configuration", "port", to.port.ID, "error", err)
 		}
 	}

@@ -22,7 +22,7 @@ func (p planner) wiring() {
 	}
 	tables.Settings.Put(p.Entries, 0, loader.Settings{
 		TunnelIp: loader.IPOf(wiring.TunnelIP), Mac: loader.MACOf(p.ownMAC()), TunnelType: tunnelType,
-		TrunkIfindex: wiring.TrunkIfindex, FlowQuota: wiring.FlowQuota, Timeouts: wiring.Timeouts,
+		TrunkIfindex: wiring.FloodLinkIfindex, FlowQuota: wiring.FlowQuota, Timeouts: wiring.Timeouts,
 	})
 	for _, link := range wiring.Physical {
 		if link.LegIfindex != 0 {

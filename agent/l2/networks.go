@@ -29,7 +29,7 @@ func (p planner) network(id string) {
 				entry.UplinkIfindex = 0
 			}
 		}
-		tables.Endpoints.Put(p.Entries, loader.NewEndpointKey(network.VNI, p.ownMAC()), loader.Endpoint{Kind: loader.EndpointFront})
+		tables.Endpoints.Put(p.Entries, loader.NewEndpointKey(network.VNI, p.ownMAC()), loader.Endpoint{Kind: loader.EndpointFrontend})
 	} else {
 		tables.FloodLists.Put(p.Entries, network.VNI, p.floodList(network))
 		if entry.LocalVlan != 0 {

@@ -84,7 +84,7 @@ func (p planner) vip() (key loader.AddressKey) {
 		p.Fail(fmt.Errorf("port %s %w", balancer.VIPPortID, plan.ErrNotFetched))
 	} else {
 		address.Mac = loader.MACOf(port.MAC)
-		tables.Endpoints.Put(p.Entries, loader.NewEndpointKey(network.VNI, port.MAC), loader.Endpoint{Kind: loader.EndpointFront})
+		tables.Endpoints.Put(p.Entries, loader.NewEndpointKey(network.VNI, port.MAC), loader.Endpoint{Kind: loader.EndpointFrontend})
 	}
 	address.Kind, address.Number, address.Inside = loader.AddressVIP, balancer.Number, key
 	address.Router = p.routingTable(network, subnetWith(network, balancer.VIP))

@@ -20,7 +20,7 @@ func TestServiceAndMembers(t *testing.T) {
 	})
 	equal(t, "VIP", managertest.Rows(rig, tables.Addresses)[vipKey],
 		loader.Address{Kind: loader.AddressVIP, Mac: loader.MACOf(mac(100)), Number: 40, Router: routerNumber, Inside: vipKey})
-	equal(t, "endpoint", managertest.Rows(rig, tables.Endpoints)[loader.NewEndpointKey(frontVNI, mac(100))].Kind, loader.EndpointFront)
+	equal(t, "endpoint", managertest.Rows(rig, tables.Endpoints)[loader.NewEndpointKey(frontVNI, mac(100))].Kind, loader.EndpointFrontend)
 	service := managertest.Rows(rig, tables.Services)[serviceKey]
 	equal(t, "service", service, loader.Service{
 		Listener: listenerNumber, Pool: poolNumber, ScheduleVersion: service.ScheduleVersion, Slots: 2, ConnectionLimit: 5, Restricted: true,

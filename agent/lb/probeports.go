@@ -71,7 +71,7 @@ func wiringOf(port *model.Port, network *model.Network) wiring {
 	w := wiring{mac: port.MAC, addresses: port.FixedIPs, mtu: network.MTU}
 	for _, subnet := range network.Subnets {
 		if addressOn(port.FixedIPs, subnet.ID).IsValid() {
-			w.routes = append(w.routes, subnet.GuestRoutes()...)
+			w.routes = append(w.routes, subnet.WorkloadRoutes()...)
 		}
 	}
 	return w

@@ -17,7 +17,7 @@ type Meters interface {
 	Capacities() map[string]loader.Capacity
 	CountEntries(name string) (int, error)
 	ReadCounters() (map[loader.CounterKey]loader.Counter, error)
-	KeptFlows() (map[uint32]uint32, error)
+	FlowCounts() (map[uint32]uint32, error)
 }
 
 var (

@@ -119,7 +119,7 @@ func (c *trafficCollector) Collect(out chan<- prometheus.Metric) {
 		return
 	}
 	counters, countersErr := c.meters.ReadCounters()
-	flows, flowsErr := c.meters.KeptFlows()
+	flows, flowsErr := c.meters.FlowCounts()
 	if err := errors.Join(countersErr, flowsErr); err != nil {
 		out <- prometheus.NewInvalidMetric(portTraffic.series[0].description, err)
 		return

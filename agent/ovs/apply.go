@@ -39,7 +39,7 @@ func (s *Switch) observe(db *Database) (observed, error) {
 
 func (now observed) facts(config Config) Facts {
 	facts := Facts{
-		Datapath: now.integration.datapath(), TrunkIfindex: now.links[FloodLinkDevice].Ifindex,
+		Datapath: now.integration.datapath(), FloodLinkIfindex: now.links[FloodLinkDevice].Ifindex,
 		Physical: map[string]Physical{}, Devices: make(map[string]Device, len(now.devices)),
 	}
 	for network, bridge := range config.BridgeMappings {

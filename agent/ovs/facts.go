@@ -24,9 +24,9 @@ const (
 type Facts struct {
 	// Datapath is empty until the first Sync that reaches Open vSwitch.
 	Datapath Datapath
-	// TrunkIfindex is the host's end of the flood link. Frames of tunnelled networks cross
+	// FloodLinkIfindex is the host's end of the flood link. Frames of tunnelled networks cross
 	// it, both ways, tagged with their local VLAN.
-	TrunkIfindex int
+	FloodLinkIfindex int
 	// Physical is by the physical network's name, and Devices by port id.
 	Physical map[string]Physical
 	Devices  map[string]Device

@@ -123,7 +123,7 @@ func TestAgentRestartChangesNothing(t *testing.T) {
 
 	r.config.CheckInterval = time.Hour
 	r.restart()
-	if again := r.sync(); again.TrunkIfindex != facts.TrunkIfindex || !maps.Equal(again.Devices, facts.Devices) || r.flows() != flows {
+	if again := r.sync(); again.FloodLinkIfindex != facts.FloodLinkIfindex || !maps.Equal(again.Devices, facts.Devices) || r.flows() != flows {
 		t.Errorf("after a restart the facts are %+v, not %+v, or the flows differ:\n%s", again, facts, r.flows())
 	}
 	r.apply(desired)
@@ -196,9 +196,9 @@ func TestRepairsUnaided(t *testing.T) {
 	recovered()
 	r.plug("late", "red")
 
-	old := r.sync().TrunkIfindex
+	old := r.sync().FloodLinkIfindex
 	r.must(hostnet.DeleteLink(ovs.FloodLinkDevice))
-	r.await("there is a new flood link", func(facts ovs.Facts, err error) bool { return err == nil && facts.TrunkIfindex > old })
+	r.await("there is a new flood link", func(facts ovs.Facts, err error) bool { return err == nil && facts.FloodLinkIfindex > old })
 	r.wires["flood"] = ovstest.Listen(t, nil, ovs.FloodLinkDevice)
 	r.apply(desired)
 	r.expect("a", macOf("a"), broadcast, nil, heard{"b": 0, "flood": 1})

@@ -49,7 +49,7 @@ func fingerprint(port model.Port, network model.Network) string {
 	wiring := fmt.Append(nil, port.MAC, port.FixedIPs, network.MTU)
 	for _, subnet := range network.Subnets {
 		if slices.ContainsFunc(port.FixedIPs, func(fixed model.FixedIP) bool { return fixed.SubnetID == subnet.ID }) {
-			wiring = fmt.Append(wiring, subnet.GuestRoutes())
+			wiring = fmt.Append(wiring, subnet.WorkloadRoutes())
 		}
 	}
 	return fmt.Sprintf("%.8x", sha256.Sum256(wiring))

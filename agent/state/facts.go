@@ -59,11 +59,11 @@ type PhysicalLink struct {
 
 // Wiring is what is true of the host as a whole.
 type Wiring struct {
-	TunnelIP     netip.Addr
-	TunnelType   model.TunnelType
-	FlowQuota    uint32
-	Timeouts     loader.Timeouts
-	TrunkIfindex uint32
+	TunnelIP         netip.Addr
+	TunnelType       model.TunnelType
+	FlowQuota        uint32
+	Timeouts         loader.Timeouts
+	FloodLinkIfindex uint32
 	// Underlay is where tunnel packets arrive.
 	Underlay []Uplink
 	// Physical has the links that exist, by the physical network's name.

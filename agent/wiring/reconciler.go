@@ -44,14 +44,14 @@ type Desired struct {
 
 // Observed is what the reconciler found, having acted on the Desired with this Serial.
 type Observed struct {
-	Serial   uint64
-	Datapath ovs.Datapath
-	Trunk    uint32
-	Physical map[string]state.PhysicalLink
-	Plugs    map[string]state.Plug
-	Devices  map[string]state.Device
-	VLANs    map[string]uint16
-	Uplinks  []local.UplinkStatus
+	Serial    uint64
+	Datapath  ovs.Datapath
+	FloodLink uint32
+	Physical  map[string]state.PhysicalLink
+	Plugs     map[string]state.Plug
+	Devices   map[string]state.Device
+	VLANs     map[string]uint16
+	Uplinks   []local.UplinkStatus
 	// VLANsAssigned means that each desired network has its local VLAN, if one was free.
 	VLANsAssigned bool
 	Err           error
@@ -72,7 +72,7 @@ type Programs interface {
 	Attach(attachment loader.Attachment) (loader.Hook, error)
 	Detach(attachment loader.Attachment) error
 	Attachments() (map[loader.Attachment]bool, error)
-	Distrust()
+	Recheck()
 }
 
 // Devices are the host's, as package hostnet has them.
@@ -155,11 +155,11 @@ func (r *Reconciler) pass(ctx context.Context, desired Desired) Observed {
 	if desired.Recheck != r.recheck || r.uplinks == nil {
 		r.recheck, r.uplinks, r.peered = desired.Recheck, map[uplink]local.UplinkStatus{}, map[int]bool{}
 		r.bridges.Recheck()
-		r.programs.Distrust()
+		r.programs.Recheck()
 	}
 	facts, syncErr := r.bridges.Sync(ctx)
 	p := &pass{attached: map[loader.Attachment]bool{}, Observed: Observed{
-		Serial: desired.Serial, Err: syncErr, Datapath: facts.Datapath, Trunk: uint32(facts.TrunkIfindex),
+		Serial: desired.Serial, Err: syncErr, Datapath: facts.Datapath, FloodLink: uint32(facts.FloodLinkIfindex),
 		Physical: map[string]state.PhysicalLink{}, Plugs: map[string]state.Plug{}, Devices: map[string]state.Device{},
 	}}
 	for id, device := range facts.Devices {
@@ -219,7 +219,7 @@ func (r *Reconciler) attachPorts(p *pass, devices map[string]ovs.Device) {
 }
 
 func (r *Reconciler) attachUplinks(p *pass, facts ovs.Facts, underlay []hostnet.Uplink) {
-	_, err := r.attach(p, loader.RoleTrunk, facts.TrunkIfindex)
+	_, err := r.attach(p, loader.RoleFloodLink, facts.FloodLinkIfindex)
 	p.fail(err)
 	wanted := map[int]uplink{}
 	for _, link := range underlay {

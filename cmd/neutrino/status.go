@@ -74,7 +74,7 @@ func printStatus(out columns, report inspect.Report) {
 		if host.AgentStopped {
 			host.Standing += ", with its agent stopped"
 		}
-		if host.Standing != loader.StandingFit.String() {
+		if host.Standing != loader.StateFit.String() {
 			out.row("Standing", fmt.Sprintf("%s on %s is %s", host.Host, host.PhysicalNetwork, host.Standing))
 		}
 	}

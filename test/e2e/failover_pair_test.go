@@ -60,8 +60,8 @@ func TestFailoverPair(t *testing.T) {
 		passed := t.Run(test.name, func(t *testing.T) {
 			p.ExpectDrops(t)
 			p.cloud = p.cloud.In(t)
-			awaitStanding(t, p.h1, loader.StandingFit)
-			awaitStanding(t, p.h2, loader.StandingFit)
+			awaitStanding(t, p.h1, loader.StateFit)
+			awaitStanding(t, p.h2, loader.StateFit)
 			p.await(t, "h1")
 			test.run(p, t)
 		})
@@ -104,7 +104,7 @@ func (p gatewayPair) testForgery(t *testing.T) {
 	var answer loader.Probe
 	_, err := binary.Decode(genuine[14:], binary.NativeEndian, &answer)
 	lab.Must(t, err)
-	answer.Sequence, answer.Testimony.Beat, answer.Testimony.Standing = ^uint64(0), ^uint64(0), loader.StandingUnlinked
+	answer.Sequence, answer.Testimony.Beat, answer.Testimony.Standing = ^uint64(0), ^uint64(0), loader.StateUnlinked
 	p.h2.AwaitDrop(t, "unknown_peer", func() {
 		wire.Inject(hostnet.EthernetFrame(model.MAC{2}, model.MAC(genuine[:6]), 0, loader.ProbeEtherType, liveness.Sign(answer, loader.ProbeSecret{})))
 	})
@@ -130,11 +130,11 @@ func (p gatewayPair) testFlapping(t *testing.T) {
 	open.open(t, "by SNAT", p.client.Node, lab.RemoteAddr, memberPort, 1)
 	for range 5 {
 		lab.Must(t, p.Cut("h1"))
-		awaitStanding(t, p.h1, loader.StandingUnlinked)
+		awaitStanding(t, p.h1, loader.StateUnlinked)
 		p.await(t, "h2")
 		mended := time.Now()
 		lab.Must(t, p.Mend("h1"))
-		awaitStanding(t, p.h1, loader.StandingWaiting)
+		awaitStanding(t, p.h1, loader.StateWaiting)
 		if err := p.announcedBy(t, "h2"); err != nil && time.Since(mended) < failoverHoldDown {
 			t.Fatalf("within the hold-down, %v", err)
 		}
@@ -154,7 +154,7 @@ func (p gatewayPair) testBothDie(t *testing.T) {
 	time.Sleep(gatewayOutage)
 	lab.Must(t, errors.Join(p.Mend("h2"), p.Mend("h1")))
 	open.survive(t)
-	awaitStanding(t, p.h1, loader.StandingFit)
+	awaitStanding(t, p.h1, loader.StateFit)
 	p.await(t, "h1")
 	awaitActive(t, p.Lab, p.cloud, p.router, "h1")
 }

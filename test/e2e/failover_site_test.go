@@ -103,9 +103,9 @@ func (s *gatewaySite) awaitAnnouncer(t *testing.T, hosts ...string) {
 	awaitAnnouncedBy(t, s.Lab, s.moving(), hosts...)
 }
 
-func standingOf(t *testing.T, host *lab.Node) (standing loader.Standing) {
+func standingOf(t *testing.T, host *lab.Node) (standing loader.HAState) {
 	t.Helper()
-	eachPinned(t, host, "own_standings", func(link uint32, own loader.OwnStanding) {
+	eachPinned(t, host, "own_standings", func(link uint32, own loader.OwnState) {
 		if link != 0 {
 			standing = own.Testimony.Standing
 		}
@@ -113,7 +113,7 @@ func standingOf(t *testing.T, host *lab.Node) (standing loader.Standing) {
 	return standing
 }
 
-func awaitStanding(t *testing.T, host *lab.Node, want loader.Standing) {
+func awaitStanding(t *testing.T, host *lab.Node, want loader.HAState) {
 	t.Helper()
 	lab.Eventually(t, fmt.Sprint(host.Name, " to be ", want), func() error {
 		if got := standingOf(t, host); got != want {
@@ -128,7 +128,7 @@ func awaitStoppedPeer(t *testing.T, host *lab.Node) {
 	t.Helper()
 	lab.Eventually(t, host.Name+" to miss an agent", func() error {
 		stopped := 0
-		eachPinned(t, host, "peer_standings", func(_ loader.PeerKey, peer loader.PeerStanding) {
+		eachPinned(t, host, "peer_standings", func(_ loader.PeerKey, peer loader.PeerState) {
 			if peer.AgentStopped {
 				stopped++
 			}
@@ -141,7 +141,7 @@ func awaitStoppedPeer(t *testing.T, host *lab.Node) {
 func (s *gatewaySite) settle(t *testing.T) {
 	t.Helper()
 	for _, host := range s.Hosts()[:3] {
-		awaitStanding(t, host, loader.StandingFit)
+		awaitStanding(t, host, loader.StateFit)
 	}
 	s.awaitAnnouncer(t, "h1")
 }

@@ -84,7 +84,7 @@ func (s *gatewaySite) testLostUnderlay(t *testing.T) {
 	open.survive(t)
 	s.awaitAnnouncer(t, "h2")
 	unmute()
-	awaitStanding(t, h1, loader.StandingWaiting)
+	awaitStanding(t, h1, loader.StateWaiting)
 	s.awaitAnnouncer(t, "h1")
 	open.survive(t)
 }

@@ -193,7 +193,7 @@ func (s *inspectedSite) testStatus(t *testing.T) {
 	awaitSilenceWarning(true)
 	lab.Must(t, s.Mend("h2"))
 	awaitSilenceWarning(false)
-	awaitStanding(t, h2, loader.StandingFit)
+	awaitStanding(t, h2, loader.StateFit)
 }
 
 // testWithoutAgents is last, since it leaves them stopped.

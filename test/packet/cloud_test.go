@@ -142,7 +142,7 @@ func (c *cloud) addHost(m *machine) {
 	if c.xdp {
 		hook, roles = "xdp", append(roles, loader.RoleXDP)
 	}
-	h.floodLink, h.underlay = m.tap(c.t, "flood", loader.RoleTrunk), m.tap(c.t, hook+"0", roles...)
+	h.floodLink, h.underlay = m.tap(c.t, "flood", loader.RoleFloodLink), m.tap(c.t, hook+"0", roles...)
 	if number < 3 {
 		h.PhysicalNetworks = []string{"physnet"}
 		h.external, h.externalLeg = m.tap(c.t, hook+"1", roles...), m.tap(c.t, "uplink-leg", loader.RoleLeg)
@@ -273,7 +273,7 @@ func (c *cloud) describe(h *host, replica *state.Replica) {
 	underlay := state.Uplink{Ifindex: h.underlay.ifindex, VLAN: c.underlayVLAN}
 	wiring := &state.Wiring{
 		TunnelIP: h.TunnelIP, TunnelType: c.tunnel, FlowQuota: c.quota, Timeouts: c.timeouts,
-		TrunkIfindex: h.floodLink.ifindex, Underlay: []state.Uplink{underlay},
+		FloodLinkIfindex: h.floodLink.ifindex, Underlay: []state.Uplink{underlay},
 	}
 	if h.external != nil {
 		wiring.Physical = map[string]state.PhysicalLink{"physnet": {Ifindex: h.external.ifindex, LegIfindex: h.externalLeg.ifindex}}

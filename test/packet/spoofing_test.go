@@ -121,7 +121,7 @@ func TestFixedRulesLetAWorkloadConfigureItselfAndNoOneElse(t *testing.T) {
 	equal(t, "the request", punt.Frame, a.addressed(discover).frame())
 	equal(t, "the asker", punt.Ifindex, int(a.device.ifindex))
 	reply := server.addressed(opening(udp, server.at(v4, 1), a.at(v4, 1))).frame()
-	must(t, c.h1.sender.Send(int(a.device.ifindex), reply, loader.MarkJudged))
+	must(t, c.h1.sender.Send(int(a.device.ifindex), reply, loader.MarkAllowed))
 	c.follow(c.h1).ends(exit{a.Name, reply})
 }
 

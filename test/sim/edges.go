@@ -35,7 +35,7 @@ func (s fakeSwitch) Sync(context.Context) (ovs.Facts, error) {
 	if s.switchDown != nil {
 		return ovs.Facts{}, s.switchDown
 	}
-	facts := ovs.Facts{Datapath: ovs.Userspace, TrunkIfindex: TrunkIfindex, Devices: maps.Clone(s.devices)}
+	facts := ovs.Facts{Datapath: ovs.Userspace, FloodLinkIfindex: FloodLinkIfindex, Devices: maps.Clone(s.devices)}
 	if s.external {
 		facts.Physical = map[string]ovs.Physical{PhysicalNetwork: {Uplink: "ext0", UplinkIfindex: ExternalIfindex, LegIfindex: ExternalLegIfindex}}
 	}
@@ -99,12 +99,12 @@ func (l fakeLinks) Send(ifindex int, frame []byte, mark uint32) error {
 // fakeDataplane implements agent.Dataplane, with programs that see no packets.
 type fakeDataplane struct{ *Machine }
 
-func (fakeDataplane) Distrust()                              {}
+func (fakeDataplane) Recheck()                               {}
 func (fakeDataplane) SweepFlows() (int, error)               { return 0, nil }
 func (fakeDataplane) Overflows() (map[string]uint64, error)  { return nil, nil }
 func (fakeDataplane) Capacities() map[string]loader.Capacity { return nil }
 func (fakeDataplane) CountEntries(string) (int, error)       { return 0, nil }
-func (fakeDataplane) KeptFlows() (map[uint32]uint32, error)  { return nil, nil }
+func (fakeDataplane) FlowCounts() (map[uint32]uint32, error) { return nil, nil }
 func (fakeDataplane) SNATFlows() map[loader.SNATLeaseKey]int { return nil }
 func (fakeDataplane) CountersID() (uint32, error)            { return 1, nil }
 

@@ -15,7 +15,7 @@ const (
 	UnderlayIfindex = 2 + iota
 	ExternalIfindex
 	ExternalLegIfindex
-	TrunkIfindex
+	FloodLinkIfindex
 	firstPortIfindex
 )
 

@@ -90,7 +90,7 @@ func TestAGuestIsAdvertisedToAndAnswered(t *testing.T) {
 		s.Eventually("advertisements", func() error {
 			sent := slices.DeleteFunc(s.h1.Sent(), func(frame Frame) bool {
 				packet := gopacket.NewPacket(frame.Bytes, layers.LayerTypeEthernet, gopacket.Default)
-				return frame.Ifindex != ifindex || frame.Mark != loader.MarkJudged || packet.Layer(layers.LayerTypeICMPv6RouterAdvertisement) == nil
+				return frame.Ifindex != ifindex || frame.Mark != loader.MarkAllowed || packet.Layer(layers.LayerTypeICMPv6RouterAdvertisement) == nil
 			})
 			return wantCount(len(sent), want)
 		})

@@ -34,8 +34,8 @@ const (
 
 // Dataplane is the programs, as loader.Dataplane has them.
 type Dataplane interface {
-	Choices(visit func(loader.Choice)) error
-	CopyChoices(choices []loader.Choice) error
+	Connections(visit func(loader.Connection)) error
+	CopyConnections(choices []loader.Connection) error
 }
 
 // Config is all that a Copier touches.
@@ -155,7 +155,7 @@ func (s *source) copy(ctx context.Context, host model.Host, order election.Subsc
 	if err != nil {
 		return err
 	}
-	now, choices := loader.Now(), map[loader.FlowKey]loader.Choice{}
+	now, choices := loader.Now(), map[loader.FlowKey]loader.Connection{}
 	// A front's first answer is complete, so whatever else this host has kept for it is over.
 	first := setOf(order.Standby)
 	maps.DeleteFunc(first, func(front loader.IP, _ bool) bool { return s.following[front] })
@@ -166,16 +166,16 @@ func (s *source) copy(ctx context.Context, host model.Host, order election.Subsc
 		}
 		for front := range first {
 			for _, choice := range kept[front] {
-				choices[choice.Key] = loader.Choice{Key: choice.Key}
+				choices[choice.Key] = loader.Connection{Key: choice.Key}
 			}
 		}
 	}
 	for _, change := range reply.Changes {
-		choices[change.key()] = loader.Choice{Key: change.key(), Member: change.Member, LastSeen: now - change.Idle}
+		choices[change.key()] = loader.Connection{Key: change.key(), Member: change.Member, LastSeen: now - change.Idle}
 	}
 	s.following = setOf(fronts)
 	s.Copied.Add(uint64(len(reply.Changes)))
-	return s.Dataplane.CopyChoices(slices.Collect(maps.Values(choices)))
+	return s.Dataplane.CopyConnections(slices.Collect(maps.Values(choices)))
 }
 
 func (s *source) ask(ctx context.Context, host model.Host, question request) (answer reply, err error) {

@@ -67,19 +67,19 @@ type sharer struct {
 	Config
 
 	mu      sync.Mutex
-	reading map[loader.IP][]loader.Choice
+	reading map[loader.IP][]loader.Connection
 	readAt  time.Time
 }
 
 // read returns the choices by front address, as they were at some moment since then. Callers share the map.
-func (s *sharer) read(since time.Time) (map[loader.IP][]loader.Choice, error) {
+func (s *sharer) read(since time.Time) (map[loader.IP][]loader.Connection, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.readAt.After(since) {
 		return s.reading, nil
 	}
-	began, reading := time.Now(), map[loader.IP][]loader.Choice{}
-	err := s.Dataplane.Choices(func(choice loader.Choice) {
+	began, reading := time.Now(), map[loader.IP][]loader.Connection{}
+	err := s.Dataplane.Connections(func(choice loader.Connection) {
 		reading[choice.Key.Tuple.Local] = append(reading[choice.Key.Tuple.Local], choice)
 	})
 	if err == nil {
@@ -138,7 +138,7 @@ func (s *sharer) isPeer(remote net.Addr) bool {
 
 func (s *sharer) serve(conn net.Conn) error {
 	encoder, decoder := gob.NewEncoder(conn), gob.NewDecoder(conn)
-	var told map[loader.FlowKey]loader.Choice
+	var told map[loader.FlowKey]loader.Connection
 	for {
 		var asked request
 		if err := errors.Join(conn.SetDeadline(time.Now().Add(2*copyTimeout)), decoder.Decode(&asked)); err != nil {
@@ -163,12 +163,12 @@ func (s *sharer) serve(conn net.Conn) error {
 }
 
 // differences returns what a standby that knows told must hear, and what it then knows.
-func differences(told map[loader.FlowKey]loader.Choice, reading map[loader.IP][]loader.Choice, fronts map[loader.IP]bool, now uint32) (
-	changes []change, known map[loader.FlowKey]loader.Choice,
+func differences(told map[loader.FlowKey]loader.Connection, reading map[loader.IP][]loader.Connection, fronts map[loader.IP]bool, now uint32) (
+	changes []change, known map[loader.FlowKey]loader.Connection,
 ) {
 	// A copy ages like any choice, so one in use is sent again well within its timeout.
 	const datagramRefresh, streamRefresh = 5, 60
-	known = make(map[loader.FlowKey]loader.Choice, len(told))
+	known = make(map[loader.FlowKey]loader.Connection, len(told))
 	for front := range fronts {
 		for _, choice := range reading[front] {
 			refresh := uint32(datagramRefresh)

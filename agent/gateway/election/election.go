@@ -54,22 +54,22 @@ type Peer struct {
 
 // PeerState is what this host makes of a peer.
 type PeerState struct {
-	State loader.Standing
+	State loader.HAState
 	// Stopped is when the peer's agent went away, or zero while it runs.
 	Stopped time.Time
 }
 
 // States are the hosts' HA states: all that elections depend on, beside the groups.
 type States struct {
-	Own map[Link]loader.Standing
+	Own map[Link]loader.HAState
 	// OtherLinks is this host's state on a link that Own lacks.
-	OtherLinks loader.Standing
+	OtherLinks loader.HAState
 	// Peers lacks those that have not been heard or missed yet, which pass for fit.
 	Peers map[Peer]PeerState
 }
 
 // OwnOn returns this host's state on a link.
-func (s States) OwnOn(link Link) loader.Standing {
+func (s States) OwnOn(link Link) loader.HAState {
 	if own, known := s.Own[link]; known {
 		return own
 	}
@@ -81,7 +81,7 @@ func (s States) Of(peer Peer) PeerState {
 	if known, ok := s.Peers[peer]; ok {
 		return known
 	}
-	return PeerState{State: loader.StandingFit}
+	return PeerState{State: loader.StateFit}
 }
 
 func (s States) candidate(r *Result, host uint16) PeerState {
@@ -125,7 +125,7 @@ type Election struct {
 // New returns one without groups.
 func New() *Election {
 	return &Election{
-		states:  States{OtherLinks: loader.StandingFit},
+		states:  States{OtherLinks: loader.StateFit},
 		results: map[loader.AddressKey]*Result{}, owned: map[string][]Group{}, timed: map[loader.AddressKey]*Result{},
 	}
 }
@@ -206,7 +206,7 @@ func (e *Election) Results() (results []Result) {
 // Linked reports whether this host's link to a physical network works.
 func (e *Election) Linked(link Link) bool {
 	defer e.lock()()
-	return e.states.OwnOn(link) != loader.StandingUnlinked
+	return e.states.OwnOn(link) != loader.StateUnlinked
 }
 
 // Repeats rises whenever another host may have announced this one's addresses.

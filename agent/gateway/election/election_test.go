@@ -25,7 +25,7 @@ func watched() *Election {
 
 // show gives the election the states of hosts 1, 2 and so on.
 func show(e *Election, group Group, now time.Time, hosts ...PeerState) state.GatewayRole {
-	next := States{Own: map[Link]loader.Standing{}, Peers: map[Peer]PeerState{}}
+	next := States{Own: map[Link]loader.HAState{}, Peers: map[Peer]PeerState{}}
 	for i, believed := range hosts {
 		if host := uint16(i + 1); host == group.Self {
 			next.Own[testLink] = believed.State
@@ -37,15 +37,15 @@ func show(e *Election, group Group, now time.Time, hosts ...PeerState) state.Gat
 	return e.Set("plan", []Group{group})[group.Key]
 }
 
-var fit, silent = PeerState{State: loader.StandingFit}, PeerState{State: loader.StandingSilent}
+var fit, silent = PeerState{State: loader.StateFit}, PeerState{State: loader.StateSilent}
 
 func TestHostsThatSeeAlikeChooseOneAnnouncer(t *testing.T) {
-	const standings = int(loader.StandingFit) + 1
+	const standings = int(loader.StateFit) + 1
 	for n := range standings * standings * standings {
 		var hosts []PeerState
-		best, want := loader.StandingListening, uint16(0)
+		best, want := loader.StateListening, uint16(0)
 		for i, rest := 0, n; i < 3; i, rest = i+1, rest/standings {
-			if hosts = append(hosts, PeerState{State: loader.Standing(rest % standings)}); hosts[i].State > best {
+			if hosts = append(hosts, PeerState{State: loader.HAState(rest % standings)}); hosts[i].State > best {
 				best, want = hosts[i].State, uint16(i+1)
 			}
 		}
@@ -59,7 +59,7 @@ func TestHostsThatSeeAlikeChooseOneAnnouncer(t *testing.T) {
 
 func TestAHostWithoutItsAgentKeepsWhatItHasAndGainsNothing(t *testing.T) {
 	e, group, now := watched(), groupOn(3, loader.AddressRouter), time.Now()
-	stopped := PeerState{loader.StandingFit, now}
+	stopped := PeerState{loader.StateFit, now}
 	for _, step := range []struct {
 		what  string
 		hosts []PeerState
@@ -83,8 +83,8 @@ func TestAHostWithoutItsAgentKeepsWhatItHasAndGainsNothing(t *testing.T) {
 func TestAPlannedMoveWaitsForTheChoicesAndLingers(t *testing.T) {
 	taker, giver, now := watched(), watched(), time.Now()
 	taken, given := groupOn(1, loader.AddressVIP), groupOn(2, loader.AddressVIP)
-	show(taker, taken, now, PeerState{State: loader.StandingWaiting}, fit, fit)
-	show(giver, given, now, PeerState{State: loader.StandingWaiting}, fit, fit)
+	show(taker, taken, now, PeerState{State: loader.StateWaiting}, fit, fit)
+	show(giver, given, now, PeerState{State: loader.StateWaiting}, fit, fit)
 	if got := show(taker, taken, now, fit, fit, fit); got.Announce || len(taker.Subscriptions(now)[2].Taken) != 1 {
 		t.Errorf("before it has the choices, the taker has %+v and asks for %v", got, taker.Subscriptions(now))
 	}

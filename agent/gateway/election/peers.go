@@ -35,7 +35,7 @@ func (e *Election) Watched(linked func(Link) bool, since uint64) (found map[Peer
 			found[Peer{host, r.Link}] = Interest{known.VLAN, known.Urgent || urgent, known.Candidate || candidate}
 		}
 		for _, host := range r.Hosts {
-			note(host, listed || !linked(r.Link) || e.states.OwnOn(r.Link) == loader.StandingUnlinked, listed)
+			note(host, listed || !linked(r.Link) || e.states.OwnOn(r.Link) == loader.StateUnlinked, listed)
 		}
 		note(r.Home, false, false)
 		// A host that the server has taken off the list while its agent was away still announces.
@@ -59,7 +59,7 @@ func (e *Election) Replacements() map[Peer][]loader.AddressKey {
 			if i > 0 && (r.Home == r.Self || r.Hosts[0] == r.Self || host == r.Previous) {
 				continue
 			}
-			if peer := e.states.candidate(r, host); !peer.Stopped.IsZero() && peer.State != loader.StandingSilent {
+			if peer := e.states.candidate(r, host); !peer.Stopped.IsZero() && peer.State != loader.StateSilent {
 				found[Peer{host, r.Link}] = append(found[Peer{host, r.Link}], r.Addresses...)
 			}
 		}

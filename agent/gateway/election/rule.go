@@ -9,10 +9,10 @@ import (
 
 // winner is the host of the best HA state, and of those the first. It is zero if none is able.
 func (e *Election) winner(r *Result) (winner uint16) {
-	if r.Home != 0 && e.states.candidate(r, r.Home).State != loader.StandingUnlinked {
+	if r.Home != 0 && e.states.candidate(r, r.Home).State != loader.StateUnlinked {
 		return r.Home
 	}
-	best := loader.StandingListening
+	best := loader.StateListening
 	for _, host := range r.Hosts {
 		if peer := e.states.candidate(r, host); peer.State > best && e.canAct(r, host, peer) {
 			winner, best = host, peer.State
@@ -66,7 +66,7 @@ func (e *Election) decide(r *Result, now time.Time) bool {
 // canShare reports whether the host can be asked for its connection entries.
 func (e *Election) canShare(r *Result, host uint16) bool {
 	peer := e.states.candidate(r, host)
-	return peer.State >= loader.StandingWaiting && peer.Stopped.IsZero()
+	return peer.State >= loader.StateWaiting && peer.Stopped.IsZero()
 }
 
 // Review decides again under new states, or with none what time has changed. It
@@ -77,8 +77,8 @@ func (e *Election) Review(next *States, now time.Time, all bool) (changed []Resu
 	if next != nil {
 		for who, peer := range next.Peers {
 			before, known := e.states.Peers[who]
-			if known && who.Link != 0 && before.State != peer.State && peer.State != loader.StandingSilent &&
-				before.State != loader.StandingFit && before.State != loader.StandingWaiting {
+			if known && who.Link != 0 && before.State != peer.State && peer.State != loader.StateSilent &&
+				before.State != loader.StateFit && before.State != loader.StateWaiting {
 				e.repeats++
 			}
 		}

@@ -61,14 +61,14 @@ func (m *Monitor) gather(link election.Link) (found evidence, hears [2][2]uint16
 		hello, heard := latest(sessions)
 		if sessions[0].Candidate {
 			found.peersHeard = found.peersHeard && heard
-			found.peerFit = found.peerFit || heard && hello.Standing == loader.StandingFit && !hello.Replaced
-			found.peerCurrent = found.peerCurrent || heard && hello.Current && hello.Quiet < loader.AgentPatienceMillis
-			found.peerAlone = found.peerAlone || heard && hello.Standing == loader.StandingAlone
+			found.peerFit = found.peerFit || heard && hello.Standing == loader.StateFit && !hello.Replaced
+			found.peerCurrent = found.peerCurrent || heard && hello.Current && hello.Quiet < loader.AgentTimeoutMillis
+			found.peerAlone = found.peerAlone || heard && hello.Standing == loader.StateAlone
 		}
 		for path, hosts := range hello.Hears {
 			other := slices.ContainsFunc(hosts[:], func(host uint16) bool { return host != 0 && host != m.fabric.Self.Number })
 			current := slices.ContainsFunc(sessions, func(s *session) bool { return int(s.key.Path) != path && s.answering() && s.misses == 0 })
-			vouched[path] = vouched[path] || other && current && hello.Quiet < loader.AgentPatienceMillis
+			vouched[path] = vouched[path] || other && current && hello.Quiet < loader.AgentTimeoutMillis
 		}
 	}
 	for path := range paths {
@@ -80,7 +80,7 @@ func (m *Monitor) gather(link election.Link) (found evidence, hears [2][2]uint16
 }
 
 // latest returns the newest hello among the sessions that answer.
-func latest(sessions []*session) (hello loader.Testimony, heard bool) {
+func latest(sessions []*session) (hello loader.Hello, heard bool) {
 	for _, s := range sessions {
 		newer := s.hello.Beat > hello.Beat || s.hello.Beat == hello.Beat && s.hello.Quiet > hello.Quiet
 		if s.answering() && (!heard || newer) {
@@ -92,24 +92,24 @@ func latest(sessions []*session) (hello loader.Testimony, heard bool) {
 
 // peerState returns what to make of a peer. One whose agent runs is taken at its word, and
 // any other cannot notice its own trouble.
-func peerState(sessions []*session, before election.PeerState, own loader.Standing, now time.Time) election.PeerState {
+func peerState(sessions []*session, before election.PeerState, own loader.HAState, now time.Time) election.PeerState {
 	hello, heard := latest(sessions)
 	someSilent := slices.ContainsFunc(sessions, (*session).silent)
 	if !heard {
 		if someSilent && !slices.ContainsFunc(sessions, func(s *session) bool { return !s.silent() && !s.blocked }) {
-			before.State = loader.StandingSilent
+			before.State = loader.StateSilent
 		}
 		return before
 	}
 	peer := election.PeerState{State: hello.Standing}
-	if hello.Quiet < loader.AgentPatienceMillis {
+	if hello.Quiet < loader.AgentTimeoutMillis {
 		return peer
 	}
 	if peer.Stopped = before.Stopped; peer.Stopped.IsZero() {
 		peer.Stopped = now.Add(-time.Duration(hello.Quiet) * time.Millisecond)
 	}
-	if hello.Replaced || someSilent && own >= loader.StandingWaiting {
-		peer.State = min(peer.State, loader.StandingImpaired)
+	if hello.Replaced || someSilent && own >= loader.StateWaiting {
+		peer.State = min(peer.State, loader.StateImpaired)
 	}
 	return peer
 }

@@ -11,7 +11,7 @@ func TestOwnState(t *testing.T) {
 	type step struct {
 		after time.Duration
 		edit  func(*evidence)
-		want  loader.Standing
+		want  loader.HAState
 	}
 	const holdDown = 10 * time.Second
 	same := func(*evidence) {}
@@ -22,22 +22,22 @@ func TestOwnState(t *testing.T) {
 	confirmed := func(e *evidence) { silent(e); e.confirmed[loader.PathUnderlay] = true }
 	for name, steps := range map[string][]step{
 		"a returning host waits": {
-			{0, unplugged, loader.StandingUnlinked}, {0, same, loader.StandingListening}, {0, same, loader.StandingWaiting},
-			{holdDown - 1, same, loader.StandingWaiting}, {1, same, loader.StandingFit},
+			{0, unplugged, loader.StateUnlinked}, {0, same, loader.StateListening}, {0, same, loader.StateWaiting},
+			{holdDown - 1, same, loader.StateWaiting}, {1, same, loader.StateFit},
 		},
 		"but not for nobody": {
-			{0, unplugged, loader.StandingUnlinked}, {0, noPeer, loader.StandingListening}, {listeningTime, noPeer, loader.StandingFit},
+			{0, unplugged, loader.StateUnlinked}, {0, noPeer, loader.StateListening}, {listeningTime, noPeer, loader.StateFit},
 		},
-		"a silent path with no witness moves nothing": {{0, silent, loader.StandingFit}},
+		"a silent path with no witness moves nothing": {{0, silent, loader.StateFit}},
 		"a witness's word holds until the path works": {
-			{0, confirmed, loader.StandingImpaired}, {time.Hour, silent, loader.StandingImpaired}, {0, same, loader.StandingWaiting},
+			{0, confirmed, loader.StateImpaired}, {time.Hour, silent, loader.StateImpaired}, {0, same, loader.StateWaiting},
 		},
-		"a host that was cut off waits": {{0, alone, loader.StandingAlone}, {0, same, loader.StandingWaiting}},
+		"a host that was cut off waits": {{0, alone, loader.StateAlone}, {0, same, loader.StateWaiting}},
 		"the last one left does not": {
-			{0, alone, loader.StandingAlone}, {0, noPeer, loader.StandingAlone}, {listeningTime, noPeer, loader.StandingFit},
+			{0, alone, loader.StateAlone}, {0, noPeer, loader.StateAlone}, {listeningTime, noPeer, loader.StateFit},
 		},
 	} {
-		own, now := ownLink{state: loader.StandingFit}, time.Now()
+		own, now := ownLink{state: loader.StateFit}, time.Now()
 		for i, step := range steps {
 			found := evidence{carrier: true, underlayCarrier: true, peerFit: true, peersHeard: true}
 			step.edit(&found)

@@ -53,10 +53,10 @@ type Monitor struct {
 func (m *Monitor) Adopt() error {
 	own, ownErr := m.Tables.Own.All()
 	peers, err := m.Tables.Peers.All()
-	m.States = election.States{Own: map[election.Link]loader.Standing{}, OtherLinks: loader.StandingListening, Peers: map[election.Peer]election.PeerState{}}
+	m.States = election.States{Own: map[election.Link]loader.HAState{}, OtherLinks: loader.StateListening, Peers: map[election.Peer]election.PeerState{}}
 	for link, entry := range own {
 		if m.States.Own[link] = entry.Testimony.Standing; entry.Testimony.Replaced {
-			m.States.Own[link] = loader.StandingImpaired
+			m.States.Own[link] = loader.StateImpaired
 		}
 	}
 	for key, entry := range peers {
@@ -91,11 +91,11 @@ func (m *Monitor) Round(fabric *Fabric, now time.Time) (news News, err error) {
 	news.Replaced, helloErr = m.updateHello(now)
 
 	before := m.States
-	next := election.States{Own: map[election.Link]loader.Standing{}, OtherLinks: loader.StandingUnlinked, Peers: map[election.Peer]election.PeerState{}}
+	next := election.States{Own: map[election.Link]loader.HAState{}, OtherLinks: loader.StateUnlinked, Peers: map[election.Peer]election.PeerState{}}
 	news.Relinked = before.OtherLinks != next.OtherLinks
 	for link, own := range m.links {
 		next.Own[link] = own.state
-		news.Relinked = news.Relinked || (own.state == loader.StandingUnlinked) != (before.OwnOn(link) == loader.StandingUnlinked)
+		news.Relinked = news.Relinked || (own.state == loader.StateUnlinked) != (before.OwnOn(link) == loader.StateUnlinked)
 	}
 	for who, sessions := range m.sessions {
 		next.Peers[who] = peerState(sessions, before.Of(who), next.OwnOn(who.Link), now)
@@ -116,7 +116,7 @@ func (m *Monitor) follow(fabric *Fabric) error {
 			link := election.LinkOf(name)
 			if m.links[link] = before[link]; before[link] == nil {
 				m.links[link] = &ownLink{name: name, state: m.States.OwnOn(link), waitUntil: time.Now().Add(m.HoldDown)}
-				if m.links[link].state == loader.StandingFit {
+				if m.links[link].state == loader.StateFit {
 					m.links[link].waitUntil = time.Time{}
 				}
 			}
@@ -144,7 +144,7 @@ func (m *Monitor) updateHello(now time.Time) (replaced bool, err error) {
 	beat := uint64(time.Duration(clock.Nano()).Milliseconds())
 	for link, own := range m.links {
 		if written[link].Testimony.Replaced {
-			own.state, own.recovering, replaced = loader.StandingImpaired, time.Time{}, true
+			own.state, own.recovering, replaced = loader.StateImpaired, time.Time{}, true
 		}
 		found, hears := m.gather(link)
 		found.current = now.Sub(m.HeardServer()) < m.currentFor()
@@ -155,14 +155,14 @@ func (m *Monitor) updateHello(now time.Time) (replaced bool, err error) {
 				}
 			}
 		}
-		err = errors.Join(err, m.Tables.Own.Put(link, loader.OwnStanding{Testimony: loader.Testimony{Beat: beat, Hears: hears, Standing: own.state, Current: found.current}}))
+		err = errors.Join(err, m.Tables.Own.Put(link, loader.OwnState{Testimony: loader.Hello{Beat: beat, Hears: hears, Standing: own.state, Current: found.current}}))
 	}
 	for link := range written {
 		if link != 0 && m.links[link] == nil {
 			err = errors.Join(err, m.Tables.Own.Delete(link))
 		}
 	}
-	whole := loader.OwnStanding{Secret: secretOf(m.fabric.Self), Testimony: loader.Testimony{Beat: beat, Standing: loader.StandingFit}}
+	whole := loader.OwnState{Secret: secretOf(m.fabric.Self), Testimony: loader.Hello{Beat: beat, Standing: loader.StateFit}}
 	return replaced, errors.Join(err, m.Tables.Own.Put(0, whole))
 }
 
@@ -170,7 +170,7 @@ func (m *Monitor) updateHello(now time.Time) (replaced bool, err error) {
 func (m *Monitor) Publish(before election.States) (err error) {
 	next := m.States
 	for link, own := range m.links {
-		if was, known := before.Own[link]; was != own.state && (known || own.state != loader.StandingFit) {
+		if was, known := before.Own[link]; was != own.state && (known || own.state != loader.StateFit) {
 			m.Log.Info("this host's standing as a gateway has changed", "physical_network", own.name, "standing", own.state)
 		}
 	}
@@ -179,11 +179,11 @@ func (m *Monitor) Publish(before election.States) (err error) {
 		if known && was == peer {
 			continue
 		}
-		if name := m.fabric.PhysicalNetwork(who); name != "" && (known || peer != election.PeerState{State: loader.StandingFit}) {
+		if name := m.fabric.PhysicalNetwork(who); name != "" && (known || peer != election.PeerState{State: loader.StateFit}) {
 			m.Log.Info("a peer's standing as a gateway has changed", "peer", m.fabric.Hosts[who.Host].Name, "physical_network", name,
 				"standing", peer.State, "agent_stopped", !peer.Stopped.IsZero())
 		}
-		entry := loader.PeerStanding{Standing: peer.State, AgentStopped: !peer.Stopped.IsZero()}
+		entry := loader.PeerState{Standing: peer.State, AgentStopped: !peer.Stopped.IsZero()}
 		err = errors.Join(err, m.Tables.Peers.Put(loader.PeerKey{Link: who.Link, Host: who.Host}, entry))
 	}
 	for who := range before.Peers {

@@ -34,7 +34,7 @@ type session struct {
 	// blocked means that the last probe could not be sent.
 	blocked bool
 	due     time.Time
-	hello   loader.Testimony
+	hello   loader.Hello
 }
 
 func (s *session) silent() bool { return !s.blocked && s.misses >= missesAllowed }

@@ -33,7 +33,7 @@ type ownLink struct {
 	name    string
 	ifindex uint32
 	carrier bool
-	state   loader.Standing
+	state   loader.HAState
 	// recovering is when the link's trouble ended, until the host has heard enough to go on. waitUntil ends the hold-down.
 	recovering, waitUntil time.Time
 	// behindSince is when another candidate began to hear the server while this host does not. outdated follows, and lasts until it does.
@@ -56,15 +56,15 @@ type evidence struct {
 	current, peerCurrent bool
 }
 
-// trouble is the HA state that the evidence forces, or else StandingFit.
-func (e evidence) trouble() loader.Standing {
+// trouble is the HA state that the evidence forces, or else StateFit.
+func (e evidence) trouble() loader.HAState {
 	switch {
 	case !e.carrier || e.confirmed[loader.PathSegment]:
-		return loader.StandingUnlinked
+		return loader.StateUnlinked
 	case !e.underlayCarrier || e.confirmed[loader.PathUnderlay]:
-		return loader.StandingImpaired
+		return loader.StateImpaired
 	default:
-		return loader.StandingFit
+		return loader.StateFit
 	}
 }
 
@@ -88,31 +88,31 @@ func (o *ownLink) isOutdated(e evidence, now time.Time, after time.Duration) boo
 func (o *ownLink) advance(e evidence, now time.Time, timers Timers) (restart bool) {
 	trouble := e.trouble()
 	if o.isOutdated(e, now, timers.OutdatedAfter) {
-		trouble = min(trouble, loader.StandingImpaired)
+		trouble = min(trouble, loader.StateImpaired)
 	}
-	if trouble != loader.StandingFit {
+	if trouble != loader.StateFit {
 		o.state, o.recovering = trouble, time.Time{}
 		return false
 	}
 	switch o.state {
-	case loader.StandingFit, loader.StandingWaiting:
+	case loader.StateFit, loader.StateWaiting:
 		if e.alone {
-			o.state = loader.StandingAlone
+			o.state = loader.StateAlone
 		} else if !now.Before(o.waitUntil) {
-			o.state = loader.StandingFit
+			o.state = loader.StateFit
 		}
 		return false
-	case loader.StandingAlone:
+	case loader.StateAlone:
 		if e.alone {
 			o.recovering = time.Time{}
 			return false
 		}
-	case loader.StandingUnlinked:
+	case loader.StateUnlinked:
 		// The peer that confirmed the fault may have gone, while the fault stays.
 		if e.silent[loader.PathSegment] && e.peerFit {
 			return false
 		}
-		o.state, o.recovering = loader.StandingListening, now
+		o.state, o.recovering = loader.StateListening, now
 		return true
 	}
 	if o.recovering.IsZero() {
@@ -124,14 +124,14 @@ func (o *ownLink) advance(e evidence, now time.Time, timers Timers) (restart boo
 
 // recover ends a recovery, with a hold-down if another host may have stood in.
 func (o *ownLink) recover(e evidence, now time.Time, holdDown time.Duration) {
-	replaced := e.peerFit || e.peerAlone && o.state != loader.StandingAlone
+	replaced := e.peerFit || e.peerAlone && o.state != loader.StateAlone
 	switch {
 	case !replaced && !e.peersHeard && now.Sub(o.recovering) < listeningTime:
 	case e.stale || replaced && (e.silent[loader.PathUnderlay] || e.silent[loader.PathSegment]):
-		o.state = loader.StandingImpaired
+		o.state = loader.StateImpaired
 	case replaced:
-		o.state, o.recovering, o.waitUntil = loader.StandingWaiting, time.Time{}, now.Add(holdDown)
+		o.state, o.recovering, o.waitUntil = loader.StateWaiting, time.Time{}, now.Add(holdDown)
 	default:
-		o.state, o.recovering, o.waitUntil = loader.StandingFit, time.Time{}, time.Time{}
+		o.state, o.recovering, o.waitUntil = loader.StateFit, time.Time{}, time.Time{}
 	}
 }

@@ -101,11 +101,11 @@ func (t *Tracer) Close() {
 
 // Trace follows the packet that the request describes. A drop is a result, not an error.
 func (t *Tracer) Trace(request Request) (*Result, error) {
-	standings, err := t.host.Pins.PeerStandings()
+	states, err := t.host.Pins.PeerStates()
 	if err != nil {
 		return nil, err
 	}
-	w := &walk{Host: t.host, standings: standings, result: &Result{Host: t.host.Self, Assumed: []string{}, Steps: []Step{}}}
+	w := &walk{Host: t.host, states: states, result: &Result{Host: t.host.Self, Assumed: []string{}, Steps: []Step{}}}
 	arrival, err := w.begin(request)
 	if err != nil {
 		return nil, err

@@ -18,8 +18,8 @@ import (
 // walk is one trace in progress.
 type walk struct {
 	*inspect.Host
-	result    *Result
-	standings map[loader.PeerKey]loader.PeerStanding
+	result *Result
+	states map[loader.PeerKey]loader.PeerState
 
 	// The rest is what the events have shown so far, from which a drop is explained.
 	network  *model.Network
@@ -56,8 +56,8 @@ func (w *walk) end(outcome Outcome, format string, args ...any) {
 func (w *walk) continueOn(host, command, format string, args ...any) {
 	w.end(Continues, format, args...)
 	w.result.Next = &Next{host, command}
-	for peer, state := range w.standings {
-		if state.Standing == loader.StandingSilent && w.hostNumbered(peer.Host) == host {
+	for peer, state := range w.states {
+		if state.Standing == loader.StateSilent && w.hostNumbered(peer.Host) == host {
 			w.result.Warnings = append(w.result.Warnings,
 				host+" is silent: it did not answer this host's latest liveness probes, so a real packet is unlikely to reach it. Check it and its links")
 			break
