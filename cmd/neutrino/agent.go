@@ -96,7 +96,7 @@ func newAgentCommand() *cobra.Command {
 		},
 	}
 	settings.addFlags(command.Flags())
-	return withConfig(command)
+	return withConfig(command, command.Flags())
 }
 
 // secondsValue is a whole number of seconds, written as a duration or as a bare number.

@@ -2,35 +2,12 @@ package main
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"neutrino/agent/cleanup"
 	"neutrino/agent/config"
 )
-
-// withAgentSettings gives a tool the agent's flags, so that it can read the agent's
-// configuration file. Its help shows only those that are named.
-func withAgentSettings(command *cobra.Command, shown []string, run func(config.Options) error) *cobra.Command {
-	var settings agentSettings
-	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	settings.addFlags(flags)
-	flags.VisitAll(func(flag *pflag.Flag) { flag.Hidden = !slices.Contains(shown, flag.Name) })
-	command.Flags().AddFlagSet(flags)
-	command.RunE = func(*cobra.Command, []string) error {
-		if settings.Host == "" {
-			// The agent may have had its name as a flag.
-			settings.Host = settings.JoinedAs()
-		}
-		if err := settings.resolve(); err != nil {
-			return err
-		}
-		return run(settings.Options)
-	}
-	return withConfig(command)
-}
 
 func newCleanupCommand() *cobra.Command {
 	command := &cobra.Command{

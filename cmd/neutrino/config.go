@@ -24,22 +24,18 @@ const configFlag = "config"
 // configDir holds agent.toml and server.toml. Tests change it.
 var configDir = "/etc/neutrino"
 
-// withConfig lets each of the command's flags also come from NEUTRINO_<FLAG> and from
-// --config FILE.toml. The command line beats the environment, which beats the file.
-// It takes the command's PreRunE, and runs any that was there afterwards.
-func withConfig(command *cobra.Command) *cobra.Command {
+// withConfig lets each of the settings also come from NEUTRINO_<FLAG> and from --config FILE.toml.
+// The command line beats the environment, which beats the file. It takes the command's PreRunE.
+func withConfig(command *cobra.Command, settings *pflag.FlagSet) *cobra.Command {
 	usage := "read settings from this TOML `file`; a key is a flag's name with underscores"
-	if path := defaultConfigFile(command.Flags()); path != "" {
-		usage += " (default " + path + ", unless --state-dir is given)"
+	if path := defaultConfigFile(settings); path != "" {
+		usage += " (default " + path + ", unless a state directory is given)"
 	}
-	command.Flags().String(configFlag, "", usage)
-	next := command.PreRunE
-	command.PreRunE = func(command *cobra.Command, args []string) error {
-		if err := loadSettings(command.Flags(), os.LookupEnv); err != nil || next == nil {
-			return err
-		}
-		return next(command, args)
-	}
+	var own pflag.FlagSet
+	own.String(configFlag, "", usage)
+	settings.AddFlagSet(&own)
+	command.Flags().AddFlagSet(&own)
+	command.PreRunE = func(*cobra.Command, []string) error { return loadSettings(settings, os.LookupEnv) }
 	return command
 }
 

@@ -41,7 +41,7 @@ func settingsFrom(t *testing.T, file string, args ...string) (string, error) {
 	command.SetArgs(append(args, "--config", path))
 	command.SetOut(io.Discard)
 	command.SetErr(io.Discard)
-	err := withConfig(command).Execute()
+	err := withConfig(command, command.Flags()).Execute()
 	return fmt.Sprintf("%v %v %v %v %v", *dir, *mtu, *listen, *mappings, *interval), err
 }
 

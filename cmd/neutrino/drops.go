@@ -40,7 +40,7 @@ func newDropsCommand() *cobra.Command {
 	flags.StringVar(&c.pcap, "pcap", "", "write the start of each dropped frame to this `file`, or - for standard output")
 	flags.UintVar(&c.count, "count", 0, "stop after this `number` of drops")
 	flags.DurationVar(&c.duration, "duration", 0, "stop after this long")
-	c.addFlags(flags)
+	c.addFlags(command)
 	completeWith(command, "protocol", selectableProtocols...)
 	// Listing the reasons parses the embedded programs, so it waits until the shell asks.
 	cobra.CheckErr(command.RegisterFlagCompletionFunc("reason", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {

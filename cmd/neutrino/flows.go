@@ -35,7 +35,7 @@ func newFlowsCommand() *cobra.Command {
 	flags.BoolVarP(&c.follow, "follow", "f", false, "go on to print each flow that opens, changes or ends")
 	flags.DurationVar(&c.interval, "interval", time.Second, "while following, the time between readings")
 	flags.DurationVar(&c.duration, "duration", 0, "follow for this long")
-	c.addFlags(flags)
+	c.addFlags(command)
 	completeWith(command, "protocol", selectableProtocols...)
 	completeWith(command, "state", "opening", "established", "closing", "closed")
 	return command

@@ -1,11 +1,9 @@
 package main
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"text/tabwriter"
 
@@ -25,14 +23,9 @@ type inspection struct {
 	asJSON bool
 }
 
-func (i *inspection) addFlags(flags *pflag.FlagSet) {
-	var agentFlags pflag.FlagSet
-	new(agentSettings).addFlags(&agentFlags)
-	for name, dir := range map[string]*string{"run-dir": &i.dirs.Run, "pin-dir": &i.dirs.Pin, "state-dir": &i.dirs.State} {
-		variable := "NEUTRINO_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
-		flags.StringVar(dir, name, cmp.Or(os.Getenv(variable), agentFlags.Lookup(name).DefValue), "the `directory` that the agent has as --"+name+" ("+variable+")")
-	}
-	flags.BoolVar(&i.asJSON, "json", false, "print JSON")
+func (i *inspection) addFlags(command *cobra.Command) {
+	addAgentDirs(command, map[string]*string{"run-dir": &i.dirs.Run, "pin-dir": &i.dirs.Pin, "state-dir": &i.dirs.State})
+	command.Flags().BoolVar(&i.asJSON, "json", false, "print JSON")
 }
 
 // withHost makes a command's RunE of work on the open pins.

@@ -1,16 +1,13 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"neutrino/agent/local"
 	"neutrino/agent/plug"
 )
 
@@ -21,11 +18,8 @@ type plugFlags struct {
 }
 
 func (f *plugFlags) register(command *cobra.Command) {
-	flags := command.Flags()
-	flags.StringVar(&f.agent.RunDir, "run-dir", cmp.Or(os.Getenv("NEUTRINO_RUN_DIR"), local.DefaultRunDir),
-		"directory of the agent's socket (NEUTRINO_RUN_DIR)")
-	flags.StringVar(&f.agent.OVSRunDir, "ovs-run-dir", "", "directory of Open vSwitch's sockets (default: the agent's, or OVS_RUNDIR)")
-	flags.DurationVar(&f.timeout, "timeout", time.Minute, "how long to wait in all")
+	addAgentDirs(command, map[string]*string{"run-dir": &f.agent.RunDir, "ovs-run-dir": &f.agent.OVSRunDir})
+	command.Flags().DurationVar(&f.timeout, "timeout", time.Minute, "how long to wait in all")
 }
 
 func (f *plugFlags) run(command *cobra.Command, work func(context.Context) error) error {

@@ -80,7 +80,7 @@ func newServerCommand() *cobra.Command {
 		},
 	}
 	settings.addFlags(command.Flags())
-	return withConfig(command)
+	return withConfig(command, command.Flags())
 }
 
 type portRangeValue model.PortRange

@@ -23,7 +23,7 @@ func withServerSettings(command *cobra.Command, run func(server.Config, []string
 	flags.VisitAll(func(flag *pflag.Flag) { flag.Hidden = flag.Name != "state-dir" && flag.Name != "database" })
 	command.Flags().AddFlagSet(flags)
 	command.RunE = func(_ *cobra.Command, args []string) error { return run(settings.Config, args) }
-	return withConfig(command)
+	return withConfig(command, command.Flags())
 }
 
 // withIdentity makes a tool that acts on a server's database, whether or not the server runs.

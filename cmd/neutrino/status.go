@@ -31,7 +31,7 @@ func newStatusCommand() *cobra.Command {
 			return err
 		},
 	}
-	flags.addFlags(command.Flags())
+	flags.addFlags(command)
 	return command
 }
 

@@ -46,7 +46,7 @@ func newTraceCommand() *cobra.Command {
 	flags.StringVar(&request.Via, "via", "", "the `address` of the sender's next hop (default: as its subnet says)")
 	flags.StringVar(&request.Network, "network", "", "with --from outside, the physical `network` that the packet comes by")
 	flags.StringVar(&request.Resume, "resume", "", "continue another host's trace from the `token` that it printed")
-	common.addFlags(flags)
+	common.addFlags(command)
 	completeWith(command, "protocol", "tcp", "udp", "icmp")
 	return command
 }

@@ -39,7 +39,7 @@ func newWhereCommand() *cobra.Command {
 			return err
 		}),
 	}
-	common.addFlags(command.Flags())
+	common.addFlags(command)
 	return command
 }
 
