@@ -17,7 +17,7 @@ func TestTheInstalledManualHasTheFilesThatItLinksTo(t *testing.T) {
 	}
 	manual := filepath.Join(destination, "usr", "share", "doc", "neutrino")
 	pages, _ := filepath.Glob(filepath.Join(manual, "*.md")) // the pattern is valid
-	link, links := regexp.MustCompile(`\]\(([./]*deploy/[^)#]*)`), 0
+	link, links := regexp.MustCompile(`\]\(([./]*deploy/[^)#]*|[\w./-]+\.md)`), 0
 	for _, page := range pages {
 		text, err := os.ReadFile(page)
 		if err != nil {
