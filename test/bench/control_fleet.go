@@ -29,7 +29,7 @@ func measureFleetResync(t lab.T, _ int) result {
 	// Each of the connections would say that it was lost.
 	defer slog.SetLogLoggerLevel(slog.SetLogLoggerLevel(slog.LevelError))
 	l := lab.New(t, lab.Options{Hosts: 1})
-	cloud := l.Cloud(t)
+	cloud := l.Admin(t) // Only the admin binds a port to a host.
 	fleet := sim.NewFleet(slog.Default())
 	t.Cleanup(func() { lab.Must(t, fleet.Close()) })
 	joinFleet(ctx, t, l, fleet)

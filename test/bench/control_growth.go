@@ -42,18 +42,18 @@ type reach struct {
 func reachOf(t lab.T, ports int) *reach {
 	return shared(t, fmt.Sprint("reach", ports), func(t lab.T) *reach {
 		l := lab.New(t, lab.Options{Hosts: 2})
-		cloud := l.Cloud(t)
+		cloud := l.Admin(t) // Only the admin binds a port to a host.
 		lab.Must(t, l.Stop("h2/agent"))
 		network, group := cloud.Network("net", "10.0.0.0/16"), cloud.Group("members")
 		cloud.Rule(group, lab.Fields{"direction": "ingress", "remote_group_id": group})
 		r := &reach{
 			lab: l, cloud: cloud, unused: netip.MustParseAddr("10.0.255.255"),
 			fields: lab.Fields{"network_id": network.ID, "security_groups": []string{group}, "binding:host_id": "h2"},
-			vni:    uint32(cloud.Get("networks/" + network.ID)["provider:segmentation_id"].(float64)),
+			vni:    cloud.SegmentationID(network),
 		}
 		cloud.CreateAll("ports", slices.Repeat([]lab.Fields{r.fields}, ports-1))
 		cloud.Workload("local", "h1", network, lab.Groups(group))
-		l.Node("h1").Resync(t)
+		l.CatchUp(t, l.Node("h1"))
 		return r
 	})
 }

@@ -49,7 +49,7 @@ func measureGatewayCuts(t lab.T) (gaps []float64) {
 	for _, server := range []*lab.Node{a.Node, b.Node, l.Outside()} {
 		server.Serve(t, port)
 	}
-	l.Resync(t)
+	l.CatchUp(t)
 	lab.Must(t, l.Stop("server"))
 
 	var pulses []*pulse

@@ -31,7 +31,7 @@ func procBytes(t lab.T, path, field string) float64 {
 func idleHost(t lab.T, _ int) result {
 	d := deploy(t, lab.Options{Hosts: 1})
 	d.cloud.Workload("idle", d.host.Name, d.network)
-	d.Resync(t)
+	d.CatchUp(t)
 	pids, err := d.PIDs(d.host.Name + "/agent")
 	lab.Must(t, err)
 	agent, maps := procBytes(t, fmt.Sprintf("/proc/%d/status", pids[0]), "VmRSS")/mebibyte, mapMemory(t, d.host)

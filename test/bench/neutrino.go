@@ -88,7 +88,7 @@ func (d deployment) floating(portID string) netip.AddrPort {
 
 // rig aims a rig at the host's external link, once the host has all that was configured.
 func (d deployment) rig(t lab.T, s shape, fronts ...netip.AddrPort) *rig {
-	d.Resync(t)
+	d.CatchUp(t)
 	macs := map[netip.Addr]model.MAC{}
 	destinations := make([]destination, len(fronts))
 	for i, front := range fronts {
@@ -124,7 +124,7 @@ func (e edge) toTunnel(t lab.T, s shape, workloads []*lab.Workload, fronts ...ne
 	r := e.rig(t, s, fronts...)
 	r.sinkOnWire(t, underlayOf(e.host))
 	r.want = outcome{
-		tunnel:    tunnelBetween(t, e.host, e.Node("h2"), e.network.Segment),
+		tunnel:    tunnelBetween(t, e.host, e.Node("h2"), e.cloud.SegmentationID(e.network)),
 		receivers: map[model.MAC]netip.Addr{},
 		steered:   true,
 	}

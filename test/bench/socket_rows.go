@@ -77,7 +77,7 @@ func neutrinoWebsite(t lab.T, options lab.Options) website {
 		pool.Add(server, webPort)
 		servers = append(servers, receiver{server.Node, server.MAC, server.V4()})
 	}
-	d.Resync(t)
+	d.CatchUp(t)
 	return newWebsite(t, client.Node, balancer.VIP, servers...)
 }
 

@@ -62,7 +62,7 @@ func newScene(t *testing.T, l *lab.Lab) *scene {
 	}
 	s.public, s.floating = s.cloud.FloatingIP(s.balancer.PortID).Addr, s.cloud.FloatingIP(s.b.Port.ID).Addr
 
-	other := s.cloud.Project("twin")
+	other := l.Project(t, "twin")
 	network, open := other.Network("twin", "10.0.0.0/24"), lab.Groups(other.OpenGroup())
 	s.twinA = other.Workload("twin-a", "h1", network, open, lab.At(s.a.V4().String()))
 	s.twinClient = other.Workload("twin-client", "h2", network, open, lab.At(s.client.V4().String()))
@@ -72,7 +72,7 @@ func newScene(t *testing.T, l *lab.Lab) *scene {
 			node.Serve(t, port)
 		}
 	}
-	l.Resync(t)
+	l.CatchUp(t)
 	return s
 }
 

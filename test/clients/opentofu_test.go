@@ -66,7 +66,7 @@ func inventory(cloud *lab.Cloud) (objects []string) {
 }
 
 func mapEntries(t *testing.T, l *lab.Lab) map[string]float64 {
-	l.Resync(t)
+	l.CatchUp(t)
 	entries := map[string]float64{}
 	for _, host := range l.Hosts() {
 		sizes := host.Metrics(t).By("neutrino_map_entries", "map")
@@ -79,7 +79,7 @@ func mapEntries(t *testing.T, l *lab.Lab) map[string]float64 {
 
 func TestOpenTofu(t *testing.T) {
 	l := lab.New(t, lab.Options{Hosts: 2})
-	cloud, tofu := l.Cloud(t), newTofu(t, l)
+	cloud, tofu := l.Admin(t), newTofu(t, l)
 	objectsBefore, entriesBefore := inventory(cloud), mapEntries(t, l)
 	l.ExpectDrops(t, "port_unbound") // The monitor probes members that are not plugged yet.
 

@@ -79,7 +79,7 @@ func runTempest(t *testing.T, l *lab.Lab) (events []tempestEvent) {
 
 // configureTempest returns the folder that it has written tempest.conf to.
 func configureTempest(t *testing.T, l *lab.Lab) string {
-	cloud, dir := l.Cloud(t), t.ArtifactDir()
+	cloud, dir := l.Admin(t), t.ArtifactDir()
 	var aliases []string
 	for _, extension := range cloud.List("extensions") {
 		aliases = append(aliases, extension["alias"].(string))

@@ -25,7 +25,7 @@ func buildWebTier(t lab.T, l *lab.Lab) *webTier {
 	report := func(kind, format string, args ...any) { fmt.Printf("%-15s %s\n", kind, fmt.Sprintf(format, args...)) }
 
 	network := cloud.Network("web", "10.0.0.0/24")
-	report("network", "web, 10.0.0.0/24, on VXLAN %d", network.Segment)
+	report("network", "web, 10.0.0.0/24, on VXLAN %d", cloud.SegmentationID(network))
 	router := cloud.Router("web", network)
 	report("router", "web, with its gateway at %s", router.Gateway.Addresses.V4())
 	group := cloud.Group("web", lab.Allow("tcp", webPort, "0.0.0.0/0"))
@@ -43,7 +43,7 @@ func buildWebTier(t lab.T, l *lab.Lab) *webTier {
 	}
 	tier.public = cloud.FloatingIP(balancer.PortID).Addr
 	report("floating IP", "%s, for the VIP", tier.public)
-	l.Resync(t)
+	l.CatchUp(t)
 	return tier
 }
 

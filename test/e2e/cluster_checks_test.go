@@ -38,7 +38,7 @@ func checkOnlyTLS(t *testing.T, from, server, bus *lab.Node) {
 // storedPorts returns a network's ports by their address, which no two may share.
 func storedPorts(t *testing.T, server *lab.Node, network *lab.Network) map[netip.Addr]string {
 	t.Helper()
-	client, err := server.Client(t.Context())
+	client, err := server.AdminClient(t.Context())
 	lab.Must(t, err)
 	stored := map[netip.Addr]string{}
 	for marker := ""; ; {

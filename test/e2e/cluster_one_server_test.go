@@ -18,7 +18,7 @@ import (
 
 func TestOneServer(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Options{Hosts: 2})
+	l := newLab(t, lab.Options{Hosts: 2})
 	server, cloud := l.Server(), l.Cloud(t)
 	network := cloud.Network("net", "10.0.0.0/24")
 	cloud.Workload("web", "h1", network)
@@ -45,10 +45,10 @@ func TestOneServer(t *testing.T) {
 func checkRestore(t *testing.T, l *lab.Lab, cloud *lab.Cloud, network *lab.Network) {
 	server, bound := l.Server(), lab.Fields{"binding:host_id": "h2"}
 	backup := server.Path("backup")
-	deleted := cloud.Port(network, bound)
+	deleted := cloud.AsAdmin().Port(network, bound)
 	server.Run(t, "neutrino", "backup", backup)
 	saved := storedPorts(t, server, network)
-	later := cloud.Port(network, bound)
+	later := cloud.AsAdmin().Port(network, bound)
 	cloud.Delete("ports/" + deleted.ID)
 	awaitAddresses(t, l, storedPorts(t, server, network), deleted.V4())
 

@@ -23,13 +23,13 @@ import (
 
 func TestTwoServers(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Options{Servers: 2, Hosts: 2})
+	l := newLab(t, lab.Options{Servers: 2, Hosts: 2})
 	cloud := l.Cloud(t)
 	network := cloud.Network("net", "10.0.0.0/16")
 	open := lab.Groups(cloud.OpenGroup())
 	client, web := cloud.Workload("client", "h1", network, open), cloud.Workload("web", "h2", network, open)
 	web.Serve(t, 80)
-	l.Resync(t)
+	l.CatchUp(t)
 
 	t.Run("the tools find the database", func(t *testing.T) {
 		for _, server := range l.Servers() {
@@ -68,7 +68,7 @@ func TestTwoServers(t *testing.T) {
 		lab.Must(t, l.Start(t.Context(), node))
 		lab.Must(t, l.Start(t.Context(), "server"))
 		lab.Must(t, l.Stop("server2"))
-		cloud.In(t).Port(network, lab.Fields{"binding:host_id": "h2"})
+		cloud.In(t).AsAdmin().Port(network, lab.Fields{"binding:host_id": "h2"})
 		awaitAddresses(t, l, storedPorts(t, l.Server(), network))
 		traffic.flows(t, "at the end")
 	})
@@ -146,7 +146,7 @@ func startPortWriters(t *testing.T, l *lab.Lab, network *lab.Network) *portWrite
 	w := &portWriters{stop: make(chan struct{}), acknowledged: map[netip.Addr]string{}}
 	var clients []*lab.Client
 	for _, server := range l.Servers() {
-		client, err := server.Client(t.Context())
+		client, err := server.AdminClient(t.Context())
 		lab.Must(t, err)
 		clients = append(clients, client)
 	}

@@ -45,6 +45,15 @@ func awaitLogged(t *testing.T, l *lab.Lab, unit, words string) {
 	})
 }
 
+// restartAgents has the agents read the lab's options again.
+func restartAgents(t *testing.T, l *lab.Lab, hosts ...string) {
+	t.Helper()
+	for _, host := range hosts {
+		lab.Must(t, l.Stop(host+"/agent"))
+		lab.Must(t, l.Start(t.Context(), host+"/agent"))
+	}
+}
+
 func awaitGauge(t *testing.T, host *lab.Node, name string, want int) {
 	t.Helper()
 	lab.Eventually(t, name, func() error { return exactly(int(host.Metrics(t).Sum(name)), want) })

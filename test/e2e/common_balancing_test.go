@@ -30,6 +30,13 @@ func outsideMember(subnetID string) lab.Fields {
 	return lab.Fields{"address": lab.RemoteAddr, "protocol_port": memberPort, "subnet_id": subnetID}
 }
 
+// addOutsideMember adds that machine by way of the public network, which only the admin may do, and returns its id.
+func addOutsideMember(cloud *lab.Cloud, balancer *lab.LoadBalancer, pool *lab.Pool) string {
+	id := cloud.AsAdmin().Create(pool.Path()+"/members", outsideMember(cloud.Public().Subnets[0])).ID()
+	balancer.AwaitActive()
+	return id
+}
+
 func checkShares(t *testing.T, client *lab.Node, call lab.Call, want map[string]int) {
 	t.Helper()
 	count := 0
@@ -85,6 +92,6 @@ func newWebTier(t *testing.T, l *lab.Lab, algorithm string) *webTier {
 		w.udp.Add(member, memberPort)
 	}
 	w.public = w.cloud.FloatingIP(w.balancer.PortID).Addr
-	l.Resync(t)
+	l.CatchUp(t)
 	return w
 }

@@ -10,12 +10,6 @@ import (
 	"neutrino/test/lab"
 )
 
-// openstack runs the stock client as the lab's admin, and returns what it prints.
-func openstack(t *testing.T, l *lab.Lab, command string) string {
-	t.Helper()
-	return l.Server().Run(t, append([]string{"openstack"}, strings.Fields(command)...)...)
-}
-
 // iproute runs ip with the words, each of which may hold several arguments.
 func iproute(t *testing.T, node *lab.Node, words ...string) string {
 	t.Helper()

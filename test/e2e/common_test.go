@@ -4,6 +4,8 @@ package e2e
 
 import (
 	"fmt"
+	"os"
+	"runtime/debug"
 	"testing"
 
 	"neutrino/test/lab"
@@ -15,11 +17,18 @@ const megabyte = 1 << 20
 // or echoPort, and none on discardPort.
 const vipPort, memberPort, echoPort, discardPort = 80, 8080, 7, 9
 
-// onBothHooks runs the test in a lab of each kind.
-func onBothHooks(t *testing.T, options lab.Options, test func(*testing.T, *lab.Lab)) {
-	for _, options.Hook = range []string{"xdp", "tc"} {
-		t.Run(options.Hook, func(t *testing.T) { test(t, lab.New(t, options)) })
-	}
+func TestMain(m *testing.M) {
+	// Most daemons and commands live for seconds, and would spend much of that collecting garbage.
+	debug.SetGCPercent(400)
+	os.Setenv("GOGC", "400")
+	m.Run()
+}
+
+// newLab starts a lab with small maps. The tests that also run on Linux 6.1 keep the default sizes.
+func newLab(t *testing.T, options lab.Options) *lab.Lab {
+	t.Helper()
+	options.SmallMaps = true
+	return lab.New(t, options)
 }
 
 func atLeast(got, want int) error {

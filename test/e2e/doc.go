@@ -3,5 +3,6 @@
 // time; the others run in parallel.
 //
 // A file's name starts with its topic. A topic's site file builds the lab that its cases
-// share, and the common files hold the helpers of several topics.
+// share, and the common files hold the helpers of several topics. Tests that are slow by
+// nature, and repeats at the TC hook or at a larger scale, also carry the tag long.
 package e2e

@@ -59,7 +59,7 @@ func numberDatagrams(t *testing.T, open held) (check func()) {
 }
 
 func (s *gatewaySite) testDrain(t *testing.T) {
-	neutrino, cloud := lab.Binary(t), s.cloud.In(t)
+	neutrino := lab.Binary(t)
 	open := s.connect(t)
 	checks := map[string]func(){}
 	var quiet connections
@@ -75,10 +75,10 @@ func (s *gatewaySite) testDrain(t *testing.T) {
 
 	s.Server().Run(t, neutrino, "drain", "h1")
 	lab.Must(t, announcedBy(t, s.Lab, s.moving(), "h2"))
-	awaitActive(t, s.Lab, cloud, s.router, "h2")
+	awaitActive(t, s.Lab, s.router, "h2")
 	quiet.survive(t)
 
-	lab.Must(t, cloud.Request(t.Context(), "PUT", "drains/h3", lab.Fields{}, nil))
+	lab.Must(t, s.Admin(t).Request(t.Context(), "PUT", "drains/h3", lab.Fields{}, nil))
 	for host, complaint := range map[string]string{"h2": "router " + s.router.ID, "h9": "has no L3"} {
 		if _, err := s.Server().Command(t.Context(), neutrino, "drain", host).Output(); err == nil || !strings.Contains(err.Error(), complaint) {
 			t.Errorf("draining %s gave %v, want a refusal with %q", host, err, complaint)

@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
-	"time"
 
 	"neutrino/test/lab"
 )
@@ -14,22 +13,25 @@ import (
 // A host that hears no change would go on announcing beside those that the server puts in its place.
 func TestAGatewayThatAloneHasLostTheServerStandsDown(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Options{Hosts: 2, AgentFlags: []string{"--hold-down", failoverHoldDown.String()}})
+	l := newLab(t, lab.Options{Hosts: 2, AgentFlags: []string{
+		// A host then counts as hearing the server for a second after each answer.
+		"--hold-down", failoverHoldDown.String(), "--outdated-after", "4.5s", "--report-interval", "200ms",
+	}})
 	l.ExpectDrops(t, strings.Fields(failoverDrops+" "+strayDrops)...)
 	cloud := l.Cloud(t)
 	network := cloud.Network("inside", "10.0.0.0/24")
 	gateway := []netip.Addr{cloud.Router("edge", network).Gateway.Addresses.V4()}
 	client := cloud.Workload("client", "h2", network, lab.Groups(cloud.OpenGroup()))
 	l.Outside().Serve(t, memberPort)
-	l.Resync(t)
+	l.CatchUp(t)
 	awaitAnnouncedBy(t, l, gateway, "h1")
 	var open connections
 	open.open(t, "by SNAT", client.Node, lab.RemoteAddr, memberPort, 1)
 
 	lab.Must(t, l.Partition(l.Node("h1"), l.Server()))
-	lab.EventuallyWithin(t, time.Minute+lab.Patience(), "h2 to take over", func() error { return announcedBy(t, l, gateway, "h2") })
+	awaitAnnouncedBy(t, l, gateway, "h2")
 	open.survive(t)
 	lab.Must(t, l.Rejoin(l.Node("h1"), l.Server()))
-	lab.EventuallyWithin(t, time.Minute+lab.Patience(), "h1 to take back", func() error { return announcedBy(t, l, gateway, "h1") })
+	awaitAnnouncedBy(t, l, gateway, "h1")
 	open.survive(t)
 }

@@ -19,12 +19,10 @@ import (
 	"neutrino/agent/gateway/liveness"
 	"neutrino/agent/hostnet"
 	"neutrino/control/model"
+	"neutrino/control/rpc"
 	"neutrino/loader"
 	"neutrino/test/lab"
 )
-
-// gatewayOutage is long enough for every timer and backoff in the agents to run out.
-const gatewayOutage = time.Minute
 
 // gatewayPair has the gateways h1 and h2, and a client on h3, which has no external link.
 type gatewayPair struct {
@@ -38,14 +36,16 @@ type gatewayPair struct {
 
 func TestFailoverPair(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Options{Hook: "tc", IPv6Underlay: true, NoExternal: []string{"h3"}, AgentFlags: []string{"--hold-down", failoverHoldDown.String()}})
+	l := newLab(t, lab.Options{Hook: "tc", IPv6Underlay: true, NoExternal: []string{"h3"}, AgentFlags: []string{
+		"--hold-down", failoverHoldDown.String(), "--outdated-after", "9s", "--report-interval", "1s",
+	}})
 	l.ExpectDrops(t, strings.Fields(failoverDrops+" "+strayDrops)...)
 	p := gatewayPair{Lab: l, cloud: l.Cloud(t), h1: l.Node("h1"), h2: l.Node("h2")}
 	p.network = p.cloud.Network("pair", "10.0.0.0/24")
 	p.router = p.cloud.Router("pair", p.network)
 	p.client = p.cloud.Workload("client", "h3", p.network, lab.Groups(p.cloud.OpenGroup()))
 	l.Outside().Serve(t, memberPort)
-	l.Resync(t)
+	l.CatchUp(t)
 	for _, test := range []struct {
 		name string
 		run  func(gatewayPair, *testing.T)
@@ -128,17 +128,22 @@ func (p gatewayPair) testForgery(t *testing.T) {
 func (p gatewayPair) testFlapping(t *testing.T) {
 	var open connections
 	open.open(t, "by SNAT", p.client.Node, lab.RemoteAddr, memberPort, 1)
+	setHoldDown := func(holdDown time.Duration) {
+		p.Options.HostFlags = map[string][]string{"h1": {"--hold-down", holdDown.String()}}
+		restartAgents(t, p.Lab, "h1")
+	}
+	// However slow the machine, every check below falls within this hold-down.
+	setHoldDown(time.Hour)
 	for range 5 {
 		lab.Must(t, p.Cut("h1"))
 		awaitStanding(t, p.h1, loader.StateUnlinked)
 		p.await(t, "h2")
-		mended := time.Now()
 		lab.Must(t, p.Mend("h1"))
 		awaitStanding(t, p.h1, loader.StateWaiting)
-		if err := p.announcedBy(t, "h2"); err != nil && time.Since(mended) < failoverHoldDown {
-			t.Fatalf("within the hold-down, %v", err)
-		}
+		awaitPeerState(t, p.h2, "h1", "waiting")
+		lab.Must(t, p.announcedBy(t, "h2"))
 	}
+	setHoldDown(failoverHoldDown)
 	p.await(t, "h1")
 	open.survive(t)
 }
@@ -148,15 +153,18 @@ func (p gatewayPair) testBothDie(t *testing.T) {
 	open.open(t, "by SNAT", p.client.Node, lab.RemoteAddr, memberPort, 1)
 	lab.Must(t, p.Cut("h1"))
 	open.survive(t)
-	awaitActive(t, p.Lab, p.cloud, p.router, "h2")
+	awaitActive(t, p.Lab, p.router, "h2")
 	lab.Must(t, p.Cut("h2"))
 	p.await(t)
-	time.Sleep(gatewayOutage)
+	// The agents take longer to give up on the bus than any timer of their gateways runs.
+	for _, host := range []*lab.Node{p.h1, p.h2} {
+		awaitLogged(t, p.Lab, host.Name+"/agent", "stale connection")
+	}
 	lab.Must(t, errors.Join(p.Mend("h2"), p.Mend("h1")))
 	open.survive(t)
 	awaitStanding(t, p.h1, loader.StateFit)
 	p.await(t, "h1")
-	awaitActive(t, p.Lab, p.cloud, p.router, "h1")
+	awaitActive(t, p.Lab, p.router, "h1")
 }
 
 func (p gatewayPair) testLostAnnouncement(t *testing.T) {
@@ -165,7 +173,7 @@ func (p gatewayPair) testLostAnnouncement(t *testing.T) {
 	from.Serve(t, memberPort)
 	to.Serve(t, memberPort)
 	floating := p.cloud.FloatingIP(from.ID)
-	p.Resync(t)
+	p.CatchUp(t)
 	p.Outside().Reach(t, lab.UDP(floating.Addr, memberPort))
 	speaksFor := speakingFor(floating.Addr)
 
@@ -181,7 +189,7 @@ func (p gatewayPair) testLostAnnouncement(t *testing.T) {
 		}
 		return nil
 	})
-	p.Resync(t)
+	p.CatchUp(t)
 	oldWire := p.h1.Wire(t, p.h1.ExternalLink())
 	iproute(t, p.Outside(), "neigh flush", floating.Addr.String())
 	if server := p.Outside().MustEcho(t, lab.UDP(floating.Addr, memberPort), 16).Server; server != "to" || len(oldWire.Frames(speaksFor)) > 0 {
@@ -196,16 +204,26 @@ func (p gatewayPair) testProberReturns(t *testing.T) {
 	pool.Monitor("TCP", lab.Fields{"max_retries_down": 2, "max_retries": 2})
 	p.cloud.Await(members[0], "operating_status", "ONLINE")
 	verdictIs := func(want int) error { return exactly(int(p.h1.Metrics(t).Sum("neutrino_lb_member_healthy")), want) }
-	lab.Must(t, verdictIs(1))
+	lab.Eventually(t, "the first verdict", func() error { return verdictIs(1) })
+	p.CatchUp(t)
+	reports := func() int {
+		return int(p.h1.Metrics(t).By("neutrino_agent_calls_total", "verb")[rpc.UpdateStatus.Verb])
+	}
+	before := reports()
 	lab.Must(t, p.Cut("h1"))
 	lab.Eventually(t, "the member to seem dead", func() error { return verdictIs(0) })
 	time.Sleep(2 * time.Second) // a shorter outage cannot be told from a slow server
 	lab.Must(t, p.Mend("h1"))
-	p.h1.Resync(t)
+	p.CatchUp(t, p.h1)
 	lab.Eventually(t, "the member to seem well", func() error {
 		if status := p.cloud.Get(members[0])["operating_status"]; status != "ONLINE" {
 			t.Fatalf("the member, which is well, is %v", status)
 		}
 		return verdictIs(1)
 	})
+	// Polling may miss a short ERROR, which would take one report to set and another to clear.
+	p.CatchUp(t, p.h1)
+	if sent := reports() - before; sent > 1 {
+		t.Errorf("h1 sent %d status reports, so it blamed the member for a while", sent)
+	}
 }

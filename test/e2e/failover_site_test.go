@@ -36,7 +36,7 @@ type gatewaySite struct {
 
 func newGatewaySite(t *testing.T) *gatewaySite {
 	t.Helper()
-	l := lab.New(t, lab.Options{Hosts: 4, NoExternal: []string{"h4"}, AgentFlags: []string{"--hold-down", failoverHoldDown.String()}})
+	l := newLab(t, lab.Options{Hosts: 4, NoExternal: []string{"h4"}, AgentFlags: []string{"--hold-down", failoverHoldDown.String()}})
 	l.ExpectDrops(t, strings.Fields(failoverDrops)...)
 	cloud := l.Cloud(t)
 	s := &gatewaySite{Lab: l, cloud: cloud}
@@ -65,7 +65,7 @@ func newGatewaySite(t *testing.T) *gatewaySite {
 	s.frontIP = cloud.FloatingIP(private.PortID).Addr
 	l.Outside().Serve(t, memberPort)
 	lab.Must(t, l.Outside().AddRoute(netip.MustParsePrefix("fd00::/16"), s.router.Gateway.Addresses.V6()))
-	l.Resync(t)
+	l.CatchUp(t)
 	return s
 }
 
@@ -121,6 +121,12 @@ func awaitStanding(t *testing.T, host *lab.Node, want loader.HAState) {
 		}
 		return nil
 	})
+}
+
+// awaitPeerState waits until a host has heard that a peer is in this HA state.
+func awaitPeerState(t *testing.T, host *lab.Node, peer, want string) {
+	t.Helper()
+	awaitStatus(t, host, host.Name+" to hear that "+peer+" is "+want, fmt.Sprintf(`{"host":%q,"physical_network":"public","standing":%q`, peer, want))
 }
 
 // awaitStoppedPeer waits until the host has noticed that some peer's agent is away.
@@ -186,11 +192,12 @@ func (s *gatewaySite) connect(t *testing.T) (c connections) {
 }
 
 // awaitActive waits for the router's ha_state, which must not be ahead of the host's maps.
-func awaitActive(t *testing.T, l *lab.Lab, cloud *lab.Cloud, router *lab.Router, host string) {
+func awaitActive(t *testing.T, l *lab.Lab, router *lab.Router, host string) {
 	t.Helper()
+	admin := l.Admin(t)
 	lab.Eventually(t, host+" to be called active", func() error {
 		var listed struct{ Agents []lab.Fields }
-		if err := cloud.Request(t.Context(), "GET", "routers/"+router.ID+"/l3-agents", nil, &listed); err != nil {
+		if err := admin.Request(t.Context(), "GET", "routers/"+router.ID+"/l3-agents", nil, &listed); err != nil {
 			return err
 		}
 		for _, agent := range listed.Agents {

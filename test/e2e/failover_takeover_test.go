@@ -110,7 +110,7 @@ func (s *gatewaySite) testStandbyWithoutAgent(t *testing.T) {
 	lab.Must(t, s.Cut("h1"))
 	open.survive(t)
 	s.awaitAnnouncer(t, "h3")
-	awaitActive(t, s.Lab, s.cloud.In(t), s.router, "h3")
+	awaitActive(t, s.Lab, s.router, "h3")
 	lab.Must(t, s.Mend("h1"))
 	lab.Must(t, s.Start(t.Context(), "h2/agent"))
 	s.awaitAnnouncer(t, "h1")

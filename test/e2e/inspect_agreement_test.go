@@ -190,7 +190,7 @@ func (s *inspectedSite) randomGroups(t *testing.T, dice *rand.Rand) {
 		cloud.Update("ports/"+workload.ID, lab.Groups([][]string{groups[:1], groups[1:2], groups[1:], groups}[i]...))
 		t.Cleanup(func() { s.cloud.Update("ports/"+workload.ID, lab.Groups(s.open)) })
 	}
-	s.Resync(t)
+	s.CatchUp(t)
 }
 
 func (s *inspectedSite) randomPacket(dice *rand.Rand, sourcePort uint16) (*lab.Node, realPacket) {

@@ -109,7 +109,7 @@ func (s *inspectedSite) testDrops(t *testing.T) {
 	// The watch is free again. What came out of a tunnel is named too, and a tenant's name cannot reach the terminal raw.
 	s.cloud.Update("ports/"+s.cache.ID, lab.Fields{"name": "cache\x1b[2J", "security_groups": []string{}})
 	defer s.cloud.Update("ports/"+s.cache.ID, lab.Fields{"name": "cache", "security_groups": []string{s.open}})
-	s.Resync(t)
+	s.CatchUp(t)
 	watching = startFollower(t, h1, "neutrino drops --duration 1m --address :4302")
 	nextLine(t, watching.errs)
 	realPacket{"udp", netip.AddrPortFrom(s.db.V4(), 4302), netip.AddrPortFrom(s.cache.V4(), 53), 100}.send(t, s.db.Node)
@@ -198,7 +198,7 @@ func (s *inspectedSite) testStatus(t *testing.T) {
 
 // testWithoutAgents is last, since it leaves them stopped.
 func (s *inspectedSite) testWithoutAgents(t *testing.T) {
-	s.Resync(t)
+	s.CatchUp(t)
 	for _, host := range s.Hosts() {
 		lab.Must(t, s.Stop(host.Name+"/agent"))
 	}

@@ -56,7 +56,7 @@ func TestInspection(t *testing.T) {
 }
 
 func newInspectedSite(t *testing.T) *inspectedSite {
-	s := &inspectedSite{Lab: lab.New(t, lab.Options{NoExternal: []string{"h3"}, ServerFlags: []string{"--snat-ports", "2048-2559"}})}
+	s := &inspectedSite{Lab: newLab(t, lab.Options{NoExternal: []string{"h3"}, ServerFlags: []string{"--snat-ports", "2048-2559"}})}
 	// Dropping is what these tests are about, and each checks the reason itself.
 	s.ExpectDrops(t, slices.DeleteFunc(loader.DropReasons(), func(reason string) bool { return reason == "internal_error" || reason == "malformed" })...)
 	s.cloud = s.Cloud(t)
@@ -72,7 +72,7 @@ func newInspectedSite(t *testing.T) *inspectedSite {
 	s.webPublic, s.shopPublic = s.cloud.FloatingIP(s.web.ID).Addr, s.cloud.FloatingIP(s.shop.PortID).Addr
 	s.guardBack()
 	lab.Must(t, s.Outside().AddRoute(netip.MustParsePrefix("fd00::/16"), s.router.Gateway.Addresses.V6()))
-	s.Resync(t)
+	s.CatchUp(t)
 	s.Outside().Serve(t, memberPort)
 	for _, workload := range s.workloads() {
 		workload.Serve(t, memberPort)

@@ -49,31 +49,32 @@ func (s *inspectedSite) testJourneys(t *testing.T) {
 	t.Run("a relayed member", func(t *testing.T) {
 		cloud := s.cloud.In(t)
 		proxy := cloud.LoadBalancer("proxy", s.front.Subnets[0])
-		proxy.Listen("TCP", vipPort, "ROUND_ROBIN").Replace(outsideMember(cloud.Public().Subnets[0]))
+		addOutsideMember(cloud, proxy, proxy.Listen("TCP", vipPort, "ROUND_ROBIN"))
 		seen := s.app.Reach(t, lab.TCP(proxy.VIP, vipPort)).Peer.Addr()
 		wantWords(t, s.traceByCommand(t, "h2", "--from app --to proxy:80"),
 			"picks by turn", "relayed to member 198.51.100.7:8080", fmt.Sprintf("onto network public as tcp %s:", seen))
 	})
 	t.Run("to another tenant, by a gateway host", func(t *testing.T) {
-		cloud, printed := s.cloud.In(t), ""
+		cloud, printed := s.Project(t, "foreign"), ""
 		network := cloud.Network("foreign", "10.0.0.0/24")
 		cloud.Router("foreign", network)
+		open := lab.Groups(cloud.OpenGroup())
 		// One of the two is not on the gateway host, which then passes the packet on.
 		for _, host := range []string{"h1", "h2"} {
-			stranger := s.workload(t, "stranger-"+host, host, network)
+			stranger := cloud.Workload("stranger-"+host, host, network, open)
 			public := cloud.FloatingIP(stranger.ID).Addr
-			s.Resync(t)
+			s.CatchUp(t)
 			printed += s.traceByCommand(t, "h3", "--from db --to %s:22", public)
 		}
 		wantWords(t, printed, "port stranger-h1 gets tcp", "port stranger-h2 gets tcp")
 	})
 	t.Run("a VLAN network", func(t *testing.T) {
 		cloud := s.cloud.In(t)
-		vlan := cloud.NetworkWith(lab.Fields{
+		vlan := cloud.AsAdmin().NetworkWith(lab.Fields{
 			"name": "rack", "provider:network_type": "vlan", "provider:physical_network": "public", "provider:segmentation_id": 42,
 		}, "10.42.0.0/24")
 		left, right := s.workload(t, "left", "h1", vlan), s.workload(t, "right", "h2", vlan)
-		s.Resync(t)
+		s.CatchUp(t)
 		right.Serve(t, memberPort)
 		left.Reach(t, lab.TCP(right.V4(), memberPort))
 		wantWords(t, s.traceByCommand(t, "h1", "--from left --to right:8080"), "onto network rack", "Open vSwitch switches it", "port right gets tcp")
@@ -96,7 +97,7 @@ func (s *inspectedSite) testMisconfigurations(t *testing.T) {
 	deadMember := dead.Add(s.app, 9)
 	dead.Monitor("TCP")
 	cloud.Await(dead.MemberPath(deadMember), "operating_status", "ERROR")
-	s.Resync(t)
+	s.CatchUp(t)
 
 	// dropped checks the trace's words, and that `drops` then counts a real packet under the same reason.
 	dropped := func(t *testing.T, printed string, host, reason string, send func(), words ...string) {
@@ -122,7 +123,7 @@ func (s *inspectedSite) testMisconfigurations(t *testing.T) {
 		if remedy == nil {
 			t.Fatal("the remedy has no command")
 		}
-		openstack(t, s.Lab, remedy[1])
+		s.cloud.In(t).OpenStack(remedy[1])
 		s.web.Reach(t, lab.TCP(closed.V4(), memberPort))
 	})
 	t.Run("firewall deny", func(t *testing.T) {
@@ -140,14 +141,14 @@ func (s *inspectedSite) testMisconfigurations(t *testing.T) {
 	})
 	t.Run("no gateway host", func(t *testing.T) {
 		cloud := s.cloud.In(t)
-		far := cloud.NetworkWith(lab.Fields{
+		far := s.Admin(t).NetworkWith(lab.Fields{
 			"name": "far", "router:external": true, "provider:network_type": "flat", "provider:physical_network": "elsewhere",
 		}, "192.0.2.0/24")
 		inside := cloud.Network("stranded", "10.0.7.0/24")
 		router := cloud.Create("routers", lab.Fields{"name": "stranded", "external_gateway_info": lab.Fields{"network_id": far.ID}})
 		cloud.Put("routers/"+router.ID()+"/add_router_interface", lab.Fields{"subnet_id": inside.Subnets[0]})
 		stranded := s.workload(t, "stranded", "h3", inside)
-		s.Resync(t)
+		s.CatchUp(t)
 		dropped(t, s.traceByCommand(t, "h3", "--from stranded --to %s:80", lab.RemoteAddr), "h3", "no_gateway",
 			sends(t, stranded.Node, syn(stranded, lab.RemoteAddr, 80)), "router stranded has no gateway host")
 	})

@@ -123,7 +123,7 @@ func remoteGroup(t *testing.T, c *l2Case) {
 	member.MustEcho(t, call.Via(pair, 0), 100)
 	c.denied(joiner, server, call)
 
-	// No full sync is asked for from here on.
+	// From here on, casts alone must bring each change.
 	c.Update("ports/"+joiner.ID, lab.Groups(clients))
 	joiner.Reach(t, call)
 	c.cutsOff(member, server, func() { c.Update("ports/"+member.ID, lab.Groups(c.Group("other"))) })

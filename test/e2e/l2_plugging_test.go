@@ -86,7 +86,7 @@ func liveMigration(t *testing.T, c *l2Case) {
 	}
 	lab.Must(t, c.lab.Unplug(t.Context(), ends.b.Name))
 	ends.a.Reach(t, call)
-	c.Await("ports/"+ends.b.ID, "binding:host_id", h3.Name)
+	c.AsAdmin().Await("ports/"+ends.b.ID, "binding:host_id", h3.Name)
 	c.Await("ports/"+ends.b.ID, "status", "ACTIVE")
 }
 
@@ -159,7 +159,7 @@ func pluggedWhileStopped(t *testing.T, c *l2Case) {
 	network := c.Network("net", "10.0.0.0/24")
 	resident, witness := c.server("resident", "h1", network, open), c.server("witness", "h1", network, open)
 	// All of a provider port's traffic crosses Open vSwitch, so it would notice a gap in the flows.
-	onTheWire := c.server("wired", "h1", c.Public(), open)
+	onTheWire := c.publicServer("wired", "h1", open)
 	latePort, tapPort := c.Port(network, open), c.Port(network, open)
 	late, plugLate := c.prepareToPlug("late", h1, latePort)
 	stream := startStream(t, c.lab.Outside(), lab.UDP(onTheWire.V4(), echoPort))

@@ -14,31 +14,29 @@ import (
 	"neutrino/test/lab"
 )
 
-func TestProviderNetworks(t *testing.T) {
+func TestProviderNetworks(t *testing.T) { testProviderNetworks(t, "xdp") }
+
+func testProviderNetworks(t *testing.T, hook string) {
 	t.Parallel()
-	for _, hook := range []string{"xdp", "tc"} {
-		t.Run(hook, func(t *testing.T) {
-			s := newL2Lab(t, lab.Options{Hosts: 2, Hook: hook})
-			// First, or the next case's closed port would count this one's broadcasts as denied.
-			s.run("VLANs", taggedNetworks)
-			s.run("flat", flatNetwork)
-			s.run("the physical switch follows a port that moves", providerPortMoves)
-			s.run("a host without the physical network says so", unmappedNetwork)
-		})
-	}
+	s := newL2Lab(t, lab.Options{Hosts: 2, Hook: hook})
+	// First, or the next case's closed port would count this one's broadcasts as denied.
+	s.run("VLANs", taggedNetworks)
+	s.run("flat", flatNetwork)
+	s.run("the physical switch follows a port that moves", providerPortMoves)
+	s.run("a host without the physical network says so", unmappedNetwork)
 }
 
 func (c *l2Case) vlanNetwork(vlan uint16) *lab.Network {
 	c.t.Helper()
-	return c.NetworkWith(lab.Fields{
+	return c.AsAdmin().NetworkWith(lab.Fields{
 		"provider:network_type": "vlan", "provider:physical_network": "public", "provider:segmentation_id": vlan,
 	}, "192.0.2.0/24")
 }
 
 func flatNetwork(t *testing.T, c *l2Case) {
 	outside, h1 := c.lab.Outside(), c.lab.Node("h1")
-	a := c.server("a", "h1", c.Public(), lab.Groups(c.OpenGroup()))
-	b := c.server("b", "h2", c.Public(), lab.Groups(c.Group("closed")))
+	a := c.publicServer("a", "h1", lab.Groups(c.OpenGroup()))
+	b := c.publicServer("b", "h2", lab.Groups(c.Group("closed")))
 	outside.Serve(t, echoPort)
 	c.settle()
 	for _, to := range []netip.Addr{a.V4(), a.V6()} {
@@ -63,7 +61,7 @@ func taggedNetworks(t *testing.T, c *l2Case) {
 	open, redNetwork := lab.Groups(c.OpenGroup()), c.vlanNetwork(red)
 	a, b := c.server("a", "h1", redNetwork, open, lab.At("192.0.2.10")), c.server("b", "h2", redNetwork, open)
 	twin := c.server("twin", "h1", c.vlanNetwork(blue), withoutPortSecurity, lab.At("192.0.2.10"))
-	flat := c.server("flat", "h1", c.Public(), withoutPortSecurity)
+	flat := c.publicServer("flat", "h1", withoutPortSecurity)
 	c.settle()
 	wire, seen := c.machine("wire", lab.External).Capture(t, "eth0"), a.Capture(t, "eth0")
 	others := map[uint16]*lab.Capture{blue: twin.Capture(t, "eth0"), 0: flat.Capture(t, "eth0")}
@@ -101,9 +99,8 @@ func taggedNetworks(t *testing.T, c *l2Case) {
 }
 
 func providerPortMoves(t *testing.T, c *l2Case) {
-	public := c.Public()
 	// With no IPv6 the workload says nothing by itself, as a guest that has been migrated does not.
-	w := c.server("w", "h1", public, lab.Groups(c.OpenGroup()), lab.Fields{"fixed_ips": []lab.Fields{{"subnet_id": c.ipv4Subnet(public)}}})
+	w := c.publicServer("w", "h1", lab.Groups(c.OpenGroup()), lab.Fields{"fixed_ips": []lab.Fields{{"subnet_id": c.Public().Subnets[0]}}})
 	lab.Must(t, w.Sysctl("net/ipv6/conf/default/disable_ipv6", "1"))
 	call := lab.UDP(w.V4(), echoPort)
 	c.lab.Outside().MustEcho(t, call, 100)
@@ -114,14 +111,10 @@ func providerPortMoves(t *testing.T, c *l2Case) {
 }
 
 func unmappedNetwork(t *testing.T, c *l2Case) {
-	h1, port := c.lab.Node("h1"), c.Port(c.NetworkWith(lab.Fields{"provider:network_type": "flat", "provider:physical_network": "elsewhere"}))
+	h1, port := c.lab.Node("h1"), c.Port(c.AsAdmin().NetworkWith(lab.Fields{"provider:network_type": "flat", "provider:physical_network": "elsewhere"}))
 	h1.Run(t, "neutrino", "plug", port.ID, "--tap", "stranded", "--no-wait")
 	c.Await("ports/"+port.ID, "status", "ERROR")
 	if status := neutrinoFails(t, h1, "status"); !strings.Contains(status, `no link to physical network "elsewhere"`) {
 		t.Errorf("the status does not give the reason:\n%s", status)
 	}
-}
-
-func (c *l2Case) ipv4Subnet(network *lab.Network) string {
-	return c.List("subnets?ip_version=4&network_id=" + network.ID)[0].ID()
 }

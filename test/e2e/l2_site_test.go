@@ -16,13 +16,12 @@ import (
 type l2Lab struct {
 	t     *testing.T
 	lab   *lab.Lab
-	cloud *lab.Cloud
 	cases int
 }
 
 func newL2Lab(t *testing.T, options lab.Options) *l2Lab {
-	l := lab.New(t, options)
-	return &l2Lab{t: t, lab: l, cloud: l.Cloud(t)}
+	l := newLab(t, options)
+	return &l2Lab{t: t, lab: l}
 }
 
 // l2Case is one subtest, with a project of its own.
@@ -38,14 +37,24 @@ func (s *l2Lab) run(name string, test func(*testing.T, *l2Case)) {
 	s.t.Run(name, func(t *testing.T) {
 		s.lab.ExpectDrops(t)
 		suffix := fmt.Sprint(s.cases)
-		test(t, &l2Case{Cloud: s.cloud.In(t).Project("case" + suffix), t: t, lab: s.lab, suffix: suffix})
+		test(t, &l2Case{Cloud: s.lab.Project(t, "case"+suffix), t: t, lab: s.lab, suffix: suffix})
 	})
 }
 
 // server plugs a workload that answers on echoPort.
 func (c *l2Case) server(name, host string, network *lab.Network, extra ...lab.Fields) *lab.Workload {
 	c.t.Helper()
-	w := c.Workload(name+c.suffix, host, network, extra...)
+	return c.serve(c.Workload(name+c.suffix, host, network, extra...))
+}
+
+// publicServer is server on the external network, where only the admin may create a port.
+func (c *l2Case) publicServer(name, host string, extra ...lab.Fields) *lab.Workload {
+	c.t.Helper()
+	return c.serve(c.AsAdmin().Workload(name+c.suffix, host, c.Public(), extra...))
+}
+
+func (c *l2Case) serve(w *lab.Workload) *lab.Workload {
+	c.t.Helper()
 	silenceAtEnd(c.t, w.Node)
 	w.Serve(c.t, echoPort)
 	return w
@@ -64,7 +73,7 @@ func (c *l2Case) machine(name string, segment lab.Segment, addresses ...netip.Pr
 // settle returns when every host has applied all changes so far, and knows the way to its peers.
 func (c *l2Case) settle() {
 	c.t.Helper()
-	c.lab.Resync(c.t)
+	c.lab.CatchUp(c.t)
 	for _, host := range c.lab.Hosts() {
 		// Open vSwitch brings its cache into line with new flows in its own time.
 		host.Run(c.t, "ovs-appctl", "revalidator/purge")

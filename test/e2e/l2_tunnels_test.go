@@ -151,7 +151,7 @@ func (e tunnelEnds) checkKernelPeer(t *testing.T, c *l2Case) {
 	}[model.TunnelType(options.TunnelType)]
 	for _, command := range append(commands,
 		fmt.Sprintf("address add %s/%d dev %s nodad", h2.TunnelAddr(), bits, underlay),
-		fmt.Sprintf("link add tunnel address %s mtu %d up type "+device+" remote %s", e.b.MAC, e.network.MTU, e.network.Segment, h1.TunnelAddr()),
+		fmt.Sprintf("link add tunnel address %s mtu %d up type "+device+" remote %s", e.b.MAC, e.network.MTU, c.SegmentationID(e.network), h1.TunnelAddr()),
 		fmt.Sprintf("address add %s/24 dev tunnel", e.b.V4()),
 		fmt.Sprintf("address add %s/64 dev tunnel nodad", e.b.V6()),
 	) {

@@ -38,7 +38,7 @@ func TestKernelGREAtClsact(t *testing.T) {
 		lab.Eventually(t, "the agent to remove its own link to the NIC", func() error {
 			return exactly(len(strings.Fields(h1.Run(t, "ovs-vsctl", "list-ports", "br-public"))), 2)
 		})
-		w := c.server("w", "h1", c.Public(), lab.Groups(c.OpenGroup()))
+		w := c.publicServer("w", "h1", lab.Groups(c.OpenGroup()))
 		c.lab.Outside().MustEcho(t, lab.TCP(w.V4(), echoPort), 100_000)
 	})
 	s.run("the kernel's gretap answers", func(t *testing.T, c *l2Case) {

@@ -1,4 +1,4 @@
-//go:build root
+//go:build root && long
 
 package e2e
 
@@ -12,20 +12,25 @@ import (
 
 func TestL3WithTheStockClient(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Options{Hosts: 2})
+	l := newLab(t, lab.Options{Hosts: 2})
 	s := &routedSite{Lab: l, cloud: l.Cloud(t)}
 	s.open = lab.Groups(s.cloud.OpenGroup())
 	s.front, s.back = s.cloud.Network("front", "10.0.0.0/24"), s.cloud.Network("back", "10.0.1.0/24")
 	a, b, outside := s.serving(t, "a", "h1", s.front), s.serving(t, "b", "h2", s.back), l.Outside()
 	outside.Serve(t, memberPort)
+	runAs := func(user *lab.Cloud, command string) {
+		t.Helper()
+		user.OpenStack(command)
+		l.CatchUp(t)
+	}
 	run := func(command string) {
 		t.Helper()
-		openstack(t, l, command)
-		l.Resync(t)
+		runAs(s.cloud, command)
 	}
+	admin := l.Admin(t) // Only the admin chooses a public address, or turns SNAT off.
 	snat, floating, hidden := netip.MustParseAddr("203.0.113.50"), netip.MustParseAddr("203.0.113.60"), netip.MustParseAddr("172.16.0.7")
 
-	s.router = &lab.Router{ID: openstack(t, l, "router create edge -f value -c id")}
+	s.router = &lab.Router{ID: s.cloud.OpenStack("router create edge -f value -c id")}
 	run("router add subnet edge " + s.front.Subnets[0])
 	run("router add subnet edge " + s.back.Subnets[0])
 	echoAs(t, a.Node, b.V4(), a.V4())
@@ -34,12 +39,12 @@ func TestL3WithTheStockClient(t *testing.T) {
 
 	iproute(t, b.Node, "address add", hidden.String(), "dev lo")
 	s.cloud.Update("ports/"+b.ID, addressPairs(hidden))
-	run("router set edge --external-gateway public --fixed-ip ip-address=" + snat.String() +
-		" --route destination=172.16.0.0/24,gateway=" + b.V4().String())
+	runAs(admin, "router set edge --external-gateway public --fixed-ip ip-address="+snat.String()+
+		" --route destination=172.16.0.0/24,gateway="+b.V4().String())
 	echoAs(t, a.Node, lab.RemoteAddr, snat)
 	echoAs(t, a.Node, hidden, a.V4())
 
-	run("floating ip create public --port a --floating-ip-address " + floating.String())
+	runAs(admin, "floating ip create public --project "+s.cloud.ProjectID+" --port a --floating-ip-address "+floating.String())
 	echoAs(t, a.Node, lab.RemoteAddr, floating)
 	echoAs(t, outside, floating, lab.GatewayAddr)
 	// Outside may still send to h1, until it hears h2's announcement.
@@ -67,7 +72,7 @@ func TestL3WithTheStockClient(t *testing.T) {
 	echoAs(t, b.Node, lab.RemoteAddr, snat)
 
 	lab.Must(t, outside.AddRoute(netip.MustParsePrefix("10.0.0.0/16"), snat))
-	run("router set edge --external-gateway public --disable-snat")
+	runAs(admin, "router set edge --external-gateway public --disable-snat")
 	echoAs(t, b.Node, lab.RemoteAddr, b.V4())
 	run("router set edge --disable")
 	a.Blocked(t, lab.UDP(b.V4(), memberPort))

@@ -10,7 +10,7 @@ import (
 	"neutrino/test/lab"
 )
 
-// firewall guards the router's ports on a network until the test ends, and returns the group's path.
+// firewall guards the router's ports on a network, and returns the group's path.
 func (s *routedSite) firewall(t *testing.T, network *lab.Network, ingress, egress string) string {
 	t.Helper()
 	ports := []string{s.routerPort(t, network.Subnets[0])}
@@ -20,10 +20,6 @@ func (s *routedSite) firewall(t *testing.T, network *lab.Network, ingress, egres
 	path := "fwaas/firewall_groups/" + s.cloud.Create("fwaas/firewall_groups",
 		lab.Fields{"ingress_firewall_policy_id": ingress, "egress_firewall_policy_id": egress, "ports": ports}).ID()
 	s.cloud.Await(path, "status", "ACTIVE")
-	t.Cleanup(func() {
-		s.cloud.Update(path, lab.Fields{"ports": []string{}})
-		s.Resync(t)
-	})
 	return path
 }
 
@@ -51,7 +47,7 @@ func (s *routedSite) testFirewalls(t *testing.T) {
 	back := s.firewall(t, s.back, firewallPolicy(s.cloud,
 		rule("deny", "udp", "9003"), rule("reject", "udp", "9004"), rule("reject", "tcp", "9004"),
 		rule("allow", "udp", "8080:9004"), rule("allow", "tcp", "8080:9004")), nothing)
-	s.Resync(t)
+	s.CatchUp(t)
 
 	// denied sends one datagram, which the host must drop before the server sees it.
 	denied := func(host, from *lab.Node, to netip.Addr, port uint16) {
@@ -102,7 +98,7 @@ func (s *routedSite) testFirewalls(t *testing.T) {
 
 	s.cloud.Update(back, lab.Fields{"admin_state_up": false})
 	s.cloud.Await(back, "status", "DOWN")
-	s.Resync(t)
+	s.CatchUp(t)
 	denied(h1, s.one.Node, s.deep.V4(), memberPort)
 	for _, capture := range captures {
 		heardNone(t, "a server", capture, arriving("forbidden"))

@@ -15,6 +15,21 @@ import (
 	"neutrino/test/lab"
 )
 
+func TestNAT(t *testing.T) { testNAT(t, "xdp") }
+
+func testNAT(t *testing.T, hook string) {
+	t.Parallel()
+	l := newRoutedLab(t, lab.Options{Hook: hook})
+	l.run(t, "translation", (*routedSite).testTranslation)
+	l.run(t, "other protocols", (*routedSite).testOtherProtocols)
+	l.run(t, "floating IPs from inside", (*routedSite).testHairpin)
+	l.run(t, "a floating IP moves", (*routedSite).testFloatingIPMoves)
+	l.run(t, "one source port on three hosts", (*routedSite).testSameSourcePort)
+	l.run(t, "SNAT blocks grow ahead of need", (*routedSite).testBlocksGrow)
+	l.run(t, "SNAT disabled", (*routedSite).testWithoutSNAT)
+	l.run(t, "closed ports", (*routedSite).testClosedPorts)
+}
+
 func (s *routedSite) testTranslation(t *testing.T) {
 	watchForTenantAddresses(t, s.Lab)
 	for _, c := range s.outbound(lab.RemoteAddr) {
@@ -108,7 +123,7 @@ func (s *routedSite) testFloatingIPMoves(t *testing.T) {
 	count := func(host string, gratuitous bool) int {
 		return len(wires[host].Frames(claiming(address, gratuitous)))
 	}
-	// No full sync is asked for: casts alone bring each change, and ACTIVE means that it works.
+	// Casts alone bring each change, and ACTIVE means that it works.
 	associate := func(workload *lab.Workload) {
 		t.Helper()
 		s.cloud.Update(path, lab.Fields{"port_id": workload.ID})
@@ -125,7 +140,7 @@ func (s *routedSite) testFloatingIPMoves(t *testing.T) {
 		})
 	}
 	answers := func() (h1, h2 int) {
-		s.Resync(t)
+		s.CatchUp(t)
 		wires["h1"].Reset()
 		wires["h2"].Reset()
 		iproute(t, outside, "neighbour flush to", address.String())
@@ -160,7 +175,7 @@ func (s *routedSite) testFloatingIPMoves(t *testing.T) {
 
 	associate(s.one)
 	s.cloud.Delete(path)
-	s.Resync(t)
+	s.CatchUp(t)
 	outside.Blocked(t, call)
 	echoAs(t, s.one.Node, lab.RemoteAddr, s.snatIP())
 }

@@ -20,6 +20,18 @@ import (
 	"neutrino/test/lab"
 )
 
+func TestPacketSizes(t *testing.T) { testPacketSizes(t, "xdp") }
+
+func testPacketSizes(t *testing.T, hook string) {
+	t.Parallel()
+	l := newRoutedLab(t, lab.Options{Hook: hook})
+	l.run(t, "path MTU outside", (*routedSite).testPathMTUOutside)
+	l.run(t, "path MTU inside", (*routedSite).testPathMTUInside)
+	l.run(t, "full-size packets", (*routedSite).testFullSize)
+	l.run(t, "fragments", (*routedSite).testFragments)
+	l.run(t, "merged and segmented", (*routedSite).testMergedByTheUplink)
+}
+
 func forgetPathMTUs(t *testing.T, nodes ...*lab.Node) {
 	t.Helper()
 	for _, node := range nodes {
@@ -52,7 +64,7 @@ func (s *routedSite) testClosedPorts(t *testing.T) {
 	balancer := s.cloud.LoadBalancer("closed", s.front.Subnets[0])
 	balancer.Listen("UDP", vipPort, "SOURCE_IP_PORT").Add(s.three, 9)
 	public := s.cloud.FloatingIP(balancer.PortID).Addr
-	s.Resync(t)
+	s.CatchUp(t)
 	checkFails(t, s.far, lab.UDP(public, vipPort), syscall.ECONNREFUSED)
 	checkFails(t, s.two.Node, lab.UDP(balancer.VIP, vipPort), syscall.ECONNREFUSED)
 }
@@ -60,7 +72,7 @@ func (s *routedSite) testClosedPorts(t *testing.T) {
 func (s *routedSite) testPathMTUOutside(t *testing.T) {
 	// The default group lets in nothing from outside, so only a related error can reach this one.
 	guarded := s.cloud.Workload("guarded", "h3", s.front)
-	s.Resync(t)
+	s.CatchUp(t)
 	for _, to := range []netip.Addr{farAddr, farAddr6} {
 		guarded.MustEcho(t, lab.TCP(to, memberPort), megabyte)
 		checkPathMTU(t, guarded.Node, to, farMTU)
@@ -83,7 +95,7 @@ func (s *routedSite) testPathMTUInside(t *testing.T) {
 	balancer := s.cloud.LoadBalancer("narrow", s.front.Subnets[0])
 	balancer.Listen("TCP", vipPort, "SOURCE_IP_PORT").Add(narrow, memberPort)
 	floating, public := s.cloud.FloatingIP(narrow.ID).Addr, s.cloud.FloatingIP(balancer.PortID).Addr
-	s.Resync(t)
+	s.CatchUp(t)
 
 	upload := func(from *lab.Node, to netip.Addr, port uint16) {
 		t.Helper()
@@ -140,7 +152,6 @@ func (s *routedSite) testFullSize(t *testing.T) {
 
 func (s *routedSite) testFragments(t *testing.T) {
 	const size = 4000
-	forgetPathMTUs(t, s.Outside())
 	for _, c := range s.crossings(s.Outside(), lab.RemoteAddr) {
 		c.client.MustEcho(t, c.call("udp"), size)
 	}
@@ -151,7 +162,7 @@ func (s *routedSite) testFragments(t *testing.T) {
 	balancer := s.cloud.LoadBalancer("strict", s.front.Subnets[0])
 	balancer.Listen("UDP", vipPort, "ROUND_ROBIN").Add(strict, memberPort)
 	floating := s.cloud.FloatingIP(strict.ID).Addr
-	s.Resync(t)
+	s.CatchUp(t)
 	for _, call := range []lab.Call{lab.UDP(strict.V4(), memberPort), lab.UDP(strict.V6(), memberPort), lab.UDP(balancer.VIP, vipPort), lab.UDP(floating, memberPort)} {
 		s.one.MustEcho(t, call, size)
 	}
@@ -238,7 +249,7 @@ func (s *routedSite) testMergedByTheUplink(t *testing.T) {
 
 func TestNATWithOffloads(t *testing.T) {
 	t.Parallel()
-	s := newRoutedSite(t, lab.Options{Hook: "tc", Offloads: true})
-	s.checkBulk(t)
-	t.Run("path MTU", func(t *testing.T) { s.in(t).testPathMTUInside(t) })
+	l := newRoutedLab(t, lab.Options{Hook: "tc", Offloads: true})
+	l.run(t, "bulk", (*routedSite).checkBulk)
+	l.run(t, "path MTU", (*routedSite).testPathMTUInside)
 }

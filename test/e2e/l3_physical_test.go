@@ -68,12 +68,12 @@ func awaitClosed(t *testing.T, server *lab.Node, client netip.Addr) {
 func (s *routedSite) testProviderSubnet(t *testing.T) {
 	const vlan = 300
 	address, address6 := netip.MustParsePrefix("10.0.3.250/24"), netip.MustParsePrefix("fd00:d::250/64")
-	network := s.cloud.NetworkWith(onPhysicalNetwork("public", vlan, false), address.Masked().String(), address6.Masked().String())
+	network := s.cloud.AsAdmin().NetworkWith(onPhysicalNetwork("public", vlan, false), address.Masked().String(), address6.Masked().String())
 	s.attach(network)
 	guest := s.serving(t, "guest", "h2", network)
-	metal := s.machine(t, "metal", lab.External, address, address6)
+	metal := addMachine(t, s.Lab, "metal", lab.External, address, address6)
 	s.putOnVLAN(t, metal, vlan)
-	s.Resync(t)
+	s.CatchUp(t)
 
 	for _, overlay := range []*lab.Workload{s.one, s.two, s.three} {
 		echoAs(t, overlay.Node, guest.V4(), overlay.V4())
@@ -90,13 +90,17 @@ func (s *routedSite) testProviderSubnet(t *testing.T) {
 	echoAs(t, s.far, floating, farAddr)
 }
 
-func (s *routedSite) testExternalNetworks(t *testing.T) {
-	annex := s.segment(t, "annex")
+func TestExternalNetworks(t *testing.T) { testExternalNetworks(t, "xdp") }
+
+func testExternalNetworks(t *testing.T, hook string) {
+	t.Parallel()
+	s := newRoutedLab(t, lab.Options{Hook: hook}).newSite(t)
+	annex := addSegment(t, s.Lab, "annex")
 	s.Options.HostFlags = map[string][]string{}
 	for _, host := range []string{"h2", "h3"} {
 		lab.Must(t, s.Node(host).Connect("ext1", annex))
 		s.Options.HostFlags[host] = []string{"--bridge-mappings", "annex:br-annex", "--physical-interfaces", "annex:ext1"}
-		s.restartAgents(t, host)
+		restartAgents(t, s.Lab, host)
 	}
 	for i, external := range []struct {
 		physical string
@@ -105,17 +109,17 @@ func (s *routedSite) testExternalNetworks(t *testing.T) {
 	}{{"annex", annex, 0}, {"annex", annex, 200}, {"public", lab.External, 200}} {
 		// Every provider's gateway holds RemoteAddr too, so only its name tells which was reached.
 		name, gateway := fmt.Sprint("isp", i), netip.MustParsePrefix(fmt.Sprintf("100.64.%d.1/24", i))
-		provider := s.machine(t, name, external.segment, gateway)
+		provider := addMachine(t, s.Lab, name, external.segment, gateway)
 		iproute(t, provider, "address add", lab.RemoteAddr.String(), "dev lo")
 		if external.vlan != 0 {
 			s.putOnVLAN(t, provider, int32(external.vlan))
 		}
-		outer := s.cloud.NetworkWith(onPhysicalNetwork(external.physical, external.vlan, true), gateway.Masked().String())
+		outer := s.Admin(t).NetworkWith(onPhysicalNetwork(external.physical, external.vlan, true), gateway.Masked().String())
 		inner := s.cloud.Network(name, "10.0.0.0/24")
 		router := s.cloud.RouterWith(lab.Fields{"external_gateway_info": lab.Fields{"network_id": outer.ID}}, inner)
 		// Of h1 and h3, one has a link to the network and one has not.
 		workloads := []*lab.Workload{s.serving(t, name+"-h1", "h1", inner), s.serving(t, name+"-h3", "h3", inner)}
-		s.Resync(t)
+		s.CatchUp(t)
 		for _, workload := range workloads {
 			reply := workload.MustEcho(t, lab.TCP(lab.RemoteAddr, memberPort), megabyte)
 			if want := router.Gateway.Addresses.V4(); reply.Server != name || reply.Peer.Addr() != want {
@@ -123,7 +127,7 @@ func (s *routedSite) testExternalNetworks(t *testing.T) {
 			}
 			awaitClosed(t, provider, reply.Peer.Addr())
 			floating := s.cloud.FloatingIP(workload.ID, lab.Fields{"floating_network_id": outer.ID}).Addr
-			s.Resync(t)
+			s.CatchUp(t)
 			echoAs(t, provider, floating, gateway.Addr())
 			echoAs(t, workload.Node, lab.RemoteAddr, floating)
 		}

@@ -19,6 +19,22 @@ import (
 	"neutrino/test/lab"
 )
 
+func TestRouting(t *testing.T) { testRouting(t, "xdp") }
+
+func testRouting(t *testing.T, hook string) {
+	t.Parallel()
+	l := newRoutedLab(t, lab.Options{Hook: hook})
+	l.run(t, "routing crosses only two hosts", (*routedSite).testRoutingIsDirect)
+	l.run(t, "ping", (*routedSite).testPing)
+	l.run(t, "traceroute", (*routedSite).testTraceroute)
+	l.run(t, "unreachable", (*routedSite).testUnreachable)
+	l.run(t, "appliance", (*routedSite).testAppliance)
+	l.run(t, "neighbours", (*routedSite).testNeighbours)
+	l.run(t, "provider subnet", (*routedSite).testProviderSubnet)
+	l.run(t, "firewalls", (*routedSite).testFirewalls)
+	l.run(t, "admin state", (*routedSite).testAdminState)
+}
+
 func patienceInSeconds() string { return fmt.Sprint(lab.Patience().Seconds()) }
 
 func (s *routedSite) testRoutingIsDirect(t *testing.T) {
@@ -119,7 +135,7 @@ func (s *routedSite) testUnreachable(t *testing.T) {
 	network := s.cloud.Network("island", "10.0.2.0/24", "fd00:c::/64")
 	s.cloud.RouterWith(lab.Fields{"name": "island"}, network)
 	castaway := s.serving(t, "castaway", "h2", network)
-	s.Resync(t)
+	s.CatchUp(t)
 	checkFails(t, castaway.Node, lab.TCP(lab.RemoteAddr, memberPort), syscall.ENETUNREACH)
 	checkFails(t, castaway.Node, lab.TCP(lab.RemoteAddr6, memberPort), syscall.ENETUNREACH)
 	checkFails(t, s.one.Node, lab.UDP(frontGateway, memberPort), syscall.ECONNREFUSED)
@@ -130,10 +146,18 @@ func (s *routedSite) testUnreachable(t *testing.T) {
 	checkFails(t, s.one.Node, lab.TCP(netip.MustParseAddr("10.0.1.99"), memberPort), syscall.EHOSTUNREACH)
 }
 
-func (s *routedSite) testErrorsAreLimited(t *testing.T) {
+func TestRouterErrorsAreLimited(t *testing.T) { testErrorsAreLimited(t, "xdp") }
+
+// The limit is the host's, so this has a lab to itself.
+func testErrorsAreLimited(t *testing.T, hook string) {
+	t.Parallel()
 	const probes, perSecond = 1000, 100
-	s.ExpectDrops(t, "port_closed")
-	sender := s.serving(t, "sender", "h1", s.front)
+	l := newLab(t, lab.Options{Hosts: 1, Hook: hook})
+	l.ExpectDrops(t, "port_closed")
+	cloud := l.Cloud(t)
+	network := cloud.Network("front", "10.0.0.0/24")
+	cloud.Router("router", network)
+	sender := cloud.Workload("sender", "h1", network, lab.Groups(cloud.OpenGroup()))
 	capture, before := sender.Capture(t, "eth0"), sender.Host.Drops(t, "port_closed")
 	socket, err := lab.Inside(sender.Node, func() (*net.UDPConn, error) { return net.ListenUDP("udp4", nil) })
 	lab.Must(t, err)
@@ -159,12 +183,12 @@ func (s *routedSite) testAppliance(t *testing.T) {
 	hidden, hidden6 := netip.MustParsePrefix("172.16.0.7/24"), netip.MustParsePrefix("fd00:16::7/64")
 	pairs := []lab.Fields{{"ip_address": hidden.Masked()}, {"ip_address": hidden6.Masked()}}
 	appliance := s.serving(t, "appliance", "h2", s.back, lab.Fields{"allowed_address_pairs": pairs})
-	machine := s.machineBehind(t, appliance.Node, "hidden", hidden, hidden6)
+	machine := addMachineBehind(t, s.Lab, appliance.Node, "hidden", hidden, hidden6)
 	routes := lab.Fields{"router": lab.Fields{"routes": []lab.Fields{
 		{"destination": hidden.Masked(), "nexthop": appliance.V4()}, {"destination": hidden6.Masked(), "nexthop": appliance.V6()},
 	}}}
 	s.cloud.Put(s.routerPath()+"/add_extraroutes", routes)
-	s.Resync(t)
+	s.CatchUp(t)
 	for _, client := range []*lab.Workload{s.one, s.member, s.deep} {
 		echoAs(t, client.Node, hidden.Addr(), client.V4())
 		echoAs(t, client.Node, hidden6.Addr(), client.V6())
@@ -176,7 +200,7 @@ func (s *routedSite) testAppliance(t *testing.T) {
 
 	// The default route takes over, and outside knows no way there.
 	s.cloud.Put(s.routerPath()+"/remove_extraroutes", routes)
-	s.Resync(t)
+	s.CatchUp(t)
 	checkFails(t, s.one.Node, lab.TCP(hidden.Addr(), memberPort), syscall.ENETUNREACH)
 }
 
@@ -186,7 +210,7 @@ func (s *routedSite) testNeighbours(t *testing.T) {
 	var address, address6 netip.Addr
 	for i, c := range s.outbound(lab.RemoteAddr) {
 		address, address6 = netip.AddrFrom4([4]byte{203, 0, 113, 240 + byte(i)}), netip.MustParseAddr(fmt.Sprint("2001:db8:1::f00", i))
-		hop = s.machine(t, fmt.Sprint("cold", i), lab.External, netip.PrefixFrom(address, 24), netip.PrefixFrom(address6, 64))
+		hop = addMachine(t, s.Lab, fmt.Sprint("cold", i), lab.External, netip.PrefixFrom(address, 24), netip.PrefixFrom(address6, 64))
 		lab.Must(t, hop.AddRoute(netip.MustParsePrefix("fd00::/16"), s.router.Gateway.Addresses.V6()))
 		echoAs(t, c.client, address, c.public)
 
@@ -197,8 +221,7 @@ func (s *routedSite) testNeighbours(t *testing.T) {
 	beyond := netip.MustParseAddr("198.18.0.7")
 	iproute(t, hop, "address add", beyond.String(), "dev lo")
 	s.cloud.Update(s.routerPath(), lab.Fields{"routes": []lab.Fields{{"destination": "198.18.0.0/24", "nexthop": address}}})
-	defer s.cloud.Update(s.routerPath(), lab.Fields{"routes": []lab.Fields{}})
-	s.Resync(t)
+	s.CatchUp(t)
 	reach := func() {
 		t.Helper()
 		for _, c := range s.outbound(beyond) {
@@ -257,7 +280,7 @@ func (s *routedSite) testAdminState(t *testing.T) {
 	port, floating := "ports/"+s.routerPort(t, s.back.Subnets[0]), "floatingips/"+s.cloud.List("floatingips?port_id=" + s.near.ID)[0].ID()
 	set := func(path string, up bool) {
 		s.cloud.Update(path, lab.Fields{"admin_state_up": up})
-		s.Resync(t)
+		s.CatchUp(t)
 		s.cloud.Await(port, "status", map[bool]string{true: "ACTIVE", false: "DOWN"}[up])
 	}
 	watchForTenantAddresses(t, s.Lab)

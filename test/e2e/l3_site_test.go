@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 	"testing"
@@ -42,14 +43,46 @@ type routedSite struct {
 	near, deep, member, one, two, three *lab.Workload
 	far                                 *lab.Node
 	nearIP, deepIP, vip, publicVIP      netip.Addr
+	// suffix keeps the names of its workloads apart from those of other cases.
+	suffix string
 }
 
-func newRoutedSite(t *testing.T, options lab.Options) *routedSite {
+// routedLab is the hosts and the world outside, on which each case builds a routedSite of its own.
+type routedLab struct {
+	*lab.Lab
+	far   *lab.Node
+	sites int
+}
+
+func newRoutedLab(t *testing.T, options lab.Options) *routedLab {
 	t.Helper()
 	options.NoExternal = []string{"h3"}
-	l := lab.New(t, options)
-	cloud := l.Cloud(t)
-	s := &routedSite{Lab: l, cloud: cloud, open: lab.Groups(cloud.OpenGroup())}
+	return addFarMachine(t, newLab(t, options))
+}
+
+func addFarMachine(t *testing.T, l *lab.Lab) *routedLab {
+	t.Helper()
+	outside := l.Outside()
+	outside.Serve(t, memberPort)
+	far := addMachineBehind(t, l, outside, "far", netip.PrefixFrom(farAddr, 24), netip.PrefixFrom(farAddr6, 64))
+	iproute(t, outside, "route add", farAddr.String(), "dev eth1 mtu", farMTU)
+	iproute(t, outside, "route add", farAddr6.String(), "dev eth1 mtu lock", farMTU)
+	return &routedLab{Lab: l, far: far}
+}
+
+// run gives a case a new project, router and workloads, so that it meets nothing that another has left.
+func (l *routedLab) run(t *testing.T, name string, test func(*routedSite, *testing.T)) {
+	t.Run(name, func(t *testing.T) {
+		l.ExpectDrops(t)
+		test(l.newSite(t), t)
+	})
+}
+
+func (l *routedLab) newSite(t *testing.T) *routedSite {
+	t.Helper()
+	l.sites++
+	cloud := l.Project(t, fmt.Sprint("case", l.sites))
+	s := &routedSite{Lab: l.Lab, far: l.far, cloud: cloud, suffix: fmt.Sprint(l.sites), open: lab.Groups(cloud.OpenGroup())}
 	s.front, s.back = cloud.Network("front", "10.0.0.0/24", "fd00:a::/64"), cloud.Network("back", "10.0.1.0/24", "fd00:b::/64")
 	s.router = cloud.Router("site", s.front, s.back)
 	s.near, s.one = s.serving(t, "near", "h1", s.front), s.serving(t, "one", "h1", s.front)
@@ -62,23 +95,11 @@ func newRoutedSite(t *testing.T, options lab.Options) *routedSite {
 	}
 	s.vip, s.publicVIP = balancer.VIP, cloud.FloatingIP(balancer.PortID).Addr
 
-	outside := l.Outside()
-	outside.Serve(t, memberPort)
-	s.far = s.machineBehind(t, outside, "far", netip.PrefixFrom(farAddr, 24), netip.PrefixFrom(farAddr6, 64))
-	iproute(t, outside, "route add", farAddr.String(), "dev eth1 mtu", farMTU)
-	iproute(t, outside, "route add", farAddr6.String(), "dev eth1 mtu lock", farMTU)
-	lab.Must(t, outside.AddRoute(netip.MustParsePrefix("fd00::/16"), s.router.Gateway.Addresses.V6()))
-	l.Resync(t)
+	// Every site has the same tenant addresses.
+	lab.Must(t, l.Outside().AddRoute(netip.MustParsePrefix("fd00::/16"), s.router.Gateway.Addresses.V6()))
+	forgetPathMTUs(t, l.Outside(), l.far)
+	l.CatchUp(t)
 	return s
-}
-
-// in returns the site for a subtest that expects these drops and no others.
-func (s *routedSite) in(t *testing.T, drops ...string) *routedSite {
-	t.Helper()
-	s.ExpectDrops(t, drops...)
-	other := *s
-	other.cloud = s.cloud.In(t)
-	return &other
 }
 
 func (s *routedSite) snatIP() netip.Addr { return s.router.Gateway.Addresses.V4() }
@@ -103,56 +124,10 @@ func (s *routedSite) routerPort(t *testing.T, subnetID string) string {
 // serving plugs a workload that lets everything in and echoes on memberPort.
 func (s *routedSite) serving(t *testing.T, name, host string, network *lab.Network, extra ...lab.Fields) *lab.Workload {
 	t.Helper()
-	workload := s.cloud.Workload(name, host, network, append([]lab.Fields{s.open}, extra...)...)
+	workload := s.cloud.Workload(name+s.suffix, host, network, append([]lab.Fields{s.open}, extra...)...)
 	workload.Serve(t, memberPort)
 	answerEveryProbe(t, workload.Node)
 	return workload
-}
-
-// machine is a plain Linux node on a segment, which echoes on memberPort. Its gateways are its subnets' first addresses.
-func (s *routedSite) machine(t *testing.T, name string, segment lab.Segment, addresses ...netip.Prefix) *lab.Node {
-	t.Helper()
-	node, err := s.AddNode(name)
-	lab.Must(t, err)
-	lab.Must(t, node.Connect("eth0", segment, addresses...))
-	for _, address := range addresses {
-		if gateway := address.Masked().Addr().Next(); gateway != address.Addr() {
-			lab.Must(t, node.AddRoute(netip.PrefixFrom(gateway, 0).Masked(), gateway))
-		}
-	}
-	node.Serve(t, memberPort)
-	answerEveryProbe(t, node)
-	return node
-}
-
-// machineBehind makes a node forward, by its eth1, for a new machine.
-func (s *routedSite) machineBehind(t *testing.T, gateway *lab.Node, name string, addresses ...netip.Prefix) *lab.Node {
-	t.Helper()
-	segment := s.segment(t, name)
-	var own []netip.Prefix
-	for _, address := range addresses {
-		own = append(own, netip.PrefixFrom(address.Masked().Addr().Next(), address.Bits()))
-	}
-	lab.Must(t, gateway.Connect("eth1", segment, own...))
-	lab.Must(t, gateway.Sysctl("net/ipv4/ip_forward", "1"))
-	lab.Must(t, gateway.Sysctl("net/ipv6/conf/all/forwarding", "1"))
-	answerEveryProbe(t, gateway)
-	return s.machine(t, name, segment, addresses...)
-}
-
-func (s *routedSite) segment(t *testing.T, name string) lab.Segment {
-	t.Helper()
-	iproute(t, s.Fabric(), "link add", name, "up type bridge mcast_snooping 0")
-	return lab.Segment(name)
-}
-
-// restartAgents has the agents read the lab's options again.
-func (s *routedSite) restartAgents(t *testing.T, hosts ...string) {
-	t.Helper()
-	for _, host := range hosts {
-		lab.Must(t, s.Stop(host+"/agent"))
-		lab.Must(t, s.Start(t.Context(), host+"/agent"))
-	}
 }
 
 // crossing is one way through the router between a workload and a machine outside.
@@ -219,49 +194,6 @@ func watchForTenantAddresses(t *testing.T, l *lab.Lab) {
 	})
 }
 
-func TestL3(t *testing.T) {
-	t.Parallel()
-	for _, hook := range []string{"xdp", "tc"} {
-		t.Run(hook, func(t *testing.T) {
-			s := newRoutedSite(t, lab.Options{Hook: hook})
-			for _, test := range []struct {
-				name string
-				run  func(*routedSite, *testing.T)
-			}{
-				{"routing crosses only two hosts", (*routedSite).testRoutingIsDirect},
-				{"ping", (*routedSite).testPing},
-				{"traceroute", (*routedSite).testTraceroute},
-				{"unreachable", (*routedSite).testUnreachable},
-				{"errors are rate limited", (*routedSite).testErrorsAreLimited},
-				{"appliance", (*routedSite).testAppliance},
-				{"neighbours", (*routedSite).testNeighbours},
-				{"provider subnet", (*routedSite).testProviderSubnet},
-				{"external networks", (*routedSite).testExternalNetworks},
-				{"translation", (*routedSite).testTranslation},
-				{"other protocols", (*routedSite).testOtherProtocols},
-				{"floating IPs from inside", (*routedSite).testHairpin},
-				{"a floating IP moves", (*routedSite).testFloatingIPMoves},
-				{"one source port on three hosts", (*routedSite).testSameSourcePort},
-				{"SNAT blocks grow ahead of need", (*routedSite).testBlocksGrow},
-				{"10000 concurrent connections", (*routedSite).testManyConnections},
-				{"closed ports", (*routedSite).testClosedPorts},
-				{"path MTU outside", (*routedSite).testPathMTUOutside},
-				{"path MTU inside", (*routedSite).testPathMTUInside},
-				{"full-size packets", (*routedSite).testFullSize},
-				{"fragments", (*routedSite).testFragments},
-				{"merged and segmented", (*routedSite).testMergedByTheUplink},
-				{"firewalls", (*routedSite).testFirewalls},
-				{"SNAT disabled", (*routedSite).testWithoutSNAT},
-				{"admin state", (*routedSite).testAdminState},
-				{"forged reset", (*routedSite).testForgedReset},
-				{"idle timeout", (*routedSite).testIdleTimeout},
-			} {
-				t.Run(test.name, func(t *testing.T) { test.run(s.in(t), t) })
-			}
-		})
-	}
-}
-
 func TestKernelL3(t *testing.T) {
 	l := lab.New(t, lab.Options{Hosts: 2, NoExternal: []string{"h2"}})
 	s := &routedSite{Lab: l, cloud: l.Cloud(t)}
@@ -271,7 +203,7 @@ func TestKernelL3(t *testing.T) {
 	s.one, s.deep = s.serving(t, "one", "h1", s.front), s.serving(t, "deep", "h2", s.back)
 	s.deepIP = s.cloud.FloatingIP(s.deep.ID).Addr
 	l.Outside().Serve(t, memberPort)
-	l.Resync(t)
+	l.CatchUp(t)
 
 	echoAs(t, s.one.Node, s.deep.V4(), s.one.V4())
 	echoAs(t, s.one.Node, s.deep.V6(), s.one.V6())

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -12,8 +11,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"neutrino/control/model"
 	"neutrino/test/lab"
@@ -83,70 +80,17 @@ func (s *routedSite) testSameSourcePort(t *testing.T) {
 func (s *routedSite) testBlocksGrow(t *testing.T) {
 	s.ExpectDrops(t, unheardOfBlock)
 	busy := s.serving(t, "busy", "h2", s.front)
-	s.Resync(t)
+	s.CatchUp(t)
 	held := heldCalls{}
 	held.open(t, busy.Node, lab.TCP(lab.RemoteAddr, memberPort), model.SNATBlockSize-1)
 	awaitSNAT(t, busy, "neutrino_snat_ports", atLeast, 2*model.SNATBlockSize)
 	held.hangUp(t)
 }
 
-func (s *routedSite) testManyConnections(t *testing.T) {
-	// Nothing paces these connections, so they may use up a lease before the server has doubled
-	// it. Their SYNs are sent again.
-	s.ExpectDrops(t, "snat_exhausted", unheardOfBlock)
-	const count, port = 10000, 7000
-	// The server's ends wait in its backlog, so that this process needs one descriptor for each connection.
-	lab.Must(t, s.Outside().Sysctl("net/core/somaxconn", fmt.Sprint(count)))
-	listener, err := lab.Inside(s.Outside(), func() (*net.TCPListener, error) { return net.ListenTCP("tcp4", &net.TCPAddr{Port: port}) })
-	lab.Must(t, err)
-	defer listener.Close()
-	lab.Must(t, errors.Join(listenWithBacklog(listener, count), listener.SetDeadline(time.Now().Add(6*lab.Patience()))))
-	var clients []net.Conn
-	lab.Must(t, s.three.Do(func() error {
-		for i := range uint16(count) {
-			client, err := net.DialTimeout("tcp", netip.AddrPortFrom(lab.RemoteAddr, port).String(), lab.Patience())
-			if err != nil {
-				return err
-			}
-			t.Cleanup(func() { client.Close() })
-			clients = append(clients, client)
-			if err := binary.Write(client, binary.BigEndian, i); err != nil {
-				return err
-			}
-		}
-		return nil
-	}))
-
-	sources := map[netip.AddrPort]bool{}
-	for range count {
-		server, err := listener.AcceptTCP()
-		lab.Must(t, err)
-		sources[server.RemoteAddr().(*net.TCPAddr).AddrPort()] = true
-		var index, echoed uint16
-		deadline := time.Now().Add(lab.Patience())
-		lab.Must(t, errors.Join(server.SetDeadline(deadline), binary.Read(server, binary.BigEndian, &index)))
-		lab.Must(t, errors.Join(binary.Write(server, binary.BigEndian, index), server.Close()))
-		lab.Must(t, errors.Join(clients[index].SetDeadline(deadline), binary.Read(clients[index], binary.BigEndian, &echoed)))
-		lab.Must(t, exactly(int(echoed), int(index)))
-		hangUp(t, clients[index])
-	}
-	lab.Must(t, exactly(len(sources), count))
-}
-
-// listenWithBacklog is needed because Go reads somaxconn once, in whichever namespace listens first.
-func listenWithBacklog(listener *net.TCPListener, backlog int) error {
-	raw, err := listener.SyscallConn()
-	if err != nil {
-		return err
-	}
-	failed := raw.Control(func(fd uintptr) { err = unix.Listen(int(fd), backlog) })
-	return errors.Join(failed, err)
-}
-
 func (s *routedSite) testWithoutSNAT(t *testing.T) {
 	setSNAT := func(enabled bool) {
-		s.cloud.Update(s.routerPath(), lab.Fields{"external_gateway_info": lab.Fields{"network_id": s.cloud.Public().ID, "enable_snat": enabled}})
-		s.Resync(t)
+		s.cloud.AsAdmin().Update(s.routerPath(), lab.Fields{"external_gateway_info": lab.Fields{"network_id": s.cloud.Public().ID, "enable_snat": enabled}})
+		s.CatchUp(t)
 	}
 	iproute(t, s.Outside(), "route add 10.0.0.0/16 via", s.snatIP().String())
 	defer iproute(t, s.Outside(), "route del 10.0.0.0/16")
@@ -167,51 +111,52 @@ func (s *routedSite) testWithoutSNAT(t *testing.T) {
 	})
 }
 
-func TestSNATWith256Ports(t *testing.T) {
-	t.Parallel()
-	onBothHooks(t, lab.Options{Hosts: 2, ServerFlags: []string{"--snat-ports", "2048-2303"}}, func(t *testing.T, l *lab.Lab) {
-		cloud, call := l.Cloud(t), lab.TCP(lab.RemoteAddr, memberPort)
-		network := cloud.Network("scarce", "10.0.0.0/24")
-		cloud.Router("scarce", network)
-		l.Outside().Serve(t, memberPort)
-		first := cloud.Workload("first", "h1", network)
-		l.Resync(t)
+func TestSNATWith256Ports(t *testing.T) { testSNATWith256Ports(t, "xdp", 1000) }
 
-		held := heldCalls{}
-		t.Run("exhaustion", func(t *testing.T) {
-			l.ExpectDrops(t, unheardOfBlock)
-			watchForTenantAddresses(t, l)
-			// The last block is kept for a port that has none.
-			for _, ports := range []int{64, 128, 192} {
-				awaitSNAT(t, first, "neutrino_snat_ports", atLeast, ports)
-				l.Resync(t)
-				held.open(t, first.Node, call, 64)
-			}
-			awaitSNAT(t, first, "neutrino_snat_flows", exactly, 192)
-			second := cloud.In(t).Workload("second", "h2", network)
-			l.Resync(t)
-			held.open(t, second.Node, call, 64)
-			for _, workload := range []*lab.Workload{first, second} {
-				workload.Host.AwaitDrop(t, "snat_exhausted", func() { workload.Blocked(t, call) })
-				// A port is taken only towards one destination.
-				workload.MustEcho(t, lab.TCP(lab.GatewayAddr, memberPort), 8)
-			}
-			held.echo(t)
-			held.hangUp(t)
-		})
-		t.Run("10000 short connections", func(t *testing.T) {
-			l.ExpectDrops(t)
-			lab.Must(t, first.Do(func() error {
-				for i := range 10000 {
-					if source, err := shortCall(call.To); err != nil {
-						return fmt.Errorf("connection %d: %w", i, err)
-					} else if held[source] == nil {
-						return fmt.Errorf("connection %d was seen as %v, which is not among the 256 ports", i, source)
-					}
+func testSNATWith256Ports(t *testing.T, hook string, shortConnections int) {
+	t.Parallel()
+	l := newLab(t, lab.Options{Hosts: 2, Hook: hook, ServerFlags: []string{"--snat-ports", "2048-2303"}})
+	cloud, call := l.Cloud(t), lab.TCP(lab.RemoteAddr, memberPort)
+	network := cloud.Network("scarce", "10.0.0.0/24")
+	cloud.Router("scarce", network)
+	l.Outside().Serve(t, memberPort)
+	first := cloud.Workload("first", "h1", network)
+	l.CatchUp(t)
+
+	held := heldCalls{}
+	t.Run("exhaustion", func(t *testing.T) {
+		l.ExpectDrops(t, unheardOfBlock)
+		watchForTenantAddresses(t, l)
+		// The last block is kept for a port that has none.
+		for _, ports := range []int{64, 128, 192} {
+			awaitSNAT(t, first, "neutrino_snat_ports", atLeast, ports)
+			l.CatchUp(t)
+			held.open(t, first.Node, call, 64)
+		}
+		awaitSNAT(t, first, "neutrino_snat_flows", exactly, 192)
+		second := cloud.In(t).Workload("second", "h2", network)
+		l.CatchUp(t)
+		held.open(t, second.Node, call, 64)
+		for _, workload := range []*lab.Workload{first, second} {
+			workload.Host.AwaitDrop(t, "snat_exhausted", func() { workload.Blocked(t, call) })
+			// A port is taken only towards one destination.
+			workload.MustEcho(t, lab.TCP(lab.GatewayAddr, memberPort), 8)
+		}
+		held.echo(t)
+		held.hangUp(t)
+	})
+	t.Run("short connections reuse the ports", func(t *testing.T) {
+		l.ExpectDrops(t)
+		lab.Must(t, first.Do(func() error {
+			for i := range shortConnections {
+				if source, err := shortCall(call.To); err != nil {
+					return fmt.Errorf("connection %d: %w", i, err)
+				} else if held[source] == nil {
+					return fmt.Errorf("connection %d was seen as %v, which is not among the 256 ports", i, source)
 				}
-				return nil
-			}))
-		})
+			}
+			return nil
+		}))
 	})
 }
 

@@ -17,14 +17,11 @@ import (
 // pastOneSecond outlasts a timeout of one second, on a clock that counts whole ones.
 const pastOneSecond = 2100 * time.Millisecond
 
-func (s *routedSite) setAgentFlags(t *testing.T, flags ...string) {
-	t.Helper()
-	s.Options.AgentFlags = flags
-	s.restartAgents(t, "h1", "h2", "h3")
-}
+func TestAForgedResetEndsNothing(t *testing.T) { testForgedReset(t, "xdp") }
 
-func (s *routedSite) testForgedReset(t *testing.T) {
-	s.setAgentFlags(t, "--tcp-closed-timeout", "1s")
+func testForgedReset(t *testing.T, hook string) {
+	t.Parallel()
+	s := newRoutedLab(t, lab.Options{Hook: hook, AgentFlags: []string{"--tcp-closed-timeout", "1s"}}).newSite(t)
 	capture := s.Outside().Capture(t, "eth0")
 	conns := map[string]*lab.Conn{}
 	for _, c := range s.crossings(s.Outside(), lab.RemoteAddr) {
@@ -52,11 +49,15 @@ func (s *routedSite) testForgedReset(t *testing.T) {
 	}
 }
 
-func (s *routedSite) testIdleTimeout(t *testing.T) {
+func TestIdleTimeout(t *testing.T) { testIdleTimeout(t, "xdp") }
+
+func testIdleTimeout(t *testing.T, hook string) {
+	t.Parallel()
+	s := newRoutedLab(t, lab.Options{Hook: hook}).newSite(t)
 	s.ExpectDrops(t, "no_flow")
 	// Its ends of the forgotten connections stay open, so it must fall silent afterwards.
 	address := netip.MustParsePrefix("203.0.113.230/24")
-	machine := s.machine(t, "idler", lab.External, address)
+	machine := addMachine(t, s.Lab, "idler", lab.External, address)
 	defer iproute(t, machine, "link set eth0 down")
 	crossings := append(s.crossings(machine, address.Addr()),
 		crossing{"to a VIP", s.two.Node, netip.AddrPortFrom(s.vip, vipPort), s.member, s.vip})
@@ -65,7 +66,8 @@ func (s *routedSite) testIdleTimeout(t *testing.T) {
 		conns = append(conns, holdOpen(t, c.client, c.call("tcp")))
 	}
 	// The limit falls only now, so that a slow machine cannot pass it early.
-	s.setAgentFlags(t, "--tcp-established-timeout", "1s")
+	s.Options.AgentFlags = []string{"--tcp-established-timeout", "1s"}
+	restartAgents(t, s.Lab, "h1", "h2", "h3")
 	time.Sleep(pastOneSecond)
 	for i, c := range crossings {
 		// The client's port has forgotten the source port or the member that it chose. The others carry on.

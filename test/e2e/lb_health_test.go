@@ -29,10 +29,11 @@ func TestLoadBalancerHealth(t *testing.T) {
 // Two tenants have one address and no rule that lets anything in. Only the first one's member is well.
 func (s *balancedSite) testMonitorTypes(t *testing.T) {
 	ports := map[string]uint16{"PING": 1, "TCP": 81, "HTTP": 81, "HTTPS": 443, "TLS-HELLO": 443, "UDP-CONNECT": memberPort}
-	want := map[string]string{}
-	for tenant, status := range map[string]string{"well": "ONLINE", "ill": "ERROR"} {
-		network := s.cloud.Network(tenant, "10.7.0.0/24")
-		member := s.cloud.Workload(tenant, "h2", network, lab.At("10.7.0.50"), lab.Groups(s.cloud.Group(tenant)))
+	statuses, tenantOf := map[string]string{"well": "ONLINE", "ill": "ERROR"}, map[string]string{}
+	for tenant := range statuses {
+		cloud := s.Project(t, tenant)
+		network := cloud.Network(tenant, "10.7.0.0/24")
+		member := cloud.Workload(tenant, "h2", network, lab.At("10.7.0.50"), lab.Groups(cloud.Group(tenant)))
 		if answerEveryProbe(t, member.Node); tenant == "well" {
 			member.Serve(t, memberPort)
 			handler := http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
@@ -45,21 +46,21 @@ func (s *balancedSite) testMonitorTypes(t *testing.T) {
 		} else {
 			lab.Must(t, member.Sysctl("net/ipv4/icmp_echo_ignore_all", "1"))
 		}
-		balancer := s.cloud.LoadBalancer(tenant, network.Subnets[0])
+		balancer := cloud.LoadBalancer(tenant, network.Subnets[0])
 		for kind, port := range ports {
 			protocol := "TCP"
 			if kind == "UDP-CONNECT" {
 				protocol = "UDP"
 			}
-			pool := balancer.Listen(protocol, uint16(1000+len(want)), "ROUND_ROBIN")
+			pool := balancer.Listen(protocol, uint16(1000+len(tenantOf)), "ROUND_ROBIN")
 			pool.Monitor(kind)
-			want[pool.MemberPath(pool.Add(member, port))] = status
+			tenantOf[pool.MemberPath(pool.Add(member, port))] = tenant
 		}
 	}
 	// A member that has not been judged yet may be shown as ONLINE, so the verdict itself is awaited.
-	for member, status := range want {
-		s.awaitVerdict(t, member, status == "ONLINE")
-		s.cloud.Await(member, "operating_status", status)
+	for member, tenant := range tenantOf {
+		s.awaitVerdict(t, member, tenant == "well")
+		s.Project(t, tenant).Await(member, "operating_status", statuses[tenant])
 	}
 }
 
@@ -109,7 +110,7 @@ func (s *balancedSite) testFailingMember(t *testing.T) {
 
 	stop()
 	s.cloud.Await(member, "operating_status", "ERROR")
-	// No full sync is asked for yet: a cast alone must bring the verdict to every host.
+	// A cast alone must bring the verdict to every host.
 	for _, client := range []*lab.Workload{s.a, s.b, s.client} {
 		lab.Eventually(t, client.Host.Name+" to hear", func() error { return exactly(client.Spread(t, tcpTo(balancer.VIP), 4)["b"], 4) })
 	}
@@ -154,7 +155,7 @@ func (s *balancedSite) testServerAway(t *testing.T) {
 	balancer, member, stop := s.monitoredPair(t)
 	prober := s.awaitVerdict(t, member, true)
 	local := s.cloud.Workload("local", prober.Name, s.front)
-	s.Resync(t)
+	s.CatchUp(t)
 	lab.Must(t, s.Stop("server"))
 	stop()
 	s.awaitVerdict(t, member, false)
@@ -188,10 +189,10 @@ func (s *balancedSite) testCutHost(t *testing.T) {
 		client, third := workloads[(i+1)%3], workloads[(i+2)%3]
 		lab.Must(t, s.Cut(lost.Host.Name))
 		s.cloud.Await(members[i], "operating_status", "ERROR")
-		client.Host.Resync(t)
+		s.CatchUp(t, client.Host)
 		checkShares(t, client.Node, tcpTo(balancer.VIP), map[string]int{client.Name: 3, third.Name: 3})
 		lab.Must(t, s.Mend(lost.Host.Name))
-		lost.Host.Resync(t)
+		s.CatchUp(t, lost.Host)
 		allWell()
 	}
 }
@@ -208,10 +209,10 @@ func checkALateMemberJoins(t *testing.T, l *lab.Lab) {
 	pool.Monitor("TCP", patientProbes)
 	cloud.Await(members[1], "operating_status", "ERROR")
 	cloud.Await(members[0], "operating_status", "ONLINE")
-	l.Resync(t)
+	l.CatchUp(t)
 	checkShares(t, b.Node, tcpTo(balancer.VIP), map[string]int{"early": 4})
 	b.Serve(t, memberPort)
 	cloud.Await(members[1], "operating_status", "ONLINE")
-	l.Resync(t)
+	l.CatchUp(t)
 	checkShares(t, b.Node, tcpTo(balancer.VIP), map[string]int{"early": 2, "late": 2})
 }

@@ -58,7 +58,7 @@ func (s *balancedSite) testTwoVIPs(t *testing.T) {
 		roundRobin(one, protocol, s.a)
 		roundRobin(two, protocol, s.a)
 	}
-	s.Resync(t)
+	s.CatchUp(t)
 	for _, to := range []func(netip.Addr, uint16) lab.Call{lab.TCP, lab.UDP} {
 		first := holdOpen(t, s.client.Node, to(one.VIP, vipPort).Via(s.client.V4(), 20000))
 		second := holdOpen(t, s.client.Node, to(two.VIP, vipPort).Via(s.client.V4(), 20000))
@@ -72,7 +72,7 @@ func (s *balancedSite) testRecreatedVIP(t *testing.T) {
 	for _, member := range []*lab.Workload{s.a, s.b} {
 		balancer := s.balancer(t, lab.Fields{"vip_address": vip})
 		pool, _ := roundRobin(balancer, "TCP", member)
-		s.Resync(t)
+		s.CatchUp(t)
 		conn := holdOpen(t, s.client.Node, tcpTo(vip).Via(s.client.V4(), 20001))
 		if got := answerer(t, conn); got != member.Name {
 			t.Errorf("%s answered, want %s", got, member.Name)
@@ -86,7 +86,7 @@ func (s *balancedSite) testRecreatedVIP(t *testing.T) {
 				return nil
 			})
 		}
-		s.Resync(t)
+		s.CatchUp(t)
 		// The reset frees the port, and no host that knew the connection hears of it.
 		lab.Must(t, conn.Conn.(interface{ SetLinger(int) error }).SetLinger(0))
 		lab.Must(t, conn.Close())
@@ -96,13 +96,13 @@ func (s *balancedSite) testRecreatedVIP(t *testing.T) {
 func (s *balancedSite) testUDPMoves(t *testing.T) {
 	balancer := s.balancer(t)
 	pool, _ := roundRobin(balancer, "UDP", s.a)
-	s.Resync(t)
+	s.CatchUp(t)
 	var conns []*lab.Conn
 	for _, client := range []*lab.Workload{s.client, s.c, s.b} {
 		conns = append(conns, holdOpen(t, client.Node, lab.UDP(balancer.VIP, vipPort)))
 	}
 	pool.Replace(pool.Member(s.b, memberPort))
-	s.Resync(t)
+	s.CatchUp(t)
 	for _, conn := range conns {
 		if got := answerer(t, conn); got != "b" {
 			t.Errorf("%v stayed with %s", conn.LocalAddr(), got)
@@ -123,7 +123,7 @@ func (s *balancedSite) testOwnVIP(t *testing.T) {
 	balancer := s.balancer(t)
 	roundRobin(balancer, "TCP", self)
 	public, own := s.cloud.FloatingIP(balancer.PortID).Addr, s.cloud.FloatingIP(self.ID).Addr
-	s.Resync(t)
+	s.CatchUp(t)
 	for _, call := range []lab.Call{tcpTo(balancer.VIP), tcpTo(public), lab.TCP(own, memberPort)} {
 		if reply := self.MustEcho(t, call, 10000); reply.Server != "self" || reply.Peer.Addr() == self.V4() {
 			t.Errorf("%v gave %+v, want the member itself and another source", call, reply)
@@ -136,7 +136,7 @@ func (s *balancedSite) testExternalVIPs(t *testing.T) {
 		balancer := s.cloud.LoadBalancer("external", subnetID)
 		roundRobin(balancer, "TCP", s.a, s.b)
 		roundRobin(balancer, "UDP", s.a, s.b)
-		s.Resync(t)
+		s.CatchUp(t)
 		from := lab.RemoteAddr
 		if balancer.VIP.Is6() {
 			from = lab.RemoteAddr6
@@ -150,7 +150,7 @@ func (s *balancedSite) testListenerLimits(t *testing.T) {
 	pool, _ := roundRobin(balancer, "TCP", s.a)
 	call := tcpTo(balancer.VIP)
 	balancer.Update("lbaas/listeners/"+pool.ListenerID, lab.Fields{"allowed_cidrs": []string{"10.0.0.0/24"}, "connection_limit": 2})
-	s.Resync(t)
+	s.CatchUp(t)
 	s.c.Host.AwaitDrop(t, "client_not_allowed", func() { s.c.Blocked(t, call) })
 	first := holdOpen(t, s.b.Node, call)
 	holdOpen(t, s.b.Node, call)
@@ -186,7 +186,7 @@ func (s *balancedSite) testAdminStates(t *testing.T) {
 	pool, members := roundRobin(balancer, "TCP", s.a)
 	for _, path := range []string{members[0], pool.Path(), "lbaas/listeners/" + pool.ListenerID, balancer.Path()} {
 		balancer.Update(path, lab.Fields{"admin_state_up": false})
-		s.Resync(t)
+		s.CatchUp(t)
 		s.client.Blocked(t, tcpTo(balancer.VIP))
 		s.cloud.Await(path, "operating_status", "OFFLINE")
 		balancer.Update(path, lab.Fields{"admin_state_up": true})
@@ -207,7 +207,7 @@ func (s *balancedSite) testRelayed(t *testing.T) {
 	s.Outside().Serve(t, memberPort)
 	balancer := s.balancer(t)
 	pool, _ := roundRobin(balancer, "TCP")
-	member := balancer.Create(pool.Path()+"/members", outsideMember(s.cloud.Public().Subnets[0]))
+	member := addOutsideMember(s.cloud, balancer, pool)
 	call := tcpTo(balancer.VIP)
 	s.shares(t, s.client.Node, call, map[string]int{"outside": 2})
 	traffic := startStream(t, s.client.Node, call)
@@ -225,11 +225,13 @@ func (s *balancedSite) testRelayed(t *testing.T) {
 	s.awaitVerdict(t, member, true)
 }
 
-func TestReplacedMembersLeaveNothingInTheKernel(t *testing.T) {
+func TestReplacedMembersLeaveNothingInTheKernel(t *testing.T) { testReplacedMembers(t, 4) }
+
+func testReplacedMembers(t *testing.T, rounds int) {
 	t.Parallel()
-	const size, rounds = 500, 20
+	const size = 500
 	// There is room for one pool and its replacement, so that any leak fills the map.
-	l := lab.New(t, lab.Options{Hosts: 1, AgentFlags: []string{"--map-size", fmt.Sprint("members=", 2*size)}})
+	l := newLab(t, lab.Options{Hosts: 1, AgentFlags: []string{"--map-size", fmt.Sprint("members=", 2*size)}})
 	l.ExpectDrops(t, lab.PluggingDrops...) // The port that relays for these members speaks as it is plugged.
 	cloud, h1 := l.Cloud(t), l.Node("h1")
 	network := cloud.Network("web", "10.0.0.0/16")
@@ -248,7 +250,7 @@ func TestReplacedMembersLeaveNothingInTheKernel(t *testing.T) {
 			lab.Must(t, errors.Join(l.Kill("h1/agent"), l.Start(t.Context(), "h1/agent")))
 		}
 		balancer.AwaitActive()
-		h1.Resync(t)
+		l.CatchUp(t)
 		counts, reported := map[string]int{}, h1.Metrics(t).By("neutrino_map_entries", "map")
 		for _, name := range []string{"members", "schedules", "tallies", "counters"} {
 			if counts[name] = len(readPinned(t, h1, name).keys); counts[name] != int(reported[name]) {

@@ -24,7 +24,7 @@ type balancedSite struct {
 
 func newBalancedSite(t *testing.T) *balancedSite {
 	t.Helper()
-	l := lab.New(t, lab.Options{})
+	l := newLab(t, lab.Options{})
 	l.ExpectDrops(t, strings.Fields(strayDrops)...)
 	cloud := l.Cloud(t)
 	s := &balancedSite{Lab: l, cloud: cloud, open: lab.Groups(cloud.OpenGroup())}
@@ -66,14 +66,14 @@ func (s *balancedSite) balancer(t *testing.T, extra ...lab.Fields) *lab.LoadBala
 // shares checks, once every host has the latest change, how many connections each member gets.
 func (s *balancedSite) shares(t *testing.T, client *lab.Node, call lab.Call, want map[string]int) {
 	t.Helper()
-	s.Resync(t)
+	s.CatchUp(t)
 	checkShares(t, client, call, want)
 }
 
 // refused checks that the client is told so, and is not left to time out.
 func (s *balancedSite) refused(t *testing.T, call lab.Call) {
 	t.Helper()
-	s.Resync(t)
+	s.CatchUp(t)
 	if reply, err := s.client.Echo(call, 16); !errors.Is(err, syscall.ECONNREFUSED) {
 		t.Errorf("%v gave %+v and %v, want a refusal", call, reply, err)
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/netip"
 	"os"
 	"path"
 	"strings"
@@ -35,7 +34,7 @@ func (s *balancedSite) testStatistics(t *testing.T) {
 	const payload, headers = 500, 28
 	balancer := s.balancer(t)
 	_, members := roundRobin(balancer, "UDP", s.a, s.b)
-	s.Resync(t)
+	s.CatchUp(t)
 	var in, out, connections int
 	send := func() {
 		for range 10 {
@@ -67,7 +66,7 @@ func (s *balancedSite) testStatistics(t *testing.T) {
 	send()
 	lab.Eventually(t, "the statistics after the restarts", reported)
 	balancer.Delete(members[0])
-	s.Resync(t)
+	s.CatchUp(t)
 	lab.Must(t, reported())
 }
 
@@ -90,7 +89,7 @@ func (s *balancedSite) testChangesUnderLoad(t *testing.T) {
 	for _, pool := range []*lab.Pool{echo, echo, web, web} {
 		add(pool)
 	}
-	s.Resync(t)
+	s.CatchUp(t)
 	conns := make([]*lab.Conn, 1000)
 	for i := range conns {
 		conns[i] = holdOpen(t, s.client.Node, tcpTo(balancer.VIP))
@@ -131,44 +130,4 @@ func (s *balancedSite) testChangesUnderLoad(t *testing.T) {
 	for _, conn := range conns {
 		answerer(t, conn)
 	}
-}
-
-func TestLoadBalancerWithTheStockClient(t *testing.T) {
-	t.Parallel()
-	s := newBalancedSite(t)
-	run := func(format string, args ...any) string {
-		return openstack(t, s.Lab, "loadbalancer "+fmt.Sprintf(format, args...))
-	}
-	serveWeb(t, listenIn(t, s.a.Node, healthPort), func(w http.ResponseWriter, r *http.Request) {
-		if r.Method == http.MethodHead && r.URL.Path == "/ready" && r.Host == "web.example" {
-			w.WriteHeader(http.StatusAccepted)
-		}
-	})
-	vip := netip.MustParseAddr("10.0.0.200")
-	run("create --name web --vip-subnet-id %s --vip-address %v --wait", s.front.Subnets[0], vip)
-	run("listener create web --name http --protocol HTTP --protocol-port 80 --allowed-cidr 10.0.0.0/24 --connection-limit 100 --wait")
-	run("pool create --name servers --listener http --protocol HTTP --lb-algorithm LEAST_CONNECTIONS --session-persistence type=SOURCE_IP --wait")
-	member := run("member create servers --name a --address %[1]v --protocol-port 8080 --weight 2 --monitor-address %[1]v --monitor-port %d --wait -f value -c id",
-		s.a.V4(), healthPort)
-	run("member create servers --name b --address %v --protocol-port 8080 --enable-backup --wait", s.b.V4())
-	run("healthmonitor create servers --name check --type HTTP --delay 1 --timeout 1 --max-retries 1 --max-retries-down 3 " +
-		"--http-method HEAD --url-path /ready --expected-codes 202 --http-version 1.1 --domain-name web.example --wait")
-	s.awaitVerdict(t, member, true)
-	s.shares(t, s.client.Node, tcpTo(vip), map[string]int{"a": 4})
-	if tree := run("status show web"); !strings.Contains(tree, member) {
-		t.Errorf("the status tree lacks the member:\n%s", tree)
-	}
-	run("healthmonitor delete check --wait")
-	run("member set servers a --disable --wait")
-	s.shares(t, s.client.Node, tcpTo(vip), map[string]int{"b": 4})
-	run("pool set servers --disable --wait")
-	s.refused(t, tcpTo(vip))
-	lab.Eventually(t, "the statistics", func() error {
-		if got := run("stats show web -f value -c total_connections"); got != "8" {
-			return fmt.Errorf("there are %s connections, not 8", got)
-		}
-		return nil
-	})
-	run("delete web --cascade --wait")
-	lab.Must(t, exactly(len(s.cloud.List("lbaas/pools")), 0))
 }

@@ -42,7 +42,7 @@ func newMeteredSite(t *testing.T, l *lab.Lab) *meteredSite {
 	monitored.Add(s.web, 80)
 	monitored.Monitor("TCP")
 	s.front = s.cloud.FloatingIP(s.balancer.PortID)
-	l.Resync(t)
+	l.CatchUp(t)
 	return s
 }
 
@@ -53,12 +53,14 @@ func (s *meteredSite) exercise(t *testing.T) {
 	s.client.Reach(t, lab.TCP(lab.RemoteAddr, 80))
 	s.web.Host.AwaitDrop(t, "ingress_denied", func() { s.client.Blocked(t, lab.UDP(s.web.V4(), 81)) })
 	s.cloud.In(t).List("ports")
-	s.Resync(t)
+	for _, host := range s.Hosts() {
+		host.Resync(t) // The dashboard shows how long full syncs take.
+	}
 }
 
 func TestMetrics(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Options{Hosts: 2, AgentFlags: []string{"--metrics-listen", ":9697"}})
+	l := newLab(t, lab.Options{Hosts: 2, AgentFlags: []string{"--metrics-listen", ":9697"}})
 	prometheus := startPrometheus(t, l)
 	s := newMeteredSite(t, l)
 
@@ -187,7 +189,7 @@ func (s *meteredSite) checkRemoval(t *testing.T) {
 	before := s.web.Host.Metrics(t).By(listenerBytes, "listener")[s.pool.ListenerID]
 	s.cloud.In(t).Delete(s.pool.MemberPath(s.member))
 	s.cloud.In(t).Delete("floatingips/" + s.floating.ID)
-	s.Resync(t)
+	s.CatchUp(t)
 	m := s.web.Host.Metrics(t)
 	if _, lasts := m.By("neutrino_lb_member_received_bytes_total", "member")[s.member]; lasts || m["neutrino_floating_ip_sent_bytes_total"] != nil {
 		t.Error("a deleted member or floating IP still has a series")

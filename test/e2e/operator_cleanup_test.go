@@ -72,7 +72,7 @@ func TestCoreCleanupRestoresTheHost(t *testing.T) {
 		}
 	}
 	wantWords(t, h1.Run(t, "neutrino", "cleanup", "--dry-run"), "unplug port "+a.ID, "delete bridge br-int", "uplink programs from ul0")
-	h1.Resync(t)
+	l.CatchUp(t, h1)
 	a.MustEcho(t, lab.TCP(b.V4(), memberPort), 100)
 	lab.Must(t, l.Stop("server"))
 	lab.Must(t, l.Stop("h1/agent"))

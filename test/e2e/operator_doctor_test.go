@@ -37,7 +37,7 @@ func diagnose(t *testing.T, host *lab.Node, command, failing, want string) {
 
 func TestDoctor(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Options{Hosts: 1, Bare: true})
+	l := newLab(t, lab.Options{Hosts: 1, Bare: true})
 	h1 := l.Node("h1")
 	lab.Must(t, l.Start(t.Context(), "server"))
 	token := l.Server().Run(t, "neutrino", "join-token", "--state-dir", l.Server().Path("state"))

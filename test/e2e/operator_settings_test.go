@@ -13,7 +13,7 @@ import (
 
 func TestBadConfigurationStopsTheAgent(t *testing.T) {
 	t.Parallel()
-	h1 := lab.New(t, lab.Options{Hosts: 1, Bare: true}).Node("h1")
+	h1 := newLab(t, lab.Options{Hosts: 1, Bare: true}).Node("h1")
 	for flags, complaint := range map[string]string{
 		"--local-ip 10.99.0.99":                                   "local_ip: no device of this host has the address",
 		"--local-ip 224.0.0.1":                                    "local_ip: other hosts cannot send to",

@@ -17,43 +17,41 @@ import (
 	"neutrino/test/lab"
 )
 
-const (
-	smallFlowTable, smallFlowQuota = 4096, 1000
-	floodPackets                   = 50_000
-)
+const smallFlowTable, smallFlowQuota = 4096, 1000
 
-func TestOverload(t *testing.T) {
+func TestOverload(t *testing.T) { testOverload(t, "xdp", 12_500) }
+
+func testOverload(t *testing.T, hook string, floodPackets uint16) {
 	t.Parallel()
-	options := lab.Options{Hosts: 2, AgentFlags: []string{
+	options := lab.Options{Hosts: 2, Hook: hook, AgentFlags: []string{
 		"--map-size", fmt.Sprint("flows=", smallFlowTable), "--map-size", fmt.Sprint("recent_flows=", smallFlowTable),
 		"--map-size", fmt.Sprint("services=", smallServiceTable), "--flow-quota", fmt.Sprint(smallFlowQuota),
 	}}
-	onBothHooks(t, options, func(t *testing.T, l *lab.Lab) {
-		// Members go on answering forged clients after their flows are evicted, and an
-		// answer can reach the gateway before it has heard of a new block of SNAT ports.
-		// Their bursts can evict a real client's flow while it opens or closes.
-		l.ExpectDrops(t, "no_flow", "no_neighbor", "port_closed", "ingress_denied")
-		s := newSiege(t, l)
-		atVIP := flood{from: l.Outside(), to: netip.AddrPortFrom(s.public, vipPort), targets: []*lab.Workload{s.a, s.b}}
-		atFloatingIP := flood{from: l.Outside(), to: netip.AddrPortFrom(s.floating, memberPort), targets: []*lab.Workload{s.a}}
-		t.Run("a SYN flood at a VIP", func(t *testing.T) { s.withstands(t, atVIP, "tcp") })
-		t.Run("a UDP flood at a floating IP", func(t *testing.T) { s.withstands(t, atFloatingIP, "udp") })
-		// The rest runs no code that differs between the hooks.
-		if l.Options.Hook == "tc" {
-			return
-		}
-		t.Run("a SYN flood at a floating IP", func(t *testing.T) { s.withstands(t, atFloatingIP, "tcp") })
-		t.Run("a SYN flood from a tenant", func(t *testing.T) { s.withstands(t, s.fromTenant(), "tcp") })
-		t.Run("a UDP flood from a tenant that has used up its quota", s.checkQuota)
-		t.Run("a UDP flood at a VIP that passes for established", func(t *testing.T) {
-			before := readPinned(t, s.b.Host, "flows").keys
-			atVIP.twice = true
-			s.withstands(t, atVIP, "udp")
-			lab.Must(t, atLeast(len(readPinned(t, s.b.Host, "flows").keys), len(before)+smallFlowQuota/4))
-		})
-		t.Run("a full map is an error that clears", s.checkFullMap)
-		t.Run("a full punt queue is a drop that clears", s.checkFullPuntQueue)
+	l := newLab(t, options)
+	// Members go on answering forged clients after their flows are evicted, and an
+	// answer can reach the gateway before it has heard of a new block of SNAT ports.
+	// Their bursts can evict a real client's flow while it opens or closes.
+	l.ExpectDrops(t, "no_flow", "no_neighbor", "port_closed", "ingress_denied")
+	s := newSiege(t, l, floodPackets)
+	atVIP := flood{from: l.Outside(), to: netip.AddrPortFrom(s.public, vipPort), targets: []*lab.Workload{s.a, s.b}}
+	atFloatingIP := flood{from: l.Outside(), to: netip.AddrPortFrom(s.floating, memberPort), targets: []*lab.Workload{s.a}}
+	t.Run("a SYN flood at a VIP", func(t *testing.T) { s.withstands(t, atVIP, "tcp") })
+	t.Run("a UDP flood at a floating IP", func(t *testing.T) { s.withstands(t, atFloatingIP, "udp") })
+	// The rest runs no code that differs between the hooks.
+	if l.Options.Hook == "tc" {
+		return
+	}
+	t.Run("a SYN flood at a floating IP", func(t *testing.T) { s.withstands(t, atFloatingIP, "tcp") })
+	t.Run("a SYN flood from a tenant", func(t *testing.T) { s.withstands(t, s.fromTenant(), "tcp") })
+	t.Run("a UDP flood from a tenant that has used up its quota", s.checkQuota)
+	t.Run("a UDP flood at a VIP that passes for established", func(t *testing.T) {
+		before := readPinned(t, s.b.Host, "flows").keys
+		atVIP.twice = true
+		s.withstands(t, atVIP, "udp")
+		lab.Must(t, atLeast(len(readPinned(t, s.b.Host, "flows").keys), len(before)+smallFlowQuota/4))
 	})
+	t.Run("a full map is an error that clears", s.checkFullMap)
+	t.Run("a full punt queue is a drop that clears", s.checkFullPuntQueue)
 }
 
 // flood is packets that each open a flow. With no source, they bear forged ones.
@@ -75,11 +73,11 @@ func (s *siege) withstands(t *testing.T, f flood, protocol string, others ...*la
 	recent, before := readPinned(t, host, "recent_flows").keys, packetsReceived(t, f.targets)
 	s.floods++
 	sent := make(chan error, 1)
-	go func() { sent <- f.send(protocol, s.floods) }()
+	go func() { sent <- f.send(protocol, s.floods, s.floodPackets) }()
 	s.lab.Outside().Reach(t, lab.TCP(s.public, vipPort))
 	lab.Must(t, <-sent)
 
-	if arrived := packetsReceived(t, f.targets) - before; arrived < 10*smallFlowTable {
+	if arrived := packetsReceived(t, f.targets) - before; arrived < int(s.floodPackets)*82/100 {
 		t.Fatalf("only %d packets of the flood arrived", arrived)
 	}
 	left := 0
@@ -102,14 +100,14 @@ func (s *siege) withstands(t *testing.T, f flood, protocol string, others ...*la
 
 // send gives each round flows of its own. Forged sources are in 198.18.0.0/16, where the lab has
 // no route. A tenant cannot forge, so it moves on to another closed port.
-func (f flood) send(protocol string, round uint16) error {
+func (f flood) send(protocol string, round, packets uint16) error {
 	socket, err := lab.Inside(f.from, func() (*net.IPConn, error) { return net.ListenIP("ip4:255", nil) })
 	if err != nil {
 		return err
 	}
 	defer socket.Close()
 	buffer, to := gopacket.NewSerializeBuffer(), &net.IPAddr{IP: f.to.Addr().AsSlice()}
-	for i := range uint16(floodPackets) {
+	for i := range packets {
 		ip, port, target := &layers.IPv4{Version: 4, TTL: 64, SrcIP: f.source.AsSlice(), DstIP: to.IP}, 1024+i, f.to.Port()+round
 		if !f.source.IsValid() {
 			ip.SrcIP, port, target = net.IP{198, 18, byte(i >> 8), byte(i)}, 1024+round, f.to.Port()

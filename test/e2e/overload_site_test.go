@@ -16,18 +16,19 @@ type siege struct {
 	floating  netip.Addr
 	hog, sink *lab.Workload
 	idle      []*lab.Conn
-	floods    uint16
+	// floods counts those so far, each of which has floodPackets.
+	floods, floodPackets uint16
 }
 
-func newSiege(t *testing.T, l *lab.Lab) *siege {
-	s := &siege{webTier: newWebTier(t, l, "ROUND_ROBIN"), lab: l}
+func newSiege(t *testing.T, l *lab.Lab, floodPackets uint16) *siege {
+	s := &siege{webTier: newWebTier(t, l, "ROUND_ROBIN"), lab: l, floodPackets: floodPackets}
 	s.floating = s.cloud.FloatingIP(s.a.Port.ID).Addr
-	other := s.cloud.Project("other")
+	other := l.Project(t, "other")
 	network := other.Network("other", "10.0.0.0/24")
 	s.hog, s.sink = other.Workload("hog", "h1", network), other.Workload("sink", "h2", network)
 	s.sink.Serve(t, echoPort)
 	l.Outside().Serve(t, echoPort)
-	l.Resync(t)
+	l.CatchUp(t)
 	s.client.Reach(t, lab.TCP(lab.RemoteAddr, echoPort))
 	s.hog.Reach(t, lab.TCP(s.sink.V4(), echoPort))
 

@@ -19,27 +19,27 @@ func editMap(t *testing.T, host *lab.Node, verb, name, arguments string) {
 
 func TestPeriodicSyncRepairsTheMaps(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Options{AgentFlags: []string{"--resync-interval", "1s"}})
+	l := newLab(t, lab.Options{Hosts: 2, AgentFlags: []string{"--resync-interval", "1s"}})
 	w := newWebTier(t, l, "SOURCE_IP_PORT")
-	h3 := w.client.Host
+	host := w.client.Host
 	// Guests solicit routers every few seconds, and may do so while a table is broken.
 	l.ExpectDrops(t, "unknown_peer", "unknown_port", "spoofed_source")
 	for _, name := range []string{"services", "members", "schedules", "addresses", "endpoints", "routes", "ports", "rule_sets", "peers"} {
-		want := dumpMap(t, h3, name)
+		want := dumpMap(t, host, name)
 		keys := slices.Sorted(maps.Keys(want))
 		if len(keys) == 0 {
 			t.Fatalf("map %s is empty", name)
 		}
 		garbage := strings.Repeat("0x07 ", len(strings.Fields(want[keys[0]])))
-		editMap(t, h3, "update", name, "key "+keys[len(keys)-1]+" value "+garbage)
+		editMap(t, host, "update", name, "key "+keys[len(keys)-1]+" value "+garbage)
 		if len(keys) > 1 {
-			editMap(t, h3, "delete", name, "key "+keys[0])
+			editMap(t, host, "delete", name, "key "+keys[0])
 		}
 		if name == "members" {
-			editMap(t, h3, "update", name, "key 0xff 0xff 0xff 0x7f value "+garbage)
+			editMap(t, host, "update", name, "key 0xff 0xff 0xff 0x7f value "+garbage)
 		}
 		lab.Eventually(t, "the repair of "+name, func() error {
-			if got := dumpMap(t, h3, name); !maps.Equal(got, want) {
+			if got := dumpMap(t, host, name); !maps.Equal(got, want) {
 				return fmt.Errorf("it holds %v", got)
 			}
 			return nil

@@ -28,7 +28,7 @@ func reboot(t *testing.T, l *lab.Lab, host *lab.Node, workloads ...*lab.Workload
 func TestAHostRestoresItsSnapshot(t *testing.T) {
 	t.Parallel()
 	// The hold-down must not be what keeps the restored host silent.
-	l := lab.New(t, lab.Options{Hosts: 2, AgentFlags: []string{"--hold-down", "1s"}})
+	l := newLab(t, lab.Options{Hosts: 2, AgentFlags: []string{"--hold-down", "1s"}})
 	// A host without programs, and then without ports, hears from its peer.
 	l.ExpectDrops(t, "unknown_port", "unknown_vlan", "unknown_vni", "unknown_peer", "not_on_this_host", "no_neighbor", "ingress_denied")
 	cloud, h1 := l.Cloud(t), l.Node("h1")
@@ -37,7 +37,7 @@ func TestAHostRestoresItsSnapshot(t *testing.T) {
 	group := cloud.Group("web", lab.Allow("tcp", memberPort, "0.0.0.0/0"))
 	a := cloud.Workload("a", "h1", network, lab.Groups(group))
 	b := cloud.Workload("b", "h2", network, lab.Groups(group))
-	gone := cloud.Port(network, lab.Fields{"binding:host_id": "h2"})
+	gone := cloud.AsAdmin().Port(network, lab.Fields{"binding:host_id": "h2"})
 	floating := cloud.FloatingIP(a.ID).Addr
 	for _, port := range []uint16{memberPort, memberPort + 1, memberPort + 2} {
 		a.Serve(t, port)
@@ -58,7 +58,7 @@ func TestAHostRestoresItsSnapshot(t *testing.T) {
 		awaitGauge(t, h1, "neutrino_agent_snapshot_failing", 1)
 		awaitLogged(t, l, "h1/agent", "the disk is full")
 		cloud.In(t).Rule(group, lab.Allow("tcp", memberPort+1, "0.0.0.0/0"))
-		h1.Resync(t)
+		l.CatchUp(t, h1)
 		b.MustEcho(t, lab.TCP(a.V4(), memberPort+1), 10)
 		lab.Must(t, os.Remove(state+"/filler"))
 		awaitGauge(t, h1, "neutrino_agent_snapshot_failing", 0)
@@ -127,38 +127,39 @@ func checkSilentFor(t *testing.T, l *lab.Lab, wire *lab.Capture, gateway netip.A
 	}
 }
 
-func TestKillingTheDaemonsLosesNoPacket(t *testing.T) {
-	t.Parallel()
-	onBothHooks(t, lab.Options{}, func(t *testing.T, l *lab.Lab) {
-		w := newWebTier(t, l, "ROUND_ROBIN")
-		floating := w.cloud.FloatingIP(w.b.Port.ID).Addr
-		// UDP, since TCP would hide a loss by sending again.
-		streams := []*stream{
-			startStream(t, l.Outside(), lab.UDP(w.public, vipPort)),
-			startStream(t, l.Outside(), lab.UDP(floating, memberPort)),
-			startStream(t, w.client.Node, lab.UDP(w.balancer.VIP, vipPort)),
-			startStream(t, w.client.Node, lab.UDP(w.a.V4(), memberPort)),
-			startStream(t, l.Outside(), lab.TCP(w.public, vipPort)),
-		}
-		flowing := func(when string) {
-			t.Helper()
-			for _, s := range streams {
-				s.flows(t, when)
-			}
-		}
-		for _, unit := range []string{"h1/agent", "h2/agent", "h3/agent", "server"} {
-			lab.Must(t, l.Kill(unit))
-			flowing("with " + unit + " dead")
-			l.Outside().MustEcho(t, lab.TCP(w.public, vipPort), 100)
-			lab.Must(t, l.Start(t.Context(), unit))
-			flowing("after " + unit + " came back")
-		}
+func TestKillingTheDaemonsLosesNoPacket(t *testing.T) { testKillingTheDaemons(t, "xdp") }
 
-		// Both sides have resumed if a change still goes all the way.
-		late := w.cloud.Workload("late", "h1", w.network, lab.Groups(w.group))
-		late.Serve(t, memberPort)
-		l.ExpectDrops(t, "no_neighbor")
-		w.client.Reach(t, lab.TCP(late.V4(), memberPort))
-		flowing("after a change")
-	})
+func testKillingTheDaemons(t *testing.T, hook string) {
+	t.Parallel()
+	l := newLab(t, lab.Options{Hook: hook})
+	w := newWebTier(t, l, "ROUND_ROBIN")
+	floating := w.cloud.FloatingIP(w.b.Port.ID).Addr
+	// UDP, since TCP would hide a loss by sending again.
+	streams := []*stream{
+		startStream(t, l.Outside(), lab.UDP(w.public, vipPort)),
+		startStream(t, l.Outside(), lab.UDP(floating, memberPort)),
+		startStream(t, w.client.Node, lab.UDP(w.balancer.VIP, vipPort)),
+		startStream(t, w.client.Node, lab.UDP(w.a.V4(), memberPort)),
+		startStream(t, l.Outside(), lab.TCP(w.public, vipPort)),
+	}
+	flowing := func(when string) {
+		t.Helper()
+		for _, s := range streams {
+			s.flows(t, when)
+		}
+	}
+	for _, unit := range []string{"h1/agent", "h2/agent", "h3/agent", "server"} {
+		lab.Must(t, l.Kill(unit))
+		flowing("with " + unit + " dead")
+		l.Outside().MustEcho(t, lab.TCP(w.public, vipPort), 100)
+		lab.Must(t, l.Start(t.Context(), unit))
+		flowing("after " + unit + " came back")
+	}
+
+	// Both sides have resumed if a change still goes all the way.
+	late := w.cloud.Workload("late", "h1", w.network, lab.Groups(w.group))
+	late.Serve(t, memberPort)
+	l.ExpectDrops(t, "no_neighbor")
+	w.client.Reach(t, lab.TCP(late.V4(), memberPort))
+	flowing("after a change")
 }

@@ -32,13 +32,13 @@ type idleConn struct {
 const idleConns = 1000
 
 func newBusySite(t *testing.T) *busySite {
-	l := lab.New(t, lab.Options{NoExternal: []string{"h3"}})
+	l := newLab(t, lab.Options{NoExternal: []string{"h3"}})
 	s := &busySite{webTier: newWebTier(t, l, "ROUND_ROBIN"), lab: l, streams: map[string]*stream{}}
 	far := s.cloud.Workload("far", "h3", s.network, lab.Groups(s.group))
 	far.Serve(t, memberPort)
 	l.Outside().Serve(t, memberPort)
 	floating, farFloating := s.cloud.FloatingIP(s.b.Port.ID).Addr, s.cloud.FloatingIP(far.Port.ID).Addr
-	l.Resync(t)
+	l.CatchUp(t)
 	type path struct {
 		from *lab.Node
 		call lab.Call

@@ -7,50 +7,37 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"neutrino/test/lab"
 )
 
-func TestRestartsAndUpgradesLoseNothing(t *testing.T) {
+func TestRestartsLoseNothing(t *testing.T) {
 	t.Parallel()
-	buildDir := t.TempDir()
-	laterVersion := sync.OnceValues(func() (string, error) { return buildLaterVersion(buildDir) })
-	var building sync.WaitGroup
-	building.Go(func() { _, _ = laterVersion() }) // the step that needs it reports the error
-	t.Cleanup(building.Wait)
 	s := newBusySite(t)
-	for _, step := range []struct {
-		name string
-		run  func(*testing.T)
-	}{
-		{"twenty agent kills", s.killAgents},
-		{"an agent restarts while the server is dead", s.killServer},
-		{"Open vSwitch restarts", s.restartSwitches},
-		{"a table too small is refused", s.shrinkTooFar},
-		{"the flow tables double", s.doubleTables},
-		{"an upgrade and back, killed at each step", func(t *testing.T) {
-			binary, err := laterVersion()
-			lab.Must(t, err)
-			s.upgradeAndReturn(t, binary)
-		}},
-	} {
-		passed := t.Run(step.name, func(t *testing.T) {
-			s.lab.ExpectDrops(t)
-			step.run(t)
-			s.intact(t, "afterwards")
-		})
-		if !passed {
-			return
-		}
+	s.step(t, "agents are killed", func(t *testing.T) { s.killAgents(t, 2) })
+	s.step(t, "an agent restarts while the server is dead", s.killServer)
+	s.step(t, "Open vSwitch restarts", s.restartSwitches)
+	s.step(t, "a table too small is refused", s.shrinkTooFar)
+	s.step(t, "the flow tables double", s.doubleTables)
+}
+
+// step ends the test if it fails, since the streams that it has broken would fail all later ones.
+func (s *busySite) step(t *testing.T, name string, run func(*testing.T)) {
+	passed := t.Run(name, func(t *testing.T) {
+		s.lab.ExpectDrops(t)
+		run(t)
+		s.intact(t, "afterwards")
+	})
+	if !passed {
+		t.FailNow()
 	}
 }
 
 // killAgents kills a running agent, or every other time one that is starting.
-func (s *busySite) killAgents(t *testing.T) {
-	for round := range 10 {
+func (s *busySite) killAgents(t *testing.T, rounds int) {
+	for round := range rounds {
 		host := s.lab.Hosts()[round%3]
 		unit := host.Name + "/agent"
 		lab.Must(t, s.lab.Kill(unit))
@@ -66,11 +53,12 @@ func (s *busySite) killServer(t *testing.T) {
 	lab.Must(t, l.Kill("server"))
 	lab.Must(t, l.Kill("h1/agent"))
 	lab.Must(t, l.Launch(t.Context(), "h1/agent"))
-	// This is a delay to endure, not a condition to wait for. It outlasts the agent's patience with the server.
-	for end := time.Now().Add(10 * time.Second); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
+	awaitStatus(t, h1, "the agent to run", `"ready":false`)
+	// This is a delay to endure, not a condition to wait for. It outlasts the 3 s after which the agent would restore its snapshot.
+	for end := time.Now().Add(4 * time.Second); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
 		s.a.MustEcho(t, lab.TCP(s.balancer.VIP, vipPort), 10)
 	}
-	awaitStatus(t, h1, "the agent to run", `"ready":false`)
+	awaitStatus(t, h1, "the agent to go on waiting", `"ready":false`)
 	metrics := h1.Metrics(t)
 	if changes := metrics.Sum("neutrino_map_writes_total") + metrics.Sum("neutrino_map_deletes_total"); changes != 0 || services == 0 {
 		t.Errorf("without the server, the agent changed %v entries; there were %d services", changes, services)
@@ -89,7 +77,7 @@ func (s *busySite) restartSwitches(t *testing.T) {
 	for _, host := range s.lab.Hosts() {
 		lab.Must(t, s.lab.Start(t.Context(), host.Name+"/ovs"))
 	}
-	s.lab.Resync(t)
+	s.lab.CatchUp(t)
 }
 
 func (s *busySite) shrinkTooFar(t *testing.T) {
@@ -143,30 +131,4 @@ func (s *busySite) doubleTables(t *testing.T) {
 		before, after := s.migrate(t, host)
 		lab.Must(t, exactly(int(after.capacity), 2*int(before.capacity)))
 	}
-}
-
-func (s *busySite) upgradeAndReturn(t *testing.T, later string) {
-	l, today := s.lab, s.lab.Options.Binary
-	change := func(host *lab.Node, growth int, killedAt ...string) {
-		before, after := s.migrate(t, host, killedAt...)
-		lab.Must(t, exactly(int(after.valueSize), int(before.valueSize)+growth))
-	}
-	h1, h2, h3 := l.Hosts()[0], l.Hosts()[1], l.Hosts()[2]
-	l.Options.Binary = later
-	change(h1, +8, "staged", "swapping", "swapped")
-	change(h2, +8)
-	change(h3, +8)
-	s.intact(t, "after the upgrade")
-	l.Outside().MustEcho(t, lab.TCP(s.public, vipPort), 10)
-	l.Options.Binary = today
-	change(h1, -8)
-	change(h2, -8, "staged", "swapping", "swapped")
-	// One version is left with what the other began.
-	lab.Must(t, l.Stop("h3/agent"))
-	killAt(t, l, h3, "swapping")
-	l.Options.Binary = later
-	s.migrate(t, h3)
-	l.Options.Binary = today
-	change(h3, -8)
-	l.Outside().MustEcho(t, lab.TCP(s.public, vipPort), 10)
 }

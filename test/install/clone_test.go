@@ -45,7 +45,7 @@ func TestMainJobFromAClone(t *testing.T) {
 		pool.Add(member, 8080)
 	}
 	public := cloud.FloatingIP(balancer.PortID).Addr
-	l.Resync(t)
+	l.CatchUp(t)
 	l.Outside().Reach(t, lab.TCP(public, 80))
 	if spread := l.Outside().Spread(t, lab.TCP(public, 80), 10); spread["a"] == 0 || spread["b"] == 0 {
 		t.Errorf("the calls went to %v, not to both members", spread)

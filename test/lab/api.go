@@ -3,7 +3,6 @@ package lab
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -12,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/gophercloud/gophercloud/v2"
-	"github.com/gophercloud/gophercloud/v2/openstack"
 )
 
 // Fields are an object's attributes, as the API names them.
@@ -32,24 +30,14 @@ func (f Fields) with(extras ...Fields) Fields {
 	return merged
 }
 
-// Client calls a lab's API as its admin, and returns errors. Cloud is the terser form.
+// Client calls a lab's API as one user, and returns errors. Cloud is the terser form.
 type Client struct {
 	// Neutron and Octavia suit gophercloud's own packages too.
 	Neutron, Octavia *gophercloud.ServiceClient
-}
-
-// Client logs in as the admin.
-func (l *Lab) Client(ctx context.Context) (*Client, error) { return l.Server().Client(ctx) }
-
-// Client logs in as the admin at this one of the lab's servers.
-func (n *Node) Client(ctx context.Context) (*Client, error) {
-	provider, err := n.login(ctx)
-	if err != nil {
-		return nil, err
-	}
-	neutron, neutronErr := openstack.NewNetworkV2(provider, gophercloud.EndpointOpts{})
-	octavia, octaviaErr := openstack.NewLoadBalancerV2(provider, gophercloud.EndpointOpts{})
-	return &Client{Neutron: neutron, Octavia: octavia}, errors.Join(neutronErr, octaviaErr)
+	// ProjectID is that of the user's token.
+	ProjectID   string
+	keystone    *gophercloud.ServiceClient
+	credentials credentials
 }
 
 // Request sends body, unless nil, to a path such as "ports/ID" or "lbaas/pools", and
@@ -97,7 +85,7 @@ func singular(collection string) string {
 }
 
 func (l *Lab) createPublicNetwork(ctx context.Context) error {
-	client, err := l.Client(ctx)
+	client, err := l.client(ctx, adminProject)
 	if err != nil {
 		return err
 	}

@@ -26,6 +26,7 @@ type Capture struct {
 	t      T
 	where  string
 	socket int
+	buffer []byte
 	frames []Frame
 }
 
@@ -42,7 +43,7 @@ func (n *Node) Capture(t T, link string) *Capture {
 		unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, captureBuffer),
 		unix.SetsockoptInt(socket, unix.SOL_PACKET, unix.PACKET_AUXDATA, 1),
 		unix.Bind(socket, &unix.SockaddrLinklayer{Protocol: everything, Ifindex: attrs.Index})))
-	return &Capture{t: t, where: link + " of " + n.Name, socket: socket}
+	return &Capture{t: t, where: link + " of " + n.Name, socket: socket, buffer: make([]byte, 2*maxDatagram)}
 }
 
 // Wire captures at the fabric's end of one of the node's links. There a frame on its way
@@ -91,7 +92,7 @@ func (c *Capture) Reset() {
 }
 
 func (c *Capture) drain() error {
-	data, control := make([]byte, 2*maxDatagram), make([]byte, 128)
+	data, control := c.buffer, make([]byte, 128)
 	for {
 		size, controlSize, _, from, err := unix.Recvmsg(c.socket, data, control, unix.MSG_DONTWAIT)
 		if errors.Is(err, unix.EAGAIN) {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"path"
 	"slices"
+	"strings"
 )
 
 // Cloud is the API for a test that expects its calls to succeed: an error fails the test.
@@ -18,13 +19,34 @@ type Cloud struct {
 	defaults Fields
 }
 
-// Cloud logs in as the admin.
+// Cloud acts as a plain member of an ordinary project.
 func (l *Lab) Cloud(t T) *Cloud {
 	t.Helper()
-	client, err := l.Client(t.Context())
+	return l.Project(t, defaultProject)
+}
+
+// Project acts as a plain member of the named project, which the first call creates.
+func (l *Lab) Project(t T, name string) *Cloud {
+	t.Helper()
+	client, err := l.client(t.Context(), name)
 	Must(t, err)
 	t.Cleanup(client.Neutron.HTTPClient.CloseIdleConnections)
 	return &Cloud{Client: client, t: t, lab: l, defaults: Fields{}}
+}
+
+// Admin acts as the admin, in the admin's own project.
+func (l *Lab) Admin(t T) *Cloud {
+	t.Helper()
+	return l.Project(t, adminProject)
+}
+
+// AsAdmin acts as the admin on this project's behalf: the project owns what it creates.
+// Use it for the one call that a member may not make, such as creating a provider network.
+func (c *Cloud) AsAdmin() *Cloud {
+	c.t.Helper()
+	admin := c.lab.Admin(c.t)
+	admin.defaults = Fields{"project_id": c.ProjectID}.with(c.defaults)
+	return admin
 }
 
 // In returns the same login for a subtest.
@@ -34,11 +56,10 @@ func (c *Cloud) In(t T) *Cloud {
 	return &other
 }
 
-// Project returns the same login, creating objects that another project owns.
-func (c *Cloud) Project(id string) *Cloud {
-	other := *c
-	other.defaults = Fields{"project_id": id}
-	return &other
+// OpenStack runs the stock client as this user, and returns what it prints. It splits the command at spaces.
+func (c *Cloud) OpenStack(command string) string {
+	c.t.Helper()
+	return c.lab.Server().run(c.t, c.credentials.environment(), append([]string{"openstack"}, strings.Fields(command)...))
 }
 
 // call ignores the test's context, which has ended by the time that cleanups run.

@@ -142,9 +142,17 @@ func (c *Command) Output() (string, error) {
 // Run runs a program in the node, which must succeed, and returns its standard output.
 func (n *Node) Run(t T, argv ...string) string {
 	t.Helper()
+	return n.run(t, nil, argv)
+}
+
+// run is Run with variables that override the node's.
+func (n *Node) run(t T, env, argv []string) string {
+	t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), 4*Patience())
 	defer cancel()
-	output, err := n.Command(ctx, argv...).Output()
+	command := n.Command(ctx, argv...)
+	command.Cmd.Env = append(command.Cmd.Env, env...)
+	output, err := command.Output()
 	if err != nil {
 		t.Fatalf("%q: %v", argv, err)
 	}

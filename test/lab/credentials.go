@@ -1,24 +1,21 @@
 package lab
 
 import (
-	"context"
 	"fmt"
-	"net/http"
 	"os"
 	"strings"
 
-	"github.com/gophercloud/gophercloud/v2"
-	"github.com/gophercloud/gophercloud/v2/openstack"
 	"go.yaml.in/yaml/v3"
 )
 
-// credentials is the admin's entry in the server's clouds.yaml.
+// credentials are a login, in the form of an entry of clouds.yaml.
 type credentials struct {
 	Auth   map[string]string `yaml:"auth"`
 	Region string            `yaml:"region_name"`
 	CACert string            `yaml:"cacert"`
 }
 
+// credentials returns the admin's, from the server's clouds.yaml.
 func (l *Lab) credentials() (credentials, error) {
 	path := l.Server().Path("state", "clouds.yaml")
 	text, err := os.ReadFile(path)
@@ -48,28 +45,4 @@ func (c credentials) environment() []string {
 		env = append(env, "OS_CACERT="+c.CACert)
 	}
 	return env
-}
-
-// login returns a gophercloud client for the admin, which connects from inside the node.
-func (n *Node) login(ctx context.Context) (*gophercloud.ProviderClient, error) {
-	admin, err := n.lab.credentials()
-	if err != nil {
-		return nil, err
-	}
-	provider, err := openstack.NewClient("http://" + apiAddress + "/identity/v3")
-	if err != nil {
-		return nil, err
-	}
-	provider.HTTPClient = http.Client{Transport: &http.Transport{DialContext: n.Dial}, Timeout: 3 * Patience()}
-	err = openstack.Authenticate(ctx, provider, gophercloud.AuthOptions{
-		Username:    admin.Auth["username"],
-		Password:    admin.Auth["password"],
-		TenantName:  admin.Auth["project_name"],
-		DomainID:    "default",
-		AllowReauth: true,
-	})
-	if err != nil {
-		return nil, fmt.Errorf("log in to the lab's server: %w", err)
-	}
-	return provider, nil
 }

@@ -28,7 +28,7 @@ func TestOnlyUnexpectedDropsFailATest(t *testing.T) {
 	group := lab.Groups(cloud.Group("seven", lab.Allow("udp", 7, "::/0")))
 	client, server := cloud.Workload("client", "h1", network, group), cloud.Workload("server2", "h2", network, group)
 	server.Serve(t, 7)
-	l.Resync(t)
+	l.CatchUp(t)
 	denied := func() { client.Blocked(t, lab.UDP(server.V6(), 8)) }
 
 	t.Run("none", func(t *testing.T) {

@@ -141,7 +141,8 @@ func (c *Conn) exchangeDatagram(sent []byte) ([]byte, error) {
 	if _, err := c.Write(sent); err != nil {
 		return nil, err
 	}
-	datagram := make([]byte, maxDatagram)
+	const longerThanAGreeting = 256
+	datagram := make([]byte, len(sent)+longerThanAGreeting)
 	size, err := c.Read(datagram)
 	if err != nil {
 		return nil, err

@@ -37,6 +37,7 @@ type Lab struct {
 	Name    string
 	Options Options
 	drops   dropLedger
+	logins  logins
 }
 
 // Name returns the lab that the environment chooses with NEUTRINO_LAB.

@@ -37,6 +37,8 @@ type Options struct {
 	// Offloads lets segmented packets and unfinished checksums cross the fabric. It suits
 	// only bulk transfer on the TC hook, and hides checksum bugs.
 	Offloads bool
+	// SmallMaps gives the largest maps 16,384 entries each, so that an agent starts sooner.
+	SmallMaps bool
 	// Bare wires the nodes but starts no daemon, so that the hosts are plain Linux.
 	Bare bool
 	// ServerFlags and AgentFlags follow the lab's own, and so override them.
@@ -48,8 +50,13 @@ type Options struct {
 	Binary string
 	// NATSBinary is the path of nats-server. The default is the one beside this program.
 	NATSBinary string
+	// SkipSyncCheck leaves out the full sync that ends a test. It is for one that leaves maps
+	// damaged, or a host cut off with its agent running.
+	SkipSyncCheck bool
 	// Progress, if set, gets a line as each step of Up begins.
 	Progress io.Writer `json:"-"`
+	// noPeriodicSync keeps a full sync from hiding a missed update from a test.
+	noPeriodicSync bool
 }
 
 func (o *Options) setDefaults() {

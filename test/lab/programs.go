@@ -17,6 +17,12 @@ const (
 	apiAddress = "127.0.0.1:9696"
 )
 
+// largeMaps are those whose empty capacity costs the most memory.
+var largeMaps = []string{
+	"flows", "recent_flows", "affinities", "addresses", "members", "endpoints", "rules", "snat_blocks",
+	"tallies", "counters", "services", "floating_ips", "schedules",
+}
+
 func (l *Lab) serverDaemon(server *Node) daemon {
 	argv := func(context.Context) ([]string, error) {
 		return append([]string{l.Options.Binary, "server",
@@ -62,6 +68,14 @@ func (l *Lab) agentDaemon(host *Node) daemon {
 		}
 		if link := host.ExternalLink(); link != "" {
 			argv = append(argv, "--bridge-mappings", "public:br-public", "--physical-interfaces", "public:"+link)
+		}
+		if l.Options.noPeriodicSync {
+			argv = append(argv, "--resync-interval", "1000h")
+		}
+		if l.Options.SmallMaps {
+			for _, name := range largeMaps {
+				argv = append(argv, "--map-size", name+"=16384")
+			}
 		}
 		return slices.Concat(argv, l.Options.AgentFlags, l.Options.HostFlags[host.Name]), err
 	}

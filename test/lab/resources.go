@@ -11,8 +11,6 @@ import (
 type Network struct {
 	ID  string `json:"id"`
 	MTU int    `json:"mtu"`
-	// Segment is the VNI, GRE key or VLAN.
-	Segment uint32 `json:"provider:segmentation_id"`
 	// Subnets are ids, in the order that Cloud.Subnet made them.
 	Subnets []string `json:"subnets"`
 }
@@ -31,6 +29,12 @@ func (c *Cloud) NetworkWith(fields Fields, cidrs ...string) (network *Network) {
 		c.Subnet(network, cidr)
 	}
 	return network
+}
+
+// SegmentationID returns a network's VNI, GRE key or VLAN, which only the admin may read.
+func (c *Cloud) SegmentationID(network *Network) uint32 {
+	c.t.Helper()
+	return uint32(c.AsAdmin().Get("networks/" + network.ID)["provider:segmentation_id"].(float64))
 }
 
 // Public returns the lab's external network.

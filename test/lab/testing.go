@@ -35,8 +35,9 @@ const ownedPrefix = "pid"
 
 var labCount atomic.Int32
 
-// New starts a lab that lasts as long as the test. When the test ends, drops that it did
-// not expect fail it (see ExpectDrops), and if it failed the daemons' logs are printed.
+// New starts a lab that lasts as long as the test, with no periodic full sync. When the test ends,
+// it fails for drops that it did not expect (see ExpectDrops), or if a full sync then changes a map.
+// If it failed, the daemons' logs are printed.
 func New(t T, options Options) *Lab {
 	t.Helper()
 	if options.Binary == "" {
@@ -47,13 +48,19 @@ func New(t T, options Options) *Lab {
 		options.NATSBinary, err = buildNATS()
 		Must(t, err)
 	}
+	options.noPeriodicSync = true
 	l, err := Up(t.Context(), OwnedName(t), options)
 	Must(t, err)
 	l.drops.owner = t
 	t.Cleanup(func() {
-		l.checkDrops(t)
 		if t.Failed() {
 			l.PrintLogs(t)
+		}
+	})
+	t.Cleanup(func() {
+		l.checkDrops(t)
+		if !t.Failed() && !l.Options.SkipSyncCheck {
+			l.checkFullSync(t)
 		}
 	})
 	return l

@@ -26,13 +26,7 @@ func pollInterval() time.Duration { return Scaled(25 * time.Millisecond) }
 // when Patience runs out.
 func Eventually(t T, what string, check func() error) {
 	t.Helper()
-	EventuallyWithin(t, Patience(), what, check)
-}
-
-// EventuallyWithin is Eventually, for what the product itself puts off for longer than Patience.
-func EventuallyWithin(t T, patience time.Duration, what string, check func() error) {
-	t.Helper()
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(Patience())
 	for err := check(); err != nil; err = check() {
 		if time.Now().After(deadline) || errors.Is(context.Cause(t.Context()), ErrInterrupted) {
 			t.Fatalf("waiting for %s: %v", what, err)

@@ -1,0 +1,35 @@
+//go:build root && long
+
+package e2e
+
+import "testing"
+
+// These repeat tests of `make test` at the TC hook, or at a larger scale.
+
+func TestRoutingAtTC(t *testing.T) { testRouting(t, "tc") }
+
+func TestNATAtTC(t *testing.T) { testNAT(t, "tc") }
+
+func TestPacketSizesAtTC(t *testing.T) { testPacketSizes(t, "tc") }
+
+func TestRouterErrorsAreLimitedAtTC(t *testing.T) { testErrorsAreLimited(t, "tc") }
+
+func TestExternalNetworksAtTC(t *testing.T) { testExternalNetworks(t, "tc") }
+
+func TestForgedResetAtTC(t *testing.T) { testForgedReset(t, "tc") }
+
+func TestIdleTimeoutAtTC(t *testing.T) { testIdleTimeout(t, "tc") }
+
+func TestTenantsAtTC(t *testing.T) { testTenants(t, "tc") }
+
+func TestProviderNetworksAtTC(t *testing.T) { testProviderNetworks(t, "tc") }
+
+func TestDualStackAtTC(t *testing.T) { testDualStack(t, "tc") }
+
+func TestOverloadAtTC(t *testing.T) { testOverload(t, "tc", 50_000) }
+
+func TestKillingTheDaemonsAtTC(t *testing.T) { testKillingTheDaemons(t, "tc") }
+
+func TestOverloadByLongFloods(t *testing.T) { testOverload(t, "xdp", 50_000) }
+
+func TestTenThousandReplacedMembers(t *testing.T) { testReplacedMembers(t, 20) }

@@ -1,0 +1,126 @@
+package lab
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+
+	"neutrino/control/rpc"
+)
+
+// CatchUp returns when the hosts, by default all, have applied all that the API has accepted, and
+// all that follows from their own reports. They hear of it as in production, with no full sync.
+func (l *Lab) CatchUp(t T, hosts ...*Node) {
+	t.Helper()
+	if len(hosts) == 0 {
+		hosts = l.Hosts()
+	}
+	// A report, such as a port's status, is a further change that the other hosts must hear of.
+	calls := settledCalls(t, hosts)
+	Eventually(t, "the hosts to catch up", func() error {
+		for _, host := range hosts {
+			_, err := host.Agent(context.Background(), http.MethodPost, "/v1/catch-up")
+			Must(t, err)
+		}
+		before := calls
+		if calls = settledCalls(t, hosts); !maps.Equal(before, calls) {
+			return fmt.Errorf("their calls to the server went from %v to %v", before, calls)
+		}
+		return nil
+	})
+}
+
+// periodicVerbs are the calls that an agent makes while nothing changes.
+var periodicVerbs = []string{rpc.GetChanges.Verb, rpc.ReportState.Verb, rpc.UpdatePoolStats.Verb}
+
+// settledCalls waits until the server has taken the hosts' reports, and counts their other calls by verb.
+func settledCalls(t T, hosts []*Node) map[string]float64 {
+	t.Helper()
+	calls := map[string]float64{}
+	for _, host := range hosts {
+		Eventually(t, "the server to take the reports of "+host.Name, func() error {
+			if waiting := host.status(t).Server.WaitingReports; waiting > 0 {
+				return fmt.Errorf("%d are waiting", waiting)
+			}
+			return nil
+		})
+		for verb, count := range host.Metrics(t).By("neutrino_agent_calls_total", "verb") {
+			if !slices.Contains(periodicVerbs, verb) {
+				calls[verb] += count
+			}
+		}
+	}
+	return calls
+}
+
+// agentStatus is the part of an agent's status that the toolkit reads.
+type agentStatus struct {
+	Server struct {
+		WaitingReports int `json:"waiting_reports"`
+	}
+	Gateways json.RawMessage
+}
+
+func (n *Node) status(t T) (status agentStatus) {
+	t.Helper()
+	body, err := n.Agent(context.Background(), http.MethodGet, "/v1/status")
+	Must(t, err)
+	Must(t, json.Unmarshal(body, &status))
+	return status
+}
+
+// Resync has a host's agent run a full sync, and returns when it is done. A full sync
+// hides a missed update, so wait with CatchUp unless the full sync is what you test.
+func (n *Node) Resync(t T) {
+	t.Helper()
+	_, err := n.Agent(context.Background(), http.MethodPost, "/v1/resync")
+	Must(t, err)
+}
+
+// checkFullSync fails the test if a full sync changes a map, since the incremental updates have
+// then missed something. It leaves out hosts whose agent is stopped, and needs a server.
+func (l *Lab) checkFullSync(t T) {
+	t.Helper()
+	hosts := slices.DeleteFunc(l.Hosts(), func(host *Node) bool { return !l.agentDaemon(host).running() })
+	if len(hosts) == 0 || !slices.ContainsFunc(l.Servers(), func(server *Node) bool { return l.serverDaemon(server).running() }) {
+		return
+	}
+	Eventually(t, "a full sync that nothing else disturbs", func() error {
+		probed := probeResults(t, hosts)
+		l.CatchUp(t, hosts...)
+		changed := map[string]float64{}
+		for _, host := range hosts {
+			before := host.mapChanges(t)
+			host.Resync(t)
+			if changes := host.mapChanges(t) - before; changes > 0 {
+				changed[host.Name] = changes
+			}
+		}
+		if len(changed) == 0 {
+			return nil
+		} else if !slices.Equal(probed, probeResults(t, hosts)) {
+			return errors.New("gateways or members keep changing state")
+		}
+		t.Errorf("the incremental updates missed something: a full sync changed this many map entries: %v", changed)
+		return nil
+	})
+}
+
+func (n *Node) mapChanges(t T) float64 {
+	t.Helper()
+	metrics := n.Metrics(t)
+	return metrics.Sum("neutrino_map_writes_total") + metrics.Sum("neutrino_map_deletes_total")
+}
+
+// probeResults describes the state of gateways and the health of members, which change maps with no API call.
+func probeResults(t T, hosts []*Node) (results []string) {
+	t.Helper()
+	for _, host := range hosts {
+		results = append(results, string(host.status(t).Gateways), fmt.Sprint(host.Metrics(t).By("neutrino_lb_member_healthy", "member")))
+	}
+	return results
+}
