@@ -44,7 +44,7 @@ func (r *run) measure() map[string]reading {
 		for name, entries := range r.tables(host) {
 			readings[host.Name+" entries in "+name] = reading{value: float64(len(entries))}
 		}
-		// A gateway that has stood in for another keeps its choices, and a cut can swallow a connection's end.
+		// A gateway that has stood in for another keeps its connection entries, and a cut can swallow a connection's end.
 		readings[host.Name+" entries in flows"] = reading{float64(len(r.readMap(host, "flows"))), 32}
 		devices, err := lab.Inside(host, netlink.LinkList)
 		lab.Must(r.t, err)
@@ -76,7 +76,7 @@ func (r *run) awaitLevel() {
 		}
 		return err
 	})
-	for _, node := range []*lab.Node{r.witness, r.lab.Server()} {
+	for _, node := range []*lab.Node{r.survivor, r.lab.Server()} {
 		for _, what := range []string{"goroutines", "descriptors", "bytes of heap", "resident bytes"} {
 			name := node.Name + " " + what
 			r.t.Logf("%s: %.0f, from %.0f", name, now[name].value, level[name].value)

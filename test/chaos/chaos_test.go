@@ -20,13 +20,13 @@ var (
 
 // run is one seed's lab, and all that is going on in it.
 type run struct {
-	*scene
+	*fixture
 	dice    dice
 	traffic *traffic
 	churn   *churn
-	// witness is the host whose agent is never killed, so that a leak has the whole run to grow.
-	witness *lab.Node
-	level   map[string]reading
+	// survivor is the host whose agent is never killed, so that a leak has the whole run to grow.
+	survivor *lab.Node
+	level    map[string]reading
 }
 
 type dice struct{ *rand.Rand }
@@ -47,9 +47,9 @@ func TestChaos(t *testing.T) {
 	t.Logf("seed %d: %s at %s", *seed, options.TunnelType, options.Hook)
 	l := lab.New(t, options)
 	l.ExpectDrops(t, expectedDrops...)
-	r := &run{scene: newScene(t, l), dice: dice{rand.New(rand.NewPCG(*seed, 0))}}
-	r.witness = pick(r.dice, l.Hosts()...)
-	r.traffic, r.churn = startTraffic(r.scene), newChurn(r.scene, dice{rand.New(rand.NewPCG(*seed, 1))})
+	r := &run{fixture: newFixture(t, l), dice: dice{rand.New(rand.NewPCG(*seed, 0))}}
+	r.survivor = pick(r.dice, l.Hosts()...)
+	r.traffic, r.churn = startTraffic(r.fixture), newChurn(r.fixture, dice{rand.New(rand.NewPCG(*seed, 1))})
 	r.recover()
 	r.level = r.measure()
 

@@ -17,15 +17,15 @@ import (
 	"neutrino/test/lab"
 )
 
-// churn makes random requests that must not disturb the scene's traffic. The API may refuse any.
+// churn makes random requests that must not disturb the fixture's traffic. The API may refuse any.
 type churn struct {
-	*scene
+	*fixture
 	dice     dice
 	external string
 	// made has the path of every object that undo must delete, oldest first.
 	made []string
-	// guests are workloads on the scene's network.
-	guests      []*lab.Workload
+	// workloads come and go on the fixture's network.
+	workloads   []*lab.Workload
 	stopServing map[*lab.Workload]func()
 	// gate is the rule that opens gatedPort, if there is one.
 	gate             string
@@ -33,10 +33,10 @@ type churn struct {
 }
 
 // The limits keep a long run as light as a short one.
-const maxObjects, maxGuests = 40, 3
+const maxObjects, maxWorkloads = 40, 3
 
-func newChurn(s *scene, d dice) *churn {
-	return &churn{scene: s, dice: d, external: s.cloud.Public().ID, stopServing: map[*lab.Workload]func(){}}
+func newChurn(s *fixture, d dice) *churn {
+	return &churn{fixture: s, dice: d, external: s.cloud.Public().ID, stopServing: map[*lab.Workload]func(){}}
 }
 
 // try reports whether the API accepted a request. Anything but a refusal fails the run.
@@ -97,7 +97,7 @@ func (c *churn) delete(object string) {
 
 func (c *churn) change(count int) {
 	actions := []func(){
-		c.toggleGate, c.addRule, c.regroupServer, c.reweigh, c.addSpareMember, c.addPort, c.addNetwork, c.addBalancer, c.floatGuest,
+		c.toggleGate, c.addRule, c.regroupServer, c.reweigh, c.addSpareMember, c.addPort, c.addNetwork, c.addBalancer, c.floatWorkload,
 		c.deleteAny, c.deleteAny, c.deleteAny,
 	}
 	for range count {
@@ -183,10 +183,10 @@ func (c *churn) addBalancer() {
 	})
 }
 
-func (c *churn) floatGuest() {
+func (c *churn) floatWorkload() {
 	ports := []string{c.anyOf("ports")}
-	for _, guest := range c.guests {
-		ports = append(ports, guest.ID)
+	for _, workload := range c.workloads {
+		ports = append(ports, workload.ID)
 	}
 	port, floating := pick(c.dice, ports...), c.anyOf("floatingips")
 	if c.dice.IntN(2) == 0 {
@@ -196,31 +196,31 @@ func (c *churn) floatGuest() {
 	}
 }
 
-// replug adds or removes a guest. That needs a host that is well, so it comes between rounds.
+// replug adds or removes a workload. That needs a host that is well, so it comes between rounds.
 func (c *churn) replug() {
 	switch host := pick(c.dice, c.lab.Hosts()...); {
 	case c.dice.IntN(2) == 0:
-	case len(c.guests) < maxGuests:
+	case len(c.workloads) < maxWorkloads:
 		c.serial++
-		guest := c.cloud.Workload(fmt.Sprint("guest", c.serial), host.Name, c.network, lab.Groups(c.group))
-		c.guests, c.stopServing[guest] = append(c.guests, guest), guest.Serve(c.t, echoPort)
+		workload := c.cloud.Workload(fmt.Sprint("workload", c.serial), host.Name, c.network, lab.Groups(c.group))
+		c.workloads, c.stopServing[workload] = append(c.workloads, workload), workload.Serve(c.t, echoPort)
 	default:
 		c.unplugOldest()
 	}
 }
 
 func (c *churn) unplugOldest() {
-	guest := c.guests[0]
-	c.stopServing[guest]()
-	lab.Must(c.t, c.lab.Unplug(c.t.Context(), guest.Name))
-	c.cloud.Delete("ports/" + guest.ID)
-	c.guests = c.guests[1:]
+	workload := c.workloads[0]
+	c.stopServing[workload]()
+	lab.Must(c.t, c.lab.Unplug(c.t.Context(), workload.Name))
+	c.cloud.Delete("ports/" + workload.ID)
+	c.workloads = c.workloads[1:]
 }
 
-// undo takes the API back to the scene alone.
+// undo takes the API back to the fixture alone.
 func (c *churn) undo() {
 	c.t.Logf("the API accepted %d requests", c.accepted)
-	for len(c.guests) > 0 {
+	for len(c.workloads) > 0 {
 		c.unplugOldest()
 	}
 	if c.gate != "" {
@@ -272,10 +272,10 @@ func (c *churn) awaitEffects() {
 			return nil
 		})
 	}
-	for _, guest := range c.guests {
-		reaches(c.client.Node, guest.V4(), echoPort, guest.Name)
-		for _, floating := range c.cloud.List("floatingips?port_id=" + guest.ID) {
-			reaches(c.lab.Outside(), floating["floating_ip_address"], echoPort, guest.Name)
+	for _, workload := range c.workloads {
+		reaches(c.client.Node, workload.V4(), echoPort, workload.Name)
+		for _, floating := range c.cloud.List("floatingips?port_id=" + workload.ID) {
+			reaches(c.lab.Outside(), floating["floating_ip_address"], echoPort, workload.Name)
 		}
 	}
 	for _, balancer := range c.cloud.List("lbaas/loadbalancers") {

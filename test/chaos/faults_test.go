@@ -44,14 +44,14 @@ func (r *run) kill(unit string) fault {
 }
 
 func (r *run) killAgent() fault {
-	f := r.kill(r.anyHost(r.witness).Name + "/agent")
+	f := r.kill(r.anyHost(r.survivor).Name + "/agent")
 	f.hindersTakeover = true
 	return f
 }
 
 // resizeMaps has an agent come back with other sizes, so that it migrates its flows and swaps its programs.
 func (r *run) resizeMaps() fault {
-	host, size := r.anyHost(r.witness).Name, 4096+1024*r.dice.IntN(16)
+	host, size := r.anyHost(r.survivor).Name, 4096+1024*r.dice.IntN(16)
 	f := r.kill(host + "/agent")
 	f.name, f.hindersTakeover = "resize the maps of "+host, true
 	f.start = func() error {

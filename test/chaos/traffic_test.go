@@ -15,19 +15,19 @@ import (
 
 // traffic is the streams that must survive, and the datagrams that must never arrive.
 type traffic struct {
-	*scene
-	streams []*stream
-	guard   *guard
+	*fixture
+	streams        []*stream
+	isolationCheck *isolationCheck
 	// protected is when the streams are old enough for a standby to know their members.
 	protected time.Time
-	// stop ends them, and the guard.
+	// stop ends them, and the isolation check.
 	stop func()
 }
 
-func startTraffic(s *scene) *traffic {
+func startTraffic(s *fixture) *traffic {
 	ctx, cancel := context.WithCancel(context.Background())
 	var workers sync.WaitGroup
-	tr := &traffic{scene: s, guard: startGuard(ctx, &workers, s), stop: func() { cancel(); workers.Wait() }}
+	tr := &traffic{fixture: s, isolationCheck: startIsolationCheck(ctx, &workers, s), stop: func() { cancel(); workers.Wait() }}
 	s.t.Cleanup(tr.stop)
 	outside := s.lab.Outside()
 	for _, call := range []func(netip.Addr, uint16) lab.Call{lab.TCP, lab.UDP} {
@@ -100,7 +100,7 @@ func (tr *traffic) awaitAll() {
 		s.suffer(unharmed)
 	}
 	tr.connect()
-	tr.guard.awaitChatter()
+	tr.isolationCheck.awaitChatter()
 }
 
 // await returns when each stream that has suffered no worse has echoed a few new lines.
@@ -126,7 +126,7 @@ func (tr *traffic) await(worst harm) {
 
 func (tr *traffic) check() {
 	tr.t.Helper()
-	errs := []error{tr.guard.breach()}
+	errs := []error{tr.isolationCheck.breach()}
 	for _, s := range tr.streams {
 		errs = append(errs, s.progress().err)
 	}

@@ -14,7 +14,7 @@ import (
 // end, and of a probe port's first, which may precede its entries.
 const strayDrops = "no_flow no_listener not_on_this_host no_member no_neighbor ingress_denied unknown_port unknown_vlan unknown_vni"
 
-func tcpTo(front netip.Addr) lab.Call { return lab.TCP(front, vipPort) }
+func tcpTo(frontend netip.Addr) lab.Call { return lab.TCP(frontend, vipPort) }
 
 // roundRobin adds a listener on vipPort with these members, and returns their paths too.
 func roundRobin(balancer *lab.LoadBalancer, protocol string, members ...*lab.Workload) (pool *lab.Pool, paths []string) {
@@ -48,10 +48,10 @@ func checkShares(t *testing.T, client *lab.Node, call lab.Call, want map[string]
 	}
 }
 
-// checkBalanced shows that a client reaches both members through a front address, as itself.
-func checkBalanced(t *testing.T, client *lab.Node, from, front netip.Addr) {
+// checkBalanced shows that a client reaches both members through a frontend address, as itself.
+func checkBalanced(t *testing.T, client *lab.Node, from, frontend netip.Addr) {
 	t.Helper()
-	for _, call := range []lab.Call{lab.TCP(front, vipPort), lab.UDP(front, vipPort)} {
+	for _, call := range []lab.Call{lab.TCP(frontend, vipPort), lab.UDP(frontend, vipPort)} {
 		call = call.Via(from, 0)
 		if seen := client.MustEcho(t, call, 1000).Peer.Addr(); seen != from {
 			t.Errorf("%v: the member saw %v, not the client's address", call, seen)
@@ -60,7 +60,7 @@ func checkBalanced(t *testing.T, client *lab.Node, from, front netip.Addr) {
 			t.Errorf("%v: the calls went to %v, not to both members", call, spread)
 		}
 	}
-	client.MustEcho(t, lab.TCP(front, vipPort).Via(from, 0), megabyte)
+	client.MustEcho(t, lab.TCP(frontend, vipPort).Via(from, 0), megabyte)
 }
 
 // webTier is two members on h1 and h2 behind a VIP with a floating IP, and a client on the last host.

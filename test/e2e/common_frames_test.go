@@ -20,19 +20,19 @@ var (
 	broadcastIP  = netip.MustParseAddr("255.255.255.255")
 )
 
-// party is one end of a hand-made frame.
-type party struct {
+// endpoint is one end of a hand-made frame.
+type endpoint struct {
 	mac  model.MAC
 	ip   netip.Addr
 	port uint16
 }
 
-func partyOf(port *lab.Port) party { return party{port.MAC, port.V4(), discardPort} }
+func endpointOf(port *lab.Port) endpoint { return endpoint{port.MAC, port.V4(), discardPort} }
 
-var wholeLink = party{broadcastMAC, broadcastIP, discardPort}
+var wholeLink = endpoint{broadcastMAC, broadcastIP, discardPort}
 
 // ipFrame builds a frame around an IP payload. A vlan of 0 means untagged.
-func ipFrame(t *testing.T, vlan uint16, from, to party, protocol layers.IPProtocol, payload ...gopacket.SerializableLayer) []byte {
+func ipFrame(t *testing.T, vlan uint16, from, to endpoint, protocol layers.IPProtocol, payload ...gopacket.SerializableLayer) []byte {
 	t.Helper()
 	const onLink = 255
 	kind := layers.EthernetTypeIPv6
@@ -46,7 +46,7 @@ func ipFrame(t *testing.T, vlan uint16, from, to party, protocol layers.IPProtoc
 	return etherFrame(t, vlan, from, to, kind, append([]gopacket.SerializableLayer{ip}, payload...)...)
 }
 
-func etherFrame(t *testing.T, vlan uint16, from, to party, kind layers.EthernetType, payload ...gopacket.SerializableLayer) []byte {
+func etherFrame(t *testing.T, vlan uint16, from, to endpoint, kind layers.EthernetType, payload ...gopacket.SerializableLayer) []byte {
 	t.Helper()
 	ethernet := &layers.Ethernet{SrcMAC: from.mac[:], DstMAC: to.mac[:], EthernetType: kind}
 	stack := []gopacket.SerializableLayer{ethernet}
@@ -57,14 +57,14 @@ func etherFrame(t *testing.T, vlan uint16, from, to party, kind layers.EthernetT
 	return lab.Serialize(t, append(stack, payload...)...)
 }
 
-func textFrame(t *testing.T, vlan uint16, from, to party, text string) []byte {
+func textFrame(t *testing.T, vlan uint16, from, to endpoint, text string) []byte {
 	t.Helper()
 	udp := &layers.UDP{SrcPort: layers.UDPPort(from.port), DstPort: layers.UDPPort(to.port)}
 	return ipFrame(t, vlan, from, to, layers.IPProtocolUDP, udp, gopacket.Payload(text))
 }
 
 // arpFrame asks everyone for an address, with text as its padding.
-func arpFrame(t *testing.T, vlan uint16, from party, wanted netip.Addr, text string) []byte {
+func arpFrame(t *testing.T, vlan uint16, from endpoint, wanted netip.Addr, text string) []byte {
 	t.Helper()
 	return etherFrame(t, vlan, from, wholeLink, layers.EthernetTypeARP, &layers.ARP{
 		AddrType: layers.LinkTypeEthernet, Protocol: layers.EthernetTypeIPv4, Operation: layers.ARPRequest,

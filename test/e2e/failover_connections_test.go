@@ -61,7 +61,7 @@ func (c connections) knownTo(t *testing.T, host *lab.Node) error {
 	})
 	for _, open := range c {
 		if open.call.To.Port() == vipPort && !known[open.conn.LocalAddr().String()] {
-			return fmt.Errorf("%s lacks the choice of %v", host.Name, open.conn.LocalAddr())
+			return fmt.Errorf("%s lacks the connection entry of %v", host.Name, open.conn.LocalAddr())
 		}
 	}
 	return nil

@@ -58,7 +58,7 @@ func numberDatagrams(t *testing.T, open held) (check func()) {
 	}
 }
 
-func (s *gatewaySite) testDrain(t *testing.T) {
+func (s *gatewayFixture) testDrain(t *testing.T) {
 	neutrino := lab.Binary(t)
 	open := s.connect(t)
 	checks := map[string]func(){}
@@ -71,7 +71,7 @@ func (s *gatewaySite) testDrain(t *testing.T) {
 		}
 	}
 	streams := []*stream{startStream(t, s.hidden.Node, lab.TCP(lab.RemoteAddr, memberPort)), startStream(t, s.Outside(), tcpTo(s.balancer.VIP))}
-	quiet.open(t, "that has only just opened", s.Outside(), s.frontIP, vipPort, 2)
+	quiet.open(t, "that has only just opened", s.Outside(), s.frontendIP, vipPort, 2)
 
 	s.Server().Run(t, neutrino, "drain", "h1")
 	lab.Must(t, announcedBy(t, s.Lab, s.moving(), "h2"))

@@ -60,8 +60,8 @@ func TestFailoverPair(t *testing.T) {
 		passed := t.Run(test.name, func(t *testing.T) {
 			p.ExpectDrops(t)
 			p.cloud = p.cloud.In(t)
-			awaitStanding(t, p.h1, loader.StateFit)
-			awaitStanding(t, p.h2, loader.StateFit)
+			awaitHAState(t, p.h1, loader.StateFit)
+			awaitHAState(t, p.h2, loader.StateFit)
 			p.await(t, "h1")
 			test.run(p, t)
 		})
@@ -136,10 +136,10 @@ func (p gatewayPair) testFlapping(t *testing.T) {
 	setHoldDown(time.Hour)
 	for range 5 {
 		lab.Must(t, p.Cut("h1"))
-		awaitStanding(t, p.h1, loader.StateUnlinked)
+		awaitHAState(t, p.h1, loader.StateUnlinked)
 		p.await(t, "h2")
 		lab.Must(t, p.Mend("h1"))
-		awaitStanding(t, p.h1, loader.StateWaiting)
+		awaitHAState(t, p.h1, loader.StateWaiting)
 		awaitPeerState(t, p.h2, "h1", "waiting")
 		lab.Must(t, p.announcedBy(t, "h2"))
 	}
@@ -162,7 +162,7 @@ func (p gatewayPair) testBothDie(t *testing.T) {
 	}
 	lab.Must(t, errors.Join(p.Mend("h2"), p.Mend("h1")))
 	open.survive(t)
-	awaitStanding(t, p.h1, loader.StateFit)
+	awaitHAState(t, p.h1, loader.StateFit)
 	p.await(t, "h1")
 	awaitActive(t, p.Lab, p.router, "h1")
 }

@@ -15,17 +15,17 @@ import (
 
 func TestFailover(t *testing.T) {
 	t.Parallel()
-	s := newGatewaySite(t)
+	s := newGatewayFixture(t)
 	for _, test := range []struct {
 		name string
-		run  func(*gatewaySite, *testing.T)
+		run  func(*gatewayFixture, *testing.T)
 	}{
-		{"a dead host with no server", (*gatewaySite).testDeadHost},
-		{"a dead external link", (*gatewaySite).testDeadExternalLink},
-		{"a lost underlay", (*gatewaySite).testLostUnderlay},
-		{"a holder without its agent", (*gatewaySite).testHolderWithoutAgent},
-		{"a standby without its agent", (*gatewaySite).testStandbyWithoutAgent},
-		{"a drain", (*gatewaySite).testDrain},
+		{"a dead host with no server", (*gatewayFixture).testDeadHost},
+		{"a dead external link", (*gatewayFixture).testDeadExternalLink},
+		{"a lost underlay", (*gatewayFixture).testLostUnderlay},
+		{"an active gateway without its agent", (*gatewayFixture).testActiveWithoutAgent},
+		{"a standby without its agent", (*gatewayFixture).testStandbyWithoutAgent},
+		{"a drain", (*gatewayFixture).testDrain},
 	} {
 		passed := t.Run(test.name, func(t *testing.T) {
 			s.ExpectDrops(t)
@@ -38,7 +38,7 @@ func TestFailover(t *testing.T) {
 	}
 }
 
-func (s *gatewaySite) testDeadHost(t *testing.T) {
+func (s *gatewayFixture) testDeadHost(t *testing.T) {
 	if count := takeovers(t, s.Hosts()...); count != 0 {
 		t.Errorf("there were %v takeovers before any failure", count)
 	}
@@ -59,13 +59,13 @@ func (s *gatewaySite) testDeadHost(t *testing.T) {
 	open.survive(t)
 	later.survive(t)
 	for _, host := range s.Hosts()[:3] {
-		checkTallies(t, host)
+		checkConnectionCounts(t, host)
 	}
 	lab.Must(t, s.Start(t.Context(), "server"))
 }
 
 // The host's own workloads carry on through the new gateway.
-func (s *gatewaySite) testDeadExternalLink(t *testing.T) {
+func (s *gatewayFixture) testDeadExternalLink(t *testing.T) {
 	h1, open := s.Node("h1"), s.connect(t)
 	open.open(t, "by SNAT from the gateway host", s.beside.Node, lab.RemoteAddr, memberPort, 1)
 	open.open(t, "to a floating IP on the gateway host", s.Outside(), s.localIP, memberPort, 1)
@@ -77,19 +77,19 @@ func (s *gatewaySite) testDeadExternalLink(t *testing.T) {
 	open.survive(t)
 }
 
-func (s *gatewaySite) testLostUnderlay(t *testing.T) {
+func (s *gatewayFixture) testLostUnderlay(t *testing.T) {
 	h1, open := s.Node("h1"), s.connect(t)
 	open.open(t, "to a floating IP on the gateway host", s.Outside(), s.localIP, memberPort, 1)
 	unmute := mute(t, s.Lab, h1, h1.UnderlayLink(), lab.Underlay)
 	open.survive(t)
 	s.awaitAnnouncer(t, "h2")
 	unmute()
-	awaitStanding(t, h1, loader.StateWaiting)
+	awaitHAState(t, h1, loader.StateWaiting)
 	s.awaitAnnouncer(t, "h1")
 	open.survive(t)
 }
 
-func (s *gatewaySite) testHolderWithoutAgent(t *testing.T) {
+func (s *gatewayFixture) testActiveWithoutAgent(t *testing.T) {
 	h1, open := s.Node("h1"), s.connect(t)
 	lab.Must(t, s.Kill("h1/agent"))
 	awaitStoppedPeer(t, s.Node("h2"))
@@ -104,7 +104,7 @@ func (s *gatewaySite) testHolderWithoutAgent(t *testing.T) {
 }
 
 // h2 answers its probes, and could never program itself.
-func (s *gatewaySite) testStandbyWithoutAgent(t *testing.T) {
+func (s *gatewayFixture) testStandbyWithoutAgent(t *testing.T) {
 	open := s.connect(t)
 	lab.Must(t, s.Kill("h2/agent"))
 	lab.Must(t, s.Cut("h1"))
@@ -117,10 +117,10 @@ func (s *gatewaySite) testStandbyWithoutAgent(t *testing.T) {
 	open.survive(t)
 }
 
-// checkTallies compares each listener's and member's count of kept choices with the choices.
-func checkTallies(t *testing.T, host *lab.Node) {
+// checkConnectionCounts compares each listener's and member's count in the map tallies with its connection entries.
+func checkConnectionCounts(t *testing.T, host *lab.Node) {
 	t.Helper()
-	lab.Eventually(t, host.Name+"'s tallies to be right", func() (err error) {
+	lab.Eventually(t, host.Name+"'s connection counts to be right", func() (err error) {
 		kept := map[uint32]uint32{}
 		eachPinned(t, host, "flows", func(key loader.FlowKey, flow loader.Flow) {
 			if key.View == loader.ViewChoice {
@@ -128,9 +128,9 @@ func checkTallies(t *testing.T, host *lab.Node) {
 				kept[flow.Member]++
 			}
 		})
-		eachPinned(t, host, "tallies", func(number uint32, tally []byte) {
-			if got := binary.NativeEndian.Uint32(tally); kept[number] != 0 && got != kept[number] {
-				err = fmt.Errorf("object %d has %d choices, and counts %d", number, kept[number], got)
+		eachPinned(t, host, "tallies", func(number uint32, count []byte) {
+			if got := binary.NativeEndian.Uint32(count); kept[number] != 0 && got != kept[number] {
+				err = fmt.Errorf("object %d has %d connection entries, and counts %d", number, kept[number], got)
 			}
 		})
 		return cmp.Or(err, atLeast(len(kept), 1))

@@ -25,16 +25,16 @@ var (
 	tracePackets = flag.Int("trace-packets", 200, "how many packets trace is compared on")
 )
 
-// witness sees every packet that reaches a node, and every drop.
-type witness struct {
+// observer sees every packet that reaches a node, and every drop.
+type observer struct {
 	captures map[string]*lab.Capture
 	reader   *inspect.Directory
 	mu       sync.Mutex
 	drops    map[string][]inspect.Drop
 }
 
-func (s *inspectedSite) newWitness(t *testing.T) *witness {
-	w := &witness{reader: inspect.NewDirectory(inspect.Objects{}), drops: map[string][]inspect.Drop{}}
+func (s *inspectedFixture) newObserver(t *testing.T) *observer {
+	w := &observer{reader: inspect.NewDirectory(inspect.Objects{}), drops: map[string][]inspect.Drop{}}
 	w.captures = map[string]*lab.Capture{"outside": s.Outside().Capture(t, "eth0")}
 	for _, workload := range s.workloads() {
 		w.captures[workload.Name] = workload.Capture(t, "eth0")
@@ -61,7 +61,7 @@ func (s *inspectedSite) newWitness(t *testing.T) *witness {
 }
 
 // fates lists what has become of the packet so far, in the words of predictedFate.
-func (w *witness) fates(p realPacket, sender string, anySourcePort bool) (fates []string) {
+func (w *observer) fates(p realPacket, sender string, anySourcePort bool) (fates []string) {
 	// An echo server's reply bears the tag too, and so may a fragment of it.
 	isRequest := func(frame inspect.Frame) bool {
 		return frame.Protocol == p.protocol && (frame.Detail == "EchoRequest" || frame.SourcePort > vipPort && frame.SourcePort != memberPort)
@@ -120,14 +120,14 @@ func predictedFate(parts []*trace.Result) (fate []string, snat bool) {
 }
 
 // testAgreement gives the workloads random rules, and then traces and sends random packets.
-func (s *inspectedSite) testAgreement(t *testing.T) {
-	dice := rand.New(rand.NewPCG(*traceSeed, 0))
-	s.randomGroups(t, dice)
+func (s *inspectedFixture) testAgreement(t *testing.T) {
+	random := rand.New(rand.NewPCG(*traceSeed, 0))
+	s.randomGroups(t, random)
 	s.startTracers(t)
-	w, outcomes := s.newWitness(t), map[string]int{}
+	w, outcomes := s.newObserver(t), map[string]int{}
 	var checks []func() error
 	for i := range *tracePackets {
-		sender, p := s.randomPacket(dice, uint16(20000+i))
+		sender, p := s.randomPacket(random, uint16(20000+i))
 		request := trace.Request{From: sender.Name, Source: p.from.String(), To: inspect.FormatEnd(p.to.Addr(), p.to.Port()), Protocol: p.protocol, Size: p.size}
 		parts := s.traceToEnd(t, "h1", request)
 		predicted, snat := predictedFate(parts)
@@ -155,9 +155,9 @@ func (s *inspectedSite) testAgreement(t *testing.T) {
 	}
 }
 
-func oneOf[T any](dice *rand.Rand, choices ...T) T { return choices[dice.IntN(len(choices))] }
+func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
-func (s *inspectedSite) randomGroups(t *testing.T, dice *rand.Rand) {
+func (s *inspectedFixture) randomGroups(t *testing.T, random *rand.Rand) {
 	cloud := s.cloud.In(t)
 	groups := []string{cloud.Group("random 1"), cloud.Group("random 2"), cloud.Group("random 3")}
 	for i, group := range groups {
@@ -168,15 +168,15 @@ func (s *inspectedSite) randomGroups(t *testing.T, dice *rand.Rand) {
 		}
 		made := map[string]bool{}
 		for range 16 {
-			rule := lab.Fields{"direction": oneOf(dice, "ingress", "ingress", "egress"), "ethertype": oneOf(dice, "IPv4", "IPv4", "IPv6"), "protocol": oneOf(dice, "tcp", "udp", "icmp")}
-			if port := oneOf(dice, 0, 0, memberPort, firewallDenies); port != 0 && rule["protocol"] != "icmp" {
-				rule["port_range_min"], rule["port_range_max"] = port, port+dice.IntN(2)
+			rule := lab.Fields{"direction": oneOf(random, "ingress", "ingress", "egress"), "ethertype": oneOf(random, "IPv4", "IPv4", "IPv6"), "protocol": oneOf(random, "tcp", "udp", "icmp")}
+			if port := oneOf(random, 0, 0, memberPort, firewallDenies); port != 0 && rule["protocol"] != "icmp" {
+				rule["port_range_min"], rule["port_range_max"] = port, port+random.IntN(2)
 			}
-			switch dice.IntN(4) {
+			switch random.IntN(4) {
 			case 0:
-				rule["remote_group_id"] = oneOf(dice, groups...)
+				rule["remote_group_id"] = oneOf(random, groups...)
 			case 1:
-				if rule["remote_ip_prefix"] = oneOf(dice, "10.0.0.0/24", "10.0.1.0/24", "198.51.100.0/24"); rule["ethertype"] == "IPv6" {
+				if rule["remote_ip_prefix"] = oneOf(random, "10.0.0.0/24", "10.0.1.0/24", "198.51.100.0/24"); rule["ethertype"] == "IPv6" {
 					rule["remote_ip_prefix"] = "fd00:1::/64"
 				}
 			}
@@ -193,32 +193,32 @@ func (s *inspectedSite) randomGroups(t *testing.T, dice *rand.Rand) {
 	s.CatchUp(t)
 }
 
-func (s *inspectedSite) randomPacket(dice *rand.Rand, sourcePort uint16) (*lab.Node, realPacket) {
+func (s *inspectedFixture) randomPacket(random *rand.Rand, sourcePort uint16) (*lab.Node, realPacket) {
 	public := []netip.Addr{s.webPublic, s.shopPublic, s.shopPublic, s.router.Gateway.Addresses.V4(), s.router.Gateway.Addresses.V6()}
 	sender, own, sizes := s.Outside(), [2]netip.Addr{lab.RemoteAddr, lab.RemoteAddr6}, []int{100, 100, 1450, 1451, 1500}
 	targets := append(slices.Clone(public), s.app.V6(), s.db.V6())
-	if from := dice.IntN(5); from < len(s.workloads()) {
+	if from := random.IntN(5); from < len(s.workloads()) {
 		workload := s.workloads()[from]
 		sender, own, sizes = workload.Node, [2]netip.Addr{workload.V4(), workload.V6()}, []int{100, 100, 1450}
 		targets = append(slices.Clone(public), s.shop.VIP, s.shop.VIP, lab.RemoteAddr, lab.RemoteAddr6, netip.MustParseAddr("10.0.0.1"), netip.MustParseAddr("10.0.1.240"))
 		for _, other := range slices.Delete(s.workloads(), from, from+1) {
 			targets = append(targets, other.V4(), other.V6())
 		}
-		if dice.IntN(15) == 0 {
+		if random.IntN(15) == 0 {
 			own = [2]netip.Addr{netip.MustParseAddr("10.0.0.250"), netip.MustParseAddr("fd00:1::250")}
 		}
 	}
-	to, source := oneOf(dice, targets...), own[0]
+	to, source := oneOf(random, targets...), own[0]
 	if to.Is6() {
 		source = own[1]
 	}
-	p := realPacket{oneOf(dice, "tcp", "tcp", "udp", "udp", "icmp"), netip.AddrPortFrom(source, sourcePort), netip.AddrPortFrom(to, 0), oneOf(dice, sizes...)}
+	p := realPacket{oneOf(random, "tcp", "tcp", "udp", "udp", "icmp"), netip.AddrPortFrom(source, sourcePort), netip.AddrPortFrom(to, 0), oneOf(random, sizes...)}
 	if p.protocol != "icmp" {
 		ports := []uint16{vipPort, memberPort, firewallDenies, firewallRejects}
 		if to == s.shop.VIP || to == s.shopPublic {
 			ports = append(ports, vipPort, vipPort, vipPort, vipPort)
 		}
-		p.to = netip.AddrPortFrom(to, oneOf(dice, ports...))
+		p.to = netip.AddrPortFrom(to, oneOf(random, ports...))
 	}
 	return sender, p
 }

@@ -57,7 +57,7 @@ func nextEvent[T any](t *testing.T, f follower) (event T) {
 	return event
 }
 
-func (s *inspectedSite) testFlows(t *testing.T) {
+func (s *inspectedFixture) testFlows(t *testing.T) {
 	h1 := s.Node("h1")
 	following := startFollower(t, h1, "neutrino flows --follow --interval 20ms --json --port web --address :4200")
 	conn, err := s.Outside().Open(lab.TCP(s.webPublic, memberPort).Via(lab.RemoteAddr, 4200))
@@ -88,7 +88,7 @@ func (s *inspectedSite) testFlows(t *testing.T) {
 	}
 }
 
-func (s *inspectedSite) testDrops(t *testing.T) {
+func (s *inspectedFixture) testDrops(t *testing.T) {
 	h1, file := s.Node("h1"), filepath.Join(t.TempDir(), "drops.pcapng")
 	watching := startFollower(t, h1, "neutrino drops --json --count 2 --port web --reason firewall_denied,too_big --pcap "+file)
 	wantWords(t, nextLine(t, watching.errs), "watching")
@@ -121,7 +121,7 @@ func (s *inspectedSite) testDrops(t *testing.T) {
 	h1.Run(t, "neutrino", "drops", "--duration", "10ms")
 }
 
-func (s *inspectedSite) testWhere(t *testing.T) {
+func (s *inspectedFixture) testWhere(t *testing.T) {
 	h3 := s.Node("h3")
 	printed := h3.Run(t, "neutrino", "where", s.webPublic.String())
 	t.Log("\n" + printed)
@@ -155,7 +155,7 @@ func reportOf(t *testing.T, host *lab.Node) (report inspect.Report) {
 	return report
 }
 
-func (s *inspectedSite) testStatus(t *testing.T) {
+func (s *inspectedFixture) testStatus(t *testing.T) {
 	h2 := s.Node("h2")
 	lab.Eventually(t, "the gateway hosts to be well", func() error {
 		if problems := slices.Concat(reportOf(t, s.Node("h1")).Problems, reportOf(t, h2).Problems); len(problems) > 0 {
@@ -193,11 +193,11 @@ func (s *inspectedSite) testStatus(t *testing.T) {
 	awaitSilenceWarning(true)
 	lab.Must(t, s.Mend("h2"))
 	awaitSilenceWarning(false)
-	awaitStanding(t, h2, loader.StateFit)
+	awaitHAState(t, h2, loader.StateFit)
 }
 
 // testWithoutAgents is last, since it leaves them stopped.
-func (s *inspectedSite) testWithoutAgents(t *testing.T) {
+func (s *inspectedFixture) testWithoutAgents(t *testing.T) {
 	s.CatchUp(t)
 	for _, host := range s.Hosts() {
 		lab.Must(t, s.Stop(host.Name+"/agent"))

@@ -20,7 +20,7 @@ import (
 	"neutrino/test/lab"
 )
 
-func (s *inspectedSite) testTraceIsHarmless(t *testing.T) {
+func (s *inspectedFixture) testTraceIsHarmless(t *testing.T) {
 	s.startTracers(t)
 	var captures []*lab.Capture
 	for _, host := range s.Hosts() {
@@ -68,7 +68,7 @@ func (s *inspectedSite) testTraceIsHarmless(t *testing.T) {
 }
 
 // allEntries reads every pinned map of every host. Of a ring it reads how much was ever written.
-func (s *inspectedSite) allEntries(t *testing.T) map[string]map[string]string {
+func (s *inspectedFixture) allEntries(t *testing.T) map[string]map[string]string {
 	all := map[string]map[string]string{}
 	for _, host := range s.Hosts() {
 		for _, name := range pinnedMaps(t, host) {
@@ -104,7 +104,7 @@ func rawEntries(t *testing.T, pinned *ebpf.Map) map[string]string {
 }
 
 // testMapsPage holds docs/maps.md to what is pinned, and runs its commands.
-func (s *inspectedSite) testMapsPage(t *testing.T) {
+func (s *inspectedFixture) testMapsPage(t *testing.T) {
 	root, err := lab.SourceRoot()
 	lab.Must(t, err)
 	page, err := os.ReadFile(filepath.Join(root, "docs", "maps.md"))

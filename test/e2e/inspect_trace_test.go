@@ -15,7 +15,7 @@ import (
 	"neutrino/test/lab"
 )
 
-func (s *inspectedSite) testJourneys(t *testing.T) {
+func (s *inspectedFixture) testJourneys(t *testing.T) {
 	t.Run("routed, from the wrong host", func(t *testing.T) {
 		wantWords(t, s.traceByCommand(t, "h2", "--from web --to [%s]:5432 --source :4000", s.db.V6()),
 			"port web is on h1", "allows it by egress rule", "firewall group guard allows it", "router edge reaches it directly, on network back",
@@ -82,7 +82,7 @@ func (s *inspectedSite) testJourneys(t *testing.T) {
 }
 
 // testMisconfigurations breaks one thing at a time. The trace must name it, and a real packet must fare as it says.
-func (s *inspectedSite) testMisconfigurations(t *testing.T) {
+func (s *inspectedFixture) testMisconfigurations(t *testing.T) {
 	cloud := s.cloud.In(t)
 	island := cloud.Network("island", "10.0.5.0/24")
 	cloud.RouterWith(lab.Fields{"name": "inland"}, island)
@@ -203,7 +203,7 @@ func (s *inspectedSite) testMisconfigurations(t *testing.T) {
 	})
 }
 
-func (s *inspectedSite) testBadInput(t *testing.T) {
+func (s *inspectedFixture) testBadInput(t *testing.T) {
 	h1 := s.Node("h1")
 	token := strings.TrimPrefix(neutrinoJSON[trace.Result](t, h1, "neutrino trace --from web --to app").Next.Command, "neutrino trace --resume ")
 	for line, complaint := range map[string]string{

@@ -40,7 +40,7 @@ func newTenant(t *testing.T, l *lab.Lab, name string) *tenant {
 
 // datagram builds a UDP frame from the tenant's client that carries text.
 func (n *tenant) datagram(t *testing.T, mac model.MAC, to netip.Addr, text string) []byte {
-	return textFrame(t, 0, party{n.client.MAC, n.client.V4(), 5000}, party{mac, to, 5000}, text)
+	return textFrame(t, 0, endpoint{n.client.MAC, n.client.V4(), 5000}, endpoint{mac, to, 5000}, text)
 }
 
 func TestTenantsWithTheSameAddresses(t *testing.T) { testTenants(t, "xdp") }

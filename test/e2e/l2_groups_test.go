@@ -69,8 +69,10 @@ func ruleFields(t *testing.T, c *l2Case) {
 	c.denied(inside, server, lab.TCP(server.V6(), echoPort))
 	inside.Host.AwaitDrop(t, "egress_denied", func() { inside.Blocked(t, lab.UDP(server.V4(), 100)) })
 
-	from, to := partyOf(outside.Port), partyOf(server.Port)
-	udp := func(port uint16, text string) []byte { return textFrame(t, 0, from, party{to.mac, to.ip, port}, text) }
+	from, to := endpointOf(outside.Port), endpointOf(server.Port)
+	udp := func(port uint16, text string) []byte {
+		return textFrame(t, 0, from, endpoint{to.mac, to.ip, port}, text)
+	}
 	icmp := func(kind uint8, text string) []byte {
 		return ipFrame(t, 0, from, to, layers.IPProtocolICMPv4, &layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(kind, 0)}, gopacket.Payload(text))
 	}
@@ -225,28 +227,28 @@ type forgery struct {
 
 func forgeriesOf(t *testing.T, forger, victim *lab.Workload) []forgery {
 	const text = "forged"
-	self, target := partyOf(forger.Port), partyOf(victim.Port)
+	self, target := endpointOf(forger.Port), endpointOf(victim.Port)
 	otherMAC, reserved := model.MAC{2, 0, 0, 0, 0, 0x66}, model.MAC{0x0e, 0x4e, 0x54, 0, 0, 1}
 	other4, other6 := netip.MustParseAddr("10.0.0.66"), netip.MustParseAddr("fd00::66")
-	linkLocal, allNodes := hostnet.LinkLocal(self.mac), party{model.MAC{0x33, 0x33, 0, 0, 0, 1}, netip.IPv6LinkLocalAllNodes(), 546}
+	linkLocal, allNodes := hostnet.LinkLocal(self.mac), endpoint{model.MAC{0x33, 0x33, 0, 0, 0, 1}, netip.IPv6LinkLocalAllNodes(), 546}
 	icmp := func(kind uint8, body gopacket.SerializableLayer) []byte {
 		header := &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(kind, 0)}
-		return append(ipFrame(t, 0, party{mac: self.mac, ip: linkLocal}, allNodes, layers.IPProtocolICMPv6, header, body), text...)
+		return append(ipFrame(t, 0, endpoint{mac: self.mac, ip: linkLocal}, allNodes, layers.IPProtocolICMPv6, header, body), text...)
 	}
 	return []forgery{
-		{"IPv4 source", "spoofed_source", textFrame(t, 0, party{self.mac, other4, 9}, wholeLink, text), false},
-		{"IPv6 source", "spoofed_source", textFrame(t, 0, party{self.mac, other6, 9}, allNodes, text), false},
-		{"MAC", "spoofed_source", textFrame(t, 0, party{otherMAC, self.ip, 9}, wholeLink, text), false},
-		{"ARP", "spoofed_source", arpFrame(t, 0, party{mac: self.mac, ip: other4}, other4, text), false},
+		{"IPv4 source", "spoofed_source", textFrame(t, 0, endpoint{self.mac, other4, 9}, wholeLink, text), false},
+		{"IPv6 source", "spoofed_source", textFrame(t, 0, endpoint{self.mac, other6, 9}, allNodes, text), false},
+		{"MAC", "spoofed_source", textFrame(t, 0, endpoint{otherMAC, self.ip, 9}, wholeLink, text), false},
+		{"ARP", "spoofed_source", arpFrame(t, 0, endpoint{mac: self.mac, ip: other4}, other4, text), false},
 		{"neighbour advertisement", "spoofed_source",
 			icmp(layers.ICMPv6TypeNeighborAdvertisement, &layers.ICMPv6NeighborAdvertisement{TargetAddress: other6.AsSlice()}), false},
 		{"router advertisement", "forged_server", icmp(layers.ICMPv6TypeRouterAdvertisement, &layers.ICMPv6RouterAdvertisement{}), false},
-		{"DHCPv4 answer", "forged_server", textFrame(t, 0, party{self.mac, self.ip, 67}, party{broadcastMAC, broadcastIP, 68}, text), false},
-		{"DHCPv6 answer", "forged_server", textFrame(t, 0, party{self.mac, linkLocal, 547}, allNodes, text), false},
+		{"DHCPv4 answer", "forged_server", textFrame(t, 0, endpoint{self.mac, self.ip, 67}, endpoint{broadcastMAC, broadcastIP, 68}, text), false},
+		{"DHCPv6 answer", "forged_server", textFrame(t, 0, endpoint{self.mac, linkLocal, 547}, allNodes, text), false},
 		{"another protocol", "not_ip", etherFrame(t, 0, self, target, 0x88b5, gopacket.Payload(text)), false},
 		{"VLAN tag", "vlan_tagged", textFrame(t, 1, self, target, text), true},
-		{"reserved source", "reserved_mac", textFrame(t, 0, party{reserved, self.ip, 9}, target, text), true},
-		{"reserved destination", "reserved_mac", textFrame(t, 0, self, party{reserved, target.ip, 9}, text), true},
+		{"reserved source", "reserved_mac", textFrame(t, 0, endpoint{reserved, self.ip, 9}, target, text), true},
+		{"reserved destination", "reserved_mac", textFrame(t, 0, self, endpoint{reserved, target.ip, 9}, text), true},
 	}
 }
 
@@ -259,7 +261,7 @@ func forgeries(t *testing.T, c *l2Case) {
 	for _, forged := range forgeriesOf(t, forger, far) {
 		t.Run(forged.name, func(t *testing.T) { forger.Host.AwaitDrop(t, forged.reason, func() { link.Inject(forged.frame) }) })
 	}
-	link.Inject(textFrame(t, 0, partyOf(forger.Port), wholeLink, "honest"))
+	link.Inject(textFrame(t, 0, endpointOf(forger.Port), wholeLink, "honest"))
 	for _, victim := range victims {
 		victim.Await("an honest frame", arriving("honest"))
 		heardNone(t, "a victim", victim, arriving("forged"))

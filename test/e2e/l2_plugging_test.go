@@ -157,7 +157,7 @@ func addTapAsLibvirt(t *testing.T, host *lab.Node, name string, port *lab.Port) 
 func pluggedWhileStopped(t *testing.T, c *l2Case) {
 	h1, open := c.lab.Node("h1"), lab.Groups(c.OpenGroup())
 	network := c.Network("net", "10.0.0.0/24")
-	resident, witness := c.server("resident", "h1", network, open), c.server("witness", "h1", network, open)
+	resident, bystander := c.server("resident", "h1", network, open), c.server("bystander", "h1", network, open)
 	// All of a provider port's traffic crosses Open vSwitch, so it would notice a gap in the flows.
 	onTheWire := c.publicServer("wired", "h1", open)
 	latePort, tapPort := c.Port(network, open), c.Port(network, open)
@@ -170,17 +170,17 @@ func pluggedWhileStopped(t *testing.T, c *l2Case) {
 	lab.Must(t, c.lab.Stop("h1/agent"))
 	plugLate()
 	guest := addTapAsLibvirt(t, h1, "vnet0", tapPort)
-	residentLink, witnessLink, lateLink, tapLink := resident.Capture(t, "eth0"), witness.Capture(t, "eth0"), late.Capture(t, "eth0"), h1.Capture(t, "vnet0")
+	residentLink, bystanderLink, lateLink, tapLink := resident.Capture(t, "eth0"), bystander.Capture(t, "eth0"), late.Capture(t, "eth0"), h1.Capture(t, "vnet0")
 	speak := func(when string) {
-		for _, to := range []party{wholeLink, partyOf(witness.Port)} {
-			lateLink.Inject(textFrame(t, 0, partyOf(latePort), to, when+" from the namespace"))
-			_, err := guest.Write(textFrame(t, 0, partyOf(tapPort), to, when+" from the tap"))
+		for _, to := range []endpoint{wholeLink, endpointOf(bystander.Port)} {
+			lateLink.Inject(textFrame(t, 0, endpointOf(latePort), to, when+" from the namespace"))
+			_, err := guest.Write(textFrame(t, 0, endpointOf(tapPort), to, when+" from the tap"))
 			lab.Must(t, err)
 		}
-		for _, to := range []party{partyOf(latePort), partyOf(tapPort), wholeLink} {
-			residentLink.Inject(textFrame(t, 0, partyOf(resident.Port), to, when+" from the resident"))
+		for _, to := range []endpoint{endpointOf(latePort), endpointOf(tapPort), wholeLink} {
+			residentLink.Inject(textFrame(t, 0, endpointOf(resident.Port), to, when+" from the resident"))
 		}
-		witnessLink.Await("the resident's broadcast", arriving(when+" from the resident"))
+		bystanderLink.Await("the resident's broadcast", arriving(when+" from the resident"))
 	}
 	speak("early")
 
@@ -190,21 +190,21 @@ func pluggedWhileStopped(t *testing.T, c *l2Case) {
 	c.Await("ports/"+tapPort.ID, "status", map[bool]string{true: "ACTIVE", false: "ERROR"}[kernel])
 	c.settle()
 	speak("admitted")
-	witnessLink.Await("the namespace's frame", arriving("admitted from the namespace"))
+	bystanderLink.Await("the namespace's frame", arriving("admitted from the namespace"))
 	lateLink.Await("the resident's frame", arriving("admitted from the resident"))
 	if kernel {
-		witnessLink.Await("the tap's frame", arriving("admitted from the tap"))
+		bystanderLink.Await("the tap's frame", arriving("admitted from the tap"))
 		tapLink.Await("the resident's frame", containing("admitted from the resident"))
 	} else {
 		// The userspace datapath would read the tap before its security groups do.
-		heardNone(t, "the witness", witnessLink, arriving("from the tap"))
+		heardNone(t, "the bystander", bystanderLink, arriving("from the tap"))
 		heardNone(t, "the tap", tapLink, containing("from the resident"))
 		if status := neutrinoFails(t, h1, "status"); !strings.Contains(status, "ovs-vsctl del-port vnet0") {
 			t.Errorf("the status does not say how to mend the tap:\n%s", status)
 		}
 	}
-	heardNone(t, "the witness", witnessLink, arriving("early from the namespace"))
-	heardNone(t, "the witness", witnessLink, arriving("early from the tap"))
+	heardNone(t, "the bystander", bystanderLink, arriving("early from the namespace"))
+	heardNone(t, "the bystander", bystanderLink, arriving("early from the tap"))
 	heardNone(t, "the namespace", lateLink, arriving("early"))
 	heardNone(t, "the tap", tapLink, containing("early from the resident"))
 
@@ -248,7 +248,7 @@ func switchRestarts(t *testing.T, c *l2Case) {
 	redSpeaker, blueSpeaker := c.server("red", "h1", red, open), c.server("blue", "h1", blue, open)
 	farRed, nearBlue := c.server("far-red", "h2", red, open), c.server("near-blue", "h1", blue, open)
 	c.settle()
-	ears := map[string][]*lab.Capture{
+	captures := map[string][]*lab.Capture{
 		"red":  {farRed.Capture(t, "eth0"), redSpeaker.Capture(t, "eth0")},
 		"blue": {nearBlue.Capture(t, "eth0"), blueSpeaker.Capture(t, "eth0")},
 	}
@@ -276,16 +276,16 @@ func switchRestarts(t *testing.T, c *l2Case) {
 			return nil
 		})
 		for own, other := range map[string]string{"red": "blue", "blue": "red"} {
-			listener := ears[own][0]
+			listener := captures[own][0]
 			heard := len(listener.Frames(arriving(own + " calling")))
 			lab.Eventually(t, own+"'s broadcasts", func() error { return atLeast(len(listener.Frames(arriving(own+" calling")))-heard, 3) })
-			for _, ear := range ears[own] {
-				heardNone(t, own, ear, containing(other+" calling"))
+			for _, capture := range captures[own] {
+				heardNone(t, own, capture, containing(other+" calling"))
 			}
 		}
 		// Open vSwitch sets up a device's queueing when it starts, and must have left the programs there.
-		forged := textFrame(t, 0, party{redSpeaker.MAC, farRed.V4(), discardPort}, wholeLink, "forged")
-		h1.AwaitDrop(t, "spoofed_source", func() { ears["red"][1].Inject(forged) })
+		forged := textFrame(t, 0, endpoint{redSpeaker.MAC, farRed.V4(), discardPort}, wholeLink, "forged")
+		h1.AwaitDrop(t, "spoofed_source", func() { captures["red"][1].Inject(forged) })
 	}
 	heardNone(t, "the physical network", wire, func(frame lab.Frame) bool {
 		return containing(" calling")(frame) && !isTunnelled(frame, c.lab.Options.TunnelType)

@@ -65,7 +65,7 @@ func taggedNetworks(t *testing.T, c *l2Case) {
 	c.settle()
 	wire, seen := c.machine("wire", lab.External).Capture(t, "eth0"), a.Capture(t, "eth0")
 	others := map[uint16]*lab.Capture{blue: twin.Capture(t, "eth0"), 0: flat.Capture(t, "eth0")}
-	machine := party{model.MAC{2, 0, 0, 0, 0, 0x50}, netip.MustParseAddr("192.0.2.50"), 5000}
+	machine := endpoint{model.MAC{2, 0, 0, 0, 0, 0x50}, netip.MustParseAddr("192.0.2.50"), 5000}
 	fromA := func(frame lab.Frame) bool { return bytes.Equal(lab.Layer[*layers.Ethernet](frame).SrcMAC, a.MAC[:]) }
 
 	wire.Inject(arpFrame(t, red, machine, a.V4(), "red"))
@@ -74,12 +74,12 @@ func taggedNetworks(t *testing.T, c *l2Case) {
 		return fromA(frame) && arp != nil && arp.Operation == layers.ARPReply
 	})
 	for _, vlan := range []uint16{0, blue, unused} {
-		wire.Inject(textFrame(t, vlan, machine, party{a.MAC, a.V4(), echoPort}, "astray"))
+		wire.Inject(textFrame(t, vlan, machine, endpoint{a.MAC, a.V4(), echoPort}, "astray"))
 		wire.Inject(textFrame(t, vlan, machine, wholeLink, "astray"))
 	}
-	wire.Inject(textFrame(t, red, machine, party{a.MAC, a.V4(), echoPort}, "red unicast"))
+	wire.Inject(textFrame(t, red, machine, endpoint{a.MAC, a.V4(), echoPort}, "red unicast"))
 	wire.Await("the echo", arriving("red unicast"))
-	seen.Inject(textFrame(t, 0, partyOf(a.Port), wholeLink, "red broadcast"))
+	seen.Inject(textFrame(t, 0, endpointOf(a.Port), wholeLink, "red broadcast"))
 	wire.Await("the broadcast", arriving("red broadcast"))
 
 	heardNone(t, "the red VLAN's port", seen, containing("astray"))

@@ -115,7 +115,7 @@ func (e tunnelEnds) checkSourcePorts(t *testing.T) {
 		var ports [2]layers.UDPPort
 		for i := range ports {
 			text := fmt.Sprintf("flow %d packet %d", flow, i)
-			link.Inject(textFrame(t, 0, party{e.a.MAC, e.a.V4(), 5000 + flow}, party{e.b.MAC, e.b.V4(), echoPort}, text))
+			link.Inject(textFrame(t, 0, endpoint{e.a.MAC, e.a.V4(), 5000 + flow}, endpoint{e.b.MAC, e.b.V4(), echoPort}, text))
 			ports[i] = lab.Layer[*layers.UDP](wire.Await(text, arriving(text))).SrcPort
 		}
 		if used[ports[0]] = true; ports[0] != ports[1] {
@@ -175,12 +175,12 @@ func floodsStayOnTheirNetwork(t *testing.T, c *l2Case) {
 	flood := func(round string, listeners ...*lab.Capture) {
 		t.Helper()
 		c.settle()
-		for kind, to := range map[string]party{
+		for kind, to := range map[string]endpoint{
 			"broadcast": wholeLink,
 			"multicast": {model.MAC{1, 0, 0x5e, 1, 2, 3}, netip.MustParseAddr("239.1.2.3"), discardPort},
 			"unknown":   {model.MAC{2, 0, 0, 0, 0, 0x99}, netip.MustParseAddr("10.0.0.99"), discardPort},
 		} {
-			link.Inject(textFrame(t, 0, partyOf(a.Port), to, round+" "+kind))
+			link.Inject(textFrame(t, 0, endpointOf(a.Port), to, round+" "+kind))
 			for _, listener := range listeners {
 				listener.Await(round+" "+kind, arriving(round+" "+kind))
 			}

@@ -56,13 +56,13 @@ func machineOnVLAN(t *testing.T, c *l2Case) {
 	workloads := map[int]*lab.Workload{
 		red: c.server("red", "h1", c.vlanNetwork(red), open, address), blue: c.server("blue", "h1", c.vlanNetwork(blue), open, address),
 	}
-	machines, ears := map[int]*lab.Node{}, map[int][]*lab.Capture{}
+	machines, captures := map[int]*lab.Node{}, map[int][]*lab.Capture{}
 	for vlan, w := range workloads {
 		machine := c.machine(fmt.Sprint("v", vlan, "-"), lab.Trunk)
 		iproute(t, machine, fmt.Sprint("link add link eth0 name tagged up type vlan id ", vlan))
 		iproute(t, machine, "address add 192.0.2.50/24 dev tagged")
 		machine.Serve(t, echoPort)
-		machines[vlan], ears[vlan] = machine, []*lab.Capture{machine.Capture(t, "tagged"), w.Capture(t, "eth0")}
+		machines[vlan], captures[vlan] = machine, []*lab.Capture{machine.Capture(t, "tagged"), w.Capture(t, "eth0")}
 	}
 	for vlan, w := range workloads {
 		there := machines[vlan].MustEcho(t, lab.TCP(w.V4(), echoPort), 100_000)
@@ -72,8 +72,8 @@ func machineOnVLAN(t *testing.T, c *l2Case) {
 		}
 	}
 	for vlan, other := range map[int]int{red: blue, blue: red} {
-		for _, ear := range ears[vlan] {
-			heardNone(t, fmt.Sprint("VLAN ", vlan), ear, containing(string(workloads[other].MAC[:])))
+		for _, capture := range captures[vlan] {
+			heardNone(t, fmt.Sprint("VLAN ", vlan), capture, containing(string(workloads[other].MAC[:])))
 		}
 	}
 }

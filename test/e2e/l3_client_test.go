@@ -13,7 +13,7 @@ import (
 func TestL3WithTheStockClient(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, lab.Options{Hosts: 2})
-	s := &routedSite{Lab: l, cloud: l.Cloud(t)}
+	s := &routedFixture{Lab: l, cloud: l.Cloud(t)}
 	s.open = lab.Groups(s.cloud.OpenGroup())
 	s.front, s.back = s.cloud.Network("front", "10.0.0.0/24"), s.cloud.Network("back", "10.0.1.0/24")
 	a, b, outside := s.serving(t, "a", "h1", s.front), s.serving(t, "b", "h2", s.back), l.Outside()

@@ -11,7 +11,7 @@ import (
 )
 
 // firewall guards the router's ports on a network, and returns the group's path.
-func (s *routedSite) firewall(t *testing.T, network *lab.Network, ingress, egress string) string {
+func (s *routedFixture) firewall(t *testing.T, network *lab.Network, ingress, egress string) string {
 	t.Helper()
 	ports := []string{s.routerPort(t, network.Subnets[0])}
 	if port6 := s.routerPort(t, network.Subnets[1]); port6 != ports[0] {
@@ -23,7 +23,7 @@ func (s *routedSite) firewall(t *testing.T, network *lab.Network, ingress, egres
 	return path
 }
 
-func (s *routedSite) testFirewalls(t *testing.T) {
+func (s *routedFixture) testFirewalls(t *testing.T) {
 	const deniedLeaving, rejectedLeaving, deniedEntering, rejectedEntering, unlisted = 9001, 9002, 9003, 9004, 9005
 	for port := uint16(deniedLeaving); port <= unlisted; port++ {
 		for _, server := range []*lab.Node{s.deep.Node, s.three.Node, s.Outside()} {
@@ -82,7 +82,7 @@ func (s *routedSite) testFirewalls(t *testing.T) {
 		_, err := early.Write([]byte("forbidden"))
 		lab.Must(t, err)
 	})
-	s.one.MustEcho(t, lab.UDP(s.three.V4(), deniedLeaving), 10) // Not routed, so not judged.
+	s.one.MustEcho(t, lab.UDP(s.three.V4(), deniedLeaving), 10) // Not routed, so no firewall applies.
 
 	// To and from outside, only the one port has a say.
 	s.one.MustEcho(t, lab.UDP(lab.RemoteAddr, deniedEntering), 10)

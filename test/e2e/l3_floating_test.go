@@ -20,17 +20,17 @@ func TestNAT(t *testing.T) { testNAT(t, "xdp") }
 func testNAT(t *testing.T, hook string) {
 	t.Parallel()
 	l := newRoutedLab(t, lab.Options{Hook: hook})
-	l.run(t, "translation", (*routedSite).testTranslation)
-	l.run(t, "other protocols", (*routedSite).testOtherProtocols)
-	l.run(t, "floating IPs from inside", (*routedSite).testHairpin)
-	l.run(t, "a floating IP moves", (*routedSite).testFloatingIPMoves)
-	l.run(t, "one source port on three hosts", (*routedSite).testSameSourcePort)
-	l.run(t, "SNAT blocks grow ahead of need", (*routedSite).testBlocksGrow)
-	l.run(t, "SNAT disabled", (*routedSite).testWithoutSNAT)
-	l.run(t, "closed ports", (*routedSite).testClosedPorts)
+	l.run(t, "translation", (*routedFixture).testTranslation)
+	l.run(t, "other protocols", (*routedFixture).testOtherProtocols)
+	l.run(t, "floating IPs from inside", (*routedFixture).testHairpin)
+	l.run(t, "a floating IP moves", (*routedFixture).testFloatingIPMoves)
+	l.run(t, "one source port on three hosts", (*routedFixture).testSameSourcePort)
+	l.run(t, "SNAT blocks grow ahead of need", (*routedFixture).testBlocksGrow)
+	l.run(t, "SNAT disabled", (*routedFixture).testWithoutSNAT)
+	l.run(t, "closed ports", (*routedFixture).testClosedPorts)
 }
 
-func (s *routedSite) testTranslation(t *testing.T) {
+func (s *routedFixture) testTranslation(t *testing.T) {
 	watchForTenantAddresses(t, s.Lab)
 	for _, c := range s.outbound(lab.RemoteAddr) {
 		echoAs(t, c.client, lab.RemoteAddr, c.public)
@@ -58,7 +58,7 @@ func experimentalSocket(t *testing.T, node *lab.Node) *net.IPConn {
 	return socket
 }
 
-func (s *routedSite) testOtherProtocols(t *testing.T) {
+func (s *routedFixture) testOtherProtocols(t *testing.T) {
 	watchForTenantAddresses(t, s.Lab)
 	carry := func(from, to *net.IPConn, destination, seen netip.Addr) {
 		t.Helper()
@@ -85,7 +85,7 @@ func (s *routedSite) testOtherProtocols(t *testing.T) {
 	})
 }
 
-func (s *routedSite) testHairpin(t *testing.T) {
+func (s *routedFixture) testHairpin(t *testing.T) {
 	for _, from := range []struct {
 		*lab.Workload
 		seen netip.Addr
@@ -108,7 +108,7 @@ func claiming(address netip.Addr, gratuitous bool) func(lab.Frame) bool {
 	}
 }
 
-func (s *routedSite) testFloatingIPMoves(t *testing.T) {
+func (s *routedFixture) testFloatingIPMoves(t *testing.T) {
 	// Until each host has heard of a move, it steers to the port that had the address.
 	s.ExpectDrops(t, "not_on_this_host")
 	outside := s.Outside()

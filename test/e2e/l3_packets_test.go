@@ -25,11 +25,11 @@ func TestPacketSizes(t *testing.T) { testPacketSizes(t, "xdp") }
 func testPacketSizes(t *testing.T, hook string) {
 	t.Parallel()
 	l := newRoutedLab(t, lab.Options{Hook: hook})
-	l.run(t, "path MTU outside", (*routedSite).testPathMTUOutside)
-	l.run(t, "path MTU inside", (*routedSite).testPathMTUInside)
-	l.run(t, "full-size packets", (*routedSite).testFullSize)
-	l.run(t, "fragments", (*routedSite).testFragments)
-	l.run(t, "merged and segmented", (*routedSite).testMergedByTheUplink)
+	l.run(t, "path MTU outside", (*routedFixture).testPathMTUOutside)
+	l.run(t, "path MTU inside", (*routedFixture).testPathMTUInside)
+	l.run(t, "full-size packets", (*routedFixture).testFullSize)
+	l.run(t, "fragments", (*routedFixture).testFragments)
+	l.run(t, "merged and segmented", (*routedFixture).testMergedByTheUplink)
 }
 
 func forgetPathMTUs(t *testing.T, nodes ...*lab.Node) {
@@ -54,7 +54,7 @@ func sendWithoutDF(t *testing.T, node *lab.Node) {
 	t.Cleanup(func() { lab.Must(t, node.Sysctl("net/ipv4/ip_no_pmtu_disc", "0")) })
 }
 
-func (s *routedSite) testClosedPorts(t *testing.T) {
+func (s *routedFixture) testClosedPorts(t *testing.T) {
 	for _, c := range s.outbound(farAddr) {
 		checkFails(t, c.client, lab.UDP(farAddr, 9), syscall.ECONNREFUSED)
 	}
@@ -69,7 +69,7 @@ func (s *routedSite) testClosedPorts(t *testing.T) {
 	checkFails(t, s.two.Node, lab.UDP(balancer.VIP, vipPort), syscall.ECONNREFUSED)
 }
 
-func (s *routedSite) testPathMTUOutside(t *testing.T) {
+func (s *routedFixture) testPathMTUOutside(t *testing.T) {
 	// The default group lets in nothing from outside, so only a related error can reach this one.
 	guarded := s.cloud.Workload("guarded", "h3", s.front)
 	s.CatchUp(t)
@@ -84,7 +84,7 @@ func (s *routedSite) testPathMTUOutside(t *testing.T) {
 	}
 }
 
-func (s *routedSite) testPathMTUInside(t *testing.T) {
+func (s *routedFixture) testPathMTUInside(t *testing.T) {
 	s.ExpectDrops(t, "too_big")
 	network := s.cloud.NetworkWith(lab.Fields{"name": "narrow", "mtu": 1300}, "10.0.4.0/24", "fd00:e::/64")
 	s.attach(network)
@@ -112,7 +112,7 @@ func (s *routedSite) testPathMTUInside(t *testing.T) {
 	upload(s.Outside(), public, vipPort)
 }
 
-func (s *routedSite) testFullSize(t *testing.T) {
+func (s *routedFixture) testFullSize(t *testing.T) {
 	const fullSize = 1500 - 20 - 8
 	outside := s.Outside()
 	t.Run("with DF", func(t *testing.T) {
@@ -150,7 +150,7 @@ func (s *routedSite) testFullSize(t *testing.T) {
 	})
 }
 
-func (s *routedSite) testFragments(t *testing.T) {
+func (s *routedFixture) testFragments(t *testing.T) {
 	const size = 4000
 	for _, c := range s.crossings(s.Outside(), lab.RemoteAddr) {
 		c.client.MustEcho(t, c.call("udp"), size)
@@ -178,7 +178,7 @@ func (s *routedSite) testFragments(t *testing.T) {
 
 // checkBulk moves a megabyte each way by every crossing, and checks that the workload both
 // sent and received packets that were larger than any link's MTU.
-func (s *routedSite) checkBulk(t *testing.T) {
+func (s *routedFixture) checkBulk(t *testing.T) {
 	t.Helper()
 	routed := []crossing{
 		{name: "routed", client: s.one.Node, to: netip.AddrPortFrom(s.deep.V4(), memberPort), workload: s.deep},
@@ -235,7 +235,7 @@ func checkSegmentedUDP(t *testing.T, c crossing) {
 	}
 }
 
-func (s *routedSite) testMergedByTheUplink(t *testing.T) {
+func (s *routedFixture) testMergedByTheUplink(t *testing.T) {
 	for _, host := range s.Hosts() {
 		for _, link := range []string{host.UnderlayLink(), host.ExternalLink()} {
 			if link != "" {
@@ -250,6 +250,6 @@ func (s *routedSite) testMergedByTheUplink(t *testing.T) {
 func TestNATWithOffloads(t *testing.T) {
 	t.Parallel()
 	l := newRoutedLab(t, lab.Options{Hook: "tc", Offloads: true})
-	l.run(t, "bulk", (*routedSite).checkBulk)
-	l.run(t, "path MTU", (*routedSite).testPathMTUInside)
+	l.run(t, "bulk", (*routedFixture).checkBulk)
+	l.run(t, "path MTU", (*routedFixture).testPathMTUInside)
 }

@@ -17,7 +17,7 @@ import (
 )
 
 // putOnVLAN makes the fabric's end of a machine's link an access port, with no need of the 8021q module.
-func (s *routedSite) putOnVLAN(t *testing.T, machine *lab.Node, vlan int32) {
+func (s *routedFixture) putOnVLAN(t *testing.T, machine *lab.Node, vlan int32) {
 	t.Helper()
 	const vlanTCIOffset, etherType8021Q, pass, drop = 24, 0x0081, 0, 2
 	programs := map[uint32]asm.Instructions{
@@ -65,28 +65,28 @@ func awaitClosed(t *testing.T, server *lab.Node, client netip.Addr) {
 	})
 }
 
-func (s *routedSite) testProviderSubnet(t *testing.T) {
+func (s *routedFixture) testProviderSubnet(t *testing.T) {
 	const vlan = 300
 	address, address6 := netip.MustParsePrefix("10.0.3.250/24"), netip.MustParsePrefix("fd00:d::250/64")
 	network := s.cloud.AsAdmin().NetworkWith(onPhysicalNetwork("public", vlan, false), address.Masked().String(), address6.Masked().String())
 	s.attach(network)
-	guest := s.serving(t, "guest", "h2", network)
+	attached := s.serving(t, "attached", "h2", network)
 	metal := addMachine(t, s.Lab, "metal", lab.External, address, address6)
 	s.putOnVLAN(t, metal, vlan)
 	s.CatchUp(t)
 
 	for _, overlay := range []*lab.Workload{s.one, s.two, s.three} {
-		echoAs(t, overlay.Node, guest.V4(), overlay.V4())
-		echoAs(t, guest.Node, overlay.V6(), guest.V6())
+		echoAs(t, overlay.Node, attached.V4(), overlay.V4())
+		echoAs(t, attached.Node, overlay.V6(), attached.V6())
 		echoAs(t, overlay.Node, address.Addr(), overlay.V4())
 		echoAs(t, overlay.Node, address6.Addr(), overlay.V6())
 		echoAs(t, metal, overlay.V4(), address.Addr())
 		echoAs(t, metal, overlay.V6(), address6.Addr())
 		metal.MustEcho(t, lab.TCP(overlay.V4(), memberPort), megabyte)
 	}
-	echoAs(t, guest.Node, lab.RemoteAddr, s.snatIP())
+	echoAs(t, attached.Node, lab.RemoteAddr, s.snatIP())
 	awaitClosed(t, s.Outside(), s.snatIP())
-	floating := s.cloud.FloatingIP(guest.ID).Addr
+	floating := s.cloud.FloatingIP(attached.ID).Addr
 	echoAs(t, s.far, floating, farAddr)
 }
 
@@ -94,7 +94,7 @@ func TestExternalNetworks(t *testing.T) { testExternalNetworks(t, "xdp") }
 
 func testExternalNetworks(t *testing.T, hook string) {
 	t.Parallel()
-	s := newRoutedLab(t, lab.Options{Hook: hook}).newSite(t)
+	s := newRoutedLab(t, lab.Options{Hook: hook}).newFixture(t)
 	annex := addSegment(t, s.Lab, "annex")
 	s.Options.HostFlags = map[string][]string{}
 	for _, host := range []string{"h2", "h3"} {

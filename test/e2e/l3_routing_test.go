@@ -24,20 +24,20 @@ func TestRouting(t *testing.T) { testRouting(t, "xdp") }
 func testRouting(t *testing.T, hook string) {
 	t.Parallel()
 	l := newRoutedLab(t, lab.Options{Hook: hook})
-	l.run(t, "routing crosses only two hosts", (*routedSite).testRoutingIsDirect)
-	l.run(t, "ping", (*routedSite).testPing)
-	l.run(t, "traceroute", (*routedSite).testTraceroute)
-	l.run(t, "unreachable", (*routedSite).testUnreachable)
-	l.run(t, "appliance", (*routedSite).testAppliance)
-	l.run(t, "neighbours", (*routedSite).testNeighbours)
-	l.run(t, "provider subnet", (*routedSite).testProviderSubnet)
-	l.run(t, "firewalls", (*routedSite).testFirewalls)
-	l.run(t, "admin state", (*routedSite).testAdminState)
+	l.run(t, "routing crosses only two hosts", (*routedFixture).testRoutingIsDirect)
+	l.run(t, "ping", (*routedFixture).testPing)
+	l.run(t, "traceroute", (*routedFixture).testTraceroute)
+	l.run(t, "unreachable", (*routedFixture).testUnreachable)
+	l.run(t, "appliance", (*routedFixture).testAppliance)
+	l.run(t, "neighbours", (*routedFixture).testNeighbours)
+	l.run(t, "provider subnet", (*routedFixture).testProviderSubnet)
+	l.run(t, "firewalls", (*routedFixture).testFirewalls)
+	l.run(t, "admin state", (*routedFixture).testAdminState)
 }
 
 func patienceInSeconds() string { return fmt.Sprint(lab.Patience().Seconds()) }
 
-func (s *routedSite) testRoutingIsDirect(t *testing.T) {
+func (s *routedFixture) testRoutingIsDirect(t *testing.T) {
 	// Whichever host is the router's gateway, it is the bystander of one of these pairs.
 	for i, pair := range [][2]*lab.Workload{{s.one, s.two}, {s.one, s.deep}, {s.three, s.two}} {
 		client, server := pair[0], pair[1]
@@ -81,7 +81,7 @@ func checkPing(t *testing.T, from *lab.Node, to netip.Addr, routers int) {
 	}
 }
 
-func (s *routedSite) testPing(t *testing.T) {
+func (s *routedFixture) testPing(t *testing.T) {
 	gateway6 := s.router.Gateway.Addresses.V6()
 	for _, from := range []*lab.Workload{s.one, s.three} {
 		for _, own := range []netip.Addr{frontGateway, frontGateway6, backGateway, backGateway6, s.snatIP(), gateway6} {
@@ -114,7 +114,7 @@ func checkRoute(t *testing.T, from *lab.Node, method string, hops ...netip.Addr)
 	}
 }
 
-func (s *routedSite) testTraceroute(t *testing.T) {
+func (s *routedFixture) testTraceroute(t *testing.T) {
 	s.ExpectDrops(t, "ttl_exceeded")
 	for _, method := range []string{"--udp", "--icmp", "--tcp"} {
 		checkRoute(t, s.one.Node, method, frontGateway, s.deep.V4())
@@ -130,7 +130,7 @@ func (s *routedSite) testTraceroute(t *testing.T) {
 	}
 }
 
-func (s *routedSite) testUnreachable(t *testing.T) {
+func (s *routedFixture) testUnreachable(t *testing.T) {
 	s.ExpectDrops(t, "no_route", "no_neighbor", "port_closed")
 	network := s.cloud.Network("island", "10.0.2.0/24", "fd00:c::/64")
 	s.cloud.RouterWith(lab.Fields{"name": "island"}, network)
@@ -179,7 +179,7 @@ func testErrorsAreLimited(t *testing.T, hook string) {
 	}
 }
 
-func (s *routedSite) testAppliance(t *testing.T) {
+func (s *routedFixture) testAppliance(t *testing.T) {
 	hidden, hidden6 := netip.MustParsePrefix("172.16.0.7/24"), netip.MustParsePrefix("fd00:16::7/64")
 	pairs := []lab.Fields{{"ip_address": hidden.Masked()}, {"ip_address": hidden6.Masked()}}
 	appliance := s.serving(t, "appliance", "h2", s.back, lab.Fields{"allowed_address_pairs": pairs})
@@ -204,7 +204,7 @@ func (s *routedSite) testAppliance(t *testing.T) {
 	checkFails(t, s.one.Node, lab.TCP(hidden.Addr(), memberPort), syscall.ENETUNREACH)
 }
 
-func (s *routedSite) testNeighbours(t *testing.T) {
+func (s *routedFixture) testNeighbours(t *testing.T) {
 	// Each sender gets a machine that no host has heard of. A datagram is not sent twice.
 	var hop *lab.Node
 	var address, address6 netip.Addr
@@ -246,7 +246,7 @@ func (s *routedSite) testNeighbours(t *testing.T) {
 }
 
 // checkFirstSYNArrives fails if the workload had to send its SYN again.
-func (s *routedSite) checkFirstSYNArrives(t *testing.T, from *lab.Workload, to netip.Addr, there *lab.Capture) {
+func (s *routedFixture) checkFirstSYNArrives(t *testing.T, from *lab.Workload, to netip.Addr, there *lab.Capture) {
 	t.Helper()
 	here := from.Capture(t, "eth0")
 	from.MustEcho(t, lab.TCP(to, memberPort), 100)
@@ -274,7 +274,7 @@ func ageNeighbours(t *testing.T, host *lab.Node, seconds uint32) {
 	}
 }
 
-func (s *routedSite) testAdminState(t *testing.T) {
+func (s *routedFixture) testAdminState(t *testing.T) {
 	// With no router to answer for it, a frame to its MAC is flooded to ports that it is not for.
 	s.ExpectDrops(t, "not_on_this_host", "ingress_denied", "no_route")
 	port, floating := "ports/"+s.routerPort(t, s.back.Subnets[0]), "floatingips/"+s.cloud.List("floatingips?port_id=" + s.near.ID)[0].ID()

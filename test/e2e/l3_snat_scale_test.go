@@ -26,12 +26,12 @@ func TestSNATWith10000OpenConnections(t *testing.T) {
 	for _, hook := range []string{"xdp", "tc"} {
 		t.Run(hook, func(t *testing.T) {
 			l := lab.New(t, lab.Options{Hook: hook, NoExternal: []string{"h3"}})
-			addFarMachine(t, l).newSite(t).testManyConnections(t)
+			addFarMachine(t, l).newFixture(t).testManyConnections(t)
 		})
 	}
 }
 
-func (s *routedSite) testManyConnections(t *testing.T) {
+func (s *routedFixture) testManyConnections(t *testing.T) {
 	// Nothing paces these connections, so they may use up a lease before the server has doubled
 	// it. Their SYNs are sent again.
 	s.ExpectDrops(t, "snat_exhausted", unheardOfBlock)

@@ -62,7 +62,7 @@ func (h heldCalls) hangUp(t *testing.T) {
 	}
 }
 
-func (s *routedSite) testSameSourcePort(t *testing.T) {
+func (s *routedFixture) testSameSourcePort(t *testing.T) {
 	for _, call := range []lab.Call{lab.TCP(lab.RemoteAddr, memberPort), lab.UDP(lab.RemoteAddr, memberPort)} {
 		held := heldCalls{}
 		for _, workload := range []*lab.Workload{s.one, s.two, s.three} {
@@ -77,7 +77,7 @@ func (s *routedSite) testSameSourcePort(t *testing.T) {
 	}
 }
 
-func (s *routedSite) testBlocksGrow(t *testing.T) {
+func (s *routedFixture) testBlocksGrow(t *testing.T) {
 	s.ExpectDrops(t, unheardOfBlock)
 	busy := s.serving(t, "busy", "h2", s.front)
 	s.CatchUp(t)
@@ -87,7 +87,7 @@ func (s *routedSite) testBlocksGrow(t *testing.T) {
 	held.hangUp(t)
 }
 
-func (s *routedSite) testWithoutSNAT(t *testing.T) {
+func (s *routedFixture) testWithoutSNAT(t *testing.T) {
 	setSNAT := func(enabled bool) {
 		s.cloud.AsAdmin().Update(s.routerPath(), lab.Fields{"external_gateway_info": lab.Fields{"network_id": s.cloud.Public().ID, "enable_snat": enabled}})
 		s.CatchUp(t)

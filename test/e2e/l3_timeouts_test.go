@@ -21,7 +21,7 @@ func TestAForgedResetEndsNothing(t *testing.T) { testForgedReset(t, "xdp") }
 
 func testForgedReset(t *testing.T, hook string) {
 	t.Parallel()
-	s := newRoutedLab(t, lab.Options{Hook: hook, AgentFlags: []string{"--tcp-closed-timeout", "1s"}}).newSite(t)
+	s := newRoutedLab(t, lab.Options{Hook: hook, AgentFlags: []string{"--tcp-closed-timeout", "1s"}}).newFixture(t)
 	capture := s.Outside().Capture(t, "eth0")
 	conns := map[string]*lab.Conn{}
 	for _, c := range s.crossings(s.Outside(), lab.RemoteAddr) {
@@ -53,7 +53,7 @@ func TestIdleTimeout(t *testing.T) { testIdleTimeout(t, "xdp") }
 
 func testIdleTimeout(t *testing.T, hook string) {
 	t.Parallel()
-	s := newRoutedLab(t, lab.Options{Hook: hook}).newSite(t)
+	s := newRoutedLab(t, lab.Options{Hook: hook}).newFixture(t)
 	s.ExpectDrops(t, "no_flow")
 	// Its ends of the forgotten connections stay open, so it must fall silent afterwards.
 	address := netip.MustParsePrefix("203.0.113.230/24")

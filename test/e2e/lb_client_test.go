@@ -60,7 +60,7 @@ func testWebTierWithTheStockClient(t *testing.T, hook string) {
 
 func TestLoadBalancerWithTheStockClient(t *testing.T) {
 	t.Parallel()
-	s := newBalancedSite(t)
+	s := newBalancedFixture(t)
 	run := func(format string, args ...any) string {
 		return s.cloud.OpenStack("loadbalancer " + fmt.Sprintf(format, args...))
 	}

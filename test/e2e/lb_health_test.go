@@ -17,17 +17,17 @@ import (
 
 func TestLoadBalancerHealth(t *testing.T) {
 	t.Parallel()
-	newBalancedSite(t).runAll(t, []balancerCase{
-		{"every monitor type", (*balancedSite).testMonitorTypes, ""},
-		{"only consecutive misses count", (*balancedSite).testScatteredMisses, ""},
-		{"a member fails and returns", (*balancedSite).testFailingMember, ""},
-		{"without the server", (*balancedSite).testServerAway, ""},
-		{"a host is cut", (*balancedSite).testCutHost, "peer_unreachable no_gateway"},
+	newBalancedFixture(t).runAll(t, []balancerCase{
+		{"every monitor type", (*balancedFixture).testMonitorTypes, ""},
+		{"only consecutive misses count", (*balancedFixture).testScatteredMisses, ""},
+		{"a member fails and returns", (*balancedFixture).testFailingMember, ""},
+		{"without the server", (*balancedFixture).testServerAway, ""},
+		{"a host is cut", (*balancedFixture).testCutHost, "peer_unreachable no_gateway"},
 	})
 }
 
 // Two tenants have one address and no rule that lets anything in. Only the first one's member is well.
-func (s *balancedSite) testMonitorTypes(t *testing.T) {
+func (s *balancedFixture) testMonitorTypes(t *testing.T) {
 	ports := map[string]uint16{"PING": 1, "TCP": 81, "HTTP": 81, "HTTPS": 443, "TLS-HELLO": 443, "UDP-CONNECT": memberPort}
 	statuses, tenantOf := map[string]string{"well": "ONLINE", "ill": "ERROR"}, map[string]string{}
 	for tenant := range statuses {
@@ -57,14 +57,14 @@ func (s *balancedSite) testMonitorTypes(t *testing.T) {
 			tenantOf[pool.MemberPath(pool.Add(member, port))] = tenant
 		}
 	}
-	// A member that has not been judged yet may be shown as ONLINE, so the verdict itself is awaited.
+	// A member that has not been probed yet may be shown as ONLINE, so the verdict itself is awaited.
 	for member, tenant := range tenantOf {
 		s.awaitVerdict(t, member, tenant == "well")
 		s.Project(t, tenant).Await(member, "operating_status", statuses[tenant])
 	}
 }
 
-func (s *balancedSite) testScatteredMisses(t *testing.T) {
+func (s *balancedFixture) testScatteredMisses(t *testing.T) {
 	var probes atomic.Int64
 	serveWeb(t, listenIn(t, s.a.Node, healthPort), func(w http.ResponseWriter, _ *http.Request) {
 		if probes.Add(1)%3 == 0 {
@@ -84,7 +84,7 @@ func (s *balancedSite) testScatteredMisses(t *testing.T) {
 }
 
 // monitoredPair has a and b as members, and a's health depends on a server that the test can stop.
-func (s *balancedSite) monitoredPair(t *testing.T) (balancer *lab.LoadBalancer, memberA string, stop func()) {
+func (s *balancedFixture) monitoredPair(t *testing.T) (balancer *lab.LoadBalancer, memberA string, stop func()) {
 	t.Helper()
 	stop, balancer = s.a.Serve(t, healthPort), s.balancer(t)
 	pool, _ := roundRobin(balancer, "TCP", s.b)
@@ -94,7 +94,7 @@ func (s *balancedSite) monitoredPair(t *testing.T) (balancer *lab.LoadBalancer, 
 	return balancer, memberA, stop
 }
 
-func (s *balancedSite) testFailingMember(t *testing.T) {
+func (s *balancedFixture) testFailingMember(t *testing.T) {
 	balancer, member, stop := s.monitoredPair(t)
 	public := s.cloud.FloatingIP(balancer.PortID).Addr
 	everywhere := func(want map[string]int) {
@@ -130,7 +130,7 @@ func (s *balancedSite) testFailingMember(t *testing.T) {
 }
 
 // checkStatusTree wants the statuses of the load balancer, its listener, its pool and the members.
-func (s *balancedSite) checkStatusTree(t *testing.T, balancer *lab.LoadBalancer, want string) {
+func (s *balancedFixture) checkStatusTree(t *testing.T, balancer *lab.LoadBalancer, want string) {
 	t.Helper()
 	type node struct {
 		Name      string `json:"name"`
@@ -151,7 +151,7 @@ func (s *balancedSite) checkStatusTree(t *testing.T, balancer *lab.LoadBalancer,
 	}
 }
 
-func (s *balancedSite) testServerAway(t *testing.T) {
+func (s *balancedFixture) testServerAway(t *testing.T) {
 	balancer, member, stop := s.monitoredPair(t)
 	prober := s.awaitVerdict(t, member, true)
 	local := s.cloud.Workload("local", prober.Name, s.front)
@@ -167,7 +167,7 @@ func (s *balancedSite) testServerAway(t *testing.T) {
 }
 
 // testCutHost cuts each host in turn, so one of them is the leading host itself.
-func (s *balancedSite) testCutHost(t *testing.T) {
+func (s *balancedFixture) testCutHost(t *testing.T) {
 	balancer, workloads := s.balancer(t), []*lab.Workload{s.a, s.b, s.c}
 	pool, members := roundRobin(balancer, "TCP", workloads...)
 	pool.Monitor("TCP", patientProbes)

@@ -18,19 +18,19 @@ import (
 
 func TestLoadBalancerMembers(t *testing.T) {
 	t.Parallel()
-	s := newBalancedSite(t)
+	s := newBalancedFixture(t)
 	s.runAll(t, []balancerCase{
-		{"other subnets and shared ports", (*balancedSite).testPlacement, ""},
-		{"one client port and two VIPs", (*balancedSite).testTwoVIPs, ""},
-		{"a VIP is made again", (*balancedSite).testRecreatedVIP, ""},
-		{"UDP leaves a removed member", (*balancedSite).testUDPMoves, ""},
-		{"a member calls itself", (*balancedSite).testOwnVIP, ""},
-		{"external VIPs", (*balancedSite).testExternalVIPs, ""},
-		{"allowed CIDRs and connection limit", (*balancedSite).testListenerLimits, "client_not_allowed connection_limit"},
-		{"backups, draining and batches", (*balancedSite).testBackups, ""},
-		{"admin state", (*balancedSite).testAdminStates, ""},
-		{"beyond SNAT", (*balancedSite).testBeyondSNAT, ""},
-		{"relayed while the agents are stopped", (*balancedSite).testRelayed, ""},
+		{"other subnets and shared ports", (*balancedFixture).testPlacement, ""},
+		{"one client port and two VIPs", (*balancedFixture).testTwoVIPs, ""},
+		{"a VIP is made again", (*balancedFixture).testRecreatedVIP, ""},
+		{"UDP leaves a removed member", (*balancedFixture).testUDPMoves, ""},
+		{"a member calls itself", (*balancedFixture).testOwnVIP, ""},
+		{"external VIPs", (*balancedFixture).testExternalVIPs, ""},
+		{"allowed CIDRs and connection limit", (*balancedFixture).testListenerLimits, "client_not_allowed connection_limit"},
+		{"backups, draining and batches", (*balancedFixture).testBackups, ""},
+		{"admin state", (*balancedFixture).testAdminStates, ""},
+		{"beyond SNAT", (*balancedFixture).testBeyondSNAT, ""},
+		{"relayed while the agents are stopped", (*balancedFixture).testRelayed, ""},
 	})
 	for _, host := range s.Hosts() {
 		log, err := s.Log(host.Name + "/agent")
@@ -41,7 +41,7 @@ func TestLoadBalancerMembers(t *testing.T) {
 	}
 }
 
-func (s *balancedSite) testPlacement(t *testing.T) {
+func (s *balancedFixture) testPlacement(t *testing.T) {
 	balancer := s.balancer(t)
 	pool, _ := roundRobin(balancer, "TCP", s.a, s.c)
 	s.a.Serve(t, memberPort+1)
@@ -52,7 +52,7 @@ func (s *balancedSite) testPlacement(t *testing.T) {
 	})
 }
 
-func (s *balancedSite) testTwoVIPs(t *testing.T) {
+func (s *balancedFixture) testTwoVIPs(t *testing.T) {
 	one, two := s.balancer(t), s.balancer(t)
 	for _, protocol := range []string{"TCP", "UDP"} {
 		roundRobin(one, protocol, s.a)
@@ -67,7 +67,7 @@ func (s *balancedSite) testTwoVIPs(t *testing.T) {
 	}
 }
 
-func (s *balancedSite) testRecreatedVIP(t *testing.T) {
+func (s *balancedFixture) testRecreatedVIP(t *testing.T) {
 	vip := netip.MustParseAddr("10.0.0.200")
 	for _, member := range []*lab.Workload{s.a, s.b} {
 		balancer := s.balancer(t, lab.Fields{"vip_address": vip})
@@ -93,7 +93,7 @@ func (s *balancedSite) testRecreatedVIP(t *testing.T) {
 	}
 }
 
-func (s *balancedSite) testUDPMoves(t *testing.T) {
+func (s *balancedFixture) testUDPMoves(t *testing.T) {
 	balancer := s.balancer(t)
 	pool, _ := roundRobin(balancer, "UDP", s.a)
 	s.CatchUp(t)
@@ -117,7 +117,7 @@ func (s *balancedSite) testUDPMoves(t *testing.T) {
 	}
 }
 
-func (s *balancedSite) testOwnVIP(t *testing.T) {
+func (s *balancedFixture) testOwnVIP(t *testing.T) {
 	self := s.cloud.Workload("self", "h2", s.front, lab.Groups(s.cloud.Group("self", lab.Allow("tcp", memberPort, "0.0.0.0/0"))))
 	self.Serve(t, memberPort)
 	balancer := s.balancer(t)
@@ -131,7 +131,7 @@ func (s *balancedSite) testOwnVIP(t *testing.T) {
 	}
 }
 
-func (s *balancedSite) testExternalVIPs(t *testing.T) {
+func (s *balancedFixture) testExternalVIPs(t *testing.T) {
 	for _, subnetID := range s.cloud.Public().Subnets {
 		balancer := s.cloud.LoadBalancer("external", subnetID)
 		roundRobin(balancer, "TCP", s.a, s.b)
@@ -145,7 +145,7 @@ func (s *balancedSite) testExternalVIPs(t *testing.T) {
 	}
 }
 
-func (s *balancedSite) testListenerLimits(t *testing.T) {
+func (s *balancedFixture) testListenerLimits(t *testing.T) {
 	balancer := s.balancer(t)
 	pool, _ := roundRobin(balancer, "TCP", s.a)
 	call := tcpTo(balancer.VIP)
@@ -159,7 +159,7 @@ func (s *balancedSite) testListenerLimits(t *testing.T) {
 	s.b.Reach(t, call)
 }
 
-func (s *balancedSite) testBackups(t *testing.T) {
+func (s *balancedFixture) testBackups(t *testing.T) {
 	balancer := s.balancer(t)
 	call := tcpTo(balancer.VIP)
 	pool, _ := roundRobin(balancer, "TCP")
@@ -181,7 +181,7 @@ func (s *balancedSite) testBackups(t *testing.T) {
 	answerer(t, open)
 }
 
-func (s *balancedSite) testAdminStates(t *testing.T) {
+func (s *balancedFixture) testAdminStates(t *testing.T) {
 	balancer := s.balancer(t)
 	pool, members := roundRobin(balancer, "TCP", s.a)
 	for _, path := range []string{members[0], pool.Path(), "lbaas/listeners/" + pool.ListenerID, balancer.Path()} {
@@ -194,7 +194,7 @@ func (s *balancedSite) testAdminStates(t *testing.T) {
 	}
 }
 
-func (s *balancedSite) testBeyondSNAT(t *testing.T) {
+func (s *balancedFixture) testBeyondSNAT(t *testing.T) {
 	balancer := s.balancer(t)
 	pool, _ := roundRobin(balancer, "TCP", s.a)
 	member := s.cloud.Create(pool.Path()+"/members", outsideMember(s.front.Subnets[0])).ID()
@@ -203,7 +203,7 @@ func (s *balancedSite) testBeyondSNAT(t *testing.T) {
 	balancer.Delete(pool.MemberPath(member))
 }
 
-func (s *balancedSite) testRelayed(t *testing.T) {
+func (s *balancedFixture) testRelayed(t *testing.T) {
 	s.Outside().Serve(t, memberPort)
 	balancer := s.balancer(t)
 	pool, _ := roundRobin(balancer, "TCP")

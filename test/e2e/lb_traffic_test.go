@@ -17,20 +17,20 @@ import (
 
 func TestLoadBalancerTraffic(t *testing.T) {
 	t.Parallel()
-	newBalancedSite(t).runAll(t, []balancerCase{
-		{"statistics", (*balancedSite).testStatistics, ""},
-		{"100 changes under load", (*balancedSite).testChangesUnderLoad, ""},
+	newBalancedFixture(t).runAll(t, []balancerCase{
+		{"statistics", (*balancedFixture).testStatistics, ""},
+		{"100 changes under load", (*balancedFixture).testChangesUnderLoad, ""},
 	})
 }
 
-func (s *balancedSite) statistics(t *testing.T, balancer *lab.LoadBalancer) map[string]int {
+func (s *balancedFixture) statistics(t *testing.T, balancer *lab.LoadBalancer) map[string]int {
 	t.Helper()
 	var answer struct{ Stats map[string]int }
 	lab.Must(t, s.cloud.Request(t.Context(), http.MethodGet, balancer.Path()+"/stats", nil, &answer))
 	return answer.Stats
 }
 
-func (s *balancedSite) testStatistics(t *testing.T) {
+func (s *balancedFixture) testStatistics(t *testing.T) {
 	const payload, headers = 500, 28
 	balancer := s.balancer(t)
 	_, members := roundRobin(balancer, "UDP", s.a, s.b)
@@ -70,7 +70,7 @@ func (s *balancedSite) testStatistics(t *testing.T) {
 	lab.Must(t, reported())
 }
 
-func (s *balancedSite) testChangesUnderLoad(t *testing.T) {
+func (s *balancedFixture) testChangesUnderLoad(t *testing.T) {
 	const firstPort = 9000
 	var requests atomic.Int64
 	balancer := s.balancer(t)

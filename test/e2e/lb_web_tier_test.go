@@ -73,8 +73,8 @@ func TestMembersComeAndGo(t *testing.T) {
 			_, err := host.Agent(t.Context(), http.MethodGet, "/healthz")
 			lab.Must(t, err)
 		}
-		for client, front := range map[*lab.Node]netip.Addr{w.client.Node: w.balancer.VIP, l.Outside(): w.public} {
-			if got := client.Spread(t, lab.TCP(front, vipPort), 12); !maps.Equal(got, want) {
+		for client, frontend := range map[*lab.Node]netip.Addr{w.client.Node: w.balancer.VIP, l.Outside(): w.public} {
+			if got := client.Spread(t, lab.TCP(frontend, vipPort), 12); !maps.Equal(got, want) {
 				t.Errorf("%s reached %v, want %v", client.Name, got, want)
 			}
 		}

@@ -14,20 +14,20 @@ import (
 	"neutrino/test/lab"
 )
 
-// meteredSite has some of everything that is counted.
-type meteredSite struct {
+// meteredFixture has some of everything that is counted.
+type meteredFixture struct {
 	*lab.Lab
-	cloud           *lab.Cloud
-	web, client     *lab.Workload
-	floating, front *lab.FloatingIP
-	router          *lab.Router
-	balancer        *lab.LoadBalancer
-	pool            *lab.Pool
-	member          string
+	cloud              *lab.Cloud
+	web, client        *lab.Workload
+	floating, frontend *lab.FloatingIP
+	router             *lab.Router
+	balancer           *lab.LoadBalancer
+	pool               *lab.Pool
+	member             string
 }
 
-func newMeteredSite(t *testing.T, l *lab.Lab) *meteredSite {
-	s := &meteredSite{Lab: l, cloud: l.Cloud(t)}
+func newMeteredFixture(t *testing.T, l *lab.Lab) *meteredFixture {
+	s := &meteredFixture{Lab: l, cloud: l.Cloud(t)}
 	network := s.cloud.Network("net", "10.0.0.0/24")
 	s.router = s.cloud.Router("router", network)
 	group := lab.Groups(s.cloud.Group("web", lab.Allow("tcp", 80, "0.0.0.0/0"), lab.Allow("udp", 80, "0.0.0.0/0")))
@@ -41,15 +41,15 @@ func newMeteredSite(t *testing.T, l *lab.Lab) *meteredSite {
 	monitored := s.balancer.Listen("TCP", 80, "ROUND_ROBIN")
 	monitored.Add(s.web, 80)
 	monitored.Monitor("TCP")
-	s.front = s.cloud.FloatingIP(s.balancer.PortID)
+	s.frontend = s.cloud.FloatingIP(s.balancer.PortID)
 	l.CatchUp(t)
 	return s
 }
 
 // exercise makes every counter on the dashboard move.
-func (s *meteredSite) exercise(t *testing.T) {
+func (s *meteredFixture) exercise(t *testing.T) {
 	s.Outside().Reach(t, lab.TCP(s.floating.Addr, 80))
-	s.Outside().Reach(t, lab.TCP(s.front.Addr, 80))
+	s.Outside().Reach(t, lab.TCP(s.frontend.Addr, 80))
 	s.client.Reach(t, lab.TCP(lab.RemoteAddr, 80))
 	s.web.Host.AwaitDrop(t, "ingress_denied", func() { s.client.Blocked(t, lab.UDP(s.web.V4(), 81)) })
 	s.cloud.In(t).List("ports")
@@ -62,7 +62,7 @@ func TestMetrics(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, lab.Options{Hosts: 2, AgentFlags: []string{"--metrics-listen", ":9697"}})
 	prometheus := startPrometheus(t, l)
-	s := newMeteredSite(t, l)
+	s := newMeteredFixture(t, l)
 
 	t.Run("packets and bytes are exact", s.checkTraffic)
 	t.Run("flows are counted in the kernel", s.checkFill)
@@ -84,7 +84,7 @@ func TestMetrics(t *testing.T) {
 	t.Run("series end with their objects", s.checkRemoval)
 }
 
-func (s *meteredSite) logs(t *testing.T) (all string) {
+func (s *meteredFixture) logs(t *testing.T) (all string) {
 	for _, unit := range []string{"server", "h1/agent", "h2/agent"} {
 		log, err := s.Log(unit)
 		lab.Must(t, err)
@@ -93,15 +93,15 @@ func (s *meteredSite) logs(t *testing.T) (all string) {
 	return all
 }
 
-func (s *meteredSite) checkTraffic(t *testing.T) {
+func (s *meteredFixture) checkTraffic(t *testing.T) {
 	const datagrams = 5
 	for _, counted := range []struct {
 		prefix, label, id string
 		call              lab.Call
 	}{
 		{"floating_ip", "address", s.floating.Addr.String(), lab.UDP(s.floating.Addr, 80)},
-		{"lb_listener", "listener", s.pool.ListenerID, lab.UDP(s.front.Addr, 80)},
-		{"lb_member", "member", s.member, lab.UDP(s.front.Addr, 80)},
+		{"lb_listener", "listener", s.pool.ListenerID, lab.UDP(s.frontend.Addr, 80)},
+		{"lb_member", "member", s.member, lab.UDP(s.frontend.Addr, 80)},
 	} {
 		// The first packets may wait for a neighbour.
 		s.Outside().Reach(t, counted.call)
@@ -130,7 +130,7 @@ func (s *meteredSite) checkTraffic(t *testing.T) {
 	}
 }
 
-func (s *meteredSite) checkFill(t *testing.T) {
+func (s *meteredFixture) checkFill(t *testing.T) {
 	const connections = 20
 	for range connections {
 		holdOpen(t, s.client.Node, lab.TCP(lab.RemoteAddr, 80))
@@ -150,7 +150,7 @@ func (s *meteredSite) checkFill(t *testing.T) {
 	})
 }
 
-func (s *meteredSite) checkOwner(t *testing.T) {
+func (s *meteredFixture) checkOwner(t *testing.T) {
 	address := s.router.Gateway.Addresses.V4().String()
 	lab.Eventually(t, "one owner", func() error {
 		var owners float64
@@ -164,7 +164,7 @@ func (s *meteredSite) checkOwner(t *testing.T) {
 	})
 }
 
-func (s *meteredSite) checkWithPromtool(t *testing.T) {
+func (s *meteredFixture) checkWithPromtool(t *testing.T) {
 	s.Server().Run(t, "promtool", "check", "config", prometheusDir+"/prometheus.yml")
 	s.Server().Run(t, "promtool", "test", "rules", prometheusDir+"/alerts_test.yml")
 	for _, node := range []*lab.Node{s.Server(), s.web.Host} {
@@ -184,7 +184,7 @@ func (s *meteredSite) checkWithPromtool(t *testing.T) {
 	}
 }
 
-func (s *meteredSite) checkRemoval(t *testing.T) {
+func (s *meteredFixture) checkRemoval(t *testing.T) {
 	const listenerBytes = "neutrino_lb_listener_received_bytes_total"
 	before := s.web.Host.Metrics(t).By(listenerBytes, "listener")[s.pool.ListenerID]
 	s.cloud.In(t).Delete(s.pool.MemberPath(s.member))

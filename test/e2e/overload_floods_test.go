@@ -32,7 +32,7 @@ func testOverload(t *testing.T, hook string, floodPackets uint16) {
 	// answer can reach the gateway before it has heard of a new block of SNAT ports.
 	// Their bursts can evict a real client's flow while it opens or closes.
 	l.ExpectDrops(t, "no_flow", "no_neighbor", "port_closed", "ingress_denied")
-	s := newSiege(t, l, floodPackets)
+	s := newOverloadFixture(t, l, floodPackets)
 	atVIP := flood{from: l.Outside(), to: netip.AddrPortFrom(s.public, vipPort), targets: []*lab.Workload{s.a, s.b}}
 	atFloatingIP := flood{from: l.Outside(), to: netip.AddrPortFrom(s.floating, memberPort), targets: []*lab.Workload{s.a}}
 	t.Run("a SYN flood at a VIP", func(t *testing.T) { s.withstands(t, atVIP, "tcp") })
@@ -63,12 +63,12 @@ type flood struct {
 	twice   bool
 }
 
-func (s *siege) fromTenant() flood {
+func (s *overloadFixture) fromTenant() flood {
 	return flood{from: s.hog.Node, source: s.hog.V4(), to: netip.AddrPortFrom(s.sink.V4(), discardPort), targets: []*lab.Workload{s.sink}}
 }
 
 // withstands floods while a new client connects, and then wakes every idle connection.
-func (s *siege) withstands(t *testing.T, f flood, protocol string, others ...*lab.Conn) {
+func (s *overloadFixture) withstands(t *testing.T, f flood, protocol string, others ...*lab.Conn) {
 	host := f.targets[0].Host
 	recent, before := readPinned(t, host, "recent_flows").keys, packetsReceived(t, f.targets)
 	s.floods++
@@ -152,7 +152,7 @@ func packetsReceived(t *testing.T, workloads []*lab.Workload) (total int) {
 }
 
 // checkQuota has the second tenant establish more flows than the whole table holds.
-func (s *siege) checkQuota(t *testing.T) {
+func (s *overloadFixture) checkQuota(t *testing.T) {
 	overflows := func(kind string) float64 { return s.hog.Host.Metrics(t).By("neutrino_overflows_total", "kind")[kind] }
 	if early := overflows("flow_quota"); early > 0 {
 		t.Errorf("the floods used up a quota %.0f times", early)

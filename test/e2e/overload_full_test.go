@@ -24,7 +24,7 @@ import (
 // smallServiceTable has room for the web tier's two listeners and one more.
 const smallServiceTable = 3
 
-func (s *siege) checkFullMap(t *testing.T) {
+func (s *overloadFixture) checkFullMap(t *testing.T) {
 	cloud, h1 := s.cloud.In(t), s.a.Host
 	first, second := cloud.LoadBalancer("first", s.network.Subnets[0]), cloud.LoadBalancer("second", s.network.Subnets[0])
 	first.Listen("TCP", vipPort, "ROUND_ROBIN")
@@ -54,18 +54,18 @@ func (s *siege) checkFullMap(t *testing.T) {
 	}
 }
 
-// checkFullPuntQueue freezes an agent while its guests ask for addresses, each within its allowance.
-func (s *siege) checkFullPuntQueue(t *testing.T) {
+// checkFullPuntQueue freezes an agent while its workloads ask for addresses, each within its allowance.
+func (s *overloadFixture) checkFullPuntQueue(t *testing.T) {
 	const pace, requestSize, lostRequests = 8 * time.Millisecond, 1400, 5
 	s.lab.ExpectDrops(t, "punt_queue_full")
-	host, guests := s.b.Host, []*lab.Workload{s.b, s.client, s.sink}
-	ears := map[*lab.Workload]*lab.Capture{}
-	for _, guest := range guests {
-		ears[guest] = guest.Capture(t, "eth0")
+	host, workloads := s.b.Host, []*lab.Workload{s.b, s.client, s.sink}
+	captures := map[*lab.Workload]*lab.Capture{}
+	for _, workload := range workloads {
+		captures[workload] = workload.Capture(t, "eth0")
 	}
 	askAll := func(transaction uint32) {
-		for guest, ear := range ears {
-			ear.Inject(paddedDiscover(t, guest, transaction, requestSize))
+		for workload, capture := range captures {
+			capture.Inject(paddedDiscover(t, workload, transaction, requestSize))
 		}
 		time.Sleep(pace)
 	}
@@ -89,11 +89,11 @@ func (s *siege) checkFullPuntQueue(t *testing.T) {
 	}
 	s.client.MustEcho(t, lab.TCP(s.balancer.VIP, vipPort), 100)
 	resume()
-	lab.Must(t, atLeast(host.Drops(t, "punt_queue_full"), lostRequests*len(guests)))
+	lab.Must(t, atLeast(host.Drops(t, "punt_queue_full"), lostRequests*len(workloads)))
 
 	lab.Eventually(t, "an offer", func() error {
 		askAll(2)
-		return atLeast(len(ears[s.b].Frames(func(f lab.Frame) bool {
+		return atLeast(len(captures[s.b].Frames(func(f lab.Frame) bool {
 			message := lab.Layer[*layers.DHCPv4](f)
 			return message != nil && message.Operation == layers.DHCPOpReply && message.Xid == 2
 		})), 1)
@@ -101,14 +101,14 @@ func (s *siege) checkFullPuntQueue(t *testing.T) {
 }
 
 // paddedDiscover returns a frame of this size.
-func paddedDiscover(t *testing.T, guest *lab.Workload, transaction uint32, size int) []byte {
+func paddedDiscover(t *testing.T, workload *lab.Workload, transaction uint32, size int) []byte {
 	const headers, fixedPart = 14 + 20 + 8, 244
 	ip := &layers.IPv4{Version: 4, TTL: 64, Protocol: layers.IPProtocolUDP, SrcIP: net.IPv4zero, DstIP: net.IPv4bcast}
 	udp := &layers.UDP{SrcPort: 68, DstPort: 67}
 	return lab.Serialize(t,
-		&layers.Ethernet{SrcMAC: guest.MAC[:], DstMAC: broadcastMAC[:], EthernetType: layers.EthernetTypeIPv4}, ip, udp,
+		&layers.Ethernet{SrcMAC: workload.MAC[:], DstMAC: broadcastMAC[:], EthernetType: layers.EthernetTypeIPv4}, ip, udp,
 		&layers.DHCPv4{
-			Operation: layers.DHCPOpRequest, HardwareType: layers.LinkTypeEthernet, Xid: transaction, ClientHWAddr: guest.MAC[:],
+			Operation: layers.DHCPOpRequest, HardwareType: layers.LinkTypeEthernet, Xid: transaction, ClientHWAddr: workload.MAC[:],
 			Options: layers.DHCPOptions{layers.NewDHCPOption(layers.DHCPOptMessageType, []byte{byte(layers.DHCPMsgTypeDiscover)})},
 		},
 		gopacket.Payload(make([]byte, size-headers-fixedPart)))

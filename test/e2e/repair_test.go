@@ -22,7 +22,7 @@ func TestPeriodicSyncRepairsTheMaps(t *testing.T) {
 	l := newLab(t, lab.Options{Hosts: 2, AgentFlags: []string{"--resync-interval", "1s"}})
 	w := newWebTier(t, l, "SOURCE_IP_PORT")
 	host := w.client.Host
-	// Guests solicit routers every few seconds, and may do so while a table is broken.
+	// Workloads solicit routers every few seconds, and may do so while a table is broken.
 	l.ExpectDrops(t, "unknown_peer", "unknown_port", "spoofed_source")
 	for _, name := range []string{"services", "members", "schedules", "addresses", "endpoints", "routes", "ports", "rule_sets", "peers"} {
 		want := dumpMap(t, host, name)

@@ -12,12 +12,12 @@ func TestUpgradesLoseNothing(t *testing.T) {
 	t.Parallel()
 	later, err := buildLaterVersion(t.TempDir())
 	lab.Must(t, err)
-	s := newBusySite(t)
+	s := newBusyFixture(t)
 	s.step(t, "twenty agent kills", func(t *testing.T) { s.killAgents(t, 10) })
 	s.step(t, "an upgrade and back, killed at each step", func(t *testing.T) { s.upgradeAndReturn(t, later) })
 }
 
-func (s *busySite) upgradeAndReturn(t *testing.T, later string) {
+func (s *busyFixture) upgradeAndReturn(t *testing.T, later string) {
 	l, today := s.lab, s.lab.Options.Binary
 	change := func(host *lab.Node, growth int, killedAt ...string) {
 		before, after := s.migrate(t, host, killedAt...)

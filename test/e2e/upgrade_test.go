@@ -15,7 +15,7 @@ import (
 
 func TestRestartsLoseNothing(t *testing.T) {
 	t.Parallel()
-	s := newBusySite(t)
+	s := newBusyFixture(t)
 	s.step(t, "agents are killed", func(t *testing.T) { s.killAgents(t, 2) })
 	s.step(t, "an agent restarts while the server is dead", s.killServer)
 	s.step(t, "Open vSwitch restarts", s.restartSwitches)
@@ -24,7 +24,7 @@ func TestRestartsLoseNothing(t *testing.T) {
 }
 
 // step ends the test if it fails, since the streams that it has broken would fail all later ones.
-func (s *busySite) step(t *testing.T, name string, run func(*testing.T)) {
+func (s *busyFixture) step(t *testing.T, name string, run func(*testing.T)) {
 	passed := t.Run(name, func(t *testing.T) {
 		s.lab.ExpectDrops(t)
 		run(t)
@@ -36,7 +36,7 @@ func (s *busySite) step(t *testing.T, name string, run func(*testing.T)) {
 }
 
 // killAgents kills a running agent, or every other time one that is starting.
-func (s *busySite) killAgents(t *testing.T, rounds int) {
+func (s *busyFixture) killAgents(t *testing.T, rounds int) {
 	for round := range rounds {
 		host := s.lab.Hosts()[round%3]
 		unit := host.Name + "/agent"
@@ -47,7 +47,7 @@ func (s *busySite) killAgents(t *testing.T, rounds int) {
 	}
 }
 
-func (s *busySite) killServer(t *testing.T) {
+func (s *busyFixture) killServer(t *testing.T) {
 	l, h1 := s.lab, s.a.Host
 	services := len(readPinned(t, h1, "services").keys)
 	lab.Must(t, l.Kill("server"))
@@ -69,7 +69,7 @@ func (s *busySite) killServer(t *testing.T) {
 	lab.Must(t, exactly(len(readPinned(t, h1, "services").keys), services))
 }
 
-func (s *busySite) restartSwitches(t *testing.T) {
+func (s *busyFixture) restartSwitches(t *testing.T) {
 	for _, host := range s.lab.Hosts() {
 		lab.Must(t, s.lab.Kill(host.Name+"/ovs"))
 	}
@@ -80,7 +80,7 @@ func (s *busySite) restartSwitches(t *testing.T) {
 	s.lab.CatchUp(t)
 }
 
-func (s *busySite) shrinkTooFar(t *testing.T) {
+func (s *busyFixture) shrinkTooFar(t *testing.T) {
 	l, flags := s.lab, s.lab.Options.AgentFlags
 	lab.Must(t, l.Stop("h1/agent"))
 	l.Options.AgentFlags = []string{"--map-size", "flows=100"}
@@ -95,7 +95,7 @@ func (s *busySite) shrinkTooFar(t *testing.T) {
 
 // migrate restarts a host's agent as the lab's options now say, killing it at these folders
 // first, and returns its flows before and after.
-func (s *busySite) migrate(t *testing.T, host *lab.Node, killedAt ...string) (before, after pinnedMap) {
+func (s *busyFixture) migrate(t *testing.T, host *lab.Node, killedAt ...string) (before, after pinnedMap) {
 	unit := host.Name + "/agent"
 	lab.Must(t, s.lab.Stop(unit))
 	before = readPinned(t, host, "flows")
@@ -122,7 +122,7 @@ func (s *busySite) migrate(t *testing.T, host *lab.Node, killedAt ...string) (be
 	return before, after
 }
 
-func (s *busySite) doubleTables(t *testing.T) {
+func (s *busyFixture) doubleTables(t *testing.T) {
 	for _, name := range []string{"flows", "recent_flows", "counters", "addresses", "routes"} {
 		doubled := 2 * readPinned(t, s.a.Host, name).capacity
 		s.lab.Options.AgentFlags = append(s.lab.Options.AgentFlags, "--map-size", fmt.Sprint(name, "=", doubled))

@@ -29,33 +29,33 @@ const (
 
 // The last part of an underlay address: h1 is 11.
 const (
-	serverSeat   = 1
-	hostSeatBase = 10
-	routerSeat   = 254
+	serverOctet   = 1
+	hostOctetBase = 10
+	routerOctet   = 254
 )
 
-// underlayPrefixes returns a seat's IPv4 and IPv6 addresses on underlay subnet 0 or 1.
-func underlayPrefixes(subnet, seat int) []netip.Prefix {
+// underlayPrefixes returns the IPv4 and IPv6 addresses that end in octet, on underlay subnet 0 or 1.
+func underlayPrefixes(subnet, octet int) []netip.Prefix {
 	return []netip.Prefix{
-		netip.MustParsePrefix(fmt.Sprintf("10.99.%d.%d/24", subnet, seat)),
-		netip.MustParsePrefix(fmt.Sprintf("fd00:99:%d::%d/64", subnet, seat)),
+		netip.MustParsePrefix(fmt.Sprintf("10.99.%d.%d/24", subnet, octet)),
+		netip.MustParsePrefix(fmt.Sprintf("fd00:99:%d::%d/64", subnet, octet)),
 	}
 }
 
-// underlaySeat returns where a host or a node of the control plane is on the underlay.
-func (n *Node) underlaySeat() (subnet, seat int) {
+// underlayPlace returns where a host or a node of the control plane is on the underlay.
+func (n *Node) underlayPlace() (subnet, octet int) {
 	if !n.isHost() {
-		return 0, serverSeat + max(n.indexIn(n.lab.controlNodes()), 0)
+		return 0, serverOctet + max(n.indexIn(n.lab.controlNodes()), 0)
 	}
 	if slices.Contains(n.lab.Options.Routed, n.Name) {
 		subnet = 1
 	}
-	return subnet, hostSeatBase + n.lab.Options.hostNumber(n.Name)
+	return subnet, hostOctetBase + n.lab.Options.hostNumber(n.Name)
 }
 
 // TunnelAddr is where a host's tunnels end.
 func (n *Node) TunnelAddr() netip.Addr {
-	prefixes := underlayPrefixes(n.underlaySeat())
+	prefixes := underlayPrefixes(n.underlayPlace())
 	if n.lab.Options.IPv6Underlay {
 		return prefixes[1].Addr()
 	}
@@ -82,7 +82,7 @@ func (n *Node) ExternalLink() string {
 }
 
 // UnderlayAddr is the IPv4 address of a host, a server, a NATS node or PostgreSQL.
-func (n *Node) UnderlayAddr() netip.Addr { return underlayPrefixes(n.underlaySeat())[0].Addr() }
+func (n *Node) UnderlayAddr() netip.Addr { return underlayPrefixes(n.underlayPlace())[0].Addr() }
 
 func (n *Node) endpoint(port uint16) string {
 	return netip.AddrPortFrom(n.UnderlayAddr(), port).String()

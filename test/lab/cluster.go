@@ -42,7 +42,7 @@ func (l *Lab) NATS() (nodes []*Node) {
 	return nodes
 }
 
-// controlNodes are in the order of their seats on the underlay.
+// controlNodes are in the order of their addresses on the underlay.
 func (l *Lab) controlNodes() []*Node {
 	if !l.Options.clustered() {
 		return l.Servers()

@@ -34,10 +34,10 @@ func (n *Node) AwaitDrop(t T, reason string, provoke func()) {
 	})
 }
 
-// dropLedger is the drops that have been judged, and the reasons that are expected now.
-type dropLedger struct {
+// dropCounts is the drops that have been checked, and the reasons that are expected now.
+type dropCounts struct {
 	sync.Mutex
-	judged   map[[2]string]float64 // by host and reason
+	checked  map[[2]string]float64 // by host and reason
 	expected []string
 	// owner is the test that called New.
 	owner T
@@ -66,12 +66,13 @@ func (l *Lab) ExpectDrops(t T, reasons ...string) {
 	})
 }
 
-func (d *dropLedger) judge(host, reason string, count float64) (more float64) {
-	if d.judged == nil {
-		d.judged = map[[2]string]float64{}
+// newDrops returns how many drops a count adds to those already checked.
+func (d *dropCounts) newDrops(host, reason string, count float64) (more float64) {
+	if d.checked == nil {
+		d.checked = map[[2]string]float64{}
 	}
 	key := [2]string{host, reason}
-	more, d.judged[key] = count-d.judged[key], count
+	more, d.checked[key] = count-d.checked[key], count
 	return more
 }
 
@@ -82,7 +83,7 @@ func (n *Node) excuseDrops(reasons ...string) {
 	metrics, _ := n.readMetrics() // Without them nothing is excused.
 	for reason, count := range metrics.By(dropsMetric, "reason") {
 		if slices.Contains(reasons, reason) {
-			n.lab.drops.judge(n.Name, reason, count)
+			n.lab.drops.newDrops(n.Name, reason, count)
 		}
 	}
 }
@@ -100,7 +101,7 @@ func (l *Lab) checkDrops(t T) {
 			t.Errorf("%v", err)
 		}
 		for reason, count := range metrics.By(dropsMetric, "reason") {
-			if more := l.drops.judge(host.Name, reason, count); more > 0 && !slices.Contains(l.drops.expected, reason) {
+			if more := l.drops.newDrops(host.Name, reason, count); more > 0 && !slices.Contains(l.drops.expected, reason) {
 				t.Errorf("%s dropped %.0f packets as %q, which was not expected", host.Name, more, reason)
 			}
 		}

@@ -156,7 +156,7 @@ func (n *Node) connectTagged(segment Segment, tag int, addresses ...netip.Prefix
 }
 
 func wireControlNode(node *Node) error {
-	if err := node.connectTagged(Underlay, UnderlayVLAN, underlayPrefixes(node.underlaySeat())...); err != nil {
+	if err := node.connectTagged(Underlay, UnderlayVLAN, underlayPrefixes(node.underlayPlace())...); err != nil {
 		return err
 	}
 	return node.routeUnderlay()
@@ -177,13 +177,13 @@ func wireRouter(router *Node) error {
 	return errors.Join(
 		router.Sysctl("net/ipv4/ip_forward", "1"),
 		router.Sysctl("net/ipv6/conf/all/forwarding", "1"),
-		router.Connect("eth0", Underlay, underlayPrefixes(0, routerSeat)...),
-		router.Connect("eth1", RoutedUnderlay, underlayPrefixes(1, routerSeat)...))
+		router.Connect("eth0", Underlay, underlayPrefixes(0, routerOctet)...),
+		router.Connect("eth1", RoutedUnderlay, underlayPrefixes(1, routerOctet)...))
 }
 
 func wireHost(host *Node) error {
-	subnet, seat := host.underlaySeat()
-	addresses := underlayPrefixes(subnet, seat)
+	subnet, octet := host.underlayPlace()
+	addresses := underlayPrefixes(subnet, octet)
 	if host.lab.Options.Bond {
 		return wireBond(host, addresses)
 	}
@@ -225,9 +225,9 @@ func (n *Node) routeUnderlay() error {
 	if len(n.lab.Options.Routed) == 0 {
 		return nil
 	}
-	subnet, _ := n.underlaySeat()
-	far := underlayPrefixes(1-subnet, routerSeat)
-	for family, gateway := range underlayPrefixes(subnet, routerSeat) {
+	subnet, _ := n.underlayPlace()
+	far := underlayPrefixes(1-subnet, routerOctet)
+	for family, gateway := range underlayPrefixes(subnet, routerOctet) {
 		if err := n.AddRoute(far[family].Masked(), gateway.Addr()); err != nil {
 			return err
 		}

@@ -36,7 +36,7 @@ func checkName(kind, name string) error {
 type Lab struct {
 	Name    string
 	Options Options
-	drops   dropLedger
+	drops   dropCounts
 	logins  logins
 }
 

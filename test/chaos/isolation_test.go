@@ -14,17 +14,17 @@ import (
 	"neutrino/test/lab"
 )
 
-// guard keeps sending what must not arrive: datagrams for a port that no rule opens, and each
+// isolationCheck keeps sending what must not arrive: datagrams for a port that no rule opens, and each
 // tenant's broadcasts, which the other must not hear. A datagram holds its tenant's name.
-type guard struct {
-	*scene
+type isolationCheck struct {
+	*fixture
 	first atomic.Pointer[error]
 	// chatter counts the broadcasts that each listener has heard from its own tenant's client.
 	chatter map[string]*atomic.Int64
 }
 
-func startGuard(ctx context.Context, workers *sync.WaitGroup, s *scene) *guard {
-	g := &guard{scene: s, chatter: map[string]*atomic.Int64{}}
+func startIsolationCheck(ctx context.Context, workers *sync.WaitGroup, s *fixture) *isolationCheck {
+	g := &isolationCheck{fixture: s, chatter: map[string]*atomic.Int64{}}
 	listen := func(node *lab.Node, port int) *net.UDPConn {
 		socket, err := lab.Inside(node, func() (*net.UDPConn, error) { return net.ListenUDP("udp", &net.UDPAddr{Port: port}) })
 		lab.Must(s.t, err)
@@ -65,7 +65,7 @@ func speak(ctx context.Context, socket *net.UDPConn, tenant string, targets []ne
 	}
 }
 
-func (g *guard) watch(name string, socket *net.UDPConn, allowed string, heard *atomic.Int64) {
+func (g *isolationCheck) watch(name string, socket *net.UDPConn, allowed string, heard *atomic.Int64) {
 	buffer := make([]byte, 64)
 	for {
 		size, from, err := socket.ReadFromUDPAddrPort(buffer)
@@ -81,7 +81,7 @@ func (g *guard) watch(name string, socket *net.UDPConn, allowed string, heard *a
 	}
 }
 
-func (g *guard) breach() error {
+func (g *isolationCheck) breach() error {
 	if err := g.first.Load(); err != nil {
 		return *err
 	}
@@ -89,7 +89,7 @@ func (g *guard) breach() error {
 }
 
 // awaitChatter shows that broadcasts flow, and so that silence at the other listeners means something.
-func (g *guard) awaitChatter() {
+func (g *isolationCheck) awaitChatter() {
 	g.t.Helper()
 	before := map[string]int64{}
 	for name, heard := range g.chatter {

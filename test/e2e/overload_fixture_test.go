@@ -9,8 +9,8 @@ import (
 	"neutrino/test/lab"
 )
 
-// siege is a round robin web tier with 1,000 idle connections, and a second tenant on the same hosts.
-type siege struct {
+// overloadFixture is a round robin web tier with 1,000 idle connections, and a second tenant on the same hosts.
+type overloadFixture struct {
 	*webTier
 	lab       *lab.Lab
 	floating  netip.Addr
@@ -20,8 +20,8 @@ type siege struct {
 	floods, floodPackets uint16
 }
 
-func newSiege(t *testing.T, l *lab.Lab, floodPackets uint16) *siege {
-	s := &siege{webTier: newWebTier(t, l, "ROUND_ROBIN"), lab: l, floodPackets: floodPackets}
+func newOverloadFixture(t *testing.T, l *lab.Lab, floodPackets uint16) *overloadFixture {
+	s := &overloadFixture{webTier: newWebTier(t, l, "ROUND_ROBIN"), lab: l, floodPackets: floodPackets}
 	s.floating = s.cloud.FloatingIP(s.a.Port.ID).Addr
 	other := l.Project(t, "other")
 	network := other.Network("other", "10.0.0.0/24")
@@ -56,7 +56,7 @@ func establish(t *testing.T, from *lab.Node, call lab.Call, count int) (conns []
 	return conns
 }
 
-func (s *siege) open(t *testing.T, from *lab.Node, call lab.Call, count int) {
+func (s *overloadFixture) open(t *testing.T, from *lab.Node, call lab.Call, count int) {
 	t.Helper()
 	s.idle = append(s.idle, establish(t, from, call, count)...)
 }

@@ -20,26 +20,26 @@ const failoverHoldDown = 2 * time.Second
 // failoverDrops come of packets that are on their way to or from a host as it fails.
 const failoverDrops = "no_neighbor no_gateway peer_unreachable no_flow"
 
-// gatewaySite has a router and a public load balancer that are both on the list h1, h2, h3.
+// gatewayFixture has a router and a public load balancer that are both on the list h1, h2, h3.
 //
 //	h1   local, with a floating IP, and beside, which uses SNAT
 //	h3   the member a
 //	h4   no external link: the member b, inner with a floating IP, and hidden, which uses SNAT
-type gatewaySite struct {
+type gatewayFixture struct {
 	*lab.Lab
 	cloud                              *lab.Cloud
 	router                             *lab.Router
 	balancer                           *lab.LoadBalancer
 	local, beside, a, b, inner, hidden *lab.Workload
-	localIP, innerIP, frontIP          netip.Addr
+	localIP, innerIP, frontendIP       netip.Addr
 }
 
-func newGatewaySite(t *testing.T) *gatewaySite {
+func newGatewayFixture(t *testing.T) *gatewayFixture {
 	t.Helper()
 	l := newLab(t, lab.Options{Hosts: 4, NoExternal: []string{"h4"}, AgentFlags: []string{"--hold-down", failoverHoldDown.String()}})
 	l.ExpectDrops(t, strings.Fields(failoverDrops)...)
 	cloud := l.Cloud(t)
-	s := &gatewaySite{Lab: l, cloud: cloud}
+	s := &gatewayFixture{Lab: l, cloud: cloud}
 	network, open := cloud.Network("site", "10.0.0.0/24", "fd00:a::/64"), lab.Groups(cloud.OpenGroup())
 	s.router = cloud.Router("site", network)
 	serving := func(name, host string) *lab.Workload {
@@ -62,7 +62,7 @@ func newGatewaySite(t *testing.T) *gatewaySite {
 			pool.Replace(members...)
 		}
 	}
-	s.frontIP = cloud.FloatingIP(private.PortID).Addr
+	s.frontendIP = cloud.FloatingIP(private.PortID).Addr
 	l.Outside().Serve(t, memberPort)
 	lab.Must(t, l.Outside().AddRoute(netip.MustParsePrefix("fd00::/16"), s.router.Gateway.Addresses.V6()))
 	l.CatchUp(t)
@@ -70,8 +70,8 @@ func newGatewaySite(t *testing.T) *gatewaySite {
 }
 
 // moving are the addresses that go with the gateway.
-func (s *gatewaySite) moving() []netip.Addr {
-	return []netip.Addr{s.router.Gateway.Addresses.V4(), s.router.Gateway.Addresses.V6(), s.balancer.VIP, s.frontIP, s.innerIP}
+func (s *gatewayFixture) moving() []netip.Addr {
+	return []netip.Addr{s.router.Gateway.Addresses.V4(), s.router.Gateway.Addresses.V6(), s.balancer.VIP, s.frontendIP, s.innerIP}
 }
 
 // announcedBy checks in the hosts' maps that these hosts, and no others, announce each address.
@@ -98,12 +98,12 @@ func awaitAnnouncedBy(t *testing.T, l *lab.Lab, addresses []netip.Addr, hosts ..
 	lab.Eventually(t, fmt.Sprint("the gateway to be on ", hosts), func() error { return announcedBy(t, l, addresses, hosts...) })
 }
 
-func (s *gatewaySite) awaitAnnouncer(t *testing.T, hosts ...string) {
+func (s *gatewayFixture) awaitAnnouncer(t *testing.T, hosts ...string) {
 	t.Helper()
 	awaitAnnouncedBy(t, s.Lab, s.moving(), hosts...)
 }
 
-func standingOf(t *testing.T, host *lab.Node) (standing loader.HAState) {
+func haStateOf(t *testing.T, host *lab.Node) (standing loader.HAState) {
 	t.Helper()
 	eachPinned(t, host, "own_standings", func(link uint32, own loader.OwnState) {
 		if link != 0 {
@@ -113,10 +113,10 @@ func standingOf(t *testing.T, host *lab.Node) (standing loader.HAState) {
 	return standing
 }
 
-func awaitStanding(t *testing.T, host *lab.Node, want loader.HAState) {
+func awaitHAState(t *testing.T, host *lab.Node, want loader.HAState) {
 	t.Helper()
 	lab.Eventually(t, fmt.Sprint(host.Name, " to be ", want), func() error {
-		if got := standingOf(t, host); got != want {
+		if got := haStateOf(t, host); got != want {
 			return fmt.Errorf("it is %v", got)
 		}
 		return nil
@@ -144,10 +144,10 @@ func awaitStoppedPeer(t *testing.T, host *lab.Node) {
 }
 
 // settle waits until every gateway host is fit, and so the first has the gateway.
-func (s *gatewaySite) settle(t *testing.T) {
+func (s *gatewayFixture) settle(t *testing.T) {
 	t.Helper()
 	for _, host := range s.Hosts()[:3] {
-		awaitStanding(t, host, loader.StateFit)
+		awaitHAState(t, host, loader.StateFit)
 	}
 	s.awaitAnnouncer(t, "h1")
 }
@@ -173,15 +173,15 @@ func mute(t *testing.T, l *lab.Lab, host *lab.Node, link string, segment lab.Seg
 	return func() { iproute(t, l.Fabric(), "link set", host.FabricPort(link), "master", string(segment)) }
 }
 
-// connect opens connections through the gateway whose ends are not on h1, and waits until the standbys have their choices.
-func (s *gatewaySite) connect(t *testing.T) (c connections) {
+// connect opens connections through the gateway whose ends are not on h1, and waits until the standbys have their connection entries.
+func (s *gatewayFixture) connect(t *testing.T) (c connections) {
 	t.Helper()
 	c.open(t, "by SNAT", s.a.Node, lab.RemoteAddr, memberPort, 1)
 	c.open(t, "by SNAT from a host with no link", s.hidden.Node, lab.RemoteAddr, memberPort, 1)
 	c.open(t, "by IPv6", s.hidden.Node, lab.RemoteAddr6, memberPort, 1)
 	c.open(t, "to a floating IP", s.Outside(), s.innerIP, memberPort, 1)
 	c.open(t, "to a public VIP", s.Outside(), s.balancer.VIP, vipPort, 4)
-	c.open(t, "to a VIP's floating IP", s.Outside(), s.frontIP, vipPort, 4)
+	c.open(t, "to a VIP's floating IP", s.Outside(), s.frontendIP, vipPort, 4)
 	lab.Eventually(t, "the standbys' copies", func() (err error) {
 		for _, standby := range s.Hosts()[1:3] {
 			err = errors.Join(err, c.knownTo(t, standby))

@@ -23,8 +23,8 @@ const (
 	chatterPort, sealedPort = 9998, 9999
 )
 
-// scene is what stays for the whole run: a web tier, and a second tenant with the same addresses.
-type scene struct {
+// fixture is what stays for the whole run: a web tier, and a second tenant with the same addresses.
+type fixture struct {
 	t     *testing.T
 	lab   *lab.Lab
 	cloud *lab.Cloud
@@ -41,8 +41,8 @@ type scene struct {
 	public, floating netip.Addr
 }
 
-func newScene(t *testing.T, l *lab.Lab) *scene {
-	s := &scene{t: t, lab: l, cloud: l.Cloud(t)}
+func newFixture(t *testing.T, l *lab.Lab) *fixture {
+	s := &fixture{t: t, lab: l, cloud: l.Cloud(t)}
 	// A node's first partition loses others' packets too, so it comes before there are any.
 	for _, host := range l.Hosts() {
 		lab.Must(t, errors.Join(l.Partition(host, l.Server()), l.Rejoin(host, l.Server())))
@@ -77,7 +77,7 @@ func newScene(t *testing.T, l *lab.Lab) *scene {
 }
 
 // eventually is lab.Eventually for long runs: it looks seldom, and waits out TCP's back-off.
-func (s *scene) eventually(what string, check func() error) {
+func (s *fixture) eventually(what string, check func() error) {
 	s.t.Helper()
 	deadline := time.Now().Add(3 * lab.Patience())
 	for err := check(); err != nil; err = check() {
@@ -88,7 +88,7 @@ func (s *scene) eventually(what string, check func() error) {
 	}
 }
 
-func (s *scene) awaitHealth() {
+func (s *fixture) awaitHealth() {
 	s.t.Helper()
 	for _, host := range s.lab.Hosts() {
 		s.eventually(host.Name+" to be well", func() error {
@@ -108,7 +108,7 @@ func (s *scene) awaitHealth() {
 	}
 }
 
-func (s *scene) awaitGateways() {
+func (s *fixture) awaitGateways() {
 	s.t.Helper()
 	for _, host := range s.lab.Hosts() {
 		s.eventually(host.Name+" to find every gateway fit", func() error {
@@ -123,7 +123,7 @@ func (s *scene) awaitGateways() {
 	}
 }
 
-func (s *scene) hasStatus(path, attribute, want string) error {
+func (s *fixture) hasStatus(path, attribute, want string) error {
 	if got := s.cloud.Get(path)[attribute]; got != want {
 		return fmt.Errorf("%s of %s is %v", attribute, path, got)
 	}

@@ -15,8 +15,8 @@ import (
 	"neutrino/test/lab"
 )
 
-// busySite has traffic on every path. h3 has no external link, so all that is public there passes through another host.
-type busySite struct {
+// busyFixture has traffic on every path. h3 has no external link, so all that is public there passes through another host.
+type busyFixture struct {
 	*webTier
 	lab     *lab.Lab
 	streams map[string]*stream
@@ -31,9 +31,9 @@ type idleConn struct {
 
 const idleConns = 1000
 
-func newBusySite(t *testing.T) *busySite {
+func newBusyFixture(t *testing.T) *busyFixture {
 	l := newLab(t, lab.Options{NoExternal: []string{"h3"}})
-	s := &busySite{webTier: newWebTier(t, l, "ROUND_ROBIN"), lab: l, streams: map[string]*stream{}}
+	s := &busyFixture{webTier: newWebTier(t, l, "ROUND_ROBIN"), lab: l, streams: map[string]*stream{}}
 	far := s.cloud.Workload("far", "h3", s.network, lab.Groups(s.group))
 	far.Serve(t, memberPort)
 	l.Outside().Serve(t, memberPort)
@@ -80,7 +80,7 @@ func newBusySite(t *testing.T) *busySite {
 }
 
 // flowing fails the test if a stream has lost anything.
-func (s *busySite) flowing(t *testing.T, when string) {
+func (s *busyFixture) flowing(t *testing.T, when string) {
 	t.Helper()
 	for name, stream := range s.streams {
 		if echoes, err := stream.progress(); err != nil {
@@ -90,7 +90,7 @@ func (s *busySite) flowing(t *testing.T, when string) {
 }
 
 // intact also waits for further echoes, and tries the idle connections.
-func (s *busySite) intact(t *testing.T, when string) {
+func (s *busyFixture) intact(t *testing.T, when string) {
 	t.Helper()
 	for name, stream := range s.streams {
 		// A lost datagram stops its stream, though the error comes only with the timeout.

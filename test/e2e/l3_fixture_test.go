@@ -13,7 +13,7 @@ import (
 	"neutrino/test/lab"
 )
 
-// The router's addresses on the site's networks.
+// The router's addresses on the fixture's networks.
 var (
 	frontGateway, frontGateway6 = netip.MustParseAddr("10.0.0.1"), netip.MustParseAddr("fd00:a::1")
 	backGateway, backGateway6   = netip.MustParseAddr("10.0.1.1"), netip.MustParseAddr("fd00:b::1")
@@ -27,14 +27,14 @@ var (
 
 const farMTU = "1280"
 
-// routedSite is a router between two dual-stack networks and the public one. h3 has no external link.
+// routedFixture is a router between two dual-stack networks and the public one. h3 has no external link.
 //
 //	        h1           h2            h3
 //	front   near, one    member        three
 //	back                 two           deep
 //
 // near and deep have floating IPs, member is behind a VIP that has one, and the rest use SNAT.
-type routedSite struct {
+type routedFixture struct {
 	*lab.Lab
 	cloud                               *lab.Cloud
 	front, back                         *lab.Network
@@ -47,11 +47,11 @@ type routedSite struct {
 	suffix string
 }
 
-// routedLab is the hosts and the world outside, on which each case builds a routedSite of its own.
+// routedLab is the hosts and the world outside, on which each case builds a routedFixture of its own.
 type routedLab struct {
 	*lab.Lab
 	far   *lab.Node
-	sites int
+	cases int
 }
 
 func newRoutedLab(t *testing.T, options lab.Options) *routedLab {
@@ -71,18 +71,18 @@ func addFarMachine(t *testing.T, l *lab.Lab) *routedLab {
 }
 
 // run gives a case a new project, router and workloads, so that it meets nothing that another has left.
-func (l *routedLab) run(t *testing.T, name string, test func(*routedSite, *testing.T)) {
+func (l *routedLab) run(t *testing.T, name string, test func(*routedFixture, *testing.T)) {
 	t.Run(name, func(t *testing.T) {
 		l.ExpectDrops(t)
-		test(l.newSite(t), t)
+		test(l.newFixture(t), t)
 	})
 }
 
-func (l *routedLab) newSite(t *testing.T) *routedSite {
+func (l *routedLab) newFixture(t *testing.T) *routedFixture {
 	t.Helper()
-	l.sites++
-	cloud := l.Project(t, fmt.Sprint("case", l.sites))
-	s := &routedSite{Lab: l.Lab, far: l.far, cloud: cloud, suffix: fmt.Sprint(l.sites), open: lab.Groups(cloud.OpenGroup())}
+	l.cases++
+	cloud := l.Project(t, fmt.Sprint("case", l.cases))
+	s := &routedFixture{Lab: l.Lab, far: l.far, cloud: cloud, suffix: fmt.Sprint(l.cases), open: lab.Groups(cloud.OpenGroup())}
 	s.front, s.back = cloud.Network("front", "10.0.0.0/24", "fd00:a::/64"), cloud.Network("back", "10.0.1.0/24", "fd00:b::/64")
 	s.router = cloud.Router("site", s.front, s.back)
 	s.near, s.one = s.serving(t, "near", "h1", s.front), s.serving(t, "one", "h1", s.front)
@@ -95,26 +95,26 @@ func (l *routedLab) newSite(t *testing.T) *routedSite {
 	}
 	s.vip, s.publicVIP = balancer.VIP, cloud.FloatingIP(balancer.PortID).Addr
 
-	// Every site has the same tenant addresses.
+	// Every fixture has the same tenant addresses.
 	lab.Must(t, l.Outside().AddRoute(netip.MustParsePrefix("fd00::/16"), s.router.Gateway.Addresses.V6()))
 	forgetPathMTUs(t, l.Outside(), l.far)
 	l.CatchUp(t)
 	return s
 }
 
-func (s *routedSite) snatIP() netip.Addr { return s.router.Gateway.Addresses.V4() }
+func (s *routedFixture) snatIP() netip.Addr { return s.router.Gateway.Addresses.V4() }
 
-func (s *routedSite) routerPath() string { return "routers/" + s.router.ID }
+func (s *routedFixture) routerPath() string { return "routers/" + s.router.ID }
 
-// attach gives the site's router an interface on each of a network's subnets.
-func (s *routedSite) attach(network *lab.Network) {
+// attach gives the fixture's router an interface on each of a network's subnets.
+func (s *routedFixture) attach(network *lab.Network) {
 	for _, subnet := range network.Subnets {
 		s.cloud.Put(s.routerPath()+"/add_router_interface", lab.Fields{"subnet_id": subnet})
 	}
 }
 
-// routerPort returns the id of the site's router's port on a subnet.
-func (s *routedSite) routerPort(t *testing.T, subnetID string) string {
+// routerPort returns the id of the fixture's router's port on a subnet.
+func (s *routedFixture) routerPort(t *testing.T, subnetID string) string {
 	t.Helper()
 	ports := s.cloud.List("ports?device_id=" + s.router.ID + "&fixed_ips=subnet_id%3D" + subnetID)
 	lab.Must(t, exactly(len(ports), 1))
@@ -122,7 +122,7 @@ func (s *routedSite) routerPort(t *testing.T, subnetID string) string {
 }
 
 // serving plugs a workload that lets everything in and echoes on memberPort.
-func (s *routedSite) serving(t *testing.T, name, host string, network *lab.Network, extra ...lab.Fields) *lab.Workload {
+func (s *routedFixture) serving(t *testing.T, name, host string, network *lab.Network, extra ...lab.Fields) *lab.Workload {
 	t.Helper()
 	workload := s.cloud.Workload(name+s.suffix, host, network, append([]lab.Fields{s.open}, extra...)...)
 	workload.Serve(t, memberPort)
@@ -143,7 +143,7 @@ type crossing struct {
 func (c crossing) call(protocol string) lab.Call { return lab.Call{Protocol: protocol, To: c.to} }
 
 // outbound lists each translation that a workload can open, from hosts with and without the external link.
-func (s *routedSite) outbound(to netip.Addr) []crossing {
+func (s *routedFixture) outbound(to netip.Addr) []crossing {
 	server := netip.AddrPortFrom(to, memberPort)
 	return []crossing{
 		{"from a floating IP", s.near.Node, server, s.near, s.nearIP},
@@ -153,7 +153,7 @@ func (s *routedSite) outbound(to netip.Addr) []crossing {
 	}
 }
 
-func (s *routedSite) inbound(from *lab.Node) []crossing {
+func (s *routedFixture) inbound(from *lab.Node) []crossing {
 	return []crossing{
 		{"to a floating IP", from, netip.AddrPortFrom(s.nearIP, memberPort), s.near, s.nearIP},
 		{"to a floating IP by the gateway", from, netip.AddrPortFrom(s.deepIP, memberPort), s.deep, s.deepIP},
@@ -161,7 +161,7 @@ func (s *routedSite) inbound(from *lab.Node) []crossing {
 	}
 }
 
-func (s *routedSite) crossings(machine *lab.Node, address netip.Addr) []crossing {
+func (s *routedFixture) crossings(machine *lab.Node, address netip.Addr) []crossing {
 	return slices.Concat(s.outbound(address), s.inbound(machine))
 }
 
@@ -196,7 +196,7 @@ func watchForTenantAddresses(t *testing.T, l *lab.Lab) {
 
 func TestKernelL3(t *testing.T) {
 	l := lab.New(t, lab.Options{Hosts: 2, NoExternal: []string{"h2"}})
-	s := &routedSite{Lab: l, cloud: l.Cloud(t)}
+	s := &routedFixture{Lab: l, cloud: l.Cloud(t)}
 	s.open = lab.Groups(s.cloud.OpenGroup())
 	s.front, s.back = s.cloud.Network("front", "10.0.0.0/24", "fd00:a::/64"), s.cloud.Network("back", "10.0.1.0/24", "fd00:b::/64")
 	s.router = s.cloud.Router("site", s.front, s.back)

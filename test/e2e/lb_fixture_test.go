@@ -13,8 +13,8 @@ import (
 	"neutrino/test/lab"
 )
 
-// balancedSite has the members a on h1 and b on h2, and on h3 a client and, on a second subnet, the member c.
-type balancedSite struct {
+// balancedFixture has the members a on h1 and b on h2, and on h3 a client and, on a second subnet, the member c.
+type balancedFixture struct {
 	*lab.Lab
 	cloud           *lab.Cloud
 	front, back     *lab.Network
@@ -22,12 +22,12 @@ type balancedSite struct {
 	a, b, c, client *lab.Workload
 }
 
-func newBalancedSite(t *testing.T) *balancedSite {
+func newBalancedFixture(t *testing.T) *balancedFixture {
 	t.Helper()
 	l := newLab(t, lab.Options{})
 	l.ExpectDrops(t, strings.Fields(strayDrops)...)
 	cloud := l.Cloud(t)
-	s := &balancedSite{Lab: l, cloud: cloud, open: lab.Groups(cloud.OpenGroup())}
+	s := &balancedFixture{Lab: l, cloud: cloud, open: lab.Groups(cloud.OpenGroup())}
 	s.front, s.back = cloud.Network("front", "10.0.0.0/24", "fd00:a::/64"), cloud.Network("back", "10.0.1.0/24")
 	cloud.Router("site", s.front, s.back)
 	s.a, s.b = cloud.Workload("a", "h1", s.front, s.open), cloud.Workload("b", "h2", s.front, s.open)
@@ -42,11 +42,11 @@ func newBalancedSite(t *testing.T) *balancedSite {
 // balancerCase is a subtest, and the drops that it may cause.
 type balancerCase struct {
 	name  string
-	run   func(*balancedSite, *testing.T)
+	run   func(*balancedFixture, *testing.T)
 	drops string
 }
 
-func (s *balancedSite) runAll(t *testing.T, cases []balancerCase) {
+func (s *balancedFixture) runAll(t *testing.T, cases []balancerCase) {
 	for _, test := range cases {
 		t.Run(test.name, func(t *testing.T) {
 			s.ExpectDrops(t, strings.Fields(strayDrops+" "+test.drops)...)
@@ -58,20 +58,20 @@ func (s *balancedSite) runAll(t *testing.T, cases []balancerCase) {
 }
 
 // balancer makes a load balancer on the front subnet.
-func (s *balancedSite) balancer(t *testing.T, extra ...lab.Fields) *lab.LoadBalancer {
+func (s *balancedFixture) balancer(t *testing.T, extra ...lab.Fields) *lab.LoadBalancer {
 	t.Helper()
 	return s.cloud.LoadBalancer(t.Name(), s.front.Subnets[0], extra...)
 }
 
 // shares checks, once every host has the latest change, how many connections each member gets.
-func (s *balancedSite) shares(t *testing.T, client *lab.Node, call lab.Call, want map[string]int) {
+func (s *balancedFixture) shares(t *testing.T, client *lab.Node, call lab.Call, want map[string]int) {
 	t.Helper()
 	s.CatchUp(t)
 	checkShares(t, client, call, want)
 }
 
 // refused checks that the client is told so, and is not left to time out.
-func (s *balancedSite) refused(t *testing.T, call lab.Call) {
+func (s *balancedFixture) refused(t *testing.T, call lab.Call) {
 	t.Helper()
 	s.CatchUp(t)
 	if reply, err := s.client.Echo(call, 16); !errors.Is(err, syscall.ECONNREFUSED) {
@@ -84,12 +84,12 @@ var patientProbes = lab.Fields{"max_retries_down": 3}
 
 const healthPort = 8090
 
-// awaitVerdict waits until the probing host has judged a member so, and returns that host.
-func (s *balancedSite) awaitVerdict(t *testing.T, member string, healthy bool) (prober *lab.Node) {
+// awaitVerdict waits until the probing host has found a member healthy or not, and returns that host.
+func (s *balancedFixture) awaitVerdict(t *testing.T, member string, healthy bool) (prober *lab.Node) {
 	t.Helper()
 	lab.Eventually(t, fmt.Sprintf("the verdict %t on %s", healthy, member), func() error {
 		for _, prober = range s.Hosts() {
-			if value, judged := prober.Metrics(t).By("neutrino_lb_member_healthy", "member")[path.Base(member)]; judged && healthy == (value == 1) {
+			if value, probed := prober.Metrics(t).By("neutrino_lb_member_healthy", "member")[path.Base(member)]; probed && healthy == (value == 1) {
 				return nil
 			}
 		}

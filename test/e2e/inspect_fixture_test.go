@@ -15,8 +15,8 @@ import (
 	"neutrino/test/lab"
 )
 
-// inspectedSite is two routed networks and a load balancer, on three hosts of which h3 has no external link.
-type inspectedSite struct {
+// inspectedFixture is two routed networks and a load balancer, on three hosts of which h3 has no external link.
+type inspectedFixture struct {
 	*lab.Lab
 	cloud       *lab.Cloud
 	front, back *lab.Network
@@ -35,7 +35,7 @@ const firewallDenies, firewallRejects = 9001, 9002
 
 func TestInspection(t *testing.T) {
 	t.Parallel()
-	s := newInspectedSite(t)
+	s := newInspectedFixture(t)
 	for _, test := range []struct {
 		name string
 		run  func(*testing.T)
@@ -55,8 +55,8 @@ func TestInspection(t *testing.T) {
 	}
 }
 
-func newInspectedSite(t *testing.T) *inspectedSite {
-	s := &inspectedSite{Lab: newLab(t, lab.Options{NoExternal: []string{"h3"}, ServerFlags: []string{"--snat-ports", "2048-2559"}})}
+func newInspectedFixture(t *testing.T) *inspectedFixture {
+	s := &inspectedFixture{Lab: newLab(t, lab.Options{NoExternal: []string{"h3"}, ServerFlags: []string{"--snat-ports", "2048-2559"}})}
 	// Dropping is what these tests are about, and each checks the reason itself.
 	s.ExpectDrops(t, slices.DeleteFunc(loader.DropReasons(), func(reason string) bool { return reason == "internal_error" || reason == "malformed" })...)
 	s.cloud = s.Cloud(t)
@@ -83,15 +83,15 @@ func newInspectedSite(t *testing.T) *inspectedSite {
 	return s
 }
 
-func (s *inspectedSite) workloads() []*lab.Workload {
+func (s *inspectedFixture) workloads() []*lab.Workload {
 	return []*lab.Workload{s.web, s.app, s.db, s.cache}
 }
 
-func (s *inspectedSite) workload(t *testing.T, name, host string, network *lab.Network) *lab.Workload {
+func (s *inspectedFixture) workload(t *testing.T, name, host string, network *lab.Network) *lab.Workload {
 	return s.cloud.In(t).Workload(name, host, network, lab.Groups(s.open))
 }
 
-func (s *inspectedSite) guardBack() {
+func (s *inspectedFixture) guardBack() {
 	var ports []string
 	for _, port := range s.cloud.List("ports?device_id=" + s.router.ID + "&network_id=" + s.back.ID) {
 		ports = append(ports, port.ID())
@@ -107,7 +107,7 @@ func (s *inspectedSite) guardBack() {
 }
 
 // traceByCommand runs `neutrino trace` and each command that it says to go on with, and returns all that they print.
-func (s *inspectedSite) traceByCommand(t *testing.T, host, flags string, args ...any) (printed string) {
+func (s *inspectedFixture) traceByCommand(t *testing.T, host, flags string, args ...any) (printed string) {
 	t.Helper()
 	line := "neutrino trace " + fmt.Sprintf(flags, args...)
 	for range 5 {
@@ -125,7 +125,7 @@ func (s *inspectedSite) traceByCommand(t *testing.T, host, flags string, args ..
 }
 
 // startTracers loads the programs once for each host, for tests that trace many packets.
-func (s *inspectedSite) startTracers(t *testing.T) {
+func (s *inspectedFixture) startTracers(t *testing.T) {
 	s.tracers = map[string]*trace.Tracer{}
 	for _, node := range s.Hosts() {
 		tracer, err := trace.New(inspectHost(t, node))
@@ -144,7 +144,7 @@ func inspectHost(t *testing.T, node *lab.Node) *inspect.Host {
 }
 
 // traceToEnd follows a packet from host to host, and returns each one's part.
-func (s *inspectedSite) traceToEnd(t *testing.T, host string, request trace.Request) (parts []*trace.Result) {
+func (s *inspectedFixture) traceToEnd(t *testing.T, host string, request trace.Request) (parts []*trace.Result) {
 	t.Helper()
 	for range 5 {
 		result, err := s.tracers[host].Trace(request)
