@@ -59,7 +59,7 @@ type Agent struct {
 	posted []func()
 
 	// The loop writes these for other goroutines.
-	trunk       atomic.Uint32
+	floodLink   atomic.Uint32
 	underlayMTU atomic.Int64
 
 	// The rest belongs to the loop.
@@ -125,14 +125,14 @@ func (a *Agent) trouble(step, message string) worker.Trouble {
 func (a *Agent) manage(name string, build func(manager.Env) manager.Manager) {
 	m := &managed{calls: serverlink.NewQueue(), heartbeat: serverlink.NewHeartbeat()}
 	m.Manager = build(manager.Env{
-		Replica: a.replica, Post: a.post, Repeats: a.elections.Repeats, Calls: m.calls, Injector: trunkInjector{a},
+		Replica: a.replica, Post: a.post, Repeats: a.elections.Repeats, Calls: m.calls, Injector: injector{a},
 		Reports: a.edges.Dataplane, Plugger: a.edges.Plugger, Metrics: a.metrics.Registry, Log: a.log.With("manager", name),
 	})
 	a.managers = append(a.managers, m)
 	a.engine.Add(name, m)
 }
 
-// Run works until ctx ends, or until it meets what only the operator can mend. Either
+// Run works until ctx ends, or until it meets what only the operator can fix. Either
 // way the tables, the programs and the switch stay as they are.
 func (a *Agent) Run(parent context.Context) error {
 	ctx, stop := context.WithCancelCause(parent)
@@ -224,13 +224,13 @@ func (a *Agent) sweep(ctx context.Context) {
 	}
 }
 
-// trunkInjector implements manager.Injector.
-type trunkInjector struct{ agent *Agent }
+// injector implements manager.Injector.
+type injector struct{ agent *Agent }
 
-func (i trunkInjector) Inject(vni uint32, frame []byte) error {
-	trunk := i.agent.trunk.Load()
-	if trunk == 0 {
-		return errors.New("the trunk to Open vSwitch is missing")
+func (i injector) Inject(vni uint32, frame []byte) error {
+	floodLink := i.agent.floodLink.Load()
+	if floodLink == 0 {
+		return errors.New("the flood link is missing")
 	}
-	return i.agent.edges.Links.Send(int(trunk), frame, loader.InjectMark(vni))
+	return i.agent.edges.Links.Send(int(floodLink), frame, loader.InjectMark(vni))
 }

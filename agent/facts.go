@@ -34,7 +34,7 @@ func (a *Agent) takeObserved(found wiring.Observed) {
 	if a.edges.Switch.Health().Problem() == "" {
 		a.wiringTrouble.Note(found.Err)
 	}
-	a.trunk.Store(found.FloodLink)
+	a.floodLink.Store(found.FloodLink)
 	a.replica.Plugs.Replace(found.Plugs)
 	a.replica.Devices.Replace(found.Devices)
 	a.replica.VLANs.Replace(found.VLANs)

@@ -16,7 +16,7 @@ var (
 	_ liveness.Sender   = kernelLinks{}
 )
 
-// prepareGateways leaves a simulated host, which has no packets to probe with, without a watcher.
+// prepareGateways leaves a simulated host, which cannot send liveness probes, without a watcher.
 func (a *Agent) prepareGateways() {
 	dataplane, hasPrograms := a.edges.Dataplane.(gateway.Dataplane)
 	sender, hasDevices := a.edges.Links.(liveness.Sender)
@@ -24,7 +24,7 @@ func (a *Agent) prepareGateways() {
 		return
 	}
 	a.gateways = gateway.NewWatcher(a.elections, a.config.Timers, gateway.Edges{
-		Dataplane: dataplane, Addresses: tables.Addresses.In(a.edges.Tables), Sender: sender, Inject: trunkInjector{a}.Inject, Log: a.log,
+		Dataplane: dataplane, Addresses: tables.Addresses.In(a.edges.Tables), Sender: sender, Inject: injector{a}.Inject, Log: a.log,
 		HeardServer: a.link.LastAnswer, Moved: a.gatewaysMoved,
 	})
 	a.metrics.Registry.MustRegister(a.gateways)
@@ -45,7 +45,7 @@ func (a *Agent) watchGateways(ctx context.Context) {
 	}
 }
 
-// tellGateways follows a flush, so that the host answers probes only once it is programmed.
+// tellGateways follows a flush, so that the host answers liveness probes only once it is programmed.
 func (a *Agent) tellGateways() {
 	if a.gateways != nil && a.fabricStale && a.replica.Hosts.Get(nil, a.replica.Self) != nil {
 		a.fabricStale = false

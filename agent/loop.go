@@ -188,7 +188,7 @@ func (a *Agent) takeChanges() {
 
 func (a *Agent) flush() {
 	// After a failure to read the tables, a full sync waits for the next retry.
-	full := (a.fetched != nil || a.restoreOwed) && (a.flushTrouble.Last == "" || a.retryOwed)
+	full := (a.fetched != nil || a.restoreDue) && (a.flushTrouble.Last == "" || a.retryOwed)
 	if !full && !a.engine.Dirty() && !a.retryOwed {
 		return
 	}
@@ -197,8 +197,8 @@ func (a *Agent) flush() {
 	a.retryOwed = false
 	a.flushTrouble.Note(err)
 	a.metrics.Flushed(result, time.Since(began), a.engine.Applier.Sizes())
-	if full && a.restoreOwed {
-		a.restoreOwed = errors.Is(err, plan.ErrReload)
+	if full && a.restoreDue {
+		a.restoreDue = errors.Is(err, plan.ErrReload)
 	} else if full && !errors.Is(err, plan.ErrReload) {
 		for _, m := range a.managers {
 			m.Synced()

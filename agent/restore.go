@@ -13,15 +13,15 @@ import (
 	"neutrino/agent/worker"
 )
 
-// restorePatience is how long a starting agent gives the server, whose word is better than the snapshot's.
-const restorePatience = 3 * time.Second
+// restoreWait is how long a starting agent waits for the server before it uses the snapshot.
+const restoreWait = 3 * time.Second
 
 // restoration is what the loop remembers of the snapshot.
 type restoration struct {
 	// restored is what the replica holds, until the server's first answer replaces it.
 	restored *snapshot.Snapshot
-	// restoreOwed means that it has yet to reach the tables.
-	restoreOwed     bool
+	// restoreDue means that it has yet to reach the tables.
+	restoreDue      bool
 	snapshotTrouble worker.Trouble
 }
 
@@ -45,7 +45,7 @@ func (a *Agent) deliver(update fetch.Update) {
 }
 
 func (a *Agent) setRestored(restored *snapshot.Snapshot) {
-	a.restored, a.restoreOwed = restored, restored != nil
+	a.restored, a.restoreDue = restored, restored != nil
 	a.replica.EditWiring(func(wiring *state.Wiring) { wiring.Restored = restored != nil })
 	a.measure()
 }
@@ -68,7 +68,7 @@ func (a *Agent) restoreIfAlone(ctx context.Context) {
 			return
 		case <-a.ready:
 			return
-		case <-time.After(restorePatience):
+		case <-time.After(restoreWait):
 		}
 		if status, err := a.Status(ctx); err == nil && status.Server.Problem != "" {
 			a.post(a.restore)

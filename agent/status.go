@@ -76,7 +76,7 @@ func (a *Agent) failures() []local.Failure {
 }
 
 // Port answers from the replica for a port that is plugged here, so that ACTIVE is never
-// ahead of the tables. For any other it asks the server, whose word on the binding is newer.
+// ahead of the tables. For any other it asks the server, which knows the binding first.
 func (a *Agent) Port(ctx context.Context, id string) (local.PortReply, error) {
 	var plugged bool
 	held, err := ask(ctx, a, func() local.PortReply {
@@ -100,8 +100,8 @@ func (a *Agent) Port(ctx context.Context, id string) (local.PortReply, error) {
 }
 
 func (a *Agent) fetchPort(ctx context.Context, id string, into local.PortReply) (local.PortReply, error) {
-	const patience = 2 * time.Second
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	const timeout = 2 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	port, err := rpc.GetDeviceDetails.Do(ctx, a.link, rpc.ID{ID: id})
 	if err != nil {

@@ -83,12 +83,12 @@ INLINE bool within_limit(struct allowance *allowance, __u32 per_second)
 }
 
 /* ICMP errors and punts are limited for each port or, at an uplink, for each network. */
-INLINE struct tally *find_rate_limits(const struct packet *pkt)
+INLINE struct counts *find_rate_limits(const struct packet *pkt)
 {
 	struct network *network;
 
 	if (pkt->arrival != ARRIVAL_WIRE)
-		return find_tally(pkt->port);
+		return find_counts(pkt->port);
 	network = find_network(pkt->port_vni);
-	return network ? find_tally(network->number) : NULL;
+	return network ? find_counts(network->number) : NULL;
 }

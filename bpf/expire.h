@@ -17,7 +17,7 @@ INLINE int expire_listed_flows(context *ctx)
 			break;
 		flow = bpf_map_lookup_elem(&flows, &pkt->key);
 		if (flow &&
-		    (!find_tally(pkt->key.owner) || flow_expired(&pkt->key, flow, now_seconds())))
+		    (!find_counts(pkt->key.owner) || flow_expired(&pkt->key, flow, now_seconds())))
 			flow_forget();
 	}
 	return GO_ON;

@@ -148,17 +148,17 @@ STAGE int flow_store(void)
 
 INLINE void count_kept(const struct packet *pkt, int change)
 {
-	struct tally *tally = find_tally(pkt->key.owner);
+	struct counts *counts = find_counts(pkt->key.owner);
 	struct counter *counter;
 
-	if (tally)
-		__sync_fetch_and_add(&tally->kept, change);
+	if (counts)
+		__sync_fetch_and_add(&counts->kept, change);
 	if (!pkt->flow.member)
 		return;
 	if (pkt->key.view == VIEW_CHOICE) {
-		tally = find_tally(pkt->flow.member);
-		if (tally)
-			__sync_fetch_and_add(&tally->kept, change);
+		counts = find_counts(pkt->flow.member);
+		if (counts)
+			__sync_fetch_and_add(&counts->kept, change);
 		return;
 	}
 	counter = find_counter(pkt->flow.object, pkt->flow.member);
@@ -172,15 +172,15 @@ INLINE void count_kept(const struct packet *pkt, int change)
 STAGE int flow_keep(void)
 {
 	struct settings *host = host_settings();
-	struct tally *tally;
+	struct counts *counts;
 	struct flow *recent;
 	int error;
 
 	USE_PACKET;
-	tally = find_tally(pkt->key.owner);
-	if (!host || !tally)
+	counts = find_counts(pkt->key.owner);
+	if (!host || !counts)
 		return GO_ON;
-	if ((__s32)tally->kept >= (__s32)host->flow_quota) {
+	if ((__s32)counts->kept >= (__s32)host->flow_quota) {
 		count_overflow(OVERFLOW_FLOW_QUOTA);
 		return GO_ON;
 	}

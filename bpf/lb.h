@@ -23,7 +23,7 @@ static long compare_load(__u32 turn, void *unused)
 	struct packet *pkt = current_packet();
 	struct search *best;
 	struct member *member;
-	struct tally *tally;
+	struct counts *counts;
 	__u32 number;
 
 	if (!pkt)
@@ -31,13 +31,13 @@ static long compare_load(__u32 turn, void *unused)
 	best = &pkt->search;
 	number = member_at(&best->schedule, (best->start + turn) % best->range);
 	member = find_member(number);
-	tally = find_tally(number);
-	if (!member || !tally)
+	counts = find_counts(number);
+	if (!member || !counts)
 		return false;
 	if (!best->found ||
-	    (__u64)tally->kept * best->weight < (__u64)best->load * member->weight) {
+	    (__u64)counts->kept * best->weight < (__u64)best->load * member->weight) {
 		best->found = number;
-		best->load = tally->kept;
+		best->load = counts->kept;
 		best->weight = member->weight;
 	}
 	return false;
@@ -45,9 +45,9 @@ static long compare_load(__u32 turn, void *unused)
 
 INLINE __u32 next_turn(__u32 object)
 {
-	struct tally *tally = find_tally(object);
+	struct counts *counts = find_counts(object);
 
-	return tally ? __sync_fetch_and_add(&tally->cursor, 1) : 0;
+	return counts ? __sync_fetch_and_add(&counts->cursor, 1) : 0;
 }
 
 INLINE bool hashes(const struct service *service)
@@ -172,9 +172,9 @@ OWN_FRAME int choose_member(struct packet *pkt, const struct service *service)
 	if (pkt->path.picked_up || (!opens && !hashes(service)))
 		return -DROP_NO_FLOW;
 	if (opens && service->connection_limit != ~0U) {
-		struct tally *tally = find_tally(service->listener);
+		struct counts *counts = find_counts(service->listener);
 
-		if (tally && tally->kept >= service->connection_limit)
+		if (counts && counts->kept >= service->connection_limit)
 			return -DROP_CONNECTION_LIMIT;
 	}
 	number = service->persistence_seconds ? persistent_member(pkt, service) :

@@ -203,7 +203,7 @@ STAGE int copy_entry(__u32 member, __u32 last_seen)
 	struct flow *known;
 
 	USE_PACKET;
-	if (pkt->key.view != VIEW_CHOICE || !find_tally(pkt->key.owner))
+	if (pkt->key.view != VIEW_CHOICE || !find_counts(pkt->key.owner))
 		return GO_ON;
 	known = bpf_map_lookup_elem(&flows, &pkt->key);
 	if (known && known->member == member) {

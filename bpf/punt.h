@@ -30,13 +30,13 @@ STAGE int punt(context *ctx, __u32 kind, __u32 with_frame)
 {
 	struct large_buffer *buffer = large_buffer(BUFFER_PUNT);
 	__u64 length = with_frame ? frame_length(ctx) : 0;
-	struct tally *tally;
+	struct counts *counts;
 
 	USE_PACKET;
-	tally = find_rate_limits(pkt);
-	if (!buffer || !tally)
+	counts = find_rate_limits(pkt);
+	if (!buffer || !counts)
 		return -DROP_INTERNAL_ERROR;
-	if (!within_limit(&tally->punts, PUNTS_PER_SECOND))
+	if (!within_limit(&counts->punts, PUNTS_PER_SECOND))
 		return -DROP_RATE_LIMITED;
 	OPAQUE(length);
 	if (length > MAX_FRAME)

@@ -179,7 +179,7 @@ STAGE int refuse(struct __sk_buff *skb, __u32 reason, __u32 router)
 	bool refused = reason == DROP_NO_MEMBER || reason == DROP_CONNECTION_LIMIT;
 	struct packet *pkt = current_packet();
 	struct counter *counter;
-	struct tally *tally;
+	struct counts *counts;
 	__u16 error;
 
 	record_drop(skb, reason);
@@ -199,8 +199,8 @@ STAGE int refuse(struct __sk_buff *skb, __u32 reason, __u32 router)
 	error = error_for(reason, pkt->is.ip_version == 6);
 	if (!error || (reason == DROP_TOO_BIG && !pkt->path.mtu))
 		return CONSUMED;
-	tally = find_rate_limits(pkt);
-	if (!tally || !within_limit(&tally->errors, ERRORS_PER_SECOND))
+	counts = find_rate_limits(pkt);
+	if (!counts || !within_limit(&counts->errors, ERRORS_PER_SECOND))
 		return CONSUMED;
 	if (router && !refused && reason != DROP_PORT_CLOSED)
 		speak_as_router(pkt, router);

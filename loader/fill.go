@@ -37,9 +37,9 @@ func (d *Dataplane) CountEntries(name string) (entries int, err error) {
 // FlowCounts returns how much of its flow quota each port and listener uses, by number.
 func (d *Dataplane) FlowCounts() (map[uint32]uint32, error) {
 	kept := map[uint32]uint32{}
-	return kept, kernelTable[uint32, bpfTally]{name: "tallies", bpf: d.maps["tallies"]}.each(func(number uint32, tally bpfTally) {
-		if tally.Kept != 0 {
-			kept[number] = tally.Kept
+	return kept, kernelTable[uint32, bpfCounts]{name: "tallies", bpf: d.maps["tallies"]}.each(func(number uint32, counts bpfCounts) {
+		if counts.Kept != 0 {
+			kept[number] = counts.Kept
 		}
 	})
 }

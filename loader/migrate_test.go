@@ -168,7 +168,7 @@ type attachedScene struct {
 	peer int
 }
 
-const sceneDevice = 70
+const fixtureDevice = 70
 
 func newAttachedScene(t *testing.T) *attachedScene {
 	isolate(t)
@@ -176,7 +176,7 @@ func newAttachedScene(t *testing.T) *attachedScene {
 	s.options.MapSizes["flows"], s.options.Log = 64, slog.New(slog.NewTextHandler(t.Output(), nil))
 	d := open(t, s.options)
 	defer d.Close()
-	for _, ifindex := range []int{sceneDevice - 1, sceneDevice} {
+	for _, ifindex := range []int{fixtureDevice - 1, fixtureDevice} {
 		device := addVeth(t, ifindex)
 		for _, role := range []Role{RolePort, RoleXDP} {
 			_, err := d.Attach(Attachment{role, ifindex})
@@ -186,7 +186,7 @@ func newAttachedScene(t *testing.T) *attachedScene {
 		must(t, err)
 		s.peer = peer.Attrs().Index
 		must(t, attachClsact(linkPath(d.dir, Attachment{RoleLeg, s.peer}, "ingress"), s.peer, "ingress", d.Program("from_leg")))
-		if ifindex != sceneDevice {
+		if ifindex != fixtureDevice {
 			must(t, netlink.LinkDel(device))
 		}
 	}
@@ -219,7 +219,7 @@ func (s *attachedScene) checkSettled(t *testing.T, size uint32) {
 	defer pinned.close()
 	checkEntries(t, flowTable(pinned.maps["flows"]), s.flows)
 	users := 0
-	for _, id := range append(running(t, sceneDevice), running(t, s.peer)...) {
+	for _, id := range append(running(t, fixtureDevice), running(t, s.peer)...) {
 		program, err := ebpf.NewProgramFromID(id)
 		must(t, err)
 		info, err := program.Info()
@@ -261,7 +261,7 @@ func TestCoreWhatBothGenerationsWriteIsMerged(t *testing.T) {
 	must(t, m.run(meanwhile(steps, func() error {
 		return errors.Join(
 			old.Put(key(1), Flow{LastSeen: 1, State: FlowClosing}), old.Put(key(2), Flow{}),
-			old.Put(key(3), Flow{Router: 1}), next.Put(key(3), Flow{Router: 2}), m.next.maps["tallies"].Put(uint32(3), bpfTally{Kept: 2}),
+			old.Put(key(3), Flow{Router: 1}), next.Put(key(3), Flow{Router: 2}), m.next.maps["tallies"].Put(uint32(3), bpfCounts{Kept: 2}),
 			old.Delete(key(10)), old.Put(key(11), Flow{LastSeen: 1}), next.Delete(key(11)),
 			old.Put(key(12), Flow{LastSeen: 1}), next.Put(key(12), Flow{LastSeen: 2}),
 			old.Put(key(13), Flow{LastSeen: 2}), next.Put(key(13), Flow{LastSeen: 1}),
@@ -269,9 +269,9 @@ func TestCoreWhatBothGenerationsWriteIsMerged(t *testing.T) {
 	})))
 	s.flows = map[FlowKey]Flow{key(1): {LastSeen: 1, State: FlowClosing}, key(2): {}, key(3): {Router: 1}, key(12): {LastSeen: 2}, key(13): {LastSeen: 2}}
 	s.checkSettled(t, 128)
-	var tally bpfTally
-	if must(t, errors.Join(m.uncountTwins(), m.next.maps["tallies"].Lookup(uint32(3), &tally))); tally.Kept != 1 {
-		t.Errorf("a flow that both generations kept is counted %d times", tally.Kept)
+	var counts bpfCounts
+	if must(t, errors.Join(m.uncountTwins(), m.next.maps["tallies"].Lookup(uint32(3), &counts))); counts.Kept != 1 {
+		t.Errorf("a flow that both generations kept is counted %d times", counts.Kept)
 	}
 }
 

@@ -58,7 +58,7 @@ func (m *migration) uncountTwins() error {
 	}
 	var errs []error
 	for number, twice := range tallies {
-		errs = append(errs, amend(m.next.maps["tallies"], number, func(tally *bpfTally) { tally.Kept -= twice }))
+		errs = append(errs, amend(m.next.maps["tallies"], number, func(counts *bpfCounts) { counts.Kept -= twice }))
 	}
 	for key, twice := range active {
 		errs = append(errs, amend(m.next.maps["counters"], key, func(perCPU *[]Counter) { (*perCPU)[0].Active -= twice }))

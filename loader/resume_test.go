@@ -42,6 +42,6 @@ func TestAMigrationMayDieAfterEachStep(t *testing.T) {
 	}
 	d := open(t, s.options)
 	s.checkSettled(t, s.options.MapSizes["flows"])
-	runs(t, sceneDevice, "back at the first size", d.ids(t, "from_port", "to_port", xdpProgram))
+	runs(t, fixtureDevice, "back at the first size", d.ids(t, "from_port", "to_port", xdpProgram))
 	runs(t, s.peer, "back at the first size", d.ids(t, "from_leg"))
 }

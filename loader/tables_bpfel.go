@@ -106,6 +106,14 @@ type bpfCounterKey struct {
 	Member uint32
 }
 
+type bpfCounts struct {
+	_      structs.HostLayout
+	Kept   uint32
+	Cursor uint32
+	Errors bpfAllowance
+	Punts  bpfAllowance
+}
+
 type bpfDirection uint32
 
 const (
@@ -670,14 +678,6 @@ type bpfSourceKey struct {
 	Mac       bpfMac
 	IpVersion uint16
 	Address   bpfIp
-}
-
-type bpfTally struct {
-	_      structs.HostLayout
-	Kept   uint32
-	Cursor uint32
-	Errors bpfAllowance
-	Punts  bpfAllowance
 }
 
 type bpfTimeouts struct {

@@ -1,4 +1,4 @@
-// Package announce tells a physical network which addresses this host speaks for, by
+// Package announce tells a physical network which addresses this host is active for, by
 // gratuitous ARP and unsolicited neighbour advertisements.
 package announce
 
@@ -41,8 +41,8 @@ type progress struct {
 type Announcer struct {
 	env     manager.Env
 	applied map[state.Ref][]claim
-	// holders counts the applied objects that make each claim.
-	holders map[claim]int
+	// claims counts the applied objects that make each claim.
+	claims  map[claim]int
 	running map[claim]progress
 	repeats uint64
 }
@@ -65,13 +65,13 @@ func (a *Announcer) Applied(outcomes []plan.Outcome) {
 			}
 		}
 		for _, c := range claims {
-			if a.holders[c]++; a.holders[c] == 1 {
+			if a.claims[c]++; a.claims[c] == 1 {
 				a.running[c] = progress{}
 			}
 		}
 		for _, c := range a.applied[outcome.Object] {
-			if a.holders[c]--; a.holders[c] == 0 {
-				delete(a.holders, c)
+			if a.claims[c]--; a.claims[c] == 0 {
+				delete(a.claims, c)
 				delete(a.running, c)
 			}
 		}
@@ -83,10 +83,10 @@ func (a *Announcer) Applied(outcomes []plan.Outcome) {
 
 // Tick sends what is due.
 func (a *Announcer) Tick(now time.Time) {
-	// A host that was cut off may have spoken for these addresses as it came back.
+	// A host that was cut off may have announced these addresses as it came back.
 	if repeats := a.env.Repeats(); repeats != a.repeats {
 		a.repeats = repeats
-		for c := range a.holders {
+		for c := range a.claims {
 			a.running[c] = progress{}
 		}
 	}
@@ -96,7 +96,7 @@ func (a *Announcer) Tick(now time.Time) {
 			continue
 		}
 		if err := a.env.Injector.Inject(c.address.Vni, Frame(c.address.Ip, c.mac, c.kind)); err != nil {
-			// It stays due: the trunk may be on its way back.
+			// It stays due: the flood link may come back.
 			a.env.Log.Debug("cannot announce an address", "address", c.address.Ip.Addr(), "error", err)
 			return
 		}

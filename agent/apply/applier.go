@@ -23,14 +23,14 @@ type Applier struct {
 	owners  map[string]*owner
 	// unsettled are the owners whose latest entries are not known to be written.
 	unsettled map[*owner]struct{}
-	// revalidateOwed survives a failed Flush.
-	revalidateOwed bool
+	// revalidateDue survives a failed Flush.
+	revalidateDue bool
 }
 
 // New returns an Applier that writes the maps in this order, and believes them empty until Reload.
 func New(maps []AnyMap, tables loader.Tables) *Applier {
 	// An earlier agent may have died between a write and raising the generation.
-	a := &Applier{barrier: tables.Barrier, owners: map[string]*owner{}, unsettled: map[*owner]struct{}{}, revalidateOwed: true}
+	a := &Applier{barrier: tables.Barrier, owners: map[string]*owner{}, unsettled: map[*owner]struct{}{}, revalidateDue: true}
 	for _, declared := range maps {
 		a.tables = append(a.tables, declared.track(tables))
 	}
@@ -84,7 +84,7 @@ type pass struct {
 // Flush writes the differences. Its error is about deletes and the barrier, which
 // belong to no object; the next Flush tries those again too.
 func (a *Applier) Flush() (Result, error) {
-	p := &pass{Result: Result{Failed: map[string]error{}}, revalidate: a.revalidateOwed, settle: sync.OnceFunc(a.barrier.Settle)}
+	p := &pass{Result: Result{Failed: map[string]error{}}, revalidate: a.revalidateDue, settle: sync.OnceFunc(a.barrier.Settle)}
 	for _, table := range a.tables {
 		table.write(p)
 	}
@@ -94,7 +94,7 @@ func (a *Applier) Flush() (Result, error) {
 	}
 	if p.revalidate {
 		err := a.barrier.Revalidate()
-		a.revalidateOwed = err != nil
+		a.revalidateDue = err != nil
 		p.errs = append(p.errs, err)
 	}
 	return p.Result, errors.Join(p.errs...)

@@ -106,7 +106,7 @@ func TestASharedEntryFailsAllItsOwners(t *testing.T) {
 	r.flush(t, applier, nil, "a", "b")
 }
 
-func TestAFailedRevalidateIsOwed(t *testing.T) {
+func TestAFailedRevalidationIsRetried(t *testing.T) {
 	r := newRecorder()
 	r.refuses = func(string) bool { return true }
 	applier := New(inOrder, r.Tables)

@@ -25,14 +25,14 @@ type cache struct {
 	// listed files each held port under every list that would return it.
 	listed sets[interest, string]
 	wanted set[interest]
-	// walkOwed means that wanted may be out of date.
-	walkOwed bool
+	// walkDue means that wanted may be out of date.
+	walkDue bool
 }
 
 func newCache(self string) cache {
 	return cache{
 		self: self, objects: map[rpc.Ref]any{}, changed: map[rpc.Ref]any{}, scheduled: map[rpc.Kind][]string{},
-		roots: map[interest]int{}, listed: sets[interest, string]{}, walkOwed: true,
+		roots: map[interest]int{}, listed: sets[interest, string]{}, walkDue: true,
 	}
 }
 
@@ -93,7 +93,7 @@ func (c *cache) countRoots(object any, by int) {
 			if c.roots[root] += by; c.roots[root] == 0 {
 				delete(c.roots, root)
 			}
-			c.walkOwed = c.walkOwed || before == 0 || before+by == 0
+			c.walkDue = c.walkDue || before == 0 || before+by == 0
 		}
 	})
 }

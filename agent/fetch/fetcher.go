@@ -179,7 +179,7 @@ func (f *Fetcher) takeRequests() uint64 {
 		f.nextLog = time.Time{}
 	}
 	if taken.pluggedTicket > f.taken.Plugged {
-		f.cache.plugged, f.cache.walkOwed = taken.plugged, true
+		f.cache.plugged, f.cache.walkDue = taken.plugged, true
 	}
 	f.taken = Tickets{taken.pluggedTicket, taken.logTicket}
 	for _, change := range taken.casts {
@@ -223,7 +223,7 @@ func (f *Fetcher) settle(ctx context.Context) error {
 
 // follow brings the backlog and the subscriptions in line with what is reachable.
 func (f *Fetcher) follow() error {
-	if !f.cache.walkOwed {
+	if !f.cache.walkDue {
 		return nil
 	}
 	added, dropped := f.cache.walk()
@@ -239,7 +239,7 @@ func (f *Fetcher) follow() error {
 		f.due.add(wanted)
 	}
 	err := f.resubscribe()
-	f.cache.walkOwed = err != nil
+	f.cache.walkDue = err != nil
 	return err
 }
 

@@ -54,7 +54,7 @@ func (f *Fetcher) fetchObjects(ctx context.Context, resource *rpc.Resource, ids 
 	}
 	for _, id := range ids {
 		if f.cache.put(rpc.Ref{Kind: resource.Kind, ID: id}, found[id]) && resource.Kind != rpc.KindPort {
-			f.cache.walkOwed, f.aheadOfLog = true, true
+			f.cache.walkDue, f.aheadOfLog = true, true
 		}
 	}
 	return nil
@@ -98,7 +98,7 @@ func (f *Fetcher) fetchPage(ctx context.Context, of interest) error {
 func (f *Fetcher) fetchScheduled(ctx context.Context, resource *rpc.Resource) error {
 	ids, err := resource.Scheduled.Do(ctx, f.config.Bus, rpc.None{})
 	if err == nil && !slices.Equal(ids, f.cache.scheduled[resource.Kind]) {
-		f.cache.scheduled[resource.Kind], f.cache.walkOwed = ids, true
+		f.cache.scheduled[resource.Kind], f.cache.walkDue = ids, true
 	}
 	return err
 }
@@ -123,7 +123,7 @@ func (f *Fetcher) register(ctx context.Context) error {
 	return nil
 }
 
-// checkTunnelType tells a refusal that only the operator can mend from a passing one.
+// checkTunnelType tells a refusal that only the operator can fix from a passing one.
 func (f *Fetcher) checkTunnelType(ctx context.Context, endpoint rpc.Endpoint) error {
 	configured := endpoint.TunnelType
 	endpoint.TunnelType = ""

@@ -14,8 +14,8 @@ var (
 	takeoversMetric = prometheus.NewDesc("neutrino_gateway_takeovers_total", "Router ports, VIPs and floating IPs that this host has taken from another.", nil, nil)
 	unfitMetric     = prometheus.NewDesc("neutrino_gateway_unfit_links", "Physical networks on which this host is not fit to be a gateway.", nil, nil)
 	peersMetric     = prometheus.NewDesc("neutrino_gateway_peers", "Probed peers, once for each physical network, by their standing.", []string{"standing"}, nil)
-	copiedMetric    = prometheus.NewDesc("neutrino_gateway_copied_choices_total", "Changes to member choices that were copied from other hosts.", nil, nil)
-	failuresMetric  = prometheus.NewDesc("neutrino_gateway_copy_failures_total", "Failed attempts to copy member choices from another host.", nil, nil)
+	copiedMetric    = prometheus.NewDesc("neutrino_gateway_copied_choices_total", "Changes to connection entries that were copied from other hosts.", nil, nil)
+	failuresMetric  = prometheus.NewDesc("neutrino_gateway_copy_failures_total", "Failed attempts to copy connection entries from another host.", nil, nil)
 )
 
 // Describe implements prometheus.Collector.

@@ -1,5 +1,5 @@
 // Package l2 is the Open vSwitch agent: it plans hosts, networks, ports and security
-// groups, binds the ports that are plugged, reports their status, and tells guests
+// groups, binds the ports that are plugged, reports their status, and tells workloads
 // their configuration.
 package l2
 
@@ -22,10 +22,10 @@ type Manager struct {
 	env            manager.Env
 	bridgeMappings map[string]string
 	// failed are the objects whose entries are not written.
-	failed  map[state.Ref]error
-	reports map[string]sentReport
-	outbox  outbox
-	guests  guests
+	failed    map[state.Ref]error
+	reports   map[string]sentReport
+	outbox    outbox
+	workloads workloads
 }
 
 // New returns the manager of a host with these bridges, by physical network.
@@ -35,7 +35,7 @@ func New(env manager.Env, bridgeMappings map[string]string, sender Sender) *Mana
 	}
 	return &Manager{
 		env: env, bridgeMappings: bridgeMappings, failed: map[state.Ref]error{}, reports: map[string]sentReport{},
-		outbox: outbox{waiting: map[string]report{}}, guests: newGuests(env, sender),
+		outbox: outbox{waiting: map[string]report{}}, workloads: newWorkloads(env, sender),
 	}
 }
 
@@ -99,6 +99,6 @@ func (m *Manager) Applied(outcomes []plan.Outcome) {
 	}
 	for _, id := range ports {
 		m.review(id)
-		m.guests.review(id)
+		m.workloads.review(id)
 	}
 }

@@ -43,7 +43,7 @@ func (p planner) port(id string) {
 	}
 }
 
-// addressTaken reports whether a bound port, a VIP or a router has the address, which a pair then cannot draw away.
+// addressTaken reports whether a bound port, a VIP or a router has the address. No address pair can then take it.
 func (p planner) addressTaken(network *model.Network, address netip.Addr) bool {
 	for _, id := range p.AddressPorts.Get(p.View, state.AddressID(network.ID, address)) {
 		if owner := p.Ports.Get(p.View, id); owner.Host != "" || owner.DeviceOwner == model.OwnerVIP {

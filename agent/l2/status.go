@@ -111,7 +111,7 @@ func (m *Manager) review(id string) {
 	case next == reportPending:
 	case next == last.report && (port == last.port || next.shown(port)):
 	case !reported && next != reportUnplugged && next.shown(port):
-		// An earlier agent said so. Only an unplugged port's status does not show all: its binding may have to end.
+		// An earlier agent reported it. An unplugged port is reported anyway, since its binding may have to end.
 		m.reports[id] = sentReport{next, port}
 	default:
 		m.reports[id] = sentReport{next, port}

@@ -23,12 +23,12 @@ type Manager struct {
 	announcer *announce.Announcer
 	roles     *announce.Roles
 	resolver  *resolver
-	lender    *lender
+	leaser    *leaser
 	usage     *usage
 	// served is what each written object adds to the heartbeat's counts.
 	served            map[state.Ref]counts
 	externalNetworkID string
-	// severalExternalNetworks ends the asking, since the server logs each refusal.
+	// severalExternalNetworks stops the call for it, since the server logs each refusal.
 	severalExternalNetworks bool
 }
 
@@ -37,7 +37,7 @@ type counts struct{ routers, gateways, interfaces, floatingIPs int }
 // New returns the manager. It starts no goroutine.
 func New(env manager.Env) *Manager {
 	return &Manager{
-		env: env, announcer: announce.New(env), resolver: newResolver(env), lender: newLender(env),
+		env: env, announcer: announce.New(env), resolver: newResolver(env), leaser: newLeaser(env),
 		usage: newUsage(env), served: map[state.Ref]counts{}, roles: announce.NewRoles(env, rpc.UpdateHARoutersStates),
 	}
 }
@@ -110,7 +110,7 @@ func (m *Manager) Tick(now time.Time) {
 	m.announcer.Tick(now)
 	m.roles.Tick()
 	m.resolver.tick(now)
-	m.lender.tick(now)
+	m.leaser.tick(now)
 }
 
 // Punt implements manager.Manager.
@@ -121,7 +121,7 @@ func (m *Manager) Punt(punt loader.Punt) {
 	case loader.PuntNeighborLearnt:
 		m.resolver.learnt(punt.About)
 	case loader.PuntSNATLow:
-		m.lender.runningLow(uint32(punt.Ifindex), punt.Router)
+		m.leaser.runningLow(uint32(punt.Ifindex), punt.Router)
 	}
 }
 

@@ -93,7 +93,7 @@ func TestSNATBlocksDouble(t *testing.T) {
 	equal(t, "with no lease", ask(), []int{1})
 	addPort(rig, "h1")
 	equal(t, "with two blocks", ask(), []int{4})
-	rig.Advance(lendPatience + time.Second)
+	rig.Advance(leaseInterval + time.Second)
 	equal(t, "when none came", ask(), []int{4})
 }
 
@@ -125,7 +125,7 @@ func TestNextHopsAreResolvedRefreshedAndAged(t *testing.T) {
 	uptime += freshSeconds
 	equal(t, "probes once stale and silent", probesIn(7*time.Second), len(waits))
 	equal(t, "entry after silence", rig.NeighborTable[hop], loader.Neighbor{})
-	equal(t, "probes after a rest", probesIn(silentHopRest+3*time.Second), len(waits))
+	equal(t, "probes after a rest", probesIn(silentHopPause+3*time.Second), len(waits))
 
 	unlinked := newCloud(t, "h3")
 	unlinked.Advance(time.Second)

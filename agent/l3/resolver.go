@@ -23,10 +23,10 @@ const (
 	// unreachableSeconds is NEIGHBOR_RETRY_SECONDS of bpf/route.h. Until then the programs need a
 	// silent neighbour's entry, to tell senders that it is unreachable.
 	unreachableSeconds = 5
-	// silentHopRest is the pause between searches for a next hop that no packet is waiting for.
-	silentHopRest = 10 * time.Second
+	// silentHopPause is the pause between searches for a next hop that no packet is waiting for.
+	silentHopPause = 10 * time.Second
 
-	// A workload that sweeps a subnet can use up only its own network's share.
+	// A workload that scans a subnet can use up only its own network's share.
 	maxSearchesPerNetwork = 256
 	maxHeldPerSearch      = 64
 	maxHeldPerNetwork     = 1 << 20 // bytes
@@ -176,7 +176,7 @@ func (r *resolver) tick(now time.Time) {
 		frame := r.solicitation(key)
 		if s.sent == len(waits) || frame == nil {
 			r.end(key)
-			r.resting[key] = now.Add(silentHopRest)
+			r.resting[key] = now.Add(silentHopPause)
 			if s.before.Resolved {
 				r.failed(r.env.Reports.Neighbors().Put(key, loader.Neighbor{}))
 			}

@@ -17,7 +17,7 @@ import (
 
 type planner struct{ plan.Draft }
 
-// disabled withdraws this host from gateway duty. It goes on routing for its own ports.
+// disabled withdraws this host from its gateway groups. It goes on routing for its own ports.
 func (p planner) disabled() bool { return p.IsDisabled(p.View, model.AgentL3) }
 
 // attachment is a router's port that is in service.
@@ -91,7 +91,7 @@ func (a attachment) gatewayGroup() election.Group {
 	return group
 }
 
-// sourceFor is the address that the router speaks to a subnet from.
+// sourceFor is the address that the router sends from on a subnet.
 func (a attachment) sourceFor(subnet model.Subnet) netip.Addr {
 	if own := a.addressOn(subnet.ID); own.IsValid() {
 		return own

@@ -20,12 +20,12 @@ func (p planner) active(router *model.Router) bool {
 	return p.first(router)
 }
 
-// leads reports whether this host speaks for the router to the server. A stand-in does, since the first host may be dead.
+// leads reports whether this host reports the router's status. An active standby does too, since the first host may be dead.
 func (p planner) leads(router *model.Router) bool {
 	return router != nil && (p.first(router) || p.active(router))
 }
 
-func earned(inService, failed bool) model.Status {
+func statusOf(inService, failed bool) model.Status {
 	switch {
 	case failed:
 		return model.StatusError
@@ -42,7 +42,7 @@ func (m *Manager) routerApplied(p planner, router *model.Router, failed bool) (s
 	stale := false
 	for _, port := range routerPorts(router) {
 		inService := p.networkOf(router, port) != nil
-		report.Ports[port.PortID] = earned(inService, failed)
+		report.Ports[port.PortID] = statusOf(inService, failed)
 		stale = stale || port.Status != report.Ports[port.PortID]
 		if inService && port == router.Gateway {
 			served.gateways++
@@ -52,7 +52,7 @@ func (m *Manager) routerApplied(p planner, router *model.Router, failed bool) (s
 	}
 	for _, group := range router.Firewalls {
 		report.Firewalls[group.ID] = group.Revision
-		stale = stale || group.Status != earned(group.AdminStateUp, failed)
+		stale = stale || group.Status != statusOf(group.AdminStateUp, failed)
 	}
 	if stale && p.leads(router) {
 		manager.Send(m.env, "router "+router.ID, rpc.UpdateRouterStatus, report)
@@ -74,7 +74,7 @@ func (m *Manager) portApplied(p planner, port *model.Port, failed bool) (served 
 		if inService {
 			served.floatingIPs++
 		}
-		if status := earned(inService, failed); status != floating.Status {
+		if status := statusOf(inService, failed); status != floating.Status {
 			if byRouter[floating.RouterID] == nil {
 				byRouter[floating.RouterID] = map[string]model.Status{}
 			}

@@ -12,12 +12,12 @@ import (
 
 var (
 	snatPortsMetric = prometheus.NewDesc("neutrino_snat_ports",
-		"Source ports that a router has lent to a port of this host.", []string{"port", "router"}, nil)
+		"Source ports that are leased to a port of this host.", []string{"port", "router"}, nil)
 	snatFlowsMetric = prometheus.NewDesc("neutrino_snat_flows",
 		"Established flows that used those source ports, at the last sweep.", []string{"port", "router"}, nil)
 )
 
-type loan struct {
+type leased struct {
 	key      loader.SNATLeaseKey
 	routerID string
 	ports    int
@@ -27,12 +27,12 @@ type loan struct {
 type usage struct {
 	reports manager.Reports
 
-	mu    sync.Mutex
-	loans map[string][]loan // by port
+	mu     sync.Mutex
+	leases map[string][]leased // by port
 }
 
 func newUsage(env manager.Env) *usage {
-	u := &usage{reports: env.Reports, loans: map[string][]loan{}}
+	u := &usage{reports: env.Reports, leases: map[string][]leased{}}
 	env.Metrics.MustRegister(u)
 	return u
 }
@@ -40,7 +40,7 @@ func newUsage(env manager.Env) *usage {
 func (u *usage) portApplied(p planner, portID string) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	delete(u.loans, portID)
+	delete(u.leases, portID)
 	port := p.Ports.Get(nil, portID)
 	if port == nil || port.Host != p.Self {
 		return
@@ -48,7 +48,7 @@ func (u *usage) portApplied(p planner, portID string) {
 	for _, lease := range port.SNAT {
 		if router := p.Routers.Get(nil, lease.RouterID); router != nil {
 			key := loader.SNATLeaseKey{Port: port.Number, Router: router.Number}
-			u.loans[portID] = append(u.loans[portID], loan{key, router.ID, len(lease.Blocks) * model.SNATBlockSize})
+			u.leases[portID] = append(u.leases[portID], leased{key, router.ID, len(lease.Blocks) * model.SNATBlockSize})
 		}
 	}
 }
@@ -64,8 +64,8 @@ func (u *usage) Collect(metrics chan<- prometheus.Metric) {
 	flows := u.reports.SNATFlows()
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	for portID, loans := range u.loans {
-		for _, l := range loans {
+	for portID, leases := range u.leases {
+		for _, l := range leases {
 			metrics <- prometheus.MustNewConstMetric(snatPortsMetric, prometheus.GaugeValue, float64(l.ports), portID, l.routerID)
 			metrics <- prometheus.MustNewConstMetric(snatFlowsMetric, prometheus.GaugeValue, float64(flows[l.key]), portID, l.routerID)
 		}

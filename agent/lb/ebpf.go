@@ -98,7 +98,7 @@ type placedPool struct {
 	members []placedMember
 }
 
-// pool writes the members. What is disabled keeps its tally, which flows may still count against.
+// pool writes the members. What is disabled keeps its flow count, which open flows may still lower.
 func (p planner) pool(pool *model.Pool) placedPool {
 	if _, known := algorithms[pool.Algorithm]; !known {
 		p.Fail(fmt.Errorf("pool %s has the unknown algorithm %q: upgrade this agent", pool.ID, pool.Algorithm))

@@ -10,7 +10,7 @@ import (
 )
 
 // tableSizes are primes that nearly fill 4, 20, 74 and 293 pages. They are few, because
-// a pool that changes size deals all of its slots again.
+// a pool that changes size reassigns all of its slots.
 var tableSizes = [...]int{887, 4463, 16381, 65521}
 
 // slotsPerLightest makes the rounding of a share to whole slots an error of under 2%.

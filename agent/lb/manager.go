@@ -1,7 +1,7 @@
 // Package lb is the load balancer agent. Every host deploys the load balancers that its
-// ports can reach. The first host that one is scheduled to leads it: it probes the
+// ports can reach. The first host that one is scheduled to leads it: it checks the
 // members, relays to those that are not Neutrino's ports, and reports the statuses. The
-// second probes the members that are on the first.
+// second checks the members that are on the first.
 package lb
 
 import (
@@ -20,8 +20,8 @@ import (
 	"neutrino/loader"
 )
 
-// relayPatience is how long a load balancer may stay pending for want of a probe port.
-const relayPatience = 30 * time.Second
+// relayTimeout is how long a load balancer may stay pending without its probe port.
+const relayTimeout = 30 * time.Second
 
 // Manager implements manager.Manager.
 type Manager struct {
@@ -152,7 +152,7 @@ func (m *Manager) lead(balancer *model.LoadBalancer, failure error) {
 	case needs.lacksRelay && waiting:
 		m.awaitingRelay[id] = deadline
 	case needs.lacksRelay:
-		m.awaitingRelay[id] = m.now.Add(relayPatience)
+		m.awaitingRelay[id] = m.now.Add(relayTimeout)
 	default:
 		manager.Send(m.env, statusKey(id), rpc.PoolDeployed, rpc.Deployed{LoadBalancerID: id, Revision: balancer.Revision})
 	}

@@ -52,7 +52,7 @@ func TestActiveWaitsForTheRelay(t *testing.T) {
 	setBalancer(rig, outside, inStatus(model.StatusPendingUpdate))
 	rig.Advance(time.Second)
 	equal(t, "ports asked for", managertest.TakeCalls(rig, rpc.PlugVIPPort), []rpc.ID{{ID: "front"}})
-	rig.Advance(relayPatience + time.Second)
+	rig.Advance(relayTimeout + time.Second)
 	equal(t, "reports without a port", len(managertest.TakeCalls(rig, rpc.PoolDeployed)), 0)
 	equal(t, "report once out of patience", managertest.TakeCalls(rig, rpc.UpdateStatus), vipError)
 	addPort(rig, 15, "front", "10.0.0.15", "h1", asProbe)

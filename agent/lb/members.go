@@ -129,7 +129,7 @@ func (t topology) probePort(host, subnetID string) *model.Port {
 	return nil
 }
 
-// leader is the host that probes most members, relays to those outside, and reports.
+// leader is the host that checks most members, relays to those outside, and reports.
 func leader(balancer *model.LoadBalancer) string {
 	if len(balancer.Hosts) == 0 {
 		return ""

@@ -13,15 +13,15 @@ import (
 	"neutrino/control/model"
 )
 
-// monitors probes the members that this host is the prober of. A verdict goes straight to the
+// monitors runs this host's share of the health checks. A verdict goes straight to the
 // server, and into the replica, so that it takes effect here even while the server is away.
 type monitors struct {
 	env   manager.Env
 	ports *probePorts
 	// wanted is by load balancer.
-	wanted map[string][]probedMember
+	wanted map[string][]checkedMember
 	// running maps the members that the prober was last given to their load balancers, and
-	// namespaces is where they are probed from. changed means that wanted has moved on since.
+	// namespaces is where their checks run. changed means that wanted has changed since.
 	running    map[string]string
 	namespaces map[string]*hostnet.Namespace
 	changed    bool
@@ -34,8 +34,8 @@ type monitors struct {
 
 func newMonitors(env manager.Env, ports *probePorts) *monitors {
 	m := &monitors{
-		env: env, ports: ports, wanted: map[string][]probedMember{},
-		reporting: reporting{unreported: map[string]model.Status{}, doubted: map[string]time.Time{}},
+		env: env, ports: ports, wanted: map[string][]checkedMember{},
+		reporting: reporting{unreported: map[string]model.Status{}, withheld: map[string]time.Time{}},
 		targets:   make(chan []probe.Target, 1), done: make(chan struct{}),
 		healthy: prometheus.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "neutrino_lb_member_healthy", Help: "Whether a member that this host probes passes its health monitor.",
@@ -56,9 +56,9 @@ func (m *monitors) probe() {
 		case verdict := <-prober.Verdicts():
 			m.env.Post(func() { m.takeVerdict(verdict) })
 		case targets, open = <-m.targets:
-			// Closing the channel yields no targets, which stops every probe.
+			// Closing the channel yields no targets, which stops every check.
 			if err := prober.Set(targets); err != nil {
-				m.env.Log.Warn("cannot probe some members", "error", err)
+				m.env.Log.Warn("cannot check some members", "error", err)
 			}
 		}
 	}
@@ -70,8 +70,8 @@ func (m *monitors) close() {
 }
 
 // watch replaces a load balancer's members. It repeats the verdicts that the server does not show, as after a restore.
-func (m *monitors) watch(balancerID string, members []probedMember) {
-	m.changed = m.changed || !slices.EqualFunc(m.wanted[balancerID], members, func(a, b probedMember) bool {
+func (m *monitors) watch(balancerID string, members []checkedMember) {
+	m.changed = m.changed || !slices.EqualFunc(m.wanted[balancerID], members, func(a, b checkedMember) bool {
 		a.Health = b.Health
 		return a == b
 	})
@@ -90,7 +90,7 @@ func (m *monitors) watch(balancerID string, members []probedMember) {
 }
 
 func (m *monitors) tick() {
-	m.endDoubts()
+	m.endWithholding()
 	if len(m.targets) > 0 || !m.changed && maps.Equal(m.namespaces, m.ports.ready) {
 		return
 	}
@@ -103,7 +103,7 @@ func (m *monitors) tick() {
 				continue
 			}
 			targets, m.running[member.MemberID] = append(targets, member.Target), balancerID
-			// The prober speaks only of changes, so where it starts is this host's verdict too.
+			// The prober reports only changes, so its initial health is this host's verdict too.
 			if previous[member.MemberID] == "" && member.Health != "" {
 				m.record(member.MemberID, member.Health)
 			}

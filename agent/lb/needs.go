@@ -16,20 +16,20 @@ import (
 type needs struct {
 	// subnets need a probe port.
 	subnets map[string]bool
-	probed  []probedMember
+	probed  []checkedMember
 	// lacksRelay means that some member cannot be reached until its probe port is up.
 	lacksRelay bool
 	// invalid is why a monitor cannot be run, or a member be reached.
 	invalid error
 }
 
-// probedMember is a target but for its namespace. Its Health is the server's.
-type probedMember struct {
+// checkedMember is a target but for its namespace. Its Health is the server's.
+type checkedMember struct {
 	probe.Target
 	subnetID string
 }
 
-// prober is the host that watches a member. That is the leader, except for the members on the
+// prober is the host that checks a member. That is the leader, except for the members on the
 // leader itself, whose loss it could not report.
 func prober(balancer *model.LoadBalancer, member placedMember) string {
 	if len(balancer.Hosts) > 1 && !member.entry.Relayed && member.port != nil && member.port.Host == leader(balancer) {
@@ -71,7 +71,7 @@ func needsOf(replica *state.Replica, balancer *model.LoadBalancer) needs {
 			if pool.Monitor != nil {
 				address := netip.AddrPortFrom(cmp.Or(member.MonitorAddress, member.Address), cmp.Or(member.MonitorPort, member.Port))
 				target := probe.Target{MemberID: member.ID, Address: address, Health: member.Health, Monitor: *pool.Monitor}
-				found.subnets[member.SubnetID], found.probed = true, append(found.probed, probedMember{target, member.SubnetID})
+				found.subnets[member.SubnetID], found.probed = true, append(found.probed, checkedMember{target, member.SubnetID})
 			}
 		}
 	}

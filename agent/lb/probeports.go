@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	// probePortPatience is the wait before a step that has shown no effect is tried again.
-	probePortPatience = 10 * time.Second
-	plugTimeout       = 30 * time.Second
+	// probePortRetry is the wait before a step that has shown no effect is tried again.
+	probePortRetry = 10 * time.Second
+	plugTimeout    = 30 * time.Second
 )
 
 // probePorts keeps one port of this host, with a namespace behind it, on each subnet that
@@ -126,7 +126,7 @@ func (p *probePorts) tick(now time.Time, complete bool) {
 				p.ready[subnetID] = namespace
 			}
 		} else if !now.Before(p.requested[subnetID]) {
-			p.requested[subnetID] = now.Add(probePortPatience)
+			p.requested[subnetID] = now.Add(probePortRetry)
 			p.request(subnetID)
 		}
 	}
@@ -142,7 +142,7 @@ func (p *probePorts) request(subnetID string) {
 	p.env.Calls.Put("plug "+subnetID, func(ctx context.Context, caller rpc.Caller) error {
 		_, err := rpc.PlugVIPPort.Do(ctx, caller, rpc.ID{ID: subnetID})
 		if _, refused := errors.AsType[*rpc.RefusedError](err); refused {
-			p.env.Log.Warn("the server gave no port to probe members from", "subnet", subnetID, "error", err)
+			p.env.Log.Warn("the server gave no port to check members from", "subnet", subnetID, "error", err)
 			return nil
 		}
 		return err
@@ -185,7 +185,7 @@ func (p *probePorts) release(now time.Time, id string, progress *probePort) {
 
 // start runs step off the loop, and then succeeded, if it is not nil, on it.
 func (p *probePorts) start(now time.Time, id string, progress *probePort, step func(context.Context) error, succeeded func()) {
-	progress.busy, progress.notBefore = true, now.Add(probePortPatience)
+	progress.busy, progress.notBefore = true, now.Add(probePortRetry)
 	p.work.Go(func() {
 		p.turn.Lock()
 		defer p.turn.Unlock()

@@ -10,27 +10,27 @@ import (
 	"neutrino/control/rpc"
 )
 
-// promptness is how soon the server must answer for a failure to be believed. If it takes
-// longer, this host may be the one that was cut off, and the member well.
-const promptness = 2 * time.Second
+// reportTimeout is how soon the server must answer for a failure to be believed. If it takes
+// longer, this host may be the one that was cut off, and the member healthy.
+const reportTimeout = 2 * time.Second
 
-// reporting is the state of the verdicts' way to the server.
+// reporting is the state of the verdicts' delivery to the server.
 type reporting struct {
 	// unreported is the health, by member, that the server has yet to accept.
 	unreported map[string]model.Status
 	// since is when the report that is under way was first made, or zero.
 	since time.Time
-	// doubted has, for failures from before an outage, when the member will have had time to pass again.
-	doubted map[string]time.Time
-	// doubts counts those in a row. Each adds patience, so that a server that is only slow hears in the end.
-	doubts int
+	// withheld has, for failures seen during an outage, when the member will have had time to pass again.
+	withheld map[string]time.Time
+	// delays counts late answers in a row. Each extends the timeout, so that a slow server still gets the report.
+	delays int
 }
 
 // report sends a batch at a time, so that a lost host's members cost the server few transactions.
 func (m *monitors) report() {
 	var updates []rpc.StatusUpdate
 	for id, health := range m.unreported {
-		if _, doubted := m.doubted[id]; doubted && health == model.StatusError {
+		if _, withheld := m.withheld[id]; withheld && health == model.StatusError {
 			continue
 		}
 		if updates = append(updates, rpc.StatusUpdate{ObjectType: rpc.ObjectMember, ObjectID: id, Status: health}); len(updates) == rpc.MaxBatch {
@@ -43,14 +43,14 @@ func (m *monitors) report() {
 	} else if m.since.IsZero() {
 		m.since = time.Now()
 	}
-	deadline := m.since.Add(promptness * time.Duration(1+m.doubts))
+	deadline := m.since.Add(reportTimeout * time.Duration(1+m.delays))
 	m.env.Calls.Put("health", func(ctx context.Context, caller rpc.Caller) error {
 		if slices.ContainsFunc(updates, func(update rpc.StatusUpdate) bool { return update.Status == model.StatusError }) {
-			// The report itself would wait in the connection, and arrive on this host's return.
+			// Test the connection first: the report itself would be buffered, and arrive stale after an outage.
 			if _, err := rpc.GetServicePluginList.Do(ctx, caller, rpc.None{}); err != nil {
 				return err
 			} else if time.Now().After(deadline) {
-				m.env.Post(m.doubt)
+				m.env.Post(m.withhold)
 				return nil
 			}
 		}
@@ -68,28 +68,28 @@ func (m *monitors) reported(updates []rpc.StatusUpdate) {
 			delete(m.unreported, update.ObjectID)
 		}
 	}
-	m.since, m.doubts = time.Time{}, 0
+	m.since, m.delays = time.Time{}, 0
 	m.report()
 }
 
-// doubt holds back the failures that are still unreported. They stay in force on this host.
-func (m *monitors) doubt() {
+// withhold holds back the failures that are still unreported. They stay in force on this host.
+func (m *monitors) withhold() {
 	for _, members := range m.wanted {
 		for _, member := range members {
 			if monitor := member.Monitor; m.unreported[member.MemberID] == model.StatusError {
 				recovery := time.Duration((monitor.MaxRetries+1)*monitor.DelaySeconds+monitor.TimeoutSeconds) * time.Second
-				m.doubted[member.MemberID] = time.Now().Add(recovery + promptness)
+				m.withheld[member.MemberID] = time.Now().Add(recovery + reportTimeout)
 			}
 		}
 	}
 	m.since = time.Time{}
-	m.doubts++
+	m.delays++
 	m.report()
 }
 
-func (m *monitors) endDoubts() {
-	before := len(m.doubted)
-	if maps.DeleteFunc(m.doubted, func(_ string, until time.Time) bool { return time.Now().After(until) }); len(m.doubted) < before {
+func (m *monitors) endWithholding() {
+	before := len(m.withheld)
+	if maps.DeleteFunc(m.withheld, func(_ string, until time.Time) bool { return time.Now().After(until) }); len(m.withheld) < before {
 		m.report()
 	}
 }

@@ -61,8 +61,8 @@ func PublicRoutes(d Daemon) *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", d.Metrics())
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, r *http.Request) {
-		const patience = 10 * time.Second
-		ctx, cancel := context.WithTimeout(r.Context(), patience)
+		const timeout = 10 * time.Second
+		ctx, cancel := context.WithTimeout(r.Context(), timeout)
 		defer cancel()
 		if err := d.Ping(ctx); err != nil {
 			http.Error(w, "the agent's loop does not answer", http.StatusServiceUnavailable)

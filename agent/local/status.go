@@ -61,13 +61,13 @@ type Failure struct {
 
 // Gateways is what a host believes about gateways.
 type Gateways struct {
-	// Standings has this host first, and then the peers that it probes.
+	// Standings has this host first, and then its watched peers.
 	Standings []HostStanding `json:"standings"`
 	// Addresses are those that this host announces, stands by for or sends through.
 	Addresses []AddressStatus `json:"addresses"`
 }
 
-// HostStanding is a host's fitness to announce on a physical network.
+// HostStanding is a host's HA state on a physical network.
 type HostStanding struct {
 	Host            string `json:"host"`
 	PhysicalNetwork string `json:"physical_network"`

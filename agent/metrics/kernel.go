@@ -70,7 +70,7 @@ func (c *fillCollector) Describe(out chan<- *prometheus.Desc) {
 }
 
 func (c *fillCollector) Collect(out chan<- prometheus.Metric) {
-	const patience = 100 * time.Millisecond
+	const timeout = 100 * time.Millisecond
 	var evicting []string
 	for name, capacity := range c.meters.Capacities() {
 		whenFull := "refuses"
@@ -86,7 +86,7 @@ func (c *fillCollector) Collect(out chan<- prometheus.Metric) {
 	}()
 	select {
 	case <-walked:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 	}
 	c.entries.Collect(out)
 	c.mu.Lock()

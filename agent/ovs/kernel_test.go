@@ -33,8 +33,8 @@ func TestKernelDatapath(t *testing.T) {
 
 	host := plug.Host{OVSRunDir: r.RunDir}
 	desired := ovs.Desired{Networks: []ovs.Network{{ID: "red"}, {ID: "vlan", PhysicalNetwork: "phys", VLAN: 100}}}
-	for _, guest := range [][2]string{{"a", "red"}, {"b", "red"}, {"c", "vlan"}} {
-		name, namespace := guest[0], ovstest.Namespace(t)
+	for _, workload := range [][2]string{{"a", "red"}, {"b", "red"}, {"c", "vlan"}} {
+		name, namespace := workload[0], ovstest.Namespace(t)
 		ovstest.Shell(t, namespace, "echo 1 > /proc/sys/net/ipv6/conf/default/disable_ipv6")
 		port := model.Port{ID: name + "1111111-1111-4111-8111-111111111111", MAC: macOf(name)}
 		_, err := host.Plug(t.Context(), port, model.Network{MTU: 9000}, plug.Target{Namespace: namespace.Path()})
@@ -45,7 +45,7 @@ func TestKernelDatapath(t *testing.T) {
 		if device.LegIfindex != 0 || device.Problem != "" {
 			t.Fatalf("the device is %+v", device)
 		}
-		desired.Ports = append(desired.Ports, ovs.Port{ID: port.ID, NetworkID: guest[1], Ifindex: device.Ifindex, MACs: []model.MAC{port.MAC}})
+		desired.Ports = append(desired.Ports, ovs.Port{ID: port.ID, NetworkID: workload[1], Ifindex: device.Ifindex, MACs: []model.MAC{port.MAC}})
 	}
 	r.apply(desired)
 	r.must(hostnet.EnsureVeth(hostnet.Veth{Name: "vnet0", Peer: "vm"}))

@@ -114,14 +114,14 @@ func (a Agent) Unplug(ctx context.Context, portID string) error {
 	if _, err := namesFor(portID); err != nil {
 		return err
 	}
-	const patience = 3 * time.Second
-	ask, cancel := context.WithTimeout(ctx, patience)
+	const timeout = 3 * time.Second
+	ask, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	reply, _ := a.port(ask, portID)
 	if err := a.host(reply).Unplug(ctx, portID); err != nil {
 		return err
 	}
-	ask, cancel = context.WithTimeout(ctx, patience)
+	ask, cancel = context.WithTimeout(ctx, timeout)
 	defer cancel()
 	_ = poll(ask, pollInterval, func() (bool, error) {
 		reply, err := a.port(ask, portID)

@@ -113,12 +113,12 @@ func mustContain(t *testing.T, text string, parts ...string) {
 }
 
 func TestNamespace(t *testing.T) {
-	r, guest := newRig(t), ovstest.Namespace(t)
-	before, target := r.inventory(), plug.Target{Namespace: guest.Path()}
+	r, inside := newRig(t), ovstest.Namespace(t)
+	before, target := r.inventory(), plug.Target{Namespace: inside.Path()}
 	r.plug(port, target, true)
 	r.plug(port, target, false)
 
-	mustContain(t, ovstest.Shell(t, guest, "ip address; ip route; ip -6 route; ethtool -k eth0"),
+	mustContain(t, ovstest.Shell(t, inside, "ip address; ip route; ip -6 route; ethtool -k eth0"),
 		"mtu 1450", "fa:16:3e:00:00:01", "10.0.0.5/24", "fd00::5/64 scope global nodad", "default via 10.0.0.1", "default via fd00::1",
 		"10.9.0.0/16 via 10.0.0.9", "10.8.0.0/16 dev eth0 scope link", "tx-udp_tnl-segmentation: off", "tx-tcp-segmentation: on")
 	device := r.device()
@@ -130,13 +130,13 @@ func TestNamespace(t *testing.T) {
 
 	t.Log("a second port's default route ranks behind the first's")
 	second := model.Port{ID: otherID, MAC: model.MAC{2}, FixedIPs: []model.FixedIP{{SubnetID: "v4", Address: addr("10.0.0.6")}}}
-	r.plug(second, plug.Target{Namespace: guest.Path(), Ifname: "eth1"}, true)
-	mustContain(t, ovstest.Shell(t, guest, "ip route get 192.0.2.1"), "dev eth0")
+	r.plug(second, plug.Target{Namespace: inside.Path(), Ifname: "eth1"}, true)
+	mustContain(t, ovstest.Shell(t, inside, "ip route get 192.0.2.1"), "dev eth0")
 	r.unplug(otherID)
 
 	t.Log("a new device never inherits the old one's flows")
 	ofport := r.Run("ovs-vsctl", "get", "Interface", bridgePort, "ofport")
-	ovstest.Shell(t, guest, "ip link del eth0")
+	ovstest.Shell(t, inside, "ip link del eth0")
 	r.plug(port, target, true)
 	if again := r.Run("ovs-vsctl", "get", "Interface", bridgePort, "ofport"); again == ofport {
 		t.Errorf("port number %s was used again", ofport)
@@ -167,7 +167,7 @@ func TestTaps(t *testing.T) {
 }
 
 func TestFailedPlugLeavesNothing(t *testing.T) {
-	r, guest, crowded := newRig(t), ovstest.Namespace(t), ovstest.Namespace(t)
+	r, inside, crowded := newRig(t), ovstest.Namespace(t), ovstest.Namespace(t)
 	ovstest.Shell(t, crowded, "ip link add eth0 type veth")
 	ovstest.Shell(t, nil, "ip tuntap add used mode tap; ip address add 192.0.2.1/24 dev used")
 	r.plug(model.Port{ID: otherID}, plug.Target{Tap: "taken"}, true)
@@ -189,7 +189,7 @@ func TestFailedPlugLeavesNothing(t *testing.T) {
 		{port, plug.Target{Namespace: "/dev/null"}, "not a network namespace"},
 		{port, plug.Target{Namespace: "/proc/thread-self/ns/net"}, "host's own"},
 		{port, plug.Target{Namespace: crowded.Path()}, "--ifname"},
-		{stray, plug.Target{Namespace: guest.Path()}, "subnet gone"},
+		{stray, plug.Target{Namespace: inside.Path()}, "subnet gone"},
 		{port, plug.Target{Tap: "lo"}, "not a tap"},
 		{port, plug.Target{Tap: "used"}, "address of the host"},
 		{port, plug.Target{Tap: "taken"}, "already in a bridge"},

@@ -47,7 +47,7 @@ func (h *Heartbeat) Run(ctx context.Context, caller rpc.Caller, interval time.Du
 		wait := interval
 		if err != nil {
 			wait, retry = min(wait, retry), min(2*retry, lastRetry)
-			// Once registered, the fetcher speaks of an absent server. The first failure is usually the bus still connecting.
+			// Once registered, the fetcher logs an absent server. The first failure is usually the bus still connecting.
 			if first && retry == lastRetry && ctx.Err() == nil {
 				failures.Note(err)
 			}

@@ -27,7 +27,7 @@ type Replica struct {
 
 	// Devices are by port id.
 	Devices Collection[Device]
-	// Health is this host's own verdict on the members that it probes, by member id.
+	// Health is this host's own verdict on the members that it checks, by member id.
 	// It outranks the server's copy.
 	Health Collection[model.Status]
 	// Plugs are by port id, and include the devices that cannot be used.

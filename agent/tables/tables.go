@@ -19,7 +19,7 @@ var Configuration []string
 // everything. Deletes go in reverse.
 var (
 	Settings = declare(apply.Map[uint32, loader.Settings]{Name: "settings"})
-	// Tallies needs an entry for each port of this host, network, listener, pool and member.
+	// Tallies (flow counts, rate limits) needs an entry for each port of this host, network, listener, pool and member.
 	Tallies = declare(apply.Map[uint32, loader.Present]{
 		Name:  "tallies",
 		Under: func(number uint32, _ loader.Present) parent { return object(number) },

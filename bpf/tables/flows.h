@@ -112,7 +112,7 @@ struct allowance {
 };
 
 /* Counts that all CPUs share. They change with connections, never with each packet. */
-struct tally {
+struct counts {
 	__u32 kept;   /* port, listener: its entries in flows. Member: choices of it there. */
 	__u32 cursor; /* pool: round robin's place. Member: the same among those of its port. */
 	struct allowance errors; /* port, network: ICMP errors */
@@ -120,9 +120,9 @@ struct tally {
 };
 
 /* By the object's number. The agent adds and removes the entries. */
-TABLE(tallies, HASH, __u32, struct tally, 262144, GROWING);
+TABLE(tallies, HASH, __u32, struct counts, 262144, GROWING);
 
-INLINE struct tally *find_tally(__u32 number)
+INLINE struct counts *find_counts(__u32 number)
 {
 	return bpf_map_lookup_elem(&tallies, &number);
 }

@@ -17,8 +17,8 @@ import (
 func newDoctorCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "doctor",
-		Short: "Check that this host can run the agent, and say what to mend",
-		Long: "Check that this host can run the agent, and say what to mend. It changes nothing.\n\n" +
+		Short: "Check that this host can run the agent, and say what to fix",
+		Long: "Check that this host can run the agent, and say what to fix. It changes nothing.\n\n" +
 			"It takes all of the agent's flags and its configuration file, and works whether or not\n" +
 			"the agent runs. The exit status is 1 if a check fails; a warning leaves it 0.",
 		Args: cobra.NoArgs,

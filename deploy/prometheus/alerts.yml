@@ -64,7 +64,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Some ports have no source ports for SNAT."
-          description: "Their router has lent all its blocks. Spread them over more routers, or give them floating IPs."
+          description: "Their router has leased all its blocks. Spread them over more routers, or give them floating IPs."
 
   - name: neutrino-hosts
     rules:
@@ -129,7 +129,7 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} cannot copy member choices from another host."
+          summary: "{{ $labels.instance }} cannot copy connection entries from another host."
           description: "A takeover would move some connections to other members. Check that hosts reach each other over TCP."
 
   - name: neutrino-traffic

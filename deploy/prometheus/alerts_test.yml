@@ -96,7 +96,7 @@ tests:
           - exp_labels: { severity: warning }
             exp_annotations:
               summary: "Some ports have no source ports for SNAT."
-              description: "Their router has lent all its blocks. Spread them over more routers, or give them floating IPs."
+              description: "Their router has leased all its blocks. Spread them over more routers, or give them floating IPs."
       - eval_time: 25m
         alertname: NeutrinoAgentDown
         exp_alerts:
@@ -158,7 +158,7 @@ tests:
         exp_alerts:
           - exp_labels: { instance: h1, severity: warning }
             exp_annotations:
-              summary: "h1 cannot copy member choices from another host."
+              summary: "h1 cannot copy connection entries from another host."
               description: "A takeover would move some connections to other members. Check that hosts reach each other over TCP."
       - eval_time: 25m
         alertname: NeutrinoMapFilling

@@ -35,7 +35,7 @@ const (
 // Dataplane is the programs, as loader.Dataplane has them.
 type Dataplane interface {
 	Connections(visit func(loader.Connection)) error
-	CopyConnections(choices []loader.Connection) error
+	CopyConnections(entries []loader.Connection) error
 }
 
 // Config is all that a Copier touches.
@@ -77,19 +77,19 @@ func (c *Copier) Run(ctx context.Context) {
 				delete(sources, host)
 			}
 		}
-		for host, fronts := range wanted {
+		for host, frontends := range wanted {
 			if sources[host] == nil {
 				own, stop := context.WithCancel(ctx)
-				started := &source{Copier: c, host: host, stop: stop, orders: make(chan election.Subscription, 1)}
+				started := &source{Copier: c, host: host, stop: stop, updates: make(chan election.Subscription, 1)}
 				sources[host] = started
 				workers.Go(func() { started.run(own) })
 			}
 			select {
-			case <-sources[host].orders:
+			case <-sources[host].updates:
 			default:
 			}
-			sources[host].orders <- fronts
-			if len(fronts.Taken) > 0 {
+			sources[host].updates <- frontends
+			if len(frontends.Taken) > 0 {
 				pause = handoverInterval
 			}
 		}
@@ -97,33 +97,33 @@ func (c *Copier) Run(ctx context.Context) {
 	}
 }
 
-// source is one host that choices are copied from.
+// source is one host that entries are copied from.
 type source struct {
 	*Copier
-	host   uint16
-	stop   context.CancelFunc
-	orders chan election.Subscription
+	host    uint16
+	stop    context.CancelFunc
+	updates chan election.Subscription
 
 	conn    net.Conn
 	encoder *gob.Encoder
 	decoder *gob.Decoder
-	// following are the fronts of the connection's last request, of which only changes come.
+	// following are the frontends of the last request, for which the source now sends only changes.
 	following map[loader.IP]bool
 }
 
 func (s *source) run(ctx context.Context) {
 	defer s.hangUp()
 	for failed := 0; ; {
-		var order election.Subscription
+		var wanted election.Subscription
 		select {
 		case <-ctx.Done():
 			return
-		case order = <-s.orders:
+		case wanted = <-s.updates:
 		}
 		host, asked := s.Fabric().Hosts[s.host], time.Now()
-		err := s.copy(ctx, host, order)
+		err := s.copy(ctx, host, wanted)
 		if err == nil {
-			if failed = 0; len(order.Taken) > 0 {
+			if failed = 0; len(wanted.Taken) > 0 {
 				s.Election.Release(s.host, asked)
 				s.Released()
 			}
@@ -134,9 +134,9 @@ func (s *source) run(ctx context.Context) {
 			return
 		}
 		s.Failures.Add(1)
-		// The first few are usually a peer's restart or death, which the probes have yet to show.
+		// The first few are usually a peer's restart or death, which liveness probes have yet to show.
 		if failed++; failed == 5 {
-			s.Log.Warn("cannot copy member choices, so a takeover would break connections: let the hosts reach each other's TCP port",
+			s.Log.Warn("cannot copy connection entries, so a takeover would break connections: let the hosts reach each other's TCP port",
 				"peer", host.Name, "port", loader.ProbePort, "error", err)
 		}
 	}
@@ -149,33 +149,33 @@ func (s *source) hangUp() {
 	s.conn, s.following = nil, nil
 }
 
-func (s *source) copy(ctx context.Context, host model.Host, order election.Subscription) error {
-	fronts := slices.Concat(order.Standby, order.Taken)
-	reply, err := s.ask(ctx, host, request{Nonce: rand.Text(), Fronts: fronts, Fresh: len(order.Taken) > 0})
+func (s *source) copy(ctx context.Context, host model.Host, wanted election.Subscription) error {
+	frontends := slices.Concat(wanted.Standby, wanted.Taken)
+	reply, err := s.ask(ctx, host, request{Nonce: rand.Text(), Fronts: frontends, Fresh: len(wanted.Taken) > 0})
 	if err != nil {
 		return err
 	}
-	now, choices := loader.Now(), map[loader.FlowKey]loader.Connection{}
-	// A front's first answer is complete, so whatever else this host has kept for it is over.
-	first := setOf(order.Standby)
-	maps.DeleteFunc(first, func(front loader.IP, _ bool) bool { return s.following[front] })
+	now, entries := loader.Now(), map[loader.FlowKey]loader.Connection{}
+	// A frontend's first reply is complete, so any other entry that this host has for it has ended.
+	first := setOf(wanted.Standby)
+	maps.DeleteFunc(first, func(frontend loader.IP, _ bool) bool { return s.following[frontend] })
 	if len(first) > 0 {
 		kept, err := s.sharer.read(time.Now())
 		if err != nil {
 			return err
 		}
-		for front := range first {
-			for _, choice := range kept[front] {
-				choices[choice.Key] = loader.Connection{Key: choice.Key}
+		for frontend := range first {
+			for _, entry := range kept[frontend] {
+				entries[entry.Key] = loader.Connection{Key: entry.Key}
 			}
 		}
 	}
 	for _, change := range reply.Changes {
-		choices[change.key()] = loader.Connection{Key: change.key(), Member: change.Member, LastSeen: now - change.Idle}
+		entries[change.key()] = loader.Connection{Key: change.key(), Member: change.Member, LastSeen: now - change.Idle}
 	}
-	s.following = setOf(fronts)
+	s.following = setOf(frontends)
 	s.Copied.Add(uint64(len(reply.Changes)))
-	return s.Dataplane.CopyConnections(slices.Collect(maps.Values(choices)))
+	return s.Dataplane.CopyConnections(slices.Collect(maps.Values(entries)))
 }
 
 func (s *source) ask(ctx context.Context, host model.Host, question request) (answer reply, err error) {
@@ -202,10 +202,10 @@ func (s *source) ask(ctx context.Context, host model.Host, question request) (an
 	return answer, nil
 }
 
-func setOf(fronts []loader.IP) map[loader.IP]bool {
-	set := make(map[loader.IP]bool, len(fronts))
-	for _, front := range fronts {
-		set[front] = true
+func setOf(frontends []loader.IP) map[loader.IP]bool {
+	set := make(map[loader.IP]bool, len(frontends))
+	for _, frontend := range frontends {
+		set[frontend] = true
 	}
 	return set
 }

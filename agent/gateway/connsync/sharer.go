@@ -18,7 +18,7 @@ import (
 	"neutrino/loader"
 )
 
-// request asks for the choices behind some front addresses. Hosts of different versions exchange it.
+// request asks for some frontends' entries. Hosts of different versions exchange it, so no field may be renamed.
 type request struct {
 	Nonce  string
 	Proof  []byte
@@ -62,7 +62,7 @@ func proof(sharing model.Host, role, nonce string) []byte {
 	return mac.Sum(nil)
 }
 
-// sharer tells the other hosts' agents this host's member choices.
+// sharer tells the other hosts' agents this host's connection entries.
 type sharer struct {
 	Config
 
@@ -71,7 +71,7 @@ type sharer struct {
 	readAt  time.Time
 }
 
-// read returns the choices by front address, as they were at some moment since then. Callers share the map.
+// read returns the entries by frontend, as they were at some moment after since. Callers share the map.
 func (s *sharer) read(since time.Time) (map[loader.IP][]loader.Connection, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -79,8 +79,8 @@ func (s *sharer) read(since time.Time) (map[loader.IP][]loader.Connection, error
 		return s.reading, nil
 	}
 	began, reading := time.Now(), map[loader.IP][]loader.Connection{}
-	err := s.Dataplane.Connections(func(choice loader.Connection) {
-		reading[choice.Key.Tuple.Local] = append(reading[choice.Key.Tuple.Local], choice)
+	err := s.Dataplane.Connections(func(entry loader.Connection) {
+		reading[entry.Key.Tuple.Local] = append(reading[entry.Key.Tuple.Local], entry)
 	})
 	if err == nil {
 		s.reading, s.readAt = reading, began
@@ -94,7 +94,7 @@ func (s *sharer) run(ctx context.Context) {
 		if fabric := s.Fabric(); len(fabric.Uplinks) > 0 {
 			if err := s.listen(ctx, fabric.Self.TunnelIP); ctx.Err() == nil && !warned {
 				warned = true
-				s.Log.Warn("cannot share member choices with standby hosts: free the port", "error", err)
+				s.Log.Warn("cannot share connection entries with standby hosts: free the port", "error", err)
 			}
 		}
 		worker.Sleep(ctx, copyInterval, nil)
@@ -120,7 +120,7 @@ func (s *sharer) listen(ctx context.Context, address netip.Addr) error {
 			defer conn.Close()
 			defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 			if s.isPeer(conn.RemoteAddr()) {
-				s.Log.Debug("a standby has stopped copying member choices", "peer", conn.RemoteAddr(), "error", s.serve(conn))
+				s.Log.Debug("a standby has stopped copying connection entries", "peer", conn.RemoteAddr(), "error", s.serve(conn))
 			}
 		})
 	}
@@ -138,7 +138,7 @@ func (s *sharer) isPeer(remote net.Addr) bool {
 
 func (s *sharer) serve(conn net.Conn) error {
 	encoder, decoder := gob.NewEncoder(conn), gob.NewDecoder(conn)
-	var told map[loader.FlowKey]loader.Connection
+	var sent map[loader.FlowKey]loader.Connection
 	for {
 		var asked request
 		if err := errors.Join(conn.SetDeadline(time.Now().Add(2*copyTimeout)), decoder.Decode(&asked)); err != nil {
@@ -155,35 +155,35 @@ func (s *sharer) serve(conn net.Conn) error {
 			return err
 		}
 		answer := reply{Proof: proof(self, "answer", asked.Nonce)}
-		answer.Changes, told = differences(told, reading, setOf(asked.Fronts), loader.Now())
+		answer.Changes, sent = differences(sent, reading, setOf(asked.Fronts), loader.Now())
 		if err := encoder.Encode(answer); err != nil {
 			return err
 		}
 	}
 }
 
-// differences returns what a standby that knows told must hear, and what it then knows.
-func differences(told map[loader.FlowKey]loader.Connection, reading map[loader.IP][]loader.Connection, fronts map[loader.IP]bool, now uint32) (
+// differences returns the changes for a standby that has been sent these entries, and what it then has.
+func differences(sent map[loader.FlowKey]loader.Connection, reading map[loader.IP][]loader.Connection, frontends map[loader.IP]bool, now uint32) (
 	changes []change, known map[loader.FlowKey]loader.Connection,
 ) {
-	// A copy ages like any choice, so one in use is sent again well within its timeout.
+	// A copy ages like any entry, so one in use is sent again well within its timeout.
 	const datagramRefresh, streamRefresh = 5, 60
-	known = make(map[loader.FlowKey]loader.Connection, len(told))
-	for front := range fronts {
-		for _, choice := range reading[front] {
+	known = make(map[loader.FlowKey]loader.Connection, len(sent))
+	for frontend := range frontends {
+		for _, entry := range reading[frontend] {
 			refresh := uint32(datagramRefresh)
-			if choice.Key.Protocol == unix.IPPROTO_TCP {
+			if entry.Key.Protocol == unix.IPPROTO_TCP {
 				refresh = streamRefresh
 			}
-			if before := told[choice.Key]; before.Member == choice.Member && choice.LastSeen-before.LastSeen < refresh {
-				known[choice.Key] = before
+			if before := sent[entry.Key]; before.Member == entry.Member && entry.LastSeen-before.LastSeen < refresh {
+				known[entry.Key] = before
 				continue
 			}
-			known[choice.Key], changes = choice, append(changes, changeOf(choice.Key, choice.Member, now-choice.LastSeen))
+			known[entry.Key], changes = entry, append(changes, changeOf(entry.Key, entry.Member, now-entry.LastSeen))
 		}
 	}
-	for key := range told {
-		if _, open := known[key]; !open && fronts[key.Tuple.Local] {
+	for key := range sent {
+		if _, open := known[key]; !open && frontends[key.Tuple.Local] {
 			changes = append(changes, changeOf(key, 0, 0))
 		}
 	}

@@ -15,8 +15,8 @@ import (
 const (
 	// linger is how long a host goes on forwarding for a router that it has given up, while the switches learn.
 	linger = 3 * time.Second
-	// handoverPatience bounds the wait for the last connection entries of a host that stands down.
-	handoverPatience = time.Second
+	// handoverTimeout bounds the wait for the last connection entries of a host that stands down.
+	handoverTimeout = time.Second
 	// programmingTime is how long a host's agent must have outlived its election to count as having acted on it.
 	programmingTime = 300 * time.Millisecond
 )
@@ -52,7 +52,7 @@ type Peer struct {
 	Link Link
 }
 
-// PeerState is what this host makes of a peer.
+// PeerState is a peer's HA state, as this host sees it.
 type PeerState struct {
 	State loader.HAState
 	// Stopped is when the peer's agent went away, or zero while it runs.

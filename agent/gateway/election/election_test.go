@@ -80,13 +80,13 @@ func TestAHostWithoutItsAgentKeepsWhatItHasAndGainsNothing(t *testing.T) {
 	}
 }
 
-func TestAPlannedMoveWaitsForTheChoicesAndLingers(t *testing.T) {
+func TestAPlannedMoveWaitsForTheEntriesAndLingers(t *testing.T) {
 	taker, giver, now := watched(), watched(), time.Now()
 	taken, given := groupOn(1, loader.AddressVIP), groupOn(2, loader.AddressVIP)
 	show(taker, taken, now, PeerState{State: loader.StateWaiting}, fit, fit)
 	show(giver, given, now, PeerState{State: loader.StateWaiting}, fit, fit)
 	if got := show(taker, taken, now, fit, fit, fit); got.Announce || len(taker.Subscriptions(now)[2].Taken) != 1 {
-		t.Errorf("before it has the choices, the taker has %+v and asks for %v", got, taker.Subscriptions(now))
+		t.Errorf("before it has the entries, the taker has %+v and asks for %v", got, taker.Subscriptions(now))
 	}
 	taker.Release(2, now)
 	if moved := taker.Review(nil, now, false); len(moved) != 1 || !moved[0].Announce {

@@ -55,7 +55,7 @@ func (e *Election) Replacements() map[Peer][]loader.AddressKey {
 			continue
 		}
 		for i, host := range append([]uint16{r.Previous}, r.Hosts...) {
-			// The first choice displaces only the host that stood in for it.
+			// The preferred host displaces only the one that stood in for it.
 			if i > 0 && (r.Home == r.Self || r.Hosts[0] == r.Self || host == r.Previous) {
 				continue
 			}
@@ -86,7 +86,7 @@ func (e *Election) Subscriptions(now time.Time) map[uint16]Subscription {
 			wanted := found[r.Active]
 			wanted.Standby = append(wanted.Standby, r.Key.Ip)
 			found[r.Active] = wanted
-		} else if r.Active == r.Self && r.Previous != 0 && now.Sub(r.since) < 2*handoverPatience && e.canShare(r, r.Previous) {
+		} else if r.Active == r.Self && r.Previous != 0 && now.Sub(r.since) < 2*handoverTimeout && e.canShare(r, r.Previous) {
 			wanted := found[r.Previous]
 			wanted.Taken = append(wanted.Taken, r.Key.Ip)
 			found[r.Previous] = wanted

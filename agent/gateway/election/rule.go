@@ -44,7 +44,7 @@ func (e *Election) decide(r *Result, now time.Time) bool {
 	case winner != 0 && winner != r.Active:
 		r.Previous, r.Active, r.since, r.waitUntil = r.Active, winner, now, time.Time{}
 		if watched && winner == r.Self && r.Kind == loader.AddressVIP && e.canShare(r, r.Previous) {
-			r.waitUntil = now.Add(handoverPatience)
+			r.waitUntil = now.Add(handoverTimeout)
 		}
 		e.revision++
 	}

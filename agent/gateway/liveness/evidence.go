@@ -12,7 +12,7 @@ import (
 type pathCount struct {
 	// hosts are up to two that answer.
 	hosts [2]uint16
-	// silent and open count the sessions that are, and that answer or still may.
+	// silent and open count the sessions that are down, and those that answer or still may.
 	silent, open [2]int
 }
 
@@ -90,8 +90,7 @@ func latest(sessions []*session) (hello loader.Hello, heard bool) {
 	return hello, heard
 }
 
-// peerState returns what to make of a peer. One whose agent runs is taken at its word, and
-// any other cannot notice its own trouble.
+// peerState returns a peer's HA state. Its hello is trusted while its agent runs; otherwise it cannot notice its own faults.
 func peerState(sessions []*session, before election.PeerState, own loader.HAState, now time.Time) election.PeerState {
 	hello, heard := latest(sessions)
 	someSilent := slices.ContainsFunc(sessions, (*session).silent)

@@ -16,7 +16,7 @@ import (
 	"neutrino/loader"
 )
 
-// idleInterval keeps this host's hello fresh, well within its peers' patience.
+// idleInterval keeps this host's hello fresh, well within loader.AgentTimeoutMillis.
 const idleInterval = 2 * urgentInterval
 
 // Sender is the host's devices, as hostnet.Sender has them.

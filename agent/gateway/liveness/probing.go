@@ -10,7 +10,7 @@ import (
 	"neutrino/loader"
 )
 
-// witnesses is how many hosts are probed only to tell a peer's lost underlay from this host's.
+// witnesses is how many more hosts are watched, to tell whether a peer or this host has lost the underlay.
 const witnesses = 2
 
 // addWitnesses adds the hosts whose numbers follow this one's, unless enough are watched closely anyway.

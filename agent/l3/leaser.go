@@ -11,27 +11,27 @@ import (
 	"neutrino/control/rpc"
 )
 
-// lendPatience is how long an equal request is not repeated, as when the router has nothing to spare.
-const lendPatience = 2 * time.Second
+// leaseInterval is the pause before a request is repeated, as when the router has no free block.
+const leaseInterval = 2 * time.Second
 
-// lender asks for more SNAT blocks on behalf of this host's ports.
-type lender struct {
+// leaser asks for more SNAT blocks on behalf of this host's ports.
+type leaser struct {
 	env   manager.Env
 	asked map[rpc.SNATRequest]time.Time
 	now   time.Time
 }
 
-func newLender(env manager.Env) *lender {
-	return &lender{env: env, asked: map[rpc.SNATRequest]time.Time{}}
+func newLeaser(env manager.Env) *leaser {
+	return &leaser{env: env, asked: map[rpc.SNATRequest]time.Time{}}
 }
 
-func (l *lender) tick(now time.Time) {
+func (l *leaser) tick(now time.Time) {
 	l.now = now
-	maps.DeleteFunc(l.asked, func(_ rpc.SNATRequest, at time.Time) bool { return now.Sub(at) >= lendPatience })
+	maps.DeleteFunc(l.asked, func(_ rpc.SNATRequest, at time.Time) bool { return now.Sub(at) >= leaseInterval })
 }
 
 // runningLow doubles the port's blocks.
-func (l *lender) runningLow(ifindex uint32, routerNumber model.Number) {
+func (l *leaser) runningLow(ifindex uint32, routerNumber model.Number) {
 	port := l.env.Replica.Ports.Get(nil, cmp.Or(l.env.Replica.DevicePorts.Get(nil, fmt.Sprint(ifindex))...))
 	if port == nil {
 		return
@@ -45,8 +45,8 @@ func (l *lender) runningLow(ifindex uint32, routerNumber model.Number) {
 	manager.Send(l.env, "snat "+port.ID+" "+routerID, rpc.LendSNATBlocks, request)
 }
 
-// leaseOf also finds a router that has lent the port nothing yet.
-func (l *lender) leaseOf(port *model.Port, routerNumber model.Number) (routerID string, held int) {
+// leaseOf also finds a router that has leased the port nothing yet.
+func (l *leaser) leaseOf(port *model.Port, routerNumber model.Number) (routerID string, held int) {
 	replica := l.env.Replica
 	isRouter := func(id string) bool {
 		router := replica.Routers.Get(nil, id)

@@ -29,8 +29,8 @@ func (p planner) routerMACs(network *model.Network) dhcp.Routers {
 	return macs
 }
 
-// guest is a workload that is up on this host.
-type guest struct {
+// workload is a workload that is up on this host.
+type workload struct {
 	ifindex int
 	port    *model.Port
 	network *model.Network
@@ -45,27 +45,27 @@ type guest struct {
 // arrivalAnnouncements is several, since any one can be lost.
 const arrivalAnnouncements = 3
 
-// guests tells workloads their configuration.
-type guests struct {
+// workloads tells workloads their configuration.
+type workloads struct {
 	env       manager.Env
 	sender    Sender
-	byPort    map[string]*guest
-	byDevice  map[int]*guest
+	byPort    map[string]*workload
+	byDevice  map[int]*workload
 	nextRound time.Time
 }
 
-func newGuests(env manager.Env, sender Sender) guests {
-	return guests{env: env, sender: sender, byPort: map[string]*guest{}, byDevice: map[int]*guest{}}
+func newWorkloads(env manager.Env, sender Sender) workloads {
+	return workloads{env: env, sender: sender, byPort: map[string]*workload{}, byDevice: map[int]*workload{}}
 }
 
 // review follows a port's plan, which reads all that its answers depend on.
-func (g *guests) review(id string) {
-	old := g.byPort[id]
-	delete(g.byPort, id)
-	if old != nil && g.byDevice[old.ifindex] == old {
-		delete(g.byDevice, old.ifindex)
+func (w *workloads) review(id string) {
+	old := w.byPort[id]
+	delete(w.byPort, id)
+	if old != nil && w.byDevice[old.ifindex] == old {
+		delete(w.byDevice, old.ifindex)
 	}
-	p := planner{plan.Draft{Replica: g.env.Replica}}
+	p := planner{plan.Draft{Replica: w.env.Replica}}
 	port := p.Ports.Get(nil, id)
 	if port == nil || port.Host != p.Self {
 		return
@@ -75,25 +75,25 @@ func (g *guests) review(id string) {
 		return
 	}
 	network := p.Networks.Get(nil, port.NetworkID)
-	now := &guest{ifindex: int(place.Ifindex), port: port, network: network, routers: p.routerMACs(network)}
+	now := &workload{ifindex: int(place.Ifindex), port: port, network: network, routers: p.routerMACs(network)}
 	now.advertisements = dhcp.Advertisements(*port, *network, now.routers)
 	if old != nil && old.ifindex == now.ifindex && slices.EqualFunc(old.advertisements, now.advertisements, bytes.Equal) {
 		now.nextAdvertisement = old.nextAdvertisement
 	} else {
-		g.nextRound = time.Time{}
+		w.nextRound = time.Time{}
 	}
 	if old != nil && old.ifindex == now.ifindex {
 		now.announcements = old.announcements
 	} else if network.Type.IsPhysical() {
 		now.announcements = arrivalAnnouncements
 	}
-	g.byPort[id], g.byDevice[now.ifindex] = now, now
+	w.byPort[id], w.byDevice[now.ifindex] = now, now
 }
 
-// announce shows the physical switches where a MAC is now, which a guest that has been moved
+// announce shows the physical switches where a MAC is now, which a workload that has been moved
 // here may not do for a long time. Without an IPv4 address the frame claims none.
-func (g *guests) announce(arrival *guest) {
-	replica := g.env.Replica
+func (w *workloads) announce(arrival *workload) {
+	replica := w.env.Replica
 	link, linked := replica.Wiring.Get(nil, replica.Self).Physical[arrival.network.PhysicalNetwork]
 	if !linked {
 		return
@@ -102,42 +102,42 @@ func (g *guests) announce(arrival *guest) {
 	if i := slices.IndexFunc(arrival.port.FixedIPs, func(fixed model.FixedIP) bool { return fixed.Address.Is4() }); i >= 0 {
 		address = arrival.port.FixedIPs[i].Address
 	}
-	if err := g.sender.Send(int(link.Ifindex), hostnet.GratuitousARP(arrival.port.MAC, address, arrival.network.VLAN), 0); err != nil {
-		g.env.Log.Debug("cannot announce a port", "port", arrival.port.ID, "error", err)
+	if err := w.sender.Send(int(link.Ifindex), hostnet.GratuitousARP(arrival.port.MAC, address, arrival.network.VLAN), 0); err != nil {
+		w.env.Log.Debug("cannot announce a port", "port", arrival.port.ID, "error", err)
 	}
 }
 
-func (g *guests) send(to *guest, frames [][]byte) {
+func (w *workloads) send(to *workload, frames [][]byte) {
 	for _, frame := range frames {
-		// A guest that is not running refuses frames, and asks again once it is.
-		if err := g.sender.Send(to.ifindex, frame, loader.MarkAllowed); err != nil {
-			g.env.Log.Debug("cannot send a guest its configuration", "port", to.port.ID, "error", err)
+		// A workload that is not running refuses frames, and asks again once it is.
+		if err := w.sender.Send(to.ifindex, frame, loader.MarkAllowed); err != nil {
+			w.env.Log.Debug("cannot send a workload its configuration", "port", to.port.ID, "error", err)
 		}
 	}
 }
 
 // Punt implements manager.Manager.
 func (m *Manager) Punt(punt loader.Punt) {
-	if asker := m.guests.byDevice[punt.Ifindex]; asker != nil && punt.Kind == loader.PuntConfiguration {
-		m.guests.send(asker, dhcp.Reply(punt.Frame, *asker.port, *asker.network, asker.routers))
+	if asker := m.workloads.byDevice[punt.Ifindex]; asker != nil && punt.Kind == loader.PuntConfiguration {
+		m.workloads.send(asker, dhcp.Reply(punt.Frame, *asker.port, *asker.network, asker.routers))
 	}
 }
 
 // Tick implements manager.Manager.
 func (m *Manager) Tick(now time.Time) {
-	g := &m.guests
-	if now.Before(g.nextRound) {
+	w := &m.workloads
+	if now.Before(w.nextRound) {
 		return
 	}
-	g.nextRound = now.Add(time.Second)
-	for _, listener := range g.byPort {
+	w.nextRound = now.Add(time.Second)
+	for _, listener := range w.byPort {
 		if !now.Before(listener.nextAdvertisement) {
 			listener.nextAdvertisement = now.Add(dhcp.AdvertiseInterval)
-			g.send(listener, listener.advertisements)
+			w.send(listener, listener.advertisements)
 		}
 		if listener.announcements > 0 {
 			listener.announcements--
-			g.announce(listener)
+			w.announce(listener)
 		}
 	}
 }
