@@ -36,24 +36,21 @@ func (h *Handler) addCollection(resource engine.Collection) {
 	add("DELETE", "/{id}/tags/{tag}", http.StatusNoContent, c.removeTag)
 }
 
-func (c collection) unwrap(tx *engine.Tx) (engine.Input, error) {
+// write passes the one object in the body to CreateObject or UpdateObject.
+func (c collection) write(tx *engine.Tx, save func(*engine.Tx, engine.Input) (engine.Object, error)) (any, error) {
 	given, ok := tx.Body[c.spec.Singular].(map[string]any)
 	if !ok || len(tx.Body) != 1 {
 		return nil, engine.BadRequest(`The body must be {"%s": {...}}.`, c.spec.Singular)
 	}
-	return given, nil
+	object, err := save(tx, given)
+	return engine.Object{c.spec.Singular: object}, err
 }
 
 func (c collection) create(tx *engine.Tx) (any, error) {
 	if list, ok := tx.Body[c.spec.Plural].([]any); ok && len(tx.Body) == 1 && c.spec.Dialect == engine.Neutron {
 		return c.createBulk(tx, list)
 	}
-	given, err := c.unwrap(tx)
-	if err != nil {
-		return nil, err
-	}
-	object, err := c.CreateObject(tx, given)
-	return engine.Object{c.spec.Singular: object}, err
+	return c.write(tx, c.CreateObject)
 }
 
 func (c collection) createBulk(tx *engine.Tx, list []any) (any, error) {
@@ -84,12 +81,7 @@ func (c collection) show(tx *engine.Tx) (any, error) {
 }
 
 func (c collection) update(tx *engine.Tx) (any, error) {
-	given, err := c.unwrap(tx)
-	if err != nil {
-		return nil, err
-	}
-	object, err := c.UpdateObject(tx, given)
-	return engine.Object{c.spec.Singular: object}, err
+	return c.write(tx, c.UpdateObject)
 }
 
 func (c collection) delete(tx *engine.Tx) (any, error) {

@@ -1,8 +1,8 @@
 package core
 
 import (
+	"fmt"
 	"net/netip"
-	"strconv"
 
 	"neutrino/control/engine"
 )
@@ -57,7 +57,7 @@ func createListener(tx *Tx, l *Listener, _ Input) error {
 	if err := l.check(tx); err != nil {
 		return err
 	}
-	l.Socket = b.ID + "/" + strconv.Itoa(int(ipProtocol(l.Protocol))) + "/" + strconv.Itoa(int(l.Port))
+	l.Socket = fmt.Sprintf("%s/%d/%d", b.ID, ipProtocol(l.Protocol), l.Port)
 	if other, err := Listeners.First(tx, "socket", l.Socket); err != nil || other == nil {
 		return err
 	}

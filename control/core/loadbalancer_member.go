@@ -67,8 +67,8 @@ var memberRules = engine.Rules[Member]{
 
 func indexMember(_ *Tx, _, m *Member) error {
 	m.Groups = []string{membersAt(m.PoolID, m.Address), membersOn(m.BalancerID, m.ViaNetworkID)}
-	for _, address := range m.addresses() {
-		if m.Foreign {
+	if m.Foreign {
+		for _, address := range m.addresses() {
 			m.Groups = append(m.Groups, foreignMembersAt(m.ViaNetworkID, address))
 		}
 	}

@@ -106,10 +106,8 @@ func setAdminState(tx *Tx, agents []*Agent, up bool) error {
 		if agent.AdminStateUp == up {
 			continue
 		}
-		if agent.AdminStateUp = up; !up {
-			agent.DisabledAt = tx.Now
-		}
-		if err := Agents.Save(tx, agent); err != nil {
+		agent.AdminStateUp = up
+		if _, err := Agents.UpdateFrom(tx, agent.ID, Input{"admin_state_up": up}); err != nil {
 			return err
 		}
 	}

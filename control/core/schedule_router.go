@@ -41,11 +41,11 @@ func scheduleRouter(tx *Tx, before, r *Router) error {
 func tellGatewayHosts(tx *Tx, before, after *Router) error {
 	id, old, next := cmp.Or(before, after).ID, cmp.Or(before, &Router{}).GatewayHosts, cmp.Or(after, &Router{}).GatewayHosts
 	for _, host := range eitherNotBoth(old, next) {
+		verb := rpc.RouterRemovedFromAgent
 		if slices.Contains(next, host) {
-			tx.Log(rpc.HostScope(host), rpc.RouterAddedToAgent, id)
-		} else {
-			tx.Log(rpc.HostScope(host), rpc.RouterRemovedFromAgent, id)
+			verb = rpc.RouterAddedToAgent
 		}
+		tx.Log(rpc.HostScope(host), verb, id)
 	}
 	if after == nil {
 		return placementsOf(model.AgentL3).Delete(tx, id)
