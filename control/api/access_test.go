@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"neutrino/control/core"
 	"neutrino/control/engine"
 )
 
@@ -21,14 +20,14 @@ type attempt struct {
 func attemptAt(e engine.Route) (a attempt) {
 	_, route, _ := strings.Cut(e.Path, "/v2.0/")
 	id := "$network" // for the routes that belong to no collection
-	for _, collection := range core.Register().Collections {
+	for _, collection := range registry.Collections {
 		spec := collection.Spec()
 		if route != spec.Path && !strings.HasPrefix(route, spec.Path+"/{id}") {
 			continue
 		}
 		id, a.adminOnly, a.body = "$"+spec.Singular, spec.AdminOnly, "{'"+spec.Singular+"':{}}"
 	}
-	for _, r := range core.Register().Routes {
+	for _, r := range registry.Routes {
 		a.adminOnly = a.adminOnly || r.AdminOnly && r.Method == e.Method && r.Path == route
 	}
 	for suffix, body := range actions {

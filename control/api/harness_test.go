@@ -23,6 +23,7 @@ import (
 
 var (
 	variable = regexp.MustCompile(`\$[a-z_0-9]+`)
+	registry = core.Register()
 	wildcard = regexp.MustCompile(`\{[a-z_]+\}`)
 )
 
@@ -169,7 +170,7 @@ func (c *cloud) refused(status int, errorType, who, request, body string) {
 }
 
 func specAt(path string) engine.Spec {
-	for _, collection := range core.Register().Collections {
+	for _, collection := range registry.Collections {
 		if spec := collection.Spec(); wildcard.ReplaceAllString(spec.Path, "") == variable.ReplaceAllString(path, "") {
 			return spec
 		}

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"sort"
 	"strings"
 )
 
@@ -85,10 +86,10 @@ func (r *Resource[T]) Action(registry *Registry, pattern string, handle func(*Tx
 
 // Advertise lists an extension of Neutron's API that works, for the clients that ask.
 func (r *Registry) Advertise(alias, name, description string) {
-	r.extensions = append(r.extensions, Object{
+	at := sort.Search(len(r.extensions), func(i int) bool { return r.extensions[i]["alias"].(string) > alias })
+	r.extensions = slices.Insert(r.extensions, at, Object{
 		"alias": alias, "name": name, "description": description, "updated": "2026-01-01T00:00:00-00:00", "links": []any{},
 	})
-	slices.SortFunc(r.extensions, func(a, b Object) int { return compareValues(a["alias"], b["alias"]) })
 }
 
 // ServeExtensions adds the routes that show what is advertised.
