@@ -192,7 +192,12 @@ func stampPart[T any](tx *Tx, before, after *T) error {
 func partChanged[T any](created, updated, deleted rpc.Cast) engine.Hook[T] {
 	return func(tx *Tx, before, after *T) error {
 		id := partOf(cmp.Or(before, after)).BalancerID
-		if logObject(tx, verbFor(before, after, created, updated, deleted), id); onlyStatus(before, after) {
+		change := rpc.Change{Scope: rpc.ObjectScope(id), Verb: verbFor(before, after, created, updated, deleted), ID: id}
+		// A member's only status is its health.
+		if member, isMember := any(after).(*Member); isMember && onlyStatus(before, after) && member.Health != "" {
+			change.Verdict = rpc.Verdict{MemberID: member.ID, Health: member.Health}
+		}
+		if tx.LogChange(change); onlyStatus(before, after) {
 			return nil
 		}
 		return LoadBalancers.Touch(tx, id)

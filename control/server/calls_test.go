@@ -43,6 +43,19 @@ func TestAPortAnswersOnlyToItsHost(t *testing.T) {
 	c.equal("a router's port", call(c, "h1", rpc.GetDeviceDetails, rpc.ID{ID: c.ids["interface"]}), "<nil>")
 }
 
+func TestEveryDeclaredResourceIsServed(t *testing.T) {
+	t.Parallel()
+	client, _ := newCloud(t, Config{}).connect("h1")
+	for _, resource := range rpc.Resources {
+		if resource.Kind == rpc.KindHost {
+			continue // Hosts are fetched as one list.
+		}
+		if found, err := resource.Fetch(t.Context(), client, []string{"missing"}); err != nil || len(found) > 0 {
+			t.Errorf("a fetch of a missing %s returns %v and %v: serve its call in control/calls", resource.Kind, found, err)
+		}
+	}
+}
+
 func TestFetchesAreBatchedAndPagedOverTheBus(t *testing.T) {
 	t.Parallel()
 	const count = rpc.MaxBatch + 20

@@ -22,8 +22,12 @@ const changesPerPage = 2000
 
 // Log adds an entry to the change log, once however often a transaction repeats it.
 func (tx *Tx) Log(scope rpc.Scope, verb rpc.Cast, id string) {
-	change := rpc.Change{Sequence: tx.sequence, Scope: scope, Verb: verb, ID: id}
-	if tx.logged[change] {
+	tx.LogChange(rpc.Change{Scope: scope, Verb: verb, ID: id})
+}
+
+// LogChange is Log for a change whose cast says more than the log keeps.
+func (tx *Tx) LogChange(change rpc.Change) {
+	if change.Sequence = tx.sequence; tx.logged[change] {
 		return
 	}
 	if tx.logged == nil {

@@ -3,18 +3,22 @@ package sim
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/netip"
+	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"neutrino/agent/tables"
+	"neutrino/control/model"
 	"neutrino/control/rpc"
 	"neutrino/loader"
 )
 
 func TestANotificationOutranksAFullSync(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	router := s.Create("routers", Fields{})
 	_, err := s.Request(http.MethodPut, "routers/"+router+"/add_router_interface", Fields{"subnet_id": s.subnet})
 	s.must(err)
@@ -60,7 +64,7 @@ func TestANotificationOutranksAFullSync(t *testing.T) {
 }
 
 func TestANewHostIsAPeerWithoutAFullSync(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	syncs := s.h1.Calls(rpc.TunnelSync.Verb)
 	added := s.AddHost(false).Start()
 	s.Eventually("the new peer", func() error {
@@ -103,4 +107,48 @@ func TestAGatewayHostFollowsItsRouters(t *testing.T) {
 	holds(hosts[0], false)
 	s.Delete("routers", router)
 	holds(hosts[1], false)
+}
+
+func TestAVerdictReachesEveryHostWithoutAFetch(t *testing.T) {
+	s := newFixture(t)
+	balancer, pool, member := s.balance()
+	s.Create("lbaas/healthmonitors", Fields{"pool_id": pool, "type": "TCP", "delay": 60, "timeout": 1, "max_retries": 1})
+	s.Await("lbaas/loadbalancers", balancer, "provisioning_status", "ACTIVE")
+	// A read of the log that overtook the cast would fetch, as it does for a lost one.
+	for _, host := range s.Hosts {
+		host.Stop()
+		host.Config.LogInterval = time.Hour
+		host.Start()
+	}
+	for health, want := range map[model.Status]loader.MemberState{model.StatusError: loader.MemberDown, model.StatusOnline: loader.MemberAccepting} {
+		fetches := s.h1.Calls(rpc.GetLogicalDevice.Verb) + s.h2.Calls(rpc.GetLogicalDevice.Verb)
+		_, err := rpc.UpdateStatus.Do(t.Context(), s.Server.Caller("h1"), []rpc.StatusUpdate{{ObjectType: rpc.ObjectMember, ObjectID: member, Status: health}})
+		s.must(err)
+		for _, host := range s.Hosts {
+			s.catchUp(host)
+			members, err := tables.Members.In(host.Tables()).All()
+			s.must(err)
+			if got := slices.Collect(maps.Values(members)); len(got) != 1 || got[0].State != want {
+				t.Errorf("after the verdict %s, %s has %+v", health, host.Config.Host, got)
+			}
+		}
+		if more := s.h1.Calls(rpc.GetLogicalDevice.Verb) + s.h2.Calls(rpc.GetLogicalDevice.Verb) - fetches; more > 0 {
+			t.Errorf("the verdict %s cost %d fetches", health, more)
+		}
+	}
+}
+
+func TestCatchUpWaitsForAChangeWithoutAFullSync(t *testing.T) {
+	s := newFixture(t)
+	s.h1.Stop()
+	s.h1.Config.LogInterval = time.Hour
+	s.h1.Start().SetFaults(Faults{LoseCast: 1})
+	syncs, before := s.h1.Calls(rpc.TunnelSync.Verb), s.h1.Contents()
+	s.Create("security-group-rules", Fields{"security_group_id": s.group, "direction": "ingress", "protocol": "tcp"})
+	s.catchUp(s.h1)
+	after := s.h1.Contents()
+	if after.Diff(before) == nil || s.h1.Calls(rpc.TunnelSync.Verb) != syncs {
+		t.Errorf("the maps have not changed, or it took a full sync")
+	}
+	s.must(after.Diff(s.h1.FreshContents()))
 }

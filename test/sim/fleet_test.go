@@ -101,7 +101,7 @@ func TestAStalledHostKeepsItsHeartbeatAndItsWork(t *testing.T) {
 	t.Parallel()
 	began := time.Now()
 	var elapsed atomic.Int64
-	s := &scene{Sim: NewWith(t, server.Config{Now: func() time.Time { return began.Add(time.Duration(elapsed.Load())) }})}
+	s := &fixture{Sim: NewWith(t, server.Config{Now: func() time.Time { return began.Add(time.Duration(elapsed.Load())) }})}
 	for range 2 {
 		host := s.AddHost(true)
 		host.Config.ReportInterval = 100 * time.Millisecond

@@ -19,7 +19,7 @@ import (
 )
 
 func TestABindingFollowsThePlug(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	ifindex := s.h1.Plug(s.port1)
 	s.h1.Crash()
 	s.h1.Unplug(s.port1)
@@ -38,7 +38,7 @@ func TestABindingFollowsThePlug(t *testing.T) {
 }
 
 func TestAPortThatCannotBeWrittenIsInErrorUntilItCan(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	before := s.h1.Contents()
 	s.h1.SetFaults(Faults{FailWrite: 1})
 	port := s.Create("ports", s.portFields())
@@ -82,7 +82,7 @@ func TestChoosingTCRemovesXDP(t *testing.T) {
 }
 
 func TestAGuestIsAdvertisedToAndAnswered(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	s.Create("subnets", Fields{"network_id": s.network, "ip_version": 6, "cidr": "fd00::/64", "ipv6_ra_mode": "slaac", "ipv6_address_mode": "slaac"})
 	port := s.workload(s.h1)
 	ifindex := s.h1.Plug(port)
@@ -107,7 +107,7 @@ func TestAGuestIsAdvertisedToAndAnswered(t *testing.T) {
 }
 
 func TestTheLocalSocket(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	elsewhere := s.Create("ports", Fields{"network_id": s.Create("networks", Fields{})})
 	request := func(handler http.Handler, method, path string, status int, text string) []byte {
 		t.Helper()

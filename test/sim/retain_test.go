@@ -13,25 +13,21 @@ import (
 
 // A newer server may send what an agent that has just gone back a version cannot plan.
 func TestAnObjectThatFailsInTheFirstSyncKeepsItsEntries(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	s.route()
-	balancer := s.Create("lbaas/loadbalancers", Fields{"vip_subnet_id": s.subnet})
-	add := func(collection string, fields Fields) string {
-		s.Await("lbaas/loadbalancers", balancer, "provisioning_status", "ACTIVE")
-		return s.Create(collection, fields)
-	}
-	listener := add("lbaas/listeners", Fields{"loadbalancer_id": balancer, "protocol": "TCP", "protocol_port": 80, "allowed_cidrs": []string{"10.0.0.0/8"}})
-	pool := add("lbaas/pools", Fields{"listener_id": listener, "protocol": "TCP", "lb_algorithm": "ROUND_ROBIN"})
-	add("lbaas/pools/"+pool+"/members", Fields{"address": s.address(s.port1), "protocol_port": 80})
-	s.Await("lbaas/loadbalancers", balancer, "provisioning_status", "ACTIVE")
+	s.balance()
 	s.awaitFresh()
 
-	for kind, forgery := range map[state.Kind]struct{ verb, old, new string }{
-		rpc.KindBalancer: {rpc.GetLogicalDevice.Verb, "ROUND_ROBIN", "FUTURE"},
-		rpc.KindRouter:   {rpc.SyncRouters.Verb, `"port_id":`, `"firewall_group_id":"future","port_id":`},
-		rpc.KindGroup:    {rpc.SecurityGroupRulesForDevices.Verb, `"ip_version":4`, `"ip_version":5`},
-		state.KindWiring: {rpc.TunnelSync.Verb, `"vxlan"`, `"future"`},
-		rpc.KindPort:     {"", `"security_groups":[`, `"security_groups":[` + strings.Repeat(`"`+s.group+`",`, 40)},
+	for _, forgery := range []struct {
+		kind           state.Kind
+		verb, old, new string
+	}{
+		{rpc.KindBalancer, rpc.GetLogicalDevice.Verb, "ROUND_ROBIN", "FUTURE"},
+		{rpc.KindBalancer, rpc.GetLogicalDevice.Verb, `"ebpf"`, `"future"`},
+		{rpc.KindRouter, rpc.SyncRouters.Verb, `"port_id":`, `"firewall_group_id":"future","port_id":`},
+		{rpc.KindGroup, rpc.SecurityGroupRulesForDevices.Verb, `"ip_version":4`, `"ip_version":5`},
+		{state.KindWiring, rpc.TunnelSync.Verb, `"vxlan"`, `"future"`},
+		{rpc.KindPort, "", `"security_groups":[`, `"security_groups":[` + strings.Repeat(`"`+s.group+`",`, 40)},
 	} {
 		// What nothing owns is pruned all the same.
 		leaving := s.Create("ports", s.portFields())
@@ -45,11 +41,11 @@ func TestAnObjectThatFailsInTheFirstSyncKeepsItsEntries(t *testing.T) {
 			}
 		})
 		s.h1.Start().Resync()
-		if failing := fmt.Sprint(s.h1.Status().Failing); !strings.Contains(failing, "{"+string(kind)+" ") {
-			t.Errorf("no %s fails, but only %s", kind, failing)
+		if failing := fmt.Sprint(s.h1.Status().Failing); !strings.Contains(failing, "{"+string(forgery.kind)+" ") {
+			t.Errorf("no %s fails, but only %s", forgery.kind, failing)
 		}
 		if err := s.h1.Contents().Diff(want); err != nil {
-			t.Errorf("with a failing %s, %v", kind, err)
+			t.Errorf("with a failing %s, %v", forgery.kind, err)
 		}
 		s.h1.Intercept(nil)
 		s.h1.Resync()

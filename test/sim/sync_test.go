@@ -18,7 +18,7 @@ import (
 )
 
 func TestAnIdleResyncAndARestartWriteNothing(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	s.route()
 	for _, host := range s.Hosts {
 		s.catchUp(host)
@@ -35,7 +35,7 @@ func TestAnIdleResyncAndARestartWriteNothing(t *testing.T) {
 }
 
 func TestAFullSyncRepairsDrift(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	want, held := s.h1.Contents(), s.h1.Tables()
 	s.must(errors.Join(tables.Settings.In(held).Delete(0), tables.Legs.In(held).Put(999, 998), tables.Ports.In(held).Put(uint32(s.h1.Plug(s.port1)), loader.Port{})))
 	s.h1.Resync()
@@ -43,7 +43,7 @@ func TestAFullSyncRepairsDrift(t *testing.T) {
 }
 
 func TestNothingIsTouchedBeforeACompleteSnapshot(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	s.h1.Config.ReportInterval = 100 * time.Millisecond
 	s.h1.Crash()
 	gone := s.address(s.port2)
@@ -61,12 +61,12 @@ func TestNothingIsTouchedBeforeACompleteSnapshot(t *testing.T) {
 }
 
 func TestNothingIsTouchedBeforeTheSwitchAnswers(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	s.h1.Crash()
 	before := s.h1.Writes()
 	s.h1.BreakSwitch(errors.New("ovsdb-server is away"))
 	s.h1.Launch()
-	s.catchUp(s.h1)
+	s.awaitCalls(s.h1, rpc.GetChanges.Verb, 3)
 	if status := s.h1.Status(); status.Ready || status.Switch.Problem != "ovsdb-server is away" {
 		t.Errorf("the status is %+v", status)
 	}
@@ -78,7 +78,7 @@ func TestNothingIsTouchedBeforeTheSwitchAnswers(t *testing.T) {
 }
 
 func TestASlowReadNeverOverwritesANewerChange(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	want := s.h1.Contents()
 	rule := s.Create("security-group-rules", Fields{"security_group_id": s.group, "direction": "ingress", "protocol": "udp"})
 	s.awaitFresh()
@@ -94,7 +94,7 @@ func TestASlowReadNeverOverwritesANewerChange(t *testing.T) {
 }
 
 func TestTheLogMakesUpForLostCasts(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	s.h1.SetFaults(Faults{LoseCast: 1})
 	syncs := s.h1.Calls(rpc.TunnelSync.Verb)
 	s.awaitMember(s.h1, s.address(s.workload(s.h2)), true)
@@ -104,7 +104,7 @@ func TestTheLogMakesUpForLostCasts(t *testing.T) {
 }
 
 func TestALoadBalancerIsNotPlannedAheadOfItsPort(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	for _, host := range s.Hosts {
 		host.Stop()
 		host.Config.LogInterval = time.Hour
@@ -125,7 +125,7 @@ func deafen(host *Host) {
 }
 
 func TestACursorOutsideTheLogForcesAFullSync(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	deafen(s.h1)
 	port := s.workload(s.h2)
 	s.Create("networks", Fields{})
@@ -136,7 +136,7 @@ func TestACursorOutsideTheLogForcesAFullSync(t *testing.T) {
 }
 
 func TestARestoreForcesAFullSync(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	s.h1.Intercept(func(_ context.Context, exchange *Exchange) { exchange.Origin.Epoch++ })
 	s.awaitCalls(s.h1, rpc.GetDevicesOnHost.Verb, 1)
 	if got := s.h1.origin.Load().Epoch; got != s.Server.Origin.Epoch+1 {
@@ -145,7 +145,7 @@ func TestARestoreForcesAFullSync(t *testing.T) {
 }
 
 func TestAnotherDatabaseIsRefused(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	want, empty := s.h1.Contents(), New(t)
 	s.h1.Stop()
 	s.h1.bus.caller = empty.Server.Caller("h1")
@@ -169,7 +169,7 @@ func TestAnotherTunnelTypeStopsTheAgent(t *testing.T) {
 }
 
 func TestJoiningALargeGroupCostsWhatJoiningASmallOneDoes(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	var mu sync.Mutex
 	fetched := 0
 	s.h1.Intercept(func(_ context.Context, exchange *Exchange) {
@@ -198,7 +198,7 @@ func TestJoiningALargeGroupCostsWhatJoiningASmallOneDoes(t *testing.T) {
 }
 
 func TestAHostHoldsOnlyWhatItsPortsReach(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	idle := s.AddHost(false).Start()
 	want := idle.Contents()
 	if got := s.Listeners(rpc.ObjectScope(s.network)); got != 2 {

@@ -7,9 +7,9 @@ import (
 	"net/netip"
 	"sync"
 	"testing"
+	"time"
 
 	"neutrino/agent/tables"
-	"neutrino/control/rpc"
 	"neutrino/loader"
 )
 
@@ -30,17 +30,17 @@ func (s *Sim) awaitFresh() {
 	}
 }
 
-// scene is two hosts with a port each, on one network and in one group that admits its own members.
-type scene struct {
+// fixture is two hosts with a port each, on one network and in one group that admits its own members.
+type fixture struct {
 	*Sim
 	h1, h2                 *Host
 	network, subnet, group string
 	port1, port2           string
 }
 
-func newScene(t *testing.T) *scene {
+func newFixture(t *testing.T) *fixture {
 	t.Parallel()
-	s := &scene{Sim: New(t)}
+	s := &fixture{Sim: New(t)}
 	s.h1, s.h2 = s.AddHost(true).Start(), s.AddHost(false).Start()
 	s.network = s.Create("networks", Fields{})
 	s.subnet = s.Create("subnets", Fields{"network_id": s.network, "ip_version": 4, "cidr": "10.0.0.0/16"})
@@ -51,11 +51,11 @@ func newScene(t *testing.T) *scene {
 	return s
 }
 
-func (s *scene) portFields() Fields {
+func (s *fixture) portFields() Fields {
 	return Fields{"network_id": s.network, "security_groups": []string{s.group}}
 }
 
-func (s *scene) workload(on *Host) string {
+func (s *fixture) workload(on *Host) string {
 	s.t.Helper()
 	port := s.Create("ports", s.portFields())
 	on.Plug(port)
@@ -64,7 +64,7 @@ func (s *scene) workload(on *Host) string {
 }
 
 // route gives the network a router, and port1 a floating IP.
-func (s *scene) route() {
+func (s *fixture) route() {
 	public := s.publicNetwork()
 	router := s.Create("routers", Fields{"external_gateway_info": Fields{"network_id": public}})
 	_, err := s.Request(http.MethodPut, "routers/"+router+"/add_router_interface", Fields{"subnet_id": s.subnet})
@@ -73,12 +73,26 @@ func (s *scene) route() {
 	s.awaitFresh()
 }
 
-func (s *scene) address(port string) netip.Addr {
+// balance gives the network a load balancer whose one member is port1.
+func (s *fixture) balance() (balancer, pool, member string) {
+	balancer = s.Create("lbaas/loadbalancers", Fields{"vip_subnet_id": s.subnet})
+	add := func(collection string, fields Fields) string {
+		s.Await("lbaas/loadbalancers", balancer, "provisioning_status", "ACTIVE")
+		return s.Create(collection, fields)
+	}
+	listener := add("lbaas/listeners", Fields{"loadbalancer_id": balancer, "protocol": "TCP", "protocol_port": 80, "allowed_cidrs": []string{"10.0.0.0/8"}})
+	pool = add("lbaas/pools", Fields{"listener_id": listener, "protocol": "TCP", "lb_algorithm": "ROUND_ROBIN"})
+	member = add("lbaas/pools/"+pool+"/members", Fields{"address": s.address(s.port1), "protocol_port": 80})
+	s.Await("lbaas/loadbalancers", balancer, "provisioning_status", "ACTIVE")
+	return balancer, pool, member
+}
+
+func (s *fixture) address(port string) netip.Addr {
 	return netip.MustParseAddr(s.Get("ports", port)["fixed_ips"].([]any)[0].(Fields)["ip_address"].(string))
 }
 
 // awaitMember waits until the host has, or lacks, the address in a prefix set.
-func (s *scene) awaitMember(host *Host, address netip.Addr, want bool) {
+func (s *fixture) awaitMember(host *Host, address netip.Addr, want bool) {
 	s.t.Helper()
 	s.Eventually(fmt.Sprintf("membership of %s to be %t", address, want), func() error {
 		sets, err := tables.PrefixSets.In(host.Tables()).All()
@@ -101,7 +115,7 @@ func wantCount(got, want int) error {
 }
 
 // awaitCalls waits until the host has made so many more calls of a verb.
-func (s *scene) awaitCalls(host *Host, verb string, more int) {
+func (s *fixture) awaitCalls(host *Host, verb string, more int) {
 	s.t.Helper()
 	want := host.Calls(verb) + more
 	s.Eventually("calls of "+verb, func() error {
@@ -113,7 +127,7 @@ func (s *scene) awaitCalls(host *Host, verb string, more int) {
 }
 
 // stall holds the host's answers to a verb, and returns once it holds one.
-func (s *scene) stall(host *Host, verb string, cause func()) (release func()) {
+func (s *fixture) stall(host *Host, verb string, cause func()) (release func()) {
 	held, released := make(chan struct{}), make(chan struct{})
 	hold := sync.OnceFunc(func() { close(held) })
 	host.Intercept(func(ctx context.Context, exchange *Exchange) {
@@ -131,9 +145,9 @@ func (s *scene) stall(host *Host, verb string, cause func()) (release func()) {
 }
 
 // catchUp returns once the host has applied all that the log held at the call.
-func (s *scene) catchUp(host *Host) {
+func (s *fixture) catchUp(host *Host) {
 	s.t.Helper()
-	s.awaitCalls(host, rpc.GetChanges.Verb, 3)
-	host.Status()
-	host.Status()
+	ctx, cancel := context.WithTimeout(s.t.Context(), time.Minute)
+	defer cancel()
+	s.must(host.Agent.CatchUp(ctx))
 }
