@@ -19,7 +19,7 @@ type Capacity struct {
 func (d *Dataplane) Capacities() map[string]Capacity {
 	capacities := map[string]Capacity{}
 	for name, m := range d.maps {
-		if kind := m.Type(); kind == ebpf.Hash || kind == ebpf.PerCPUHash || kind == ebpf.LPMTrie || kind == ebpf.LRUHash {
+		if kind := m.Type(); isKeyed(kind) || kind == ebpf.PerCPUHash {
 			capacities[name] = Capacity{int(m.MaxEntries()), kind == ebpf.LRUHash}
 		}
 	}

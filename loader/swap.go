@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -54,8 +53,7 @@ func (l pinnedLink) program() string {
 // packet is left in the old ones. A role that this version lacks is left for Detach.
 func swapLinks(dir string, programs map[string]*ebpf.Program) error {
 	links, err := listLinks(dir)
-	// Replacing an XDP program can wait for the kernel, which must not hold up the rest.
-	slices.SortStableFunc(links, func(a, b pinnedLink) int { return isXDP(a) - isXDP(b) })
+	// The pins are listed by name, so XDP comes last. Replacing it can wait for the kernel, which must not hold up the rest.
 	for _, l := range links {
 		if program := programs[l.program()]; program != nil {
 			if err := l.swap(dir, program); err != nil {
@@ -65,13 +63,6 @@ func swapLinks(dir string, programs map[string]*ebpf.Program) error {
 	}
 	settle()
 	return err
-}
-
-func isXDP(l pinnedLink) int {
-	if l.Role == RoleXDP {
-		return 1
-	}
-	return 0
 }
 
 // swap attaches nothing anew, and passes over a device that is gone.

@@ -24,7 +24,6 @@ import (
 	"neutrino/loader"
 )
 
-// step is one change to the host.
 type step struct {
 	lines []string
 	do    func() error

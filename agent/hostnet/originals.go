@@ -71,7 +71,6 @@ func readOriginal(path string) (original Original, err error) {
 	return original, nil
 }
 
-// record adds to a device's Original.
 func (o Originals) record(name string, add func(*Original)) error {
 	link, err := LinkByName(name)
 	if o == "" || err != nil {

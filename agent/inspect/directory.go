@@ -193,7 +193,7 @@ func (d *Directory) FindPort(text string) (*model.Port, error) {
 	address, _ := netip.ParseAddr(text)
 	var anywhere, here []*model.Port
 	for _, port := range d.objects.Ports {
-		if text != "" && (port.ID == text || port.Name == text) || HasAddress(port.FixedIPs, address) {
+		if text != "" && (port.ID == text || port.Name == text) || port.FixedIPs.Has(address) {
 			if anywhere = append(anywhere, port); port.Host == d.Self {
 				here = append(here, port)
 			}
@@ -212,9 +212,4 @@ func (d *Directory) FindPort(text string) (*model.Port, error) {
 		choices = append(choices, fmt.Sprintf("%s on %s", port.ID, NetworkObject(d.Networks.Get(nil, port.NetworkID))))
 	}
 	return nil, fmt.Errorf("%d ports match %q: give the id of %s", len(anywhere), text, strings.Join(choices, ", or "))
-}
-
-// HasAddress reports whether the address is one of the fixed ones.
-func HasAddress(fixed []model.FixedIP, address netip.Addr) bool {
-	return slices.ContainsFunc(fixed, func(ip model.FixedIP) bool { return ip.Address == address })
 }

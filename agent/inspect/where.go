@@ -55,7 +55,7 @@ func (d *Directory) Where(address netip.Addr) []Owner {
 	}
 	for _, port := range d.paired {
 		allows := func(pair model.AddressPair) bool { return pair.Prefix.Bits() > 0 && pair.Prefix.Contains(address) }
-		if slices.ContainsFunc(port.AddressPairs, allows) && !HasAddress(port.FixedIPs, address) {
+		if slices.ContainsFunc(port.AddressPairs, allows) && !port.FixedIPs.Has(address) {
 			owners = append(owners, d.place(d.portOwner(port, RolePair), address, port.NetworkID))
 		}
 	}
@@ -126,7 +126,7 @@ func (d *Directory) portOwner(port *model.Port, role Role) Owner {
 }
 
 func (d *Directory) portOwners(port *model.Port, address netip.Addr) (owners []Owner) {
-	if HasAddress(port.FixedIPs, address) && port.DeviceOwner != model.OwnerVIP {
+	if port.FixedIPs.Has(address) && port.DeviceOwner != model.OwnerVIP {
 		owners = append(owners, d.place(d.portOwner(port, RoleFixed), address, port.NetworkID))
 	}
 	for _, floating := range port.FloatingIPs {
@@ -152,16 +152,16 @@ func (d *Directory) portOwners(port *model.Port, address netip.Addr) (owners []O
 }
 
 func (d *Directory) routerOwners(router *model.Router, address netip.Addr) (owners []Owner) {
-	add := func(role Role, port *model.RouterInterface) {
-		if port != nil && HasAddress(port.FixedIPs, address) {
+	for _, port := range router.Ports() {
+		role := RoleInterface
+		if port == router.Gateway {
+			role = RoleGateway
+		}
+		if port.FixedIPs.Has(address) {
 			object := d.Object(router.Number, KindRouter)
 			problem := cmp.Or(disabled(object, router.AdminStateUp), disabled(Object{Kind: KindPort, ID: port.PortID}, port.AdminStateUp))
 			owners = append(owners, d.place(Owner{Role: role, Object: object, Problem: problem}, address, port.NetworkID, router.GatewayHosts...))
 		}
-	}
-	add(RoleGateway, router.Gateway)
-	for i := range router.Interfaces {
-		add(RoleInterface, &router.Interfaces[i])
 	}
 	return owners
 }

@@ -51,7 +51,7 @@ func (p planner) addressTaken(network *model.Network, address netip.Addr) bool {
 		}
 	}
 	return slices.ContainsFunc(p.routerPorts(network), func(port model.RouterInterface) bool {
-		return slices.ContainsFunc(port.FixedIPs, func(fixed model.FixedIP) bool { return fixed.Address == address })
+		return port.FixedIPs.Has(address)
 	})
 }
 

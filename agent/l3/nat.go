@@ -36,7 +36,7 @@ type floatingPath struct {
 func (p planner) serves(router *model.Router, port *model.Port, matches func(netip.Addr) bool) bool {
 	for _, attached := range p.attachments(router) {
 		for _, fixed := range port.FixedIPs {
-			if !attached.external && matches(fixed.Address) && attached.addressOn(fixed.SubnetID).IsValid() {
+			if !attached.external && matches(fixed.Address) && attached.FixedIPs.On(fixed.SubnetID).IsValid() {
 				return true
 			}
 		}
@@ -85,7 +85,7 @@ func (p planner) snat(port *model.Port, place loader.Place, lease model.SNATLeas
 	if router == nil || !router.EnableSNAT || p.networkOf(router, router.Gateway) == nil || !p.serves(router, port, netip.Addr.Is4) {
 		return
 	}
-	address := firstIPv4(router.Gateway.FixedIPs)
+	address := router.Gateway.FixedIPs.First(false)
 	if !address.IsValid() {
 		return
 	}
@@ -97,13 +97,4 @@ func (p planner) snat(port *model.Port, place loader.Place, lease model.SNATLeas
 		local.Count = uint32(copy(local.Blocks[:], lease.Blocks))
 		tables.SNATLeases.Put(p.Entries, loader.SNATLeaseKey{Port: port.Number, Router: router.Number}, local)
 	}
-}
-
-func firstIPv4(addresses []model.FixedIP) netip.Addr {
-	for _, fixed := range addresses {
-		if fixed.Address.Is4() {
-			return fixed.Address
-		}
-	}
-	return netip.Addr{}
 }

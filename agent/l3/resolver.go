@@ -69,7 +69,6 @@ func newResolver(env manager.Env) *resolver {
 	}
 }
 
-// network returns the network with the VNI, or nil.
 func (r *resolver) network(vni uint32) *model.Network {
 	replica := r.env.Replica
 	return replica.Networks.Get(nil, cmp.Or(replica.VNINetworks.Get(nil, fmt.Sprint(vni))...))

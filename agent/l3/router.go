@@ -29,22 +29,12 @@ type attachment struct {
 
 // attachments lists the gateway first, so that an interface's routes replace equal ones of the gateway's.
 func (p planner) attachments(router *model.Router) (found []attachment) {
-	for _, port := range routerPorts(router) {
+	for _, port := range router.Ports() {
 		if network := p.networkOf(router, port); network != nil {
 			found = append(found, attachment{port, network, port == router.Gateway})
 		}
 	}
 	return found
-}
-
-func routerPorts(router *model.Router) (ports []*model.RouterInterface) {
-	if router.Gateway != nil {
-		ports = append(ports, router.Gateway)
-	}
-	for i := range router.Interfaces {
-		ports = append(ports, &router.Interfaces[i])
-	}
-	return ports
 }
 
 // networkOf is nil unless the router's port is in service.
@@ -58,17 +48,8 @@ func (p planner) networkOf(router *model.Router, port *model.RouterInterface) *m
 // subnets are those that the port reaches directly. Floating IPs come from any of a gateway's.
 func (a attachment) subnets() []model.Subnet {
 	return slices.DeleteFunc(slices.Clone(a.network.Subnets), func(subnet model.Subnet) bool {
-		return !a.external && !a.addressOn(subnet.ID).IsValid()
+		return !a.external && !a.FixedIPs.On(subnet.ID).IsValid()
 	})
-}
-
-func (a attachment) addressOn(subnetID string) netip.Addr {
-	for _, fixed := range a.FixedIPs {
-		if fixed.SubnetID == subnetID {
-			return fixed.Address
-		}
-	}
-	return netip.Addr{}
 }
 
 // addresses has the link-local one last, if the port carries IPv6.
@@ -93,7 +74,7 @@ func (a attachment) gatewayGroup() election.Group {
 
 // sourceFor is the address that the router sends from on a subnet.
 func (a attachment) sourceFor(subnet model.Subnet) netip.Addr {
-	if own := a.addressOn(subnet.ID); own.IsValid() {
+	if own := a.FixedIPs.On(subnet.ID); own.IsValid() {
 		return own
 	}
 	for _, own := range a.addresses() {

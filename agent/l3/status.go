@@ -40,7 +40,7 @@ func statusOf(inService, failed bool) model.Status {
 func (m *Manager) routerApplied(p planner, router *model.Router, failed bool) (served counts) {
 	report := rpc.RouterStatus{RouterID: router.ID, Ports: map[string]model.Status{}, Firewalls: map[string]int64{}, Failed: failed}
 	stale := false
-	for _, port := range routerPorts(router) {
+	for _, port := range router.Ports() {
 		inService := p.networkOf(router, port) != nil
 		report.Ports[port.PortID] = statusOf(inService, failed)
 		stale = stale || port.Status != report.Ports[port.PortID]

@@ -40,7 +40,7 @@ func (t topology) routerOn(network *model.Network, subnetID string) *model.Route
 			continue
 		}
 		for _, port := range router.Interfaces {
-			onSubnet := addressOn(port.FixedIPs, subnetID).IsValid()
+			onSubnet := port.FixedIPs.On(subnetID).IsValid()
 			if port.AdminStateUp && onSubnet && (found == nil || slices.Contains(port.FixedIPs, gateway)) {
 				found = router
 			}
@@ -56,15 +56,6 @@ func (t topology) routingTable(network *model.Network, subnetID string) model.Nu
 		return router.Number
 	}
 	return network.Number
-}
-
-func addressOn(addresses []model.FixedIP, subnetID string) netip.Addr {
-	for _, fixed := range addresses {
-		if fixed.SubnetID == subnetID {
-			return fixed.Address
-		}
-	}
-	return netip.Addr{}
 }
 
 func subnetWith(network *model.Network, address netip.Addr) (id string) {
@@ -84,7 +75,7 @@ func (t topology) portOf(network *model.Network, member *model.Member) *model.Po
 			for _, port := range router.Interfaces {
 				// The router may be on only some of a network's subnets.
 				other := t.Networks.Get(t.View, port.NetworkID)
-				if port.AdminStateUp && other != nil && addressOn(port.FixedIPs, subnetWith(other, member.Address)).IsValid() {
+				if port.AdminStateUp && other != nil && port.FixedIPs.On(subnetWith(other, member.Address)).IsValid() {
 					networkIDs = append(networkIDs, other.ID)
 				}
 			}
@@ -137,7 +128,6 @@ func leader(balancer *model.LoadBalancer) string {
 	return balancer.Hosts[0]
 }
 
-// placedMember is a member with its entry.
 type placedMember struct {
 	*model.Member
 	entry loader.Member
@@ -187,7 +177,7 @@ func (t topology) locate(balancer *model.LoadBalancer, member *model.Member) (pl
 		if placed.port = t.probePort(leader(balancer), member.SubnetID); placed.port == nil || t.beyondSNAT(member) {
 			return placed, false
 		}
-		placed.entry.RelaySource = loader.IPOf(addressOn(placed.port.FixedIPs, member.SubnetID))
+		placed.entry.RelaySource = loader.IPOf(placed.port.FixedIPs.On(member.SubnetID))
 	}
 	placed.entry.Place, reachable = t.Place(t.View, placed.port)
 	// A port in ERROR keeps its old entries, and so may well be serving.

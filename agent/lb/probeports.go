@@ -43,7 +43,6 @@ type probePorts struct {
 	turn sync.Mutex
 }
 
-// probePort is one port's progress.
 type probePort struct {
 	// While busy, a goroutine owns the connection.
 	busy bool
@@ -70,7 +69,7 @@ type wiring struct {
 func wiringOf(port *model.Port, network *model.Network) wiring {
 	w := wiring{mac: port.MAC, addresses: port.FixedIPs, mtu: network.MTU}
 	for _, subnet := range network.Subnets {
-		if addressOn(port.FixedIPs, subnet.ID).IsValid() {
+		if port.FixedIPs.On(subnet.ID).IsValid() {
 			w.routes = append(w.routes, subnet.WorkloadRoutes()...)
 		}
 	}

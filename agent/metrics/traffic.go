@@ -12,7 +12,6 @@ import (
 	"neutrino/loader"
 )
 
-// series is one metric of a counted object.
 type series struct {
 	description *prometheus.Desc
 	kind        prometheus.ValueType

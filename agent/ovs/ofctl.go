@@ -14,7 +14,6 @@ import (
 // openFlowVersion is the first with bundles.
 const openFlowVersion = "OpenFlow14"
 
-// ofctl runs ovs-ofctl.
 type ofctl struct{ config Config }
 
 // replaceFlows makes a bridge's flows the given ones in one atomic step, leaving alone
@@ -26,7 +25,6 @@ func (o ofctl) replaceFlows(ctx context.Context, bridge string, flows flowList) 
 
 var flowCount = regexp.MustCompile(`flow_count=(\d+)`)
 
-// countFlows counts those that match a filter.
 func (o ofctl) countFlows(ctx context.Context, bridge, filter string) (int, error) {
 	output, err := o.run(ctx, "", "dump-aggregate", bridge, filter)
 	if err != nil {

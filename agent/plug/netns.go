@@ -120,7 +120,7 @@ func (n *netns) configure() error {
 	}
 	for _, subnet := range subnets {
 		for _, route := range subnet.WorkloadRoutes() {
-			if slices.ContainsFunc(n.port.FixedIPs, func(own model.FixedIP) bool { return own.Address == route.NextHop }) {
+			if n.port.FixedIPs.Has(route.NextHop) {
 				continue // The port is that router itself.
 			}
 			if err := addRoute(link, route); err != nil {

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -48,7 +47,7 @@ func (n Namespaces) Plug(ctx context.Context, port model.Port, network model.Net
 func fingerprint(port model.Port, network model.Network) string {
 	wiring := fmt.Append(nil, port.MAC, port.FixedIPs, network.MTU)
 	for _, subnet := range network.Subnets {
-		if slices.ContainsFunc(port.FixedIPs, func(fixed model.FixedIP) bool { return fixed.SubnetID == subnet.ID }) {
+		if port.FixedIPs.On(subnet.ID).IsValid() {
 			wiring = fmt.Append(wiring, subnet.WorkloadRoutes())
 		}
 	}

@@ -19,13 +19,13 @@ const (
 // Ports owned by a router or a floating IP are never sent as a Port: Router and
 // FloatingIP describe them.
 type Port struct {
-	ID        string    `json:"port_id"`
-	Name      string    `json:"name,omitempty"`
-	Number    Number    `json:"number"`
-	Revision  int64     `json:"revision_number"`
-	NetworkID string    `json:"network_id"`
-	MAC       MAC       `json:"mac_address"`
-	FixedIPs  []FixedIP `json:"fixed_ips,omitempty"`
+	ID        string   `json:"port_id"`
+	Name      string   `json:"name,omitempty"`
+	Number    Number   `json:"number"`
+	Revision  int64    `json:"revision_number"`
+	NetworkID string   `json:"network_id"`
+	MAC       MAC      `json:"mac_address"`
+	FixedIPs  FixedIPs `json:"fixed_ips,omitempty"`
 	// Host is where the port is bound, or empty.
 	Host         string `json:"host,omitempty"`
 	Status       Status `json:"status"`
@@ -47,6 +47,33 @@ type Port struct {
 type FixedIP struct {
 	SubnetID string     `json:"subnet_id"`
 	Address  netip.Addr `json:"ip_address"`
+}
+
+// FixedIPs are a port's addresses. Its lookups return the zero Addr if there is no match.
+type FixedIPs []FixedIP
+
+func (f FixedIPs) find(matches func(FixedIP) bool) netip.Addr {
+	for _, fixed := range f {
+		if matches(fixed) {
+			return fixed.Address
+		}
+	}
+	return netip.Addr{}
+}
+
+// Has reports whether the address is one of them.
+func (f FixedIPs) Has(address netip.Addr) bool {
+	return f.find(func(ip FixedIP) bool { return ip.Address == address }).IsValid()
+}
+
+// On returns the first address on a subnet.
+func (f FixedIPs) On(subnetID string) netip.Addr {
+	return f.find(func(ip FixedIP) bool { return ip.SubnetID == subnetID })
+}
+
+// First returns the first address of an IP version.
+func (f FixedIPs) First(ipv6 bool) netip.Addr {
+	return f.find(func(ip FixedIP) bool { return ip.Address.Is6() == ipv6 })
 }
 
 // AddressPair is a further source that a port may send from.

@@ -17,14 +17,25 @@ type Router struct {
 	GatewayHosts []string `json:"gateway_hosts,omitempty"`
 }
 
+// Ports lists the gateway, if there is one, and then the interfaces.
+func (r *Router) Ports() (ports []*RouterInterface) {
+	if r.Gateway != nil {
+		ports = append(ports, r.Gateway)
+	}
+	for i := range r.Interfaces {
+		ports = append(ports, &r.Interfaces[i])
+	}
+	return ports
+}
+
 // RouterInterface is a router's port on one network.
 type RouterInterface struct {
-	PortID       string    `json:"port_id"`
-	NetworkID    string    `json:"network_id"`
-	MAC          MAC       `json:"mac_address"`
-	FixedIPs     []FixedIP `json:"fixed_ips,omitempty"`
-	AdminStateUp bool      `json:"admin_state_up"`
-	Status       Status    `json:"status"`
+	PortID       string   `json:"port_id"`
+	NetworkID    string   `json:"network_id"`
+	MAC          MAC      `json:"mac_address"`
+	FixedIPs     FixedIPs `json:"fixed_ips,omitempty"`
+	AdminStateUp bool     `json:"admin_state_up"`
+	Status       Status   `json:"status"`
 	// FirewallID names one of the router's Firewalls, or is empty.
 	FirewallID string `json:"firewall_group_id,omitempty"`
 }

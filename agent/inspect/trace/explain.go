@@ -162,7 +162,7 @@ func (w *walk) isBalancer(balancer *model.LoadBalancer, address netip.Addr) bool
 }
 
 func (w *walk) isAtPort(member model.Member) bool {
-	return w.port != nil && inspect.HasAddress(w.port.FixedIPs, member.Address)
+	return w.port != nil && w.port.FixedIPs.Has(member.Address)
 }
 
 func (w *walk) memberAtPort() *model.Member {

@@ -72,7 +72,7 @@ func (w *walk) beginAtPort(p packet, request Request) (*loader.Arrival, error) {
 	if network == nil {
 		return nil, fmt.Errorf("--from: the network of %s has not reached this host yet: try again", inspect.PortObject(port))
 	}
-	source := addressOf(port, destination.Is6())
+	source := port.FixedIPs.First(destination.Is6())
 	if named, err := parseAddress(request.From); err == nil && named.Is6() == destination.Is6() {
 		source = named
 	}
@@ -119,7 +119,7 @@ func (w *walk) deviceOf(port *model.Port) (uint32, error) {
 }
 
 func sourceMAC(port *model.Port, source netip.Addr) model.MAC {
-	if !inspect.HasAddress(port.FixedIPs, source) {
+	if !port.FixedIPs.Has(source) {
 		for _, pair := range port.AddressPairs {
 			if pair.Prefix.Contains(source) {
 				return pair.MAC
@@ -138,7 +138,7 @@ func workloadNextHop(port *model.Port, network *model.Network, destination netip
 		}
 	}
 	for _, subnet := range network.Subnets {
-		if !slices.ContainsFunc(port.FixedIPs, func(fixed model.FixedIP) bool { return fixed.SubnetID == subnet.ID }) {
+		if !port.FixedIPs.On(subnet.ID).IsValid() {
 			continue
 		}
 		consider(subnet.CIDR, destination)

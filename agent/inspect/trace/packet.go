@@ -118,7 +118,7 @@ func parseDestination(d *inspect.Directory, text string, ipv6 bool) (netip.AddrP
 	}
 	for _, port := range d.Objects().Ports {
 		if name != "" && (port.Name == name || port.ID == name) && len(port.FixedIPs) > 0 {
-			found, named = append(found, cmp.Or(addressOf(port, ipv6), port.FixedIPs[0].Address)), port
+			found, named = append(found, cmp.Or(port.FixedIPs.First(ipv6), port.FixedIPs[0].Address)), port
 		}
 	}
 	if len(found) == 0 {
@@ -134,15 +134,6 @@ func floatingIPOf(d *inspect.Directory, port *model.Port, wanted string) netip.A
 	for _, floating := range port.FloatingIPs {
 		if wanted == "" || wanted == floating.NetworkID || wanted == inspect.NetworkObject(d.Networks.Get(nil, floating.NetworkID)).Name {
 			return floating.Address
-		}
-	}
-	return netip.Addr{}
-}
-
-func addressOf(port *model.Port, ipv6 bool) netip.Addr {
-	for _, fixed := range port.FixedIPs {
-		if fixed.Address.Is6() == ipv6 {
-			return fixed.Address
 		}
 	}
 	return netip.Addr{}

@@ -49,9 +49,9 @@ func TestATokenHoldsTheWholeFrameOrIsRefused(t *testing.T) {
 	}
 }
 
-func TestAGuestRoutesByItsSubnets(t *testing.T) {
+func TestAWorkloadRoutesByItsSubnets(t *testing.T) {
 	ip, prefix := netip.MustParseAddr, netip.MustParsePrefix
-	port := &model.Port{FixedIPs: []model.FixedIP{{SubnetID: "own"}}}
+	port := &model.Port{FixedIPs: []model.FixedIP{{SubnetID: "own", Address: netip.MustParseAddr("10.0.0.5")}}}
 	network := &model.Network{Subnets: []model.Subnet{
 		{ID: "other", CIDR: prefix("10.0.9.0/24"), GatewayIP: ip("10.0.9.1")},
 		{ID: "own", CIDR: prefix("10.0.0.0/24"), GatewayIP: ip("10.0.0.1"), HostRoutes: []model.Route{{Destination: prefix("172.16.0.0/12"), NextHop: ip("10.0.0.2")}}},

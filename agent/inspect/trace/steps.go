@@ -9,7 +9,6 @@ import (
 	"neutrino/loader"
 )
 
-// addStep turns an event into a step.
 func (w *walk) addStep(arrival loader.Arrival, event loader.TraceEvent) {
 	switch event.Kind {
 	case loader.TraceFromPort:
