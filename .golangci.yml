@@ -93,6 +93,14 @@ linters:
             - { pkg: neutrino/agent/l2$, desc: no manager imports another }
             - { pkg: neutrino/agent/l3$, desc: no manager imports another }
             - { pkg: neutrino/agent/lb$, desc: no manager imports another }
+        commands:
+          files: ["${base-path}/agent/*/**", "!$test"]
+          deny:
+            - { pkg: neutrino/agent$, desc: only the command that runs the daemon imports it }
+        state:
+          files: ["${base-path}/agent/state/**", "!$test"]
+          deny:
+            - { pkg: neutrino/agent, desc: the replica is plain data, and depends on no other part of the agent }
         control:
           files: ["${base-path}/control/**", "!$test"]
           deny:

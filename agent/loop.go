@@ -21,7 +21,7 @@ type progress struct {
 	// desired is the next for the reconciler, and sent the last.
 	desired, sent wiring.Desired
 	observed      wiring.Observed
-	// pluggedTicket was given to the fetcher, whose latest update has covered.
+	// plugged are the ports that the fetcher was last told of. It has fetched them once covered has pluggedTicket.
 	pluggedTicket uint64
 	covered       fetch.Tickets
 	plugged       []string
@@ -34,16 +34,11 @@ type progress struct {
 	lastSync         time.Time
 	syncedTicket     uint64
 	waiters          []waiter
-	retryOwed        bool
-	nextChores       time.Time
+	// retryOwed means that the last flush failed, and that the pause before the next is over.
+	retryOwed bool
+	nextRetry time.Time
 
 	flushTrouble, wiringTrouble worker.Trouble
-}
-
-// waiter is a caller that waits until a condition, which the loop tests, holds.
-type waiter struct {
-	holds func() bool
-	done  chan struct{}
 }
 
 // post runs work on the loop.
@@ -105,10 +100,10 @@ func (a *Agent) tick(now time.Time) {
 			m.Tick(now)
 		}
 	}
-	if now.Before(a.nextChores) {
+	if now.Before(a.nextRetry) {
 		return
 	}
-	a.nextChores = now.Add(a.config.RetryInterval)
+	a.nextRetry = now.Add(a.config.RetryInterval)
 	a.engine.TouchFailing()
 	a.retryOwed = a.flushTrouble.Last != ""
 	if a.underlay.Trouble.Last != "" {
@@ -172,6 +167,7 @@ func (a *Agent) turn() {
 // desiredChanged is cheap while nothing has changed, since DeepEqual does not walk a slice against itself.
 func (a *Agent) desiredChanged() bool { return !reflect.DeepEqual(&a.desired, &a.sent) }
 
+// takeChanges marks the plans that the replica's changes outdate, and updates what is desired of the switch.
 func (a *Agent) takeChanges() {
 	desiredStale := false
 	for _, changed := range a.replica.TakeChanges() {
@@ -186,6 +182,7 @@ func (a *Agent) takeChanges() {
 	}
 }
 
+// flush plans and writes what is outdated, or everything at a full sync.
 func (a *Agent) flush() {
 	// After a failure to read the tables, a full sync waits for the next retry.
 	full := (a.fetched != nil || a.restoreDue) && (a.flushTrouble.Last == "" || a.retryOwed)
@@ -222,36 +219,4 @@ func (a *Agent) finishSync() {
 		close(a.ready)
 		a.beatNow()
 	}
-}
-
-// Resync returns once a full sync that began after the call is in the tables and the switch.
-func (a *Agent) Resync(ctx context.Context) error {
-	ticket := a.fetcher.RequestSync()
-	return a.await(ctx, func() bool { return a.syncedTicket >= ticket })
-}
-
-// CatchUp returns once all that the server had committed before the call is in the tables and
-// the switch. It reads only the change log, and so repairs nothing.
-func (a *Agent) CatchUp(ctx context.Context) error {
-	ticket := a.fetcher.ReadLog()
-	// A new serial has the switch looked at again, for the devices that were plugged before the call.
-	a.post(func() { a.desired.Serial++ })
-	return a.await(ctx, func() bool {
-		fetched := a.covered.Log >= ticket && a.covered.Plugged == a.pluggedTicket
-		written := !a.lastSync.IsZero() && !a.replica.Changed() && !a.engine.Dirty()
-		return fetched && written && a.observed.Serial == a.sent.Serial
-	})
-}
-
-// await returns once the condition holds at the end of a turn.
-func (a *Agent) await(ctx context.Context, condition func() bool) error {
-	done := make(chan struct{})
-	a.post(func() {
-		a.waiters = append(a.waiters, waiter{func() bool { return ctx.Err() != nil || condition() }, done})
-	})
-	select {
-	case <-done:
-	case <-ctx.Done():
-	}
-	return ctx.Err()
 }
