@@ -166,8 +166,7 @@ func recordMatches(entry reflect.Value, exact, partial map[*attribute][]string) 
 	return true
 }
 
-// TagFilter returns the test of an object's tags that a query parameter asks for, or nil
-// if the parameter is not about tags.
+// TagFilter returns the test that a query parameter asks for, or nil if it is not about tags.
 func TagFilter(name string, values []string) func(held []string) bool {
 	if !slices.Contains([]string{"tags", "tags-any", "not-tags", "not-tags-any"}, name) {
 		return nil

@@ -84,8 +84,8 @@ func newID() string {
 
 // get answers 404 for a record that does not exist.
 func get[T any](tx store.AnyTx, table store.Table[T], id string) (*T, error) {
-	record, err := table.Get(tx, id)
-	if errors.Is(err, store.ErrNotFound) {
+	record, err := table.Maybe(tx, id)
+	if record == nil && err == nil {
 		return nil, refuse(http.StatusNotFound, "Could not find %s: %s.", table.Kind, id)
 	}
 	return record, err

@@ -11,7 +11,6 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -60,11 +59,11 @@ func Open(ctx context.Context, database *store.Store, options Options) (*Service
 	}
 	s := &Service{Options: options, store: database, logins: newLoginLimiter()}
 	err := database.Write(ctx, func(tx *store.Tx) error {
-		stored, err := deployments.Get(tx, onlyDeployment)
-		if errors.Is(err, store.ErrNotFound) {
-			return s.initialise(tx)
-		} else if err == nil {
+		stored, err := deployments.Maybe(tx, onlyDeployment)
+		if stored != nil {
 			s.secret, s.authority = stored.Secret, stored.Authority
+		} else if err == nil {
+			return s.initialise(tx)
 		}
 		return err
 	})
