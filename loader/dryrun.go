@@ -109,12 +109,19 @@ func (r *DryRun) Seed(addresses ...netip.Addr) error {
 		if !isSeeded(name, live) {
 			continue
 		}
-		var err error
-		if isKeyed(private.Type()) {
-			err = eachEntry(private, func(key, _ []byte) error { return private.Delete(key) })
-		}
+		// Most slots of a large array are zero, and each write is a system call.
+		keyed, zero := isKeyed(private.Type()), make([]byte, private.ValueSize())
+		err := eachEntry(private, func(key, value []byte) error {
+			if keyed {
+				return private.Delete(key)
+			} else if bytes.Equal(value, zero) {
+				return nil
+			}
+			return private.Put(key, zero)
+		})
 		err = errors.Join(err, eachEntry(live, func(key, value []byte) error {
-			if (name == "flows" || name == "recent_flows") && !mentions(key) && !mentions(value) {
+			unrelated := (name == "flows" || name == "recent_flows") && !mentions(key) && !mentions(value)
+			if unrelated || !keyed && bytes.Equal(value, zero) {
 				return nil
 			}
 			return private.Put(key, value)

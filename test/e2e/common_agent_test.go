@@ -54,6 +54,17 @@ func restartAgents(t *testing.T, l *lab.Lab, hosts ...string) {
 	}
 }
 
+// awaitSeries waits until an object's series is served, or is not. The agent names its counters once a second.
+func awaitSeries(t *testing.T, host *lab.Node, name, label, object string, want bool) {
+	t.Helper()
+	lab.Eventually(t, name+" of "+object, func() error {
+		if _, served := host.Metrics(t).By(name, label)[object]; served != want {
+			return fmt.Errorf("served is %t", served)
+		}
+		return nil
+	})
+}
+
 func awaitGauge(t *testing.T, host *lab.Node, name string, want int) {
 	t.Helper()
 	lab.Eventually(t, name, func() error { return exactly(int(host.Metrics(t).Sum(name)), want) })

@@ -52,6 +52,7 @@ func (s *balancedFixture) testStatistics(t *testing.T) {
 	send()
 	lab.Eventually(t, "the statistics", reported)
 	for i, host := range []*lab.Node{s.a.Host, s.b.Host} {
+		awaitSeries(t, host, "neutrino_lb_member_connections_total", "member", path.Base(members[i]), true)
 		for name, want := range map[string]int{"received_bytes_total": in / 2, "sent_bytes_total": out / 2, "connections_total": 5} {
 			if got := host.Metrics(t).By("neutrino_lb_member_"+name, "member")[path.Base(members[i])]; int(got) != want {
 				t.Errorf("%s of the member on %s is %v, want %d", name, host.Name, got, want)

@@ -105,6 +105,7 @@ func (s *meteredFixture) checkTraffic(t *testing.T) {
 	} {
 		// The first packets may wait for a neighbour.
 		s.Outside().Reach(t, counted.call)
+		awaitSeries(t, s.web.Host, "neutrino_"+counted.prefix+"_sent_bytes_total", counted.label, counted.id, true)
 		conn, err := s.Outside().Open(counted.call)
 		lab.Must(t, err)
 		wire, before := s.web.Capture(t, "eth0"), s.web.Host.Metrics(t)
@@ -189,12 +190,9 @@ func (s *meteredFixture) checkRemoval(t *testing.T) {
 	before := s.web.Host.Metrics(t).By(listenerBytes, "listener")[s.pool.ListenerID]
 	s.cloud.In(t).Delete(s.pool.MemberPath(s.member))
 	s.cloud.In(t).Delete("floatingips/" + s.floating.ID)
-	s.CatchUp(t)
-	m := s.web.Host.Metrics(t)
-	if _, lasts := m.By("neutrino_lb_member_received_bytes_total", "member")[s.member]; lasts || m["neutrino_floating_ip_sent_bytes_total"] != nil {
-		t.Error("a deleted member or floating IP still has a series")
-	}
-	if after := m.By(listenerBytes, "listener")[s.pool.ListenerID]; after != before || after == 0 {
+	awaitSeries(t, s.web.Host, "neutrino_lb_member_received_bytes_total", "member", s.member, false)
+	awaitSeries(t, s.web.Host, "neutrino_floating_ip_sent_bytes_total", "address", s.floating.Addr.String(), false)
+	if after := s.web.Host.Metrics(t).By(listenerBytes, "listener")[s.pool.ListenerID]; after != before || after == 0 {
 		t.Errorf("the listener had received %v bytes, and without its member %v", before, after)
 	}
 }
