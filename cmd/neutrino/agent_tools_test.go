@@ -74,9 +74,9 @@ func TestHostToolsPreferFlagsAndVariablesToTheFile(t *testing.T) {
 	writeAgentFile(t, "")
 	t.Setenv("NEUTRINO_RUN_DIR", "variable")
 	for line := range hostTools {
-		for flags, want := range map[string]string{"": "variable", " --run-dir flag": "flag"} {
-			if command, err := prepareTool(t, line+flags); err != nil || command.Flag("run-dir").Value.String() != want {
-				t.Errorf("%s%s has --run-dir %s, %v; want %s", line, flags, command.Flag("run-dir").Value, err, want)
+		for flags, want := range map[string]string{"": "variable", "--run-dir flag": "flag"} {
+			if command, err := prepareTool(t, line+" "+flags); err != nil || command.Flag("run-dir").Value.String() != want {
+				t.Errorf("%s %s has --run-dir %s, %v; want %s", line, flags, command.Flag("run-dir").Value, err, want)
 			}
 		}
 	}

@@ -1,0 +1,61 @@
+//go:build root && long
+
+package released
+
+import (
+	"testing"
+
+	"neutrino/test/lab"
+)
+
+// h1 is the gateway, and h3 has no external link. So the first order sends old hosts' traffic
+// through a new gateway, and the second sends new hosts' traffic through an old one.
+func TestUpgradeFromTheRelease(t *testing.T) {
+	eachRelease(t, func(t *testing.T, r release) {
+		old, today := Binary(t, string(r)), lab.Binary(t)
+		t.Run("gateway first", func(t *testing.T) {
+			t.Parallel()
+			upgrade(t, lab.Options{Binary: old}, today, "h1", "h2", "h3")
+		})
+		t.Run("gateway last", func(t *testing.T) {
+			t.Parallel()
+			upgrade(t, lab.Options{Binary: old, Hook: "tc", TunnelType: "geneve", IPv6Underlay: true}, today, "h3", "h2", "h1")
+		})
+	})
+}
+
+func upgrade(t *testing.T, options lab.Options, today string, order ...string) {
+	s := newSite(t, options)
+	step := func(name string, change func(*testing.T)) {
+		passed := t.Run(name, func(t *testing.T) {
+			s.lab.ExpectDrops(t)
+			change(t)
+			s.checkGateway(t)
+			s.checkNewConnections(t)
+			s.checkNewRule(t)
+			s.checkNewPorts(t)
+			s.checkHealthMonitor(t)
+			s.checkOpenConnections(t)
+			s.checkGateway(t)
+		})
+		if !passed {
+			t.FailNow()
+		}
+	}
+	step("the release", func(*testing.T) {})
+	releasedFields := s.commandFields(t, options.Binary)
+	step("the server", func(t *testing.T) { s.restart(t, "server", today) })
+	for _, host := range order {
+		step(host, func(t *testing.T) { s.restart(t, host+"/agent", today) })
+	}
+	fields := s.commandFields(t, today)
+	for field := range releasedFields {
+		if !fields[field] {
+			t.Errorf("%s is gone", field)
+		}
+	}
+	step("h1 goes back", func(t *testing.T) { s.restart(t, "h1/agent", options.Binary) })
+	// The lab ends by checking today's agents against a full sync.
+	s.restart(t, "h1/agent", today)
+	s.checkOpenConnections(t)
+}
