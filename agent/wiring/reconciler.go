@@ -209,7 +209,7 @@ func (r *Reconciler) attachPorts(p *pass, devices map[string]ovs.Device) {
 		}
 		if err != nil {
 			p.Plugs[id] = state.Plug{Problem: fmt.Sprintf("device %s: %v", device.Name, err)}
-			p.fail(fmt.Errorf("device %s: %r", device.Name, err))
+			p.fail(fmt.Errorf("device %s: %w", device.Name, err))
 			continue
 		}
 		peered[device.Ifindex] = hasPeer
@@ -258,7 +258,7 @@ func (r *Reconciler) attachUplink(p *pass, link uplink) local.UplinkStatus {
 	switch {
 	case err != nil:
 		status.Problem = err.Error()
-		p.fail(fmt.Errorf("uplink %s: %r", link.name, err))
+		p.fail(fmt.Errorf("uplink %s: %w", link.name, err))
 	case r.hook == config.HookTC:
 		status.WhyNotXDP = "hook is set to tc"
 	case stripsTags:
