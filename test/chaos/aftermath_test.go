@@ -8,14 +8,13 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netlink"
 
-	"neutrino/loader"
+	"neutrino/agent/tables"
 	"neutrino/test/lab"
 )
 
@@ -103,22 +102,18 @@ func (r *run) readMap(host *lab.Node, name string) map[string]string {
 
 // tables reads every map that the agent writes, by name.
 func (r *run) tables(host *lab.Node) map[string]map[string]string {
-	tables := map[string]map[string]string{}
-	for _, field := range reflect.ValueOf(loader.MemoryTables()).Fields() {
-		table, isTable := field.Interface().(interface{ Name() string })
-		if !isTable {
-			continue
-		}
-		entries := r.readMap(host, table.Name())
-		// Of these the agent writes only the keys.
-		if strings.HasSuffix(field.Type().Name(), ".Present]") {
-			for key := range entries {
-				entries[key] = ""
-			}
-		}
-		tables[table.Name()] = entries
+	contents := map[string]map[string]string{}
+	for _, name := range tables.Configuration {
+		contents[name] = r.readMap(host, name)
 	}
-	return tables
+	// Of these the agent writes only the keys.
+	for _, name := range []string{tables.Tallies.Name, tables.Counters.Name} {
+		contents[name] = map[string]string{}
+		for key := range r.readMap(host, name) {
+			contents[name][key] = ""
+		}
+	}
+	return contents
 }
 
 // compareWithFreshAgents takes each host's pins and snapshot away, and wants a new agent to write what was there.
