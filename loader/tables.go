@@ -6,11 +6,10 @@ import "github.com/cilium/ebpf"
 type Tables struct {
 	// Barrier is how a writer keeps in step with the programs.
 	Barrier Barrier
-	// BeforeWrite, if set, may fail or delay each change to a table in memory.
-	BeforeWrite func(table string, key any, deleting bool) error
+	// Fake, if set, opens a table that stands in for the kernel's.
+	Fake func(name string) Table[any, any]
 
 	kernel map[string]*ebpf.Map
-	memory *memory
 }
 
 // Barrier orders a writer's changes against the packets in flight.
@@ -23,8 +22,8 @@ type Barrier interface {
 
 // TableOf returns the map that is pinned under the name.
 func TableOf[K, V comparable](tables Tables, name string) Table[K, V] {
-	if tables.memory != nil {
-		return memoryTable[K, V]{tables, name}
+	if tables.Fake != nil {
+		return fakeTable[K, V]{tables.Fake(name)}
 	}
 	loaded := tables.kernel[name]
 	var table any = kernelTable[K, V]{name, loaded}
@@ -37,4 +36,18 @@ func TableOf[K, V comparable](tables Tables, name string) Table[K, V] {
 		table = arrayTable[V]{kernelTable[uint32, V]{name, loaded}}
 	}
 	return table.(Table[K, V])
+}
+
+type fakeTable[K, V comparable] struct{ untyped Table[any, any] }
+
+func (t fakeTable[K, V]) Put(key K, value V) error { return t.untyped.Put(key, value) }
+func (t fakeTable[K, V]) Delete(key K) error       { return t.untyped.Delete(key) }
+
+func (t fakeTable[K, V]) All() (map[K]V, error) {
+	untyped, err := t.untyped.All()
+	entries := map[K]V{}
+	for key, value := range untyped {
+		entries[key.(K)] = value.(V)
+	}
+	return entries, err
 }

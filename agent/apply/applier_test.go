@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"neutrino/loader"
+	"neutrino/loader/loadertest"
 )
 
 var errRefused = errors.New("refused")
@@ -31,11 +32,11 @@ var (
 )
 
 func newRecorder() *recorder {
-	r := &recorder{Tables: loader.MemoryTables(), refuses: func(string) bool { return false }}
-	r.Barrier, r.BeforeWrite = r, func(table string, key any, deleting bool) error {
+	r := &recorder{refuses: func(string) bool { return false }}
+	r.Tables = new(loadertest.Memory).Tables(func(table string, key any, deleting bool) error {
 		return r.do(fmt.Sprint(map[bool]string{false: "put ", true: "delete "}[deleting], table, " ", key))
-	}
-	r.Legs = legs.In(r.Tables)
+	})
+	r.Barrier, r.Legs = r, legs.In(r.Tables)
 	return r
 }
 

@@ -20,6 +20,7 @@ import (
 	"neutrino/agent/state"
 	"neutrino/control/rpc"
 	"neutrino/loader"
+	"neutrino/loader/loadertest"
 )
 
 // Frame is one that the manager injected.
@@ -53,7 +54,7 @@ type Rig struct {
 // New returns the surroundings of a manager on the named host.
 func New(t testing.TB, self string) *Rig {
 	r := &Rig{
-		Replica: state.NewReplica(self), Tables: loader.MemoryTables(), Metrics: prometheus.NewRegistry(),
+		Replica: state.NewReplica(self), Tables: new(loadertest.Memory).Tables(nil), Metrics: prometheus.NewRegistry(),
 		Counters: map[loader.CounterKey]loader.Counter{}, Errors: map[state.Ref]error{},
 		t: t, now: time.Now(), NeighborTable: neighborTable{}, requests: map[string][][]byte{},
 	}

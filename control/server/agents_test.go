@@ -60,7 +60,7 @@ func TestResourceVersions(t *testing.T) {
 	state := model.AgentState{AgentType: model.AgentL2, ResourceVersions: map[string][]string{"Port": {rpc.Catalog()["Port"].Newest(), "9.0"}, "Novelty": {"1.0"}}}
 	c.equal("agreed", call(c, "newer", rpc.ReportState, state).ResourceVersions, "map[Port:"+rpc.Catalog()["Port"].Newest()+"]")
 	state.ResourceVersions["Port"] = []string{"9.0"}
-	_, err := rpc.ReportState.Do(t.Context(), c.Caller("alien"), state)
+	_, err := rpc.ReportState.Do(t.Context(), c.caller("alien"), state)
 	c.fails(err, "upgrade the older of the two")
 	c.expect(200, "GET agents", "", "agents.*.host", "[newer]")
 }
@@ -86,7 +86,7 @@ func TestHostsTakeTheLowestFreeNumber(t *testing.T) {
 		"the deployment uses vxlan":   {TunnelIP: netip.MustParseAddr("192.0.2.5"), TunnelType: model.TunnelGRE},
 		"cannot be a tunnel endpoint": {},
 	} {
-		_, err := rpc.TunnelSync.Do(t.Context(), c.Caller("h5"), endpoint)
+		_, err := rpc.TunnelSync.Do(t.Context(), c.caller("h5"), endpoint)
 		c.fails(err, want)
 	}
 }

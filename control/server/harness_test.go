@@ -20,6 +20,7 @@ import (
 
 	"neutrino/control/model"
 	"neutrino/control/rpc"
+	"neutrino/control/rpc/rpctest"
 )
 
 // cloud is a whole server, with a clock that only the test moves. Paths, bodies and
@@ -66,6 +67,13 @@ func (c *cloud) start() {
 	c.settings.BusListen = strings.TrimPrefix(started.BusURLs()[0], "nats://")
 	http.DefaultClient.CloseIdleConnections()
 }
+
+// credentialFor gives a host its credential, as neutrino join-token and an agent do together.
+func (c *cloud) credentialFor(host string) rpc.Credential {
+	return must(rpc.Join(c.Context(), c.URL(), must(c.Identity.JoinToken(c.Context(), time.Minute)), host))
+}
+
+func (c *cloud) caller(host string) rpc.Caller { return rpctest.Caller(c.Mux, c.Origin, host) }
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -240,7 +248,7 @@ func (c *cloud) tenant(user, project, role string) (token string) {
 
 func call[Request, Reply any](c *cloud, host string, verb rpc.Call[Request, Reply], request Request) Reply {
 	c.Helper()
-	answer, err := verb.Do(c.Context(), c.Caller(host), request)
+	answer, err := verb.Do(c.Context(), c.caller(host), request)
 	c.check(err)
 	return answer
 }
@@ -349,7 +357,7 @@ var wan = []string{"wan"}
 // connect joins a host and returns its end of the real bus, once a call has gone through.
 func (c *cloud) connect(name string) (*rpc.Client, rpc.Credential) {
 	c.Helper()
-	credential := must(c.Join(c.Context(), name))
+	credential := c.credentialFor(name)
 	conn := must(rpc.Dial(credential, nil))
 	c.Cleanup(conn.Close)
 	client := rpc.NewClient(conn, name)

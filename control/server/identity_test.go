@@ -25,7 +25,7 @@ func TestSecretsAreStoredOnlyAsHashes(t *testing.T) {
 	c := newCloud(t, Config{})
 	const password = "correct-horse-battery"
 	c.make("alice", "v3/users", `'name':'alice','password':'`+password+`'`)
-	secrets := []string{password, c.token, must(c.Join(t.Context(), "h1")).Secret}
+	secrets := []string{password, c.token, c.credentialFor("h1").Secret}
 	c.check(c.Close())
 	stored := string(must(os.ReadFile(c.settings.DatabaseLocation())))
 	c.equal("the file has the user and a hash", strings.Contains(stored, "alice") && strings.Contains(stored, "argon2id"), "true")

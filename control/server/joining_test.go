@@ -106,7 +106,7 @@ func TestAHostSpeaksOnlyAsItself(t *testing.T) {
 func TestDialOutlastsTheServer(t *testing.T) {
 	t.Parallel()
 	c := newCloud(t, Config{})
-	credential := must(c.Join(t.Context(), "h1"))
+	credential := c.credentialFor("h1")
 	connected, casts := make(chan struct{}, 8), make(chan rpc.Change, 8)
 	c.check(c.Close())
 	conn := must(rpc.Dial(credential, func() { connected <- struct{}{} }))

@@ -209,7 +209,7 @@ func TestMembersAreFoundThroughTheRouter(t *testing.T) {
 	c.make("farsub", "subnets", `'network_id':'$far','ip_version':4,'cidr':'10.0.1.0/24'`)
 	c.expect(200, "PUT routers/$router/add_router_interface", `{'subnet_id':'$farsub'}`)
 	plug := func(host string) (model.Port, error) {
-		return rpc.PlugVIPPort.Do(t.Context(), c.Caller(host), rpc.ID{ID: c.ids["farsub"]})
+		return rpc.PlugVIPPort.Do(t.Context(), c.caller(host), rpc.ID{ID: c.ids["farsub"]})
 	}
 	_, err := plug("h1")
 	c.fails(err, "no load balancer")

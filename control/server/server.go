@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"slices"
 	"sync"
-	"time"
 
 	"neutrino/control/bus"
 	"neutrino/control/calls"
@@ -191,31 +190,6 @@ func (s *Server) BusURLs() []string { return s.bus.URLs("localhost") }
 
 // Handler serves all that the listeners do.
 func (s *Server) Handler() http.Handler { return s.handler }
-
-// Join gives a host its credential, as neutrino join-token and an agent do together.
-func (s *Server) Join(ctx context.Context, host string) (rpc.Credential, error) {
-	token, err := s.Identity.JoinToken(ctx, time.Minute)
-	if err != nil {
-		return rpc.Credential{}, err
-	}
-	return rpc.Join(ctx, s.URL(), token, host)
-}
-
-// Caller makes a host's calls straight to the Mux.
-func (s *Server) Caller(host string) rpc.Caller { return directCaller{s, host} }
-
-type directCaller struct {
-	server *Server
-	host   string
-}
-
-func (c directCaller) Request(ctx context.Context, _ rpc.Topic, verb string, body []byte) ([]byte, rpc.Origin, error) {
-	reply, err := c.server.Mux.Dispatch(ctx, c.host, verb, body)
-	if err != nil {
-		err = &rpc.RefusedError{Reason: err.Error()}
-	}
-	return reply, c.server.Origin, err
-}
 
 // Failed delivers the reason when the server cannot go on, and should be closed.
 func (s *Server) Failed() <-chan error { return s.failed }

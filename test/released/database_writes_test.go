@@ -9,6 +9,7 @@ import (
 
 	"neutrino/control/model"
 	"neutrino/control/rpc"
+	"neutrino/control/rpc/rpctest"
 	"neutrino/test/lab"
 )
 
@@ -51,7 +52,7 @@ func (u *upgraded) checkAllocations(t *testing.T) {
 	lab.Must(t, err)
 	ports, err := rpc.GetDevicesDetailsList.Do(t.Context(), u.agent, rpc.IDs{IDs: []string{u.IDs["newPort"]}})
 	lab.Must(t, err)
-	joined, err := rpc.TunnelSync.Do(t.Context(), u.server.Caller("h4"), rpc.Endpoint{TunnelIP: netip.MustParseAddr("10.99.0.14"), UnderlayMTU: 1500})
+	joined, err := rpc.TunnelSync.Do(t.Context(), rpctest.Caller(u.server.Mux, u.server.Origin, "h4"), rpc.Endpoint{TunnelIP: netip.MustParseAddr("10.99.0.14"), UnderlayMTU: 1500})
 	lab.Must(t, err)
 	network, port := networks[0], ports[0]
 	host := joined.Tunnels[slices.IndexFunc(joined.Tunnels, func(host model.Host) bool { return host.Name == "h4" })]

@@ -14,6 +14,7 @@ import (
 	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
+	"neutrino/control/rpc/rpctest"
 	"neutrino/loader"
 )
 
@@ -122,7 +123,7 @@ func TestAVerdictReachesEveryHostWithoutAFetch(t *testing.T) {
 	}
 	for health, want := range map[model.Status]loader.MemberState{model.StatusError: loader.MemberDown, model.StatusOnline: loader.MemberAccepting} {
 		fetches := s.h1.Calls(rpc.GetLogicalDevice.Verb) + s.h2.Calls(rpc.GetLogicalDevice.Verb)
-		_, err := rpc.UpdateStatus.Do(t.Context(), s.Server.Caller("h1"), []rpc.StatusUpdate{{ObjectType: rpc.ObjectMember, ObjectID: member, Status: health}})
+		_, err := rpc.UpdateStatus.Do(t.Context(), rpctest.Caller(s.Server.Mux, s.Server.Origin, "h1"), []rpc.StatusUpdate{{ObjectType: rpc.ObjectMember, ObjectID: member, Status: health}})
 		s.must(err)
 		for _, host := range s.Hosts {
 			s.catchUp(host)

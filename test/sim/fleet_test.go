@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"neutrino/control/rpc"
+	"neutrino/control/rpc/rpctest"
 	"neutrino/control/server"
 )
 
@@ -30,7 +31,9 @@ func TestABigSyncResumesAfterNATSAndTheServerRestart(t *testing.T) {
 	defer resume()
 	fields := Fields{"network_id": network, "security_groups": []string{}}
 	for i := range hosts {
-		credential, err := s.Server.Join(t.Context(), fmt.Sprint("h", i+1))
+		token, err := s.Server.Identity.JoinToken(t.Context(), time.Minute)
+		s.must(err)
+		credential, err := rpc.Join(t.Context(), s.Server.URL(), token, fmt.Sprint("h", i+1))
 		s.must(err)
 		member, err := fleet.Add(credential)
 		s.must(err)
@@ -109,7 +112,7 @@ func TestAStalledHostKeepsItsHeartbeatAndItsWork(t *testing.T) {
 	}
 	router := s.Create("routers", Fields{"external_gateway_info": Fields{"network_id": s.publicNetwork()}})
 	gateways := func() string {
-		routers, err := rpc.SyncRouters.Do(t.Context(), s.Server.Caller("any"), rpc.IDs{IDs: []string{router}})
+		routers, err := rpc.SyncRouters.Do(t.Context(), rpctest.Caller(s.Server.Mux, s.Server.Origin, "any"), rpc.IDs{IDs: []string{router}})
 		s.must(err)
 		return fmt.Sprint(routers[0].GatewayHosts)
 	}

@@ -14,6 +14,7 @@ import (
 	"neutrino/agent/local"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
+	"neutrino/control/rpc/rpctest"
 	"neutrino/loader"
 )
 
@@ -61,7 +62,7 @@ func (s *Sim) newHost(settings config.Config, machine *Machine) *Host {
 	dice := &dice{random: rand.New(rand.NewPCG(uint64(len(s.Hosts)), 0))}
 	host := &Host{
 		Machine: machine, Config: settings, sim: s, log: s.log.With("host", settings.Host), dice: dice, tables: newTables(dice),
-		bus: &bus{sim: s, caller: s.Server.Caller(settings.Host), dice: dice, calls: map[string]int{}},
+		bus: &bus{sim: s, caller: rpctest.Caller(s.Server.Mux, s.Server.Origin, settings.Host), dice: dice, calls: map[string]int{}},
 	}
 	host.origin.Store(&rpc.Origin{})
 	return host

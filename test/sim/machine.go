@@ -8,6 +8,7 @@ import (
 
 	"neutrino/agent/ovs"
 	"neutrino/loader"
+	"neutrino/loader/loadertest"
 )
 
 // The devices that every machine has. A port's device and its leg come after them.
@@ -56,7 +57,7 @@ type Machine struct {
 func newMachine(external bool, misuse func(error)) *Machine {
 	return &Machine{
 		external: external, misuse: misuse, changed: make(chan struct{}, 1), punts: make(chan loader.Punt, 1),
-		neighbors: loader.TableOf[loader.AddressKey, loader.Neighbor](loader.MemoryTables(), "neighbors"),
+		neighbors: loader.TableOf[loader.AddressKey, loader.Neighbor](new(loadertest.Memory).Tables(nil), "neighbors"),
 		ifindex:   map[string]int{}, devices: map[string]ovs.Device{}, vlans: map[string]uint16{},
 		admitted: map[string]int{}, attached: map[loader.Attachment]bool{},
 	}

@@ -14,6 +14,7 @@ import (
 	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
+	"neutrino/control/rpc/rpctest"
 	"neutrino/loader"
 )
 
@@ -148,7 +149,7 @@ func TestAnotherDatabaseIsRefused(t *testing.T) {
 	s := newFixture(t)
 	want, empty := s.h1.Contents(), New(t)
 	s.h1.Stop()
-	s.h1.bus.caller = empty.Server.Caller("h1")
+	s.h1.bus.caller = rpctest.Caller(empty.Server.Mux, empty.Server.Origin, "h1")
 	s.h1.Launch()
 	s.Eventually("the refusal", func() error {
 		if status := s.h1.Status(); !strings.Contains(status.Server.Problem, empty.Server.Origin.DatabaseID) || status.Ready {

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"neutrino/loader"
+	"neutrino/loader/loadertest"
 )
 
 // Contents is every entry of every table, each as a line of text, in order.
@@ -33,7 +34,8 @@ func (c Contents) Diff(want Contents) error {
 
 // hostMaps are a host's maps, which outlive its agents.
 type hostMaps struct {
-	// direct are the maps themselves, and watched the agent's way to them.
+	memory loadertest.Memory
+	// direct is the tests' way to the maps, and watched the agent's.
 	direct, watched loader.Tables
 	dice            *dice
 	writes          atomic.Int64
@@ -41,9 +43,8 @@ type hostMaps struct {
 }
 
 func newTables(dice *dice) *hostMaps {
-	t := &hostMaps{direct: loader.MemoryTables(), dice: dice}
-	t.watched = t.direct
-	t.watched.BeforeWrite = t.beforeWrite
+	t := &hostMaps{dice: dice}
+	t.direct, t.watched = t.memory.Tables(nil), t.memory.Tables(t.beforeWrite)
 	return t
 }
 
@@ -59,7 +60,7 @@ func (t *hostMaps) stall() (stalled <-chan struct{}, release func()) {
 }
 
 func (t *hostMaps) contents() Contents {
-	return slices.Sorted(slices.Values(t.direct.Dump()))
+	return slices.Sorted(slices.Values(t.memory.Dump()))
 }
 
 // beforeWrite counts writes, and fails some.
