@@ -49,8 +49,10 @@ func Serve(ctx context.Context, options config.Options, started func(ctx context
 		serveHTTP(&open, public, &running, local.PublicRoutes)
 	}
 	if credential.Host == "" {
-		if credential, err = options.Join(ctx); err != nil {
-			return ignoreAfter(ctx, err)
+		if credential, err = options.Join(ctx); err != nil && ctx.Err() != nil {
+			return nil // asked to stop
+		} else if err != nil {
+			return err
 		}
 	}
 	conn, err := rpc.Dial(credential, func() {
@@ -72,14 +74,6 @@ func Serve(ctx context.Context, options config.Options, started func(ctx context
 	defer stop()
 	go started(ctx, agent.Ping)
 	return agent.Run(ctx)
-}
-
-// ignoreAfter drops an error that only says that the agent was asked to stop.
-func ignoreAfter(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return nil
-	}
-	return err
 }
 
 // closers undo what Serve opened, last first.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"neutrino/agent/worker"
 	"neutrino/control/rpc"
 )
 
@@ -30,13 +31,8 @@ func (e *exam) checkServer(ctx context.Context) {
 // checkBus makes a call as the agent would.
 func (e *exam) checkBus(ctx context.Context, credential rpc.Credential) {
 	const joinAgain = "run `neutrino revoke-host` on the server, empty state_dir and join again"
-	bus, connected := strings.Join(credential.BusURLs, ", "), make(chan struct{}, 1)
-	conn, err := rpc.Dial(credential, func() {
-		select {
-		case connected <- struct{}{}:
-		default:
-		}
-	})
+	bus, connected := strings.Join(credential.BusURLs, ", "), worker.NewSignal()
+	conn, err := rpc.Dial(credential, connected.Raise)
 	if err != nil {
 		e.fail(joinAgain, "%v", err)
 		return

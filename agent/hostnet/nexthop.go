@@ -12,6 +12,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"neutrino/agent/worker"
 	"neutrino/control/model"
 )
 
@@ -33,7 +34,7 @@ type neighbour struct {
 
 // Monitor follows the host's links, addresses, routes and neighbours.
 type Monitor struct {
-	changed chan struct{}
+	changed worker.Signal
 	events  io.Closer
 	stop    chan struct{}
 	stopped sync.WaitGroup
@@ -45,7 +46,7 @@ type Monitor struct {
 
 // NewMonitor starts following. The caller must Close it.
 func NewMonitor() (*Monitor, error) {
-	m := &Monitor{changed: make(chan struct{}, 1), stop: make(chan struct{})}
+	m := &Monitor{changed: worker.NewSignal(), stop: make(chan struct{})}
 	const groups = unix.RTMGRP_LINK | unix.RTMGRP_NEIGH | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR |
 		unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE | unix.RTMGRP_IPV4_RULE | 1<<(unix.RTNLGRP_IPV6_RULE-1)
 	var err error
@@ -200,10 +201,10 @@ func (m *Monitor) handle(message syscall.NetlinkMessage) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		if err == nil && m.learn(*entry) {
-			m.wake()
+			m.changed.Raise()
 		}
 	default:
-		m.wake()
+		m.changed.Raise()
 	}
 }
 
@@ -220,14 +221,7 @@ func (m *Monitor) keepFresh() {
 		changed, err := m.refresh()
 		m.mu.Unlock()
 		if changed || err != nil {
-			m.wake()
+			m.changed.Raise()
 		}
-	}
-}
-
-func (m *Monitor) wake() {
-	select {
-	case m.changed <- struct{}{}:
-	default:
 	}
 }

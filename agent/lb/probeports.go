@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"reflect"
 	"sync"
 	"time"
 
 	"neutrino/agent/hostnet"
 	"neutrino/agent/manager"
 	"neutrino/agent/plan"
+	"neutrino/agent/probe"
 	"neutrino/agent/state"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
@@ -53,27 +53,10 @@ type probePort struct {
 
 // connection is a namespace, and what it was set up with.
 type connection struct {
-	wiring  wiring
-	plugged manager.Namespace
+	fingerprint string
+	plugged     manager.Namespace
 	// namespace is a handle on plugged, of the type that the prober takes.
 	namespace *hostnet.Namespace
-}
-
-type wiring struct {
-	mac       model.MAC
-	addresses []model.FixedIP
-	mtu       int
-	routes    []model.Route
-}
-
-func wiringOf(port *model.Port, network *model.Network) wiring {
-	w := wiring{mac: port.MAC, addresses: port.FixedIPs, mtu: network.MTU}
-	for _, subnet := range network.Subnets {
-		if port.FixedIPs.On(subnet.ID).IsValid() {
-			w.routes = append(w.routes, subnet.WorkloadRoutes()...)
-		}
-	}
-	return w
 }
 
 func newProbePorts(env manager.Env) *probePorts {
@@ -155,8 +138,7 @@ func (p *probePorts) keepPlugged(now time.Time, port *model.Port) *hostnet.Names
 	if progress == nil || progress.busy || network == nil {
 		return nil
 	}
-	wanted := wiringOf(port, network)
-	if progress.namespace != nil && reflect.DeepEqual(progress.wiring, wanted) && replica.Devices.Get(nil, port.ID) != nil {
+	if progress.namespace != nil && progress.fingerprint == probe.Fingerprint(*port, *network) && replica.Devices.Get(nil, port.ID) != nil {
 		progress.notBefore = time.Time{}
 		if _, placed := replica.Place(nil, port); placed && port.Status == model.StatusActive {
 			return progress.namespace
@@ -219,7 +201,7 @@ func (c *connection) open(ctx context.Context, plugger manager.Plugger, port *mo
 	if err != nil {
 		return err
 	}
-	c.wiring, c.plugged = wiringOf(port, network), plugged
+	c.fingerprint, c.plugged = probe.Fingerprint(*port, *network), plugged
 	return plugged.Do(func() (err error) {
 		c.namespace, err = hostnet.OpenNamespace("/proc/thread-self/ns/net")
 		return err

@@ -32,7 +32,7 @@ func (s *Switch) updateHealth(change func(*Health)) {
 		s.config.Log.Warn("Open vSwitch has a problem", "problem", after.Problem())
 	}
 	if after != before {
-		s.wake()
+		s.changed.Raise()
 	}
 }
 
@@ -53,7 +53,7 @@ func (s *Switch) noteOutcome(err *error) {
 
 // connect returns the new connection, or nil.
 func (s *Switch) connect(ctx context.Context) *Database {
-	db, err := dial(ctx, s.config, s.wake)
+	db, err := dial(ctx, s.config, s.changed.Raise)
 	s.setDatabase(db, err)
 	return db
 }
@@ -110,7 +110,7 @@ func (s *Switch) superviseFlows(ctx context.Context) {
 		s.checkFlows(ctx)
 		s.mu.Lock()
 		if s.failed {
-			s.wake()
+			s.changed.Raise()
 		}
 		s.mu.Unlock()
 	}

@@ -24,6 +24,7 @@ import (
 	"sync/atomic"
 
 	"neutrino/agent/hostnet"
+	"neutrino/agent/worker"
 )
 
 // Switch is the agent's hold on Open vSwitch. Health, Changed and Close may be called
@@ -31,7 +32,7 @@ import (
 type Switch struct {
 	config     Config
 	ofctl      ofctl
-	changed    chan struct{}
+	changed    worker.Signal
 	stop       context.CancelFunc
 	stopped    sync.WaitGroup
 	linkEvents io.Closer
@@ -66,12 +67,12 @@ func Open(ctx context.Context, config Config) (*Switch, error) {
 		return nil, fmt.Errorf("%w: install Open vSwitch: %w", ErrConfig, err)
 	}
 	config = config.withDefaults()
-	s := &Switch{config: config, ofctl: ofctl{config}, changed: make(chan struct{}, 1), written: &writtenFlows{}}
+	s := &Switch{config: config, ofctl: ofctl{config}, changed: worker.NewSignal(), written: &writtenFlows{}}
 	s.linksStale.Store(true)
 	var err error
 	s.linkEvents, err = hostnet.WatchLinks(func() {
 		s.linksStale.Store(true)
-		s.wake()
+		s.changed.Raise()
 	})
 	if err != nil {
 		return nil, err
@@ -80,7 +81,7 @@ func Open(ctx context.Context, config Config) (*Switch, error) {
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.stopped.Go(func() { s.superviseDatabase(ctx, db) })
 	s.stopped.Go(func() { s.superviseFlows(ctx) })
-	s.wake()
+	s.changed.Raise()
 	return s, nil
 }
 
@@ -199,11 +200,4 @@ func (s *Switch) links() (map[string]hostnet.Link, error) {
 		s.linkCache = links
 	}
 	return s.linkCache, nil
-}
-
-func (s *Switch) wake() {
-	select {
-	case s.changed <- struct{}{}:
-	default:
-	}
 }

@@ -27,7 +27,7 @@ type Namespaces struct {
 // Plug returns a handle on the port's namespace, which the caller must Close. It keeps the
 // one that the port has, unless the addresses, routes or MTU have changed.
 func (n Namespaces) Plug(ctx context.Context, port model.Port, network model.Network) (*hostnet.Namespace, error) {
-	path := filepath.Join(n.Dir, port.ID+"."+fingerprint(port, network))
+	path := filepath.Join(n.Dir, port.ID+"."+Fingerprint(port, network))
 	namespace, err := hostnet.OpenNamespace(path)
 	if err != nil {
 		if err := n.Unplug(ctx, port.ID); err != nil {
@@ -43,8 +43,8 @@ func (n Namespaces) Plug(ctx context.Context, port model.Port, network model.Net
 	return namespace, nil
 }
 
-// fingerprint sums up the part of a port and its network that a plug acts on.
-func fingerprint(port model.Port, network model.Network) string {
+// Fingerprint sums up the part of a port and its network that a plug acts on.
+func Fingerprint(port model.Port, network model.Network) string {
 	wiring := fmt.Append(nil, port.MAC, port.FixedIPs, network.MTU)
 	for _, subnet := range network.Subnets {
 		if port.FixedIPs.On(subnet.ID).IsValid() {

@@ -139,7 +139,7 @@ func TestHTTPSettings(t *testing.T) {
 func newFastProber(t testing.TB, second time.Duration) *Prober {
 	p := New()
 	p.second = second
-	t.Cleanup(func() { _ = p.Close() })
+	t.Cleanup(func() { _ = p.Set(nil) })
 	return p
 }
 

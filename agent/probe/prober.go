@@ -55,7 +55,7 @@ type watch struct {
 	done   chan struct{}
 }
 
-// New returns a Prober with no targets. The caller must Close it.
+// New returns a Prober with no targets. Set(nil) stops all its checks.
 func New() *Prober {
 	return &Prober{verdicts: make(chan Verdict), watches: map[string]*watch{}, second: time.Second}
 }
@@ -101,9 +101,6 @@ func (p *Prober) Set(targets []Target) error {
 	}
 	return err
 }
-
-// Close stops all checks.
-func (p *Prober) Close() error { return p.Set(nil) }
 
 func (p *Prober) start(target Target, check check) {
 	ctx, cancel := context.WithCancel(context.Background())

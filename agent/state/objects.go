@@ -95,22 +95,22 @@ func NewReplica(self string) *Replica {
 }
 
 func (r *Replica) indexPlaces() {
-	r.NetworkHosts = newIndex("network hosts", r.Ports, func(port *model.Port, emit func(key, value string)) {
+	r.NetworkHosts = newIndex("network hosts", r.Ports, func(port *model.Port, emit emitter) {
 		if port.Host != "" {
 			emit(port.NetworkID, port.Host)
 		}
 	})
-	r.PhysicalHosts = newIndex("physical hosts", r.Hosts, func(host *model.Host, emit func(key, value string)) {
+	r.PhysicalHosts = newIndex("physical hosts", r.Hosts, func(host *model.Host, emit emitter) {
 		for _, physical := range host.PhysicalNetworks {
 			emit(physical, host.Name)
 		}
 	})
-	r.AddressPorts = newIndex("address ports", r.Ports, func(port *model.Port, emit func(key, value string)) {
+	r.AddressPorts = newIndex("address ports", r.Ports, func(port *model.Port, emit emitter) {
 		for _, fixed := range port.FixedIPs {
 			emit(AddressID(port.NetworkID, fixed.Address), port.ID)
 		}
 	})
-	r.ProbePorts = newIndex("probe ports", r.Ports, func(port *model.Port, emit func(key, value string)) {
+	r.ProbePorts = newIndex("probe ports", r.Ports, func(port *model.Port, emit emitter) {
 		if port.DeviceOwner == model.OwnerProbe {
 			emit(ProbeID(port.Host, ""), port.ID)
 			for _, fixed := range port.FixedIPs {
@@ -118,7 +118,7 @@ func (r *Replica) indexPlaces() {
 			}
 		}
 	})
-	r.MACPorts = newIndex("MAC ports", r.Ports, func(port *model.Port, emit func(key, value string)) {
+	r.MACPorts = newIndex("MAC ports", r.Ports, func(port *model.Port, emit emitter) {
 		if port.Host != "" || port.DeviceOwner == model.OwnerVIP {
 			emit(MACID(port.NetworkID, port.MAC), port.ID)
 			for _, pair := range port.AddressPairs {
@@ -126,13 +126,13 @@ func (r *Replica) indexPlaces() {
 			}
 		}
 	})
-	r.VNINetworks = newIndex("VNI networks", r.Networks, func(network *model.Network, emit func(key, value string)) {
+	r.VNINetworks = newIndex("VNI networks", r.Networks, func(network *model.Network, emit emitter) {
 		emit(fmt.Sprint(network.VNI), network.ID)
 	})
-	r.DevicePorts = newIndex("device ports", r.Devices, func(device *Device, emit func(key, value string)) {
+	r.DevicePorts = newIndex("device ports", r.Devices, func(device *Device, emit emitter) {
 		emit(fmt.Sprint(device.Ifindex), device.PortID)
 	})
-	r.SegmentNetworks = newIndex("segment networks", r.Networks, func(network *model.Network, emit func(key, value string)) {
+	r.SegmentNetworks = newIndex("segment networks", r.Networks, func(network *model.Network, emit emitter) {
 		if network.Type.IsPhysical() {
 			emit(SegmentID(network.PhysicalNetwork, network.VLAN), network.ID)
 		}
@@ -140,17 +140,17 @@ func (r *Replica) indexPlaces() {
 }
 
 func (r *Replica) indexGroups() {
-	r.LocalGroups = newIndex("local groups", r.Ports, func(port *model.Port, emit func(key, value string)) {
+	r.LocalGroups = newIndex("local groups", r.Ports, func(port *model.Port, emit emitter) {
 		if port.Host == r.Self {
 			for _, group := range port.SecurityGroupIDs {
 				emit(group, r.Self)
 			}
 		}
 	})
-	r.groupNumbers = newIndex("group numbers", r.Groups, func(group *model.SecurityGroup, emit func(key, value string)) {
+	r.groupNumbers = newIndex("group numbers", r.Groups, func(group *model.SecurityGroup, emit emitter) {
 		emit(group.ID, strconv.FormatUint(uint64(group.Number), 10))
 	})
-	r.RemoteUsers = newIndex("remote users", r.Groups, func(group *model.SecurityGroup, emit func(key, value string)) {
+	r.RemoteUsers = newIndex("remote users", r.Groups, func(group *model.SecurityGroup, emit emitter) {
 		for _, rule := range group.Rules {
 			if rule.RemoteGroupID != "" {
 				emit(rule.RemoteGroupID, group.ID)

@@ -117,7 +117,7 @@ type Index struct {
 }
 
 // newIndex keeps an index of what list emits for each object of the collection.
-func newIndex[V any](kind Kind, of Collection[V], list func(object *V, emit func(key, value string))) *Index {
+func newIndex[V any](kind Kind, of Collection[V], list func(object *V, emit emitter)) *Index {
 	index := &Index{kind, of.changed, map[string]map[string]int{}}
 	of.observers = append(of.observers, func(old, updated any) {
 		// Adding first keeps a value that both have from touching zero.
@@ -155,3 +155,5 @@ func (i *Index) Get(view *View, key string) []string {
 	view.note(Ref{Kind: i.kind, ID: key})
 	return slices.Sorted(maps.Keys(i.counts[key]))
 }
+
+type emitter = func(key, value string)

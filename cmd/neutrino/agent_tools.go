@@ -9,14 +9,9 @@ import (
 	"neutrino/agent/config"
 )
 
-// withAgentSettings gives a tool the agent's flags, so that it can read the agent's
-// configuration file. Its help shows only those that are named.
 func withAgentSettings(command *cobra.Command, shown []string, run func(config.Options) error) *cobra.Command {
 	var settings agentSettings
-	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	settings.addFlags(flags)
-	flags.VisitAll(func(flag *pflag.Flag) { flag.Hidden = !slices.Contains(shown, flag.Name) })
-	command.Flags().AddFlagSet(flags)
+	borrowFlags(command, settings.addFlags, shown...)
 	command.RunE = func(*cobra.Command, []string) error {
 		if settings.Host == "" {
 			// The agent may have had its name as a flag.
@@ -28,6 +23,15 @@ func withAgentSettings(command *cobra.Command, shown []string, run func(config.O
 		return run(settings.Options)
 	}
 	return withConfig(command, command.Flags())
+}
+
+// borrowFlags gives a tool a daemon's flags, so that it can read the daemon's configuration file.
+// Its help shows only those that are named.
+func borrowFlags(command *cobra.Command, add func(*pflag.FlagSet), shown ...string) {
+	var flags pflag.FlagSet
+	add(&flags)
+	flags.VisitAll(func(flag *pflag.Flag) { flag.Hidden = !slices.Contains(shown, flag.Name) })
+	command.Flags().AddFlagSet(&flags)
 }
 
 // addAgentDirs gives a tool flags for some of the agent's folders, which also come from the agent's

@@ -1,12 +1,9 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -23,32 +20,23 @@ func newDoctorCommand() *cobra.Command {
 			"the agent runs. The exit status is 1 if a check fails; a warning leaves it 0.",
 		Args: cobra.NoArgs,
 	}
-	asJSON := command.Flags().Bool("json", false, "print JSON")
+	var output inspection
+	command.Flags().BoolVar(&output.asJSON, "json", false, "print JSON")
 	shown := []string{"server", "token", "local-ip", "state-dir", "run-dir", "pin-dir", "ovs-run-dir"}
-	return withAgentSettings(command, shown, func(options config.Options) (err error) {
+	return withAgentSettings(command, shown, func(options config.Options) error {
 		slog.SetDefault(slog.New(slog.DiscardHandler)) // the report says all that the bus would log
 		report := doctor.Examine(command.Context(), options)
-		if *asJSON {
-			encoder := json.NewEncoder(command.OutOrStdout())
-			encoder.SetIndent("", "  ")
-			err = encoder.Encode(report)
-		} else {
-			err = printReport(command.OutOrStdout(), report)
-		}
+		err := output.show(command.OutOrStdout(), report, func(out columns) {
+			for _, check := range report.Checks {
+				fmt.Fprintf(out.table, "%s\t%s\t%s\n", check.Result, check.Name, check.Detail)
+				if check.Remedy != "" {
+					fmt.Fprintf(out.table, "\t\t-> %s\n", check.Remedy)
+				}
+			}
+		})
 		if err == nil && !report.OK {
 			err = errors.New("this host has a check that fails")
 		}
 		return err
 	})
-}
-
-func printReport(out io.Writer, report doctor.Report) error {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	for _, check := range report.Checks {
-		fmt.Fprintf(table, "%s\t%s\t%s\n", check.Result, check.Name, check.Detail)
-		if check.Remedy != "" {
-			fmt.Fprintf(table, "\t\t-> %s\n", check.Remedy)
-		}
-	}
-	return table.Flush()
 }

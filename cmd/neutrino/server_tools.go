@@ -8,20 +8,14 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"neutrino/control/identity"
 	"neutrino/control/server"
 )
 
-// withServerSettings gives a tool the server's flags, so that it can read the server's
-// configuration file. Its help shows only those that find the database.
 func withServerSettings(command *cobra.Command, run func(server.Config, []string) error) *cobra.Command {
 	var settings serverSettings
-	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	settings.addFlags(flags)
-	flags.VisitAll(func(flag *pflag.Flag) { flag.Hidden = flag.Name != "state-dir" && flag.Name != "database" })
-	command.Flags().AddFlagSet(flags)
+	borrowFlags(command, settings.addFlags, "state-dir", "database")
 	command.RunE = func(_ *cobra.Command, args []string) error { return run(settings.Config, args) }
 	return withConfig(command, command.Flags())
 }

@@ -2,9 +2,10 @@ package main
 
 import (
 	"context"
-	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
+
+	"neutrino/agent/worker"
 )
 
 // notifySystemd reports a daemon's start, and then feeds the watchdog each time that ping
@@ -14,9 +15,6 @@ func notifySystemd(ctx context.Context, ping func(context.Context) error) {
 	interval, _ := daemon.SdWatchdogEnabled(false)
 	for interval > 0 && ping(ctx) == nil && ctx.Err() == nil {
 		_, _ = daemon.SdNotify(false, daemon.SdNotifyWatchdog)
-		select {
-		case <-ctx.Done():
-		case <-time.After(interval / 4):
-		}
+		worker.Sleep(ctx, interval/4, nil)
 	}
 }

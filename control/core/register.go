@@ -69,47 +69,53 @@ func Register() *engine.Registry {
 	Listeners.Action(r, "GET stats", showStatistics[Listener](keyListener))
 	Pools.Action(r, "PUT members", replaceMembers).Answers(202)
 
-	r.Advertise("empty-string-filtering", "Empty String Filtering Extension", "An empty filter matches an empty attribute.")
-	r.Advertise("filter-validation", "Filter parameters validation", "An unknown filter is refused.")
-	r.Advertise("pagination", "Pagination support", "Lists take limit, marker and page_reverse.")
-	r.Advertise("project-id", "project_id field enabled", "Objects have project_id as well as tenant_id.")
-	r.Advertise("revision-if-match", "If-Match constraints based on revision_number", "A write can depend on a revision.")
-	r.Advertise("sorting", "Sorting support", "Lists take sort_key and sort_dir.")
-	r.Advertise("sort-key-validation", "Sort keys validation", "An unknown sort key is refused.")
-	r.Advertise("standard-attr-description", "standard-attr-description", "Objects have a description.")
-	r.Advertise("standard-attr-revisions", "Resource revision numbers", "Objects have a revision_number.")
-	r.Advertise("standard-attr-tag", "Tag support for resources with standard attribute", "Objects have tags.")
-	r.Advertise("standard-attr-timestamp", "Resource timestamps", "Objects have created_at and updated_at.")
-	r.Advertise("quotas", "Quota management support", "An admin can limit how many objects a project has.")
-	r.Advertise("quota_details", "Quota details management support", "A project can see how much of its quota it uses.")
-	r.Advertise("external-net", "Neutron external network", "A network can be marked router:external.")
-	r.Advertise("net-mtu", "Network MTU", "A network has an MTU.")
-	r.Advertise("net-mtu-writable", "Network MTU (writable)", "A network's MTU can be lowered.")
-	r.Advertise("provider", "Provider Network", "An admin can put a network on a flat or VLAN physical network.")
-	r.Advertise("subnet_allocation", "Subnet Allocation", "Subnets can take their CIDRs from a pool.")
-	r.Advertise("default-subnetpools", "Default Subnetpools", "Each IP version can have a default pool.")
-	r.Advertise("subnetpool-prefix-ops", "Subnet Pool Prefix Operations", "A pool's prefixes can be added and removed singly.")
-	r.Advertise("allowed-address-pairs", "Allowed Address Pairs", "A port can send from further addresses.")
-	r.Advertise("binding", "Port Binding", "An admin can bind a port to a host.")
-	r.Advertise("extra_dhcp_opt", "Neutron Extra DHCP options", "A port can have DHCP options of its own.")
-	r.Advertise("ip-substring-filtering", "IP address substring filtering", "Ports can be found by a part of an address.")
-	r.Advertise("port-security", "Port Security", "A port's filtering can be turned off.")
-	r.Advertise("port-security-groups-filtering", "Port filtering on security groups", "Ports can be found by their groups.")
-	r.Advertise("tag-ports-during-bulk-creation", "Tag Ports During Bulk Creation", "A port can be created with its tags.")
-	r.Advertise("security-group", "security-group", "Ports are filtered by groups of rules.")
-	r.Advertise("router", "Neutron L3 Router", "Routers join subnets, and floating IPs stand for ports.")
-	r.Advertise("dvr", "Distributed Virtual Router", "Every router routes on the sender's host.")
-	r.Advertise("ext-gw-mode", "Neutron L3 Configurable external gateway mode", "A gateway's SNAT can be turned off.")
-	r.Advertise("extraroute", "Neutron Extra Route", "A router can have static routes.")
-	r.Advertise("extraroute-atomic", "Atomically add/remove extra routes", "Routes can be added and removed singly.")
-	r.Advertise("fip-port-details", "Floating IP Port Details Extension", "A floating IP shows its port.")
-	r.Advertise("fwaas_v2", "Firewall service v2", "Firewall groups filter what routers forward.")
-	r.Advertise("agent", "agent", "An admin can list, disable and delete agents.")
-	r.Advertise("availability_zone", "Availability Zone", "Agents are in zones.")
-	r.Advertise("availability_zone_filter", "Availability Zone Filter Extension", "Zones can be filtered.")
-	r.Advertise("l3_agent_scheduler", "L3 Agent Scheduler", "An admin can see and choose a router's gateway hosts.")
-	r.Advertise("router_availability_zone", "Router Availability Zone", "A router can be kept to some zones.")
-	r.Advertise("network-ip-availability", "Network IP Availability", "An admin can see how full each subnet is.")
-	r.Advertise("service-type", "Neutron Service Type Management", "Lists what provides each service.")
+	for _, extension := range extensions {
+		r.Advertise(extension.alias, extension.name, extension.description)
+	}
 	return r
+}
+
+var extensions = []struct{ alias, name, description string }{
+	{"empty-string-filtering", "Empty String Filtering Extension", "An empty filter matches an empty attribute."},
+	{"filter-validation", "Filter parameters validation", "An unknown filter is refused."},
+	{"pagination", "Pagination support", "Lists take limit, marker and page_reverse."},
+	{"project-id", "project_id field enabled", "Objects have project_id as well as tenant_id."},
+	{"revision-if-match", "If-Match constraints based on revision_number", "A write can depend on a revision."},
+	{"sorting", "Sorting support", "Lists take sort_key and sort_dir."},
+	{"sort-key-validation", "Sort keys validation", "An unknown sort key is refused."},
+	{"standard-attr-description", "standard-attr-description", "Objects have a description."},
+	{"standard-attr-revisions", "Resource revision numbers", "Objects have a revision_number."},
+	{"standard-attr-tag", "Tag support for resources with standard attribute", "Objects have tags."},
+	{"standard-attr-timestamp", "Resource timestamps", "Objects have created_at and updated_at."},
+	{"quotas", "Quota management support", "An admin can limit how many objects a project has."},
+	{"quota_details", "Quota details management support", "A project can see how much of its quota it uses."},
+	{"external-net", "Neutron external network", "A network can be marked router:external."},
+	{"net-mtu", "Network MTU", "A network has an MTU."},
+	{"net-mtu-writable", "Network MTU (writable)", "A network's MTU can be lowered."},
+	{"provider", "Provider Network", "An admin can put a network on a flat or VLAN physical network."},
+	{"subnet_allocation", "Subnet Allocation", "Subnets can take their CIDRs from a pool."},
+	{"default-subnetpools", "Default Subnetpools", "Each IP version can have a default pool."},
+	{"subnetpool-prefix-ops", "Subnet Pool Prefix Operations", "A pool's prefixes can be added and removed singly."},
+	{"allowed-address-pairs", "Allowed Address Pairs", "A port can send from further addresses."},
+	{"binding", "Port Binding", "An admin can bind a port to a host."},
+	{"extra_dhcp_opt", "Neutron Extra DHCP options", "A port can have DHCP options of its own."},
+	{"ip-substring-filtering", "IP address substring filtering", "Ports can be found by a part of an address."},
+	{"port-security", "Port Security", "A port's filtering can be turned off."},
+	{"port-security-groups-filtering", "Port filtering on security groups", "Ports can be found by their groups."},
+	{"tag-ports-during-bulk-creation", "Tag Ports During Bulk Creation", "A port can be created with its tags."},
+	{"security-group", "security-group", "Ports are filtered by groups of rules."},
+	{"router", "Neutron L3 Router", "Routers join subnets, and floating IPs stand for ports."},
+	{"dvr", "Distributed Virtual Router", "Every router routes on the sender's host."},
+	{"ext-gw-mode", "Neutron L3 Configurable external gateway mode", "A gateway's SNAT can be turned off."},
+	{"extraroute", "Neutron Extra Route", "A router can have static routes."},
+	{"extraroute-atomic", "Atomically add/remove extra routes", "Routes can be added and removed singly."},
+	{"fip-port-details", "Floating IP Port Details Extension", "A floating IP shows its port."},
+	{"fwaas_v2", "Firewall service v2", "Firewall groups filter what routers forward."},
+	{"agent", "agent", "An admin can list, disable and delete agents."},
+	{"availability_zone", "Availability Zone", "Agents are in zones."},
+	{"availability_zone_filter", "Availability Zone Filter Extension", "Zones can be filtered."},
+	{"l3_agent_scheduler", "L3 Agent Scheduler", "An admin can see and choose a router's gateway hosts."},
+	{"router_availability_zone", "Router Availability Zone", "A router can be kept to some zones."},
+	{"network-ip-availability", "Network IP Availability", "An admin can see how full each subnet is."},
+	{"service-type", "Neutron Service Type Management", "Lists what provides each service."},
 }
