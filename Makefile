@@ -19,12 +19,22 @@ PROVIDER_DIR := bin/openstack-provider-$(PROVIDER_VERSION)
 TOFU := $(or $(shell command -v tofu),bin/opentofu/bin/tofu)
 C_SOURCES = $(shell find . \( -name '*.c' -o -name '*.h' \) -not -path './bin/*')
 
-# $(call tagged,PATTERN) lists the folders with a test file whose build constraint matches.
-tagged = $(sort $(dir $(shell grep -rlE --include='*_test.go' --exclude-dir=bin '^//go:build $(1)' .)))
+# The tests leave vetting to lint-go.
+TEST = $(GO) test -vet off
+# The race detector needs cgo. SQLite is left out, since it is very slow when instrumented.
+RACE_FLAGS := -race -gcflags=modernc.org/...=-race=false
+# Left alone, a program with the detector sleeps for a second as it exits.
+export GORACE := atexit_sleep_ms=0
+RACE_TEST = CGO_ENABLED=1 $(TEST) $(RACE_FLAGS)
+RACE_FOLDERS := ./agent/% ./control/% ./test/sim/
+# The lab tests that keep the most goroutines of the daemons busy.
+RACE_LAB_TESTS := Failover|StandsDown|Health|MembersComeAndGo|PortsAndTheSwitch|ConfigureThemselves|TwoServers|Snapshot|Metrics
+
+ALL_FOLDERS = $(patsubst neutrino/%,./%/,$(shell $(GO) list ./...))
+# $(call tagged,TAG) lists the folders with a test file that has the build tag.
+tagged = $(sort $(dir $(shell grep -rlE --include='*_test.go' --exclude-dir=bin '^//go:build .*\b$(1)\b' .)))
 ROOT_FOLDERS = $(filter-out ./test/vm/,$(call tagged,root))
-# These have a part of test-long to themselves. The part "lab" takes every other long test.
-PART_FOLDERS := ./test/vm/ ./test/released/ ./test/install/ ./test/chaos/
-LONG_PARTS := vm upgrade lab install chaos fuzz clients
+LONG_PARTS := vm upgrade lab install chaos fuzz clients race
 
 # Debian 12 packages, by what needs them.
 LAB_PACKAGES := openvswitch-switch iproute2 bpftool
@@ -82,30 +92,43 @@ lint-go: $(GOLANGCI_LINT)
 # $(call together,A,B) runs two commands at once, and fails if either does.
 together = $(1) & $(2); status=$$?; wait $$! && exit $$status
 
-# The emulated machine leaves most of a CPU idle, and no other test would keep time beside it.
+# Labs lose their timing beside the emulated machine, so they come after it.
+# lint-c rewrites the generated files, so nothing compiles beside it.
+test: export NEUTRINO_LAB_BINARY := $(CURDIR)/bin/neutrino
 test:
 	@.ci/require --root
 	+@$(call together,.ci/require $(TEST_PACKAGES),$(MAKE) --no-print-directory build)
-	@$(MAKE) --no-print-directory lint-c test-unit
-	+@$(call together,nice -n 19 $(MAKE) --no-print-directory lint-go,$(MAKE) --no-print-directory test-kernel)
+	@$(MAKE) --no-print-directory lint-c
+	+@$(call together,$(MAKE) --no-print-directory lint-go test-unit,$(MAKE) --no-print-directory test-kernel)
 	@$(MAKE) --no-print-directory test-root
 
-# The tests leave vetting to lint-go.
 test-unit:
 	@.ci/require $(UNIT_PACKAGES)
-	$(GO) test -vet off ./...
+	$(TEST) $(filter-out $(RACE_FOLDERS),$(ALL_FOLDERS))
+	$(RACE_TEST) $(filter $(RACE_FOLDERS),$(ALL_FOLDERS))
 
-# A lab mostly waits, so a few run at once.
+# A lab mostly waits, so a few run at once. test/e2e takes longest, so the others run beside it.
 test-root:
 	@.ci/require --root $(TEST_PACKAGES)
-	$(GO) test -vet off -tags root -count 1 -p 2 -parallel 4 -timeout 35m $(ROOT_FOLDERS)
+	$(RACE_TEST) -tags root -count 1 -p 4 $(filter $(RACE_FOLDERS),$(ROOT_FOLDERS))
+	$(TEST) -tags root -count 1 -p 2 -parallel 4 -timeout 35m ./test/e2e/ $(filter-out ./test/e2e/ $(RACE_FOLDERS),$(ROOT_FOLDERS))
 
 test-kernel:
 	@.ci/require --root $(VM_PACKAGES)
-	$(GO) test -vet off -tags root -count 1 -timeout 35m ./test/vm
+	$(TEST) -tags root -count 1 -timeout 35m ./test/vm
 
 test-vm: test-kernel long-vm
 
+test-clients:
+	@.ci/require --root $(CLIENT_PACKAGES)
+	@$(MAKE) --no-print-directory $(TOFU) $(PROVIDER_DIR)/terraform-provider-openstack
+	PATH='$(dir $(abspath $(TOFU)))':"$$PATH" NEUTRINO_LAB_PROVIDER_DIR='$(abspath $(PROVIDER_DIR))' \
+		$(GO) test -tags clients -count 1 -timeout 30m -v ./test/clients
+
+test-fuzz:
+	.ci/fuzz --quick 500x
+
+# All that is too slow for `make test`. ONLY picks parts, as in ONLY=vm,race.
 test-long:
 	@.ci/require --root
 	+@MAKE='$(MAKE)' .ci/parts '$(ONLY)' $(LONG_PARTS)
@@ -118,9 +141,10 @@ long-upgrade:
 	@.ci/require --root $(LAB_PACKAGES) git
 	.ci/long-tests ./test/released
 
+# Every long test that no other part runs.
 long-lab:
 	@.ci/require --root $(TEST_PACKAGES)
-	.ci/long-tests $(filter-out $(PART_FOLDERS),$(call tagged,.*\blong\b))
+	.ci/long-tests $(filter-out ./test/vm/ ./test/released/ ./test/install/ ./test/chaos/,$(call tagged,long))
 
 long-install: $(NFPM)
 	@.ci/require --root $(TEST_PACKAGES) git systemd
@@ -134,14 +158,12 @@ long-fuzz: test-fuzz
 
 long-clients: test-clients
 
-test-clients:
-	@.ci/require --root $(CLIENT_PACKAGES)
-	@$(MAKE) --no-print-directory $(TOFU) $(PROVIDER_DIR)/terraform-provider-openstack
-	PATH='$(dir $(abspath $(TOFU)))':"$$PATH" NEUTRINO_LAB_PROVIDER_DIR='$(abspath $(PROVIDER_DIR))' \
-		$(GO) test -tags clients -count 1 -timeout 30m -v ./test/clients
-
-test-fuzz:
-	.ci/fuzz --quick 500x
+# The gateway watcher, the prober and the edges to the kernel run only in a lab's daemons.
+long-race:
+	@.ci/require --root $(TEST_PACKAGES)
+	CGO_ENABLED=1 $(ROOMY) $(GO) build $(RACE_FLAGS) -o bin/race/ ./cmd/neutrino
+	NEUTRINO_LAB_BINARY='$(CURDIR)/bin/race/neutrino' NEUTRINO_LAB_SLOWDOWN=2 \
+		.ci/no-races $(TEST) -tags root -count 1 -parallel 3 -timeout 35m -run '$(RACE_LAB_TESTS)' ./test/e2e
 
 fuzz:
 	@.ci/require --root $(LAB_PACKAGES)
