@@ -21,11 +21,13 @@ C_SOURCES = $(shell find . \( -name '*.c' -o -name '*.h' \) -not -path './bin/*'
 
 # The tests leave vetting to lint-go.
 TEST = $(GO) test -vet off
-# The race detector needs cgo. SQLite is left out, since it is very slow when instrumented.
-RACE_FLAGS := -race -gcflags=modernc.org/...=-race=false
+# The race detector needs cgo. It leaves out password hashing and SQLite's translated C, which it makes very slow.
+# SQLite's driver stays in: the linker could otherwise pick an uninstrumented copy of sync.Map, and false reports follow.
+RACE_FLAGS := -race -gcflags=golang.org/x/crypto/argon2=-race=false -gcflags=modernc.org/...=-race=false \
+	-gcflags=modernc.org/sqlite= -gcflags=modernc.org/sqlite/vtab=
 # Left alone, a program with the detector sleeps for a second as it exits.
 export GORACE := atexit_sleep_ms=0
-RACE_TEST = CGO_ENABLED=1 $(TEST) $(RACE_FLAGS)
+RACE_TEST = CGO_ENABLED=1 $(ROOMY) $(TEST) $(RACE_FLAGS)
 RACE_FOLDERS := ./agent/% ./control/% ./test/sim/
 # The lab tests that keep the most goroutines of the daemons busy.
 RACE_LAB_TESTS := Failover|StandsDown|Health|MembersComeAndGo|PortsAndTheSwitch|ConfigureThemselves|TwoServers|Snapshot|Metrics

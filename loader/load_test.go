@@ -14,7 +14,7 @@ import (
 )
 
 // budgets catch a program that grows, whatever the machine's speed. Raise one on purpose,
-// after `make bench`. The verifier's work is that of Linux 6.1, which `make test-vm` boots.
+// after `make bench`. The verifier's work is that of Linux 6.1, which `make test-kernel` boots.
 var budgets = map[string]struct{ instructions, verified int }{
 	"uplink_xdp":     {5_200, 25_000},
 	"from_uplink":    {14_200, 50_000},

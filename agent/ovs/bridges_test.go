@@ -22,7 +22,7 @@ func TestBadConfigurations(t *testing.T) {
 	}
 }
 
-func TestKernelDatapathNeedsNoLegs(t *testing.T) {
+func TestTheKernelDatapathNeedsNoLegs(t *testing.T) {
 	ofport := 5
 	bridgeWith := func(name, iface string, ids map[string]string) *bridgeView {
 		row := &interfaceRow{Name: iface, OFPort: &ofport, ExternalIDs: ids}
