@@ -9,7 +9,6 @@ import (
 	"testing"
 )
 
-
 func TestJoiningALargeGroupCostsWhatJoiningASmallOneDoes(t *testing.T) {
 	s := newFixture(t)
 	var mu sync.Mutex
