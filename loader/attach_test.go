@@ -53,7 +53,7 @@ func running(t *testing.T, ifindex int) (ids []ebpf.ProgramID) {
 
 func (d *Dataplane) ids(t *testing.T, names ...string) (ids []ebpf.ProgramID) {
 	for _, name := range names {
-		info, err := d.Program(name).Info()
+		info, err := d.programs[name].Info()
 		must(t, err)
 		id, _ := info.ID()
 		ids = append(ids, id)

@@ -15,7 +15,7 @@ func TestCoreOnlyOurOwnIdleQdiscIsRemoved(t *testing.T) {
 	d, port := open(t, newOptions(t)), Attachment{RolePort, ifindex}
 	foreignFilter := func() {
 		filter := clsactFilter(ifindex, "ingress")
-		filter.Priority, filter.Fd = 9, d.Program("from_leg").FD()
+		filter.Priority, filter.Fd = 9, d.programs["from_leg"].FD()
 		must(t, netlink.FilterAdd(filter))
 	}
 	for _, test := range []struct {
@@ -30,7 +30,7 @@ func TestCoreOnlyOurOwnIdleQdiscIsRemoved(t *testing.T) {
 		device := addVeth(t, ifindex)
 		test.before()
 		for _, side := range []string{"egress", "ingress", "egress", "ingress"} {
-			must(t, attachClsact(linkPath(d.dir, port, side), ifindex, side, d.Program("from_port")))
+			must(t, attachClsact(linkPath(d.dir, port, side), ifindex, side, d.programs["from_port"]))
 		}
 		test.meanwhile()
 		must(t, d.Detach(port))

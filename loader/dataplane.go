@@ -77,9 +77,6 @@ func Open(options Options) (_ *Dataplane, err error) {
 	return d, nil
 }
 
-// Program returns a loaded program by its name in bpf/, for test runs. The Dataplane keeps it.
-func (d *Dataplane) Program(name string) *ebpf.Program { return d.programs[name] }
-
 // Close releases this process's handles. The pins, and so the traffic, are untouched.
 func (d *Dataplane) Close() {
 	generation{d.maps, d.programs}.close()

@@ -66,16 +66,14 @@ type Liveness struct {
 	Peers   Table[PeerKey, PeerState]
 }
 
-func newLiveness(loaded map[string]*ebpf.Map) Liveness {
+// Liveness returns the maps, which the applier leaves alone.
+func (d *Dataplane) Liveness() Liveness {
 	return Liveness{
-		Own:     kernelTable[uint32, OwnState]{"own_standings", loaded["own_standings"]},
-		Answers: kernelTable[PeerKey, ProbeAnswer]{"probe_answers", loaded["probe_answers"]},
-		Peers:   kernelTable[PeerKey, PeerState]{"peer_standings", loaded["peer_standings"]},
+		Own:     kernelTable[uint32, OwnState]{"own_standings", d.maps["own_standings"]},
+		Answers: kernelTable[PeerKey, ProbeAnswer]{"probe_answers", d.maps["probe_answers"]},
+		Peers:   kernelTable[PeerKey, PeerState]{"peer_standings", d.maps["peer_standings"]},
 	}
 }
-
-// Liveness returns the maps, which the applier leaves alone.
-func (d *Dataplane) Liveness() Liveness { return newLiveness(d.maps) }
 
 // MarkAddresses changes whether this host announces addresses, and skips those that have no entry.
 func (d *Dataplane) MarkAddresses(marks []AddressMark) error {

@@ -119,5 +119,5 @@ func Frame(ip loader.IP, mac loader.MAC, kind loader.AddressKind) []byte {
 	if ip.Addr().Is4() {
 		return hostnet.GratuitousARP(mac.Bytes, ip.Addr(), 0)
 	}
-	return hostnet.UnsolicitedNA(mac.Bytes, ip.Addr(), kind == loader.AddressRouter, 0)
+	return hostnet.UnsolicitedNA(mac.Bytes, ip.Addr(), kind == loader.AddressRouter)
 }

@@ -32,7 +32,7 @@ func ipFrame(from, to station, protocol layers.IPProtocol, stack ...gopacket.Ser
 	if to.address.Is6() {
 		ip.HopLimit = hostnet.OnLinkHopLimit
 	}
-	if frame := ip.Frame(from.mac, to.mac, 0, stack...); frame != nil {
+	if frame := ip.Frame(from.mac, to.mac, stack...); frame != nil {
 		return [][]byte{frame}
 	}
 	return nil

@@ -12,8 +12,7 @@ import (
 // OnLinkHopLimit shows that a neighbour discovery packet has crossed no router.
 const OnLinkHopLimit = 255
 
-// GratuitousARP announces that an IPv4 address is at mac. In every builder a vlan of 0
-// means untagged.
+// GratuitousARP announces that an IPv4 address is at mac. A vlan of 0 means untagged.
 func GratuitousARP(mac model.MAC, address netip.Addr, vlan uint16) []byte {
 	return ARPRequest(mac, address, address, vlan)
 }
@@ -28,7 +27,7 @@ func ARPRequest(mac model.MAC, sender, target netip.Addr, vlan uint16) []byte {
 }
 
 // UnsolicitedNA announces that an IPv6 address is at mac, and whether it is a router's.
-func UnsolicitedNA(mac model.MAC, address netip.Addr, router bool, vlan uint16) []byte {
+func UnsolicitedNA(mac model.MAC, address netip.Addr, router bool) []byte {
 	const routerFlag, overrideFlag = 0x80, 0x20
 	message := &layers.ICMPv6NeighborAdvertisement{
 		Flags: overrideFlag, TargetAddress: address.AsSlice(), Options: layers.ICMPv6Options{{Type: layers.ICMPv6OptTargetAddress, Data: mac[:]}},
@@ -36,14 +35,14 @@ func UnsolicitedNA(mac model.MAC, address netip.Addr, router bool, vlan uint16) 
 	if router {
 		message.Flags |= routerFlag
 	}
-	return neighbourFrame(mac, address, netip.IPv6LinkLocalAllNodes(), vlan, layers.ICMPv6TypeNeighborAdvertisement, message)
+	return neighbourFrame(mac, address, netip.IPv6LinkLocalAllNodes(), layers.ICMPv6TypeNeighborAdvertisement, message)
 }
 
 // NeighbourSolicitation asks for an IPv6 address's MAC from mac's link-local address.
-func NeighbourSolicitation(mac model.MAC, target netip.Addr, vlan uint16) []byte {
+func NeighbourSolicitation(mac model.MAC, target netip.Addr) []byte {
 	bytes := target.As16()
 	group := netip.AddrFrom16([16]byte{0: 0xff, 1: 0x02, 11: 0x01, 12: 0xff, 13: bytes[13], 14: bytes[14], 15: bytes[15]})
-	return neighbourFrame(mac, LinkLocal(mac), group, vlan, layers.ICMPv6TypeNeighborSolicitation, &layers.ICMPv6NeighborSolicitation{
+	return neighbourFrame(mac, LinkLocal(mac), group, layers.ICMPv6TypeNeighborSolicitation, &layers.ICMPv6NeighborSolicitation{
 		TargetAddress: bytes[:], Options: layers.ICMPv6Options{{Type: layers.ICMPv6OptSourceAddress, Data: mac[:]}},
 	})
 }
@@ -53,7 +52,7 @@ func LinkLocal(mac model.MAC) netip.Addr {
 	return netip.AddrFrom16([16]byte{0xfe, 0x80, 8: mac[0] ^ 0x02, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]})
 }
 
-func neighbourFrame(mac model.MAC, source, group netip.Addr, vlan uint16, kind uint8, message gopacket.SerializableLayer) []byte {
+func neighbourFrame(mac model.MAC, source, group netip.Addr, kind uint8, message gopacket.SerializableLayer) []byte {
 	ip, to := IPHeader{Source: source, Destination: group, Protocol: layers.IPProtocolICMPv6, HopLimit: OnLinkHopLimit}, group.As16()
-	return ip.Frame(mac, model.MAC{0x33, 0x33, to[12], to[13], to[14], to[15]}, vlan, &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(kind, 0)}, message)
+	return ip.Frame(mac, model.MAC{0x33, 0x33, to[12], to[13], to[14], to[15]}, &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(kind, 0)}, message)
 }

@@ -146,8 +146,8 @@ func TestAKernelBelievesTheFrames(t *testing.T) {
 	ovstest.Shell(t, peer, "for a in 192.0.2.9 fd00::9; do ip neighbour add $a dev nic lladdr 02:00:00:00:00:77 nud stale; done")
 	mac := model.MAC{2, 0, 0, 0, 0, 9}
 	for _, frame := range [][]byte{
-		hostnet.GratuitousARP(mac, addr("192.0.2.9"), 0), hostnet.UnsolicitedNA(mac, addr("fd00::9"), true, 0),
-		hostnet.ARPRequest(mac, addr("0.0.0.0"), addr("192.0.2.2"), 0), hostnet.NeighbourSolicitation(mac, addr("fd00::2"), 0),
+		hostnet.GratuitousARP(mac, addr("192.0.2.9"), 0), hostnet.UnsolicitedNA(mac, addr("fd00::9"), true),
+		hostnet.ARPRequest(mac, addr("0.0.0.0"), addr("192.0.2.2"), 0), hostnet.NeighbourSolicitation(mac, addr("fd00::2")),
 	} {
 		if err := sender.Send(nic.Ifindex, frame, 0); err != nil {
 			t.Fatal(err)

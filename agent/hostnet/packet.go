@@ -22,12 +22,12 @@ type IPHeader struct {
 
 // Frame returns a frame that carries the layers behind this header, with lengths and
 // checksums filled in. It returns nil if the addresses are of different families.
-func (h IPHeader) Frame(source, destination model.MAC, vlan uint16, stack ...gopacket.SerializableLayer) []byte {
+func (h IPHeader) Frame(source, destination model.MAC, stack ...gopacket.SerializableLayer) []byte {
 	etherType, packet := h.packet(stack...)
 	if packet == nil {
 		return nil
 	}
-	return EthernetFrame(source, destination, vlan, etherType, packet)
+	return EthernetFrame(source, destination, 0, etherType, packet)
 }
 
 func (h IPHeader) packet(stack ...gopacket.SerializableLayer) (etherType uint16, packet []byte) {

@@ -2,6 +2,7 @@ package l2
 
 import (
 	"bytes"
+	"cmp"
 	"net/netip"
 	"slices"
 	"time"
@@ -98,10 +99,7 @@ func (w *workloads) announce(arrival *workload) {
 	if !linked {
 		return
 	}
-	address := netip.IPv4Unspecified()
-	if i := slices.IndexFunc(arrival.port.FixedIPs, func(fixed model.FixedIP) bool { return fixed.Address.Is4() }); i >= 0 {
-		address = arrival.port.FixedIPs[i].Address
-	}
+	address := cmp.Or(arrival.port.FixedIPs.First(false), netip.IPv4Unspecified())
 	if err := w.sender.Send(int(link.Ifindex), hostnet.GratuitousARP(arrival.port.MAC, address, arrival.network.VLAN), 0); err != nil {
 		w.env.Log.Debug("cannot announce a port", "port", arrival.port.ID, "error", err)
 	}

@@ -54,7 +54,7 @@ func TestStatusesAreSentOnlyWhileTheServerDisagrees(t *testing.T) {
 
 func TestAnnouncements(t *testing.T) {
 	rig := newCloud(t, "h1")
-	floating, router := hostnet.GratuitousARP(mac(1), ip("203.0.113.9"), 0), hostnet.UnsolicitedNA(gatewayMAC, ip("2001:db8::5"), true, 0)
+	floating, router := hostnet.GratuitousARP(mac(1), ip("203.0.113.9"), 0), hostnet.UnsolicitedNA(gatewayMAC, ip("2001:db8::5"), true)
 	sentIn := func(period time.Duration) [2]int {
 		rig.Advance(period)
 		frames := rig.TakeFrames()
@@ -118,7 +118,7 @@ func TestNextHopsAreResolvedRefreshedAndAged(t *testing.T) {
 		return occurrences(rig.TakeFrames(), outsideVNI, hostnet.ARPRequest(mac(2), ip("0.0.0.0"), ip("203.0.113.1"), 0))
 	}
 	rig.Advance(100 * time.Millisecond)
-	equal(t, "IPv6 solicitations", occurrences(rig.TakeFrames(), outsideVNI, hostnet.NeighbourSolicitation(mac(2), ip("2001:db8::1"), 0)), 1)
+	equal(t, "IPv6 solicitations", occurrences(rig.TakeFrames(), outsideVNI, hostnet.NeighbourSolicitation(mac(2), ip("2001:db8::1"))), 1)
 	answer(t, rig, hop, uptime, false)
 	equal(t, "probes while fresh", probesIn(20*time.Second), 0)
 

@@ -65,7 +65,7 @@ func (r *resolver) solicitation(key loader.AddressKey) []byte {
 // solicit uses source for IPv4. IPv6 is always asked from mac's link-local address.
 func solicit(mac model.MAC, source, target netip.Addr) []byte {
 	if target.Is6() {
-		return hostnet.NeighbourSolicitation(mac, target, 0)
+		return hostnet.NeighbourSolicitation(mac, target)
 	}
 	return hostnet.ARPRequest(mac, source, target, 0)
 }

@@ -48,6 +48,7 @@ func New(meters Meters, flowQuota uint32) *Metrics {
 	gauges := func(name, help string, labels ...string) *prometheus.GaugeVec {
 		return with.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, labels)
 	}
+	gauge := func(name, help string) prometheus.Gauge { return gauges(name, help).WithLabelValues() }
 	seconds := func(name, help string, labels ...string) *prometheus.HistogramVec {
 		return with.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.0001, 4, 10)}, labels)
 	}
@@ -64,17 +65,17 @@ func New(meters Meters, flowQuota uint32) *Metrics {
 		callSeconds:     seconds("neutrino_agent_call_duration_seconds", "How long calls to the server took.", "verb"),
 		syncSeconds:     seconds("neutrino_agent_full_sync_duration_seconds", "How long full syncs took.").WithLabelValues(),
 		flushSeconds:    seconds("neutrino_agent_flush_duration_seconds", "How long it took to plan changes and write them to the maps.").WithLabelValues(),
-		failing:         gauges("neutrino_agent_failing_objects", "Objects that cannot be programmed.").WithLabelValues(),
+		failing:         gauge("neutrino_agent_failing_objects", "Objects that cannot be programmed."),
 		Flows:           fill.entries.WithLabelValues("flows"),
-		restored:        gauges("neutrino_agent_restored", "Whether the host runs on its snapshot, for want of the server.").WithLabelValues(),
-		snapshotFailing: gauges("neutrino_agent_snapshot_failing", "Whether the snapshot on disk cannot be written.").WithLabelValues(),
-		serverUp:        gauges("neutrino_agent_server_up", "Whether the agent is following the server.").WithLabelValues(),
-		ovsUp:           gauges("neutrino_agent_ovs_up", "Whether Open vSwitch answers and holds the agent's flows.").WithLabelValues(),
-		reports:         gauges("neutrino_agent_waiting_reports", "Reports that the server has not taken yet.").WithLabelValues(),
+		restored:        gauge("neutrino_agent_restored", "Whether the host runs on its snapshot, for want of the server."),
+		snapshotFailing: gauge("neutrino_agent_snapshot_failing", "Whether the snapshot on disk cannot be written."),
+		serverUp:        gauge("neutrino_agent_server_up", "Whether the agent is following the server."),
+		ovsUp:           gauge("neutrino_agent_ovs_up", "Whether Open vSwitch answers and holds the agent's flows."),
+		reports:         gauge("neutrino_agent_waiting_reports", "Reports that the server has not taken yet."),
 		objects:         gauges("neutrino_agent_objects", "Objects and facts in the agent's replica.", "kind"),
 		xdp:             gauges("neutrino_uplink_xdp", "Whether an uplink runs native XDP.", "uplink"),
 	}
-	gauges("neutrino_flow_quota", "Established flows that one port or listener may hold.").WithLabelValues().Set(float64(flowQuota))
+	gauge("neutrino_flow_quota", "Established flows that one port or listener may hold.").Set(float64(flowQuota))
 	m.lastSync.Store(new(time.Now()))
 	with.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "neutrino_agent_full_sync_age_seconds", Help: "Time since the last full sync, or since the agent started.",

@@ -44,7 +44,7 @@ func (now observed) facts(config Config) Facts {
 	}
 	for network, bridge := range config.BridgeMappings {
 		uplink := config.Uplinks[network]
-		physical := Physical{Bridge: bridge, Uplink: uplink, UplinkIfindex: now.links[uplink].Ifindex}
+		physical := Physical{Uplink: uplink, UplinkIfindex: now.links[uplink].Ifindex}
 		if now.bridgeHolding(uplink) == nil {
 			leg, _ := uplinkLeg(bridge)
 			physical.LegIfindex = now.links[leg].Ifindex

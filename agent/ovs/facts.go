@@ -34,7 +34,6 @@ type Facts struct {
 
 // Physical is the link to a physical network.
 type Physical struct {
-	Bridge string
 	Uplink string
 	// UplinkIfindex is 0 while the interface is missing.
 	UplinkIfindex int

@@ -210,7 +210,7 @@ func drawAddress(tx *Tx, p *Port, s *Subnet) (netip.Addr, error) {
 func addAddress(tx *Tx, p *Port, s *Subnet) error {
 	address, err := drawAddress(tx, p, s)
 	if err == nil {
-		p.FixedIPs = append(p.FixedIPs, FixedIP{s.ID, address})
+		p.FixedIPs = append(p.FixedIPs, FixedIP{SubnetID: s.ID, Address: address})
 	}
 	return err
 }

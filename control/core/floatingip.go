@@ -55,7 +55,7 @@ func followPort(tx *Tx, before, after *Port) error {
 		case after == nil:
 			f.disassociate()
 			return FloatingIPs.Save(tx, f)
-		case !slices.ContainsFunc(after.FixedIPs, func(ip FixedIP) bool { return ip.Address == f.FixedAddress }):
+		case !after.FixedIPs.Has(f.FixedAddress):
 			return engine.Conflict("FixedIpInUseByFloatingIP", "Floating IP %s stands for %s: disassociate it before removing that address.", f.Address, f.FixedAddress)
 		case before.Host != after.Host:
 			f.Status = model.StatusDown
@@ -108,7 +108,7 @@ func addressHolder(tx *Tx, f *FloatingIP, holder *Port) error {
 	if err != nil {
 		return err
 	}
-	if wanted := (FixedIP{f.SubnetID, f.Address}); wanted != (FixedIP{}) {
+	if wanted := (FixedIP{SubnetID: f.SubnetID, Address: f.Address}); wanted != (FixedIP{}) {
 		holder.FixedIPs = []FixedIP{wanted}
 		err = assignWantedAddresses(tx, holder, subnets, nil)
 	} else {
@@ -186,7 +186,7 @@ func routerTowards(tx *Tx, port *Port, subnetID, externalNetworkID string) (rout
 		case err != nil:
 			return "", err
 		case !candidate.isOn(subnetID) || router.GatewayNetworkID != externalNetworkID:
-		case slices.Contains(candidate.FixedIPs, FixedIP{subnetID, subnet.GatewayIP}):
+		case slices.Contains(candidate.FixedIPs, FixedIP{SubnetID: subnetID, Address: subnet.GatewayIP}):
 			return router.ID, nil
 		case router.ProjectID == port.ProjectID || router.ProjectID == subnet.ProjectID:
 			routerID = router.ID

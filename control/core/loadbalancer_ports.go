@@ -55,7 +55,7 @@ func makeVIPPort(tx *Tx, b *LoadBalancer) (port *Port, vip FixedIP, err error) {
 	if b.VIP.IsValid() && !tx.Caller.Owns(network.ProjectID) {
 		return nil, vip, engine.Forbidden("Only the owner of network %s may choose a vip_address there.", network.ID)
 	}
-	wanted := FixedIP{b.VIPSubnetID, b.VIP}
+	wanted := FixedIP{SubnetID: b.VIPSubnetID, Address: b.VIP}
 	if wanted == (FixedIP{}) {
 		subnets, err := SubnetsOf(tx, network.ID)
 		if err != nil {

@@ -2,7 +2,6 @@ package core
 
 import (
 	"cmp"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -17,13 +16,13 @@ import (
 // The server makes a port of its own with CreatePort, and deletes it with Ports.Remove.
 type Port struct {
 	engine.Meta
-	NetworkID    string       `json:"network_id" api:"required,key"`
-	MAC          model.MAC    `json:"mac_address" api:"create,update,null,key"`
-	FixedIPs     []FixedIP    `json:"fixed_ips" api:"create,update,key,max=64"`
-	AdminStateUp bool         `json:"admin_state_up" api:"create,update,default=true"`
-	Status       model.Status `json:"status" api:"default=DOWN"`
-	DeviceOwner  string       `json:"device_owner" api:"create,update,key"`
-	DeviceID     string       `json:"device_id" api:"create,update,key"`
+	NetworkID    string         `json:"network_id" api:"required,key"`
+	MAC          model.MAC      `json:"mac_address" api:"create,update,null,key"`
+	FixedIPs     model.FixedIPs `json:"fixed_ips" api:"create,update,key,max=64"`
+	AdminStateUp bool           `json:"admin_state_up" api:"create,update,default=true"`
+	Status       model.Status   `json:"status" api:"default=DOWN"`
+	DeviceOwner  string         `json:"device_owner" api:"create,update,key"`
+	DeviceID     string         `json:"device_id" api:"create,update,key"`
 
 	// PortSecurity is what the client set. Filtered says what is in force.
 	PortSecurity     bool          `json:"port_security_enabled" api:"create,update"`
@@ -41,10 +40,7 @@ type Port struct {
 }
 
 // FixedIP is one of a port's addresses. A request may leave out either half.
-type FixedIP struct {
-	SubnetID string     `json:"subnet_id" api:"key"`
-	Address  netip.Addr `json:"ip_address" api:"key"`
-}
+type FixedIP = model.FixedIP
 
 // AddressPair is a further source that a port may send from.
 type AddressPair struct {
@@ -275,7 +271,7 @@ func checkPortPrivileges(tx *Tx, network *Network, old, p *Port) error {
 		return nil
 	}
 	choosesAddress := slices.ContainsFunc(p.FixedIPs, func(ip FixedIP) bool {
-		return ip.Address.IsValid() && !slices.ContainsFunc(old.FixedIPs, func(held FixedIP) bool { return held.Address == ip.Address })
+		return ip.Address.IsValid() && !old.FixedIPs.Has(ip.Address)
 	})
 	addsPair := slices.ContainsFunc(p.AddressPairs, func(pair AddressPair) bool {
 		pair.MAC = cmp.Or(pair.MAC, p.MAC)

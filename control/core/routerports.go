@@ -83,13 +83,13 @@ func readdressGateway(tx *Tx, r *Router, wanted []FixedIP) error {
 }
 
 // checkGatewayAddresses lets a member choose subnets, one address from each, but not addresses.
-func checkGatewayAddresses(tx *Tx, wanted, held []FixedIP) error {
+func checkGatewayAddresses(tx *Tx, wanted, held model.FixedIPs) error {
 	if tx.Caller.IsAdmin() {
 		return nil
 	}
 	var subnetIDs []string
 	for _, ip := range wanted {
-		if slices.ContainsFunc(held, func(h FixedIP) bool { return h.Address == ip.Address }) {
+		if held.Has(ip.Address) {
 			continue
 		}
 		if ip.Address.IsValid() || slices.Contains(subnetIDs, ip.SubnetID) || len(wanted) > max(2, len(held)) {
@@ -170,7 +170,7 @@ func attachSubnet(tx *Tx, r *Router, subnetID string) (*Port, error) {
 		return nil, engine.BadRequest("Bad router request: Router already has a port on subnet %s.", subnet.ID)
 	}
 	port := &Port{
-		Meta: engine.Meta{ProjectID: r.ProjectID}, NetworkID: subnet.NetworkID, FixedIPs: []FixedIP{{subnet.ID, subnet.GatewayIP}},
+		Meta: engine.Meta{ProjectID: r.ProjectID}, NetworkID: subnet.NetworkID, FixedIPs: []FixedIP{{SubnetID: subnet.ID, Address: subnet.GatewayIP}},
 		DeviceOwner: model.OwnerRouterInterface, DeviceID: r.ID,
 	}
 	return port, CreatePort(tx, port)

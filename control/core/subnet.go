@@ -272,7 +272,7 @@ func updateSubnet(tx *Tx, old, s *Subnet, _ Input) error {
 			return err
 		}
 		for _, port := range interfaces {
-			if slices.Contains(port.FixedIPs, FixedIP{s.ID, old.GatewayIP}) {
+			if slices.Contains(port.FixedIPs, FixedIP{SubnetID: s.ID, Address: old.GatewayIP}) {
 				return engine.Conflict("GatewayIpInUse", "Current gateway ip %s is in use by port %s: remove the subnet from its router first.", old.GatewayIP, port.ID)
 			}
 		}

@@ -88,17 +88,10 @@ func viewPortPage(tx *Tx, key store.Key, marker string) (page rpc.PortPage, err 
 	return page, err
 }
 
-func viewFixedIPs(ips []FixedIP) (views []model.FixedIP) {
-	for _, ip := range ips {
-		views = append(views, model.FixedIP(ip))
-	}
-	return views
-}
-
 func viewPort(tx *Tx, p *Port) (model.Port, error) {
 	view := model.Port{
 		ID: p.ID, Name: p.Name, Number: p.Number, Revision: p.Revision, NetworkID: p.NetworkID, MAC: p.MAC,
-		FixedIPs: viewFixedIPs(p.FixedIPs), Host: p.Host, Status: p.Status, AdminStateUp: p.AdminStateUp,
+		FixedIPs: p.FixedIPs, Host: p.Host, Status: p.Status, AdminStateUp: p.AdminStateUp,
 		DeviceOwner: p.DeviceOwner, DeviceID: p.DeviceID,
 		PortSecurity: p.Filtered() && !p.IsService(), SecurityGroupIDs: p.SecurityGroupIDs,
 	}
@@ -182,7 +175,7 @@ func viewRouter(tx *Tx, r *Router) (model.Router, error) {
 	ports, err := RouterPorts(tx, r.ID)
 	for _, p := range ports {
 		routerPort := model.RouterInterface{
-			PortID: p.ID, NetworkID: p.NetworkID, MAC: p.MAC, FixedIPs: viewFixedIPs(p.FixedIPs),
+			PortID: p.ID, NetworkID: p.NetworkID, MAC: p.MAC, FixedIPs: p.FixedIPs,
 			AdminStateUp: p.AdminStateUp, Status: p.Status,
 		}
 		if p.DeviceOwner == model.OwnerRouterGateway {

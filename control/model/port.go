@@ -45,8 +45,8 @@ type Port struct {
 
 // FixedIP is an address that a subnet gave to a port.
 type FixedIP struct {
-	SubnetID string     `json:"subnet_id"`
-	Address  netip.Addr `json:"ip_address"`
+	SubnetID string     `json:"subnet_id" api:"key"`
+	Address  netip.Addr `json:"ip_address" api:"key"`
 }
 
 // FixedIPs are a port's addresses. Its lookups return the zero Addr if there is no match.

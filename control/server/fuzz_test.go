@@ -79,7 +79,7 @@ func FuzzJoin(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, body string) {
 		response := httptest.NewRecorder()
-		c.Handler().ServeHTTP(response, httptest.NewRequestWithContext(t.Context(), http.MethodPost, rpc.JoinPath, strings.NewReader(body)))
+		c.Handler.ServeHTTP(response, httptest.NewRequestWithContext(t.Context(), http.MethodPost, rpc.JoinPath, strings.NewReader(body)))
 		if response.Code/100 != 4 {
 			t.Errorf("got %d %s", response.Code, response.Body)
 		}

@@ -64,7 +64,7 @@ func (c *cloud) start() {
 	}
 	c.Cleanup(func() { c.check(started.Close()) })
 	c.Server, c.settings.Listen = started, []string{strings.TrimPrefix(started.URL(), "http://")}
-	c.settings.BusListen = strings.TrimPrefix(started.BusURLs()[0], "nats://")
+	c.settings.BusListen = strings.TrimPrefix(started.Bus.URLs("localhost")[0], "nats://")
 	http.DefaultClient.CloseIdleConnections()
 }
 

@@ -30,7 +30,7 @@ func (s *Server) routes() http.Handler {
 		mux.Handle(prefix, handler)
 		mux.Handle(prefix+"/", handler)
 	}
-	mux.Handle("POST "+rpc.JoinPath, s.metrics.measure("join", s.Identity.JoinHandler(s.certificates, s.bus.URLs)))
+	mux.Handle("POST "+rpc.JoinPath, s.metrics.measure("join", s.Identity.JoinHandler(s.certificates, s.Bus.URLs)))
 	mux.Handle("GET /metrics", s.metrics.handler())
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", s.serveReady)
@@ -46,7 +46,7 @@ func (s *Server) serveReady(w http.ResponseWriter, r *http.Request) {
 	switch _, err := s.readOrigin(ctx); {
 	case err != nil:
 		http.Error(w, "the database does not answer", http.StatusServiceUnavailable)
-	case !s.bus.Connected():
+	case !s.Bus.Connected():
 		http.Error(w, "the bus is unreachable", http.StatusServiceUnavailable)
 	default:
 		fmt.Fprintln(w, "ok")
@@ -98,7 +98,7 @@ func (s *Server) announce(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	details := []any{"api", s.urls, "bus", s.bus.URLs(hostname())}
+	details := []any{"api", s.urls, "bus", s.Bus.URLs(hostname())}
 	if password != "" {
 		if err := writeClouds(s.config, s.URL(), password); err != nil {
 			return err
@@ -124,9 +124,9 @@ func (l httpLog) Write(line []byte) (int, error) {
 }
 
 func (s *Server) serve(listeners []net.Listener) {
-	s.handler = s.routes()
+	s.Handler = s.routes()
 	server := &http.Server{
-		Handler:           s.handler,
+		Handler:           s.Handler,
 		ReadHeaderTimeout: 10 * time.Second,
 		ReadTimeout:       time.Minute,
 		WriteTimeout:      5 * time.Minute,

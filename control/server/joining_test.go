@@ -18,7 +18,7 @@ import (
 
 // secureURL serves the API with the server's certificates, as it does off loopback.
 func (c *cloud) secureURL() string {
-	front := httptest.NewUnstartedServer(c.Handler())
+	front := httptest.NewUnstartedServer(c.Handler)
 	front.TLS = c.certificates.ServerTLS()
 	front.StartTLS()
 	c.Cleanup(front.Close)

@@ -81,7 +81,7 @@ func (c censusCollector) Collect(samples chan<- prometheus.Metric) {
 	defer cancel()
 	census, err := c.server.Core.TakeCensus(ctx)
 	truth := map[bool]int{true: 1}
-	gauge(busUp, truth[c.server.bus.Connected()])
+	gauge(busUp, truth[c.server.Bus.Connected()])
 	load := c.server.Core.Store.Load()
 	gauge(databaseFull, truth[load.Full])
 	gauge(writesQueued, int(load.Queued))

@@ -53,7 +53,7 @@ func TestCallersCannotAddSeriesOrFloodTheLog(t *testing.T) {
 func TestReadinessNamesWhatIsMissing(t *testing.T) {
 	c := newCloud(t, Config{})
 	c.expectAs("", 200, "GET /readyz", "")
-	c.bus.Conn().Close()
+	c.Bus.Conn().Close()
 	c.equal("without the bus", c.expectAs("", 503, "GET /readyz", "").text, "the bus is unreachable\n")
 	c.equal("bus_up", c.hasMetric("bus_up 0"), "true")
 	c.check(c.Core.Store.Close())

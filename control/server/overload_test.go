@@ -110,7 +110,7 @@ func TestOnlySilenceLosesACall(t *testing.T) {
 	})
 	// This stands for a server that took a call and died.
 	const deadTopic = "dead"
-	must(c.bus.Conn().SubscribeSync(rpc.CallsOfTopic(deadTopic)))
+	must(c.Bus.Conn().SubscribeSync(rpc.CallsOfTopic(deadTopic)))
 	client, _ := c.connect("h1")
 	waited := make(chan error)
 	go func() {

@@ -27,13 +27,14 @@ type Server struct {
 	// Mux serves agents' calls without the bus, and Origin is what replies on the bus carry.
 	Mux    *rpc.Mux
 	Origin rpc.Origin
+	Bus    *bus.Bus
+	// Handler serves all that the listeners do.
+	Handler http.Handler
 
 	config       Config
-	bus          *bus.Bus
 	certificates identity.Certificates
 	metrics      *metrics
 	urls         []string
-	handler      http.Handler
 
 	wakeScheduler chan struct{}
 	scheduling    sync.Mutex
@@ -111,7 +112,7 @@ func (s *Server) loadIdentity(ctx context.Context) (err error) {
 }
 
 func (s *Server) openBus(ctx context.Context) (err error) {
-	s.bus, err = bus.Open(bus.Config{
+	s.Bus, err = bus.Open(bus.Config{
 		Secret: s.Identity.BusSecret(), Hosts: s.Identity, Log: s.config.Log,
 		Listen: s.config.BusListen, ServerTLS: s.certificates.ServerTLS(),
 		URLs: s.config.NATS, ClientTLS: s.certificates.ClientTLS(),
@@ -119,7 +120,7 @@ func (s *Server) openBus(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	s.onClose(s.bus.Close)
+	s.onClose(s.Bus.Close)
 	// Before the first call or request, so that none takes an agent for dead after an outage.
 	if err := s.Core.NoteListening(ctx); err != nil {
 		return err
@@ -131,7 +132,7 @@ func (s *Server) openBus(ctx context.Context) (err error) {
 		default:
 		}
 	})
-	queues, err := calls.Serve(s.bus.Conn(), s.Mux, s.Origin, s.metrics.registry, s.config.Log)
+	queues, err := calls.Serve(s.Bus.Conn(), s.Mux, s.Origin, s.metrics.registry, s.config.Log)
 	if err == nil {
 		s.onClose(queues.Close)
 	}
@@ -161,7 +162,7 @@ func (s *Server) startCasting() {
 				return
 			case changes := <-committed:
 				for _, change := range changes {
-					if s.metrics.casts.Inc(); rpc.Publish(s.bus.Conn(), change) != nil {
+					if s.metrics.casts.Inc(); rpc.Publish(s.Bus.Conn(), change) != nil {
 						s.metrics.castsLost.Inc()
 					}
 				}
@@ -184,12 +185,6 @@ func (s *Server) run(work func(context.Context)) {
 // URL is where the API answers: on loopback if it listens there, and otherwise at the
 // first address.
 func (s *Server) URL() string { return s.urls[0] }
-
-// BusURLs are where a host on this machine finds the bus.
-func (s *Server) BusURLs() []string { return s.bus.URLs("localhost") }
-
-// Handler serves all that the listeners do.
-func (s *Server) Handler() http.Handler { return s.handler }
 
 // Failed delivers the reason when the server cannot go on, and should be closed.
 func (s *Server) Failed() <-chan error { return s.failed }

@@ -52,7 +52,7 @@ func (s *Server) noteListening(ctx context.Context) error {
 		err = errors.New("the database was restored or replaced under this server: start the server again")
 		s.fail(err)
 	}
-	if err != nil || !s.bus.Connected() {
+	if err != nil || !s.Bus.Connected() {
 		return err
 	}
 	return s.Core.NoteListening(ctx)
@@ -63,7 +63,7 @@ func (s *Server) noteListening(ctx context.Context) error {
 func (s *Server) Schedule(ctx context.Context) error {
 	s.scheduling.Lock()
 	defer s.scheduling.Unlock()
-	if !s.bus.Connected() {
+	if !s.Bus.Connected() {
 		return nil // agents' silence means nothing
 	}
 	// If this process or its database was paused, that must be on record first.

@@ -213,7 +213,7 @@ func movingAddress(t *testing.T, c *l2Case) {
 	iproute(t, second.Node, "address add fd00::100/128 dev lo")
 	link := second.Capture(t, "eth0")
 	link.Inject(hostnet.GratuitousARP(second.MAC, shared.V4(), 0))
-	link.Inject(hostnet.UnsolicitedNA(second.MAC, shared.V6(), false, 0))
+	link.Inject(hostnet.UnsolicitedNA(second.MAC, shared.V6(), false))
 	answeredBy(second)
 }
 

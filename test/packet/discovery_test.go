@@ -92,7 +92,7 @@ func TestASharedAddressFollowsItsAnnouncement(t *testing.T) {
 		}
 		c.apply()
 		for _, n := range holders {
-			announcement := hostnet.UnsolicitedNA(n.MAC, shared, false, 0)
+			announcement := hostnet.UnsolicitedNA(n.MAC, shared, false)
 			if f == v4 {
 				announcement = hostnet.GratuitousARP(n.MAC, shared, 0)
 			}

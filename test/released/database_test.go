@@ -67,7 +67,7 @@ func (r release) checkServer(t *testing.T, config server.Config) {
 	if authority, err := os.ReadFile(config.CAPath()); err != nil || string(authority) != credential.CA {
 		t.Errorf("the server's CA is not the one that its hosts trust: %v", err)
 	}
-	credential.BusURLs = u.server.BusURLs()
+	credential.BusURLs = u.server.Bus.URLs("localhost")
 	bus, err := rpc.Dial(credential, nil)
 	lab.Must(t, err)
 	defer bus.Close()

@@ -52,7 +52,7 @@ func (s *Sim) serve(method, path string, body any) *httptest.ResponseRecorder {
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("X-Auth-Token", s.token)
 	response := httptest.NewRecorder()
-	s.Server.Handler().ServeHTTP(response, request)
+	s.Server.Handler.ServeHTTP(response, request)
 	return response
 }
 

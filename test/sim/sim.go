@@ -50,7 +50,7 @@ func (s *Sim) StartServer() {
 	s.t.Helper()
 	started, err := server.Start(s.t.Context(), s.config)
 	s.must(err)
-	s.Server, s.config.BusListen = started, strings.TrimPrefix(started.BusURLs()[0], "nats://")
+	s.Server, s.config.BusListen = started, strings.TrimPrefix(started.Bus.URLs("localhost")[0], "nats://")
 }
 
 func (s *Sim) must(err error) {

@@ -222,7 +222,7 @@ func (p packet) frame(from, to model.MAC) ([]byte, error) {
 		ip.Protocol = layers.IPProtocolICMPv6
 		stack = append(stack, &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(layers.ICMPv6TypeEchoRequest, 0)}, &layers.ICMPv6Echo{Identifier: p.source.Port()})
 	}
-	frame := ip.Frame(from, to, 0, append(stack, gopacket.Payload(make([]byte, p.size-p.headers())))...)
+	frame := ip.Frame(from, to, append(stack, gopacket.Payload(make([]byte, p.size-p.headers())))...)
 	if frame == nil {
 		return nil, fmt.Errorf("no packet can go from %s to %s: give addresses of one family", ip.Source, ip.Destination)
 	}
