@@ -112,8 +112,8 @@ func New(config config.Config, edges Edges, log *slog.Logger) (a *Agent, err err
 		a.l2 = l2.New(env, config.BridgeMappings, edges.Links)
 		return a.l2
 	})
-	a.manage("l3", func(env manager.Env) manager.Manager { return l3.New(env) })
-	a.manage("lb", func(env manager.Env) manager.Manager { return lb.New(env) })
+	a.manage("l3", l3.New)
+	a.manage("lb", lb.New)
 	a.publishStates()
 	return a, nil
 }

@@ -26,6 +26,9 @@ func (w *Watcher) Describe(descriptions chan<- *prometheus.Desc) {
 
 // Collect implements prometheus.Collector.
 func (w *Watcher) Collect(metrics chan<- prometheus.Metric) {
+	gauge := func(metric *prometheus.Desc, value float64, labels ...string) {
+		metrics <- prometheus.MustNewConstMetric(metric, prometheus.GaugeValue, value, labels...)
+	}
 	var announced, unfit float64
 	status, peers := w.Status(), map[string]float64{}
 	for _, host := range status.Standings {
@@ -41,15 +44,15 @@ func (w *Watcher) Collect(metrics chan<- prometheus.Metric) {
 		}
 		// Floating IPs are left out, since most just follow their ports.
 		if announced++; address.Kind != kindNames[loader.AddressFloating] {
-			metrics <- prometheus.MustNewConstMetric(ownerMetric, prometheus.GaugeValue, 1, address.Address.String(), address.Kind, strconv.Itoa(int(address.VNI)))
+			gauge(ownerMetric, 1, address.Address.String(), address.Kind, strconv.Itoa(int(address.VNI)))
 		}
 	}
-	metrics <- prometheus.MustNewConstMetric(announcedMetric, prometheus.GaugeValue, announced)
-	metrics <- prometheus.MustNewConstMetric(unfitMetric, prometheus.GaugeValue, unfit)
+	gauge(announcedMetric, announced)
+	gauge(unfitMetric, unfit)
 	metrics <- prometheus.MustNewConstMetric(takeoversMetric, prometheus.CounterValue, float64(w.takeovers.Load()))
 	metrics <- prometheus.MustNewConstMetric(copiedMetric, prometheus.CounterValue, float64(w.copier.Copied.Load()))
 	metrics <- prometheus.MustNewConstMetric(failuresMetric, prometheus.CounterValue, float64(w.copier.Failures.Load()))
 	for standing := range loader.StateFit + 1 {
-		metrics <- prometheus.MustNewConstMetric(peersMetric, prometheus.GaugeValue, peers[standing.String()], standing.String())
+		gauge(peersMetric, peers[standing.String()], standing.String())
 	}
 }

@@ -55,10 +55,6 @@ type workloads struct {
 	nextRound time.Time
 }
 
-func newWorkloads(env manager.Env, sender Sender) workloads {
-	return workloads{env: env, sender: sender, byPort: map[string]*workload{}, byDevice: map[int]*workload{}}
-}
-
 // review follows a port's plan, which reads all that its answers depend on.
 func (w *workloads) review(id string) {
 	old := w.byPort[id]

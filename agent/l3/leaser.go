@@ -21,10 +21,6 @@ type leaser struct {
 	now   time.Time
 }
 
-func newLeaser(env manager.Env) *leaser {
-	return &leaser{env: env, asked: map[rpc.SNATRequest]time.Time{}}
-}
-
 func (l *leaser) tick(now time.Time) {
 	l.now = now
 	maps.DeleteFunc(l.asked, func(_ rpc.SNATRequest, at time.Time) bool { return now.Sub(at) >= leaseInterval })

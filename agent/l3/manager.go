@@ -16,8 +16,7 @@ import (
 	"neutrino/loader"
 )
 
-// Manager implements manager.Manager.
-type Manager struct {
+type l3Agent struct {
 	manager.Base
 	env       manager.Env
 	announcer *announce.Announcer
@@ -35,15 +34,15 @@ type Manager struct {
 type counts struct{ routers, gateways, interfaces, floatingIPs int }
 
 // New returns the manager. It starts no goroutine.
-func New(env manager.Env) *Manager {
-	return &Manager{
-		env: env, announcer: announce.New(env), resolver: newResolver(env), leaser: newLeaser(env),
-		usage: newUsage(env), served: map[state.Ref]counts{}, roles: announce.NewRoles(env, rpc.UpdateHARoutersStates),
+func New(env manager.Env) manager.Manager {
+	return &l3Agent{
+		env: env, announcer: announce.New(env), resolver: newResolver(env),
+		leaser: &leaser{env: env, asked: map[rpc.SNATRequest]time.Time{}},
+		usage:  newUsage(env), served: map[state.Ref]counts{}, roles: announce.NewRoles(env, rpc.UpdateHARoutersStates),
 	}
 }
 
-// Plan implements plan.Planner.
-func (*Manager) Plan(replica *state.Replica, view *state.View, object state.Ref) *plan.Plan {
+func (*l3Agent) Plan(replica *state.Replica, view *state.View, object state.Ref) *plan.Plan {
 	switch object.Kind {
 	case rpc.KindRouter:
 		return planner{plan.NewDraft(replica, view)}.router(replica.Routers.Get(view, object.ID))
@@ -55,8 +54,7 @@ func (*Manager) Plan(replica *state.Replica, view *state.View, object state.Ref)
 	return nil
 }
 
-// Applied implements manager.Manager.
-func (m *Manager) Applied(outcomes []plan.Outcome) {
+func (m *l3Agent) Applied(outcomes []plan.Outcome) {
 	m.announcer.Applied(outcomes)
 	p := planner{plan.Draft{Replica: m.env.Replica}}
 	for _, outcome := range outcomes {
@@ -85,8 +83,7 @@ func (m *Manager) Applied(outcomes []plan.Outcome) {
 	}
 }
 
-// State implements manager.Manager.
-func (m *Manager) State() model.AgentState {
+func (m *l3Agent) State() model.AgentState {
 	var total counts
 	for _, served := range m.served {
 		total.routers += served.routers
@@ -105,16 +102,14 @@ func (m *Manager) State() model.AgentState {
 	}
 }
 
-// Tick implements manager.Manager.
-func (m *Manager) Tick(now time.Time) {
+func (m *l3Agent) Tick(now time.Time) {
 	m.announcer.Tick(now)
 	m.roles.Tick()
 	m.resolver.tick(now)
 	m.leaser.tick(now)
 }
 
-// Punt implements manager.Manager.
-func (m *Manager) Punt(punt loader.Punt) {
+func (m *l3Agent) Punt(punt loader.Punt) {
 	switch punt.Kind {
 	case loader.PuntNeighborWanted:
 		m.resolver.wanted(punt.About, punt.Frame)
@@ -125,8 +120,8 @@ func (m *Manager) Punt(punt loader.Punt) {
 	}
 }
 
-// Synced implements manager.Manager. It makes Neutron's start-up calls, whose answers may have changed.
-func (m *Manager) Synced() {
+// Synced makes Neutron's start-up calls, whose answers may have changed.
+func (m *l3Agent) Synced() {
 	m.roles.Resend()
 	manager.Ask(m.env, "services", rpc.GetServicePluginList, rpc.None{}, func(services []string) {
 		if !slices.Contains(services, rpc.ServiceRouter) {

@@ -111,7 +111,7 @@ func answer(t *testing.T, rig *managertest.Rig, about loader.AddressKey, heard u
 func TestNextHopsAreResolvedRefreshedAndAged(t *testing.T) {
 	rig := newCloud(t, "h2")
 	uptime := uint32(1000)
-	rig.Manager.(*Manager).resolver.uptime = func() uint32 { return uptime }
+	rig.Manager.(*l3Agent).resolver.uptime = func() uint32 { return uptime }
 	hop := key(outsideVNI, "203.0.113.1")
 	probesIn := func(period time.Duration) int {
 		rig.Advance(period)
@@ -135,7 +135,7 @@ func TestNextHopsAreResolvedRefreshedAndAged(t *testing.T) {
 func TestFramesWaitForTheirNeighbour(t *testing.T) {
 	rig := newCloud(t, "h3")
 	uptime := uint32(1000)
-	rig.Manager.(*Manager).resolver.uptime = func() uint32 { return uptime }
+	rig.Manager.(*l3Agent).resolver.uptime = func() uint32 { return uptime }
 	rig.Advance(time.Second)
 	about, frame := key(insideVNI, "10.0.0.77"), bytes.Repeat([]byte{7}, 60)
 	for range 2 * maxHeldPerSearch {
@@ -168,7 +168,7 @@ func TestASweepIsBounded(t *testing.T) {
 		about := loader.NewAddressKey(outsideVNI, netip.AddrFrom4([4]byte{198, 18, byte(i >> 8), byte(i)}))
 		rig.Manager.Punt(loader.Punt{Kind: loader.PuntNeighborWanted, About: about, Frame: make([]byte, 9000)})
 	}
-	r := rig.Manager.(*Manager).resolver
+	r := rig.Manager.(*l3Agent).resolver
 	equal(t, "searches and bytes", [2]int{len(r.searches), r.heldBytes}, [2]int{maxSearchesPerNetwork, maxHeldPerNetwork / 9000 * 9000})
 	rig.Advance(10 * time.Second)
 	equal(t, "what is left", len(r.searches)+r.heldBytes+len(r.loads)+len(r.resting)+len(rig.NeighborTable), 0)

@@ -37,7 +37,7 @@ func statusOf(inService, failed bool) model.Status {
 }
 
 // routerApplied reports the router's ports and firewalls if the server believes otherwise.
-func (m *Manager) routerApplied(p planner, router *model.Router, failed bool) (served counts) {
+func (m *l3Agent) routerApplied(p planner, router *model.Router, failed bool) (served counts) {
 	report := rpc.RouterStatus{RouterID: router.ID, Ports: map[string]model.Status{}, Firewalls: map[string]int64{}, Failed: failed}
 	stale := false
 	for _, port := range router.Ports() {
@@ -64,7 +64,7 @@ func (m *Manager) routerApplied(p planner, router *model.Router, failed bool) (s
 }
 
 // portApplied reports those of the port's floating IPs that are this host's to report.
-func (m *Manager) portApplied(p planner, port *model.Port, failed bool) (served counts) {
+func (m *l3Agent) portApplied(p planner, port *model.Port, failed bool) (served counts) {
 	byRouter := map[string]map[string]model.Status{}
 	for _, floating := range port.FloatingIPs {
 		if port.Host != p.Self && (port.Host != "" || !p.leads(p.Routers.Get(nil, floating.RouterID))) {

@@ -53,13 +53,11 @@ func (u *usage) portApplied(p planner, portID string) {
 	}
 }
 
-// Describe implements prometheus.Collector.
 func (u *usage) Describe(descriptions chan<- *prometheus.Desc) {
 	descriptions <- snatPortsMetric
 	descriptions <- snatFlowsMetric
 }
 
-// Collect implements prometheus.Collector.
 func (u *usage) Collect(metrics chan<- prometheus.Metric) {
 	flows := u.reports.SNATFlows()
 	u.mu.Lock()

@@ -23,8 +23,7 @@ import (
 // relayTimeout is how long a load balancer may stay pending without its probe port.
 const relayTimeout = 30 * time.Second
 
-// Manager implements manager.Manager.
-type Manager struct {
+type lbAgent struct {
 	manager.Base
 	env        manager.Env
 	drivers    map[string]Driver
@@ -44,10 +43,10 @@ type Manager struct {
 }
 
 // New returns the manager, which the caller must Close.
-func New(env manager.Env) *Manager { return newManager(env, newEBPFDriver(env)) }
+func New(env manager.Env) manager.Manager { return newManager(env, newEBPFDriver(env)) }
 
-func newManager(env manager.Env, drivers ...Driver) *Manager {
-	m := &Manager{
+func newManager(env manager.Env, drivers ...Driver) *lbAgent {
+	m := &lbAgent{
 		env: env, drivers: map[string]Driver{}, announcer: announce.New(env), ports: newProbePorts(env),
 		statistics: newStatistics(env, drivers), now: time.Now(), roles: announce.NewRoles(env, rpc.UpdateHALoadBalancersStates),
 		instances: map[string]Driver{}, led: map[string]bool{}, awaitingRelay: map[string]time.Time{},
@@ -59,8 +58,7 @@ func newManager(env manager.Env, drivers ...Driver) *Manager {
 	return m
 }
 
-// Plan implements plan.Planner.
-func (m *Manager) Plan(replica *state.Replica, view *state.View, object state.Ref) *plan.Plan {
+func (m *lbAgent) Plan(replica *state.Replica, view *state.View, object state.Ref) *plan.Plan {
 	if object.Kind != rpc.KindBalancer {
 		return nil
 	}
@@ -75,8 +73,7 @@ func (m *Manager) Plan(replica *state.Replica, view *state.View, object state.Re
 	return draft.Plan
 }
 
-// Removing implements plan.Planner.
-func (m *Manager) Removing(object state.Ref) {
+func (m *lbAgent) Removing(object state.Ref) {
 	if driver := m.instances[object.ID]; driver != nil {
 		m.statistics.leaving(driver, object.ID, m.now)
 		driver.Undeploy(object.ID)
@@ -85,10 +82,9 @@ func (m *Manager) Removing(object state.Ref) {
 }
 
 // disabled keeps this host from leading or announcing anything. It goes on balancing for its own ports.
-func (m *Manager) disabled() bool { return m.env.Replica.IsDisabled(nil, model.AgentLB) }
+func (m *lbAgent) disabled() bool { return m.env.Replica.IsDisabled(nil, model.AgentLB) }
 
-// Applied implements manager.Manager.
-func (m *Manager) Applied(outcomes []plan.Outcome) {
+func (m *lbAgent) Applied(outcomes []plan.Outcome) {
 	m.announcer.Applied(outcomes)
 	m.statistics.flushed()
 	for _, outcome := range outcomes {
@@ -119,7 +115,7 @@ func (m *Manager) Applied(outcomes []plan.Outcome) {
 }
 
 // active reports whether this host announces the VIP or, if it needs no announcing, leads.
-func (m *Manager) active(balancer *model.LoadBalancer) bool {
+func (m *lbAgent) active(balancer *model.LoadBalancer) bool {
 	if balancer == nil {
 		return false
 	}
@@ -133,7 +129,7 @@ func (m *Manager) active(balancer *model.LoadBalancer) bool {
 func statusKey(id string) string { return "load balancer " + id }
 
 // lead does the leader's part, and reports the status if the server believes otherwise.
-func (m *Manager) lead(balancer *model.LoadBalancer, failure error) {
+func (m *lbAgent) lead(balancer *model.LoadBalancer, failure error) {
 	id := balancer.ID
 	needs := needsOf(m.env.Replica, balancer)
 	m.led[id] = true
@@ -158,21 +154,19 @@ func (m *Manager) lead(balancer *model.LoadBalancer, failure error) {
 	}
 }
 
-func (m *Manager) reportError(id string, cause error) {
+func (m *lbAgent) reportError(id string, cause error) {
 	m.env.Log.Warn("a load balancer goes to ERROR", "loadbalancer", id, "error", cause)
 	manager.Send(m.env, statusKey(id), rpc.UpdateStatus, []rpc.StatusUpdate{{ObjectType: rpc.ObjectVIP, ObjectID: id, Status: model.StatusError}})
 }
 
-// State implements manager.Manager.
-func (m *Manager) State() model.AgentState {
+func (m *lbAgent) State() model.AgentState {
 	return model.AgentState{
 		AgentType: model.AgentLB, Binary: "neutron-lbaas-agent", Topic: "n-lbaas_agent",
 		Configurations: map[string]any{"device_drivers": slices.Sorted(maps.Keys(m.drivers)), "instances": len(m.instances)},
 	}
 }
 
-// Tick implements manager.Manager.
-func (m *Manager) Tick(now time.Time) {
+func (m *lbAgent) Tick(now time.Time) {
 	m.now = now
 	m.announcer.Tick(now)
 	m.roles.Tick()
@@ -187,8 +181,7 @@ func (m *Manager) Tick(now time.Time) {
 	}
 }
 
-// Synced implements manager.Manager.
-func (m *Manager) Synced() {
+func (m *lbAgent) Synced() {
 	m.synced = true
 	m.roles.Resend()
 	for _, driver := range m.drivers {
@@ -197,8 +190,7 @@ func (m *Manager) Synced() {
 	m.statistics.resend()
 }
 
-// Close implements manager.Manager.
-func (m *Manager) Close() {
+func (m *lbAgent) Close() {
 	m.monitors.close()
 	m.ports.close()
 }

@@ -136,7 +136,7 @@ func TestSchedulesAreKeptUntilTheirMembersChange(t *testing.T) {
 	rig := newCloud(t, "h1", nil)
 	hashed := func(b *model.LoadBalancer) { b.Pools[0].Algorithm = model.SourceIPPort }
 	current := func() *schedule {
-		return rig.Manager.(*Manager).drivers[model.ProviderEBPF].(*ebpfDriver).memo["lb"][poolNumber]
+		return rig.Manager.(*lbAgent).drivers[model.ProviderEBPF].(*ebpfDriver).memo["lb"][poolNumber]
 	}
 	setBalancer(rig, hashed)
 	first := current()

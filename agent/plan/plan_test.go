@@ -42,8 +42,8 @@ func newRig(t *testing.T) *managertest.Rig {
 func TestPlanningChangesNothing(t *testing.T) {
 	for name, build := range map[string]func(manager.Env) manager.Manager{
 		"l2": func(env manager.Env) manager.Manager { return l2.New(env, nil, nil) },
-		"l3": func(env manager.Env) manager.Manager { return l3.New(env) },
-		"lb": func(env manager.Env) manager.Manager { return lb.New(env) },
+		"l3": l3.New,
+		"lb": lb.New,
 	} {
 		rig := newRig(t)
 		rig.Manager = build(rig.Env())

@@ -13,10 +13,6 @@ import (
 	"neutrino/agent/inspect"
 )
 
-func inspectionCommands() []*cobra.Command {
-	return []*cobra.Command{newTraceCommand(), newFlowsCommand(), newDropsCommand(), newWhereCommand()}
-}
-
 // inspection is the flags of every command that reads a host.
 type inspection struct {
 	dirs   inspect.Dirs

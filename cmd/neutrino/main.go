@@ -19,12 +19,12 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newAgentCommand(), newStatusCommand())
-	root.AddCommand(newPlugCommand(), newUnplugCommand())
-	root.AddCommand(newDoctorCommand(), newCleanupCommand())
-	root.AddCommand(newDrainCommand())
-	root.AddCommand(inspectionCommands()...)
-	root.AddCommand(serverCommands()...)
+	root.AddCommand(
+		newAgentCommand(), newPlugCommand(), newUnplugCommand(), newDoctorCommand(), newCleanupCommand(),
+		newStatusCommand(), newTraceCommand(), newFlowsCommand(), newDropsCommand(), newWhereCommand(),
+		newServerCommand(), newJoinTokenCommand(), newHostsCommand(), newRevokeHostCommand(), newDrainCommand(),
+		newResetAdminCommand(), newBackupCommand(), newRestoreCommand(), newNATSConfigCommand(),
+	)
 	for _, command := range root.Commands() {
 		explainArguments(command)
 	}

@@ -16,14 +16,6 @@ import (
 	"neutrino/control/server"
 )
 
-// serverCommands are the server, and the tools that act on its database.
-func serverCommands() []*cobra.Command {
-	return []*cobra.Command{
-		newServerCommand(), newJoinTokenCommand(), newHostsCommand(), newRevokeHostCommand(),
-		newResetAdminCommand(), newBackupCommand(), newRestoreCommand(), newNATSConfigCommand(),
-	}
-}
-
 // serverSettings are the server's flags.
 type serverSettings struct {
 	server.Config

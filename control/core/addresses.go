@@ -68,7 +68,7 @@ func (p *Port) isOn(subnetID string) bool {
 }
 
 func (p *Port) hasIPVersion(version int) bool {
-	return slices.ContainsFunc(p.FixedIPs, func(ip FixedIP) bool { return ipVersionOf(ip.Address) == version })
+	return p.FixedIPs.First(version == 6).IsValid()
 }
 
 // assignAddresses replaces the request in p.FixedIPs with claimed addresses. A nil

@@ -24,21 +24,17 @@ type versionedReply[Reply any] struct {
 	Reply   Reply  `json:"reply"`
 }
 
-type catalogKey struct{}
+// CatalogKey is where a context holds another release's versions, in a test that mixes releases.
+type CatalogKey struct{}
 
 var ownCatalog = model.Catalog{}
 
 // Catalog returns the versions of each resource that this release reads and writes.
 func Catalog() model.Catalog { return maps.Clone(ownCatalog) }
 
-// AsRelease makes the calls under ctx speak another release's versions, so that a test can mix releases.
-func AsRelease(ctx context.Context, catalog model.Catalog) context.Context {
-	return context.WithValue(ctx, catalogKey{}, catalog)
-}
-
 // CatalogOf returns the versions that calls under ctx speak.
 func CatalogOf(ctx context.Context) model.Catalog {
-	if catalog, ok := ctx.Value(catalogKey{}).(model.Catalog); ok && catalog != nil {
+	if catalog, ok := ctx.Value(CatalogKey{}).(model.Catalog); ok && catalog != nil {
 		return catalog
 	}
 	return ownCatalog

@@ -88,7 +88,7 @@ func serving[Reply any](release model.Catalog, reply Reply) Caller {
 }
 
 func get[Reply any](t *testing.T, release model.Catalog, server Caller) (Reply, error) {
-	return Call[None, Reply]{TopicL2, "get"}.Do(AsRelease(t.Context(), release), server, None{})
+	return Call[None, Reply]{TopicL2, "get"}.Do(context.WithValue(t.Context(), CatalogKey{}, release), server, None{})
 }
 
 func reads[Reply any](t *testing.T, release model.Catalog, server Caller, want Reply) {

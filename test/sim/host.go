@@ -79,7 +79,7 @@ func (h *Host) Launch() <-chan error {
 	}
 	started, err := agent.New(h.Config, edges, h.log)
 	h.sim.must(err)
-	ctx, cancel := context.WithCancel(rpc.AsRelease(context.Background(), h.Catalog))
+	ctx, cancel := context.WithCancel(context.WithValue(context.Background(), rpc.CatalogKey{}, h.Catalog))
 	result, ended := make(chan error, 1), make(chan struct{})
 	go func() {
 		result <- started.Run(ctx)
