@@ -12,11 +12,9 @@ import (
 	"neutrino/agent/l2"
 	"neutrino/agent/manager"
 	"neutrino/agent/metrics"
-	"neutrino/agent/probe"
 	"neutrino/agent/snapshot"
 	"neutrino/agent/underlay"
 	"neutrino/agent/wiring"
-	"neutrino/control/model"
 	"neutrino/control/rpc"
 	"neutrino/loader"
 )
@@ -69,15 +67,4 @@ func (kernelLinks) HasPeer(ifindex int) (bool, error) {
 		return false, fmt.Errorf("read the device: %w", err)
 	}
 	return link.Type() == "veth" && link.Attrs().NetNsID >= 0, nil
-}
-
-// probePlugger implements manager.Plugger.
-type probePlugger struct{ probe.Namespaces }
-
-func (p probePlugger) Plug(ctx context.Context, port model.Port, network model.Network) (manager.Namespace, error) {
-	namespace, err := p.Namespaces.Plug(ctx, port, network)
-	if err != nil {
-		return nil, err
-	}
-	return namespace, nil
 }

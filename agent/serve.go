@@ -94,7 +94,7 @@ func openKernel(ctx context.Context, o config.Options, open *closers, log *slog.
 	}
 	edges.SaveOrigin = o.SaveOrigin
 	edges.Snapshot = snapshot.NewStore(o.StateDir)
-	edges.Plugger = probePlugger{o.Probes()}
+	edges.Plugger = o.Probes()
 	presence, err := hostnet.AnnounceAgent()
 	if err != nil {
 		return edges, err

@@ -16,7 +16,16 @@ var ErrNoPins = errors.New("no maps are pinned")
 // View reads a host's pins, whether or not an agent holds them. The kernel refuses writes through it.
 type View struct {
 	Tables
+	readings
 	pins *Dataplane
+}
+
+// readings are the Dataplane's methods that a View shares.
+type readings interface {
+	Drops() (map[string]uint64, error)
+	Overflows() (map[string]uint64, error)
+	Neighbor(key AddressKey) (Neighbor, error)
+	Attachments() (map[Attachment]bool, error)
 }
 
 // OpenView opens the maps that are pinned under dir.
@@ -43,7 +52,7 @@ func OpenView(dir string) (_ *View, err error) {
 			return nil, fmt.Errorf("pinned map %s: %w: use the version of neutrino that pinned it, or restart the agent to upgrade it", name, err)
 		}
 	}
-	v.Tables = Tables{kernel: v.pins.maps}
+	v.Tables, v.readings = Tables{kernel: v.pins.maps}, v.pins
 	return v, nil
 }
 
@@ -96,22 +105,10 @@ func Find[V any](v *View, table string, key any) (value V, found bool) {
 	return value, v.pins.maps[table].Lookup(key, &value) == nil
 }
 
-// Drops is Dataplane.Drops.
-func (v *View) Drops() (map[string]uint64, error) { return v.pins.Drops() }
-
-// Overflows is Dataplane.Overflows.
-func (v *View) Overflows() (map[string]uint64, error) { return v.pins.Overflows() }
-
 // PeerStates returns the HA states of the watched peers, as the agent last wrote them.
 func (v *View) PeerStates() (map[PeerKey]PeerState, error) {
 	return v.pins.Liveness().Peers.All()
 }
-
-// Neighbor is Dataplane.Neighbor.
-func (v *View) Neighbor(key AddressKey) (Neighbor, error) { return v.pins.Neighbor(key) }
-
-// Attachments is Dataplane.Attachments.
-func (v *View) Attachments() (map[Attachment]bool, error) { return v.pins.Attachments() }
 
 // TCHook says how an attachment's TC program is attached. Only TCX pins a link.
 func (v *View) TCHook(attachment Attachment) Hook {

@@ -43,9 +43,8 @@ type lbAgent struct {
 }
 
 // New returns the manager, which the caller must Close.
-func New(env manager.Env) manager.Manager { return newManager(env, newEBPFDriver(env)) }
-
-func newManager(env manager.Env, drivers ...Driver) *lbAgent {
+func New(env manager.Env) manager.Manager {
+	drivers := []Driver{newEBPFDriver(env)}
 	m := &lbAgent{
 		env: env, drivers: map[string]Driver{}, announcer: announce.New(env), ports: newProbePorts(env),
 		statistics: newStatistics(env, drivers), now: time.Now(), roles: announce.NewRoles(env, rpc.UpdateHALoadBalancersStates),

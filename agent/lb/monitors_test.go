@@ -11,7 +11,6 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"neutrino/agent/hostnet"
-	"neutrino/agent/manager"
 	"neutrino/agent/managertest"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
@@ -24,7 +23,7 @@ type loopbackPlugger struct {
 	unplugged []string
 }
 
-func (p *loopbackPlugger) Plug(context.Context, model.Port, model.Network) (manager.Namespace, error) {
+func (p *loopbackPlugger) Plug(context.Context, model.Port, model.Network) (*hostnet.Namespace, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	namespace, err := hostnet.NewNamespace()

@@ -44,19 +44,12 @@ type probePorts struct {
 }
 
 type probePort struct {
-	// While busy, a goroutine owns the connection.
-	busy bool
-	connection
+	// While busy, a goroutine owns the namespace, and the fingerprint of what it was set up with.
+	busy        bool
+	namespace   *hostnet.Namespace
+	fingerprint string
 	// notBefore holds back a retry.
 	notBefore time.Time
-}
-
-// connection is a namespace, and what it was set up with.
-type connection struct {
-	fingerprint string
-	plugged     manager.Namespace
-	// namespace is a handle on plugged, of the type that the prober takes.
-	namespace *hostnet.Namespace
 }
 
 func newProbePorts(env manager.Env) *probePorts {
@@ -193,28 +186,19 @@ func (p *probePorts) close() {
 	}
 }
 
-func (c *connection) open(ctx context.Context, plugger manager.Plugger, port *model.Port, network *model.Network) error {
-	if err := c.close(); err != nil {
+func (p *probePort) open(ctx context.Context, plugger manager.Plugger, port *model.Port, network *model.Network) (err error) {
+	if err := p.close(); err != nil {
 		return err
 	}
-	plugged, err := plugger.Plug(ctx, *port, *network)
-	if err != nil {
-		return err
-	}
-	c.fingerprint, c.plugged = probe.Fingerprint(*port, *network), plugged
-	return plugged.Do(func() (err error) {
-		c.namespace, err = hostnet.OpenNamespace("/proc/thread-self/ns/net")
-		return err
-	})
+	p.fingerprint = probe.Fingerprint(*port, *network)
+	p.namespace, err = plugger.Plug(ctx, *port, *network)
+	return err
 }
 
-func (c *connection) close() (err error) {
-	if c.namespace != nil {
-		err = c.namespace.Close()
+func (p *probePort) close() (err error) {
+	if p.namespace != nil {
+		err = p.namespace.Close()
 	}
-	if c.plugged != nil {
-		err = errors.Join(err, c.plugged.Close())
-	}
-	*c = connection{}
+	p.namespace = nil
 	return err
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"neutrino/agent/hostnet"
 	"neutrino/agent/state"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
@@ -75,15 +76,8 @@ type Reports interface {
 type Plugger interface {
 	// Plug returns a namespace with the port's MAC, addresses and routes, which lasts until
 	// Unplug. The port carries traffic once it is in Replica.Devices and applied.
-	Plug(ctx context.Context, port model.Port, network model.Network) (Namespace, error)
+	Plug(ctx context.Context, port model.Port, network model.Network) (*hostnet.Namespace, error)
 	// Unplug removes the port's device, which an earlier agent may have left. It succeeds
 	// if there is none.
 	Unplug(ctx context.Context, portID string) error
-}
-
-// Namespace is a handle on a network namespace.
-type Namespace interface {
-	// Do runs work inside. Sockets that it opens stay there.
-	Do(work func() error) error
-	Close() error
 }

@@ -57,7 +57,8 @@ func Open(ctx context.Context, database *store.Store, options Options) (*Service
 	if options.Now == nil {
 		options.Now = time.Now
 	}
-	s := &Service{Options: options, store: database, logins: newLoginLimiter()}
+	logins := &loginLimiter{slots: make(chan struct{}, hashesAtMax), failures: map[loginKey]failures{}}
+	s := &Service{Options: options, store: database, logins: logins}
 	err := database.Write(ctx, func(tx *store.Tx) error {
 		stored, err := deployments.Maybe(tx, onlyDeployment)
 		if stored != nil {

@@ -69,10 +69,6 @@ type failures struct {
 	last  time.Time
 }
 
-func newLoginLimiter() *loginLimiter {
-	return &loginLimiter{slots: make(chan struct{}, hashesAtMax), failures: map[loginKey]failures{}}
-}
-
 // check compares a password with its hash, unless there have been too many failures.
 func (l *loginLimiter) check(ctx context.Context, now time.Time, who, source, hash, password string) error {
 	select {

@@ -11,7 +11,6 @@ import (
 	"neutrino/agent"
 	"neutrino/agent/fetch"
 	"neutrino/agent/hostnet"
-	"neutrino/agent/manager"
 	"neutrino/agent/ovs"
 	"neutrino/control/model"
 	"neutrino/loader"
@@ -165,18 +164,13 @@ func (d fakeDataplane) ReadPunts(ctx context.Context, handle func(loader.Punt)) 
 // fakePlugger implements manager.Plugger.
 type fakePlugger struct{ machine *Machine }
 
-func (p fakePlugger) Plug(_ context.Context, port model.Port, _ model.Network) (manager.Namespace, error) {
+func (p fakePlugger) Plug(_ context.Context, port model.Port, _ model.Network) (*hostnet.Namespace, error) {
 	p.machine.Plug(port.ID)
-	return emptyNamespace{}, nil
+	// Without a namespace, no probe leaves the process.
+	return nil, errors.New("the simulator has no network")
 }
 
 func (p fakePlugger) Unplug(_ context.Context, portID string) error {
 	p.machine.Unplug(portID)
 	return nil
 }
-
-// emptyNamespace runs nothing, so that no probe leaves the process.
-type emptyNamespace struct{}
-
-func (emptyNamespace) Do(func() error) error { return errors.New("the simulator has no network") }
-func (emptyNamespace) Close() error          { return nil }
