@@ -125,7 +125,7 @@ func (a *Agent) trouble(step, message string) worker.Trouble {
 func (a *Agent) manage(name string, build func(manager.Env) manager.Manager) {
 	m := &managed{calls: serverlink.NewQueue(), heartbeat: serverlink.NewHeartbeat()}
 	m.Manager = build(manager.Env{
-		Replica: a.replica, Post: a.post, Repeats: a.elections.Repeats, Calls: m.calls, Injector: injector{a},
+		Replica: a.replica, Post: a.post, Repeats: a.elections.Repeats, Calls: m.calls, Inject: a.inject,
 		Reports: a.edges.Dataplane, Plugger: a.edges.Plugger, Metrics: a.metrics.Registry, Log: a.log.With("manager", name),
 	})
 	a.managers = append(a.managers, m)
@@ -224,13 +224,10 @@ func (a *Agent) sweep(ctx context.Context) {
 	}
 }
 
-// injector implements manager.Injector.
-type injector struct{ agent *Agent }
-
-func (i injector) Inject(vni uint32, frame []byte) error {
-	floodLink := i.agent.floodLink.Load()
+func (a *Agent) inject(vni uint32, frame []byte) error {
+	floodLink := a.floodLink.Load()
 	if floodLink == 0 {
 		return errors.New("the flood link is missing")
 	}
-	return i.agent.edges.Links.Send(int(floodLink), frame, loader.InjectMark(vni))
+	return a.edges.Links.Send(int(floodLink), frame, loader.InjectMark(vni))
 }

@@ -24,7 +24,7 @@ func (a *Agent) prepareGateways() {
 		return
 	}
 	a.gateways = gateway.NewWatcher(a.elections, a.config.Timers, gateway.Edges{
-		Dataplane: dataplane, Addresses: tables.Addresses.In(a.edges.Tables), Sender: sender, Inject: injector{a}.Inject, Log: a.log,
+		Dataplane: dataplane, Addresses: tables.Addresses.In(a.edges.Tables), Sender: sender, Inject: a.inject, Log: a.log,
 		HeardServer: a.link.LastAnswer, Moved: a.gatewaysMoved,
 	})
 	a.metrics.Registry.MustRegister(a.gateways)

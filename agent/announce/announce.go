@@ -47,7 +47,7 @@ type Announcer struct {
 	repeats uint64
 }
 
-// New returns an Announcer that sends through env's Injector.
+// New returns an Announcer that sends through env.Inject.
 func New(env manager.Env) *Announcer {
 	return &Announcer{env, map[state.Ref][]claim{}, map[claim]int{}, map[claim]progress{}, 0}
 }
@@ -95,7 +95,7 @@ func (a *Announcer) Tick(now time.Time) {
 		if now.Before(p.due) {
 			continue
 		}
-		if err := a.env.Injector.Inject(c.address.Vni, Frame(c.address.Ip, c.mac, c.kind)); err != nil {
+		if err := a.env.Inject(c.address.Vni, Frame(c.address.Ip, c.mac, c.kind)); err != nil {
 			// It stays due: the flood link may come back.
 			a.env.Log.Debug("cannot announce an address", "address", c.address.Ip.Addr(), "error", err)
 			return

@@ -230,7 +230,7 @@ func (r *resolver) scan() {
 }
 
 func (r *resolver) inject(vni uint32, frame []byte) {
-	if err := r.env.Injector.Inject(vni, frame); err != nil {
+	if err := r.env.Inject(vni, frame); err != nil {
 		r.env.Log.Debug("cannot send to a neighbour", "vni", vni, "error", err)
 	}
 }

@@ -23,12 +23,14 @@ type Env struct {
 	// Repeats rises whenever another host may have announced this one's addresses.
 	Repeats func() uint64
 	// Calls is the way to the server; see Send and Ask.
-	Calls    Queue
-	Injector Injector
-	Reports  Reports
-	Plugger  Plugger
-	Metrics  prometheus.Registerer
-	Log      *slog.Logger
+	Calls Queue
+	// Inject has the programs deliver an untagged frame on the network with this VNI, as
+	// loader.InjectMark describes. It is safe for concurrent use, and never blocks.
+	Inject  func(vni uint32, frame []byte) error
+	Reports Reports
+	Plugger Plugger
+	Metrics prometheus.Registerer
+	Log     *slog.Logger
 }
 
 // Queue makes a manager's calls off the loop, one at a time and in order. A call is
@@ -54,13 +56,6 @@ func Ask[Request, Reply any](env Env, key string, call rpc.Call[Request, Reply],
 		}
 		return err
 	})
-}
-
-// Injector sends the agent's own frames. It is safe for concurrent use, and never blocks.
-type Injector interface {
-	// Inject has the programs deliver an untagged frame on the network with this VNI,
-	// as loader.InjectMark describes.
-	Inject(vni uint32, frame []byte) error
 }
 
 // Reports is what the programs write, as loader.Dataplane has it. It is safe for concurrent use.

@@ -84,7 +84,7 @@ func (p planner) Applied(outcomes []plan.Outcome) {
 // Env is the manager's. It has no Plugger.
 func (r *Rig) Env() manager.Env {
 	return manager.Env{
-		Replica: r.Replica, Post: r.post, Repeats: func() uint64 { return 0 }, Calls: r, Injector: r, Reports: r,
+		Replica: r.Replica, Post: r.post, Repeats: func() uint64 { return 0 }, Calls: r, Inject: r.Inject, Reports: r,
 		Metrics: r.Metrics, Log: slog.New(slog.DiscardHandler),
 	}
 }
@@ -187,7 +187,7 @@ func (r *Rig) Request(_ context.Context, _ rpc.Topic, verb string, body []byte) 
 	return []byte("null"), rpc.Origin{}, nil
 }
 
-// Inject implements manager.Injector.
+// Inject is manager.Env's.
 func (r *Rig) Inject(vni uint32, frame []byte) error {
 	r.frames = append(r.frames, Frame{vni, frame})
 	return nil

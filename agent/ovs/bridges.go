@@ -154,7 +154,8 @@ func removeStale(now view, wanted map[string]bridgeLink, links map[string]hostne
 		}
 		const localPort = 1
 		if bridge.owned() && kept <= localPort && bridge.Name != config.IntegrationBridge && !slices.Contains(mapped, bridge.Name) {
-			operations = append(operations, removeBridge(now.root, bridge))
+			operations = append(operations,
+				mutateRow("Open_vSwitch", now.root.UUID, "bridges", ovsdb.MutateOperationDelete, setOf(ovsdb.UUID{GoUUID: bridge.UUID})))
 		}
 	}
 	return operations

@@ -54,10 +54,6 @@ func addBridge(root *rootRow, name string, datapath Datapath) []ovsdb.Operation 
 		mutateRow("Open_vSwitch", root.UUID, "bridges", ovsdb.MutateOperationInsert, setOf(bridge)))
 }
 
-func removeBridge(root *rootRow, bridge *bridgeView) ovsdb.Operation {
-	return mutateRow("Open_vSwitch", root.UUID, "bridges", ovsdb.MutateOperationDelete, setOf(ovsdb.UUID{GoUUID: bridge.UUID}))
-}
-
 func updateRow(table, uuid string, row ovsdb.Row) ovsdb.Operation {
 	return ovsdb.Operation{Op: ovsdb.OperationUpdate, Table: table, Where: whereUUID(uuid), Row: row}
 }

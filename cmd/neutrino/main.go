@@ -2,10 +2,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -41,4 +43,15 @@ func main() {
 		fmt.Fprintln(os.Stderr, "neutrino:", err)
 		os.Exit(1)
 	}
+}
+
+// version is set by the Makefile.
+var version string
+
+// buildVersion falls back on what a plain `go build` records.
+func buildVersion() string {
+	if build, ok := debug.ReadBuildInfo(); ok {
+		return cmp.Or(version, build.Main.Version)
+	}
+	return version
 }
