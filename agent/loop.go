@@ -18,7 +18,7 @@ import (
 
 // progress is what the loop remembers between turns.
 type progress struct {
-	// desired is the next for the reconciler, and sent the last.
+	// desired is what the switch should be, and sent what the reconciler was last told. observed is its latest answer.
 	desired, sent wiring.Desired
 	observed      wiring.Observed
 	// plugged are the ports that the fetcher was last told of. It has fetched them once covered has pluggedTicket.
@@ -124,6 +124,7 @@ func (a *Agent) publishStates() {
 func (a *Agent) measure() { a.metrics.Measure(a.replica, a.status(), a.snapshotTrouble.Last != "") }
 
 // turn carries whatever has changed into the tables, and then to the switch.
+// A starting agent first passes through the stages of wiring.Stage.
 func (a *Agent) turn() {
 	a.takeChanges()
 	switch a.desired.Stage {

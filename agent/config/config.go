@@ -93,8 +93,8 @@ func (c *Config) Validate() error {
 		return fmt.Errorf("report_interval: %s is less than %s", c.ReportInterval, shortestInterval)
 	case c.HoldDown < time.Second:
 		return fmt.Errorf("hold_down: %s is less than 1s", c.HoldDown)
-	case c.OutdatedAfter < time.Second:
-		return fmt.Errorf("outdated_after: %s is less than 1s", c.OutdatedAfter)
+	case c.OutdatedAfter < 5*time.Second:
+		return fmt.Errorf("outdated_after: %s is less than 5s", c.OutdatedAfter)
 	case c.ResyncInterval < shortestInterval:
 		return fmt.Errorf("resync_interval: %s is less than %s", c.ResyncInterval, shortestInterval)
 	}

@@ -223,3 +223,22 @@ func (e *Engine) conclude(planned map[*record]apply.Entries, failures map[string
 		}
 	}
 }
+
+// Make plans an object, and holds the elections that the plan asks for. If a result
+// differs from the role that the plan read, it plans again. name must be the object's own.
+func Make(by Planner, replica *state.Replica, elections *election.Election, name string, object state.Ref) (made Plan, reads []state.Ref) {
+	for again := true; again; {
+		var view state.View
+		if made = (Plan{}); replica.Has(object) {
+			made = *cmp.Or(by.Plan(replica, &view, object), &made)
+		}
+		again, reads = false, view.Reads()
+		if made.Err != nil && len(made.Gateways) == 0 {
+			break // The old entries stay, and so do their groups.
+		}
+		for group, role := range elections.Set(name, made.Gateways) {
+			again = replica.SetGatewayRole(group, role) || again
+		}
+	}
+	return made, reads
+}

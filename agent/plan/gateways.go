@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -57,23 +56,4 @@ func (d Draft) Frontend(network *model.Network, key loader.AddressKey, kind load
 	}
 	group := election.Group{Key: key, Addresses: []loader.AddressKey{key}, MAC: loader.MACOf(self.MAC), Kind: kind}
 	return loader.Address{Mac: group.MAC, Announce: d.Gateway(network, group, from).Announce}
-}
-
-// Make plans an object, and holds the elections that the plan asks for. If a result
-// differs from the role that the plan read, it plans again. name must be the object's own.
-func Make(by Planner, replica *state.Replica, elections *election.Election, name string, object state.Ref) (made Plan, reads []state.Ref) {
-	for again := true; again; {
-		var view state.View
-		if made = (Plan{}); replica.Has(object) {
-			made = *cmp.Or(by.Plan(replica, &view, object), &made)
-		}
-		again, reads = false, view.Reads()
-		if made.Err != nil && len(made.Gateways) == 0 {
-			break // The old entries stay, and so do their groups.
-		}
-		for group, role := range elections.Set(name, made.Gateways) {
-			again = replica.SetGatewayRole(group, role) || again
-		}
-	}
-	return made, reads
 }

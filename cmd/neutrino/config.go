@@ -98,8 +98,9 @@ func applyFile(path string, text []byte, byKey map[string]*pflag.Flag) error {
 	var settings map[string]any
 	if err := toml.Unmarshal(text, &settings); err != nil {
 		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
-			line, _ := syntax.Position()
-			return fmt.Errorf("%s:%d: %w", path, line, suggestQuotes(strings.Split(string(text), "\n")[line-1], err))
+			line, column := syntax.Position()
+			return fmt.Errorf("%s:%d: %w (at column %d: if it looks right, retype it, since pasted quotes and spaces may not be plain ones)",
+				path, line, suggestQuotes(strings.Split(string(text), "\n")[line-1], err), column)
 		}
 		return fmt.Errorf("%s: %w", path, err)
 	}

@@ -14,8 +14,7 @@ import (
 func TestAGatewayThatAloneHasLostTheServerStandsDown(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, lab.Options{Hosts: 2, AgentFlags: []string{
-		// A host then counts as hearing the server for a second after each answer.
-		"--hold-down", failoverHoldDown.String(), "--outdated-after", "4.5s", "--report-interval", "200ms",
+		"--hold-down", failoverHoldDown.String(), "--outdated-after", "5s", "--report-interval", "200ms",
 	}})
 	l.ExpectDrops(t, strings.Fields(failoverDrops+" "+strayDrops)...)
 	cloud := l.Cloud(t)

@@ -37,7 +37,7 @@ type gatewayPair struct {
 func TestFailoverPair(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, lab.Options{Hook: "tc", IPv6Underlay: true, NoExternal: []string{"h3"}, AgentFlags: []string{
-		"--hold-down", failoverHoldDown.String(), "--outdated-after", "9s", "--report-interval", "1s",
+		"--hold-down", failoverHoldDown.String(), "--outdated-after", "12s", "--report-interval", "1s",
 	}})
 	l.ExpectDrops(t, strings.Fields(failoverDrops+" "+strayDrops)...)
 	p := gatewayPair{Lab: l, cloud: l.Cloud(t), h1: l.Node("h1"), h2: l.Node("h2")}

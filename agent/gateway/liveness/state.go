@@ -20,12 +20,12 @@ type Timers struct {
 }
 
 // DefaultTimers suit the server's default times for declaring an agent dead.
-var DefaultTimers = Timers{HoldDown: 10 * time.Second, OutdatedAfter: 45 * time.Second}
+var DefaultTimers = Timers{HoldDown: 10 * time.Second, OutdatedAfter: 55 * time.Second}
 
 // currentFor is how long after the server's last answer a host counts as hearing it.
 // The least is above the two seconds between an idle agent's calls.
 func (t Timers) currentFor() time.Duration {
-	return min(max(t.OutdatedAfter*2/9, 3*time.Second), 10*time.Second)
+	return min(max(t.OutdatedAfter*2/11, 3*time.Second), 10*time.Second)
 }
 
 // ownLink is this host on one physical network.
@@ -87,7 +87,7 @@ func (o *ownLink) isOutdated(e evidence, now time.Time, after time.Duration) boo
 // that what the probes showed before says nothing.
 func (o *ownLink) advance(e evidence, now time.Time, timers Timers) (restart bool) {
 	trouble := e.trouble()
-	if o.isOutdated(e, now, timers.OutdatedAfter) {
+	if o.isOutdated(e, now, timers.OutdatedAfter-timers.currentFor()) {
 		trouble = min(trouble, loader.StateImpaired)
 	}
 	if trouble != loader.StateFit {
