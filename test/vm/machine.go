@@ -48,6 +48,7 @@ func Run(ctx context.Context, t lab.T, scratch, script string) (string, error) {
 		"main": fmt.Sprintf(machineScript, quote(source), quote(scratch)),
 		"job":  script,
 	})
+	// With one CPU, Open vSwitch 3.1 starts no thread to take the kernel datapath's misses.
 	argv = append(argv, "-smp", "2", "-m", "3072",
 		"-virtfs", share("root", "/")+",readonly=on",
 		"-virtfs", share("source", source)+",readonly=on",
