@@ -119,7 +119,7 @@ func New(config config.Config, edges Edges, log *slog.Logger) (a *Agent, err err
 }
 
 func (a *Agent) trouble(step, message string) worker.Trouble {
-	return worker.Trouble{Log: a.log, Message: message, Count: a.metrics.Errors(step)}
+	return worker.Trouble{Log: a.log, Message: message, Count: a.metrics.Errors.WithLabelValues(step)}
 }
 
 func (a *Agent) manage(name string, build func(manager.Env) manager.Manager) {

@@ -3,8 +3,8 @@
 package loader
 
 import (
-	"errors"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -12,7 +12,7 @@ import (
 func TestKernelDryRunStartsAtEachEntryPoint(t *testing.T) {
 	const loopback, vlan, vni, size = 1, 42, 7, 9014
 	options := newOptions(t)
-	if _, err := OpenView(options.PinDir); !errors.Is(err, ErrNoPins) {
+	if _, err := OpenView(options.PinDir); err == nil || !strings.Contains(err.Error(), "no maps are pinned") {
 		t.Fatalf("with nothing pinned, got %v", err)
 	}
 	live := open(t, options)

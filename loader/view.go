@@ -10,9 +10,6 @@ import (
 	"github.com/cilium/ebpf/link"
 )
 
-// ErrNoPins is wrapped by the error of an OpenView that found no maps.
-var ErrNoPins = errors.New("no maps are pinned")
-
 // View reads a host's pins, whether or not an agent holds them. The kernel refuses writes through it.
 type View struct {
 	Tables
@@ -41,7 +38,7 @@ func OpenView(dir string) (_ *View, err error) {
 		}
 	}()
 	if err := checkLayout(filepath.Join(dir, "maps")); errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%w under %s: start `neutrino agent`, or pass its --pin-dir", ErrNoPins, dir)
+		return nil, fmt.Errorf("no maps are pinned under %s: start `neutrino agent`, or pass its --pin-dir", dir)
 	} else if errors.Is(err, fs.ErrPermission) {
 		return nil, fmt.Errorf("the maps under %s: %w: run as root", dir, fs.ErrPermission)
 	} else if err != nil {

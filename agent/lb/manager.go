@@ -44,16 +44,13 @@ type lbAgent struct {
 
 // New returns the manager, which the caller must Close.
 func New(env manager.Env) manager.Manager {
-	drivers := []Driver{newEBPFDriver(env)}
+	driver := newEBPFDriver(env)
 	m := &lbAgent{
-		env: env, drivers: map[string]Driver{}, announcer: announce.New(env), ports: newProbePorts(env),
-		statistics: newStatistics(env, drivers), now: time.Now(), roles: announce.NewRoles(env, rpc.UpdateHALoadBalancersStates),
+		env: env, drivers: map[string]Driver{driver.Name(): driver}, announcer: announce.New(env), ports: newProbePorts(env),
+		statistics: newStatistics(env, driver), now: time.Now(), roles: announce.NewRoles(env, rpc.UpdateHALoadBalancersStates),
 		instances: map[string]Driver{}, led: map[string]bool{}, awaitingRelay: map[string]time.Time{},
 	}
 	m.monitors = newMonitors(env, m.ports)
-	for _, driver := range drivers {
-		m.drivers[driver.Name()] = driver
-	}
 	return m
 }
 

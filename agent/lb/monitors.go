@@ -53,7 +53,7 @@ func (m *monitors) probe() {
 	for open := true; open; {
 		var targets []probe.Target
 		select {
-		case verdict := <-prober.Verdicts():
+		case verdict := <-prober.Verdicts:
 			m.env.Post(func() { m.takeVerdict(verdict) })
 		case targets, open = <-m.targets:
 			// Closing the channel yields no targets, which stops every check.

@@ -40,7 +40,7 @@ type account struct {
 	accepted       model.ListenerStats
 }
 
-func newStatistics(env manager.Env, drivers []Driver) *statistics {
+func newStatistics(env manager.Env, drivers ...Driver) *statistics {
 	s := &statistics{env: env, ledgers: map[Driver]*ledger{}}
 	for _, driver := range drivers {
 		s.ledgers[driver] = &ledger{accounts: map[string]map[string]*account{}, departed: map[string]time.Time{}}

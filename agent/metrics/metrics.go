@@ -19,9 +19,11 @@ type Metrics struct {
 	Registry  *prometheus.Registry
 	LostPunts prometheus.Counter
 	Flows     prometheus.Gauge
+	// Errors counts the failed attempts at each step of the agent's work.
+	Errors *prometheus.CounterVec
 
 	syncs, writes, deletes            prometheus.Counter
-	calls, errors                     *prometheus.CounterVec
+	calls                             *prometheus.CounterVec
 	syncSeconds, flushSeconds         prometheus.Observer
 	callSeconds                       *prometheus.HistogramVec
 	failing, reports, serverUp, ovsUp prometheus.Gauge
@@ -60,7 +62,7 @@ func New(meters Meters, flowQuota uint32) *Metrics {
 		LostPunts: counter("neutrino_agent_punts_lost_total", "Requests of the programs that the agent was too busy to serve."),
 		calls: with.NewCounterVec(prometheus.CounterOpts{Name: "neutrino_agent_calls_total", Help: "Calls to the server."},
 			[]string{"verb", "result"}),
-		errors: with.NewCounterVec(prometheus.CounterOpts{Name: "neutrino_agent_errors_total", Help: "Failed attempts at a step of the agent's work."},
+		Errors: with.NewCounterVec(prometheus.CounterOpts{Name: "neutrino_agent_errors_total", Help: "Failed attempts at a step of the agent's work."},
 			[]string{"step"}),
 		callSeconds:     seconds("neutrino_agent_call_duration_seconds", "How long calls to the server took.", "verb"),
 		syncSeconds:     seconds("neutrino_agent_full_sync_duration_seconds", "How long full syncs took.").WithLabelValues(),
@@ -82,9 +84,6 @@ func New(meters Meters, flowQuota uint32) *Metrics {
 	}, func() float64 { return time.Since(*m.lastSync.Load()).Seconds() })
 	return m
 }
-
-// Errors counts the failed attempts at one step of the agent's work.
-func (m *Metrics) Errors(step string) prometheus.Counter { return m.errors.WithLabelValues(step) }
 
 // Flushed counts one write of the tables, which then hold so many entries.
 func (m *Metrics) Flushed(result apply.Result, took time.Duration, sizes map[string]int) {

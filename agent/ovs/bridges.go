@@ -89,7 +89,7 @@ func (s *Switch) ensureBridges(ctx context.Context, db *Database) error {
 func chooseDatapath(now view, integrationBridge string) (Datapath, error) {
 	switch bridge := now.bridges[integrationBridge]; {
 	case now.root.UUID == "":
-		return "", errNotInitialised
+		return "", errors.New("the Open vSwitch database is empty: run `ovs-vsctl init`")
 	case bridge != nil:
 		return bridge.datapath(), nil
 	case len(now.root.DatapathTypes) == 0:

@@ -2,7 +2,6 @@ package ovs
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -160,8 +159,6 @@ type member struct {
 	port  *portRow
 	iface *interfaceRow
 }
-
-var errNotInitialised = errors.New("the Open vSwitch database is empty: run `ovs-vsctl init`")
 
 func (d *Database) view() view {
 	for {

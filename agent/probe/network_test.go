@@ -153,7 +153,7 @@ func set(t testing.TB, p *Prober, targets ...Target) {
 func next(t testing.TB, p *Prober) Verdict {
 	t.Helper()
 	select {
-	case verdict := <-p.Verdicts():
+	case verdict := <-p.Verdicts:
 		return verdict
 	case <-time.After(30 * time.Second):
 		t.Fatal("no verdict")

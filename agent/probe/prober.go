@@ -38,7 +38,9 @@ type Verdict struct {
 
 // Prober runs health checks. One goroutine should call its methods and read its verdicts.
 type Prober struct {
-	verdicts   chan Verdict
+	// Verdicts delivers each change of health. A member is not checked again until its verdict has been taken, and none arrives for
+	// a target that Set has removed.
+	Verdicts   chan Verdict
 	watches    map[string]*watch
 	neighbours neighbours
 	sockets    sockets
@@ -57,12 +59,8 @@ type watch struct {
 
 // New returns a Prober with no targets. Set(nil) stops all its checks.
 func New() *Prober {
-	return &Prober{verdicts: make(chan Verdict), watches: map[string]*watch{}, second: time.Second}
+	return &Prober{Verdicts: make(chan Verdict), watches: map[string]*watch{}, second: time.Second}
 }
-
-// Verdicts delivers each change of health. A member is not checked again until its verdict has been taken, and none arrives for
-// a target that Set has removed.
-func (p *Prober) Verdicts() <-chan Verdict { return p.verdicts }
 
 // Set replaces the targets. An unchanged one keeps its timing, and a changed one its health. The error names those whose
 // monitor cannot be run; the others are checked regardless.
@@ -143,7 +141,7 @@ func (p *Prober) run(ctx context.Context, w *watch, check check) {
 			verdict.Reason = err.Error()
 		}
 		select {
-		case p.verdicts <- verdict:
+		case p.Verdicts <- verdict:
 			w.streak.health = verdict.Health
 		case <-ctx.Done():
 			return

@@ -22,9 +22,6 @@ const (
 	slack = 1 << 20
 )
 
-// ErrDiskFull is wrapped by the error of a write that found no room.
-var ErrDiskFull = errors.New("the disk is full")
-
 // Store keeps the file up to date. It writes on Run's goroutine, so a slow disk delays no change.
 type Store struct {
 	dir  string
@@ -122,7 +119,7 @@ func (s *Store) Flush() error {
 	}
 	switch {
 	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
-		return fmt.Errorf("state_dir: cannot write the snapshot, since %w: free some space in %s", ErrDiskFull, s.dir)
+		return fmt.Errorf("state_dir: cannot write the snapshot, since the disk is full: free some space in %s", s.dir)
 	case err != nil:
 		return fmt.Errorf("state_dir: cannot write the snapshot: %w", err)
 	}

@@ -154,9 +154,10 @@ func (h handlers) handleL2() {
 		return host.MAC, nil
 	})
 	fetch(h, rpc.GetDeployment, func(tx *core.Tx, _ string, _ rpc.None) (rpc.Deployment, error) {
+		config := core.ConfigOf(tx)
 		return rpc.Deployment{
-			TunnelType: core.ConfigOf(tx).TunnelType, UnderlayMTU: core.ConfigOf(tx).UnderlayMTU, IPv6Underlay: core.ConfigOf(tx).IPv6Underlay,
-			PhysicalMTU: core.ConfigOf(tx).PhysicalMTU, Now: tx.Now,
+			TunnelType: config.TunnelType, UnderlayMTU: config.UnderlayMTU, IPv6Underlay: config.IPv6Underlay,
+			PhysicalMTU: config.PhysicalMTU, Now: tx.Now,
 		}, nil
 	})
 	rpc.TunnelSync.Handle(h.Mux, h.tunnelSync)
