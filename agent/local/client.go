@@ -18,8 +18,10 @@ const (
 	DefaultRunDir = "/run/neutrino"
 	// SocketName is in the agent's run directory.
 	SocketName = "agent.sock"
-	// StatusPath answers with a Status, and ObjectsPath with the server's objects that the host holds.
-	StatusPath, ObjectsPath = "/v1/status", "/v1/objects"
+	// StatusPath answers with a Status.
+	StatusPath = "/v1/status"
+	// ObjectsPath answers with the server's objects that the host holds.
+	ObjectsPath = "/v1/objects"
 	// PortsPath, followed by a port's id, answers with a PortReply.
 	PortsPath = "/v1/ports/"
 )
