@@ -34,6 +34,8 @@ share source /host%[1]s ro,cache=loose
 share scratch /host%[2]s rw,cache=mmap
 echo 1 >/proc/sys/net/core/fb_tunnels_only_for_init_net
 cp /job /host/run/job
+# In the first ten seconds after a boot, Open vSwitch 3.1 counts no CPUs, and so loses the kernel datapath's misses.
+until [ "$(cut -d. -f1 /proc/uptime)" -ge 10 ]; do sleep 0.2; done
 exec chroot /host /usr/bin/env -i HOME=/tmp PATH=/usr/sbin:/usr/bin:/sbin:/bin /bin/sh -e /run/job
 `
 
@@ -48,7 +50,6 @@ func Run(ctx context.Context, t lab.T, scratch, script string) (string, error) {
 		"main": fmt.Sprintf(machineScript, quote(source), quote(scratch)),
 		"job":  script,
 	})
-	// With one CPU, Open vSwitch 3.1 starts no thread to take the kernel datapath's misses.
 	argv = append(argv, "-smp", "2", "-m", "3072",
 		"-virtfs", share("root", "/")+",readonly=on",
 		"-virtfs", share("source", source)+",readonly=on",
