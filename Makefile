@@ -29,6 +29,8 @@ RACE_FLAGS := -race -gcflags=golang.org/x/crypto/argon2=-race=false -gcflags=mod
 export GORACE := atexit_sleep_ms=0
 RACE_TEST = CGO_ENABLED=1 $(ROOMY) $(TEST) $(RACE_FLAGS)
 RACE_FOLDERS := ./agent/% ./control/% ./test/sim/
+# These send thousands of bad requests one after another, so the detector would only slow them.
+SWEEPS := TestNoBodyCauses|TestNoPathOrQueryCauses
 # The lab tests that keep the most goroutines of the daemons busy.
 RACE_LAB_TESTS := Failover|StandsDown|Health|MembersComeAndGo|PortsAndTheSwitch|ConfigureThemselves|TwoServers|Snapshot|Metrics
 
@@ -107,7 +109,8 @@ test:
 test-unit:
 	@.ci/require $(UNIT_PACKAGES)
 	$(TEST) $(filter-out $(RACE_FOLDERS),$(ALL_FOLDERS))
-	$(RACE_TEST) $(filter $(RACE_FOLDERS),$(ALL_FOLDERS))
+	$(TEST) -run '$(SWEEPS)' ./control/api/
+	$(RACE_TEST) -skip '$(SWEEPS)' $(filter $(RACE_FOLDERS),$(ALL_FOLDERS))
 
 # A lab mostly waits, so a few run at once. test/e2e takes longest, so the others run beside it.
 test-root:

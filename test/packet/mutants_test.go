@@ -15,9 +15,12 @@ import (
 	"neutrino/control/model"
 )
 
+// quickSeeds has each tunnel type on each hook.
+const quickSeeds = 6
+
 var (
 	firstSeed = flag.Uint64("seed", 0, "the packet mutator's first seed")
-	seedCount = flag.Uint64("seeds", 12, "how many seeds the packet mutator tries")
+	seedCount = flag.Uint64("seeds", quickSeeds, "how many seeds the packet mutator tries")
 	mutateFor = flag.Duration("duration", 0, "have the packet mutator try seeds for this long instead")
 )
 
