@@ -112,11 +112,13 @@ test-unit:
 	$(TEST) -run '$(SWEEPS)' ./control/api/
 	$(RACE_TEST) -skip '$(SWEEPS)' $(filter $(RACE_FOLDERS),$(ALL_FOLDERS))
 
-# A lab mostly waits, so a few run at once. test/e2e takes longest, so the others run beside it.
+# A lab often waits, so a few run at once. test/e2e takes longest, so the others run beside it.
+ROOT_TEST = $(TEST) -tags root -count 1 -timeout 35m
 test-root:
 	@.ci/require --root $(TEST_PACKAGES)
-	$(RACE_TEST) -tags root -count 1 -p 4 $(filter $(RACE_FOLDERS),$(ROOT_FOLDERS))
-	$(TEST) -tags root -count 1 -p 2 -parallel 4 -timeout 35m ./test/e2e/ $(filter-out ./test/e2e/ $(RACE_FOLDERS),$(ROOT_FOLDERS))
+	$(call together,$(ROOT_TEST) -parallel 5 ./test/e2e/,\
+		$(RACE_TEST) -tags root -count 1 $(filter $(RACE_FOLDERS),$(ROOT_FOLDERS)) && \
+		$(ROOT_TEST) -p 1 -parallel 4 $(filter-out ./test/e2e/ $(RACE_FOLDERS),$(ROOT_FOLDERS)))
 
 test-kernel:
 	@.ci/require --root $(VM_PACKAGES)

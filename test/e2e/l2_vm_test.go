@@ -30,7 +30,7 @@ func TestCoreOneBondWithGeneve(t *testing.T) {
 // The bonding driver has no XDP in this mode.
 func TestCoreABondThatRefusesXDPFallsBackToTC(t *testing.T) { testFallback(t, "bond mode broadcast") }
 
-func TestKernelGREAtClsact(t *testing.T) {
+func TestCoreGREAtClsact(t *testing.T) {
 	s := newL2Lab(t, lab.Options{Hosts: 2, TunnelType: "gre", Hook: "tc", NoExternal: []string{"h2"}})
 	s.run("the NIC may be a port of the physical bridge", func(t *testing.T, c *l2Case) {
 		h1 := c.lab.Node("h1")
