@@ -24,6 +24,8 @@ type reporting struct {
 	withheld map[string]time.Time
 	// delays counts late answers in a row. Each extends the timeout, so that a slow server still gets the report.
 	delays int
+	// batch counts the reports that have been queued. Each replaces the one before.
+	batch int
 }
 
 // report sends a batch at a time, so that a lost host's members cost the server few transactions.
@@ -43,14 +45,15 @@ func (m *monitors) report() {
 	} else if m.since.IsZero() {
 		m.since = time.Now()
 	}
-	deadline := m.since.Add(reportTimeout * time.Duration(1+m.delays))
+	m.batch++
+	batch, deadline := m.batch, m.since.Add(reportTimeout*time.Duration(1+m.delays))
 	m.env.Calls.Put("health", func(ctx context.Context, caller rpc.Caller) error {
 		if slices.ContainsFunc(updates, func(update rpc.StatusUpdate) bool { return update.Status == model.StatusError }) {
 			// Test the connection first: the report itself would be buffered, and arrive stale after an outage.
 			if _, err := rpc.GetServicePluginList.Do(ctx, caller, rpc.None{}); err != nil {
 				return err
 			} else if time.Now().After(deadline) {
-				m.env.Post(m.withhold)
+				m.env.Post(func() { m.withhold(batch) })
 				return nil
 			}
 		}
@@ -73,7 +76,10 @@ func (m *monitors) reported(updates []rpc.StatusUpdate) {
 }
 
 // withhold holds back the failures that are still unreported. They stay in force on this host.
-func (m *monitors) withhold() {
+func (m *monitors) withhold(late int) {
+	if late != m.batch {
+		return
+	}
 	for _, members := range m.wanted {
 		for _, member := range members {
 			if monitor := member.Monitor; m.unreported[member.MemberID] == model.StatusError {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/ovn-org/libovsdb/ovsdb"
 )
 
 // reconnectInterval is short because a refused connection costs next to nothing.
@@ -93,7 +95,8 @@ func (s *Switch) awaitLoss(ctx context.Context, db *Database) error {
 		case <-db.client.DisconnectNotify():
 			return errors.New("it closed the connection")
 		case <-time.After(s.config.CheckInterval):
-			if err := db.bounded(ctx, db.client.Echo); err != nil {
+			// libovsdb's Echo would race with a reply that comes after its timeout.
+			if err := db.commit(ctx, []ovsdb.Operation{{Op: ovsdb.OperationSelect, Table: "Open_vSwitch", Columns: []string{"next_cfg"}}}); err != nil {
 				return err
 			}
 		}

@@ -206,8 +206,9 @@ func (p gatewayPair) testProberReturns(t *testing.T) {
 	verdictIs := func(want int) error { return exactly(int(p.h1.Metrics(t).Sum("neutrino_lb_member_healthy")), want) }
 	lab.Eventually(t, "the first verdict", func() error { return verdictIs(1) })
 	p.CatchUp(t)
+	// A call that the reconnection cuts short is repeated, so only the answered ones count.
 	reports := func() int {
-		return int(p.h1.Metrics(t).By("neutrino_agent_calls_total", "verb")[rpc.UpdateStatus.Verb])
+		return int(p.h1.Metrics(t).Where("result", "ok").By("neutrino_agent_calls_total", "verb")[rpc.UpdateStatus.Verb])
 	}
 	before := reports()
 	lab.Must(t, p.Cut("h1"))

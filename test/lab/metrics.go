@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
@@ -35,6 +36,16 @@ func (n *Node) readMetrics() (Metrics, error) {
 	}
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	return parser.TextToMetricFamilies(bytes.NewReader(text))
+}
+
+// Where keeps only the series that have a label with this value.
+func (m Metrics) Where(label, value string) Metrics {
+	for _, family := range m {
+		family.Metric = slices.DeleteFunc(family.Metric, func(series *dto.Metric) bool {
+			return !slices.ContainsFunc(series.GetLabel(), func(pair *dto.LabelPair) bool { return pair.GetName() == label && pair.GetValue() == value })
+		})
+	}
+	return m
 }
 
 // By sums a metric's series by one label. A histogram counts its observations.
