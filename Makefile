@@ -7,6 +7,8 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(shell $(GO) env GOFLAGS 2>/dev/null) -trimpath
 LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= bin/golangci-lint-$(LINT_VERSION)
+# Cached findings name files by their full path, so a cache that clones share reports another clone's files.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 NFPM_VERSION := v2.48.0
 NFPM ?= bin/nfpm-$(NFPM_VERSION)
 PREFIX ?= /usr/local
