@@ -10,3 +10,4 @@
 #include "tables/policy.h"
 #include "tables/reports.h"
 #include "tables/router.h"
+#include "tables/rules.h"

@@ -1,8 +1,6 @@
 package l2
 
 import (
-	"slices"
-
 	"neutrino/agent/rules"
 	"neutrino/agent/tables"
 	"neutrino/control/model"
@@ -26,18 +24,3 @@ func (p planner) group(id string) {
 func (p planner) isLocalGroup(id string) bool { return len(p.LocalGroups.Get(p.View, id)) > 0 }
 
 func (p planner) groupNumber(id string) model.Number { return p.GroupNumber(p.View, id) }
-
-// putMemberships adds the port's addresses to each of its groups that a local rule names.
-// The port owns these rows, so joining a group costs the same whatever its size.
-func (p planner) putMemberships(port *model.Port) {
-	for _, id := range port.SecurityGroupIDs {
-		if !slices.ContainsFunc(p.RemoteUsers.Get(p.View, id), p.isLocalGroup) {
-			continue
-		}
-		if number := p.groupNumber(id); number != 0 {
-			for _, source := range sourcesOf(port) {
-				tables.PrefixSets.Put(p.Entries, loader.NewPrefixKey(number, source.Prefix), true)
-			}
-		}
-	}
-}

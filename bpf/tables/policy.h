@@ -1,9 +1,5 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
-/* Allowed source addresses, and the rules of security groups and firewalls. A rule set is matched a
- * field at a time. Each field's longest matching prefix yields a bit for every rule that accepts
- * the value; the first bit that all fields share is the rule that decides. So the cost barely
- * depends on the number of rules.
- */
+/* The addresses that a port may send from, and those that policy names. */
 #pragma once
 
 #include "../base.h"
@@ -21,72 +17,6 @@ TABLE(sources, LPM_TRIE, struct source_key, bool, 131072, GROWING);
 
 /* The members of remote groups, by the group's number, and allowed_cidrs, by the listener's. */
 TABLE(prefix_sets, LPM_TRIE, struct prefix_key, bool, 524288, GROWING);
-
-enum direction : __u32 {
-	DIRECTION_INGRESS,
-	DIRECTION_EGRESS
-};
-
-struct rule_set_key {
-	__u32 owner; /* the number of a security group or a firewall group */
-	enum direction direction;
-};
-
-/* Writing this entry switches to rules that are already in place under a new version. */
-struct rule_set {
-	__u32 version;	/* differs between an owner's directions, and whenever the rules do */
-	bool both_ends; /* the set has FIELD_OTHER_ADDRESS and FIELD_SOURCE_PORT too */
-	__u8 pad[3];
-};
-
-/* A missing set matches nothing. */
-TABLE(rule_sets, HASH, struct rule_set_key, struct rule_set, 32768, GROWING);
-
-enum match_field : __u8 {
-	FIELD_DESTINATION_PORT, /* for ICMP, type * 256 + code */
-	FIELD_ADDRESS,		/* a security group's remote address; a firewall's source */
-	FIELD_SOURCE_PORT,
-	FIELD_OTHER_ADDRESS, /* a firewall's destination */
-};
-
-struct match_key {
-	__u32 bits; /* counts from owner onwards */
-	__u32 owner;
-	__u32 version;
-	enum match_field field;
-	__u8 family;  /* the IP protocol of a port, or the IP version of an address */
-	__u8 port[2]; /* high byte first; zero for an address */
-	struct ip address;
-};
-
-#define MAX_RULES 1024
-
-/* Rule n is bit n % 64 of word n / 64. */
-struct rule_bits {
-	__u64 words[MAX_RULES / 64];
-};
-
-TABLE(matches, LPM_TRIE, struct match_key, struct rule_bits, 1048576, GROWING);
-
-struct rule_key {
-	__u32 owner;
-	__u32 version;
-	__u32 index;
-};
-
-enum action : __u32 {
-	ACTION_DENY,
-	ACTION_ALLOW,
-	ACTION_REJECT
-};
-
-struct rule {
-	__u32 number;
-	__u32 remote_group; /* if set, FIELD_ADDRESS must also be in this prefix set */
-	enum action action;
-};
-
-TABLE(rules, HASH, struct rule_key, struct rule, 131072, GROWING);
 
 INLINE bool in_prefix_set(__u32 set, const struct ip *address)
 {

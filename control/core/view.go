@@ -90,7 +90,7 @@ func viewPortPage(tx *Tx, key store.Key, marker string) (page rpc.PortPage, err 
 
 func viewPort(tx *Tx, p *Port) (model.Port, error) {
 	view := model.Port{
-		ID: p.ID, Name: p.Name, Number: p.Number, Revision: p.Revision, NetworkID: p.NetworkID, MAC: p.MAC,
+		ID: p.ID, Name: p.Name, ProjectID: p.ProjectID, Number: p.Number, Revision: p.Revision, NetworkID: p.NetworkID, MAC: p.MAC,
 		FixedIPs: p.FixedIPs, Host: p.Host, Status: p.Status, AdminStateUp: p.AdminStateUp,
 		DeviceOwner: p.DeviceOwner, DeviceID: p.DeviceID,
 		PortSecurity: p.Filtered() && !p.IsService(), SecurityGroupIDs: p.SecurityGroupIDs,
@@ -132,7 +132,7 @@ func routersOn(tx *Tx, networkID string) (ids []string, err error) {
 func ViewNetworks(tx *Tx, ids []string) ([]model.Network, error) {
 	return viewAll(tx, Networks, ids, func(tx *Tx, n *Network) (model.Network, error) {
 		view := model.Network{
-			ID: n.ID, Name: n.Name, Number: n.Number, VNI: n.VNI, Type: n.Type, PhysicalNetwork: n.PhysicalNetwork,
+			ID: n.ID, Name: n.Name, ProjectID: n.ProjectID, Number: n.Number, VNI: n.VNI, Type: n.Type, PhysicalNetwork: n.PhysicalNetwork,
 			MTU: n.MTU, External: n.External, AdminStateUp: n.AdminStateUp,
 		}
 		if n.Type == model.NetworkVLAN {
@@ -158,7 +158,7 @@ func ViewSecurityGroups(tx *Tx, ids []string) ([]model.SecurityGroup, error) {
 	return viewAll(tx, SecurityGroups, ids, func(tx *Tx, g *SecurityGroup) (model.SecurityGroup, error) {
 		rules, err := viewFound(tx, SecurityGroupRules, "security_group_id", g.ID,
 			func(_ *Tx, rule *SecurityGroupRule) (model.SecurityGroupRule, error) { return rule.Model(), nil })
-		return model.SecurityGroup{ID: g.ID, Name: g.Name, Number: g.Number, Rules: rules}, err
+		return model.SecurityGroup{ID: g.ID, Name: g.Name, ProjectID: g.ProjectID, Number: g.Number, Rules: rules}, err
 	})
 }
 
@@ -169,7 +169,7 @@ func ViewRouters(tx *Tx, ids []string) ([]model.Router, error) {
 
 func viewRouter(tx *Tx, r *Router) (model.Router, error) {
 	view := model.Router{
-		ID: r.ID, Name: r.Name, Number: r.Number, AdminStateUp: r.AdminStateUp,
+		ID: r.ID, Name: r.Name, ProjectID: r.ProjectID, Number: r.Number, AdminStateUp: r.AdminStateUp,
 		EnableSNAT: r.EnableSNAT, Routes: r.Routes, GatewayHosts: r.GatewayHosts,
 	}
 	ports, err := RouterPorts(tx, r.ID)

@@ -14,8 +14,8 @@ func ViewLoadBalancers(tx *Tx, ids []string) ([]model.LoadBalancer, error) {
 		listeners, listenersErr := viewFound(tx, Listeners, keyBalancer, b.ID, viewListener)
 		pools, err := viewFound(tx, Pools, keyBalancer, b.ID, b.viewPool)
 		return model.LoadBalancer{
-			ID: b.ID, Name: b.Name, Number: b.Number, Revision: b.Revision, Provider: b.Provider, AdminStateUp: b.AdminStateUp,
-			ProvisioningStatus: b.ownProvisioning(), VIP: b.VIP, VIPNetworkID: b.VIPNetworkID, VIPPortID: b.VIPPortID,
+			ID: b.ID, Name: b.Name, ProjectID: b.ProjectID, Number: b.Number, Revision: b.Revision, Provider: b.Provider,
+			AdminStateUp: b.AdminStateUp, ProvisioningStatus: b.ownProvisioning(), VIP: b.VIP, VIPNetworkID: b.VIPNetworkID, VIPPortID: b.VIPPortID,
 			Listeners: listeners, Pools: pools, Hosts: b.Hosts,
 		}, errors.Join(listenersErr, err)
 	})

@@ -7,9 +7,10 @@ const ProviderEBPF = "ebpf"
 
 // LoadBalancer is what Neutron calls a logical device: a VIP and all that is behind it.
 type LoadBalancer struct {
-	ID     string `json:"id"`
-	Name   string `json:"name,omitempty"`
-	Number Number `json:"number"`
+	ID        string `json:"id"`
+	Name      string `json:"name,omitempty"`
+	ProjectID string `json:"project_id,omitempty"`
+	Number    Number `json:"number"`
 	// Revision rises with every change of configuration anywhere in the tree, but not of status.
 	Revision           int64      `json:"revision_number"`
 	Provider           string     `json:"provider"`

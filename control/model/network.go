@@ -19,9 +19,10 @@ const MaxMTU = 9216
 
 // Network is a broadcast domain with its subnets, and names what is attached to it.
 type Network struct {
-	ID     string `json:"id"`
-	Name   string `json:"name,omitempty"`
-	Number Number `json:"number"`
+	ID        string `json:"id"`
+	Name      string `json:"name,omitempty"`
+	ProjectID string `json:"project_id,omitempty"`
+	Number    Number `json:"number"`
 	// VNI is the segmentation id of a tunnelled network. A physical one has one too, for steering.
 	VNI             uint32      `json:"vni"`
 	Type            NetworkType `json:"network_type"`

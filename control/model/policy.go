@@ -19,10 +19,11 @@ type PortRange struct {
 
 // SecurityGroup is a set of rules that allow traffic.
 type SecurityGroup struct {
-	ID     string              `json:"id"`
-	Name   string              `json:"name,omitempty"`
-	Number Number              `json:"number"`
-	Rules  []SecurityGroupRule `json:"rules,omitempty"`
+	ID        string              `json:"id"`
+	Name      string              `json:"name,omitempty"`
+	ProjectID string              `json:"project_id,omitempty"`
+	Number    Number              `json:"number"`
+	Rules     []SecurityGroupRule `json:"rules,omitempty"`
 }
 
 // SecurityGroupRule allows what matches every field that it sets.

@@ -21,6 +21,7 @@ const (
 type Port struct {
 	ID        string   `json:"port_id"`
 	Name      string   `json:"name,omitempty"`
+	ProjectID string   `json:"project_id,omitempty"`
 	Number    Number   `json:"number"`
 	Revision  int64    `json:"revision_number"`
 	NetworkID string   `json:"network_id"`

@@ -4,6 +4,7 @@ package model
 type Router struct {
 	ID           string            `json:"id"`
 	Name         string            `json:"name,omitempty"`
+	ProjectID    string            `json:"project_id,omitempty"`
 	Number       Number            `json:"number"`
 	AdminStateUp bool              `json:"admin_state_up"`
 	Interfaces   []RouterInterface `json:"interfaces,omitempty"`

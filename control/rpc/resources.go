@@ -35,19 +35,22 @@ const (
 // Need says that a host must also hold these objects. An empty id is skipped.
 type Need func(kind Kind, ids ...string)
 
+// withProject is the version in which an object names its project. A 1.0 object has none.
+var withProject = []model.Version{{Name: "1.1"}}
+
 // Resources declares each kind of object that agents fetch. The fetcher, the replica, the
 // snapshot and the negotiation of versions all work from this list.
 var Resources = []*Resource{
 	// Every host holds them all, and fetches them together.
 	declare(Resource{Kind: KindHost, Plural: "hosts", Casts: []Cast{TunnelUpdate, DVRMACAddressUpdate}}, Call[IDs, []model.Host]{}, nil),
 	// Only the ports that are bound to a host need anything there.
-	declare(Resource{Kind: KindPort, Plural: "ports", Casts: []Cast{PortUpdate, SecurityGroupMemberUpdated}},
+	declare(Resource{Kind: KindPort, Plural: "ports", LaterVersions: withProject, Casts: []Cast{PortUpdate, SecurityGroupMemberUpdated}},
 		GetDevicesDetailsList, func(port *model.Port, need Need) {
 			need(KindNetwork, port.NetworkID)
 			need(KindGroup, port.SecurityGroupIDs...)
 		}),
 	declare(Resource{
-		Kind: KindRouter, Plural: "routers", Scheduled: &GetRouterIDs,
+		Kind: KindRouter, Plural: "routers", LaterVersions: withProject, Scheduled: &GetRouterIDs,
 		Casts: []Cast{RoutersUpdated, RouterDeleted, RouterAddedToAgent, RouterRemovedFromAgent},
 	}, SyncRouters, func(router *model.Router, need Need) {
 		for _, port := range router.Interfaces {
@@ -58,7 +61,7 @@ var Resources = []*Resource{
 		}
 	}),
 	declare(Resource{
-		Kind: KindBalancer, Plural: "load_balancers", Scheduled: &GetReadyDevices,
+		Kind: KindBalancer, Plural: "load_balancers", LaterVersions: withProject, Scheduled: &GetReadyDevices,
 		Casts: []Cast{
 			CreateVIP, UpdateVIP, DeleteVIP, CreatePool, UpdatePool, DeletePool, CreateMember, UpdateMember, DeleteMember,
 			CreatePoolHealthMonitor, UpdatePoolHealthMonitor, DeletePoolHealthMonitor,
@@ -71,13 +74,13 @@ var Resources = []*Resource{
 			}
 		}
 	}),
-	declare(Resource{Kind: KindNetwork, Plural: "networks", Casts: []Cast{NetworkUpdate, NetworkDelete}},
+	declare(Resource{Kind: KindNetwork, Plural: "networks", LaterVersions: withProject, Casts: []Cast{NetworkUpdate, NetworkDelete}},
 		GetNetworksDetailsList, func(network *model.Network, need Need) {
 			need(KindNetworkPorts, network.ID)
 			need(KindRouter, network.RouterIDs...)
 			need(KindBalancer, network.LoadBalancerIDs...)
 		}),
-	declare(Resource{Kind: KindGroup, Plural: "security_groups", Casts: []Cast{SecurityGroupRuleUpdated}},
+	declare(Resource{Kind: KindGroup, Plural: "security_groups", LaterVersions: withProject, Casts: []Cast{SecurityGroupRuleUpdated}},
 		SecurityGroupRulesForDevices, func(group *model.SecurityGroup, need Need) {
 			for _, rule := range group.Rules {
 				need(KindGroupMembers, rule.RemoteGroupID)
