@@ -54,7 +54,7 @@ type Agent struct {
 	ready      chan struct{}
 
 	wake   worker.Signal
-	punts  chan loader.Punt
+	punts  *worker.FairQueue[uint32, loader.Punt]
 	mu     sync.Mutex
 	posted []func()
 
@@ -85,7 +85,7 @@ func New(config config.Config, edges Edges, log *slog.Logger) (a *Agent, err err
 	}
 	a = &Agent{
 		config: config, edges: edges, log: log, metrics: metrics.New(edges.Dataplane, config.FlowQuota), ready: make(chan struct{}),
-		wake: worker.NewSignal(), punts: make(chan loader.Punt, waitingPunts), replica: state.NewReplica(config.Host),
+		wake: worker.NewSignal(), punts: worker.NewFairQueue[uint32, loader.Punt](waitingPunts), replica: state.NewReplica(config.Host),
 		elections: election.New(), reconciler: wiring.New(edges.Switch, edges.Dataplane, edges.Links, config.Hook),
 	}
 	a.flushTrouble = a.trouble("maps", "cannot bring the maps up to date")
@@ -125,7 +125,7 @@ func (a *Agent) trouble(step, message string) worker.Trouble {
 func (a *Agent) manage(name string, build func(manager.Env) manager.Manager) {
 	m := &managed{calls: serverlink.NewQueue(), heartbeat: serverlink.NewHeartbeat()}
 	m.Manager = build(manager.Env{
-		Replica: a.replica, Post: a.post, Repeats: a.elections.Repeats, Calls: m.calls, Inject: a.inject,
+		Replica: a.replica, Post: a.post, Repeats: a.elections.Repeats, Calls: m.calls, Inject: a.inject, Send: a.edges.Links.Send,
 		Reports: a.edges.Dataplane, Plugger: a.edges.Plugger, Metrics: a.metrics.Registry, Log: a.log.With("manager", name),
 	})
 	a.managers = append(a.managers, m)
@@ -203,9 +203,7 @@ func (a *Agent) resyncSoon() {
 }
 
 func (a *Agent) takePunt(punt loader.Punt) {
-	select {
-	case a.punts <- punt:
-	default:
+	if a.punts.Put(punt.Tenant, punt) {
 		a.metrics.LostPunts.Inc()
 	}
 }

@@ -66,7 +66,7 @@ func (a *Agent) loop(ctx context.Context) {
 	defer ticker.Stop()
 	for {
 		// No manager hears of anything until the tables are first written.
-		punts := a.punts
+		punts := a.punts.Ready
 		if a.desired.Stage != wiring.StageAdmit {
 			punts = nil
 		}
@@ -76,9 +76,11 @@ func (a *Agent) loop(ctx context.Context) {
 		case <-a.wake:
 		case <-a.underlay.Changed():
 			a.readUnderlay()
-		case punt := <-punts:
-			for _, m := range a.managers {
-				m.Punt(punt)
+		case <-punts:
+			if punt, found := a.punts.Take(); found {
+				for _, m := range a.managers {
+					m.Punt(punt)
+				}
 			}
 		case now := <-ticker.C:
 			a.tick(now)

@@ -92,6 +92,11 @@ INLINE bool mac_equal(const struct mac *a, const struct mac *b)
 		       (HALVES(a)[2] ^ HALVES(b)[2]));
 }
 
+INLINE bool mac_is_zero(const struct mac *mac)
+{
+	return is_zero(HALVES(mac)[0] | HALVES(mac)[1] | HALVES(mac)[2]);
+}
+
 INLINE bool mac_is_group(const struct mac *mac)
 {
 	return mac->bytes[0] & 1;

@@ -82,13 +82,27 @@ INLINE bool within_limit(struct allowance *allowance, __u32 per_second)
 	return allowance->spent++ < per_second;
 }
 
-/* ICMP errors and punts are limited for each port or, at an uplink, for each network. */
+/* ICMP errors and punts are charged to the port. At an uplink they are charged to the router that
+ * is forwarding, or else to the owner of the public address, and only failing that to the network,
+ * which all tenants share.
+ */
 INLINE struct counts *find_rate_limits(const struct packet *pkt)
 {
 	struct network *network;
+	struct counts *counts;
+	__u32 owner;
 
 	if (pkt->arrival != ARRIVAL_WIRE)
 		return find_counts(pkt->port);
+	owner = pkt->path.router;
+	if (!owner && pkt->is.ip_version) {
+		struct address *address = find_address(pkt->port_vni, &pkt->ends.destination);
+
+		owner = address ? address->number ?: address->router : 0;
+	}
+	counts = find_counts(owner);
+	if (counts)
+		return counts;
 	network = find_network(pkt->port_vni);
 	return network ? find_counts(network->number) : NULL;
 }

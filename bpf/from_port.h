@@ -89,7 +89,7 @@ INLINE int enter_router(struct packet *pkt, const struct endpoint *interface)
 	pkt->path.router = interface->router;
 	pkt->path.routed = true;
 	pkt->path.source = pkt->ethernet.destination;
-	if (likely(!interface->gateway && !interface->firewalled))
+	if (likely(!interface->gateway && !interface->firewalled && !interface->border))
 		return GO_ON;
 	return check_entry(pkt, find_route(interface->router, &pkt->sender),
 			   find_route(interface->router, &pkt->ends.destination));
@@ -151,7 +151,8 @@ INLINE int leave_port(struct __sk_buff *skb, struct packet *pkt, const struct po
 	}
 	step = track_outbound(skb, own_mac);
 	if (step)
-		return step;
+		return step == -DROP_NO_NEIGHBOR ? hold_for_neighbor(skb, PUNT_RECEIVER_WANTED) :
+						   step;
 	count_traffic(skb, pkt, port->number, 0, false);
 	return pkt->path.vni || pkt->path.router ? route_packet() : switch_to(pkt, port, recipient);
 }

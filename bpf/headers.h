@@ -241,9 +241,10 @@ INLINE void set_mark(struct mac *mac, enum mark mark, __u32 detail)
 
 /* Values of skb->mark, which survives a redirect. A workload's own is cleared by its veth. */
 enum {
-	SKB_ALLOWED = 0x4e540001, /* the port's egress hook lets it through */
-	SKB_TRUSTED = 0x4e540002, /* that hook applies policy, and trusts its reserved MACs */
-	SKB_INJECT = 0x4d000000,  /* with a VNI: to_trunk delivers it on that network */
+	SKB_ALLOWED = 0x4e540001,  /* the port's egress hook lets it through */
+	SKB_TRUSTED = 0x4e540002,  /* that hook applies policy, and trusts its reserved MACs */
+	SKB_RETURNED = 0x4e540010, /* that hook turns it round: the port had sent it */
+	SKB_INJECT = 0x4d000000,   /* with a VNI: to_trunk delivers it on that network */
 };
 
 INLINE bool has_ports(__u8 protocol)

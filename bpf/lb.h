@@ -3,6 +3,7 @@
 #pragma once
 
 #include "flows.h"
+#include "groups.h"
 
 /* Least connections compares at most this many members, starting further on each time. */
 #define MAX_COMPARED_MEMBERS 64
@@ -240,6 +241,7 @@ STAGE int balance(void)
 	struct member *member;
 	__u32 number;
 	__u64 name;
+	int step;
 
 	USE_PACKET;
 	name = shortcut_name(pkt);
@@ -253,7 +255,13 @@ STAGE int balance(void)
 	pkt->path.listener = service->listener;
 	set_flow_key(pkt, service->listener, VIEW_CHOICE);
 	tuple_from_received(&pkt->key.tuple, &pkt->out);
-	return follow_connection(pkt, service, name) ?: choose_member(pkt, service);
+	step = follow_connection(pkt, service, name);
+	if (step)
+		return step;
+	/* The member's port checks again, but a denied client must not count against the limit. */
+	if (service->filtered && !vip_allows(pkt))
+		return -DROP_VIP_DENIED;
+	return choose_member(pkt, service);
 }
 
 /* At the member's port: which of the pool's members on this port gets a new connection. */

@@ -1,12 +1,106 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
-/* Whether a flow's remote end is a member of a security group. */
+/* Whether a flow's remote end, pkt->query.address, is a member of a security group. A member's
+ * fixed address counts wherever it comes from. Its address pair may be as wide as the world, so it
+ * counts only at that port. Few packets meet a pair, so the place is worked out only for those.
+ */
 #pragma once
 
-#include "packet.h"
+#include "neighbor.h"
 
+/* Starts a query about a remote end whose place is not known. */
+INLINE void set_remote(struct packet *pkt, const struct ip *address, __u16 port)
+{
+	struct query *query = &pkt->query;
+
+	query->address = *address;
+	query->destination_port = port;
+	query->peer = (struct pair_key){
+		.bits = WHOLE_KEY(struct pair_key),
+		.ip_version = pkt->is.ip_version,
+		.address = *address,
+	};
+	query->needs_place = query->via_stranger = query->is_probe = false;
+}
+
+INLINE void set_place(struct query *query, __u32 vni, const struct mac *mac)
+{
+	query->peer.vni = vni;
+	query->peer.mac = *mac;
+}
+
+/* Sets needs_place if the answer could change once more of the place is known. */
 INLINE bool in_remote_group(__u32 group)
 {
 	struct packet *pkt = current_packet();
+	struct query *query;
 
-	return pkt && in_prefix_set(group, &pkt->query.address);
+	if (!pkt || pkt->query.via_stranger)
+		return false;
+	query = &pkt->query;
+	if (in_prefix_set(group, &query->address))
+		return true;
+	query->peer.group = group;
+	if (!bpf_map_lookup_elem(&group_pairs, &query->peer))
+		return false;
+	query->needs_place = mac_is_zero(&query->peer.mac);
+	return !query->needs_place;
+}
+
+/* Follows one of a router's routes as follow_route would, and returns the next router, or 0. If the
+ * way ends at a neighbour, that is left in pkt->neighbor.
+ */
+INLINE __u32 place_by_route(struct packet *pkt, __u32 router)
+{
+	struct query *query = &pkt->query;
+	struct route *route = find_route(router, &query->address);
+	struct address *address = NULL;
+
+	if (!route || route->kind == ROUTE_LOCAL)
+		return 0;
+	if (route->kind == ROUTE_CONNECTED || route->external)
+		address = find_static_address(route->vni, &query->address);
+	query->is_probe = address && address->kind == ADDRESS_PROBE;
+	if (!address && route->kind == ROUTE_VIA) {
+		address = find_static_address(route->vni, &route->next_hop);
+		if (address && address->kind == ADDRESS_ROUTER)
+			return address->router;
+	}
+	if (address) {
+		set_place(query, route->vni, &address->mac);
+		return 0;
+	}
+	query->peer.vni = pkt->neighbor.vni = route->vni;
+	pkt->neighbor.ip = route->kind == ROUTE_VIA ? route->next_hop : query->address;
+	return 0;
+}
+
+/* Finds the network and MAC of pkt->flow's remote end: those of its frames if it is switched, and
+ * otherwise those to which the routes lead. A MAC that is yet to be resolved stays zero.
+ */
+STAGE int place_remote(void)
+{
+	struct neighbor *neighbor;
+	struct address *sender;
+	struct query *query;
+	__u32 router;
+
+	USE_PACKET;
+	query = &pkt->query;
+	router = pkt->flow.router;
+	if (!router) {
+		sender = find_address(pkt->port_vni, &query->address);
+		query->is_probe = sender && sender->kind == ADDRESS_PROBE;
+		set_place(query, pkt->port_vni, &pkt->flow.peer);
+		return GO_ON;
+	}
+	for (int i = 0; i < MAX_ROUTERS && router; i++)
+		router = place_by_route(pkt, router);
+	if (!query->peer.vni || !mac_is_zero(&query->peer.mac))
+		return GO_ON;
+	neighbor = bpf_map_lookup_elem(&neighbors, &pkt->neighbor);
+	if (!neighbor || !neighbor->resolved)
+		return TO_UNRESOLVED;
+	neighbor->used = true;
+	query->peer.mac = neighbor->mac;
+	return GO_ON;
 }

@@ -194,6 +194,15 @@ STAGE int avoid_clash(void)
 	return pkt->search.found ? GO_ON : -DROP_SNAT_EXHAUSTED;
 }
 
+/* Has evaluate_policy apply the VIP's security groups too. */
+INLINE void note_vip(struct packet *pkt, const struct address *frontend,
+		     const struct service *service)
+{
+	pkt->vip_filtered = service->filtered;
+	if (service->filtered)
+		pkt->vip = frontend->inside;
+}
+
 INLINE int plan_member(struct packet *pkt, const struct address *frontend)
 {
 	struct service *service =
@@ -206,6 +215,7 @@ INLINE int plan_member(struct packet *pkt, const struct address *frontend)
 		return -DROP_NO_LISTENER;
 	if (!admits_client(service, &pkt->ends.source))
 		return -DROP_CLIENT_NOT_ALLOWED;
+	note_vip(pkt, frontend, service);
 	pkt->flow.object = service->listener;
 	pkt->flow.member =
 		relayed ? mac_number(&pkt->ethernet.destination) : pick_own_member(pkt, service);
@@ -268,7 +278,7 @@ STAGE int plan_inbound(void)
 	return GO_ON;
 }
 
-INLINE bool member_valid(const struct packet *pkt)
+INLINE bool member_valid(struct packet *pkt)
 {
 	const struct flow *flow = &pkt->flow;
 	struct address *frontend = find_address(flow->vni, &flow->other.local);
@@ -277,8 +287,10 @@ INLINE bool member_valid(const struct packet *pkt)
 	if (!frontend || frontend->kind != ADDRESS_VIP || frontend->router != flow->router)
 		return false;
 	service = find_service(&frontend->inside, pkt->key.protocol, flow->other.local_port);
-	return service && service->listener == flow->object &&
-	       admits_client(service, &flow->other.remote) &&
+	if (!service)
+		return false;
+	note_vip(pkt, frontend, service);
+	return service->listener == flow->object && admits_client(service, &flow->other.remote) &&
 	       keeps_member(service, find_member(flow->member), pkt->key.protocol);
 }
 

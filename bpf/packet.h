@@ -22,6 +22,7 @@ enum step {
 	ANSWERED,    /* the frame is now a reply to its sender */
 	CONSUMED,
 	TO_BALANCER, /* for pkt->vip, and still without a member */
+	PING_VIP,    /* as PING, if the groups of pkt->vip allow it */
 };
 
 enum arrival : __u8 {
@@ -94,6 +95,11 @@ struct query {
 	enum action action;
 	__u32 matched; /* the number of the rule that matched */
 	struct rule_bits candidates;
+	/* For security groups; see membership.h. */
+	struct pair_key peer;
+	bool needs_place;
+	bool via_stranger;
+	bool is_probe;
 };
 
 /* The state of a bpf_loop that looks for a free port, a member or its flow. */
@@ -144,7 +150,9 @@ struct packet {
 	__u32 ifindex;
 	__u32 port;
 	__u32 port_vni;
+	__u32 project;
 	bool filtered;
+	bool vip_filtered; /* flow is for vip, which has security groups */
 
 	__u32 now;
 	__u64 tick; /* the kernel's, when now was read */
@@ -201,6 +209,7 @@ INLINE void use_port(struct packet *pkt, __u32 ifindex, const struct port *port)
 	pkt->ifindex = ifindex;
 	pkt->port = port->number;
 	pkt->port_vni = port->vni;
+	pkt->project = port->project;
 	pkt->filtered = port->filtered;
 	read_clock(pkt);
 }

@@ -2,7 +2,7 @@
 /* Evaluating security groups and firewalls for pkt->flow, whose key is pkt->key. */
 #pragma once
 
-#include "classify.h"
+#include "groups.h"
 
 /* The flow as the network sees it. Policy applies to the real client, before translation. */
 INLINE const struct tuple *wire_tuple(const struct packet *pkt)
@@ -10,39 +10,56 @@ INLINE const struct tuple *wire_tuple(const struct packet *pkt)
 	return pkt->flow.translation == TRANSLATION_NONE ? &pkt->key.tuple : &pkt->flow.other;
 }
 
-INLINE bool is_health_check(const struct packet *pkt)
+/* Health checks go straight to a member, never to a frontend. */
+STAGE int is_probe_of_member(void)
 {
-	struct route *route =
-		pkt->flow.router ? find_route(pkt->flow.router, &pkt->query.address) : NULL;
-	struct address *sender =
-		find_address(route ? route->vni : pkt->port_vni, &pkt->query.address);
+	struct packet *pkt = current_packet();
+	struct probe_target target;
 
-	return sender && sender->kind == ADDRESS_PROBE;
+	if (!pkt || !pkt->query.is_probe || pkt->flow.vni || pkt->flow.via_stranger)
+		return false;
+	target = (struct probe_target){
+		.vni = pkt->query.peer.vni,
+		.project = pkt->project,
+		.address = pkt->key.tuple.local,
+		.port = pkt->flow.service_port,
+		.protocol = pkt->key.protocol,
+	};
+	/* The targets are written before any port's project. */
+	return !pkt->project || bpf_map_lookup_elem(&probe_targets, &target);
 }
 
-STAGE int evaluate_groups(void)
+/* DROP_NO_NEIGHBOR means that the verdict waits for the MAC of pkt->neighbor. */
+STAGE int evaluate_groups(enum groups which)
 {
-	struct port *port;
-	bool inbound;
+	struct query *query;
+	int placed;
 
 	USE_PACKET;
-	inbound = pkt->flow.inbound;
-	port = find_port(pkt->ifindex);
-	if (!port)
-		return -DROP_UNKNOWN_PORT;
+	query = &pkt->query;
 	/* One of Neutron's fixed rules: IPv6 does not work without it. */
-	if (!inbound && pkt->key.protocol == IPPROTO_ICMPV6 && pkt->is.ip_version == 6)
+	if (which == GROUPS_EGRESS && pkt->key.protocol == IPPROTO_ICMPV6 &&
+	    pkt->is.ip_version == 6)
 		return GO_ON;
-	pkt->query.address = wire_tuple(pkt)->remote;
-	pkt->query.destination_port = pkt->flow.service_port;
-	for (__u32 i = 0; i < MAX_PORT_GROUPS && i < port->group_count; i++)
-		if (classify(port->groups[i], inbound ? DIRECTION_INGRESS : DIRECTION_EGRESS) ==
-		    ACTION_ALLOW)
+	set_remote(pkt, &wire_tuple(pkt)->remote,
+		   which == GROUPS_OF_VIP ? pkt->flow.other.local_port : pkt->flow.service_port);
+	query->via_stranger = pkt->flow.via_stranger;
+	if (groups_allow(which))
+		return GO_ON;
+	placed = place_remote();
+	if (query->needs_place) {
+		TRACE(TRACE_PEER, event->address = query->address,
+		      event->place.vni = query->peer.vni, event->place.mac = query->peer.mac);
+		query->needs_place = false;
+		if (groups_allow(which))
 			return GO_ON;
-	if (!inbound)
-		return -DROP_EGRESS_DENIED;
-	/* Health checks go straight to a member, never to a frontend. */
-	return !pkt->flow.vni && is_health_check(pkt) ? GO_ON : -DROP_INGRESS_DENIED;
+		if (query->needs_place && placed == TO_UNRESOLVED &&
+		    await_neighbor(pkt, bpf_map_lookup_elem(&neighbors, &pkt->neighbor)) > 0)
+			return -DROP_NO_NEIGHBOR;
+	}
+	if (which != GROUPS_INGRESS)
+		return which == GROUPS_EGRESS ? -DROP_EGRESS_DENIED : -DROP_VIP_DENIED;
+	return is_probe_of_member() ? GO_ON : -DROP_INGRESS_DENIED;
 }
 
 INLINE bool is_balanced(const struct flow *flow)
@@ -130,17 +147,20 @@ STAGE int evaluate_firewalls(void)
 	return router < 0 ? router : GO_ON;
 }
 
-/* In the packet's order: the sender's groups, the firewalls, and the receiver's groups. */
+/* In the packet's order: the sender's groups, the firewalls, the VIP's groups and the receiver's.
+ */
 INLINE int evaluate_policy(const struct packet *pkt)
 {
 	int step = GO_ON;
 
 	if (pkt->filtered && !pkt->flow.inbound)
-		step = evaluate_groups();
+		step = evaluate_groups(GROUPS_EGRESS);
 	if (!step && pkt->flow.router)
 		step = evaluate_firewalls();
+	if (!step && is_balanced(&pkt->flow) && pkt->vip_filtered)
+		step = evaluate_groups(GROUPS_OF_VIP);
 	if (!step && pkt->filtered && pkt->flow.inbound)
-		step = evaluate_groups();
+		step = evaluate_groups(GROUPS_INGRESS);
 	return step;
 }
 

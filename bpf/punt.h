@@ -45,8 +45,8 @@ STAGE int punt(context *ctx, __u32 kind, __u32 with_frame)
 		return -DROP_INTERNAL_ERROR;
 	buffer->punt = (struct punt){
 		.kind = kind,
-		.ifindex = pkt->ifindex,
-		.router = pkt->flow.router,
+		.ifindex = pkt->arrival == ARRIVAL_WIRE ? 0 : pkt->ifindex,
+		.router = kind == PUNT_SNAT_LOW ? pkt->flow.router : pkt->path.router,
 		.about = pkt->neighbor,
 		.length = length,
 	};

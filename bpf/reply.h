@@ -2,7 +2,7 @@
 /* Turning a packet into the answer to its sender: an echo reply, an ICMP error or a TCP reset. */
 #pragma once
 
-#include "drop.h"
+#include "groups.h"
 #include "rewrite.h"
 
 #define ERRORS_PER_SECOND 100
@@ -200,7 +200,8 @@ STAGE int refuse(struct __sk_buff *skb, __u32 reason, __u32 router)
 	if (!error || (reason == DROP_TOO_BIG && !pkt->path.mtu))
 		return CONSUMED;
 	counts = find_rate_limits(pkt);
-	if (!counts || !within_limit(&counts->errors, ERRORS_PER_SECOND))
+	if (!counts || !within_limit(reason == DROP_TOO_BIG ? &counts->too_big : &counts->errors,
+				     ERRORS_PER_SECOND))
 		return CONSUMED;
 	if (router && !refused && reason != DROP_PORT_CLOSED)
 		speak_as_router(pkt, router);
@@ -208,12 +209,14 @@ STAGE int refuse(struct __sk_buff *skb, __u32 reason, __u32 router)
 }
 
 /* In place, so that a ping of any size works, a fragment at a time. */
-STAGE int reply_ping(struct __sk_buff *skb)
+STAGE int reply_ping(struct __sk_buff *skb, __u32 of_vip)
 {
 	struct ethernet ethernet;
 	__u8 request, reply;
 
 	USE_PACKET;
+	if (of_vip && !vip_allows(pkt))
+		return -DROP_VIP_DENIED;
 	request = pkt->is.service_port >> 8;
 	reply = pkt->is.ip_version == 4 ? ICMP4_ECHO_REPLY : ICMP6_ECHO_REPLY;
 	ethernet = (struct ethernet){ pkt->ethernet.source, pkt->ethernet.destination,
@@ -234,7 +237,7 @@ STAGE int reply_ping(struct __sk_buff *skb)
 /* Turns a drop or a ping into ANSWERED or CONSUMED. Any other step is returned as it is. */
 INLINE int answer(struct __sk_buff *skb, int step, __u32 router)
 {
-	if (unlikely(step == PING))
-		step = reply_ping(skb);
+	if (unlikely(step == PING || step == PING_VIP))
+		step = reply_ping(skb, step == PING_VIP);
 	return likely(step >= 0) ? step : refuse(skb, -step, router);
 }

@@ -24,56 +24,40 @@ INLINE int switch_frame(struct packet *pkt, const struct network *network)
 	return network->physical ? TO_PHYSICAL : TO_FLOOD;
 }
 
-/* As a host does, ask for a while, then say "unreachable" for a moment, then start over. */
-#define NEIGHBOR_TIMEOUT_SECONDS 3
-#define NEIGHBOR_RETRY_SECONDS	 5
-
-INLINE int await_neighbor(struct packet *pkt, struct neighbor *neighbor)
-{
-	struct neighbor asked = { .used = true, .heard = pkt->now };
-	__u32 waited;
-
-	if (!neighbor) {
-		bpf_map_update_elem(&neighbors, &pkt->neighbor, &asked, BPF_NOEXIST);
-		return TO_UNRESOLVED;
-	}
-	waited = pkt->now - neighbor->heard;
-	if (!neighbor->used || waited >= NEIGHBOR_RETRY_SECONDS) {
-		neighbor->used = true;
-		neighbor->heard = pkt->now;
-		return TO_UNRESOLVED;
-	}
-	return waited < NEIGHBOR_TIMEOUT_SECONDS ? TO_UNRESOLVED : -DROP_NO_NEIGHBOR;
-}
-
 /* Sends to pkt->neighbor, an address that must be resolved because it is no port's fixed IP. */
 STAGE int reach_neighbor(__u32 via_host)
 {
 	struct settings *host = host_settings();
 	struct neighbor *neighbor;
 	struct network *network;
+	bool on_wire;
+	int step;
 
 	USE_PACKET;
 	network = find_network(pkt->neighbor.vni);
 	if (!network || !host)
 		return -DROP_NO_ROUTE;
 	pkt->path.to = (struct place){ .vni = pkt->neighbor.vni, .mtu = network->mtu };
-	if (network->physical && !mark_of(&pkt->path.source)) {
-		pkt->path.source = host->mac;
-		if (!network->uplink_ifindex) {
-			pkt->path.to.host = via_host;
-			set_mac_number(&pkt->path.to.mac, pkt->path.router);
-			set_mark(&pkt->path.source, MARK_OUTBOUND, 0);
-			return via_host ? TO_PLACE : -DROP_NO_GATEWAY;
-		}
+	on_wire = network->physical && !mark_of(&pkt->path.source);
+	if (on_wire && !network->uplink_ifindex) {
+		pkt->path.to.host = via_host;
+		set_mac_number(&pkt->path.to.mac, pkt->path.router);
+		set_mark(&pkt->path.source, MARK_OUTBOUND, 0);
+		return via_host ? TO_PLACE : -DROP_NO_GATEWAY;
 	}
 	neighbor = bpf_map_lookup_elem(&neighbors, &pkt->neighbor);
-	if (!neighbor || !neighbor->resolved)
-		return await_neighbor(pkt, neighbor);
-	if (!neighbor->used)
-		neighbor->used = true;
-	pkt->path.to.mac = neighbor->mac;
-	return switch_frame(pkt, network);
+	if (!neighbor || !neighbor->resolved) {
+		step = await_neighbor(pkt, neighbor);
+	} else {
+		if (!neighbor->used)
+			neighbor->used = true;
+		pkt->path.to.mac = neighbor->mac;
+		step = switch_frame(pkt, network);
+	}
+	/* Switches must not see a router's MAC on every host. A port's policy needs to see it. */
+	if (on_wire && step != TO_PLACE)
+		pkt->path.source = host->mac;
+	return step;
 }
 
 INLINE int reach_router(const struct packet *pkt)
@@ -124,17 +108,8 @@ INLINE int reach_address(struct packet *pkt, const struct address *address)
 		return -DROP_FRAGMENT_OUT_OF_ORDER;
 	if (address->kind == ADDRESS_ROUTER)
 		return reach_snat(pkt, address);
-	if (unlikely(is_ping(pkt)))
-		return PING;
 	pkt->vip = address->inside;
-	return TO_BALANCER;
-}
-
-INLINE struct address *find_static_address(__u32 vni, const struct ip *ip)
-{
-	struct address *address = find_address(vni, ip);
-
-	return address && address->kind != ADDRESS_SHARED ? address : NULL;
+	return unlikely(is_ping(pkt)) ? PING_VIP : TO_BALANCER;
 }
 
 /* Whether the packet may enter the router from the network that it is on. The route back to the
@@ -150,6 +125,18 @@ INLINE int check_entry(const struct packet *pkt, const struct route *back,
 	if (back->masquerade && onward && !onward->external)
 		return -DROP_UNTRANSLATED;
 	return GO_ON;
+}
+
+/* Where another project can send to a router's interface, the source must be on that side. */
+INLINE bool may_come_from(const struct packet *pkt, const struct address *router, __u32 vni)
+{
+	struct endpoint *interface = find_endpoint(vni, &router->mac);
+	struct route *back;
+
+	if (!interface || (!interface->gateway && !interface->border))
+		return true;
+	back = find_route(router->router, &pkt->out.source);
+	return back && back->vni == vni;
 }
 
 /* Follows one route of path.router. GO_ON means that it leads to another of our routers. */
@@ -189,6 +176,8 @@ STAGE int follow_route(void)
 		/* Any tenant can name another's gateway as a next hop. */
 		if (entry && entry->masquerade)
 			return -DROP_UNTRANSLATED;
+		if (!may_come_from(pkt, address, route->vni))
+			return -DROP_SPOOFED_SOURCE;
 		pkt->path.router = address->router;
 		return GO_ON;
 	}

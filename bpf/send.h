@@ -167,9 +167,8 @@ STAGE int send(struct __sk_buff *skb, int step)
 		return stop(skb, step);
 	TRACE(TRACE_SEND, event->step = step, event->place = pkt->path.to);
 	if (unlikely(step == TO_UNRESOLVED))
-		return stop(skb, set_vlan(skb, 0) || skb->gso_size ?
-					 -DROP_NO_NEIGHBOR :
-					 punt(skb, PUNT_NEIGHBOR_WANTED, true));
+		return stop(skb, set_vlan(skb, 0) ? -DROP_NO_NEIGHBOR :
+						    hold_for_neighbor(skb, PUNT_NEIGHBOR_WANTED));
 	if (unlikely(pkt->path.must_fragment))
 		return stop(skb, send_fragments(skb));
 	if (step == TO_PLACE && !pkt->path.to.ifindex) {

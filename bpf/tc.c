@@ -27,6 +27,8 @@ int to_port(struct __sk_buff *skb)
 	skb->mark = 0;
 	if (mark == SKB_ALLOWED)
 		return TC_ACT_OK;
+	if (unlikely(mark == SKB_RETURNED))
+		return bpf_redirect(skb->ifindex, BPF_F_INGRESS);
 	pkt = current_packet();
 	if (!pkt)
 		return TC_ACT_SHOT;

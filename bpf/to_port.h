@@ -115,6 +115,8 @@ STAGE int enter_port(struct __sk_buff *skb, __u32 ifindex)
 	      event->vni = frontend_vni);
 
 	step = admit(skb, pkt, frontend_vni);
+	if (unlikely(step == -DROP_NO_NEIGHBOR))
+		return stop(skb, hold_for_neighbor(skb, PUNT_SENDER_WANTED));
 	if (unlikely(step == RELAYED)) {
 		pkt->path.source = port->mac;
 		step = route_packet();

@@ -23,6 +23,7 @@ enum trace_kind : __u32 {
 	TRACE_SEND,	   /* step. place */
 	TRACE_DELIVER,	   /* object: the port */
 	TRACE_DROP,	   /* outcome: the reason */
+	TRACE_PEER,	   /* address, which a pair covers. place: where it is, as far as known */
 };
 
 struct trace_event {

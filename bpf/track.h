@@ -7,6 +7,12 @@
 #include "lookup.h"
 #include "nat.h"
 
+INLINE const struct mac *peer_mac(const struct packet *pkt)
+{
+	return pkt->arrival == ARRIVAL_FROM_PORT ? &pkt->ethernet.destination :
+						   &pkt->ethernet.source;
+}
+
 /* Returns 1 if the flow may carry this packet, 0 if it is forgotten and the packet must be judged
  * afresh, or a drop. That is how a changed rule, pool or floating IP takes effect at once.
  */
@@ -22,10 +28,14 @@ INLINE int flow_stands(struct packet *pkt, struct flow *flow)
 	      event->member = flow->member);
 	if (likely(flow->generation == generation))
 		return true;
+	if (unlikely(mac_is_zero(&flow->peer)))
+		flow->peer = *peer_mac(pkt);
 	pkt->flow = *flow;
 	if (!translation_valid())
 		goto forget;
 	refusal = evaluate_policy(pkt);
+	if (refusal == -DROP_NO_NEIGHBOR)
+		return refusal;
 	if (!refusal) {
 		flow->source_checked = false;
 		flow->generation = generation;
@@ -50,6 +60,7 @@ INLINE void start_flow(struct packet *pkt, bool inbound)
 	pkt->flow.last_seen = pkt->now;
 	pkt->flow.service_port = pkt->is.service_port;
 	pkt->flow.inbound = inbound;
+	pkt->flow.peer = inbound ? pkt->ethernet.source : pkt->ethernet.destination;
 	pkt->flow.state = pkt->is.tcp_flags & TCP_RST ? FLOW_CLOSED : FLOW_OPENING;
 }
 
@@ -201,6 +212,16 @@ INLINE __u32 sending_router(const struct packet *pkt)
 	return sender ? sender->router : 0;
 }
 
+INLINE void note_sender(struct packet *pkt)
+{
+	struct endpoint *sender = find_endpoint(pkt->port_vni, &pkt->ethernet.source);
+
+	if (!sender)
+		return;
+	pkt->flow.router = sender->router;
+	pkt->flow.via_stranger = sender->guest && sender->guest != pkt->project;
+}
+
 STAGE int open_inbound(context *ctx, __u32 steered)
 {
 	int step = GO_ON;
@@ -214,7 +235,7 @@ STAGE int open_inbound(context *ctx, __u32 steered)
 	if (steered)
 		step = plan_inbound();
 	else
-		pkt->flow.router = sending_router(pkt);
+		note_sender(pkt);
 	step = step ?: evaluate_policy(pkt);
 	if (step || mac_is_group(&pkt->ethernet.destination))
 		return step;

@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"hash/crc32"
 	"math"
 	"net/netip"
 )
@@ -52,6 +53,22 @@ func NewSourceKey(port uint32, mac [6]byte, prefix netip.Prefix) SourceKey {
 	const fixedBits = 96 // port, MAC and version
 	version, bits, address := splitPrefix(prefix)
 	return SourceKey{Bits: fixedBits + bits, Port: port, Mac: MACOf(mac), IpVersion: uint16(version), Address: address}
+}
+
+// NewPairKey names an address pair of a group's member, at a MAC on a network.
+func NewPairKey(group, vni uint32, mac [6]byte, prefix netip.Prefix) PairKey {
+	const fixedBits = 128 // group, VNI, MAC and version
+	version, bits, address := splitPrefix(prefix)
+	return PairKey{Bits: fixedBits + bits, Group: group, Vni: vni, Mac: MACOf(mac), IpVersion: uint16(version), Address: address}
+}
+
+// ProjectDigest stands for a project in the maps. It is zero only for no project.
+// The server draws the ids, so nobody can pick one that collides.
+func ProjectDigest(id string) uint32 {
+	if id == "" {
+		return 0
+	}
+	return max(1, crc32.ChecksumIEEE([]byte(id)))
 }
 
 // matchFixedBits covers a MatchKey's owner, version and field.

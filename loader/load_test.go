@@ -16,10 +16,10 @@ import (
 // budgets catch a program that grows, whatever the machine's speed. Raise one on purpose,
 // after `make bench`. The verifier's work is that of Linux 6.1, which `make test-kernel` boots.
 var budgets = map[string]struct{ instructions, verified int }{
-	"uplink_xdp":     {5_200, 25_000},
-	"from_uplink":    {14_200, 50_000},
-	"from_port":      {14_500, 48_000},
-	"to_port":        {11_500, 40_000},
+	"uplink_xdp":     {5_500, 52_000},
+	"from_uplink":    {15_300, 54_000},
+	"from_port":      {15_800, 54_000},
+	"to_port":        {12_500, 45_000},
 	"from_trunk":     {2_100, 14_000},
 	"to_trunk":       {2_400, 19_000},
 	"from_leg":       {150, 200},

@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -14,12 +15,21 @@ type Punt struct {
 	Ifindex int
 	Router  uint32
 	About   AddressKey
+	// Tenant is the same for all of one project's ports. From a physical network it is the router, if any.
+	Tenant uint32
 	// Frame's TCP or UDP checksum may be unfinished, holding only the pseudo-header's sum.
 	Frame []byte
 }
 
-// MarkAllowed is the socket mark of a frame that the agent sends on a port's device, to bypass its security groups.
-const MarkAllowed = 0x4e540001
+// The socket marks of a frame that the agent sends on a port's device.
+const (
+	// MarkAllowed bypasses the port's security groups.
+	MarkAllowed = 0x4e540001
+	// MarkTrusted gives the port a frame as another of the programs would.
+	MarkTrusted = 0x4e540002
+	// MarkReturned has the frame handled as if the workload had sent it.
+	MarkReturned = 0x4e540010
+)
 
 // InjectMark is the socket mark of a frame that the agent sends on the flood link, for the
 // programs to deliver on the network with this VNI wherever its destination MAC is:
@@ -47,6 +57,10 @@ func (d *Dataplane) ReadPunts(ctx context.Context, handle func(Punt)) error {
 		if err != nil {
 			return fmt.Errorf("map punts: %w", err)
 		}
-		handle(Punt{header.Kind, int(header.Ifindex), header.Router, header.About, record.RawSample[size:][:header.Length]})
+		tenant := header.Router
+		if port := new(Port); d.maps["ports"].Lookup(header.Ifindex, port) == nil {
+			tenant = cmp.Or(port.Project, port.Number)
+		}
+		handle(Punt{header.Kind, int(header.Ifindex), header.Router, header.About, tenant, record.RawSample[size:][:header.Length]})
 	}
 }

@@ -112,6 +112,7 @@ type bpfCounts struct {
 	Cursor uint32
 	Errors bpfAllowance
 	Punts  bpfAllowance
+	TooBig bpfAllowance
 }
 
 type bpfDirection uint32
@@ -170,6 +171,7 @@ const (
 	bpfDropReasonDROP_RATE_LIMITED          bpfDropReason = 34
 	bpfDropReasonDROP_UNSUPPORTED           bpfDropReason = 35
 	bpfDropReasonDROP_PUNT_QUEUE_FULL       bpfDropReason = 36
+	bpfDropReasonDROP_VIP_DENIED            bpfDropReason = 37
 )
 
 type bpfEndpoint struct {
@@ -181,6 +183,9 @@ type bpfEndpoint struct {
 	Host       uint32
 	Ifindex    uint32
 	Router     uint32
+	Guest      uint32
+	Border     bool
+	Pad        [3]uint8
 }
 
 type bpfEndpointKey struct {
@@ -235,6 +240,9 @@ type bpfFlow struct {
 	AnswererFinished bool
 	Aliased          bool
 	ShortAlias       bool
+	Peer             bpfMac
+	ViaStranger      bool
+	Pad              uint8
 }
 
 type bpfFlowKey struct {
@@ -282,6 +290,11 @@ type bpfFragmentKey struct {
 	Protocol    uint8
 	Arrival     uint8
 	Pad         uint16
+}
+
+type bpfGroupList struct {
+	_      structs.HostLayout
+	Groups [32]uint32
 }
 
 type bpfHaState uint8
@@ -403,6 +416,16 @@ type bpfOwnState struct {
 	Testimony bpfHello
 }
 
+type bpfPairKey struct {
+	_         structs.HostLayout
+	Bits      uint32
+	Group     uint32
+	Vni       uint32
+	Mac       bpfMac
+	IpVersion uint16
+	Address   bpfIp
+}
+
 type bpfPeerKey struct {
 	_    structs.HostLayout
 	Link uint32
@@ -442,6 +465,7 @@ type bpfPort struct {
 	AnswerRouterSolicitations bool
 	GroupCount                uint16
 	Groups                    [32]uint32
+	Project                   uint32
 }
 
 type bpfPortMembers struct {
@@ -505,6 +529,16 @@ type bpfProbeSecret struct {
 	Words [2]uint64
 }
 
+type bpfProbeTarget struct {
+	_        structs.HostLayout
+	Vni      uint32
+	Project  uint32
+	Address  bpfIp
+	Port     uint16
+	Protocol uint8
+	Pad      uint8
+}
+
 type bpfPunt struct {
 	_       structs.HostLayout
 	Kind    bpfPuntKind
@@ -522,6 +556,8 @@ const (
 	bpfPuntKindPUNT_NEIGHBOR_WANTED bpfPuntKind = 2
 	bpfPuntKindPUNT_NEIGHBOR_LEARNT bpfPuntKind = 3
 	bpfPuntKindPUNT_SNAT_LOW        bpfPuntKind = 4
+	bpfPuntKindPUNT_SENDER_WANTED   bpfPuntKind = 5
+	bpfPuntKindPUNT_RECEIVER_WANTED bpfPuntKind = 6
 )
 
 type bpfRoute struct {
@@ -615,7 +651,8 @@ type bpfService struct {
 	PersistenceMask    bpfIp
 	Algorithm          bpfAlgorithm
 	Restricted         bool
-	Pad                uint16
+	Filtered           bool
+	Pad                uint8
 }
 
 type bpfServiceKey struct {
@@ -732,6 +769,7 @@ const (
 	bpfMapFloodLists        = "flood_lists"
 	bpfMapFlows             = "flows"
 	bpfMapFragments         = "fragments"
+	bpfMapGroupPairs        = "group_pairs"
 	bpfMapHosts             = "hosts"
 	bpfMapLegs              = "legs"
 	bpfMapLocalVlans        = "local_vlans"
@@ -747,6 +785,7 @@ const (
 	bpfMapPorts             = "ports"
 	bpfMapPrefixSets        = "prefix_sets"
 	bpfMapProbeAnswers      = "probe_answers"
+	bpfMapProbeTargets      = "probe_targets"
 	bpfMapPunts             = "punts"
 	bpfMapRecentFlows       = "recent_flows"
 	bpfMapRoutes            = "routes"
@@ -763,6 +802,7 @@ const (
 	bpfMapSnatLeases        = "snat_leases"
 	bpfMapSources           = "sources"
 	bpfMapTallies           = "tallies"
+	bpfMapVipGroups         = "vip_groups"
 	bpfMapXdpUplinks        = "xdp_uplinks"
 	bpfVarUnusedAddressMark = "unused_address_mark"
 	bpfVarUnusedDropEvent   = "unused_drop_event"
@@ -830,6 +870,7 @@ type bpfMapSpecs struct {
 	FloodLists    *ebpf.MapSpec `ebpf:"flood_lists"`
 	Flows         *ebpf.MapSpec `ebpf:"flows"`
 	Fragments     *ebpf.MapSpec `ebpf:"fragments"`
+	GroupPairs    *ebpf.MapSpec `ebpf:"group_pairs"`
 	Hosts         *ebpf.MapSpec `ebpf:"hosts"`
 	Legs          *ebpf.MapSpec `ebpf:"legs"`
 	LocalVlans    *ebpf.MapSpec `ebpf:"local_vlans"`
@@ -845,6 +886,7 @@ type bpfMapSpecs struct {
 	Ports         *ebpf.MapSpec `ebpf:"ports"`
 	PrefixSets    *ebpf.MapSpec `ebpf:"prefix_sets"`
 	ProbeAnswers  *ebpf.MapSpec `ebpf:"probe_answers"`
+	ProbeTargets  *ebpf.MapSpec `ebpf:"probe_targets"`
 	Punts         *ebpf.MapSpec `ebpf:"punts"`
 	RecentFlows   *ebpf.MapSpec `ebpf:"recent_flows"`
 	Routes        *ebpf.MapSpec `ebpf:"routes"`
@@ -861,6 +903,7 @@ type bpfMapSpecs struct {
 	SnatLeases    *ebpf.MapSpec `ebpf:"snat_leases"`
 	Sources       *ebpf.MapSpec `ebpf:"sources"`
 	Tallies       *ebpf.MapSpec `ebpf:"tallies"`
+	VipGroups     *ebpf.MapSpec `ebpf:"vip_groups"`
 	XdpUplinks    *ebpf.MapSpec `ebpf:"xdp_uplinks"`
 }
 
@@ -906,6 +949,7 @@ type bpfMaps struct {
 	FloodLists    *ebpf.Map `ebpf:"flood_lists"`
 	Flows         *ebpf.Map `ebpf:"flows"`
 	Fragments     *ebpf.Map `ebpf:"fragments"`
+	GroupPairs    *ebpf.Map `ebpf:"group_pairs"`
 	Hosts         *ebpf.Map `ebpf:"hosts"`
 	Legs          *ebpf.Map `ebpf:"legs"`
 	LocalVlans    *ebpf.Map `ebpf:"local_vlans"`
@@ -921,6 +965,7 @@ type bpfMaps struct {
 	Ports         *ebpf.Map `ebpf:"ports"`
 	PrefixSets    *ebpf.Map `ebpf:"prefix_sets"`
 	ProbeAnswers  *ebpf.Map `ebpf:"probe_answers"`
+	ProbeTargets  *ebpf.Map `ebpf:"probe_targets"`
 	Punts         *ebpf.Map `ebpf:"punts"`
 	RecentFlows   *ebpf.Map `ebpf:"recent_flows"`
 	Routes        *ebpf.Map `ebpf:"routes"`
@@ -937,6 +982,7 @@ type bpfMaps struct {
 	SnatLeases    *ebpf.Map `ebpf:"snat_leases"`
 	Sources       *ebpf.Map `ebpf:"sources"`
 	Tallies       *ebpf.Map `ebpf:"tallies"`
+	VipGroups     *ebpf.Map `ebpf:"vip_groups"`
 	XdpUplinks    *ebpf.Map `ebpf:"xdp_uplinks"`
 }
 
@@ -952,6 +998,7 @@ func (m *bpfMaps) Close() error {
 		m.FloodLists,
 		m.Flows,
 		m.Fragments,
+		m.GroupPairs,
 		m.Hosts,
 		m.Legs,
 		m.LocalVlans,
@@ -967,6 +1014,7 @@ func (m *bpfMaps) Close() error {
 		m.Ports,
 		m.PrefixSets,
 		m.ProbeAnswers,
+		m.ProbeTargets,
 		m.Punts,
 		m.RecentFlows,
 		m.Routes,
@@ -983,6 +1031,7 @@ func (m *bpfMaps) Close() error {
 		m.SnatLeases,
 		m.Sources,
 		m.Tallies,
+		m.VipGroups,
 		m.XdpUplinks,
 	)
 }

@@ -30,6 +30,7 @@ const (
 	tcStepANSWERED      tcStep = 11
 	tcStepCONSUMED      tcStep = 12
 	tcStepTO_BALANCER   tcStep = 13
+	tcStepPING_VIP      tcStep = 14
 )
 
 type tcTraceEvent struct {
@@ -91,6 +92,7 @@ const (
 	tcTraceKindTRACE_SEND        tcTraceKind = 12
 	tcTraceKindTRACE_DELIVER     tcTraceKind = 13
 	tcTraceKindTRACE_DROP        tcTraceKind = 14
+	tcTraceKindTRACE_PEER        tcTraceKind = 15
 )
 
 type tcTraceLog struct {
@@ -113,6 +115,7 @@ const (
 	tcMapFloodLists     = "flood_lists"
 	tcMapFlows          = "flows"
 	tcMapFragments      = "fragments"
+	tcMapGroupPairs     = "group_pairs"
 	tcMapHosts          = "hosts"
 	tcMapLargeBuffers   = "large_buffers"
 	tcMapLegs           = "legs"
@@ -130,6 +133,7 @@ const (
 	tcMapPorts          = "ports"
 	tcMapPrefixSets     = "prefix_sets"
 	tcMapProbeAnswers   = "probe_answers"
+	tcMapProbeTargets   = "probe_targets"
 	tcMapPunts          = "punts"
 	tcMapRecentFlows    = "recent_flows"
 	tcMapRoutes         = "routes"
@@ -148,6 +152,7 @@ const (
 	tcMapSources        = "sources"
 	tcMapTallies        = "tallies"
 	tcMapUsualMembers   = "usual_members"
+	tcMapVipGroups      = "vip_groups"
 	tcMapXdpUplinks     = "xdp_uplinks"
 	tcProgCopyChoices   = "copy_choices"
 	tcProgExpireFlows   = "expire_flows"
@@ -230,6 +235,7 @@ type tcMapSpecs struct {
 	FloodLists    *ebpf.MapSpec `ebpf:"flood_lists"`
 	Flows         *ebpf.MapSpec `ebpf:"flows"`
 	Fragments     *ebpf.MapSpec `ebpf:"fragments"`
+	GroupPairs    *ebpf.MapSpec `ebpf:"group_pairs"`
 	Hosts         *ebpf.MapSpec `ebpf:"hosts"`
 	LargeBuffers  *ebpf.MapSpec `ebpf:"large_buffers"`
 	Legs          *ebpf.MapSpec `ebpf:"legs"`
@@ -247,6 +253,7 @@ type tcMapSpecs struct {
 	Ports         *ebpf.MapSpec `ebpf:"ports"`
 	PrefixSets    *ebpf.MapSpec `ebpf:"prefix_sets"`
 	ProbeAnswers  *ebpf.MapSpec `ebpf:"probe_answers"`
+	ProbeTargets  *ebpf.MapSpec `ebpf:"probe_targets"`
 	Punts         *ebpf.MapSpec `ebpf:"punts"`
 	RecentFlows   *ebpf.MapSpec `ebpf:"recent_flows"`
 	Routes        *ebpf.MapSpec `ebpf:"routes"`
@@ -265,6 +272,7 @@ type tcMapSpecs struct {
 	Sources       *ebpf.MapSpec `ebpf:"sources"`
 	Tallies       *ebpf.MapSpec `ebpf:"tallies"`
 	UsualMembers  *ebpf.MapSpec `ebpf:"usual_members"`
+	VipGroups     *ebpf.MapSpec `ebpf:"vip_groups"`
 	XdpUplinks    *ebpf.MapSpec `ebpf:"xdp_uplinks"`
 }
 
@@ -307,6 +315,7 @@ type tcMaps struct {
 	FloodLists    *ebpf.Map `ebpf:"flood_lists"`
 	Flows         *ebpf.Map `ebpf:"flows"`
 	Fragments     *ebpf.Map `ebpf:"fragments"`
+	GroupPairs    *ebpf.Map `ebpf:"group_pairs"`
 	Hosts         *ebpf.Map `ebpf:"hosts"`
 	LargeBuffers  *ebpf.Map `ebpf:"large_buffers"`
 	Legs          *ebpf.Map `ebpf:"legs"`
@@ -324,6 +333,7 @@ type tcMaps struct {
 	Ports         *ebpf.Map `ebpf:"ports"`
 	PrefixSets    *ebpf.Map `ebpf:"prefix_sets"`
 	ProbeAnswers  *ebpf.Map `ebpf:"probe_answers"`
+	ProbeTargets  *ebpf.Map `ebpf:"probe_targets"`
 	Punts         *ebpf.Map `ebpf:"punts"`
 	RecentFlows   *ebpf.Map `ebpf:"recent_flows"`
 	Routes        *ebpf.Map `ebpf:"routes"`
@@ -342,6 +352,7 @@ type tcMaps struct {
 	Sources       *ebpf.Map `ebpf:"sources"`
 	Tallies       *ebpf.Map `ebpf:"tallies"`
 	UsualMembers  *ebpf.Map `ebpf:"usual_members"`
+	VipGroups     *ebpf.Map `ebpf:"vip_groups"`
 	XdpUplinks    *ebpf.Map `ebpf:"xdp_uplinks"`
 }
 
@@ -357,6 +368,7 @@ func (m *tcMaps) Close() error {
 		m.FloodLists,
 		m.Flows,
 		m.Fragments,
+		m.GroupPairs,
 		m.Hosts,
 		m.LargeBuffers,
 		m.Legs,
@@ -374,6 +386,7 @@ func (m *tcMaps) Close() error {
 		m.Ports,
 		m.PrefixSets,
 		m.ProbeAnswers,
+		m.ProbeTargets,
 		m.Punts,
 		m.RecentFlows,
 		m.Routes,
@@ -392,6 +405,7 @@ func (m *tcMaps) Close() error {
 		m.Sources,
 		m.Tallies,
 		m.UsualMembers,
+		m.VipGroups,
 		m.XdpUplinks,
 	)
 }

@@ -20,6 +20,7 @@ const (
 	TraceRewrite    = tcTraceKindTRACE_REWRITE
 	TraceSend       = tcTraceKindTRACE_SEND
 	TraceDeliver    = tcTraceKindTRACE_DELIVER
+	TracePeer       = tcTraceKindTRACE_PEER
 	TraceDrop       = tcTraceKindTRACE_DROP
 )
 

@@ -22,6 +22,9 @@ type (
 	Address        = bpfAddress
 	Neighbor       = bpfNeighbor
 	SourceKey      = bpfSourceKey
+	PairKey        = bpfPairKey
+	GroupList      = bpfGroupList
+	ProbeTarget    = bpfProbeTarget
 	RuleSetKey     = bpfRuleSetKey
 	RuleSet        = bpfRuleSet
 	MatchKey       = bpfMatchKey
@@ -112,6 +115,8 @@ const (
 	PuntConfiguration  = bpfPuntKindPUNT_CONFIGURATION
 	PuntNeighborWanted = bpfPuntKindPUNT_NEIGHBOR_WANTED
 	PuntNeighborLearnt = bpfPuntKindPUNT_NEIGHBOR_LEARNT
+	PuntSenderWanted   = bpfPuntKindPUNT_SENDER_WANTED
+	PuntReceiverWanted = bpfPuntKindPUNT_RECEIVER_WANTED
 	PuntSNATLow        = bpfPuntKindPUNT_SNAT_LOW
 
 	RouteLocal     = bpfRouteKindROUTE_LOCAL

@@ -26,7 +26,9 @@ const (
 	xdpMapFloodLists    = "flood_lists"
 	xdpMapFlows         = "flows"
 	xdpMapFragments     = "fragments"
+	xdpMapGroupPairs    = "group_pairs"
 	xdpMapHosts         = "hosts"
+	xdpMapLargeBuffers  = "large_buffers"
 	xdpMapLegs          = "legs"
 	xdpMapLocalVlans    = "local_vlans"
 	xdpMapMatches       = "matches"
@@ -41,6 +43,7 @@ const (
 	xdpMapPorts         = "ports"
 	xdpMapPrefixSets    = "prefix_sets"
 	xdpMapProbeAnswers  = "probe_answers"
+	xdpMapProbeTargets  = "probe_targets"
 	xdpMapPunts         = "punts"
 	xdpMapRecentFlows   = "recent_flows"
 	xdpMapRoutes        = "routes"
@@ -59,6 +62,7 @@ const (
 	xdpMapSources       = "sources"
 	xdpMapTallies       = "tallies"
 	xdpMapUsualMembers  = "usual_members"
+	xdpMapVipGroups     = "vip_groups"
 	xdpMapXdpUplinks    = "xdp_uplinks"
 	xdpProgUplinkXdp    = "uplink_xdp"
 	xdpVarFarLines      = "far_lines"
@@ -125,7 +129,9 @@ type xdpMapSpecs struct {
 	FloodLists    *ebpf.MapSpec `ebpf:"flood_lists"`
 	Flows         *ebpf.MapSpec `ebpf:"flows"`
 	Fragments     *ebpf.MapSpec `ebpf:"fragments"`
+	GroupPairs    *ebpf.MapSpec `ebpf:"group_pairs"`
 	Hosts         *ebpf.MapSpec `ebpf:"hosts"`
+	LargeBuffers  *ebpf.MapSpec `ebpf:"large_buffers"`
 	Legs          *ebpf.MapSpec `ebpf:"legs"`
 	LocalVlans    *ebpf.MapSpec `ebpf:"local_vlans"`
 	Matches       *ebpf.MapSpec `ebpf:"matches"`
@@ -140,6 +146,7 @@ type xdpMapSpecs struct {
 	Ports         *ebpf.MapSpec `ebpf:"ports"`
 	PrefixSets    *ebpf.MapSpec `ebpf:"prefix_sets"`
 	ProbeAnswers  *ebpf.MapSpec `ebpf:"probe_answers"`
+	ProbeTargets  *ebpf.MapSpec `ebpf:"probe_targets"`
 	Punts         *ebpf.MapSpec `ebpf:"punts"`
 	RecentFlows   *ebpf.MapSpec `ebpf:"recent_flows"`
 	Routes        *ebpf.MapSpec `ebpf:"routes"`
@@ -158,6 +165,7 @@ type xdpMapSpecs struct {
 	Sources       *ebpf.MapSpec `ebpf:"sources"`
 	Tallies       *ebpf.MapSpec `ebpf:"tallies"`
 	UsualMembers  *ebpf.MapSpec `ebpf:"usual_members"`
+	VipGroups     *ebpf.MapSpec `ebpf:"vip_groups"`
 	XdpUplinks    *ebpf.MapSpec `ebpf:"xdp_uplinks"`
 }
 
@@ -200,7 +208,9 @@ type xdpMaps struct {
 	FloodLists    *ebpf.Map `ebpf:"flood_lists"`
 	Flows         *ebpf.Map `ebpf:"flows"`
 	Fragments     *ebpf.Map `ebpf:"fragments"`
+	GroupPairs    *ebpf.Map `ebpf:"group_pairs"`
 	Hosts         *ebpf.Map `ebpf:"hosts"`
+	LargeBuffers  *ebpf.Map `ebpf:"large_buffers"`
 	Legs          *ebpf.Map `ebpf:"legs"`
 	LocalVlans    *ebpf.Map `ebpf:"local_vlans"`
 	Matches       *ebpf.Map `ebpf:"matches"`
@@ -215,6 +225,7 @@ type xdpMaps struct {
 	Ports         *ebpf.Map `ebpf:"ports"`
 	PrefixSets    *ebpf.Map `ebpf:"prefix_sets"`
 	ProbeAnswers  *ebpf.Map `ebpf:"probe_answers"`
+	ProbeTargets  *ebpf.Map `ebpf:"probe_targets"`
 	Punts         *ebpf.Map `ebpf:"punts"`
 	RecentFlows   *ebpf.Map `ebpf:"recent_flows"`
 	Routes        *ebpf.Map `ebpf:"routes"`
@@ -233,6 +244,7 @@ type xdpMaps struct {
 	Sources       *ebpf.Map `ebpf:"sources"`
 	Tallies       *ebpf.Map `ebpf:"tallies"`
 	UsualMembers  *ebpf.Map `ebpf:"usual_members"`
+	VipGroups     *ebpf.Map `ebpf:"vip_groups"`
 	XdpUplinks    *ebpf.Map `ebpf:"xdp_uplinks"`
 }
 
@@ -248,7 +260,9 @@ func (m *xdpMaps) Close() error {
 		m.FloodLists,
 		m.Flows,
 		m.Fragments,
+		m.GroupPairs,
 		m.Hosts,
+		m.LargeBuffers,
 		m.Legs,
 		m.LocalVlans,
 		m.Matches,
@@ -263,6 +277,7 @@ func (m *xdpMaps) Close() error {
 		m.Ports,
 		m.PrefixSets,
 		m.ProbeAnswers,
+		m.ProbeTargets,
 		m.Punts,
 		m.RecentFlows,
 		m.Routes,
@@ -281,6 +296,7 @@ func (m *xdpMaps) Close() error {
 		m.Sources,
 		m.Tallies,
 		m.UsualMembers,
+		m.VipGroups,
 		m.XdpUplinks,
 	)
 }

@@ -104,7 +104,7 @@ var explanations = map[string]Explanation{
 		"Start or restart the agent.",
 	},
 	"rate_limited": {
-		"One port or network sent too many packets that need the agent, for DHCP or to find a neighbour.",
+		"One port or router sent too many packets that need the agent, for DHCP or to find a neighbour.",
 		"Look for a workload that scans or loops.",
 	},
 	"reserved_mac": {
@@ -150,6 +150,10 @@ var explanations = map[string]Explanation{
 	"untranslated": {
 		"The packet would cross a gateway with a tenant's address: it comes from outside for a fixed address, or SNAT cannot carry its protocol.",
 		"Use a floating IP, or turn the router's SNAT off.",
+	},
+	"vip_denied": {
+		"No ingress rule of the security groups of the VIP's port allows the client.",
+		"Add a rule for the listener's port, or open the VIP to all with `openstack port set --no-security-group`.",
 	},
 	"vlan_tagged": {
 		"A port sent or was sent a frame with a VLAN tag.",

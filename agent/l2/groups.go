@@ -7,7 +7,7 @@ import (
 	"neutrino/loader"
 )
 
-// group plans the rule sets of a group that a port of this host is in.
+// group plans the rule sets of a group that a port of this host is in, or a VIP that it serves.
 func (p planner) group(id string) {
 	if !p.isLocalGroup(id) {
 		return
@@ -21,6 +21,8 @@ func (p planner) group(id string) {
 	}
 }
 
-func (p planner) isLocalGroup(id string) bool { return len(p.LocalGroups.Get(p.View, id)) > 0 }
+func (p planner) isLocalGroup(id string) bool {
+	return len(p.LocalGroups.Get(p.View, id)) > 0 || len(p.VIPGroups.Get(p.View, id)) > 0
+}
 
 func (p planner) groupNumber(id string) model.Number { return p.GroupNumber(p.View, id) }

@@ -15,10 +15,26 @@ func (p planner) putMemberships(port *model.Port) {
 		if !slices.ContainsFunc(p.RemoteUsers.Get(p.View, id), p.isLocalGroup) {
 			continue
 		}
-		if number := p.groupNumber(id); number != 0 {
-			for _, source := range sourcesOf(port) {
-				tables.PrefixSets.Put(p.Entries, loader.NewPrefixKey(number, source.Prefix), true)
+		if group := p.groupNumber(id); group != 0 {
+			for _, fixed := range port.FixedIPs {
+				tables.PrefixSets.Put(p.Entries, loader.NewPrefixKey(group, alone(fixed.Address)), true)
+			}
+			for _, pair := range port.AddressPairs {
+				p.putPair(group, port, pair)
 			}
 		}
+	}
+}
+
+// putPair lists the port's own MAC too, since that is where a route to its fixed address leads.
+func (p planner) putPair(group model.Number, port *model.Port, pair model.AddressPair) {
+	// No frame or route of this host leads to a network that it does not hold.
+	network := p.Networks.Get(p.View, port.NetworkID)
+	if network == nil {
+		return
+	}
+	tables.GroupPairs.Put(p.Entries, loader.NewPairKey(group, 0, model.MAC{}, pair.Prefix), true)
+	for _, mac := range []model.MAC{{}, port.MAC, pair.MAC} {
+		tables.GroupPairs.Put(p.Entries, loader.NewPairKey(group, network.VNI, mac, pair.Prefix), true)
 	}
 }

@@ -184,13 +184,13 @@ func TestMembersAreListedOnlyForALocalRule(t *testing.T) {
 	}})
 	putPort(r, "client", 5, "", inGroup("clients"), withPair(9))
 	for _, step := range []struct {
-		serversHost    string
-		members, rules int
-	}{{"h2", 0, 0}, {"h1", 2, 1}, {"h2", 0, 0}} {
+		serversHost           string
+		members, pairs, rules int
+	}{{"h2", 0, 0, 0}, {"h1", 1, 4, 1}, {"h2", 0, 0, 0}} {
 		putPort(r, "server", 6, step.serversHost, inGroup("servers"))
 		members, rules := managertest.Rows(r, tables.PrefixSets), managertest.Rows(r, tables.Rules)
-		if len(members) != step.members || len(rules) != step.rules {
-			t.Errorf("with the server on %s there are members %v and rules %v", step.serversHost, members, rules)
+		if pairs := managertest.Rows(r, tables.GroupPairs); len(members) != step.members || len(pairs) != step.pairs || len(rules) != step.rules {
+			t.Errorf("with the server on %s there are members %v, pairs %v and rules %v", step.serversHost, members, pairs, rules)
 		}
 	}
 }

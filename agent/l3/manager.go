@@ -111,8 +111,8 @@ func (m *l3Agent) Tick(now time.Time) {
 
 func (m *l3Agent) Punt(punt loader.Punt) {
 	switch punt.Kind {
-	case loader.PuntNeighborWanted:
-		m.resolver.wanted(punt.About, punt.Frame)
+	case loader.PuntNeighborWanted, loader.PuntSenderWanted, loader.PuntReceiverWanted:
+		m.resolver.wanted(punt)
 	case loader.PuntNeighborLearnt:
 		m.resolver.learnt(punt.About)
 	case loader.PuntSNATLow:

@@ -160,6 +160,24 @@ func TestFramesWaitForTheirNeighbour(t *testing.T) {
 	equal(t, "entries after silence", len(rig.NeighborTable), 0)
 }
 
+func TestAFrameThatWaitedForAVerdictGoesBackToItsPort(t *testing.T) {
+	rig := newCloud(t, "h3")
+	resolver, marks := rig.Manager.(*l3Agent).resolver, map[int]uint32{}
+	about, frame := key(insideVNI, "10.0.0.77"), bytes.Repeat([]byte{7}, 60)
+	resolver.env.Send = func(ifindex int, sent []byte, mark uint32) error {
+		equal(t, "the frame", sent, frame)
+		marks[ifindex] = mark
+		return nil
+	}
+	rig.Advance(time.Second)
+	rig.Manager.Punt(loader.Punt{Kind: loader.PuntSenderWanted, Ifindex: 8, About: about, Frame: slices.Clone(frame)})
+	rig.Manager.Punt(loader.Punt{Kind: loader.PuntReceiverWanted, Ifindex: 9, About: about, Frame: slices.Clone(frame)})
+	equal(t, "frames given back before the answer", len(marks), 0)
+	answer(t, rig, about, resolver.uptime(), false)
+	rig.Manager.Punt(loader.Punt{Kind: loader.PuntNeighborLearnt, About: about})
+	equal(t, "marks", marks, map[int]uint32{8: loader.MarkTrusted, 9: loader.MarkReturned})
+}
+
 func TestASweepIsBounded(t *testing.T) {
 	rig := newCloud(t, "h2")
 	rig.Routers.Set("router", nil)
@@ -169,7 +187,10 @@ func TestASweepIsBounded(t *testing.T) {
 		rig.Manager.Punt(loader.Punt{Kind: loader.PuntNeighborWanted, About: about, Frame: make([]byte, 9000)})
 	}
 	r := rig.Manager.(*l3Agent).resolver
-	equal(t, "searches and bytes", [2]int{len(r.searches), r.heldBytes}, [2]int{maxSearchesPerNetwork, maxHeldPerNetwork / 9000 * 9000})
+	equal(t, "searches and bytes", [2]int{len(r.searches), r.heldBytes}, [2]int{maxSearchesPerTenant, maxHeldPerTenant / 9000 * 9000})
+	other := key(outsideVNI, "198.19.0.1")
+	rig.Manager.Punt(loader.Punt{Kind: loader.PuntNeighborWanted, About: other, Tenant: 2, Frame: make([]byte, 9000)})
+	equal(t, "frames held for another tenant on that network", len(r.searches[other].held), 1)
 	rig.Advance(10 * time.Second)
 	equal(t, "what is left", len(r.searches)+r.heldBytes+len(r.loads)+len(r.resting)+len(rig.NeighborTable), 0)
 }

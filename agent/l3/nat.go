@@ -74,6 +74,7 @@ func (p planner) floatingIP(port *model.Port, place loader.Place, floating model
 		address.Place = place
 	}
 	tables.Addresses.Put(p.Entries, outside, address)
+	tables.Tallies.Put(p.Entries, floating.Number, loader.Present{})
 	tables.FloatingIPs.Put(p.Entries, address.Inside, loader.FloatingIP{Number: floating.Number, Router: path.router.Number, Outside: outside})
 	if place.Ifindex != 0 {
 		tables.Counters.Put(p.Entries, loader.CounterKey{Object: floating.Number}, loader.Present{})

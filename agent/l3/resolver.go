@@ -3,6 +3,7 @@ package l3
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"time"
 
 	"neutrino/agent/apply"
@@ -26,23 +27,27 @@ const (
 	// silentHopPause is the pause between searches for a next hop that no packet is waiting for.
 	silentHopPause = 10 * time.Second
 
-	// A workload that scans a subnet can use up only its own network's share.
-	maxSearchesPerNetwork = 256
-	maxHeldPerSearch      = 64
-	maxHeldPerNetwork     = 1 << 20 // bytes
-	maxHeld               = 16 << 20
+	// A workload that scans a subnet can use up only its own tenant's share.
+	maxSearchesPerTenant = 256
+	maxHeldPerSearch     = 64
+	maxHeldPerTenant     = 1 << 20 // bytes
+	maxHeld              = 16 << 20
 )
+
+// noTenant is charged for the searches that no packet waits for.
+const noTenant = math.MaxUint32
 
 // search is a neighbour that is being solicited.
 type search struct {
 	// before is the entry as the search found it; any other resolved one is an answer.
 	before loader.Neighbor
+	tenant uint32
 	sent   int
 	due    time.Time
-	held   [][]byte
+	held   []loader.Punt
 }
 
-// load is what a network's searches take up.
+// load is what a tenant's searches take up.
 type load struct{ searches, heldBytes int }
 
 // resolver finds the MACs of neighbours that are not Neutrino's ports. The programs learn
@@ -85,26 +90,27 @@ func (r *resolver) routerApplied(id string, entries apply.Entries) {
 }
 
 // wanted holds the frame, if there is one, until the neighbour answers.
-func (r *resolver) wanted(key loader.AddressKey, frame []byte) {
+func (r *resolver) wanted(punt loader.Punt) {
+	key, size := punt.About, len(punt.Frame)
 	entry, err := r.env.Reports.Neighbor(key)
 	if r.failed(err) {
 		return
 	}
 	if entry.Resolved {
 		r.learnt(key)
-		r.deliver(key.Vni, entry.Mac, frame)
+		r.deliver(punt, entry.Mac)
 		return
 	}
-	if r.searches[key] == nil && r.loads[key.Vni].searches < maxSearchesPerNetwork {
-		r.begin(key, entry)
+	if r.searches[key] == nil && r.loads[punt.Tenant].searches < maxSearchesPerTenant {
+		r.begin(key, entry, punt.Tenant)
 	}
 	s := r.searches[key]
-	if s == nil || len(frame) == 0 || len(s.held) == maxHeldPerSearch ||
-		r.loads[key.Vni].heldBytes+len(frame) > maxHeldPerNetwork || r.heldBytes+len(frame) > maxHeld {
+	if s == nil || size == 0 || len(s.held) == maxHeldPerSearch ||
+		r.loads[punt.Tenant].heldBytes+size > maxHeldPerTenant || r.heldBytes+size > maxHeld {
 		return
 	}
-	s.held = append(s.held, frame)
-	r.account(key.Vni, 0, len(frame))
+	s.held = append(s.held, punt)
+	r.account(punt.Tenant, 0, size)
 }
 
 // learnt ends the search if it has been answered.
@@ -117,24 +123,35 @@ func (r *resolver) learnt(key loader.AddressKey) (answered bool) {
 	if r.failed(err) || !entry.Resolved || s.before.Resolved && entry.Heard == s.before.Heard {
 		return false
 	}
-	for _, frame := range s.held {
-		r.deliver(key.Vni, entry.Mac, frame)
+	for _, punt := range s.held {
+		r.deliver(punt, entry.Mac)
 	}
 	r.end(key)
 	return true
 }
 
-func (r *resolver) deliver(vni uint32, to loader.MAC, frame []byte) {
-	if len(frame) < ethernetHeaderSize {
+// deliver sends a held frame on. One that waited for a verdict goes back to the hook that it came from.
+func (r *resolver) deliver(punt loader.Punt, to loader.MAC) {
+	if len(punt.Frame) < ethernetHeaderSize {
 		return
 	}
-	copy(frame, to.Bytes[:])
-	hostnet.FinishChecksum(frame)
-	r.inject(vni, frame)
+	hostnet.FinishChecksum(punt.Frame)
+	if punt.Kind == loader.PuntNeighborWanted {
+		copy(punt.Frame, to.Bytes[:])
+		r.inject(punt.About.Vni, punt.Frame)
+		return
+	}
+	mark := uint32(loader.MarkTrusted)
+	if punt.Kind == loader.PuntReceiverWanted {
+		mark = loader.MarkReturned
+	}
+	if err := r.env.Send(punt.Ifindex, punt.Frame, mark); err != nil {
+		r.env.Log.Debug("cannot give a held frame back to its port", "ifindex", punt.Ifindex, "error", err)
+	}
 }
 
 // begin does nothing if this host has no way to ask.
-func (r *resolver) begin(key loader.AddressKey, entry loader.Neighbor) {
+func (r *resolver) begin(key loader.AddressKey, entry loader.Neighbor, tenant uint32) {
 	frame := r.solicitation(key)
 	if frame == nil {
 		return
@@ -145,24 +162,24 @@ func (r *resolver) begin(key loader.AddressKey, entry loader.Neighbor) {
 	if r.failed(r.env.Reports.Neighbors().Put(key, entry)) {
 		return
 	}
-	r.searches[key] = &search{before: entry, sent: 1, due: r.now.Add(waits[0])}
-	r.account(key.Vni, 1, 0)
+	r.searches[key] = &search{before: entry, tenant: tenant, sent: 1, due: r.now.Add(waits[0])}
+	r.account(tenant, 1, 0)
 	r.inject(key.Vni, frame)
 }
 
 func (r *resolver) end(key loader.AddressKey) {
-	for _, frame := range r.searches[key].held {
-		r.account(key.Vni, 0, -len(frame))
+	for _, punt := range r.searches[key].held {
+		r.account(punt.Tenant, 0, -len(punt.Frame))
 	}
-	r.account(key.Vni, -1, 0)
+	r.account(r.searches[key].tenant, -1, 0)
 	delete(r.searches, key)
 }
 
-func (r *resolver) account(vni uint32, searches, heldBytes int) {
+func (r *resolver) account(tenant uint32, searches, heldBytes int) {
 	r.heldBytes += heldBytes
-	total := load{r.loads[vni].searches + searches, r.loads[vni].heldBytes + heldBytes}
-	if r.loads[vni] = total; total.searches == 0 {
-		delete(r.loads, vni)
+	total := load{r.loads[tenant].searches + searches, r.loads[tenant].heldBytes + heldBytes}
+	if r.loads[tenant] = total; total == (load{}) {
+		delete(r.loads, tenant)
 	}
 }
 
@@ -223,7 +240,7 @@ func (r *resolver) scan() {
 			r.failed(table.Delete(key))
 		case entry.Resolved && stale && (entry.Used || isNextHop[key]), !entry.Resolved && !resting:
 			if !r.isPort(key) {
-				r.begin(key, entry)
+				r.begin(key, entry, noTenant)
 			}
 		}
 	}

@@ -98,7 +98,9 @@ func (p planner) router(router *model.Router) *plan.Plan {
 		firewalls[group.ID] = group.Number
 	}
 	table := routingTable{connected: map[netip.Prefix]loader.Route{}, via: map[netip.Prefix]loader.Route{}, local: map[netip.Prefix]loader.Route{}}
-	for _, port := range p.attachments(router) {
+	attachments := p.attachments(router)
+	border := joinsProjects(attachments)
+	for _, port := range attachments {
 		firewall, known := firewalls[port.FirewallID]
 		if !known {
 			p.Fail(fmt.Errorf("port %s has firewall group %s, which the server did not describe: set the group's ports again", port.PortID, port.FirewallID))
@@ -109,13 +111,16 @@ func (p planner) router(router *model.Router) *plan.Plan {
 			role = p.Gateway(port.network, group, candidates)
 		}
 		leaving := loader.Route{External: port.external, Vni: port.network.VNI, Mac: group.MAC, Firewall: firewall, ViaHost: role.Active}
-		tables.Endpoints.Put(p.Entries, loader.NewEndpointKey(port.network.VNI, port.MAC),
-			loader.Endpoint{Kind: loader.EndpointRouter, Announce: role.Forward, Firewalled: firewall != 0, Gateway: port.external, Router: router.Number})
+		tables.Endpoints.Put(p.Entries, loader.NewEndpointKey(port.network.VNI, port.MAC), loader.Endpoint{
+			Kind: loader.EndpointRouter, Announce: role.Forward, Firewalled: firewall != 0, Gateway: port.external, Router: router.Number,
+			Guest: port.guest(router), Border: border,
+		})
 		for _, own := range group.Addresses {
 			tables.Addresses.Put(p.Entries, own, loader.Address{Kind: loader.AddressRouter, Announce: role.Announce, Mac: group.MAC, Router: router.Number})
 		}
 		table.attach(port, leaving)
 	}
+	tables.Tallies.Put(p.Entries, router.Number, loader.Present{})
 	table.addExtra(router.Routes)
 	for _, routes := range []map[netip.Prefix]loader.Route{table.via, table.connected, table.local} {
 		for prefix, route := range routes {

@@ -89,6 +89,8 @@ func (p planner) vip() (key loader.AddressKey) {
 	address.Kind, address.Number, address.Inside = loader.AddressVIP, balancer.Number, key
 	address.Router = p.routingTable(network, subnetWith(network, balancer.VIP))
 	tables.Addresses.Put(p.Entries, key, address)
+	tables.Tallies.Put(p.Entries, balancer.Number, loader.Present{})
+	p.putGroups(key)
 	return key
 }
 
@@ -111,6 +113,7 @@ func (p planner) pool(pool *model.Pool) placedPool {
 			continue
 		}
 		tables.Members.Put(p.Entries, member.Number, member.entry)
+		p.admitProbes(pool, member)
 		if member.entry.Place.Ifindex == 0 || member.entry.Relayed {
 			continue
 		}
@@ -136,7 +139,10 @@ func (p planner) listener(vip loader.AddressKey, listener model.Listener, pool p
 	if !p.balancer.AdminStateUp || !listener.AdminStateUp {
 		return
 	}
-	service := loader.Service{Listener: listener.Number, ConnectionLimit: loader.NoConnectionLimit, Restricted: len(listener.AllowedCIDRs) > 0}
+	service := loader.Service{
+		Listener: listener.Number, ConnectionLimit: loader.NoConnectionLimit,
+		Restricted: len(listener.AllowedCIDRs) > 0, Filtered: len(p.balancer.SecurityGroupIDs) > 0,
+	}
 	if listener.ConnectionLimit >= 0 {
 		service.ConnectionLimit = uint32(min(int64(listener.ConnectionLimit), loader.NoConnectionLimit))
 	}

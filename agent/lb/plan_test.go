@@ -39,7 +39,7 @@ func TestServiceAndMembers(t *testing.T) {
 		{Object: listenerNumber}: {}, {Object: listenerNumber, Member: loader.FormerMembers}: {},
 		{Object: listenerNumber, Member: 1}: {}, {Object: listenerNumber, Member: 3}: {},
 	})
-	equal(t, "tallies", len(managertest.Rows(rig, tables.Tallies)), 5)
+	equal(t, "tallies", len(managertest.Rows(rig, tables.Tallies)), 6)
 }
 
 func TestWhichMembersAccept(t *testing.T) {

@@ -26,7 +26,9 @@ type Env struct {
 	Calls Queue
 	// Inject has the programs deliver an untagged frame on the network with this VNI, as
 	// loader.InjectMark describes. It is safe for concurrent use, and never blocks.
-	Inject  func(vni uint32, frame []byte) error
+	Inject func(vni uint32, frame []byte) error
+	// Send transmits a frame on a device, with one of the loader's marks. It never blocks.
+	Send    func(ifindex int, frame []byte, mark uint32) error
 	Reports Reports
 	Plugger Plugger
 	Metrics prometheus.Registerer

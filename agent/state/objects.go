@@ -57,6 +57,8 @@ type Replica struct {
 	MACPorts *Index
 	// LocalGroups maps a security group's id to Self while a port bound here is in it.
 	LocalGroups *Index
+	// VIPGroups does the same while the VIP of a load balancer is in it.
+	VIPGroups *Index
 	// groupNumbers backs GroupNumber.
 	groupNumbers *Index
 	// RemoteUsers maps a security group's id to the groups whose rules name it.
@@ -145,6 +147,11 @@ func (r *Replica) indexGroups() {
 			for _, group := range port.SecurityGroupIDs {
 				emit(group, r.Self)
 			}
+		}
+	})
+	r.VIPGroups = newIndex("VIP groups", r.Balancers, func(balancer *model.LoadBalancer, emit emitter) {
+		for _, group := range balancer.SecurityGroupIDs {
+			emit(group, r.Self)
 		}
 	})
 	r.groupNumbers = newIndex("group numbers", r.Groups, func(group *model.SecurityGroup, emit emitter) {

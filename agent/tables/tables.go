@@ -19,7 +19,8 @@ var Configuration []string
 // everything. Deletes go in reverse.
 var (
 	Settings = declare(apply.Map[uint32, loader.Settings]{Name: "settings"})
-	// Tallies (flow counts, rate limits) needs an entry for each port of this host, network, listener, pool and member.
+	// Tallies (flow counts, rate limits) needs an entry for each port of this host, network, router,
+	// floating IP, load balancer, listener, pool and member.
 	Tallies = declare(apply.Map[uint32, loader.Present]{
 		Name:  "tallies",
 		Under: func(number uint32, _ loader.Present) parent { return object(number) },
@@ -40,7 +41,12 @@ var (
 		Name: "prefix_sets", Traits: apply.Revokes,
 		Under: func(key loader.PrefixKey, _ bool) parent { return object(key.Table) },
 	})
-	Rules = declare(apply.Map[loader.RuleKey, loader.Rule]{
+	GroupPairs = declare(apply.Map[loader.PairKey, bool]{
+		Name: "group_pairs", Traits: apply.Revokes,
+		Under: func(key loader.PairKey, _ bool) parent { return object(key.Group) },
+	})
+	ProbeTargets = declare(apply.Map[loader.ProbeTarget, bool]{Name: "probe_targets", Traits: apply.Revokes})
+	Rules        = declare(apply.Map[loader.RuleKey, loader.Rule]{
 		Name: "rules", Traits: apply.Revokes | apply.PointedAt,
 		Under: func(key loader.RuleKey, _ loader.Rule) parent { return rulesOf(key.Owner) },
 	})
@@ -68,12 +74,7 @@ var (
 	})
 	Ports = declare(apply.Map[uint32, loader.Port]{
 		Name: "ports", Traits: apply.Revokes,
-		Leads: func(_ uint32, port loader.Port) (groups []parent) {
-			for _, group := range port.Groups {
-				groups = append(groups, rulesOf(group))
-			}
-			return groups
-		},
+		Leads: func(_ uint32, port loader.Port) []parent { return rulesOfAll(port.Groups[:]) },
 	})
 	Legs    = declare(apply.Map[uint32, uint32]{Name: "legs"})
 	Members = declare(apply.Map[uint32, loader.Member]{
@@ -88,6 +89,10 @@ var (
 	Schedules = declare(apply.Map[loader.ScheduleKey, loader.SchedulePage]{
 		Name: "schedules", Traits: apply.PointedAt,
 		Under: func(key loader.ScheduleKey, _ loader.SchedulePage) parent { return object(key.Pool) },
+	})
+	VIPGroups = declare(apply.Map[loader.AddressKey, loader.GroupList]{
+		Name: "vip_groups", Traits: apply.Revokes,
+		Leads: func(_ loader.AddressKey, list loader.GroupList) []parent { return rulesOfAll(list.Groups[:]) },
 	})
 	Services = declare(apply.Map[loader.ServiceKey, loader.Service]{
 		Name: "services", Traits: apply.Revokes,
@@ -115,6 +120,13 @@ type parent = apply.Parent
 
 func object(number uint32) parent  { return parent{Number: number} }
 func rulesOf(number uint32) parent { return parent{Number: number, Rules: true} }
+
+func rulesOfAll(groups []uint32) (rules []parent) {
+	for _, group := range groups {
+		rules = append(rules, rulesOf(group))
+	}
+	return rules
+}
 
 func declare[K, V comparable](m apply.Map[K, V]) *apply.Map[K, V] {
 	All = append(All, &m)

@@ -31,7 +31,8 @@ struct service {
 	struct ip persistence_mask;
 	enum algorithm algorithm;
 	bool restricted; /* clients must be in the listener's prefix set */
-	__u16 pad;
+	bool filtered;	 /* the VIP is in vip_groups */
+	__u8 pad;
 };
 
 TABLE(services, HASH, struct service_key, struct service, 65536, GROWING);

@@ -62,8 +62,12 @@ struct flow {
 	bool kept;	     /* this copy is in flows, and counts against the owner's quota */
 	bool opener_finished;
 	bool answerer_finished;
-	bool aliased;	  /* it has an entry in the wire's view too; see lookup.h */
-	bool short_alias; /* in flows, that entry is a word of short_aliases instead */
+	bool aliased;	   /* it has an entry in the wire's view too; see lookup.h */
+	bool short_alias;  /* in flows, that entry is a word of short_aliases instead */
+	struct mac peer;   /* the far end's in the first frame, since replies may go another way */
+	bool via_stranger; /* another project's router brought it, whose addresses may be anything
+			    */
+	__u8 pad;
 };
 
 /* Every flow starts here, and returns when it closes. A flood evicts only from this table. */
@@ -115,8 +119,10 @@ struct allowance {
 struct counts {
 	__u32 kept;   /* port, listener: its entries in flows. Member: choices of it there. */
 	__u32 cursor; /* pool: round robin's place. Member: the same among those of its port. */
-	struct allowance errors; /* port, network: ICMP errors */
-	struct allowance punts;	 /* port, network: packets handed to the agent */
+	/* These are for whatever find_rate_limits charges. */
+	struct allowance errors;  /* ICMP errors but the next */
+	struct allowance punts;	  /* packets handed to the agent */
+	struct allowance too_big; /* apart, since a scan must not stop path MTU discovery */
 };
 
 /* By the object's number. The agent adds and removes the entries. */

@@ -48,7 +48,8 @@ struct port {
 	bool answer_dhcpv6;
 	bool answer_router_solicitations;
 	__u16 group_count;
-	__u32 groups[MAX_PORT_GROUPS];
+	__u32 groups[MAX_PORT_GROUPS]; /* 0 after group_count */
+	__u32 project;		       /* a digest of its id; 0 if that is not known */
 };
 
 /* By the ifindex of the workload's device. A device that is not here passes nothing. */
@@ -75,6 +76,9 @@ struct endpoint {
 	__u32 host;	 /* PORT on another host */
 	__u32 ifindex;	 /* PORT on this host */
 	__u32 router;
+	__u32 guest; /* ROUTER: its project, if it has only joined another's shared network */
+	bool border; /* ROUTER: it joins several projects' networks, so it checks sources */
+	__u8 pad[3];
 };
 
 /* Where a frame goes. Frames for any other MAC are left to OVS. */
@@ -105,7 +109,7 @@ struct address_key {
 enum address_kind : __u8 {
 	ADDRESS_NONE,
 	ADDRESS_PORT,
-	ADDRESS_PROBE,	/* a probe port: its health checks need no rule */
+	ADDRESS_PROBE,	/* a probe port; see probe_targets */
 	ADDRESS_SHARED, /* an allowed address pair: it is wherever it was last announced */
 	ADDRESS_ROUTER,
 	ADDRESS_FLOATING,
@@ -160,4 +164,12 @@ INLINE struct address *find_address(__u32 vni, const struct ip *ip)
 	struct address_key key = { .vni = vni, .ip = *ip };
 
 	return bpf_map_lookup_elem(&addresses, &key);
+}
+
+/* A shared address is not static: only neighbors knows where it is. */
+INLINE struct address *find_static_address(__u32 vni, const struct ip *ip)
+{
+	struct address *address = find_address(vni, ip);
+
+	return address && address->kind != ADDRESS_SHARED ? address : NULL;
 }

@@ -61,6 +61,7 @@ enum drop_reason : __s32 {
 	DROP_RATE_LIMITED,
 	DROP_UNSUPPORTED,
 	DROP_PUNT_QUEUE_FULL,
+	DROP_VIP_DENIED,
 };
 
 /* Packets, by reason. */
@@ -97,12 +98,14 @@ enum punt_kind : __u32 {
 	PUNT_NEIGHBOR_WANTED, /* resolve about; the frame, if any, waits for its MAC */
 	PUNT_NEIGHBOR_LEARNT, /* about is resolved now */
 	PUNT_SNAT_LOW,	      /* the port at ifindex is running out of router's source ports */
+	PUNT_SENDER_WANTED,   /* resolve about, and then give the frame to the port again */
+	PUNT_RECEIVER_WANTED, /* the same for a frame that the port sent */
 };
 
 /* In the ring, length bytes of the frame follow. Its TCP or UDP checksum may be unfinished. */
 struct punt {
 	enum punt_kind kind;
-	__u32 ifindex;
+	__u32 ifindex; /* 0 for a packet from an uplink */
 	__u32 router;
 	struct address_key about;
 	__u32 length;

@@ -19,7 +19,7 @@ func Register() *engine.Registry {
 	Networks.Register(r, networkRules).After(networkChanged)
 	// A port's own update is logged before those of the ports that get its SNAT blocks.
 	Ports.Register(r, portRules).
-		After(leaveFirewallGroup, followPort, logForeignMembers, portChanged, logRouterPort, keepLeasesOfPort)
+		After(leaveFirewallGroup, followPort, logForeignMembers, portChanged, logVIPGroups, logRouterPort, keepLeasesOfPort)
 	Routers.Register(r, routerRules).Before(scheduleRouter).After(logRouter, tellGatewayHosts, keepLeasesOfRouter)
 	SecurityGroups.Register(r, groupRules).After(logSecurityGroup)
 	SecurityGroupRules.Register(r, groupRuleRules).After(touchSecurityGroup)

@@ -4,19 +4,25 @@ import (
 	"cmp"
 	"errors"
 	"net"
+	"slices"
 
 	"neutrino/control/model"
+	"neutrino/control/rpc"
 )
 
 // ViewLoadBalancers returns load balancers with all their parts.
 func ViewLoadBalancers(tx *Tx, ids []string) ([]model.LoadBalancer, error) {
 	return viewAll(tx, LoadBalancers, ids, func(tx *Tx, b *LoadBalancer) (model.LoadBalancer, error) {
+		port, err := Ports.Get(tx, b.VIPPortID)
+		if err != nil {
+			return model.LoadBalancer{}, err
+		}
 		listeners, listenersErr := viewFound(tx, Listeners, keyBalancer, b.ID, viewListener)
 		pools, err := viewFound(tx, Pools, keyBalancer, b.ID, b.viewPool)
 		return model.LoadBalancer{
 			ID: b.ID, Name: b.Name, ProjectID: b.ProjectID, Number: b.Number, Revision: b.Revision, Provider: b.Provider,
 			AdminStateUp: b.AdminStateUp, ProvisioningStatus: b.ownProvisioning(), VIP: b.VIP, VIPNetworkID: b.VIPNetworkID, VIPPortID: b.VIPPortID,
-			Listeners: listeners, Pools: pools, Hosts: b.Hosts,
+			SecurityGroupIDs: port.SecurityGroupIDs, Listeners: listeners, Pools: pools, Hosts: b.Hosts,
 		}, errors.Join(listenersErr, err)
 	})
 }
@@ -63,4 +69,16 @@ func viewMember(tx *Tx, m *Member) (model.Member, error) {
 		Weight: m.Weight, Backup: m.Backup, AdminStateUp: m.AdminStateUp && !portless, Health: m.Health,
 		MonitorAddress: m.MonitorAddress, MonitorPort: m.MonitorPort,
 	}, err
+}
+
+// logVIPGroups has hosts fetch a load balancer again when its port's groups change.
+func logVIPGroups(tx *Tx, before, after *Port) error {
+	if before == nil || after == nil || after.DeviceOwner != model.OwnerVIP || slices.Equal(before.SecurityGroupIDs, after.SecurityGroupIDs) {
+		return nil
+	}
+	b, err := LoadBalancers.First(tx, "vip_port_id", after.ID)
+	if b != nil {
+		logObject(tx, rpc.UpdateVIP, b.ID)
+	}
+	return err
 }

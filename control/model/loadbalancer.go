@@ -19,9 +19,11 @@ type LoadBalancer struct {
 	VIP                netip.Addr `json:"vip_address"`
 	VIPNetworkID       string     `json:"vip_network_id"`
 	// VIPPortID is the port that holds the address, its MAC and any floating IP.
-	VIPPortID string     `json:"vip_port_id"`
-	Listeners []Listener `json:"listeners,omitempty"`
-	Pools     []Pool     `json:"pools,omitempty"`
+	VIPPortID string `json:"vip_port_id"`
+	// SecurityGroupIDs are that port's. They filter the clients, unless there are none.
+	SecurityGroupIDs []string   `json:"security_groups,omitempty"`
+	Listeners        []Listener `json:"listeners,omitempty"`
+	Pools            []Pool     `json:"pools,omitempty"`
 	// Hosts are those that the load balancer is scheduled to. The first reports its
 	// status and probes its members, but for those on itself, which the second probes.
 	// The first live one announces a VIP that is on a physical network.

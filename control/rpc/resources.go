@@ -68,6 +68,7 @@ var Resources = []*Resource{
 		},
 	}, GetLogicalDevice, func(balancer *model.LoadBalancer, need Need) {
 		need(KindNetwork, balancer.VIPNetworkID)
+		need(KindGroup, balancer.SecurityGroupIDs...)
 		for _, pool := range balancer.Pools {
 			for _, member := range pool.Members {
 				need(KindNetwork, member.NetworkID)

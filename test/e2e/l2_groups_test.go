@@ -23,6 +23,8 @@ func TestSecurityGroups(t *testing.T) {
 	s.run("each field of a rule counts", ruleFields)
 	s.run("errors and fragments follow their flow", errorsAndFragments)
 	s.run("a remote group follows its members", remoteGroup)
+	s.run("a routed pair counts at its own port", routedPairs)
+	s.run("a VIP's groups filter its clients", vipGroups)
 	s.run("an open flow obeys a change", openFlowsObey)
 	s.run("a disabled port or network is cut off", adminStateDown)
 	s.run("an address pair follows its announcement", movingAddress)

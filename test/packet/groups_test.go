@@ -107,17 +107,6 @@ func TestOnlyErrorsAboutALiveFlowAreRelated(t *testing.T) {
 	})
 }
 
-func TestHealthChecksNeedNoRule(t *testing.T) {
-	inBothFamilies(t, func(c *cloud, f family) {
-		probe, near, far := c.port(c.h1, c.blue, 250), c.port(c.h2, c.blue, 10).in(), c.port(c.h2, c.green, 10).in()
-		probe.DeviceOwner = model.OwnerProbe
-		probe.unfiltered()
-		for _, member := range []*node{near, far} {
-			probe.connect(opening(tcp, probe.at(f, 40000), member.at(f, 8080))).works()
-		}
-	})
-}
-
 // Rules and health checks trust a router's inside addresses, so the outside must not be able to use one.
 func TestTheOutsideCannotPoseAsAnInsideAddress(t *testing.T) {
 	onBothHooks(t, func(c *cloud) {

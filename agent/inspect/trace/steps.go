@@ -37,6 +37,8 @@ func (w *walk) addStep(arrival loader.Arrival, event loader.TraceEvent) {
 		w.flowStep("it opens a new flow", event)
 	case loader.TraceRules:
 		w.rulesStep(event)
+	case loader.TracePeer:
+		w.peerStep(event)
 	case loader.TraceRoute:
 		w.routeStep(event)
 	case loader.TraceAddress:
@@ -97,6 +99,22 @@ func (w *walk) rulesStep(event loader.TraceEvent) {
 	w.step("policy", "%s %s it by %s rule %s: %s", group, verb, directionOf(event), cmp.Or(rule.ID, "(unknown)"), rule.Name)
 	last := &w.result.Steps[len(w.result.Steps)-1]
 	last.Objects = append(last.Objects, rule)
+}
+
+// peerStep comes between two evaluations of the same groups.
+func (w *walk) peerStep(event loader.TraceEvent) {
+	const covered = "%s is within an address pair of a remote group's member, which counts only at that port. "
+	network, mac := w.Network(event.Place.Vni), model.MAC(event.Place.Mac.Bytes)
+	switch {
+	case network == nil:
+		w.step("policy", covered+"No route leads to it", event.Address)
+	case mac == model.MAC{}:
+		w.step("policy", covered+"It is somewhere on %s", event.Address, inspect.NetworkObject(network))
+		w.unplaced = network
+		w.setTarget(network, event.Address)
+	default:
+		w.step("policy", covered+"It is at %s on %s", event.Address, mac, inspect.NetworkObject(network))
+	}
 }
 
 func (w *walk) routeStep(event loader.TraceEvent) {

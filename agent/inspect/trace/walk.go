@@ -32,6 +32,8 @@ type walk struct {
 	// target owns the address that the packet is being sent to, and neighbor is the address to resolve for it.
 	target   inspect.Owner
 	neighbor netip.Addr
+	// unplaced is the network on which a security group waits for the neighbor.
+	unplaced *model.Network
 }
 
 func (w *walk) assume(format string, args ...any) {
@@ -132,6 +134,8 @@ func (w *walk) send(event loader.TraceEvent, output loader.Output) *loader.Arriv
 		w.flood(network, frame.DestinationMAC)
 	case event.Step == loader.SendToUnresolved:
 		w.await(network)
+	case w.unplaced != nil && !output.Sent && event.Kind != loader.TraceSend:
+		w.await(w.unplaced)
 	case event.Step == loader.SendToOVS:
 		return w.bridge(frame.DestinationMAC, output.Frame, true)
 	case output.Sent && frame.Source == w.result.Final.Destination:
