@@ -139,6 +139,26 @@ INLINE bool may_come_from(const struct packet *pkt, const struct address *router
 	return back && back->vni == vni;
 }
 
+/* A guest router's project picks the addresses behind it. None may pass for one on the network that
+ * the router has joined, or for one behind the frontend that the packet is for.
+ */
+INLINE bool may_bring(const struct packet *pkt, __u32 vni, const struct address *destination)
+{
+	struct address *owner;
+	struct route *back;
+
+	if (vni == pkt->port_vni || vni == pkt->path.vni)
+		return true;
+	owner = find_static_address(vni, &pkt->out.source);
+	if (owner)
+		return owner->router == pkt->path.router;
+	if (!destination || destination->kind < ADDRESS_FLOATING ||
+	    destination->router == pkt->path.router)
+		return true;
+	back = find_route(destination->router, &pkt->out.source);
+	return back && back->vni == vni;
+}
+
 /* Follows one route of path.router. GO_ON means that it leads to another of our routers. */
 STAGE int follow_route(void)
 {
@@ -164,6 +184,9 @@ STAGE int follow_route(void)
 
 	if (route->kind == ROUTE_CONNECTED || route->external)
 		address = find_static_address(route->vni, &pkt->out.destination);
+	if (unlikely(route->guest) && (address || !route->external) &&
+	    !may_bring(pkt, route->vni, address))
+		return -DROP_SPOOFED_SOURCE;
 	if (address) {
 		pkt->path.vni = route->vni;
 		return reach_address(pkt, address);

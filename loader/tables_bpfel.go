@@ -565,7 +565,7 @@ type bpfRoute struct {
 	Kind       bpfRouteKind
 	External   bool
 	Masquerade bool
-	Pad        uint8
+	Guest      bool
 	Vni        uint32
 	Mac        bpfMac
 	ViaHost    uint16

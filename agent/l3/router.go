@@ -110,10 +110,11 @@ func (p planner) router(router *model.Router) *plan.Plan {
 		if port.network.Type.IsPhysical() {
 			role = p.Gateway(port.network, group, candidates)
 		}
-		leaving := loader.Route{External: port.external, Vni: port.network.VNI, Mac: group.MAC, Firewall: firewall, ViaHost: role.Active}
+		guest := port.guest(router)
+		leaving := loader.Route{External: port.external, Guest: guest != 0, Vni: port.network.VNI, Mac: group.MAC, Firewall: firewall, ViaHost: role.Active}
 		tables.Endpoints.Put(p.Entries, loader.NewEndpointKey(port.network.VNI, port.MAC), loader.Endpoint{
 			Kind: loader.EndpointRouter, Announce: role.Forward, Firewalled: firewall != 0, Gateway: port.external, Router: router.Number,
-			Guest: port.guest(router), Border: border,
+			Guest: guest, Border: border,
 		})
 		for _, own := range group.Addresses {
 			tables.Addresses.Put(p.Entries, own, loader.Address{Kind: loader.AddressRouter, Announce: role.Announce, Mac: group.MAC, Router: router.Number})

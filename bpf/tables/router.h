@@ -19,7 +19,7 @@ struct route {
 	enum route_kind kind;
 	bool external;	 /* the interface is the gateway */
 	bool masquerade; /* IPv4 may cross it only translated */
-	__u8 pad;
+	bool guest;	 /* the router has only joined another project's network */
 	__u32 vni;
 	struct mac mac;
 	__u16 via_host; /* forwards for us if this host has no link to the physical network */

@@ -123,15 +123,24 @@ func TestAnotherProjectsRouterCannotPoseAsAMember(t *testing.T) {
 		double.send(opening(udp, double.at(f, 4001), db.at(f, 53))).dropped("ingress_denied")
 		double.send(opening(udp, db.at(f, 4001), at(address(shared, f, 11), 53))).dropped("spoofed_source")
 
-		// Nor by way of the first project's own router.
+		// Nor by way of the first project's own load balancer or router.
 		inner := c.port(c.h2, home, 11).of("one").in(club)
+		b := c.balance(shared, f, 100, model.RoundRobin, inner)
+		b.ProjectID, shared.RouterIDs = "one", []string{mine.ID}
+		b.port.in(club)
+		member.connect(opening(udp, member.at(f, 4003), b.front)).works()
+		double.send(opening(udp, double.at(f, 4004), b.front)).dropped("spoofed_source")
+
 		twin.Subnets[f].CIDR = pods[f]
 		theirs.Routes = []model.Route{
 			{Destination: alone(inner.addresses[f]), NextHop: mine.Interfaces[1].FixedIPs[f].Address},
 			{Destination: alone(member.addresses[f]), NextHop: pods[f].Addr().Next().Next()},
+			{Destination: alone(db.addresses[f]), NextHop: pods[f].Addr().Next().Next()},
 		}
 		c.apply()
-		double.send(opening(udp, member.at(f, 4002), inner.at(f, 53)).via(theirs.Interfaces[0].MAC)).dropped("spoofed_source")
+		for _, posed := range []*node{member, db} {
+			double.send(opening(udp, posed.at(f, 4002), inner.at(f, 53)).via(theirs.Interfaces[0].MAC)).dropped("spoofed_source")
+		}
 	})
 }
 
