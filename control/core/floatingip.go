@@ -24,12 +24,16 @@ type FloatingIP struct {
 }
 
 // FloatingIPs are visible only to their project.
-var FloatingIPs = engine.Declare[FloatingIP](engine.Spec{Singular: "floatingip", Title: "FloatingIP", Omit: []string{"name"}, Quota: true})
+var FloatingIPs = engine.Declare[FloatingIP](engine.Spec{
+	Singular: "floatingip", Title: "FloatingIP", Omit: []string{"name"},
+	Quota: true, QuotaUnit: "addresses on external networks, whether of floating IPs, gateways, load balancers or ports",
+})
 
 var floatingIPRules = engine.Rules[FloatingIP]{
-	Create: createFloatingIP,
-	Update: updateFloatingIP,
-	Expand: expandFloatingIP,
+	Create:   createFloatingIP,
+	Update:   updateFloatingIP,
+	Expand:   expandFloatingIP,
+	AlsoUses: otherPublicAddresses,
 }
 
 func floatingIPChanged(tx *Tx, before, after *FloatingIP) error {
@@ -159,14 +163,25 @@ func associate(tx *Tx, f *FloatingIP) error {
 	if f.RouterID, err = routerTowards(tx, port, candidates[0].SubnetID, f.NetworkID); err != nil {
 		return err
 	}
+	// What the port sends from a fixed address can leave with only one public source.
 	others, err := FloatingIPs.Find(tx, "port_id", port.ID)
 	for _, other := range others {
-		if other.ID != f.ID && other.FixedAddress == f.FixedAddress && other.NetworkID == f.NetworkID {
+		if other.ID != f.ID && other.FixedAddress == f.FixedAddress {
 			return engine.Conflict("FloatingIPPortAlreadyAssociated",
-				"Fixed IP %s of port %s already has the floating IP %s on that external network.", f.FixedAddress, port.ID, other.Address)
+				"Fixed IP %s of port %s already has the floating IP %s: disassociate that, or give the port a further fixed IP.", f.FixedAddress, port.ID, other.Address)
 		}
 	}
 	return err
+}
+
+// floatingIPsInForce returns a port's floating IPs, oldest first. Schema 1 let a fixed address
+// have several, of which only the newest is in force.
+func floatingIPsInForce(tx *Tx, portID string) (inForce []*FloatingIP, err error) {
+	all, err := oldestFirst(tx, FloatingIPs, "port_id", portID)
+	for _, f := range all {
+		inForce = append(slices.DeleteFunc(inForce, func(older *FloatingIP) bool { return older.FixedAddress == f.FixedAddress }), f)
+	}
+	return inForce, err
 }
 
 // routerTowards finds the router between a port's subnet and an external network: the

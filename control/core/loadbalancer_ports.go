@@ -125,7 +125,22 @@ func borrowVIPPort(tx *Tx, b *LoadBalancer) (port *Port, vip FixedIP, err error)
 		return nil, vip, engine.BadRequest("vip_address, vip_subnet_id and vip_network_id must pick out one of the addresses of port %s.", port.ID)
 	}
 	port.DeviceOwner, port.DeviceID = model.OwnerVIP, b.deviceID()
+	if port.DroppedDefault, err = dropDefaultGroup(tx, port); err != nil {
+		return nil, vip, err
+	}
 	return port, candidates[0], Ports.Save(tx, port)
+}
+
+// dropDefaultGroup takes a VIP's port out of the group that ports are born in, which would
+// close the VIP to all but that group's members.
+func dropDefaultGroup(tx *Tx, port *Port) (dropped bool, err error) {
+	groups, err := SecurityGroups.GetMany(tx, port.SecurityGroupIDs)
+	for _, group := range groups {
+		if group.DefaultOf != "" {
+			port.SecurityGroupIDs, dropped = slices.DeleteFunc(port.SecurityGroupIDs, func(id string) bool { return id == group.ID }), true
+		}
+	}
+	return dropped, err
 }
 
 func detachVIP(tx *Tx, b *LoadBalancer) error {
@@ -138,9 +153,17 @@ func detachVIP(tx *Tx, b *LoadBalancer) error {
 	if err != nil {
 		return err
 	}
-	if port.DeviceOwner, port.DeviceID, port.Status = "", "", model.StatusDown; !port.PortSecurity {
+	if !port.PortSecurity {
 		port.SecurityGroupIDs = nil // only a VIP's port can have them without port security
+	} else if port.DroppedDefault && len(port.SecurityGroupIDs) == 0 {
+		group, err := defaultSecurityGroup(tx, port.ProjectID)
+		if err != nil {
+			return err
+		}
+		port.SecurityGroupIDs = []string{group.ID}
 	}
+	port.DeviceOwner, port.DeviceID, port.Status = "", "", model.StatusDown
+	port.VIPGroupsChosen, port.DroppedDefault = false, false
 	return Ports.Save(tx, port)
 }
 

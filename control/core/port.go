@@ -29,6 +29,10 @@ type Port struct {
 	SecurityGroupIDs []string      `json:"security_groups,omitempty" api:"create,update,key"`
 	AddressPairs     []AddressPair `json:"allowed_address_pairs,omitempty" api:"create,update,max=10"`
 	DHCPOptions      []DHCPOption  `json:"extra_dhcp_opts,omitempty" api:"create,update,max=32"`
+	// VIPGroupsChosen means that a client has set the groups of this VIP's port, and DroppedDefault
+	// that the port left the default group to become a VIP's.
+	VIPGroupsChosen bool `json:"vip_groups_chosen,omitempty" api:"hidden"`
+	DroppedDefault  bool `json:"dropped_default,omitempty" api:"hidden"`
 
 	Host string `json:"binding:host_id" api:"create,update,private,clearable,key"`
 	// BoundImplicitly means that Host took the port by plugging it, and gives it up on unplugging.
@@ -202,6 +206,9 @@ func updatePort(tx *Tx, old, p *Port, given Input) error {
 	if old.IsService() && (p.DeviceOwner != old.DeviceOwner || p.DeviceID != old.DeviceID || p.Host != old.Host ||
 		p.MAC != old.MAC || p.PortSecurity != old.PortSecurity || !sameAddresses(p.FixedIPs, old.FixedIPs)) {
 		return engine.Conflict("ServicePortInUse", "Port %s has device owner %s, so its device, binding, addresses and port security cannot be changed.", p.ID, old.DeviceOwner)
+	}
+	if p.DeviceOwner == model.OwnerVIP && given.Has("security_groups") {
+		p.VIPGroupsChosen = true
 	}
 	if given.Has("binding:host_id") {
 		p.BoundImplicitly = false

@@ -19,7 +19,7 @@ func Register() *engine.Registry {
 	Networks.Register(r, networkRules).After(networkChanged)
 	// A port's own update is logged before those of the ports that get its SNAT blocks.
 	Ports.Register(r, portRules).
-		After(leaveFirewallGroup, followPort, logForeignMembers, portChanged, logVIPGroups, logRouterPort, keepLeasesOfPort)
+		After(chargePublicPort, leaveFirewallGroup, followPort, logForeignMembers, portChanged, logVIPGroups, logRouterPort, keepLeasesOfPort)
 	Routers.Register(r, routerRules).Before(scheduleRouter).After(logRouter, tellGatewayHosts, keepLeasesOfRouter)
 	SecurityGroups.Register(r, groupRules).After(logSecurityGroup)
 	SecurityGroupRules.Register(r, groupRuleRules).After(touchSecurityGroup)
@@ -27,7 +27,7 @@ func Register() *engine.Registry {
 	SubnetPools.Register(r, subnetPoolRules)
 
 	// stampPart notes the load balancer's next revision, which partChanged then makes.
-	LoadBalancers.Register(r, balancerRules).Before(scheduleBalancer).After(balancerChanged)
+	LoadBalancers.Register(r, balancerRules).Before(scheduleBalancer).After(chargeProbePorts, balancerChanged)
 	Listeners.Register(r, listenerRules).Before(stampPart).
 		After(partChanged[Listener](rpc.UpdateVIP, rpc.UpdateVIP, rpc.UpdateVIP), retireCounters)
 	Members.Register(r, memberRules).Before(stampPart, indexMember).

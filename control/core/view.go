@@ -110,7 +110,11 @@ func viewPort(tx *Tx, p *Port) (model.Port, error) {
 			view.SNAT = append(view.SNAT, lease.SNATLease)
 		}
 	}
-	view.FloatingIPs, err = viewFound(tx, FloatingIPs, "port_id", p.ID, func(_ *Tx, f *FloatingIP) (model.FloatingIP, error) {
+	floatingIPs, err := floatingIPsInForce(tx, p.ID)
+	if err != nil {
+		return view, err
+	}
+	view.FloatingIPs, err = viewEach(tx, floatingIPs, func(_ *Tx, f *FloatingIP) (model.FloatingIP, error) {
 		return model.FloatingIP{
 			ID: f.ID, Number: f.Number, Address: f.Address, FixedAddress: f.FixedAddress,
 			NetworkID: f.NetworkID, RouterID: f.RouterID, Status: f.Status,

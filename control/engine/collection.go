@@ -22,7 +22,8 @@ type Collection interface {
 	EditTags(tx *Tx, edit func([]string) ([]string, error)) ([]string, error)
 
 	lookupMeta(tx *Tx, id string) (*Meta, error)
-	countOwned(tx *Tx, projectID string) (int, error)
+	countUsed(tx *Tx, quota *projectQuota) (int, error)
+	owners(tx *Tx) ([]string, error)
 }
 
 // Spec returns the resource's description, with its defaults filled in.

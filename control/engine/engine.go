@@ -18,8 +18,10 @@ type Engine struct {
 	*Registry
 	Store *store.Store
 	Now   func() time.Time
-	// DefaultQuotas are by the singular name of the resource. What is left out is unlimited.
+	// DefaultQuotas are by the singular name of the resource.
 	DefaultQuotas map[string]int
+	// BuiltinQuotas, if set, has a project's limits for what DefaultQuotas leaves out. The rest is unlimited.
+	BuiltinQuotas func(tx *Tx, projectID string) (map[string]int, error)
 	// Config is passed to the rules in each Tx. The engine does not look at it.
 	Config any
 }
@@ -34,6 +36,7 @@ type Tx struct {
 	// Request is zero unless the transaction serves a client.
 	Request
 	engine *Engine
+	usages map[usageKey]*usage
 }
 
 var errNeedsWrite = errors.New("the transaction must be repeated as a write")
@@ -55,7 +58,7 @@ func (e *Engine) Write(ctx context.Context, caller Caller, write func(*Tx) error
 // As adapts a function to any of the store's kinds of transaction.
 func (e *Engine) As(caller Caller, run func(*Tx) error) func(*store.Tx) error {
 	return func(tx *store.Tx) error {
-		return run(&Tx{Tx: tx, Caller: caller, Config: e.Config, Now: e.Now().UTC(), engine: e})
+		return run(&Tx{Tx: tx, Caller: caller, Config: e.Config, Now: e.Now().UTC(), engine: e, usages: map[usageKey]*usage{}})
 	}
 }
 

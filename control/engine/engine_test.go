@@ -282,6 +282,24 @@ func TestAQuotaCountsTheOwningProject(t *testing.T) {
 	})
 }
 
+func TestABulkCountsItsProjectOnce(t *testing.T) {
+	f := newFixture(t)
+	f.DefaultQuotas = map[string]int{"rack": 3}
+	counts := 0
+	racks.Register(f.Registry, engine.Rules[rack]{AlsoUses: func(*engine.Tx, string) (int, error) {
+		counts++
+		return 0, nil
+	}})
+	f.as(alice, func(tx *engine.Tx) {
+		var statuses []int
+		for range 4 {
+			statuses = append(statuses, status(racks.CreateFrom(tx, "", nil)))
+		}
+		f.equal("four racks", statuses, "[200 200 200 409]")
+	})
+	f.equal("counts", counts, "1")
+}
+
 func TestAnActionNeedsOwnershipUnlessItReads(t *testing.T) {
 	f := newFixture(t)
 	r := f.newRack(engine.System, engine.Input{"project_id": "alpha", "shared": true})

@@ -2,10 +2,7 @@ package engine
 
 import (
 	"cmp"
-	"maps"
-	"math"
 	"net/http"
-	"reflect"
 	"slices"
 
 	"neutrino/control/store"
@@ -18,43 +15,135 @@ const Unlimited = -1
 type projectQuota struct {
 	ProjectID string         `json:"project_id"`
 	Limits    map[string]int `json:"limits"`
+	// Grandfathered are the resources to which neither Engine.BuiltinQuotas nor Rules.AlsoUses
+	// applies, because the project is older than they are and no admin has set that limit since.
+	Grandfathered []string `json:"grandfathered,omitempty"`
+
+	configured, builtin map[string]int
 }
 
 var projectQuotas = store.Table[projectQuota]{Kind: "quota", ID: func(q *projectQuota) string { return q.ProjectID }}
 
-// ServeQuotas adds the routes that show and set the quotas of every resource that has Spec.Quota.
-func (r *Registry) ServeQuotas() {
-	api := quotaAPI{Neutron}
-	r.Route(Neutron, "GET quotas", api.list)
-	r.Route(Neutron, "GET quotas/{project_id}", withQuota(api.show))
-	r.Route(Neutron, "GET quotas/{project_id}/default", withQuota(func(tx *Tx, _ *projectQuota) (any, error) { return api.showDefaults(tx) }))
-	r.Route(Neutron, "GET quotas/{project_id}/details", withQuota(api.showUsage))
-	r.Route(Neutron, "PUT quotas/{project_id}", withQuota(api.update)).ForAdmins()
-	r.Route(Neutron, "DELETE quotas/{project_id}", withQuota(api.reset)).ForAdmins().Answers(204)
-	lb := quotaAPI{Octavia}
-	r.Route(Octavia, "GET lbaas/quotas", lb.list)
-	r.Route(Octavia, "GET lbaas/quotas/defaults", lb.showDefaults)
-	r.Route(Octavia, "GET lbaas/quotas/{project_id}", withQuota(lb.show))
-	r.Route(Octavia, "PUT lbaas/quotas/{project_id}", withQuota(lb.update)).ForAdmins().Answers(202)
-	r.Route(Octavia, "DELETE lbaas/quotas/{project_id}", withQuota(lb.reset)).ForAdmins().Answers(202)
-}
-
 func quotaOf(tx *Tx, projectID string) (*projectQuota, error) {
 	quota, err := projectQuotas.Maybe(tx, projectID)
-	return cmp.Or(quota, &projectQuota{ProjectID: projectID, Limits: map[string]int{}}), err
+	if err != nil {
+		return nil, err
+	}
+	quota = cmp.Or(quota, &projectQuota{ProjectID: projectID, Limits: map[string]int{}})
+	return quota, quota.loadDefaults(tx)
 }
 
-func (q *projectQuota) limit(tx *Tx, resource string) int {
-	for _, limits := range []map[string]int{q.Limits, tx.engine.DefaultQuotas} {
+func (q *projectQuota) loadDefaults(tx *Tx) (err error) {
+	if q.configured = tx.engine.DefaultQuotas; tx.engine.BuiltinQuotas != nil {
+		q.builtin, err = tx.engine.BuiltinQuotas(tx, q.ProjectID)
+	}
+	return err
+}
+
+func (q *projectQuota) limit(resource string) int {
+	for _, limits := range []map[string]int{q.Limits, q.configured} {
 		if limit, ok := limits[resource]; ok {
 			return limit
 		}
 	}
+	if limit, ok := q.builtin[resource]; ok && !slices.Contains(q.Grandfathered, resource) {
+		return limit
+	}
 	return Unlimited
 }
 
-func (r *Resource[T]) countOwned(tx *Tx, projectID string) (int, error) {
-	return r.Count(tx, store.By("project_id", projectID))
+// unset gives the project the limit of a new one.
+func (q *projectQuota) unset(resource string) {
+	delete(q.Limits, resource)
+	q.Grandfathered = slices.DeleteFunc(q.Grandfathered, func(name string) bool { return name == resource })
+}
+
+// GrandfatherQuotas lets these projects, and all that own anything, keep the limits that they
+// had before there were BuiltinQuotas.
+func GrandfatherQuotas(tx *Tx, projectIDs []string) error {
+	var resources []string
+	for _, c := range tx.engine.Collections {
+		if !c.Spec().Quota {
+			continue
+		}
+		owners, err := c.owners(tx)
+		if err != nil {
+			return err
+		}
+		resources, projectIDs = append(resources, c.Spec().Singular), append(projectIDs, owners...)
+	}
+	for _, id := range sortedSet(projectIDs) {
+		if id == "" { // the server's own ports
+			continue
+		}
+		quota, err := quotaOf(tx, id)
+		if err != nil {
+			return err
+		}
+		quota.Grandfathered = resources
+		if err := projectQuotas.Put(tx, quota); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Resource[T]) owners(tx *Tx) (projectIDs []string, err error) {
+	for page := (store.Query{Limit: 1000}); ; {
+		objects, err := r.List(tx, page)
+		if len(objects) == 0 {
+			return projectIDs, err
+		}
+		for _, object := range objects {
+			projectIDs, page.After = append(projectIDs, MetaOf(object).ProjectID), r.ID(object)
+		}
+		projectIDs = sortedSet(projectIDs)
+	}
+}
+
+// usage is how much of one quota a project uses. A transaction counts that once and then
+// follows its own changes, so that a bulk's work is linear.
+type usage struct {
+	// used means nothing if there is no limit.
+	limit, used   int
+	grandfathered bool
+}
+
+type usageKey struct{ resource, projectID string }
+
+func (r *Resource[T]) countUsed(tx *Tx, quota *projectQuota) (int, error) {
+	owned, err := r.Count(tx, store.By("project_id", quota.ProjectID))
+	if err != nil || r.rules(tx).AlsoUses == nil || slices.Contains(quota.Grandfathered, r.Kind) {
+		return owned, err
+	}
+	further, err := r.rules(tx).AlsoUses(tx, quota.ProjectID)
+	return owned + further, err
+}
+
+func (r *Resource[T]) usageOf(tx *Tx, projectID string) (*usage, error) {
+	key := usageKey{r.Kind, projectID}
+	if known := tx.usages[key]; known != nil {
+		return known, nil
+	}
+	quota, err := quotaOf(tx, projectID)
+	if err != nil {
+		return nil, err
+	}
+	u := &usage{limit: quota.limit(r.Kind), grandfathered: slices.Contains(quota.Grandfathered, r.Kind)}
+	if u.limit != Unlimited {
+		if u.used, err = r.countUsed(tx, quota); err != nil {
+			return nil, err
+		}
+	}
+	tx.usages[key] = u
+	return u, nil
+}
+
+// noteUsage follows an insert or a removal.
+func (r *Resource[T]) noteUsage(tx *Tx, object *T, change int) {
+	if u := tx.usages[usageKey{r.Kind, MetaOf(object).ProjectID}]; u != nil {
+		u.used += change
+	}
 }
 
 // CheckQuota runs after an insert, and so counts the new object.
@@ -62,146 +151,37 @@ func (r *Resource[T]) CheckQuota(tx *Tx, projectID string) error {
 	if !r.spec.Quota {
 		return nil
 	}
-	quota, err := quotaOf(tx, projectID)
+	u, err := r.usageOf(tx, projectID)
 	if err != nil {
 		return err
 	}
-	limit := quota.limit(tx, r.spec.Singular)
-	if limit == Unlimited {
+	return r.refuseExcess(u, r.spec.Dialect)
+}
+
+// Charge follows a stored change to what Rules.AlsoUses counts. It refuses, in the dialect
+// of the object that has changed, an increase that leaves the project over its quota.
+func (r *Resource[T]) Charge(tx *Tx, projectID string, change int, dialect Dialect) error {
+	if u := tx.usages[usageKey{r.Kind, projectID}]; u != nil && !u.grandfathered {
+		u.used += change
+	}
+	if change <= 0 {
 		return nil
 	}
-	used, err := r.countOwned(tx, projectID)
-	if err != nil || used <= limit {
+	u, err := r.usageOf(tx, projectID)
+	if err != nil || u.grandfathered {
 		return err
 	}
-	status := http.StatusConflict
-	if r.spec.Dialect == Octavia {
-		status = http.StatusForbidden
-	}
-	return Refuse(status, "OverQuota", "Quota exceeded for resources: ['%s']. The limit is %d: delete some, or ask an admin to raise it.",
-		r.spec.Singular, limit)
+	return r.refuseExcess(u, dialect)
 }
 
-// quotaAPI serves the quotas of one dialect's resources.
-type quotaAPI struct{ dialect Dialect }
-
-func (api quotaAPI) resources(tx *Tx) map[string]Collection {
-	limited := map[string]Collection{}
-	for _, c := range tx.engine.Collections {
-		if spec := c.Spec(); spec.Quota && spec.Dialect == api.dialect {
-			limited[spec.Singular] = c
-		}
-	}
-	return limited
-}
-
-func (api quotaAPI) render(tx *Tx, quota *projectQuota) Object {
-	shown := Object{}
-	for name, resource := range api.resources(tx) {
-		shown[name] = quota.limit(tx, name)
-		if alias := resource.Spec().QuotaAlias; alias != "" {
-			shown[alias] = shown[name]
-		}
-	}
-	return shown
-}
-
-// withQuota gives a handler the quota of the project in the path, if the caller may see it.
-func withQuota(handle func(*Tx, *projectQuota) (any, error)) func(*Tx) (any, error) {
-	return func(tx *Tx) (any, error) {
-		var target struct {
-			ProjectID string `json:"project_id"`
-		}
-		if err := (Input{"project_id": tx.PathValue("project_id")}).Decode(&target); err != nil {
-			return nil, err
-		}
-		if !tx.Caller.Owns(target.ProjectID) {
-			return nil, Forbidden("Only an admin may see another project's quota.")
-		}
-		quota, err := quotaOf(tx, target.ProjectID)
-		if err != nil {
-			return nil, err
-		}
-		return handle(tx, quota)
-	}
-}
-
-func (api quotaAPI) list(tx *Tx) (any, error) {
-	quotas, err := projectQuotas.All(tx)
-	shown, resources := []Object{}, api.resources(tx)
-	for _, quota := range quotas {
-		differs := slices.ContainsFunc(slices.Collect(maps.Keys(quota.Limits)), func(name string) bool { return resources[name] != nil })
-		if differs && tx.AsksFor("project_id", quota.ProjectID) && tx.Caller.Owns(quota.ProjectID) {
-			entry := api.render(tx, quota)
-			entry["project_id"], entry["tenant_id"] = quota.ProjectID, quota.ProjectID
-			shown = append(shown, entry)
-		}
-	}
-	return Object{"quotas": shown}, err
-}
-
-func (api quotaAPI) show(tx *Tx, quota *projectQuota) (any, error) {
-	return Object{"quota": api.render(tx, quota)}, nil
-}
-
-func (api quotaAPI) showDefaults(tx *Tx) (any, error) { return api.show(tx, &projectQuota{}) }
-
-func (api quotaAPI) showUsage(tx *Tx, quota *projectQuota) (any, error) {
-	shown := Object{}
-	for name, resource := range api.resources(tx) {
-		used, err := resource.countOwned(tx, quota.ProjectID)
-		if err != nil {
-			return nil, err
-		}
-		shown[name] = Object{"limit": quota.limit(tx, name), "used": used, "reserved": 0}
-	}
-	return Object{"quota": shown}, nil
-}
-
-func (api quotaAPI) update(tx *Tx, quota *projectQuota) (any, error) {
-	given, ok := tx.Body["quota"].(map[string]any)
-	if !ok {
-		return nil, BadRequest(`The body must be {"quota": {RESOURCE: LIMIT, ...}}.`)
-	}
-	for name, raw := range given {
-		if name == "force" { // a limit below the usage is always allowed
-			continue
-		}
-		for _, c := range tx.engine.Collections {
-			if spec := c.Spec(); name != "" && spec.QuotaAlias == name {
-				name = spec.Singular
-			}
-		}
-		if err := api.setLimit(tx, quota, name, raw); err != nil {
-			return nil, err
-		}
-	}
-	return Object{"quota": api.render(tx, quota)}, projectQuotas.Put(tx, quota)
-}
-
-func (api quotaAPI) setLimit(tx *Tx, quota *projectQuota, name string, raw any) error {
-	if api.resources(tx)[name] == nil {
-		return BadRequest("There is no quota for %s.", Quote(name))
-	}
-	if raw == nil {
-		delete(quota.Limits, name)
+func (r *Resource[T]) refuseExcess(u *usage, dialect Dialect) error {
+	if u.limit == Unlimited || u.used <= u.limit {
 		return nil
 	}
-	var limit int
-	bounds := attribute{min: new(int64(Unlimited)), max: new(int64(math.MaxInt32))}
-	if err := bounds.decode(raw, reflect.ValueOf(&limit).Elem()); err != nil {
-		return BadRequest("Invalid input for %s. Reason: %v.", name, err)
+	status := http.StatusConflict
+	if dialect == Octavia {
+		status = http.StatusForbidden
 	}
-	quota.Limits[name] = limit
-	return nil
-}
-
-func (api quotaAPI) reset(tx *Tx, quota *projectQuota) (any, error) {
-	for name := range api.resources(tx) {
-		delete(quota.Limits, name)
-	}
-	if len(quota.Limits) == 0 {
-		return nil, projectQuotas.Delete(tx, quota.ProjectID)
-	}
-	return nil, projectQuotas.Put(tx, quota)
+	return Refuse(status, "OverQuota", "Quota exceeded for resources: ['%s']. The limit is %d %s: delete some, or ask an admin to raise it.",
+		r.spec.Singular, u.limit, cmp.Or(r.spec.QuotaUnit, r.spec.Plural))
 }

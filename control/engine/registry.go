@@ -22,6 +22,8 @@ type Rules[T any] struct {
 	Expand func(tx *Tx, object *T) error
 	// Shared reports whether other projects may see an object, and so refer to it.
 	Shared func(tx *Tx, object *T) (bool, error)
+	// AlsoUses counts what a project's quota of this resource covers beside its objects. Hooks Charge each change to that.
+	AlsoUses func(tx *Tx, projectID string) (int, error)
 	// BeforeList runs before a client lists the collection.
 	BeforeList func(tx *Tx) error
 	// Filters are those that are not attributes. Each reports whether one value matches.

@@ -76,6 +76,8 @@ type Spec struct {
 	Quota bool
 	// QuotaAlias is a second name that clients use for the quota.
 	QuotaAlias string
+	// QuotaUnit tells a refused client what the quota counts. It is Plural by default.
+	QuotaUnit string
 	// TagsOnCreate lets a create carry tags, which Neutron otherwise takes only in a second request.
 	TagsOnCreate bool
 }
@@ -222,6 +224,9 @@ func (r *Resource[T]) write(tx *Tx, before, after *T) error {
 	if err := r.Put(tx, &stored); err != nil {
 		return err
 	}
+	if before == nil {
+		r.noteUsage(tx, after, 1)
+	}
 	return runHooks(tx, r.rules(tx).after, before, after)
 }
 
@@ -234,6 +239,7 @@ func (r *Resource[T]) Remove(tx *Tx, id string) error {
 	if err := errors.Join(r.Delete(tx, id), tx.ReleaseAll(id)); err != nil {
 		return err
 	}
+	r.noteUsage(tx, before, -1)
 	return runHooks(tx, r.rules(tx).after, before, nil)
 }
 

@@ -96,6 +96,15 @@ func byName[T any](tx store.AnyTx, table store.Table[T], name string) (*T, error
 	return table.First(tx, keyName, strings.ToLower(name))
 }
 
+// ProjectIDs lists every project.
+func ProjectIDs(tx store.AnyTx) ([]string, error) { return projects.IDs(tx, store.Query{}) }
+
+// IsAdminProject reports whether a project is the one named AdminName.
+func IsAdminProject(tx store.AnyTx, id string) (bool, error) {
+	home, err := byName(tx, projects, AdminName)
+	return home != nil && home.ID == id, err
+}
+
 // rolesIn returns the user's highest role in a project and those that it includes.
 func (u *user) rolesIn(projectID string) []string {
 	for i, role := range allRoles {

@@ -14,6 +14,7 @@ import (
 
 	"neutrino/control/core"
 	"neutrino/control/engine"
+	"neutrino/control/identity"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 )
@@ -124,6 +125,14 @@ func (c Config) checkQuotas() error {
 		}
 	}
 	return nil
+}
+
+// builtinQuotas leaves the admin's project unlimited.
+func builtinQuotas(tx *core.Tx, projectID string) (map[string]int, error) {
+	if exempt, err := identity.IsAdminProject(tx, projectID); exempt || err != nil {
+		return nil, err
+	}
+	return core.BuiltinQuotas, nil
 }
 
 func (c Config) checkNATS() error {

@@ -7,6 +7,9 @@ import (
 	"io"
 	"os"
 
+	"neutrino/control/core"
+	"neutrino/control/engine"
+	"neutrino/control/identity"
 	"neutrino/control/store"
 )
 
@@ -20,6 +23,25 @@ func OpenExisting(ctx context.Context, config Config) (*store.Store, error) {
 		}
 	}
 	return store.Open(ctx, location)
+}
+
+// upgradeObjects brings up to date what an earlier release stored, here or in a restored backup.
+func (s *Server) upgradeObjects(ctx context.Context) error {
+	var notes []string
+	err := s.Core.Write(ctx, engine.System, func(tx *core.Tx) error {
+		projectIDs, err := identity.ProjectIDs(tx)
+		if err == nil {
+			notes, err = core.Upgrade(tx, projectIDs)
+		}
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("upgrade the stored objects: %w", err)
+	}
+	for _, note := range notes {
+		s.config.Log.Warn("upgraded the database", "note", note)
+	}
+	return nil
 }
 
 // Backup writes a snapshot of a server's database, which may be in use.

@@ -82,8 +82,11 @@ func (s *Server) openState(ctx context.Context) error {
 	if s.Core, err = core.New(database, s.config.Config); err != nil {
 		return err
 	}
-	s.Core.Now = s.config.Now
+	s.Core.Now, s.Core.BuiltinQuotas = s.config.Now, builtinQuotas
 	if err := s.Core.Write(ctx, engine.System, core.SettleTunnelType); err != nil {
+		return err
+	}
+	if err := s.upgradeObjects(ctx); err != nil {
 		return err
 	}
 	s.metrics, s.rescheduler = newMetrics(s), core.NewRescheduler(s.Core, s.config.Log)

@@ -14,8 +14,9 @@ import (
 // A backup is gzipped JSON lines, the same from either database: a header, then one
 // line for each row. Gzip's checksum shows that it is whole. The change log is left out.
 const (
-	backupFormat  = "neutrino-backup"
-	backupVersion = 1
+	backupFormat = "neutrino-backup"
+	// backupVersion follows the schema's. A server upgrades the objects of an earlier one when it starts.
+	backupVersion = 2
 )
 
 // restoreNumberGap skips the numbers that may have been drawn since a backup was made,
@@ -129,8 +130,8 @@ func (s *Store) Restore(ctx context.Context, from io.Reader, replace bool) error
 	if err := decoder.Decode(&saved); err != nil || saved.Format != backupFormat || saved.DatabaseID == "" {
 		return errors.New("this is not a backup: it has no header")
 	}
-	if saved.Version != backupVersion {
-		return fmt.Errorf("the backup is version %d and this release reads version %d: restore it with the release that made it", saved.Version, backupVersion)
+	if saved.Version < 1 || saved.Version > backupVersion {
+		return fmt.Errorf("the backup is version %d and this release reads up to version %d: restore it with the release that made it", saved.Version, backupVersion)
 	}
 	return s.Write(ctx, func(tx *Tx) error {
 		if err := tx.empty(replace); err != nil {

@@ -29,7 +29,7 @@ type logins struct {
 }
 
 // client returns the admin's client, or that of a project's member. The first call creates
-// the project, and a user of the same name who has the role member there.
+// the project, lifts its quotas, and adds a user of the same name who has the role member there.
 func (l *Lab) client(ctx context.Context, project string) (*Client, error) {
 	l.logins.Lock()
 	defer l.logins.Unlock()
@@ -59,11 +59,35 @@ func addMember(ctx context.Context, admin *Client, name string) (credentials, er
 	if err != nil {
 		return member, err
 	}
+	if err := admin.LiftQuotas(ctx, project.ID); err != nil {
+		return member, err
+	}
 	user, err := users.Create(ctx, admin.keystone, users.CreateOpts{Name: name, Password: member.Auth["password"]}).Extract()
 	if err != nil {
 		return member, err
 	}
 	return member, roles.Assign(ctx, admin.keystone, "member", roles.AssignOpts{UserID: user.ID, ProjectID: project.ID}).ExtractErr()
+}
+
+// LiftQuotas has an admin's client make a project unlimited.
+func (c *Client) LiftQuotas(ctx context.Context, projectID string) error {
+	for service, url := range map[*gophercloud.ServiceClient]string{
+		c.Neutron: c.Neutron.ServiceURL("quotas", projectID), c.Octavia: c.Octavia.ServiceURL("lbaas", "quotas", projectID),
+	} {
+		var body struct {
+			Quota map[string]int `json:"quota"`
+		}
+		if _, err := service.Get(ctx, url, &body, nil); err != nil { //nolint:bodyclose // gophercloud closes it
+			return err
+		}
+		for resource := range body.Quota {
+			body.Quota[resource] = -1
+		}
+		if _, err := service.Put(ctx, url, body, nil, &gophercloud.RequestOpts{OkCodes: []int{http.StatusOK, http.StatusAccepted}}); err != nil { //nolint:bodyclose // as above
+			return err
+		}
+	}
+	return nil
 }
 
 // AdminClient logs in as the admin at this one of the lab's servers.

@@ -2,6 +2,8 @@ package released
 
 import (
 	"bytes"
+	"database/sql"
+	"errors"
 	"log/slog"
 	"maps"
 	"net/http"
@@ -35,6 +37,12 @@ func TestTheBackupIsWholeInPostgres(t *testing.T) {
 func (r release) checkBackup(t *testing.T, database string) {
 	config := server.Config{StateDir: t.TempDir(), Database: database}
 	lab.Must(t, server.Restore(t.Context(), config, bytes.NewReader(r.read(t, BackupFile)), false))
+	if database != "" { // Restore has migrated the tables, and no dump of PostgreSQL is recorded
+		db, err := sql.Open("pgx", database)
+		lab.Must(t, err)
+		_, err = db.ExecContext(t.Context(), `DELETE FROM goose_db_version WHERE version_id > 1`)
+		lab.Must(t, errors.Join(err, db.Close()))
+	}
 	r.checkServer(t, config)
 }
 
@@ -80,11 +88,12 @@ func (r release) checkServer(t *testing.T, config server.Config) {
 	u.checkLogins(t)
 	u.checkRefusals(t)
 	u.checkAllocations(t)
+	u.checkMigration(t, config)
 }
 
 func (u *upgraded) checkAnswers(t *testing.T) {
 	for _, path := range slices.Sorted(maps.Keys(u.Answers)) {
-		checkWhole(t, path, u.Answers[path], u.admin.Do(http.MethodGet, path, ""))
+		checkWhole(t, path, u.withoutMigrated(decode[any](t, u.Answers[path])), u.admin.Do(http.MethodGet, path, ""))
 	}
 }
 
@@ -132,7 +141,7 @@ func checkFetch[V any](t *testing.T, u *upgraded, kind string, call rpc.Call[rpc
 	for id, object := range u.fetched[kind] {
 		today, err := call.Do(t.Context(), u.agent, rpc.IDs{IDs: []string{id}})
 		lab.Must(t, err)
-		checkWhole(t, "fetched "+kind+" "+id, []any{object}, today)
+		checkWhole(t, "fetched "+kind+" "+id, []any{u.withoutMigrated(object)}, today)
 	}
 }
 

@@ -1,0 +1,157 @@
+package engine
+
+import (
+	"maps"
+	"math"
+	"reflect"
+	"slices"
+)
+
+// ServeQuotas adds the routes that show and set the quotas of every resource that has Spec.Quota.
+func (r *Registry) ServeQuotas() {
+	api := quotaAPI{Neutron}
+	r.Route(Neutron, "GET quotas", api.list)
+	r.Route(Neutron, "GET quotas/{project_id}", withQuota(api.show))
+	r.Route(Neutron, "GET quotas/{project_id}/default", withQuota(func(tx *Tx, _ *projectQuota) (any, error) { return api.showDefaults(tx) }))
+	r.Route(Neutron, "GET quotas/{project_id}/details", withQuota(api.showUsage))
+	r.Route(Neutron, "PUT quotas/{project_id}", withQuota(api.update)).ForAdmins()
+	r.Route(Neutron, "DELETE quotas/{project_id}", withQuota(api.reset)).ForAdmins().Answers(204)
+	lb := quotaAPI{Octavia}
+	r.Route(Octavia, "GET lbaas/quotas", lb.list)
+	r.Route(Octavia, "GET lbaas/quotas/defaults", lb.showDefaults)
+	r.Route(Octavia, "GET lbaas/quotas/{project_id}", withQuota(lb.show))
+	r.Route(Octavia, "PUT lbaas/quotas/{project_id}", withQuota(lb.update)).ForAdmins().Answers(202)
+	r.Route(Octavia, "DELETE lbaas/quotas/{project_id}", withQuota(lb.reset)).ForAdmins().Answers(202)
+}
+
+// quotaAPI serves the quotas of one dialect's resources.
+type quotaAPI struct{ dialect Dialect }
+
+func (api quotaAPI) resources(tx *Tx) map[string]Collection {
+	limited := map[string]Collection{}
+	for _, c := range tx.engine.Collections {
+		if spec := c.Spec(); spec.Quota && spec.Dialect == api.dialect {
+			limited[spec.Singular] = c
+		}
+	}
+	return limited
+}
+
+func (api quotaAPI) render(tx *Tx, quota *projectQuota) Object {
+	shown := Object{}
+	for name, resource := range api.resources(tx) {
+		shown[name] = quota.limit(name)
+		if alias := resource.Spec().QuotaAlias; alias != "" {
+			shown[alias] = shown[name]
+		}
+	}
+	return shown
+}
+
+// withQuota gives a handler the quota of the project in the path, if the caller may see it.
+func withQuota(handle func(*Tx, *projectQuota) (any, error)) func(*Tx) (any, error) {
+	return func(tx *Tx) (any, error) {
+		var target struct {
+			ProjectID string `json:"project_id"`
+		}
+		if err := (Input{"project_id": tx.PathValue("project_id")}).Decode(&target); err != nil {
+			return nil, err
+		}
+		if !tx.Caller.Owns(target.ProjectID) {
+			return nil, Forbidden("Only an admin may see another project's quota.")
+		}
+		quota, err := quotaOf(tx, target.ProjectID)
+		if err != nil {
+			return nil, err
+		}
+		return handle(tx, quota)
+	}
+}
+
+func (api quotaAPI) list(tx *Tx) (any, error) {
+	quotas, err := projectQuotas.All(tx)
+	shown, resources := []Object{}, api.resources(tx)
+	for _, quota := range quotas {
+		differs := slices.ContainsFunc(slices.Collect(maps.Keys(quota.Limits)), func(name string) bool { return resources[name] != nil })
+		if differs && tx.AsksFor("project_id", quota.ProjectID) && tx.Caller.Owns(quota.ProjectID) {
+			if err := quota.loadDefaults(tx); err != nil {
+				return nil, err
+			}
+			entry := api.render(tx, quota)
+			entry["project_id"], entry["tenant_id"] = quota.ProjectID, quota.ProjectID
+			shown = append(shown, entry)
+		}
+	}
+	return Object{"quotas": shown}, err
+}
+
+func (api quotaAPI) show(tx *Tx, quota *projectQuota) (any, error) {
+	return Object{"quota": api.render(tx, quota)}, nil
+}
+
+func (api quotaAPI) showDefaults(tx *Tx) (any, error) {
+	quota := &projectQuota{}
+	if err := quota.loadDefaults(tx); err != nil {
+		return nil, err
+	}
+	return api.show(tx, quota)
+}
+
+func (api quotaAPI) showUsage(tx *Tx, quota *projectQuota) (any, error) {
+	shown := Object{}
+	for name, resource := range api.resources(tx) {
+		used, err := resource.countUsed(tx, quota)
+		if err != nil {
+			return nil, err
+		}
+		shown[name] = Object{"limit": quota.limit(name), "used": used, "reserved": 0}
+	}
+	return Object{"quota": shown}, nil
+}
+
+func (api quotaAPI) update(tx *Tx, quota *projectQuota) (any, error) {
+	given, ok := tx.Body["quota"].(map[string]any)
+	if !ok {
+		return nil, BadRequest(`The body must be {"quota": {RESOURCE: LIMIT, ...}}.`)
+	}
+	for name, raw := range given {
+		if name == "force" { // a limit below the usage is always allowed
+			continue
+		}
+		for _, c := range tx.engine.Collections {
+			if spec := c.Spec(); name != "" && spec.QuotaAlias == name {
+				name = spec.Singular
+			}
+		}
+		if err := api.setLimit(tx, quota, name, raw); err != nil {
+			return nil, err
+		}
+	}
+	return Object{"quota": api.render(tx, quota)}, projectQuotas.Put(tx, quota)
+}
+
+func (api quotaAPI) setLimit(tx *Tx, quota *projectQuota, name string, raw any) error {
+	if api.resources(tx)[name] == nil {
+		return BadRequest("There is no quota for %s.", Quote(name))
+	}
+	if quota.unset(name); raw == nil {
+		return nil
+	}
+	var limit int
+	bounds := attribute{min: new(int64(Unlimited)), max: new(int64(math.MaxInt32))}
+	if err := bounds.decode(raw, reflect.ValueOf(&limit).Elem()); err != nil {
+		return BadRequest("Invalid input for %s. Reason: %v.", name, err)
+	}
+	quota.Limits[name] = limit
+	return nil
+}
+
+func (api quotaAPI) reset(tx *Tx, quota *projectQuota) (any, error) {
+	for name := range api.resources(tx) {
+		quota.unset(name)
+	}
+	if len(quota.Limits)+len(quota.Grandfathered) == 0 {
+		return nil, projectQuotas.Delete(tx, quota.ProjectID)
+	}
+	return nil, projectQuotas.Put(tx, quota)
+}
