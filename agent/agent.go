@@ -94,7 +94,7 @@ func New(config config.Config, edges Edges, log *slog.Logger) (a *Agent, err err
 	a.link = serverlink.New(edges.Bus, edges.Origin, edges.SaveOrigin, a.metrics)
 	a.fetcher = fetch.New(fetch.Config{
 		Host: config.Host, Bus: a.link, Endpoint: a.endpoint, LogInterval: config.LogInterval, SyncInterval: config.ResyncInterval,
-		Deliver: a.deliver, AgentUpdated: a.beatNow, Log: log,
+		Deliver: a.deliver, AgentUpdated: a.beatNow, Recall: a.recall, Log: log,
 	})
 	a.link.Restored = a.fetcher.Restored
 

@@ -212,6 +212,10 @@ func (a *Agent) flush() {
 }
 
 func (a *Agent) finishSync() {
+	if a.written.Partial {
+		a.written = nil
+		return
+	}
 	first := a.lastSync.IsZero()
 	a.lastSync = time.Now()
 	a.metrics.Synced(a.written.Began)

@@ -77,6 +77,20 @@ func (a *Agent) restoreIfAlone(ctx context.Context) {
 	}
 }
 
+// recall returns the objects that an earlier agent, or a restore, has written to the maps.
+func (a *Agent) recall() (fetch.Objects, error) {
+	if settings, err := tables.Settings.In(a.edges.Tables).All(); err != nil || len(settings) == 0 {
+		return fetch.Objects{}, err
+	} else if a.edges.Snapshot == nil {
+		return fetch.Objects{}, errors.New("the host keeps no snapshot")
+	}
+	found, err := a.edges.Snapshot.Read(a.snapshotOwner())
+	if err != nil {
+		return fetch.Objects{}, err
+	}
+	return found.Objects, nil
+}
+
 func (a *Agent) restore() {
 	settings, err := tables.Settings.In(a.edges.Tables).All()
 	var found *snapshot.Snapshot

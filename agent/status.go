@@ -56,9 +56,13 @@ func (a *Agent) failures() []local.Failure {
 	for object, err := range a.engine.Failures() {
 		failures = append(failures, local.Failure{Kind: object.Kind, ID: object.ID, Problem: err.Error()})
 	}
+	unfetched := a.fetcher.Failures()
+	for object, problem := range unfetched {
+		failures = append(failures, local.Failure{Kind: object.Kind, ID: object.ID, Problem: problem})
+	}
 	if a.covered.Plugged == a.pluggedTicket {
 		for id := range a.observed.Plugs {
-			if err := a.l2.Problem(id); err != nil {
+			if err := a.l2.Problem(id); err != nil && unfetched[rpc.Ref{Kind: rpc.KindPort, ID: id}] == "" {
 				failures = append(failures, local.Failure{Kind: state.KindPlug, ID: id, Problem: err.Error()})
 			}
 		}

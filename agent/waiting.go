@@ -11,7 +11,7 @@ type waiter struct {
 // Resync returns once a full sync that began after the call is in the tables and the switch.
 func (a *Agent) Resync(ctx context.Context) error {
 	ticket := a.fetcher.RequestSync()
-	return a.await(ctx, func() bool { return a.syncedTicket >= ticket })
+	return a.await(ctx, func() bool { return a.syncedTicket >= ticket && a.covered.Resync >= ticket && a.flushed() })
 }
 
 // CatchUp returns once all that the server had committed before the call is in the tables and
@@ -22,10 +22,12 @@ func (a *Agent) CatchUp(ctx context.Context) error {
 	a.post(func() { a.desired.Serial++ })
 	return a.await(ctx, func() bool {
 		fetched := a.covered.Log >= ticket && a.covered.Plugged == a.pluggedTicket
-		written := !a.lastSync.IsZero() && !a.replica.Changed() && !a.engine.Dirty()
-		return fetched && written && a.observed.Serial == a.sent.Serial
+		return fetched && !a.lastSync.IsZero() && a.flushed() && a.observed.Serial == a.sent.Serial
 	})
 }
+
+// flushed reports whether all that the replica holds has been planned.
+func (a *Agent) flushed() bool { return !a.replica.Changed() && !a.engine.Dirty() }
 
 // await returns once the condition holds at the end of a turn.
 func (a *Agent) await(ctx context.Context, condition func() bool) error {

@@ -3,6 +3,7 @@ package fetch
 import (
 	"reflect"
 	"slices"
+	"time"
 
 	"neutrino/control/model"
 	"neutrino/control/rpc"
@@ -14,44 +15,109 @@ import (
 // here needs anything, and those needs are counted in roots. So the walk never visits a port, and a
 // port's change costs the same however many there are.
 type cache struct {
-	self string
-	// changed are the objects that the next Update will hold.
-	objects, changed map[rpc.Ref]any
+	self    string
+	objects map[rpc.Ref]any
+	// changed are the objects that have yet to be delivered.
+	changed map[rpc.Ref]change
 
 	plugged   []string
 	scheduled map[rpc.Kind][]string
 	// roots counts the local ports that need each object.
-	roots map[interest]int
+	roots map[interest]root
 	// listed files each held port under every list that would return it.
 	listed sets[interest, string]
-	wanted set[interest]
+	// wanted has, for each interest, the project of an object that needs it.
+	wanted map[interest]string
 	// walkDue means that wanted may be out of date.
 	walkDue bool
 }
 
+type root struct {
+	ports   int
+	project string
+}
+
+type change struct {
+	// deadline is when it is delivered, whatever it lacks.
+	deadline time.Time
+	// unneeded means that the host has let go of the object, which may still exist.
+	unneeded bool
+}
+
 func newCache(self string) cache {
 	return cache{
-		self: self, objects: map[rpc.Ref]any{}, changed: map[rpc.Ref]any{}, scheduled: map[rpc.Kind][]string{},
-		roots: map[interest]int{}, listed: sets[interest, string]{}, walkDue: true,
+		self: self, objects: map[rpc.Ref]any{}, changed: map[rpc.Ref]change{}, scheduled: map[rpc.Kind][]string{},
+		roots: map[interest]root{}, listed: sets[interest, string]{}, walkDue: true,
 	}
 }
 
 // put stores the object, or removes it if it is nil, and reports whether that changed anything.
 func (c *cache) put(ref rpc.Ref, object any) bool {
 	old := c.objects[ref]
-	if port, isPort := object.(*model.Port); isPort && !c.wanted.has(ref) && !slices.ContainsFunc(c.listsOf(port), c.wanted.has) {
+	if port, isPort := object.(*model.Port); isPort && !c.wants(ref) && !slices.ContainsFunc(c.listsOf(port), c.wants) {
 		object = nil
 	}
 	if reflect.DeepEqual(old, object) {
 		return false
 	}
-	if c.objects[ref], c.changed[ref] = object, object; object == nil {
+	c.noteChange(ref, old, object)
+	if c.objects[ref] = object; object == nil {
 		delete(c.objects, ref)
 	}
 	if ref.Kind == rpc.KindPort {
 		c.replacePort(old, object)
 	}
 	return true
+}
+
+func (c *cache) noteChange(ref rpc.Ref, old, updated any) {
+	deadline := time.Now().Add(changePatience)
+	if old == nil || !c.isLocal(old) && c.isLocal(updated) {
+		deadline = time.Now().Add(newPatience)
+	}
+	if earlier, waiting := c.changed[ref]; waiting && earlier.deadline.Before(deadline) {
+		deadline = earlier.deadline
+	}
+	c.changed[ref] = change{deadline: deadline}
+}
+
+// takeChanged returns the changed objects but those that are held back, with nil for one that is gone.
+func (c *cache) takeChanged(held set[rpc.Ref]) map[rpc.Ref]any {
+	taken, kept := map[rpc.Ref]any{}, map[rpc.Ref]change{}
+	for ref, change := range c.changed {
+		if held.has(ref) {
+			kept[ref] = change
+		} else {
+			taken[ref] = c.objects[ref]
+		}
+	}
+	c.changed = kept
+	return taken
+}
+
+func (c *cache) wants(i interest) bool {
+	_, wanted := c.wanted[i]
+	return wanted
+}
+
+func (c *cache) isLocal(object any) bool {
+	port, isPort := object.(*model.Port)
+	return isPort && port.Host == c.self
+}
+
+// projectOf guesses from what needs an object until that has been fetched.
+func (c *cache) projectOf(i interest) string {
+	if object := c.objects[i]; object != nil {
+		return projectIn(object)
+	}
+	return c.wanted[i]
+}
+
+func projectIn(object any) string {
+	if field := reflect.ValueOf(object).Elem().FieldByName("ProjectID"); field.IsValid() {
+		return field.String()
+	}
+	return ""
 }
 
 // listsOf returns the lists that would return the port.
@@ -83,15 +149,15 @@ func (c *cache) replacePort(old, updated any) {
 }
 
 func (c *cache) countRoots(object any, by int) {
-	if port, held := object.(*model.Port); !held || port.Host != c.self {
+	if !c.isLocal(object) {
 		return
 	}
 	resources[rpc.KindPort].Needs(object, func(kind rpc.Kind, ids ...string) {
 		for _, id := range ids {
-			root := interest{Kind: kind, ID: id}
-			before := c.roots[root]
-			if c.roots[root] += by; c.roots[root] == 0 {
-				delete(c.roots, root)
+			needed := interest{Kind: kind, ID: id}
+			before := c.roots[needed].ports
+			if c.roots[needed] = (root{before + by, object.(*model.Port).ProjectID}); before+by == 0 {
+				delete(c.roots, needed)
 			}
 			c.walkDue = c.walkDue || before == 0 || before+by == 0
 		}
@@ -103,12 +169,12 @@ func (c *cache) walk() (added, dropped []interest) {
 	before := c.wanted
 	c.wanted = c.reachable()
 	for wanted := range c.wanted {
-		if !before.has(wanted) {
+		if _, known := before[wanted]; !known {
 			added = append(added, wanted)
 		}
 	}
 	for unwanted := range before {
-		if !c.wanted.has(unwanted) {
+		if !c.wants(unwanted) {
 			dropped = append(dropped, unwanted)
 			c.drop(unwanted)
 		}
@@ -116,33 +182,36 @@ func (c *cache) walk() (added, dropped []interest) {
 	return added, dropped
 }
 
-func (c *cache) reachable() set[interest] {
-	found := set[interest]{registration: {}, allHosts: {}, boundPorts: {}}
-	var need rpc.Need
-	need = func(kind rpc.Kind, ids ...string) {
+func (c *cache) reachable() map[interest]string {
+	found := map[interest]string{registration: "", allHosts: "", boundPorts: ""}
+	var need func(project string, kind rpc.Kind, ids ...string)
+	need = func(project string, kind rpc.Kind, ids ...string) {
 		for _, id := range ids {
-			if next := (interest{Kind: kind, ID: id}); id != "" && !found.has(next) {
-				found.add(next)
-				if object := c.objects[next]; object != nil && kind != rpc.KindPort {
-					resources[kind].Needs(object, need)
-				}
+			next := interest{Kind: kind, ID: id}
+			if _, known := found[next]; known || id == "" {
+				continue
+			}
+			found[next] = project
+			if object := c.objects[next]; object != nil && kind != rpc.KindPort {
+				owner := projectIn(object)
+				resources[kind].Needs(object, func(kind rpc.Kind, ids ...string) { need(owner, kind, ids...) })
 			}
 		}
 	}
-	need(rpc.KindPort, c.plugged...)
+	need("", rpc.KindPort, c.plugged...)
+	for needed, root := range c.roots {
+		need(root.project, needed.Kind, needed.ID)
+	}
 	for _, resource := range rpc.Resources {
 		if resource.Scheduled != nil {
-			found.add(scheduled(resource.Kind))
-			need(resource.Kind, c.scheduled[resource.Kind]...)
+			found[scheduled(resource.Kind)] = ""
+			need("", resource.Kind, c.scheduled[resource.Kind]...)
 		}
 	}
-	for root := range c.roots {
-		need(root.Kind, root.ID)
-	}
 	// A remote group is held for its number. Its own rules are not enforced here, and so need nothing.
-	for list := range found {
+	for list, project := range found {
 		if list.Kind == rpc.KindGroupMembers {
-			found.add(interest{Kind: rpc.KindGroup, ID: list.ID})
+			found[interest{Kind: rpc.KindGroup, ID: list.ID}] = project
 		}
 	}
 	return found
@@ -150,10 +219,12 @@ func (c *cache) reachable() set[interest] {
 
 // drop keeps the ports that are held for another reason too.
 func (c *cache) drop(unwanted interest) {
+	var kept any
 	if unwanted.Kind == rpc.KindPort {
-		c.put(unwanted, c.objects[unwanted])
-	} else {
-		c.put(unwanted, nil)
+		kept = c.objects[unwanted]
+	}
+	if c.put(unwanted, kept) {
+		c.changed[unwanted] = change{c.changed[unwanted].deadline, true}
 	}
 	for id := range c.listed[unwanted] {
 		c.drop(interest{Kind: rpc.KindPort, ID: id})

@@ -52,7 +52,8 @@ func (f *Fetcher) takeCast(cast rpc.Change) {
 // applyVerdict edits a copy, since other goroutines read what has been delivered. It reports whether it found the member.
 func (f *Fetcher) applyVerdict(ref rpc.Ref, verdict rpc.Verdict) bool {
 	held, found := f.cache.objects[ref].(*model.LoadBalancer)
-	if !found {
+	// A fetch under way may return the health from before the verdict.
+	if j := f.backlog.jobs[ref]; !found || j != nil && j.call != nil {
 		return false
 	}
 	for p, pool := range held.Pools {
@@ -82,9 +83,6 @@ func (f *Fetcher) notice(change rpc.Change) {
 		case !named:
 		case resource.Kind == rpc.KindHost:
 			f.refresh(allHosts)
-		case resource.Kind == rpc.KindPort:
-			// Only the fetch tells whether a new port is on a list that this host follows.
-			f.due.add(ref)
 		default:
 			f.refresh(ref)
 		}
@@ -92,7 +90,8 @@ func (f *Fetcher) notice(change rpc.Change) {
 }
 
 func (f *Fetcher) refresh(i interest) {
-	if f.cache.wanted.has(i) {
-		f.due.add(i)
+	// Only the fetch tells whether a new port is on a list that this host follows.
+	if f.cache.wants(i) || i.Kind == rpc.KindPort {
+		f.mark(i, f.backlog.clock)
 	}
 }

@@ -1,15 +1,17 @@
 // Package fetch keeps a copy of the server's objects that one host can reach.
 //
-// One goroutine reads the change log and fetches, in sequence. So a slow read never
-// overwrites a newer one, and the cursor never passes a scope before it is fetched.
-// The copy is handed on only when nothing that it refers to is missing.
+// One goroutine owns the copy, reads the change log and takes in the answers, so the cursor never
+// passes a change that is not in the backlog. The fetches run beside it, with projects taking turns
+// (backlog.go). What has arrived is handed on without waiting long for the rest (delivery.go).
 package fetch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"math/rand/v2"
+	"sync"
 	"time"
 
 	"neutrino/agent/worker"
@@ -23,7 +25,7 @@ type Bus interface {
 	Subscribe(scope rpc.Scope, heard func(rpc.Change)) (cancel func(), err error)
 }
 
-// Config is what a Fetcher needs. It calls the functions on its own goroutine.
+// Config is what a Fetcher needs. It calls the functions on its own goroutines.
 type Config struct {
 	Host string
 	Bus  Bus
@@ -35,7 +37,9 @@ type Config struct {
 	Deliver                   func(Update)
 	// AgentUpdated is told that an agent of this host was enabled or disabled.
 	AgentUpdated func()
-	Log          *slog.Logger
+	// Recall returns the objects from which the maps were written. It is called if the first Update cannot wait for every fetch.
+	Recall func() (Objects, error)
+	Log    *slog.Logger
 }
 
 // Update is what has changed since the last one. The first holds every object.
@@ -46,14 +50,17 @@ type Update struct {
 	Sync *Sync
 }
 
-// Tickets name the latest SetPlugged and ReadLog that the copy covers.
-type Tickets struct{ Plugged, Log uint64 }
+// Tickets name the latest SetPlugged, ReadLog and RequestSync that the copy covers. An object that
+// cannot be fetched holds up the last two.
+type Tickets struct{ Plugged, Log, Resync uint64 }
 
-// Sync is a finished full sync.
+// Sync is a full sync that has fetched all but the objects that are stuck.
 type Sync struct {
 	// Ticket is that of the latest RequestSync before it began.
 	Ticket uint64
 	Began  time.Time
+	// Partial means that the first sync is still under way, and another Sync will end it. The maps can be written meanwhile.
+	Partial bool
 }
 
 // ErrTunnelType means that the deployment's tunnel type is not the one configured.
@@ -62,6 +69,8 @@ var ErrTunnelType = errors.New("wrong tunnel type")
 const (
 	firstRetry, lastRetry = 100 * time.Millisecond, 5 * time.Second
 	noCursor              = -1
+	// pollInterval is how often the deadlines of unfinished work are looked at.
+	pollInterval = 50 * time.Millisecond
 )
 
 // Fetcher follows the server. Its exported methods may be called from any goroutine.
@@ -70,12 +79,11 @@ type Fetcher struct {
 	inbox
 
 	// The rest belongs to Run.
-	cache      cache
-	hosts      set[string]
-	tunnelType model.TunnelType
-	// due must be fetched before the next Update; stale is a full sync's remaining work.
-	due, stale    backlog
-	listings      map[interest]*listing
+	cache         cache
+	hosts         set[string]
+	tunnelType    model.TunnelType
+	backlog       backlog
+	calls         sync.WaitGroup
 	subscriptions map[rpc.Scope]func()
 	cursor        int64
 	// heard counts the casts ahead of the cursor, which need no second fetch when the log repeats them.
@@ -84,29 +92,41 @@ type Fetcher struct {
 	newestCast        map[string]int64
 	nextLog, nextSync time.Time
 	// aheadOfLog means that an object which refers to others has changed since the log was read.
-	aheadOfLog       bool
+	aheadOfLog bool
+	// pause is the next wait for a server that is away or overloaded.
+	pause time.Duration
+
 	syncing          *Sync
-	syncTicket       uint64
-	taken, delivered Tickets
+	syncBegan        tick
+	asked, delivered Tickets
+	// begun has the tickets whose work is in the backlog. checkpoints has the oldest and the newest that are not covered yet.
+	begun       checkpoint
+	checkpoints []checkpoint
+	refreshing  []refreshing
+	// started is set by the first Update.
+	started, cannotRecall bool
+	gatheringSince        time.Time
 }
 
 // New returns a Fetcher that holds nothing.
 func New(config Config) *Fetcher {
 	return &Fetcher{
-		config: config, inbox: inbox{wake: worker.NewSignal()}, cache: newCache(config.Host),
-		due: backlog{}, stale: backlog{}, listings: map[interest]*listing{}, subscriptions: map[rpc.Scope]func(){},
-		cursor: noCursor, heard: map[rpc.Change]int{}, newestCast: map[string]int64{},
+		config: config, inbox: inbox{wake: worker.NewSignal()}, cache: newCache(config.Host), pause: firstRetry,
+		backlog:       backlog{jobs: map[interest]*job{}, running: set[*call]{}, lanes: map[string]lane{}},
+		subscriptions: map[rpc.Scope]func(){}, cursor: noCursor, heard: map[rpc.Change]int{}, newestCast: map[string]int64{},
 	}
 }
 
 // Run follows the server until ctx ends. It fails only with ErrTunnelType.
 func (f *Fetcher) Run(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
 	defer func() {
+		stop()
+		f.calls.Wait()
 		for _, cancel := range f.subscriptions {
 			cancel()
 		}
 	}()
-	retry := firstRetry
 	for {
 		err := f.round(ctx)
 		if ctx.Err() != nil {
@@ -114,15 +134,18 @@ func (f *Fetcher) Run(ctx context.Context) error {
 		} else if errors.Is(err, ErrTunnelType) {
 			return err
 		}
-		f.noteProblem(err, f.config.Log)
-		wait := min(time.Until(f.nextLog), time.Until(f.nextSync))
+		f.noteProblems(err)
+		wait := time.Until(f.nextLog)
 		switch {
 		case err != nil:
-			wait, retry = jitter(retry), min(2*retry, lastRetry)
-		case f.syncing != nil:
-			wait, retry = 0, firstRetry
+			// Nothing more is fetched until the server has answered a read of the log.
+			wait, f.pause, f.nextLog = jitter(f.pause), min(2*f.pause, lastRetry), time.Time{}
+		case len(f.backlog.jobs) > 0:
+			wait = min(wait, pollInterval)
+		case f.asked.Resync > f.begun.sync:
+			wait = 0
 		default:
-			retry = firstRetry
+			wait, f.pause = min(wait, time.Until(f.nextSync)), firstRetry
 		}
 		worker.Sleep(ctx, wait, f.wake)
 	}
@@ -131,45 +154,46 @@ func (f *Fetcher) Run(ctx context.Context) error {
 // jitter keeps a fleet's agents from falling into step.
 func jitter(duration time.Duration) time.Duration { return duration*3/4 + rand.N(duration/2+1) }
 
-// round takes in what has been asked, does one step of any full sync and all that is
-// due, and delivers the result. After an error the remaining work stays listed.
+// round takes in what has been asked and answered, begins the calls that there is room for, and
+// delivers what is ready. Its error is about the server as a whole.
 func (f *Fetcher) round(ctx context.Context) error {
-	asked := f.takeRequests()
-	if !time.Now().Before(f.nextLog) {
+	taken := f.take()
+	f.takeRequests(taken)
+	if err := f.takeAnswers(taken.answers); err != nil {
+		return err
+	}
+	// A fetch can return an object that is newer than the casts heard so far, such as a load
+	// balancer whose VIP's port is still unannounced. The log then names the rest.
+	if now := time.Now(); !now.Before(f.nextLog) || f.aheadOfLog && !f.busy(now) {
 		if err := f.readLog(ctx); err != nil {
 			return err
 		}
 	}
-	if f.syncing == nil && (asked > f.syncTicket || !time.Now().Before(f.nextSync)) {
-		f.beginSync(asked)
+	now := time.Now()
+	if f.syncing == nil && (f.asked.Resync > f.begun.sync || !now.Before(f.nextSync)) {
+		f.beginSync(now)
 	}
-	if err := f.settle(ctx); err != nil {
+	if err := f.follow(f.backlog.clock); err != nil {
 		return err
 	}
-	if !f.stale.empty() {
-		f.deliver(nil)
-		if err := f.step(ctx, f.stale); err != nil {
-			return err
-		}
-		if err := f.settle(ctx); err != nil {
-			return err
-		}
+	// The log may have asked for a full sync in place of the changes.
+	if f.begun.log != f.asked.Log && f.begun.sync == f.latestSync() {
+		f.begun.log = f.asked.Log
+		f.addCheckpoint()
 	}
-	if f.syncing == nil || !f.stale.empty() {
-		f.deliver(nil)
-		return nil
+	for c := f.backlog.next(now); c != nil; c = f.backlog.next(now) {
+		fetch := f.prepare(c)
+		f.calls.Go(func() {
+			keep, err := fetch(ctx)
+			f.leave(func(r *requests) { r.answers = append(r.answers, answer{c, keep, err}) })
+		})
 	}
-	f.deliver(f.syncing)
-	f.syncing, f.nextSync = nil, time.Now().Add(jitter(f.config.SyncInterval))
-	if asked > f.syncTicket {
-		f.nextSync = time.Time{}
-	}
+	f.deliver(now)
 	return nil
 }
 
-// takeRequests empties the inbox, and returns the latest ticket for a full sync.
-func (f *Fetcher) takeRequests() uint64 {
-	taken := f.take()
+func (f *Fetcher) takeRequests(taken requests) {
+	now := f.backlog.tick()
 	if taken.restored {
 		f.cursor = noCursor
 		clear(f.heard)
@@ -178,51 +202,72 @@ func (f *Fetcher) takeRequests() uint64 {
 	if taken.readLog {
 		f.nextLog = time.Time{}
 	}
-	if taken.pluggedTicket > f.taken.Plugged {
+	if taken.Plugged > f.asked.Plugged {
 		f.cache.plugged, f.cache.walkDue = taken.plugged, true
 	}
-	f.taken = Tickets{taken.pluggedTicket, taken.logTicket}
+	f.asked = taken.Tickets
 	for _, change := range taken.casts {
 		f.takeCast(change)
 	}
-	return taken.syncTicket
+	for _, request := range taken.refreshing {
+		for _, ref := range request.refs {
+			f.refresh(ref)
+		}
+		request.at = now
+		f.refreshing = append(f.refreshing, request)
+	}
 }
 
-func (f *Fetcher) beginSync(ticket uint64) {
-	f.syncing, f.syncTicket = &Sync{ticket, time.Now()}, ticket
-	clear(f.listings)
+func (f *Fetcher) takeAnswers(answers []answer) (problem error) {
+	since := f.backlog.clock
+	for _, a := range answers {
+		jobs := f.backlog.end(a.call)
+		if a.err == nil && len(jobs) > 0 {
+			f.pause, a.err = firstRetry, a.keep(jobs)
+		}
+		if errors.Is(a.err, ErrTunnelType) {
+			return a.err
+		} else if errors.Is(a.err, rpc.ErrBusy) || errors.Is(a.err, rpc.ErrNoServer) {
+			problem = a.err
+			continue
+		}
+		for _, j := range jobs {
+			if a.err == nil {
+				since = min(since, j.since)
+				f.backlog.succeed(j)
+				continue
+			}
+			if j.failures == 0 {
+				f.nextLog = time.Time{} // the log tells whether it is the server that fails
+			}
+			f.backlog.fail(j, a.call, a.err, time.Now())
+		}
+	}
+	return cmp.Or(f.follow(since), problem)
+}
+
+func (f *Fetcher) beginSync(now time.Time) {
+	f.syncing, f.syncBegan, f.begun.sync = &Sync{Ticket: f.asked.Resync, Began: now}, f.backlog.clock, f.asked.Resync
 	for wanted := range f.cache.wanted {
-		f.stale.add(wanted)
+		if f.started {
+			f.backlog.add(wanted, f.cache.projectOf(wanted), f.syncBegan, true)
+		}
 	}
+	f.addCheckpoint()
 }
 
-// settle fetches until the copy lacks nothing that it refers to.
-//
-// A fetch can return an object that is newer than the casts heard so far, such as a load
-// balancer whose VIP's port is still unannounced. The log then names the rest.
-func (f *Fetcher) settle(ctx context.Context) error {
-	// A server that never rests must not keep the copy from being delivered.
-	const mostLogReads = 3
-	for logReads := 0; ; {
-		err := f.follow()
-		switch {
-		case err != nil:
-		case !f.due.empty():
-			err = f.step(ctx, f.due)
-		case f.aheadOfLog && logReads < mostLogReads:
-			logReads++
-			err = f.readLog(ctx)
-		default:
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-	}
+func (f *Fetcher) addCheckpoint() {
+	f.begun.at = f.backlog.clock
+	f.checkpoints = append(f.checkpoints[:min(len(f.checkpoints), 1)], f.begun)
+}
+
+// mark has an interest fetched, for a reason that dates from since.
+func (f *Fetcher) mark(i interest, since tick) *job {
+	return f.backlog.add(i, f.cache.projectOf(i), since, false)
 }
 
 // follow brings the backlog and the subscriptions in line with what is reachable.
-func (f *Fetcher) follow() error {
+func (f *Fetcher) follow(since tick) error {
 	if !f.cache.walkDue {
 		return nil
 	}
@@ -230,13 +275,11 @@ func (f *Fetcher) follow() error {
 	for _, unwanted := range dropped {
 		// A port that is still held for another reason must not lose its notification.
 		if unwanted.Kind != rpc.KindPort {
-			f.due.remove(unwanted)
+			delete(f.backlog.jobs, unwanted)
 		}
-		f.stale.remove(unwanted)
-		delete(f.listings, unwanted)
 	}
 	for _, wanted := range added {
-		f.due.add(wanted)
+		f.mark(wanted, since).awaited = true
 	}
 	err := f.resubscribe()
 	f.cache.walkDue = err != nil
@@ -264,12 +307,4 @@ func (f *Fetcher) resubscribe() error {
 		}
 	}
 	return nil
-}
-
-func (f *Fetcher) deliver(sync *Sync) {
-	if len(f.cache.changed) > 0 || sync != nil || f.taken != f.delivered {
-		update := Update{Objects{f.cache.changed, f.tunnelType}, f.taken, sync}
-		f.cache.changed, f.delivered = map[rpc.Ref]any{}, f.taken
-		f.config.Deliver(update)
-	}
 }

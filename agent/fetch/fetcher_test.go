@@ -56,21 +56,16 @@ func TestWhatIsScheduledToAHostIsHeldWithoutAPort(t *testing.T) {
 	})
 }
 
-func TestNothingIsDeliveredWhileWhatItNeedsIsMissing(t *testing.T) {
+func TestANewPortWaitsForAllThatItNeeds(t *testing.T) {
 	run(t, func(s *server, h *host) {
 		s.put(&model.Network{ID: "blue"}, groupNaming("web", "clients"), groupNaming("clients", ""), port("client", "far", "h2", "clients"))
 		h.start()
-		s.refuse(rpc.GetSecurityGroupMembers.Verb)
+		s.spoil(fault{delay: 2 * time.Second}, "client")
 		s.change(port("local", "blue", "h1", "web"), rpc.PortUpdate, rpc.HostScope("h1"))
-		time.Sleep(time.Minute)
-		if h.holds("h1"); h.Problem() == "" {
-			t.Error("it names no problem")
-		}
-		s.refuse("")
-		time.Sleep(2 * lastRetry)
-		if h.holds("blue", "client", "clients", "h1", "local", "web"); h.Problem() != "" {
-			t.Errorf("it still names the problem %q", h.Problem())
-		}
+		time.Sleep(2 * time.Second * 9 / 10)
+		h.holds("blue", "clients", "h1")
+		time.Sleep(time.Second)
+		h.holds("blue", "client", "clients", "h1", "local", "web")
 	})
 }
 
@@ -139,7 +134,7 @@ func TestALongListIsFetchedInPages(t *testing.T) {
 func TestAnotherTunnelTypeEndsTheFetcher(t *testing.T) {
 	run(t, func(_ *server, h *host) {
 		h.config.Endpoint = func() rpc.Endpoint { return rpc.Endpoint{TunnelType: model.TunnelGRE} }
-		if err := h.Run(t.Context()); !errors.Is(err, ErrTunnelType) {
+		if err := h.Run(h.t.Context()); !errors.Is(err, ErrTunnelType) {
 			t.Errorf("it ended with %v", err)
 		}
 	})

@@ -1,10 +1,6 @@
 package fetch
 
-import (
-	"slices"
-
-	"neutrino/control/rpc"
-)
+import "neutrino/control/rpc"
 
 // interest is one thing to keep current: an object, a list of ports, or one of the following.
 type interest = rpc.Ref
@@ -20,6 +16,9 @@ var (
 const kindScheduled rpc.Kind = "scheduled"
 
 func scheduled(kind rpc.Kind) interest { return interest{Kind: kindScheduled, ID: string(kind)} }
+
+// ofHost reports whether the interest is no project's, so that its failure is the whole host's.
+func ofHost(i interest) bool { return i == registration || i == allHosts || i.Kind == kindScheduled }
 
 // resources are by kind. fetchOrder has what decides a host's needs before the long lists of ports.
 var resources, fetchOrder = func() (map[rpc.Kind]*rpc.Resource, []rpc.Kind) {
@@ -65,22 +64,4 @@ func (s sets[K, T]) remove(key K, item T) {
 	if delete(s[key], item); len(s[key]) == 0 {
 		delete(s, key)
 	}
-}
-
-// backlog is interests that are to be fetched.
-type backlog sets[rpc.Kind, string]
-
-func (b backlog) add(i interest)    { sets[rpc.Kind, string](b).add(i.Kind, i.ID) }
-func (b backlog) remove(i interest) { sets[rpc.Kind, string](b).remove(i.Kind, i.ID) }
-func (b backlog) empty() bool       { return len(b) == 0 }
-
-// next returns up to one batch of ids of the first kind that has any.
-func (b backlog) next() (first rpc.Kind, ids []string) {
-	first = fetchOrder[slices.IndexFunc(fetchOrder, func(kind rpc.Kind) bool { return len(b[kind]) > 0 })]
-	for id := range b[first] {
-		if ids = append(ids, id); len(ids) == rpc.MaxBatch {
-			break
-		}
-	}
-	return first, ids
 }

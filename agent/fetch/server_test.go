@@ -1,8 +1,10 @@
 package fetch
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -13,6 +15,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"neutrino/agent/worker"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 )
@@ -20,6 +23,7 @@ import (
 const (
 	logInterval = 2 * time.Second
 	pageSize    = 3
+	callTimeout = 20 * time.Second
 )
 
 // server is a Bus that answers from a map, so that a test decides which casts arrive, and when.
@@ -31,8 +35,26 @@ type server struct {
 	sequence, floor int64
 	listeners       map[rpc.Scope]func(rpc.Change)
 	calls           map[string]int
-	refused         string
 	losing          bool
+	faults          map[string]fault
+	// away fails every call.
+	away error
+}
+
+// fault is what an object does to each reply that holds it.
+type fault struct {
+	delay  time.Duration
+	refuse bool
+}
+
+var noFault fault
+
+func (s *server) spoil(with fault, ids ...string) {
+	s.edit(func() {
+		for _, id := range ids {
+			s.faults[id] = with
+		}
+	})
 }
 
 // host is a Fetcher for h1, with all that it has delivered.
@@ -48,11 +70,12 @@ type host struct {
 // run has a clock that moves only while everything waits.
 func run(t *testing.T, test func(*server, *host)) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &server{objects: map[rpc.Ref]any{}, listeners: map[rpc.Scope]func(rpc.Change){}, calls: map[string]int{}}
+		s := &server{objects: map[rpc.Ref]any{}, listeners: map[rpc.Scope]func(rpc.Change){}, calls: map[string]int{}, faults: map[string]fault{}}
 		h := &host{t: t}
 		h.Fetcher = New(Config{
 			Host: "h1", Bus: s, Endpoint: func() rpc.Endpoint { return rpc.Endpoint{} }, LogInterval: logInterval, SyncInterval: time.Hour,
 			Deliver: h.deliver, AgentUpdated: func() {}, Log: slog.New(slog.DiscardHandler),
+			Recall: func() (Objects, error) { return Objects{}, nil },
 		})
 		test(s, h)
 	})
@@ -71,7 +94,7 @@ func (h *host) deliver(update Update) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.held.Apply(update.Objects)
-	if h.last = update; update.Sync != nil {
+	if h.last = update; update.Sync != nil && !update.Sync.Partial {
 		h.syncs++
 	}
 }
@@ -113,7 +136,6 @@ func (s *server) edit(work func()) {
 	work()
 }
 
-func (s *server) refuse(verb string)  { s.edit(func() { s.refused = verb }) }
 func (s *server) loseCasts(lose bool) { s.edit(func() { s.losing = lose }) }
 
 func (s *server) subscribed() (scopes []rpc.Scope) {
@@ -165,7 +187,7 @@ func (s *server) cast(change rpc.Change) {
 	synctest.Wait()
 }
 
-// count returns how many calls of a verb the work leads to.
+// count returns how many calls of a verb, or of any if it is empty, the work leads to.
 func (s *server) count(verb string, work func()) (calls int) {
 	s.edit(func() { s.calls[verb] = 0 })
 	work()
@@ -188,14 +210,35 @@ type request struct {
 	Versions   []string         `json:"resource_versions"`
 }
 
-func (s *server) Request(_ context.Context, _ rpc.Topic, verb string, body []byte) (encoded []byte, _ rpc.Origin, err error) {
+func (s *server) Request(ctx context.Context, _ rpc.Topic, verb string, body []byte) ([]byte, rpc.Origin, error) {
+	reply, origin, err := s.serve(verb, body)
+	var delay time.Duration
+	s.edit(func() {
+		for id, fault := range s.faults {
+			if bytes.Contains(reply, []byte(`{"id":"`+id+`"`)) || bytes.Contains(reply, []byte(`{"port_id":"`+id+`"`)) {
+				if delay += fault.delay; fault.refuse || delay > callTimeout {
+					err = errors.New("it is too large")
+				}
+			}
+		}
+	})
+	if delay > 0 {
+		worker.Sleep(ctx, min(delay, callTimeout), nil)
+	}
+	return reply, origin, err
+}
+
+func (s *server) serve(verb string, body []byte) (encoded []byte, _ rpc.Origin, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.calls[""]++; s.away != nil {
+		return nil, rpc.Origin{}, s.away
+	}
 	var asked request
 	if err := json.Unmarshal(body, &asked); err != nil {
 		return nil, rpc.Origin{}, err
 	}
-	if s.calls[verb]++; verb == s.refused || asked.TunnelType != "" && asked.TunnelType != model.TunnelVXLAN {
+	if s.calls[verb]++; asked.TunnelType != "" && asked.TunnelType != model.TunnelVXLAN {
 		return nil, rpc.Origin{}, &rpc.RefusedError{}
 	}
 	reply := s.answer(verb, asked)
@@ -226,11 +269,11 @@ func (s *server) answer(verb string, asked request) any {
 	case rpc.GetReadyDevices.Verb:
 		return idsWhere(s, func(b *model.LoadBalancer) bool { return slices.Contains(b.Hosts, "h1") })
 	case rpc.GetDevicesOnHost.Verb:
-		return s.page(asked.Marker, func(p *model.Port) bool { return p.Host == "h1" })
+		return s.page(asked.PortQuery, func(p *model.Port) bool { return p.Host == "h1" })
 	case rpc.GetPortsBySubnet.Verb:
-		return s.page(asked.Marker, func(p *model.Port) bool { return p.NetworkID == asked.NetworkID })
+		return s.page(asked.PortQuery, func(p *model.Port) bool { return p.NetworkID == asked.NetworkID })
 	case rpc.GetSecurityGroupMembers.Verb:
-		return s.page(asked.Marker, func(p *model.Port) bool { return slices.Contains(p.SecurityGroupIDs, asked.SecurityGroupID) })
+		return s.page(asked.PortQuery, func(p *model.Port) bool { return slices.Contains(p.SecurityGroupIDs, asked.SecurityGroupID) })
 	}
 	if len(asked.IDs.IDs) == 0 {
 		panic(fmt.Sprintf("the call %s is unknown", verb))
@@ -254,13 +297,19 @@ func idsWhere[T any](s *server, matches func(*T) bool) (ids []string) {
 	return ids
 }
 
-func (s *server) page(marker string, matches func(*model.Port) bool) (page rpc.PortPage) {
+func (s *server) page(query rpc.PortQuery, matches func(*model.Port) bool) (page rpc.PortPage) {
 	for _, id := range idsWhere(s, matches) {
-		if id > marker && len(page.Ports) < pageSize {
+		if id > query.Marker && len(page.Ports) < pageSize {
 			if page.Ports = append(page.Ports, *s.objects[rpc.Ref{Kind: rpc.KindPort, ID: id}].(*model.Port)); len(page.Ports) == pageSize {
 				page.Next = id
 			}
 		}
+	}
+	if query.OnlyIDs {
+		for _, port := range page.Ports {
+			page.IDs = append(page.IDs, port.ID)
+		}
+		page.Ports = nil
 	}
 	return page
 }

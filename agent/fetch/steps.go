@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"neutrino/control/model"
@@ -16,111 +17,147 @@ type listing struct {
 	seen   set[string]
 }
 
-// step makes one fetch from a backlog that is not empty.
-func (f *Fetcher) step(ctx context.Context, from backlog) error {
-	kind, ids := from.next()
-	first := interest{Kind: kind, ID: ids[0]}
-	var err error
-	switch {
-	case first == registration:
-		err = f.register(ctx)
-	case first == allHosts:
-		err = f.fetchHosts(ctx)
-	case kind == kindScheduled:
-		ids, err = ids[:1], f.fetchScheduled(ctx, resources[rpc.Kind(first.ID)])
-	case resources[kind] != nil:
-		err = f.fetchObjects(ctx, resources[kind], ids)
+// A step runs on a goroutine of its own, and touches nothing of the fetcher's. What it returns
+// then runs on the fetcher's, for the jobs that still want the answer.
+type (
+	step func(context.Context) (keep, error)
+	keep func([]*job) error
+)
+
+type answer struct {
+	call *call
+	keep keep
+	err  error
+}
+
+func (f *Fetcher) prepare(c *call) step {
+	switch first := c.jobs[0]; {
+	case first.interest == registration:
+		return f.register
+	case first.interest == allHosts:
+		return f.fetchHosts
+	case first.Kind == kindScheduled:
+		return f.fetchScheduled(resources[rpc.Kind(first.ID)])
+	case resources[first.Kind] != nil:
+		return f.fetchObjects(resources[first.Kind], c)
 	default:
-		return f.fetchPage(ctx, first)
+		return f.fetchPage(first, c)
 	}
-	if err != nil {
-		return err
-	}
-	for _, id := range ids {
-		f.done(interest{Kind: kind, ID: id})
-	}
-	return nil
 }
 
-func (f *Fetcher) done(fetched interest) {
-	f.due.remove(fetched)
-	f.stale.remove(fetched)
-}
-
-func (f *Fetcher) fetchObjects(ctx context.Context, resource *rpc.Resource, ids []string) error {
-	found, err := resource.Fetch(ctx, f.config.Bus, ids)
-	if err != nil {
-		return err
+// store puts a fetched object in the cache, and reports whether that changed anything.
+func (f *Fetcher) store(ref rpc.Ref, object any) bool {
+	changed := f.cache.put(ref, object)
+	if ref.Kind != rpc.KindPort {
+		f.cache.walkDue, f.aheadOfLog = f.cache.walkDue || changed, f.aheadOfLog || changed
+		return changed
 	}
-	for _, id := range ids {
-		if f.cache.put(rpc.Ref{Kind: resource.Kind, ID: id}, found[id]) && resource.Kind != rpc.KindPort {
-			f.cache.walkDue, f.aheadOfLog = true, true
+	for c := range f.backlog.running {
+		if c.overtaken != nil {
+			c.overtaken.add(ref.ID)
 		}
 	}
-	return nil
+	return changed
 }
 
-func (f *Fetcher) fetchPage(ctx context.Context, of interest) error {
-	progress := f.listings[of]
-	if progress == nil {
-		progress = &listing{seen: set[string]{}}
-		f.listings[of] = progress
+func (f *Fetcher) fetchObjects(resource *rpc.Resource, c *call) step {
+	var ids []string
+	for _, j := range c.jobs {
+		ids = append(ids, j.ID)
 	}
-	call, query := rpc.GetDevicesOnHost, rpc.PortQuery{Marker: progress.marker}
-	switch of.Kind {
+	return func(ctx context.Context) (keep, error) {
+		found, err := resource.Fetch(ctx, f.config.Bus, ids)
+		return func(jobs []*job) error {
+			for _, j := range jobs {
+				f.store(j.interest, found[j.ID])
+			}
+			return nil
+		}, err
+	}
+}
+
+func (f *Fetcher) fetchPage(list *job, c *call) step {
+	if c.overtaken = (set[string]{}); list.listing == nil {
+		list.listing = &listing{seen: set[string]{}}
+	}
+	// One port may be why the page failed. By their ids, the others can be fetched without it.
+	call, query := rpc.GetDevicesOnHost, rpc.PortQuery{Marker: list.listing.marker, OnlyIDs: list.failures > 0}
+	switch list.Kind {
 	case rpc.KindNetworkPorts:
-		call, query.NetworkID = rpc.GetPortsBySubnet, of.ID
+		call, query.NetworkID = rpc.GetPortsBySubnet, list.ID
 	case rpc.KindGroupMembers:
-		call, query.SecurityGroupID = rpc.GetSecurityGroupMembers, of.ID
+		call, query.SecurityGroupID = rpc.GetSecurityGroupMembers, list.ID
 	}
-	page, err := call.Do(ctx, f.config.Bus, query)
-	if err != nil {
-		return err
+	return func(ctx context.Context) (keep, error) {
+		page, err := call.Do(ctx, f.config.Bus, query)
+		return func([]*job) error {
+			f.keepPage(list, page, c.overtaken)
+			return nil
+		}, err
+	}
+}
+
+func (f *Fetcher) keepPage(list *job, page rpc.PortPage, overtaken set[string]) {
+	askFor := func(id string) {
+		j := f.mark(interest{Kind: rpc.KindPort, ID: id}, list.since)
+		j.awaited = j.awaited || list.awaited
+	}
+	for _, id := range page.IDs {
+		list.listing.seen.add(id)
+		askFor(id)
 	}
 	for _, port := range page.Ports {
-		progress.seen.add(port.ID)
-		f.cache.put(rpc.Ref{Kind: rpc.KindPort, ID: port.ID}, &port)
-	}
-	if progress.marker = page.Next; page.Next != "" {
-		return nil
-	}
-	// A port that the pages missed may be gone, or newer than they are.
-	for id := range f.cache.listed[of] {
-		if !progress.seen.has(id) {
-			f.due.add(interest{Kind: rpc.KindPort, ID: id})
+		list.listing.seen.add(port.ID)
+		ref := rpc.Ref{Kind: rpc.KindPort, ID: port.ID}
+		// Of two calls that overlap, either may have read the newer version.
+		if j := f.backlog.jobs[ref]; !overtaken.has(port.ID) && (j == nil || j.call == nil) {
+			f.store(ref, &port)
+		} else if !reflect.DeepEqual(f.cache.objects[ref], &port) {
+			askFor(port.ID)
 		}
 	}
-	delete(f.listings, of)
-	f.done(of)
-	return nil
+	if list.listing.marker = page.Next; page.Next != "" {
+		return
+	}
+	// A port that the pages missed may be gone, or newer than they are.
+	for id := range f.cache.listed[list.interest] {
+		if !list.listing.seen.has(id) {
+			askFor(id)
+		}
+	}
+	list.listing = nil
 }
 
-func (f *Fetcher) fetchScheduled(ctx context.Context, resource *rpc.Resource) error {
-	ids, err := resource.Scheduled.Do(ctx, f.config.Bus, rpc.None{})
-	if err == nil && !slices.Equal(ids, f.cache.scheduled[resource.Kind]) {
-		f.cache.scheduled[resource.Kind], f.cache.walkDue = ids, true
+func (f *Fetcher) fetchScheduled(resource *rpc.Resource) step {
+	return func(ctx context.Context) (keep, error) {
+		ids, err := resource.Scheduled.Do(ctx, f.config.Bus, rpc.None{})
+		return func([]*job) error {
+			if !slices.Equal(ids, f.cache.scheduled[resource.Kind]) {
+				f.cache.scheduled[resource.Kind], f.cache.walkDue = ids, true
+			}
+			return nil
+		}, err
 	}
-	return err
 }
 
 // register gives the server this host's endpoint, and has it allot the host's MAC.
-func (f *Fetcher) register(ctx context.Context) error {
+func (f *Fetcher) register(ctx context.Context) (keep, error) {
 	endpoint := f.config.Endpoint()
 	reply, err := rpc.TunnelSync.Do(ctx, f.config.Bus, endpoint)
 	if _, refused := errors.AsType[*rpc.RefusedError](err); refused && endpoint.TunnelType != "" {
-		return errors.Join(f.checkTunnelType(ctx, endpoint), err)
+		return nil, errors.Join(f.checkTunnelType(ctx, endpoint), err)
 	} else if err != nil {
-		return err
+		return nil, err
 	}
-	f.tunnelType = reply.TunnelType
 	hasMAC := func(host model.Host) bool { return host.Name == f.config.Host && host.MAC != model.MAC{} }
 	if !slices.ContainsFunc(reply.Tunnels, hasMAC) {
-		if _, err := rpc.GetDVRMACAddressByHost.Do(ctx, f.config.Bus, rpc.None{}); err != nil {
-			return err
-		}
+		_, err = rpc.GetDVRMACAddressByHost.Do(ctx, f.config.Bus, rpc.None{})
 	}
-	f.due.add(allHosts)
-	return nil
+	return func(jobs []*job) error {
+		f.tunnelType = reply.TunnelType
+		f.mark(allHosts, jobs[0].since)
+		return nil
+	}, err
 }
 
 // checkTunnelType tells a refusal that only the operator can fix from a passing one.
@@ -133,17 +170,18 @@ func (f *Fetcher) checkTunnelType(ctx context.Context, endpoint rpc.Endpoint) er
 	return nil
 }
 
-func (f *Fetcher) fetchHosts(ctx context.Context) error {
+func (f *Fetcher) fetchHosts(ctx context.Context) (keep, error) {
 	hosts, err := rpc.GetDVRMACAddressList.Do(ctx, f.config.Bus, rpc.None{})
-	if err != nil {
-		return err
-	}
+	return func([]*job) error { return f.keepHosts(hosts) }, err
+}
+
+func (f *Fetcher) keepHosts(hosts []model.Host) error {
 	listed := set[string]{}
 	for _, host := range hosts {
 		listed.add(host.Name)
 	}
 	if !listed.has(f.config.Host) {
-		f.due.add(registration)
+		f.refresh(registration)
 		return fmt.Errorf("the server has forgotten host %s, which will register again", f.config.Host)
 	}
 	for _, host := range hosts {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
 
 	"neutrino/agent/state"
@@ -91,7 +92,8 @@ func (m *Manager) reportFor(port *model.Port) report {
 	case m.Problem(port.ID) != nil:
 		return reportFailed
 	}
-	if _, placed := replica.Place(nil, port); !placed {
+	lacksGroup := slices.ContainsFunc(port.SecurityGroupIDs, func(id string) bool { return replica.Groups.Get(nil, id) == nil })
+	if _, placed := replica.Place(nil, port); !placed || lacksGroup {
 		return reportDown
 	} else if !plug.Admitted {
 		return reportPending

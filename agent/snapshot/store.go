@@ -64,6 +64,15 @@ func (s *Store) Restore(owner Owner, mapsEmpty bool) (*Snapshot, error) {
 	if _, err := os.Stat(s.path(RestoredFile)); s.followed || !mapsEmpty && err != nil {
 		return nil, nil
 	}
+	snapshot, err := s.Read(owner)
+	if err == nil {
+		_ = os.WriteFile(s.path(RestoredFile), nil, 0o600) // without it the next agent only waits for the server
+	}
+	return snapshot, err
+}
+
+// Read returns the snapshot, if it is the owner's.
+func (s *Store) Read(owner Owner) (*Snapshot, error) {
 	snapshot, err := Read(s.dir)
 	if err != nil {
 		return nil, err
@@ -71,7 +80,6 @@ func (s *Store) Restore(owner Owner, mapsEmpty bool) (*Snapshot, error) {
 		return nil, fmt.Errorf("%s is of host %q and database %q, not of host %q and database %q: the agent replaces it once it hears the server",
 			s.path(File), snapshot.Host, snapshot.DatabaseID, owner.Host, owner.DatabaseID)
 	}
-	_ = os.WriteFile(s.path(RestoredFile), nil, 0o600) // without it the next agent only waits for the server
 	return snapshot, nil
 }
 

@@ -60,24 +60,31 @@ func ViewPorts(tx *Tx, ids []string) ([]model.Port, error) {
 
 // ViewPortsOnHost returns a page of the ports that are bound to a host.
 func ViewPortsOnHost(tx *Tx, host string, query rpc.PortQuery) (rpc.PortPage, error) {
-	return viewPortPage(tx, store.By(keyPortHost, host), query.Marker)
+	return viewPortPage(tx, store.By(keyPortHost, host), query)
 }
 
 // ViewPortsInGroup returns a page of a security group's ports.
 func ViewPortsInGroup(tx *Tx, _ string, query rpc.PortQuery) (rpc.PortPage, error) {
-	return viewPortPage(tx, store.By("security_groups", query.SecurityGroupID), query.Marker)
+	return viewPortPage(tx, store.By("security_groups", query.SecurityGroupID), query)
 }
 
 // ViewPortsOnSubnet returns a page of a subnet's ports or, if none is named, of a network's.
 func ViewPortsOnSubnet(tx *Tx, _ string, query rpc.PortQuery) (rpc.PortPage, error) {
 	if query.SubnetID == "" {
-		return viewPortPage(tx, store.By("network_id", query.NetworkID), query.Marker)
+		return viewPortPage(tx, store.By("network_id", query.NetworkID), query)
 	}
-	return viewPortPage(tx, store.By("subnet_id", query.SubnetID), query.Marker)
+	return viewPortPage(tx, store.By("subnet_id", query.SubnetID), query)
 }
 
-func viewPortPage(tx *Tx, key store.Key, marker string) (page rpc.PortPage, err error) {
-	ports, err := Ports.List(tx, store.Query{Key: key, After: marker, Limit: rpc.MaxBatch})
+func viewPortPage(tx *Tx, key store.Key, query rpc.PortQuery) (page rpc.PortPage, err error) {
+	wanted := store.Query{Key: key, After: query.Marker, Limit: rpc.MaxBatch}
+	if query.OnlyIDs {
+		if page.IDs, err = Ports.IDs(tx, wanted); len(page.IDs) == rpc.MaxBatch {
+			page.Next = page.IDs[rpc.MaxBatch-1]
+		}
+		return page, err
+	}
+	ports, err := Ports.List(tx, wanted)
 	if err != nil {
 		return page, err
 	}

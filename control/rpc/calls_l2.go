@@ -43,11 +43,14 @@ type PortQuery struct {
 	SecurityGroupID string `json:"security_group_id,omitempty"`
 	// Marker is the previous page's Next.
 	Marker string `json:"marker,omitempty"`
+	// OnlyIDs asks for the page's IDs in place of its Ports.
+	OnlyIDs bool `json:"only_ids,omitempty"`
 }
 
 // PortPage holds up to MaxBatch ports. Next is empty on the last page.
 type PortPage struct {
 	Ports []model.Port `json:"ports"`
+	IDs   []string     `json:"ids,omitempty"`
 	Next  string       `json:"next,omitempty"`
 }
 

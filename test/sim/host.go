@@ -12,6 +12,7 @@ import (
 	"neutrino/agent"
 	"neutrino/agent/config"
 	"neutrino/agent/local"
+	"neutrino/agent/snapshot"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 	"neutrino/control/rpc/rpctest"
@@ -25,6 +26,8 @@ type Host struct {
 	Config config.Config
 	// Catalog, if set, makes the agent one of another release.
 	Catalog model.Catalog
+	// SnapshotDir, if set, is where the agent keeps its snapshot.
+	SnapshotDir string
 	// Agent is nil while it is stopped.
 	Agent *agent.Agent
 
@@ -73,6 +76,9 @@ func (h *Host) Launch() <-chan error {
 	h.sim.t.Helper()
 	edges := h.edges(h.bus, h.tables)
 	edges.Origin = *h.origin.Load()
+	if h.SnapshotDir != "" {
+		edges.Snapshot = snapshot.NewStore(h.SnapshotDir)
+	}
 	edges.SaveOrigin = func(origin rpc.Origin) error {
 		h.origin.Store(&origin)
 		return nil
