@@ -75,10 +75,13 @@ STAGE int classify(__u32 owner, __u32 direction)
 
 	if (!pkt)
 		return ACTION_DENY;
-	pkt->query.rule = (struct rule_key){ .owner = owner, .version = set ? set->version : 0 };
 	pkt->query.action = ACTION_DENY;
 	pkt->query.matched = 0;
-	__builtin_memset(&pkt->query.candidates, 0xff, sizeof(pkt->query.candidates));
+	if (set) {
+		pkt->query.rule = (struct rule_key){ set->filed_under ?: owner, set->version, 0 };
+		for (__u32 i = 0; i < MAX_RULES / 64; i++)
+			pkt->query.candidates.words[i] = ~set->revoked.words[i];
+	}
 	if (set && narrow(FIELD_DESTINATION_PORT) && narrow(FIELD_ADDRESS) &&
 	    (!set->both_ends || (narrow(FIELD_SOURCE_PORT) && narrow(FIELD_OTHER_ADDRESS))))
 		bpf_loop(MAX_RULES + MAX_RULES / 64, try_candidate, NULL, 0);

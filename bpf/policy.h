@@ -125,6 +125,9 @@ STAGE int evaluate_router(__u32 router)
 	USE_PACKET;
 	entry = find_route(router, &pkt->query.address);
 	exit = find_route(router, &pkt->query.other_address);
+	/* A floating IP or a VIP can be in the maps without its router and that one's firewalls. */
+	if (unlikely(!exit) && pkt->flow.inbound && router == pkt->flow.router)
+		return -DROP_NO_ROUTE;
 	step = evaluate_interfaces(pkt, entry, exit);
 	away = pkt->flow.inbound ? entry : exit;
 	if (step || !away || away->kind != ROUTE_VIA || away->masquerade)

@@ -1,6 +1,11 @@
 package loader
 
-import "github.com/cilium/ebpf"
+import (
+	"cmp"
+	"math"
+
+	"github.com/cilium/ebpf"
+)
 
 // Tables are a host's maps, in the kernel or, for simulations, in memory. TableOf opens one.
 type Tables struct {
@@ -8,6 +13,8 @@ type Tables struct {
 	Barrier Barrier
 	// Fake, if set, opens a table that stands in for the kernel's.
 	Fake func(name string) Table[any, any]
+	// FakeSizes has the capacities of those fake tables that can fill up.
+	FakeSizes map[string]int
 
 	kernel map[string]*ebpf.Map
 }
@@ -18,6 +25,19 @@ type Barrier interface {
 	Settle()
 	// Revalidate has policy evaluated again for every open flow, at its next packet.
 	Revalidate() error
+}
+
+// Room is how many entries a writer may put in the named map.
+func (t Tables) Room(name string) int {
+	switch loaded := t.kernel[name]; {
+	case loaded == nil || loaded.Type() == ebpf.Array: // an array has a place for every key
+		return cmp.Or(t.FakeSizes[name], math.MaxInt32)
+	case loaded.Type() == ebpf.LPMTrie:
+		// In a full trie, Linux 6.1 refuses even to replace a value.
+		return int(loaded.MaxEntries()) - 1
+	default:
+		return int(loaded.MaxEntries())
+	}
 }
 
 // TableOf returns the map that is pinned under the name.

@@ -603,10 +603,12 @@ type bpfRuleKey struct {
 }
 
 type bpfRuleSet struct {
-	_        structs.HostLayout
-	Version  uint32
-	BothEnds bool
-	Pad      [3]uint8
+	_          structs.HostLayout
+	Version    uint32
+	FiledUnder uint32
+	BothEnds   bool
+	Pad        [7]uint8
+	Revoked    bpfRuleBits
 }
 
 type bpfRuleSetKey struct {

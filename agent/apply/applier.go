@@ -1,62 +1,128 @@
 package apply
 
 import (
-	"errors"
 	"slices"
-	"sync"
 
 	"neutrino/loader"
 )
 
 // owner is an object that claims entries.
 type owner struct {
-	name string
+	name, project string
 	// gone means that it wants nothing, and is forgotten once its entries are released.
 	gone bool
+	// An owner has its plan, its fallback or nothing. The fallback is worked out when it is needed.
+	plan, fallback *variant
+	// granted is the one that there is room for, and claimed the one that the tables track.
+	granted, claimed *variant
+	holds            map[Version]*heldVersion
+	// err is why it does not have its plan, and refusal the kernel's answer to a write of what it claims.
+	planErr, err, refusal error
+}
+
+// variant is one of the things that an owner can have in the tables.
+type variant struct {
+	entries Entries
+	rows    counts
+	parts   []*part
+}
+
+func (a *Applier) variantOf(entries Entries) *variant {
+	v := &variant{entries: entries, rows: make(counts, len(a.tables))}
+	for i, table := range a.tables {
+		v.rows[i] = table.count(entries)
+	}
+	for key, value := range entries {
+		if version, shared := key.(Version); shared {
+			v.parts = append(v.parts, a.partOf(version, value.(Shared)))
+		}
+	}
+	return v
+}
+
+func (v *variant) size(table int) int {
+	size := v.rows[table]
+	for _, p := range v.parts {
+		size += p.size[table]
+	}
+	return size
+}
+
+func (v *variant) has(version Version) bool {
+	return slices.ContainsFunc(v.parts, func(p *part) bool { return p.version == version })
 }
 
 // Applier tracks which object wants which entries. Several may want the same key; it
 // stays until the last lets go. One goroutine owns an Applier.
 type Applier struct {
-	tables  []reconciler
-	barrier loader.Barrier
-	owners  map[string]*owner
+	tables   []reconciler
+	index    map[AnyMap]int
+	barrier  loader.Barrier
+	owners   map[string]*owner
+	versions map[Version]*heldVersion
+	nothing  *variant
+	// wanted adds up the owners' plans, and granted what they get.
+	wanted, granted usage
 	// unsettled are the owners whose latest entries are not known to be written.
 	unsettled map[*owner]struct{}
+	// reloaded is set from a Reload to the next Flush.
+	reloaded bool
 	// revalidateDue survives a failed Flush.
 	revalidateDue bool
 }
 
 // New returns an Applier that writes the maps in this order, and believes them empty until Reload.
 func New(maps []AnyMap, tables loader.Tables) *Applier {
-	// An earlier agent may have died between a write and raising the generation.
-	a := &Applier{barrier: tables.Barrier, owners: map[string]*owner{}, unsettled: map[*owner]struct{}{}, revalidateDue: true}
-	for _, declared := range maps {
-		a.tables = append(a.tables, declared.track(tables))
+	a := &Applier{
+		index: map[AnyMap]int{}, barrier: tables.Barrier, owners: map[string]*owner{}, versions: map[Version]*heldVersion{},
+		unsettled: map[*owner]struct{}{},
+		// An earlier agent may have died between a write and raising the generation.
+		revalidateDue: true,
 	}
+	for i, declared := range maps {
+		a.tables, a.index[declared] = append(a.tables, declared.track(tables)), i
+	}
+	a.nothing, a.wanted, a.granted = a.variantOf(Entries{}), a.newUsage(), a.newUsage()
 	return a
 }
 
-// Set replaces all that the named object wants. Nil entries remove the object.
-func (a *Applier) Set(name string, entries Entries) {
-	claimant := a.owners[name]
-	if claimant == nil {
-		if entries == nil {
+// Desired is all that one object wants.
+type Desired struct {
+	// Project is the one whose shares the entries count towards.
+	Project string
+	// Entries are nil for an object that is to be removed.
+	Entries Entries
+	// Err fails the object, whose entries then only say what it may keep.
+	Err error
+}
+
+// Set replaces what the named object wants.
+func (a *Applier) Set(name string, desired Desired) {
+	o := a.owners[name]
+	if o == nil {
+		if desired.Entries == nil {
 			return
 		}
-		claimant = &owner{name: name}
-		a.owners[name] = claimant
+		o = &owner{name: name, plan: a.nothing, granted: a.nothing, claimed: a.nothing}
+		a.owners[name] = o
 	}
-	claimant.gone = entries == nil
-	for _, table := range a.tables {
-		table.set(claimant, entries)
+	if o.gone = desired.Entries == nil; o.gone {
+		desired.Entries = Entries{}
 	}
-	a.unsettled[claimant] = struct{}{}
+	plan := a.variantOf(desired.Entries)
+	a.wanted.add(plan)
+	a.wanted.remove(o.plan)
+	o.project, o.plan, o.planErr, o.fallback = desired.Project, plan, desired.Err, nil
+	a.unsettled[o] = struct{}{}
 }
 
 // Reload reads the kernel's tables. The next Flush repairs what differs, and deletes
 // every entry that no object wants: call Reload only once every object has been Set.
 func (a *Applier) Reload() error {
+	a.reloaded = true
+	for o := range a.unsettled {
+		o.fallback = nil
+	}
 	for _, table := range a.tables {
 		if err := table.reload(); err != nil {
 			return err
@@ -65,64 +131,46 @@ func (a *Applier) Reload() error {
 	return nil
 }
 
-// Result is what a Flush did.
-type Result struct {
-	Writes, Deletes int
-	// Failed names the objects whose entries are not all written. They keep their old
-	// ones, and the next Flush tries them again.
-	Failed map[string]error
-}
-
-// pass is one Flush in progress.
-type pass struct {
-	Result
-	errs       []error
-	revalidate bool
-	settle     func()
-}
-
-// Flush writes the differences. Its error is about deletes and the barrier, which
-// belong to no object; the next Flush tries those again too.
-func (a *Applier) Flush() (Result, error) {
-	p := &pass{Result: Result{Failed: map[string]error{}}, revalidate: a.revalidateDue, settle: sync.OnceFunc(a.barrier.Settle)}
+// claim has the tables track a variant. The owner keeps its other entries until it is released.
+func (a *Applier) claim(o *owner, v *variant) {
+	if o.claimed == v {
+		return
+	}
 	for _, table := range a.tables {
-		table.write(p)
+		table.set(o, v.entries)
 	}
-	a.releaseSettled(p)
-	for _, table := range slices.Backward(a.tables) {
-		table.remove(p)
+	for _, p := range v.parts {
+		a.hold(o, p)
 	}
-	if p.revalidate {
-		err := a.barrier.Revalidate()
-		a.revalidateDue = err != nil
-		p.errs = append(p.errs, err)
+	if o.claimed, o.refusal = v, nil; v != o.fallback {
+		o.fallback = nil // The tables that it was made from are about to change.
 	}
-	return p.Result, errors.Join(p.errs...)
 }
 
-func (a *Applier) releaseSettled(p *pass) {
-	failed := map[*owner]struct{}{}
-	for claimant := range a.unsettled {
-		if p.Failed[claimant.name] != nil {
-			failed[claimant] = struct{}{}
-			continue
-		}
-		for _, table := range a.tables {
-			table.release(claimant)
-		}
-		if claimant.gone {
-			delete(a.owners, claimant.name)
+// release gives up what the owner no longer claims.
+func (a *Applier) release(o *owner) {
+	for _, table := range a.tables {
+		table.release(o)
+	}
+	for version := range o.holds {
+		if !o.claimed.has(version) {
+			a.letGo(o, version)
 		}
 	}
-	a.unsettled = failed
+	if o.claimed != o.plan {
+		return
+	}
+	delete(a.unsettled, o)
+	if o.plan.entries = nil; o.gone {
+		delete(a.owners, o.name)
+	}
 }
 
 // Sizes returns how many entries each table is known to hold.
 func (a *Applier) Sizes() map[string]int {
 	sizes := map[string]int{}
 	for _, table := range a.tables {
-		name, entries := table.size()
-		sizes[name] = entries
+		sizes[table.name()] = table.size()
 	}
 	return sizes
 }

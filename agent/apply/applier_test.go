@@ -25,8 +25,8 @@ type recorder struct {
 
 // These stand for an early, a middle and a late map.
 var (
-	tallies = &Map[uint32, loader.Present]{Name: "tallies", Under: func(key uint32, _ loader.Present) Parent { return Parent{Number: key} }}
-	legs    = &Map[uint32, uint32]{Name: "legs", Leads: func(_, value uint32) []Parent { return []Parent{{Number: value}} }}
+	tallies = &Map[uint32, loader.Present]{Name: "tallies"}
+	legs    = &Map[uint32, uint32]{Name: "legs"}
 	members = &Map[uint32, loader.Member]{Name: "members", Traits: Revokes | PointedAt}
 	inOrder = []AnyMap{tallies, legs, members}
 )
@@ -79,31 +79,31 @@ func version(n uint32) Entries {
 
 func TestWritesGoForwardsAndDeletesBackwards(t *testing.T) {
 	r, applier := started(t)
-	applier.Set("a", version(1))
+	applier.Set("a", Desired{Entries: version(1)})
 	r.flush(t, applier, []string{"put tallies 1", "put legs 0", "put members 1"})
-	applier.Set("a", version(1))
+	applier.Set("a", Desired{Entries: version(1)})
 	r.flush(t, applier, nil)
-	applier.Set("a", version(2))
+	applier.Set("a", Desired{Entries: version(2)})
 	r.flush(t, applier, []string{"put tallies 2", "put legs 0", "put members 2", "settle", "delete members 1", "delete tallies 1", "revalidate"})
 }
 
-func TestAFailedObjectKeepsItsOldEntriesAndHoldsUpNoOther(t *testing.T) {
+func TestAFailedObjectLosesWhatItNoLongerWantsAndHoldsUpNoOther(t *testing.T) {
 	r, applier := started(t)
-	applier.Set("a", version(1))
+	applier.Set("a", Desired{Entries: version(1)})
 	r.flush(t, applier, []string{"put tallies 1", "put legs 0", "put members 1"})
 	r.refuses = func(operation string) bool { return operation == "put tallies 2" }
-	applier.Set("a", version(2))
-	applier.Set("b", Entries{members: map[uint32]loader.Member{2: {}}})
-	r.flush(t, applier, []string{"put members 2"}, "a")
+	applier.Set("a", Desired{Entries: version(2)})
+	applier.Set("b", Desired{Entries: Entries{members: map[uint32]loader.Member{2: {}}}})
+	r.flush(t, applier, []string{"put members 2", "put legs 0", "settle", "delete members 1", "delete tallies 1", "revalidate"}, "a")
 	r.refuses = func(string) bool { return false }
-	r.flush(t, applier, []string{"put tallies 2", "put legs 0", "settle", "delete members 1", "delete tallies 1", "revalidate"})
+	r.flush(t, applier, []string{"put tallies 2"})
 }
 
 func TestASharedEntryFailsAllItsOwners(t *testing.T) {
 	r, applier := started(t)
 	r.refuses = func(string) bool { return true }
-	applier.Set("a", version(1))
-	applier.Set("b", version(1))
+	applier.Set("a", Desired{Entries: version(1)})
+	applier.Set("b", Desired{Entries: version(1)})
 	r.flush(t, applier, nil, "a", "b")
 }
 
@@ -130,21 +130,6 @@ func TestStrangersStayUntilReload(t *testing.T) {
 	r.flush(t, applier, []string{"delete legs 7"})
 }
 
-func TestAFailedPlanRetainsWhatItsKeysLeadTo(t *testing.T) {
-	r, earlier := started(t)
-	earlier.Set("a", version(1))
-	r.flush(t, earlier, []string{"put tallies 1", "put legs 0", "put members 1"})
-
-	applier := New(inOrder, r.Tables)
-	if err := applier.Reload(); err != nil {
-		t.Fatal(err)
-	}
-	applier.Retain(map[string]Entries{"a": version(2)})
-	r.flush(t, applier, []string{"settle", "delete members 1", "revalidate"})
-	applier.Set("a", nil)
-	r.flush(t, applier, []string{"delete legs 0", "delete tallies 1"})
-}
-
 func TestTheTablesEndAsWhatIsWanted(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		r := newRecorder()
@@ -154,12 +139,12 @@ func TestTheTablesEndAsWhatIsWanted(t *testing.T) {
 			"set": func(t *rapid.T) {
 				owner, rows := owners.Draw(t, "owner"), rapid.MapOf(small, small).Draw(t, "rows")
 				wanted[owner] = rows
-				applier.Set(owner, Entries{legs: rows})
+				applier.Set(owner, Desired{Entries: Entries{legs: rows}})
 			},
 			"remove": func(t *rapid.T) {
 				owner := owners.Draw(t, "owner")
 				delete(wanted, owner)
-				applier.Set(owner, nil)
+				applier.Set(owner, Desired{})
 			},
 			"drift": func(t *rapid.T) {
 				if err := errors.Join(r.Legs.Put(small.Draw(t, "key"), 9), r.Legs.Delete(small.Draw(t, "lost")), applier.Reload()); err != nil {

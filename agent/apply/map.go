@@ -1,5 +1,6 @@
-// Package apply makes the kernel's tables equal to what the managers planned. It
-// writes only differences, in an order that is safe for packets arriving midway.
+// Package apply makes the kernel's tables equal to what the managers planned. It writes only
+// differences, in an order that is safe for packets arriving midway. It divides a table that is too
+// small among the projects, and takes from an object that fails what its plan no longer allows.
 package apply
 
 import "neutrino/loader"
@@ -9,10 +10,14 @@ type Map[K, V comparable] struct {
 	// Name is the pin's.
 	Name   string
 	Traits Trait
-	// Under and Leads say which entries belong together, for Applier.Retain. An entry is filed under
-	// one parent, and leads to the entries of others. Without Under, only its key finds it.
-	Under func(K, V) Parent
-	Leads func(K, V) []Parent
+	// PartOf is for a map whose entries are written as a whole version, and PointsAt for the later map that switches to one.
+	PartOf   func(K) Version
+	PointsAt func(K, V) Version
+	// Fallback gives the value that an object which fails has in place of the wanted one. A map needs it
+	// where that value is of no use without entries that may be missing.
+	Fallback func(old, wanted V) V
+	// Restricts picks the entries without which an object's others allow too much.
+	Restricts func(K, V) bool
 }
 
 // Trait says how a map's changes affect packets in flight and open flows.
@@ -33,8 +38,8 @@ type AnyMap interface {
 	track(loader.Tables) reconciler
 }
 
-// Entries are all that one object wants. Each value is the map[K]V of its *Map[K, V].
-type Entries map[AnyMap]any
+// Entries are all that one object wants: the map[K]V of each *Map[K, V], and what Share and PutFallback add.
+type Entries map[any]any
 
 // Put adds an entry.
 func (m *Map[K, V]) Put(entries Entries, key K, value V) {
@@ -44,7 +49,7 @@ func (m *Map[K, V]) Put(entries Entries, key K, value V) {
 	m.Rows(entries)[key] = value
 }
 
-// Rows returns this map's share of the entries.
+// Rows returns the entries that were Put for this map.
 func (m *Map[K, V]) Rows(entries Entries) map[K]V {
 	rows, _ := entries[m].(map[K]V)
 	return rows

@@ -11,10 +11,21 @@ type reconciler interface {
 	set(owner *owner, entries Entries)
 	release(owner *owner)
 	reload() error
-	retainer() retainer
 	write(pass *pass)
 	remove(pass *pass)
-	size() (name string, entries int)
+	stopSparing(version Version)
+
+	keepExisting(wanted, kept Entries, trusted trust, written Written) []Version
+	keepRestricting(wanted, kept Entries)
+	putClaimed(owner *owner, entries Entries)
+
+	name() string
+	size() int
+	sizeOf(version Version) int
+	limit() int
+	free() int
+	count(entries Entries) int
+	countMissing(entries Entries) int
 }
 
 // claim is the value that one owner wants under a key.
@@ -35,10 +46,18 @@ type tracked[K, V comparable] struct {
 	keys   map[*owner][]K
 	actual map[K]V
 	dirty  map[K]struct{}
+	// capacity is how many entries can be written.
+	capacity int
+	// sizes counts each version's actual entries. spared are the unclaimed ones of the versions that are held.
+	sizes  map[Version]int
+	spared map[Version][]K
 }
 
 func (m *Map[K, V]) track(tables loader.Tables) reconciler {
-	return &tracked[K, V]{m, m.In(tables), map[K][]claim[V]{}, map[*owner][]K{}, map[K]V{}, map[K]struct{}{}}
+	return &tracked[K, V]{
+		Map: m, table: m.In(tables), claims: map[K][]claim[V]{}, keys: map[*owner][]K{}, actual: map[K]V{}, dirty: map[K]struct{}{},
+		capacity: tables.Room(m.Name), sizes: map[Version]int{}, spared: map[Version][]K{},
+	}
 }
 
 func (t *tracked[K, V]) claimOf(owner *owner, key K) int {
@@ -82,10 +101,17 @@ func (t *tracked[K, V]) release(owner *owner) {
 	}
 }
 
-// winner picks among a key's claims by the owners' names, so that every agent picks alike.
+// outranks puts a plan before a fallback, and otherwise goes by name, so that every agent picks alike.
+func (o *owner) outranks(other *owner) bool {
+	if fails := o.err != nil; fails != (other.err != nil) {
+		return !fails
+	}
+	return o.name < other.name
+}
+
 func (t *tracked[K, V]) winner(key K) (best claim[V], ok bool) {
 	for _, c := range t.claims[key] {
-		if !c.leaving && (!ok || c.owner.name < best.owner.name) {
+		if !c.leaving && (!ok || c.owner.outranks(best.owner)) {
 			best, ok = c, true
 		}
 	}
@@ -97,9 +123,10 @@ func (t *tracked[K, V]) reload() error {
 	if err != nil {
 		return err
 	}
-	t.actual = actual
+	t.actual, t.sizes, t.spared = actual, map[Version]int{}, map[Version][]K{}
 	for key := range actual {
 		t.dirty[key] = struct{}{}
+		t.resize(key, +1)
 	}
 	for key := range t.claims {
 		t.dirty[key] = struct{}{}
@@ -118,7 +145,9 @@ func (t *tracked[K, V]) write(pass *pass) {
 			if !t.put(pass, key, wanted.value) {
 				continue
 			}
-			t.actual[key] = wanted.value
+			if t.actual[key] = wanted.value; !exists {
+				t.resize(key, +1)
+			}
 			pass.Writes++
 			pass.revalidate = pass.revalidate || t.Traits&Redirects != 0 || exists && t.Traits&Revokes != 0
 		}
@@ -129,14 +158,14 @@ func (t *tracked[K, V]) write(pass *pass) {
 // put writes a value for the owners that want it, and fails them all if it cannot.
 func (t *tracked[K, V]) put(pass *pass, key K, value V) bool {
 	// An owner that has failed must not go on to switch to entries that are missing.
-	waiting := func(c claim[V]) bool { return !c.leaving && c.value == value && pass.Failed[c.owner.name] == nil }
+	waiting := func(c claim[V]) bool { return !c.leaving && c.value == value && c.owner.refusal == nil }
 	if !slices.ContainsFunc(t.claims[key], waiting) {
 		return false
 	}
 	err := t.table.Put(key, value)
 	for _, c := range t.claims[key] {
 		if err != nil && waiting(c) {
-			pass.Failed[c.owner.name] = err
+			pass.refuse(c.owner, err, t.Traits&Revokes != 0)
 		}
 	}
 	return err == nil
@@ -147,7 +176,7 @@ func (t *tracked[K, V]) remove(pass *pass) {
 		if len(t.claims[key]) > 0 {
 			continue
 		}
-		if _, exists := t.actual[key]; exists {
+		if _, exists := t.actual[key]; exists && !t.spare(pass, key) {
 			if t.Traits&PointedAt != 0 {
 				pass.settle()
 			}
@@ -156,6 +185,7 @@ func (t *tracked[K, V]) remove(pass *pass) {
 				continue
 			}
 			delete(t.actual, key)
+			t.resize(key, -1)
 			pass.Deletes++
 			pass.revalidate = pass.revalidate || t.Traits&Revokes != 0
 		}
@@ -167,4 +197,56 @@ func (t *tracked[K, V]) remove(pass *pass) {
 	}
 }
 
-func (t *tracked[K, V]) size() (string, int) { return t.Name, len(t.actual) }
+// spare keeps an unclaimed entry for as long as its version is held.
+func (t *tracked[K, V]) spare(pass *pass, key K) bool {
+	if t.PartOf == nil {
+		return false
+	}
+	version := t.PartOf(key)
+	if held := pass.versions[version]; held == nil || held.built {
+		return false
+	}
+	t.spared[version] = append(t.spared[version], key)
+	return true
+}
+
+func (t *tracked[K, V]) stopSparing(version Version) {
+	for _, key := range t.spared[version] {
+		t.dirty[key] = struct{}{}
+	}
+	delete(t.spared, version)
+}
+
+func (t *tracked[K, V]) resize(key K, by int) {
+	if t.PartOf == nil {
+		return
+	}
+	version := t.PartOf(key)
+	if t.sizes[version] += by; t.sizes[version] == 0 {
+		delete(t.sizes, version)
+	}
+}
+
+// limit is how many entries the projects may have together. Where a new version is written
+// before the old one is deleted, a sixteenth of the table is kept free for that.
+func (t *tracked[K, V]) limit() int {
+	if t.PartOf != nil {
+		return t.capacity - t.capacity/16
+	}
+	return t.capacity
+}
+
+func (t *tracked[K, V]) countMissing(entries Entries) (missing int) {
+	for key := range t.Rows(entries) {
+		if _, exists := t.actual[key]; !exists {
+			missing++
+		}
+	}
+	return missing
+}
+
+func (t *tracked[K, V]) name() string               { return t.Name }
+func (t *tracked[K, V]) size() int                  { return len(t.actual) }
+func (t *tracked[K, V]) sizeOf(version Version) int { return t.sizes[version] }
+func (t *tracked[K, V]) free() int                  { return t.capacity - len(t.actual) }
+func (t *tracked[K, V]) count(entries Entries) int  { return len(t.Rows(entries)) }

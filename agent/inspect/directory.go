@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"neutrino/agent/local"
+	"neutrino/agent/rules"
 	"neutrino/agent/state"
 	"neutrino/control/model"
 )
@@ -66,6 +67,7 @@ type Directory struct {
 	*state.Replica
 	objects    Objects
 	numbered   map[model.Number]Object
+	firewalls  map[model.Number]model.FirewallGroup
 	byVNI      map[uint32]*model.Network
 	portsByMAC map[model.MAC]*model.Port
 	// portsAt has the ports with each fixed or floating address, and paired those with address pairs.
@@ -80,7 +82,7 @@ func NewDirectory(objects Objects) *Directory {
 	d := &Directory{
 		Replica: state.NewReplica(objects.Host), objects: objects,
 		numbered: map[model.Number]Object{}, byVNI: map[uint32]*model.Network{}, portsByMAC: map[model.MAC]*model.Port{},
-		portsAt: map[netip.Addr][]*model.Port{}, announcesHere: func(uint32, netip.Addr) (bool, bool) { return false, false },
+		firewalls: map[model.Number]model.FirewallGroup{}, portsAt: map[netip.Addr][]*model.Port{}, announcesHere: func(uint32, netip.Addr) (bool, bool) { return false, false },
 	}
 	for _, host := range objects.Hosts {
 		d.Hosts.Set(host.Name, host)
@@ -95,11 +97,6 @@ func NewDirectory(objects Objects) *Directory {
 	for _, group := range objects.Groups {
 		d.Groups.Set(group.ID, group)
 		d.numbered[group.Number] = Object{KindGroup, group.ID, group.Name}
-	}
-	for _, group := range objects.Groups {
-		for _, rule := range group.Rules {
-			d.numbered[rule.Number] = Object{KindGroupRule, rule.ID, d.describeGroupRule(rule)}
-		}
 	}
 	for _, router := range objects.Routers {
 		d.addRouter(router)
@@ -130,9 +127,7 @@ func (d *Directory) addRouter(router *model.Router) {
 	d.numbered[router.Number] = Object{KindRouter, router.ID, router.Name}
 	for _, firewall := range router.Firewalls {
 		d.numbered[firewall.Number] = Object{KindFirewall, firewall.ID, firewall.Name}
-		for _, rule := range slices.Concat(firewall.IngressRules, firewall.EgressRules) {
-			d.numbered[rule.Number] = Object{KindFirewallRule, rule.ID, describeFirewallRule(rule)}
-		}
+		d.firewalls[firewall.Number] = firewall
 	}
 }
 
@@ -169,6 +164,22 @@ func NetworkObject(network *model.Network) Object {
 // Object returns what has the number, or else a nameless object of the kind expected.
 func (d *Directory) Object(number model.Number, expected Kind) Object {
 	return cmp.Or(d.numbered[number], Object{Kind: expected})
+}
+
+// Rule returns the rule of a security group or firewall group that has this number in the map rules.
+func (d *Directory) Rule(group model.Number, direction model.Direction, number uint32) Object {
+	if firewall, found := d.firewalls[group]; found {
+		if rule := rules.FindFirewallRule(&firewall, direction, number); rule != nil {
+			return Object{KindFirewallRule, rule.ID, describeFirewallRule(*rule)}
+		}
+		return Object{Kind: KindFirewallRule}
+	}
+	if found := d.Groups.Get(nil, d.numbered[group].ID); found != nil {
+		if rule := rules.FindGroupRule(found, direction, number, func(id string) model.Number { return d.GroupNumber(nil, id) }); rule != nil {
+			return Object{KindGroupRule, rule.ID, d.describeGroupRule(*rule)}
+		}
+	}
+	return Object{Kind: KindGroupRule}
 }
 
 // Objects returns what the directory was made from.

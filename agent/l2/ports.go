@@ -85,7 +85,7 @@ func (p planner) putLocal(port *model.Port, network *model.Network) {
 		p.Fail(fmt.Errorf("it has %d security groups, and a port can have %d: remove some", len(port.SecurityGroupIDs), len(entry.Groups)))
 	}
 	for _, id := range port.SecurityGroupIDs {
-		if number := p.groupNumber(id); number != 0 && p.Err == nil {
+		if number := p.groupNumber(id); number != 0 && int(entry.GroupCount) < len(entry.Groups) {
 			entry.Groups[entry.GroupCount] = number
 			entry.GroupCount++
 		}

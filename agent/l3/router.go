@@ -94,7 +94,7 @@ func (p planner) router(router *model.Router) *plan.Plan {
 	firewalls := map[string]model.Number{"": 0}
 	for i := range router.Firewalls {
 		group := &router.Firewalls[i]
-		p.Fail(rules.FirewallGroup(p.Entries, group))
+		p.Fail(rules.FirewallGroup(p.Entries, p.Secret(p.View), group))
 		firewalls[group.ID] = group.Number
 	}
 	table := routingTable{connected: map[netip.Prefix]loader.Route{}, via: map[netip.Prefix]loader.Route{}, local: map[netip.Prefix]loader.Route{}}
@@ -103,6 +103,7 @@ func (p planner) router(router *model.Router) *plan.Plan {
 	for _, port := range attachments {
 		firewall, known := firewalls[port.FirewallID]
 		if !known {
+			firewall = router.Number // no rules have this number, so nothing passes
 			p.Fail(fmt.Errorf("port %s has firewall group %s, which the server did not describe: set the group's ports again", port.PortID, port.FirewallID))
 		}
 		group := port.gatewayGroup()

@@ -180,7 +180,7 @@ func (t topology) locate(balancer *model.LoadBalancer, member *model.Member) (pl
 		placed.entry.RelaySource = loader.IPOf(placed.port.FixedIPs.On(member.SubnetID))
 	}
 	placed.entry.Place, reachable = t.Place(t.View, placed.port)
-	// A port in ERROR keeps its old entries, and so may well be serving.
+	// A port in ERROR keeps what is still allowed, and so may well be serving.
 	return placed, reachable && placed.port.Status != model.StatusDown
 }
 

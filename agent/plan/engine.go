@@ -37,12 +37,11 @@ type record struct {
 	task
 	reads []state.Ref
 	// claims is set while the task has entries in the applier.
-	claims bool
-	// planErr is the plan's own, and writeErr the applier's.
-	planErr, writeErr error
+	claims  bool
+	project string
+	// err is the plan's own, or the applier's.
+	err error
 }
-
-func (r *record) err() error { return cmp.Or(r.planErr, r.writeErr) }
 
 // Engine keeps the tables equal to what the managers make of the replica. One goroutine owns it.
 type Engine struct {
@@ -58,6 +57,9 @@ type Engine struct {
 	dirty   map[task]struct{}
 	// failing is false for a plan that only waits for an object, which is no news.
 	failing map[*record]bool
+	// owed has the entries of the tasks that are owed an Outcome. It waits while their project is busy.
+	owed map[*record]apply.Entries
+	busy bool
 }
 
 // NewEngine returns one without managers.
@@ -65,6 +67,7 @@ func NewEngine(replica *state.Replica, elections *election.Election, maps loader
 	return &Engine{
 		Applier: apply.New(tables.All, maps), replica: replica, elections: elections, log: log, records: map[string]*record{},
 		readers: map[state.Ref]map[*record]struct{}{}, dirty: map[task]struct{}{}, failing: map[*record]bool{},
+		owed: map[*record]apply.Entries{},
 	}
 }
 
@@ -92,14 +95,14 @@ func (e *Engine) TouchFailing() {
 	}
 }
 
-// Dirty reports whether a Flush would plan anything.
-func (e *Engine) Dirty() bool { return len(e.dirty) > 0 }
+// Dirty reports whether a Flush would plan or write anything.
+func (e *Engine) Dirty() bool { return len(e.dirty) > 0 || e.busy }
 
 // Failures yields the objects that cannot be programmed, but for those that only wait for another.
 func (e *Engine) Failures() iter.Seq2[state.Ref, error] {
 	return func(yield func(state.Ref, error) bool) {
 		for failed, news := range e.failing {
-			if news && !yield(failed.object, failed.err()) {
+			if news && !yield(failed.object, failed.err) {
 				return
 			}
 		}
@@ -114,49 +117,35 @@ func (e *Engine) Flush(full bool) (apply.Result, error) {
 			e.Touch(object)
 		}
 	}
-	// planned has the entries of the tasks that are owed an Outcome.
-	planned, dirty := map[*record]apply.Entries{}, e.dirty
+	dirty := e.dirty
 	e.dirty = map[task]struct{}{}
 	for next := range dirty {
-		e.replan(next, planned)
+		e.replan(next)
 	}
 	var reloadErr error
 	if full {
-		reloadErr = e.reload(planned)
+		if err := e.Applier.Reload(); err != nil {
+			reloadErr = fmt.Errorf("%w: %w", ErrReload, err)
+		}
 	}
 	result, err := e.Applier.Flush()
 	for name := range result.Failed {
-		// An entry that was written long ago can fail too, when it is being repaired.
-		if failed := e.records[name]; failed != nil && failed.writeErr == nil && planned[failed] == nil {
-			planned[failed] = nil
+		// An object that was written long ago can fail too, when it is repaired or its project's share shrinks.
+		if failed := e.records[name]; failed != nil && failed.err == nil && e.owed[failed] == nil {
+			e.owed[failed] = nil
 		}
 	}
 	for failed := range e.failing {
 		// Its entries are written after all. A new plan gives its manager the Outcome.
-		if _, owed := planned[failed]; !owed && failed.writeErr != nil && result.Failed[failed.String()] == nil {
+		if _, owed := e.owed[failed]; !owed && result.Failed[failed.String()] == nil {
 			e.dirty[failed.task] = struct{}{}
 		}
 	}
-	e.conclude(planned, result.Failed)
+	e.conclude(result)
 	return result, cmp.Or(reloadErr, err)
 }
 
-// reload reads the tables, and keeps there the entries of the objects that this agent has never been able to plan.
-func (e *Engine) reload(planned map[*record]apply.Entries) error {
-	if err := e.Applier.Reload(); err != nil {
-		return fmt.Errorf("%w: %w", ErrReload, err)
-	}
-	failed := map[string]apply.Entries{}
-	for r, entries := range planned {
-		if r.planErr != nil && !r.claims {
-			failed[r.String()], r.claims = entries, true
-		}
-	}
-	e.Applier.Retain(failed)
-	return nil
-}
-
-func (e *Engine) replan(next task, planned map[*record]apply.Entries) {
+func (e *Engine) replan(next task) {
 	name := next.String()
 	made, reads := Make(next.by, e.replica, e.elections, name, next.object)
 	// An object's own change always has it planned.
@@ -172,15 +161,15 @@ func (e *Engine) replan(next task, planned map[*record]apply.Entries) {
 		next.by.Removing(next.object)
 	}
 	e.setReads(current, reads)
-	if made.Entries != nil || current.claims || current.err() != nil {
-		planned[current] = made.Entries
+	if _, owed := e.owed[current]; owed || made.Entries != nil || current.claims || current.err != nil {
+		e.owed[current] = made.Entries
 	} else if len(reads) == 0 {
 		delete(e.records, name)
 	}
-	if current.planErr = made.Err; made.Err == nil {
-		e.Applier.Set(name, made.Entries)
-		current.claims = made.Entries != nil
+	if current.claims = made.Entries != nil; current.claims {
+		current.project = e.replica.Project(next.object)
 	}
+	e.Applier.Set(name, apply.Desired{Project: current.project, Entries: made.Entries, Err: made.Err})
 }
 
 func (e *Engine) setReads(reader *record, reads []state.Ref) {
@@ -198,24 +187,30 @@ func (e *Engine) setReads(reader *record, reads []state.Ref) {
 	}
 }
 
-func (e *Engine) conclude(planned map[*record]apply.Entries, failures map[string]error) {
-	outcomes := map[*named][]Outcome{}
-	for done, entries := range planned {
+func (e *Engine) conclude(result apply.Result) {
+	outcomes, owed := map[*named][]Outcome{}, e.owed
+	e.owed, e.busy = map[*record]apply.Entries{}, len(result.Busy) > 0
+	for done, entries := range owed {
+		// A port must not be reported up before its groups are written.
 		name := done.String()
-		done.writeErr = failures[name]
+		if result.Busy[done.project] && result.Failed[name] == nil {
+			e.owed[done] = entries
+			continue
+		}
+		done.err = result.Failed[name]
 		switch {
-		case done.err() == nil:
+		case done.err == nil:
 			delete(e.failing, done)
-		case errors.Is(done.err(), ErrNotFetched):
+		case errors.Is(done.err, ErrNotFetched):
 			e.failing[done] = false
 		case !e.failing[done]:
 			e.failing[done] = true
-			e.log.Error("cannot program an object, which keeps its old entries", "object", name, "error", done.err())
+			e.log.Error("cannot program an object in full", "object", name, "error", done.err)
 		}
-		if done.err() == nil && !done.claims && len(done.reads) == 0 {
+		if done.err == nil && !done.claims && len(done.reads) == 0 {
 			delete(e.records, name)
 		}
-		outcomes[done.by] = append(outcomes[done.by], Outcome{done.object, entries, done.err()})
+		outcomes[done.by] = append(outcomes[done.by], Outcome{done.object, entries, done.err})
 	}
 	for _, m := range e.managers {
 		if len(outcomes[m]) > 0 {
@@ -234,7 +229,7 @@ func Make(by Planner, replica *state.Replica, elections *election.Election, name
 		}
 		again, reads = false, view.Reads()
 		if made.Err != nil && len(made.Gateways) == 0 {
-			break // The old entries stay, and so do their groups.
+			break // The object keeps its addresses, and so their groups.
 		}
 		for group, role := range elections.Set(name, made.Gateways) {
 			again = replica.SetGatewayRole(group, role) || again

@@ -20,8 +20,8 @@ type Plan struct {
 	Entries apply.Entries
 	// Gateways are the groups whose roles the entries depend on.
 	Gateways []election.Group
-	// Err keeps the object's old entries in force. Entries should still have every key that can
-	// be worked out, since after a restart those keys are how the old entries are found.
+	// Err keeps the object from getting new entries. Entries must still be as complete as they can be,
+	// and allow no more than the object does: it loses the keys that they lack, and takes their policy.
 	Err error
 }
 
@@ -56,6 +56,6 @@ type Outcome struct {
 	Object state.Ref
 	// Entries are those that are written now, unless Err is set.
 	Entries apply.Entries
-	// Err means that the object keeps its old entries. It is tried again, with a new Outcome, about once a second.
+	// Err means that the object has only a part of its entries, or none. It is tried again, with a new Outcome, about once a second.
 	Err error
 }

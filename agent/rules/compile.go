@@ -1,12 +1,11 @@
 package rules
 
 import (
+	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/binary"
-	"fmt"
 	"math/bits"
 	"net/netip"
-	"slices"
 
 	"neutrino/agent/apply"
 	"neutrino/agent/tables"
@@ -14,63 +13,100 @@ import (
 	"neutrino/loader"
 )
 
-// compile writes one direction's set. An empty set is left out, which matches nothing.
-func compile(entries apply.Entries, owner model.Number, direction loader.Direction, set []rule) error {
+// put adds one direction's set. An empty set is left out, which matches nothing.
+func put(entries apply.Entries, secret []byte, key loader.RuleSetKey, set []rule) error {
 	if len(set) == 0 {
 		return nil
 	}
-	if len(set) > loader.MaxRules {
-		return fmt.Errorf("%d rules in one direction are more than the limit of %d: remove some", len(set), loader.MaxRules)
+	tables.RuleSets.PutFallback(entries, key, func(old loader.RuleSet, written apply.Written) loader.RuleSet {
+		return revoke(key, old, written, set)
+	})
+	if err := check(set); err != nil {
+		tables.RuleSets.Put(entries, key, loader.RuleSet{})
+		return err
 	}
-	version, bothEnds := digest(direction, set), slices.ContainsFunc(set, rule.needsBothEnds)
+	version := digest(secret, set)
+	entries.Share(version, apply.Shared{
+		Count: func() map[apply.AnyMap]int { return count(set) },
+		Build: func(entries apply.Entries) { compile(entries, version, set) },
+	})
+	tables.RuleSets.Put(entries, key, loader.RuleSet{FiledUnder: version.Owner, Version: version.Digest, BothEnds: needsBothEnds(set)})
+	return nil
+}
+
+// digest names a set by its contents. It is keyed by a secret, so that no tenant can search for rules
+// that would take the place of another's. The top bit keeps it apart from the numbers of objects.
+func digest(secret []byte, set []rule) apply.Version {
+	hash, text := hmac.New(sha256.New, secret), []byte(nil)
+	for _, r := range set {
+		text = r.appendTo(text[:0])
+		hash.Write(text)
+	}
+	sum := hash.Sum(nil)
+	return apply.Version{Owner: binary.BigEndian.Uint32(sum) | topBit, Digest: binary.BigEndian.Uint32(sum[4:])}
+}
+
+// eachPrefix visits the prefixes that each rule names in each field.
+func eachPrefix(set []rule, address func(int, loader.MatchField, netip.Prefix), port func(int, loader.MatchField, portPrefix)) {
+	bothEnds := needsBothEnds(set)
+	for index, r := range set {
+		address(index, loader.FieldAddress, orWholeFamily(r.address, r.ipVersion))
+		for _, prefix := range portPrefixes(r.protocol, r.destinationPorts) {
+			port(index, loader.FieldDestinationPort, prefix)
+		}
+		if bothEnds {
+			address(index, loader.FieldOtherAddress, orWholeFamily(r.otherAddress, r.ipVersion))
+			for _, prefix := range portPrefixes(r.protocol, r.sourcePorts) {
+				port(index, loader.FieldSourcePort, prefix)
+			}
+		}
+	}
+}
+
+// count is how many entries compile makes.
+func count(set []rule) map[apply.AnyMap]int {
+	matches := map[loader.MatchKey]struct{}{}
+	eachPrefix(set, func(_ int, name loader.MatchField, prefix netip.Prefix) {
+		matches[loader.NewAddressMatch(0, 0, name, prefix)] = struct{}{}
+	}, func(_ int, name loader.MatchField, prefix portPrefix) {
+		matches[loader.NewPortMatch(0, 0, name, prefix.value, prefix.bits)] = struct{}{}
+	})
+	return map[apply.AnyMap]int{tables.Rules: len(set), tables.Matches: len(matches)}
+}
+
+func compile(entries apply.Entries, version apply.Version, set []rule) {
+	for index, r := range set {
+		tables.Rules.Put(entries, ruleKey(version, index), r.verdict())
+	}
 	addresses := map[loader.MatchField]field[netip.Prefix]{loader.FieldAddress: {}, loader.FieldOtherAddress: {}}
 	ports := map[loader.MatchField]field[portPrefix]{loader.FieldDestinationPort: {}, loader.FieldSourcePort: {}}
-	for index, r := range set {
-		if err := r.check(); err != nil {
-			return fmt.Errorf("rule number %d must be replaced: %w", r.verdict.Number, err)
-		}
-		tables.Rules.Put(entries, loader.RuleKey{Owner: owner, Version: version, Index: uint32(index)}, r.verdict)
-		addresses[loader.FieldAddress].accept(index, orWholeFamily(r.address, r.ipVersion))
-		ports[loader.FieldDestinationPort].accept(index, portPrefixes(r.protocol, r.destinationPorts)...)
-		if bothEnds {
-			addresses[loader.FieldOtherAddress].accept(index, orWholeFamily(r.otherAddress, r.ipVersion))
-			ports[loader.FieldSourcePort].accept(index, portPrefixes(r.protocol, r.sourcePorts)...)
-		}
-	}
+	eachPrefix(set,
+		func(index int, name loader.MatchField, prefix netip.Prefix) { addresses[name].accept(index, prefix) },
+		func(index int, name loader.MatchField, prefix portPrefix) { ports[name].accept(index, prefix) })
 	for name, field := range addresses {
 		for prefix := range field {
-			tables.Matches.Put(entries, loader.NewAddressMatch(owner, version, name, prefix), field.accepting(prefix, widenAddress))
+			tables.Matches.Put(entries, loader.NewAddressMatch(version.Owner, version.Digest, name, prefix), field.accepting(prefix, widenAddress))
 		}
 	}
 	for name, field := range ports {
 		for prefix := range field {
-			tables.Matches.Put(entries, loader.NewPortMatch(owner, version, name, prefix.value, prefix.bits), field.accepting(prefix, widenPort))
+			key := loader.NewPortMatch(version.Owner, version.Digest, name, prefix.value, prefix.bits)
+			tables.Matches.Put(entries, key, field.accepting(prefix, widenPort))
 		}
 	}
-	tables.RuleSets.Put(entries, loader.RuleSetKey{Owner: owner, Direction: direction}, loader.RuleSet{Version: version, BothEnds: bothEnds})
-	return nil
 }
 
-// digest has the direction as its lowest bit, since both of an owner's sets share the tables' keys.
-func digest(direction loader.Direction, set []rule) uint32 {
-	var text []byte
-	for _, r := range set {
-		text = fmt.Appendln(text, r.verdict.Number, r.verdict.RemoteGroup, uint32(r.verdict.Action),
-			r.ipVersion, r.protocol, r.destinationPorts, r.sourcePorts, r.address, r.otherAddress)
-	}
-	sum := sha256.Sum256(text)
-	return binary.BigEndian.Uint32(sum[:])<<1 | uint32(direction)
+func ruleKey(version apply.Version, index int) loader.RuleKey {
+	return loader.RuleKey{Owner: version.Owner, Version: version.Digest, Index: uint32(index)}
 }
 
 // field holds, for each prefix that some rule names, the rules that name it.
 type field[P comparable] map[P]loader.RuleBits
 
-func (f field[P]) accept(index int, prefixes ...P) {
-	for _, prefix := range prefixes {
-		named := f[prefix]
-		named.Words[index/64] |= 1 << (index % 64)
-		f[prefix] = named
-	}
+func (f field[P]) accept(index int, prefix P) {
+	named := f[prefix]
+	named.Words[index/64] |= 1 << (index % 64)
+	f[prefix] = named
 }
 
 // accepting returns the rules that name the prefix or one around it: a lookup sees only the longest match.

@@ -1,10 +1,10 @@
 // Package rules compiles security groups and firewall groups into the rule sets that
-// bpf/tables/policy.h describes.
+// bpf/tables/rules.h describes.
 package rules
 
 import (
+	"cmp"
 	"fmt"
-	"net/netip"
 	"slices"
 
 	"neutrino/agent/apply"
@@ -12,91 +12,101 @@ import (
 	"neutrino/loader"
 )
 
-// SecurityGroup adds the group's two rule sets to entries. numberOf gives a remote
-// group's number, or zero for an unknown group, whose rules then allow nothing.
-func SecurityGroup(entries apply.Entries, group *model.SecurityGroup, numberOf func(groupID string) model.Number) error {
-	for direction, name := range map[loader.Direction]model.Direction{
-		loader.DirectionIngress: model.Ingress, loader.DirectionEgress: model.Egress,
-	} {
+var directions = [...]model.Direction{loader.DirectionIngress: model.Ingress, loader.DirectionEgress: model.Egress}
+
+// NumberOf gives a remote group's number, or zero for an unknown group, whose rules then allow nothing.
+type NumberOf func(groupID string) model.Number
+
+// SecurityGroup adds the group's two rule sets to entries. The secret keys their digests.
+func SecurityGroup(entries apply.Entries, secret []byte, group *model.SecurityGroup, numberOf NumberOf) (err error) {
+	for direction, name := range directions {
 		// A plain rule decides at once, while each remote group costs a lookup.
 		var plain, remote []rule
 		for _, source := range group.Rules {
 			if source.Direction != name {
 				continue
 			}
-			compiled := rule{
-				verdict:   loader.Rule{Number: source.Number, Action: loader.ActionAllow},
-				ipVersion: source.IPVersion, protocol: source.Protocol,
-				destinationPorts: source.Ports, address: source.RemotePrefix,
-			}
-			if source.RemoteGroupID == "" {
-				plain = append(plain, compiled)
-			} else if compiled.verdict.RemoteGroup = numberOf(source.RemoteGroupID); compiled.verdict.RemoteGroup != 0 {
-				remote = append(remote, compiled)
+			if r := groupRule(source, numberOf); source.RemoteGroupID == "" {
+				plain = append(plain, r)
+			} else if r.remoteGroup != 0 {
+				remote = append(remote, r)
 			}
 		}
-		if err := compile(entries, group.Number, direction, slices.Concat(plain, remote)); err != nil {
-			return fmt.Errorf("security group %s: %w", group.ID, err)
-		}
+		// The order of allow rules means nothing, so it must not keep equal groups apart.
+		slices.SortFunc(plain, rule.compare)
+		slices.SortFunc(remote, rule.compare)
+		key := loader.RuleSetKey{Owner: group.Number, Direction: loader.Direction(direction)}
+		err = cmp.Or(err, put(entries, secret, key, slices.Concat(plain, remote)))
+	}
+	if err != nil {
+		return fmt.Errorf("security group %s: %w", group.ID, err)
 	}
 	return nil
 }
 
-var actions = map[model.FirewallAction]loader.Action{
-	model.FirewallAllow: loader.ActionAllow, model.FirewallDeny: loader.ActionDeny, model.FirewallReject: loader.ActionReject,
+func groupRule(source model.SecurityGroupRule, numberOf NumberOf) rule {
+	r := rule{
+		id: source.ID, action: model.FirewallAllow, ipVersion: source.IPVersion, protocol: source.Protocol,
+		destinationPorts: source.Ports, address: source.RemotePrefix,
+	}
+	if source.RemoteGroupID != "" {
+		r.remoteGroup = numberOf(source.RemoteGroupID)
+	}
+	return r
+}
+
+// FindGroupRule returns the rule that has this number in the map rules, or nil.
+func FindGroupRule(group *model.SecurityGroup, direction model.Direction, number uint32, numberOf NumberOf) *model.SecurityGroupRule {
+	for _, source := range group.Rules {
+		if source.Direction == direction && groupRule(source, numberOf).number() == number {
+			return &source
+		}
+	}
+	return nil
 }
 
 // FirewallGroup adds the group's two rule sets to entries. A disabled group has none, and so passes nothing.
-func FirewallGroup(entries apply.Entries, group *model.FirewallGroup) error {
+func FirewallGroup(entries apply.Entries, secret []byte, group *model.FirewallGroup) (err error) {
 	if !group.AdminStateUp {
 		return nil
 	}
-	for direction, policy := range map[loader.Direction][]model.FirewallRule{
-		loader.DirectionIngress: group.IngressRules, loader.DirectionEgress: group.EgressRules,
-	} {
-		var set []rule
-		for _, source := range policy {
-			action, known := actions[source.Action]
-			if !known {
-				return fmt.Errorf("firewall rule %s has the unknown action %q: upgrade this agent", source.ID, source.Action)
-			}
-			set = append(set, rule{
-				verdict:   loader.Rule{Number: source.Number, Action: action},
-				ipVersion: source.IPVersion, protocol: source.Protocol,
-				destinationPorts: source.DestinationPorts, sourcePorts: source.SourcePorts,
-				address: source.Source, otherAddress: source.Destination,
-			})
-		}
-		if err := compile(entries, group.Number, direction, set); err != nil {
-			return fmt.Errorf("firewall group %s: %w", group.ID, err)
-		}
+	for direction, name := range directions {
+		key := loader.RuleSetKey{Owner: group.Number, Direction: loader.Direction(direction)}
+		err = cmp.Or(err, put(entries, secret, key, firewallRules(policyOf(group, name))))
+	}
+	if err != nil {
+		return fmt.Errorf("firewall group %s: %w", group.ID, err)
 	}
 	return nil
 }
 
-// rule is either kind of rule, in the terms of a rule set's fields. What is unset accepts anything.
-type rule struct {
-	verdict                       loader.Rule
-	ipVersion                     int
-	protocol                      uint8
-	destinationPorts, sourcePorts *model.PortRange
-	address, otherAddress         netip.Prefix
+func policyOf(group *model.FirewallGroup, direction model.Direction) []model.FirewallRule {
+	if direction == model.Ingress {
+		return group.IngressRules
+	}
+	return group.EgressRules
 }
 
-func (r rule) needsBothEnds() bool { return r.sourcePorts != nil || r.otherAddress.IsValid() }
+func firewallRules(policy []model.FirewallRule) []rule {
+	set := make([]rule, len(policy))
+	for i, source := range policy {
+		set[i] = firewallRule(source)
+	}
+	return set
+}
 
-func (r rule) check() error {
-	if r.ipVersion != 4 && r.ipVersion != 6 {
-		return fmt.Errorf("its IP version is %d, not 4 or 6", r.ipVersion)
+func firewallRule(source model.FirewallRule) rule {
+	return rule{
+		id: source.ID, action: source.Action, ipVersion: source.IPVersion, protocol: source.Protocol,
+		destinationPorts: source.DestinationPorts, sourcePorts: source.SourcePorts, address: source.Source, otherAddress: source.Destination,
 	}
-	for _, prefix := range []netip.Prefix{r.address, r.otherAddress} {
-		if prefix.IsValid() && prefix.Addr().Is4() != (r.ipVersion == 4) {
-			return fmt.Errorf("%s is not an IPv%d prefix", prefix, r.ipVersion)
-		}
-	}
-	for _, ports := range []*model.PortRange{r.destinationPorts, r.sourcePorts} {
-		if ports != nil && (r.protocol == 0 || ports.Min > ports.Max) {
-			return fmt.Errorf("ports %d to %d need a protocol, and the lower port first", ports.Min, ports.Max)
+}
+
+// FindFirewallRule returns the first rule that has this number in the map rules, or nil.
+func FindFirewallRule(group *model.FirewallGroup, direction model.Direction, number uint32) *model.FirewallRule {
+	for _, source := range policyOf(group, direction) {
+		if firewallRule(source).number() == number {
+			return &source
 		}
 	}
 	return nil

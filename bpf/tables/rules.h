@@ -17,11 +17,23 @@ struct rule_set_key {
 	enum direction direction;
 };
 
-/* Writing this entry switches to rules that are already in place under a new version. */
+#define MAX_RULES 1024
+
+/* Rule n is bit n % 64 of word n / 64. */
+struct rule_bits {
+	__u64 words[MAX_RULES / 64];
+};
+
+/* Writing this entry switches to rules that are already in place. Groups with equal rules share
+ * them: the owner and version in the keys of rules and matches are two halves of their digest.
+ */
 struct rule_set {
-	__u32 version;	/* differs between an owner's directions, and whenever the rules do */
-	bool both_ends; /* the set has FIELD_OTHER_ADDRESS and FIELD_SOURCE_PORT too */
-	__u8 pad[3];
+	__u32 version;
+	__u32 filed_under; /* the owner in those keys; 0 for the group itself */
+	bool both_ends;	   /* the set has FIELD_OTHER_ADDRESS and FIELD_SOURCE_PORT too */
+	__u8 pad[7];
+	/* Rules that no longer count for this group, whose new set could not be written. */
+	struct rule_bits revoked;
 };
 
 /* A missing set matches nothing. */
@@ -44,13 +56,6 @@ struct match_key {
 	struct ip address;
 };
 
-#define MAX_RULES 1024
-
-/* Rule n is bit n % 64 of word n / 64. */
-struct rule_bits {
-	__u64 words[MAX_RULES / 64];
-};
-
 TABLE(matches, LPM_TRIE, struct match_key, struct rule_bits, 1048576, GROWING);
 
 struct rule_key {
@@ -66,7 +71,7 @@ enum action : __u32 {
 };
 
 struct rule {
-	__u32 number;
+	__u32 number;	    /* tells it from the set's other rules, by what it says */
 	__u32 remote_group; /* if set, FIELD_ADDRESS must also be in this prefix set */
 	enum action action;
 };

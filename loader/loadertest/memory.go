@@ -11,6 +11,9 @@ import (
 
 // Memory holds a host's maps. Its zero value is empty.
 type Memory struct {
+	// Sizes has the capacities of the maps that can fill up.
+	Sizes map[string]int
+
 	mutex sync.Mutex
 	// entries are by table, then key.
 	entries map[string]map[any]any
@@ -21,7 +24,8 @@ type BeforeWrite func(table string, key any, deleting bool) error
 
 // Tables returns a way to the maps. before may be nil.
 func (m *Memory) Tables(before BeforeWrite) loader.Tables {
-	return loader.Tables{Barrier: noPackets{}, Fake: func(name string) loader.Table[any, any] { return table{m, name, before} }}
+	open := func(name string) loader.Table[any, any] { return table{m, name, before} }
+	return loader.Tables{Barrier: noPackets{}, Fake: open, FakeSizes: m.Sizes}
 }
 
 // Dump returns a line for each entry.
@@ -57,6 +61,9 @@ func (t table) Put(key, value any) error {
 	}
 	if t.entries[t.name] == nil {
 		t.entries[t.name] = map[any]any{}
+	}
+	if size := t.Sizes[t.name]; size > 0 && len(t.entries[t.name]) >= size && value != nil && t.entries[t.name][key] == nil {
+		return fmt.Errorf("map %s: %w", t.name, loader.ErrTableFull)
 	}
 	if t.entries[t.name][key] = value; value == nil {
 		delete(t.entries[t.name], key)

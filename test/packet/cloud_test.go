@@ -154,7 +154,7 @@ func (c *cloud) addHost(m *machine) {
 	m.fill(c.t, "short_aliases", 0)
 	c.t.Cleanup(func() {
 		for _, name := range h.planned {
-			h.applier.Set(name, nil)
+			h.applier.Set(name, apply.Desired{})
 		}
 		_, err := h.applier.Flush()
 		must(c.t, err)
@@ -247,7 +247,7 @@ func (c *cloud) apply() {
 		rig := managertest.New(c.t, h.Name)
 		c.describe(h, rig.Replica)
 		for _, name := range h.planned {
-			h.applier.Set(name, nil)
+			h.applier.Set(name, apply.Desired{})
 		}
 		h.planned = nil
 		balancers := lb.New(rig.Env())
@@ -257,7 +257,7 @@ func (c *cloud) apply() {
 				name := fmt.Sprint(i, object)
 				made, _ := plan.Make(planner, rig.Replica, elections, name, object)
 				must(c.t, made.Err)
-				h.applier.Set(name, made.Entries)
+				h.applier.Set(name, apply.Desired{Entries: made.Entries})
 				h.planned = append(h.planned, name)
 			}
 		}

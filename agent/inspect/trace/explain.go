@@ -95,7 +95,7 @@ func (w *walk) firewall() string {
 	if w.rules.Rule == 0 {
 		return fmt.Sprintf("no rule of the %s policy of %s matches, and what matches none is denied", directionOf(w.rules), group)
 	}
-	rule := w.Object(w.rules.Rule, inspect.KindFirewallRule)
+	rule := w.Rule(w.rules.Object, directionOf(w.rules), w.rules.Rule)
 	return fmt.Sprintf("rule %s of the %s policy of %s says: %s", rule.ID, directionOf(w.rules), group, rule.Label())
 }
 

@@ -95,7 +95,7 @@ func (w *walk) rulesStep(event loader.TraceEvent) {
 		return
 	}
 	verb := map[loader.Action]string{loader.ActionAllow: "allows", loader.ActionDeny: "denies", loader.ActionReject: "rejects"}[loader.Action(event.Outcome)]
-	rule := w.Object(event.Rule, inspect.KindGroupRule)
+	rule := w.Rule(event.Object, directionOf(event), event.Rule)
 	w.step("policy", "%s %s it by %s rule %s: %s", group, verb, directionOf(event), cmp.Or(rule.ID, "(unknown)"), rule.Name)
 	last := &w.result.Steps[len(w.result.Steps)-1]
 	last.Objects = append(last.Objects, rule)
