@@ -120,6 +120,8 @@ func TestAFirewallGroupEarnsItsStatus(t *testing.T) {
 	report(1, false, "PENDING_UPDATE")
 	report(2, true, "ERROR")
 	report(2, false, "ACTIVE")
+	report(2, true, "ERROR")
+	report(2, false, "ACTIVE")
 	c.write(func(tx *core.Tx) error {
 		g, err := core.FirewallOn(tx, c.ids["interface"])
 		if g == nil || len(g.EgressRules) != 1 || g.EgressRules[0].Action != model.FirewallReject || g.EgressRules[0].Source.String() != "10.0.0.9/32" {

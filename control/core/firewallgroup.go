@@ -169,15 +169,17 @@ func enabledFirewallRules(tx *Tx, policyID string) (enabled []model.FirewallRule
 // put it in force. It ignores an old revision, and a group that is gone.
 func ReportFirewall(tx *Tx, routerID, groupID string, revision int64, failed bool) error {
 	g, err := FirewallGroups.Maybe(tx, groupID)
-	if g == nil || g.Revision != revision || !slices.Contains(g.AwaitedRouterIDs, routerID) || failed && g.Status == model.StatusError {
+	if g == nil || g.Revision != revision || !g.inForce() {
 		return err
 	}
-	if !failed {
-		g.AwaitedRouterIDs = slices.DeleteFunc(g.AwaitedRouterIDs, func(id string) bool { return id == routerID })
+	if awaited := slices.Contains(g.AwaitedRouterIDs, routerID); !failed && !awaited || failed && awaited && g.Status == model.StatusError {
+		return nil
 	}
+	g.AwaitedRouterIDs = slices.DeleteFunc(g.AwaitedRouterIDs, func(id string) bool { return id == routerID })
 	switch {
 	case failed:
-		g.Status = model.StatusError
+		// A router can lose a revision that it had in force, when its project's share of a map shrinks.
+		g.Status, g.AwaitedRouterIDs = model.StatusError, append(g.AwaitedRouterIDs, routerID)
 	case len(g.AwaitedRouterIDs) > 0:
 	case g.AdminStateUp:
 		g.Status = model.StatusActive

@@ -43,7 +43,7 @@ type hostMaps struct {
 }
 
 func newTables(dice *dice) *hostMaps {
-	t := &hostMaps{dice: dice}
+	t := &hostMaps{dice: dice, memory: loadertest.Memory{Sizes: map[string]int{}}}
 	t.direct, t.watched = t.memory.Tables(nil), t.memory.Tables(t.beforeWrite)
 	return t
 }
