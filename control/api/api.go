@@ -26,6 +26,8 @@ type Options struct {
 	Authenticate func(ctx context.Context, token string) (engine.Caller, error)
 	// Log is slog.Default by default.
 	Log *slog.Logger
+	// MemoryBytes is what the requests in progress share. It is 128 MiB by default.
+	MemoryBytes int
 }
 
 // Handler serves both APIs. It expects paths with their prefixes.
@@ -35,12 +37,14 @@ type Handler struct {
 	engine  *engine.Engine
 	options Options
 	mux     *http.ServeMux
+	memory  memory
 }
 
 // New returns the handler of every collection and route in the engine's registry.
 func New(rules *engine.Engine, options Options) *Handler {
 	options.Log = cmp.Or(options.Log, slog.Default())
-	h := &Handler{engine: rules, options: options, mux: http.NewServeMux()}
+	options.MemoryBytes = cmp.Or(options.MemoryBytes, defaultMemoryBytes)
+	h := &Handler{engine: rules, options: options, mux: http.NewServeMux(), memory: memory{free: options.MemoryBytes, held: map[string]int{}}}
 	h.addVersions()
 	for _, collection := range h.engine.Collections {
 		h.addCollection(collection)
@@ -76,34 +80,10 @@ func (h *Handler) add(route engine.Route) {
 	route.Path = versionPath(route.Dialect) + "/" + route.Path
 	h.Routes = append(h.Routes, route)
 	h.mux.HandleFunc(route.Method+" "+route.Path, func(w http.ResponseWriter, r *http.Request) {
-		reply, err := h.serve(w, r, route)
-		if err != nil {
+		if err := h.serve(w, r, route); err != nil {
 			h.writeError(w, r, err)
-			return
 		}
-		writeJSON(w, cmp.Or(route.Status, http.StatusOK), reply)
 	})
-}
-
-func (h *Handler) serve(w http.ResponseWriter, r *http.Request, route engine.Route) (reply any, err error) {
-	caller, err := h.authorise(r, route)
-	if err != nil {
-		return nil, err
-	}
-	parsed, err := parseRequest(w, r)
-	if err != nil {
-		return nil, err
-	}
-	transact := h.engine.Write
-	if route.Method == http.MethodGet {
-		transact = h.engine.Read
-	}
-	err = transact(r.Context(), caller, func(tx *engine.Tx) (err error) {
-		tx.Request = parsed
-		reply, err = route.Handle(tx)
-		return err
-	})
-	return reply, err
 }
 
 func (h *Handler) authorise(r *http.Request, route engine.Route) (engine.Caller, error) {

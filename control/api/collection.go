@@ -76,8 +76,7 @@ func (c collection) createBulk(tx *engine.Tx, list []any) (any, error) {
 
 func (c collection) show(tx *engine.Tx) (any, error) {
 	object, err := c.ShowObject(tx)
-	keepFields(tx, object)
-	return engine.Object{c.spec.Singular: object}, err
+	return engine.Object{c.spec.Singular: keepFields(object, splitCommas(tx.Query["fields"]))}, err
 }
 
 func (c collection) update(tx *engine.Tx) (any, error) {
@@ -89,12 +88,9 @@ func (c collection) delete(tx *engine.Tx) (any, error) {
 }
 
 // keepFields removes the attributes that a request with fields did not ask for.
-func keepFields(tx *engine.Tx, objects ...engine.Object) {
-	fields := splitCommas(tx.Query["fields"])
-	if len(fields) == 0 {
-		return
-	}
-	for _, object := range objects {
+func keepFields(object engine.Object, fields []string) engine.Object {
+	if len(fields) > 0 {
 		maps.DeleteFunc(object, func(name string, _ any) bool { return !slices.Contains(fields, name) })
 	}
+	return object
 }

@@ -63,15 +63,17 @@ func openCloud(t testing.TB, location string) *cloud {
 	}
 	s.OnCommit(func(changes []rpc.Change) { c.casts = changes })
 	c.handler = api.New(c.core.Engine, api.Options{
-		Log: slog.New(slog.NewTextHandler(t.Output(), nil)),
-		Authenticate: func(_ context.Context, token string) (engine.Caller, error) {
-			if caller, ok := callers[token]; ok {
-				return caller, nil
-			}
-			return engine.Caller{}, identity.ErrUnauthenticated
-		},
+		Log:          slog.New(slog.NewTextHandler(t.Output(), nil)),
+		Authenticate: authenticate,
 	})
 	return c
+}
+
+func authenticate(_ context.Context, token string) (engine.Caller, error) {
+	if caller, ok := callers[token]; ok {
+		return caller, nil
+	}
+	return engine.Caller{}, identity.ErrUnauthenticated
 }
 
 type reply struct {

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"bytes"
 	"maps"
 	"net/url"
 	"strconv"
@@ -11,6 +12,20 @@ import (
 
 const maxSortKeys = 16
 
+// partBytes is how much of a page is encoded at a time, give or take one object.
+const partBytes = 512 << 10
+
+// listing is a page that is sent in parts, each from a transaction of its own. A client that
+// reads slowly then holds one part's memory, and nothing in the database.
+type listing struct {
+	collection
+	query engine.ListQuery
+	// ids are those that are still to be sent, and links is nil if the page has none.
+	ids                   []string
+	links                 []engine.Object
+	begun, anySent, ended bool
+}
+
 func (c collection) list(tx *engine.Tx) (any, error) {
 	query, err := parseListQuery(tx.Query, c.spec.Dialect)
 	if err != nil {
@@ -20,12 +35,48 @@ func (c collection) list(tx *engine.Tx) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	reply := engine.Object{c.spec.Plural: page.Objects}
+	l := &listing{collection: c, query: query, ids: page.IDs}
 	if query.Limit > 0 || query.Marker != "" || page.More || c.spec.Dialect == engine.Octavia {
-		reply[c.spec.Plural+"_links"] = c.pageLinks(tx, query, page)
+		l.links = c.pageLinks(tx, query, page)
 	}
-	keepFields(tx, page.Objects...)
-	return reply, nil
+	return l, nil
+}
+
+func (l *listing) encodePart(tx *engine.Tx, part *bytes.Buffer) error {
+	show, err := l.ShowListed(tx, l.query)
+	if err != nil {
+		return err
+	}
+	if !l.begun {
+		l.begun = true
+		part.WriteString(`{"` + l.spec.Plural + `":[`)
+	}
+	for fields := splitCommas(tx.Query["fields"]); len(l.ids) > 0; l.ids = l.ids[1:] {
+		if part.Len() >= partBytes {
+			return nil
+		}
+		object, err := show(l.ids[0])
+		if err != nil {
+			return err
+		} else if object == nil {
+			continue
+		}
+		if l.anySent {
+			part.WriteByte(',')
+		}
+		l.anySent = true
+		if err := encode(part, keepFields(object, fields)); err != nil {
+			return err
+		}
+	}
+	part.WriteByte(']')
+	if l.links != nil {
+		part.WriteString(`,"` + l.spec.Plural + `_links":`)
+		err = encode(part, l.links)
+	}
+	part.WriteString("}")
+	l.ended = true
+	return err
 }
 
 func splitCommas(values []string) []string {
@@ -85,7 +136,7 @@ func (c collection) pageLinks(tx *engine.Tx, query engine.ListQuery, page engine
 	onward, back := page.More, query.Marker != ""
 	if c.spec.Dialect == engine.Neutron {
 		// Neutron's clients expect a link onward from any full page, and one back from any page.
-		onward, back = onward || query.Limit > 0 && len(page.Objects) == query.Limit, true
+		onward, back = onward || query.Limit > 0 && len(page.IDs) == query.Limit, true
 	}
 	next, previous := onward, back
 	if query.Reverse {
@@ -100,14 +151,13 @@ func (c collection) pageLinks(tx *engine.Tx, query engine.ListQuery, page engine
 		}
 		// Without a marker, a link from an empty page leads to that end of the list.
 		values.Del("marker")
-		if len(page.Objects) > 0 {
-			id, _ := page.Objects[edge]["id"].(string)
-			values.Set("marker", id)
+		if len(page.IDs) > 0 {
+			values.Set("marker", page.IDs[edge])
 		}
 		links = append(links, engine.Object{"rel": relation, "href": tx.Location + "?" + values.Encode()})
 	}
 	if next {
-		add("next", len(page.Objects)-1)
+		add("next", len(page.IDs)-1)
 	}
 	if previous {
 		add("previous", 0)

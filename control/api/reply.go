@@ -1,6 +1,7 @@
 package api
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -11,17 +12,29 @@ import (
 	"neutrino/control/store"
 )
 
-func writeJSON(w http.ResponseWriter, status int, body any) {
-	if body == nil {
-		w.WriteHeader(status)
-		return
+// encode appends a value, without the encoder's newline.
+func encode(to *bytes.Buffer, value any) error {
+	encoder := json.NewEncoder(to)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
+	if err == nil {
+		to.Truncate(to.Len() - 1)
 	}
+	return err
+}
+
+func startJSON(w http.ResponseWriter, status int) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(status)
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(body) // it fails only if the client has gone
+}
+
+// writeJSON is for short replies, such as errors.
+func writeJSON(w http.ResponseWriter, status int, body any) {
+	var text bytes.Buffer
+	_ = encode(&text, body) // it holds only text
+	startJSON(w, status)
+	_, _ = w.Write(append(text.Bytes(), '\n')) // it fails only if the client has gone
 }
 
 func (h *Handler) writeError(w http.ResponseWriter, r *http.Request, err error) {
@@ -51,7 +64,17 @@ func (h *Handler) reportFailure(w http.ResponseWriter, r *http.Request, err erro
 	id := w.Header().Get("X-Openstack-Request-Id")
 	if errors.Is(err, store.ErrBusy) { // counted, since a log line for each would add to the load
 		w.Header().Set("Retry-After", "2")
-		return unavailable("ServerBusy", "Too many writes are waiting, and this one changed nothing: try again.")
+		return unavailable("ServerBusy", "Too many of the project's requests are waiting, and this one changed nothing: try again.")
+	}
+	if errors.Is(err, errNoMemory) {
+		w.Header().Set("Retry-After", "2")
+		w.Header().Set("Connection", "close")
+		return unavailable("ServerBusy", "The project's unfinished requests and unread replies fill its share of the server's memory, "+
+			"and this request changed nothing: finish or close some, and try again.")
+	}
+	if errors.Is(err, store.ErrDeadline) {
+		return unavailable("DeadlineExceeded", "The request passed its deadline and changed nothing: split it into smaller ones, "+
+			"try again when the server is less busy, or ask an admin to make the change.")
 	}
 	if r.Context().Err() == nil {
 		h.options.Log.Error("request failed", "request", id, "method", r.Method, "path", r.URL.Path, "error", err)

@@ -25,7 +25,8 @@ const (
 	MaxQueryValues = 2000
 )
 
-func parseRequest(w http.ResponseWriter, r *http.Request) (parsed engine.Request, err error) {
+// parseRequest leaves out the body.
+func parseRequest(r *http.Request) (parsed engine.Request, err error) {
 	parsed.PathValue, parsed.Location = r.PathValue, identity.BaseURL(r)+r.URL.EscapedPath()
 	if strings.Count(r.URL.RawQuery, "&") >= MaxQueryValues {
 		return parsed, engine.BadRequest("The query has more than the limit of %d parameters.", MaxQueryValues)
@@ -33,13 +34,9 @@ func parseRequest(w http.ResponseWriter, r *http.Request) (parsed engine.Request
 	if parsed.Query, err = url.ParseQuery(r.URL.RawQuery); err != nil {
 		return parsed, engine.BadRequest("The query string is malformed: %v.", err)
 	}
-	if r.Method == http.MethodGet {
-		return parsed, nil
+	if r.Method != http.MethodGet {
+		parsed.Revisions, err = parseIfMatch(r.Header.Values("If-Match"))
 	}
-	if parsed.Revisions, err = parseIfMatch(r.Header.Values("If-Match")); err != nil {
-		return parsed, err
-	}
-	parsed.Body, err = readBody(w, r)
 	return parsed, err
 }
 
@@ -59,7 +56,10 @@ func parseIfMatch(headers []string) (revisions []int64, err error) {
 	return revisions, nil
 }
 
-func readBody(w http.ResponseWriter, r *http.Request) (engine.Input, error) {
+func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	if r.Method == http.MethodGet {
+		return nil, nil
+	}
 	text, err := io.ReadAll(http.MaxBytesReader(w, r.Body, MaxBodyBytes))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return nil, engine.Refuse(http.StatusRequestEntityTooLarge, "HTTPRequestEntityTooLarge",
@@ -68,6 +68,10 @@ func readBody(w http.ResponseWriter, r *http.Request) (engine.Input, error) {
 	if err != nil {
 		return nil, engine.BadRequest("The body could not be read: %v.", err)
 	}
+	return text, nil
+}
+
+func decodeBody(text []byte) (engine.Input, error) {
 	if len(bytes.TrimSpace(text)) == 0 {
 		return nil, nil
 	}

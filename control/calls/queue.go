@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"neutrino/control/rpc"
+	"neutrino/control/store"
 )
 
 const (
@@ -119,22 +120,31 @@ func (q *Queues) serveTopic(ctx context.Context, topic rpc.Topic, queue chan que
 		return err
 	}
 	q.subscriptions = append(q.subscriptions, subscription)
-	for range workersPerTopic {
-		q.workers.Go(func() {
-			for {
-				select {
-				case <-ctx.Done():
-					return
-				case call := <-queue:
+	workers := make(chan struct{}, workersPerTopic)
+	q.workers.Go(func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case workers <- struct{}{}:
+			}
+			select {
+			case <-ctx.Done():
+				return
+			case call := <-queue:
+				// A call that waits for the writer gives up its worker, or a few would hold up every fetch and heartbeat.
+				release := sync.OnceFunc(func() { <-workers })
+				q.workers.Go(func() {
+					defer release()
 					if time.Since(call.arrived) > callLifetime {
 						turnAway(call)
 					} else {
-						q.answer(ctx, call)
+						q.answer(store.For(ctx, store.Party{Name: "hosts on " + string(topic), OnWait: release}), call)
 					}
-				}
+				})
 			}
-		})
-	}
+		}
+	})
 	return nil
 }
 

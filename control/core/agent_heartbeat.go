@@ -34,7 +34,7 @@ type heartbeat struct {
 var heartbeats = store.Table[heartbeat]{Kind: "heartbeat", ID: func(h *heartbeat) string { return h.AgentID }}
 
 // CreateOrUpdateAgent takes a heartbeat. news says that the scheduler should run.
-// A heartbeat that changes nothing waits for no other write.
+// The heartbeat counts at once. Only the answer to one that changes the agent waits for the writer.
 func (c *Core) CreateOrUpdateAgent(ctx context.Context, host string, state model.AgentState) (reply rpc.StateReply, news bool, err error) {
 	if !slices.Contains(agentTypes, state.AgentType) {
 		return reply, false, fmt.Errorf("the agent type %q is unknown: upgrade the server before its agents", state.AgentType)
@@ -43,49 +43,50 @@ func (c *Core) CreateOrUpdateAgent(ctx context.Context, host string, state model
 		return reply, false, fmt.Errorf("an agent's binary, topic and zone can have at most %d characters", engine.MaxTextLength)
 	}
 	beat := &heartbeat{At: c.Now().UTC(), Configurations: state.Configurations}
-	err = c.Read(ctx, engine.System, func(tx *Tx) error {
-		agent, err := registerAgent(tx, host, state, &reply)
+	take := func(tx *Tx) error {
+		agent, changed, err := registerAgent(tx, host, state, &reply)
 		if err != nil {
 			return err
 		}
-		beat.AgentID, reply.AdminStateUp = agent.ID, agent.AdminStateUp
-		if news = tx.Sequence() != 0; news {
+		beat.AgentID, reply.AdminStateUp, news = agent.ID, agent.AdminStateUp, changed
+		if tx.Sequence() != 0 {
 			return heartbeats.Put(tx, beat)
 		}
 		return nil
-	})
-	if err == nil && !news {
-		err = c.Store.WriteUnclocked(ctx, func(tx *store.Tx) error { return heartbeats.Put(tx, beat) })
+	}
+	if err = c.Read(ctx, engine.System, take); err == nil && beat.AgentID != "" {
+		err = heartbeats.Note(ctx, c.Store, beat)
+	}
+	if err == nil && news {
+		err = c.Write(ctx, engine.System, take)
 	}
 	return reply, news || reply.Status == model.AgentRevived, err
 }
 
-// registerAgent sets the reply's status, and stores the agent if the report changes it.
-func registerAgent(tx *Tx, host string, state model.AgentState, reply *rpc.StateReply) (*Agent, error) {
+// registerAgent sets the reply's status. If the report changes the agent, a write stores it.
+func registerAgent(tx *Tx, host string, state model.AgentState, reply *rpc.StateReply) (_ *Agent, changed bool, err error) {
 	stored, err := agentOn(tx, host, state.AgentType)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	now := AgentTime{tx.Now.Unix()}
 	agent, save := Agent{Type: state.AgentType, Host: host, AdminStateUp: true, RegisteredAt: now, StartedAt: now}, Agents.Insert
-	reply.Status = model.AgentNew
+	status := model.AgentNew
 	if stored != nil {
 		if err := expandAgent(tx, stored); err != nil {
-			return nil, err
+			return nil, false, err
 		}
-		agent, save, reply.Status = *stored, Agents.SaveStatus, model.AgentRevived
+		agent, save, status = *stored, Agents.SaveStatus, model.AgentRevived
 		if stored.Alive {
-			reply.Status = model.AgentAlive
+			status = model.AgentAlive
 		}
 	}
 	agent.takeReport(state, now)
-	if reflect.DeepEqual(stored, &agent) {
-		return stored, nil
+	reply.Status = cmp.Or(reply.Status, status) // the write finds the heartbeat noted already
+	if changed = !reflect.DeepEqual(stored, &agent); changed && tx.Sequence() != 0 {
+		err = save(tx, &agent)
 	}
-	if err := tx.NeedWrite(); err != nil {
-		return nil, err
-	}
-	return &agent, save(tx, &agent)
+	return &agent, changed, err
 }
 
 func (a *Agent) takeReport(state model.AgentState, now AgentTime) {
@@ -162,12 +163,15 @@ func (c *Config) WatchInterval() time.Duration { return min(5*time.Second, c.Age
 // NoteListening records that this server can hear heartbeats now. A long gap since any
 // server last did so was an outage.
 func (c *Core) NoteListening(ctx context.Context) error {
-	return c.Store.WriteUnclocked(ctx, c.As(engine.System, func(tx *Tx) error {
-		service, err := readUptime(tx)
-		if err != nil {
-			return err
+	var service *uptime
+	err := c.Read(ctx, engine.System, func(tx *Tx) (err error) {
+		if service, err = readUptime(tx); err == nil {
+			service.ListeningAt = tx.Now
 		}
-		service.ListeningAt = tx.Now
-		return uptimes.Put(tx, service)
-	}))
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return uptimes.Note(ctx, c.Store, service)
 }

@@ -18,6 +18,9 @@ type Collection interface {
 	UpdateObject(tx *Tx, given Input) (Object, error)
 	DeleteObject(tx *Tx) error
 	ListObjects(tx *Tx, query ListQuery) (Page, error)
+	// ShowListed returns what shows the objects of a Page, which can take several transactions. An
+	// object that has gone meanwhile, or no longer matches the query, is nil.
+	ShowListed(tx *Tx, query ListQuery) (func(id string) (Object, error), error)
 	// EditTags replaces an object's tags with what edit makes of them.
 	EditTags(tx *Tx, edit func([]string) ([]string, error)) ([]string, error)
 

@@ -37,6 +37,13 @@ type Tx struct {
 	Request
 	engine *Engine
 	usages map[usageKey]*usage
+	later  *postponed
+}
+
+// postponed is what a transaction has left for its end.
+type postponed struct {
+	names []string
+	tasks map[string]func() error
 }
 
 var errNeedsWrite = errors.New("the transaction must be repeated as a write")
@@ -58,7 +65,22 @@ func (e *Engine) Write(ctx context.Context, caller Caller, write func(*Tx) error
 // As adapts a function to any of the store's kinds of transaction.
 func (e *Engine) As(caller Caller, run func(*Tx) error) func(*store.Tx) error {
 	return func(tx *store.Tx) error {
-		return run(&Tx{Tx: tx, Caller: caller, Config: e.Config, Now: e.Now().UTC(), engine: e, usages: map[usageKey]*usage{}})
+		later := &postponed{tasks: map[string]func() error{}}
+		err := run(&Tx{Tx: tx, Caller: caller, Config: e.Config, Now: e.Now().UTC(), engine: e, usages: map[usageKey]*usage{}, later: later})
+		for i := 0; err == nil && i < len(later.names); i++ {
+			task := later.tasks[later.names[i]]
+			delete(later.tasks, later.names[i])
+			err = task()
+		}
+		return err
+	}
+}
+
+// Later runs a task at the end of the transaction, unless one of that name is waiting already.
+// It is for what a bulk would otherwise repeat for each object, and the reply does not show.
+func (tx *Tx) Later(name string, task func() error) {
+	if tx.later.tasks[name] == nil {
+		tx.later.names, tx.later.tasks[name] = append(tx.later.names, name), task
 	}
 }
 

@@ -142,7 +142,7 @@ func TestWhatIsStored(t *testing.T) {
 		f.equal("the revision after an update", must(racks.UpdateFrom(tx, r.ID, engine.Input{"name": "b"})).Revision, "2")
 		for label, want := range map[string]string{"row-a": "0", "row-b": "1"} {
 			page := must(racks.ListObjects(withPath(tx, nil), engine.ListQuery{Filters: url.Values{"sticker": {label}}}))
-			f.equal("racks with the sticker "+label, len(page.Objects), want)
+			f.equal("racks with the sticker "+label, len(page.IDs), want)
 		}
 	})
 }
@@ -224,7 +224,7 @@ func TestWhoSeesAndOwnsAnObject(t *testing.T) {
 			}
 			f.equal(fmt.Sprint(c.caller, " looks up"), lookup, c.lookup)
 			f.equal(fmt.Sprint(c.caller, " owns"), owned, c.owned)
-			f.equal(fmt.Sprint(c.caller, " lists"), len(must(racks.ListObjects(withPath(tx, nil), engine.ListQuery{})).Objects), c.list)
+			f.equal(fmt.Sprint(c.caller, " lists"), len(must(racks.ListObjects(withPath(tx, nil), engine.ListQuery{})).IDs), c.list)
 		})
 	}
 	f.as(alice, func(tx *engine.Tx) {
@@ -243,7 +243,7 @@ func TestANestedObjectIsReachedOnlyThroughItsParent(t *testing.T) {
 	f.as(alice, func(tx *engine.Tx) {
 		for parent, want := range map[*rack]string{home: "[200 1]", other: "[404 0]"} {
 			withPath(tx, map[string]string{"rack_id": parent.ID, "id": d.ID})
-			f.equal("show and list", []int{status(devices.ShowObject(tx)), len(must(devices.ListObjects(tx, engine.ListQuery{})).Objects)}, want)
+			f.equal("show and list", []int{status(devices.ShowObject(tx)), len(must(devices.ListObjects(tx, engine.ListQuery{})).IDs)}, want)
 		}
 	})
 	f.as(bob, func(tx *engine.Tx) {

@@ -34,25 +34,25 @@ type SortKey struct {
 
 // Page is the answer to a ListQuery.
 type Page struct {
-	Objects []Object
+	IDs []string
 	// More means that there are further objects in the direction of travel.
 	More bool
 }
 
 // listing gathers one page. However many objects it is offered, it holds only a few
-// pages' worth.
+// pages' worth of ids and sort values.
 type listing[T any] struct {
 	*Resource[T]
 	tx      *Tx
 	query   ListQuery
 	filters []filter[T]
 	sort    []*attribute
-	marker  *ranked[T]
-	best    []ranked[T]
+	marker  *ranked
+	best    []ranked
 }
 
-type ranked[T any] struct {
-	object *T
+type ranked struct {
+	id     string
 	values []any // one for each sort key
 }
 
@@ -60,6 +60,11 @@ type ranked[T any] struct {
 func (r *Resource[T]) ListObjects(tx *Tx, query ListQuery) (Page, error) {
 	if r.rules(tx).BeforeList != nil {
 		if err := r.rules(tx).BeforeList(tx); err != nil {
+			return Page{}, err
+		}
+	}
+	if r.spec.Parent != nil {
+		if _, err := r.spec.Parent.lookupMeta(tx, r.parentID(tx)); err != nil {
 			return Page{}, err
 		}
 	}
@@ -75,22 +80,33 @@ func (r *Resource[T]) ListObjects(tx *Tx, query ListQuery) (Page, error) {
 		return Page{}, err
 	}
 	l.trim()
-	objects := make([]*T, min(len(l.best), query.Limit))
-	for i := range objects {
-		objects[i] = l.best[i].object
+	ids := make([]string, min(len(l.best), query.Limit))
+	for i := range ids {
+		ids[i] = l.best[i].id
 	}
 	if query.Reverse {
-		slices.Reverse(objects)
+		slices.Reverse(ids)
 	}
-	shown, err := r.RenderAll(tx, objects)
-	return Page{Objects: shown, More: len(l.best) > query.Limit}, err
+	return Page{IDs: ids, More: len(l.best) > query.Limit}, nil
+}
+
+// ShowListed implements Collection.
+func (r *Resource[T]) ShowListed(tx *Tx, query ListQuery) (func(id string) (Object, error), error) {
+	l := &listing[T]{Resource: r, tx: tx, query: query}
+	return func(id string) (Object, error) {
+		object, err := r.Maybe(tx, id)
+		if object == nil {
+			return nil, err
+		}
+		if matches, err := l.matches(object); !matches {
+			return nil, err
+		}
+		return r.Render(tx, object)
+	}, l.parseFilters(r.parentID(tx))
 }
 
 func (l *listing[T]) parseFilters(parentID string) error {
 	if l.spec.Parent != nil {
-		if _, err := l.spec.Parent.lookupMeta(l.tx, parentID); err != nil {
-			return err
-		}
 		f := plainFilter(func(object *T) bool { return l.parentField(object).String() == parentID })
 		if l.schema.find(l.spec.ParentAttribute).is(keyed) {
 			f.key, f.values = l.spec.ParentAttribute, []string{parentID}
@@ -228,8 +244,8 @@ func (l *listing[T]) expanded(object *T) (*T, error) {
 	return &duplicate, l.expand(l.tx, &duplicate)
 }
 
-func (l *listing[T]) rank(object *T) (r ranked[T], err error) {
-	r.object = object
+func (l *listing[T]) rank(object *T) (r ranked, err error) {
+	r.id = l.ID(object)
 	if slices.ContainsFunc(l.sort, func(a *attribute) bool { return a.is(derived) }) {
 		if object, err = l.expanded(object); err != nil {
 			return r, err
@@ -244,12 +260,12 @@ func (l *listing[T]) rank(object *T) (r ranked[T], err error) {
 // trim sorts, and keeps one more than a page. Two keys may have offered the same object.
 func (l *listing[T]) trim() {
 	slices.SortFunc(l.best, l.compare)
-	l.best = slices.CompactFunc(l.best, func(a, b ranked[T]) bool { return l.ID(a.object) == l.ID(b.object) })
+	l.best = slices.CompactFunc(l.best, func(a, b ranked) bool { return a.id == b.id })
 	l.best = l.best[:min(len(l.best), l.query.Limit+1)]
 }
 
 // compare orders objects in the direction of travel.
-func (l *listing[T]) compare(a, b ranked[T]) int {
+func (l *listing[T]) compare(a, b ranked) int {
 	if l.query.Reverse {
 		a, b = b, a
 	}
@@ -262,7 +278,7 @@ func (l *listing[T]) compare(a, b ranked[T]) int {
 			return order
 		}
 	}
-	return cmp.Compare(l.ID(a.object), l.ID(b.object))
+	return cmp.Compare(a.id, b.id)
 }
 
 // compareValues puts null first.

@@ -16,6 +16,7 @@ import (
 	"neutrino/control/api"
 	"neutrino/control/identity"
 	"neutrino/control/rpc"
+	"neutrino/control/store"
 )
 
 const shutdownGrace = 5 * time.Second
@@ -24,7 +25,7 @@ func (s *Server) routes() http.Handler {
 	resources := api.New(s.Core.Engine, api.Options{Authenticate: s.Identity.Authenticate, Log: s.config.Log})
 	mux := http.NewServeMux()
 	for prefix, handler := range map[string]http.Handler{
-		identity.Prefix: s.Identity.Handler(), api.NetworkPrefix: resources, api.LoadBalancerPrefix: resources,
+		identity.Prefix: inOwnTurn("identity", s.Identity.Handler()), api.NetworkPrefix: resources, api.LoadBalancerPrefix: resources,
 	} {
 		handler = s.metrics.measure(prefix[1:], handler)
 		mux.Handle(prefix, handler)
@@ -38,6 +39,13 @@ func (s *Server) routes() http.Handler {
 		http.Error(w, "This is a Neutrino server. Its auth URL ends in "+identity.Prefix+"/v3.", http.StatusNotFound)
 	})
 	return mux
+}
+
+// inOwnTurn keeps a handler's writes from queueing with the server's own.
+func inOwnTurn(name string, handler http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		handler.ServeHTTP(w, r.WithContext(store.For(r.Context(), store.Party{Name: name})))
+	})
 }
 
 func (s *Server) serveReady(w http.ResponseWriter, r *http.Request) {

@@ -54,7 +54,7 @@ var (
 	busUp         = describe("bus_up", "Whether the server is connected to the bus.")
 	databaseFull  = describe("database_full", "Whether the latest write found the database's disk full.")
 	writesQueued  = describe("writes_queued", "Writes that wait for their turn.")
-	writesRefused = describe("writes_refused_total", "Writes that failed for a full disk or a full queue.", "reason")
+	writesRefused = describe("writes_refused_total", "Writes that failed for a full disk, a full queue or their deadline.", "reason")
 	transactions  = describe("transactions_total", "Writes committed by all servers.")
 	agentCount    = describe("agents", "Agents that are alive, dead or disabled.", "type", "state")
 	objectCount   = describe("objects", "Stored objects.", "resource")
@@ -87,6 +87,7 @@ func (c censusCollector) Collect(samples chan<- prometheus.Metric) {
 	gauge(writesQueued, int(load.Queued))
 	samples <- prometheus.MustNewConstMetric(writesRefused, prometheus.CounterValue, float64(load.RefusedFull), "disk_full")
 	samples <- prometheus.MustNewConstMetric(writesRefused, prometheus.CounterValue, float64(load.RefusedBusy), "queue_full")
+	samples <- prometheus.MustNewConstMetric(writesRefused, prometheus.CounterValue, float64(load.RefusedLate), "deadline")
 	if gauge(databaseUp, truth[err == nil]); err != nil {
 		return
 	}

@@ -12,6 +12,7 @@ import (
 
 	"neutrino/control/calls"
 	"neutrino/control/core"
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 	"neutrino/control/store"
@@ -48,7 +49,7 @@ func TestADatabaseOutageMovesNothing(t *testing.T) {
 	placed := func() string { return fmt.Sprint(c.router("router").GatewayHosts, c.balancer("lb").Hosts) }
 	before, sequence := placed(), c.sequence()
 
-	// SQLite has one connection for writes, so this stops heartbeats and the server's own notes alike.
+	// SQLite has one connection for writes, so this lets nothing reach the database.
 	release := c.hold(c.Core.Store.WriteUnclocked)
 	scheduled := make(chan error)
 	go func() { scheduled <- c.Schedule(t.Context()) }()
@@ -130,19 +131,64 @@ func TestOnlySilenceLosesACall(t *testing.T) {
 	c.check(<-waited)
 }
 
-func TestAFullWriteQueueIsNamedAndClears(t *testing.T) {
+func TestAProjectsFullWriteQueueIsNamedAndClears(t *testing.T) {
 	c := newCloud(t, Config{})
+	c.make("net", "networks", ``)
+	var project string
+	c.check(c.Core.Read(t.Context(), engine.System, func(tx *core.Tx) error {
+		project = must(core.Networks.All(tx))[0].ProjectID
+		return nil
+	}))
 	release := c.hold(c.Core.Store.Write)
 	var waiting sync.WaitGroup
+	queue := func(name string) {
+		waiting.Go(func() {
+			if err := c.Core.Store.Write(store.For(t.Context(), store.Party{Name: name}), func(*store.Tx) error { return nil }); err != nil {
+				t.Error(err)
+			}
+		})
+	}
 	for range store.MaxQueuedWrites {
-		waiting.Go(func() { _ = c.Core.Store.Write(t.Context(), func(*store.Tx) error { return nil }) })
+		queue("project " + project)
 	}
 	c.eventually("the queue is full", func() bool { return c.hasMetric(fmt.Sprint("writes_queued ", store.MaxQueuedWrites)) })
 	c.expect(503, "POST networks", `{'network':{}}`, "NeutronError.type", "ServerBusy")
 	c.equal("counted", c.hasMetric(`writes_refused_total{reason="queue_full"} 1`), "true")
-	c.expect(200, "GET networks", "", "networks", "[]")
+	c.expect(200, "GET routers", "", "routers", "[]")
+	queue("another project")
+	c.eventually("another can queue", func() bool { return c.hasMetric(fmt.Sprint("writes_queued ", store.MaxQueuedWrites+1)) })
 	release()
 	waiting.Wait()
 	c.make("net", "networks", ``)
 	c.equal("drained", c.hasMetric("writes_queued 0"), "true")
+}
+
+func TestHeartbeatsAndFetchesWaitForNoWrite(t *testing.T) {
+	t.Parallel()
+	c := newCloud(t, Config{})
+	client, _ := c.connect("h1")
+	beat := func(starting bool) error {
+		_, err := rpc.ReportState.Do(t.Context(), client, model.AgentState{AgentType: model.AgentL2, StartFlag: starting})
+		return err
+	}
+	c.check(beat(false))
+	release := c.hold(c.Core.Store.Write)
+	c.elapsed.Add(int64(time.Second)) // so that a start is news
+
+	// On two topics, more calls wait for the writer than there are workers.
+	const each = 8
+	var waiting sync.WaitGroup
+	for range each {
+		waiting.Go(func() { _ = beat(true) })
+		waiting.Go(func() { _, _ = rpc.UpdateDeviceUp.Do(t.Context(), client, rpc.IDs{}) })
+	}
+	c.eventually("the calls wait", func() bool { return c.Core.Store.Load().Queued >= 2*each })
+	must(rpc.SecurityGroupRulesForDevices.Do(t.Context(), client, rpc.IDs{}))
+	for range 2 * core.DefaultAgentDownTime / c.Core.Config.WatchInterval() {
+		c.elapsed.Add(int64(c.Core.Config.WatchInterval()))
+		c.check(errors.Join(c.Core.NoteListening(t.Context()), beat(false)))
+	}
+	c.expect(200, "GET agents?alive=false", "", "agents", "[]")
+	release()
+	waiting.Wait()
 }

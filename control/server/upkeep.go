@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"neutrino/control/store"
 )
 
 const (
@@ -70,7 +72,7 @@ func (s *Server) Schedule(ctx context.Context) error {
 	if err := s.Core.NoteListening(ctx); err != nil {
 		return err
 	}
-	return s.rescheduler.Reschedule(ctx)
+	return s.rescheduler.Reschedule(store.For(ctx, store.Party{Name: "scheduler"}))
 }
 
 // Ping returns once the scheduler's loop has shown that it is not stuck. A database

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -11,13 +10,13 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 )
 
-// MaxQueuedWrites is how many of one process's writes can wait for their turn.
+// MaxQueuedWrites is how many of one party's writes can wait for their turn in one process, and as many reads.
 const MaxQueuedWrites = 1024
 
 // Two kinds of ErrUnavailable that pass without a restart.
 var (
 	ErrFull = errors.New("its disk is full: free some space")
-	ErrBusy = fmt.Errorf("%d writes are waiting already: try again", MaxQueuedWrites)
+	ErrBusy = fmt.Errorf("%d requests are waiting already: try again", MaxQueuedWrites)
 )
 
 func isDiskFull(err error) bool {
@@ -36,33 +35,19 @@ type Load struct {
 	Queued int64
 	// Full holds from a write that found no room until one commits.
 	Full bool
-	// RefusedFull and RefusedBusy count the writes that failed with ErrFull and ErrBusy.
-	RefusedFull, RefusedBusy int64
+	// These count the writes that failed with ErrFull, ErrBusy and ErrDeadline.
+	RefusedFull, RefusedBusy, RefusedLate int64
 }
 
 type loadCounters struct {
-	queued, refusedFull, refusedBusy atomic.Int64
-	full                             atomic.Bool
+	refusedFull, refusedBusy, refusedLate atomic.Int64
+	full                                  atomic.Bool
 }
 
 // Load returns the present figures.
 func (s *Store) Load() Load {
-	return Load{s.load.queued.Load(), s.load.full.Load(), s.load.refusedFull.Load(), s.load.refusedBusy.Load()}
-}
-
-// awaitTurn must be followed by a receive from turn, unless it fails.
-func (s *Store) awaitTurn(ctx context.Context) error {
-	defer s.load.queued.Add(-1)
-	if s.load.queued.Add(1) > MaxQueuedWrites {
-		s.load.refusedBusy.Add(1)
-		return unavailable(ErrBusy)
-	}
-	select {
-	case s.turn <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return unavailable(ctx.Err())
-	}
+	queued, _ := s.writeTurns.queue("")
+	return Load{int64(queued), s.load.full.Load(), s.load.refusedFull.Load(), s.load.refusedBusy.Load(), s.load.refusedLate.Load()}
 }
 
 func (l *loadCounters) note(committed bool, err error) {

@@ -31,27 +31,34 @@ import (
 var migrations embed.FS
 
 const (
-	readConnections = 8
+	readConnections = 12
+	// clientReads is how many of those the clients can have.
+	clientReads = 4
 	// One for the clock's holder, and the rest for heartbeats and statistics.
 	postgresWriteConnections = 4
 )
 
 // Store is an open database. It is safe for concurrent use.
 type Store struct {
+	// Deadlines can be changed before the first transaction.
+	Deadlines Deadlines
+
 	postgres         bool
 	readers, writers *connections
-	// turn queues this process's clocked writers outside the connection pool, so that
+	// writeTurns queues this process's clocked writers outside the connection pool, so that
 	// an unclocked write waits for one of them at most.
-	turn     chan struct{}
-	load     loadCounters
-	recent   recentChanges
-	onCommit atomic.Pointer[func([]rpc.Change)]
+	writeTurns, readTurns *turns
+	notes                 notes
+	load                  loadCounters
+	recent                recentChanges
+	onCommit              atomic.Pointer[func([]rpc.Change)]
 }
 
 // Open connects to a postgres:// URL or to the path of an SQLite file, and creates or
 // upgrades the schema.
 func Open(ctx context.Context, location string) (*Store, error) {
-	s := &Store{postgres: IsPostgres(location), turn: make(chan struct{}, 1)}
+	s := &Store{postgres: IsPostgres(location), Deadlines: defaultDeadlines, writeTurns: newTurns(1), readTurns: newTurns(clientReads)}
+	s.startStoringNotes()
 	err := s.connect(location)
 	if err == nil {
 		err = s.initialise(ctx)
@@ -164,7 +171,10 @@ func (s *Store) migrate(ctx context.Context) error {
 }
 
 // Close ends the connections.
-func (s *Store) Close() error { return errors.Join(s.readers.close(), s.writers.close()) }
+func (s *Store) Close() error {
+	s.notes.stop()
+	return errors.Join(s.readers.close(), s.writers.close())
+}
 
 // OnCommit sets the function that is given each transaction's changes once they are
 // durable, in order. It runs before the next write starts, so it must not block.

@@ -49,6 +49,11 @@ func TestOnBothDatabases(t *testing.T) {
 			"a backup from SQLite is restored":  testRestore,
 			"a damaged backup changes nothing":  testDamagedBackup,
 			"a cancelled write frees its place": testCancel,
+			"writes go in turn by party":        testTurns,
+			"a party leaves reads to others":    testReadTurns,
+			"a write ends at its deadline":      testDeadline,
+			"a note waits for no write":         testNotes,
+			"a peek follows writes":             testPeek,
 		} {
 			t.Run(engine+"/"+name, func(t *testing.T) { test(t, newDatabase(t)) })
 		}

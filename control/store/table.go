@@ -27,6 +27,9 @@ var (
 		FROM object_keys k WHERE kind = $1 AND id > $2 AND name = $4 AND value = $5 ORDER BY id LIMIT $3 + 0`)
 	listIDsByKey = declare(`SELECT id FROM object_keys
 		WHERE kind = $1 AND id > $2 AND name = $4 AND value = $5 ORDER BY id LIMIT $3 + 0`)
+	listObjectsByKeys = declare(`SELECT (SELECT body FROM objects o WHERE o.kind = k.kind AND o.id = k.id)
+		FROM object_keys k WHERE kind = $1 AND name = $2 AND value = $3
+		AND EXISTS (SELECT 1 FROM object_keys j WHERE j.kind = k.kind AND j.name = $4 AND j.value = $5 AND j.id = k.id) ORDER BY id`)
 	countByKey = declare(`SELECT count(*) FROM object_keys WHERE kind = $1 AND name = $2 AND value = $3`)
 )
 
@@ -71,11 +74,14 @@ func indexable(text string) string {
 
 // Get returns the caller's own copy of a record, or ErrNotFound.
 func (t Table[T]) Get(tx AnyTx, id string) (*T, error) {
+	if noted, pending := tx.base().noted.Load(recordKey{t.Kind, indexable(id)}); pending {
+		return t.decode(tx, *noted.(*[]byte))
+	}
 	var body []byte
 	if err := tx.scan(getObject, []any{t.Kind, indexable(id)}, &body); err != nil {
 		return nil, fmt.Errorf("%s %q: %w", t.Kind, id, err)
 	}
-	return t.decode(body)
+	return t.decode(tx, body)
 }
 
 // Maybe is Get, but returns nil for a record that does not exist.
@@ -100,7 +106,8 @@ func (t Table[T]) GetMany(tx AnyTx, ids []string) ([]*T, error) {
 	return records, nil
 }
 
-func (t Table[T]) decode(body []byte) (*T, error) {
+func (t Table[T]) decode(tx AnyTx, body []byte) (*T, error) {
+	tx.base().work += len(body) / bytesPerStep
 	record := new(T)
 	if err := json.Unmarshal(body, record); err != nil {
 		return nil, fmt.Errorf("a stored %s is damaged: %w", t.Kind, err)
@@ -114,7 +121,8 @@ func (t Table[T]) Put(tx AnyTx, record *T) error {
 	if err != nil {
 		return fmt.Errorf("encode %s %q: %w", t.Kind, t.ID(record), err)
 	}
-	if err := t.reindex(tx, t.ID(record), record); err != nil {
+	tx.base().work += len(body) / bytesPerStep
+	if err := t.reindex(tx, t.ID(record), record, body); err != nil {
 		return err
 	}
 	_, err = tx.exec(putObject, t.Kind, indexable(t.ID(record)), string(body))
@@ -123,7 +131,7 @@ func (t Table[T]) Put(tx AnyTx, record *T) error {
 
 // Delete removes a record, if it exists.
 func (t Table[T]) Delete(tx AnyTx, id string) error {
-	if err := t.reindex(tx, id, nil); err != nil {
+	if err := t.reindex(tx, id, nil, nil); err != nil {
 		return err
 	}
 	_, err := tx.exec(deleteObject, t.Kind, indexable(id))
@@ -131,9 +139,10 @@ func (t Table[T]) Delete(tx AnyTx, id string) error {
 }
 
 // reindex writes the difference between the stored record's keys and the next one's.
-func (t Table[T]) reindex(tx AnyTx, id string, next *T) error {
+func (t Table[T]) reindex(tx AnyTx, id string, next *T, body []byte) error {
 	if t.Keys == nil {
-		return nil
+		tx.base().noted.Delete(recordKey{t.Kind, indexable(id)})
+		return t.recache(tx.base(), id, nil, nil, body)
 	}
 	stored, err := t.Maybe(tx, id)
 	if err != nil {
@@ -154,7 +163,10 @@ func (t Table[T]) reindex(tx AnyTx, id string, next *T) error {
 	if err := apply(deleteKey, before, after); err != nil {
 		return err
 	}
-	return apply(putKey, after, before)
+	if err := apply(putKey, after, before); err != nil {
+		return err
+	}
+	return t.recache(tx.base(), id, before, after, body)
 }
 
 func (t Table[T]) keySet(record *T) map[Key]bool {
@@ -182,11 +194,20 @@ func (t Table[T]) plan(q Query, whole, byKey statement) (statement, []any) {
 }
 
 // List returns one page of records.
-func (t Table[T]) List(tx AnyTx, q Query) (records []*T, err error) {
-	var body []byte
+func (t Table[T]) List(tx AnyTx, q Query) ([]*T, error) {
 	s, arguments := t.plan(q, listObjects, listObjectsByKey)
+	return t.collect(tx, s, arguments)
+}
+
+// FindBoth returns the records that have two keys, and reads no others. Give the rarer key first.
+func (t Table[T]) FindBoth(tx AnyTx, a, b Key) ([]*T, error) {
+	return t.collect(tx, listObjectsByKeys, []any{t.Kind, a.Name, indexable(a.Value), b.Name, indexable(b.Value)})
+}
+
+func (t Table[T]) collect(tx AnyTx, s statement, arguments []any) (records []*T, err error) {
+	var body []byte
 	err = tx.each(s, arguments, []any{&body}, func() error {
-		record, err := t.decode(body)
+		record, err := t.decode(tx, body)
 		records = append(records, record)
 		return err
 	})
@@ -246,5 +267,6 @@ func (t Table[T]) Count(tx AnyTx, key Key) (count int, err error) {
 	} else {
 		err = tx.scan(countByKey, []any{t.Kind, key.Name, indexable(key.Value)}, &count)
 	}
+	tx.base().work += count / countedPerStep
 	return count, err
 }

@@ -1,11 +1,14 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
 	"math"
+	"sync"
+	"time"
 
 	"neutrino/control/model"
 	"neutrino/control/rpc"
@@ -43,11 +46,16 @@ type Tx struct {
 	wrote    bool
 	changes  []rpc.Change
 	logged   map[rpc.Change]bool
+	noted    *sync.Map // see notes
+	cache    cache
+	work     int
+	deadline *deadline // nil for none
 }
 
 // AnyTx is a *Tx, or a struct that embeds one.
 type AnyTx interface {
 	Sequence() int64
+	base() *Tx
 	exec(statement, ...any) (int64, error)
 	scan(statement, []any, ...any) error
 	each(statement, []any, []any, func() error) error
@@ -55,6 +63,13 @@ type AnyTx interface {
 
 // Read runs a function on one consistent snapshot, and delays no writer.
 func (s *Store) Read(ctx context.Context, read func(*Tx) error) error {
+	if party := partyOf(ctx); party.Client {
+		release, err := s.readTurns.take(ctx, party)
+		if err != nil {
+			return unavailable(err)
+		}
+		defer release()
+	}
 	options := &sql.TxOptions{ReadOnly: true}
 	if s.postgres {
 		options.Isolation = sql.LevelRepeatableRead
@@ -62,17 +77,28 @@ func (s *Store) Read(ctx context.Context, read func(*Tx) error) error {
 	return s.transact(ctx, s.readers, options, read)
 }
 
-// Write runs a function as the only writer. If it returns an error, or writes nothing,
-// the database and its clock stay as they were.
+// Write runs a function as the only writer, when its Party has its turn. If it returns an error,
+// or writes nothing, the database and its clock stay as they were.
 func (s *Store) Write(ctx context.Context, write func(*Tx) error) error {
-	if err := s.awaitTurn(ctx); err != nil {
-		return err
+	party := partyOf(ctx)
+	if s.postgres {
+		party.waits() // another server may hold the clock
 	}
-	defer func() { <-s.turn }()
+	release, err := s.writeTurns.take(ctx, party)
+	if err != nil {
+		if errors.Is(err, ErrBusy) {
+			s.load.refusedBusy.Add(1)
+		}
+		return unavailable(err)
+	}
+	defer release()
 	var changes []rpc.Change
-	err := s.transact(ctx, s.writers, s.writeOptions(), func(tx *Tx) error {
+	err = s.transact(ctx, s.writers, s.writeOptions(), func(tx *Tx) error {
 		if err := tx.scan(tickClock, nil, &tx.sequence); err != nil {
 			return err
+		}
+		if tx.deadline != nil {
+			tx.deadline.began = time.Now() // the wait for another server does not count
 		}
 		if err := write(tx); err != nil {
 			return err
@@ -80,16 +106,22 @@ func (s *Store) Write(ctx context.Context, write func(*Tx) error) error {
 		changes = tx.changes
 		return tx.appendChanges()
 	})
+	if errors.Is(err, ErrDeadline) {
+		s.load.refusedLate.Add(1)
+	}
 	if cast := s.onCommit.Load(); err == nil && cast != nil && len(changes) > 0 {
 		(*cast)(changes)
 	}
 	return err
 }
 
-// WriteUnclocked is for heartbeats and statistics, which must not queue behind other
-// writes. It excludes no other writer, so use it only for records that one party
+// WriteUnclocked is for statistics, which need no turn: on SQLite it waits for the running write,
+// and on PostgreSQL for none. It excludes no other writer, so use it only for records that one host
 // writes and that have no keys. It can put and delete, but not claim, number or log.
 func (s *Store) WriteUnclocked(ctx context.Context, write func(*Tx) error) error {
+	if !s.postgres {
+		partyOf(ctx).waits()
+	}
 	return s.transact(ctx, s.writers, s.writeOptions(), write)
 }
 
@@ -103,18 +135,27 @@ func (s *Store) writeOptions() *sql.TxOptions {
 }
 
 func (s *Store) transact(ctx context.Context, pool *connections, options *sql.TxOptions, run func(*Tx) error) (err error) {
+	noted := s.notes.pending.Load() // before the snapshot, which then has all that this lacks
 	begun, err := pool.db.BeginTx(ctx, options)
 	if err != nil {
 		return unavailable(err)
+	}
+	if pool == s.writers {
+		noted = s.notes.pending.Load() // it may have waited, and has no snapshot to fall behind
 	}
 	defer func() { _ = begun.Rollback() }() // does nothing after a commit
 	if !s.postgres {
 		// Cancelling still ends the transaction, without a goroutine for each statement.
 		ctx = context.WithoutCancel(ctx)
 	}
-	tx := &Tx{ctx: ctx, sql: begun, pool: pool, recent: &s.recent, bound: map[statement]*sql.Stmt{}}
+	tx := &Tx{ctx: ctx, sql: begun, pool: pool, recent: &s.recent, bound: map[statement]*sql.Stmt{}, noted: noted}
+	if party := partyOf(ctx); party.HasDeadline {
+		tx.deadline = &deadline{store: s, party: party.Name, began: time.Now()}
+	}
 	defer func() { s.load.note(tx.wrote, err) }()
-	if err := run(tx); err != nil {
+	if err = run(tx); tx.deadline != nil && tx.deadline.passed {
+		return ErrDeadline
+	} else if err != nil {
 		return err
 	}
 	if tx.sequence == 0 && len(tx.changes) > 0 {
@@ -128,6 +169,8 @@ func (s *Store) transact(ctx context.Context, pool *connections, options *sql.Tx
 
 // Sequence is the clock's value in a Write, and zero in any other transaction.
 func (tx *Tx) Sequence() int64 { return tx.sequence }
+
+func (tx *Tx) base() *Tx { return tx }
 
 // NextNumber draws a number that no object has had.
 func (tx *Tx) NextNumber() (model.Number, error) {
@@ -171,6 +214,9 @@ func (tx *Tx) bind(s statement) *sql.Stmt {
 
 // exec returns how many rows it changed.
 func (tx *Tx) exec(s statement, arguments ...any) (int64, error) {
+	if err := tx.spend(1); err != nil {
+		return 0, err
+	}
 	result, err := tx.bind(s).ExecContext(tx.ctx, arguments...)
 	if err != nil {
 		return 0, unavailable(err)
@@ -182,6 +228,9 @@ func (tx *Tx) exec(s statement, arguments ...any) (int64, error) {
 
 // scan reads one row, or returns ErrNotFound.
 func (tx *Tx) scan(s statement, arguments []any, into ...any) error {
+	if err := tx.spend(1); err != nil {
+		return err
+	}
 	err := tx.bind(s).QueryRowContext(tx.ctx, arguments...).Scan(into...)
 	if errors.Is(err, sql.ErrNoRows) {
 		return ErrNotFound
@@ -192,6 +241,9 @@ func (tx *Tx) scan(s statement, arguments []any, into ...any) error {
 // each scans every row into the same variables and calls visit, which must not use
 // the transaction.
 func (tx *Tx) each(s statement, arguments, into []any, visit func() error) error {
+	if err := tx.spend(1); err != nil {
+		return err
+	}
 	rows, err := tx.bind(s).QueryContext(tx.ctx, arguments...)
 	if err != nil {
 		return unavailable(err)
@@ -201,7 +253,7 @@ func (tx *Tx) each(s statement, arguments, into []any, visit func() error) error
 		if err := rows.Scan(into...); err != nil {
 			return unavailable(err)
 		}
-		if err := visit(); err != nil {
+		if err := cmp.Or(visit(), tx.spend(1)); err != nil {
 			return err
 		}
 	}
