@@ -123,8 +123,8 @@ func TestAFirewallGroupEarnsItsStatus(t *testing.T) {
 	report(2, true, "ERROR")
 	report(2, false, "ACTIVE")
 	c.write(func(tx *core.Tx) error {
-		g, err := core.FirewallOn(tx, c.ids["interface"])
-		if g == nil || len(g.EgressRules) != 1 || g.EgressRules[0].Action != model.FirewallReject || g.EgressRules[0].Source.String() != "10.0.0.9/32" {
+		routers, err := core.ViewRouters(tx, []string{c.ids["router"]})
+		if g := routers[0].Firewalls[0]; len(g.EgressRules) != 1 || g.EgressRules[0].Action != model.FirewallReject || g.EgressRules[0].Source.String() != "10.0.0.9/32" {
 			t.Errorf("in force: %+v", g)
 		}
 		return err

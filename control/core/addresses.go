@@ -12,6 +12,9 @@ import (
 	"neutrino/control/store"
 )
 
+// maxFixedIPs is how many addresses a port can have, whether or not it asked for them.
+const maxFixedIPs = 64
+
 func addressesOf(subnetID string) store.Pool { return store.Pool("address/" + subnetID) }
 
 func macsOf(networkID string) store.Pool { return store.Pool("mac/" + networkID) }
@@ -67,6 +70,11 @@ func (p *Port) isOn(subnetID string) bool {
 	return slices.ContainsFunc(p.FixedIPs, func(ip FixedIP) bool { return ip.SubnetID == subnetID })
 }
 
+// portsAt reads none of the ports that have the same address on other networks.
+func portsAt(tx *Tx, networkID string, address netip.Addr) ([]*Port, error) {
+	return Ports.FindBoth(tx, store.By("ip_address", address.String()), store.By("network_id", networkID))
+}
+
 func (p *Port) hasIPVersion(version int) bool {
 	return p.FixedIPs.First(version == 6).IsValid()
 }
@@ -100,7 +108,16 @@ func assignAddresses(tx *Tx, p *Port, held []FixedIP) error {
 			}
 		}
 	}
-	return nil
+	return p.checkAddressCount(len(held))
+}
+
+// checkAddressCount lets a port that is over the limit from an earlier release keep as many as it had.
+func (p *Port) checkAddressCount(had int) error {
+	if len(p.FixedIPs) <= max(maxFixedIPs, had) {
+		return nil
+	}
+	return engine.BadRequest("With one from each SLAAC or stateless subnet of network %s, port %s would have more than the limit of %d addresses: "+
+		"give it fewer fixed IPs, or use a further network.", p.NetworkID, p.ID, maxFixedIPs)
 }
 
 // assignAnyAddresses adds, for each IP version, an address from the oldest subnet with one to spare.
@@ -216,29 +233,38 @@ func addAddress(tx *Tx, p *Port, s *Subnet) error {
 }
 
 // addressExistingPorts gives a new subnet's addresses to the guests that will take one
-// anyway, and to the router gateways that have none of its IP version.
-func addressExistingPorts(tx *Tx, s *Subnet, _ Input) error {
-	ports, err := ServicePorts(tx, s.NetworkID, model.OwnerRouterGateway)
-	if s.usesEUI64() {
-		ports, err = Ports.Find(tx, "network_id", s.NetworkID)
-	}
-	if err != nil {
-		return err
-	}
-	for _, port := range ports {
-		if !port.takesEUI64Addresses() || !s.usesEUI64() && port.hasIPVersion(s.IPVersion) {
-			continue
-		}
-		err := addAddress(tx, port, s)
-		if engine.HasStatus(err, http.StatusConflict) {
-			continue // the subnet is too small for them all
-		}
+// anyway, and to the router gateways that have none of its IP version. It waits for the
+// request's other subnets, so that each port is written once.
+func addressExistingPorts(tx *Tx, first *Subnet, _ Input) error {
+	tx.Later("address the ports of "+first.NetworkID, func() error {
+		subnets, err := SubnetsOf(tx, first.NetworkID)
 		if err != nil {
 			return err
 		}
-		if err := Ports.Save(tx, port); err != nil {
+		added := slices.DeleteFunc(subnets, func(s *Subnet) bool { return s.Number < first.Number })
+		key := store.By("service", first.NetworkID+"/"+model.OwnerRouterGateway)
+		if slices.ContainsFunc(added, (*Subnet).usesEUI64) {
+			key = store.By("network_id", first.NetworkID)
+		}
+		return Ports.Each(tx, key.Name, key.Value, func(p *Port) error { return addressExistingPort(tx, p, added) })
+	})
+	return nil
+}
+
+func addressExistingPort(tx *Tx, p *Port, added []*Subnet) error {
+	had := len(p.FixedIPs)
+	for _, s := range added {
+		takes := s.usesEUI64() && p.takesEUI64Addresses() || p.DeviceOwner == model.OwnerRouterGateway && !p.hasIPVersion(s.IPVersion)
+		if !takes || p.isOn(s.ID) {
+			continue
+		}
+		// A conflict means that the subnet is too small for them all.
+		if err := addAddress(tx, p, s); err != nil && !engine.HasStatus(err, http.StatusConflict) {
 			return err
 		}
 	}
-	return nil
+	if err := p.checkAddressCount(had); err != nil || len(p.FixedIPs) == had {
+		return err
+	}
+	return Ports.Save(tx, p)
 }

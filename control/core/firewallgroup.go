@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 
 	"neutrino/control/engine"
@@ -37,6 +38,9 @@ var firewallGroupRules = engine.Rules[FirewallGroup]{
 }
 
 func logFirewallGroup(tx *Tx, before, after *FirewallGroup) error {
+	if onlyStatus(before, after) && before.Status == after.Status {
+		return nil // one router's report, for which all the others would fetch the group again
+	}
 	for _, g := range versions(before, after) {
 		routerIDs, err := g.routerIDs(tx)
 		if err != nil {
@@ -87,6 +91,43 @@ func checkFirewallGroup(tx *Tx, g *FirewallGroup) error {
 	return nil
 }
 
+// maxFirewallsPerRouter bounds a router as hosts fetch it, which is with the rules of every group.
+const maxFirewallsPerRouter = 32
+
+// limitFirewallsPerRouter looks at the routers of a group's new ports.
+func limitFirewallsPerRouter(tx *Tx, before, after *FirewallGroup) error {
+	if after == nil || before != nil && slices.Equal(before.PortIDs, after.PortIDs) {
+		return nil
+	}
+	for _, id := range after.PortIDs {
+		if _, had := slices.BinarySearch(cmp.Or(before, &FirewallGroup{}).PortIDs, id); had {
+			continue
+		}
+		port, err := Ports.Get(tx, id)
+		if err != nil {
+			return err
+		}
+		tx.Later("count the firewalls of "+port.DeviceID, func() error { return checkFirewallCount(tx, port.DeviceID) })
+	}
+	return nil
+}
+
+func checkFirewallCount(tx *Tx, routerID string) error {
+	ports, err := RouterPorts(tx, routerID)
+	var groupIDs []string
+	for _, port := range ports {
+		ids, err := FirewallGroups.FindIDs(tx, "ports", port.ID)
+		if err != nil {
+			return err
+		}
+		groupIDs = append(groupIDs, ids...)
+	}
+	if len(sortedSet(groupIDs)) > maxFirewallsPerRouter {
+		return engine.Conflict("OverQuota", "Router %s can have at most %d firewall groups: put several of its interfaces in one group.", routerID, maxFirewallsPerRouter)
+	}
+	return err
+}
+
 func checkFirewallPort(tx *Tx, g *FirewallGroup, portID string) error {
 	port, err := Ports.Lookup(tx, portID)
 	if err != nil {
@@ -98,7 +139,7 @@ func checkFirewallPort(tx *Tx, g *FirewallGroup, portID string) error {
 	if port.ProjectID != g.ProjectID {
 		return engine.Conflict("FirewallGroupPortInvalidProject", "Port %s belongs to another project than the firewall group.", portID)
 	}
-	other, err := FirewallGroups.First(tx, "ports", portID)
+	other, err := firewallGroupOn(tx, portID)
 	if other != nil && other.ID != g.ID {
 		return engine.Conflict("FirewallGroupPortInUse", "Port %s is already in firewall group %s: remove it there first.", portID, other.ID)
 	}
@@ -134,18 +175,13 @@ func leaveFirewallGroup(tx *Tx, before, after *Port) error {
 	return FirewallGroups.Save(tx, g)
 }
 
-// FirewallOn returns the group that is in force on a router interface, or nil.
-func FirewallOn(tx *Tx, portID string) (*model.FirewallGroup, error) {
-	g, err := FirewallGroups.First(tx, "ports", portID)
-	if g == nil || !g.inForce() {
+// firewallGroupOn returns the group that has a router interface, or nil. The caller must not change it.
+func firewallGroupOn(tx *Tx, portID string) (*FirewallGroup, error) {
+	ids, err := FirewallGroups.FindIDs(tx, "ports", portID)
+	if len(ids) == 0 {
 		return nil, err
 	}
-	m := &model.FirewallGroup{ID: g.ID, Name: g.Name, Number: g.Number, Revision: g.Revision, Status: g.Status, AdminStateUp: g.AdminStateUp}
-	if m.IngressRules, err = enabledFirewallRules(tx, g.IngressPolicyID); err != nil {
-		return nil, err
-	}
-	m.EgressRules, err = enabledFirewallRules(tx, g.EgressPolicyID)
-	return m, err
+	return FirewallGroups.Peek(tx, ids[0])
 }
 
 func enabledFirewallRules(tx *Tx, policyID string) (enabled []model.FirewallRule, err error) {
@@ -165,15 +201,18 @@ func enabledFirewallRules(tx *Tx, policyID string) (enabled []model.FirewallRule
 	return enabled, err
 }
 
+// isNews reports whether a router's report would change the group.
+func (g *FirewallGroup) isNews(routerID string, failed bool) bool {
+	awaited := slices.Contains(g.AwaitedRouterIDs, routerID)
+	return g.inForce() && (!failed && awaited || failed && (!awaited || g.Status != model.StatusError))
+}
+
 // ReportFirewall records that a router has a revision of a group in force, or failed to
 // put it in force. It ignores an old revision, and a group that is gone.
 func ReportFirewall(tx *Tx, routerID, groupID string, revision int64, failed bool) error {
 	g, err := FirewallGroups.Maybe(tx, groupID)
-	if g == nil || g.Revision != revision || !g.inForce() {
+	if g == nil || g.Revision != revision || !g.isNews(routerID, failed) {
 		return err
-	}
-	if awaited := slices.Contains(g.AwaitedRouterIDs, routerID); !failed && !awaited || failed && awaited && g.Status == model.StatusError {
-		return nil
 	}
 	g.AwaitedRouterIDs = slices.DeleteFunc(g.AwaitedRouterIDs, func(id string) bool { return id == routerID })
 	switch {

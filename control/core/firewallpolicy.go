@@ -60,7 +60,7 @@ func groupsWithPolicy(tx *Tx, policyID string) ([]*FirewallGroup, error) {
 		return nil, err
 	}
 	egress, err := FirewallGroups.Find(tx, "egress_firewall_policy_id", policyID)
-	return append(ingress, egress...), err
+	return append(ingress, slices.DeleteFunc(egress, func(g *FirewallGroup) bool { return g.IngressPolicyID == policyID })...), err
 }
 
 func (p *FirewallPolicy) canHold(r *FirewallRule) bool {

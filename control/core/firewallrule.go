@@ -65,10 +65,12 @@ var firewallRuleRules = engine.Rules[FirewallRule]{
 		return err
 	},
 	Expand: func(tx *Tx, r *FirewallRule) error {
-		policies, err := FirewallPolicies.Find(tx, "firewall_rules", r.ID)
-		for _, policy := range policies {
-			if policy.Shared || tx.Caller.Owns(policy.ProjectID) {
-				r.PolicyIDs = append(r.PolicyIDs, policy.ID)
+		ids, err := FirewallPolicies.FindIDs(tx, "firewall_rules", r.ID)
+		for _, id := range ids {
+			if policy, err := FirewallPolicies.Peek(tx, id); err != nil {
+				return err
+			} else if policy.Shared || tx.Caller.Owns(policy.ProjectID) {
+				r.PolicyIDs = append(r.PolicyIDs, id)
 			}
 		}
 		return err

@@ -33,10 +33,16 @@ type fixture struct {
 	// logged is the latest write that logged anything.
 	logged []rpc.Change
 	hosts  int
+	// written is the transaction of the latest request.
+	written *store.Tx
 }
 
 func newFixture(t *testing.T, config core.Config) *fixture {
 	t.Parallel()
+	return openFixture(t, config)
+}
+
+func openFixture(t *testing.T, config core.Config) *fixture {
 	database := must(store.Open(t.Context(), filepath.Join(t.TempDir(), "db")))
 	t.Cleanup(func() { _ = database.Close() })
 	f := &fixture{T: t, Core: must(core.New(database, config)), now: time.Now(), ids: map[string]string{}}
@@ -46,8 +52,9 @@ func newFixture(t *testing.T, config core.Config) *fixture {
 }
 
 // routed gives alice $net and $sub (10.0.0.0/24) behind $router, whose gateway is on $public.
-func routed(t *testing.T, config core.Config) *fixture {
-	f := newFixture(t, config)
+func routed(t *testing.T, config core.Config) *fixture { return newFixture(t, config).route() }
+
+func (f *fixture) route() *fixture {
 	create(f, admin, core.Networks, "public", `'router:external':true,'provider:network_type':'flat','provider:physical_network':'wan'`)
 	create(f, admin, core.Subnets, "publicsub", `'network_id':'$public','ip_version':4,'cidr':'203.0.113.0/24'`)
 	create(f, alice, core.Networks, "net", ``)
@@ -152,6 +159,7 @@ func read[T any](f *fixture, get func(*core.Tx) (T, error)) (value T) {
 // request runs a write whose path names an object.
 func (f *fixture) request(who engine.Caller, name string, handle func(*core.Tx) error) error {
 	return f.Write(f.Context(), who, func(tx *core.Tx) error {
+		f.written = tx.Tx
 		tx.PathValue = func(string) string { return f.ids[name] }
 		return handle(tx)
 	})

@@ -31,8 +31,10 @@ func versions[T any](before, after *T) []*T {
 	return slices.DeleteFunc([]*T{before, after}, func(object *T) bool { return object == nil })
 }
 
+func byAge[T any](a, b *T) int { return cmp.Compare(engine.MetaOf(a).Number, engine.MetaOf(b).Number) }
+
 func oldestFirst[T any](tx *Tx, r *engine.Resource[T], key, value string) ([]*T, error) {
 	objects, err := r.Find(tx, key, value)
-	slices.SortFunc(objects, func(a, b *T) int { return cmp.Compare(engine.MetaOf(a).Number, engine.MetaOf(b).Number) })
+	slices.SortFunc(objects, byAge)
 	return objects, err
 }

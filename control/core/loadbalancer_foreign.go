@@ -28,8 +28,8 @@ func (m *Member) lacksOwnPort(tx *Tx) (bool, error) {
 		return false, nil
 	}
 	for _, address := range m.addresses() {
-		holders, err := Ports.Find(tx, "ip_address", address.String())
-		if !slices.ContainsFunc(holders, func(p *Port) bool { return p.NetworkID == m.ViaNetworkID && p.ProjectID == m.ProjectID }) {
+		holders, err := portsAt(tx, m.ViaNetworkID, address)
+		if !slices.ContainsFunc(holders, func(p *Port) bool { return p.ProjectID == m.ProjectID }) {
 			return true, err
 		}
 	}

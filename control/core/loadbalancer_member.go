@@ -164,13 +164,13 @@ func asValidationFailure(err error) error {
 // checkNeighbours refuses a duplicate, and more members on one port than its table holds.
 func (m *Member) checkNeighbours(tx *Tx) error {
 	addresses := []netip.Addr{m.Address}
-	holders, err := Ports.Find(tx, "ip_address", m.Address.String())
+	holders, err := portsAt(tx, m.ViaNetworkID, m.Address)
 	if err != nil {
 		return err
 	}
 	for _, port := range holders {
 		for _, fixed := range port.FixedIPs {
-			if port.NetworkID == m.ViaNetworkID && fixed.Address != m.Address {
+			if fixed.Address != m.Address {
 				addresses = append(addresses, fixed.Address)
 			}
 		}

@@ -89,9 +89,9 @@ func (p *Port) Filtered() bool { return p.PortSecurity && !p.isTrusted() }
 
 func (p *Port) isTrusted() bool { return strings.HasPrefix(p.DeviceOwner, "network:") }
 
-// ServicePorts returns a network's ports that have one of model's device owners.
+// ServicePorts returns a network's ports that have one of model's device owners. The caller must not change them.
 func ServicePorts(tx *Tx, networkID, owner string) ([]*Port, error) {
-	return Ports.Find(tx, "service", networkID+"/"+owner)
+	return Ports.PeekAll(tx, store.By("service", networkID+"/"+owner), func(a, b *Port) int { return strings.Compare(a.ID, b.ID) })
 }
 
 var portRules = engine.Rules[Port]{

@@ -12,7 +12,7 @@ import (
 func Register() *engine.Registry {
 	r := &engine.Registry{}
 	Agents.Register(r, agentRules).After(agentChanged)
-	FirewallGroups.Register(r, firewallGroupRules).Before(awaitRouters).After(logFirewallGroup)
+	FirewallGroups.Register(r, firewallGroupRules).Before(awaitRouters).After(limitFirewallsPerRouter, logFirewallGroup)
 	FirewallPolicies.Register(r, firewallPolicyRules).After(touchFirewallGroups)
 	FirewallRules.Register(r, firewallRuleRules)
 	FloatingIPs.Register(r, floatingIPRules).After(floatingIPChanged)

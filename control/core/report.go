@@ -127,11 +127,11 @@ func takeRouterPortReport(tx *Tx, port *Port, report rpc.RouterStatus) error {
 			return err
 		}
 	}
-	group, err := FirewallGroups.First(tx, "ports", port.ID)
+	group, err := firewallGroupOn(tx, port.ID)
 	if group == nil {
 		return err
 	}
-	if inForce := report.Firewalls[group.ID] == group.Revision; inForce || report.Failed {
+	if inForce := report.Firewalls[group.ID] == group.Revision; (inForce || report.Failed) && group.isNews(report.RouterID, report.Failed) {
 		return ReportFirewall(tx, report.RouterID, group.ID, group.Revision, report.Failed)
 	}
 	return nil

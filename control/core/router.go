@@ -8,6 +8,7 @@ import (
 	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
+	"neutrino/control/store"
 )
 
 // Router joins subnets. Its interfaces and gateway are the ports whose device_id is its id.
@@ -79,8 +80,12 @@ func logRouterPort(tx *Tx, before, after *Port) error {
 // RouterPorts returns a router's interfaces and its gateway. Any client can write a
 // router's id into a port's device_id, so use this and not that key alone.
 func RouterPorts(tx *Tx, routerID string) ([]*Port, error) {
-	ports, err := Ports.Find(tx, "device_id", routerID)
-	return slices.DeleteFunc(ports, func(p *Port) bool { return !p.IsRouters() }), err
+	device := store.By("device_id", routerID)
+	interfaces, interfacesErr := Ports.FindBoth(tx, device, store.By("device_owner", model.OwnerRouterInterface))
+	gateways, err := Ports.FindBoth(tx, device, store.By("device_owner", model.OwnerRouterGateway))
+	ports := append(interfaces, gateways...)
+	slices.SortFunc(ports, func(a, b *Port) int { return cmp.Compare(a.ID, b.ID) })
+	return ports, cmp.Or(interfacesErr, err)
 }
 
 // attachment is one of a router's addresses.
@@ -94,7 +99,7 @@ func attachmentsOf(tx *Tx, routerID string) (attachments []attachment, err error
 	ports, err := RouterPorts(tx, routerID)
 	for _, port := range ports {
 		for _, ip := range port.FixedIPs {
-			subnet, err := Subnets.Get(tx, ip.SubnetID)
+			subnet, err := Subnets.Peek(tx, ip.SubnetID)
 			if err != nil {
 				return nil, err
 			}
@@ -107,12 +112,15 @@ func attachmentsOf(tx *Tx, routerID string) (attachments []attachment, err error
 // checkAttachments refuses a router that is on one subnet twice, or on two that overlap.
 func checkAttachments(tx *Tx, routerID string) error {
 	attachments, err := attachmentsOf(tx, routerID)
-	for i, a := range attachments {
-		for _, b := range attachments[:i] {
-			if a.port.ID != b.port.ID && a.subnet.CIDR.Overlaps(b.subnet.CIDR) {
-				return engine.BadRequest("Bad router request: Cidr %s of subnet %s overlaps with cidr %s of subnet %s on router %s.",
-					a.subnet.CIDR, a.subnet.ID, b.subnet.CIDR, b.subnet.ID, routerID)
-			}
+	// In this order a prefix comes before those inside it, and no others overlap.
+	slices.SortFunc(attachments, func(a, b attachment) int { return a.subnet.CIDR.Compare(b.subnet.CIDR) })
+	var outer attachment
+	for _, a := range attachments {
+		if outer.subnet == nil || !outer.subnet.CIDR.Overlaps(a.subnet.CIDR) {
+			outer = a
+		} else if outer.port.ID != a.port.ID {
+			return engine.BadRequest("Bad router request: Cidr %s of subnet %s overlaps with cidr %s of subnet %s on router %s.",
+				a.subnet.CIDR, a.subnet.ID, outer.subnet.CIDR, outer.subnet.ID, routerID)
 		}
 	}
 	return err

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 
 	"neutrino/control/engine"
@@ -140,10 +141,18 @@ func addRouterInterface(tx *Tx, r *Router) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := checkAttachments(tx, r.ID); err != nil {
+	if err := cmp.Or(checkAttachments(tx, r.ID), checkInterfaceCount(tx, r.ID)); err != nil {
 		return nil, err
 	}
 	return describeInterface(r, port), Routers.Touch(tx, r.ID)
+}
+
+func checkInterfaceCount(tx *Tx, routerID string) error {
+	attachments, err := attachmentsOf(tx, routerID)
+	if len(slices.DeleteFunc(attachments, func(a attachment) bool { return a.port.DeviceOwner != model.OwnerRouterInterface })) > maxSubnets {
+		return engine.Conflict("OverQuota", "The interfaces of router %s have the limit of %d addresses: use a further router.", routerID, maxSubnets)
+	}
+	return err
 }
 
 func attachSubnet(tx *Tx, r *Router, subnetID string) (*Port, error) {

@@ -85,8 +85,27 @@ func keepLeasesOfPort(tx *Tx, before, after *Port) error {
 		}
 	}
 	for _, port := range versions(before, after) {
-		if port.IsRouters() {
+		switch port.DeviceOwner {
+		case model.OwnerRouterGateway:
 			return settleRouterLeases(tx, port.DeviceID)
+		case model.OwnerRouterInterface:
+			return settleLeasesBehind(tx, port)
+		}
+	}
+	return nil
+}
+
+// settleLeasesBehind leaves alone the ports behind the router's other interfaces.
+func settleLeasesBehind(tx *Tx, routerPort *Port) error {
+	if lends, err := translates(tx, routerPort.DeviceID); !lends {
+		return err
+	}
+	for _, ip := range routerPort.FixedIPs {
+		if !ip.Address.Is4() {
+			continue
+		}
+		if err := Ports.Each(tx, "subnet_id", ip.SubnetID, func(p *Port) error { return settlePortLeases(tx, p.ID, p) }); err != nil {
+			return err
 		}
 	}
 	return nil

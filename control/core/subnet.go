@@ -39,6 +39,9 @@ type AllocationPool struct {
 // Subnets are visible to every project when their network is shared.
 var Subnets = engine.Declare[Subnet](engine.Spec{Singular: "subnet", Quota: true})
 
+// maxSubnets is how many a network can have, and how many a router can be on. Hosts fetch each of those whole.
+const maxSubnets = 1024
+
 var subnetRules = engine.Rules[Subnet]{
 	Create:  createSubnet,
 	Created: addressExistingPorts,
@@ -63,7 +66,7 @@ func subnetChanged(tx *Tx, before, after *Subnet) error {
 }
 
 func networkIs(tx *Tx, s *Subnet, holds func(*Network) bool) (bool, error) {
-	network, err := Networks.Get(tx, s.NetworkID)
+	network, err := Networks.Peek(tx, s.NetworkID)
 	return err == nil && holds(network), err
 }
 
@@ -77,9 +80,9 @@ func networkFilter(property func(*Network) bool) func(*Tx, *Subnet, string) (boo
 	}
 }
 
-// SubnetsOf returns a network's subnets, oldest first.
+// SubnetsOf returns a network's subnets, oldest first. The caller must not change them.
 func SubnetsOf(tx *Tx, networkID string) ([]*Subnet, error) {
-	return oldestFirst(tx, Subnets, "network_id", networkID)
+	return Subnets.PeekAll(tx, store.By("network_id", networkID), byAge)
 }
 
 // usesEUI64 reports whether guests derive their addresses from their MACs.
@@ -141,6 +144,9 @@ func createSubnet(tx *Tx, s *Subnet, given Input) error {
 	if err := checkCIDR(tx, s); err != nil {
 		return err
 	}
+	if err := checkRoomForSubnet(tx, s); err != nil {
+		return err
+	}
 	if !given.Has("gateway_ip") {
 		s.GatewayIP = s.hosts().Start
 	}
@@ -185,6 +191,20 @@ func checkCIDR(tx *Tx, s *Subnet) error {
 		if sibling.CIDR.Overlaps(s.CIDR) {
 			return engine.Invalid("Requested subnet with cidr: %s for network: %s overlaps with another subnet, %s.", s.CIDR, s.NetworkID, sibling.CIDR)
 		}
+	}
+	return err
+}
+
+func checkRoomForSubnet(tx *Tx, s *Subnet) error {
+	// A new port takes an address from each of these, and one more of each IP version.
+	const maxEUI64Subnets = maxFixedIPs - 2
+	siblings, err := SubnetsOf(tx, s.NetworkID)
+	if len(siblings) >= maxSubnets {
+		return engine.Conflict("OverQuota", "Network %s has the limit of %d subnets: use a further network.", s.NetworkID, maxSubnets)
+	}
+	if s.usesEUI64() && len(slices.DeleteFunc(siblings, func(other *Subnet) bool { return !other.usesEUI64() })) >= maxEUI64Subnets {
+		return engine.Conflict("OverQuota", "Network %s has the limit of %d SLAAC or stateless subnets, each of which gives every port an address: "+
+			"use dhcpv6-stateful, or a further network.", s.NetworkID, maxEUI64Subnets)
 	}
 	return err
 }

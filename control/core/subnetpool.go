@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"neutrino/control/engine"
+	"neutrino/control/store"
 )
 
 // SubnetPool hands out CIDRs that do not overlap.
@@ -37,6 +38,11 @@ var subnetPoolRules = engine.Rules[SubnetPool]{
 		return err
 	},
 	Shared: func(_ *Tx, p *SubnetPool) (bool, error) { return p.Shared || p.IsDefault, nil },
+}
+
+// subnets are in the order of their CIDRs. The caller must not change them.
+func (p *SubnetPool) subnets(tx *Tx) ([]*Subnet, error) {
+	return Subnets.PeekAll(tx, store.By("subnetpool_id", p.ID), func(a, b *Subnet) int { return a.CIDR.Compare(b.CIDR) })
 }
 
 func covers(outer, inner netip.Prefix) bool {
@@ -131,7 +137,7 @@ func addPrefix(_ *Tx, p *SubnetPool, prefix netip.Prefix) error {
 }
 
 func removePrefix(tx *Tx, p *SubnetPool, prefix netip.Prefix) error {
-	subnets, err := Subnets.Find(tx, "subnetpool_id", p.ID)
+	subnets, err := p.subnets(tx)
 	for _, subnet := range subnets {
 		if subnet.CIDR.Overlaps(prefix) {
 			return engine.Conflict("IllegalSubnetPoolPrefixUpdate", "A subnet uses %s of subnet pool %s: delete it first.", subnet.CIDR, p.ID)
@@ -204,7 +210,7 @@ func drawFromSubnetPool(tx *Tx, s *Subnet) error {
 	if pool.IPVersion != s.IPVersion || length < pool.MinLength || length > pool.MaxLength {
 		return engine.BadRequest("Subnet pool %s gives IPv%d prefixes from /%d to /%d.", pool.ID, pool.IPVersion, pool.MinLength, pool.MaxLength)
 	}
-	taken, err := Subnets.Find(tx, "subnetpool_id", pool.ID)
+	taken, err := pool.subnets(tx)
 	if err != nil {
 		return err
 	}
@@ -221,12 +227,17 @@ func drawFromSubnetPool(tx *Tx, s *Subnet) error {
 	return pool.checkProjectQuota(append(taken, s), s.ProjectID)
 }
 
-// firstFreePrefix returns the zero prefix if there is none.
+// firstFreePrefix takes subnets in order, and returns the zero prefix if there is none.
 func firstFreePrefix(within []netip.Prefix, taken []*Subnet, length int) netip.Prefix {
-	slices.SortFunc(taken, func(a, b *Subnet) int { return a.CIDR.Compare(b.CIDR) })
 	for _, outer := range within {
 		candidate := netip.PrefixFrom(outer.Addr(), length)
+		for len(taken) > 0 && lastAddress(taken[0].CIDR).Less(outer.Addr()) {
+			taken = taken[1:]
+		}
 		for _, subnet := range taken {
+			if !subnet.CIDR.Overlaps(outer) {
+				break
+			}
 			if !subnet.CIDR.Overlaps(candidate) {
 				continue
 			}

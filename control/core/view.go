@@ -36,6 +36,22 @@ func viewEach[T, View any](tx *Tx, objects []*T, view func(*Tx, *T) (View, error
 	return views, nil
 }
 
+// MaxFetchSize is how many rules, members, subnets or interfaces one answer for several objects can hold.
+// It is what a host's table of rules holds by default.
+const MaxFetchSize = 1 << 17
+
+// bounded makes a view fail once its results together are too large. One object alone is always returned.
+func bounded[T, View any](ids []string, view func(*Tx, *T) (View, error), size func(View) int) func(*Tx, *T) (View, error) {
+	total := 0
+	return func(tx *Tx, object *T) (View, error) {
+		viewed, err := view(tx, object)
+		if total += size(viewed); total > MaxFetchSize && len(ids) > 1 {
+			err = fmt.Errorf("these %d objects have more than the limit of %d parts for one answer: ask for fewer at once", len(ids), MaxFetchSize)
+		}
+		return viewed, err
+	}
+}
+
 // viewFound returns the views of the objects that have a key, oldest first.
 func viewFound[T, View any](tx *Tx, r *engine.Resource[T], key, value string, view func(*Tx, *T) (View, error)) ([]View, error) {
 	objects, err := oldestFirst(tx, r, key, value)
@@ -141,7 +157,7 @@ func routersOn(tx *Tx, networkID string) (ids []string, err error) {
 
 // ViewNetworks returns networks with their subnets.
 func ViewNetworks(tx *Tx, ids []string) ([]model.Network, error) {
-	return viewAll(tx, Networks, ids, func(tx *Tx, n *Network) (model.Network, error) {
+	return viewAll(tx, Networks, ids, bounded(ids, func(tx *Tx, n *Network) (model.Network, error) {
 		view := model.Network{
 			ID: n.ID, Name: n.Name, ProjectID: n.ProjectID, Number: n.Number, VNI: n.VNI, Type: n.Type, PhysicalNetwork: n.PhysicalNetwork,
 			MTU: n.MTU, External: n.External, AdminStateUp: n.AdminStateUp,
@@ -154,7 +170,7 @@ func ViewNetworks(tx *Tx, ids []string) ([]model.Network, error) {
 		view.RouterIDs, routersErr = routersOn(tx, n.ID)
 		view.LoadBalancerIDs, balancersErr = LoadBalancers.FindIDs(tx, "network_ids", n.ID)
 		return view, errors.Join(subnetsErr, routersErr, balancersErr)
-	})
+	}, func(n model.Network) int { return len(n.Subnets) }))
 }
 
 func viewSubnet(_ *Tx, s *Subnet) (model.Subnet, error) {
@@ -166,45 +182,11 @@ func viewSubnet(_ *Tx, s *Subnet) (model.Subnet, error) {
 
 // ViewSecurityGroups returns groups with their rules.
 func ViewSecurityGroups(tx *Tx, ids []string) ([]model.SecurityGroup, error) {
-	return viewAll(tx, SecurityGroups, ids, func(tx *Tx, g *SecurityGroup) (model.SecurityGroup, error) {
+	return viewAll(tx, SecurityGroups, ids, bounded(ids, func(tx *Tx, g *SecurityGroup) (model.SecurityGroup, error) {
 		rules, err := viewFound(tx, SecurityGroupRules, "security_group_id", g.ID,
 			func(_ *Tx, rule *SecurityGroupRule) (model.SecurityGroupRule, error) { return rule.Model(), nil })
 		return model.SecurityGroup{ID: g.ID, Name: g.Name, ProjectID: g.ProjectID, Number: g.Number, Rules: rules}, err
-	})
-}
-
-// ViewRouters returns routers with their ports and firewalls.
-func ViewRouters(tx *Tx, ids []string) ([]model.Router, error) {
-	return viewAll(tx, Routers, ids, viewRouter)
-}
-
-func viewRouter(tx *Tx, r *Router) (model.Router, error) {
-	view := model.Router{
-		ID: r.ID, Name: r.Name, ProjectID: r.ProjectID, Number: r.Number, AdminStateUp: r.AdminStateUp,
-		EnableSNAT: r.EnableSNAT, Routes: r.Routes, GatewayHosts: r.GatewayHosts,
-	}
-	ports, err := RouterPorts(tx, r.ID)
-	for _, p := range ports {
-		routerPort := model.RouterInterface{
-			PortID: p.ID, NetworkID: p.NetworkID, MAC: p.MAC, FixedIPs: p.FixedIPs,
-			AdminStateUp: p.AdminStateUp, Status: p.Status,
-		}
-		if p.DeviceOwner == model.OwnerRouterGateway {
-			view.Gateway = &routerPort
-			continue
-		}
-		firewall, err := FirewallOn(tx, p.ID)
-		if err != nil {
-			return view, err
-		} else if firewall != nil {
-			routerPort.FirewallID = firewall.ID
-			if !slices.ContainsFunc(view.Firewalls, func(g model.FirewallGroup) bool { return g.ID == firewall.ID }) {
-				view.Firewalls = append(view.Firewalls, *firewall)
-			}
-		}
-		view.Interfaces = append(view.Interfaces, routerPort)
-	}
-	return view, err
+	}, func(g model.SecurityGroup) int { return len(g.Rules) }))
 }
 
 // ExternalNetworkID returns the only external network, or "" if there is none.

@@ -12,7 +12,7 @@ import (
 
 // ViewLoadBalancers returns load balancers with all their parts.
 func ViewLoadBalancers(tx *Tx, ids []string) ([]model.LoadBalancer, error) {
-	return viewAll(tx, LoadBalancers, ids, func(tx *Tx, b *LoadBalancer) (model.LoadBalancer, error) {
+	return viewAll(tx, LoadBalancers, ids, bounded(ids, func(tx *Tx, b *LoadBalancer) (model.LoadBalancer, error) {
 		port, err := Ports.Get(tx, b.VIPPortID)
 		if err != nil {
 			return model.LoadBalancer{}, err
@@ -24,7 +24,15 @@ func ViewLoadBalancers(tx *Tx, ids []string) ([]model.LoadBalancer, error) {
 			AdminStateUp: b.AdminStateUp, ProvisioningStatus: b.ownProvisioning(), VIP: b.VIP, VIPNetworkID: b.VIPNetworkID, VIPPortID: b.VIPPortID,
 			SecurityGroupIDs: port.SecurityGroupIDs, Listeners: listeners, Pools: pools, Hosts: b.Hosts,
 		}, errors.Join(listenersErr, err)
-	})
+	}, countParts))
+}
+
+func countParts(b model.LoadBalancer) int {
+	parts := len(b.Listeners) + len(b.Pools)
+	for _, pool := range b.Pools {
+		parts += len(pool.Members)
+	}
+	return parts
 }
 
 func viewListener(_ *Tx, l *Listener) (model.Listener, error) {

@@ -143,11 +143,14 @@ func (s *Service) scope(ctx context.Context, current *session, wanted *reference
 
 func (s *Service) revoke(ctx context.Context, token claims) error {
 	return s.store.Write(ctx, func(tx *store.Tx) error {
-		revoked, err := revokedTokens.All(tx)
-		if err != nil {
+		// It looks at a sample, since any user can make the list long. The ids are random.
+		const sample = 32
+		first, firstErr := revokedTokens.List(tx, store.Query{Limit: sample})
+		next, err := revokedTokens.List(tx, store.Query{After: token.AuditID, Limit: sample})
+		if err := errors.Join(firstErr, err); err != nil {
 			return err
 		}
-		for _, old := range revoked {
+		for _, old := range append(first, next...) {
 			if s.Now().After(time.Unix(old.ExpiresAt, 0).Add(time.Hour)) { // other servers' clocks may lag
 				if err := revokedTokens.Delete(tx, old.AuditID); err != nil {
 					return err
