@@ -30,7 +30,7 @@ STAGE int record_drop(context *ctx, __u32 reason)
 		return 0;
 	}
 	event->reason = reason;
-	event->ifindex = device_ifindex(ctx);
+	event->ifindex = dropping_device(ctx);
 	event->length = frame_length(ctx);
 	event->captured = event->length < DROP_SAMPLE_BYTES ? event->length : DROP_SAMPLE_BYTES;
 	if (load_some(ctx, 0, event->frame, event->captured, DROP_SAMPLE_BYTES))

@@ -189,6 +189,6 @@ INLINE int handle_from_port(struct __sk_buff *skb, struct packet *pkt)
 	if (step != TO_OVS)
 		return deliver(skb, pkt, step);
 	TRACE(TRACE_SEND, event->step = TO_OVS);
-	skb->mark = 0;
+	skb->mark = SKB_PASSED | skb->ifindex;
 	return port->leg_ifindex ? bpf_redirect(port->leg_ifindex, 0) : TC_ACT_OK;
 }

@@ -242,10 +242,23 @@ INLINE void set_mark(struct mac *mac, enum mark mark, __u32 detail)
 /* Values of skb->mark, which survives a redirect. A workload's own is cleared by its veth. */
 enum {
 	SKB_ALLOWED = 0x4e540001,  /* the port's egress hook lets it through */
-	SKB_TRUSTED = 0x4e540002,  /* that hook applies policy, and trusts its reserved MACs */
 	SKB_RETURNED = 0x4e540010, /* that hook turns it round: the port had sent it */
 	SKB_INJECT = 0x4d000000,   /* with a VNI: to_trunk delivers it on that network */
+	/* These go with a port's ifindex. */
+	SKB_PASSED = 0x4a000000,   /* from_port has passed it, so br-int takes it from that port */
+	SKB_SWITCHED = 0x4b000000, /* from OVS: from_trunk applies that port's policy */
+	SKB_TRUSTED = 0x4c000000,  /* the same from a program, whose reserved MACs are trusted */
 };
+
+INLINE __u32 skb_mark_kind(__u32 mark)
+{
+	return mark & ~MAX_MARK_DETAIL;
+}
+
+INLINE bool is_marked_for_port(__u32 mark)
+{
+	return skb_mark_kind(mark) == SKB_SWITCHED || skb_mark_kind(mark) == SKB_TRUSTED;
+}
 
 INLINE bool has_ports(__u8 protocol)
 {

@@ -2,7 +2,7 @@
 /* What differs between XDP and TC. A program's source defines HOOK_XDP, or not, first. */
 #pragma once
 
-#include "base.h"
+#include "headers.h"
 
 #ifdef HOOK_XDP
 typedef struct xdp_md context;
@@ -80,6 +80,11 @@ INLINE __u32 device_ifindex(context *ctx)
 	return ctx->ingress_ifindex;
 }
 
+INLINE __u32 dropping_device(context *ctx)
+{
+	return device_ifindex(ctx);
+}
+
 INLINE __u32 segment_size(context *ctx)
 {
 	return 0;
@@ -97,6 +102,12 @@ INLINE __u32 frame_length(context *ctx)
 INLINE __u32 device_ifindex(context *ctx)
 {
 	return ctx->ifindex;
+}
+
+/* A frame that crosses the flood link for a port counts as dropped at that port. */
+INLINE __u32 dropping_device(context *ctx)
+{
+	return is_marked_for_port(ctx->mark) ? ctx->mark & MAX_MARK_DETAIL : ctx->ifindex;
 }
 
 /* The payload size of each segment of a GSO packet, or 0. */

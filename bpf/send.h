@@ -157,7 +157,18 @@ INLINE int send_everyone(struct __sk_buff *skb, const struct network *network)
 	return stop(skb, flood_hosts(skb, false));
 }
 
-/* Sends a committed packet. A local port's egress hook then applies that port's policy. */
+/* Has from_trunk apply the policy of the port in the mark, and deliver. A frame that was sent to
+ * the port's device instead would arrive unfiltered if the device had lost its egress program.
+ */
+INLINE int send_to_port(struct __sk_buff *skb, __u32 mark)
+{
+	struct settings *self = host_settings();
+
+	skb->mark = mark;
+	return self ? bpf_redirect(self->trunk_ifindex, BPF_F_INGRESS) : TC_ACT_SHOT;
+}
+
+/* Sends a committed packet. */
 STAGE int send(struct __sk_buff *skb, int step)
 {
 	struct packet *pkt = current_packet();
@@ -166,6 +177,7 @@ STAGE int send(struct __sk_buff *skb, int step)
 	if (!pkt || !is_destination(step))
 		return stop(skb, step);
 	TRACE(TRACE_SEND, event->step = step, event->place = pkt->path.to);
+	skb->mark = 0;
 	if (unlikely(step == TO_UNRESOLVED))
 		return stop(skb, set_vlan(skb, 0) ? -DROP_NO_NEIGHBOR :
 						    hold_for_neighbor(skb, PUNT_NEIGHBOR_WANTED));
@@ -175,15 +187,12 @@ STAGE int send(struct __sk_buff *skb, int step)
 		step = encapsulate(skb);
 		return step ? stop(skb, step) : send_tunnel(skb, pkt->path.to.host);
 	}
-	if (step == TO_PLACE) {
-		skb->mark = SKB_TRUSTED;
+	if (step == TO_PLACE)
 		return set_vlan(skb, 0) ? stop(skb, -DROP_INTERNAL_ERROR) :
-					  bpf_redirect(pkt->path.to.ifindex, 0);
-	}
+					  send_to_port(skb, SKB_TRUSTED | pkt->path.to.ifindex);
 	network = find_network(pkt->path.to.vni);
 	if (!network)
 		return stop(skb, -DROP_UNKNOWN_VNI);
-	skb->mark = 0;
 	return step == TO_PHYSICAL ? send_physical(skb, pkt, network) : send_everyone(skb, network);
 }
 

@@ -16,27 +16,18 @@ int from_port(struct __sk_buff *skb)
 	return pkt ? handle_from_port(skb, pkt) : TC_ACT_SHOT;
 }
 
-/* Egress of a port's device: what OVS, or another of these programs, sends to the workload. */
+/* Egress of a port's device. What the other programs deliver is filtered already, so this is left
+ * with what anything else on the host sends to the workload.
+ */
 SEC("tc")
 int to_port(struct __sk_buff *skb)
 {
 	__u32 mark = skb->mark;
-	struct packet *pkt;
-	int step;
 
+	if (mark != SKB_ALLOWED && mark != SKB_RETURNED)
+		return handle_to_port(skb, skb->ifindex, false);
 	skb->mark = 0;
-	if (mark == SKB_ALLOWED)
-		return TC_ACT_OK;
-	if (unlikely(mark == SKB_RETURNED))
-		return bpf_redirect(skb->ifindex, BPF_F_INGRESS);
-	pkt = current_packet();
-	if (!pkt)
-		return TC_ACT_SHOT;
-	pkt->at_ingress = false;
-	step = parse(skb, pkt, 0);
-	if (!step && mark != SKB_TRUSTED && mark_of(&pkt->ethernet.source))
-		step = -DROP_RESERVED_MAC;
-	return step ? stop(skb, step) : enter_port(skb, skb->ifindex);
+	return mark == SKB_ALLOWED ? TC_ACT_OK : bpf_redirect(skb->ifindex, BPF_F_INGRESS);
 }
 
 /* A leg is a veth that stands in for a port or an uplink in OVS. This runs at the ingress of its
@@ -48,16 +39,24 @@ int from_leg(struct __sk_buff *skb)
 	__u32 leg = skb->ifindex;
 	__u32 *device = bpf_map_lookup_elem(&legs, &leg);
 
+	if (!device)
+		return stop(skb, -DROP_UNKNOWN_PORT);
+	if (find_port(*device))
+		return send_to_port(skb, SKB_SWITCHED | *device);
 	skb->mark = 0;
-	return device ? bpf_redirect(*device, 0) : stop(skb, -DROP_UNKNOWN_PORT);
+	return bpf_redirect(*device, 0);
 }
 
-/* Ingress of the flood link, the veth between br-int and the tunnels. */
+/* Ingress of the flood link: floods for the tunnels, and frames that are marked for a local port.
+ */
 SEC("tc")
 int from_trunk(struct __sk_buff *skb)
 {
-	struct packet *pkt = current_packet();
+	struct packet *pkt;
 
+	if (is_marked_for_port(skb->mark))
+		return handle_to_port(skb, skb->mark & MAX_MARK_DETAIL, true);
+	pkt = current_packet();
 	return pkt ? handle_flooded(skb, pkt) : TC_ACT_SHOT;
 }
 
@@ -67,9 +66,12 @@ int from_trunk(struct __sk_buff *skb)
 SEC("tc")
 int to_trunk(struct __sk_buff *skb)
 {
+	__u32 kind = skb_mark_kind(skb->mark);
 	struct packet *pkt;
 
-	if ((skb->mark & ~MAX_MARK_DETAIL) != SKB_INJECT)
+	if (kind == SKB_TRUSTED)
+		return bpf_redirect(skb->ifindex, BPF_F_INGRESS);
+	if (kind != SKB_INJECT)
 		return TC_ACT_OK;
 	pkt = current_packet();
 	return pkt ? handle_injected(skb, pkt, skb->mark & MAX_MARK_DETAIL) : TC_ACT_SHOT;

@@ -72,6 +72,7 @@ INLINE int refuse_at_port(struct __sk_buff *skb, struct packet *pkt, int step, _
 
 INLINE int hand_over(struct __sk_buff *skb, const struct packet *pkt, const struct port *port)
 {
+	skb->mark = 0;
 	if (!pkt->at_ingress)
 		return TC_ACT_OK;
 	/* Straight into the workload's namespace. Other frames need the device's own path. */
@@ -141,7 +142,24 @@ STAGE int enter_port(struct __sk_buff *skb, __u32 ifindex)
 	return hand_over(skb, pkt, port);
 }
 
-/* As send, but delivers to a local port directly instead of through its egress hook. */
+/* As enter_port, for a frame that is not parsed yet and still bears its sender's mark. */
+INLINE int handle_to_port(struct __sk_buff *skb, __u32 ifindex, bool at_ingress)
+{
+	bool trusted = skb_mark_kind(skb->mark) == SKB_TRUSTED;
+	struct packet *pkt = current_packet();
+	int step;
+
+	if (!pkt)
+		return TC_ACT_SHOT;
+	pkt->at_ingress = at_ingress;
+	step = parse(skb, pkt, 0);
+	if (!step && !trusted &&
+	    (mark_of(&pkt->ethernet.source) || mark_of(&pkt->ethernet.destination)))
+		step = -DROP_RESERVED_MAC;
+	return step ? stop(skb, step) : enter_port(skb, ifindex);
+}
+
+/* As send, but delivers to a local port directly instead of through the flood link. */
 INLINE int deliver(struct __sk_buff *skb, const struct packet *pkt, int step)
 {
 	if (step != TO_PLACE || !pkt->path.to.ifindex || pkt->path.must_fragment)

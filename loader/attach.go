@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -52,9 +53,9 @@ type Attachment struct {
 	Ifindex int
 }
 
-// Attach makes the device run this version's programs for the role. Programs that it
-// already runs are replaced with no gap. Attaching twice costs nothing. An error for
-// RoleXDP says why native XDP is unavailable; the uplink still works at TC.
+// Attach makes the device run this version's programs for the role, before any of another's.
+// Programs of ours that it already runs are replaced with no gap. Attaching twice costs nothing.
+// An error for RoleXDP says why native XDP is unavailable; the uplink still works at TC.
 func (d *Dataplane) Attach(attachment Attachment) (hook Hook, err error) {
 	if hook, ok := d.attached[attachment]; ok {
 		return hook, nil
@@ -95,28 +96,26 @@ func (d *Dataplane) attachXDP(attachment Attachment) error {
 	return nil
 }
 
-func (d *Dataplane) attachTC(attachment Attachment) (Hook, error) {
-	names, hook := rolePrograms[attachment.Role], HookTCX
-	for _, side := range []struct {
-		program, name string
-		tcx           ebpf.AttachType
-	}{{names.egress, "egress", ebpf.AttachTCXEgress}, {names.ingress, "ingress", ebpf.AttachTCXIngress}} {
-		program := d.programs[side.program]
-		if program == nil {
-			continue
-		}
-		path := linkPath(d.dir, attachment, side.name)
-		err := replaceLink(path, program, func() (link.Link, error) {
-			return link.AttachTCX(link.TCXOptions{Program: program, Interface: attachment.Ifindex, Attach: side.tcx})
-		})
+// attachTC goes on after a side has failed, since even one program keeps frames from the host's own stack.
+func (d *Dataplane) attachTC(attachment Attachment) (hook Hook, failure error) {
+	hook = HookTCX
+	for _, l := range linksOf(attachment, hook) {
+		err := d.attachTCX(l)
 		if errors.Is(err, ebpf.ErrNotSupported) {
-			hook, err = HookClsact, attachClsact(path, attachment.Ifindex, side.name, program)
+			hook, err = HookClsact, d.attachClsact(l)
 		}
-		if err != nil {
-			return "", err
-		}
+		failure = cmp.Or(failure, err)
 	}
-	return hook, nil
+	return hook, failure
+}
+
+// linksOf returns a link for each of the role's programs.
+func linksOf(attachment Attachment, hook Hook) []pinnedLink {
+	ingress := pinnedLink{attachment, "ingress", hook == HookClsact}
+	if rolePrograms[attachment.Role].egress == "" {
+		return []pinnedLink{ingress}
+	}
+	return []pinnedLink{{attachment, "egress", hook == HookClsact}, ingress}
 }
 
 // replaceLink points the pinned link at program. It attaches anew if there is no such

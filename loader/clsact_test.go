@@ -30,7 +30,7 @@ func TestCoreOnlyOurOwnIdleQdiscIsRemoved(t *testing.T) {
 		device := addVeth(t, ifindex)
 		test.before()
 		for _, side := range []string{"egress", "ingress", "egress", "ingress"} {
-			must(t, attachClsact(linkPath(d.dir, port, side), ifindex, side, d.programs["from_port"]))
+			must(t, d.attachClsact(pinnedLink{port, side, true}))
 		}
 		test.meanwhile()
 		must(t, d.Detach(port))

@@ -21,12 +21,12 @@ type Options struct {
 	PinDir string
 	// MapSizes overrides the capacity of maps, by name.
 	MapSizes map[string]uint32
-	// Log hears of migrations. The default is slog's.
+	// Log hears of migrations and of displaced programs. The default is slog's.
 	Log *slog.Logger
 }
 
-// Dataplane is the loaded programs and their maps. Attach and Detach must not be
-// called concurrently; everything else may be.
+// Dataplane is the loaded programs and their maps. Attach, Detach and Displaced must not
+// be called concurrently; everything else may be.
 type Dataplane struct {
 	Tables
 	dir      string
@@ -34,8 +34,13 @@ type Dataplane struct {
 	maps     map[string]*ebpf.Map
 	programs map[string]*ebpf.Program
 	// attached is what this process has attached, and so knows to run its programs.
-	attached  map[Attachment]Hook
-	snatFlows atomic.Value
+	attached   map[Attachment]Hook
+	programIDs map[string]ebpf.ProgramID
+	// spares are loaded only when a link has to move.
+	spares       map[string]*ebpf.Program
+	filterEvents filterEvents
+	log          *slog.Logger
+	snatFlows    atomic.Value
 }
 
 // Open adopts the pinned maps, or creates them, and loads this version's programs over
@@ -45,8 +50,11 @@ type Dataplane struct {
 // namespace then has its programs swapped. If that fails, the old ones go on as they were.
 // Only one process at a time can hold a folder open.
 func Open(options Options) (_ *Dataplane, err error) {
-	d := &Dataplane{dir: options.PinDir, attached: map[Attachment]Hook{}}
-	m := &migration{dir: d.dir, log: cmp.Or(options.Log, slog.Default())}
+	d := &Dataplane{
+		dir: options.PinDir, log: cmp.Or(options.Log, slog.Default()),
+		attached: map[Attachment]Hook{}, programIDs: map[string]ebpf.ProgramID{}, spares: map[string]*ebpf.Program{},
+	}
+	m := &migration{dir: d.dir, log: d.log}
 	defer func() {
 		m.old.close()
 		if d.maps, d.programs = m.next.maps, m.next.programs; err != nil {
@@ -80,6 +88,8 @@ func Open(options Options) (_ *Dataplane, err error) {
 // Close releases this process's handles. The pins, and so the traffic, are untouched.
 func (d *Dataplane) Close() {
 	generation{d.maps, d.programs}.close()
+	generation{programs: d.spares}.close()
+	d.filterEvents.close()
 	if d.lock != nil {
 		_ = d.lock.Close()
 	}

@@ -185,7 +185,7 @@ func newAttachedScene(t *testing.T) *attachedScene {
 		peer, err := netlink.LinkByName("peer")
 		must(t, err)
 		s.peer = peer.Attrs().Index
-		must(t, attachClsact(linkPath(d.dir, Attachment{RoleLeg, s.peer}, "ingress"), s.peer, "ingress", d.programs["from_leg"]))
+		must(t, d.attachClsact(pinnedLink{Attachment{RoleLeg, s.peer}, "ingress", true}))
 		if ifindex != fixtureDevice {
 			must(t, netlink.LinkDel(device))
 		}

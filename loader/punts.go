@@ -25,8 +25,6 @@ type Punt struct {
 const (
 	// MarkAllowed bypasses the port's security groups.
 	MarkAllowed = 0x4e540001
-	// MarkTrusted gives the port a frame as another of the programs would.
-	MarkTrusted = 0x4e540002
 	// MarkReturned has the frame handled as if the workload had sent it.
 	MarkReturned = 0x4e540010
 )
@@ -35,6 +33,18 @@ const (
 // programs to deliver on the network with this VNI wherever its destination MAC is:
 // a port, another host or the physical network. A group MAC reaches all of them.
 func InjectMark(vni uint32) uint32 { return 0x4d<<24 | vni }
+
+// MaxIfindex is the highest that a port's device may have, since it must fit in a mark.
+const MaxIfindex = 1<<24 - 1
+
+// PassedMark is on each frame that the program of a port's device leaves to Open vSwitch.
+func PassedMark(ifindex int) uint32 { return 0x4a<<24 | uint32(ifindex) }
+
+// SwitchedMark is on a frame that Open vSwitch sends on the flood link, for the programs to filter and give to that port.
+func SwitchedMark(ifindex int) uint32 { return 0x4b<<24 | uint32(ifindex) }
+
+// TrustedMark does the same for a frame that the agent sends on the flood link, and which may bear reserved MACs.
+func TrustedMark(ifindex int) uint32 { return 0x4c<<24 | uint32(ifindex) }
 
 // ReadPunts calls handle with each punt until ctx ends. There may be only one reader.
 func (d *Dataplane) ReadPunts(ctx context.Context, handle func(Punt)) error {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -54,6 +55,10 @@ func (l pinnedLink) program() string {
 func swapLinks(dir string, programs map[string]*ebpf.Program) error {
 	links, err := listLinks(dir)
 	// The pins are listed by name, so XDP comes last. Replacing it can wait for the kernel, which must not hold up the rest.
+	// The other programs deliver through the flood link's, which therefore leads.
+	if i := slices.IndexFunc(links, func(l pinnedLink) bool { return l.program() == rolePrograms[RoleFloodLink].ingress }); i > 0 {
+		links[0], links[i] = links[i], links[0]
+	}
 	for _, l := range links {
 		if program := programs[l.program()]; program != nil {
 			if err := l.swap(dir, program); err != nil {

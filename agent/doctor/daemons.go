@@ -44,6 +44,13 @@ func (e *exam) askAgent(ctx context.Context) {
 
 func (e *exam) checkAgent(context.Context) {
 	const seeStatus = "see `neutrino status` and `journalctl -u neutrino-agent`"
+	if e.running != nil {
+		for _, uplink := range e.running.Uplinks {
+			if uplink.Problem != "" {
+				e.warn(seeStatus, "the agent cannot use uplink %s: %s", uplink.Name, uplink.Problem)
+			}
+		}
+	}
 	switch present, _ := hostnet.AgentRuns(); {
 	case e.running == nil && present:
 		e.fail("give this command the agent's run_dir, or "+seeStatus, "an agent runs, but gives no status: %v", e.statusErr)
@@ -56,6 +63,9 @@ func (e *exam) checkAgent(context.Context) {
 	case len(e.running.Failing) > 0:
 		first := e.running.Failing[0]
 		e.warn(seeStatus, "the agent has %d failing objects, such as %s %s: %s", len(e.running.Failing), first.Kind, first.ID, first.Problem)
+	case !e.noFindings():
+	case e.running.Switch.Problem != "":
+		e.warn(seeStatus, "the agent cannot bring the switch and the devices up to date: %s", e.running.Switch.Problem)
 	default:
 		e.pass("running and in sync")
 	}

@@ -86,6 +86,9 @@ func (r *Report) readKernel(host *Host) (err error) {
 		if r.Status, err = pinnedStatus(host); err != nil {
 			return err
 		}
+		if err := r.checkHooks(host); err != nil {
+			return err
+		}
 	}
 	r.checkCarriers(host)
 	if r.Announced, err = host.Announced(); err != nil {
@@ -100,6 +103,22 @@ func (r *Report) readKernel(host *Host) (err error) {
 		}
 	}
 	return nil
+}
+
+// checkHooks finds what a running agent would repair, or report itself.
+func (r *Report) checkHooks(host *Host) error {
+	displaced, err := host.Pins.Displaced()
+	var problems []string
+	for attachment, cause := range displaced {
+		if link, present := host.Links[attachment.Ifindex]; present {
+			problems = append(problems, fmt.Sprintf("device %s: %v: start the agent, which puts it first again", link.Name, cause))
+		} else if _, programmed := tables.Ports.Find(host.Pins, uint32(attachment.Ifindex)); programmed {
+			problems = append(problems, fmt.Sprintf("device %d: it is gone, and one that was made in its place is closed: start the agent", attachment.Ifindex))
+		}
+	}
+	slices.Sort(problems)
+	r.Problems = append(r.Problems, slices.Compact(problems)...)
+	return err
 }
 
 func (r *Report) checkCarriers(host *Host) {

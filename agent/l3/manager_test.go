@@ -9,6 +9,7 @@ import (
 
 	"neutrino/agent/hostnet"
 	"neutrino/agent/managertest"
+	"neutrino/agent/state"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 	"neutrino/loader"
@@ -162,6 +163,8 @@ func TestFramesWaitForTheirNeighbour(t *testing.T) {
 
 func TestAFrameThatWaitedForAVerdictGoesBackToItsPort(t *testing.T) {
 	rig := newCloud(t, "h3")
+	const floodLink = 4
+	rig.Wiring.Set("h3", &state.Wiring{FloodLinkIfindex: floodLink})
 	resolver, marks := rig.Manager.(*l3Agent).resolver, map[int]uint32{}
 	about, frame := key(insideVNI, "10.0.0.77"), bytes.Repeat([]byte{7}, 60)
 	resolver.env.Send = func(ifindex int, sent []byte, mark uint32) error {
@@ -175,7 +178,7 @@ func TestAFrameThatWaitedForAVerdictGoesBackToItsPort(t *testing.T) {
 	equal(t, "frames given back before the answer", len(marks), 0)
 	answer(t, rig, about, resolver.uptime(), false)
 	rig.Manager.Punt(loader.Punt{Kind: loader.PuntNeighborLearnt, About: about})
-	equal(t, "marks", marks, map[int]uint32{8: loader.MarkTrusted, 9: loader.MarkReturned})
+	equal(t, "marks", marks, map[int]uint32{floodLink: loader.TrustedMark(8), 9: loader.MarkReturned})
 }
 
 func TestASweepIsBounded(t *testing.T) {

@@ -130,7 +130,7 @@ func (r *resolver) learnt(key loader.AddressKey) (answered bool) {
 	return true
 }
 
-// deliver sends a held frame on. One that waited for a verdict goes back to the hook that it came from.
+// deliver sends a held frame on. One that waited for a verdict meets its port's rules again.
 func (r *resolver) deliver(punt loader.Punt, to loader.MAC) {
 	if len(punt.Frame) < ethernetHeaderSize {
 		return
@@ -141,11 +141,11 @@ func (r *resolver) deliver(punt loader.Punt, to loader.MAC) {
 		r.inject(punt.About.Vni, punt.Frame)
 		return
 	}
-	mark := uint32(loader.MarkTrusted)
-	if punt.Kind == loader.PuntReceiverWanted {
-		mark = loader.MarkReturned
+	device, mark := punt.Ifindex, uint32(loader.MarkReturned)
+	if punt.Kind == loader.PuntSenderWanted {
+		device, mark = int(r.env.Replica.Wiring.Get(nil, r.env.Replica.Self).FloodLinkIfindex), loader.TrustedMark(punt.Ifindex)
 	}
-	if err := r.env.Send(punt.Ifindex, punt.Frame, mark); err != nil {
+	if err := r.env.Send(device, punt.Frame, mark); err != nil {
 		r.env.Log.Debug("cannot give a held frame back to its port", "ifindex", punt.Ifindex, "error", err)
 	}
 }

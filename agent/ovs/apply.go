@@ -94,7 +94,11 @@ func (now observed) segments(config Config, desired Desired, vlans map[string]ui
 	for _, port := range desired.Ports {
 		device, plugged := now.devices[port.ID]
 		if plugged && device.Problem == "" && device.Ifindex == port.Ifindex && vlans[port.NetworkID] != 0 && tags[device.row.UUID] == 0 {
-			ports[port.NetworkID] = append(ports[port.NetworkID], segmentPort{device.ofport, port.MACs, port.Unfiltered})
+			admitted := segmentPort{ofport: device.ofport, macs: port.MACs, unfiltered: port.Unfiltered}
+			if device.LegIfindex == 0 {
+				admitted.ifindex = device.Ifindex
+			}
+			ports[port.NetworkID] = append(ports[port.NetworkID], admitted)
 			tags[device.row.UUID] = int(vlans[port.NetworkID])
 		}
 	}
@@ -102,11 +106,11 @@ func (now observed) segments(config Config, desired Desired, vlans map[string]ui
 	var conflicts error
 	owners := map[Network]string{}
 	for _, network := range slices.SortedFunc(slices.Values(desired.Networks), func(a, b Network) int { return strings.Compare(a.ID, b.ID) }) {
-		next := segment{vlan: vlans[network.ID], ports: ports[network.ID]}
+		next := segment{vlan: vlans[network.ID], floodLink: now.integration.members[floodLinkPort].ofport(), ports: ports[network.ID]}
 		wire := Network{PhysicalNetwork: network.PhysicalNetwork, VLAN: network.VLAN}
 		switch bridge, mapped := config.BridgeMappings[network.PhysicalNetwork]; {
 		case network.PhysicalNetwork == "":
-			next.exit, next.exitTag = now.integration.members[floodLinkPort].ofport(), next.vlan
+			next.exit, next.exitTag = next.floodLink, next.vlan
 		case !mapped || len(next.ports) == 0:
 		case owners[wire] != "":
 			conflicts = errors.Join(conflicts, fmt.Errorf("networks %s and %s both claim VLAN %d of physical network %q, so the second is cut off: delete one",

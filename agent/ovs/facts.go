@@ -8,6 +8,7 @@ import (
 
 	"neutrino/agent/hostnet"
 	"neutrino/control/model"
+	"neutrino/loader"
 )
 
 // Datapath is where Open vSwitch forwards packets, by its datapath_type.
@@ -134,6 +135,8 @@ func deviceOf(member member, datapath Datapath, links map[string]hostnet.Link) (
 		device.Problem = fmt.Sprintf("interface %s is of type %q, which cannot be filtered: plug a tap or a veth", device.Name, kind)
 	case device.Ifindex == 0:
 		return device, false
+	case device.Ifindex > loader.MaxIfindex:
+		device.Problem = fmt.Sprintf("device %s has the ifindex %d, and a port's can be at most %d: make it with a lower `index`", device.Name, device.Ifindex, loader.MaxIfindex)
 	case datapath == Userspace && attachment.Leg == "":
 		device.Problem = fmt.Sprintf("device %[1]s was added directly to a userspace bridge, where it would bypass its security groups: "+
 			"run `ovs-vsctl del-port %[1]s`, then `neutrino plug`", device.Name)

@@ -6,13 +6,17 @@ import (
 	"strings"
 
 	"neutrino/control/model"
+	"neutrino/loader"
 )
 
 // The integration bridge's tables. Between the first and the last a frame is untagged,
-// reg0 holds its local VLAN, and reg1 the port that its destination is behind.
+// reg0 holds its local VLAN, reg1 the port that its destination is behind, and reg2 the port that sent it.
 //
 // NORMAL is never used: it would flood to every untagged port, and so to a device that
 // was added while the agent was stopped. Here a port that no flow names gets nothing.
+//
+// No flow relies on a device still running its programs. A leg carries only what they send it.
+// A device that is itself in the bridge is heard only with their mark, and is never output to.
 const (
 	// tableAdmit finds the frame's network from its port and tag, or drops it.
 	tableAdmit = iota
@@ -23,6 +27,8 @@ const (
 	// tableOutput sends to one port of the network, or floods. It ignores a learnt
 	// port that has left the network since.
 	tableOutput
+	// tableDeliver is called once for each recipient that has no leg, with that port as in_port. It skips the sender.
+	tableDeliver
 )
 
 const (
@@ -41,13 +47,17 @@ type segment struct {
 	// exit is the flood link or a patch, or 0, and exitTag the VLAN that frames bear there.
 	exit    int
 	exitTag uint16
-	ports   []segmentPort
+	// floodLink is the way to the ports that have no leg.
+	floodLink int
+	ports     []segmentPort
 }
 
 type segmentPort struct {
 	ofport     int
 	macs       []model.MAC
 	unfiltered bool
+	// ifindex is the device's if it is itself in the bridge, and 0 behind a leg.
+	ifindex int
 }
 
 type flowList []string
@@ -86,17 +96,18 @@ func (f *flowList) addSegment(s segment) {
 	}
 	network := fmt.Sprintf("reg0=%d", s.vlan)
 	enter := func(learn bool) string {
+		next := lookUpAndOutput
 		if learn {
-			return fmt.Sprintf("set_field:%d->reg0,goto_table:%d", s.vlan, tableLearn)
+			next = fmt.Sprintf("goto_table:%d", tableLearn)
 		}
-		return fmt.Sprintf("set_field:%d->reg0,%s", s.vlan, lookUpAndOutput)
+		return fmt.Sprintf("set_field:0->pkt_mark,set_field:%d->reg0,%s", s.vlan, next)
 	}
 	shared := sharedMACs(s.ports)
 
 	// An open port may have MACs behind it that are not known to be there.
 	var everyPort, openPorts []string
 	for _, port := range slices.SortedFunc(slices.Values(s.ports), func(a, b segmentPort) int { return a.ofport - b.ofport }) {
-		open, output := port.unfiltered, fmt.Sprintf("output:%d", port.ofport)
+		open := port.unfiltered
 		for _, mac := range port.macs {
 			if shared[mac] {
 				open = true
@@ -105,7 +116,12 @@ func (f *flowList) addSegment(s segment) {
 					fmt.Sprintf("set_field:%d->reg1", port.ofport))
 			}
 		}
-		f.add(tableAdmit, 10, fmt.Sprintf("in_port=%d,%s", port.ofport, untagged), enter(open))
+		from, output := fmt.Sprintf("in_port=%d,%s", port.ofport, untagged), fmt.Sprintf("output:%d", port.ofport)
+		if port.ifindex != 0 {
+			from += fmt.Sprintf(",pkt_mark=%#x", loader.PassedMark(port.ifindex))
+			output = f.addDelivery(port, s.floodLink)
+		}
+		f.add(tableAdmit, 10, from, fmt.Sprintf("set_field:%d->reg2,%s", port.ofport, enter(open)))
 		f.add(tableOutput, 10, fmt.Sprintf("%s,reg1=%d", network, port.ofport), output)
 		if everyPort = append(everyPort, output); open {
 			openPorts = append(openPorts, output)
@@ -133,6 +149,17 @@ func (f *flowList) addSegment(s segment) {
 	if len(openPorts) > 0 {
 		f.add(tableOutput, 1, network, strings.Join(openPorts, ","))
 	}
+}
+
+// addDelivery returns the action that takes a frame to a port by way of the programs on the flood link.
+func (f *flowList) addDelivery(port segmentPort, floodLink int) string {
+	to := fmt.Sprintf("in_port=%d", port.ofport)
+	f.add(tableDeliver, 20, fmt.Sprintf("%s,reg2=%d", to, port.ofport), "drop")
+	if floodLink != 0 {
+		// OVS outputs nothing to a frame's in_port, which may be the flood link.
+		f.add(tableDeliver, 10, to, fmt.Sprintf("clone(set_field:0->in_port,set_field:%#x->pkt_mark,output:%d)", loader.SwitchedMark(port.ifindex), floodLink))
+	}
+	return fmt.Sprintf("resubmit(%d,%d)", port.ofport, tableDeliver)
 }
 
 // sharedMACs finds those that several ports may use, as VRRP peers do.

@@ -33,6 +33,7 @@ type rig struct {
 	sw     *ovs.Switch
 	wires  map[string]*ovstest.Wire
 	sent   int
+	kernel bool
 }
 
 func newRig(t *testing.T) *rig {
@@ -146,6 +147,10 @@ func (r *rig) collect(payload []byte, got heard) {
 	r.t.Helper()
 	for name, wire := range r.wires {
 		for _, frame := range wire.Received() {
+			// On the kernel datapath, frames for ports cross the flood link too, untagged.
+			if name == "flood" && frame[12] != 0x81 && r.kernel {
+				continue
+			}
 			if _, twice := got[name]; twice || !bytes.HasSuffix(frame, payload) {
 				r.t.Errorf("%s got a stray frame: %x", name, frame[:min(len(frame), 40)])
 			}

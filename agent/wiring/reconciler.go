@@ -72,6 +72,7 @@ type Programs interface {
 	Attach(attachment loader.Attachment) (loader.Hook, error)
 	Detach(attachment loader.Attachment) error
 	Attachments() (map[loader.Attachment]bool, error)
+	Displaced() []loader.Attachment
 	Recheck()
 }
 
@@ -120,8 +121,13 @@ func (r *Reconciler) Want(desired Desired) {
 	r.wake.Raise()
 }
 
+// auditInterval bounds how long a port stays closed after someone has displaced its programs.
+const auditInterval = time.Second
+
 // Run works until ctx ends, and delivers what each pass has found.
 func (r *Reconciler) Run(ctx context.Context, deliver func(Observed)) {
+	audits := time.NewTicker(auditInterval)
+	defer audits.Stop()
 	for {
 		found := r.pass(ctx, *r.desired.Load())
 		if ctx.Err() != nil {
@@ -132,14 +138,29 @@ func (r *Reconciler) Run(ctx context.Context, deliver func(Observed)) {
 		if found.Err != nil {
 			retry = time.After(2 * time.Second)
 		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-r.wake:
-		case <-r.bridges.Changed():
-		case <-retry:
+		for due := false; !due; {
+			due = true
+			select {
+			case <-ctx.Done():
+				return
+			case <-r.wake:
+			case <-r.bridges.Changed():
+			case <-retry:
+			case <-audits.C:
+				due = r.audit()
+			}
 		}
 	}
+}
+
+// audit reports whether any device needs its programs again.
+func (r *Reconciler) audit() bool {
+	displaced := r.programs.Displaced()
+	for _, attachment := range displaced {
+		delete(r.peered, attachment.Ifindex)
+		maps.DeleteFunc(r.uplinks, func(link uplink, _ local.UplinkStatus) bool { return link.ifindex == attachment.Ifindex })
+	}
+	return len(displaced) > 0
 }
 
 // pass is one round of work, in the order that keeps a port closed until it is filtered.
@@ -168,8 +189,19 @@ func (r *Reconciler) pass(ctx context.Context, desired Desired) Observed {
 	if desired.Stage == StageWatch || facts.Datapath == "" {
 		return p.Observed
 	}
+	// The other programs deliver through the flood link's, which therefore come first.
+	_, floodErr := r.attach(p, loader.RoleFloodLink, facts.FloodLinkIfindex)
+	if floodErr != nil {
+		floodErr = fmt.Errorf("flood link %s: %w", ovs.FloodLinkDevice, floodErr)
+		p.fail(floodErr)
+	}
 	r.attachUplinks(p, facts, desired.Underlay)
 	r.attachPorts(p, facts.Devices)
+	if floodErr != nil {
+		for id := range p.Devices {
+			p.Plugs[id] = state.Plug{Problem: floodErr.Error()}
+		}
+	}
 	r.assignVLANs(ctx, p, desired.Switch)
 	if desired.Stage == StageAdmit {
 		r.admit(ctx, p, desired.Switch)
@@ -219,8 +251,6 @@ func (r *Reconciler) attachPorts(p *pass, devices map[string]ovs.Device) {
 }
 
 func (r *Reconciler) attachUplinks(p *pass, facts ovs.Facts, underlay []hostnet.Uplink) {
-	_, err := r.attach(p, loader.RoleFloodLink, facts.FloodLinkIfindex)
-	p.fail(err)
 	wanted := map[int]uplink{}
 	for _, link := range underlay {
 		wanted[link.Ifindex] = uplink{link.Name, link.Ifindex, false}
@@ -232,8 +262,9 @@ func (r *Reconciler) attachUplinks(p *pass, facts ovs.Facts, underlay []hostnet.
 		}
 		wanted[link.UplinkIfindex] = uplink{link.Uplink, link.UplinkIfindex, true}
 		p.Physical[name] = state.PhysicalLink{Ifindex: uint32(link.UplinkIfindex), LegIfindex: uint32(link.LegIfindex)}
-		_, err := r.attach(p, loader.RoleLeg, link.LegIfindex)
-		p.fail(err)
+		if _, err := r.attach(p, loader.RoleLeg, link.LegIfindex); err != nil {
+			p.fail(fmt.Errorf("the leg of uplink %s: %w", link.Uplink, err))
+		}
 	}
 	known := r.uplinks
 	r.uplinks = map[uplink]local.UplinkStatus{}

@@ -32,6 +32,8 @@ func TestCoreABondThatRefusesXDPFallsBackToTC(t *testing.T) { testFallback(t, "b
 
 func TestCoreGREAtClsact(t *testing.T) {
 	s := newL2Lab(t, lab.Options{Hosts: 2, TunnelType: "gre", Hook: "tc", NoExternal: []string{"h2"}})
+	s.run("ports fail closed with no agent", portsFailClosed)
+	s.run("the agent puts its programs first again", programsComeFirstAgain)
 	s.run("the NIC may be a port of the physical bridge", func(t *testing.T, c *l2Case) {
 		h1 := c.lab.Node("h1")
 		h1.Run(t, "ovs-vsctl", "add-port", "br-public", h1.ExternalLink())

@@ -116,7 +116,8 @@ func TestASharedAddressCountsWhereItWasLastHeard(t *testing.T) {
 		replay := func(i int) *delivery {
 			equal(c.t, "the wanted address", held[i].About, key)
 			// Sending fails if the hook drops the frame.
-			_ = c.h1.sender.Send(held[i].Ifindex, held[i].Frame, []uint32{loader.MarkTrusted, loader.MarkReturned}[i])
+			device, mark := []int{int(c.h1.floodLink.ifindex), held[i].Ifindex}[i], []uint32{loader.TrustedMark(held[i].Ifindex), loader.MarkReturned}[i]
+			_ = c.h1.sender.Send(device, held[i].Frame, mark)
 			return c.follow(c.h1)
 		}
 		c.elapse(3)

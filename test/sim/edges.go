@@ -98,6 +98,7 @@ func (l fakeLinks) Send(ifindex int, frame []byte, mark uint32) error {
 // fakeDataplane implements agent.Dataplane, with programs that see no packets.
 type fakeDataplane struct{ *Machine }
 
+func (fakeDataplane) Displaced() []loader.Attachment         { return nil }
 func (fakeDataplane) Recheck()                               {}
 func (fakeDataplane) SweepFlows() (int, error)               { return 0, nil }
 func (fakeDataplane) Overflows() (map[string]uint64, error)  { return nil, nil }
