@@ -42,6 +42,9 @@ func (r *resolver) solicitation(key loader.AddressKey) []byte {
 	if network.External {
 		routerIDs = p.Routers.IDs()
 	}
+	// A neighbour's router asks only where no other is, since its project can take it away before the answer.
+	var frame []byte
+	best := model.Stranger
 	for _, id := range routerIDs {
 		router := p.Routers.Get(nil, id)
 		if router == nil {
@@ -52,14 +55,18 @@ func (r *resolver) solicitation(key loader.AddressKey) []byte {
 				continue
 			}
 			for _, subnet := range port.subnets() {
-				onLink := subnet.CIDR.Contains(target) || subnet.GatewayIP == target
-				if source := port.sourceFor(subnet); onLink && source.IsValid() {
-					return solicit(port.MAC, source, target)
+				source := port.sourceFor(subnet)
+				if onLink := subnet.CIDR.Contains(target) || subnet.GatewayIP == target; !onLink || !source.IsValid() {
+					continue
+				}
+				standing := network.StandingOf(router.ProjectID, model.FixedIP{SubnetID: subnet.ID, Address: source}, network.ProjectID)
+				if frame == nil || standing > best {
+					frame, best = solicit(port.MAC, source, target), standing
 				}
 			}
 		}
 	}
-	return nil
+	return frame
 }
 
 // solicit uses source for IPv4. IPv6 is always asked from mac's link-local address.

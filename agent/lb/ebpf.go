@@ -87,7 +87,7 @@ func (p planner) vip() (key loader.AddressKey) {
 		tables.Endpoints.Put(p.Entries, loader.NewEndpointKey(network.VNI, port.MAC), loader.Endpoint{Kind: loader.EndpointFrontend})
 	}
 	address.Kind, address.Number, address.Inside = loader.AddressVIP, balancer.Number, key
-	address.Router = p.routingTable(network, subnetWith(network, balancer.VIP))
+	address.Router = p.routingTable(balancer, network, network.SubnetWith(balancer.VIP))
 	tables.Addresses.Put(p.Entries, key, address)
 	tables.Tallies.Put(p.Entries, balancer.Number, loader.Present{})
 	p.putGroups(key)
@@ -109,7 +109,7 @@ func (p planner) pool(pool *model.Pool) placedPool {
 	tables.Tallies.Put(p.Entries, pool.Number, loader.Present{})
 	for _, member := range members {
 		tables.Tallies.Put(p.Entries, member.Number, loader.Present{})
-		if !p.balancer.AdminStateUp || !pool.AdminStateUp || !member.AdminStateUp {
+		if !p.balancer.AdminStateUp || !pool.AdminStateUp || !member.AdminStateUp || member.astray {
 			continue
 		}
 		tables.Members.Put(p.Entries, member.Number, member.entry)

@@ -3,7 +3,6 @@ package lb
 import (
 	"fmt"
 	"net/netip"
-	"slices"
 
 	"neutrino/agent/plan"
 	"neutrino/agent/state"
@@ -14,102 +13,39 @@ import (
 // topology reads the replica for one plan.
 type topology struct {
 	plan.Draft
-	// routers remembers routerOn's answer for each subnet.
-	routers map[string]*model.Router
+	// ways are by project.
+	ways map[string]model.Ways
 }
 
 func newTopology(draft plan.Draft) topology {
-	return topology{draft, map[string]*model.Router{}}
+	return topology{draft, map[string]model.Ways{}}
 }
 
-// routerOn returns the router that holds the subnet's gateway address, else any on the subnet, else nil.
-func (t topology) routerOn(network *model.Network, subnetID string) *model.Router {
-	found, known := t.routers[subnetID]
-	if known {
-		return found
-	}
-	var gateway model.FixedIP
-	for _, subnet := range network.Subnets {
-		if subnet.ID == subnetID {
-			gateway = model.FixedIP{SubnetID: subnetID, Address: subnet.GatewayIP}
-		}
-	}
-	for _, id := range slices.Sorted(slices.Values(network.RouterIDs)) {
-		router := t.Routers.Get(t.View, id)
-		if router == nil || !router.AdminStateUp {
-			continue
-		}
-		for _, port := range router.Interfaces {
-			onSubnet := port.FixedIPs.On(subnetID).IsValid()
-			if port.AdminStateUp && onSubnet && (found == nil || slices.Contains(port.FixedIPs, gateway)) {
-				found = router
-			}
-		}
-	}
-	t.routers[subnetID] = found
-	return found
-}
+func (t topology) Network(id string) *model.Network { return t.Networks.Get(t.View, id) }
+func (t topology) Router(id string) *model.Router   { return t.Routers.Get(t.View, id) }
 
-// routingTable is the one that an address on the subnet sends by.
-func (t topology) routingTable(network *model.Network, subnetID string) model.Number {
-	if router := t.routerOn(network, subnetID); router != nil {
-		return router.Number
-	}
-	return network.Number
-}
-
-func subnetWith(network *model.Network, address netip.Addr) (id string) {
-	for _, subnet := range network.Subnets {
-		if subnet.CIDR.Contains(address) {
-			return subnet.ID
-		}
-	}
-	return ""
-}
-
-// portOf returns the port that has the member's address, or nil if it is not Neutrino's.
-func (t topology) portOf(network *model.Network, member *model.Member) *model.Port {
-	networkIDs := []string{network.ID}
-	if subnetWith(network, member.Address) == "" {
-		if router := t.routerOn(network, member.SubnetID); router != nil {
-			for _, port := range router.Interfaces {
-				// The router may be on only some of a network's subnets.
-				other := t.Networks.Get(t.View, port.NetworkID)
-				if port.AdminStateUp && other != nil && port.FixedIPs.On(subnetWith(other, member.Address)).IsValid() {
-					networkIDs = append(networkIDs, other.ID)
-				}
-			}
-		}
-	}
-	for _, networkID := range networkIDs {
-		if ids := t.AddressPorts.Get(t.View, state.AddressID(networkID, member.Address)); len(ids) > 0 {
-			return t.Ports.Get(t.View, ids[0])
-		}
+func (t topology) PortAt(networkID string, address netip.Addr) *model.Port {
+	if ids := t.AddressPorts.Get(t.View, state.AddressID(networkID, address)); len(ids) > 0 {
+		return t.Ports.Get(t.View, ids[0])
 	}
 	return nil
 }
 
-// beyondSNAT reports whether a relayed member could be reached only through its router's SNAT.
-func (t topology) beyondSNAT(member *model.Member) bool {
-	network := t.Networks.Get(t.View, member.NetworkID)
-	if network == nil || !member.Address.Is4() || subnetWith(network, member.Address) != "" {
-		return false
+func (t topology) waysOf(balancer *model.LoadBalancer) model.Ways {
+	if _, known := t.ways[balancer.ProjectID]; !known {
+		t.ways[balancer.ProjectID] = model.NewWays(t, balancer.ProjectID)
 	}
-	router := t.routerOn(network, member.SubnetID)
-	if router == nil || router.Gateway == nil || !router.EnableSNAT {
-		return false
-	}
-	nextHop, longest := member.Address, -1
-	for _, route := range router.Routes {
-		if route.Destination.Contains(member.Address) && route.Destination.Bits() > longest {
-			nextHop, longest = route.NextHop, route.Destination.Bits()
+	return t.ways[balancer.ProjectID]
+}
+
+// routingTable is the one that the load balancer sends by from the subnet, which may be nil.
+func (t topology) routingTable(balancer *model.LoadBalancer, network *model.Network, subnet *model.Subnet) model.Number {
+	if subnet != nil {
+		if router := t.waysOf(balancer).RouterOn(network, subnet.ID); router != nil {
+			return router.Number
 		}
 	}
-	return !slices.ContainsFunc(router.Interfaces, func(port model.RouterInterface) bool {
-		// A network that has yet to arrive may well hold the address.
-		inside := t.Networks.Get(t.View, port.NetworkID)
-		return inside == nil || subnetWith(inside, member.Address) != "" || subnetWith(inside, nextHop) != ""
-	})
+	return network.Number
 }
 
 // probePort returns the host's probe port on the subnet, or nil.
@@ -133,6 +69,10 @@ type placedMember struct {
 	entry loader.Member
 	// port is the member's own or, if it is relayed, the probe port. It may be nil.
 	port *model.Port
+	// served and probed are where its traffic and its health checks come to.
+	served, probed model.End
+	// astray means that one of those is not its project's to use. It is then neither probed nor relayed to.
+	astray bool
 }
 
 // place works out where each of the pool's members is, and whether it takes connections.
@@ -172,9 +112,15 @@ func (t topology) locate(balancer *model.LoadBalancer, member *model.Member) (pl
 	if network == nil {
 		return placed, false
 	}
-	if placed.port = t.portOf(network, member); placed.port == nil {
-		placed.entry.Relayed, placed.entry.RelayRouter = true, t.routingTable(network, member.SubnetID)
-		if placed.port = t.probePort(leader(balancer), member.SubnetID); placed.port == nil || t.beyondSNAT(member) {
+	ways := t.waysOf(balancer)
+	placed.served, placed.probed = ways.Member(network, member), ways.Probe(network, member)
+	placed.astray = !placed.served.IsFor(balancer.ProjectID, member.Owners) || !placed.probed.IsFor(balancer.ProjectID, member.Owners)
+	if placed.astray {
+		return placed, false
+	}
+	if placed.port = placed.served.Port; placed.port == nil {
+		placed.entry.Relayed, placed.entry.RelayRouter = true, t.routingTable(balancer, network, network.Subnet(member.SubnetID))
+		if placed.port = t.probePort(leader(balancer), member.SubnetID); placed.port == nil || placed.served.BeyondSNAT {
 			return placed, false
 		}
 		placed.entry.RelaySource = loader.IPOf(placed.port.FixedIPs.On(member.SubnetID))

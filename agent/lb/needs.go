@@ -57,11 +57,11 @@ func needsOf(replica *state.Replica, balancer *model.LoadBalancer) needs {
 				continue
 			}
 			placed, reachable := t.locate(balancer, &member)
-			if prober(balancer, placed) != replica.Self {
+			if placed.astray || prober(balancer, placed) != replica.Self {
 				continue
 			}
 			if placed.entry.Relayed {
-				if t.beyondSNAT(&member) {
+				if placed.served.BeyondSNAT {
 					found.invalid = fmt.Errorf("member %s at %s lies beyond its router's SNAT, which relayed traffic cannot cross: "+
 						"create it again with the external network's subnet as its subnet_id", member.ID, member.Address)
 					continue

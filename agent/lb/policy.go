@@ -3,6 +3,7 @@ package lb
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -28,21 +29,25 @@ func (p planner) putGroups(vip loader.AddressKey) {
 }
 
 // admitProbes lets what probe ports send to the member pass the groups of the port that has its
-// address, provided that this port is the load balancer's project's.
+// address, provided that this port is the load balancer's project's, or of one that was chosen for the member.
 func (p planner) admitProbes(pool *model.Pool, member placedMember) {
 	network := p.Networks.Get(p.View, member.NetworkID)
 	if network == nil {
 		return
 	}
-	admit := func(address netip.Addr, protocol uint8, port uint16) {
+	admit := func(end model.End, address netip.Addr, protocol uint8, port uint16) {
+		project := p.balancer.ProjectID
+		if slices.Contains(member.Owners, end.Owner) {
+			project = end.Owner
+		}
 		tables.ProbeTargets.Put(p.Entries, loader.ProbeTarget{
-			Vni: network.VNI, Project: loader.ProjectDigest(p.balancer.ProjectID), Address: loader.IPOf(address), Protocol: protocol, Port: port,
+			Vni: network.VNI, Project: loader.ProjectDigest(project), Address: loader.IPOf(address), Protocol: protocol, Port: port,
 		}, true)
 	}
 	// A relayed member may be an address pair.
 	for _, listener := range p.balancer.Listeners {
 		if member.entry.Relayed && listener.PoolID == pool.ID {
-			admit(member.Address, listener.IPProtocol, member.Port)
+			admit(member.served, member.Address, listener.IPProtocol, member.Port)
 		}
 	}
 	address, port := cmp.Or(member.MonitorAddress, member.Address), cmp.Or(member.MonitorPort, member.Port)
@@ -52,16 +57,16 @@ func (p planner) admitProbes(pool *model.Pool, member placedMember) {
 	}
 	switch pool.Monitor.Type {
 	case "UDP-CONNECT":
-		admit(address, unix.IPPROTO_UDP, port)
+		admit(member.probed, address, unix.IPPROTO_UDP, port)
 		fallthrough // it pings too
 	case "PING":
 		const echo4, echo6 = 8 << 8, 128 << 8
 		if address.Is4() {
-			admit(address, unix.IPPROTO_ICMP, echo4)
+			admit(member.probed, address, unix.IPPROTO_ICMP, echo4)
 		} else {
-			admit(address, unix.IPPROTO_ICMPV6, echo6)
+			admit(member.probed, address, unix.IPPROTO_ICMPV6, echo6)
 		}
 	default:
-		admit(address, unix.IPPROTO_TCP, port)
+		admit(member.probed, address, unix.IPPROTO_TCP, port)
 	}
 }

@@ -2,16 +2,21 @@ package core
 
 import (
 	"cmp"
+	"errors"
 	"net/netip"
 	"slices"
 
 	"neutrino/control/engine"
+	"neutrino/control/model"
 	"neutrino/control/rpc"
 )
 
-// Health checks and relayed traffic bypass security groups. So a foreign member, one on
-// another project's network, must be at one of its own project's ports. Addresses are
-// reused, so it is out of service whenever it is not.
+// Health checks and relayed traffic bypass security groups, so a member's addresses must lead to
+// its own project, or to one that an admin or their network's owner chose. Addresses are reused and
+// routes change, so hosts follow the same ways, and take a member out of service whenever they do not.
+//
+// A foreign member, one that is reached from another project's network, must moreover be at one of
+// its own project's ports on that very network.
 
 // foreignMembersAt is a name in Member.Groups. Its wording is stored in the index.
 func foreignMembersAt(networkID string, address netip.Addr) string {
@@ -36,18 +41,67 @@ func (m *Member) lacksOwnPort(tx *Tx) (bool, error) {
 	return false, nil
 }
 
-// checkForeign runs when a caller chooses a member's addresses.
-func (m *Member) checkForeign(tx *Tx) error {
+// ends returns where the member's traffic and its health checks come to.
+func (m *Member) ends(tx *Tx) ([]model.End, error) {
+	t := &topology{tx: tx}
+	network := t.Network(m.ViaNetworkID)
+	if network == nil {
+		return nil, t.err
+	}
+	ways, view := model.NewWays(t, m.ProjectID), &model.Member{Address: m.Address, MonitorAddress: m.MonitorAddress, SubnetID: m.ViaSubnetID}
+	ends := []model.End{ways.Member(network, view), ways.Probe(network, view)}
+	return ends, t.err
+}
+
+// otherOwners returns the other projects that the member may lead to. Of a member from a released database
+// it is known only who could choose on its own network, so it keeps what it leads to there.
+func (m *Member) otherOwners(tx *Tx) (owners []string, err error) {
+	if owners = slices.Clone(m.Owners); owners == nil && !m.Foreign {
+		var ends []model.End
+		ends, err = m.ends(tx)
+		for _, end := range ends {
+			if end.Network != nil && end.Network.ID == m.ViaNetworkID {
+				owners = append(owners, end.Owner)
+			}
+		}
+	}
+	return slices.DeleteFunc(sortedSet(owners), func(owner string) bool { return owner == m.ProjectID }), err
+}
+
+// isAstray reports whether the member is out of service because its addresses are not its project's to use.
+func (m *Member) isAstray(tx *Tx) (bool, error) {
+	portless, portErr := m.lacksOwnPort(tx)
+	owners, ownersErr := m.otherOwners(tx)
+	ends, err := m.ends(tx)
+	return portless || slices.ContainsFunc(ends, func(end model.End) bool { return !end.IsFor(m.ProjectID, owners) }), errors.Join(portErr, ownersErr, err)
+}
+
+// checkOwners runs when a caller chooses a member's addresses, and records whose they are.
+func (m *Member) checkOwners(tx *Tx) error {
 	network, err := Networks.Get(tx, m.ViaNetworkID)
 	if err != nil {
 		return err
 	}
 	m.Foreign = !tx.Caller.Owns(network.ProjectID)
-	if portless, err := m.lacksOwnPort(tx); err != nil || !portless {
+	if portless, err := m.lacksOwnPort(tx); err != nil {
 		return err
+	} else if portless {
+		return engine.BadRequest("Network %s is another project's, so a member's address and monitor_address there must be those of "+
+			"your own ports: create the port first, or give the subnet_id of the member's own subnet.", network.ID)
 	}
-	return engine.BadRequest("Network %s is another project's, so a member's address and monitor_address there must be those of "+
-		"your own ports: create the port first, or give the subnet_id of the member's own subnet.", network.ID)
+	ends, err := m.ends(tx)
+	m.Owners = []string{m.ProjectID}
+	for i, end := range ends {
+		switch {
+		case end.Network == nil || end.Owner == m.ProjectID:
+		case tx.Caller.Owns(end.Network.ProjectID):
+			m.Owners = sortedSet(append(m.Owners, end.Owner))
+		default:
+			return engine.BadRequest("From subnet %s, the routes to %s lead to what is another project's: use the address of "+
+				"one of your own ports, or have an admin add the member.", m.ViaSubnetID, []netip.Addr{m.Address, cmp.Or(m.MonitorAddress, m.Address)}[i])
+		}
+	}
+	return err
 }
 
 // logForeignMembers has hosts fetch the load balancers that a port's addresses put in or out of service.

@@ -32,6 +32,8 @@ type Member struct {
 	Health       model.Status `json:"health,omitempty" api:"hidden"`
 	// Foreign means that whoever chose its addresses does not own that network.
 	Foreign bool `json:"guest,omitempty" api:"hidden"`
+	// Owners are the projects that its addresses may lead to, its own among them. A released database has none.
+	Owners []string `json:"owners,omitempty" api:"hidden"`
 	// Groups are index keys, which spare reading all of a pool's members.
 	Groups []string `json:"groups" api:"hidden,key"`
 }
@@ -111,7 +113,7 @@ func createMember(tx *Tx, m *Member, _ Input) error {
 		return engine.BadRequest("%s is the load balancer's own VIP, and cannot be its member.", m.Address)
 	}
 	m.ViaSubnetID, m.ViaNetworkID = subnet.ID, subnet.NetworkID
-	if err := m.checkForeign(tx); err != nil {
+	if err := m.checkOwners(tx); err != nil {
 		return err
 	}
 	return m.checkNeighbours(tx)
@@ -124,27 +126,25 @@ func updateMember(tx *Tx, old, m *Member, _ Input) error {
 	if err := m.checkAddresses(m.Address); err != nil || old.MonitorAddress == m.MonitorAddress {
 		return err
 	}
-	return m.checkForeign(tx)
+	return m.checkOwners(tx)
 }
 
-// findSubnet returns the subnet that the client named, or else one around the address
-// that is beside the VIP or behind one of its routers, or else the VIP's own.
+// findSubnet returns the subnet that the client named, or else one around the address that is
+// beside the VIP or behind one of its routers, or else the VIP's own. A neighbour's router has no say.
 func (m *Member) findSubnet(tx *Tx, b *LoadBalancer) (*Subnet, error) {
 	if m.SubnetID != "" {
 		subnet, err := Subnets.Lookup(tx, m.SubnetID)
 		return subnet, asValidationFailure(err)
 	}
-	nearby, err := SubnetsOf(tx, b.VIPNetworkID)
-	if err != nil {
-		return nil, err
+	t := &topology{tx: tx}
+	candidates := model.NewWays(t, b.ProjectID).SubnetsAround(b.VIPNetworkID, m.Address)
+	if t.err != nil {
+		return nil, t.err
 	}
-	routed, err := subnetsRoutedWith(tx, b.VIPNetworkID)
-	if err != nil {
-		return nil, err
-	}
-	for _, subnet := range append(nearby, routed...) {
-		if !subnet.CIDR.Contains(m.Address) {
-			continue
+	for _, id := range candidates {
+		subnet, err := Subnets.Get(tx, id)
+		if err != nil {
+			return nil, err
 		}
 		if visible, err := Subnets.Visible(tx, subnet); visible || err != nil {
 			return subnet, err

@@ -64,12 +64,12 @@ func expandMember(tx *Tx, m *Member) error {
 		return err
 	}
 	pool, poolErr := Pools.Get(tx, m.PoolID)
-	portless, portErr := m.lacksOwnPort(tx)
+	astray, portErr := m.isAstray(tx)
 	monitor, err := activeMonitor(tx, m.PoolID)
 	switch err = errors.Join(poolErr, portErr, err); {
 	case err != nil:
 		return err
-	case !pool.AdminStateUp || portless:
+	case !pool.AdminStateUp || astray:
 		m.OperatingStatus = model.StatusOffline
 	case m.Health == model.StatusError:
 		m.OperatingStatus = model.StatusError

@@ -16,14 +16,14 @@ func Register() *engine.Registry {
 	FirewallPolicies.Register(r, firewallPolicyRules).After(touchFirewallGroups)
 	FirewallRules.Register(r, firewallRuleRules)
 	FloatingIPs.Register(r, floatingIPRules).After(floatingIPChanged)
-	Networks.Register(r, networkRules).After(networkChanged)
+	Networks.Register(r, networkRules).After(networkChanged, keepLeasesOfNetwork)
 	// A port's own update is logged before those of the ports that get its SNAT blocks.
 	Ports.Register(r, portRules).
 		After(chargePublicPort, leaveFirewallGroup, followPort, logForeignMembers, portChanged, logVIPGroups, logRouterPort, keepLeasesOfPort)
 	Routers.Register(r, routerRules).Before(scheduleRouter).After(logRouter, tellGatewayHosts, keepLeasesOfRouter)
 	SecurityGroups.Register(r, groupRules).After(logSecurityGroup)
 	SecurityGroupRules.Register(r, groupRuleRules).After(touchSecurityGroup)
-	Subnets.Register(r, subnetRules).After(keepSubnetWithMembers, subnetChanged)
+	Subnets.Register(r, subnetRules).After(keepSubnetWithMembers, subnetChanged, keepLeasesOfSubnet)
 	SubnetPools.Register(r, subnetPoolRules)
 
 	// stampPart notes the load balancer's next revision, which partChanged then makes.

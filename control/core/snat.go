@@ -121,6 +121,63 @@ func translates(tx *Tx, routerID string) (bool, error) {
 	return gateway != nil && gateway.hasIPVersion(4), err
 }
 
+// borrowersAt returns a test of the projects whose ports a router serves from one of its addresses.
+// On a shared network, a neighbour's ports must not use up its blocks.
+func borrowersAt(tx *Tx, routerID string, at FixedIP) (func(project string) bool, error) {
+	router, routerErr := Routers.Get(tx, routerID)
+	subnet, err := Subnets.Get(tx, at.SubnetID)
+	if err = errors.Join(routerErr, err); err != nil {
+		return nil, err
+	}
+	n, err := Networks.Get(tx, subnet.NetworkID)
+	if err != nil {
+		return nil, err
+	}
+	view, err := viewSubnet(tx, subnet)
+	network := model.Network{ProjectID: n.ProjectID, Shared: n.Shared, External: n.External, Subnets: []model.Subnet{view}}
+	return func(project string) bool { return network.StandingOf(router.ProjectID, at, project) != model.Stranger }, err
+}
+
+// lendsTo reports whether the router with this interface translates for the port.
+func lendsTo(tx *Tx, routerPort, port *Port) (bool, error) {
+	for _, ip := range routerPort.FixedIPs {
+		if !ip.Address.Is4() || !port.isOn(ip.SubnetID) {
+			continue
+		}
+		if borrows, err := borrowersAt(tx, routerPort.DeviceID, ip); err != nil {
+			return false, err
+		} else if borrows(port.ProjectID) {
+			return translates(tx, routerPort.DeviceID)
+		}
+	}
+	return false, nil
+}
+
+// keepLeasesOfSubnet and keepLeasesOfNetwork follow what decides whom a router serves.
+func keepLeasesOfSubnet(tx *Tx, before, after *Subnet) error {
+	if before == nil || after == nil || before.GatewayIP == after.GatewayIP && slices.Equal(before.HostRoutes, after.HostRoutes) {
+		return nil
+	}
+	return settleLeasesOn(tx, after.NetworkID)
+}
+
+func keepLeasesOfNetwork(tx *Tx, before, after *Network) error {
+	if before == nil || after == nil || before.Shared == after.Shared && before.External == after.External {
+		return nil
+	}
+	return settleLeasesOn(tx, after.ID)
+}
+
+func settleLeasesOn(tx *Tx, networkID string) error {
+	routerIDs, err := routersOn(tx, networkID)
+	for _, id := range routerIDs {
+		if err := settleRouterLeases(tx, id); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
 // settlePortLeases costs the same however many ports the router serves. port is nil if it was deleted.
 func settlePortLeases(tx *Tx, id string, port *Port) error {
 	var wanted []*snatLease
@@ -130,10 +187,7 @@ func settlePortLeases(tx *Tx, id string, port *Port) error {
 			return err
 		}
 		for _, routerPort := range interfaces {
-			if !slices.ContainsFunc(routerPort.FixedIPs, func(ip FixedIP) bool { return ip.Address.Is4() && port.isOn(ip.SubnetID) }) {
-				continue
-			}
-			if lends, err := translates(tx, routerPort.DeviceID); err != nil {
+			if lends, err := lendsTo(tx, routerPort, port); err != nil {
 				return err
 			} else if lends {
 				wanted = append(wanted, newLease(routerPort.DeviceID, id))
@@ -154,12 +208,13 @@ func settleRouterLeases(tx *Tx, routerID string) error {
 		if !lends || a.port.DeviceOwner != model.OwnerRouterInterface || !a.address.Is4() {
 			continue
 		}
+		borrows, borrowersErr := borrowersAt(tx, routerID, FixedIP{SubnetID: a.subnet.ID, Address: a.address})
 		ports, err := Ports.Find(tx, "subnet_id", a.subnet.ID)
-		if err != nil {
+		if err := errors.Join(borrowersErr, err); err != nil {
 			return err
 		}
 		for _, port := range ports {
-			if port.takesSNAT() {
+			if port.takesSNAT() && borrows(port.ProjectID) {
 				wanted = append(wanted, newLease(routerID, port.ID))
 			}
 		}

@@ -160,7 +160,7 @@ func ViewNetworks(tx *Tx, ids []string) ([]model.Network, error) {
 	return viewAll(tx, Networks, ids, bounded(ids, func(tx *Tx, n *Network) (model.Network, error) {
 		view := model.Network{
 			ID: n.ID, Name: n.Name, ProjectID: n.ProjectID, Number: n.Number, VNI: n.VNI, Type: n.Type, PhysicalNetwork: n.PhysicalNetwork,
-			MTU: n.MTU, External: n.External, AdminStateUp: n.AdminStateUp,
+			MTU: n.MTU, External: n.External, Shared: n.Shared, AdminStateUp: n.AdminStateUp,
 		}
 		if n.Type == model.NetworkVLAN {
 			view.VLAN = uint16(n.SegmentationID)

@@ -71,12 +71,13 @@ func (b *LoadBalancer) viewPool(tx *Tx, p *Pool) (view model.Pool, err error) {
 }
 
 func viewMember(tx *Tx, m *Member) (model.Member, error) {
-	portless, err := m.lacksOwnPort(tx)
+	portless, portErr := m.lacksOwnPort(tx)
+	owners, err := m.otherOwners(tx)
 	return model.Member{
 		ID: m.ID, Number: m.Number, Address: m.Address, Port: m.Port, NetworkID: m.ViaNetworkID, SubnetID: m.ViaSubnetID,
 		Weight: m.Weight, Backup: m.Backup, AdminStateUp: m.AdminStateUp && !portless, Health: m.Health,
-		MonitorAddress: m.MonitorAddress, MonitorPort: m.MonitorPort,
-	}, err
+		MonitorAddress: m.MonitorAddress, MonitorPort: m.MonitorPort, Owners: owners,
+	}, errors.Join(portErr, err)
 }
 
 // logVIPGroups has hosts fetch a load balancer again when its port's groups change.

@@ -37,6 +37,7 @@ type Tx struct {
 	Request
 	engine *Engine
 	usages map[usageKey]*usage
+	once   map[any]any
 	later  *postponed
 }
 
@@ -66,7 +67,7 @@ func (e *Engine) Write(ctx context.Context, caller Caller, write func(*Tx) error
 func (e *Engine) As(caller Caller, run func(*Tx) error) func(*store.Tx) error {
 	return func(tx *store.Tx) error {
 		later := &postponed{tasks: map[string]func() error{}}
-		err := run(&Tx{Tx: tx, Caller: caller, Config: e.Config, Now: e.Now().UTC(), engine: e, usages: map[usageKey]*usage{}, later: later})
+		err := run(&Tx{Tx: tx, Caller: caller, Config: e.Config, Now: e.Now().UTC(), engine: e, usages: map[usageKey]*usage{}, once: map[any]any{}, later: later})
 		for i := 0; err == nil && i < len(later.names); i++ {
 			task := later.tasks[later.names[i]]
 			delete(later.tasks, later.names[i])

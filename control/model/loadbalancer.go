@@ -94,6 +94,8 @@ type Member struct {
 	// The monitor's address and port are zero when they are the member's own.
 	MonitorAddress netip.Addr `json:"monitor_address,omitzero"`
 	MonitorPort    uint16     `json:"monitor_port,omitempty"`
+	// Owners are the other projects that its addresses may lead to, by the choice of an admin or of their network's owner.
+	Owners []string `json:"owners,omitempty"`
 }
 
 // HealthMonitor says how a pool's members are probed.

@@ -31,6 +31,7 @@ type Network struct {
 	VLAN         uint16   `json:"vlan,omitempty"`
 	MTU          int      `json:"mtu"`
 	External     bool     `json:"external,omitempty"`
+	Shared       bool     `json:"shared,omitempty"`
 	AdminStateUp bool     `json:"admin_state_up"`
 	Subnets      []Subnet `json:"subnets,omitempty"`
 	// RouterIDs are the routers with an interface here. Those with only their gateway
