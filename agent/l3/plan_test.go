@@ -112,6 +112,12 @@ func TestLocalPortGetsItsTranslations(t *testing.T) {
 
 	rig.Routers.Set("router", newRouter(func(r *model.Router) { r.AdminStateUp = false }))
 	equal(t, "entries of a disabled router", len(managertest.Rows(rig, tables.Addresses))+len(managertest.Rows(rig, tables.Routes)), 0)
+
+	rig.Routers.Set("router", newRouter())
+	disabled := *rig.Networks.Get(nil, "outside")
+	disabled.AdminStateUp = false
+	rig.Networks.Set("outside", &disabled)
+	equal(t, "translations to a disabled network", len(managertest.Rows(rig, tables.FloatingIPs))+len(managertest.Rows(rig, tables.SNATBlocks)), 0)
 }
 
 func TestWhoSpeaksForAFloatingIP(t *testing.T) {

@@ -37,12 +37,15 @@ func (p planner) attachments(router *model.Router) (found []attachment) {
 	return found
 }
 
-// networkOf is nil unless the router's port is in service.
+// networkOf is nil unless the router's port and its network are in service.
 func (p planner) networkOf(router *model.Router, port *model.RouterInterface) *model.Network {
 	if !router.AdminStateUp || port == nil || !port.AdminStateUp {
 		return nil
 	}
-	return p.Networks.Get(p.View, port.NetworkID)
+	if network := p.Networks.Get(p.View, port.NetworkID); network != nil && network.AdminStateUp {
+		return network
+	}
+	return nil
 }
 
 // subnets are those that the port reaches directly. Floating IPs come from any of a gateway's.

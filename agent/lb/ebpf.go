@@ -136,7 +136,8 @@ func (p planner) pool(pool *model.Pool) placedPool {
 func (p planner) listener(vip loader.AddressKey, listener model.Listener, pool placedPool) {
 	tables.Tallies.Put(p.Entries, listener.Number, loader.Present{})
 	p.count(listener, pool.members)
-	if !p.balancer.AdminStateUp || !listener.AdminStateUp {
+	network := p.Networks.Get(p.View, p.balancer.VIPNetworkID)
+	if !p.balancer.AdminStateUp || !listener.AdminStateUp || network != nil && !network.AdminStateUp {
 		return
 	}
 	service := loader.Service{

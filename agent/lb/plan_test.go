@@ -66,6 +66,14 @@ func TestWhichMembersAccept(t *testing.T) {
 	expect("with an unbound port", down, accepting)
 }
 
+func TestAVIPOnADisabledNetworkHasNoListeners(t *testing.T) {
+	rig := newCloud(t, "h1", nil)
+	front := *rig.Networks.Get(nil, "front")
+	front.AdminStateUp = false
+	rig.Networks.Set("front", &front)
+	equal(t, "services", len(managertest.Rows(rig, tables.Services)), 0)
+}
+
 func TestAdminStates(t *testing.T) {
 	for name, c := range map[string]struct {
 		disable                  change
