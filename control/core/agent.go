@@ -146,9 +146,7 @@ func listZones(tx *Tx) (any, error) {
 		if zones[name] {
 			state = "available"
 		}
-		if tx.AsksFor("name", name) && tx.AsksFor("resource", "router") && tx.AsksFor("state", state) {
-			shown = append(shown, Object{"name": name, "resource": "router", "state": state})
-		}
+		shown = append(shown, Object{"name": name, "resource": "router", "state": state})
 	}
 	return Object{"availability_zones": shown}, err
 }

@@ -18,10 +18,6 @@ func listIPAvailability(tx *Tx) (any, error) {
 	networks, err := Networks.All(tx)
 	shown := []Object{}
 	for _, n := range networks {
-		if !tx.AsksFor("network_id", n.ID) || !tx.AsksFor("network_name", n.Name) ||
-			!tx.AsksFor("project_id", n.ProjectID) || !tx.AsksFor("tenant_id", n.ProjectID) {
-			continue
-		}
 		availability, subnets, err := ipAvailability(tx, n)
 		if err != nil {
 			return nil, err

@@ -2,6 +2,7 @@ package core
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 
 	"neutrino/control/engine"
@@ -37,4 +38,11 @@ func oldestFirst[T any](tx *Tx, r *engine.Resource[T], key, value string) ([]*T,
 	objects, err := r.Find(tx, key, value)
 	slices.SortFunc(objects, byAge)
 	return objects, err
+}
+
+// hasNew reports whether next has an entry that old lacks.
+func hasNew[T any](old, next []T) bool {
+	return slices.ContainsFunc(next, func(entry T) bool {
+		return !slices.ContainsFunc(old, func(held T) bool { return reflect.DeepEqual(held, entry) })
+	})
 }

@@ -118,6 +118,9 @@ func borrowVIPPort(tx *Tx, b *LoadBalancer) (port *Port, vip FixedIP, err error)
 	if port.DeviceOwner != "" || port.DeviceID != "" || port.Host != "" {
 		return nil, vip, engine.BadRequest("Port %s already has a device: give a free port, or a vip_subnet_id.", port.ID)
 	}
+	if !port.AdminStateUp {
+		return nil, vip, engine.BadRequest("Port %s is disabled, which a VIP's port cannot be: enable it, and disable the load balancer instead.", port.ID)
+	}
 	candidates := slices.DeleteFunc(slices.Clone(port.FixedIPs), func(ip FixedIP) bool {
 		return b.VIP.IsValid() && ip.Address != b.VIP || b.VIPSubnetID != "" && ip.SubnetID != b.VIPSubnetID
 	})

@@ -171,7 +171,7 @@ func createPort(tx *Tx, p *Port, given Input) error {
 	}
 	blank := &Port{PortSecurity: network.PortSecurity}
 	if !given.Has("port_security_enabled") {
-		p.PortSecurity = network.PortSecurity
+		p.PortSecurity = network.PortSecurity && !p.isTrusted()
 	}
 	if err := checkPortPrivileges(tx, network, blank, p); err != nil {
 		return err

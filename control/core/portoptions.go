@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"net/netip"
+	"reflect"
 	"slices"
 
 	"neutrino/control/engine"
@@ -40,10 +41,39 @@ func settlePortOptions(tx *Tx, old, p *Port, given Input) error {
 	if err := settleAddressPairs(old, p); err != nil {
 		return err
 	}
-	if !given.Has("extra_dhcp_opts") {
-		return nil
+	if given.Has("extra_dhcp_opts") {
+		if err := mergeDHCPOptions(old, p); err != nil {
+			return err
+		}
 	}
-	return mergeDHCPOptions(old, p)
+	return refuseIdleOptions(old, p)
+}
+
+// bindingRequests are the keys of binding:profile that ask Neutron's drivers for a kind of
+// attachment. Any other key is a note of the client's.
+var bindingRequests = []string{"capabilities", "parent_name", "pci_slot", "tag", "trusted", "vtep-logical-switch", "vtep-physical-switch"}
+
+// refuseIdleOptions refuses what would have no effect on this kind of port. It lets be what
+// the port already had, so that such a port can still be updated.
+func refuseIdleOptions(old, p *Port) error {
+	addsPair := hasNew(old.AddressPairs, p.AddressPairs)
+	addsFiltering := addsPair || hasNew(old.SecurityGroupIDs, p.SecurityGroupIDs) || !old.PortSecurity || !old.isTrusted()
+	switch {
+	case p.isTrusted() && p.PortSecurity && addsFiltering:
+		return engine.BadRequest("A port with device owner %s is never filtered: turn its port security off, or choose an owner that does not start with network:.", p.DeviceOwner)
+	case p.IsService() && (addsPair || hasNew(old.DHCPOptions, p.DHCPOptions)):
+		return engine.BadRequest("Port %s has device owner %s and no workload, so it can have neither address pairs nor DHCP options.", p.ID, p.DeviceOwner)
+	case old.AdminStateUp && !p.AdminStateUp && p.DeviceOwner == model.OwnerVIP:
+		return engine.BadRequest("Port %s holds a VIP, and cannot be disabled: disable its load balancer instead.", p.ID)
+	case old.AdminStateUp && !p.AdminStateUp && p.DeviceOwner == model.OwnerFloatingIP:
+		return engine.BadRequest("Port %s holds floating IP %s, and cannot be disabled: disassociate that instead.", p.ID, p.DeviceID)
+	}
+	for _, key := range bindingRequests {
+		if p.Profile[key] != nil && !reflect.DeepEqual(p.Profile[key], old.Profile[key]) {
+			return engine.BadRequest("The binding:profile key %s is not supported, since every port is a plain device of its host: leave it out.", key)
+		}
+	}
+	return nil
 }
 
 func checkPortSecurity(p *Port, given Input) error {

@@ -201,7 +201,7 @@ func attachPort(tx *Tx, r *Router, portID string) (*Port, error) {
 	}
 	port.DeviceOwner, port.DeviceID, port.Status = model.OwnerRouterInterface, r.ID, model.StatusDown
 	port.Host, port.BoundImplicitly = "", false
-	port.PortSecurity, port.SecurityGroupIDs, port.AddressPairs = false, nil, nil
+	port.PortSecurity, port.SecurityGroupIDs, port.AddressPairs, port.DHCPOptions = false, nil, nil, nil
 	return port, Ports.Save(tx, port)
 }
 

@@ -153,7 +153,20 @@ func createSubnet(tx *Tx, s *Subnet, given Input) error {
 	if len(s.AllocationPools) == 0 {
 		s.AllocationPools = s.hosts().without(s.GatewayIP)
 	}
-	return s.check()
+	return cmp.Or(s.check(), s.refuseIdleOptions(&Subnet{}))
+}
+
+// refuseIdleOptions refuses new values that would have no effect.
+func (s *Subnet) refuseIdleOptions(old *Subnet) error {
+	for _, server := range s.DNSNameservers {
+		if ipVersionOf(server) != s.IPVersion && !server.IsUnspecified() && !slices.Contains(old.DNSNameservers, server) {
+			return engine.Invalid("an IPv%d subnet cannot offer the name server %s: give it to a subnet of its own IP version.", s.IPVersion, server)
+		}
+	}
+	if s.usesEUI64() && hasNew(old.AllocationPools, s.AllocationPools) && hasNew(s.hosts().without(s.GatewayIP), s.AllocationPools) {
+		return engine.Invalid("addresses are derived from MACs in this IPv6 mode, so allocation_pools cannot narrow them: use dhcpv6-stateful.")
+	}
+	return nil
 }
 
 func (p AllocationPool) without(a netip.Addr) (rest []AllocationPool) {
@@ -297,7 +310,7 @@ func updateSubnet(tx *Tx, old, s *Subnet, _ Input) error {
 			}
 		}
 	}
-	return s.check()
+	return cmp.Or(s.check(), s.refuseIdleOptions(old))
 }
 
 // deleteSubnet takes with it the probe ports, and the addresses that ports never asked for.

@@ -10,14 +10,14 @@ import (
 // ServeQuotas adds the routes that show and set the quotas of every resource that has Spec.Quota.
 func (r *Registry) ServeQuotas() {
 	api := quotaAPI{Neutron}
-	r.Route(Neutron, "GET quotas", api.list)
+	r.Route(Neutron, "GET quotas", api.list).Lists()
 	r.Route(Neutron, "GET quotas/{project_id}", withQuota(api.show))
 	r.Route(Neutron, "GET quotas/{project_id}/default", withQuota(func(tx *Tx, _ *projectQuota) (any, error) { return api.showDefaults(tx) }))
 	r.Route(Neutron, "GET quotas/{project_id}/details", withQuota(api.showUsage))
 	r.Route(Neutron, "PUT quotas/{project_id}", withQuota(api.update)).ForAdmins()
 	r.Route(Neutron, "DELETE quotas/{project_id}", withQuota(api.reset)).ForAdmins().Answers(204)
 	lb := quotaAPI{Octavia}
-	r.Route(Octavia, "GET lbaas/quotas", lb.list)
+	r.Route(Octavia, "GET lbaas/quotas", lb.list).Lists()
 	r.Route(Octavia, "GET lbaas/quotas/defaults", lb.showDefaults)
 	r.Route(Octavia, "GET lbaas/quotas/{project_id}", withQuota(lb.show))
 	r.Route(Octavia, "PUT lbaas/quotas/{project_id}", withQuota(lb.update)).ForAdmins().Answers(202)
@@ -73,7 +73,7 @@ func (api quotaAPI) list(tx *Tx) (any, error) {
 	shown, resources := []Object{}, api.resources(tx)
 	for _, quota := range quotas {
 		differs := slices.ContainsFunc(slices.Collect(maps.Keys(quota.Limits)), func(name string) bool { return resources[name] != nil })
-		if differs && tx.AsksFor("project_id", quota.ProjectID) && tx.Caller.Owns(quota.ProjectID) {
+		if differs && tx.Caller.Owns(quota.ProjectID) {
 			if err := quota.loadDefaults(tx); err != nil {
 				return nil, err
 			}
@@ -114,10 +114,21 @@ func (api quotaAPI) update(tx *Tx, quota *projectQuota) (any, error) {
 	if !ok {
 		return nil, BadRequest(`The body must be {"quota": {RESOURCE: LIMIT, ...}}.`)
 	}
-	for name, raw := range given {
-		if name == "force" { // a limit below the usage is always allowed
-			continue
+	// A limit may be below the usage, unless the client asks for that check in either spelling.
+	options := struct {
+		Force      bool `json:"force"`
+		CheckLimit bool `json:"check_limit"`
+	}{Force: true}
+	limits, flags := maps.Clone(given), Input{}
+	for _, name := range []string{"force", "check_limit"} {
+		if delete(limits, name); given[name] != nil {
+			flags[name] = given[name]
 		}
+	}
+	if err := flags.Decode(&options); err != nil {
+		return nil, err
+	}
+	for name, raw := range limits {
 		for _, c := range tx.engine.Collections {
 			if spec := c.Spec(); name != "" && spec.QuotaAlias == name {
 				name = spec.Singular
@@ -126,8 +137,21 @@ func (api quotaAPI) update(tx *Tx, quota *projectQuota) (any, error) {
 		if err := api.setLimit(tx, quota, name, raw); err != nil {
 			return nil, err
 		}
+		if options.CheckLimit || !options.Force {
+			if err := api.checkUsage(tx, quota, name); err != nil {
+				return nil, err
+			}
+		}
 	}
 	return Object{"quota": api.render(tx, quota)}, projectQuotas.Put(tx, quota)
+}
+
+func (api quotaAPI) checkUsage(tx *Tx, quota *projectQuota, name string) error {
+	used, err := api.resources(tx)[name].countUsed(tx, quota)
+	if limit := quota.limit(name); err == nil && limit != Unlimited && used > limit {
+		return BadRequest("The limit of %d for %s is below the %d that the project uses: delete some first, or force it.", limit, name, used)
+	}
+	return err
 }
 
 func (api quotaAPI) setLimit(tx *Tx, quota *projectQuota, name string, raw any) error {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -56,6 +57,59 @@ func (r *Route) ForAdmins() *Route {
 	return r
 }
 
+// Lists is for a route that answers with one list of Objects, under any key. The query filters
+// the list by its objects' attributes and picks their fields, and whatever else it has is
+// refused, unless the handler reads that parameter itself.
+func (r *Route) Lists(handlersOwn ...string) *Route {
+	handle := r.Handle
+	r.Handle = func(tx *Tx) (any, error) {
+		reply, err := handle(tx)
+		if err != nil {
+			return nil, err
+		}
+		filters := maps.Clone(tx.Query)
+		for _, name := range append([]string{"fields", "verbose"}, handlersOwn...) {
+			delete(filters, name)
+		}
+		narrowed := Object{}
+		for key, list := range reply.(Object) {
+			if narrowed[key], err = narrow(list.([]Object), filters, tx.Query["fields"]); err != nil {
+				return nil, err
+			}
+		}
+		return narrowed, nil
+	}
+	return r
+}
+
+func narrow(objects []Object, filters url.Values, fields []string) ([]Object, error) {
+	fields = strings.FieldsFunc(strings.Join(fields, ","), func(r rune) bool { return r == ',' })
+	kept := []Object{}
+	for _, object := range objects {
+		matches := true
+		for name, values := range filters {
+			value, known := object[name]
+			if !known {
+				return nil, BadRequest("%s is not an attribute that this list can be filtered by, and it is neither sorted nor paged.", Quote(name))
+			}
+			if truth, isBool := value.(bool); isBool {
+				matches = matches && slices.ContainsFunc(values, func(text string) bool {
+					wanted, err := ParseBool(text)
+					return err == nil && wanted == truth
+				})
+			} else {
+				matches = matches && matchesAny(value, values)
+			}
+		}
+		if matches {
+			object = maps.Clone(object)
+			maps.DeleteFunc(object, func(name string, _ any) bool { return len(fields) > 0 && !slices.Contains(fields, name) })
+			kept = append(kept, object)
+		}
+	}
+	return kept, nil
+}
+
 // Answers sets the status of success.
 func (r *Route) Answers(status int) { r.Status = status }
 
@@ -94,7 +148,7 @@ func (r *Registry) Advertise(alias, name, description string) {
 
 // ServeExtensions adds the routes that show what is advertised.
 func (r *Registry) ServeExtensions() {
-	r.Route(Neutron, "GET extensions", func(*Tx) (any, error) { return Object{"extensions": r.extensions}, nil })
+	r.Route(Neutron, "GET extensions", func(*Tx) (any, error) { return Object{"extensions": r.extensions}, nil }).Lists()
 	r.Route(Neutron, "GET extensions/{alias}", showExtension)
 }
 
