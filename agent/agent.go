@@ -58,6 +58,10 @@ type Agent struct {
 	mu     sync.Mutex
 	posted []func()
 
+	// releasesChanged wakes the confirmer, and confirmAgain has it repeat what it has said.
+	releasesChanged worker.Signal
+	confirmAgain    atomic.Bool
+
 	// The loop writes these for other goroutines.
 	floodLink   atomic.Uint32
 	underlayMTU atomic.Int64
@@ -86,7 +90,7 @@ func New(config config.Config, edges Edges, log *slog.Logger) (a *Agent, err err
 	a = &Agent{
 		config: config, edges: edges, log: log, metrics: metrics.New(edges.Dataplane, config.FlowQuota), ready: make(chan struct{}),
 		wake: worker.NewSignal(), punts: worker.NewFairQueue[uint32, loader.Punt](waitingPunts), replica: state.NewReplica(config.Host),
-		elections: election.New(), reconciler: wiring.New(edges.Switch, edges.Dataplane, edges.Links, config.Hook),
+		releasesChanged: worker.NewSignal(), elections: election.New(), reconciler: wiring.New(edges.Switch, edges.Dataplane, edges.Links, config.Hook),
 	}
 	a.flushTrouble = a.trouble("maps", "cannot bring the maps up to date")
 	a.wiringTrouble = a.trouble("switch", "cannot bring the switch and the devices up to date")
@@ -94,7 +98,7 @@ func New(config config.Config, edges Edges, log *slog.Logger) (a *Agent, err err
 	a.link = serverlink.New(edges.Bus, edges.Origin, edges.SaveOrigin, a.metrics)
 	a.fetcher = fetch.New(fetch.Config{
 		Host: config.Host, Bus: a.link, Endpoint: a.endpoint, LogInterval: config.LogInterval, SyncInterval: config.ResyncInterval,
-		Deliver: a.deliver, AgentUpdated: a.beatNow, Recall: a.recall, Log: log,
+		Deliver: a.deliver, AgentUpdated: a.beatNow, AddressReleased: a.releasesChanged.Raise, Recall: a.recall, Log: log,
 	})
 	a.link.Restored = a.fetcher.Restored
 
@@ -150,6 +154,7 @@ func (a *Agent) Run(parent context.Context) error {
 	workers.Go(func() { a.watchGateways(ctx) })
 	workers.Go(func() { a.sweep(ctx) })
 	workers.Go(func() { a.keepSnapshot(ctx) })
+	workers.Go(func() { a.confirmReleases(ctx) })
 	workers.Go(func() { a.restoreIfAlone(ctx) })
 	a.loop(ctx)
 	for _, m := range a.managers {

@@ -14,6 +14,11 @@ import (
 
 // takeUpdate puts the fetcher's news in the replica.
 func (a *Agent) takeUpdate(update fetch.Update) {
+	for ref, object := range update.ByRef {
+		if (ref.Kind == rpc.KindNetwork || ref.Kind == rpc.KindRouter) && a.replica.Has(ref) == (object == nil) {
+			a.releasesChanged.Raise() // the server must know which of them the host holds
+		}
+	}
 	a.replica.Apply(update.ByRef)
 	a.replica.EditWiring(func(wiring *state.Wiring) { wiring.TunnelType = update.TunnelType })
 	a.covered = update.Tickets

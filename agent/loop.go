@@ -14,6 +14,7 @@ import (
 	"neutrino/agent/plan"
 	"neutrino/agent/wiring"
 	"neutrino/agent/worker"
+	"neutrino/control/model"
 )
 
 // progress is what the loop remembers between turns.
@@ -118,7 +119,7 @@ func (a *Agent) tick(now time.Time) {
 func (a *Agent) publishStates() {
 	for _, m := range a.managers {
 		state := m.State()
-		state.AvailabilityZone = a.config.AvailabilityZone
+		state.AvailabilityZone, state.Features = a.config.AvailabilityZone, []model.Feature{model.FeatureReleases}
 		m.heartbeat.State.Store(&state)
 	}
 }
@@ -216,6 +217,8 @@ func (a *Agent) finishSync() {
 		a.written = nil
 		return
 	}
+	a.confirmAgain.Store(true)
+	a.releasesChanged.Raise()
 	first := a.lastSync.IsZero()
 	a.lastSync = time.Now()
 	a.metrics.Synced(a.written.Began)

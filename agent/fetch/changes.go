@@ -73,6 +73,8 @@ func (f *Fetcher) applyVerdict(ref rpc.Ref, verdict rpc.Verdict) bool {
 func (f *Fetcher) notice(change rpc.Change) {
 	if change.Verb == rpc.AgentUpdated {
 		f.config.AgentUpdated()
+	} else if change.Verb == rpc.AddressReleased {
+		f.config.AddressReleased()
 	}
 	for _, resource := range rpc.Resources {
 		named, ref := slices.Contains(resource.Casts, change.Verb), rpc.Ref{Kind: resource.Kind, ID: change.ID}

@@ -37,6 +37,8 @@ type Config struct {
 	Deliver                   func(Update)
 	// AgentUpdated is told that an agent of this host was enabled or disabled.
 	AgentUpdated func()
+	// AddressReleased is told that there may be a release to confirm.
+	AddressReleased func()
 	// Recall returns the objects from which the maps were written. It is called if the first Update cannot wait for every fetch.
 	Recall func() (Objects, error)
 	Log    *slog.Logger

@@ -32,11 +32,14 @@ type Store struct {
 	pending fetch.Objects
 	// followed is set by the first Save.
 	followed bool
+	// written, if anyone waits, is closed by the next Flush to begin that succeeds.
+	written chan struct{}
 
 	// The rest belongs to Flush. unwritten are the changes that all has, and the file lacks.
 	all, unwritten fetch.Objects
 	// size is the file's, or 0 if this process has not written it. At rewriteAt it is written anew.
 	size, rewriteAt int64
+	waiting         []chan struct{}
 }
 
 // NewStore returns the store of a state folder, and touches nothing.
@@ -54,6 +57,17 @@ func (s *Store) Save(owner Owner, changes fetch.Objects) {
 	s.owner, s.followed = owner, true
 	s.pending.Append(changes)
 	s.wake.Raise()
+}
+
+// Written returns a channel that is closed once all that has been saved so far is on the disk.
+func (s *Store) Written() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.written == nil {
+		s.written = make(chan struct{})
+	}
+	s.wake.Raise()
+	return s.written
 }
 
 // Restore returns the owner's snapshot, or nil if the maps or the server have something
@@ -106,6 +120,22 @@ func (s *Store) Run(ctx context.Context, report func(error)) {
 // Flush writes what has been saved. After an error the file is as it was, and the next Flush
 // tries again. It must not be called while Run runs.
 func (s *Store) Flush() error {
+	s.mu.Lock()
+	if s.written != nil {
+		s.waiting, s.written = append(s.waiting, s.written), nil
+	}
+	s.mu.Unlock()
+	if err := s.write(); err != nil {
+		return err
+	}
+	for _, written := range s.waiting {
+		close(written)
+	}
+	s.waiting = nil
+	return nil
+}
+
+func (s *Store) write() error {
 	s.mu.Lock()
 	owner, changes, followed := s.owner, s.pending, s.followed
 	s.pending = fetch.Objects{}

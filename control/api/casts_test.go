@@ -47,9 +47,9 @@ func TestEachWriteIsCastInEveryScopeThatItConcerns(t *testing.T) {
 	c.expectCasts("port_update q@q", "port_update q@net")
 	c.expect(200, "alice", "PUT floatingips/$f", `{'floatingip':{'port_id':'$p'}}`)
 	ofP := []string{"port_update p@p", "port_update p@net", "port_update p@h2", "security_groups_member_updated p@red"}
-	c.expectCasts(append(ofP, "port_update q@q", "port_update q@net")...)
+	c.expectCasts(append(ofP, "port_update q@q", "port_update q@net", "address_released router@router")...)
 	c.expect(204, "alice", "DELETE ports/$p", "")
-	c.expectCasts(ofP...)
+	c.expectCasts(append(ofP, "address_released router@router", "address_released router@h2")...)
 	c.expect(204, "alice", "DELETE ports/$q", "")
 
 	c.make("deny", "alice", firewallRules, ``)
@@ -64,7 +64,7 @@ func TestEachWriteIsCastInEveryScopeThatItConcerns(t *testing.T) {
 	c.expect(200, "alice", "PUT routers/$router/remove_router_interface", `{'subnet_id':'$sub'}`)
 	c.expectCasts("network_update net@net", "routers_updated router@router")
 	c.expect(204, "alice", "DELETE routers/$router", "")
-	c.expectCasts("routers_updated router@router", "router_deleted router@router")
+	c.expectCasts("routers_updated router@router", "router_deleted router@router", "address_released router@router")
 	c.expect(204, "alice", "DELETE networks/$net", "")
 	c.expectCasts("network_update net@net", "network_delete net@net")
 }

@@ -36,6 +36,10 @@ func NewMux(rules *core.Core, catalog model.Catalog, log *slog.Logger, agentsCha
 	fetch(h, rpc.GetChanges, func(tx *core.Tx, _ string, request rpc.ChangesRequest) (rpc.ChangesReply, error) {
 		return tx.Changes(request)
 	})
+	fetch(h, rpc.GetReleases, core.GetReleases)
+	rpc.ConfirmReleases.Handle(h.Mux, func(ctx context.Context, host string, confirmed rpc.Confirmation) (rpc.None, error) {
+		return rpc.None{}, h.core.ConfirmReleases(ctx, host, confirmed)
+	})
 	h.handleL2()
 	h.handleL3()
 	h.handleLB()

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"net/http"
@@ -123,17 +124,20 @@ func (p *Port) checkAddressCount(had int) error {
 // assignAnyAddresses adds, for each IP version, an address from the oldest subnet with one to spare.
 func assignAnyAddresses(tx *Tx, p *Port, subnets []*Subnet, versions ...int) error {
 	for _, version := range versions {
-		var err error
+		var err, held error
 		for _, subnet := range subnets {
 			if subnet.IPVersion != version || subnet.usesEUI64() {
 				continue
 			}
 			if err = addAddress(tx, p, subnet); !engine.HasStatus(err, http.StatusConflict) {
+				held = nil
 				break
+			} else if errors.Is(err, errHeld) {
+				held = err // it names the hosts to wait for
 			}
 		}
 		if err != nil {
-			return err
+			return cmp.Or(held, err)
 		}
 	}
 	return nil
@@ -217,7 +221,7 @@ func drawAddress(tx *Tx, p *Port, s *Subnet) (netip.Addr, error) {
 	for i, pool := range s.AllocationPools {
 		ranges[i] = store.Range{First: store.Address(pool.Start), Last: store.Address(pool.End)}
 	}
-	value, err := addressesOf(s.ID).ClaimNext(tx, p.ID, ranges...)
+	value, err := claimUnheld(tx, p, s, ranges)
 	if errors.Is(err, store.ErrExhausted) {
 		err = engine.Conflict("IpAddressGenerationFailure", "No more IP addresses available on network %s: free one, or add a subnet.", s.NetworkID)
 	}

@@ -30,6 +30,7 @@ type Agent struct {
 	// Abilities are the physical networks of an l2 agent, and the drivers of an lb agent.
 	Abilities        []string            `json:"abilities,omitempty" api:"hidden"`
 	ResourceVersions map[string][]string `json:"resource_versions,omitempty" api:"hidden"`
+	Features         []model.Feature     `json:"features,omitempty" api:"hidden"`
 	DisabledAt       time.Time           `json:"disabled_at,omitzero" api:"hidden"`
 }
 

@@ -90,7 +90,7 @@ func registerAgent(tx *Tx, host string, state model.AgentState, reply *rpc.State
 }
 
 func (a *Agent) takeReport(state model.AgentState, now AgentTime) {
-	a.Binary, a.Topic, a.Zone = state.Binary, state.Topic, state.AvailabilityZone
+	a.Binary, a.Topic, a.Zone, a.Features = state.Binary, state.Topic, state.AvailabilityZone, state.Features
 	switch a.Type {
 	case model.AgentL2:
 		a.Abilities = namesIn(state.Configurations["bridge_mappings"])

@@ -32,7 +32,11 @@ func listIPAvailability(tx *Tx) (any, error) {
 // ipAvailability also returns how many subnets it counted.
 func ipAvailability(tx *Tx, n *Network) (Object, int, error) {
 	subnets, err := SubnetsOf(tx, n.ID)
-	details, networkTotal, networkUsed := []Object{}, new(big.Int), 0
+	if err != nil {
+		return nil, 0, err
+	}
+	held, err := countHeld(tx, n, subnets)
+	details, networkTotal, networkUsed, networkHeld := []Object{}, new(big.Int), 0, 0
 	for _, s := range subnets {
 		if !tx.AsksFor("ip_version", strconv.Itoa(s.IPVersion)) {
 			continue
@@ -46,13 +50,15 @@ func ipAvailability(tx *Tx, n *Network) (Object, int, error) {
 			total.Add(total, new(big.Int).SetBytes(pool.End.AsSlice())).Sub(total, new(big.Int).SetBytes(pool.Start.AsSlice()))
 		}
 		networkTotal.Add(networkTotal, total)
-		networkUsed += used
+		used += held[s.ID]
+		networkUsed, networkHeld = networkUsed+used, networkHeld+held[s.ID]
 		details = append(details, Object{
 			"subnet_id": s.ID, "subnet_name": s.Name, "cidr": s.CIDR, "ip_version": s.IPVersion, "total_ips": total, "used_ips": used,
+			"held_ips": held[s.ID],
 		})
 	}
 	return Object{
 		"network_id": n.ID, "network_name": n.Name, "project_id": n.ProjectID, "tenant_id": n.ProjectID,
-		"total_ips": networkTotal, "used_ips": networkUsed, "subnet_ip_availability": details,
+		"total_ips": networkTotal, "used_ips": networkUsed, "held_ips": networkHeld, "subnet_ip_availability": details,
 	}, len(details), err
 }

@@ -91,7 +91,7 @@ func createFloatingIP(tx *Tx, f *FloatingIP, _ Input) error {
 	if _, err := externalNetwork(tx, f.NetworkID); err != nil {
 		return err
 	}
-	holder := &Port{Meta: engine.Meta{ID: engine.NewID()}, NetworkID: f.NetworkID, DeviceOwner: model.OwnerFloatingIP, DeviceID: f.ID}
+	holder := &Port{Meta: engine.Meta{ID: engine.NewID()}, NetworkID: f.NetworkID, DeviceOwner: model.OwnerFloatingIP, DeviceID: f.ID, madeFor: f.ProjectID}
 	if err := addressHolder(tx, f, holder); err != nil {
 		return err
 	}

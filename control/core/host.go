@@ -133,5 +133,5 @@ func forgetHost(tx *Tx, name string) error {
 			return err
 		}
 	}
-	return errors.Join(DevicesDown(tx, name, rpc.DevicesDown{IDs: ids, Unplugged: true}), hosts.Delete(tx, name))
+	return errors.Join(DevicesDown(tx, name, rpc.DevicesDown{IDs: ids, Unplugged: true}), confirmations.Delete(tx, name), hosts.Delete(tx, name))
 }

@@ -45,7 +45,9 @@ func attachVIP(tx *Tx, b *LoadBalancer) error {
 	return err
 }
 
-func (b *LoadBalancer) deviceID() string { return "lb-" + b.ID }
+const vipDevicePrefix = "lb-"
+
+func (b *LoadBalancer) deviceID() string { return vipDevicePrefix + b.ID }
 
 func makeVIPPort(tx *Tx, b *LoadBalancer) (port *Port, vip FixedIP, err error) {
 	network, err := vipNetwork(tx, b)

@@ -41,6 +41,9 @@ type Port struct {
 	Profile         map[string]any `json:"binding:profile,omitempty" api:"create,update,private"`
 	VIFType         string         `json:"binding:vif_type,omitempty" api:"derived,private"`
 	VIFDetails      map[string]any `json:"binding:vif_details,omitempty" api:"derived,private"`
+
+	// madeFor is the project of the floating IP that the port is being made for.
+	madeFor string
 }
 
 // FixedIP is one of a port's addresses. A request may leave out either half.

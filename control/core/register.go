@@ -15,11 +15,11 @@ func Register() *engine.Registry {
 	FirewallGroups.Register(r, firewallGroupRules).Before(awaitRouters).After(limitFirewallsPerRouter, logFirewallGroup)
 	FirewallPolicies.Register(r, firewallPolicyRules).After(touchFirewallGroups)
 	FirewallRules.Register(r, firewallRuleRules)
-	FloatingIPs.Register(r, floatingIPRules).After(floatingIPChanged)
+	FloatingIPs.Register(r, floatingIPRules).After(guardFloatingIP, floatingIPChanged)
 	Networks.Register(r, networkRules).After(networkChanged, keepLeasesOfNetwork)
 	// A port's own update is logged before those of the ports that get its SNAT blocks.
 	Ports.Register(r, portRules).
-		After(chargePublicPort, leaveFirewallGroup, followPort, logForeignMembers, portChanged, logVIPGroups, logRouterPort, keepLeasesOfPort)
+		After(chargePublicPort, guardAddresses, leaveFirewallGroup, followPort, logForeignMembers, portChanged, logVIPGroups, logRouterPort, keepLeasesOfPort)
 	Routers.Register(r, routerRules).Before(scheduleRouter).After(logRouter, tellGatewayHosts, keepLeasesOfRouter)
 	SecurityGroups.Register(r, groupRules).After(logSecurityGroup)
 	SecurityGroupRules.Register(r, groupRuleRules).After(touchSecurityGroup)

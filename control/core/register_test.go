@@ -16,7 +16,8 @@ func TestTheOrderOfAPortsHooks(t *testing.T) {
 	create(f, bob, core.FloatingIPs, "floating", `'floating_network_id':'$public','port_id':'$p'`)
 
 	f.check(f.remove(bob, core.Ports, "p"))
-	f.expectLog("update_member lb@lb", "port_update p@p", "port_update p@net", "port_update waiting@waiting", "port_update waiting@net")
+	f.expectLog("address_released router@router", "address_released net@net",
+		"update_member lb@lb", "port_update p@p", "port_update p@net", "port_update waiting@waiting", "port_update waiting@net")
 	f.equal("the floating IP's port", get(f, core.FloatingIPs, "floating").PortID, "")
 
 	f.ids["interface"] = read(f, func(tx *core.Tx) ([]*core.Port, error) {
@@ -24,7 +25,8 @@ func TestTheOrderOfAPortsHooks(t *testing.T) {
 	})[0].ID
 	create(f, alice, core.FirewallGroups, "firewall", `'ports':['$interface']`)
 	f.check(f.act(alice, "PUT routers/{id}/remove_router_interface", "router", `'subnet_id':'$sub'`))
-	f.expectLog("routers_updated router@router", "network_update net@net", "port_update waiting@waiting", "port_update waiting@net")
+	f.expectLog("address_released router@router",
+		"routers_updated router@router", "network_update net@net", "port_update waiting@waiting", "port_update waiting@net")
 	f.equal("the firewall's ports", get(f, core.FirewallGroups, "firewall").PortIDs, "[]")
 }
 

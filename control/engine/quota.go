@@ -146,6 +146,15 @@ func (r *Resource[T]) noteUsage(tx *Tx, object *T, change int) {
 	}
 }
 
+// Spare returns how much of its quota a project has left, or Unlimited.
+func (r *Resource[T]) Spare(tx *Tx, projectID string) (int, error) {
+	u, err := r.usageOf(tx, projectID)
+	if err != nil || u.limit == Unlimited {
+		return Unlimited, err
+	}
+	return max(u.limit-u.used, 0), nil
+}
+
 // CheckQuota runs after an insert, and so counts the new object.
 func (r *Resource[T]) CheckQuota(tx *Tx, projectID string) error {
 	if !r.spec.Quota {

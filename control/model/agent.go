@@ -29,7 +29,15 @@ type AgentState struct {
 	StartFlag bool `json:"start_flag,omitempty"`
 	// ResourceVersions maps each resource to the versions that the agent reads, oldest first.
 	ResourceVersions map[string][]string `json:"resource_versions,omitempty"`
+	// Features are what the agent can do that those of earlier releases cannot.
+	Features []Feature `json:"features,omitempty"`
 }
+
+// Feature is something that the server asks only of the hosts that have it.
+type Feature string
+
+// FeatureReleases means that the host confirms when a released address has left it.
+const FeatureReleases Feature = "confirm_releases"
 
 // Liveness is the server's answer to a heartbeat.
 type Liveness string

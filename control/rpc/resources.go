@@ -12,8 +12,8 @@ type Kind string
 
 // Ref names one object.
 type Ref struct {
-	Kind Kind
-	ID   string
+	Kind Kind   `json:"kind"`
+	ID   string `json:"id"`
 }
 
 // The kinds of Resources. A host's id is its name.

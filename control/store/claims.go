@@ -14,6 +14,7 @@ var (
 	deleteOwned   = declare(`DELETE FROM claims WHERE owner = $1`)
 	deletePool    = declare(`DELETE FROM claims WHERE pool = $1`)
 	countClaims   = declare(`SELECT count(*) FROM claims WHERE pool = $1`)
+	ownerOfClaim  = declare(`SELECT owner FROM claims WHERE pool = $1 AND value = $2`)
 	claimsInRange = declare(`SELECT value FROM claims WHERE pool = $1 AND value >= $2 AND value <= $3
 		ORDER BY value LIMIT $4 + 0`)
 	getCursor = declare(`SELECT value FROM claim_cursors WHERE pool = $1`)
@@ -139,6 +140,15 @@ func (p Pool) firstFree(tx AnyTx, r Range) (Value, error) {
 			return candidate, err
 		}
 	}
+}
+
+// Has reports whether a value is claimed.
+func (p Pool) Has(tx AnyTx, value Value) (bool, error) {
+	err := tx.scan(ownerOfClaim, []any{p.name(), value[:]}, new(string))
+	if errors.Is(err, ErrNotFound) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // Count counts the claimed values.

@@ -35,7 +35,7 @@ func (l *Lab) CatchUp(t T, hosts ...*Node) {
 }
 
 // periodicVerbs are the calls that an agent makes while nothing changes.
-var periodicVerbs = []string{rpc.GetChanges.Verb, rpc.ReportState.Verb, rpc.UpdatePoolStats.Verb}
+var periodicVerbs = []string{rpc.GetChanges.Verb, rpc.ReportState.Verb, rpc.UpdatePoolStats.Verb, rpc.GetReleases.Verb}
 
 // settledCalls waits until the server has taken the hosts' reports, and counts their other calls by verb.
 func settledCalls(t T, hosts []*Node) map[string]float64 {
