@@ -100,6 +100,8 @@ struct query {
 	bool needs_place;
 	bool via_stranger;
 	bool is_probe;
+	/* For firewalls: with no route to other_address, the router's firewalls are missing. */
+	bool needs_exit;
 };
 
 /* The state of a bpf_loop that looks for a free port, a member or its flow. */

@@ -125,8 +125,7 @@ STAGE int evaluate_router(__u32 router)
 	USE_PACKET;
 	entry = find_route(router, &pkt->query.address);
 	exit = find_route(router, &pkt->query.other_address);
-	/* A floating IP or a VIP can be in the maps without its router and that one's firewalls. */
-	if (unlikely(!exit) && pkt->flow.inbound && router == pkt->flow.router)
+	if (unlikely(!exit) && pkt->query.needs_exit)
 		return -DROP_NO_ROUTE;
 	step = evaluate_interfaces(pkt, entry, exit);
 	away = pkt->flow.inbound ? entry : exit;
@@ -145,8 +144,11 @@ STAGE int evaluate_firewalls(void)
 	if (!set_firewall_query(pkt))
 		return -DROP_NO_LISTENER;
 	router = pkt->flow.router;
-	for (int i = 0; i < MAX_ROUTERS && router > 0; i++)
+	for (int i = 0; i < MAX_ROUTERS && router > 0; i++) {
+		/* A floating IP or a VIP can be in the maps while its router is not. */
+		pkt->query.needs_exit = i == 0 && pkt->flow.inbound;
 		router = evaluate_router(router);
+	}
 	return router < 0 ? router : GO_ON;
 }
 
