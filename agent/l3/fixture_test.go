@@ -39,7 +39,7 @@ func equal[T any](t *testing.T, what string, got, want T) {
 }
 
 // newCloud has a router between a tenant network and a flat one. Of its hosts h1 to h3, h3 has no link to the flat one.
-func newCloud(t *testing.T, self string) *managertest.Rig {
+func newCloud(t testing.TB, self string) *managertest.Rig {
 	rig := managertest.New(t, self)
 	rig.Manager = New(rig.Env())
 	for i, name := range []string{"h1", "h2", "h3"} {

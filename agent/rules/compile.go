@@ -65,13 +65,14 @@ func eachPrefix(set []rule, address func(int, loader.MatchField, netip.Prefix), 
 
 // count is how many entries compile makes.
 func count(set []rule) map[apply.AnyMap]int {
-	matches := map[loader.MatchKey]struct{}{}
+	// A set can name 60,000 prefixes of ports, and a map is fastest with keys of one word.
+	addresses, ports := map[loader.MatchKey]struct{}{}, map[uint32]struct{}{}
 	eachPrefix(set, func(_ int, name loader.MatchField, prefix netip.Prefix) {
-		matches[loader.NewAddressMatch(0, 0, name, prefix)] = struct{}{}
+		addresses[loader.NewAddressMatch(0, 0, name, prefix)] = struct{}{}
 	}, func(_ int, name loader.MatchField, prefix portPrefix) {
-		matches[loader.NewPortMatch(0, 0, name, prefix.value, prefix.bits)] = struct{}{}
+		ports[uint32(name)<<30|uint32(prefix.bits)<<portFieldBits|prefix.value] = struct{}{}
 	})
-	return map[apply.AnyMap]int{tables.Rules: len(set), tables.Matches: len(matches)}
+	return map[apply.AnyMap]int{tables.Rules: len(set), tables.Matches: len(addresses) + len(ports)}
 }
 
 func compile(entries apply.Entries, version apply.Version, set []rule) {

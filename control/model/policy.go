@@ -60,8 +60,8 @@ type FirewallGroup struct {
 	Status       Status `json:"status"`
 	AdminStateUp bool   `json:"admin_state_up"`
 	// The enabled rules of each policy, in order. What matches none is dropped.
-	IngressRules []FirewallRule `json:"ingress_rules,omitempty"`
-	EgressRules  []FirewallRule `json:"egress_rules,omitempty"`
+	IngressRules FirewallRules `json:"ingress_rules,omitempty"`
+	EgressRules  FirewallRules `json:"egress_rules,omitempty"`
 }
 
 // FirewallRule matches by every field that it sets.
