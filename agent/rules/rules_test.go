@@ -369,3 +369,27 @@ func TestBadRulesAreRefused(t *testing.T) {
 		}
 	}
 }
+
+// The first release filed each group's rules under its own number, and so could fill the map with copies.
+func TestAMapThatIsFullOfUnsharedSetsIsRewritten(t *testing.T) {
+	const groups = 8
+	maps := (&loadertest.Memory{Sizes: map[string]int{"rules": 2 * groups}}).Tables(nil)
+	applier := apply.New(tables.All, maps)
+	for number := model.Number(1); number <= groups; number++ {
+		entries := apply.Entries{}
+		if err := cmp.Or(
+			tables.Rules.In(maps).Put(loader.RuleKey{Owner: number, Version: 4}, loader.Rule{Number: 1, Action: loader.ActionAllow}),
+			tables.Rules.In(maps).Put(loader.RuleKey{Owner: number, Version: 4, Index: 1}, loader.Rule{Number: 2, Action: loader.ActionAllow}),
+			tables.RuleSets.In(maps).Put(loader.RuleSetKey{Owner: number}, loader.RuleSet{Version: 4}),
+			SecurityGroup(entries, nil, allowing(number, 22, uint16(80+number%3)), numberOf),
+		); err != nil {
+			t.Fatal(err)
+		}
+		applier.Set(fmt.Sprint(number), apply.Desired{Entries: entries})
+	}
+	reloadErr := applier.Reload()
+	result, err := applier.Flush()
+	if sizes := applier.Sizes(); cmp.Or(reloadErr, err) != nil || len(result.Failed) > 0 || sizes["rules"] != 6 || sizes["rule_sets"] != groups {
+		t.Errorf("the flush did %+v, with the errors %v and %v, and left %v", result, reloadErr, err, sizes)
+	}
+}
