@@ -170,6 +170,10 @@ func portsFailClosed(t *testing.T, c *l2Case) {
 		neighbourLink.Inject(textFrame(t, 0, endpointOf(neighbour.Port), wholeLink, "denied "+when+" to all"))
 		witnessLink.Await("the fragments", arriving(when+" in pieces"))
 		witnessLink.Await("the broadcast", arriving(when+" to all"))
+		heardNone(t, "the witness", witnessLink, arriving("forged"))
+		for w, link := range links {
+			heardNone(t, w.Name, link, arriving("denied"))
+		}
 	}
 	trespass("with no agent")
 	wantWords(t, neutrinoFails(t, h1, "status"),
@@ -195,10 +199,6 @@ func portsFailClosed(t *testing.T, c *l2Case) {
 		})
 	}
 	trespass("once repaired")
-	heardNone(t, "the witness", witnessLink, arriving("forged"))
-	for w, link := range links {
-		heardNone(t, w.Name, link, arriving("denied"))
-	}
 }
 
 func programsComeFirstAgain(t *testing.T, c *l2Case) {
