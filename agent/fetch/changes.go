@@ -71,9 +71,10 @@ func (f *Fetcher) applyVerdict(ref rpc.Ref, verdict rpc.Verdict) bool {
 
 // notice marks what a change makes out of date. A verb from a newer server marks nothing.
 func (f *Fetcher) notice(change rpc.Change) {
-	if change.Verb == rpc.AgentUpdated {
+	switch change.Verb {
+	case rpc.AgentUpdated:
 		f.config.AgentUpdated()
-	} else if change.Verb == rpc.AddressReleased {
+	case rpc.AddressReleased:
 		f.config.AddressReleased()
 	}
 	for _, resource := range rpc.Resources {
