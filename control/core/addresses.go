@@ -129,7 +129,7 @@ func assignAnyAddresses(tx *Tx, p *Port, subnets []*Subnet, versions ...int) err
 			if subnet.IPVersion != version || subnet.usesEUI64() {
 				continue
 			}
-			if err = addAddress(tx, p, subnet); !engine.HasStatus(err, http.StatusConflict) {
+			if err = addSpareAddress(tx, p, subnet); !engine.HasStatus(err, http.StatusConflict) {
 				held = nil
 				break
 			} else if errors.Is(err, errHeld) {
@@ -233,6 +233,18 @@ func addAddress(tx *Tx, p *Port, s *Subnet) error {
 	if err == nil {
 		p.FixedIPs = append(p.FixedIPs, FixedIP{SubnetID: s.ID, Address: address})
 	}
+	return err
+}
+
+// addSpareAddress remembers a full subnet, which each port of a bulk would otherwise try again.
+func addSpareAddress(tx *Tx, p *Port, s *Subnet) error {
+	type asked struct{ subnetID, projectID string }
+	refusals, _ := engine.Once(tx, "full subnets", func() (map[asked]error, error) { return map[asked]error{}, nil })
+	if err := refusals[asked{s.ID, p.ProjectID}]; err != nil {
+		return err
+	}
+	err := addAddress(tx, p, s)
+	refusals[asked{s.ID, p.ProjectID}] = err
 	return err
 }
 

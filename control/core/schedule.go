@@ -234,11 +234,13 @@ func (r *Rescheduler) Reschedule(ctx context.Context) error {
 
 // reviewAll takes the work a page at a time, so that clients' writes get their turn.
 func (r *Rescheduler) reviewAll(ctx context.Context, agentType model.AgentType, assumed fleet) (settled bool, err error) {
-	const pageSize = 128
+	// A page of large routers ends early, since no deadline bounds the scheduler.
+	const pageSize, pageWork = 128, 30_000
 	settled = true
 	for query, budget := (store.Query{Limit: pageSize}), MovesPerRound; ; {
 		var page []*placement
 		var left int
+		var more bool
 		err := r.core.Read(ctx, engine.System, func(tx *Tx) error {
 			s, err := newScheduler(tx, agentType)
 			if err != nil {
@@ -247,14 +249,24 @@ func (r *Rescheduler) reviewAll(ctx context.Context, agentType model.AgentType, 
 			if page, err = placementsOf(agentType).List(tx, query); err != nil {
 				return err
 			}
-			left = budget
-			putOff, err := s.review(page, &left)
-			settled = settled && !putOff && reflect.DeepEqual(s.fleet, assumed)
-			return err
+			left, more = budget, len(page) == pageSize
+			for i := range page {
+				if i > 0 && tx.Sequence() != 0 && tx.Work() > pageWork {
+					page, more = page[:i], true
+					break
+				}
+				putOff, err := s.review(page[i:i+1], &left)
+				if err != nil {
+					return err
+				}
+				settled = settled && !putOff
+			}
+			settled = settled && reflect.DeepEqual(s.fleet, assumed)
+			return nil
 		})
-		if err != nil || len(page) < pageSize {
+		if err != nil || !more {
 			return settled, err
 		}
-		query.After, budget = page[pageSize-1].ID, left
+		query.After, budget = page[len(page)-1].ID, left
 	}
 }

@@ -113,23 +113,28 @@ func settleLeasesBehind(tx *Tx, routerPort *Port) error {
 
 // translates reports whether a router has SNAT on, and an IPv4 address to do it with.
 func translates(tx *Tx, routerID string) (bool, error) {
-	router, err := Routers.Maybe(tx, routerID)
-	if router == nil || !router.EnableSNAT {
-		return false, err
+	router, err := Routers.Peek(tx, routerID)
+	if err == nil && router.EnableSNAT {
+		var gateway *Port
+		if gateway, err = Ports.Peek(tx, router.GatewayPortID); err == nil {
+			return gateway.hasIPVersion(4), nil
+		}
 	}
-	gateway, err := Ports.Maybe(tx, router.GatewayPortID)
-	return gateway != nil && gateway.hasIPVersion(4), err
+	if errors.Is(err, store.ErrNotFound) { // it is being made or deleted
+		return false, nil
+	}
+	return false, err
 }
 
 // borrowersAt returns a test of the projects whose ports a router serves from one of its addresses.
 // On a shared network, a neighbour's ports must not use up its blocks.
 func borrowersAt(tx *Tx, routerID string, at FixedIP) (func(project string) bool, error) {
-	router, routerErr := Routers.Get(tx, routerID)
-	subnet, err := Subnets.Get(tx, at.SubnetID)
+	router, routerErr := Routers.Peek(tx, routerID)
+	subnet, err := Subnets.Peek(tx, at.SubnetID)
 	if err = errors.Join(routerErr, err); err != nil {
 		return nil, err
 	}
-	n, err := Networks.Get(tx, subnet.NetworkID)
+	n, err := Networks.Peek(tx, subnet.NetworkID)
 	if err != nil {
 		return nil, err
 	}

@@ -81,6 +81,43 @@ func TestWorkIsLinear(t *testing.T) {
 			_, work := mustBulk(f, core.Subnets, n, slaacSubnet)
 			return work
 		},
+		"a bulk of ports that fill as many subnets": func(f *fixture, n int) int {
+			mustBulk(f, core.Subnets, n, plainSubnet)
+			_, work := mustBulk(f, core.Ports, n, `'network_id':'$wide'`)
+			return work
+		},
+		"a fetch of a load balancer with as many members as subnets": func(f *fixture, n int) int {
+			subnets, _ := mustBulk(f, core.Subnets, n, plainSubnet)
+			f.attach(subnets)
+			create(f, alice, core.LoadBalancers, "lb", `'vip_subnet_id':'$sub'`)
+			create(f, alice, core.Pools, "pool", `'loadbalancer_id':'$lb','protocol':'TCP','lb_algorithm':'ROUND_ROBIN'`)
+			for i := range n {
+				create(f, alice, core.Members, "pool/member", fmt.Sprintf(`'address':'10.1.%d.2','protocol_port':80`, i+1))
+			}
+			return workOf(f, core.ViewLoadBalancers, f.ids["lb"])
+		},
+		"a batch of as many members as the router has subnets": func(f *fixture, n int) int {
+			subnets, _ := mustBulk(f, core.Subnets, n, plainSubnet)
+			f.attach(subnets)
+			create(f, alice, core.LoadBalancers, "lb", `'vip_subnet_id':'$sub'`)
+			create(f, alice, core.Pools, "pool", `'loadbalancer_id':'$lb','protocol':'TCP','lb_algorithm':'ROUND_ROBIN'`)
+			var members []string
+			for i := range n {
+				members = append(members, fmt.Sprintf(`{'address':'10.1.%d.2','protocol_port':80}`, i+1))
+			}
+			f.check(f.act(alice, "PUT lbaas/pools/{id}/members", "pool", `'members':[`+strings.Join(members, ",")+`]`))
+			return f.written.Work()
+		},
+		"a bulk of ports beside as many routers": func(f *fixture, n int) int {
+			create(f, alice, core.Subnets, "big", `'network_id':'$wide','ip_version':4,'cidr':'10.2.0.0/16'`)
+			ports, _ := mustBulk(f, core.Ports, n, `'network_id':'$wide'`)
+			for _, port := range ports {
+				create(f, alice, core.Routers, "further", ``)
+				f.check(f.act(alice, "PUT routers/{id}/add_router_interface", "further", `'port_id':'`+port+`'`))
+			}
+			_, work := mustBulk(f, core.Ports, n, `'network_id':'$wide'`)
+			return work
+		},
 		"a bulk of ports beside as many router interfaces": func(f *fixture, n int) int {
 			subnets, _ := mustBulk(f, core.Subnets, n, plainSubnet)
 			f.attach(subnets)

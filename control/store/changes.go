@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"math"
 
 	"neutrino/control/rpc"
 )
@@ -94,14 +95,25 @@ func (tx *Tx) readChanges(clock Clock, after int64) (entries []rpc.Change, end i
 	return entries, end, err
 }
 
-// TrimChanges forgets the log of all but the last so many transactions.
-func (s *Store) TrimChanges(ctx context.Context, keep int64) error {
-	return s.Write(ctx, func(tx *Tx) error {
-		floor := tx.sequence - 1 - keep
-		trimmed, err := tx.exec(trimChanges, floor)
-		if err == nil && trimmed > 0 {
-			_, err = tx.exec(raiseFloor, floor)
-		}
-		return err
-	})
+// TrimChanges forgets the log of all but the last so many transactions. It takes a few
+// pages at a time, since those transactions may have been large.
+func (s *Store) TrimChanges(ctx context.Context, keep int64) (err error) {
+	const entriesPerWrite = 8 * changesPerPage
+	goal := int64(math.MaxInt64)
+	for done := false; err == nil && !done; {
+		err = s.Write(ctx, func(tx *Tx) error {
+			goal = min(goal, tx.sequence-1-keep)
+			floor := goal
+			if err := tx.scan(pageEnd, []any{0, entriesPerWrite}, &floor); err != nil && !errors.Is(err, ErrNotFound) {
+				return err
+			}
+			floor, done = min(floor, goal), floor >= goal
+			trimmed, err := tx.exec(trimChanges, floor)
+			if err == nil && trimmed > 0 {
+				_, err = tx.exec(raiseFloor, floor)
+			}
+			return err
+		})
+	}
+	return err
 }

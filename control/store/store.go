@@ -31,7 +31,8 @@ import (
 var migrations embed.FS
 
 const (
-	readConnections = 12
+	// readConnections leave two for heartbeats and logins while clients and hosts' fetches have all that they can.
+	readConnections = 18
 	// clientReads is how many of those the clients can have.
 	clientReads = 4
 	// One for the clock's holder, and the rest for heartbeats and statistics.

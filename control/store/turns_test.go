@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"neutrino/control/rpc"
 	"neutrino/control/store"
 )
 
@@ -161,4 +162,22 @@ func testPeek(t *testing.T, location string) {
 		}
 		return nil
 	}))
+}
+
+func TestALongLogIsTrimmedInSeveralWrites(t *testing.T) {
+	s := open(t, sqliteFile(t))
+	const writes = 3
+	for range writes {
+		check(t, s.Write(t.Context(), func(tx *store.Tx) error {
+			for i := range 9000 {
+				tx.Log(rpc.ScopeAll, rpc.PortUpdate, fmt.Sprint(i))
+			}
+			return nil
+		}))
+	}
+	check(t, s.TrimChanges(t.Context(), 0))
+	reply := read(t, s, func(tx *store.Tx) (rpc.ChangesReply, error) { return tx.Changes(rpc.ChangesRequest{After: writes - 1}) })
+	if !reply.Lost || reply.Cursor != writes+2 {
+		t.Errorf("after the trim the log says %+v", reply)
+	}
 }
