@@ -72,6 +72,8 @@ type cloud struct {
 	underlayVLAN, publicVLAN uint16
 	// switchTable is where the public network's switch last saw each MAC.
 	switchTable map[model.MAC]*host
+	// onPlan, if set, sees each plan that apply makes.
+	onPlan func(*host, state.Ref, apply.Entries)
 }
 
 // onBothHooks runs a test with XDP in front of TC, and with TC alone.
@@ -259,6 +261,9 @@ func (c *cloud) apply() {
 				must(c.t, made.Err)
 				h.applier.Set(name, apply.Desired{Entries: made.Entries})
 				h.planned = append(h.planned, name)
+				if c.onPlan != nil {
+					c.onPlan(h, object, made.Entries)
+				}
 			}
 		}
 		balancers.Close()

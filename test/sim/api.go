@@ -28,17 +28,42 @@ func (s *Sim) logIn(cloudsPath string) {
 		Clouds map[string]struct{ Auth map[string]string }
 	}
 	s.must(yaml.Unmarshal(text, &file))
-	admin, domain := file.Clouds[server.CloudName].Auth, Fields{"id": "default"}
+	admin := file.Clouds[server.CloudName].Auth
+	s.logInAs(admin["username"], admin["password"], admin["project_name"])
+}
+
+func (s *Sim) logInAs(user, password, project string) {
+	domain := Fields{"id": "default"}
 	response := s.serve(http.MethodPost, identity.Prefix+"/v3/auth/tokens", Fields{"auth": Fields{
 		"identity": Fields{
 			"methods":  []string{"password"},
-			"password": Fields{"user": Fields{"name": admin["username"], "password": admin["password"], "domain": domain}},
+			"password": Fields{"user": Fields{"name": user, "password": password, "domain": domain}},
 		},
-		"scope": Fields{"project": Fields{"name": admin["project_name"], "domain": domain}},
+		"scope": Fields{"project": Fields{"name": project, "domain": domain}},
 	}})
 	if s.token = response.Header().Get("X-Subject-Token"); s.token == "" {
 		s.t.Fatalf("log in: %s", response.Body)
 	}
+}
+
+// AddProject creates a project with a plain member. The result only makes requests, as that member.
+func (s *Sim) AddProject(name string) (member *Sim, projectID string) {
+	s.t.Helper()
+	const root = identity.Prefix + "/v3/"
+	create := func(kind string, fields Fields) string {
+		var answer map[string]struct{ ID string }
+		response := s.serve(http.MethodPost, root+kind+"s", Fields{kind: fields})
+		if json.Unmarshal(response.Body.Bytes(), &answer) != nil || answer[kind].ID == "" {
+			s.t.Fatalf("create %s %s: %s", kind, name, response.Body)
+		}
+		return answer[kind].ID
+	}
+	password := "password of " + name
+	projectID = create("project", Fields{"name": name})
+	s.serve(http.MethodPut, root+"projects/"+projectID+"/users/"+create("user", Fields{"name": name, "password": password})+"/roles/member", nil)
+	member = &Sim{Server: s.Server, t: s.t, log: s.log}
+	member.logInAs(name, password, name)
+	return member, projectID
 }
 
 func (s *Sim) serve(method, path string, body any) *httptest.ResponseRecorder {
@@ -56,7 +81,7 @@ func (s *Sim) serve(method, path string, body any) *httptest.ResponseRecorder {
 	return response
 }
 
-// Request calls the API as the admin, on a path such as "ports/ID" or "lbaas/pools". Its
+// Request calls the API as the admin, or as a project's member, on a path such as "ports/ID" or "lbaas/pools". Its
 // error is the API's refusal. An internal error of the server fails the test.
 func (s *Sim) Request(method, resource string, body any) (answer Fields, err error) {
 	s.t.Helper()
