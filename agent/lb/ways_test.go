@@ -62,10 +62,10 @@ func TestAMemberIsInServiceOnlyWhileItLeadsToItsProject(t *testing.T) {
 		equal(t, "schedule "+when, slices.Sorted(slices.Values(scheduled(rig))), want)
 		probed := 0
 		for _, host := range []string{"h1", "h2"} {
-			rig.Replica.Self = host
+			rig.Self = host
 			probed += len(needsOf(rig.Replica, rig.Balancers.Get(nil, "lb")).probed)
 		}
-		rig.Replica.Self = "h1"
+		rig.Self = "h1"
 		equal(t, "members that are probed "+when, probed, len(want))
 	}
 	set := func() {

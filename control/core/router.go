@@ -83,7 +83,7 @@ func RouterPorts(tx *Tx, routerID string) ([]*Port, error) {
 	device := store.By("device_id", routerID)
 	interfaces, interfacesErr := Ports.FindBoth(tx, device, store.By("device_owner", model.OwnerRouterInterface))
 	gateways, err := Ports.FindBoth(tx, device, store.By("device_owner", model.OwnerRouterGateway))
-	ports := append(interfaces, gateways...)
+	ports := slices.Concat(interfaces, gateways)
 	slices.SortFunc(ports, func(a, b *Port) int { return cmp.Compare(a.ID, b.ID) })
 	return ports, cmp.Or(interfacesErr, err)
 }
