@@ -54,8 +54,8 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request, route engine.Rou
 		return err
 	}
 	if err := e.send(ctx, w); err != nil {
-		h.reportFailure(w, r, err)
-		panic(http.ErrAbortHandler) // breaks the connection, so that the client cannot take a part for the whole
+		_ = h.reportFailure(w, r, err) // only for the log
+		panic(http.ErrAbortHandler)    // breaks the connection, so that the client cannot take a part for the whole
 	}
 	return nil
 }
