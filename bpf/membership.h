@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
 /* Whether a flow's remote end, pkt->query.address, is a member of a security group. A member's
- * fixed address counts wherever it comes from. Its address pair may be as wide as the world, so it
- * counts only at that port. Few packets meet a pair, so the place is worked out only for those.
+ * fixed address counts unless it turns out to be another project's, since projects reuse ranges.
+ * Its address pair may be as wide as the world, so it counts only at that port. The remote end's
+ * place is worked out only if the rules have met one or the other.
  */
 #pragma once
 
@@ -19,7 +20,9 @@ INLINE void set_remote(struct packet *pkt, const struct ip *address, __u16 port)
 		.ip_version = pkt->is.ip_version,
 		.address = *address,
 	};
-	query->needs_place = query->via_stranger = query->is_probe = false;
+	query->owner = 0;
+	query->by_fixed_address = query->needs_place = false;
+	query->via_stranger = query->is_probe = false;
 }
 
 INLINE void set_place(struct query *query, __u32 vni, const struct mac *mac)
@@ -32,13 +35,18 @@ INLINE void set_place(struct query *query, __u32 vni, const struct mac *mac)
 INLINE bool in_remote_group(__u32 group)
 {
 	struct packet *pkt = current_packet();
+	struct group_project owner;
 	struct query *query;
 
 	if (!pkt || pkt->query.via_stranger)
 		return false;
 	query = &pkt->query;
-	if (in_prefix_set(group, &query->address))
-		return true;
+	if (in_prefix_set(group, &query->address)) {
+		query->by_fixed_address = true;
+		owner = (struct group_project){ group, query->owner };
+		if (!owner.project || bpf_map_lookup_elem(&group_projects, &owner))
+			return true;
+	}
 	query->peer.group = group;
 	if (!bpf_map_lookup_elem(&group_pairs, &query->peer))
 		return false;
@@ -60,6 +68,8 @@ INLINE __u32 place_by_route(struct packet *pkt, __u32 router)
 	if (route->kind == ROUTE_CONNECTED || route->external)
 		address = find_static_address(route->vni, &query->address);
 	query->is_probe = address && address->kind == ADDRESS_PROBE;
+	if (address || route->kind == ROUTE_CONNECTED)
+		query->owner = address ? address->project : route->project;
 	if (!address && route->kind == ROUTE_VIA) {
 		address = find_static_address(route->vni, &route->next_hop);
 		if (address && address->kind == ADDRESS_ROUTER)
@@ -90,6 +100,7 @@ STAGE int place_remote(void)
 	if (!router) {
 		sender = find_address(pkt->port_vni, &query->address);
 		query->is_probe = sender && sender->kind == ADDRESS_PROBE;
+		query->owner = sender ? sender->project : 0;
 		set_place(query, pkt->port_vni, &pkt->flow.peer);
 		return GO_ON;
 	}

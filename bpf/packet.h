@@ -97,6 +97,8 @@ struct query {
 	struct rule_bits candidates;
 	/* For security groups; see membership.h. */
 	struct pair_key peer;
+	__u32 owner; /* the project that has the address, once that is known */
+	bool by_fixed_address;
 	bool needs_place;
 	bool via_stranger;
 	bool is_probe;

@@ -33,6 +33,7 @@ STAGE int is_probe_of_member(void)
 STAGE int evaluate_groups(enum groups which)
 {
 	struct query *query;
+	bool allowed;
 	int placed;
 
 	USE_PACKET;
@@ -44,10 +45,13 @@ STAGE int evaluate_groups(enum groups which)
 	set_remote(pkt, &wire_tuple(pkt)->remote,
 		   which == GROUPS_OF_VIP ? pkt->flow.other.local_port : pkt->flow.service_port);
 	query->via_stranger = pkt->flow.via_stranger;
-	if (groups_allow(which))
+	allowed = groups_allow(which);
+	if (allowed && !query->by_fixed_address)
 		return GO_ON;
 	placed = place_remote();
-	if (query->needs_place) {
+	if (allowed && (!query->owner || query->owner == pkt->project))
+		return GO_ON;
+	if (allowed || query->needs_place) {
 		TRACE(TRACE_PEER, event->address = query->address,
 		      event->place.vni = query->peer.vni, event->place.mac = query->peer.mac);
 		query->needs_place = false;

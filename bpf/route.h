@@ -140,10 +140,13 @@ INLINE bool may_come_from(const struct packet *pkt, const struct address *router
 }
 
 /* A guest router's project picks the addresses behind it. None may pass for one on the network that
- * the router has joined, or for one behind the frontend that the packet is for.
+ * the router has joined, or for one behind the frontend that the packet is for. Nor may it pass for
+ * one of the outside world, unless an admin has let it through the router's gateway.
  */
-INLINE bool may_bring(const struct packet *pkt, __u32 vni, const struct address *destination)
+INLINE bool may_bring(const struct packet *pkt, const struct route *by,
+		      const struct address *destination)
 {
+	__u32 vni = by->vni;
 	struct address *owner;
 	struct route *back;
 
@@ -156,7 +159,12 @@ INLINE bool may_bring(const struct packet *pkt, __u32 vni, const struct address 
 	    destination->router == pkt->path.router)
 		return true;
 	back = find_route(destination->router, &pkt->out.source);
-	return back && back->vni == vni;
+	if (!back || back->vni != vni)
+		return false;
+	if (by->external || !back->external || back->kind != ROUTE_VIA)
+		return true;
+	owner = find_address(vni, &back->next_hop);
+	return owner && owner->router == pkt->path.router;
 }
 
 /* Follows one route of path.router. GO_ON means that it leads to another of our routers. */
@@ -185,7 +193,7 @@ STAGE int follow_route(void)
 	if (route->kind == ROUTE_CONNECTED || route->external)
 		address = find_static_address(route->vni, &pkt->out.destination);
 	if (unlikely(route->guest) && (address || !route->external) &&
-	    !may_bring(pkt, route->vni, address))
+	    !may_bring(pkt, route, address))
 		return -DROP_SPOOFED_SOURCE;
 	if (address) {
 		pkt->path.vni = route->vni;

@@ -30,6 +30,7 @@ type bpfAddress struct {
 	Router   uint32
 	Place    bpfPlace
 	Inside   bpfAddressKey
+	Project  uint32
 }
 
 type bpfAddressKey struct {
@@ -295,6 +296,12 @@ type bpfFragmentKey struct {
 type bpfGroupList struct {
 	_      structs.HostLayout
 	Groups [32]uint32
+}
+
+type bpfGroupProject struct {
+	_       structs.HostLayout
+	Group   uint32
+	Project uint32
 }
 
 type bpfHaState uint8
@@ -572,6 +579,7 @@ type bpfRoute struct {
 	Firewall   uint32
 	Local      bpfIp
 	NextHop    bpfIp
+	Project    uint32
 }
 
 type bpfRouteKind uint8
@@ -772,6 +780,7 @@ const (
 	bpfMapFlows             = "flows"
 	bpfMapFragments         = "fragments"
 	bpfMapGroupPairs        = "group_pairs"
+	bpfMapGroupProjects     = "group_projects"
 	bpfMapHosts             = "hosts"
 	bpfMapLegs              = "legs"
 	bpfMapLocalVlans        = "local_vlans"
@@ -873,6 +882,7 @@ type bpfMapSpecs struct {
 	Flows         *ebpf.MapSpec `ebpf:"flows"`
 	Fragments     *ebpf.MapSpec `ebpf:"fragments"`
 	GroupPairs    *ebpf.MapSpec `ebpf:"group_pairs"`
+	GroupProjects *ebpf.MapSpec `ebpf:"group_projects"`
 	Hosts         *ebpf.MapSpec `ebpf:"hosts"`
 	Legs          *ebpf.MapSpec `ebpf:"legs"`
 	LocalVlans    *ebpf.MapSpec `ebpf:"local_vlans"`
@@ -952,6 +962,7 @@ type bpfMaps struct {
 	Flows         *ebpf.Map `ebpf:"flows"`
 	Fragments     *ebpf.Map `ebpf:"fragments"`
 	GroupPairs    *ebpf.Map `ebpf:"group_pairs"`
+	GroupProjects *ebpf.Map `ebpf:"group_projects"`
 	Hosts         *ebpf.Map `ebpf:"hosts"`
 	Legs          *ebpf.Map `ebpf:"legs"`
 	LocalVlans    *ebpf.Map `ebpf:"local_vlans"`
@@ -1001,6 +1012,7 @@ func (m *bpfMaps) Close() error {
 		m.Flows,
 		m.Fragments,
 		m.GroupPairs,
+		m.GroupProjects,
 		m.Hosts,
 		m.Legs,
 		m.LocalVlans,

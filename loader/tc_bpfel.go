@@ -116,6 +116,7 @@ const (
 	tcMapFlows          = "flows"
 	tcMapFragments      = "fragments"
 	tcMapGroupPairs     = "group_pairs"
+	tcMapGroupProjects  = "group_projects"
 	tcMapHosts          = "hosts"
 	tcMapLargeBuffers   = "large_buffers"
 	tcMapLegs           = "legs"
@@ -236,6 +237,7 @@ type tcMapSpecs struct {
 	Flows         *ebpf.MapSpec `ebpf:"flows"`
 	Fragments     *ebpf.MapSpec `ebpf:"fragments"`
 	GroupPairs    *ebpf.MapSpec `ebpf:"group_pairs"`
+	GroupProjects *ebpf.MapSpec `ebpf:"group_projects"`
 	Hosts         *ebpf.MapSpec `ebpf:"hosts"`
 	LargeBuffers  *ebpf.MapSpec `ebpf:"large_buffers"`
 	Legs          *ebpf.MapSpec `ebpf:"legs"`
@@ -316,6 +318,7 @@ type tcMaps struct {
 	Flows         *ebpf.Map `ebpf:"flows"`
 	Fragments     *ebpf.Map `ebpf:"fragments"`
 	GroupPairs    *ebpf.Map `ebpf:"group_pairs"`
+	GroupProjects *ebpf.Map `ebpf:"group_projects"`
 	Hosts         *ebpf.Map `ebpf:"hosts"`
 	LargeBuffers  *ebpf.Map `ebpf:"large_buffers"`
 	Legs          *ebpf.Map `ebpf:"legs"`
@@ -369,6 +372,7 @@ func (m *tcMaps) Close() error {
 		m.Flows,
 		m.Fragments,
 		m.GroupPairs,
+		m.GroupProjects,
 		m.Hosts,
 		m.LargeBuffers,
 		m.Legs,

@@ -22,6 +22,7 @@ type (
 	Address        = bpfAddress
 	Neighbor       = bpfNeighbor
 	SourceKey      = bpfSourceKey
+	GroupProject   = bpfGroupProject
 	PairKey        = bpfPairKey
 	GroupList      = bpfGroupList
 	ProbeTarget    = bpfProbeTarget

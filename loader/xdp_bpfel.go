@@ -27,6 +27,7 @@ const (
 	xdpMapFlows         = "flows"
 	xdpMapFragments     = "fragments"
 	xdpMapGroupPairs    = "group_pairs"
+	xdpMapGroupProjects = "group_projects"
 	xdpMapHosts         = "hosts"
 	xdpMapLargeBuffers  = "large_buffers"
 	xdpMapLegs          = "legs"
@@ -130,6 +131,7 @@ type xdpMapSpecs struct {
 	Flows         *ebpf.MapSpec `ebpf:"flows"`
 	Fragments     *ebpf.MapSpec `ebpf:"fragments"`
 	GroupPairs    *ebpf.MapSpec `ebpf:"group_pairs"`
+	GroupProjects *ebpf.MapSpec `ebpf:"group_projects"`
 	Hosts         *ebpf.MapSpec `ebpf:"hosts"`
 	LargeBuffers  *ebpf.MapSpec `ebpf:"large_buffers"`
 	Legs          *ebpf.MapSpec `ebpf:"legs"`
@@ -209,6 +211,7 @@ type xdpMaps struct {
 	Flows         *ebpf.Map `ebpf:"flows"`
 	Fragments     *ebpf.Map `ebpf:"fragments"`
 	GroupPairs    *ebpf.Map `ebpf:"group_pairs"`
+	GroupProjects *ebpf.Map `ebpf:"group_projects"`
 	Hosts         *ebpf.Map `ebpf:"hosts"`
 	LargeBuffers  *ebpf.Map `ebpf:"large_buffers"`
 	Legs          *ebpf.Map `ebpf:"legs"`
@@ -261,6 +264,7 @@ func (m *xdpMaps) Close() error {
 		m.Flows,
 		m.Fragments,
 		m.GroupPairs,
+		m.GroupProjects,
 		m.Hosts,
 		m.LargeBuffers,
 		m.Legs,

@@ -16,6 +16,7 @@ func (p planner) putMemberships(port *model.Port) {
 			continue
 		}
 		if group := p.groupNumber(id); group != 0 {
+			tables.GroupProjects.Put(p.Entries, loader.GroupProject{Group: group, Project: loader.ProjectDigest(port.ProjectID)}, true)
 			for _, fixed := range port.FixedIPs {
 				tables.PrefixSets.Put(p.Entries, loader.NewPrefixKey(group, alone(fixed.Address)), true)
 			}

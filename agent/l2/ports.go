@@ -23,7 +23,7 @@ func (p planner) port(id string) {
 	network := p.Networks.Get(p.View, port.NetworkID)
 	endpoint := loader.Endpoint{Kind: loader.EndpointPort, Host: uint32(place.Host), Ifindex: place.Ifindex}
 	tables.Endpoints.Put(p.Entries, loader.NewEndpointKey(network.VNI, port.MAC), endpoint)
-	address := loader.Address{Kind: loader.AddressPort, Mac: place.Mac, Number: port.Number, Place: place}
+	address := loader.Address{Kind: loader.AddressPort, Mac: place.Mac, Number: port.Number, Place: place, Project: loader.ProjectDigest(port.ProjectID)}
 	if port.DeviceOwner == model.OwnerProbe {
 		address.Kind = loader.AddressProbe
 	}

@@ -69,6 +69,7 @@ func (p planner) floatingIP(port *model.Port, place loader.Place, floating model
 		address = p.Frontend(path.outside, outside, kind, plan.Candidates{Home: port.Host, Hosts: path.router.GatewayHosts, Disabled: disabled})
 	}
 	address.Kind, address.Number, address.Router = kind, floating.Number, path.router.Number
+	address.Project = loader.ProjectDigest(port.ProjectID)
 	address.Inside = loader.NewAddressKey(path.inside.VNI, floating.FixedAddress)
 	if kind == loader.AddressFloating {
 		address.Place = place

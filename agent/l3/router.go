@@ -115,13 +115,18 @@ func (p planner) router(router *model.Router) *plan.Plan {
 			role = p.Gateway(port.network, group, candidates)
 		}
 		guest := port.guest(router)
-		leaving := loader.Route{External: port.external, Guest: guest != 0, Vni: port.network.VNI, Mac: group.MAC, Firewall: firewall, ViaHost: role.Active}
+		leaving := loader.Route{
+			External: port.external, Guest: guest != 0, Vni: port.network.VNI, Mac: group.MAC, Firewall: firewall, ViaHost: role.Active,
+			Project: port.soleProject(),
+		}
 		tables.Endpoints.Put(p.Entries, loader.NewEndpointKey(port.network.VNI, port.MAC), loader.Endpoint{
 			Kind: loader.EndpointRouter, Announce: role.Forward, Firewalled: firewall != 0, Gateway: port.external, Router: router.Number,
 			Guest: guest, Border: border,
 		})
 		for _, own := range group.Addresses {
-			tables.Addresses.Put(p.Entries, own, loader.Address{Kind: loader.AddressRouter, Announce: role.Announce, Mac: group.MAC, Router: router.Number})
+			tables.Addresses.Put(p.Entries, own, loader.Address{
+				Kind: loader.AddressRouter, Announce: role.Announce, Mac: group.MAC, Router: router.Number, Project: loader.ProjectDigest(router.ProjectID),
+			})
 		}
 		table.attach(port, leaving)
 	}

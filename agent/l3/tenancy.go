@@ -23,9 +23,18 @@ func joinsProjects(ports []attachment) bool {
 
 // guest returns the router's project if the network's owner did not choose the router, else zero.
 func (a attachment) guest(router *model.Router) uint32 {
-	isGateway := slices.ContainsFunc(a.network.Subnets, func(subnet model.Subnet) bool { return a.FixedIPs.Has(subnet.GatewayIP) })
-	if isGateway || router.ProjectID == a.network.ProjectID {
+	if slices.ContainsFunc(a.FixedIPs, func(at model.FixedIP) bool {
+		return a.network.StandingOf(router.ProjectID, at, a.network.ProjectID) != model.Stranger
+	}) {
 		return 0
 	}
 	return loader.ProjectDigest(router.ProjectID)
+}
+
+// soleProject returns the project that decides who has which address on the network, or zero if others have ports there too.
+func (a attachment) soleProject() uint32 {
+	if a.network.IsOpen() {
+		return 0
+	}
+	return loader.ProjectDigest(a.network.ProjectID)
 }

@@ -87,6 +87,7 @@ func (p planner) vip() (key loader.AddressKey) {
 		tables.Endpoints.Put(p.Entries, loader.NewEndpointKey(network.VNI, port.MAC), loader.Endpoint{Kind: loader.EndpointFrontend})
 	}
 	address.Kind, address.Number, address.Inside = loader.AddressVIP, balancer.Number, key
+	address.Project = loader.ProjectDigest(balancer.ProjectID)
 	address.Router = p.routingTable(balancer, network, network.SubnetWith(balancer.VIP))
 	tables.Addresses.Put(p.Entries, key, address)
 	tables.Tallies.Put(p.Entries, balancer.Number, loader.Present{})

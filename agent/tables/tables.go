@@ -24,16 +24,17 @@ var (
 	Tallies = declare(apply.Map[uint32, loader.Present]{Name: "tallies"})
 	// Counters needs one for each port of this host, each of their floating IPs, each
 	// listener, and each pair of a listener and a member whose place is on this host.
-	Counters     = declare(apply.Map[loader.CounterKey, loader.Present]{Name: "counters"})
-	Hosts        = declare(apply.Map[uint32, loader.Host]{Name: "hosts"})
-	Peers        = declare(apply.Map[loader.IP, uint32]{Name: "peers"})
-	Networks     = declare(apply.Map[uint32, loader.Network]{Name: "networks"})
-	FloodLists   = declare(apply.Map[uint32, loader.FloodList]{Name: "flood_lists"})
-	LocalVLANs   = declare(apply.Map[uint32, uint32]{Name: "local_vlans"})
-	PrefixSets   = declare(apply.Map[loader.PrefixKey, bool]{Name: "prefix_sets", Traits: apply.Revokes})
-	GroupPairs   = declare(apply.Map[loader.PairKey, bool]{Name: "group_pairs", Traits: apply.Revokes})
-	ProbeTargets = declare(apply.Map[loader.ProbeTarget, bool]{Name: "probe_targets", Traits: apply.Revokes})
-	Rules        = declare(apply.Map[loader.RuleKey, loader.Rule]{
+	Counters      = declare(apply.Map[loader.CounterKey, loader.Present]{Name: "counters"})
+	Hosts         = declare(apply.Map[uint32, loader.Host]{Name: "hosts"})
+	Peers         = declare(apply.Map[loader.IP, uint32]{Name: "peers"})
+	Networks      = declare(apply.Map[uint32, loader.Network]{Name: "networks"})
+	FloodLists    = declare(apply.Map[uint32, loader.FloodList]{Name: "flood_lists"})
+	LocalVLANs    = declare(apply.Map[uint32, uint32]{Name: "local_vlans"})
+	PrefixSets    = declare(apply.Map[loader.PrefixKey, bool]{Name: "prefix_sets", Traits: apply.Revokes})
+	GroupProjects = declare(apply.Map[loader.GroupProject, bool]{Name: "group_projects", Traits: apply.Revokes})
+	GroupPairs    = declare(apply.Map[loader.PairKey, bool]{Name: "group_pairs", Traits: apply.Revokes})
+	ProbeTargets  = declare(apply.Map[loader.ProbeTarget, bool]{Name: "probe_targets", Traits: apply.Revokes})
+	Rules         = declare(apply.Map[loader.RuleKey, loader.Rule]{
 		Name: "rules", Traits: apply.Revokes | apply.PointedAt,
 		PartOf: func(key loader.RuleKey) apply.Version { return apply.Version{Owner: key.Owner, Digest: key.Version} },
 	})

@@ -126,6 +126,7 @@ struct address {
 	struct place place;
 	/* FLOATING: the fixed address. VIP: the address that its services are listed under. */
 	struct address_key inside;
+	__u32 project;
 };
 
 TABLE(addresses, HASH, struct address_key, struct address, 131072, GROWING);

@@ -18,6 +18,14 @@ TABLE(sources, LPM_TRIE, struct source_key, bool, 131072, GROWING);
 /* Remote groups' fixed addresses, by the group's number, and allowed_cidrs, by the listener's. */
 TABLE(prefix_sets, LPM_TRIE, struct prefix_key, bool, 524288, GROWING);
 
+struct group_project {
+	__u32 group;
+	__u32 project;
+};
+
+/* The projects that have a port in a remote group. */
+TABLE(group_projects, HASH, struct group_project, bool, 65536, GROWING);
+
 struct pair_key {
 	__u32 bits; /* counts from group onwards */
 	__u32 group;

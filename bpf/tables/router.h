@@ -26,6 +26,7 @@ struct route {
 	__u32 firewall;
 	struct ip local; /* the interface's address in the route's family */
 	struct ip next_hop;
+	__u32 project; /* that has the network to itself, or 0 */
 };
 
 /* A router's table has its number. A network has one too, under its own number, for what

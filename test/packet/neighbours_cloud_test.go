@@ -237,6 +237,10 @@ func (w *neighbourhood) notePlan(h *host, object state.Ref, entries apply.Entrie
 		}
 		name := reflect.ValueOf(table).Elem().FieldByName("Name")
 		for key, value := range reflect.ValueOf(rows).Seq2() {
+			// The rest are the hosts that can route to the network, as a neighbour's on a shared one can.
+			if list, ok := value.Interface().(loader.FloodList); ok {
+				value = reflect.ValueOf(list.Hosts[:list.WithPorts])
+			}
 			w.entries[object.ID][fmt.Sprint(h.Name, " ", name, " ", key)] = fmt.Sprint(value)
 		}
 	}

@@ -276,7 +276,7 @@ func (a *tenant) intrude() {
 					got, seen := w.carry(from, hop, w.datagram(source, to.address))
 					if got == nil || got.ProjectID != victim.project {
 						w.seen["kept out"]++
-					} else if !victim.isOpen(got) && !w.isProbe(seen.from.Addr()) && !victim.trustsByAddress(from, seen.from.Addr(), to) {
+					} else if !victim.isOpen(got) && !w.isProbe(seen.from.Addr()) {
 						w.c.t.Errorf("%s's port at %s, sending from %s by %s to %s at %s, passed the groups of %s's port: %v",
 							a.name, from.addresses[v4], source, hop, to.name, to.address, victim.name, seen)
 					}
@@ -289,14 +289,6 @@ func (a *tenant) intrude() {
 			a.checkHealth(b, member)
 		}
 	}
-}
-
-// trustsByAddress reports the cases in which a remote group, which has its members' fixed addresses
-// but not their networks, admits a stranger that has such an address: the stranger is at it on a shared
-// network whose range the tenant has reused, or it reaches a public address untranslated.
-func (a *tenant) trustsByAddress(stranger *node, source netip.Addr, to target) bool {
-	isMembers := slices.ContainsFunc(a.workloads(), func(n *node) bool { return n.FixedIPs.Has(source) })
-	return isMembers && (stranger.network.Shared || a.w.c.public.SubnetWith(to.address.Addr()) != nil)
 }
 
 // isProbe tells the source of relayed traffic, which the relaying load balancer's own ports admit.

@@ -115,7 +115,7 @@ func TestAnotherProjectsRouterCannotPoseAsAMember(t *testing.T) {
 	inBothFamilies(t, func(c *cloud, f family) {
 		shared := c.network("shared", "10.5.0.0/24", "fd00:5::/64")
 		home, twin := c.network("home", "10.6.0.0/24", "fd00:6::/64"), c.network("twin", "10.6.0.0/24", "fd00:6::/64")
-		shared.ProjectID = "admin"
+		shared.ProjectID, shared.Shared = "admin", true
 		mine, theirs, club := c.guestRouter("one", home, shared, 2), c.guestRouter("two", twin, shared, 3), c.club(f)
 		db, member := c.port(c.h1, shared, 10).of("one").in(club), c.port(c.h2, home, 10).of("one").in(club)
 		double := c.port(c.h3, twin, 10).of("two").pair(anywhere[f])
@@ -141,6 +141,44 @@ func TestAnotherProjectsRouterCannotPoseAsAMember(t *testing.T) {
 		for _, posed := range []*node{member, db} {
 			double.send(opening(udp, posed.at(f, 4002), inner.at(f, 53)).via(theirs.Interfaces[0].MAC)).dropped("spoofed_source")
 		}
+	})
+}
+
+func TestARouterOnASharedExternalNetworkCannotPoseAsAMember(t *testing.T) {
+	onBothHooks(t, func(c *cloud) {
+		home, twin := c.network("home", "10.6.0.0/24", "fd00:6::/64"), c.network("twin", "10.6.0.0/24", "fd00:6::/64")
+		c.public.ProjectID, c.public.Shared = "admin", true
+		c.guestRouter("two", twin, c.public, 30)
+		club := c.club(v4)
+		c.port(c.h2, home, 10).of("one").in(club)
+		db, double := c.port(c.h1, c.blue, 10).of("one").in(club), c.port(c.h1, twin, 10).of("two")
+		double.send(opening(udp, double.at(v4, 4000), at(db.float(20), 53))).dropped("spoofed_source")
+	})
+}
+
+// Projects reuse ranges, so a neighbour can have the address of a member that is somewhere else.
+func TestAMembersAddressDoesNotCountAtAnotherProjectsPort(t *testing.T) {
+	inBothFamilies(t, func(c *cloud, f family) {
+		club, home := c.club(f), c.network("home", c.blue.Subnets[v4].CIDR.String(), c.blue.Subnets[v6].CIDR.String())
+		c.blue.Shared = true
+		c.port(c.h2, home, 11).of("one").in(club)
+		double := c.port(c.h3, c.blue, 11).of("two")
+		dbs := []*node{c.port(c.h1, c.blue, 10).of("one").in(club), c.port(c.h1, c.green, 10).of("one").in(club)}
+		for _, db := range dbs {
+			double.send(opening(udp, double.at(f, 4000), db.at(f, 53))).dropped("ingress_denied")
+			db.send(opening(udp, db.at(f, 4000), double.at(f, 53))).dropped("egress_denied")
+		}
+		// An admin can put its port in the group.
+		double.in(club)
+		for _, db := range dbs {
+			double.connect(opening(udp, double.at(f, 4000), db.at(f, 53))).works()
+		}
+
+		// On its own network, the neighbour needs no port to have the address.
+		double.in(c.open).of("two")
+		c.blue.Shared, c.blue.ProjectID = false, "two"
+		absent := c.port(c.h2, home, 12).of("one").in(club)
+		double.unfiltered().send(opening(udp, absent.at(f, 4000), dbs[1].at(f, 53))).dropped("ingress_denied")
 	})
 }
 
