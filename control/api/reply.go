@@ -73,7 +73,8 @@ func (h *Handler) reportFailure(w http.ResponseWriter, r *http.Request, err erro
 			"and this request changed nothing: finish or close some, and try again.")
 	}
 	if errors.Is(err, store.ErrDeadline) {
-		return unavailable("DeadlineExceeded", "The request passed its deadline and changed nothing: split it into smaller ones, "+
+		return unavailable("DeadlineExceeded", "The request passed its deadline and changed nothing: split it into smaller ones "+
+			"(batches of members need additive_only=true, or each replaces the last), "+
 			"try again when the server is less busy, or ask an admin to make the change.")
 	}
 	if r.Context().Err() == nil {

@@ -45,10 +45,7 @@ func ipAvailability(tx *Tx, n *Network) (Object, int, error) {
 		if err != nil {
 			return nil, 0, err
 		}
-		total := big.NewInt(int64(len(s.AllocationPools)))
-		for _, pool := range s.AllocationPools {
-			total.Add(total, new(big.Int).SetBytes(pool.End.AsSlice())).Sub(total, new(big.Int).SetBytes(pool.Start.AsSlice()))
-		}
+		total := s.poolSize()
 		networkTotal.Add(networkTotal, total)
 		used += held[s.ID]
 		networkUsed, networkHeld = networkUsed+used, networkHeld+held[s.ID]
@@ -61,4 +58,12 @@ func ipAvailability(tx *Tx, n *Network) (Object, int, error) {
 		"network_id": n.ID, "network_name": n.Name, "project_id": n.ProjectID, "tenant_id": n.ProjectID,
 		"total_ips": networkTotal, "used_ips": networkUsed, "held_ips": networkHeld, "subnet_ip_availability": details,
 	}, len(details), err
+}
+
+func (s *Subnet) poolSize() *big.Int {
+	total := big.NewInt(int64(len(s.AllocationPools)))
+	for _, pool := range s.AllocationPools {
+		total.Add(total, new(big.Int).SetBytes(pool.End.AsSlice())).Sub(total, new(big.Int).SetBytes(pool.Start.AsSlice()))
+	}
+	return total
 }

@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"errors"
+	"math"
 	"net/netip"
 	"slices"
 	"strings"
@@ -39,7 +40,7 @@ func stillDelivered(errorType, cause string, hosts []string) error {
 	if len(hosts) > mostNamed {
 		names += " and others"
 	}
-	return heldError{engine.Conflict(errorType, "%s, and host %s has not confirmed that it delivers there no longer. "+
+	return heldError{engine.Conflict(errorType, "%s, and host %s has not yet confirmed the release. "+
 		"Try again in a moment. If the host is out of reach, an admin must bring it back, or power it off and delete its agents.", cause, names)}
 }
 
@@ -125,28 +126,23 @@ func claimUnheld(tx *Tx, p *Port, s *Subnet, ranges []store.Range) (value store.
 	return value, err
 }
 
-// ownInsteadOfFresh keeps a project from hoarding. Once its held addresses fill what is left of its
-// quota, it gets one of those back. Until then a fresh one serves it better, as no host misdelivers that.
+// ownInsteadOfFresh keeps a project from hoarding. Once its held addresses fill what is left of its quota, or are as many
+// as the subnet has free besides, it gets one of those back. Until then a fresh one serves it better, as no host misdelivers that.
 func (g *addressGuard) ownInsteadOfFresh(s *Subnet) (none netip.Addr, err error) {
-	key, spareOf := byProject(g.network.segment(), g.projectID), Ports.Spare
-	if g.network.External {
-		spareOf = FloatingIPs.Spare
-	}
+	key := byProject(g.network.segment(), g.projectID)
 	if first, err := releases.First(g.tx, key.Name, key.Value); first == nil {
 		return none, err
 	}
-	spare := 0 // probes have no project, and no quota
-	if g.projectID != "" {
-		if spare, err = spareOf(g.tx, g.projectID); err != nil || spare == engine.Unlimited {
-			return none, err
-		}
-	}
-	if count, err := releases.Count(g.tx, key); err != nil || count < spare {
+	count, countErr := releases.Count(g.tx, key)
+	spare, spareErr := g.spare()
+	unclaimed, err := s.unclaimed(g.tx)
+	most := min(spare, unclaimed/2)
+	if err = errors.Join(countErr, spareErr, err); err != nil || count < most {
 		return none, err
 	}
 	found, err := g.held(key)
 	found = slices.DeleteFunc(found, func(r *release) bool { return r.Address.Is4() != s.CIDR.Addr().Is4() })
-	if err != nil || len(addressesIn(found)) < max(spare, 1) {
+	if count = len(addressesIn(found)); err != nil || count < most {
 		return none, err
 	}
 	for _, r := range found {
@@ -154,10 +150,36 @@ func (g *addressGuard) ownInsteadOfFresh(s *Subnet) (none netip.Addr, err error)
 			return r.Address, nil
 		}
 	}
-	if spare == 0 {
-		return none, nil // the quota itself refuses, unless this takes the place of another address
+	if count < spare || spare == 0 { // with none to spare the quota itself refuses, unless this takes the place of another address
+		return none, nil
 	}
 	return none, stillDelivered("OverQuota", "Quota exceeded: the addresses that the project has released on other subnets still count", g.hosts.awaited(found...))
+}
+
+// spare returns how many more of the network's addresses the project's quota allows.
+func (g *addressGuard) spare() (int, error) {
+	if g.projectID == "" {
+		return 0, nil // probes have no project, and no quota
+	}
+	spareOf := Ports.Spare
+	if g.network.External {
+		spareOf = FloatingIPs.Spare
+	}
+	spare, err := spareOf(g.tx, g.projectID)
+	if spare == engine.Unlimited {
+		spare = math.MaxInt32
+	}
+	return spare, err
+}
+
+// unclaimed counts the free and the held addresses of the subnet's pools.
+func (s *Subnet) unclaimed(tx *Tx) (int, error) {
+	size := s.poolSize()
+	if size.BitLen() > 31 {
+		return math.MaxInt32, nil
+	}
+	used, err := addressesOf(s.ID).Count(tx)
+	return int(size.Int64()) - used, err
 }
 
 // countHeld returns how many addresses of each of a network's subnets are held, by the subnet's id.

@@ -223,3 +223,19 @@ func TestHeldAddressesCountTowardsTheirProjectsQuota(t *testing.T) {
 	f.floatAndRelease()
 	f.check(f.float(alice, `'subnet_id':'$spare'`)) // its own, at once
 }
+
+func TestAProjectsHeldAddressesLeaveOthersHalfOfASubnet(t *testing.T) {
+	f := tight(t, core.Config{})
+	create(f, admin, core.Networks, "shared", `'shared':true`)
+	create(f, admin, core.Subnets, "small", `'network_id':'$shared','ip_version':4,'cidr':'10.9.0.0/28'`)
+	create(f, admin, core.Ports, "there", `'network_id':'$shared','binding:host_id':'h1'`)
+	f.confirm("h1", "shared")
+	for range 20 {
+		create(f, alice, core.Ports, "job", `'network_id':'$shared'`)
+		f.check(f.remove(alice, core.Ports, "job"))
+	}
+	for range 6 {
+		f.check(f.bobPlugs())
+	}
+	f.waitsFor("h1", f.bobPlugs())
+}

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -249,11 +250,16 @@ func settleLeases(tx *Tx, key store.Key, wanted []*snatLease) error {
 		}
 	}
 	for _, lease := range wanted {
-		if missing[lease.id()] {
+		if !missing[lease.id()] {
+			continue
+		}
+		// Behind a port that waits, a search through the router's blocks would find none.
+		ahead, err := snatLeases.First(tx, keyWaitingOn, lease.RouterID)
+		if ahead == nil {
 			changedRouters = append(changedRouters, lease.RouterID)
-			if err := snatLeases.Put(tx, lease); err != nil {
-				return err
-			}
+		}
+		if err := cmp.Or(err, snatLeases.Put(tx, lease)); err != nil {
+			return err
 		}
 	}
 	for _, routerID := range sortedSet(changedRouters) {

@@ -238,3 +238,12 @@ func TestTheUsualBulksAreAssured(t *testing.T) {
 		t.Errorf("%d ports take %d steps and as many rules %d, of %d", tenth, ports, rules, assured)
 	}
 }
+
+func TestPortsThatWaitForSNATCostNoMore(t *testing.T) {
+	const blocks = 40
+	f := routed(t, core.Config{SNATPorts: model.PortRange{Min: 1024, Max: 1023 + blocks*model.SNATBlockSize}})
+	_, served := mustBulk(f, core.Ports, blocks, `'network_id':'$net'`)
+	if _, waiting := mustBulk(f, core.Ports, blocks, `'network_id':'$net'`); waiting > served*11/10 {
+		t.Errorf("ports that get a block take %d steps, and as many that wait %d", served, waiting)
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 	"slices"
+	"strings"
 
 	"neutrino/control/store"
 )
@@ -164,7 +165,7 @@ func (r *Resource[T]) CheckQuota(tx *Tx, projectID string) error {
 	if err != nil {
 		return err
 	}
-	return r.refuseExcess(u, r.spec.Dialect)
+	return r.refuseExcess(projectID, u, r.spec.Dialect)
 }
 
 // Charge follows a stored change to what Rules.AlsoUses counts. It refuses, in the dialect
@@ -180,10 +181,10 @@ func (r *Resource[T]) Charge(tx *Tx, projectID string, change int, dialect Diale
 	if err != nil || u.grandfathered {
 		return err
 	}
-	return r.refuseExcess(u, dialect)
+	return r.refuseExcess(projectID, u, dialect)
 }
 
-func (r *Resource[T]) refuseExcess(u *usage, dialect Dialect) error {
+func (r *Resource[T]) refuseExcess(projectID string, u *usage, dialect Dialect) error {
 	if u.limit == Unlimited || u.used <= u.limit {
 		return nil
 	}
@@ -191,6 +192,6 @@ func (r *Resource[T]) refuseExcess(u *usage, dialect Dialect) error {
 	if dialect == Octavia {
 		status = http.StatusForbidden
 	}
-	return Refuse(status, "OverQuota", "Quota exceeded for resources: ['%s']. The limit is %d %s: delete some, or ask an admin to raise it.",
-		r.spec.Singular, u.limit, cmp.Or(r.spec.QuotaUnit, r.spec.Plural))
+	return Refuse(status, "OverQuota", "Quota exceeded for resources: ['%s']. Project %s may have %d %s: delete some, or ask an admin to raise it.",
+		r.spec.Singular, projectID, u.limit, cmp.Or(r.spec.QuotaUnit, strings.ReplaceAll(r.spec.Plural, "_", " ")))
 }
