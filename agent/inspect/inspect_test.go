@@ -84,6 +84,20 @@ func TestWhereSaysWhyAMemberIsNotUsed(t *testing.T) {
 	}
 }
 
+func TestWhereSaysThatAMemberLeadsToAnotherProject(t *testing.T) {
+	address := netip.MustParseAddr("10.0.0.5")
+	holders := NewDirectory(Objects{
+		Networks: []*model.Network{{ID: "n", Shared: true}},
+		Ports:    []*model.Port{{ID: "p", ProjectID: "two", NetworkID: "n", FixedIPs: []model.FixedIP{{Address: address}}}},
+		Balancers: []*model.LoadBalancer{{ProjectID: "one", Pools: []model.Pool{{
+			Members: []model.Member{{NetworkID: "n", Address: address, AdminStateUp: true, Weight: 1}},
+		}}}},
+	}).Where(address)
+	if last := holders[len(holders)-1]; !strings.Contains(last.Problem, Astray) {
+		t.Errorf("the holders are %+v", holders)
+	}
+}
+
 func TestPrintable(t *testing.T) {
 	if got, want := Printable("café 'a'\t\x1b[2J\n\u202e"), `café 'a'\t\x1b[2J\n\u202e`; got != want {
 		t.Errorf("got %s, not %s", got, want)

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"neutrino/agent/state"
 	"neutrino/agent/tables"
 	"neutrino/control/model"
 )
@@ -72,7 +73,7 @@ func (d *Directory) Where(address netip.Addr) []Owner {
 				if member.Address == address {
 					network := NetworkObject(d.Networks.Get(nil, member.NetworkID))
 					object := d.Object(member.Number, KindMember)
-					owners = append(owners, Owner{Role: RoleMember, Object: object, Network: &network, For: &whole, Problem: memberProblem(object, member, pool.Monitor)})
+					owners = append(owners, Owner{Role: RoleMember, Object: object, Network: &network, For: &whole, Problem: d.memberProblem(object, balancer, member, pool.Monitor)})
 				}
 			}
 		}
@@ -241,11 +242,23 @@ func (d *Directory) PortProblem(port *model.Port) string {
 	}
 }
 
+// Astray describes a member for which IsAstray holds.
+const Astray = "leads to a project that was not chosen for it, until an admin adds it again"
+
+// IsAstray reports whether the member's traffic or health checks would come to another project.
+func (d *Directory) IsAstray(balancer *model.LoadBalancer, member model.Member) bool {
+	ways, network := model.NewWays(state.Topology{Replica: d.Replica}, balancer.ProjectID), d.Networks.Get(nil, member.NetworkID)
+	return network != nil && !(ways.Member(network, &member).IsFor(balancer.ProjectID, member.Owners) &&
+		ways.Probe(network, &member).IsFor(balancer.ProjectID, member.Owners))
+}
+
 // memberProblem says why a member is given no new connections. PortProblem covers its port.
-func memberProblem(object Object, member model.Member, monitor *model.HealthMonitor) string {
+func (d *Directory) memberProblem(object Object, balancer *model.LoadBalancer, member model.Member, monitor *model.HealthMonitor) string {
 	switch {
 	case !member.AdminStateUp:
 		return disabled(object, false)
+	case d.IsAstray(balancer, member):
+		return object.String() + " " + Astray
 	case monitor != nil && member.Health == model.StatusError:
 		return object.String() + " fails its " + monitor.Type + " health check"
 	case member.Weight == 0:

@@ -2,7 +2,6 @@ package lb
 
 import (
 	"fmt"
-	"net/netip"
 
 	"neutrino/agent/plan"
 	"neutrino/agent/state"
@@ -21,19 +20,9 @@ func newTopology(draft plan.Draft) topology {
 	return topology{draft, map[string]model.Ways{}}
 }
 
-func (t topology) Network(id string) *model.Network { return t.Networks.Get(t.View, id) }
-func (t topology) Router(id string) *model.Router   { return t.Routers.Get(t.View, id) }
-
-func (t topology) PortAt(networkID string, address netip.Addr) *model.Port {
-	if ids := t.AddressPorts.Get(t.View, state.AddressID(networkID, address)); len(ids) > 0 {
-		return t.Ports.Get(t.View, ids[0])
-	}
-	return nil
-}
-
 func (t topology) waysOf(balancer *model.LoadBalancer) model.Ways {
 	if _, known := t.ways[balancer.ProjectID]; !known {
-		t.ways[balancer.ProjectID] = model.NewWays(t, balancer.ProjectID)
+		t.ways[balancer.ProjectID] = model.NewWays(state.Topology{Replica: t.Replica, View: t.View}, balancer.ProjectID)
 	}
 	return t.ways[balancer.ProjectID]
 }
@@ -118,7 +107,7 @@ func (t topology) locate(balancer *model.LoadBalancer, member *model.Member) (pl
 	if placed.astray {
 		return placed, false
 	}
-	if placed.port = placed.served.Port; placed.port == nil {
+	if placed.port = placed.served.Port; placed.port == nil || t.onlyReserves(placed.port, member) {
 		placed.entry.Relayed, placed.entry.RelayRouter = true, t.routingTable(balancer, network, network.Subnet(member.SubnetID))
 		if placed.port = t.probePort(leader(balancer), member.SubnetID); placed.port == nil || placed.served.BeyondSNAT {
 			return placed, false
@@ -128,6 +117,12 @@ func (t topology) locate(balancer *model.LoadBalancer, member *model.Member) (pl
 	placed.entry.Place, reachable = t.Place(t.View, placed.port)
 	// A port in ERROR keeps what is still allowed, and so may well be serving.
 	return placed, reachable && placed.port.Status != model.StatusDown
+}
+
+// onlyReserves reports whether the port is unbound, and others share the member's address as a pair, as with keepalived.
+func (t topology) onlyReserves(port *model.Port, member *model.Member) bool {
+	return port.Host == "" && port.DeviceOwner != model.OwnerVIP &&
+		len(t.PairPorts.Get(t.View, state.AddressID(port.NetworkID, member.Address))) > 0
 }
 
 func (t topology) health(member *model.Member) model.Status {

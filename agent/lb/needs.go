@@ -63,7 +63,7 @@ func needsOf(replica *state.Replica, balancer *model.LoadBalancer) needs {
 			if placed.entry.Relayed {
 				if placed.served.BeyondSNAT {
 					found.invalid = fmt.Errorf("member %s at %s lies beyond its router's SNAT, which relayed traffic cannot cross: "+
-						"create it again with the external network's subnet as its subnet_id", member.ID, member.Address)
+						"create it again, as an admin unless that network is shared, with the external network's subnet as its subnet_id", member.ID, member.Address)
 					continue
 				}
 				found.subnets[member.SubnetID], found.lacksRelay = true, found.lacksRelay || !reachable
@@ -71,6 +71,9 @@ func needsOf(replica *state.Replica, balancer *model.LoadBalancer) needs {
 			if pool.Monitor != nil {
 				address := netip.AddrPortFrom(cmp.Or(member.MonitorAddress, member.Address), cmp.Or(member.MonitorPort, member.Port))
 				target := probe.Target{MemberID: member.ID, Address: address, Health: member.Health, Monitor: *pool.Monitor}
+				if placed.probed.Port != nil {
+					target.PortID = placed.probed.Port.ID
+				}
 				found.subnets[member.SubnetID], found.probed = true, append(found.probed, checkedMember{target, member.SubnetID})
 			}
 		}

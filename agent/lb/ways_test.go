@@ -91,3 +91,16 @@ func TestAMemberIsInServiceOnlyWhileItLeadsToItsProject(t *testing.T) {
 	target := loader.ProbeTarget{Vni: frontVNI, Project: loader.ProjectDigest("two"), Address: loader.IPOf(ip("10.1.0.13")), Protocol: 6, Port: 8080}
 	equal(t, "its probe passes", managertest.Rows(rig, tables.ProbeTargets)[target], true)
 }
+
+func TestAReservedAddressThatPortsShareIsRelayedTo(t *testing.T) {
+	rig := newCloud(t, "h1", nil)
+	addPort(rig, 15, "front", "10.0.0.15", "h1", asProbe)
+	addPort(rig, 16, "front", "10.0.0.100", "")
+	setBalancer(rig, func(b *model.LoadBalancer) { b.Pools[0].Members = []model.Member{newMember(3, "10.0.0.100")} })
+	equal(t, "members in service", len(scheduled(rig)), 0)
+	addPort(rig, 17, "front", "10.0.0.17", "h2", func(p *model.Port) {
+		p.AddressPairs = []model.AddressPair{{Prefix: cidr("10.0.0.100/32"), MAC: p.MAC}}
+	})
+	equal(t, "members in service", scheduled(rig), []model.Number{3})
+	equal(t, "it is relayed", managertest.Rows(rig, tables.Members)[3].Relayed, true)
+}

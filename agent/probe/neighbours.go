@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -23,17 +24,26 @@ type neighbours struct {
 type neighbour struct {
 	namespace *hostnet.Namespace
 	address   netip.Addr
+	portID    string
 }
 
 // keep makes the exempt entries those of the targets.
 func (n *neighbours) keep(targets map[string]Target) error {
-	kept := make(map[neighbour]*netlink.Neigh, len(targets))
-	var firstErr error
+	wanted := make(map[neighbour]string, len(targets))
 	for _, target := range targets {
-		key := neighbour{target.Namespace, target.Address.Addr()}
-		if _, done := kept[key]; done || key.namespace == nil || !key.address.IsValid() {
-			continue
+		if target.Namespace != nil && target.Address.IsValid() {
+			wanted[neighbour{target.Namespace, target.Address.Addr(), target.PortID}] = target.MemberID
 		}
+	}
+	for key, entry := range n.exempt {
+		if _, stays := wanted[key]; !stays && entry != nil {
+			// This fails only where the namespace or its device has gone, and the entry with it.
+			_ = key.namespace.Do(func() error { return netlink.NeighDel(entry) })
+		}
+	}
+	kept := make(map[neighbour]*netlink.Neigh, len(wanted))
+	var firstErr error
+	for key, memberID := range wanted {
 		entry, done := n.exempt[key]
 		if !done {
 			err := key.namespace.Do(func() (err error) {
@@ -41,19 +51,11 @@ func (n *neighbours) keep(targets map[string]Target) error {
 				return err
 			})
 			if err != nil {
-				if firstErr == nil {
-					firstErr = fmt.Errorf("member %s: add a neighbour entry for %s: %w", target.MemberID, key.address, err)
-				}
+				firstErr = cmp.Or(firstErr, fmt.Errorf("member %s: add a neighbour entry for %s: %w", memberID, key.address, err))
 				continue
 			}
 		}
 		kept[key] = entry
-	}
-	for key, entry := range n.exempt {
-		if _, stays := kept[key]; !stays && entry != nil {
-			// This fails only where the namespace or its device has gone, and the entry with it.
-			_ = key.namespace.Do(func() error { return netlink.NeighDel(entry) })
-		}
 	}
 	n.exempt = kept
 	return firstErr

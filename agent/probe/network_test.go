@@ -219,6 +219,19 @@ func TestMoreMembersThanTheKernelsNeighbourLimit(t *testing.T) {
 	}
 }
 
+func TestANewPortAtAMembersAddressIsAskedForItsMAC(t *testing.T) {
+	n, p := newTenant(t), newFastProber(t, time.Second)
+	target := n.pool("PING", 0, 1)[0]
+	set(t, p, target)
+	next(t, p)
+	ovstest.Shell(t, n.from, "ip neighbour change "+target.Address.Addr().String()+" lladdr 02:00:00:00:00:99 extern_learn nud reachable dev $(ip -o route get "+target.Address.Addr().String()+" | cut -d' ' -f3)")
+	target.PortID = "another"
+	set(t, p, target)
+	if table := ovstest.Shell(t, n.from, "ip neighbour show nud all"); strings.Contains(table, ":99") || !strings.Contains(table, "extern_learn") {
+		t.Errorf("the neighbours are %s", table)
+	}
+}
+
 func TestNamespacesAcrossARestart(t *testing.T) {
 	o := ovstest.Start(t)
 	o.Run("ovs-vsctl", "add-br", ovs.DefaultIntegrationBridge, "--", "set", "Bridge", ovs.DefaultIntegrationBridge, "datapath_type=netdev")

@@ -20,6 +20,8 @@ type Target struct {
 	MemberID string
 	// Address is the monitor's address and port, or else the member's own.
 	Address netip.AddrPort
+	// PortID names the port that has the address, if one does. When it changes, the MAC that was learnt is forgotten.
+	PortID string
 	// Health is the initial health of a member that is not being checked yet: StatusOnline, StatusError, or empty for unknown,
 	// which one success makes StatusOnline.
 	Health  model.Status

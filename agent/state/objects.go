@@ -47,8 +47,8 @@ type Replica struct {
 	NetworkHosts *Index
 	// PhysicalHosts maps a physical network's name to the hosts with a link to it.
 	PhysicalHosts *Index
-	// AddressPorts maps AddressID to the ports that have the address as a fixed one.
-	AddressPorts *Index
+	// AddressPorts maps AddressID to the ports that have the address as a fixed one, and PairPorts to those that have it as a pair.
+	AddressPorts, PairPorts *Index
 	// VNINetworks maps a VNI, in decimal, to its network, and DevicePorts an ifindex to its port.
 	VNINetworks, DevicePorts *Index
 	// ProbePorts maps ProbeID to that host's probe ports on that subnet or, with no subnet, on any.
@@ -110,6 +110,13 @@ func (r *Replica) indexPlaces() {
 	r.AddressPorts = newIndex("address ports", r.Ports, func(port *model.Port, emit emitter) {
 		for _, fixed := range port.FixedIPs {
 			emit(AddressID(port.NetworkID, fixed.Address), port.ID)
+		}
+	})
+	r.PairPorts = newIndex("pair ports", r.Ports, func(port *model.Port, emit emitter) {
+		for _, pair := range port.AddressPairs {
+			if pair.Prefix.IsSingleIP() {
+				emit(AddressID(port.NetworkID, pair.Prefix.Addr()), port.ID)
+			}
 		}
 	})
 	r.ProbePorts = newIndex("probe ports", r.Ports, func(port *model.Port, emit emitter) {

@@ -26,6 +26,8 @@ func (w *walk) explain(reason string, output loader.Output) {
 		cause, remedy = w.missingRule(model.Ingress)
 	case "egress_denied":
 		cause, remedy = w.missingRule(model.Egress)
+	case "vip_denied":
+		cause, remedy = w.missingVIPRule()
 	case "firewall_denied", "firewall_rejected":
 		cause = w.firewall()
 	case "spoofed_source":
@@ -62,24 +64,38 @@ func (w *walk) missingRule(direction model.Direction) (cause, remedy string) {
 	} else if w.entering != (direction == model.Ingress) {
 		return fmt.Sprintf("the packet answers a flow that no %s rule of %s allows any more", direction, port), ""
 	}
-	remote, towards := ends.Destination, "to"
+	// Security groups see the member's port number, not the listener's.
+	if member := w.memberAtPort(); member != nil && direction == model.Ingress {
+		ends.DestinationPort = member.Port
+	}
+	return w.ruleFor(port, w.port.SecurityGroupIDs[0], direction, ends.DestinationPort)
+}
+
+func (w *walk) missingVIPRule() (cause, remedy string) {
+	balancer, _, _ := w.service()
+	if balancer == nil || len(balancer.SecurityGroupIDs) == 0 {
+		return "", ""
+	}
+	cause, remedy = w.ruleFor(w.Object(balancer.Number, inspect.KindBalancer), balancer.SecurityGroupIDs[0], model.Ingress, w.result.Final.DestinationPort)
+	return cause, fmt.Sprintf("%s Or open the VIP to all with `openstack port set --no-security-group %s`.", remedy, balancer.VIPPortID)
+}
+
+// ruleFor says which rule the object lacks, and how to add it to the group.
+func (w *walk) ruleFor(object inspect.Object, groupID string, direction model.Direction, port uint16) (cause, remedy string) {
+	remote, towards := w.result.Final.Destination, "to"
 	if direction == model.Ingress {
-		remote, towards = ends.Source, "from"
-		// Security groups see the member's port number, not the listener's.
-		if member := w.memberAtPort(); member != nil {
-			ends.DestinationPort = member.Port
-		}
+		remote, towards = w.result.Final.Source, "from"
 	}
 	traffic, flags := w.result.Protocol, "--protocol "+w.result.Protocol
-	if ends.DestinationPort != 0 {
-		traffic, flags = fmt.Sprint(traffic, " port ", ends.DestinationPort), fmt.Sprint(flags, " --dst-port ", ends.DestinationPort)
+	if port != 0 {
+		traffic, flags = fmt.Sprint(traffic, " port ", port), fmt.Sprint(flags, " --dst-port ", port)
 	}
 	if remote.Is6() {
 		flags += " --ethertype IPv6"
 	}
-	return fmt.Sprintf("no %s rule of the security groups of %s allows %s %s %s", direction, port, traffic, towards, remote),
+	return fmt.Sprintf("no %s rule of the security groups of %s allows %s %s %s", direction, object, traffic, towards, remote),
 		fmt.Sprintf("Allow it with `openstack security group rule create --%s %s --remote-ip %s %s`.",
-			direction, flags, netip.PrefixFrom(remote, remote.BitLen()), w.port.SecurityGroupIDs[0])
+			direction, flags, netip.PrefixFrom(remote, remote.BitLen()), groupID)
 }
 
 func (w *walk) firewall() string {
@@ -210,7 +226,7 @@ func (w *walk) missingMembers() (cause, remedy string) {
 	const mostListed = 8
 	var states []string
 	for _, member := range pool.Members[:min(len(pool.Members), mostListed)] {
-		states = append(states, fmt.Sprintf("%s %s", netip.AddrPortFrom(member.Address, member.Port), w.memberState(pool, member)))
+		states = append(states, fmt.Sprintf("%s %s", netip.AddrPortFrom(member.Address, member.Port), w.memberState(balancer, pool, member)))
 	}
 	if more := len(pool.Members) - mostListed; more > 0 {
 		states = append(states, fmt.Sprintf("and %d more", more))
@@ -219,13 +235,15 @@ func (w *walk) missingMembers() (cause, remedy string) {
 		fmt.Sprintf("Start or enable the members; `openstack loadbalancer status show %s` follows them.", balancer.ID)
 }
 
-func (w *walk) memberState(pool *model.Pool, member model.Member) string {
+func (w *walk) memberState(balancer *model.LoadBalancer, pool *model.Pool, member model.Member) string {
 	owner, _ := w.OwnerOn(w.Networks.Get(nil, member.NetworkID), member.Address)
 	switch {
 	case !member.AdminStateUp:
 		return "is disabled"
 	case member.Weight == 0:
 		return "has weight 0"
+	case w.IsAstray(balancer, member):
+		return inspect.Astray
 	case owner.Problem != "":
 		return "is down, since " + owner.Problem
 	case pool.Monitor != nil && (member.Health == model.StatusError || owner.Port != nil):
