@@ -248,8 +248,8 @@ const Astray = "leads to a project that was not chosen for it, until an admin ad
 // IsAstray reports whether the member's traffic or health checks would come to another project.
 func (d *Directory) IsAstray(balancer *model.LoadBalancer, member model.Member) bool {
 	ways, network := model.NewWays(state.Topology{Replica: d.Replica}, balancer.ProjectID), d.Networks.Get(nil, member.NetworkID)
-	return network != nil && !(ways.Member(network, &member).IsFor(balancer.ProjectID, member.Owners) &&
-		ways.Probe(network, &member).IsFor(balancer.ProjectID, member.Owners))
+	return network != nil && (!ways.Member(network, &member).IsFor(balancer.ProjectID, member.Owners) ||
+		!ways.Probe(network, &member).IsFor(balancer.ProjectID, member.Owners))
 }
 
 // memberProblem says why a member is given no new connections. PortProblem covers its port.

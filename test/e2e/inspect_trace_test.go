@@ -96,6 +96,9 @@ func (s *inspectedFixture) testMisconfigurations(t *testing.T) {
 	dead := broken.Listen("TCP", 82, "ROUND_ROBIN")
 	deadMember := dead.Add(s.app, 9)
 	dead.Monitor("TCP")
+	guarded := cloud.LoadBalancer("guarded", s.front.Subnets[0])
+	guarded.Listen("TCP", vipPort, "ROUND_ROBIN").Add(s.app, memberPort)
+	cloud.Update("ports/"+guarded.PortID, lab.Groups(cloud.Group("nobody")))
 	cloud.Await(dead.MemberPath(deadMember), "operating_status", "ERROR")
 	s.CatchUp(t)
 
@@ -160,6 +163,10 @@ func (s *inspectedFixture) testMisconfigurations(t *testing.T) {
 	t.Run("empty pool", func(t *testing.T) {
 		dropped(t, s.traceByCommand(t, "h1", "--from web --to broken:81"), "h1", "no_member",
 			sends(t, s.web.Node, syn(s.web, broken.VIP, 81)), "the pool of listener tcp/81 of broken is empty", "RST")
+	})
+	t.Run("a VIP's group", func(t *testing.T) {
+		dropped(t, s.traceByCommand(t, "h1", "--from web --to guarded:80"), "h1", "vip_denied",
+			sends(t, s.web.Node, syn(s.web, guarded.VIP, vipPort)), "load balancer guarded allows tcp port 80 from "+s.web.V4().String(), guarded.PortID)
 	})
 	t.Run("dead members", func(t *testing.T) {
 		dropped(t, s.traceByCommand(t, "h1", "--from web --to broken:82"), "h1", "no_member",
