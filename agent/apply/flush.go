@@ -83,16 +83,14 @@ func (p *pass) run() {
 	for force := false; ; {
 		done, free := p.Writes+p.Deletes, p.free()
 		waiting = slices.DeleteFunc(waiting, func(o *owner) bool {
-			switch {
-			case o.granted != o.plan:
-				p.change(o, o.granted)
-			case p.refusalOf(o.plan) != nil:
+			switch whole := o.granted == o.plan; {
+			case whole && p.refusalOf(o.plan) != nil:
 				o.err = p.refusalOf(o.plan)
 				p.fallBack(o)
-			case !p.takeTurn(o, free):
+			case whole && !p.takeTurn(o, free):
 				later = append(later, o)
-			case free.take(p.missing(o.plan)) || force:
-				p.change(o, o.plan)
+			case free.take(p.missing(o.granted)) || force: // a fallback can need room too, for what restricts it
+				p.change(o, o.granted)
 			default:
 				p.change(o, p.existing(o, trustNone))
 				return false
@@ -100,7 +98,7 @@ func (p *pass) run() {
 			return true
 		})
 		p.commit()
-		if waiting = slices.DeleteFunc(waiting, func(o *owner) bool { return o.err != nil }); len(waiting) == 0 {
+		if waiting = slices.DeleteFunc(waiting, func(o *owner) bool { return o.refusal != nil }); len(waiting) == 0 {
 			return
 		}
 		switch {

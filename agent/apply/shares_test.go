@@ -282,3 +282,18 @@ func TestSharesAreFairAndNothingForbiddenStays(t *testing.T) {
 		}
 	})
 }
+
+func TestAFallbacksRestrictionWaitsForRoom(t *testing.T) {
+	h := newHost(t, map[string]int{"grants": 8, "pages": 8, "guards": 2})
+	h.set("a/1", object{grants: 1, guarded: true})
+	h.set("a/2", object{grants: 1})
+	h.flush()
+	h.set("a/1", object{grants: 1})
+	h.set("a/2", object{grants: 2, guarded: true, err: errRefused})
+	h.set("b/1", object{guarded: true})
+	result := h.flush()
+	h.check(result)
+	if guarded, _ := guards.In(h.tables).All(); len(result.Failed) != 1 || !guarded["a/2"] || !guarded["b/1"] {
+		t.Errorf("%v failed, and %v are guarded", result.Failed, guarded)
+	}
+}
