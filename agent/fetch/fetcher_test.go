@@ -36,8 +36,8 @@ func TestAPluggedPortIsHeldUntilItIsUnplugged(t *testing.T) {
 		h.start()
 		ticket := h.SetPlugged([]string{"unbound"})
 		h.holds("h1", "unbound")
-		if h.last.Plugged != ticket {
-			t.Errorf("the update covers ticket %d, not %d", h.last.Plugged, ticket)
+		if h.seen().last.Plugged != ticket {
+			t.Errorf("the update covers ticket %d, not %d", h.seen().last.Plugged, ticket)
 		}
 		h.SetPlugged(nil)
 		h.holds("h1")
@@ -94,8 +94,8 @@ func TestReadLogCoversAllThatWasCommitted(t *testing.T) {
 		s.change(port("local", "blue", "h1"), rpc.PortUpdate, rpc.HostScope("h1"))
 		h.holds("h1")
 		ticket := h.ReadLog()
-		if h.holds("blue", "h1", "local"); h.last.Log != ticket || h.syncs != 1 {
-			t.Errorf("it covers ticket %d, not %d, after %d full syncs", h.last.Log, ticket, h.syncs)
+		if h.holds("blue", "h1", "local"); h.seen().last.Log != ticket || h.seen().syncs != 1 {
+			t.Errorf("it covers ticket %d, not %d, after %d full syncs", h.seen().last.Log, ticket, h.seen().syncs)
 		}
 	})
 }
@@ -110,8 +110,8 @@ func TestAHostThatFallsOffTheLogSyncsInFull(t *testing.T) {
 			s.floor = s.sequence
 		})
 		time.Sleep(2 * logInterval)
-		if h.holds("blue", "h1", "local"); h.syncs != 2 {
-			t.Errorf("it made %d full syncs", h.syncs)
+		if h.holds("blue", "h1", "local"); h.seen().syncs != 2 {
+			t.Errorf("it made %d full syncs", h.seen().syncs)
 		}
 	})
 }

@@ -78,13 +78,13 @@ func TestABadObjectHoldsUpOnlyItself(t *testing.T) {
 				if calls := s.count(rpc.SecurityGroupRulesForDevices.Verb, func() { time.Sleep(time.Minute) }); calls < 2 || calls > 25 {
 					t.Errorf("it tried %d times in a minute", calls)
 				}
-				if h.blames(groups[0]); h.last.Log != 0 {
+				if h.blames(groups[0]); h.seen().last.Log != 0 {
 					t.Error("it claims to have caught up")
 				}
 				s.spoil(noFault, groups[0])
 				time.Sleep(callTimeout + 2*lastRetry)
 				h.hasRules(0, groups[0])
-				if h.blames(); h.last.Log != 1 {
+				if h.blames(); h.seen().last.Log != 1 {
 					t.Error("it has not caught up")
 				}
 			})
@@ -100,7 +100,7 @@ func TestAFullSyncGoesOnWithoutABadObject(t *testing.T) {
 					s.crowd("a", 10)
 					groups := s.crowd("b", 2)
 					h.start()
-					before := len(h.held.ByRef)
+					before := len(h.seen().held.ByRef)
 					s.spoil(fault, bad)
 					s.put(group(groups[0], "b", 0)) // only the sync can find this
 					ticket := h.RequestSync()
@@ -111,8 +111,8 @@ func TestAFullSyncGoesOnWithoutABadObject(t *testing.T) {
 
 					time.Sleep(4 * callTimeout)
 					h.hasRules(0, groups[0])
-					if h.blames(bad); h.syncs != 2 || h.last.Resync == ticket || len(h.held.ByRef) != before {
-						t.Errorf("after %d syncs it covers ticket %d, and holds %d of %d objects", h.syncs, h.last.Resync, len(h.held.ByRef), before)
+					if h.blames(bad); h.seen().syncs != 2 || h.seen().last.Resync == ticket || len(h.seen().held.ByRef) != before {
+						t.Errorf("after %d syncs it covers ticket %d, and holds %d of %d objects", h.seen().syncs, h.seen().last.Resync, len(h.seen().held.ByRef), before)
 					}
 				})
 			})

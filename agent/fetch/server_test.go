@@ -60,8 +60,12 @@ func (s *server) spoil(with fault, ids ...string) {
 // host is a Fetcher for h1, with all that it has delivered.
 type host struct {
 	*Fetcher
-	t     *testing.T
-	mu    sync.Mutex
+	t  *testing.T
+	mu sync.Mutex
+	delivered
+}
+
+type delivered struct {
 	held  Objects
 	last  Update
 	syncs int
@@ -99,16 +103,24 @@ func (h *host) deliver(update Update) {
 	}
 }
 
-func (h *host) object(kind rpc.Kind, id string) any {
+// seen waits until the fetcher has no more to do.
+func (h *host) seen() delivered {
 	synctest.Wait()
-	return h.held.ByRef[rpc.Ref{Kind: kind, ID: id}]
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	seen := h.delivered
+	seen.held.ByRef = maps.Clone(seen.held.ByRef)
+	return seen
+}
+
+func (h *host) object(kind rpc.Kind, id string) any {
+	return h.seen().held.ByRef[rpc.Ref{Kind: kind, ID: id}]
 }
 
 func (h *host) holds(want ...string) {
 	h.t.Helper()
-	synctest.Wait()
 	var got []string
-	for ref := range h.held.ByRef {
+	for ref := range h.seen().held.ByRef {
 		got = append(got, ref.ID)
 	}
 	if slices.Sort(got); !slices.Equal(got, want) {
