@@ -64,7 +64,7 @@ func flowBytes(t lab.T, rounds int) result {
 		summary.Figures = append(summary.Figures, newFigure(name, "bytes", slabs...).atMost(flowByteLimit))
 	}
 
-	public := e.workload(e.host.Name, e.cloud.Public())
+	public := e.cloud.AsAdmin().Workload("public", e.host.Name, e.cloud.Public(), lab.Groups(e.group))
 	watch("a plain flow", e.toPorts(t, netip.AddrPortFrom(public.V4(), servicePort), public), (*rig).establish)
 	// The edge has its choices by the time that the same flows reach the members.
 	vip := e.vip(udp4, sourceIPPort, e.members)
