@@ -60,6 +60,8 @@ type Engine struct {
 	// owed has the entries of the tasks that are owed an Outcome. It waits while their project is busy.
 	owed map[*record]apply.Entries
 	busy bool
+	// postponed is set if the last Flush left some projects' plans to this one.
+	postponed bool
 }
 
 // NewEngine returns one without managers.
@@ -117,9 +119,7 @@ func (e *Engine) Flush(full bool) (apply.Result, error) {
 			e.Touch(object)
 		}
 	}
-	dirty := e.dirty
-	e.dirty = map[task]struct{}{}
-	for next := range dirty {
+	for _, next := range e.takeDirty(full) {
 		e.replan(next)
 	}
 	var reloadErr error
@@ -143,6 +143,37 @@ func (e *Engine) Flush(full bool) (apply.Result, error) {
 	}
 	e.conclude(result)
 	return result, cmp.Or(reloadErr, err)
+}
+
+// manyTasks are as many as a project may have planned before another's few are written.
+const manyTasks = 32
+
+// takeDirty lets the projects with few changes go first, by a Flush of their own.
+func (e *Engine) takeDirty(all bool) (tasks []task) {
+	byProject := map[string][]task{}
+	for next := range e.dirty {
+		project := e.replica.Project(next.object)
+		if known := e.records[next.String()]; known != nil {
+			project = cmp.Or(project, known.project)
+		}
+		byProject[project] = append(byProject[project], next)
+	}
+	hurried := false
+	for project, own := range byProject {
+		hurried = hurried || !all && !e.postponed && project != "" && len(own) <= manyTasks
+	}
+	e.dirty = map[task]struct{}{}
+	for project, own := range byProject {
+		if !hurried || project == "" || len(own) <= manyTasks {
+			tasks = append(tasks, own...)
+			continue
+		}
+		for _, later := range own {
+			e.dirty[later] = struct{}{}
+		}
+	}
+	e.postponed = len(e.dirty) > 0
+	return tasks
 }
 
 func (e *Engine) replan(next task) {

@@ -59,14 +59,17 @@ const (
 	// countedPerStep is the same for the rows that the database counts.
 	countedPerStep   = 64
 	deadlineInterval = 20 * time.Millisecond
+	stepsPerLook     = 256
 )
 
 // deadline watches one transaction.
 type deadline struct {
 	store          *Store
-	party          string
+	party          Party
 	began, checked time.Time
-	passed         bool
+	passed, reads  bool
+	// nextLook is the work at which a read next looks whether it is in the way.
+	nextLook int
 }
 
 // Work measures what the transaction has done: a step for each statement and each row that
@@ -77,19 +80,31 @@ func (tx *Tx) Work() int { return tx.work }
 func (tx *Tx) spend(steps int) error {
 	tx.work += steps
 	d := tx.deadline
+	if d != nil && d.reads && tx.work >= d.nextLook+stepsPerLook {
+		d.nextLook = tx.work
+		d.giveWay()
+	}
 	if d == nil || tx.work <= d.store.Deadlines.AssuredWork {
 		return nil
 	}
 	if !d.passed && time.Since(d.checked) > deadlineInterval {
 		limits, taken := d.store.Deadlines, time.Since(d.began)
 		d.passed = taken > limits.Longest ||
-			tx.sequence != 0 && taken > limits.Contended && d.store.longestWait(tx.ctx, d.party) > limits.Contended
+			tx.sequence != 0 && taken > limits.Contended && d.store.longestWait(tx.ctx, d.party.Name) > limits.Contended
 		d.checked = time.Now()
 	}
 	if d.passed {
 		return ErrDeadline
 	}
 	return nil
+}
+
+// giveWay pauses a read while a write of the same party keeps another waiting, which leaves that write the CPU.
+func (d *deadline) giveWay() {
+	if released := d.store.writeTurns.blocking(d.party.Name); released != nil {
+		d.party.waits()
+		<-released
+	}
 }
 
 // longestWait is that of the other parties' writes, and of any write on another server.

@@ -17,6 +17,8 @@ type turns struct {
 	clock    time.Duration
 	arrivals int64
 	accounts map[string]*account
+	// released is closed, and replaced, whenever a slot comes free.
+	released chan struct{}
 }
 
 type account struct {
@@ -31,7 +33,9 @@ type waiter struct {
 	granted chan struct{}
 }
 
-func newTurns(slots int) *turns { return &turns{free: slots, accounts: map[string]*account{}} }
+func newTurns(slots int) *turns {
+	return &turns{free: slots, accounts: map[string]*account{}, released: make(chan struct{})}
+}
 
 // take waits for a slot, which the caller must release.
 func (t *turns) take(ctx context.Context, party Party) (release func(), err error) {
@@ -75,6 +79,8 @@ func (t *turns) leave(a *account, w *waiter, held time.Duration) {
 	select {
 	case <-w.granted:
 		t.free, a.running, a.used = t.free+1, a.running-1, a.used+max(held, 1)
+		close(t.released)
+		t.released = make(chan struct{})
 	default:
 		a.waiting = slices.DeleteFunc(a.waiting, func(other *waiter) bool { return other == w })
 	}
@@ -123,4 +129,18 @@ func (t *turns) queue(except string) (length int, longest time.Duration) {
 		}
 	}
 	return length, longest
+}
+
+// blocking returns nil unless the party has a slot that another waits for, and then what is closed when one comes free.
+func (t *turns) blocking(party string) <-chan struct{} {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	if own := t.accounts[party]; own != nil && own.running > 0 {
+		for _, a := range t.accounts {
+			if a != own && len(a.waiting) > 0 {
+				return t.released
+			}
+		}
+	}
+	return nil
 }

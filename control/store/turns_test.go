@@ -74,6 +74,34 @@ func testReadTurns(t *testing.T, location string) {
 	check(t, s.Read(as(t, "quiet"), nothing))
 }
 
+func testReadsGiveWay(t *testing.T, location string) {
+	s := open(t, location)
+	read := func(party string, onWait func()) error {
+		return s.Read(store.For(t.Context(), store.Party{Name: party, Client: true, HasDeadline: true, OnWait: onWait}), func(tx *store.Tx) (err error) {
+			for i := 0; i < 1000 && err == nil; i++ {
+				_, err = tx.Clock()
+			}
+			return err
+		})
+	}
+	needless := func() { t.Error("a read that was in nobody's way has waited") }
+	release := hold(as(t, "noisy"), t, s.Write)
+	check(t, read("noisy", needless))
+	var quiet sync.WaitGroup
+	defer quiet.Wait()
+	defer release()
+	quiet.Go(func() { _ = s.Write(as(t, "quiet"), func(*store.Tx) error { return nil }) })
+	for s.Load().Queued == 0 {
+		runtime.Gosched()
+	}
+	check(t, read("other", needless))
+	waited := false
+	check(t, read("noisy", func() { waited = true; release() }))
+	if !waited {
+		t.Error("a read competed with its own party's write, for which another was waiting")
+	}
+}
+
 // endless writes until it is stopped, and hides the error.
 func endless(begun func()) func(*store.Tx) error {
 	return func(tx *store.Tx) error {

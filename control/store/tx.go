@@ -150,7 +150,7 @@ func (s *Store) transact(ctx context.Context, pool *connections, options *sql.Tx
 	}
 	tx := &Tx{ctx: ctx, sql: begun, pool: pool, recent: &s.recent, bound: map[statement]*sql.Stmt{}, noted: noted}
 	if party := partyOf(ctx); party.HasDeadline {
-		tx.deadline = &deadline{store: s, party: party.Name, began: time.Now()}
+		tx.deadline = &deadline{store: s, party: party, began: time.Now(), reads: pool == s.readers}
 	}
 	defer func() { s.load.note(tx.wrote, err) }()
 	if err = run(tx); tx.deadline != nil && tx.deadline.passed {
