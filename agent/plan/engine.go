@@ -153,8 +153,8 @@ func (e *Engine) takeDirty(all bool) (tasks []task) {
 	byProject := map[string][]task{}
 	for next := range e.dirty {
 		project := e.replica.Project(next.object)
-		if known := e.records[next.String()]; known != nil {
-			project = cmp.Or(project, known.project)
+		if project == "" && e.records[next.String()] != nil { // It has been removed.
+			project = e.records[next.String()].project
 		}
 		byProject[project] = append(byProject[project], next)
 	}

@@ -99,7 +99,7 @@ func (tx *Tx) spend(steps int) error {
 	return nil
 }
 
-// giveWay pauses a read while a write of the same party keeps another waiting, which leaves that write the CPU.
+// giveWay pauses a read while a write of the same party keeps another client waiting, which leaves that write the CPU.
 func (d *deadline) giveWay() {
 	if released := d.store.writeTurns.blocking(d.party.Name); released != nil {
 		d.party.waits()

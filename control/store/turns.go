@@ -31,6 +31,7 @@ type waiter struct {
 	arrival int64
 	since   time.Time
 	granted chan struct{}
+	client  bool
 }
 
 func newTurns(slots int) *turns {
@@ -39,7 +40,7 @@ func newTurns(slots int) *turns {
 
 // take waits for a slot, which the caller must release.
 func (t *turns) take(ctx context.Context, party Party) (release func(), err error) {
-	a, w := t.join(party.Name)
+	a, w := t.join(party)
 	if w == nil {
 		return nil, ErrBusy
 	}
@@ -59,7 +60,8 @@ func (t *turns) take(ctx context.Context, party Party) (release func(), err erro
 }
 
 // join returns no waiter if the party has too many.
-func (t *turns) join(name string) (*account, *waiter) {
+func (t *turns) join(party Party) (*account, *waiter) {
+	name := party.Name
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
 	a := cmp.Or(t.accounts[name], &account{})
@@ -67,7 +69,7 @@ func (t *turns) join(name string) (*account, *waiter) {
 		return nil, nil
 	}
 	t.arrivals++
-	w := &waiter{t.arrivals, time.Now(), make(chan struct{})}
+	w := &waiter{t.arrivals, time.Now(), make(chan struct{}), party.Client}
 	t.accounts[name], a.used, a.waiting = a, max(a.used, t.clock), append(a.waiting, w)
 	t.grant()
 	return a, w
@@ -131,13 +133,13 @@ func (t *turns) queue(except string) (length int, longest time.Duration) {
 	return length, longest
 }
 
-// blocking returns nil unless the party has a slot that another waits for, and then what is closed when one comes free.
+// blocking returns nil unless the party has a slot that another client waits for, and then what is closed when one comes free.
 func (t *turns) blocking(party string) <-chan struct{} {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
 	if own := t.accounts[party]; own != nil && own.running > 0 {
 		for _, a := range t.accounts {
-			if a != own && len(a.waiting) > 0 {
+			if a != own && len(a.waiting) > 0 && a.waiting[0].client {
 				return t.released
 			}
 		}
