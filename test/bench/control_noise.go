@@ -65,6 +65,7 @@ func plainSubnets(networkID string) []lab.Fields {
 
 func newNoise(t lab.T, l *lab.Lab) *noise {
 	c := l.Project(t, "noisy")
+	c.Neutron.HTTPClient.Timeout = 10 * lab.Patience() // It may well slow itself down.
 	n := &noise{t: t, lab: l, cloud: c, home: c.Network("home", "10.1.0.0/16"), slaac: c.Network("slaac", "10.2.0.0/16"), wide: c.Network("wide")}
 	c.CreateAll("ports", slices.Repeat([]lab.Fields{{"network_id": n.slaac.ID}}, noiseBulk))
 	n.wide.Subnets = idsOf(c.CreateAll("subnets", plainSubnets(n.wide.ID)))
