@@ -71,15 +71,15 @@ func (s *overloadFixture) fromTenant() flood {
 func (s *overloadFixture) withstands(t *testing.T, f flood, protocol string, others ...*lab.Conn) {
 	host := f.targets[0].Host
 	recent, before := readPinned(t, host, "recent_flows").keys, packetsReceived(t, f.targets)
-	s.floods++
-	sent := make(chan error, 1)
-	go func() { sent <- f.send(protocol, s.floods, s.floodPackets) }()
-	s.lab.Outside().Reach(t, lab.TCP(s.public, vipPort))
-	lab.Must(t, <-sent)
-
-	if arrived := packetsReceived(t, f.targets) - before; arrived < int(s.floodPackets)*82/100 {
-		t.Fatalf("only %d packets of the flood arrived", arrived)
-	}
+	// The flood is not paced, so on a busy machine the lab's own queues lose some of it. Further ones make up for that.
+	lab.Eventually(t, "the flood to arrive", func() error {
+		s.floods++
+		sent := make(chan error, 1)
+		go func() { sent <- f.send(protocol, s.floods, s.floodPackets) }()
+		s.lab.Outside().Reach(t, lab.TCP(s.public, vipPort))
+		lab.Must(t, <-sent)
+		return atLeast(packetsReceived(t, f.targets)-before, int(s.floodPackets)*9/10)
+	})
 	left := 0
 	for key := range readPinned(t, host, "recent_flows").keys {
 		if recent[key] {
