@@ -156,6 +156,22 @@ func TestABulkOfSubnetsWritesEachPortOnce(t *testing.T) {
 	f.equal("addresses and revision", []any{len(port.FixedIPs), port.Revision}, "[11 2]")
 }
 
+func TestNetworksAndRoutersStopAt1024Subnets(t *testing.T) {
+	const subnet = `'network_id':'$wide','ip_version':6,'cidr':'fd00:%d::/64'`
+	f := routed(t, core.Config{})
+	create(f, alice, core.Networks, "wide", ``)
+	create(f, alice, core.Routers, "full", ``)
+	subnets, _ := mustBulk(f, core.Subnets, 1024, subnet)
+	refuseCreate(f, "OverQuota", alice, core.Subnets, fmt.Sprintf(subnet, 1025))
+
+	for some := range slices.Chunk(subnets, 64) {
+		create(f, alice, core.Ports, "port", `'network_id':'$wide','fixed_ips':[{'subnet_id':'`+strings.Join(some, `'},{'subnet_id':'`)+`'}]`)
+		f.check(f.act(alice, "PUT routers/{id}/add_router_interface", "full", `'port_id':'$port'`))
+	}
+	create(f, alice, core.Ports, "port", `'network_id':'$net'`)
+	f.refused(f.act(alice, "PUT routers/{id}/add_router_interface", "full", `'port_id':'$port'`), "OverQuota")
+}
+
 func TestSLAACTakesNoPortOverItsLimitOfAddresses(t *testing.T) {
 	f := routed(t, core.Config{})
 	f.ids["wide"] = f.ids["net"]
