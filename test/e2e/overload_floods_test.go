@@ -7,9 +7,11 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"runtime"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
@@ -48,7 +50,9 @@ func testOverload(t *testing.T, hook string, floodPackets uint16) {
 		before := readPinned(t, s.b.Host, "flows").keys
 		atVIP.twice = true
 		s.withstands(t, atVIP, "udp")
-		lab.Must(t, atLeast(len(readPinned(t, s.b.Host, "flows").keys), len(before)+smallFlowQuota/4))
+		lab.Eventually(t, "the standby to copy the flood's choices", func() error {
+			return atLeast(len(readPinned(t, s.b.Host, "flows").keys), len(before)+smallFlowQuota/4)
+		})
 	})
 	t.Run("a full map is an error that clears", s.checkFullMap)
 	t.Run("a full punt queue is a drop that clears", s.checkFullPuntQueue)
@@ -70,16 +74,13 @@ func (s *overloadFixture) fromTenant() flood {
 // withstands floods while a new client connects, and then wakes every idle connection.
 func (s *overloadFixture) withstands(t *testing.T, f flood, protocol string, others ...*lab.Conn) {
 	host := f.targets[0].Host
-	recent, before := readPinned(t, host, "recent_flows").keys, packetsReceived(t, f.targets)
-	// The flood is not paced, so on a busy machine the lab's own queues lose some of it. Further ones make up for that.
-	lab.Eventually(t, "the flood to arrive", func() error {
-		s.floods++
-		sent := make(chan error, 1)
-		go func() { sent <- f.send(protocol, s.floods, s.floodPackets) }()
-		s.lab.Outside().Reach(t, lab.TCP(s.public, vipPort))
-		lab.Must(t, <-sent)
-		return atLeast(packetsReceived(t, f.targets)-before, int(s.floodPackets)*9/10)
-	})
+	recent := readPinned(t, host, "recent_flows").keys
+	s.floods++
+	sent := make(chan error, 1)
+	go func() { sent <- f.send(protocol, s.floods, s.floodPackets) }()
+	s.lab.Outside().Reach(t, lab.TCP(s.public, vipPort))
+	lab.Must(t, <-sent)
+
 	left := 0
 	for key := range readPinned(t, host, "recent_flows").keys {
 		if recent[key] {
@@ -99,13 +100,17 @@ func (s *overloadFixture) withstands(t *testing.T, f flood, protocol string, oth
 }
 
 // send gives each round flows of its own. Forged sources are in 198.18.0.0/16, where the lab has
-// no route. A tenant cannot forge, so it moves on to another closed port.
+// no route. A tenant cannot forge, so it moves on to another closed port. It fails unless the packets arrive.
 func (f flood) send(protocol string, round, packets uint16) error {
 	socket, err := lab.Inside(f.from, func() (*net.IPConn, error) { return net.ListenIP("ip4:255", nil) })
 	if err != nil {
 		return err
 	}
 	defer socket.Close()
+	received, err := packetsReceived(f.targets)
+	if err != nil {
+		return err
+	}
 	buffer, to := gopacket.NewSerializeBuffer(), &net.IPAddr{IP: f.to.Addr().AsSlice()}
 	for i := range packets {
 		ip, port, target := &layers.IPv4{Version: 4, TTL: 64, SrcIP: f.source.AsSlice(), DstIP: to.IP}, 1024+i, f.to.Port()+round
@@ -129,6 +134,10 @@ func (f flood) send(protocol string, round, packets uint16) error {
 		_, err := socket.WriteToIP(buffer.Bytes(), to)
 		if err == nil && f.twice {
 			_, err = socket.WriteToIP(buffer.Bytes(), to)
+			received++
+		}
+		if received++; err == nil && (i%floodBurst == 0 || i == packets-1) {
+			err = awaitReceived(f.targets, received)
 		}
 		if err != nil {
 			return err
@@ -137,18 +146,35 @@ func (f flood) send(protocol string, round, packets uint16) error {
 	return nil
 }
 
+// floodBurst fits a veth's ring, so the lab loses nothing of a flood when the machine is busy.
+const floodBurst = 50
+
+func awaitReceived(workloads []*lab.Workload, want int) error {
+	for began := time.Now(); ; runtime.Gosched() {
+		got, err := packetsReceived(workloads)
+		if err != nil || got >= want {
+			return err
+		} else if time.Since(began) > lab.Patience() {
+			return fmt.Errorf("%d packets of the flood did not arrive", want-got)
+		}
+	}
+}
+
 // packetsReceived asks the stacks, since a device does not count all that the programs hand it.
-func packetsReceived(t *testing.T, workloads []*lab.Workload) (total int) {
-	t.Helper()
+func packetsReceived(workloads []*lab.Workload) (total int, err error) {
 	for _, w := range workloads {
 		text, err := lab.Inside(w.Node, func() ([]byte, error) { return os.ReadFile("/proc/thread-self/net/snmp") })
-		lab.Must(t, err)
+		if err != nil {
+			return 0, err
+		}
 		const inReceives = 3
 		count, err := strconv.Atoi(strings.Fields(strings.Split(string(text), "\n")[1])[inReceives])
-		lab.Must(t, err)
+		if err != nil {
+			return 0, err
+		}
 		total += count
 	}
-	return total
+	return total, nil
 }
 
 // checkQuota has the second tenant establish more flows than the whole table holds.
