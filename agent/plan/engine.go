@@ -145,11 +145,11 @@ func (e *Engine) Flush(full bool) (apply.Result, error) {
 	return result, cmp.Or(reloadErr, err)
 }
 
-// manyTasks are as many as a project may have planned before another's few are written.
-const manyTasks = 32
+// fewTasks is the most that a project may have dirty and still go first.
+const fewTasks = 32
 
-// takeDirty lets the projects with few changes go first, by a Flush of their own.
-func (e *Engine) takeDirty(all bool) (tasks []task) {
+// takeDirty gives the projects with few changes a Flush of their own, though never two in a row.
+func (e *Engine) takeDirty(all bool) []task {
 	byProject := map[string][]task{}
 	for next := range e.dirty {
 		project := e.replica.Project(next.object)
@@ -158,22 +158,24 @@ func (e *Engine) takeDirty(all bool) (tasks []task) {
 		}
 		byProject[project] = append(byProject[project], next)
 	}
-	hurried := false
-	for project, own := range byProject {
-		hurried = hurried || !all && !e.postponed && project != "" && len(own) <= manyTasks
+	hostsOwn := byProject[""]
+	delete(byProject, "")
+	var few, many []task
+	for _, own := range byProject {
+		if len(own) <= fewTasks {
+			few = append(few, own...)
+		} else {
+			many = append(many, own...)
+		}
 	}
 	e.dirty = map[task]struct{}{}
-	for project, own := range byProject {
-		if !hurried || project == "" || len(own) <= manyTasks {
-			tasks = append(tasks, own...)
-			continue
-		}
-		for _, later := range own {
-			e.dirty[later] = struct{}{}
-		}
+	if e.postponed = !all && !e.postponed && len(few) > 0 && len(many) > 0; !e.postponed {
+		return slices.Concat(hostsOwn, few, many)
 	}
-	e.postponed = len(e.dirty) > 0
-	return tasks
+	for _, later := range many {
+		e.dirty[later] = struct{}{}
+	}
+	return append(hostsOwn, few...)
 }
 
 func (e *Engine) replan(next task) {

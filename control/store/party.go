@@ -59,7 +59,8 @@ const (
 	// countedPerStep is the same for the rows that the database counts.
 	countedPerStep   = 64
 	deadlineInterval = 20 * time.Millisecond
-	stepsPerLook     = 256
+	// A read looks this often whether it must give way.
+	stepsPerLook = 256
 )
 
 // deadline watches one transaction.
@@ -68,8 +69,6 @@ type deadline struct {
 	party          Party
 	began, checked time.Time
 	passed, reads  bool
-	// nextLook is the work at which a read next looks whether it is in the way.
-	nextLook int
 }
 
 // Work measures what the transaction has done: a step for each statement and each row that
@@ -80,8 +79,7 @@ func (tx *Tx) Work() int { return tx.work }
 func (tx *Tx) spend(steps int) error {
 	tx.work += steps
 	d := tx.deadline
-	if d != nil && d.reads && tx.work >= d.nextLook+stepsPerLook {
-		d.nextLook = tx.work
+	if d != nil && d.reads && tx.work%stepsPerLook < steps {
 		d.giveWay()
 	}
 	if d == nil || tx.work <= d.store.Deadlines.AssuredWork {

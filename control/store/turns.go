@@ -61,16 +61,15 @@ func (t *turns) take(ctx context.Context, party Party) (release func(), err erro
 
 // join returns no waiter if the party has too many.
 func (t *turns) join(party Party) (*account, *waiter) {
-	name := party.Name
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	a := cmp.Or(t.accounts[name], &account{})
+	a := cmp.Or(t.accounts[party.Name], &account{})
 	if len(a.waiting) >= MaxQueuedWrites {
 		return nil, nil
 	}
 	t.arrivals++
 	w := &waiter{t.arrivals, time.Now(), make(chan struct{}), party.Client}
-	t.accounts[name], a.used, a.waiting = a, max(a.used, t.clock), append(a.waiting, w)
+	t.accounts[party.Name], a.used, a.waiting = a, max(a.used, t.clock), append(a.waiting, w)
 	t.grant()
 	return a, w
 }
