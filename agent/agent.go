@@ -15,7 +15,6 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"neutrino/agent/config"
 	"neutrino/agent/fetch"
@@ -53,10 +52,11 @@ type Agent struct {
 	managers   []*managed
 	ready      chan struct{}
 
-	wake   worker.Signal
-	punts  *worker.FairQueue[uint32, loader.Punt]
-	mu     sync.Mutex
-	posted []func()
+	wake     worker.Signal
+	counting countingDataplane
+	punts    *worker.FairQueue[uint32, loader.Punt]
+	mu       sync.Mutex
+	posted   []func()
 
 	// releasesChanged wakes the confirmer, and confirmAgain has it repeat what it has said.
 	releasesChanged worker.Signal
@@ -87,8 +87,10 @@ func New(config config.Config, edges Edges, log *slog.Logger) (a *Agent, err err
 	if err := config.Validate(); err != nil {
 		return nil, err
 	}
+	counting := newCountingDataplane(edges)
 	a = &Agent{
-		config: config, edges: edges, log: log, metrics: metrics.New(edges.Dataplane, config.FlowQuota), ready: make(chan struct{}),
+		counting: counting,
+		config:   config, edges: edges, log: log, metrics: metrics.New(counting, config.FlowQuota), ready: make(chan struct{}),
 		wake: worker.NewSignal(), punts: worker.NewFairQueue[uint32, loader.Punt](waitingPunts), replica: state.NewReplica(config.Host),
 		releasesChanged: worker.NewSignal(), elections: election.New(), reconciler: wiring.New(edges.Switch, edges.Dataplane, edges.Links, config.Hook),
 	}
@@ -130,7 +132,7 @@ func (a *Agent) manage(name string, build func(manager.Env) manager.Manager) {
 	m := &managed{calls: serverlink.NewQueue(), heartbeat: serverlink.NewHeartbeat()}
 	m.Manager = build(manager.Env{
 		Replica: a.replica, Post: a.post, Repeats: a.elections.Repeats, Calls: m.calls, Inject: a.inject, Send: a.edges.Links.Send,
-		Reports: a.edges.Dataplane, Plugger: a.edges.Plugger, Metrics: a.metrics.Registry, Log: a.log.With("manager", name),
+		Reports: a.counting, WatchConnections: a.watchConnections, Plugger: a.edges.Plugger, Metrics: a.metrics.Registry, Log: a.log.With("manager", name),
 	})
 	a.managers = append(a.managers, m)
 	a.engine.Add(name, m)
@@ -210,20 +212,6 @@ func (a *Agent) resyncSoon() {
 func (a *Agent) takePunt(punt loader.Punt) {
 	if a.punts.Put(punt.Tenant, punt) {
 		a.metrics.LostPunts.Inc()
-	}
-}
-
-// sweep frees the room of ended flows, and spends at most a fiftieth of one core on it.
-func (a *Agent) sweep(ctx context.Context) {
-	const shortestPause, longestPause, pausePerWork = 2 * time.Second, time.Minute, 50
-	failures := a.trouble("sweep", "cannot remove ended flows")
-	for ctx.Err() == nil {
-		began := time.Now()
-		entries, err := a.edges.Dataplane.SweepFlows()
-		if failures.Note(err); err == nil {
-			a.metrics.Flows.Set(float64(entries))
-		}
-		worker.Sleep(ctx, min(max(shortestPause, pausePerWork*time.Since(began)), longestPause), nil)
 	}
 }
 

@@ -36,11 +36,10 @@ type Edges struct {
 
 // Dataplane is the programs, as loader.Dataplane has them.
 type Dataplane interface {
-	manager.Reports
+	manager.Readings
 	metrics.Meters
 	wiring.Programs
 	ReadPunts(ctx context.Context, handle func(loader.Punt)) error
-	SweepFlows() (entries int, err error)
 }
 
 // Links is the host's own networking, as package hostnet has it.

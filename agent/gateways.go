@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 
+	"neutrino/agent/connsync"
 	"neutrino/agent/gateway"
 	"neutrino/agent/gateway/election"
 	"neutrino/agent/gateway/liveness"
@@ -25,7 +26,7 @@ func (a *Agent) prepareGateways() {
 	}
 	a.gateways = gateway.NewWatcher(a.elections, a.config.Timers, gateway.Edges{
 		Dataplane: dataplane, Addresses: tables.Addresses.In(a.edges.Tables), Sender: sender, Inject: a.inject, Log: a.log,
-		HeardServer: a.link.LastAnswer, Moved: a.gatewaysMoved,
+		Connections: connsync.Config{Sweeper: a.counting.sweeper, Tables: a.edges.Tables}, HeardServer: a.link.LastAnswer, Moved: a.gatewaysMoved,
 	})
 	a.metrics.Registry.MustRegister(a.gateways)
 }

@@ -8,8 +8,10 @@
 #include <linux/bpf.h>
 #include <linux/errno.h>
 #include <linux/if_ether.h>
+#include <linux/if_packet.h>
 #include <linux/in.h>
 #include <linux/in6.h>
+#include <linux/pkt_cls.h>
 
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_helpers.h>
@@ -26,6 +28,9 @@
 		__uint(max_entries, capacity);                   \
 		__uint(map_flags, flags);                        \
 	} name SEC(".maps")
+
+/* Looks up a key that is a number. */
+#define lookup(table, number) bpf_map_lookup_elem(&table, &(__u32){ number })
 
 /* Allocates entries on demand, so a large capacity costs only its buckets. */
 #define GROWING BPF_F_NO_PREALLOC
@@ -57,10 +62,9 @@ struct prefix_key {
 
 INLINE void ip_from_v4(struct ip *ip, __be32 address)
 {
-	WORDS(ip)[0] = 0;
-	WORDS(ip)[1] = 0;
-	WORDS(ip)[2] = bpf_htonl(0xffff);
-	WORDS(ip)[3] = address;
+	/* In halves, as it is copied: reading what two stores have just written would stall. */
+	((__u64 *)ip)[0] = 0;
+	((__u64 *)ip)[1] = (__u64)address << 32 | bpf_htonl(0xffff);
 }
 
 INLINE bool ip_is_v4(const struct ip *ip)

@@ -24,25 +24,22 @@ INLINE __u16 updated_checksum(__u16 checksum, __u64 change)
 	return ~fold((__u16)~checksum + change);
 }
 
-/* size is a constant multiple of four. */
-INLINE __u64 sum_words(const void *data, const __u32 size)
-{
-	__u64 sum = 0;
-
-#pragma unroll
-	for (__u32 i = 0; i < size / 4; i++)
-		sum += ((const __u32 *)data)[i];
-	return sum;
-}
-
-/* For a header without options. Going field by field lets clang use the values that were just
- * written: reading them back as words would stall the CPU.
+/* Summing field by field lets clang use what it has just written. Reading words back would stall.
  */
-INLINE __sum16 ipv4_checksum(const struct ipv4 *ip)
+INLINE void write_ipv4(struct ipv4 *ip, const struct ip *source, const struct ip *destination,
+		       __u8 protocol, __u32 payload)
 {
-	return ~fold((__u64)bpf_htons(ip->version_and_length << 8 | ip->traffic_class) +
-		     ip->length + ip->id + ip->fragment + bpf_htons(ip->ttl << 8 | ip->protocol) +
-		     ip->source + ip->destination);
+	*ip = (struct ipv4){
+		.version_and_length = 0x45,
+		.length = bpf_htons(sizeof(*ip) + payload),
+		.fragment = bpf_htons(IPV4_DONT_FRAGMENT),
+		.ttl = DEFAULT_TTL,
+		.protocol = protocol,
+		.source = WORDS(source)[3],
+		.destination = WORDS(destination)[3],
+	};
+	ip->checksum = ~fold((__u64)bpf_htons(0x4500) + ip->length + ip->fragment + ip->source +
+			     ip->destination + bpf_htons(DEFAULT_TTL << 8 | protocol));
 }
 
 #ifndef HOOK_XDP

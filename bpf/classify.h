@@ -6,14 +6,12 @@
 #include "trace_log.h"
 
 /* Keeps only the candidates that accept the field's value. Returns whether any might remain. */
-STAGE int narrow(__u32 field)
+STAGE bool narrow(__u32 field)
 {
 	struct match_key key = { .bits = WHOLE_KEY(struct match_key), .field = field };
-	struct packet *pkt = current_packet();
 	struct rule_bits *accepting;
 
-	if (!pkt)
-		return false;
+	USE_PACKET;
 	key.owner = pkt->query.rule.owner;
 	key.version = pkt->query.rule.version;
 	if (field == FIELD_ADDRESS || field == FIELD_OTHER_ADDRESS) {
@@ -24,7 +22,7 @@ STAGE int narrow(__u32 field)
 		__u16 port = field == FIELD_SOURCE_PORT ? pkt->query.source_port :
 							  pkt->query.destination_port;
 
-		key.family = pkt->key.protocol;
+		key.family = pkt->is.protocol;
 		key.port[0] = port >> 8;
 		key.port[1] = port;
 	}
@@ -39,13 +37,11 @@ STAGE int narrow(__u32 field)
 /* Tries the lowest remaining candidate, or moves to the next word of them. */
 static long try_candidate(__u32 turn, void *unused)
 {
-	struct packet *pkt = current_packet();
 	struct query *query;
 	struct rule *rule;
 	__u64 word, lowest;
 
-	if (!pkt)
-		return true;
+	USE_PACKET;
 	query = &pkt->query;
 	word = query->rule.index / 64;
 	OPAQUE(word);
@@ -59,7 +55,7 @@ static long try_candidate(__u32 turn, void *unused)
 	query->candidates.words[word] ^= lowest;
 	query->rule.index = word * 64 + __builtin_popcountll(lowest - 1);
 	rule = bpf_map_lookup_elem(&rules, &query->rule);
-	if (!rule || (rule->remote_group && !in_remote_group(rule->remote_group)))
+	if (!rule || (rule->remote_group && !in_remote_group(pkt, rule->remote_group)))
 		return false;
 	query->action = rule->action;
 	query->matched = rule->number;
@@ -67,14 +63,12 @@ static long try_candidate(__u32 turn, void *unused)
 }
 
 /* Returns the action of the set's first rule that matches pkt->query. */
-STAGE int classify(__u32 owner, __u32 direction)
+STAGE enum action classify(__u32 owner, __u32 direction)
 {
 	struct rule_set_key key = { .owner = owner, .direction = direction };
 	struct rule_set *set = bpf_map_lookup_elem(&rule_sets, &key);
-	struct packet *pkt = current_packet();
 
-	if (!pkt)
-		return ACTION_DENY;
+	USE_PACKET;
 	pkt->query.action = ACTION_DENY;
 	pkt->query.matched = 0;
 	if (set) {

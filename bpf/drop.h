@@ -13,7 +13,7 @@ INLINE void count_overflow(__u32 overflow)
 }
 
 /* Counts the drop, and sends the frame to any running `neutrino drops`. */
-STAGE int record_drop(context *ctx, __u32 reason)
+STAGE int record_drop(context *ctx, enum drop_reason reason)
 {
 	__u64 *packets = bpf_map_lookup_elem(&drops, &reason);
 	__u32 watch_until = read_signal(SIGNAL_WATCH_UNTIL);
@@ -37,6 +37,13 @@ STAGE int record_drop(context *ctx, __u32 reason)
 		event->captured = 0;
 	bpf_ringbuf_submit(event, 0);
 	return 0;
+}
+
+INLINE verdict stop(context *ctx, enum drop_reason reason)
+{
+	if (reason)
+		record_drop(ctx, reason);
+	return VERDICT_DROP;
 }
 
 INLINE struct counter *find_counter(__u32 object, __u32 member)

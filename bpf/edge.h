@@ -33,14 +33,13 @@ INLINE const struct segment *find_segment(struct packet *pkt, __u32 ifindex)
 }
 
 /* pkt->ethernet, l3 and vlan are set. The network that the frame is on is left in pkt->port_vni. */
-INLINE int classify_wire(context *ctx, struct packet *pkt)
+INLINE enum step classify_wire(context *ctx, struct packet *pkt)
 {
 	const struct segment *segment;
 	struct address *address;
-	int step;
 
-	if (unlikely(mark_of(&pkt->ethernet.source) || mark_of(&pkt->ethernet.destination)))
-		return -DROP_RESERVED_MAC;
+	if (unlikely(is_marked(pkt)))
+		return drop(pkt, DROP_RESERVED_MAC);
 	segment = find_segment(pkt, device_ifindex(ctx));
 	if (!segment)
 		return TO_HOST;
@@ -69,11 +68,6 @@ INLINE int classify_wire(context *ctx, struct packet *pkt)
 		return ON_SEGMENT;
 	start_at_wire(pkt, segment->vni);
 	pkt->path.vni = segment->vni;
-	step = reach_address(pkt, address);
-	return step == TO_BALANCER ? balance() : step;
-}
-
-INLINE bool runs_xdp(__u32 ifindex)
-{
-	return bpf_map_lookup_elem(&xdp_uplinks, &ifindex);
+	pkt->path.from_wire = true;
+	return reach_address(pkt, address);
 }

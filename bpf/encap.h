@@ -16,7 +16,7 @@ INLINE long set_vlan(struct __sk_buff *skb, __u16 vlan)
 }
 
 /* Makes room for the outer headers, which set_tunnel_peer then fills in. */
-STAGE int encapsulate(struct __sk_buff *skb)
+STAGE enum drop_reason encapsulate(struct __sk_buff *skb)
 {
 	struct settings *self = host_settings();
 	__u32 room;
@@ -25,12 +25,12 @@ STAGE int encapsulate(struct __sk_buff *skb)
 
 	USE_PACKET;
 	if (!self || set_vlan(skb, 0))
-		return -DROP_INTERNAL_ERROR;
+		return DROP_INTERNAL_ERROR;
 	room = tunnel_size(self) + ETH_HLEN;
 	if (unlikely(!pkt->is.ip_version)) {
 		if (skb->len < MIN_FRAME && bpf_skb_change_tail(skb, MIN_FRAME, 0))
-			return -DROP_INTERNAL_ERROR;
-		return bpf_skb_change_head(skb, room, 0) ? -DROP_INTERNAL_ERROR : GO_ON;
+			return DROP_INTERNAL_ERROR;
+		return bpf_skb_change_head(skb, room, 0) ? DROP_INTERNAL_ERROR : DROP_NONE;
 	}
 	flags = BPF_F_ADJ_ROOM_FIXED_GSO | BPF_F_ADJ_ROOM_ENCAP_L2_ETH |
 		BPF_F_ADJ_ROOM_ENCAP_L2(ETH_HLEN) |
@@ -42,14 +42,14 @@ STAGE int encapsulate(struct __sk_buff *skb)
 	/* The kernel can segment only one level of tunnel, and the workload's own has used it. */
 	if (unlikely(error == -EALREADY)) {
 		if (skb->gso_size)
-			return -DROP_UNSUPPORTED;
+			return DROP_UNSUPPORTED;
 		error = bpf_skb_adjust_room(skb, room, BPF_ADJ_ROOM_MAC, 0);
 	}
-	return error ? -DROP_INTERNAL_ERROR : GO_ON;
+	return error ? DROP_INTERNAL_ERROR : DROP_NONE;
 }
 
-/* Writes, or overwrites, the outer headers for the host. Returns the ifindex to send it from. */
-STAGE int set_tunnel_peer(struct __sk_buff *skb, __u32 host)
+/* Writes, or overwrites, the outer headers for the host. Notes the device in pkt->exit_ifindex. */
+STAGE enum drop_reason set_tunnel_peer(struct __sk_buff *skb, __u32 host)
 {
 	struct settings *self = host_settings();
 	struct host *peer = find_host(host);
@@ -58,23 +58,24 @@ STAGE int set_tunnel_peer(struct __sk_buff *skb, __u32 host)
 
 	USE_PACKET;
 	if (!self || !peer)
-		return -DROP_PEER_UNREACHABLE;
+		return DROP_PEER_UNREACHABLE;
 	size = ETH_HLEN + tunnel_size(self);
 	if (unlikely(linear_length(skb) < size + ETH_HLEN))
 		bpf_skb_pull_data(skb, size + ETH_HLEN);
 	outer = writable_at(skb, 0, sizeof(*outer));
 	if (!outer)
-		return -DROP_INTERNAL_ERROR;
+		return DROP_INTERNAL_ERROR;
 	write_ethernet(outer, &peer->next_hop, &peer->source, underlay_type(self));
 	if (!write_tunnel(pkt, self, peer, skb->len - size, outer + 1,
 			  CONTEXT_POINTER(skb, data_end)) ||
 	    set_vlan(skb, peer->vlan))
-		return -DROP_INTERNAL_ERROR;
-	return peer->ifindex;
+		return DROP_INTERNAL_ERROR;
+	pkt->exit_ifindex = peer->ifindex;
+	return DROP_NONE;
 }
 
 /* Strips the outer headers, leaving the inner frame, whose Ethernet header is in pkt->ethernet. */
-STAGE int decapsulate(struct __sk_buff *skb)
+STAGE enum drop_reason decapsulate(struct __sk_buff *skb)
 {
 	const int ipv6_extra = sizeof(struct ipv6) - sizeof(struct ipv4);
 	__be16 inner_type;
@@ -86,14 +87,14 @@ STAGE int decapsulate(struct __sk_buff *skb)
 	inner_type = pkt->ethernet.type == bpf_htons(ETH_P_IPV6) ? bpf_htons(ETH_P_IPV6) :
 								   bpf_htons(ETH_P_IP);
 	if (set_vlan(skb, 0))
-		return -DROP_INTERNAL_ERROR;
+		return DROP_INTERNAL_ERROR;
 	if (skb->protocol != inner_type) {
 		if (bpf_skb_change_proto(skb, inner_type, 0))
-			return -DROP_INTERNAL_ERROR;
+			return DROP_INTERNAL_ERROR;
 		strip += inner_type == bpf_htons(ETH_P_IPV6) ? ipv6_extra : -ipv6_extra;
 	}
 	if (bpf_skb_adjust_room(skb, -strip, BPF_ADJ_ROOM_MAC, BPF_F_ADJ_ROOM_FIXED_GSO))
-		return -DROP_MALFORMED;
+		return DROP_MALFORMED;
 	pkt->l3 = ETH_HLEN;
-	return store_ethernet(skb, &pkt->ethernet) ? -DROP_INTERNAL_ERROR : GO_ON;
+	return store_ethernet(skb, &pkt->ethernet) ? DROP_INTERNAL_ERROR : DROP_NONE;
 }

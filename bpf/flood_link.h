@@ -13,48 +13,43 @@ INLINE bool announces_move(struct __sk_buff *skb, const struct packet *pkt, __u3
 }
 
 /* OVS has flooded the frame, tagged with its network's local VLAN. */
-INLINE int handle_flooded(struct __sk_buff *skb, struct packet *pkt)
+OWN_FRAME verdict handle_flooded(struct __sk_buff *skb)
 {
-	__u32 vlan = skb->vlan_present ? skb->vlan_tci & VLAN_ID_MASK : 0;
-	__u32 *vni = bpf_map_lookup_elem(&local_vlans, &vlan);
-	int step;
+	__u32 *vni = lookup(local_vlans, skb->vlan_present ? skb->vlan_tci & VLAN_ID_MASK : 0);
+	enum drop_reason reason;
 
+	USE_PACKET;
 	if (!vni || !*vni)
-		return stop(skb, -DROP_UNKNOWN_VLAN);
-	step = set_vlan(skb, 0) ? -DROP_INTERNAL_ERROR : parse(skb, pkt, 0);
-	if (step)
-		return stop(skb, step);
+		return stop(skb, DROP_UNKNOWN_VLAN);
+	reason = set_vlan(skb, 0) ? DROP_INTERNAL_ERROR : parse(skb, pkt);
+	if (reason)
+		return stop(skb, reason);
 	if (is_tagged(skb, pkt))
-		return stop(skb, -DROP_VLAN_TAGGED);
-	if (mark_of(&pkt->ethernet.source) || mark_of(&pkt->ethernet.destination))
-		return stop(skb, -DROP_RESERVED_MAC);
+		return stop(skb, DROP_VLAN_TAGGED);
+	if (is_marked(pkt))
+		return stop(skb, DROP_RESERVED_MAC);
 	start_path(pkt);
 	pkt->path.to.vni = *vni;
 	return stop(skb, flood_hosts(skb, announces_move(skb, pkt, *vni)));
 }
 
 /* Delivers a complete frame from the agent, or a fragment, on the network in its mark. */
-INLINE int handle_injected(struct __sk_buff *skb, struct packet *pkt, __u32 vni)
+INLINE verdict handle_injected(struct __sk_buff *skb, __u32 vni)
 {
 	struct network *network = find_network(vni);
-	int step = parse(skb, pkt, 0);
+	enum drop_reason reason;
 
+	USE_PACKET;
+	reason = parse(skb, pkt);
 	skb->mark = 0;
-	if (step || !network)
-		return stop(skb, step ?: -DROP_UNKNOWN_VNI);
+	if (reason || !network)
+		return stop(skb, reason ?: DROP_UNKNOWN_VNI);
 	pkt->arrival = ARRIVAL_WIRE;
 	pkt->at_ingress = false;
 	pkt->port_vni = vni;
 	start_path(pkt);
 	pkt->path.to.vni = vni;
-	if (mark_of(&pkt->ethernet.source) != MARK_RELAYED)
-		return send(skb, switch_frame(pkt, network));
-
-	struct member *member = find_member(mac_number(&pkt->ethernet.destination));
-
-	if (!member)
-		return stop(skb, -DROP_NO_MEMBER);
-	pkt->path.to.host = member->place.host;
-	pkt->path.to.ifindex = member->place.ifindex;
-	return send(skb, TO_PLACE);
+	if (mark_of(&pkt->ethernet.source) == MARK_RELAYED)
+		return send(skb, to_relay(pkt));
+	return send(skb, switch_frame(pkt, network));
 }

@@ -1,55 +1,39 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
-/* Finding, ageing and moving flows. The stages act on the flow that pkt->key names. */
+/* The table of flows. Entries are given out in a ring, so the oldest that is not kept goes first.
+ * A flow is named by a handle: its place, counted from 1, and above that its entry's serial.
+ *
+ * Nothing here uses struct packet, since the agent's own programs call it too.
+ */
 #pragma once
 
 #include "drop.h"
-#include "short_alias.h"
-#include "shortcut.h"
+#include "index.h"
 
-INLINE struct flow *flow_find(const struct flow_key *key)
+/* The loader sets this to the size of flows. */
+const volatile __u32 block_count = 1;
+
+#define SERIAL_SHIFT 24
+
+INLINE __u32 block_of(__u32 handle)
 {
-	return bpf_map_lookup_elem(&flows, key) ?: bpf_map_lookup_elem(&recent_flows, key);
+	return (handle % (1 << SERIAL_SHIFT) - 1) / FLOWS_PER_BLOCK;
 }
 
-INLINE void set_flow_key(struct packet *pkt, __u32 owner, enum flow_view view)
+INLINE struct flow *flow_at(__u32 handle)
 {
-	pkt->key.owner = owner;
-	pkt->key.view = view;
-	pkt->key.protocol = pkt->is.protocol;
-	pkt->key.pad = 0;
+	struct flow_block *block = lookup(flows, block_of(handle));
+
+	if (!block)
+		return NULL;
+	OPAQUE(block);
+	return &block->flows[(handle - 1) % FLOWS_PER_BLOCK];
 }
 
-/* The tuple of a packet that leaves the local end. */
-INLINE void tuple_from_sent(struct tuple *tuple, const struct ends *ends)
+/* An entry can be given to another flow at any time, so this must follow what was read from it. */
+INLINE bool flow_is(const struct flow *flow, __u32 handle)
 {
-	tuple->local = ends->source;
-	tuple->remote = ends->destination;
-	tuple->local_port = ends->source_port;
-	tuple->remote_port = ends->destination_port;
-}
-
-INLINE void tuple_from_received(struct tuple *tuple, const struct ends *ends)
-{
-	tuple->local = ends->destination;
-	tuple->remote = ends->source;
-	tuple->local_port = ends->destination_port;
-	tuple->remote_port = ends->source_port;
-}
-
-INLINE void sent_by(struct ends *ends, const struct tuple *tuple)
-{
-	ends->source = tuple->local;
-	ends->destination = tuple->remote;
-	ends->source_port = tuple->local_port;
-	ends->destination_port = tuple->remote_port;
-}
-
-INLINE void received_by(struct ends *ends, const struct tuple *tuple)
-{
-	ends->source = tuple->remote;
-	ends->destination = tuple->local;
-	ends->source_port = tuple->remote_port;
-	ends->destination_port = tuple->local_port;
+	asm volatile("" ::: "memory");
+	return flow->status.serial == handle >> SERIAL_SHIFT;
 }
 
 INLINE bool tuple_equal(const struct tuple *a, const struct tuple *b)
@@ -58,25 +42,64 @@ INLINE bool tuple_equal(const struct tuple *a, const struct tuple *b)
 	       ip_equal(&a->local, &b->local) && ip_equal(&a->remote, &b->remote);
 }
 
-INLINE __u32 flow_timeout(const struct timeouts *timeouts, const struct flow_key *key,
-			  const struct flow *flow)
+INLINE bool is_balanced(const struct flow *flow)
 {
-	if (key->protocol != IPPROTO_TCP)
-		return flow->state == FLOW_OPENING ? timeouts->datagram_opening :
-						     timeouts->datagram_established;
-	/* A choice sees only the client's half, so it cannot tell a real reset from a forged one.
-	 */
-	if (flow->state == FLOW_ESTABLISHED || key->view == VIEW_CHOICE)
-		return timeouts->tcp_established;
-	if (flow->state == FLOW_OPENING)
-		return timeouts->tcp_opening;
-	return flow->state == FLOW_CLOSING ? timeouts->tcp_closing : timeouts->tcp_closed;
+	return flow->translation == TRANSLATION_VIP || flow->translation == TRANSLATION_RELAY;
 }
 
-/* with_slack allows for packets that took a shortcut, and left no trace in the flow. */
-INLINE bool flow_idles(const struct flow_key *key, const struct flow *flow, __u32 now,
-		       bool with_slack)
+INLINE bool has_frontend(const struct flow *flow)
 {
+	return flow->translation != TRANSLATION_NONE && flow->translation != TRANSLATION_REMAP;
+}
+
+/* The side from which its tuple is met. A relayed member's packets arrive at the port too. */
+INLINE enum side inner_side(const struct flow *flow)
+{
+	if (flow->translation == TRANSLATION_CHOICE)
+		return SIDE_RECORD;
+	return flow->translation == TRANSLATION_RELAY ? SIDE_DIRECT : SIDE_SENT;
+}
+
+/* The same for its wire. */
+INLINE enum side outer_side(const struct flow *flow)
+{
+	if (flow->translation == TRANSLATION_CHOICE)
+		return SIDE_CHOICE;
+	return has_frontend(flow) ? SIDE_STEERED : SIDE_DIRECT;
+}
+
+INLINE bool flow_has_key(__u32 handle, const struct flow_key *key)
+{
+	struct flow *flow = flow_at(handle);
+
+	return flow && flow->owner == key->owner && flow->protocol == key->protocol &&
+	       tuple_equal(key->side == inner_side(flow) ? &flow->tuple : &flow->wire,
+			   &key->tuple) &&
+	       flow_is(flow, handle);
+}
+
+/* Returns the handle of the key's flow, or 0. A now of 0 bypasses the cache. */
+STAGE __u32 flow_find(const struct flow_key *key, __u32 now)
+{
+	__u32 handle;
+	__u64 hash;
+
+	if (!key)
+		return 0;
+	hash = hash_flow(key->owner, key->side, key->protocol, &key->tuple);
+	handle = now ? recall(hash, now) : 0;
+	if (handle && likely(flow_has_key(handle, key)))
+		return handle;
+	handle = follow_way(way_at(find_way(hash)), hash);
+	if (!flow_has_key(handle, key))
+		return 0;
+	return now ? remember(hash, now, handle, bpf_get_smp_processor_id()) : handle;
+}
+
+INLINE bool flow_expired(const struct flow *flow, __u32 now)
+{
+	enum flow_state state = flow->status.state;
+	const struct timeouts *timeouts;
 	struct settings *host;
 	__u32 timeout;
 
@@ -85,242 +108,223 @@ INLINE bool flow_idles(const struct flow_key *key, const struct flow *flow, __u3
 	host = host_settings();
 	if (!host)
 		return true;
-	timeout = flow_timeout(&host->timeouts, key, flow);
-	if (with_slack)
-		timeout += shortcut_slack(timeout);
-	return (__s32)(now - flow->last_seen) > (__s32)timeout;
+	timeouts = &host->timeouts;
+	if (flow->protocol != IPPROTO_TCP)
+		timeout = state < FLOW_ESTABLISHED ? timeouts->datagram_opening :
+						     timeouts->datagram_established;
+	else if (state == FLOW_ESTABLISHED || state == FLOW_REVOKED)
+		timeout = timeouts->tcp_established;
+	else if (state < FLOW_ESTABLISHED)
+		timeout = timeouts->tcp_opening;
+	else
+		timeout = state == FLOW_CLOSED ? timeouts->tcp_closed : timeouts->tcp_closing;
+	return (__s32)(now - flow->last_seen) > (__s32)timeout &&
+	       (state == FLOW_CLOSED || (now - flow->last_seen) >> flow->timeout_bits);
 }
 
-INLINE bool flow_expired(const struct flow_key *key, const struct flow *flow, __u32 now)
-{
-	return flow_idles(key, flow, now, key->view == VIEW_CHOICE && flow->kept);
-}
+#ifndef HOOK_XDP
 
-/* Leaves the cache line shared between CPUs for all but one packet a second. */
-INLINE void flow_touch(struct flow *flow, __u32 now)
-{
-	if (flow->last_seen != now)
-		flow->last_seen = now;
-}
-
-INLINE bool has_alias(const struct flow_key *key, const struct flow *flow)
-{
-	return HOOK_MEETS_PORTS && key->view == VIEW_PORT && flow->aliased;
-}
-
-INLINE bool has_short_alias(const struct flow_key *key, const struct flow *flow)
-{
-	return has_alias(key, flow) && flow->short_alias;
-}
-
-INLINE struct flow_key alias_key(const struct flow_key *key, const struct flow *flow)
-{
-	return (struct flow_key){
-		.owner = key->owner,
-		.view = VIEW_WIRE,
-		.protocol = key->protocol,
-		.tuple = flow->other,
-	};
-}
-
-/* Writes the alias of pkt->flow, which is the same value pointing the other way. */
-INLINE long write_alias(struct packet *pkt, void *table, __u64 flags)
-{
-	struct flow_key alias = alias_key(&pkt->key, &pkt->flow);
-	long error;
-
-	pkt->flow.other = pkt->key.tuple;
-	error = bpf_map_update_elem(table, &alias, &pkt->flow, flags);
-	pkt->flow.other = alias.tuple;
-	return error;
-}
-
-/* Stores pkt->flow among the recent ones. */
-STAGE int flow_store(void)
-{
-	USE_PACKET;
-	pkt->flow.kept = pkt->flow.short_alias = false;
-	if (bpf_map_update_elem(&recent_flows, &pkt->key, &pkt->flow, BPF_ANY) ||
-	    (has_alias(&pkt->key, &pkt->flow) && write_alias(pkt, &recent_flows, BPF_ANY)))
-		return -DROP_FLOW_TABLE_FULL;
-	return GO_ON;
-}
-
-INLINE void count_kept(const struct packet *pkt, int change)
-{
-	struct counts *counts = find_counts(pkt->key.owner);
-	struct counter *counter;
-
-	if (counts)
-		__sync_fetch_and_add(&counts->kept, change);
-	if (!pkt->flow.member)
-		return;
-	if (pkt->key.view == VIEW_CHOICE) {
-		counts = find_counts(pkt->flow.member);
-		if (counts)
-			__sync_fetch_and_add(&counts->kept, change);
-		return;
-	}
-	counter = find_counter(pkt->flow.object, pkt->flow.member);
-	if (counter)
-		counter->active += change;
-}
-
-/* Copies an established flow to where no flood can evict it. Over quota, it stays where it is and
- * goes on working. The recent copy is left to age out: deleting it would let another CPU miss both.
+/* Has the flow's two ways lead to it, pinned if it is kept. With release, it only unpins those that
+ * still do. Returns whether there was room.
  */
-STAGE int flow_keep(void)
+STAGE bool flow_index_ways(__u32 handle, bool release)
 {
-	struct settings *host = host_settings();
-	struct counts *counts;
-	struct flow *recent;
-	int error;
+	__u32 stamp = moment_of(bpf_ktime_get_coarse_ns());
+	struct flow *flow = flow_at(handle);
 
-	USE_PACKET;
-	counts = find_counts(pkt->key.owner);
-	if (!host || !counts)
-		return GO_ON;
-	if ((__s32)counts->kept >= (__s32)host->flow_quota) {
-		count_overflow(OVERFLOW_FLOW_QUOTA);
-		return GO_ON;
-	}
-	recent = bpf_map_lookup_elem(&recent_flows, &pkt->key);
-	if (!recent)
-		return GO_ON;
-	pkt->flow = *recent;
-	pkt->flow.kept = true;
-	pkt->flow.short_alias = has_alias(&pkt->key, &pkt->flow) &&
-				pkt->flow.translation == TRANSLATION_SNAT && claim_short_alias();
-	error = bpf_map_update_elem(&flows, &pkt->key, &pkt->flow, BPF_NOEXIST);
-	if (has_short_alias(&pkt->key, &pkt->flow)) {
-		if (error)
-			release_short_alias();
-	} else if (!error && has_alias(&pkt->key, &pkt->flow)) {
-		error = write_alias(pkt, &flows, BPF_ANY);
-		if (error)
-			bpf_map_delete_elem(&flows, &pkt->key);
-	}
-	if (!error)
-		count_kept(pkt, +1);
-	else if (error != -EEXIST)
-		count_overflow(OVERFLOW_FLOW_TABLE);
-	return GO_ON;
-}
-
-/* Takes a flow out of the kept table. A closed one lingers among the recent, for its last packets.
- */
-STAGE int flow_remove(__u32 linger)
-{
-	struct flow_key alias;
-	struct flow *flow;
-	bool short_alias;
-
-	USE_PACKET;
-	flow = flow_find(&pkt->key);
 	if (!flow)
-		return GO_ON;
-	pkt->flow = *flow;
-	short_alias = has_short_alias(&pkt->key, &pkt->flow);
-	if (linger)
-		flow_store();
-	else
-		bpf_map_delete_elem(&recent_flows, &pkt->key);
-	/* Of several CPUs, only the one whose delete succeeds may count it. */
-	if (!bpf_map_delete_elem(&flows, &pkt->key) && pkt->key.view != VIEW_WIRE) {
-		count_kept(pkt, -1);
-		if (short_alias)
-			release_short_alias();
+		return false;
+	if (!release && flow->status.kept)
+		stamp |= WAY_PINNED;
+	for (int outer = 0; outer < 2; outer++) {
+		enum side side = outer ? outer_side(flow) : inner_side(flow);
+		bool choice = side == SIDE_CHOICE;
+		__u64 hash = hash_flow(choice ? flow->vni : flow->owner, side, flow->protocol,
+				       outer ? &flow->wire : &flow->tuple);
+		__u32 number = find_way(hash), to = choice ? flow->member : handle;
+		struct way *way = way_at(number);
+		__u32 was = way ? way->stamp : WAY_CLOSED, led_to = follow_way(way, hash);
+
+		/* A report can come after its client has used the same ports again. */
+		if (choice && led_to != to && !(was & WAY_CLOSED) && stamp_age(was, stamp) < YOUNG)
+			continue;
+		if (!release && !put_way(number, hash, to, stamp))
+			return false;
+		if (release && led_to == to)
+			set_way(number, hash, to,
+				choice ? (was & ~WAY_PINNED) | WAY_CLOSED : stamp);
 	}
-	if (!has_alias(&pkt->key, &pkt->flow))
-		return GO_ON;
-	alias = alias_key(&pkt->key, &pkt->flow);
-	flow = flow_find(&alias);
-	/* A newer flow may have taken over the wire's ports. */
-	if (!flow || !tuple_equal(&flow->other, &pkt->key.tuple))
-		return GO_ON;
-	bpf_map_delete_elem(&flows, &alias);
-	if (!linger)
-		bpf_map_delete_elem(&recent_flows, &alias);
-	return GO_ON;
+	return true;
 }
 
-INLINE void flow_forget(void)
+INLINE bool is_open(enum flow_state state)
 {
-	flow_remove(false);
+	return state >= FLOW_ESTABLISHED && state < FLOW_REVOKED;
 }
 
-/* Moves the flow to the table that its state calls for. */
-INLINE void flow_file(const struct flow *flow)
+/* Over quota, a flow goes on working. Half of recent_flows always stays for new ones. */
+OWN_FRAME bool may_keep(__u32 owner)
 {
-	if (flow->kept) {
-		if (unlikely(flow->state == FLOW_CLOSED))
-			flow_remove(true);
-	} else if (flow->state == FLOW_ESTABLISHED || flow->state == FLOW_CLOSING) {
-		flow_keep();
-	}
+	struct flow_ring *ring = lookup(flow_ring, 0);
+	struct counts *counts = find_counts(owner);
+	struct settings *host = host_settings();
+	bool over_quota;
+
+	if (!host || !counts || !ring)
+		return false;
+	over_quota = (__s32)counts->kept >= (__s32)host->flow_quota;
+	if (!over_quota && ring->kept < (ring->capacity + block_count * FLOWS_PER_BLOCK) / 2)
+		return true;
+	count_overflow(over_quota ? OVERFLOW_FLOW_QUOTA : OVERFLOW_FLOW_TABLE);
+	return false;
 }
 
-/* How far past an end's last acknowledgement we believe a reset, or the end of a handshake. */
-#define TCP_TRUST_WINDOW (1 << 20)
-/* A flow's two directions run on different CPUs, so it notes acknowledgements only this coarsely.
- */
-#define TCP_ACK_STEP (1 << 16)
-
-INLINE void advance_tcp(const struct packet *pkt, struct flow *flow, bool from_opener)
+INLINE enum flow_state next_state(enum flow_state state, enum flow_state wanted)
 {
-	__u8 flags = pkt->is.tcp_flags;
-	__u32 *noted;
-
-	if (unlikely(flags & TCP_RST)) {
-		__u32 expected = from_opener ? flow->answerer_ack : flow->opener_ack;
-
-		if (flow->state == FLOW_OPENING || pkt->sequence - expected < TCP_TRUST_WINDOW)
-			flow->state = FLOW_CLOSED;
-		return;
-	}
-	if (!(flags & TCP_ACK))
-		return;
-	if (unlikely(flow->state == FLOW_OPENING)) {
-		/* Only an opener that hears the answer can acknowledge it, so a forger never gets
-		 * kept. */
-		if (!from_opener) {
-			flow->answered = true;
-			flow->opener_ack = pkt->sequence;
-		} else if (flow->answered &&
-			   pkt->acknowledged - flow->opener_ack < TCP_TRUST_WINDOW) {
-			flow->state = FLOW_ESTABLISHED;
-		} else {
-			return;
-		}
-	}
-	noted = from_opener ? &flow->opener_ack : &flow->answerer_ack;
-	if (pkt->acknowledged - *noted >= TCP_ACK_STEP)
-		*noted = pkt->acknowledged;
-	if (likely(!(flags & TCP_FIN)))
-		return;
-	if (from_opener)
-		flow->opener_finished = true;
-	else
-		flow->answerer_finished = true;
-	if (flow->opener_finished && flow->answerer_finished)
-		flow->state = FLOW_CLOSED;
-	else if (flow->state == FLOW_ESTABLISHED)
-		flow->state = FLOW_CLOSING;
+	if (wanted <= FLOW_BUSY || (state == FLOW_REVOKED && wanted == FLOW_ESTABLISHED))
+		return wanted;
+	if ((state == FLOW_OPENER_CLOSED && wanted == FLOW_ANSWERER_CLOSED) ||
+	    (state == FLOW_ANSWERER_CLOSED && wanted == FLOW_OPENER_CLOSED))
+		return FLOW_CLOSED;
+	return wanted > state ? wanted : state;
 }
 
-/* Notes a packet of the flow. The pointer is not to be used afterwards. */
-INLINE void flow_advance(const struct packet *pkt, struct flow *flow, bool from_opener)
+union status_word {
+	struct flow_status is;
+	__u32 word;
+};
+
+/* Keeps the counts in step with a flow. One can have started again from zero while it lived. */
+OWN_FRAME void count_move(__u32 handle, __u32 owner, __u32 listener, int kept, int opened)
 {
-	if (unlikely(pkt->is.is_error || pkt->is.later_fragment))
+	struct block_note *note = lookup(flow_notes, block_of(handle));
+	struct flow_ring *ring = lookup(flow_ring, 0);
+	struct counts *counts = kept ? find_counts(owner) : NULL;
+
+	if (!note || !ring)
 		return;
-	flow_touch(flow, pkt->now);
-	if (pkt->is.protocol == IPPROTO_TCP) {
-		advance_tcp(pkt, flow, from_opener);
-	} else if (flow->state == FLOW_OPENING) {
-		if (!from_opener)
-			flow->answered = true;
-		else if (flow->answered)
-			flow->state = FLOW_ESTABLISHED;
+	note->changed = true;
+	if (counts && (kept > 0 || (__s32)counts->kept > 0))
+		__sync_fetch_and_add(&counts->kept, kept);
+	if (kept) {
+		__sync_fetch_and_add(&note->kept, kept);
+		__sync_fetch_and_add(&ring->kept, kept);
 	}
-	flow_file(flow);
+	counts = opened && listener ? find_counts(listener) : NULL;
+	if (counts && (opened > 0 || (__s32)counts->open > 0))
+		__sync_fetch_and_add(&counts->open, opened);
 }
+
+/* Moves the flow on to a state. Returns whether it did. */
+STAGE bool flow_move(__u32 handle, enum flow_state wanted)
+{
+	struct flow *flow = flow_at(handle);
+	union status_word old, new;
+	__u32 owner, listener;
+	int opened;
+
+	if (!flow)
+		return false;
+	old.word = new.word = *(volatile __u32 *)&flow->status;
+	owner = flow->owner;
+	listener = is_balanced(flow) ? flow->object : 0;
+	new.is.state = next_state(old.is.state, wanted);
+	new.is.kept = new.is.state >= FLOW_ESTABLISHED &&new.is.state <= FLOW_REVOKED &&
+		      (old.is.kept || may_keep(owner));
+	new.is.serial += wanted <= FLOW_BUSY;
+	if (old.is.serial != handle >> SERIAL_SHIFT ||
+	    __sync_val_compare_and_swap((__u32 *)&flow->status, old.word, new.word) != old.word)
+		return false;
+	opened = is_open(new.is.state) - is_open(old.is.state);
+	if (new.word != old.word &&
+	    (old.is.kept || is_open(old.is.state) || is_open(new.is.state) || new.is.kept))
+		count_move(handle, owner, listener, new.is.kept - old.is.kept, opened);
+	if (new.is.kept != old.is.kept)
+		flow_index_ways(handle, !new.is.kept);
+	return true;
+}
+
+/* Both ends may close at the same moment, on two CPUs. */
+INLINE void flow_settle(__u32 handle, enum flow_state wanted)
+{
+	if (!flow_move(handle, wanted))
+		flow_move(handle, wanted);
+}
+
+struct cursor {
+	__u32 slot;
+	__u32 turn; /* of the ring, when this CPU took the slot's block */
+};
+
+TABLE(flow_cursors, PERCPU_ARRAY, __u32, struct cursor, 1, 0);
+
+/* Looks at this CPU's next entry, and sets victim if it may go. */
+static long try_entry(__u32 attempt, __u32 *victim)
+{
+	struct flow_ring *ring = lookup(flow_ring, 0);
+	struct cursor *cursor = lookup(flow_cursors, 0);
+	struct flow *flow;
+	__u32 slot;
+	bool full;
+
+	if (!ring || !cursor)
+		return true;
+	full = ring->kept > ring->capacity;
+	/* Once the ring has come round, a quiet CPU's block holds the newest flows of another. */
+	if (cursor->slot % FLOWS_PER_BLOCK == 0 || ring->turn - cursor->turn > block_count / 2) {
+		struct block_note *note;
+
+		cursor->turn = __sync_fetch_and_add(&ring->turn, 1);
+		cursor->slot = cursor->turn % block_count * FLOWS_PER_BLOCK;
+		note = lookup(flow_notes, cursor->turn % block_count);
+		if (!full && note && note->kept == FLOWS_PER_BLOCK)
+			return false;
+	}
+	slot = ++cursor->slot;
+	flow = flow_at(slot);
+	if (!flow || flow->status.state == FLOW_BUSY)
+		return false;
+	if (flow->status.kept) {
+		struct counts *counts = full ? find_counts(flow->owner) : NULL;
+
+		if (!full || (counts && counts->kept <= read_signal(SIGNAL_FLOW_SHARE)))
+			return false;
+		count_overflow(OVERFLOW_FLOW_TABLE);
+	} else if (flow->status.used && flow->status.state < FLOW_CLOSED) {
+		flow->status.used = false;
+		return false;
+	}
+	*victim = flow->status.serial << SERIAL_SHIFT | slot;
+	return true;
+}
+
+INLINE void copy_flow(struct flow *to, const struct flow *from)
+{
+	to->owner = from->owner;
+#pragma unroll
+	for (__u32 i = 1; i < sizeof(*to) / 8; i++)
+		((__u64 *)to)[i] = ((const __u64 *)from)[i];
+}
+
+/* Stores a new flow, and returns its handle, or 0. */
+STAGE __u32 flow_open(const struct flow *wanted)
+{
+	struct flow *flow = NULL;
+	__u32 handle = 0;
+
+	if (!wanted)
+		return 0;
+	for (int attempt = 0; attempt < 3 && !flow; attempt++) {
+		bpf_loop(1 << 23, try_entry, &handle, 0);
+		flow = flow_move(handle, FLOW_BUSY) ? flow_at(handle) : NULL;
+	}
+	if (!flow)
+		return 0;
+	handle += 1 << SERIAL_SHIFT;
+	copy_flow(flow, wanted);
+	flow->status.used = false;
+	flow->status.state = FLOW_OPENING;
+	return flow_index_ways(handle, false) ? handle : 0;
+}
+
+#endif

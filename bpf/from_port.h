@@ -5,37 +5,37 @@
 #include "discovery.h"
 #include "to_port.h"
 
-INLINE int check_claim(const struct packet *pkt, bool own_mac)
+INLINE enum drop_reason check_claim(const struct packet *pkt, bool own_mac)
 {
 	if (!mac_equal(&pkt->claim.mac, &pkt->ethernet.source))
-		return -DROP_SPOOFED_SOURCE;
+		return DROP_SPOOFED_SOURCE;
 	if (ip_is_zero(&pkt->claim.ip))
-		return own_mac ? GO_ON : -DROP_SPOOFED_SOURCE;
+		return own_mac ? DROP_NONE : DROP_SPOOFED_SOURCE;
 	if (!owns_source(pkt, &pkt->claim.ip) ||
 	    (!pkt->is.is_arp && !owns_source(pkt, &pkt->sender)))
-		return -DROP_SPOOFED_SOURCE;
-	return GO_ON;
+		return DROP_SPOOFED_SOURCE;
+	return DROP_NONE;
 }
 
 /* ARP and neighbour discovery. What we cannot answer is switched. */
-STAGE int handle_discovery(struct __sk_buff *skb, __u32 own_mac)
+STAGE enum step handle_discovery(struct __sk_buff *skb, bool own_mac)
 {
+	enum drop_reason reason = read_claim(skb);
 	struct endpoint *recipient;
 	struct address *wanted;
-	int step = read_claim(skb);
 
 	USE_PACKET;
-	if (!step && pkt->filtered)
-		step = check_claim(pkt, own_mac);
-	if (step)
-		return step;
+	if (!reason && pkt->filtered)
+		reason = check_claim(pkt, own_mac);
+	if (reason)
+		return drop(pkt, reason);
 	learn(skb, pkt->port_vni);
 	/* Duplicate address detection is for the address's real owner to answer. */
 	if (pkt->claim.asks && !ip_is_zero(&pkt->claim.ip)) {
 		wanted = find_static_address(pkt->port_vni, &pkt->claim.wanted);
 		if (wanted &&
 		    (wanted->kind > ADDRESS_PROBE || wanted->place.ifindex != pkt->ifindex))
-			return answer_for(skb, pkt, wanted);
+			return answer_for(skb, wanted);
 	}
 	recipient = find_endpoint(pkt->port_vni, &pkt->ethernet.destination);
 	if (!recipient || recipient->kind == ENDPOINT_PORT)
@@ -44,7 +44,7 @@ STAGE int handle_discovery(struct __sk_buff *skb, __u32 own_mac)
 		return CONSUMED;
 	/* A router is on every host, and any of them may have asked. */
 	__builtin_memset(&pkt->path.to.mac, 0xff, sizeof(pkt->path.to.mac));
-	return rewrite_macs(skb, pkt) ? -DROP_INTERNAL_ERROR : GO_ON;
+	return rewrite_macs(skb, pkt) ? drop(pkt, DROP_INTERNAL_ERROR) : GO_ON;
 }
 
 INLINE bool has_no_address_yet(const struct packet *pkt)
@@ -55,8 +55,8 @@ INLINE bool has_no_address_yet(const struct packet *pkt)
 }
 
 /* DHCP, router discovery and MLD, which Neutron's fixed rules decide. */
-INLINE int handle_link_control(struct __sk_buff *skb, const struct packet *pkt,
-			       const struct port *port, bool own_mac)
+INLINE enum step handle_link_control(struct __sk_buff *skb, struct packet *pkt,
+				     const struct port *port, bool own_mac)
 {
 	bool dhcp = pkt->is.protocol == IPPROTO_UDP, ipv4 = pkt->is.ip_version == 4;
 	int type = icmp_type(pkt);
@@ -65,123 +65,190 @@ INLINE int handle_link_control(struct __sk_buff *skb, const struct packet *pkt,
 
 	if (port->filtered) {
 		if (serves)
-			return -DROP_FORGED_SERVER;
+			return drop(pkt, DROP_FORGED_SERVER);
 		if (has_no_address_yet(pkt) ? !own_mac : !owns_source(pkt, &pkt->sender))
-			return -DROP_SPOOFED_SOURCE;
+			return drop(pkt, DROP_SPOOFED_SOURCE);
 	}
 	/* Other MACs are nested workloads', which the agent knows nothing of. */
 	if (serves || !own_mac)
 		return GO_ON;
 	if (dhcp ? (ipv4 ? port->answer_dhcpv4 : port->answer_dhcpv6) :
 		   type == ICMP6_ROUTER_SOLICITATION && port->answer_router_solicitations)
-		return punt(skb, PUNT_CONFIGURATION, true);
+		return unless(pkt, punt(skb, PUNT_CONFIGURATION, true), CONSUMED);
 	return GO_ON;
 }
 
 /* Sets the path of a frame for a router's MAC. A port on the external network counts as outside. */
-INLINE int enter_router(struct packet *pkt, const struct endpoint *interface)
+OWN_FRAME enum drop_reason enter_router(struct packet *pkt, const struct endpoint *interface)
 {
 	if (unlikely(interface->gateway) &&
 	    find_static_address(pkt->port_vni, &pkt->ends.destination)) {
 		pkt->path.vni = pkt->port_vni;
-		return GO_ON;
+		return DROP_NONE;
 	}
-	pkt->path.router = interface->router;
+	pkt->path.router = pkt->path.speaker = interface->router;
 	pkt->path.routed = true;
 	pkt->path.source = pkt->ethernet.destination;
 	if (likely(!interface->gateway && !interface->firewalled && !interface->border))
-		return GO_ON;
+		return DROP_NONE;
 	return check_entry(pkt, find_route(interface->router, &pkt->sender),
 			   find_route(interface->router, &pkt->ends.destination));
 }
 
-INLINE int switch_to(struct packet *pkt, const struct port *port, const struct endpoint *recipient)
+INLINE enum step switch_to(struct packet *pkt, const struct port *port,
+			   const struct endpoint *recipient)
 {
 	/* Between hosts, a physical network carries its own frames. */
 	if (!recipient || (port->physical && recipient->host))
 		return TO_OVS;
 	if (recipient->kind != ENDPOINT_PORT)
-		return -DROP_NOT_IP;
+		return drop(pkt, DROP_NOT_IP);
 	pkt->path.to.vni = port->vni;
 	pkt->path.to.mtu = port->mtu;
 	return to_endpoint(pkt, recipient);
 }
 
-/* router is set to the one that the frame is addressed to. */
-INLINE int leave_port(struct __sk_buff *skb, struct packet *pkt, const struct port *port,
-		      __u32 *router)
+/* A routed flow's next hop holds for this second, this MAC, and while no neighbour moves. */
+INLINE __u8 hop_stamp(const struct packet *pkt)
 {
-	bool own_mac = mac_equal(&pkt->ethernet.source, &port->mac), fixed_rule = false;
-	struct endpoint *recipient;
-	int step = GO_ON;
-
-	if (unlikely(is_tagged(skb, pkt)))
-		return -DROP_VLAN_TAGGED;
-	if (unlikely(mark_of(&pkt->ethernet.source) || mark_of(&pkt->ethernet.destination)))
-		return -DROP_RESERVED_MAC;
-	if (unlikely(pkt->is.link_control || !pkt->is.ip_version)) {
-		if (is_discovery(pkt))
-			step = handle_discovery(skb, own_mac);
-		else if (pkt->is.ip_version)
-			step = handle_link_control(skb, pkt, port, own_mac);
-		else if (port->filtered)
-			step = -DROP_NOT_IP;
-		if (step)
-			return step;
-		fixed_rule = !pkt->is.is_fragment;
-	}
-	recipient = find_endpoint(port->vni, &pkt->ethernet.destination);
-	/* The fixed rules allow only on-link traffic, never routed traffic. */
-	if (unlikely(fixed_rule) &&
-	    (!pkt->is.ip_version || !recipient || recipient->kind == ENDPOINT_PORT))
-		return switch_to(pkt, port, recipient);
-	if (unlikely(pkt->is.ports_unknown)) {
-		if (port->filtered || (recipient && recipient->kind != ENDPOINT_PORT))
-			return -DROP_FRAGMENT_OUT_OF_ORDER;
-		return switch_to(pkt, port, recipient);
-	}
-
-	if (recipient && recipient->kind == ENDPOINT_ROUTER) {
-		step = enter_router(pkt, recipient);
-		*router = pkt->path.router;
-		if (step)
-			return step;
-	} else if (recipient && recipient->kind == ENDPOINT_FRONT) {
-		pkt->path.vni = port->vni;
-	}
-	step = track_outbound(skb, own_mac);
-	if (step)
-		return step == -DROP_NO_NEIGHBOR ? hold_for_neighbor(skb, PUNT_RECEIVER_WANTED) :
-						   step;
-	count_traffic(skb, pkt, port->number, 0, false);
-	return pkt->path.vni || pkt->path.router ? route_packet() : switch_to(pkt, port, recipient);
+	return (pkt->now + read_signal(SIGNAL_NEIGHBORS) + pkt->ethernet.destination.bytes[5]) |
+	       0x80;
 }
 
-INLINE int handle_from_port(struct __sk_buff *skb, struct packet *pkt)
+/* Spares the flow's next packets the way through the router, if that ends on a physical network. */
+INLINE void note_hop(struct packet *pkt)
+{
+	struct flow *flow = flow_at(pkt->handle);
+
+	if (!flow || !flow->router || !pkt->path.speaker || pkt->is.is_error ||
+	    (has_frontend(flow) && flow->vni != pkt->path.to.vni))
+		return;
+	flow->vni = pkt->path.to.vni;
+	flow->peer = pkt->path.to.mac;
+	flow->hop_stamp = hop_stamp(pkt);
+}
+
+/* Sets the path by the flow's next hop, if that still holds. */
+INLINE bool follow_hop(struct packet *pkt, const struct flow *flow)
+{
+	struct settings *host = host_settings();
+	struct network *network;
+
+	if (!flow || flow->hop_stamp != hop_stamp(pkt) || pkt->is.is_error || !host)
+		return false;
+	if (flow->generation != read_signal(SIGNAL_GENERATION) && concerns_flow(flow, pkt->ifindex))
+		return false;
+	network = find_network(flow->vni);
+	if (!network || !network->uplink_ifindex)
+		return false;
+	pkt->path.to = (struct place){ .vni = flow->vni, .mtu = network->mtu, .mac = flow->peer };
+	pkt->path.router = pkt->path.speaker = flow->router;
+	pkt->path.source = host->mac;
+	pkt->path.routed = true;
+	return true;
+}
+
+/* Returns GO_ON for a packet that is left to the security groups. */
+INLINE enum step apply_fixed_rules(struct __sk_buff *skb, struct packet *pkt,
+				   const struct port *port, bool own_mac)
+{
+	bool fixed = pkt->is.link_control || !pkt->is.ip_version;
+	struct endpoint *recipient;
+	enum step step = GO_ON;
+
+	if (is_discovery(pkt))
+		step = handle_discovery(skb, own_mac);
+	else if (pkt->is.link_control)
+		step = handle_link_control(skb, pkt, port, own_mac);
+	else if (!pkt->is.ip_version && port->filtered)
+		step = drop(pkt, DROP_NOT_IP);
+	if (step)
+		return step;
+	recipient = find_endpoint(port->vni, &pkt->ethernet.destination);
+	/* The fixed rules allow only on-link traffic, never routed traffic. */
+	if (fixed && !pkt->is.is_fragment &&
+	    (!pkt->is.ip_version || !recipient || recipient->kind == ENDPOINT_PORT))
+		return switch_to(pkt, port, recipient);
+	if (!pkt->is.ports_unknown)
+		return GO_ON;
+	if (port->filtered || (recipient && recipient->kind != ENDPOINT_PORT))
+		return drop(pkt, DROP_FRAGMENT_OUT_OF_ORDER);
+	return switch_to(pkt, port, recipient);
+}
+
+/* Applies policy to a parsed frame, and says how it goes on. */
+INLINE enum step leave_port(struct __sk_buff *skb, struct packet *pkt, const struct port *port)
+{
+	bool own_mac = mac_equal(&pkt->ethernet.source, &port->mac);
+	enum drop_reason reason = DROP_NONE;
+	enum step step = GO_ON;
+	struct flow *flow;
+
+	if (unlikely(is_tagged(skb, pkt)))
+		return drop(pkt, DROP_VLAN_TAGGED);
+	if (unlikely(is_marked(pkt)))
+		return drop(pkt, DROP_RESERVED_MAC);
+	if (unlikely(pkt->is.link_control || !pkt->is.ip_version || pkt->is.ports_unknown))
+		step = apply_fixed_rules(skb, pkt, port, own_mac);
+	if (step)
+		return step;
+
+	flow = find_live_flow(pkt, SIDE_SENT);
+	if (follow_hop(pkt, flow)) {
+		step = TO_PHYSICAL;
+	} else {
+		struct endpoint *recipient = find_endpoint(port->vni, &pkt->ethernet.destination);
+
+		if (recipient && recipient->kind == ENDPOINT_ROUTER)
+			reason = enter_router(pkt, recipient);
+		else if (recipient && recipient->kind == ENDPOINT_FRONT)
+			pkt->path.vni = port->vni;
+		else
+			step = switch_to(pkt, port, recipient);
+	}
+	reason = reason ?: track_outbound(skb, pkt, flow, own_mac);
+	if (unlikely(reason == DROP_NO_NEIGHBOR))
+		return unless(pkt, hold_for_neighbor(skb, PUNT_RECEIVER_WANTED), CONSUMED);
+	if (unlikely(reason))
+		return drop(pkt, reason);
+	count_traffic(skb, pkt, pkt->port, 0, false);
+	return step != TO_PHYSICAL && (pkt->path.vni || pkt->path.router) ? TO_ROUTE : step;
+}
+
+STAGE enum step receive_from_port(struct __sk_buff *skb)
 {
 	struct port *port = find_port(skb->ifindex);
-	__u32 router = 0;
-	int step;
+	enum drop_reason reason;
 
-	if (!port)
-		return stop(skb, -DROP_UNKNOWN_PORT);
-	use_port(pkt, skb->ifindex, port);
+	USE_PACKET;
 	pkt->arrival = ARRIVAL_FROM_PORT;
 	pkt->at_ingress = true;
-	step = parse(skb, pkt, 0);
-	if (step)
-		return stop(skb, step);
+	reason = port ? parse(skb, pkt) : DROP_UNKNOWN_PORT;
+	if (unlikely(!port || reason)) {
+		record_drop(skb, reason);
+		return CONSUMED;
+	}
+	use_port(pkt, skb->ifindex, port);
+	pkt->exit_ifindex = port->leg_ifindex;
 	if (unlikely(pkt->is.is_fragment))
 		match_fragments(port->number);
 	start_path(pkt);
 	TRACE(TRACE_FROM_PORT, event->object = port->number, event->ends = pkt->ends);
+	return leave_port(skb, pkt, port);
+}
 
-	step = leave_port(skb, pkt, port, &router);
-	if (is_destination(step))
-		step = commit(skb, step);
-	else if (step == TO_OVS && pkt->path.translated)
-		step = rewrite_packet(skb, pkt) ?: TO_OVS;
-	step = answer(skb, step, router);
+INLINE verdict handle_from_port(struct __sk_buff *skb, struct packet *pkt)
+{
+	enum step step = receive_from_port(skb);
+
+	if (step == TO_ROUTE) {
+		step = route_packet();
+		if (step == TO_PHYSICAL)
+			note_hop(pkt);
+	}
+	if (step == TO_OVS && pkt->path.translated)
+		step = unless(pkt, rewrite_packet(skb, pkt), TO_OVS);
+	step = answer(skb, pkt, commit(skb, step));
 	if (step == ANSWERED) {
 		skb->mark = SKB_ALLOWED;
 		return bpf_redirect(skb->ifindex, 0);
@@ -190,5 +257,5 @@ INLINE int handle_from_port(struct __sk_buff *skb, struct packet *pkt)
 		return deliver(skb, pkt, step);
 	TRACE(TRACE_SEND, event->step = TO_OVS);
 	skb->mark = SKB_PASSED | skb->ifindex;
-	return port->leg_ifindex ? bpf_redirect(port->leg_ifindex, 0) : TC_ACT_OK;
+	return pkt->exit_ifindex ? bpf_redirect(pkt->exit_ifindex, 0) : TC_ACT_OK;
 }

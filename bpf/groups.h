@@ -11,14 +11,12 @@ enum groups {
 };
 
 /* Whether one of the groups allows pkt->query. */
-STAGE int groups_allow(enum groups which)
+STAGE bool groups_allow(enum groups which)
 {
 	__u32 direction = which == GROUPS_EGRESS ? DIRECTION_EGRESS : DIRECTION_INGRESS;
-	struct packet *pkt = current_packet();
 	const __u32 *groups;
 
-	if (!pkt)
-		return false;
+	USE_PACKET;
 	if (which == GROUPS_OF_VIP) {
 		struct group_list *list = bpf_map_lookup_elem(&vip_groups, &pkt->vip);
 
@@ -34,15 +32,17 @@ STAGE int groups_allow(enum groups which)
 		groups = port->groups;
 	}
 	for (__u32 i = 0; i < MAX_PORT_GROUPS && groups[i]; i++)
-		if (classify(groups[i], direction) == ACTION_ALLOW)
+		if (classify(groups[i], direction) == ACTION_ALLOW) {
+			if (which == GROUPS_OF_VIP)
+				depend_on(pkt, groups[i]);
 			return true;
+		}
 	return false;
 }
 
 /* At the first hook that a client of pkt->vip meets. Its frame shows where it is. */
 INLINE bool vip_allows(struct packet *pkt)
 {
-	pkt->key.protocol = pkt->is.protocol;
 	set_remote(pkt, &pkt->out.source,
 		   is_ping(pkt) ? pkt->is.service_port : pkt->out.destination_port);
 	set_place(&pkt->query, pkt->port_vni, &pkt->ethernet.source);

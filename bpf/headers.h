@@ -117,8 +117,6 @@ enum {
 	TCP_ACK = 16
 };
 
-#define TCP_CONTROL (TCP_SYN | TCP_FIN | TCP_RST)
-
 struct icmp {
 	__u8 type;
 	__u8 code;

@@ -9,18 +9,39 @@ typedef struct xdp_md context;
 /* XDP has one short path, and inlines all of it. */
 #define STAGE	  INLINE
 #define OWN_FRAME INLINE
-/* It only steers, so it sees load balancers' connection entries but no port's flows. */
-#define HOOK_MEETS_PORTS false
+/* It only steers, so it sees load balancers' choices but no port's flows. */
+#define HOOK_MEETS_PORTS    false
+#define VERDICT_DROP	    XDP_DROP
+#define load_bytes	    bpf_xdp_load_bytes
+#define frame_length	    linear_length
+#define device_ifindex(ctx) (ctx)->ingress_ifindex
+#define dropping_device	    device_ifindex
+#define segment_size(ctx)   0
 #else
 typedef struct __sk_buff context;
 /* The verifier checks a global function once, however many paths call it. Linux 6.1 wants it
- * to return a number, and takes no map key from its arguments: hence current_packet().
+ * to return a number, and takes no map key from its arguments: hence USE_PACKET.
  */
-#define STAGE		 __noinline
+#define STAGE		    __noinline
 /* Keeps a function's stack out of its caller's frame, which deeper calls would add to. */
-#define OWN_FRAME	 static __noinline
-#define HOOK_MEETS_PORTS true
+#define OWN_FRAME	    static __noinline
+#define HOOK_MEETS_PORTS    true
+#define VERDICT_DROP	    TC_ACT_SHOT
+#define load_bytes	    bpf_skb_load_bytes
+#define frame_length(ctx)   (ctx)->len
+#define device_ifindex(ctx) (ctx)->ifindex
+/* A frame that crosses the flood link for a port counts as dropped at that port. */
+#define dropping_device(ctx) \
+	(is_marked_for_port((ctx)->mark) ? (ctx)->mark & MAX_MARK_DETAIL : (ctx)->ifindex)
+/* The payload size of each segment of a GSO packet, or 0. */
+#define segment_size(ctx) (ctx)->gso_size
 #endif
+
+/* What a program returns to its hook. */
+typedef int verdict;
+
+/* Checked once, and called, on either hook. */
+#define CALLED __noinline
 
 /* In asm, so that clang neither caches the pointer across a helper nor narrows it to 32 bits. */
 #define CONTEXT_POINTER(ctx, field)                                    \
@@ -68,56 +89,7 @@ INLINE __u32 linear_length(context *ctx)
 	return CONTEXT_POINTER(ctx, data_end) - CONTEXT_POINTER(ctx, data);
 }
 
-#ifdef HOOK_XDP
-
-INLINE __u32 frame_length(context *ctx)
-{
-	return linear_length(ctx);
-}
-
-INLINE __u32 device_ifindex(context *ctx)
-{
-	return ctx->ingress_ifindex;
-}
-
-INLINE __u32 dropping_device(context *ctx)
-{
-	return device_ifindex(ctx);
-}
-
-INLINE __u32 segment_size(context *ctx)
-{
-	return 0;
-}
-
-#define load_bytes bpf_xdp_load_bytes
-
-#else
-
-INLINE __u32 frame_length(context *ctx)
-{
-	return ctx->len;
-}
-
-INLINE __u32 device_ifindex(context *ctx)
-{
-	return ctx->ifindex;
-}
-
-/* A frame that crosses the flood link for a port counts as dropped at that port. */
-INLINE __u32 dropping_device(context *ctx)
-{
-	return is_marked_for_port(ctx->mark) ? ctx->mark & MAX_MARK_DETAIL : ctx->ifindex;
-}
-
-/* The payload size of each segment of a GSO packet, or 0. */
-INLINE __u32 segment_size(context *ctx)
-{
-	return ctx->gso_size;
-}
-
-#define load_bytes bpf_skb_load_bytes
-
+#ifndef HOOK_XDP
 /* Returns size bytes at offset to be changed in place, or NULL if the frame is shorter. The pointer
  * lasts until the next helper that may change the frame. */
 INLINE void *writable_at(context *ctx, __u64 offset, const __u32 size)
@@ -134,7 +106,6 @@ INLINE void *writable_at(context *ctx, __u64 offset, const __u32 size)
 	header = CONTEXT_POINTER(ctx, data) + offset;
 	return header + size <= CONTEXT_POINTER(ctx, data_end) ? header : NULL;
 }
-
 #endif
 
 /* Loads 1 to limit bytes. Linux 6.1 learns nothing from "is not 0", hence the subtraction. */

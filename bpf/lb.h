@@ -2,6 +2,7 @@
 /* Picking a member for a client of pkt->vip, at the first hook that the packet meets. */
 #pragma once
 
+#include "epoch.h"
 #include "flows.h"
 #include "groups.h"
 
@@ -21,24 +22,21 @@ INLINE __u32 member_at(struct schedule_key *schedule, __u32 slot)
 
 static long compare_load(__u32 turn, void *unused)
 {
-	struct packet *pkt = current_packet();
 	struct search *best;
 	struct member *member;
-	struct counts *counts;
-	__u32 number;
+	struct load *load;
+	__u32 number, connections;
 
-	if (!pkt)
-		return true;
+	USE_PACKET;
 	best = &pkt->search;
 	number = member_at(&best->schedule, (best->start + turn) % best->range);
 	member = find_member(number);
-	counts = find_counts(number);
-	if (!member || !counts)
-		return false;
-	if (!best->found ||
-	    (__u64)counts->kept * best->weight < (__u64)best->load * member->weight) {
+	load = bpf_map_lookup_elem(&loads, &number);
+	connections = load ? load->connections + load->picks : 0;
+	if (member && (!best->found ||
+		       (__u64)connections * best->weight < (__u64)best->load * member->weight)) {
 		best->found = number;
-		best->load = counts->kept;
+		best->load = connections;
 		best->weight = member->weight;
 	}
 	return false;
@@ -64,10 +62,11 @@ INLINE __u32 hash_for(const struct service *service, const struct ends *ends)
 }
 
 /* Returns the member that the algorithm gives, or 0. */
-INLINE __u32 schedule_member(struct packet *pkt, const struct service *service)
+OWN_FRAME __u32 schedule_member(struct packet *pkt, const struct service *service)
 {
 	struct search *search = &pkt->search;
 	__u32 slots = service->slots;
+	struct load *load;
 
 	if (!slots)
 		return 0;
@@ -81,49 +80,39 @@ INLINE __u32 schedule_member(struct packet *pkt, const struct service *service)
 	search->found = 0;
 	bpf_loop(slots < MAX_COMPARED_MEMBERS ? slots : MAX_COMPARED_MEMBERS, compare_load, NULL,
 		 0);
+	load = bpf_map_lookup_elem(&loads, &search->found);
+	if (load)
+		__sync_fetch_and_add(&load->picks, 1);
 	return search->found;
 }
 
-INLINE struct affinity_key affinity_key(const struct service *service, const struct ip *client)
+/* Any packet prolongs its client's session persistence. For a new connection, returns the member.
+ */
+OWN_FRAME __u32 persist(struct packet *pkt, const struct service *service, bool is_new)
 {
 	struct affinity_key key = { .pool = service->pool };
+	struct affinity *known, fresh = { .last_seen = pkt->now };
+	struct member *member = NULL;
 
 	for (int i = 0; i < 4; i++)
-		WORDS(&key.client)[i] = WORDS(client)[i] & WORDS(&service->persistence_mask)[i];
-	return key;
-}
-
-INLINE __u32 persistent_member(struct packet *pkt, const struct service *service)
-{
-	struct affinity_key key = affinity_key(service, &pkt->out.source);
-	struct affinity *known = bpf_map_lookup_elem(&affinities, &key);
-	struct affinity fresh = { .last_seen = pkt->now };
-
-	if (known && (__s32)(pkt->now - known->last_seen) <= (__s32)service->persistence_seconds) {
-		struct member *member = find_member(known->member);
-
-		if (member && member->state == MEMBER_ACCEPTING) {
-			known->last_seen = pkt->now;
-			return known->member;
-		}
+		WORDS(&key.client)
+	[i] = WORDS(&pkt->out.source)[i] & WORDS(&service->persistence_mask)[i];
+	known = bpf_map_lookup_elem(&affinities, &key);
+	if (is_new && known &&
+	    (__s32)(pkt->now - known->last_seen) <= (__s32)service->persistence_seconds)
+		member = find_member(known->member);
+	if (is_new && (!member || member->state != MEMBER_ACCEPTING)) {
+		fresh.member = schedule_member(pkt, service);
+		if (fresh.member)
+			bpf_map_update_elem(&affinities, &key, &fresh, BPF_ANY);
+		return fresh.member;
 	}
-	fresh.member = schedule_member(pkt, service);
-	if (fresh.member)
-		bpf_map_update_elem(&affinities, &key, &fresh, BPF_ANY);
-	return fresh.member;
-}
-
-/* Session persistence is refreshed by any packet, not only by new connections. */
-INLINE void prolong_affinity(const struct packet *pkt, const struct service *service)
-{
-	struct affinity_key key = affinity_key(service, &pkt->out.source);
-	struct affinity *known = bpf_map_lookup_elem(&affinities, &key);
-
-	if (known)
+	if (known && known->last_seen != pkt->now)
 		known->last_seen = pkt->now;
+	return known ? known->member : 0;
 }
 
-INLINE bool admits_client(const struct service *service, const struct ip *client)
+OWN_FRAME bool admits_client(const struct service *service, const struct ip *client)
 {
 	return !service->restricted || in_prefix_set(service->listener, client);
 }
@@ -135,146 +124,184 @@ INLINE bool keeps_member(const struct service *service, const struct member *mem
 	       (member->state != MEMBER_DOWN || protocol == IPPROTO_TCP);
 }
 
-INLINE int steer_to_member(struct packet *pkt, __u32 number, const struct member *member)
+/* Sends the packet to the port that will translate it. */
+INLINE enum step steer(struct packet *pkt, const struct place *place)
 {
-	pkt->path.to = member->place;
-	set_mark(&pkt->path.source, member->relayed ? MARK_RELAYED : MARK_STEERED, pkt->path.vni);
-	if (member->relayed)
-		set_mac_number(&pkt->path.to.mac, number);
+	pkt->path.to = *place;
+	set_mark(&pkt->path.source, MARK_STEERED, pkt->path.vni);
 	return TO_PLACE;
 }
 
-INLINE void advance_connection(struct packet *pkt, const struct service *service,
-			       struct flow *entry)
+INLINE enum step steer_to_member(struct packet *pkt, __u32 number, const struct member *member)
 {
-	if (unlikely(pkt->is.is_error || pkt->is.later_fragment))
-		return;
-	if (unlikely(entry->last_seen != pkt->now)) {
-		entry->last_seen = pkt->now;
-		if (service->persistence_seconds)
-			prolong_affinity(pkt, service);
+	steer(pkt, &member->place);
+	if (member->relayed) {
+		set_mark(&pkt->path.source, MARK_RELAYED, pkt->path.vni);
+		set_mac_number(&pkt->path.to.mac, number);
 	}
-	if (unlikely(pkt->is.tcp_flags & (TCP_FIN | TCP_RST)))
-		entry->state = FLOW_CLOSED;
-	else if (entry->state == FLOW_OPENING && !(pkt->is.tcp_flags & TCP_SYN))
-		entry->state = FLOW_ESTABLISHED;
-	flow_file(entry);
+	return TO_PLACE;
 }
 
-OWN_FRAME int choose_member(struct packet *pkt, const struct service *service)
+INLINE __u32 syn_digest(const struct packet *pkt)
 {
-	bool opens = !pkt->is.is_error && !(pkt->is.tcp_flags & TCP_RST);
-	struct member *member;
-	__u32 number;
-
-	if (!admits_client(service, &pkt->out.source))
-		return -DROP_CLIENT_NOT_ALLOWED;
-	/* Only a hash can find the member of a connection that opened on another host. */
-	if (pkt->path.picked_up || (!opens && !hashes(service)))
-		return -DROP_NO_FLOW;
-	if (opens && service->connection_limit != ~0U) {
-		struct counts *counts = find_counts(service->listener);
-
-		if (counts && counts->kept >= service->connection_limit)
-			return -DROP_CONNECTION_LIMIT;
-	}
-	number = service->persistence_seconds ? persistent_member(pkt, service) :
-						schedule_member(pkt, service);
-	member = find_member(number);
-	if (!member)
-		return -DROP_NO_MEMBER;
-	TRACE(TRACE_MEMBER, event->object = service->listener, event->member = number);
-	if (opens) {
-		__builtin_memset(&pkt->flow, 0, sizeof(pkt->flow));
-		pkt->flow.member = number;
-		pkt->flow.last_seen = pkt->now;
-		if (flow_store())
-			return -DROP_FLOW_TABLE_FULL;
-	}
-	return steer_to_member(pkt, number, member);
+	return mix(pkt->sequence, 0) & WAY_SYN;
 }
 
-/* With session persistence a shortcut lasts only for this second, to keep the affinity fresh. */
-INLINE __u32 slack_for(const struct packet *pkt, const struct service *service,
-		       const struct flow *entry)
+/* A way that is not pinned may be that of a connection which has ended. */
+INLINE bool is_new_connection(const struct packet *pkt, __u32 stamp, const struct member *member)
 {
 	struct settings *host = host_settings();
 
-	if (!host || service->persistence_seconds)
-		return 0;
-	return shortcut_slack(flow_timeout(&host->timeouts, &pkt->key, entry));
+	if (pkt->is.protocol != IPPROTO_TCP)
+		return !(stamp & WAY_PINNED) && host &&
+		       stamp_age(stamp, pkt->moment) / MOMENTS_PER_SECOND >
+			       host->timeouts.datagram_established;
+	return opens_connection(pkt) &&
+	       (member->state != MEMBER_ACCEPTING ||
+		(!(stamp & WAY_PINNED) && (stamp & (WAY_CLOSED | WAY_SYN)) != syn_digest(pkt)));
 }
 
-/* Follows the connection's entry, so that a change to the pool moves no open connection. Returns
- * GO_ON if there is no valid entry.
- */
-OWN_FRAME int follow_connection(struct packet *pkt, const struct service *service, __u64 name)
+/* Writes the way's line at most once a second. Returns whether it did. */
+INLINE bool touch_choice(const struct packet *pkt, struct way *way)
 {
-	struct flow *entry = flow_find(&pkt->key);
-	struct member *member;
-	__u32 number;
+	__u32 stamp = way->stamp, closes = pkt->is.tcp_flags & (TCP_FIN | TCP_RST) ? WAY_CLOSED : 0;
 
-	if (!entry)
-		return GO_ON;
-	number = entry->member;
-	member = find_member(number);
-	if (unlikely(!keeps_member(service, member, pkt->is.protocol) ||
-		     flow_idles(&pkt->key, entry, pkt->now, entry->kept && !pkt->path.picked_up) ||
-		     (opens_connection(pkt) &&
-		      (entry->state == FLOW_CLOSED || member->state != MEMBER_ACCEPTING)))) {
-		flow_forget();
-		return GO_ON;
+	if (likely(stamp_age(way->stamp, pkt->moment) < MOMENTS_PER_SECOND && !closes) ||
+	    pkt->is.is_error)
+		return false;
+	/* A swap would stall. If this undoes a pin, the next report redoes it. */
+	way->stamp = (stamp & ~MOMENT_MASK) | closes | pkt->moment;
+	return true;
+}
+
+/* For a moment after a planned move, the previous host may know of connections that have yet to be
+ * reported to this one. It picks for new datagrams too, so those go on to it until they are
+ * reported.
+ */
+#define HANDED_BACK 0xffffffff
+OWN_FRAME bool ask_previous_host(struct packet *pkt, bool again)
+{
+	struct address_key frontend = { pkt->path.vni, pkt->out.destination };
+	struct handover *handover = bpf_map_lookup_elem(&handovers, &frontend);
+	struct network *network = find_network(frontend.vni);
+
+	if (!handover || !network || pkt->now > (again ? handover->last : handover->until))
+		return false;
+	pkt->path.to =
+		(struct place){ .vni = frontend.vni, .host = handover->host, .mtu = network->mtu };
+	set_mac_number(&pkt->path.to.mac, 0);
+	set_mark(&pkt->path.source, MARK_OUTBOUND, 0);
+	return true;
+}
+
+/* Whether a packet with no choice may have one made. */
+INLINE enum drop_reason check_client(struct packet *pkt, const struct service *service, bool opens)
+{
+	if (unlikely(pkt->now < read_signal(SIGNAL_SWAP_UNTIL)))
+		return DROP_MIGRATING;
+	/* The member's port checks both again, but then the client would have used up a turn. */
+	if (!admits_client(service, &pkt->out.source))
+		return DROP_CLIENT_NOT_ALLOWED;
+	if (service->filtered && !vip_allows(pkt))
+		return DROP_VIP_DENIED;
+	/* Only a hash can find the member of a connection that opened on another host. */
+	return pkt->path.picked_up || (!opens && !hashes(service)) ? DROP_NO_FLOW : DROP_NONE;
+}
+
+/* A connection keeps its member whatever happens to the pool. The choice is noted in the client's
+ * own flow if that is on this host, and otherwise in a way.
+ */
+INLINE enum step choose_member(struct packet *pkt, __u64 hash, __u64 cached_as)
+{
+	struct flow *own = HOOK_MEETS_PORTS ? flow_at(pkt->path.own_flow) : NULL;
+	__u32 number = own ? own->member : 0, found = number ? 0 : find_way(hash);
+	struct way *way = found ? way_at(found) : NULL;
+	struct service *service =
+		find_service(&pkt->vip, pkt->is.protocol, pkt->out.destination_port);
+	enum drop_reason reason;
+	struct member *member;
+	bool opens;
+
+	if (!service)
+		return drop(pkt, DROP_NO_LISTENER);
+	pkt->path.listener = service->listener;
+	if (own && own->timeout_bits != service->timeout_bits)
+		own->timeout_bits = service->timeout_bits;
+	number = number ?: follow_way(way, hash);
+	pkt->strangers = number ? 0 : pkt->strangers + 1;
+	member = number ? find_member(number) : NULL;
+	if (keeps_member(service, member, pkt->is.protocol) &&
+	    !(way && is_new_connection(pkt, way->stamp, member))) {
+		TRACE(TRACE_MEMBER, event->object = service->listener, event->member = number,
+		      event->outcome = true);
+		if ((!way || touch_choice(pkt, way)) && unlikely(service->persistence_seconds))
+			persist(pkt, service, false);
+		if (own && way)
+			own->member = number;
+		else if (way && worth_recalling(pkt))
+			remember(cached_as, pkt->now, member->port_number,
+				 bpf_get_smp_processor_id());
+		return steer_to_member(pkt, number, member);
 	}
-	TRACE(TRACE_MEMBER, event->object = service->listener, event->member = number,
-	      event->outcome = true);
-	if (entry->kept && !pkt->is.is_error && !pkt->is.later_fragment &&
-	    !(pkt->is.tcp_flags & TCP_CONTROL))
-		leave_shortcut(pkt, name, usual_member(number, member),
-			       slack_for(pkt, service, entry));
-	advance_connection(pkt, service, entry);
+
+	if (unlikely(pkt->now <= read_signal(SIGNAL_HANDOVER_UNTIL)) && pkt->path.from_wire &&
+	    !opens_connection(pkt) && ask_previous_host(pkt, number == HANDED_BACK)) {
+		put_way(found, hash, HANDED_BACK, pkt->moment | WAY_CLOSED);
+		return TO_PLACE;
+	}
+	opens = !pkt->is.is_error && !(pkt->is.tcp_flags & TCP_RST);
+	reason = check_client(pkt, service, opens);
+	if (reason)
+		return drop(pkt, reason);
+	number = service->persistence_seconds ? persist(pkt, service, true) :
+						schedule_member(pkt, service);
+	member = find_member(number);
+	if (!member)
+		return drop(pkt, DROP_NO_MEMBER);
+	TRACE(TRACE_MEMBER, event->object = service->listener, event->member = number);
+	if (unlikely(way) && stamp_age(way->stamp, pkt->moment) < YOUNG)
+		for (__u32 cpu = 0; cpu < CACHE_PARTS; cpu++)
+			remember(cached_as, pkt->now, 0, cpu);
+	if (opens && own)
+		own->member = number;
+	else if (opens && !put_way(found, hash, number, pkt->moment | syn_digest(pkt)))
+		return drop(pkt, DROP_FLOW_TABLE_FULL);
 	return steer_to_member(pkt, number, member);
 }
 
-STAGE int balance(void)
+/* A cached choice needs no look at its listener or member: a change to either raises the VIP's
+ * epoch. */
+STAGE enum step balance(void)
 {
-	struct service *service;
-	struct member *member;
-	__u32 number;
-	__u64 name;
-	int step;
+	__u64 hash, cached_as;
+	struct place *place;
+	struct tuple wire;
+	__u32 port = 0;
 
 	USE_PACKET;
-	name = shortcut_name(pkt);
-	number = take_shortcut(pkt, name);
-	member = number ? find_member(number) : NULL;
-	if (likely(member))
-		return steer_to_member(pkt, number, member);
-	service = find_service(&pkt->vip, pkt->is.protocol, pkt->out.destination_port);
-	if (!service)
-		return -DROP_NO_LISTENER;
-	pkt->path.listener = service->listener;
-	set_flow_key(pkt, service->listener, VIEW_CHOICE);
-	tuple_from_received(&pkt->key.tuple, &pkt->out);
-	step = follow_connection(pkt, service, name);
-	if (step)
-		return step;
-	/* The member's port checks again, but a denied client must not count against the limit. */
-	if (service->filtered && !vip_allows(pkt))
-		return -DROP_VIP_DENIED;
-	return choose_member(pkt, service);
+	tuple_of(&wire, &pkt->out, false);
+	hash = hash_flow(pkt->path.vni, SIDE_CHOICE, pkt->is.protocol, &wire);
+	cached_as = hash ^ vip_version(&pkt->vip);
+	if (likely(worth_recalling(pkt)) && !(HOOK_MEETS_PORTS && pkt->path.own_flow))
+		port = recall(cached_as, pkt->now);
+	place = port ? bpf_map_lookup_elem(&places, &port) : NULL;
+	if (unlikely(!place))
+		return choose_member(pkt, hash, cached_as);
+	pkt->strangers = 0;
+	return steer(pkt, place);
 }
 
 /* At the member's port: which of the pool's members on this port gets a new connection. */
 INLINE __u32 pick_own_member(struct packet *pkt, const struct service *service)
 {
-	struct port_members *own = find_port_members(service->pool, pkt->port);
+	struct port_members_key key = { .pool = service->pool, .port = pkt->port };
+	struct port_members *own = bpf_map_lookup_elem(&port_members, &key);
 	__u32 total = 0, point;
 
 	if (!own)
 		return 0;
 	if (likely(own->count == 1))
 		return own->members[0];
-	pkt->flow.aliased = true;
 	for (int i = 0; i < MAX_PORT_MEMBERS; i++)
 		total += own->weights[i];
 	if (!total)

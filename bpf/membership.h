@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "epoch.h"
 #include "neighbor.h"
 
 /* Starts a query about a remote end whose place is not known. */
@@ -22,7 +23,7 @@ INLINE void set_remote(struct packet *pkt, const struct ip *address, __u16 port)
 	};
 	query->owner = 0;
 	query->by_fixed_address = query->needs_place = false;
-	query->via_stranger = query->is_probe = false;
+	query->from_stranger = query->is_probe = false;
 }
 
 INLINE void set_place(struct query *query, __u32 vni, const struct mac *mac)
@@ -32,18 +33,16 @@ INLINE void set_place(struct query *query, __u32 vni, const struct mac *mac)
 }
 
 /* Sets needs_place if the answer could change once more of the place is known. */
-INLINE bool in_remote_group(__u32 group)
+INLINE bool in_remote_group(struct packet *pkt, __u32 group)
 {
-	struct packet *pkt = current_packet();
-	struct group_project owner;
-	struct query *query;
+	struct query *query = &pkt->query;
+	struct group_project owner = { group, query->owner };
 
-	if (!pkt || pkt->query.via_stranger)
+	if (query->from_stranger)
 		return false;
-	query = &pkt->query;
 	if (in_prefix_set(group, &query->address)) {
 		query->by_fixed_address = true;
-		owner = (struct group_project){ group, query->owner };
+		depend_on(pkt, group);
 		if (!owner.project || bpf_map_lookup_elem(&group_projects, &owner))
 			return true;
 	}
@@ -85,9 +84,9 @@ INLINE __u32 place_by_route(struct packet *pkt, __u32 router)
 }
 
 /* Finds the network and MAC of pkt->flow's remote end: those of its frames if it is switched, and
- * otherwise those to which the routes lead. A MAC that is yet to be resolved stays zero.
+ * otherwise those to which the routes lead. Returns false if the MAC is yet to be resolved.
  */
-STAGE int place_remote(void)
+STAGE bool place_remote(void)
 {
 	struct neighbor *neighbor;
 	struct address *sender;
@@ -102,16 +101,16 @@ STAGE int place_remote(void)
 		query->is_probe = sender && sender->kind == ADDRESS_PROBE;
 		query->owner = sender ? sender->project : 0;
 		set_place(query, pkt->port_vni, &pkt->flow.peer);
-		return GO_ON;
+		return true;
 	}
 	for (int i = 0; i < MAX_ROUTERS && router; i++)
 		router = place_by_route(pkt, router);
 	if (!query->peer.vni || !mac_is_zero(&query->peer.mac))
-		return GO_ON;
+		return true;
 	neighbor = bpf_map_lookup_elem(&neighbors, &pkt->neighbor);
 	if (!neighbor || !neighbor->resolved)
-		return TO_UNRESOLVED;
+		return false;
 	neighbor->used = true;
 	query->peer.mac = neighbor->mac;
-	return GO_ON;
+	return true;
 }

@@ -29,9 +29,35 @@ INLINE void start_search(struct packet *pkt, __u32 range)
 	pkt->search.found = false;
 }
 
-INLINE bool is_finished(const struct flow_key *key, const struct flow *flow, __u32 now)
+/* Whether a live flow is met by this tuple from that side of the port in hand. An ended one is
+ * left in pkt->displaced.
+ */
+INLINE bool is_taken(struct packet *pkt, enum side side, const struct tuple *tuple)
 {
-	return !flow->kept && (flow->state == FLOW_CLOSED || flow_expired(key, flow, now));
+	struct flow *flow;
+	__u32 handle;
+
+	pkt->key.side = side;
+	pkt->key.tuple = *tuple;
+	handle = flow_find(&pkt->key, 0);
+	flow = flow_at(handle);
+	pkt->displaced = handle;
+	return flow && handle != pkt->handle && flow->status.state != FLOW_CLOSED &&
+	       !flow_expired(flow, pkt->now);
+}
+
+/* The ports that CPUs have picked in this tick, whose flows may not be stored yet. */
+#define PORT_CLAIMS 512
+TABLE(port_claims, ARRAY, __u32, __u64, PORT_CLAIMS, 0);
+
+INLINE bool claim_port(struct packet *pkt, enum side side, const struct tuple *tuple)
+{
+	__u64 hash = hash_flow(pkt->port, side, pkt->is.protocol, tuple), mine = hash + pkt->tick;
+	__u64 *claim = lookup(port_claims, (hash >> 32) % PORT_CLAIMS);
+
+	pkt->search.found = claim && !is_taken(pkt, side, tuple) &&
+			    __sync_lock_test_and_set(claim, mine) != mine;
+	return pkt->search.found != 0;
 }
 
 INLINE struct snat_lease *find_lease(const struct packet *pkt)
@@ -41,69 +67,26 @@ INLINE struct snat_lease *find_lease(const struct packet *pkt)
 	return bpf_map_lookup_elem(&snat_leases, &key);
 }
 
-/* Whether an established flow has the wire's ports in pkt->flow.other, by a short alias. */
-INLINE bool held_by_short_alias(const struct packet *pkt, struct flow_key *spare)
-{
-	struct flow *existing;
-
-	*spare = alias_key(&pkt->key, &pkt->flow);
-	existing = follow_short_alias(spare) ? bpf_map_lookup_elem(&flows, spare) : NULL;
-	return existing && tuple_equal(&existing->other, &pkt->flow.other);
-}
-
-/* Frees the wire's ports in pkt->flow.other if their last flow is over. Returns whether they are
- * free. */
-STAGE int reclaim_wire_ports(void)
-{
-	struct packet *pkt = current_packet();
-	struct flow *alias, *existing;
-	struct flow_key key;
-
-	if (!pkt || held_by_short_alias(pkt, &key))
-		return false;
-	key = alias_key(&pkt->key, &pkt->flow);
-	alias = flow_find(&key);
-	if (!alias)
-		return true;
-	key.view = VIEW_PORT;
-	key.tuple = alias->other;
-	existing = flow_find(&key);
-	if (existing && tuple_equal(&existing->other, &pkt->flow.other)) {
-		if (!is_finished(&key, existing, pkt->now))
-			return false;
-		bpf_map_delete_elem(&recent_flows, &key);
-	} else if (!existing && alias->last_seen == pkt->now) {
-		return false; /* another CPU has claimed them, and is about to write its flow */
-	}
-	key = alias_key(&pkt->key, &pkt->flow);
-	bpf_map_delete_elem(&flows, &key);
-	bpf_map_delete_elem(&recent_flows, &key);
-	return true;
-}
-
 static long try_leased_port(__u32 turn, void *unused)
 {
-	struct packet *pkt = current_packet();
 	struct snat_lease *lease;
 	__u32 index;
 	__u64 block;
 
-	if (!pkt)
-		return true;
+	USE_PACKET;
 	lease = find_lease(pkt);
 	index = candidate(pkt, turn);
 	block = index / SNAT_BLOCK_SIZE;
 	OPAQUE(block);
 	if (!lease || block >= MAX_SNAT_BLOCKS)
 		return true;
-	pkt->flow.other.local_port =
+	pkt->flow.wire.local_port =
 		lease->blocks[block] * SNAT_BLOCK_SIZE + index % SNAT_BLOCK_SIZE;
-	pkt->search.found = reclaim_wire_ports() && !write_alias(pkt, &recent_flows, BPF_NOEXIST);
-	return pkt->search.found != 0;
+	return claim_port(pkt, SIDE_STEERED, &pkt->flow.wire);
 }
 
 /* A source port need only be free towards this destination, so one block serves many flows. */
-STAGE int claim_snat_port(context *ctx)
+STAGE enum drop_reason claim_snat_port(context *ctx)
 {
 	struct snat_lease *lease;
 	__u32 ports;
@@ -113,122 +96,133 @@ STAGE int claim_snat_port(context *ctx)
 	ports = lease ? lease->count * SNAT_BLOCK_SIZE : 0;
 	pkt->search.found = false;
 	if (lease && ports) {
-		pkt->flow.other.local = lease->address;
+		pkt->flow.wire.local = lease->address;
 		start_search(pkt, ports);
 		bpf_loop(ports < MAX_PORT_TRIES ? ports : MAX_PORT_TRIES, try_leased_port, NULL, 0);
 	}
 	if (!pkt->search.found || pkt->search.tries > CROWDED_TRIES)
 		punt(ctx, PUNT_SNAT_LOW, false);
-	return pkt->search.found ? GO_ON : -DROP_SNAT_EXHAUSTED;
+	return pkt->search.found ? DROP_NONE : DROP_SNAT_EXHAUSTED;
 }
 
 INLINE struct floating_ip *find_floating_ip(const struct packet *pkt)
 {
-	struct address_key fixed = { .vni = pkt->port_vni, .ip = pkt->key.tuple.local };
+	struct address_key fixed = { .vni = pkt->port_vni, .ip = pkt->flow.tuple.local };
 	struct floating_ip *floating = bpf_map_lookup_elem(&floating_ips, &fixed);
 
 	return floating && floating->router == pkt->flow.router ? floating : NULL;
 }
 
 /* Picks the translation for a flow that the port opens through flow.router. */
-STAGE int plan_outbound(void)
+STAGE enum drop_reason plan_outbound(void)
 {
 	struct floating_ip *floating;
 	struct route *route;
 
 	USE_PACKET;
 	pkt->flow.translation = TRANSLATION_NONE;
-	route = find_route(pkt->flow.router, &pkt->key.tuple.remote);
+	route = find_route(pkt->flow.router, &pkt->flow.tuple.remote);
 	if (!route || !route->external || route->kind == ROUTE_LOCAL)
-		return GO_ON;
+		return DROP_NONE;
 	floating = find_floating_ip(pkt);
 	if (floating) {
 		pkt->flow.translation = TRANSLATION_FLOATING;
 		pkt->flow.object = floating->number;
-		pkt->flow.other.local = floating->outside.ip;
+		pkt->flow.wire.local = floating->outside.ip;
 		pkt->flow.vni = floating->outside.vni;
 	} else if (route->masquerade) {
 		pkt->flow.translation = TRANSLATION_SNAT;
 		pkt->flow.vni = route->vni;
 	}
-	return GO_ON;
+	return DROP_NONE;
 }
 
 static long try_spare_port(__u32 turn, void *unused)
 {
-	struct packet *pkt = current_packet();
-	struct flow *existing;
 	__u16 port;
 
-	if (!pkt)
-		return true;
+	USE_PACKET;
 	port = FIRST_SPARE_PORT + candidate(pkt, turn);
 	if (pkt->flow.translation == TRANSLATION_RELAY)
-		pkt->key.tuple.local_port = port;
+		pkt->flow.tuple.local_port = port;
 	else
-		pkt->key.tuple.remote_port = port;
-	existing = flow_find(&pkt->key);
-	pkt->search.found = !existing || is_finished(&pkt->key, existing, pkt->now);
-	return pkt->search.found != 0;
+		pkt->flow.tuple.remote_port = port;
+	return claim_port(pkt, inner_side(&pkt->flow), &pkt->flow.tuple);
 }
 
 /* The workload can tell two connections apart only if their tuples differ. If another flow
  * already looks like this one to it, as when a client uses one port for two VIPs, change a port.
  */
-STAGE int avoid_clash(void)
+STAGE enum drop_reason avoid_clash(void)
 {
-	struct flow *existing;
-
 	USE_PACKET;
 	if (pkt->flow.translation != TRANSLATION_RELAY) {
-		existing = flow_find(&pkt->key);
-		if (likely(!existing) || is_finished(&pkt->key, existing, pkt->now))
-			return GO_ON;
+		if (likely(!is_taken(pkt, SIDE_SENT, &pkt->flow.tuple)))
+			return DROP_NONE;
 		if (!has_ports(pkt->is.protocol) && !is_ping(pkt))
-			return -DROP_UNSUPPORTED;
+			return DROP_UNSUPPORTED;
 		if (pkt->flow.translation == TRANSLATION_NONE)
 			pkt->flow.translation = TRANSLATION_REMAP;
 	}
 	start_search(pkt, SPARE_PORTS);
 	bpf_loop(MAX_PORT_TRIES, try_spare_port, NULL, 0);
-	return pkt->search.found ? GO_ON : -DROP_SNAT_EXHAUSTED;
+	return pkt->search.found ? DROP_NONE : DROP_SNAT_EXHAUSTED;
 }
 
-/* Has evaluate_policy apply the VIP's security groups too. */
+/* Notes what the listener asks of its flows. */
 INLINE void note_vip(struct packet *pkt, const struct address *frontend,
 		     const struct service *service)
 {
+	pkt->flow.timeout_bits = service->timeout_bits;
+	pkt->watched = service->timeout_bits || service->algorithm == ALGORITHM_LEAST_CONNECTIONS;
 	pkt->vip_filtered = service->filtered;
-	if (service->filtered)
-		pkt->vip = frontend->inside;
+	pkt->vip = frontend->inside;
+	depend_on(pkt, vip_number(&pkt->vip));
 }
 
-INLINE int plan_member(struct packet *pkt, const struct address *frontend)
+/* Only an agent that runs can tell that connections elsewhere, or idle ones here, have ended. */
+INLINE bool is_at_limit(const struct packet *pkt, const struct service *service)
+{
+	struct counts *counts;
+	struct load *load;
+
+	if (likely(service->connection_limit == ~0U) || pkt->is.tcp_flags & TCP_RST)
+		return false;
+	counts = find_counts(service->listener);
+	load = bpf_map_lookup_elem(&loads, &service->listener);
+	return !service->connection_limit ||
+	       (counts && load && pkt->now <= load->until &&
+		counts->open + load->connections >= service->connection_limit);
+}
+
+INLINE enum drop_reason plan_member(struct packet *pkt, const struct address *frontend)
 {
 	struct service *service =
 		find_service(&frontend->inside, pkt->is.protocol, pkt->ends.destination_port);
 	bool relayed = mark_of(&pkt->ethernet.source) == MARK_RELAYED;
-	struct tuple *seen = &pkt->key.tuple;
+	struct tuple *seen = &pkt->flow.tuple;
 	struct member *member;
 
 	if (!service)
-		return -DROP_NO_LISTENER;
+		return DROP_NO_LISTENER;
 	if (!admits_client(service, &pkt->ends.source))
-		return -DROP_CLIENT_NOT_ALLOWED;
+		return DROP_CLIENT_NOT_ALLOWED;
+	pkt->path.listener = service->listener;
+	if (is_at_limit(pkt, service))
+		return DROP_CONNECTION_LIMIT;
 	note_vip(pkt, frontend, service);
 	pkt->flow.object = service->listener;
 	pkt->flow.member =
 		relayed ? mac_number(&pkt->ethernet.destination) : pick_own_member(pkt, service);
 	member = find_member(pkt->flow.member);
 	if (!member || member->pool != service->pool)
-		return -DROP_NO_MEMBER;
-	pkt->flow.service_port = member->port;
+		return DROP_NO_MEMBER;
 	if (relayed) {
 		pkt->flow.translation = TRANSLATION_RELAY;
 		seen->local = member->relay_source;
 		seen->remote = member->address;
 		seen->remote_port = member->port;
-		return GO_ON;
+		return DROP_NONE;
 	}
 	pkt->flow.translation = TRANSLATION_VIP;
 	seen->local = member->address;
@@ -236,7 +230,7 @@ INLINE int plan_member(struct packet *pkt, const struct address *frontend)
 	/* A member that calls its own VIP would answer itself directly, so it is shown the VIP. */
 	if (ip_equal(&seen->remote, &member->address))
 		seen->remote = frontend->inside.ip;
-	return GO_ON;
+	return DROP_NONE;
 }
 
 /* Rules may trust inside addresses, and with SNAT on no real client of a floating IP has one. */
@@ -250,72 +244,70 @@ INLINE bool poses_as_inside(const struct packet *pkt)
 	return entry && entry->masquerade;
 }
 
-/* Sets the translation of a steered flow, and changes pkt->key to what the workload will see. */
-STAGE int plan_inbound(void)
+/* Sets the translation of a steered flow, and changes its tuple to what the workload will see. */
+STAGE enum drop_reason plan_inbound(void)
 {
 	struct address *frontend;
 
 	USE_PACKET;
-	pkt->flow.vni = mark_detail(&pkt->ethernet.source);
+	pkt->flow.vni = pkt->path.steered;
 	frontend = find_address(pkt->flow.vni, &pkt->ends.destination);
 	if (!frontend)
-		return -DROP_NOT_ON_THIS_HOST;
+		return DROP_NOT_ON_THIS_HOST;
 	pkt->flow.router = frontend->router;
 	if (frontend->inside.vni != pkt->flow.vni && poses_as_inside(pkt))
-		return -DROP_SPOOFED_SOURCE;
+		return DROP_SPOOFED_SOURCE;
 	if (frontend->kind == ADDRESS_VIP)
 		return plan_member(pkt, frontend);
 	/* Nothing may open a flow through SNAT. */
 	if (frontend->kind != ADDRESS_FLOATING)
-		return -DROP_NO_FLOW;
+		return DROP_NO_FLOW;
 	if (frontend->inside.vni != pkt->port_vni ||
 	    (frontend->place.ifindex != pkt->ifindex &&
 	     (frontend->place.ifindex || frontend->place.host)))
-		return -DROP_NOT_ON_THIS_HOST;
+		return DROP_NOT_ON_THIS_HOST;
 	pkt->flow.translation = TRANSLATION_FLOATING;
 	pkt->flow.object = frontend->number;
-	pkt->key.tuple.local = frontend->inside.ip;
-	return GO_ON;
+	pkt->flow.tuple.local = frontend->inside.ip;
+	return DROP_NONE;
 }
 
 INLINE bool member_valid(struct packet *pkt)
 {
 	const struct flow *flow = &pkt->flow;
-	struct address *frontend = find_address(flow->vni, &flow->other.local);
+	struct address *frontend = find_address(flow->vni, &flow->wire.local);
 	struct service *service;
 
 	if (!frontend || frontend->kind != ADDRESS_VIP || frontend->router != flow->router)
 		return false;
-	service = find_service(&frontend->inside, pkt->key.protocol, flow->other.local_port);
+	service = find_service(&frontend->inside, pkt->is.protocol, flow->wire.local_port);
 	if (!service)
 		return false;
 	note_vip(pkt, frontend, service);
-	return service->listener == flow->object && admits_client(service, &flow->other.remote) &&
-	       keeps_member(service, find_member(flow->member), pkt->key.protocol);
+	return service->listener == flow->object && admits_client(service, &flow->wire.remote) &&
+	       keeps_member(service, find_member(flow->member), pkt->is.protocol);
 }
 
 INLINE bool lease_valid(const struct packet *pkt)
 {
 	struct snat_block_key key = {
 		.router = pkt->flow.router,
-		.block = pkt->flow.other.local_port / SNAT_BLOCK_SIZE,
+		.block = pkt->flow.wire.local_port / SNAT_BLOCK_SIZE,
 	};
 	struct place *place = bpf_map_lookup_elem(&snat_blocks, &key);
 	struct snat_lease *lease = find_lease(pkt);
 
 	return place && place->ifindex == pkt->ifindex && lease &&
-	       ip_equal(&lease->address, &pkt->flow.other.local);
+	       ip_equal(&lease->address, &pkt->flow.wire.local);
 }
 
 /* Whether pkt->flow, a copy of an open flow, would be translated the same way today. */
-STAGE int translation_valid(void)
+STAGE bool translation_valid(void)
 {
-	struct packet *pkt = current_packet();
 	struct floating_ip *floating;
 	enum translation had;
 
-	if (!pkt)
-		return false;
+	USE_PACKET;
 	had = pkt->flow.translation;
 	if (is_balanced(&pkt->flow))
 		return member_valid(pkt);
@@ -323,7 +315,7 @@ STAGE int translation_valid(void)
 		floating = find_floating_ip(pkt);
 		return floating && floating->number == pkt->flow.object;
 	}
-	if (pkt->flow.inbound || !pkt->flow.router)
+	if (pkt->flow.opener != OPENER_PORT || !pkt->flow.router)
 		return true;
 	plan_outbound();
 	return pkt->flow.translation == had && (had != TRANSLATION_SNAT || lease_valid(pkt));

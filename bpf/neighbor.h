@@ -8,36 +8,36 @@
 #define NEIGHBOR_TIMEOUT_SECONDS 3
 #define NEIGHBOR_RETRY_SECONDS	 5
 
-INLINE int await_neighbor(const struct packet *pkt, struct neighbor *neighbor)
+INLINE bool worth_awaiting(const struct packet *pkt, struct neighbor *neighbor)
 {
 	__u32 waited;
 
 	if (!neighbor)
-		return TO_UNRESOLVED;
+		return true;
 	waited = pkt->now - neighbor->heard;
 	if (!neighbor->used || waited >= NEIGHBOR_RETRY_SECONDS) {
 		neighbor->used = true;
 		neighbor->heard = pkt->now;
-		return TO_UNRESOLVED;
+		return true;
 	}
-	return waited < NEIGHBOR_TIMEOUT_SECONDS ? TO_UNRESOLVED : -DROP_NO_NEIGHBOR;
+	return waited < NEIGHBOR_TIMEOUT_SECONDS;
 }
 
 #ifndef HOOK_XDP
 /* Has the agent ask, and hold the frame. The wait is noted only within the sender's rate limit, or
  * one scan would evict everyone's neighbours.
  */
-STAGE int hold_for_neighbor(context *ctx, __u32 kind)
+STAGE enum drop_reason hold_for_neighbor(context *ctx, __u32 kind)
 {
 	struct neighbor asked = { .used = true };
 	bool fits = !segment_size(ctx);
-	int step = punt(ctx, kind, fits);
+	enum drop_reason reason = punt(ctx, kind, fits);
 
 	USE_PACKET;
-	if (step < 0)
-		return step;
+	if (reason)
+		return reason;
 	asked.heard = pkt->now;
 	bpf_map_update_elem(&neighbors, &pkt->neighbor, &asked, BPF_NOEXIST);
-	return fits ? CONSUMED : -DROP_NO_NEIGHBOR;
+	return fits ? DROP_NONE : DROP_NO_NEIGHBOR;
 }
 #endif

@@ -6,7 +6,7 @@
 #include "hook.h"
 #include "tables.h"
 
-/* A stage returns one of these, or a negated drop_reason. */
+/* What is to become of the packet. A stage that only checks it returns a drop_reason instead. */
 enum step {
 	GO_ON,
 	TO_PLACE,      /* path.to: a port of this host, or another host */
@@ -15,14 +15,17 @@ enum step {
 	TO_UNRESOLVED, /* to path.neighbor, once the agent has found its MAC */
 	TO_OVS,
 	TO_HOST,     /* not ours: the host's own stack gets it untouched */
+	TO_PORT,     /* as it is, to the policy of the port at path.to.ifindex */
+	TO_ROUTE,    /* by path.vni and path.router */
+	TO_BALANCER, /* for pkt->vip, and still without a member */
 	FROM_TUNNEL, /* a valid tunnel packet; see inner, port_vni and recipient */
 	ON_SEGMENT,  /* from a physical network, and not for a frontend */
-	RELAYED,     /* a relayed connection: it leaves again by the port that it has reached */
 	PING,	     /* an echo request that we answer ourselves */
+	PING_VIP,    /* the same, if the groups of pkt->vip allow it */
 	ANSWERED,    /* the frame is now a reply to its sender */
+	ADMITTED,    /* ready for the workload */
 	CONSUMED,
-	TO_BALANCER, /* for pkt->vip, and still without a member */
-	PING_VIP,    /* as PING, if the groups of pkt->vip allow it */
+	DROPPED, /* for pkt->reason, and not yet counted */
 };
 
 enum arrival : __u8 {
@@ -37,7 +40,7 @@ struct ends {
 	struct ip destination;
 	__u16 source_port;
 	__u16 destination_port;
-};
+} __attribute__((aligned(8)));
 
 /* A ping's other port, beside its identifier. */
 #define PING_PORT 0x0800
@@ -61,6 +64,7 @@ struct parsed {
 	__u16 l4_header;
 	__u16 quote_l4;
 	__u32 length; /* of the IP packet */
+	__u32 fragment_id;
 } __attribute__((aligned(8)));
 
 /* Where the packet is going. Reset by start_path at each port or uplink. */
@@ -75,6 +79,12 @@ struct path {
 	__u16 mtu;	/* the limit that the packet exceeds */
 	bool translated;
 	bool must_fragment;
+	bool no_hop;	 /* its TTL has been lowered already, or a router made it */
+	bool ports_only; /* a firewall is on its way, which only a port can evaluate */
+	bool from_wire;	 /* straight from a physical network */
+	__u32 own_flow;	 /* the sending port's */
+	__u32 speaker;	 /* the router that answers if it is dropped */
+	__u32 steered;	 /* at a port: the network of the frontend that it is for, or 0 */
 } __attribute__((aligned(8)));
 
 /* What ARP or neighbour discovery says. */
@@ -83,7 +93,7 @@ struct claim {
 	struct ip wanted;
 	struct mac mac;
 	bool asks;
-};
+} __attribute__((aligned(8)));
 
 /* The input and result of a lookup in a rule set. */
 struct query {
@@ -94,19 +104,18 @@ struct query {
 	struct rule_key rule;
 	enum action action;
 	__u32 matched; /* the number of the rule that matched */
+	__u32 router;  /* whose firewalls come next */
 	struct rule_bits candidates;
 	/* For security groups; see membership.h. */
 	struct pair_key peer;
 	__u32 owner; /* the project that has the address, once that is known */
 	bool by_fixed_address;
 	bool needs_place;
-	bool via_stranger;
 	bool is_probe;
-	/* For firewalls: with no route to other_address, the router's firewalls are missing. */
-	bool needs_exit;
+	bool from_stranger;
 };
 
-/* The state of a bpf_loop that looks for a free port, a member or its flow. */
+/* The state of a bpf_loop that looks for a free port or a member. */
 struct search {
 	__u32 start;
 	__u32 range;
@@ -114,7 +123,6 @@ struct search {
 	__u32 found;
 	__u32 load;
 	__u32 weight;
-	__u32 pool;
 	struct schedule_key schedule;
 };
 
@@ -125,10 +133,20 @@ struct last_segment {
 	__u32 generation;
 };
 
-/* The destination of a tunnel's inner frame. */
-struct recipient {
-	__u32 ifindex; /* if it is a port of this host */
-	bool known;
+/* How a packet meets a flow. Each flow can be met in two ways; see flows.h. */
+enum side : __u8 {
+	SIDE_SENT,
+	SIDE_DIRECT,
+	SIDE_STEERED,
+	SIDE_RECORD,
+	SIDE_CHOICE
+};
+
+struct flow_key {
+	__u32 owner;
+	enum side side;
+	__u8 protocol;
+	struct tuple tuple;
 };
 
 #define MAX_QUOTE 128
@@ -142,13 +160,15 @@ struct packet {
 	__u16 inner; /* the offset of a tunnel packet's inner frame */
 	enum arrival arrival;
 	bool at_ingress;
-	struct recipient recipient;
+	enum drop_reason reason;
+	__u32 exit_ifindex;   /* the tunnel's uplink, or the sending port's leg */
+	__u32 recipient;      /* the ifindex of the inner frame's port, if it is on this host */
+	bool recipient_known; /* on any */
 	__u32 sequence;
 	__u32 acknowledged;
-	__u32 fragment_id;
-	struct ip sender; /* differs from ends.source only in an ICMP error */
 	struct ends ends;
-	struct ends out; /* the ends after translation */
+	struct ends out;  /* the ends after translation */
+	struct ip sender; /* differs from ends.source only in an ICMP error */
 
 	/* The port that it is leaving or entering. */
 	__u32 ifindex;
@@ -156,13 +176,19 @@ struct packet {
 	__u32 port_vni;
 	__u32 project;
 	bool filtered;
+	bool to_peer;	   /* the frame can go straight into the workload's namespace */
+	bool watched;	   /* the agent must see flow before it is established */
 	bool vip_filtered; /* flow is for vip, which has security groups */
 
 	__u32 now;
-	__u64 tick; /* the kernel's, when now was read */
+	__u32 moment;	 /* as in a way's stamp */
+	__u64 tick;	 /* the kernel's, when those were read */
+	__u32 strangers; /* how many packets in a row have had no flow or choice */
 	struct last_segment last_segment;
 	struct flow_key key;
-	struct flow flow; /* one that is being opened, revalidated or moved between tables */
+	__u32 handle;	  /* of the flow that key has led to */
+	__u32 displaced;  /* of an ended one whose ports flow takes */
+	struct flow flow; /* one that is being opened or revalidated */
 	struct address_key neighbor;
 	struct address_key vip;
 	struct claim claim;
@@ -176,18 +202,31 @@ struct packet {
 /* A call chain has only 512 bytes of stack, so the packet lives here. A hook never changes CPU. */
 TABLE(scratch, PERCPU_ARRAY, __u32, struct packet, 1, 0);
 
-INLINE struct packet *current_packet(void)
-{
-	__u32 key = 0;
+/* Declares pkt at the top of a stage. The test is for the verifier: the lookup cannot fail. */
+#define USE_PACKET                               \
+	struct packet *pkt = lookup(scratch, 0); \
+	if (!pkt)                                \
+	return 0
 
-	return bpf_map_lookup_elem(&scratch, &key);
+INLINE enum step drop(struct packet *pkt, enum drop_reason reason)
+{
+	pkt->reason = reason;
+	return DROPPED;
 }
 
-/* Declares pkt at the top of a stage. */
-#define USE_PACKET                             \
-	struct packet *pkt = current_packet(); \
-	if (!pkt)                              \
-	return -DROP_INTERNAL_ERROR
+INLINE enum step unless(struct packet *pkt, enum drop_reason reason, enum step step)
+{
+	return unlikely(reason) ? drop(pkt, reason) : step;
+}
+
+#define MOMENT_MASK	   0xffffff
+#define MOMENTS_PER_SECOND 60
+
+/* About a sixtieth of a second. */
+INLINE __u32 moment_of(__u64 nanoseconds)
+{
+	return nanoseconds >> 24 & MOMENT_MASK;
+}
 
 INLINE void start_path(struct packet *pkt)
 {
@@ -203,8 +242,11 @@ INLINE void read_clock(struct packet *pkt)
 	__u64 tick = bpf_jiffies64();
 
 	if (unlikely(pkt->tick != tick)) {
+		__u64 nanoseconds = bpf_ktime_get_coarse_ns();
+
 		pkt->tick = tick;
-		pkt->now = now_seconds();
+		pkt->now = nanoseconds / 1000000000;
+		pkt->moment = moment_of(nanoseconds);
 	}
 }
 
@@ -216,6 +258,28 @@ INLINE void use_port(struct packet *pkt, __u32 ifindex, const struct port *port)
 	pkt->project = port->project;
 	pkt->filtered = port->filtered;
 	read_clock(pkt);
+}
+
+/* The tuple at the end that sends the packet, or else at the one that receives it. */
+INLINE void tuple_of(struct tuple *tuple, const struct ends *ends, const bool sent)
+{
+	tuple->local = sent ? ends->source : ends->destination;
+	tuple->remote = sent ? ends->destination : ends->source;
+	tuple->local_port = sent ? ends->source_port : ends->destination_port;
+	tuple->remote_port = sent ? ends->destination_port : ends->source_port;
+}
+
+INLINE void ends_of(struct ends *ends, const struct tuple *tuple, const bool sent)
+{
+	ends->source = sent ? tuple->local : tuple->remote;
+	ends->destination = sent ? tuple->remote : tuple->local;
+	ends->source_port = sent ? tuple->local_port : tuple->remote_port;
+	ends->destination_port = sent ? tuple->remote_port : tuple->local_port;
+}
+
+INLINE bool is_marked(const struct packet *pkt)
+{
+	return mark_of(&pkt->ethernet.source) || mark_of(&pkt->ethernet.destination);
 }
 
 INLINE bool is_icmp(const struct packet *pkt)

@@ -6,20 +6,7 @@
 
 #define MAX_EXTENSION_HEADERS 6
 
-/* What the IP header and its extensions say, whether the packet's own or a quoted one. */
-struct network_header {
-	__u32 length;
-	__u32 fragment_id;
-	__u32 l4;
-	__u8 protocol;
-	__u8 fragment_protocol;
-	__u8 ttl;
-	bool may_fragment;
-	bool is_fragment;
-	bool later_fragment;
-};
-
-INLINE bool read_ipv4(context *ctx, __u32 offset, struct network_header *header, struct ip *source,
+INLINE bool read_ipv4(context *ctx, __u32 offset, struct parsed *header, struct ip *source,
 		      struct ip *destination)
 {
 	HEADER(struct ipv4, ip, ctx, offset);
@@ -50,7 +37,7 @@ INLINE bool is_extension(__u8 protocol)
 	       protocol == IPPROTO_FRAGMENT || protocol == IPPROTO_DSTOPTS;
 }
 
-INLINE bool read_ipv6(context *ctx, __u32 offset, struct network_header *header, struct ip *source,
+INLINE bool read_ipv6(context *ctx, __u32 offset, struct parsed *header, struct ip *source,
 		      struct ip *destination)
 {
 	HEADER(struct ipv6, ip, ctx, offset);
@@ -88,12 +75,17 @@ INLINE bool read_ipv6(context *ctx, __u32 offset, struct network_header *header,
 	return !is_extension(header->protocol);
 }
 
-INLINE bool read_network(context *ctx, __u8 ip_version, __u32 offset, struct network_header *header,
+INLINE bool read_network(context *ctx, __u8 version, __u32 offset, struct parsed *header,
 			 struct ip *source, struct ip *destination)
 {
-	if (ip_version == 4)
-		return read_ipv4(ctx, offset, header, source, destination);
-	return read_ipv6(ctx, offset, header, source, destination);
+	return version == 4 ? read_ipv4(ctx, offset, header, source, destination) :
+			      read_ipv6(ctx, offset, header, source, destination);
+}
+
+/* In one store with the padding, for the same reason as ip_from_v4. */
+INLINE void set_ports(struct ends *ends, __be16 source, __be16 destination)
+{
+	*(__u64 *)&ends->source_port = bpf_ntohl((__u32)destination | (__u32)source << 16);
 }
 
 /* Gives a ping ports, so that it is tracked like UDP. Any other type is a flow of its own. */
@@ -114,9 +106,9 @@ INLINE void read_icmp_ports(__u8 ip_version, const struct icmp *icmp, __u16 *sou
 /* An error belongs to the flow that it quotes, and travels as a reply in that flow would. Only
  * eight bytes of the quoted transport header need be there.
  */
-STAGE int parse_quote(context *ctx)
+STAGE enum drop_reason parse_quote(context *ctx)
 {
-	struct network_header quote = {};
+	struct parsed quote = {};
 	struct ip recipient;
 
 	USE_PACKET;
@@ -125,37 +117,36 @@ STAGE int parse_quote(context *ctx)
 	    !read_network(ctx, pkt->is.ip_version, pkt->is.l4 + sizeof(struct icmp), &quote,
 			  &pkt->ends.destination, &pkt->ends.source) ||
 	    !ip_equal(&recipient, &pkt->ends.destination))
-		return -DROP_MALFORMED;
+		return DROP_MALFORMED;
 	pkt->is.is_error = true;
 	pkt->is.protocol = quote.protocol;
 	pkt->is.quote_l4 = quote.l4;
 	if (quote.later_fragment) {
 		pkt->is.ports_unknown = true;
-		return GO_ON;
+		return DROP_NONE;
 	}
 	if (!has_ports(quote.protocol) && !is_icmp(pkt))
-		return GO_ON;
+		return DROP_NONE;
 
 	HEADER(struct udp, ports, ctx, quote.l4);
 	if (!ports || quote.l4 + sizeof(*ports) > pkt->l3 + pkt->is.length)
-		return -DROP_MALFORMED;
+		return DROP_MALFORMED;
 	if (is_icmp(pkt)) {
 		read_icmp_ports(pkt->is.ip_version, (const struct icmp *)ports,
 				&pkt->ends.destination_port, &pkt->ends.source_port);
 	} else {
-		pkt->ends.destination_port = bpf_ntohs(ports->source_port);
-		pkt->ends.source_port = bpf_ntohs(ports->destination_port);
+		set_ports(&pkt->ends, ports->destination_port, ports->source_port);
 	}
-	return GO_ON;
+	return DROP_NONE;
 }
 
-INLINE int parse_icmp(context *ctx, struct packet *pkt)
+INLINE enum drop_reason parse_icmp(context *ctx, struct packet *pkt)
 {
 	HEADER(struct icmp, icmp, ctx, pkt->is.l4);
 	__u8 type;
 
 	if (!icmp)
-		return -DROP_MALFORMED;
+		return DROP_MALFORMED;
 	type = icmp->type;
 	pkt->is.l4_header = sizeof(*icmp);
 	pkt->is.service_port = type << 8 | icmp->code;
@@ -169,7 +160,7 @@ INLINE int parse_icmp(context *ctx, struct packet *pkt)
 			       ((type >= ICMP6_LISTENER_QUERY && type <= ICMP6_REDIRECT) ||
 				type == ICMP6_LISTENER_REPORT_V2);
 	/* Fragmenting these serves only to hide them (RFC 6980). */
-	return pkt->is.link_control && pkt->is.is_fragment ? -DROP_MALFORMED : GO_ON;
+	return pkt->is.link_control && pkt->is.is_fragment ? DROP_MALFORMED : DROP_NONE;
 }
 
 INLINE bool is_dhcp(__u8 ip_version, __u16 source_port, __u16 destination_port)
@@ -180,15 +171,14 @@ INLINE bool is_dhcp(__u8 ip_version, __u16 source_port, __u16 destination_port)
 	       (source_port == low + 1 && destination_port == low);
 }
 
-INLINE int parse_transport(context *ctx, struct packet *pkt)
+INLINE enum drop_reason parse_transport(context *ctx, struct packet *pkt)
 {
 	if (pkt->is.protocol == IPPROTO_TCP) {
 		HEADER(struct tcp, tcp, ctx, pkt->is.l4);
 
 		if (!tcp || tcp->words >> 4 < sizeof(*tcp) / 4)
-			return -DROP_MALFORMED;
-		pkt->ends.source_port = bpf_ntohs(tcp->source_port);
-		pkt->ends.destination_port = bpf_ntohs(tcp->destination_port);
+			return DROP_MALFORMED;
+		set_ports(&pkt->ends, tcp->source_port, tcp->destination_port);
 		pkt->sequence = bpf_ntohl(tcp->sequence);
 		pkt->acknowledged = bpf_ntohl(tcp->acknowledged);
 		pkt->is.tcp_flags = tcp->flags;
@@ -197,9 +187,8 @@ INLINE int parse_transport(context *ctx, struct packet *pkt)
 		HEADER(struct udp, udp, ctx, pkt->is.l4);
 
 		if (!udp)
-			return -DROP_MALFORMED;
-		pkt->ends.source_port = bpf_ntohs(udp->source_port);
-		pkt->ends.destination_port = bpf_ntohs(udp->destination_port);
+			return DROP_MALFORMED;
+		set_ports(&pkt->ends, udp->source_port, udp->destination_port);
 		pkt->is.l4_header = sizeof(*udp);
 		pkt->is.link_control = pkt->is.protocol == IPPROTO_UDP &&
 				       is_dhcp(pkt->is.ip_version, pkt->ends.source_port,
@@ -208,28 +197,27 @@ INLINE int parse_transport(context *ctx, struct packet *pkt)
 		return parse_icmp(ctx, pkt);
 	}
 	pkt->is.service_port = pkt->ends.destination_port;
-	return GO_ON;
+	return DROP_NONE;
 }
 
 /* Reads the Ethernet header at offset, and nothing more. */
-INLINE int parse_ethernet(context *ctx, struct packet *pkt, __u32 offset)
+INLINE enum drop_reason parse_ethernet(context *ctx, struct packet *pkt, __u32 offset)
 {
 	HEADER(struct ethernet, ethernet, ctx, offset);
 
 	if (!ethernet)
-		return -DROP_MALFORMED;
+		return DROP_MALFORMED;
 	pkt->ethernet = *ethernet;
 	pkt->l3 = offset + sizeof(*ethernet);
-	return GO_ON;
+	return DROP_NONE;
 }
 
 /* Reads what follows the Ethernet header. A frame that is not IP is no error. */
-STAGE int parse_payload(context *ctx)
+STAGE enum drop_reason parse_payload(context *ctx)
 {
-	struct network_header header = {};
 	__u32 available;
 	__u8 version;
-	int step;
+	enum drop_reason reason;
 
 	USE_PACKET;
 	__builtin_memset(&pkt->is, 0, sizeof(pkt->is));
@@ -239,35 +227,28 @@ STAGE int parse_payload(context *ctx)
 		version = 6;
 	} else {
 		pkt->is.is_arp = pkt->ethernet.type == bpf_htons(ETH_P_ARP);
-		return GO_ON;
+		return DROP_NONE;
 	}
-	if (!read_network(ctx, version, pkt->l3, &header, &pkt->ends.source,
+	if (!read_network(ctx, version, pkt->l3, &pkt->is, &pkt->ends.source,
 			  &pkt->ends.destination))
-		return -DROP_MALFORMED;
+		return DROP_MALFORMED;
 	available = frame_length(ctx) - pkt->l3;
 	/* A GSO packet can outgrow its length field. */
-	pkt->is.length = segment_size(ctx) ? available : header.length;
+	if (segment_size(ctx))
+		pkt->is.length = available;
 	pkt->is.ip_version = version;
-	pkt->is.protocol = header.protocol;
-	pkt->is.ttl = header.ttl;
-	pkt->is.l4 = header.l4;
-	pkt->is.may_fragment = header.may_fragment;
-	pkt->is.is_fragment = header.is_fragment;
-	pkt->is.later_fragment = header.later_fragment;
-	pkt->is.fragment_protocol = header.fragment_protocol;
-	pkt->fragment_id = header.fragment_id;
 	pkt->sender = pkt->ends.source;
-	pkt->ends.source_port = pkt->ends.destination_port = 0;
+	set_ports(&pkt->ends, 0, 0);
 
-	step = pkt->is.later_fragment ? GO_ON : parse_transport(ctx, pkt);
+	reason = pkt->is.later_fragment ? DROP_NONE : parse_transport(ctx, pkt);
 	if (pkt->is.length > available || pkt->is.l4 + pkt->is.l4_header > pkt->l3 + pkt->is.length)
-		return -DROP_MALFORMED;
-	return step;
+		return DROP_MALFORMED;
+	return reason;
 }
 
-INLINE int parse(context *ctx, struct packet *pkt, __u32 offset)
+OWN_FRAME enum drop_reason parse(context *ctx, struct packet *pkt)
 {
-	return parse_ethernet(ctx, pkt, offset) ?: parse_payload(ctx);
+	return parse_ethernet(ctx, pkt, 0) ?: parse_payload(ctx);
 }
 
 #define FRAGMENT_SECONDS 30
@@ -279,31 +260,24 @@ STAGE int match_fragments(__u32 scope)
 	struct fragment *first;
 
 	USE_PACKET;
-	key.id = pkt->fragment_id;
+	key.id = pkt->is.fragment_id;
 	key.source = pkt->ends.source;
 	key.destination = pkt->ends.destination;
 	key.protocol = pkt->is.fragment_protocol;
 	key.arrival = pkt->arrival;
 	if (!pkt->is.later_fragment) {
-		struct fragment seen = {
-			.source_port = pkt->ends.source_port,
-			.destination_port = pkt->ends.destination_port,
-			.service_port = pkt->is.service_port,
-			.protocol = pkt->is.protocol,
-			.seen = pkt->now,
-		};
+		struct fragment seen = { pkt->ends.source_port, pkt->ends.destination_port,
+					 pkt->is.service_port, pkt->is.protocol, .seen = pkt->now };
 
-		bpf_map_update_elem(&fragments, &key, &seen, BPF_ANY);
-		return GO_ON;
+		return bpf_map_update_elem(&fragments, &key, &seen, BPF_ANY);
 	}
 	first = bpf_map_lookup_elem(&fragments, &key);
-	if (!first || (__s32)(pkt->now - first->seen) > FRAGMENT_SECONDS) {
-		pkt->is.ports_unknown = true;
-		return GO_ON;
+	pkt->is.ports_unknown = !first || (__s32)(pkt->now - first->seen) > FRAGMENT_SECONDS;
+	if (first && !pkt->is.ports_unknown) {
+		pkt->ends.source_port = first->source_port;
+		pkt->ends.destination_port = first->destination_port;
+		pkt->is.service_port = first->service_port;
+		pkt->is.protocol = first->protocol;
 	}
-	pkt->ends.source_port = first->source_port;
-	pkt->ends.destination_port = first->destination_port;
-	pkt->is.service_port = first->service_port;
-	pkt->is.protocol = first->protocol;
-	return GO_ON;
+	return 0;
 }

@@ -1,179 +1,166 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
-/* Evaluating security groups and firewalls for pkt->flow, whose key is pkt->key. */
+/* Evaluating security groups and firewalls for pkt->flow, with its real client. */
 #pragma once
 
+#include "flows.h"
 #include "groups.h"
 
-/* The flow as the network sees it. Policy applies to the real client, before translation. */
-INLINE const struct tuple *wire_tuple(const struct packet *pkt)
+/* The port that the opener called, as the workload sees it, or the ICMP type and code. */
+INLINE __u16 judged_port(const struct flow *flow)
 {
-	return pkt->flow.translation == TRANSLATION_NONE ? &pkt->key.tuple : &pkt->flow.other;
+	bool called_here = flow->opener != OPENER_PORT && flow->translation != TRANSLATION_RELAY;
+	__u16 port = called_here ? flow->tuple.local_port : flow->tuple.remote_port;
+	__u16 other = called_here ? flow->tuple.remote_port : flow->tuple.local_port;
+	bool ipv4 = flow->protocol == IPPROTO_ICMP;
+
+	if (has_ports(flow->protocol) || (!ipv4 && flow->protocol != IPPROTO_ICMPV6))
+		return port;
+	if (port == PING_PORT)
+		return (ipv4 ? ICMP4_ECHO : ICMP6_ECHO) << 8;
+	return other == PING_PORT ? (ipv4 ? ICMP4_ECHO_REPLY : ICMP6_ECHO_REPLY) << 8 : port;
 }
 
 /* Health checks go straight to a member, never to a frontend. */
-STAGE int is_probe_of_member(void)
+STAGE bool is_probe_of_member(void)
 {
-	struct packet *pkt = current_packet();
 	struct probe_target target;
 
-	if (!pkt || !pkt->query.is_probe || pkt->flow.vni || pkt->flow.via_stranger)
+	USE_PACKET;
+	if (!pkt->query.is_probe || has_frontend(&pkt->flow) || pkt->query.from_stranger)
 		return false;
 	target = (struct probe_target){
 		.vni = pkt->query.peer.vni,
 		.project = pkt->project,
-		.address = pkt->key.tuple.local,
-		.port = pkt->flow.service_port,
-		.protocol = pkt->key.protocol,
+		.address = pkt->flow.tuple.local,
+		.port = judged_port(&pkt->flow),
+		.protocol = pkt->is.protocol,
 	};
 	/* The targets are written before any port's project. */
 	return !pkt->project || bpf_map_lookup_elem(&probe_targets, &target);
 }
 
 /* DROP_NO_NEIGHBOR means that the verdict waits for the MAC of pkt->neighbor. */
-STAGE int evaluate_groups(enum groups which)
+INLINE enum drop_reason evaluate_groups(struct packet *pkt, const enum groups which)
 {
-	struct query *query;
-	bool allowed;
-	int placed;
+	struct query *query = &pkt->query;
+	bool allowed, placed;
 
-	USE_PACKET;
-	query = &pkt->query;
 	/* One of Neutron's fixed rules: IPv6 does not work without it. */
-	if (which == GROUPS_EGRESS && pkt->key.protocol == IPPROTO_ICMPV6 &&
-	    pkt->is.ip_version == 6)
-		return GO_ON;
-	set_remote(pkt, &wire_tuple(pkt)->remote,
-		   which == GROUPS_OF_VIP ? pkt->flow.other.local_port : pkt->flow.service_port);
-	query->via_stranger = pkt->flow.via_stranger;
+	if (which == GROUPS_EGRESS && pkt->is.protocol == IPPROTO_ICMPV6 && pkt->is.ip_version == 6)
+		return DROP_NONE;
+	set_remote(pkt, &pkt->flow.wire.remote,
+		   which == GROUPS_OF_VIP ? pkt->flow.wire.local_port : judged_port(&pkt->flow));
+	query->from_stranger = pkt->flow.opener == OPENER_STRANGER;
 	allowed = groups_allow(which);
 	if (allowed && !query->by_fixed_address)
-		return GO_ON;
+		return DROP_NONE;
 	placed = place_remote();
 	if (allowed && (!query->owner || query->owner == pkt->project))
-		return GO_ON;
+		return DROP_NONE;
+	/* Where an address is depends on the whole way there. */
+	pkt->flow.depends = DEPENDS_ON_ALL;
 	if (allowed || query->needs_place) {
 		TRACE(TRACE_PEER, event->address = query->address,
 		      event->place.vni = query->peer.vni, event->place.mac = query->peer.mac);
 		query->needs_place = false;
 		if (groups_allow(which))
-			return GO_ON;
-		if (query->needs_place && placed == TO_UNRESOLVED &&
-		    await_neighbor(pkt, bpf_map_lookup_elem(&neighbors, &pkt->neighbor)) > 0)
-			return -DROP_NO_NEIGHBOR;
+			return DROP_NONE;
+		if (query->needs_place && !placed &&
+		    worth_awaiting(pkt, bpf_map_lookup_elem(&neighbors, &pkt->neighbor)))
+			return DROP_NO_NEIGHBOR;
 	}
 	if (which != GROUPS_INGRESS)
-		return which == GROUPS_EGRESS ? -DROP_EGRESS_DENIED : -DROP_VIP_DENIED;
-	return is_probe_of_member() ? GO_ON : -DROP_INGRESS_DENIED;
-}
-
-INLINE bool is_balanced(const struct flow *flow)
-{
-	return flow->translation == TRANSLATION_VIP || flow->translation == TRANSLATION_RELAY;
+		return which == GROUPS_EGRESS ? DROP_EGRESS_DENIED : DROP_VIP_DENIED;
+	return is_probe_of_member() ? DROP_NONE : DROP_INGRESS_DENIED;
 }
 
 /* Firewalls see the addresses inside the router: a fixed address or a VIP, never a public one. */
-INLINE bool set_firewall_query(struct packet *pkt)
+INLINE void set_firewall_query(struct packet *pkt)
 {
-	const struct tuple *wire = wire_tuple(pkt);
+	const struct tuple *wire = &pkt->flow.wire;
 	struct query *query = &pkt->query;
-	struct address *frontend;
+	bool outbound = pkt->flow.opener == OPENER_PORT;
 
-	query->destination_port = pkt->flow.service_port;
-	if (!pkt->flow.inbound) {
-		query->address = pkt->key.tuple.local;
-		query->source_port = pkt->key.tuple.local_port;
-		query->other_address = pkt->key.tuple.remote;
-		return true;
+	query->address = outbound ? pkt->flow.tuple.local : wire->remote;
+	query->source_port = outbound ? pkt->flow.tuple.local_port : wire->remote_port;
+	query->other_address = outbound ? pkt->flow.tuple.remote : pkt->flow.tuple.local;
+	query->destination_port = judged_port(&pkt->flow);
+	if (is_balanced(&pkt->flow)) {
+		query->other_address = pkt->vip.ip;
+		query->destination_port = wire->local_port;
 	}
-	query->address = wire->remote;
-	query->source_port = wire->remote_port;
-	query->other_address = pkt->key.tuple.local;
-	if (!is_balanced(&pkt->flow))
-		return true;
-	frontend = find_address(pkt->flow.vni, &wire->local);
-	if (!frontend)
-		return false;
-	query->other_address = frontend->inside.ip;
-	query->destination_port = wire->local_port;
-	return true;
+	query->router = pkt->flow.router;
 }
 
-/* Applies the firewalls of the interfaces by which the flow enters and leaves a router. */
-INLINE int evaluate_interfaces(const struct packet *pkt, const struct route *entry,
-			       const struct route *exit)
+INLINE enum action apply_firewall(struct packet *pkt, const struct route *route, __u32 direction)
 {
-	int action = ACTION_ALLOW;
-
-	/* Only what is forwarded is filtered. */
-	if (!exit || exit->kind == ROUTE_LOCAL)
-		return GO_ON;
-	if (entry && is_balanced(&pkt->flow) && entry->vni == exit->vni &&
-	    ip_equal(&entry->local, &exit->local))
-		return GO_ON;
-	if (entry && entry->firewall)
-		action = classify(entry->firewall, DIRECTION_EGRESS);
-	if (action == ACTION_ALLOW && exit->firewall)
-		action = classify(exit->firewall, DIRECTION_INGRESS);
-	if (action == ACTION_ALLOW)
-		return GO_ON;
-	return action == ACTION_REJECT ? -DROP_FIREWALL_REJECTED : -DROP_FIREWALL_DENIED;
+	if (!route || !route->firewall)
+		return ACTION_ALLOW;
+	depend_on(pkt, route->firewall);
+	return classify(route->firewall, direction);
 }
 
-/* Returns a drop, or the next of our routers towards the flow's far end, or 0 if there is none. */
-STAGE int evaluate_router(__u32 router)
+/* Applies the firewalls of the interfaces by which the flow enters and leaves query.router. That
+ * then becomes the next of our routers towards the flow's far end, or 0.
+ */
+STAGE enum drop_reason evaluate_router(void)
 {
 	struct route *entry, *exit, *away;
+	enum action action = ACTION_ALLOW;
 	struct address *next;
-	int step;
+	bool inbound;
 
 	USE_PACKET;
-	entry = find_route(router, &pkt->query.address);
-	exit = find_route(router, &pkt->query.other_address);
-	if (unlikely(!exit) && pkt->query.needs_exit)
-		return -DROP_NO_ROUTE;
-	step = evaluate_interfaces(pkt, entry, exit);
-	away = pkt->flow.inbound ? entry : exit;
-	if (step || !away || away->kind != ROUTE_VIA || away->masquerade)
-		return step;
-	next = find_address(away->vni, &away->next_hop);
-	return next && next->kind == ADDRESS_ROUTER ? next->router : 0;
-}
-
-/* The far end may not be a Neutrino port, so this end evaluates every router on the way. */
-STAGE int evaluate_firewalls(void)
-{
-	int router;
-
-	USE_PACKET;
-	if (!set_firewall_query(pkt))
-		return -DROP_NO_LISTENER;
-	router = pkt->flow.router;
-	for (int i = 0; i < MAX_ROUTERS && router > 0; i++) {
-		/* A floating IP or a VIP can be in the maps while its router is not. */
-		pkt->query.needs_exit = i == 0 && pkt->flow.inbound;
-		router = evaluate_router(router);
+	inbound = pkt->flow.opener != OPENER_PORT;
+	entry = find_route(pkt->query.router, &pkt->query.address);
+	exit = find_route(pkt->query.router, &pkt->query.other_address);
+	/* A floating IP or a VIP can be in the maps without its router and that one's firewalls. */
+	if (unlikely(!exit) && inbound && pkt->query.router == pkt->flow.router)
+		return DROP_NO_ROUTE;
+	/* Only what is forwarded is filtered. */
+	if (exit && exit->kind != ROUTE_LOCAL &&
+	    !(entry && is_balanced(&pkt->flow) && entry->vni == exit->vni &&
+	      ip_equal(&entry->local, &exit->local))) {
+		action = apply_firewall(pkt, entry, DIRECTION_EGRESS);
+		if (action == ACTION_ALLOW)
+			action = apply_firewall(pkt, exit, DIRECTION_INGRESS);
 	}
-	return router < 0 ? router : GO_ON;
+	if (action != ACTION_ALLOW)
+		return action == ACTION_REJECT ? DROP_FIREWALL_REJECTED : DROP_FIREWALL_DENIED;
+	pkt->query.router = 0;
+	away = inbound ? entry : exit;
+	if (!away || away->kind != ROUTE_VIA || away->masquerade)
+		return DROP_NONE;
+	next = find_address(away->vni, &away->next_hop);
+	if (next || !away->external)
+		pkt->flow.depends = DEPENDS_ON_ALL;
+	if (next && next->kind == ADDRESS_ROUTER)
+		pkt->query.router = next->router;
+	return DROP_NONE;
 }
 
-/* In the packet's order: the sender's groups, the firewalls, the VIP's groups and the receiver's.
- */
-INLINE int evaluate_policy(const struct packet *pkt)
+/* In the packet's order: the sender's groups, firewalls, the VIP's groups, the receiver's. */
+STAGE enum drop_reason evaluate_policy(void)
 {
-	int step = GO_ON;
+	enum drop_reason reason = DROP_NONE;
+	bool inbound;
 
-	if (pkt->filtered && !pkt->flow.inbound)
-		step = evaluate_groups(GROUPS_EGRESS);
-	if (!step && pkt->flow.router)
-		step = evaluate_firewalls();
-	if (!step && is_balanced(&pkt->flow) && pkt->vip_filtered)
-		step = evaluate_groups(GROUPS_OF_VIP);
-	if (!step && pkt->filtered && pkt->flow.inbound)
-		step = evaluate_groups(GROUPS_INGRESS);
-	return step;
+	USE_PACKET;
+	inbound = pkt->flow.opener != OPENER_PORT;
+	if (pkt->filtered && !inbound)
+		reason = evaluate_groups(pkt, GROUPS_EGRESS);
+	/* The far end may not be a Neutrino port, so this end evaluates every router on the way. */
+	set_firewall_query(pkt);
+	for (int i = 0; i < MAX_ROUTERS && !reason && pkt->query.router; i++)
+		reason = evaluate_router();
+	if (!reason && is_balanced(&pkt->flow) && pkt->vip_filtered)
+		reason = evaluate_groups(pkt, GROUPS_OF_VIP);
+	if (!reason && pkt->filtered && inbound)
+		reason = evaluate_groups(pkt, GROUPS_INGRESS);
+	return reason;
 }
 
-INLINE bool owns_source(const struct packet *pkt, const struct ip *address)
+OWN_FRAME bool owns_source(const struct packet *pkt, const struct ip *address)
 {
 	struct source_key key = {
 		.bits = WHOLE_KEY(struct source_key),

@@ -21,28 +21,23 @@ enum {
 
 TABLE(large_buffers, PERCPU_ARRAY, __u32, struct large_buffer, 2, 0);
 
-INLINE struct large_buffer *large_buffer(__u32 which)
+STAGE enum drop_reason punt(context *ctx, __u32 kind, __u32 with_frame)
 {
-	return bpf_map_lookup_elem(&large_buffers, &which);
-}
-
-STAGE int punt(context *ctx, __u32 kind, __u32 with_frame)
-{
-	struct large_buffer *buffer = large_buffer(BUFFER_PUNT);
+	struct large_buffer *buffer = lookup(large_buffers, BUFFER_PUNT);
 	__u64 length = with_frame ? frame_length(ctx) : 0;
 	struct counts *counts;
 
 	USE_PACKET;
 	counts = find_rate_limits(pkt);
 	if (!buffer || !counts)
-		return -DROP_INTERNAL_ERROR;
+		return DROP_INTERNAL_ERROR;
 	if (!within_limit(&counts->punts, PUNTS_PER_SECOND))
-		return -DROP_RATE_LIMITED;
+		return DROP_RATE_LIMITED;
 	OPAQUE(length);
 	if (length > MAX_FRAME)
-		return -DROP_TOO_BIG;
+		return DROP_TOO_BIG;
 	if (with_frame && load_some(ctx, 0, buffer->bytes, length, MAX_FRAME))
-		return -DROP_INTERNAL_ERROR;
+		return DROP_INTERNAL_ERROR;
 	buffer->punt = (struct punt){
 		.kind = kind,
 		.ifindex = pkt->arrival == ARRIVAL_WIRE ? 0 : pkt->ifindex,
@@ -51,6 +46,6 @@ STAGE int punt(context *ctx, __u32 kind, __u32 with_frame)
 		.length = length,
 	};
 	if (bpf_ringbuf_output(&punts, buffer, sizeof(struct punt) + length, 0))
-		return -DROP_PUNT_QUEUE_FULL;
-	return CONSUMED;
+		return DROP_PUNT_QUEUE_FULL;
+	return DROP_NONE;
 }

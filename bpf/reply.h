@@ -50,7 +50,7 @@ INLINE long replace_frame(struct __sk_buff *skb, const struct packet *pkt, const
 }
 
 /* Wraps the payload from start_reply in IP, from pkt->out.source and path.source to the sender. */
-STAGE int finish_reply(struct __sk_buff *skb, __u32 protocol, __u64 size, __u32 ttl)
+STAGE enum step finish_reply(struct __sk_buff *skb, __u32 protocol, __u64 size, __u32 hop_limit)
 {
 	struct ethernet *ethernet;
 	__u32 header;
@@ -60,31 +60,23 @@ STAGE int finish_reply(struct __sk_buff *skb, __u32 protocol, __u64 size, __u32 
 	USE_PACKET;
 	OPAQUE(size);
 	if (size > MAX_REPLY)
-		return -DROP_INTERNAL_ERROR;
+		return drop(pkt, DROP_INTERNAL_ERROR);
 	payload = pkt->build + REPLY_PAYLOAD;
 	sum = (__u32)bpf_csum_diff(NULL, 0, payload, MAX_REPLY, 0);
 	if (pkt->is.ip_version == 6) {
 		struct ipv6 *ip = payload - sizeof(*ip);
 
 		header = sizeof(*ip);
-		*ip = (struct ipv6){ bpf_htonl(6U << 28), bpf_htons(size), protocol, ttl,
-				     pkt->out.source,	  pkt->sender };
-		sum += sum_words(&ip->source, 2 * sizeof(ip->source)) + bpf_htons(size) +
-		       bpf_htons(protocol);
+		*ip = (struct ipv6){ bpf_htonl(6U << 28), bpf_htons(size), protocol,
+				     hop_limit,		  pkt->out.source, pkt->sender };
+		sum += (__u64)(__u32)bpf_csum_diff(NULL, 0, WORDS(&ip->source),
+						   2 * sizeof(ip->source), 0) +
+		       bpf_htons(size) + bpf_htons(protocol);
 	} else {
 		struct ipv4 *ip = payload - sizeof(*ip);
 
 		header = sizeof(*ip);
-		*ip = (struct ipv4){
-			.version_and_length = 0x45,
-			.length = bpf_htons(sizeof(*ip) + size),
-			.fragment = bpf_htons(IPV4_DONT_FRAGMENT),
-			.ttl = ttl,
-			.protocol = protocol,
-			.source = WORDS(&pkt->out.source)[3],
-			.destination = WORDS(&pkt->sender)[3],
-		};
-		ip->checksum = ipv4_checksum(ip);
+		write_ipv4(ip, &pkt->out.source, &pkt->sender, protocol, size);
 		if (protocol == IPPROTO_TCP)
 			sum += (__u64)ip->source + ip->destination + bpf_htons(size) +
 			       bpf_htons(protocol);
@@ -95,11 +87,12 @@ STAGE int finish_reply(struct __sk_buff *skb, __u32 protocol, __u64 size, __u32 
 		((struct icmp *)payload)->checksum = ~fold(sum);
 	ethernet = payload - header - ETH_HLEN;
 	write_ethernet(ethernet, &pkt->ethernet.source, &pkt->path.source, pkt->ethernet.type);
-	return replace_frame(skb, pkt, ethernet, ETH_HLEN + header + size) ? -DROP_INTERNAL_ERROR :
-									     ANSWERED;
+	return replace_frame(skb, pkt, ethernet, ETH_HLEN + header + size) ?
+		       drop(pkt, DROP_INTERNAL_ERROR) :
+		       ANSWERED;
 }
 
-INLINE int reply_reset(struct __sk_buff *skb, struct packet *pkt)
+INLINE enum step reply_reset(struct __sk_buff *skb, struct packet *pkt)
 {
 	__u32 data = pkt->l3 + pkt->is.length - pkt->is.l4 - pkt->is.l4_header;
 	__u8 flags = pkt->is.tcp_flags;
@@ -141,16 +134,7 @@ INLINE __u16 error_for(__u32 reason, bool ipv6)
 	}
 }
 
-/* An error about forwarding comes from the router's interface that faces the sender. */
-INLINE void speak_as_router(struct packet *pkt, __u32 router)
-{
-	struct route *back = find_route(router, &pkt->sender);
-
-	if (back && !ip_is_zero(&back->local))
-		pkt->out.source = back->local;
-}
-
-INLINE int reply_error(struct __sk_buff *skb, struct packet *pkt, __u16 error)
+INLINE enum step reply_error(struct __sk_buff *skb, struct packet *pkt, __u16 error)
 {
 	struct icmp *icmp = start_reply(pkt);
 	__u32 quoted = pkt->is.length < MAX_QUOTE ? pkt->is.length : MAX_QUOTE;
@@ -159,7 +143,7 @@ INLINE int reply_error(struct __sk_buff *skb, struct packet *pkt, __u16 error)
 	icmp->code = error;
 	icmp->mtu = bpf_htons(pkt->path.mtu);
 	if (load_some(skb, pkt->l3, icmp + 1, quoted, MAX_QUOTE))
-		return -DROP_INTERNAL_ERROR;
+		return drop(pkt, DROP_INTERNAL_ERROR);
 	return finish_reply(skb, pkt->is.ip_version == 6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP,
 			    sizeof(*icmp) + quoted, DEFAULT_TTL);
 }
@@ -171,19 +155,18 @@ INLINE bool is_unicast(const struct ip *ip)
 	return ip->bytes[0] != 0xff && !ip_is_zero(ip);
 }
 
-/* Counts a drop and, where a router or a closed port would, answers it. router, if not 0, is the
- * one that the packet was crossing. Returns ANSWERED or CONSUMED.
- */
-STAGE int refuse(struct __sk_buff *skb, __u32 reason, __u32 router)
+/* Counts a drop and, where a router or a closed port would, answers it. */
+STAGE enum step refuse(struct __sk_buff *skb, enum drop_reason reason)
 {
 	bool refused = reason == DROP_NO_MEMBER || reason == DROP_CONNECTION_LIMIT;
-	struct packet *pkt = current_packet();
 	struct counter *counter;
 	struct counts *counts;
+	struct route *back;
 	__u16 error;
 
+	USE_PACKET;
 	record_drop(skb, reason);
-	if (!pkt || !pkt->is.ip_version || pkt->is.is_error || pkt->is.later_fragment ||
+	if (!pkt->is.ip_version || pkt->is.is_error || pkt->is.later_fragment ||
 	    pkt->is.tcp_flags & TCP_RST || mac_is_group(&pkt->ethernet.destination) ||
 	    !is_unicast(&pkt->sender) || !is_unicast(&pkt->ends.destination))
 		return CONSUMED;
@@ -203,41 +186,38 @@ STAGE int refuse(struct __sk_buff *skb, __u32 reason, __u32 router)
 	if (!counts || !within_limit(reason == DROP_TOO_BIG ? &counts->too_big : &counts->errors,
 				     ERRORS_PER_SECOND))
 		return CONSUMED;
-	if (router && !refused && reason != DROP_PORT_CLOSED)
-		speak_as_router(pkt, router);
+	/* An error about forwarding comes from the router's interface that faces the sender. */
+	back = refused || reason == DROP_PORT_CLOSED ? NULL :
+						       find_route(pkt->path.speaker, &pkt->sender);
+	if (back && !ip_is_zero(&back->local))
+		pkt->out.source = back->local;
 	return reply_error(skb, pkt, error) == ANSWERED ? ANSWERED : CONSUMED;
 }
 
 /* In place, so that a ping of any size works, a fragment at a time. */
-STAGE int reply_ping(struct __sk_buff *skb, __u32 of_vip)
+STAGE enum step reply_ping(struct __sk_buff *skb, __u32 of_vip)
 {
-	struct ethernet ethernet;
 	__u8 request, reply;
 
 	USE_PACKET;
 	if (of_vip && !vip_allows(pkt))
-		return -DROP_VIP_DENIED;
+		return drop(pkt, DROP_VIP_DENIED);
 	request = pkt->is.service_port >> 8;
 	reply = pkt->is.ip_version == 4 ? ICMP4_ECHO_REPLY : ICMP6_ECHO_REPLY;
-	ethernet = (struct ethernet){ pkt->ethernet.source, pkt->ethernet.destination,
-				      pkt->ethernet.type };
-	if (store(skb, 0, ethernet) ||
-	    store_addresses(skb, pkt->is.ip_version, pkt->l3, &pkt->ends.destination,
-			    &pkt->ends.source, 0) ||
-	    rewrite_ttl(skb, pkt, DEFAULT_TTL))
-		return -DROP_INTERNAL_ERROR;
+	if (turn_round(skb, pkt, true) || rewrite_ttl(skb, pkt, DEFAULT_TTL))
+		return drop(pkt, DROP_INTERNAL_ERROR);
 	if (!pkt->is.later_fragment &&
 	    (store(skb, pkt->is.l4, reply) ||
 	     bpf_l4_csum_replace(skb, pkt->is.l4 + offsetof(struct icmp, checksum),
 				 bpf_htons(request << 8), bpf_htons(reply << 8), sizeof(__u16))))
-		return -DROP_INTERNAL_ERROR;
+		return drop(pkt, DROP_INTERNAL_ERROR);
 	return ANSWERED;
 }
 
 /* Turns a drop or a ping into ANSWERED or CONSUMED. Any other step is returned as it is. */
-INLINE int answer(struct __sk_buff *skb, int step, __u32 router)
+INLINE enum step answer(struct __sk_buff *skb, const struct packet *pkt, enum step step)
 {
 	if (unlikely(step == PING || step == PING_VIP))
 		step = reply_ping(skb, step == PING_VIP);
-	return likely(step >= 0) ? step : refuse(skb, -step, router);
+	return likely(step != DROPPED) ? step : refuse(skb, pkt->reason);
 }

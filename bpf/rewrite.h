@@ -54,6 +54,17 @@ INLINE long store_addresses(struct __sk_buff *skb, __u8 ip_version, __u32 l3,
 	return 0;
 }
 
+/* Addresses the frame to its sender. Swapping the addresses keeps the checksums right. */
+INLINE long turn_round(struct __sk_buff *skb, const struct packet *pkt, bool ip_too)
+{
+	struct ethernet ethernet = { pkt->ethernet.source, pkt->ethernet.destination,
+				     pkt->ethernet.type };
+
+	return store(skb, 0, ethernet) ||
+	       (ip_too && store_addresses(skb, pkt->is.ip_version, pkt->l3, &pkt->ends.destination,
+					  &pkt->ends.source, 0));
+}
+
 /* Where the transport header has an Internet checksum, or 0. */
 INLINE __u32 checksum_offset(const struct packet *pkt)
 {
@@ -105,23 +116,23 @@ INLINE long store_ports(struct __sk_buff *skb, const struct packet *pkt, __u32 l
 
 #define SCTP_CHECKSUM_OFFSET 8
 
-STAGE int rewrite_sctp_ports(struct __sk_buff *skb)
+STAGE enum drop_reason rewrite_sctp_ports(struct __sk_buff *skb)
 {
 	__u32 flipped, crc;
 
 	USE_PACKET;
 	/* The CRC's change depends on the length of the whole, which a fragment does not tell. */
 	if (pkt->is.is_fragment)
-		return -DROP_UNSUPPORTED;
+		return DROP_UNSUPPORTED;
 	if (load_bytes(skb, pkt->is.l4 + SCTP_CHECKSUM_OFFSET, &crc, sizeof(crc)))
-		return -DROP_MALFORMED;
+		return DROP_MALFORMED;
 	flipped = bpf_htonl((__u32)(pkt->ends.source_port ^ pkt->out.source_port) << 16 |
 			    (pkt->ends.destination_port ^ pkt->out.destination_port));
 	crc ^= crc32c_change(flipped, pkt->l3 + pkt->is.length - pkt->is.l4);
 	if (store_ports(skb, pkt, pkt->is.l4, pkt->out.source_port, pkt->out.destination_port) ||
 	    store(skb, pkt->is.l4 + SCTP_CHECKSUM_OFFSET, crc))
-		return -DROP_INTERNAL_ERROR;
-	return GO_ON;
+		return DROP_INTERNAL_ERROR;
+	return DROP_NONE;
 }
 
 /* Updates the quoted packet's checksum, if quoted. Returns what to add to the error's sum. */
@@ -141,7 +152,7 @@ INLINE __u32 rewrite_quoted_checksum(struct __sk_buff *skb, const struct packet 
 }
 
 /* Translates an ICMP error and its quote, which must match what the recipient sent. */
-STAGE int rewrite_error(struct __sk_buff *skb)
+STAGE enum drop_reason rewrite_error(struct __sk_buff *skb)
 {
 	__u32 quoted_change, port_change = 0, outer_change, checksum_at;
 	struct ip sender;
@@ -152,12 +163,12 @@ STAGE int rewrite_error(struct __sk_buff *skb)
 	quoted_change = addresses_change(pkt, &pkt->ends.source, &pkt->out.source, 2);
 	if (store_addresses(skb, pkt->is.ip_version, pkt->is.l4 + sizeof(struct icmp),
 			    &pkt->out.destination, &pkt->out.source, quoted_change))
-		return -DROP_INTERNAL_ERROR;
+		return DROP_INTERNAL_ERROR;
 	if (ports_differ(pkt)) {
 		port_change = ports_change(pkt);
 		if (store_ports(skb, pkt, pkt->is.quote_l4, pkt->out.destination_port,
 				pkt->out.source_port))
-			return -DROP_INTERNAL_ERROR;
+			return DROP_INTERNAL_ERROR;
 	}
 	change = (__u64)port_change +
 		 rewrite_quoted_checksum(
@@ -171,16 +182,16 @@ STAGE int rewrite_error(struct __sk_buff *skb)
 	if (store_addresses(skb, pkt->is.ip_version, pkt->l3, &sender, &pkt->out.destination,
 			    outer_change) ||
 	    bpf_l4_csum_replace(skb, checksum_at, 0, fold(change), 0))
-		return -DROP_INTERNAL_ERROR;
+		return DROP_INTERNAL_ERROR;
 	if (pkt->is.ip_version == 6 &&
 	    bpf_l4_csum_replace(skb, checksum_at, 0, fold((__u64)outer_change + quoted_change),
 				BPF_F_PSEUDO_HDR))
-		return -DROP_INTERNAL_ERROR;
+		return DROP_INTERNAL_ERROR;
 	pkt->sender = sender;
-	return GO_ON;
+	return DROP_NONE;
 }
 
-STAGE int rewrite_ends(struct __sk_buff *skb)
+STAGE enum drop_reason rewrite_ends(struct __sk_buff *skb)
 {
 	__u32 change, offset;
 	__u64 flags;
@@ -191,25 +202,25 @@ STAGE int rewrite_ends(struct __sk_buff *skb)
 	change = addresses_change(pkt, &pkt->ends.source, &pkt->out.source, 2);
 	if (store_addresses(skb, pkt->is.ip_version, pkt->l3, &pkt->out.source,
 			    &pkt->out.destination, change))
-		return -DROP_INTERNAL_ERROR;
+		return DROP_INTERNAL_ERROR;
 	pkt->sender = pkt->out.source;
 	if (unlikely(pkt->is.later_fragment))
-		return GO_ON;
+		return DROP_NONE;
 
 	offset = checksum_offset(pkt);
 	/* For UDP, zero means no checksum: leave it, and write a computed zero as all ones. */
 	flags = pkt->is.protocol == IPPROTO_UDP ? BPF_F_MARK_MANGLED_0 : 0;
 	if (offset && sums_addresses(pkt) &&
 	    bpf_l4_csum_replace(skb, pkt->is.l4 + offset, 0, change, flags | BPF_F_PSEUDO_HDR))
-		return -DROP_INTERNAL_ERROR;
+		return DROP_INTERNAL_ERROR;
 	if (!ports_differ(pkt))
-		return GO_ON;
+		return DROP_NONE;
 	if (unlikely(pkt->is.protocol == IPPROTO_SCTP))
 		return rewrite_sctp_ports(skb);
 	if (store_ports(skb, pkt, pkt->is.l4, pkt->out.source_port, pkt->out.destination_port) ||
 	    bpf_l4_csum_replace(skb, pkt->is.l4 + offset, 0, ports_change(pkt), flags))
-		return -DROP_INTERNAL_ERROR;
-	return GO_ON;
+		return DROP_INTERNAL_ERROR;
+	return DROP_NONE;
 }
 
 INLINE long rewrite_ttl(struct __sk_buff *skb, struct packet *pkt, __u8 ttl)

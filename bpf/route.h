@@ -4,15 +4,25 @@
 
 #include "lb.h"
 
-INLINE int to_endpoint(struct packet *pkt, const struct endpoint *endpoint)
+INLINE enum step to_endpoint(struct packet *pkt, const struct endpoint *endpoint)
 {
 	pkt->path.to.host = endpoint->host;
 	pkt->path.to.ifindex = endpoint->ifindex;
 	return TO_PLACE;
 }
 
+/* For a frame with MARK_RELAYED. */
+INLINE enum step to_relay(struct packet *pkt)
+{
+	struct member *member = find_member(mac_number(&pkt->ethernet.destination));
+
+	pkt->path.to.host = member ? member->place.host : 0;
+	pkt->path.to.ifindex = member ? member->place.ifindex : 0;
+	return member ? TO_PLACE : drop(pkt, DROP_NO_MEMBER);
+}
+
 /* Finds where the MAC in path.to is, for a frame that we make or route onto the network. */
-INLINE int switch_frame(struct packet *pkt, const struct network *network)
+INLINE enum step switch_frame(struct packet *pkt, const struct network *network)
 {
 	struct endpoint *endpoint = find_endpoint(pkt->path.to.vni, &pkt->path.to.mac);
 
@@ -20,34 +30,34 @@ INLINE int switch_frame(struct packet *pkt, const struct network *network)
 		return to_endpoint(pkt, endpoint);
 	/* Only a port's own hook understands a mark. */
 	if (mark_of(&pkt->path.source))
-		return -DROP_PORT_UNBOUND;
+		return drop(pkt, DROP_PORT_UNBOUND);
 	return network->physical ? TO_PHYSICAL : TO_FLOOD;
 }
 
 /* Sends to pkt->neighbor, an address that must be resolved because it is no port's fixed IP. */
-STAGE int reach_neighbor(__u32 via_host)
+STAGE enum step reach_neighbor(__u32 via_host)
 {
 	struct settings *host = host_settings();
 	struct neighbor *neighbor;
 	struct network *network;
 	bool on_wire;
-	int step;
+	enum step step;
 
 	USE_PACKET;
 	network = find_network(pkt->neighbor.vni);
 	if (!network || !host)
-		return -DROP_NO_ROUTE;
+		return drop(pkt, DROP_NO_ROUTE);
 	pkt->path.to = (struct place){ .vni = pkt->neighbor.vni, .mtu = network->mtu };
 	on_wire = network->physical && !mark_of(&pkt->path.source);
 	if (on_wire && !network->uplink_ifindex) {
 		pkt->path.to.host = via_host;
 		set_mac_number(&pkt->path.to.mac, pkt->path.router);
 		set_mark(&pkt->path.source, MARK_OUTBOUND, 0);
-		return via_host ? TO_PLACE : -DROP_NO_GATEWAY;
+		return via_host ? TO_PLACE : drop(pkt, DROP_NO_GATEWAY);
 	}
 	neighbor = bpf_map_lookup_elem(&neighbors, &pkt->neighbor);
 	if (!neighbor || !neighbor->resolved) {
-		step = await_neighbor(pkt, neighbor);
+		step = worth_awaiting(pkt, neighbor) ? TO_UNRESOLVED : drop(pkt, DROP_NO_NEIGHBOR);
 	} else {
 		if (!neighbor->used)
 			neighbor->used = true;
@@ -60,13 +70,13 @@ STAGE int reach_neighbor(__u32 via_host)
 	return step;
 }
 
-INLINE int reach_router(const struct packet *pkt)
+INLINE enum step reach_router(struct packet *pkt)
 {
-	return is_ping(pkt) ? PING : -DROP_PORT_CLOSED;
+	return is_ping(pkt) ? PING : drop(pkt, DROP_PORT_CLOSED);
 }
 
 /* A packet for a router's address may be an SNAT reply. Its port number tells whose block it is. */
-INLINE int reach_snat(struct packet *pkt, const struct address *address)
+INLINE enum step reach_snat(struct packet *pkt, const struct address *address)
 {
 	struct snat_block_key key = {
 		.router = address->router,
@@ -74,21 +84,16 @@ INLINE int reach_snat(struct packet *pkt, const struct address *address)
 	};
 	struct place *place;
 
-	if (pkt->is.ip_version != 4 || is_ping(pkt))
-		return reach_router(pkt);
-	place = bpf_map_lookup_elem(&snat_blocks, &key);
-	if (!place)
-		return reach_router(pkt);
-	pkt->path.to = *place;
-	set_mark(&pkt->path.source, MARK_STEERED, pkt->path.vni);
-	return TO_PLACE;
+	place = pkt->is.ip_version == 4 && !is_ping(pkt) ? bpf_map_lookup_elem(&snat_blocks, &key) :
+							   NULL;
+	return place ? steer(pkt, place) : reach_router(pkt);
 }
 
 /* Sends to an address of ours on the network path.vni. A frontend (a VIP, a floating IP or a
  * router's SNAT address) is not translated here: the packet is only steered to the port that will
  * translate it.
  */
-INLINE int reach_address(struct packet *pkt, const struct address *address)
+INLINE enum step reach_address(struct packet *pkt, const struct address *address)
 {
 	TRACE(TRACE_ADDRESS, event->object = address->number, event->outcome = address->kind,
 	      event->vni = pkt->path.vni, event->address = pkt->out.destination);
@@ -97,15 +102,14 @@ INLINE int reach_address(struct packet *pkt, const struct address *address)
 		return TO_PLACE;
 	}
 	if (address->kind == ADDRESS_FLOATING) {
-		set_mark(&pkt->path.source, MARK_STEERED, pkt->path.vni);
-		pkt->path.to = address->place;
+		steer(pkt, &address->place);
 		if (likely(address->place.host || address->place.ifindex))
 			return TO_PLACE;
 		pkt->neighbor = address->inside;
 		return reach_neighbor(0);
 	}
 	if (unlikely(pkt->is.ports_unknown))
-		return -DROP_FRAGMENT_OUT_OF_ORDER;
+		return drop(pkt, DROP_FRAGMENT_OUT_OF_ORDER);
 	if (address->kind == ADDRESS_ROUTER)
 		return reach_snat(pkt, address);
 	pkt->vip = address->inside;
@@ -115,16 +119,16 @@ INLINE int reach_address(struct packet *pkt, const struct address *address)
 /* Whether the packet may enter the router from the network that it is on. The route back to the
  * sender says which interface that is, and so which firewall applies.
  */
-INLINE int check_entry(const struct packet *pkt, const struct route *back,
-		       const struct route *onward)
+INLINE enum drop_reason check_entry(const struct packet *pkt, const struct route *back,
+				    const struct route *onward)
 {
 	if (!back || back->vni != pkt->port_vni)
-		return -DROP_SPOOFED_SOURCE;
+		return DROP_SPOOFED_SOURCE;
 	if (back->external && (!onward || (onward->external && onward->kind == ROUTE_VIA)))
-		return -DROP_NO_ROUTE;
+		return DROP_NO_ROUTE;
 	if (back->masquerade && onward && !onward->external)
-		return -DROP_UNTRANSLATED;
-	return GO_ON;
+		return DROP_UNTRANSLATED;
+	return DROP_NONE;
 }
 
 /* Where another project can send to a router's interface, the source must be on that side. */
@@ -168,7 +172,7 @@ INLINE bool may_bring(const struct packet *pkt, const struct route *by,
 }
 
 /* Follows one route of path.router. GO_ON means that it leads to another of our routers. */
-STAGE int follow_route(void)
+STAGE enum step follow_route(void)
 {
 	struct address *address = NULL;
 	struct route *route;
@@ -177,14 +181,14 @@ STAGE int follow_route(void)
 	route = find_route(pkt->path.router, &pkt->out.destination);
 	if (!route) {
 		TRACE(TRACE_ROUTE, event->object = pkt->path.router);
-		return -DROP_NO_ROUTE;
+		return drop(pkt, DROP_NO_ROUTE);
 	}
 	TRACE(TRACE_ROUTE, event->object = pkt->path.router, event->outcome = route->kind,
 	      event->vni = route->vni, event->address = route->next_hop);
 	if (route->kind == ROUTE_LOCAL)
 		return reach_router(pkt);
 	if (route->masquerade && route->vni != pkt->path.vni)
-		return -DROP_UNTRANSLATED;
+		return drop(pkt, DROP_UNTRANSLATED);
 	pkt->path.routed = true;
 	pkt->path.source = route->mac;
 	pkt->neighbor.vni = route->vni;
@@ -194,7 +198,7 @@ STAGE int follow_route(void)
 		address = find_static_address(route->vni, &pkt->out.destination);
 	if (unlikely(route->guest) && (address || !route->external) &&
 	    !may_bring(pkt, route, address))
-		return -DROP_SPOOFED_SOURCE;
+		return drop(pkt, DROP_SPOOFED_SOURCE);
 	if (address) {
 		pkt->path.vni = route->vni;
 		return reach_address(pkt, address);
@@ -206,9 +210,9 @@ STAGE int follow_route(void)
 
 		/* Any tenant can name another's gateway as a next hop. */
 		if (entry && entry->masquerade)
-			return -DROP_UNTRANSLATED;
+			return drop(pkt, DROP_UNTRANSLATED);
 		if (!may_come_from(pkt, address, route->vni))
-			return -DROP_SPOOFED_SOURCE;
+			return drop(pkt, DROP_SPOOFED_SOURCE);
 		pkt->path.router = address->router;
 		return GO_ON;
 	}
@@ -220,15 +224,19 @@ STAGE int follow_route(void)
 }
 
 /* Looks for the destination on the network path.vni, if one is set, and then in path.router. */
-STAGE int route_packet(void)
+STAGE enum step route_packet(void)
 {
 	struct address *address;
-	int step;
+	enum step step;
 
 	USE_PACKET;
 	address = pkt->path.vni ? find_static_address(pkt->path.vni, &pkt->out.destination) : NULL;
 	step = address ? reach_address(pkt, address) : GO_ON;
 	for (int i = 0; i < MAX_ROUTERS && step == GO_ON; i++)
 		step = follow_route();
-	return step == TO_BALANCER ? balance() : step ?: -DROP_TTL_EXCEEDED;
+	if (pkt->path.no_hop)
+		pkt->path.routed = false;
+	if (unlikely(pkt->path.ports_only) && step > TO_PLACE && step <= TO_UNRESOLVED)
+		return drop(pkt, DROP_FIREWALL_DENIED);
+	return step == TO_BALANCER ? balance() : step ?: drop(pkt, DROP_TTL_EXCEEDED);
 }

@@ -2,19 +2,17 @@
 /* Carrying out pkt->path at TC: the checks of a router, the rewrite, and the way out. */
 #pragma once
 
-#include <linux/pkt_cls.h>
-
 #include "reply.h"
 #include "route.h"
 #include "fragment.h"
 
-INLINE bool is_destination(int step)
+INLINE bool is_destination(enum step step)
 {
 	return step >= TO_PLACE && step <= TO_UNRESOLVED;
 }
 
 /* After a redirect, an oversize frame would vanish silently, and oversize GSO would get through. */
-INLINE int check_size(struct __sk_buff *skb, struct packet *pkt, int step)
+INLINE enum drop_reason check_size(struct __sk_buff *skb, struct packet *pkt, enum step step)
 {
 	__u32 size = skb->gso_size ? pkt->is.l4 - pkt->l3 + pkt->is.l4_header + skb->gso_size :
 				     skb->len - pkt->l3;
@@ -25,32 +23,32 @@ INLINE int check_size(struct __sk_buff *skb, struct packet *pkt, int step)
 		struct host *peer = find_host(pkt->path.to.host);
 
 		if (!self || !peer)
-			return -DROP_PEER_UNREACHABLE;
+			return DROP_PEER_UNREACHABLE;
 		if (tunnel_mtu(self, peer) < limit)
 			limit = tunnel_mtu(self, peer);
 	}
 	if (likely(size <= limit))
-		return GO_ON;
+		return DROP_NONE;
 	pkt->path.mtu = limit;
 	pkt->path.must_fragment = can_fragment(skb, pkt);
-	return pkt->path.must_fragment ? GO_ON : -DROP_TOO_BIG;
+	return pkt->path.must_fragment ? DROP_NONE : DROP_TOO_BIG;
 }
 
 /* Lowers the TTL and translates. After this, pkt describes the new packet. */
-INLINE int rewrite_packet(struct __sk_buff *skb, struct packet *pkt)
+INLINE enum drop_reason rewrite_packet(struct __sk_buff *skb, struct packet *pkt)
 {
-	int step;
+	enum drop_reason reason;
 
 	if (pkt->path.routed && rewrite_ttl(skb, pkt, pkt->is.ttl - 1))
-		return -DROP_INTERNAL_ERROR;
+		return DROP_INTERNAL_ERROR;
 	if (!pkt->path.translated)
-		return GO_ON;
-	step = rewrite_ends(skb);
+		return DROP_NONE;
+	reason = rewrite_ends(skb);
 	pkt->ends = pkt->out;
 	TRACE(TRACE_REWRITE, event->ends = pkt->ends);
 	if (has_ports(pkt->is.protocol))
 		pkt->is.service_port = pkt->out.destination_port;
-	return step;
+	return reason;
 }
 
 INLINE long rewrite_macs(struct __sk_buff *skb, struct packet *pkt)
@@ -64,91 +62,84 @@ INLINE long rewrite_macs(struct __sk_buff *skb, struct packet *pkt)
 }
 
 /* Checks everything before it changes anything, and returns step if the packet is ready to go. */
-STAGE int commit(struct __sk_buff *skb, int step)
+STAGE enum step commit(struct __sk_buff *skb, enum step step)
 {
-	int refusal;
+	enum drop_reason reason;
 
 	USE_PACKET;
-	refusal = pkt->path.routed && pkt->is.ttl <= 1 ? -DROP_TTL_EXCEEDED :
-							 check_size(skb, pkt, step);
-	if (!refusal && pkt->is.ip_version)
-		refusal = rewrite_packet(skb, pkt);
-	if (refusal)
-		return refusal;
-	/* A tunnel's inner Ethernet header is written with the rest of it. */
-	if (step == TO_PLACE && !pkt->path.to.ifindex && !pkt->path.must_fragment)
+	if (!is_destination(step))
 		return step;
-	return rewrite_macs(skb, pkt) ? -DROP_INTERNAL_ERROR : step;
+	reason = pkt->path.routed && pkt->is.ttl <= 1 ? DROP_TTL_EXCEEDED :
+							check_size(skb, pkt, step);
+	if (!reason && pkt->is.ip_version)
+		reason = rewrite_packet(skb, pkt);
+	/* A tunnel's inner Ethernet header is written with the rest of it. */
+	if (reason || (step == TO_PLACE && !pkt->path.to.ifindex && !pkt->path.must_fragment))
+		return unless(pkt, reason, step);
+	return rewrite_macs(skb, pkt) ? drop(pkt, DROP_INTERNAL_ERROR) : step;
 }
 
 struct flooding {
 	struct __sk_buff *skb;
 	struct flood_list *list;
+	struct packet *pkt;
 };
 
 static long copy_to_host(__u64 index, struct flooding *flooding)
 {
-	int ifindex;
+	enum drop_reason reason;
 
 	index = (__u32)index;
 	OPAQUE(index);
 	if (index >= MAX_FLOOD_HOSTS)
 		return true;
-	ifindex = set_tunnel_peer(flooding->skb, flooding->list->hosts[index]);
-	if (ifindex < 0)
-		record_drop(flooding->skb, -ifindex);
+	reason = set_tunnel_peer(flooding->skb, flooding->list->hosts[index]);
+	if (reason)
+		record_drop(flooding->skb, reason);
 	else
-		bpf_clone_redirect(flooding->skb, ifindex, 0);
+		bpf_clone_redirect(flooding->skb, flooding->pkt->exit_ifindex, 0);
 	return false;
 }
 
 /* Encapsulates once, and sends a copy to each other host on the network. */
-STAGE int flood_hosts(struct __sk_buff *skb, __u32 routers_too)
+STAGE enum drop_reason flood_hosts(struct __sk_buff *skb, bool routers_too)
 {
 	struct flooding flooding = { .skb = skb };
+	enum drop_reason reason;
 	__u32 count;
-	int step;
 
 	USE_PACKET;
+	flooding.pkt = pkt;
 	flooding.list = bpf_map_lookup_elem(&flood_lists, &pkt->path.to.vni);
 	if (!flooding.list)
-		return CONSUMED;
+		return DROP_NONE;
 	count = routers_too ? flooding.list->total : flooding.list->with_ports;
-	step = count ? encapsulate(skb) : CONSUMED;
-	if (step)
-		return step;
-	bpf_loop(count, copy_to_host, &flooding, 0);
-	return CONSUMED;
+	reason = count ? encapsulate(skb) : DROP_NONE;
+	if (!reason)
+		bpf_loop(count, copy_to_host, &flooding, 0);
+	return reason;
 }
 
-/* A stage that sends returns the hook's verdict, TC_ACT_SHOT included, having counted any drop. */
-INLINE int stop(struct __sk_buff *skb, int step)
+INLINE verdict send_tunnel(struct __sk_buff *skb, const struct packet *pkt)
 {
-	if (step < 0)
-		record_drop(skb, -step);
-	return TC_ACT_SHOT;
+	enum drop_reason reason = set_tunnel_peer(skb, pkt->path.to.host);
+
+	return reason ? stop(skb, reason) : bpf_redirect(pkt->exit_ifindex, 0);
 }
 
-INLINE int send_tunnel(struct __sk_buff *skb, __u32 host)
-{
-	int ifindex = set_tunnel_peer(skb, host);
-
-	return ifindex < 0 ? stop(skb, ifindex) : bpf_redirect(ifindex, 0);
-}
-
-INLINE int send_physical(struct __sk_buff *skb, const struct packet *pkt,
-			 const struct network *network)
+INLINE verdict send_physical(struct __sk_buff *skb, const struct packet *pkt,
+			     const struct network *network)
 {
 	if (!network->uplink_ifindex)
-		return stop(skb, -DROP_NO_GATEWAY);
+		return stop(skb, DROP_NO_GATEWAY);
 	if (set_vlan(skb, network->vlan))
-		return stop(skb, -DROP_INTERNAL_ERROR);
+		return stop(skb, DROP_INTERNAL_ERROR);
 	if (mac_is_group(&pkt->ethernet.destination) && network->leg_ifindex && network->local_vlan)
 		bpf_clone_redirect(skb, network->leg_ifindex, 0);
 	return bpf_redirect(network->uplink_ifindex, 0);
 }
 
-INLINE int send_everyone(struct __sk_buff *skb, const struct network *network)
+INLINE verdict send_everyone(struct __sk_buff *skb, const struct network *network)
 {
 	struct settings *self = host_settings();
 
@@ -160,7 +151,7 @@ INLINE int send_everyone(struct __sk_buff *skb, const struct network *network)
 /* Has from_trunk apply the policy of the port in the mark, and deliver. A frame that was sent to
  * the port's device instead would arrive unfiltered if the device had lost its egress program.
  */
-INLINE int send_to_port(struct __sk_buff *skb, __u32 mark)
+INLINE verdict send_to_port(struct __sk_buff *skb, __u32 mark)
 {
 	struct settings *self = host_settings();
 
@@ -168,49 +159,43 @@ INLINE int send_to_port(struct __sk_buff *skb, __u32 mark)
 	return self ? bpf_redirect(self->trunk_ifindex, BPF_F_INGRESS) : TC_ACT_SHOT;
 }
 
-/* Sends a committed packet. */
-STAGE int send(struct __sk_buff *skb, int step)
+/* Sends a committed packet, or ends one that goes nowhere. */
+STAGE verdict send(struct __sk_buff *skb, enum step step)
 {
-	struct packet *pkt = current_packet();
 	struct network *network;
 
-	if (!pkt || !is_destination(step))
-		return stop(skb, step);
+	USE_PACKET;
+	if (!is_destination(step))
+		return stop(skb, step == DROPPED ? pkt->reason : DROP_NONE);
 	TRACE(TRACE_SEND, event->step = step, event->place = pkt->path.to);
 	skb->mark = 0;
 	if (unlikely(step == TO_UNRESOLVED))
-		return stop(skb, set_vlan(skb, 0) ? -DROP_NO_NEIGHBOR :
+		return stop(skb, set_vlan(skb, 0) ? DROP_NO_NEIGHBOR :
 						    hold_for_neighbor(skb, PUNT_NEIGHBOR_WANTED));
 	if (unlikely(pkt->path.must_fragment))
 		return stop(skb, send_fragments(skb));
 	if (step == TO_PLACE && !pkt->path.to.ifindex) {
-		step = encapsulate(skb);
-		return step ? stop(skb, step) : send_tunnel(skb, pkt->path.to.host);
+		enum drop_reason reason = encapsulate(skb);
+
+		return reason ? stop(skb, reason) : send_tunnel(skb, pkt);
 	}
 	if (step == TO_PLACE)
-		return set_vlan(skb, 0) ? stop(skb, -DROP_INTERNAL_ERROR) :
+		return set_vlan(skb, 0) ? stop(skb, DROP_INTERNAL_ERROR) :
 					  send_to_port(skb, SKB_TRUSTED | pkt->path.to.ifindex);
 	network = find_network(pkt->path.to.vni);
 	if (!network)
-		return stop(skb, -DROP_UNKNOWN_VNI);
+		return stop(skb, DROP_UNKNOWN_VNI);
 	return step == TO_PHYSICAL ? send_physical(skb, pkt, network) : send_everyone(skb, network);
 }
 
-/* Routes an answer that we have made to a sender who is not on the other end of this device. */
-STAGE int send_answer(struct __sk_buff *skb, __u32 vni, __u32 router)
+/* Prepares the way for an answer whose recipient is not on the other end of this device. */
+INLINE enum step address_answer(struct __sk_buff *skb, struct packet *pkt, __u32 vni, __u32 router)
 {
-	struct packet *pkt = current_packet();
-	int step;
+	enum drop_reason reason = parse(skb, pkt);
 
-	if (!pkt)
-		return TC_ACT_SHOT;
-	step = parse(skb, pkt, 0);
-	if (step)
-		return stop(skb, step);
 	start_path(pkt);
 	pkt->path.vni = vni;
 	pkt->path.router = router;
-	step = route_packet();
-	pkt->path.routed = false; /* the router made it, so this is no hop */
-	return send(skb, is_destination(step) ? commit(skb, step) : step);
+	pkt->path.no_hop = true;
+	return unless(pkt, reason, TO_ROUTE);
 }

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
-/* The TC programs. Each is an entry point; the headers do the work. */
-#include "expire.h"
+/* The TC programs that are attached. Each is an entry point; the headers do the work. */
 #include "from_port.h"
 #include "flood_link.h"
+#include "upkeep.h"
 #include "uplink.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
@@ -11,9 +11,8 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 SEC("tc")
 int from_port(struct __sk_buff *skb)
 {
-	struct packet *pkt = current_packet();
-
-	return pkt ? handle_from_port(skb, pkt) : TC_ACT_SHOT;
+	USE_PACKET;
+	return handle_from_port(skb, pkt);
 }
 
 /* Egress of a port's device. What the other programs deliver is filtered already, so this is left
@@ -36,28 +35,23 @@ int to_port(struct __sk_buff *skb)
 SEC("tc")
 int from_leg(struct __sk_buff *skb)
 {
-	__u32 leg = skb->ifindex;
-	__u32 *device = bpf_map_lookup_elem(&legs, &leg);
+	__u32 *device = lookup(legs, skb->ifindex);
 
 	if (!device)
-		return stop(skb, -DROP_UNKNOWN_PORT);
+		return stop(skb, DROP_UNKNOWN_PORT);
 	if (find_port(*device))
 		return send_to_port(skb, SKB_SWITCHED | *device);
 	skb->mark = 0;
 	return bpf_redirect(*device, 0);
 }
 
-/* Ingress of the flood link: floods for the tunnels, and frames that are marked for a local port.
- */
+/* Ingress of the flood link: floods for the tunnels, and frames marked for a local port. */
 SEC("tc")
 int from_trunk(struct __sk_buff *skb)
 {
-	struct packet *pkt;
-
 	if (is_marked_for_port(skb->mark))
 		return handle_to_port(skb, skb->mark & MAX_MARK_DETAIL, true);
-	pkt = current_packet();
-	return pkt ? handle_flooded(skb, pkt) : TC_ACT_SHOT;
+	return handle_flooded(skb);
 }
 
 /* Egress of the flood link. It also runs in the middle of hooks that copy a frame to OVS, and must
@@ -67,43 +61,15 @@ SEC("tc")
 int to_trunk(struct __sk_buff *skb)
 {
 	__u32 kind = skb_mark_kind(skb->mark);
-	struct packet *pkt;
 
 	if (kind == SKB_TRUSTED)
 		return bpf_redirect(skb->ifindex, BPF_F_INGRESS);
-	if (kind != SKB_INJECT)
-		return TC_ACT_OK;
-	pkt = current_packet();
-	return pkt ? handle_injected(skb, pkt, skb->mark & MAX_MARK_DETAIL) : TC_ACT_SHOT;
+	return kind == SKB_INJECT ? handle_injected(skb, skb->mark & MAX_MARK_DETAIL) : TC_ACT_OK;
 }
 
 SEC("tc")
 int from_uplink(struct __sk_buff *skb)
 {
-	struct packet *pkt = current_packet();
-
-	return pkt ? handle_from_uplink(skb, pkt) : TC_ACT_SHOT;
-}
-
-/* Never attached: the agent runs it. */
-SEC("tc")
-int expire_flows(struct __sk_buff *skb)
-{
-	expire_listed_flows(skb);
-	return TC_ACT_OK;
-}
-
-/* Never attached: the agent runs these two when a gateway moves. */
-SEC("tc")
-int mark_addresses(struct __sk_buff *skb)
-{
-	mark_listed_addresses(skb);
-	return TC_ACT_OK;
-}
-
-SEC("tc")
-int copy_choices(struct __sk_buff *skb)
-{
-	copy_listed_entries(skb);
-	return TC_ACT_OK;
+	USE_PACKET;
+	return handle_from_uplink(skb, pkt);
 }

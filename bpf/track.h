@@ -1,84 +1,200 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
-/* A packet meets its port's flows: it continues one, or is judged and opens one. Either way
+/* A packet meets its port's flows: it continues one, or policy lets it open one. Either way
  * pkt->out and pkt->path then say how it is translated.
  */
 #pragma once
 
-#include "lookup.h"
 #include "nat.h"
 
-INLINE const struct mac *peer_mac(const struct packet *pkt)
+/* How far past the other end's last acknowledgement we believe a reset. The workload's own
+ * may follow all that it has in flight.
+ */
+#define RESET_WINDOW	 (1 << 20)
+#define OWN_RESET_WINDOW (1 << 25)
+/* A flow's directions run on different CPUs, so it notes acknowledgements this coarsely. */
+#define TCP_ACK_STEP (1 << 16)
+
+OWN_FRAME enum flow_state state_after_tcp(const struct packet *pkt, struct flow *flow,
+					  enum flow_state state, bool from_opener)
 {
-	return pkt->arrival == ARRIVAL_FROM_PORT ? &pkt->ethernet.destination :
-						   &pkt->ethernet.source;
+	__u32 *own_ack = from_opener ? &flow->opener_ack : &flow->answerer_ack;
+	__u32 *other_ack = from_opener ? &flow->answerer_ack : &flow->opener_ack;
+	__u8 flags = pkt->is.tcp_flags;
+
+	if (unlikely(flags & TCP_RST)) {
+		__u32 window = pkt->arrival == ARRIVAL_FROM_PORT ? OWN_RESET_WINDOW : RESET_WINDOW;
+
+		return state < FLOW_ESTABLISHED || pkt->sequence - *other_ack < window ?
+			       FLOW_CLOSED :
+			       state;
+	}
+	if (unlikely(!(flags & TCP_ACK))) {
+		/* Another attempt from the same port has its own timeout. */
+		if (state == FLOW_OPENING && from_opener && *other_ack != pkt->sequence + 1) {
+			*other_ack = pkt->sequence + 1;
+			flow->last_seen = pkt->now;
+		}
+		return state;
+	}
+	if (unlikely(state < FLOW_ESTABLISHED)) {
+		if (!from_opener) {
+			*own_ack = pkt->acknowledged;
+			*other_ack = pkt->sequence;
+			return FLOW_ANSWERED;
+		}
+		/* Only an opener that hears the answer can acknowledge it, so no forger is kept. */
+		if (state != FLOW_ANSWERED || pkt->acknowledged - *own_ack >= TCP_ACK_STEP)
+			return state;
+		state = FLOW_ESTABLISHED;
+	}
+	/* The agent needs the exact ones for its resets. One that comes late is left out. */
+	if (pkt->acknowledged - *own_ack >= (flow->timeout_bits ? 1 : TCP_ACK_STEP) &&
+	    *own_ack - pkt->acknowledged > 2 * TCP_ACK_STEP)
+		*own_ack = pkt->acknowledged;
+	if (likely(!(flags & TCP_FIN)))
+		return state;
+	return from_opener ? FLOW_OPENER_CLOSED : FLOW_ANSWERER_CLOSED;
 }
 
-/* Returns 1 if the flow may carry this packet, 0 if it is forgotten and the packet must be judged
- * afresh, or a drop. That is how a changed rule, pool or floating IP takes effect at once.
+/* Notes a packet of the flow, with at most one write a second to the line that CPUs share. */
+INLINE void advance(const struct packet *pkt, struct flow *flow, bool from_opener)
+{
+	enum flow_state state = flow->status.state, next = state;
+
+	if (unlikely(pkt->is.is_error || pkt->is.later_fragment))
+		return;
+	if (pkt->is.protocol == IPPROTO_TCP)
+		next = state_after_tcp(pkt, flow, state, from_opener);
+	else if (unlikely(state < FLOW_ESTABLISHED) && (!from_opener || state == FLOW_ANSWERED))
+		next = from_opener ? FLOW_ESTABLISHED : FLOW_ANSWERED;
+	if (unlikely(next != state))
+		flow_settle(pkt->handle, next);
+	/* The opening timeout counts from the first SYN. */
+	if (likely(flow->last_seen == pkt->now) || (next == FLOW_OPENING && opens_connection(pkt)))
+		return;
+	flow->last_seen = pkt->now;
+	if (likely(flow->status.kept) || next == FLOW_CLOSED)
+		return;
+	/* One that is not kept lives by being used, and there may be room to keep it now. */
+	flow->status.used = true;
+	if (is_open(next))
+		flow_move(pkt->handle, next);
+	flow_index_ways(pkt->handle, false);
+}
+
+/* An ended flow is not returned, but stays in pkt->handle until policy admits a new one. */
+INLINE struct flow *find_live_flow(struct packet *pkt, enum side side)
+{
+	struct flow *flow;
+
+	tuple_of(&pkt->key.tuple, &pkt->ends, side == SIDE_SENT);
+	pkt->key.owner = pkt->port;
+	pkt->key.side = side;
+	pkt->key.protocol = pkt->is.protocol;
+	pkt->handle = flow_find(&pkt->key, worth_recalling(pkt) ? pkt->now : 0);
+	pkt->strangers = pkt->handle ? 0 : pkt->strangers + 1;
+	flow = flow_at(pkt->handle);
+	if (!flow || unlikely(flow_expired(flow, pkt->now) ||
+			      (opens_connection(pkt) && flow->status.state > FLOW_ESTABLISHED)))
+		return NULL;
+	TRACE(TRACE_FLOW_FOUND, event->outcome = flow->translation, event->object = flow->object,
+	      event->member = is_balanced(flow) ? flow->member : 0);
+	return flow;
+}
+
+/* Has a changed rule, pool or floating IP take effect at the flow's next packet. DROP_NO_FLOW means
+ * that it would now be translated otherwise, so that the packet must open another.
  */
-INLINE int flow_stands(struct packet *pkt, struct flow *flow)
+INLINE enum drop_reason revalidate(struct packet *pkt, struct flow *flow)
 {
 	__u32 generation = read_signal(SIGNAL_GENERATION);
-	int refusal;
+	enum drop_reason reason;
 
-	if (unlikely(flow_expired(&pkt->key, flow, pkt->now) ||
-		     (opens_connection(pkt) && flow->state >= FLOW_CLOSING)))
-		goto forget;
-	TRACE(TRACE_FLOW_FOUND, event->outcome = flow->translation, event->object = flow->object,
-	      event->member = flow->member);
 	if (likely(flow->generation == generation))
-		return true;
-	if (unlikely(mac_is_zero(&flow->peer)))
-		flow->peer = *peer_mac(pkt);
-	pkt->flow = *flow;
-	if (!translation_valid())
-		goto forget;
-	refusal = evaluate_policy(pkt);
-	if (refusal == -DROP_NO_NEIGHBOR)
-		return refusal;
-	if (!refusal) {
+		return DROP_NONE;
+	if (flow->status.state == FLOW_REVOKED || concerns_flow(flow, pkt->ifindex)) {
+		/* One from the first release has no peer. */
+		if (mac_is_zero(&flow->peer))
+			flow->peer = pkt->arrival == ARRIVAL_FROM_PORT ? pkt->ethernet.destination :
+									 pkt->ethernet.source;
+		copy_flow(&pkt->flow, flow);
+		pkt->flow.depends = 0;
+		if (!translation_valid()) {
+			flow_settle(pkt->handle, FLOW_FREE);
+			return DROP_NO_FLOW;
+		}
+		reason = evaluate_policy();
+		if (reason && reason != DROP_NO_NEIGHBOR && flow->status.state > FLOW_OPENING) {
+			flow->last_seen = pkt->now;
+			flow_settle(pkt->handle, FLOW_REVOKED);
+		}
+		if (reason)
+			return opens_connection(pkt) ? DROP_NO_FLOW : reason;
+		if (flow->status.state == FLOW_REVOKED)
+			flow_settle(pkt->handle, FLOW_ESTABLISHED);
+		flow->depends = pkt->flow.depends;
 		flow->source_checked = false;
-		flow->generation = generation;
-		return true;
+		flow->hop_stamp = 0;
 	}
-	/* A revoked flow lingers, or its answerer's next packet would open it the other way. */
-	if (!opens_connection(pkt)) {
-		if (flow->kept)
-			flow_remove(true);
-		return refusal;
-	}
-forget:
-	flow_forget();
-	return false;
+	flow->generation = generation;
+	return DROP_NONE;
 }
 
-INLINE void start_flow(struct packet *pkt, bool inbound)
+/* pkt->key has the packet's tuple. */
+INLINE enum drop_reason start_flow(struct packet *pkt, enum opener opener, const struct mac *peer)
 {
-	__builtin_memset(&pkt->flow, 0, sizeof(pkt->flow));
-	pkt->flow.other = pkt->key.tuple;
-	pkt->flow.generation = read_signal(SIGNAL_GENERATION);
-	pkt->flow.last_seen = pkt->now;
-	pkt->flow.service_port = pkt->is.service_port;
-	pkt->flow.inbound = inbound;
-	pkt->flow.peer = inbound ? pkt->ethernet.source : pkt->ethernet.destination;
-	pkt->flow.state = pkt->is.tcp_flags & TCP_RST ? FLOW_CLOSED : FLOW_OPENING;
+	struct flow *flow = &pkt->flow;
+
+	__builtin_memset(flow, 0, sizeof(*flow));
+	flow->owner = pkt->port;
+	flow->tuple = flow->wire = pkt->key.tuple;
+	flow->protocol = pkt->is.protocol;
+	flow->opener = opener;
+	flow->last_seen = pkt->now;
+	flow->answerer_ack = pkt->sequence + 1;
+	flow->generation = read_signal(SIGNAL_GENERATION);
+	flow->peer = *peer;
+	pkt->watched = false;
+	pkt->displaced = 0;
+	return unlikely(pkt->now < read_signal(SIGNAL_SWAP_UNTIL)) &&
+			       !mac_is_group(&pkt->ethernet.destination) ?
+		       DROP_MIGRATING :
+		       DROP_NONE;
 }
 
-INLINE int open_flow(struct packet *pkt)
+INLINE enum drop_reason store_flow(struct packet *pkt)
 {
-	struct counter *counter;
-	int step;
+	struct block_note *note;
+	struct counter *counter = NULL;
 
-	pkt->flow.aliased = needs_alias(pkt);
-	step = flow_store();
+	if (pkt->handle)
+		flow_settle(pkt->handle, FLOW_FREE);
+	if (pkt->displaced)
+		flow_settle(pkt->displaced, FLOW_FREE);
+	pkt->handle = flow_open(&pkt->flow);
 	TRACE(TRACE_FLOW_OPENED, event->outcome = pkt->flow.translation,
 	      event->object = pkt->flow.object, event->member = pkt->flow.member);
-	if (step || !pkt->flow.object || pkt->flow.state == FLOW_CLOSED)
-		return step;
-	counter = find_counter(pkt->flow.object, pkt->flow.member);
+	note = lookup(flow_notes, block_of(pkt->handle));
+	if (!note)
+		return DROP_FLOW_TABLE_FULL;
+	if (pkt->watched)
+		note->changed = true;
+	if (unlikely(pkt->is.tcp_flags & TCP_RST))
+		flow_settle(pkt->handle, FLOW_CLOSED);
+	/* One that is picked up has been counted where it began. */
+	if (pkt->flow.object && (pkt->is.protocol != IPPROTO_TCP || opens_connection(pkt)))
+		counter = find_counter(pkt->flow.object, pkt->flow.member);
 	if (counter)
 		counter->connections++;
-	return GO_ON;
+	return DROP_NONE;
+}
+
+/* Only a listener's counters are for each member. */
+INLINE void count_translated(context *ctx, const struct packet *pkt, const struct flow *flow,
+			     bool in)
+{
+	if (flow->object)
+		count_traffic(ctx, pkt, flow->object, is_balanced(flow) ? flow->member : 0, in);
 }
 
 /* The packet leaves as the wire sees the flow, and from the network of the translated address. */
@@ -86,188 +202,158 @@ INLINE void translate_to_wire(context *ctx, struct packet *pkt, const struct flo
 {
 	if (flow->translation == TRANSLATION_NONE)
 		return;
-	sent_by(&pkt->out, &flow->other);
+	ends_of(&pkt->out, &flow->wire, true);
 	pkt->path.translated = true;
 	if (flow->translation != TRANSLATION_REMAP) {
 		pkt->path.vni = flow->vni;
 		pkt->path.router = flow->router;
 	}
-	if (flow->object)
-		count_traffic(ctx, pkt, flow->object, flow->member, false);
+	count_translated(ctx, pkt, flow, false);
 }
 
-STAGE int open_outbound(context *ctx)
+/* Leaves pkt->handle 0 if the packet passes with no flow. */
+INLINE enum drop_reason open_outbound(context *ctx, struct packet *pkt)
 {
-	int step;
+	enum drop_reason reason;
 
-	USE_PACKET;
-	if (pkt->is.is_error)
-		return pkt->filtered ? -DROP_NO_FLOW : GO_ON;
-	start_flow(pkt, false);
+	if (pkt->is.is_error) {
+		pkt->handle = 0;
+		return pkt->filtered ? DROP_NO_FLOW : DROP_NONE;
+	}
+	reason = start_flow(pkt, OPENER_PORT, &pkt->ethernet.destination);
 	pkt->flow.router = pkt->path.router;
 	if (pkt->flow.router)
 		plan_outbound();
-	step = evaluate_policy(pkt);
-	if (step || mac_is_group(&pkt->ethernet.destination))
-		return step;
-	/* Picking up a connection lets it survive a move between hosts, unless we chose part of it.
-	 */
+	reason = reason ?: evaluate_policy();
+	if (reason || mac_is_group(&pkt->ethernet.destination)) {
+		pkt->handle = 0;
+		return reason;
+	}
+	/* Picking up a connection lets it survive its port's move, unless we chose part of it. */
 	pkt->path.picked_up = pkt->is.protocol == IPPROTO_TCP && !(pkt->is.tcp_flags & TCP_SYN);
 	if (pkt->flow.translation == TRANSLATION_SNAT) {
 		if (pkt->path.picked_up)
-			return -DROP_NO_FLOW;
+			return DROP_NO_FLOW;
 		if (pkt->is.protocol != IPPROTO_TCP && pkt->is.protocol != IPPROTO_UDP &&
 		    !is_ping(pkt))
-			return -DROP_UNTRANSLATED;
-		step = claim_snat_port(ctx);
+			return DROP_UNTRANSLATED;
+		reason = claim_snat_port(ctx);
 	}
-	step = step ?: open_flow(pkt);
-	if (!step)
-		translate_to_wire(ctx, pkt, &pkt->flow);
-	return step;
+	return reason ?: store_flow(pkt);
 }
 
-/* The recent table may have evicted one half of a translated flow; the port's next packet mends it.
+/* flow is what find_live_flow gave, and path.router the router that the frame is addressed to.
+ * own_mac is whether it comes from the port's main MAC, the only one whose check a flow remembers.
  */
-INLINE void mend_alias(struct packet *pkt, const struct flow *flow)
+INLINE enum drop_reason track_outbound(context *ctx, struct packet *pkt, struct flow *flow,
+				       bool own_mac)
 {
-	struct flow_key alias = alias_key(&pkt->key, flow);
+	enum drop_reason reason = flow ? revalidate(pkt, flow) : DROP_NO_FLOW;
 
-	if (bpf_map_lookup_elem(&recent_flows, &alias))
-		return;
-	pkt->flow = *flow;
-	write_alias(pkt, &recent_flows, BPF_NOEXIST);
-}
-
-/* path.router is the router that the frame is addressed to, if any. own_mac is whether it comes
- * from the port's main MAC, the only one whose check a flow remembers.
- */
-STAGE int track_outbound(context *ctx, __u32 own_mac)
-{
-	struct flow *flow;
-	int stands;
-
-	USE_PACKET;
-	set_flow_key(pkt, pkt->port, VIEW_PORT);
-	tuple_from_sent(&pkt->key.tuple, &pkt->ends);
-	flow = flow_find(&pkt->key);
-	if (flow && unlikely(!flow->inbound && flow->router != pkt->path.router)) {
-		flow_forget();
+	if (unlikely(reason && reason != DROP_NO_FLOW))
+		return reason;
+	if (reason || unlikely(flow->opener == OPENER_PORT && flow->router != pkt->path.router))
 		flow = NULL;
-	}
-	stands = flow ? flow_stands(pkt, flow) : false;
-	if (unlikely(stands < 0))
-		return stands;
-	if (!stands)
-		flow = NULL;
-
 	if (pkt->filtered &&
 	    unlikely(!flow || !flow->source_checked || !own_mac || pkt->is.is_error)) {
 		if (!owns_source(pkt, &pkt->sender))
-			return -DROP_SPOOFED_SOURCE;
+			return DROP_SPOOFED_SOURCE;
 		if (flow && own_mac && !pkt->is.is_error)
 			flow->source_checked = true;
 	}
-	if (!flow)
-		return open_outbound(ctx);
-	if (unlikely(flow->translation == TRANSLATION_RELAY))
-		return -DROP_UNSUPPORTED;
-	if (unlikely(!flow->kept && flow->aliased && flow->state != FLOW_CLOSED))
-		mend_alias(pkt, flow);
+	if (likely(flow)) {
+		advance(pkt, flow, flow->opener == OPENER_PORT);
+	} else {
+		reason = open_outbound(ctx, pkt);
+		flow = flow_at(pkt->handle);
+		if (reason || !flow)
+			return reason;
+	}
 	translate_to_wire(ctx, pkt, flow);
-	flow_advance(pkt, flow, !flow->inbound);
-	return GO_ON;
+	if (flow->opener == OPENER_PORT)
+		pkt->path.own_flow = pkt->handle;
+	return flow_is(flow, pkt->handle) ? DROP_NONE : DROP_FLOW_TABLE_FULL;
 }
 
 /* The packet goes on as the workload sees the flow or, if it is relayed, as the member does. */
-INLINE int translate_to_port(context *ctx, struct packet *pkt, const struct flow *flow)
+INLINE enum step translate_to_port(context *ctx, struct packet *pkt, const struct flow *flow)
 {
 	struct member *member;
 
 	if (flow->translation == TRANSLATION_NONE)
 		return GO_ON;
 	pkt->path.translated = true;
-	if (flow->object)
-		count_traffic(ctx, pkt, flow->object, flow->member, true);
+	count_translated(ctx, pkt, flow, true);
 	if (likely(flow->translation != TRANSLATION_RELAY)) {
-		received_by(&pkt->out, &pkt->key.tuple);
+		ends_of(&pkt->out, &flow->tuple, false);
 		pkt->path.routed = flow->translation == TRANSLATION_FLOATING ||
 				   flow->translation == TRANSLATION_SNAT;
 		return GO_ON;
 	}
 	member = find_member(flow->member);
 	if (!member)
-		return -DROP_NO_MEMBER;
-	sent_by(&pkt->out, &pkt->key.tuple);
+		return drop(pkt, DROP_NO_MEMBER);
+	ends_of(&pkt->out, &flow->tuple, true);
 	pkt->path.vni = pkt->port_vni;
 	pkt->path.router = member->relay_router;
-	return RELAYED;
+	return TO_ROUTE;
 }
 
-/* The router that has just forwarded the frame, or 0. */
-INLINE __u32 sending_router(const struct packet *pkt)
+/* The router that has just forwarded the frame, or 0. It is noted in pkt->flow. */
+OWN_FRAME __u32 sending_router(struct packet *pkt)
 {
 	struct endpoint *sender = find_endpoint(pkt->port_vni, &pkt->ethernet.source);
 
-	return sender ? sender->router : 0;
+	if (sender && sender->guest && sender->guest != pkt->project)
+		pkt->flow.opener = OPENER_STRANGER;
+	return pkt->flow.router = sender ? sender->router : 0;
 }
 
-INLINE void note_sender(struct packet *pkt)
+/* Leaves pkt->handle 0 if the packet passes with no flow. */
+INLINE enum drop_reason open_inbound(struct packet *pkt)
 {
-	struct endpoint *sender = find_endpoint(pkt->port_vni, &pkt->ethernet.source);
+	enum drop_reason reason;
 
-	if (!sender)
-		return;
-	pkt->flow.router = sender->router;
-	pkt->flow.via_stranger = sender->guest && sender->guest != pkt->project;
-}
-
-STAGE int open_inbound(context *ctx, __u32 steered)
-{
-	int step = GO_ON;
-
-	USE_PACKET;
-	if (pkt->is.is_error)
-		return pkt->filtered || steered ? -DROP_NO_FLOW : GO_ON;
-	pkt->key.view = VIEW_PORT;
-	tuple_from_received(&pkt->key.tuple, &pkt->ends);
-	start_flow(pkt, true);
-	if (steered)
-		step = plan_inbound();
-	else
-		note_sender(pkt);
-	step = step ?: evaluate_policy(pkt);
-	if (step || mac_is_group(&pkt->ethernet.destination))
-		return step;
-	step = avoid_clash() ?: open_flow(pkt);
-	return step ?: translate_to_port(ctx, pkt, &pkt->flow);
-}
-
-/* steered is the network of the front address that the packet is for, or 0. */
-STAGE int track_inbound(context *ctx, __u32 steered)
-{
-	struct flow *flow;
-	bool from_opener;
-	int step;
-
-	USE_PACKET;
-	set_flow_key(pkt, pkt->port, VIEW_PORT);
-	tuple_from_received(&pkt->key.tuple, &pkt->ends);
-	flow = steered ? find_steered(pkt, steered) : find_direct(pkt);
-	if (!flow)
-		return open_inbound(ctx, steered);
-	step = flow_stands(pkt, flow);
-	if (step <= 0)
-		return step ?: open_inbound(ctx, steered);
-
-	from_opener = flow->inbound;
-	if (unlikely(flow->translation == TRANSLATION_RELAY && !steered)) {
-		translate_to_wire(ctx, pkt, flow);
-		from_opener = false;
-		step = RELAYED;
-	} else {
-		step = translate_to_port(ctx, pkt, flow);
+	if (pkt->is.is_error) {
+		pkt->handle = 0;
+		return pkt->filtered || pkt->path.steered ? DROP_NO_FLOW : DROP_NONE;
 	}
-	flow_advance(pkt, flow, from_opener);
-	return step;
+	reason = start_flow(pkt, OPENER_NETWORK, &pkt->ethernet.source);
+	if (pkt->path.steered)
+		reason = reason ?: plan_inbound();
+	else
+		sending_router(pkt);
+	if (unlikely(mac_is_group(&pkt->ethernet.destination))) {
+		pkt->handle = 0;
+		return reason ?: evaluate_policy();
+	}
+	/* In this order, policy runs while the index is still being read. */
+	return reason ?: avoid_clash() ?: evaluate_policy() ?: store_flow(pkt);
+}
+
+/* Returns GO_ON to deliver, or TO_ROUTE for a relayed connection, which leaves by the same port. */
+INLINE enum step track_inbound(context *ctx, struct packet *pkt)
+{
+	enum drop_reason reason;
+	struct flow *flow;
+	bool from_member;
+	enum step step = TO_ROUTE;
+
+	flow = find_live_flow(pkt, pkt->path.steered ? SIDE_STEERED : SIDE_DIRECT);
+	reason = flow ? revalidate(pkt, flow) : DROP_NO_FLOW;
+	from_member =
+		!reason && unlikely(flow->translation == TRANSLATION_RELAY) && !pkt->path.steered;
+	if (likely(!reason)) {
+		advance(pkt, flow, flow->opener != OPENER_PORT && !from_member);
+	} else {
+		reason = reason == DROP_NO_FLOW ? open_inbound(pkt) : reason;
+		flow = flow_at(pkt->handle);
+		if (reason || !flow)
+			return unless(pkt, reason, GO_ON);
+	}
+	if (from_member)
+		translate_to_wire(ctx, pkt, flow);
+	else
+		step = translate_to_port(ctx, pkt, flow);
+	return flow_is(flow, pkt->handle) ? step : drop(pkt, DROP_FLOW_TABLE_FULL);
 }

@@ -43,13 +43,13 @@ INLINE bool is_tunnel(const struct packet *pkt, const struct settings *self)
 }
 
 /* A network's entry outlives its endpoints, so finding an endpoint proves that the VNI is known. */
-INLINE int find_recipient(struct packet *pkt)
+INLINE enum step find_recipient(struct packet *pkt)
 {
 	struct endpoint *endpoint = find_endpoint(pkt->port_vni, &pkt->ethernet.destination);
 
-	pkt->recipient.known = endpoint != NULL;
-	pkt->recipient.ifindex = endpoint ? endpoint->ifindex : 0;
-	return endpoint || find_network(pkt->port_vni) ? FROM_TUNNEL : -DROP_UNKNOWN_VNI;
+	pkt->recipient_known = endpoint != NULL;
+	pkt->recipient = endpoint ? endpoint->ifindex : 0;
+	return endpoint || find_network(pkt->port_vni) ? FROM_TUNNEL : drop(pkt, DROP_UNKNOWN_VNI);
 }
 
 #define GENEVE_VERSION	 0xc000
@@ -57,40 +57,38 @@ INLINE int find_recipient(struct packet *pkt)
 #define GENEVE_ATTENTION 0x00c0 /* a control packet, or an option that must be understood */
 
 /* Accepts only a known peer and a known VNI. TO_HOST is for GRE that does not carry Ethernet. */
-INLINE int classify_tunnel(context *ctx, struct packet *pkt, const struct settings *self)
+INLINE enum step classify_tunnel(context *ctx, struct packet *pkt, const struct settings *self)
 {
 	__u32 offset = pkt->is.l4 + pkt->is.l4_header, vni;
 	HEADER(struct tunnel, header, ctx, offset);
 	__u16 flags;
 
 	if (!header)
-		return -DROP_MALFORMED;
+		return drop(pkt, DROP_MALFORMED);
 	flags = bpf_ntohs(header->flags);
-	vni = bpf_ntohl(header->network);
+	vni = bpf_ntohl(header->network) >> (self->tunnel_type == TUNNEL_GRE ? 0 : 8);
 	if (self->tunnel_type == TUNNEL_GRE && header->protocol != bpf_htons(ETH_P_TEB))
 		return TO_HOST;
-	TRACE(TRACE_FROM_TUNNEL, event->address = pkt->ends.source,
-	      event->vni = self->tunnel_type == TUNNEL_GRE ? vni : vni >> 8);
+	TRACE(TRACE_FROM_TUNNEL, event->address = pkt->ends.source, event->vni = vni);
 	if (!bpf_map_lookup_elem(&peers, &pkt->ends.source))
-		return -DROP_UNKNOWN_PEER;
+		return drop(pkt, DROP_UNKNOWN_PEER);
 	if (self->tunnel_type == TUNNEL_VXLAN) {
 		if (!(flags & VXLAN_HAS_VNI))
-			return -DROP_MALFORMED;
-		vni >>= 8;
+			return drop(pkt, DROP_MALFORMED);
 	} else if (self->tunnel_type == TUNNEL_GENEVE) {
 		if (flags & (GENEVE_VERSION | GENEVE_ATTENTION) ||
 		    header->protocol != bpf_htons(ETH_P_TEB))
-			return -DROP_UNSUPPORTED;
+			return drop(pkt, DROP_UNSUPPORTED);
 		offset += ((flags & GENEVE_OPTIONS) >> 8) * 4;
-		vni >>= 8;
 	} else if (flags != GRE_HAS_KEY) {
-		return -DROP_UNSUPPORTED;
+		return drop(pkt, DROP_UNSUPPORTED);
 	}
 	if (pkt->is.is_fragment)
-		return -DROP_UNSUPPORTED;
+		return drop(pkt, DROP_UNSUPPORTED);
 	pkt->port_vni = vni;
 	pkt->inner = offset + sizeof(*header);
-	return parse_ethernet(ctx, pkt, pkt->inner) ?: find_recipient(pkt);
+	return parse_ethernet(ctx, pkt, pkt->inner) ? drop(pkt, DROP_MALFORMED) :
+						      find_recipient(pkt);
 }
 
 /* Declares name as the next header to write, and gives up if it does not fit before end. */
@@ -106,23 +104,14 @@ INLINE int classify_tunnel(context *ctx, struct packet *pkt, const struct settin
 INLINE bool write_tunnel(const struct packet *pkt, const struct settings *self,
 			 const struct host *peer, __u32 inner_length, void *cursor, void *end)
 {
-	bool gre = self->tunnel_type == TUNNEL_GRE;
+	bool gre = self->tunnel_type == TUNNEL_GRE, vxlan = self->tunnel_type == TUNNEL_VXLAN;
 	__u32 payload = inner_length + sizeof(struct tunnel) + (gre ? 0 : sizeof(struct udp));
 	__u8 protocol = gre ? IPPROTO_GRE : IPPROTO_UDP;
 	__u16 source_port = tunnel_source_port(pkt);
 
 	if (ip_is_v4(&self->tunnel_ip)) {
 		APPEND(struct ipv4, ip, cursor, end);
-		*ip = (struct ipv4){
-			.version_and_length = 0x45,
-			.length = bpf_htons(sizeof(*ip) + payload),
-			.fragment = bpf_htons(IPV4_DONT_FRAGMENT),
-			.ttl = DEFAULT_TTL,
-			.protocol = protocol,
-			.source = WORDS(&self->tunnel_ip)[3],
-			.destination = WORDS(&peer->tunnel_ip)[3],
-		};
-		ip->checksum = ipv4_checksum(ip);
+		write_ipv4(ip, &self->tunnel_ip, &peer->tunnel_ip, protocol, payload);
 	} else {
 		APPEND(struct ipv6, ip, cursor, end);
 		ip->version_and_flow = bpf_htonl(6U << 28 | source_port);
@@ -141,15 +130,9 @@ INLINE bool write_tunnel(const struct packet *pkt, const struct settings *self,
 		};
 	}
 	APPEND(struct tunnel, tunnel, cursor, end);
-	if (self->tunnel_type == TUNNEL_VXLAN)
-		*tunnel = (struct tunnel){ bpf_htons(VXLAN_HAS_VNI), 0,
-					   bpf_htonl(pkt->path.to.vni << 8) };
-	else if (gre)
-		*tunnel = (struct tunnel){ bpf_htons(GRE_HAS_KEY), bpf_htons(ETH_P_TEB),
-					   bpf_htonl(pkt->path.to.vni) };
-	else
-		*tunnel = (struct tunnel){ 0, bpf_htons(ETH_P_TEB),
-					   bpf_htonl(pkt->path.to.vni << 8) };
+	tunnel->flags = bpf_htons(vxlan ? VXLAN_HAS_VNI : gre ? GRE_HAS_KEY : 0);
+	tunnel->protocol = vxlan ? 0 : bpf_htons(ETH_P_TEB);
+	tunnel->network = bpf_htonl(pkt->path.to.vni << (gre ? 0 : 8));
 	APPEND(struct ethernet, inner, cursor, end);
 	write_ethernet(inner, &pkt->path.to.mac, &pkt->path.source, pkt->ethernet.type);
 	return true;

@@ -14,104 +14,97 @@
  * all, the outer header is rewritten in place: the kernel cannot segment what was encapsulated
  * twice.
  */
-INLINE int send_for_peer(struct __sk_buff *skb, struct packet *pkt)
+STAGE enum step route_for_peer(struct __sk_buff *skb)
 {
-	__u32 vni = pkt->port_vni, router = mac_number(&pkt->ethernet.destination);
 	struct settings *self = host_settings();
-	int step = parse_payload(skb), error;
 
-	if (step || !self || !pkt->is.ip_version)
-		return stop(skb, -DROP_MALFORMED);
-	start_at_wire(pkt, vni);
+	USE_PACKET;
+	if (parse_payload(skb) || !self || !pkt->is.ip_version)
+		return drop(pkt, DROP_MALFORMED);
+	start_at_wire(pkt, pkt->port_vni);
 	pkt->path.source = self->mac;
-	pkt->path.vni = vni;
-	pkt->path.router = router;
-	step = route_packet();
-	pkt->path.routed = false; /* the sender has counted this hop */
-	if (step == TO_PLACE && !pkt->path.to.ifindex) {
-		if (mark_of(&pkt->path.source) == MARK_OUTBOUND)
-			return stop(skb, -DROP_NO_GATEWAY);
-		if (pkt->inner != ETH_HLEN + tunnel_size(self))
-			return stop(skb, -DROP_UNSUPPORTED);
-		return send_tunnel(skb, pkt->path.to.host);
-	}
-	error = decapsulate(skb) ?: parse_payload(skb);
-	if (error)
-		return stop(skb, error);
-	if (unlikely(pkt->is.is_fragment))
-		match_fragments(vni);
-	step = answer(skb, is_destination(step) ? commit(skb, step) : step, router);
-	return step == ANSWERED ? send_answer(skb, vni, router) : deliver(skb, pkt, step);
+	pkt->path.vni = pkt->port_vni;
+	pkt->path.router = pkt->path.speaker = mac_number(&pkt->ethernet.destination);
+	pkt->path.no_hop = true;
+	return TO_ROUTE;
 }
 
-INLINE __u32 local_recipient(const struct packet *pkt, bool *elsewhere)
+INLINE verdict pass_on(struct __sk_buff *skb, const struct packet *pkt)
 {
-	if (unlikely(mark_of(&pkt->ethernet.source) == MARK_RELAYED)) {
-		struct member *member = find_member(mac_number(&pkt->ethernet.destination));
+	struct settings *self = host_settings();
 
-		*elsewhere = true;
-		return member ? member->place.ifindex : 0;
-	}
-	*elsewhere = pkt->recipient.known || mark_of(&pkt->ethernet.source);
-	return pkt->recipient.ifindex;
+	if (mark_of(&pkt->path.source) == MARK_OUTBOUND)
+		return stop(skb, DROP_NO_GATEWAY);
+	if (!self || pkt->inner != ETH_HLEN + tunnel_size(self))
+		return stop(skb, DROP_UNSUPPORTED);
+	return send_tunnel(skb, pkt);
+}
+
+INLINE enum step send_for_peer(struct __sk_buff *skb, struct packet *pkt, enum step step)
+{
+	enum drop_reason reason = decapsulate(skb) ?: parse_payload(skb);
+
+	if (reason)
+		return drop(pkt, reason);
+	if (unlikely(pkt->is.is_fragment))
+		match_fragments(pkt->port_vni);
+	step = answer(skb, pkt, commit(skb, step));
+	return step == ANSWERED ? address_answer(skb, pkt, pkt->port_vni, pkt->path.speaker) : step;
 }
 
 /* What comes out of a tunnel never goes into another, so a flood cannot loop. */
-INLINE int receive_tunnel(struct __sk_buff *skb, struct packet *pkt)
+INLINE enum step receive_tunnel(struct __sk_buff *skb, struct packet *pkt)
+{
+	enum drop_reason reason = decapsulate(skb) ?: parse_payload(skb);
+	__u8 mark = mark_of(&pkt->ethernet.source);
+
+	pkt->path.to.ifindex = pkt->recipient;
+	if (unlikely(mark == MARK_RELAYED))
+		to_relay(pkt);
+	if (likely(pkt->path.to.ifindex) || reason)
+		return unless(pkt, reason, TO_PORT);
+	return pkt->recipient_known || mark ? drop(pkt, DROP_NOT_ON_THIS_HOST) : TO_FLOOD;
+}
+
+STAGE verdict flood_here(struct __sk_buff *skb)
 {
 	struct settings *self = host_settings();
 	struct network *network;
-	bool elsewhere;
-	__u32 ifindex;
-	int step;
 
-	if (!self)
-		return TC_ACT_SHOT;
-	if (unlikely(mark_of(&pkt->ethernet.source) == MARK_OUTBOUND))
-		return send_for_peer(skb, pkt);
-	ifindex = local_recipient(pkt, &elsewhere);
-	step = decapsulate(skb) ?: parse_payload(skb);
-	if (step)
-		return stop(skb, step);
-	if (likely(ifindex))
-		return enter_port(skb, ifindex);
-
+	USE_PACKET;
 	network = find_network(pkt->port_vni);
-	if (elsewhere || !network || network->physical)
-		return stop(skb, -DROP_NOT_ON_THIS_HOST);
+	if (!self || !network || network->physical)
+		return stop(skb, DROP_NOT_ON_THIS_HOST);
 	if (is_discovery(pkt) && !read_claim(skb))
 		learn(skb, pkt->port_vni);
 	/* A broadcast that finds no port here has not been lost. */
 	if (!network->local_vlan)
-		return stop(skb, mac_is_group(&pkt->ethernet.destination) ? CONSUMED :
-									    -DROP_NOT_ON_THIS_HOST);
+		return stop(skb, mac_is_group(&pkt->ethernet.destination) ? DROP_NONE :
+									    DROP_NOT_ON_THIS_HOST);
 	skb->mark = 0;
-	return set_vlan(skb, network->local_vlan) ? stop(skb, -DROP_INTERNAL_ERROR) :
+	return set_vlan(skb, network->local_vlan) ? stop(skb, DROP_INTERNAL_ERROR) :
 						    bpf_redirect(self->trunk_ifindex, 0);
 }
 
 /* A machine on the physical network sends through one of our routers. It has no port to hold a
  * flow, so policy is evaluated at the port that the packet reaches.
  */
-INLINE int route_from_wire(struct packet *pkt, __u32 router)
+INLINE enum step route_from_wire(struct packet *pkt, __u32 router)
 {
 	struct route *back = find_route(router, &pkt->sender);
 	struct route *onward = find_route(router, &pkt->ends.destination);
-	int step = check_entry(pkt, back, onward);
+	enum drop_reason reason = check_entry(pkt, back, onward);
 
-	if (step)
-		return step;
-	pkt->path.router = router;
+	if (reason)
+		return drop(pkt, reason);
+	pkt->path.router = pkt->path.speaker = router;
 	pkt->path.vni = back->external ? pkt->port_vni : 0;
-	step = route_packet();
-	if (is_destination(step) && step != TO_PLACE &&
-	    (back->firewall || (onward && onward->firewall)))
-		return -DROP_FIREWALL_DENIED;
-	return step;
+	pkt->path.ports_only = back->firewall || (onward && onward->firewall);
+	return TO_ROUTE;
 }
 
 /* Returns TO_OVS for whatever is not for a router or a frontend. */
-STAGE int receive_on_segment(struct __sk_buff *skb)
+STAGE enum step receive_on_segment(struct __sk_buff *skb)
 {
 	struct endpoint *recipient;
 	struct address *wanted;
@@ -124,7 +117,7 @@ STAGE int receive_on_segment(struct __sk_buff *skb)
 		learn(skb, pkt->port_vni);
 		wanted = pkt->claim.asks ? find_address(pkt->port_vni, &pkt->claim.wanted) : NULL;
 		if (wanted && wanted->announce && (pkt->is.is_arp || !ip_is_zero(&pkt->claim.ip)))
-			return answer_for(skb, pkt, wanted);
+			return answer_for(skb, wanted);
 	}
 	recipient = find_endpoint(pkt->port_vni, &pkt->ethernet.destination);
 	if (!recipient || recipient->kind == ENDPOINT_PORT)
@@ -132,13 +125,13 @@ STAGE int receive_on_segment(struct __sk_buff *skb)
 	if (!pkt->is.ip_version || is_discovery(pkt))
 		return CONSUMED;
 	if (recipient->kind != ENDPOINT_ROUTER)
-		return -DROP_NOT_ON_THIS_HOST;
+		return drop(pkt, DROP_NOT_ON_THIS_HOST);
 	/* A switch that has forgotten the MAC floods to every host, and only one must route. */
 	return recipient->announce ? route_from_wire(pkt, recipient->router) : CONSUMED;
 }
 
 /* The host keeps what is for its own MAC, and gets a copy of each broadcast. */
-INLINE int bridge(struct __sk_buff *skb, const struct packet *pkt)
+INLINE verdict bridge(struct __sk_buff *skb, const struct packet *pkt)
 {
 	struct network *network = find_network(pkt->port_vni);
 
@@ -153,47 +146,70 @@ INLINE int bridge(struct __sk_buff *skb, const struct packet *pkt)
 }
 
 /* XDP has found the port, and passed the frame up so that GRO could merge it. */
-INLINE int follow_verdict(struct __sk_buff *skb, struct packet *pkt)
+INLINE enum step follow_verdict(struct __sk_buff *skb, struct packet *pkt)
 {
-	__u32 ifindex = mark_detail(&pkt->ethernet.destination);
-	int step = set_vlan(skb, 0) ? -DROP_INTERNAL_ERROR : parse_payload(skb);
+	enum drop_reason reason = set_vlan(skb, 0) ? DROP_INTERNAL_ERROR : parse_payload(skb);
 
-	return step ? stop(skb, step) : enter_port(skb, ifindex);
+	pkt->path.to.ifindex = mark_detail(&pkt->ethernet.destination);
+	return unless(pkt, reason, TO_PORT);
 }
 
-INLINE int handle_from_uplink(struct __sk_buff *skb, struct packet *pkt)
+/* Returns TO_PORT for a frame that XDP or a peer has sent to a port of this host. */
+STAGE enum step receive_from_uplink(struct __sk_buff *skb)
 {
-	__u32 router;
-	int step;
+	enum step step;
 
+	USE_PACKET;
 	pkt->at_ingress = true;
-	if (parse_ethernet(skb, pkt, 0))
-		return LEAVE_TO_HOST;
-	if (mark_of(&pkt->ethernet.destination) == MARK_VERDICT && runs_xdp(skb->ifindex))
+	pkt->path.vni = 0;
+	pkt->ends.destination_port = 0;
+	if (parse_ethernet(skb, pkt, 0) ||
+	    (skb->vlan_present && skb->vlan_proto != bpf_htons(ETH_P_8021Q))) {
+		pkt->ethernet.type = 0;
+		return TO_HOST;
+	}
+	if (mark_of(&pkt->ethernet.destination) == MARK_VERDICT &&
+	    lookup(xdp_uplinks, skb->ifindex))
 		return follow_verdict(skb, pkt);
-	if (skb->vlan_present && skb->vlan_proto != bpf_htons(ETH_P_8021Q))
-		return LEAVE_TO_HOST;
 	pkt->vlan = skb->vlan_present ? skb->vlan_tci & VLAN_ID_MASK : 0;
-	pkt->path.vni = pkt->path.router = 0;
-
 	step = classify_wire(skb, pkt);
-	if (step == FROM_TUNNEL)
-		return receive_tunnel(skb, pkt);
-	if ((step == TO_HOST || step == ON_SEGMENT) && unlikely(resembles_probe(pkt))) {
-		int verdict = receive_probe(skb);
+	if (step != FROM_TUNNEL || unlikely(mark_of(&pkt->ethernet.source) == MARK_OUTBOUND))
+		return step;
+	return receive_tunnel(skb, pkt);
+}
 
-		if (verdict != NOT_A_PROBE)
-			return verdict;
+INLINE verdict handle_from_uplink(struct __sk_buff *skb, struct packet *pkt)
+{
+	enum step step = receive_from_uplink(skb);
+
+	if (step == TO_FLOOD)
+		return flood_here(skb);
+	if (step == TO_HOST || step == ON_SEGMENT) {
+		verdict probed = receive_probe(skb);
+
+		if (probed != NOT_A_PROBE)
+			return probed;
 	}
 	if (step == TO_HOST)
 		return LEAVE_TO_HOST;
-	if (step < 0 && !pkt->path.vni)
-		return stop(skb, step);
-	if (step == ON_SEGMENT)
-		step = receive_on_segment(skb);
-	if (step == TO_OVS)
-		return bridge(skb, pkt);
-	router = pkt->path.router;
-	step = answer(skb, is_destination(step) ? commit(skb, step) : step, router);
-	return step == ANSWERED ? bpf_redirect(skb->ifindex, 0) : deliver(skb, pkt, step);
+	if (step == FROM_TUNNEL) {
+		step = route_for_peer(skb);
+		if (step == TO_ROUTE) {
+			step = route_packet();
+			if (step == TO_PLACE && !pkt->path.to.ifindex)
+				return pass_on(skb, pkt);
+			step = send_for_peer(skb, pkt, step);
+		}
+	} else if (step != TO_PORT && (step != DROPPED || pkt->path.vni)) {
+		if (step == ON_SEGMENT)
+			step = receive_on_segment(skb);
+		if (step == TO_OVS)
+			return bridge(skb, pkt);
+		if (step == TO_ROUTE || step == TO_BALANCER)
+			step = step == TO_ROUTE ? route_packet() : balance();
+		step = answer(skb, pkt, commit(skb, step));
+		if (step == ANSWERED)
+			return bpf_redirect(skb->ifindex, 0);
+	}
+	return deliver(skb, pkt, step);
 }

@@ -23,8 +23,6 @@ type copier struct {
 	copied map[string]copiedEntry
 	// leftOut counts the latest pass's entries that an LRU map had no room for, or that did not convert.
 	leftOut int
-	// twins are the keys that the old and the new programs each added.
-	twins [][]byte
 }
 
 // copiedEntry tells a later pass which side has changed an entry since.
@@ -56,7 +54,13 @@ func newCopier(name string, from, to *ebpf.Map) (c *copier, err error) {
 	return c, nil
 }
 
-// pass copies what has been added, changed or removed since the last pass.
+// keysOnly is true of the map in which the next generation counts its flows from zero.
+func (c *copier) keysOnly() bool { return c.name == "tallies" }
+
+func (c *copier) summary() (name string, entries, leftOut int) {
+	return c.name, len(c.copied), c.leftOut
+}
+
 func (c *copier) pass() error {
 	c.passes++
 	c.leftOut = 0
@@ -72,7 +76,7 @@ func (c *copier) pass() error {
 			case err != nil || oldest != 0 && c.from.lastSeen(oldValue) < oldest:
 				c.leftOut++
 				return nil
-			case c.to.isArray() && !slices.ContainsFunc(value, func(b byte) bool { return b != 0 }):
+			case c.to.isArray() && !slices.ContainsFunc(value, isSet):
 				return nil // it is as good as absent, and may lie beyond a shorter array's end
 			}
 			return c.merge(key, value)
@@ -91,6 +95,10 @@ func (c *copier) pass() error {
 
 func (c *copier) convert(oldKey, oldValue, key, value []byte) error {
 	err := c.key.apply(oldKey, key)
+	if c.keysOnly() {
+		clear(value)
+		return err
+	}
 	for cpu := 0; err == nil && cpu*c.to.stride() < len(value); cpu++ {
 		err = c.value.apply(oldValue[cpu*c.from.stride():], value[cpu*c.to.stride():][:c.to.stride()])
 	}
@@ -113,10 +121,9 @@ func (c *copier) merge(key, value []byte) error {
 		return err
 	case current == nil && copied:
 		return nil // the new programs have ended it
+	case current != nil && c.keysOnly():
+		return nil
 	case current == nil, copied && maphash.Bytes(c.seed, current) == before.digest:
-	case !copied && c.passes > 1 && !c.to.isArray():
-		// The old programs saw the flow's start, and the new ones only guessed from its middle.
-		c.twins = append(c.twins, slices.Clone(key))
 	case c.to.lastSeen(value) <= c.to.lastSeen(current):
 		return nil
 	}

@@ -15,6 +15,21 @@ const FormerMembers = math.MaxUint32
 // formerLock keeps a reader from seeing a member's totals in both entries, or in neither.
 var formerLock sync.RWMutex
 
+// Counter is one entry of counters, summed over the CPUs. bpf/tables/reports.h says what each field means.
+type Counter struct {
+	PacketsIn, BytesIn, PacketsOut, BytesOut, Connections uint64
+	// Active is a member's open connections. The agent's sweep counts them, not the programs.
+	Active int64
+}
+
+func (c *bpfCounter) add(other bpfCounter) {
+	c.PacketsIn += other.PacketsIn
+	c.BytesIn += other.BytesIn
+	c.PacketsOut += other.PacketsOut
+	c.BytesOut += other.BytesOut
+	c.Connections += other.Connections
+}
+
 // Add adds another counter to this one.
 func (c *Counter) Add(other Counter) {
 	c.PacketsIn += other.PacketsIn
@@ -35,7 +50,7 @@ func (t counterTable) Delete(key CounterKey) error {
 	formerLock.Lock()
 	defer formerLock.Unlock()
 	former := CounterKey{Object: key.Object, Member: FormerMembers}
-	var last, totals []Counter
+	var last, totals []bpfCounter
 	err := t.bpf.LookupAndDelete(&key, &last)
 	if err == nil {
 		err = t.bpf.Lookup(&former, &totals)
@@ -46,8 +61,7 @@ func (t counterTable) Delete(key CounterKey) error {
 		return t.describe(err)
 	}
 	for cpu, counter := range last {
-		counter.Active = 0
-		totals[cpu].Add(counter)
+		totals[cpu].add(counter)
 	}
 	return t.describe(t.bpf.Update(&former, totals, ebpf.UpdateExist))
 }

@@ -25,7 +25,7 @@ func TestCoreFormerMembersInheritTotals(t *testing.T) {
 	}
 	// The last two are a listener's refusals, and a member whose listener is gone.
 	for _, key := range []CounterKey{{Object: 1, Member: 2}, {Object: 1, Member: 3}, {Object: 1}, {Object: 9, Member: 2}} {
-		if err := bpf.Put(&key, []Counter{{BytesIn: 100, BytesOut: 7, Connections: 2, Active: 1}}); err != nil {
+		if err := bpf.Put(&key, []bpfCounter{{BytesIn: 100, BytesOut: 7, Connections: 2}}); err != nil {
 			t.Fatal(err)
 		}
 		for range 2 {

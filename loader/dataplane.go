@@ -5,10 +5,11 @@ package loader
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/cilium/ebpf"
@@ -33,6 +34,8 @@ type Dataplane struct {
 	lock     *os.File
 	maps     map[string]*ebpf.Map
 	programs map[string]*ebpf.Program
+	// running admits one of the agent's own programs at a time, since they share their working memory.
+	running sync.Mutex
 	// attached is what this process has attached, and so knows to run its programs.
 	attached   map[Attachment]Hook
 	programIDs map[string]ebpf.ProgramID
@@ -40,7 +43,6 @@ type Dataplane struct {
 	spares       map[string]*ebpf.Program
 	filterEvents filterEvents
 	log          *slog.Logger
-	snatFlows    atomic.Value
 }
 
 // Open adopts the pinned maps, or creates them, and loads this version's programs over
@@ -78,8 +80,8 @@ func Open(options Options) (_ *Dataplane, err error) {
 	if err := m.run(steps); err != nil {
 		return nil, fmt.Errorf("migrate %s: %w", d.dir, err)
 	}
-	if err := m.uncountTwins(); err != nil {
-		m.log.Warn("connections that were opened during the migration are counted twice", "error", err)
+	if err := m.next.dataplane().setSignal(bpfSignalSIGNAL_LAYOUT, LayoutVersion); err != nil {
+		return nil, err
 	}
 	d.Tables = Tables{Barrier: d, kernel: m.next.maps}
 	return d, nil
@@ -108,17 +110,28 @@ func settle() {
 	}
 }
 
-// Revalidate implements Barrier.
-func (d *Dataplane) Revalidate() error {
-	var generation uint32
-	err := d.maps["signals"].Lookup(bpfSignalSIGNAL_GENERATION, &generation)
-	if err == nil {
-		err = d.maps["signals"].Put(bpfSignalSIGNAL_GENERATION, generation+1)
+// Generation returns the number that rises with each Revalidate.
+func (d *Dataplane) Generation() (generation uint32, err error) {
+	err = d.maps["signals"].Lookup(bpfSignalSIGNAL_GENERATION, &generation)
+	return generation, err
+}
+
+// Revalidate implements Barrier. The epochs go first: a flow that sees the new generation and none of them counts as checked.
+func (d *Dataplane) Revalidate(objects []uint32) error {
+	var epochs bpfEpochs
+	generation, err := d.Generation()
+	generation++
+	if err = errors.Join(err, d.maps["epochs"].Lookup(uint32(0), &epochs)); err == nil {
+		for _, number := range objects {
+			// epoch_of in bpf/epoch.h
+			epochs.Changed[max(number%uint32(len(epochs.Changed)), min(number, 1))] = generation
+		}
+		err = d.maps["epochs"].Put(uint32(0), &epochs)
 	}
 	if err != nil {
 		return fmt.Errorf("raise the policy generation: %w", err)
 	}
-	return nil
+	return d.setSignal(bpfSignalSIGNAL_GENERATION, generation)
 }
 
 // Now is the programs' clock: seconds since boot.
@@ -126,4 +139,11 @@ func Now() uint32 {
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC_COARSE, &now) // cannot fail for a valid clock
 	return uint32(now.Sec)
+}
+
+// NowMilliseconds is the same clock. It wraps after 49 days.
+func NowMilliseconds() uint32 {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // cannot fail for a valid clock
+	return uint32(now.Nano() / 1e6)
 }

@@ -2,11 +2,13 @@ package loader
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
@@ -25,6 +27,9 @@ const (
 
 // MaxDryRunFrame is the largest frame that the kernel lets a program make.
 const MaxDryRunFrame = 16000
+
+// tracedFlows is how many flows between two addresses a dry run has room for.
+const tracedFlows = 65536
 
 // Arrival is a frame at a hook.
 type Arrival struct {
@@ -67,6 +72,11 @@ func (v *View) NewDryRun(shared []string) (_ *DryRun, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the embedded programs: %w", err)
 	}
+	// Seed copies few flows, but cannot tell whose each choice is.
+	if err := sizeFlows(r.spec.Maps, map[string]uint32{"flows": tracedFlows, "recent_flows": 1024}); err != nil {
+		return nil, err
+	}
+	r.spec.Maps["flow_index"].MaxEntries = v.pins.maps["flow_index"].MaxEntries()
 	for name, live := range v.pins.maps {
 		spec := r.spec.Maps[name]
 		if spec == nil {
@@ -87,48 +97,87 @@ func (v *View) NewDryRun(shared []string) (_ *DryRun, err error) {
 			return nil, fmt.Errorf("make a copy of map %s, which needs root: %w", name, err)
 		}
 	}
-	if err := tellShortcutLines(r.spec); err != nil {
+	if err := tellFlowSizes(r.spec); err != nil {
 		r.Close()
 		return nil, err
 	}
 	return r, nil
 }
 
-// isSeeded leaves out counters and rings, which decide nothing, and caches, which would skip steps of the trace.
+// isSeeded leaves out counters and rings, which decide nothing, and the flows, which are not copied entry by entry.
 func isSeeded(name string, live *ebpf.Map) bool {
-	return !slices.Contains(caches, name) && (isKeyed(live.Type()) || live.Type() == ebpf.Array)
+	return !strings.HasPrefix(name, "flow") && (isKeyed(live.Type()) || live.Type() == ebpf.Array)
 }
 
 // Seed copies the live maps into the private ones, but only the flows that involve one of the addresses.
 func (r *DryRun) Seed(addresses ...netip.Addr) error {
-	mentions := func(entry []byte) bool {
-		return slices.ContainsFunc(addresses, func(address netip.Addr) bool { return bytes.Contains(entry, new(address.As16())[:]) })
+	for name := range r.private {
+		if err := r.seedMap(name); err != nil {
+			return err
+		}
 	}
-	for name, private := range r.private {
-		live := r.view.pins.maps[name]
-		if !isSeeded(name, live) {
-			continue
+	// Storing a flow needs the signals and the settings, and changes the tallies.
+	return errors.Join(r.seedFlows(addresses), r.seedMap("tallies"))
+}
+
+func (r *DryRun) seedMap(name string) error {
+	private, live := r.private[name], r.view.pins.maps[name]
+	if !isSeeded(name, live) {
+		return nil
+	}
+	// Most slots of a large array are zero, and each write is a system call.
+	keyed, zero := isKeyed(private.Type()), make([]byte, private.ValueSize())
+	err := eachEntry(private, func(key, value []byte) error {
+		if keyed {
+			return private.Delete(key)
+		} else if bytes.Equal(value, zero) {
+			return nil
 		}
-		// Most slots of a large array are zero, and each write is a system call.
-		keyed, zero := isKeyed(private.Type()), make([]byte, private.ValueSize())
-		err := eachEntry(private, func(key, value []byte) error {
-			if keyed {
-				return private.Delete(key)
-			} else if bytes.Equal(value, zero) {
-				return nil
-			}
-			return private.Put(key, zero)
-		})
-		err = errors.Join(err, eachEntry(live, func(key, value []byte) error {
-			unrelated := (name == "flows" || name == "recent_flows") && !mentions(key) && !mentions(value)
-			if unrelated || !keyed && bytes.Equal(value, zero) {
-				return nil
-			}
-			return private.Put(key, value)
-		}))
+		return private.Put(key, zero)
+	})
+	err = errors.Join(err, eachEntry(live, func(key, value []byte) error {
+		if !keyed && bytes.Equal(value, zero) {
+			return nil
+		}
+		return private.Put(key, value)
+	}))
+	if err != nil {
+		return fmt.Errorf("copy map %s: %w", name, err)
+	}
+	return nil
+}
+
+func (r *DryRun) seedFlows(addresses []netip.Addr) error {
+	copied := &Dataplane{maps: r.private, programs: map[string]*ebpf.Program{}}
+	for _, name := range []string{"end_flows", "adopt_flows"} {
+		collection, err := r.load(EntryPoint(name))
 		if err != nil {
-			return fmt.Errorf("copy map %s: %w", name, err)
+			return err
 		}
+		copied.programs[name] = collection.Programs[name]
+	}
+	var earlier []StoredFlow
+	var related []Flow
+	err := errors.Join(copied.EachFlow(func(flow *StoredFlow) { earlier = append(earlier, *flow) }), r.view.pins.EachFlow(func(flow *StoredFlow) {
+		has := func(address netip.Addr) bool {
+			return slices.Contains([]IP{flow.Tuple.Local, flow.Tuple.Remote, flow.Wire.Local, flow.Wire.Remote}, IPOf(address))
+		}
+		if slices.ContainsFunc(addresses, has) {
+			// Without its next hop, the trace shows the routes.
+			flow.HopStamp = 0
+			related = append(related, flow.Flow)
+		}
+	}))
+	err = errors.Join(err, copied.EndFlows(earlier))
+	index, indexErr := r.private["flow_index"].Memory()
+	if err = errors.Join(err, indexErr); err == nil {
+		err = eachEntry(r.view.pins.maps["flow_index"], func(key, value []byte) error {
+			_, err := index.WriteAt(value, int64(binary.NativeEndian.Uint32(key))*int64(len(value)))
+			return err
+		})
+	}
+	if err = errors.Join(err, copied.AdoptFlows(related)); err != nil {
+		return fmt.Errorf("copy the flows: %w", err)
 	}
 	return nil
 }

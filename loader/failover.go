@@ -48,7 +48,6 @@ const (
 	ProbeEtherType     = 0x88b5
 	ProbePort          = 9698
 	AgentTimeoutMillis = 1000
-	failoverBatch      = 32
 )
 
 func (s bpfHaState) String() string {
@@ -77,36 +76,17 @@ func (d *Dataplane) Liveness() Liveness {
 
 // MarkAddresses changes whether this host announces addresses, and skips those that have no entry.
 func (d *Dataplane) MarkAddresses(marks []AddressMark) error {
-	return runOnBatches(d, "mark_addresses", marks, failoverBatch)
+	return runOnBatches(d, "mark_addresses", marks)
 }
 
-// Connection is a load balancer's connection entry: the member that it has picked for a client.
-type Connection struct {
-	Key FlowKey
-	// Member is zero, for CopyConnections, if the connection is over.
-	Member, LastSeen uint32
-}
-
-// Connections visits the entries of established connections.
-func (d *Dataplane) Connections(visit func(Connection)) error {
-	return d.eachFlow("flows", func(key FlowKey, flow Flow) {
-		if key.View == ViewChoice {
-			visit(Connection{key, flow.Member, flow.LastSeen})
-		}
-	})
-}
-
-// CopyConnections adopts another host's entries. A program does it, to keep the flow counts right.
-func (d *Dataplane) CopyConnections(connections []Connection) error {
-	return runOnBatches(d, "copy_choices", connections, failoverBatch)
-}
-
-// runOnBatches runs a program that is never attached, on frames that hold up to size items each.
-func runOnBatches[T any](d *Dataplane, program string, items []T, size int) error {
+// runOnBatches runs a program that is never attached, on frames that hold up to orderBatch items each.
+func runOnBatches[T any](d *Dataplane, program string, items []T) error {
 	const ethernetHeader = 14
-	for batch := range slices.Chunk(items, size) {
+	for batch := range slices.Chunk(items, orderBatch) {
 		frame, encodeErr := binary.Append(make([]byte, ethernetHeader), binary.NativeEndian, batch)
+		d.running.Lock()
 		_, runErr := d.programs[program].Run(&ebpf.RunOptions{Data: frame})
+		d.running.Unlock()
 		if err := errors.Join(encodeErr, runErr); err != nil {
 			return fmt.Errorf("run %s: %w", program, err)
 		}

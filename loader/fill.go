@@ -23,11 +23,26 @@ func (d *Dataplane) Capacities() map[string]Capacity {
 			capacities[name] = Capacity{int(m.MaxEntries()), kind == ebpf.LRUHash}
 		}
 	}
+	// The two are parts of one table. The second also has whatever room the first is not using.
+	_, kept, _ := d.KeptFlows() // an array's first entry can always be read
+	capacities["flows"], capacities["recent_flows"] = Capacity{Entries: kept}, Capacity{d.FlowBlocks()*flowsPerBlock - kept, true}
 	return capacities
 }
 
 // CountEntries walks a map. Its cost grows with the map's capacity.
 func (d *Dataplane) CountEntries(name string) (entries int, err error) {
+	switch name {
+	case "flows":
+		entries, _, err = d.KeptFlows()
+		return entries, err
+	case "recent_flows":
+		err = d.EachFlow(func(flow *StoredFlow) {
+			if !flow.Status.Kept {
+				entries++
+			}
+		})
+		return min(entries, d.Capacities()[name].Entries), err
+	}
 	if err := eachEntry(d.maps[name], func(_, _ []byte) error { entries++; return nil }); err != nil {
 		return 0, fmt.Errorf("map %s: %w", name, err)
 	}

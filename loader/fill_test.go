@@ -15,13 +15,13 @@ func TestCoreReadingMapsOfSeveralBatches(t *testing.T) {
 		t.Fatal(err)
 	}
 	d := &Dataplane{maps: map[string]*ebpf.Map{}}
-	for _, name := range []string{"counters", "recent_flows", "drops"} {
+	for _, name := range []string{"counters", "affinities", "drops"} {
 		if d.maps[name], err = ebpf.NewMap(spec.Maps[name]); err != nil {
 			t.Fatal(err)
 		}
 	}
 	defer closeMaps(d.maps)
-	perCPU := make([]Counter, ebpf.MustPossibleCPU())
+	perCPU := make([]bpfCounter, ebpf.MustPossibleCPU())
 	for number := range uint32(entries) {
 		for cpu := range perCPU {
 			perCPU[cpu].BytesIn = uint64(number)
@@ -29,12 +29,12 @@ func TestCoreReadingMapsOfSeveralBatches(t *testing.T) {
 		if err := d.maps["counters"].Put(&CounterKey{Object: number}, perCPU); err != nil {
 			t.Fatal(err)
 		}
-		if err := d.maps["recent_flows"].Put(&FlowKey{Owner: number}, &Flow{}); err != nil {
+		if err := d.maps["affinities"].Put(&AffinityKey{Pool: number}, &Affinity{}); err != nil {
 			t.Fatal(err)
 		}
 	}
-	if count, err := d.CountEntries("recent_flows"); count != entries {
-		t.Errorf("counted %d flows, with error %v", count, err)
+	if count, err := d.CountEntries("affinities"); count != entries {
+		t.Errorf("counted %d entries, with error %v", count, err)
 	}
 	counters, err := d.ReadCounters()
 	if len(counters) != entries {
@@ -45,7 +45,19 @@ func TestCoreReadingMapsOfSeveralBatches(t *testing.T) {
 			t.Fatalf("counter %d has %d bytes", key.Object, sum.BytesIn)
 		}
 	}
-	if got := d.Capacities(); len(got) != 2 || got["counters"].Evicts || got["recent_flows"] != (Capacity{int(spec.Maps["recent_flows"].MaxEntries), true}) {
-		t.Errorf("the capacities are %v", got)
+}
+
+func TestTheTableOfFlowsHasTwoCapacities(t *testing.T) {
+	options := newOptions(t)
+	options.MapSizes["flows"] = 2048
+	d := open(t, options)
+	allowFlows(t, d)
+	must(t, storeFlows(generation{d.maps, d.programs}, 0, ledger{1: FlowEstablished, 2: FlowOpening, 3: FlowClosed}))
+	capacities := d.Capacities()
+	for name, want := range map[string]MapFill{"flows": {Entries: 1, Capacity: 2048}, "recent_flows": {Entries: 2, Capacity: 1024, Evicts: true}} {
+		entries, err := d.CountEntries(name)
+		if got := (MapFill{"", entries, capacities[name].Entries, capacities[name].Evicts}); err != nil || got != want {
+			t.Errorf("%s is %+v, with error %v; want %+v", name, got, err, want)
+		}
 	}
 }

@@ -46,8 +46,12 @@ func openPins[T any](folder string, load func(string, *ebpf.LoadPinOptions) (T, 
 // has the size and layout wanted, and names the others, which are empty.
 func (g generation) successor(specs map[string]*ebpf.MapSpec) (next generation, created []string, err error) {
 	next = generation{map[string]*ebpf.Map{}, map[string]*ebpf.Program{}}
+	old := maps.Clone(g.maps)
+	if !g.hasFlowTable(specs) {
+		maps.DeleteFunc(old, func(name string, _ *ebpf.Map) bool { return slices.Contains(flowMaps, name) })
+	}
 	for _, name := range slices.Sorted(maps.Keys(specs)) {
-		if next.maps[name], err = share(g.maps[name], specs[name]); err == nil && next.maps[name] == nil {
+		if next.maps[name], err = share(old[name], specs[name]); err == nil && next.maps[name] == nil {
 			next.maps[name], err = createMap(specs[name])
 			created = append(created, name)
 		}
@@ -62,6 +66,8 @@ func (g generation) successor(specs map[string]*ebpf.MapSpec) (next generation, 
 	}
 	return next, created, nil
 }
+
+func (g generation) dataplane() *Dataplane { return &Dataplane{maps: g.maps, programs: g.programs} }
 
 // share returns another handle on the map, or nil if it is not what spec describes.
 func share(pinned *ebpf.Map, spec *ebpf.MapSpec) (*ebpf.Map, error) {
@@ -92,7 +98,7 @@ func (g generation) loadPrograms(load func() (*ebpf.CollectionSpec, error)) erro
 	for name, pinned := range g.maps {
 		spec.Maps[name].MaxEntries = pinned.MaxEntries()
 	}
-	if err := tellShortcutLines(spec); err != nil {
+	if err := tellFlowSizes(spec); err != nil {
 		return err
 	}
 	collection, err := ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{MapReplacements: g.maps})

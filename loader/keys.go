@@ -1,6 +1,8 @@
 package loader
 
 import (
+	"bytes"
+	"cmp"
 	"hash/crc32"
 	"math"
 	"net/netip"
@@ -34,6 +36,11 @@ func MACOf(mac [6]byte) MAC { return MAC{Bytes: mac} }
 // NewAddressKey names an address on a network.
 func NewAddressKey(vni uint32, address netip.Addr) AddressKey {
 	return AddressKey{Vni: vni, Ip: IPOf(address)}
+}
+
+// Compare orders keys.
+func (k bpfAddressKey) Compare(other AddressKey) int {
+	return cmp.Or(cmp.Compare(k.Vni, other.Vni), bytes.Compare(k.Ip.Bytes[:], other.Ip.Bytes[:]))
 }
 
 // NewEndpointKey names a MAC on a network.

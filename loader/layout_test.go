@@ -28,7 +28,7 @@ type promises map[string]string
 func promisesOf(specs map[string]*ebpf.MapSpec) promises {
 	p := promises{}
 	for name, spec := range specs {
-		if startsEmpty(name, spec) {
+		if spec.Type == ebpf.RingBuf {
 			continue
 		}
 		if p["map "+name] = spec.Type.String(); !resizable(spec) {

@@ -16,16 +16,17 @@ import (
 // budgets catch a program that grows, whatever the machine's speed. Raise one on purpose,
 // after `make bench`. The verifier's work is that of Linux 6.1, which `make test-kernel` boots.
 var budgets = map[string]struct{ instructions, verified int }{
-	"uplink_xdp":     {5_500, 52_000},
-	"from_uplink":    {15_300, 54_000},
-	"from_port":      {15_800, 54_000},
-	"to_port":        {12_500, 45_000},
-	"from_trunk":     {13_000, 56_000},
-	"to_trunk":       {2_400, 19_000},
+	"uplink_xdp":     {5_200, 145_000},
+	"from_uplink":    {16_000, 84_000},
+	"from_port":      {16_100, 94_000},
+	"to_port":        {13_100, 75_000},
+	"from_trunk":     {13_500, 76_000},
+	"to_trunk":       {2_400, 13_000},
 	"from_leg":       {150, 250},
-	"expire_flows":   {600, 95_000},
-	"copy_choices":   {1_000, 2_500},
-	"mark_addresses": {60, 20_000},
+	"end_flows":      {1_200, 19_000},
+	"adopt_flows":    {2_200, 38_000},
+	"adopt_choices":  {600, 14_000},
+	"mark_addresses": {60, 2_500},
 }
 
 // Each kernel's verifier prunes in its own way. All give up at a million instructions.

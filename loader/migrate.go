@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/cilium/ebpf"
 )
@@ -32,8 +33,18 @@ type migration struct {
 	old, next generation
 	// copied are the maps whose entries move. The rest are shared, or start empty.
 	copied  []string
-	copiers []*copier
+	copiers []mapCopier
 }
+
+// mapCopier carries one map's entries over.
+type mapCopier interface {
+	// pass copies what has been added, changed or removed since the last pass.
+	pass() error
+	summary() (name string, entries, leftOut int)
+}
+
+// swapSeconds bounds the pause in new flows, in case the agent dies during the swap.
+const swapSeconds = 5
 
 // step is a part of a migration. The process may die in or after any.
 type step struct {
@@ -57,10 +68,21 @@ func (m *migration) stagingSteps() []step {
 func (m *migration) swappingSteps() []step {
 	return []step{
 		{"catch up", m.copyMaps},
-		{"swap the programs", func() error { return swapLinks(m.dir, m.next.programs) }},
-		{"copy what the old programs wrote last", m.copyMaps},
+		{"swap the programs", func() error {
+			return errors.Join(m.pauseNewFlows(Now()+swapSeconds), swapLinks(m.dir, m.next.programs))
+		}},
+		{"copy what the old programs wrote last", func() error { return errors.Join(m.copyMaps(), m.pauseNewFlows(0)) }},
 		{"end the swap", func() error { return os.Rename(m.path(swappingFolder), m.path(swappedFolder)) }},
 	}
+}
+
+// pauseNewFlows has packets with no flow dropped until a second. While the devices use two tables, the
+// answer to such a packet could meet the other table, and be taken for a connection to reset.
+func (m *migration) pauseNewFlows(until uint32) error {
+	if !slices.Contains(m.copied, "flows") {
+		return nil
+	}
+	return m.next.dataplane().setSignal(bpfSignalSIGNAL_SWAP_UNTIL, until)
 }
 
 // steps are those of a whole migration. With the same maps, the old programs can go on
@@ -86,9 +108,10 @@ func (m *migration) run(steps []step) error {
 		}
 	}
 	for _, c := range m.copiers {
-		m.log.Info("migrated a map", "map", c.name, "entries", len(c.copied), "old_size", c.from.MaxEntries(), "size", c.to.MaxEntries())
-		if c.leftOut > 0 {
-			m.log.Warn("a map that evicts has lost the entries that its new size or layout cannot hold", "map", c.name, "entries", c.leftOut)
+		name, entries, leftOut := c.summary()
+		m.log.Info("migrated a map", "map", name, "entries", entries)
+		if leftOut > 0 {
+			m.log.Warn("a map that evicts has lost the entries that its new size or layout cannot hold", "map", name, "entries", leftOut)
 		}
 	}
 	return install(m.dir)
@@ -111,11 +134,18 @@ func (m *migration) makeCopiers(from, to generation, resumed bool) error {
 		if from.maps[name] == nil || to.maps[name] == nil {
 			return fmt.Errorf("the pin of map %s has been removed", name)
 		}
+		if name == "flows" {
+			continue
+		}
 		c, err := newCopier(name, from.maps[name], to.maps[name])
 		if err != nil {
 			return err
 		}
 		c.resumed, m.copiers = resumed, append(m.copiers, c)
+	}
+	// They go last, since storing one reads the settings and the tallies.
+	if slices.Contains(m.copied, "flows") {
+		m.copiers = append(m.copiers, newFlowCopier(from, to))
 	}
 	return nil
 }
@@ -139,7 +169,7 @@ func (m *migration) undo() error {
 		if err == nil {
 			err = m.copyMaps()
 		}
-		if err != nil {
+		if err = errors.Join(err, m.pauseNewFlows(0)); err != nil {
 			m.log.Warn("flows that were opened during the failed migration may be lost", "error", err)
 		}
 		if err := os.Rename(m.path(swappingFolder), m.path(stagedFolder)); err != nil {
@@ -241,7 +271,10 @@ func (m *migration) prepare(specs map[string]*ebpf.MapSpec) (steps []step, err e
 	if m.next, created, err = m.old.successor(specs); err != nil {
 		return nil, err
 	}
-	m.copied = slices.DeleteFunc(slices.Clone(created), func(name string) bool { return m.old.maps[name] == nil || startsEmpty(name, specs[name]) })
+	m.copied = slices.DeleteFunc(slices.Clone(created), func(name string) bool {
+		// Storing the flows fills the other flow maps.
+		return m.old.maps[name] == nil || specs[name].Type == ebpf.RingBuf || strings.HasPrefix(name, "flow_")
+	})
 	if slices.Contains(m.copied, "counters") {
 		if err := keepCountersID(m.dir, m.old.maps["counters"]); err != nil {
 			return nil, err

@@ -16,6 +16,7 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 )
 
 func mapID(t *testing.T, of *ebpf.Map) ebpf.MapID {
@@ -41,7 +42,40 @@ func checkEntries[K, V comparable](t *testing.T, table Table[K, V], want map[K]V
 	}
 }
 
-func flowTable(in *ebpf.Map) Table[FlowKey, Flow] { return kernelTable[FlowKey, Flow]{"flows", in} }
+// ledger has the state of flows, by their clients' ports.
+type ledger map[uint16]FlowState
+
+const flowOwner = 3
+
+// allowFlows gives the generation what a host has before its first flow.
+func allowFlows(t *testing.T, d *Dataplane) {
+	must(t, errors.Join(d.maps["tallies"].Put(uint32(flowOwner), bpfCounts{}), d.maps["settings"].Put(uint32(0), Settings{Timeouts: DefaultTimeouts, FlowQuota: 1 << 20})))
+}
+
+// storeFlows writes as packets would that came so many seconds ago.
+func storeFlows(g generation, age uint32, flows ledger) error {
+	var all []Flow
+	for port, state := range flows {
+		tuple := Tuple{RemotePort: port}
+		all = append(all, Flow{Owner: flowOwner, Protocol: unix.IPPROTO_TCP, Tuple: tuple, Wire: tuple, LastSeen: Now() - age})
+		all[len(all)-1].Status.State = state
+	}
+	return g.dataplane().AdoptFlows(all)
+}
+
+func checkFlows(t *testing.T, d *Dataplane, want ledger) {
+	t.Helper()
+	got, kept := ledger{}, uint32(0)
+	must(t, d.EachFlow(func(flow *StoredFlow) {
+		if got[flow.Tuple.RemotePort] = flow.Status.State; flow.IsOpen() {
+			kept++
+		}
+	}))
+	counts, err := d.FlowCounts()
+	if !maps.Equal(got, want) || err != nil || counts[flowOwner] != kept {
+		t.Errorf("the flows are %v, of which %d are counted as kept, with error %v; want %v", got, counts[flowOwner], err, want)
+	}
+}
 
 // repin puts another version's map in the place of this one's.
 func repin(t *testing.T, options Options, spec *ebpf.MapSpec) {
@@ -78,7 +112,9 @@ func TestEveryMapCanBeResized(t *testing.T) {
 		key, value := make([]byte, spec.KeySize), make([]byte, raw.stride())
 		key[0] = 8
 		for _, f := range raw.value.fields {
-			value[f.offset] = byte(1 + f.offset%100)
+			if name != "tallies" { // Each generation counts its own flows.
+				value[f.offset] = byte(1 + f.offset%100)
+			}
 		}
 		must(t, raw.put(key, value))
 		want[name] = dump(first, name)
@@ -114,21 +150,20 @@ func TestAnotherVersionsMapsAreConverted(t *testing.T) {
 	fields[0].Name, fields[1].Name = fields[1].Name, fields[0].Name
 	rules.Contents = []ebpf.MapKV{{Key: RuleKey{Owner: 1}, Value: Rule{Number: 5, RemoteGroup: 6}}}
 	repin(t, options, rules)
-	flows := specOf("flows", ebpf.Hash, record("owner", u32), record("future", u8, "last_seen", u64, "state", enum("FLOW_PAUSED", "FLOW_CLOSING")))
-	flows.Contents = []ebpf.MapKV{{Key: uint32(7), Value: []byte{1, 9, 0, 0, 0, 0, 0, 0, 0, 0}}}
-	repin(t, options, flows)
-	repin(t, options, specOf("shortcuts", ebpf.Hash, u8, u8))
+	members := specOf("members", ebpf.Hash, u32, record("future", u8, "pool", u64, "state", enum("MEMBER_PAUSED", "MEMBER_DOWN")))
+	members.Contents = []ebpf.MapKV{{Key: uint32(7), Value: []byte{1, 9, 0, 0, 0, 0, 0, 0, 0, 0}}}
+	repin(t, options, members)
 	repin(t, options, specOf("future", ebpf.Hash, u8, u8))
 	must(t, os.Remove(filepath.Join(options.PinDir, "maps", "peers")))
 
-	refused(t, options, "map flows: value.state is FLOW_PAUSED, which this version does not know")
+	refused(t, options, "map members: value.state is MEMBER_PAUSED, which this version does not know")
 	checkTidy(t, options.PinDir)
 
-	flows.Contents[0].Value.([]byte)[9] = 1
-	repin(t, options, flows)
+	members.Contents[0].Value.([]byte)[9] = 1
+	repin(t, options, members)
 	d := open(t, options)
 	checkEntries(t, TableOf[RuleKey, Rule](d.Tables, "rules"), map[RuleKey]Rule{{Owner: 1}: {Number: 6, RemoteGroup: 5}})
-	checkEntries(t, flowTable(d.maps["flows"]), map[FlowKey]Flow{{Owner: 7}: {LastSeen: 9, State: FlowClosing}})
+	checkEntries(t, TableOf[uint32, Member](d.Tables, "members"), map[uint32]Member{7: {Pool: 9, State: MemberDown}})
 	pinned, err := openGeneration(options.PinDir)
 	must(t, err)
 	defer pinned.close()
@@ -139,31 +174,30 @@ func TestAnotherVersionsMapsAreConverted(t *testing.T) {
 
 func TestASmallerEvictingMapKeepsTheNewest(t *testing.T) {
 	options := newOptions(t)
-	options.MapSizes["recent_flows"] = 1 << 16
 	first := open(t, options)
-	const flows, room = 20_000, 1 << 14
-	for i := range uint32(flows) {
-		must(t, flowTable(first.maps["recent_flows"]).Put(FlowKey{Owner: i}, Flow{LastSeen: 1 + i}))
+	const clients, room = 20_000, 1 << 14
+	for i := range uint32(clients) {
+		must(t, first.maps["affinities"].Put(AffinityKey{Pool: i}, Affinity{LastSeen: 1 + i}))
 	}
 	first.Close()
 	var log strings.Builder
-	options.MapSizes["recent_flows"], options.Log = room, slog.New(slog.NewTextHandler(&log, nil))
-	kept, err := open(t, options).Flows()
+	options.MapSizes["affinities"], options.Log = room, slog.New(slog.NewTextHandler(&log, nil))
+	kept, err := TableOf[AffinityKey, Affinity](open(t, options).Tables, "affinities").All()
 	must(t, err)
 	for key := range kept {
-		if key.Owner < flows-room {
-			t.Fatalf("flow %d was kept in the place of a newer one", key.Owner)
+		if key.Pool < clients-room {
+			t.Fatalf("client %d was kept in the place of a newer one", key.Pool)
 		}
 	}
-	if len(kept) < room/2 || !strings.Contains(log.String(), fmt.Sprint("map=recent_flows entries=", flows-room)) {
-		t.Errorf("%d flows were kept, and the log says %s", len(kept), &log)
+	if len(kept) < room/2 || !strings.Contains(log.String(), fmt.Sprint("map=affinities entries=", clients-room)) {
+		t.Errorf("%d clients were kept, and the log says %s", len(kept), &log)
 	}
 }
 
 // attachedScene is a dataplane with a flow, on a device at XDP and TC, and on one that is gone.
 type attachedScene struct {
 	options Options
-	flows   map[FlowKey]Flow
+	flows   ledger
 	// peer is the device's other end, which has a clsact filter on any kernel.
 	peer int
 }
@@ -172,7 +206,7 @@ const fixtureDevice = 70
 
 func newAttachedScene(t *testing.T) *attachedScene {
 	isolate(t)
-	s := &attachedScene{options: newOptions(t), flows: map[FlowKey]Flow{{Owner: 1}: {LastSeen: 1}}}
+	s := &attachedScene{options: newOptions(t), flows: ledger{1: FlowEstablished}}
 	s.options.MapSizes["flows"], s.options.Log = 64, slog.New(slog.NewTextHandler(t.Output(), nil))
 	d := open(t, s.options)
 	defer d.Close()
@@ -190,7 +224,8 @@ func newAttachedScene(t *testing.T) *attachedScene {
 			must(t, netlink.LinkDel(device))
 		}
 	}
-	must(t, errors.Join(flowTable(d.maps["flows"]).Put(FlowKey{Owner: 1}, Flow{LastSeen: 1}), TableOf[uint32, Present](d.Tables, "tallies").Put(3, Present{})))
+	allowFlows(t, d)
+	must(t, storeFlows(generation{d.maps, d.programs}, 5, s.flows))
 	return s
 }
 
@@ -217,7 +252,7 @@ func (s *attachedScene) checkSettled(t *testing.T, size uint32) {
 	pinned, err := openGeneration(s.options.PinDir)
 	must(t, err)
 	defer pinned.close()
-	checkEntries(t, flowTable(pinned.maps["flows"]), s.flows)
+	checkFlows(t, pinned.dataplane(), s.flows)
 	users := 0
 	for _, id := range append(running(t, fixtureDevice), running(t, s.peer)...) {
 		program, err := ebpf.NewProgramFromID(id)
@@ -228,7 +263,7 @@ func (s *attachedScene) checkSettled(t *testing.T, size uint32) {
 			users++
 		}
 	}
-	if got := pinned.maps["flows"].MaxEntries(); got != size || users < 2 || users != pinned.flowUsers(t) {
+	if got := pinned.dataplane().Capacities()["flows"].Entries; got != int(size) || users < 2 || users != pinned.flowUsers(t) {
 		t.Errorf("flows has room for %d, and %d of the device's programs use it; want %d, and %d", got, users, size, pinned.flowUsers(t))
 	}
 }
@@ -253,36 +288,24 @@ func meanwhile(steps []step, write func() error) []step {
 func TestCoreWhatBothGenerationsWriteIsMerged(t *testing.T) {
 	s := newAttachedScene(t)
 	m, steps := s.prepare(t, 128)
-	old, next := flowTable(m.old.maps["flows"]), flowTable(m.next.maps["flows"])
-	key := func(owner uint32) FlowKey { return FlowKey{Owner: owner} }
-	for owner := range uint32(4) {
-		must(t, old.Put(key(10+owner), Flow{}))
-	}
+	must(t, storeFlows(m.old, 5, ledger{10: FlowEstablished, 11: FlowEstablished, 12: FlowEstablished, 13: FlowOpening}))
 	must(t, m.run(meanwhile(steps, func() error {
 		return errors.Join(
-			old.Put(key(1), Flow{LastSeen: 1, State: FlowClosing}), old.Put(key(2), Flow{}),
-			old.Put(key(3), Flow{Router: 1}), next.Put(key(3), Flow{Router: 2}), m.next.maps["tallies"].Put(uint32(3), bpfCounts{Kept: 2}),
-			old.Delete(key(10)), old.Put(key(11), Flow{LastSeen: 1}), next.Delete(key(11)),
-			old.Put(key(12), Flow{LastSeen: 1}), next.Put(key(12), Flow{LastSeen: 2}),
-			old.Put(key(13), Flow{LastSeen: 2}), next.Put(key(13), Flow{LastSeen: 1}),
-		)
+			storeFlows(m.old, 3, ledger{1: FlowOpenerClosed, 2: FlowOpening, 3: FlowEstablished, 10: FlowFree, 11: FlowEstablished, 12: FlowOpenerClosed, 13: FlowAnswered}),
+			storeFlows(m.next, 2, ledger{3: FlowEstablished, 11: FlowClosed, 12: FlowAnswererClosed}))
 	})))
-	s.flows = map[FlowKey]Flow{key(1): {LastSeen: 1, State: FlowClosing}, key(2): {}, key(3): {Router: 1}, key(12): {LastSeen: 2}, key(13): {LastSeen: 2}}
+	s.flows = ledger{1: FlowOpenerClosed, 2: FlowOpening, 3: FlowEstablished, 11: FlowClosed, 12: FlowClosed, 13: FlowAnswered}
 	s.checkSettled(t, 128)
-	var counts bpfCounts
-	if must(t, errors.Join(m.uncountTwins(), m.next.maps["tallies"].Lookup(uint32(3), &counts))); counts.Kept != 1 {
-		t.Errorf("a flow that both generations kept is counted %d times", counts.Kept)
-	}
 }
 
 func TestAMigrationThatFailsAfterTheSwapGoesBack(t *testing.T) {
 	s := newAttachedScene(t)
-	m, steps := s.prepare(t, 2)
-	s.flows[FlowKey{Owner: 2}], s.flows[FlowKey{Owner: 3}] = Flow{}, Flow{}
+	m, steps := s.prepare(t, 128)
+	s.flows[2], s.flows[3] = FlowEstablished, FlowEstablished
 	err := m.run(meanwhile(steps, func() error {
-		return errors.Join(flowTable(m.old.maps["flows"]).Put(FlowKey{Owner: 2}, Flow{}), flowTable(m.next.maps["flows"]).Put(FlowKey{Owner: 3}, Flow{}))
+		return errors.Join(storeFlows(m.old, 0, ledger{2: FlowEstablished}), storeFlows(m.next, 0, ledger{3: FlowEstablished}), os.ErrInvalid)
 	}))
-	if !errors.Is(err, errUndone) || !strings.Contains(err.Error(), "do not fit in 2") {
+	if !errors.Is(err, errUndone) || !errors.Is(err, os.ErrInvalid) {
 		t.Errorf("the migration ended with %v", err)
 	}
 	s.checkSettled(t, 64)

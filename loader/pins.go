@@ -14,8 +14,8 @@ import (
 )
 
 // LayoutVersion names the rules by which pinned maps migrate, which docs/upgrading.md states.
-// A change that keeps to them leaves it alone. An agent refuses the pins of any other.
-const LayoutVersion = 1
+// A change that keeps to them leaves it alone. An agent refuses the pins of a later one.
+const LayoutVersion = 2
 
 func lockPinDir(dir string) (*os.File, error) {
 	if err := CheckPinDir(dir); err != nil {
@@ -106,8 +106,8 @@ func checkLayout(folder string) error {
 	if err != nil {
 		return fmt.Errorf("read the layout version of the maps in %s: %w", folder, err)
 	}
-	if version != LayoutVersion {
-		return fmt.Errorf("the maps in %s have layout %d, and this agent reads only layout %d: run the version that pinned them",
+	if version == 0 || version > LayoutVersion {
+		return fmt.Errorf("the maps in %s have layout %d, and this agent reads layouts up to %d: run the version that pinned them",
 			folder, version, LayoutVersion)
 	}
 	return nil

@@ -46,6 +46,11 @@ func SwitchedMark(ifindex int) uint32 { return 0x4b<<24 | uint32(ifindex) }
 // TrustedMark does the same for a frame that the agent sends on the flood link, and which may bear reserved MACs.
 func TrustedMark(ifindex int) uint32 { return 0x4c<<24 | uint32(ifindex) }
 
+// SteeredMAC is the source of a frame, sent with TrustedMark, that is for a frontend on the network with this VNI.
+func SteeredMAC(vni uint32) []byte {
+	return []byte{0x0e, 0x4e, 0x54, byte(vni >> 16), byte(vni >> 8), byte(vni)}
+}
+
 // ReadPunts calls handle with each punt until ctx ends. There may be only one reader.
 func (d *Dataplane) ReadPunts(ctx context.Context, handle func(Punt)) error {
 	reader, err := ringbuf.NewReader(d.maps["punts"])

@@ -82,17 +82,17 @@ func (d *Dataplane) ReadCounters() (map[CounterKey]Counter, error) {
 	formerLock.RLock()
 	defer formerLock.RUnlock()
 	sums := map[CounterKey]Counter{}
-	keys, values := make([]CounterKey, batchSize), make([]Counter, batchSize*cpus)
+	keys, values := make([]CounterKey, batchSize), make([]bpfCounter, batchSize*cpus)
 	var cursor ebpf.MapBatchCursor
 	for err == nil {
 		var count int
 		count, err = d.maps["counters"].BatchLookup(&cursor, keys, values, nil)
 		for i, key := range keys[:count] {
-			var sum Counter
+			var sum bpfCounter
 			for _, counter := range values[i*cpus:][:cpus] {
-				sum.Add(counter)
+				sum.add(counter)
 			}
-			sums[key] = sum
+			sums[key] = Counter{sum.PacketsIn, sum.BytesIn, sum.PacketsOut, sum.BytesOut, sum.Connections, 0}
 		}
 	}
 	if !errors.Is(err, ebpf.ErrKeyNotExist) {

@@ -23,8 +23,8 @@ func TestAMigrationMayDieAfterEachStep(t *testing.T) {
 		}
 		// The programs go on opening flows.
 		opened := func(by generation, owner int) {
-			s.flows[FlowKey{Owner: uint32(owner)}] = Flow{}
-			must(t, flowTable(by.maps["flows"]).Put(FlowKey{Owner: uint32(owner)}, Flow{}))
+			s.flows[uint16(owner)] = FlowEstablished
+			must(t, storeFlows(by, 0, ledger{uint16(owner): FlowEstablished}))
 		}
 		if !exists(m.path(swappedFolder)) {
 			opened(m.old, 100+done)

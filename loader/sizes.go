@@ -9,14 +9,6 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-// caches are the maps that the programs fill again by themselves. One that changes starts empty.
-var caches = []string{"shortcuts"}
-
-// startsEmpty reports whether a new map of this spec needs nothing from the one that it replaces.
-func startsEmpty(name string, spec *ebpf.MapSpec) bool {
-	return spec.Type == ebpf.RingBuf || slices.Contains(caches, name)
-}
-
 // mapSpecs returns the pinned maps of this version, with the capacities that sizes overrides.
 func mapSpecs(sizes map[string]uint32) (map[string]*ebpf.MapSpec, error) {
 	collection, err := loadBpf()
@@ -26,14 +18,17 @@ func mapSpecs(sizes map[string]uint32) (map[string]*ebpf.MapSpec, error) {
 	specs := collection.Maps
 	delete(specs, ".bss") // holds only the variables that name types for bpf2go
 	for name, size := range sizes {
-		if !resizable(specs[name]) || size == 0 {
-			names := slices.DeleteFunc(slices.Sorted(maps.Keys(specs)), func(name string) bool { return !resizable(specs[name]) })
+		ofFlows := name == "flows" || name == "recent_flows"
+		if !ofFlows && !resizable(specs[name]) || size == 0 {
+			names := slices.DeleteFunc(slices.Collect(maps.Keys(specs)), func(name string) bool { return !resizable(specs[name]) })
+			names = slices.Sorted(slices.Values(append(names, "flows", "recent_flows")))
 			return nil, fmt.Errorf("map %q cannot be given %d entries: give a size above 0 to one of %s", name, size, strings.Join(names, ", "))
 		}
-		specs[name].MaxEntries = size
+		if !ofFlows {
+			specs[name].MaxEntries = size
+		}
 	}
-	sizeShortcuts(specs)
-	return specs, nil
+	return specs, sizeFlows(specs, sizes)
 }
 
 // CheckMapSizes refuses what Open would refuse of Options.MapSizes, and needs no privileges.

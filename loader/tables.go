@@ -23,8 +23,9 @@ type Tables struct {
 type Barrier interface {
 	// Settle returns once no packet can still hold a value that was replaced before the call.
 	Settle()
-	// Revalidate has policy evaluated again for every open flow, at its next packet.
-	Revalidate() error
+	// Revalidate has policy evaluated again, at their next packets, for the flows that depend on the
+	// objects with these numbers. Zero stands for all flows.
+	Revalidate(objects []uint32) error
 }
 
 // Room is how many entries a writer may put in the named map.
@@ -49,7 +50,7 @@ func TableOf[K, V comparable](tables Tables, name string) Table[K, V] {
 	var table any = kernelTable[K, V]{name, loaded}
 	switch _, presence := table.(kernelTable[K, Present]); {
 	case name == "counters":
-		table = counterTable{presenceTable[CounterKey]{kernelTable[CounterKey, Present]{name, loaded}, []Counter{{}}}}
+		table = counterTable{presenceTable[CounterKey]{kernelTable[CounterKey, Present]{name, loaded}, []bpfCounter{{}}}}
 	case presence:
 		table = presenceTable[K]{kernelTable[K, Present]{name, loaded}, make([]byte, loaded.ValueSize())}
 	case loaded.Type() == ebpf.Array:

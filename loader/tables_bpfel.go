@@ -80,15 +80,26 @@ const (
 	bpfAlgorithmALGORITHM_LEAST_CONNECTIONS bpfAlgorithm = 3
 )
 
-type bpfAliasLine struct {
-	_    structs.HostLayout
-	Ways [8]uint64
-}
-
 type bpfAllowance struct {
 	_      structs.HostLayout
 	Second uint32
 	Spent  uint32
+}
+
+type bpfBlockNote struct {
+	_       structs.HostLayout
+	Kept    uint32
+	Changed uint32
+}
+
+type bpfBucket struct {
+	_    structs.HostLayout
+	Ways [8]bpfWay
+}
+
+type bpfCacheLine struct {
+	_       structs.HostLayout
+	Entries [8]uint64
 }
 
 type bpfCounter struct {
@@ -98,7 +109,6 @@ type bpfCounter struct {
 	PacketsOut  uint64
 	BytesOut    uint64
 	Connections uint64
-	Active      int64
 }
 
 type bpfCounterKey struct {
@@ -110,6 +120,7 @@ type bpfCounterKey struct {
 type bpfCounts struct {
 	_      structs.HostLayout
 	Kept   uint32
+	Open   uint32
 	Cursor uint32
 	Errors bpfAllowance
 	Punts  bpfAllowance
@@ -173,6 +184,7 @@ const (
 	bpfDropReasonDROP_UNSUPPORTED           bpfDropReason = 35
 	bpfDropReasonDROP_PUNT_QUEUE_FULL       bpfDropReason = 36
 	bpfDropReasonDROP_VIP_DENIED            bpfDropReason = 37
+	bpfDropReasonDROP_MIGRATING             bpfDropReason = 38
 )
 
 type bpfEndpoint struct {
@@ -205,6 +217,11 @@ const (
 	bpfEndpointKindENDPOINT_FRONT  bpfEndpointKind = 3
 )
 
+type bpfEpochs struct {
+	_       structs.HostLayout
+	Changed [1024]uint32
+}
+
 type bpfFloatingIp struct {
 	_       structs.HostLayout
 	Number  uint32
@@ -220,56 +237,59 @@ type bpfFloodList struct {
 }
 
 type bpfFlow struct {
-	_                structs.HostLayout
-	Other            bpfTuple
-	LastSeen         uint32
-	Generation       uint32
-	Vni              uint32
-	Router           uint32
-	Object           uint32
-	Member           uint32
-	OpenerAck        uint32
-	AnswererAck      uint32
-	ServicePort      uint16
-	State            bpfFlowState
-	Translation      bpfTranslation
-	Inbound          bool
-	Answered         bool
-	SourceChecked    bool
-	Kept             bool
-	OpenerFinished   bool
-	AnswererFinished bool
-	Aliased          bool
-	ShortAlias       bool
-	Peer             bpfMac
-	ViaStranger      bool
-	Pad              uint8
+	_      structs.HostLayout
+	Status struct {
+		_      structs.HostLayout
+		State  bpfFlowState
+		Kept   bool
+		Used   bool
+		Serial uint8
+	}
+	Owner         uint32
+	Tuple         bpfTuple
+	Protocol      uint8
+	Translation   bpfTranslation
+	Opener        bpfOpener
+	SourceChecked bool
+	LastSeen      uint32
+	OpenerAck     uint32
+	AnswererAck   uint32
+	Generation    uint32
+	Wire          bpfTuple
+	Object        uint32
+	Member        uint32
+	Vni           uint32
+	Router        uint32
+	Depends       uint32
+	Peer          bpfMac
+	HopStamp      uint8
+	TimeoutBits   uint8
 }
 
-type bpfFlowKey struct {
+type bpfFlowBlock struct {
+	_     structs.HostLayout
+	Flows [32]bpfFlow
+}
+
+type bpfFlowRing struct {
 	_        structs.HostLayout
-	Owner    uint32
-	View     bpfFlowView
-	Protocol uint8
-	Pad      uint16
-	Tuple    bpfTuple
+	Turn     uint32
+	Kept     uint32
+	Capacity uint32
 }
 
 type bpfFlowState uint8
 
 const (
-	bpfFlowStateFLOW_OPENING     bpfFlowState = 0
-	bpfFlowStateFLOW_ESTABLISHED bpfFlowState = 1
-	bpfFlowStateFLOW_CLOSING     bpfFlowState = 2
-	bpfFlowStateFLOW_CLOSED      bpfFlowState = 3
-)
-
-type bpfFlowView uint8
-
-const (
-	bpfFlowViewVIEW_PORT   bpfFlowView = 0
-	bpfFlowViewVIEW_WIRE   bpfFlowView = 1
-	bpfFlowViewVIEW_CHOICE bpfFlowView = 2
+	bpfFlowStateFLOW_FREE            bpfFlowState = 0
+	bpfFlowStateFLOW_BUSY            bpfFlowState = 1
+	bpfFlowStateFLOW_OPENING         bpfFlowState = 2
+	bpfFlowStateFLOW_ANSWERED        bpfFlowState = 3
+	bpfFlowStateFLOW_ESTABLISHED     bpfFlowState = 4
+	bpfFlowStateFLOW_OPENER_CLOSED   bpfFlowState = 5
+	bpfFlowStateFLOW_ANSWERER_CLOSED bpfFlowState = 6
+	bpfFlowStateFLOW_REVOKED         bpfFlowState = 7
+	bpfFlowStateFLOW_CLOSED          bpfFlowState = 8
 )
 
 type bpfFragment struct {
@@ -316,6 +336,13 @@ const (
 	bpfHaStateSTANDING_FIT       bpfHaState = 6
 )
 
+type bpfHandover struct {
+	_     structs.HostLayout
+	Host  uint32
+	Until uint32
+	Last  uint32
+}
+
 type bpfHello struct {
 	_        structs.HostLayout
 	Beat     uint64
@@ -340,6 +367,13 @@ type bpfHost struct {
 type bpfIp struct {
 	_     structs.HostLayout
 	Bytes [16]uint8
+}
+
+type bpfLoad struct {
+	_           structs.HostLayout
+	Connections uint32
+	Picks       uint32
+	Until       uint32
 }
 
 type bpfMac struct {
@@ -379,6 +413,8 @@ type bpfMember struct {
 	Pad         uint16
 	RelaySource bpfIp
 	RelayRouter uint32
+	PortNumber  uint32
+	Vip         uint32
 }
 
 type bpfMemberState uint8
@@ -408,6 +444,14 @@ type bpfNetwork struct {
 	Physical      bool
 	Pad           uint8
 }
+
+type bpfOpener uint8
+
+const (
+	bpfOpenerOPENER_PORT     bpfOpener = 0
+	bpfOpenerOPENER_NETWORK  bpfOpener = 1
+	bpfOpenerOPENER_STRANGER bpfOpener = 2
+)
 
 type bpfOverflow uint32
 
@@ -662,7 +706,9 @@ type bpfService struct {
 	Algorithm          bpfAlgorithm
 	Restricted         bool
 	Filtered           bool
-	Pad                uint8
+	TimeoutBits        uint8
+	IdleSeconds        uint32
+	OpeningSeconds     uint32
 }
 
 type bpfServiceKey struct {
@@ -685,18 +731,17 @@ type bpfSettings struct {
 	Timeouts     bpfTimeouts
 }
 
-type bpfShortcutLine struct {
-	_    structs.HostLayout
-	Ways [8]uint64
-}
-
 type bpfSignal uint32
 
 const (
-	bpfSignalSIGNAL_GENERATION  bpfSignal = 0
-	bpfSignalSIGNAL_WATCH_UNTIL bpfSignal = 1
-	bpfSignalSIGNAL_LAYOUT      bpfSignal = 2
-	bpfSignalSIGNAL_SECRET      bpfSignal = 3
+	bpfSignalSIGNAL_GENERATION     bpfSignal = 0
+	bpfSignalSIGNAL_WATCH_UNTIL    bpfSignal = 1
+	bpfSignalSIGNAL_LAYOUT         bpfSignal = 2
+	bpfSignalSIGNAL_SECRET         bpfSignal = 3
+	bpfSignalSIGNAL_NEIGHBORS      bpfSignal = 4
+	bpfSignalSIGNAL_FLOW_SHARE     bpfSignal = 5
+	bpfSignalSIGNAL_HANDOVER_UNTIL bpfSignal = 6
+	bpfSignalSIGNAL_SWAP_UNTIL     bpfSignal = 7
 )
 
 type bpfSnatBlockKey struct {
@@ -746,6 +791,7 @@ const (
 	bpfTranslationTRANSLATION_VIP      bpfTranslation = 3
 	bpfTranslationTRANSLATION_RELAY    bpfTranslation = 4
 	bpfTranslationTRANSLATION_REMAP    bpfTranslation = 5
+	bpfTranslationTRANSLATION_CHOICE   bpfTranslation = 6
 )
 
 type bpfTunnelType uint8
@@ -765,6 +811,13 @@ type bpfTuple struct {
 	RemotePort uint16
 }
 
+type bpfWay struct {
+	_     structs.HostLayout
+	Hash  uint64
+	To    uint32
+	Stamp uint32
+}
+
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
@@ -775,14 +828,21 @@ const (
 	bpfMapDropEvents        = "drop_events"
 	bpfMapDrops             = "drops"
 	bpfMapEndpoints         = "endpoints"
+	bpfMapEpochs            = "epochs"
 	bpfMapFloatingIps       = "floating_ips"
 	bpfMapFloodLists        = "flood_lists"
+	bpfMapFlowCache         = "flow_cache"
+	bpfMapFlowIndex         = "flow_index"
+	bpfMapFlowNotes         = "flow_notes"
+	bpfMapFlowRing          = "flow_ring"
 	bpfMapFlows             = "flows"
 	bpfMapFragments         = "fragments"
 	bpfMapGroupPairs        = "group_pairs"
 	bpfMapGroupProjects     = "group_projects"
+	bpfMapHandovers         = "handovers"
 	bpfMapHosts             = "hosts"
 	bpfMapLegs              = "legs"
+	bpfMapLoads             = "loads"
 	bpfMapLocalVlans        = "local_vlans"
 	bpfMapMatches           = "matches"
 	bpfMapMembers           = "members"
@@ -792,13 +852,13 @@ const (
 	bpfMapOwnStandings      = "own_standings"
 	bpfMapPeerStandings     = "peer_standings"
 	bpfMapPeers             = "peers"
+	bpfMapPlaces            = "places"
 	bpfMapPortMembers       = "port_members"
 	bpfMapPorts             = "ports"
 	bpfMapPrefixSets        = "prefix_sets"
 	bpfMapProbeAnswers      = "probe_answers"
 	bpfMapProbeTargets      = "probe_targets"
 	bpfMapPunts             = "punts"
-	bpfMapRecentFlows       = "recent_flows"
 	bpfMapRoutes            = "routes"
 	bpfMapRuleSets          = "rule_sets"
 	bpfMapRules             = "rules"
@@ -806,8 +866,6 @@ const (
 	bpfMapSegments          = "segments"
 	bpfMapServices          = "services"
 	bpfMapSettings          = "settings"
-	bpfMapShortAliases      = "short_aliases"
-	bpfMapShortcuts         = "shortcuts"
 	bpfMapSignals           = "signals"
 	bpfMapSnatBlocks        = "snat_blocks"
 	bpfMapSnatLeases        = "snat_leases"
@@ -877,14 +935,21 @@ type bpfMapSpecs struct {
 	DropEvents    *ebpf.MapSpec `ebpf:"drop_events"`
 	Drops         *ebpf.MapSpec `ebpf:"drops"`
 	Endpoints     *ebpf.MapSpec `ebpf:"endpoints"`
+	Epochs        *ebpf.MapSpec `ebpf:"epochs"`
 	FloatingIps   *ebpf.MapSpec `ebpf:"floating_ips"`
 	FloodLists    *ebpf.MapSpec `ebpf:"flood_lists"`
+	FlowCache     *ebpf.MapSpec `ebpf:"flow_cache"`
+	FlowIndex     *ebpf.MapSpec `ebpf:"flow_index"`
+	FlowNotes     *ebpf.MapSpec `ebpf:"flow_notes"`
+	FlowRing      *ebpf.MapSpec `ebpf:"flow_ring"`
 	Flows         *ebpf.MapSpec `ebpf:"flows"`
 	Fragments     *ebpf.MapSpec `ebpf:"fragments"`
 	GroupPairs    *ebpf.MapSpec `ebpf:"group_pairs"`
 	GroupProjects *ebpf.MapSpec `ebpf:"group_projects"`
+	Handovers     *ebpf.MapSpec `ebpf:"handovers"`
 	Hosts         *ebpf.MapSpec `ebpf:"hosts"`
 	Legs          *ebpf.MapSpec `ebpf:"legs"`
+	Loads         *ebpf.MapSpec `ebpf:"loads"`
 	LocalVlans    *ebpf.MapSpec `ebpf:"local_vlans"`
 	Matches       *ebpf.MapSpec `ebpf:"matches"`
 	Members       *ebpf.MapSpec `ebpf:"members"`
@@ -894,13 +959,13 @@ type bpfMapSpecs struct {
 	OwnStandings  *ebpf.MapSpec `ebpf:"own_standings"`
 	PeerStandings *ebpf.MapSpec `ebpf:"peer_standings"`
 	Peers         *ebpf.MapSpec `ebpf:"peers"`
+	Places        *ebpf.MapSpec `ebpf:"places"`
 	PortMembers   *ebpf.MapSpec `ebpf:"port_members"`
 	Ports         *ebpf.MapSpec `ebpf:"ports"`
 	PrefixSets    *ebpf.MapSpec `ebpf:"prefix_sets"`
 	ProbeAnswers  *ebpf.MapSpec `ebpf:"probe_answers"`
 	ProbeTargets  *ebpf.MapSpec `ebpf:"probe_targets"`
 	Punts         *ebpf.MapSpec `ebpf:"punts"`
-	RecentFlows   *ebpf.MapSpec `ebpf:"recent_flows"`
 	Routes        *ebpf.MapSpec `ebpf:"routes"`
 	RuleSets      *ebpf.MapSpec `ebpf:"rule_sets"`
 	Rules         *ebpf.MapSpec `ebpf:"rules"`
@@ -908,8 +973,6 @@ type bpfMapSpecs struct {
 	Segments      *ebpf.MapSpec `ebpf:"segments"`
 	Services      *ebpf.MapSpec `ebpf:"services"`
 	Settings      *ebpf.MapSpec `ebpf:"settings"`
-	ShortAliases  *ebpf.MapSpec `ebpf:"short_aliases"`
-	Shortcuts     *ebpf.MapSpec `ebpf:"shortcuts"`
 	Signals       *ebpf.MapSpec `ebpf:"signals"`
 	SnatBlocks    *ebpf.MapSpec `ebpf:"snat_blocks"`
 	SnatLeases    *ebpf.MapSpec `ebpf:"snat_leases"`
@@ -957,14 +1020,21 @@ type bpfMaps struct {
 	DropEvents    *ebpf.Map `ebpf:"drop_events"`
 	Drops         *ebpf.Map `ebpf:"drops"`
 	Endpoints     *ebpf.Map `ebpf:"endpoints"`
+	Epochs        *ebpf.Map `ebpf:"epochs"`
 	FloatingIps   *ebpf.Map `ebpf:"floating_ips"`
 	FloodLists    *ebpf.Map `ebpf:"flood_lists"`
+	FlowCache     *ebpf.Map `ebpf:"flow_cache"`
+	FlowIndex     *ebpf.Map `ebpf:"flow_index"`
+	FlowNotes     *ebpf.Map `ebpf:"flow_notes"`
+	FlowRing      *ebpf.Map `ebpf:"flow_ring"`
 	Flows         *ebpf.Map `ebpf:"flows"`
 	Fragments     *ebpf.Map `ebpf:"fragments"`
 	GroupPairs    *ebpf.Map `ebpf:"group_pairs"`
 	GroupProjects *ebpf.Map `ebpf:"group_projects"`
+	Handovers     *ebpf.Map `ebpf:"handovers"`
 	Hosts         *ebpf.Map `ebpf:"hosts"`
 	Legs          *ebpf.Map `ebpf:"legs"`
+	Loads         *ebpf.Map `ebpf:"loads"`
 	LocalVlans    *ebpf.Map `ebpf:"local_vlans"`
 	Matches       *ebpf.Map `ebpf:"matches"`
 	Members       *ebpf.Map `ebpf:"members"`
@@ -974,13 +1044,13 @@ type bpfMaps struct {
 	OwnStandings  *ebpf.Map `ebpf:"own_standings"`
 	PeerStandings *ebpf.Map `ebpf:"peer_standings"`
 	Peers         *ebpf.Map `ebpf:"peers"`
+	Places        *ebpf.Map `ebpf:"places"`
 	PortMembers   *ebpf.Map `ebpf:"port_members"`
 	Ports         *ebpf.Map `ebpf:"ports"`
 	PrefixSets    *ebpf.Map `ebpf:"prefix_sets"`
 	ProbeAnswers  *ebpf.Map `ebpf:"probe_answers"`
 	ProbeTargets  *ebpf.Map `ebpf:"probe_targets"`
 	Punts         *ebpf.Map `ebpf:"punts"`
-	RecentFlows   *ebpf.Map `ebpf:"recent_flows"`
 	Routes        *ebpf.Map `ebpf:"routes"`
 	RuleSets      *ebpf.Map `ebpf:"rule_sets"`
 	Rules         *ebpf.Map `ebpf:"rules"`
@@ -988,8 +1058,6 @@ type bpfMaps struct {
 	Segments      *ebpf.Map `ebpf:"segments"`
 	Services      *ebpf.Map `ebpf:"services"`
 	Settings      *ebpf.Map `ebpf:"settings"`
-	ShortAliases  *ebpf.Map `ebpf:"short_aliases"`
-	Shortcuts     *ebpf.Map `ebpf:"shortcuts"`
 	Signals       *ebpf.Map `ebpf:"signals"`
 	SnatBlocks    *ebpf.Map `ebpf:"snat_blocks"`
 	SnatLeases    *ebpf.Map `ebpf:"snat_leases"`
@@ -1007,14 +1075,21 @@ func (m *bpfMaps) Close() error {
 		m.DropEvents,
 		m.Drops,
 		m.Endpoints,
+		m.Epochs,
 		m.FloatingIps,
 		m.FloodLists,
+		m.FlowCache,
+		m.FlowIndex,
+		m.FlowNotes,
+		m.FlowRing,
 		m.Flows,
 		m.Fragments,
 		m.GroupPairs,
 		m.GroupProjects,
+		m.Handovers,
 		m.Hosts,
 		m.Legs,
+		m.Loads,
 		m.LocalVlans,
 		m.Matches,
 		m.Members,
@@ -1024,13 +1099,13 @@ func (m *bpfMaps) Close() error {
 		m.OwnStandings,
 		m.PeerStandings,
 		m.Peers,
+		m.Places,
 		m.PortMembers,
 		m.Ports,
 		m.PrefixSets,
 		m.ProbeAnswers,
 		m.ProbeTargets,
 		m.Punts,
-		m.RecentFlows,
 		m.Routes,
 		m.RuleSets,
 		m.Rules,
@@ -1038,8 +1113,6 @@ func (m *bpfMaps) Close() error {
 		m.Segments,
 		m.Services,
 		m.Settings,
-		m.ShortAliases,
-		m.Shortcuts,
 		m.Signals,
 		m.SnatBlocks,
 		m.SnatLeases,

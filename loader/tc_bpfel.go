@@ -23,14 +23,17 @@ const (
 	tcStepTO_UNRESOLVED tcStep = 4
 	tcStepTO_OVS        tcStep = 5
 	tcStepTO_HOST       tcStep = 6
-	tcStepFROM_TUNNEL   tcStep = 7
-	tcStepON_SEGMENT    tcStep = 8
-	tcStepRELAYED       tcStep = 9
-	tcStepPING          tcStep = 10
-	tcStepANSWERED      tcStep = 11
-	tcStepCONSUMED      tcStep = 12
-	tcStepTO_BALANCER   tcStep = 13
-	tcStepPING_VIP      tcStep = 14
+	tcStepTO_PORT       tcStep = 7
+	tcStepTO_ROUTE      tcStep = 8
+	tcStepTO_BALANCER   tcStep = 9
+	tcStepFROM_TUNNEL   tcStep = 10
+	tcStepON_SEGMENT    tcStep = 11
+	tcStepPING          tcStep = 12
+	tcStepPING_VIP      tcStep = 13
+	tcStepANSWERED      tcStep = 14
+	tcStepADMITTED      tcStep = 15
+	tcStepCONSUMED      tcStep = 16
+	tcStepDROPPED       tcStep = 17
 )
 
 type tcTraceEvent struct {
@@ -59,6 +62,7 @@ type tcTraceEvent struct {
 		}
 		SourcePort      uint16
 		DestinationPort uint16
+		_               [4]byte
 	}
 	Place struct {
 		_       structs.HostLayout
@@ -72,6 +76,7 @@ type tcTraceEvent struct {
 		}
 		Pad uint16
 	}
+	_ [4]byte
 }
 
 type tcTraceKind uint32
@@ -106,23 +111,31 @@ type tcTraceLog struct {
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	tcMapAddresses      = "addresses"
+	tcMapAdoptions      = "adoptions"
 	tcMapAffinities     = "affinities"
 	tcMapCounters       = "counters"
 	tcMapDropEvents     = "drop_events"
 	tcMapDrops          = "drops"
 	tcMapEndpoints      = "endpoints"
+	tcMapEpochs         = "epochs"
 	tcMapFloatingIps    = "floating_ips"
 	tcMapFloodLists     = "flood_lists"
+	tcMapFlowCache      = "flow_cache"
+	tcMapFlowCursors    = "flow_cursors"
+	tcMapFlowIndex      = "flow_index"
+	tcMapFlowNotes      = "flow_notes"
+	tcMapFlowRing       = "flow_ring"
 	tcMapFlows          = "flows"
 	tcMapFragments      = "fragments"
 	tcMapGroupPairs     = "group_pairs"
 	tcMapGroupProjects  = "group_projects"
+	tcMapHandovers      = "handovers"
 	tcMapHosts          = "hosts"
 	tcMapLargeBuffers   = "large_buffers"
 	tcMapLegs           = "legs"
+	tcMapLoads          = "loads"
 	tcMapLocalVlans     = "local_vlans"
 	tcMapMatches        = "matches"
-	tcMapMemberHints    = "member_hints"
 	tcMapMembers        = "members"
 	tcMapNeighbors      = "neighbors"
 	tcMapNetworks       = "networks"
@@ -130,13 +143,14 @@ const (
 	tcMapOwnStandings   = "own_standings"
 	tcMapPeerStandings  = "peer_standings"
 	tcMapPeers          = "peers"
+	tcMapPlaces         = "places"
+	tcMapPortClaims     = "port_claims"
 	tcMapPortMembers    = "port_members"
 	tcMapPorts          = "ports"
 	tcMapPrefixSets     = "prefix_sets"
 	tcMapProbeAnswers   = "probe_answers"
 	tcMapProbeTargets   = "probe_targets"
 	tcMapPunts          = "punts"
-	tcMapRecentFlows    = "recent_flows"
 	tcMapRoutes         = "routes"
 	tcMapRuleSets       = "rule_sets"
 	tcMapRules          = "rules"
@@ -145,18 +159,16 @@ const (
 	tcMapSegments       = "segments"
 	tcMapServices       = "services"
 	tcMapSettings       = "settings"
-	tcMapShortAliases   = "short_aliases"
-	tcMapShortcuts      = "shortcuts"
 	tcMapSignals        = "signals"
 	tcMapSnatBlocks     = "snat_blocks"
 	tcMapSnatLeases     = "snat_leases"
 	tcMapSources        = "sources"
 	tcMapTallies        = "tallies"
-	tcMapUsualMembers   = "usual_members"
 	tcMapVipGroups      = "vip_groups"
 	tcMapXdpUplinks     = "xdp_uplinks"
-	tcProgCopyChoices   = "copy_choices"
-	tcProgExpireFlows   = "expire_flows"
+	tcProgAdoptChoices  = "adopt_choices"
+	tcProgAdoptFlows    = "adopt_flows"
+	tcProgEndFlows      = "end_flows"
 	tcProgFromLeg       = "from_leg"
 	tcProgFromPort      = "from_port"
 	tcProgFromTrunk     = "from_trunk"
@@ -164,7 +176,8 @@ const (
 	tcProgMarkAddresses = "mark_addresses"
 	tcProgToPort        = "to_port"
 	tcProgToTrunk       = "to_trunk"
-	tcVarFarLines       = "far_lines"
+	tcVarBlockCount     = "block_count"
+	tcVarBucketCount    = "bucket_count"
 	tcVarTrace          = "trace"
 	tcVarTracing        = "tracing"
 )
@@ -211,8 +224,9 @@ type tcSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type tcProgramSpecs struct {
-	CopyChoices   *ebpf.ProgramSpec `ebpf:"copy_choices"`
-	ExpireFlows   *ebpf.ProgramSpec `ebpf:"expire_flows"`
+	AdoptChoices  *ebpf.ProgramSpec `ebpf:"adopt_choices"`
+	AdoptFlows    *ebpf.ProgramSpec `ebpf:"adopt_flows"`
+	EndFlows      *ebpf.ProgramSpec `ebpf:"end_flows"`
 	FromLeg       *ebpf.ProgramSpec `ebpf:"from_leg"`
 	FromPort      *ebpf.ProgramSpec `ebpf:"from_port"`
 	FromTrunk     *ebpf.ProgramSpec `ebpf:"from_trunk"`
@@ -227,23 +241,31 @@ type tcProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type tcMapSpecs struct {
 	Addresses     *ebpf.MapSpec `ebpf:"addresses"`
+	Adoptions     *ebpf.MapSpec `ebpf:"adoptions"`
 	Affinities    *ebpf.MapSpec `ebpf:"affinities"`
 	Counters      *ebpf.MapSpec `ebpf:"counters"`
 	DropEvents    *ebpf.MapSpec `ebpf:"drop_events"`
 	Drops         *ebpf.MapSpec `ebpf:"drops"`
 	Endpoints     *ebpf.MapSpec `ebpf:"endpoints"`
+	Epochs        *ebpf.MapSpec `ebpf:"epochs"`
 	FloatingIps   *ebpf.MapSpec `ebpf:"floating_ips"`
 	FloodLists    *ebpf.MapSpec `ebpf:"flood_lists"`
+	FlowCache     *ebpf.MapSpec `ebpf:"flow_cache"`
+	FlowCursors   *ebpf.MapSpec `ebpf:"flow_cursors"`
+	FlowIndex     *ebpf.MapSpec `ebpf:"flow_index"`
+	FlowNotes     *ebpf.MapSpec `ebpf:"flow_notes"`
+	FlowRing      *ebpf.MapSpec `ebpf:"flow_ring"`
 	Flows         *ebpf.MapSpec `ebpf:"flows"`
 	Fragments     *ebpf.MapSpec `ebpf:"fragments"`
 	GroupPairs    *ebpf.MapSpec `ebpf:"group_pairs"`
 	GroupProjects *ebpf.MapSpec `ebpf:"group_projects"`
+	Handovers     *ebpf.MapSpec `ebpf:"handovers"`
 	Hosts         *ebpf.MapSpec `ebpf:"hosts"`
 	LargeBuffers  *ebpf.MapSpec `ebpf:"large_buffers"`
 	Legs          *ebpf.MapSpec `ebpf:"legs"`
+	Loads         *ebpf.MapSpec `ebpf:"loads"`
 	LocalVlans    *ebpf.MapSpec `ebpf:"local_vlans"`
 	Matches       *ebpf.MapSpec `ebpf:"matches"`
-	MemberHints   *ebpf.MapSpec `ebpf:"member_hints"`
 	Members       *ebpf.MapSpec `ebpf:"members"`
 	Neighbors     *ebpf.MapSpec `ebpf:"neighbors"`
 	Networks      *ebpf.MapSpec `ebpf:"networks"`
@@ -251,13 +273,14 @@ type tcMapSpecs struct {
 	OwnStandings  *ebpf.MapSpec `ebpf:"own_standings"`
 	PeerStandings *ebpf.MapSpec `ebpf:"peer_standings"`
 	Peers         *ebpf.MapSpec `ebpf:"peers"`
+	Places        *ebpf.MapSpec `ebpf:"places"`
+	PortClaims    *ebpf.MapSpec `ebpf:"port_claims"`
 	PortMembers   *ebpf.MapSpec `ebpf:"port_members"`
 	Ports         *ebpf.MapSpec `ebpf:"ports"`
 	PrefixSets    *ebpf.MapSpec `ebpf:"prefix_sets"`
 	ProbeAnswers  *ebpf.MapSpec `ebpf:"probe_answers"`
 	ProbeTargets  *ebpf.MapSpec `ebpf:"probe_targets"`
 	Punts         *ebpf.MapSpec `ebpf:"punts"`
-	RecentFlows   *ebpf.MapSpec `ebpf:"recent_flows"`
 	Routes        *ebpf.MapSpec `ebpf:"routes"`
 	RuleSets      *ebpf.MapSpec `ebpf:"rule_sets"`
 	Rules         *ebpf.MapSpec `ebpf:"rules"`
@@ -266,14 +289,11 @@ type tcMapSpecs struct {
 	Segments      *ebpf.MapSpec `ebpf:"segments"`
 	Services      *ebpf.MapSpec `ebpf:"services"`
 	Settings      *ebpf.MapSpec `ebpf:"settings"`
-	ShortAliases  *ebpf.MapSpec `ebpf:"short_aliases"`
-	Shortcuts     *ebpf.MapSpec `ebpf:"shortcuts"`
 	Signals       *ebpf.MapSpec `ebpf:"signals"`
 	SnatBlocks    *ebpf.MapSpec `ebpf:"snat_blocks"`
 	SnatLeases    *ebpf.MapSpec `ebpf:"snat_leases"`
 	Sources       *ebpf.MapSpec `ebpf:"sources"`
 	Tallies       *ebpf.MapSpec `ebpf:"tallies"`
-	UsualMembers  *ebpf.MapSpec `ebpf:"usual_members"`
 	VipGroups     *ebpf.MapSpec `ebpf:"vip_groups"`
 	XdpUplinks    *ebpf.MapSpec `ebpf:"xdp_uplinks"`
 }
@@ -282,9 +302,10 @@ type tcMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type tcVariableSpecs struct {
-	FarLines *ebpf.VariableSpec `ebpf:"far_lines"`
-	Trace    *ebpf.VariableSpec `ebpf:"trace"`
-	Tracing  *ebpf.VariableSpec `ebpf:"tracing"`
+	BlockCount  *ebpf.VariableSpec `ebpf:"block_count"`
+	BucketCount *ebpf.VariableSpec `ebpf:"bucket_count"`
+	Trace       *ebpf.VariableSpec `ebpf:"trace"`
+	Tracing     *ebpf.VariableSpec `ebpf:"tracing"`
 }
 
 // tcObjects contains all objects after they have been loaded into the kernel.
@@ -308,23 +329,31 @@ func (o *tcObjects) Close() error {
 // It can be passed to loadTcObjects or ebpf.CollectionSpec.LoadAndAssign.
 type tcMaps struct {
 	Addresses     *ebpf.Map `ebpf:"addresses"`
+	Adoptions     *ebpf.Map `ebpf:"adoptions"`
 	Affinities    *ebpf.Map `ebpf:"affinities"`
 	Counters      *ebpf.Map `ebpf:"counters"`
 	DropEvents    *ebpf.Map `ebpf:"drop_events"`
 	Drops         *ebpf.Map `ebpf:"drops"`
 	Endpoints     *ebpf.Map `ebpf:"endpoints"`
+	Epochs        *ebpf.Map `ebpf:"epochs"`
 	FloatingIps   *ebpf.Map `ebpf:"floating_ips"`
 	FloodLists    *ebpf.Map `ebpf:"flood_lists"`
+	FlowCache     *ebpf.Map `ebpf:"flow_cache"`
+	FlowCursors   *ebpf.Map `ebpf:"flow_cursors"`
+	FlowIndex     *ebpf.Map `ebpf:"flow_index"`
+	FlowNotes     *ebpf.Map `ebpf:"flow_notes"`
+	FlowRing      *ebpf.Map `ebpf:"flow_ring"`
 	Flows         *ebpf.Map `ebpf:"flows"`
 	Fragments     *ebpf.Map `ebpf:"fragments"`
 	GroupPairs    *ebpf.Map `ebpf:"group_pairs"`
 	GroupProjects *ebpf.Map `ebpf:"group_projects"`
+	Handovers     *ebpf.Map `ebpf:"handovers"`
 	Hosts         *ebpf.Map `ebpf:"hosts"`
 	LargeBuffers  *ebpf.Map `ebpf:"large_buffers"`
 	Legs          *ebpf.Map `ebpf:"legs"`
+	Loads         *ebpf.Map `ebpf:"loads"`
 	LocalVlans    *ebpf.Map `ebpf:"local_vlans"`
 	Matches       *ebpf.Map `ebpf:"matches"`
-	MemberHints   *ebpf.Map `ebpf:"member_hints"`
 	Members       *ebpf.Map `ebpf:"members"`
 	Neighbors     *ebpf.Map `ebpf:"neighbors"`
 	Networks      *ebpf.Map `ebpf:"networks"`
@@ -332,13 +361,14 @@ type tcMaps struct {
 	OwnStandings  *ebpf.Map `ebpf:"own_standings"`
 	PeerStandings *ebpf.Map `ebpf:"peer_standings"`
 	Peers         *ebpf.Map `ebpf:"peers"`
+	Places        *ebpf.Map `ebpf:"places"`
+	PortClaims    *ebpf.Map `ebpf:"port_claims"`
 	PortMembers   *ebpf.Map `ebpf:"port_members"`
 	Ports         *ebpf.Map `ebpf:"ports"`
 	PrefixSets    *ebpf.Map `ebpf:"prefix_sets"`
 	ProbeAnswers  *ebpf.Map `ebpf:"probe_answers"`
 	ProbeTargets  *ebpf.Map `ebpf:"probe_targets"`
 	Punts         *ebpf.Map `ebpf:"punts"`
-	RecentFlows   *ebpf.Map `ebpf:"recent_flows"`
 	Routes        *ebpf.Map `ebpf:"routes"`
 	RuleSets      *ebpf.Map `ebpf:"rule_sets"`
 	Rules         *ebpf.Map `ebpf:"rules"`
@@ -347,14 +377,11 @@ type tcMaps struct {
 	Segments      *ebpf.Map `ebpf:"segments"`
 	Services      *ebpf.Map `ebpf:"services"`
 	Settings      *ebpf.Map `ebpf:"settings"`
-	ShortAliases  *ebpf.Map `ebpf:"short_aliases"`
-	Shortcuts     *ebpf.Map `ebpf:"shortcuts"`
 	Signals       *ebpf.Map `ebpf:"signals"`
 	SnatBlocks    *ebpf.Map `ebpf:"snat_blocks"`
 	SnatLeases    *ebpf.Map `ebpf:"snat_leases"`
 	Sources       *ebpf.Map `ebpf:"sources"`
 	Tallies       *ebpf.Map `ebpf:"tallies"`
-	UsualMembers  *ebpf.Map `ebpf:"usual_members"`
 	VipGroups     *ebpf.Map `ebpf:"vip_groups"`
 	XdpUplinks    *ebpf.Map `ebpf:"xdp_uplinks"`
 }
@@ -362,23 +389,31 @@ type tcMaps struct {
 func (m *tcMaps) Close() error {
 	return _TcClose(
 		m.Addresses,
+		m.Adoptions,
 		m.Affinities,
 		m.Counters,
 		m.DropEvents,
 		m.Drops,
 		m.Endpoints,
+		m.Epochs,
 		m.FloatingIps,
 		m.FloodLists,
+		m.FlowCache,
+		m.FlowCursors,
+		m.FlowIndex,
+		m.FlowNotes,
+		m.FlowRing,
 		m.Flows,
 		m.Fragments,
 		m.GroupPairs,
 		m.GroupProjects,
+		m.Handovers,
 		m.Hosts,
 		m.LargeBuffers,
 		m.Legs,
+		m.Loads,
 		m.LocalVlans,
 		m.Matches,
-		m.MemberHints,
 		m.Members,
 		m.Neighbors,
 		m.Networks,
@@ -386,13 +421,14 @@ func (m *tcMaps) Close() error {
 		m.OwnStandings,
 		m.PeerStandings,
 		m.Peers,
+		m.Places,
+		m.PortClaims,
 		m.PortMembers,
 		m.Ports,
 		m.PrefixSets,
 		m.ProbeAnswers,
 		m.ProbeTargets,
 		m.Punts,
-		m.RecentFlows,
 		m.Routes,
 		m.RuleSets,
 		m.Rules,
@@ -401,14 +437,11 @@ func (m *tcMaps) Close() error {
 		m.Segments,
 		m.Services,
 		m.Settings,
-		m.ShortAliases,
-		m.Shortcuts,
 		m.Signals,
 		m.SnatBlocks,
 		m.SnatLeases,
 		m.Sources,
 		m.Tallies,
-		m.UsualMembers,
 		m.VipGroups,
 		m.XdpUplinks,
 	)
@@ -418,17 +451,19 @@ func (m *tcMaps) Close() error {
 //
 // It can be passed to loadTcObjects or ebpf.CollectionSpec.LoadAndAssign.
 type tcVariables struct {
-	FarLines *ebpf.Variable `ebpf:"far_lines"`
-	Trace    *ebpf.Variable `ebpf:"trace"`
-	Tracing  *ebpf.Variable `ebpf:"tracing"`
+	BlockCount  *ebpf.Variable `ebpf:"block_count"`
+	BucketCount *ebpf.Variable `ebpf:"bucket_count"`
+	Trace       *ebpf.Variable `ebpf:"trace"`
+	Tracing     *ebpf.Variable `ebpf:"tracing"`
 }
 
 // tcPrograms contains all programs after they have been loaded into the kernel.
 //
 // It can be passed to loadTcObjects or ebpf.CollectionSpec.LoadAndAssign.
 type tcPrograms struct {
-	CopyChoices   *ebpf.Program `ebpf:"copy_choices"`
-	ExpireFlows   *ebpf.Program `ebpf:"expire_flows"`
+	AdoptChoices  *ebpf.Program `ebpf:"adopt_choices"`
+	AdoptFlows    *ebpf.Program `ebpf:"adopt_flows"`
+	EndFlows      *ebpf.Program `ebpf:"end_flows"`
 	FromLeg       *ebpf.Program `ebpf:"from_leg"`
 	FromPort      *ebpf.Program `ebpf:"from_port"`
 	FromTrunk     *ebpf.Program `ebpf:"from_trunk"`
@@ -440,8 +475,9 @@ type tcPrograms struct {
 
 func (p *tcPrograms) Close() error {
 	return _TcClose(
-		p.CopyChoices,
-		p.ExpireFlows,
+		p.AdoptChoices,
+		p.AdoptFlows,
+		p.EndFlows,
 		p.FromLeg,
 		p.FromPort,
 		p.FromTrunk,

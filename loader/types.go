@@ -44,11 +44,12 @@ type (
 	Member         = bpfMember
 	PortMembersKey = bpfPortMembersKey
 	PortMembers    = bpfPortMembers
-	FlowKey        = bpfFlowKey
+	Load           = bpfLoad
 	Flow           = bpfFlow
 	Tuple          = bpfTuple
 	CounterKey     = bpfCounterKey
-	Counter        = bpfCounter
+	AffinityKey    = bpfAffinityKey
+	Affinity       = bpfAffinity
 
 	TunnelType  = bpfTunnelType
 	AddressKind = bpfAddressKind
@@ -88,21 +89,26 @@ const (
 	EndpointRouter   = bpfEndpointKindENDPOINT_ROUTER
 	EndpointFrontend = bpfEndpointKindENDPOINT_FRONT
 
-	FlowOpening     = bpfFlowStateFLOW_OPENING
-	FlowEstablished = bpfFlowStateFLOW_ESTABLISHED
-	FlowClosing     = bpfFlowStateFLOW_CLOSING
-	FlowClosed      = bpfFlowStateFLOW_CLOSED
+	FlowFree           = bpfFlowStateFLOW_FREE
+	FlowBusy           = bpfFlowStateFLOW_BUSY
+	FlowOpening        = bpfFlowStateFLOW_OPENING
+	FlowAnswered       = bpfFlowStateFLOW_ANSWERED
+	FlowEstablished    = bpfFlowStateFLOW_ESTABLISHED
+	FlowOpenerClosed   = bpfFlowStateFLOW_OPENER_CLOSED
+	FlowAnswererClosed = bpfFlowStateFLOW_ANSWERER_CLOSED
+	FlowRevoked        = bpfFlowStateFLOW_REVOKED
+	FlowClosed         = bpfFlowStateFLOW_CLOSED
 
 	TranslationNone     = bpfTranslationTRANSLATION_NONE
 	TranslationFloating = bpfTranslationTRANSLATION_FLOATING
 	TranslationSNAT     = bpfTranslationTRANSLATION_SNAT
 	TranslationVIP      = bpfTranslationTRANSLATION_VIP
 	TranslationRelay    = bpfTranslationTRANSLATION_RELAY
+	TranslationChoice   = bpfTranslationTRANSLATION_CHOICE
 	TranslationRemap    = bpfTranslationTRANSLATION_REMAP
 
-	ViewPort   = bpfFlowViewVIEW_PORT
-	ViewWire   = bpfFlowViewVIEW_WIRE
-	ViewChoice = bpfFlowViewVIEW_CHOICE
+	OpenerPort    = bpfOpenerOPENER_PORT
+	OpenerNetwork = bpfOpenerOPENER_NETWORK
 
 	FieldDestinationPort = bpfMatchFieldFIELD_DESTINATION_PORT
 	FieldAddress         = bpfMatchFieldFIELD_ADDRESS

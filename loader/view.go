@@ -71,7 +71,7 @@ func (v *View) mapPath(name string) string { return filepath.Join(v.pins.dir, "m
 
 // CheckCurrent fails once the pins no longer lead to the maps that a long-running reader follows.
 func (v *View) CheckCurrent() error {
-	for _, name := range []string{"signals", "drop_events", "flows", "recent_flows", "ports"} {
+	for _, name := range []string{"signals", "drop_events", "flows", "ports"} {
 		if !isPinnedAt(v.pins.maps[name], v.mapPath(name)) {
 			return fmt.Errorf("map %s was replaced or removed, as by an upgrade: run the command again", name)
 		}
@@ -99,7 +99,8 @@ func (v *View) Close() { closeMaps(v.pins.maps) }
 
 // Find reads one entry of one of the view's tables, as a program would: in a trie, the longest match.
 func Find[V any](v *View, table string, key any) (value V, found bool) {
-	return value, v.pins.maps[table].Lookup(key, &value) == nil
+	found = v.Lookup(table, key, &value)
+	return value, found
 }
 
 // PeerStates returns the HA states of the watched peers, as the agent last wrote them.
@@ -117,21 +118,13 @@ func (v *View) TCHook(attachment Attachment) Hook {
 	return HookTCX
 }
 
-// OpenFlows returns the ports' flows and the listeners' connection entries that are wanted, and have not timed out.
-func (v *View) OpenFlows(wanted func(FlowKey, Flow) bool) (map[FlowKey]Flow, error) {
+// OpenFlows returns the ports' flows and the listeners' choices that are wanted, and have not timed out.
+func (v *View) OpenFlows(wanted func(*Flow) bool) (map[FlowKey]Flow, error) {
 	settings, _ := Find[Settings](v, "settings", uint32(0))
 	open, now := map[FlowKey]Flow{}, Now()
-	for _, name := range []string{"recent_flows", "flows"} {
-		err := v.pins.eachFlow(name, func(key FlowKey, flow Flow) {
-			if key.View != ViewWire && int32(now-flow.LastSeen) <= int32(flowTimeout(settings.Timeouts, key, flow)) && wanted(key, flow) {
-				open[key] = flow
-			} else {
-				delete(open, key)
-			}
-		})
-		if err != nil {
-			return nil, err
+	return open, v.pins.EachFlow(func(flow *StoredFlow) {
+		if flow.lives(settings.Timeouts, now) && wanted(&flow.Flow) {
+			open[flow.Key()] = flow.Flow
 		}
-	}
-	return open, nil
+	})
 }

@@ -22,15 +22,22 @@ const (
 	xdpMapDropEvents    = "drop_events"
 	xdpMapDrops         = "drops"
 	xdpMapEndpoints     = "endpoints"
+	xdpMapEpochs        = "epochs"
 	xdpMapFloatingIps   = "floating_ips"
 	xdpMapFloodLists    = "flood_lists"
+	xdpMapFlowCache     = "flow_cache"
+	xdpMapFlowIndex     = "flow_index"
+	xdpMapFlowNotes     = "flow_notes"
+	xdpMapFlowRing      = "flow_ring"
 	xdpMapFlows         = "flows"
 	xdpMapFragments     = "fragments"
 	xdpMapGroupPairs    = "group_pairs"
 	xdpMapGroupProjects = "group_projects"
+	xdpMapHandovers     = "handovers"
 	xdpMapHosts         = "hosts"
 	xdpMapLargeBuffers  = "large_buffers"
 	xdpMapLegs          = "legs"
+	xdpMapLoads         = "loads"
 	xdpMapLocalVlans    = "local_vlans"
 	xdpMapMatches       = "matches"
 	xdpMapMembers       = "members"
@@ -40,13 +47,13 @@ const (
 	xdpMapOwnStandings  = "own_standings"
 	xdpMapPeerStandings = "peer_standings"
 	xdpMapPeers         = "peers"
+	xdpMapPlaces        = "places"
 	xdpMapPortMembers   = "port_members"
 	xdpMapPorts         = "ports"
 	xdpMapPrefixSets    = "prefix_sets"
 	xdpMapProbeAnswers  = "probe_answers"
 	xdpMapProbeTargets  = "probe_targets"
 	xdpMapPunts         = "punts"
-	xdpMapRecentFlows   = "recent_flows"
 	xdpMapRoutes        = "routes"
 	xdpMapRuleSets      = "rule_sets"
 	xdpMapRules         = "rules"
@@ -55,18 +62,16 @@ const (
 	xdpMapSegments      = "segments"
 	xdpMapServices      = "services"
 	xdpMapSettings      = "settings"
-	xdpMapShortAliases  = "short_aliases"
-	xdpMapShortcuts     = "shortcuts"
 	xdpMapSignals       = "signals"
 	xdpMapSnatBlocks    = "snat_blocks"
 	xdpMapSnatLeases    = "snat_leases"
 	xdpMapSources       = "sources"
 	xdpMapTallies       = "tallies"
-	xdpMapUsualMembers  = "usual_members"
 	xdpMapVipGroups     = "vip_groups"
 	xdpMapXdpUplinks    = "xdp_uplinks"
 	xdpProgUplinkXdp    = "uplink_xdp"
-	xdpVarFarLines      = "far_lines"
+	xdpVarBlockCount    = "block_count"
+	xdpVarBucketCount   = "bucket_count"
 	xdpVarTrace         = "trace"
 	xdpVarTracing       = "tracing"
 )
@@ -126,15 +131,22 @@ type xdpMapSpecs struct {
 	DropEvents    *ebpf.MapSpec `ebpf:"drop_events"`
 	Drops         *ebpf.MapSpec `ebpf:"drops"`
 	Endpoints     *ebpf.MapSpec `ebpf:"endpoints"`
+	Epochs        *ebpf.MapSpec `ebpf:"epochs"`
 	FloatingIps   *ebpf.MapSpec `ebpf:"floating_ips"`
 	FloodLists    *ebpf.MapSpec `ebpf:"flood_lists"`
+	FlowCache     *ebpf.MapSpec `ebpf:"flow_cache"`
+	FlowIndex     *ebpf.MapSpec `ebpf:"flow_index"`
+	FlowNotes     *ebpf.MapSpec `ebpf:"flow_notes"`
+	FlowRing      *ebpf.MapSpec `ebpf:"flow_ring"`
 	Flows         *ebpf.MapSpec `ebpf:"flows"`
 	Fragments     *ebpf.MapSpec `ebpf:"fragments"`
 	GroupPairs    *ebpf.MapSpec `ebpf:"group_pairs"`
 	GroupProjects *ebpf.MapSpec `ebpf:"group_projects"`
+	Handovers     *ebpf.MapSpec `ebpf:"handovers"`
 	Hosts         *ebpf.MapSpec `ebpf:"hosts"`
 	LargeBuffers  *ebpf.MapSpec `ebpf:"large_buffers"`
 	Legs          *ebpf.MapSpec `ebpf:"legs"`
+	Loads         *ebpf.MapSpec `ebpf:"loads"`
 	LocalVlans    *ebpf.MapSpec `ebpf:"local_vlans"`
 	Matches       *ebpf.MapSpec `ebpf:"matches"`
 	Members       *ebpf.MapSpec `ebpf:"members"`
@@ -144,13 +156,13 @@ type xdpMapSpecs struct {
 	OwnStandings  *ebpf.MapSpec `ebpf:"own_standings"`
 	PeerStandings *ebpf.MapSpec `ebpf:"peer_standings"`
 	Peers         *ebpf.MapSpec `ebpf:"peers"`
+	Places        *ebpf.MapSpec `ebpf:"places"`
 	PortMembers   *ebpf.MapSpec `ebpf:"port_members"`
 	Ports         *ebpf.MapSpec `ebpf:"ports"`
 	PrefixSets    *ebpf.MapSpec `ebpf:"prefix_sets"`
 	ProbeAnswers  *ebpf.MapSpec `ebpf:"probe_answers"`
 	ProbeTargets  *ebpf.MapSpec `ebpf:"probe_targets"`
 	Punts         *ebpf.MapSpec `ebpf:"punts"`
-	RecentFlows   *ebpf.MapSpec `ebpf:"recent_flows"`
 	Routes        *ebpf.MapSpec `ebpf:"routes"`
 	RuleSets      *ebpf.MapSpec `ebpf:"rule_sets"`
 	Rules         *ebpf.MapSpec `ebpf:"rules"`
@@ -159,14 +171,11 @@ type xdpMapSpecs struct {
 	Segments      *ebpf.MapSpec `ebpf:"segments"`
 	Services      *ebpf.MapSpec `ebpf:"services"`
 	Settings      *ebpf.MapSpec `ebpf:"settings"`
-	ShortAliases  *ebpf.MapSpec `ebpf:"short_aliases"`
-	Shortcuts     *ebpf.MapSpec `ebpf:"shortcuts"`
 	Signals       *ebpf.MapSpec `ebpf:"signals"`
 	SnatBlocks    *ebpf.MapSpec `ebpf:"snat_blocks"`
 	SnatLeases    *ebpf.MapSpec `ebpf:"snat_leases"`
 	Sources       *ebpf.MapSpec `ebpf:"sources"`
 	Tallies       *ebpf.MapSpec `ebpf:"tallies"`
-	UsualMembers  *ebpf.MapSpec `ebpf:"usual_members"`
 	VipGroups     *ebpf.MapSpec `ebpf:"vip_groups"`
 	XdpUplinks    *ebpf.MapSpec `ebpf:"xdp_uplinks"`
 }
@@ -175,9 +184,10 @@ type xdpMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type xdpVariableSpecs struct {
-	FarLines *ebpf.VariableSpec `ebpf:"far_lines"`
-	Trace    *ebpf.VariableSpec `ebpf:"trace"`
-	Tracing  *ebpf.VariableSpec `ebpf:"tracing"`
+	BlockCount  *ebpf.VariableSpec `ebpf:"block_count"`
+	BucketCount *ebpf.VariableSpec `ebpf:"bucket_count"`
+	Trace       *ebpf.VariableSpec `ebpf:"trace"`
+	Tracing     *ebpf.VariableSpec `ebpf:"tracing"`
 }
 
 // xdpObjects contains all objects after they have been loaded into the kernel.
@@ -206,15 +216,22 @@ type xdpMaps struct {
 	DropEvents    *ebpf.Map `ebpf:"drop_events"`
 	Drops         *ebpf.Map `ebpf:"drops"`
 	Endpoints     *ebpf.Map `ebpf:"endpoints"`
+	Epochs        *ebpf.Map `ebpf:"epochs"`
 	FloatingIps   *ebpf.Map `ebpf:"floating_ips"`
 	FloodLists    *ebpf.Map `ebpf:"flood_lists"`
+	FlowCache     *ebpf.Map `ebpf:"flow_cache"`
+	FlowIndex     *ebpf.Map `ebpf:"flow_index"`
+	FlowNotes     *ebpf.Map `ebpf:"flow_notes"`
+	FlowRing      *ebpf.Map `ebpf:"flow_ring"`
 	Flows         *ebpf.Map `ebpf:"flows"`
 	Fragments     *ebpf.Map `ebpf:"fragments"`
 	GroupPairs    *ebpf.Map `ebpf:"group_pairs"`
 	GroupProjects *ebpf.Map `ebpf:"group_projects"`
+	Handovers     *ebpf.Map `ebpf:"handovers"`
 	Hosts         *ebpf.Map `ebpf:"hosts"`
 	LargeBuffers  *ebpf.Map `ebpf:"large_buffers"`
 	Legs          *ebpf.Map `ebpf:"legs"`
+	Loads         *ebpf.Map `ebpf:"loads"`
 	LocalVlans    *ebpf.Map `ebpf:"local_vlans"`
 	Matches       *ebpf.Map `ebpf:"matches"`
 	Members       *ebpf.Map `ebpf:"members"`
@@ -224,13 +241,13 @@ type xdpMaps struct {
 	OwnStandings  *ebpf.Map `ebpf:"own_standings"`
 	PeerStandings *ebpf.Map `ebpf:"peer_standings"`
 	Peers         *ebpf.Map `ebpf:"peers"`
+	Places        *ebpf.Map `ebpf:"places"`
 	PortMembers   *ebpf.Map `ebpf:"port_members"`
 	Ports         *ebpf.Map `ebpf:"ports"`
 	PrefixSets    *ebpf.Map `ebpf:"prefix_sets"`
 	ProbeAnswers  *ebpf.Map `ebpf:"probe_answers"`
 	ProbeTargets  *ebpf.Map `ebpf:"probe_targets"`
 	Punts         *ebpf.Map `ebpf:"punts"`
-	RecentFlows   *ebpf.Map `ebpf:"recent_flows"`
 	Routes        *ebpf.Map `ebpf:"routes"`
 	RuleSets      *ebpf.Map `ebpf:"rule_sets"`
 	Rules         *ebpf.Map `ebpf:"rules"`
@@ -239,14 +256,11 @@ type xdpMaps struct {
 	Segments      *ebpf.Map `ebpf:"segments"`
 	Services      *ebpf.Map `ebpf:"services"`
 	Settings      *ebpf.Map `ebpf:"settings"`
-	ShortAliases  *ebpf.Map `ebpf:"short_aliases"`
-	Shortcuts     *ebpf.Map `ebpf:"shortcuts"`
 	Signals       *ebpf.Map `ebpf:"signals"`
 	SnatBlocks    *ebpf.Map `ebpf:"snat_blocks"`
 	SnatLeases    *ebpf.Map `ebpf:"snat_leases"`
 	Sources       *ebpf.Map `ebpf:"sources"`
 	Tallies       *ebpf.Map `ebpf:"tallies"`
-	UsualMembers  *ebpf.Map `ebpf:"usual_members"`
 	VipGroups     *ebpf.Map `ebpf:"vip_groups"`
 	XdpUplinks    *ebpf.Map `ebpf:"xdp_uplinks"`
 }
@@ -259,15 +273,22 @@ func (m *xdpMaps) Close() error {
 		m.DropEvents,
 		m.Drops,
 		m.Endpoints,
+		m.Epochs,
 		m.FloatingIps,
 		m.FloodLists,
+		m.FlowCache,
+		m.FlowIndex,
+		m.FlowNotes,
+		m.FlowRing,
 		m.Flows,
 		m.Fragments,
 		m.GroupPairs,
 		m.GroupProjects,
+		m.Handovers,
 		m.Hosts,
 		m.LargeBuffers,
 		m.Legs,
+		m.Loads,
 		m.LocalVlans,
 		m.Matches,
 		m.Members,
@@ -277,13 +298,13 @@ func (m *xdpMaps) Close() error {
 		m.OwnStandings,
 		m.PeerStandings,
 		m.Peers,
+		m.Places,
 		m.PortMembers,
 		m.Ports,
 		m.PrefixSets,
 		m.ProbeAnswers,
 		m.ProbeTargets,
 		m.Punts,
-		m.RecentFlows,
 		m.Routes,
 		m.RuleSets,
 		m.Rules,
@@ -292,14 +313,11 @@ func (m *xdpMaps) Close() error {
 		m.Segments,
 		m.Services,
 		m.Settings,
-		m.ShortAliases,
-		m.Shortcuts,
 		m.Signals,
 		m.SnatBlocks,
 		m.SnatLeases,
 		m.Sources,
 		m.Tallies,
-		m.UsualMembers,
 		m.VipGroups,
 		m.XdpUplinks,
 	)
@@ -309,9 +327,10 @@ func (m *xdpMaps) Close() error {
 //
 // It can be passed to loadXdpObjects or ebpf.CollectionSpec.LoadAndAssign.
 type xdpVariables struct {
-	FarLines *ebpf.Variable `ebpf:"far_lines"`
-	Trace    *ebpf.Variable `ebpf:"trace"`
-	Tracing  *ebpf.Variable `ebpf:"tracing"`
+	BlockCount  *ebpf.Variable `ebpf:"block_count"`
+	BucketCount *ebpf.Variable `ebpf:"bucket_count"`
+	Trace       *ebpf.Variable `ebpf:"trace"`
+	Tracing     *ebpf.Variable `ebpf:"tracing"`
 }
 
 // xdpPrograms contains all programs after they have been loaded into the kernel.

@@ -67,8 +67,8 @@ type Applier struct {
 	unsettled map[*owner]struct{}
 	// reloaded is set from a Reload to the next Flush.
 	reloaded bool
-	// revalidateDue survives a failed Flush.
-	revalidateDue bool
+	// revoked has the numbers of the objects whose flows are yet to be revalidated, with zero for all.
+	revoked map[uint32]struct{}
 }
 
 // New returns an Applier that writes the maps in this order, and believes them empty until Reload.
@@ -77,7 +77,7 @@ func New(maps []AnyMap, tables loader.Tables) *Applier {
 		index: map[AnyMap]int{}, barrier: tables.Barrier, owners: map[string]*owner{}, versions: map[Version]*heldVersion{},
 		unsettled: map[*owner]struct{}{},
 		// An earlier agent may have died between a write and raising the generation.
-		revalidateDue: true,
+		revoked: map[uint32]struct{}{0: {}},
 	}
 	for i, declared := range maps {
 		a.tables, a.index[declared] = append(a.tables, declared.track(tables)), i

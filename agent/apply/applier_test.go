@@ -48,8 +48,8 @@ func (r *recorder) do(operation string) error {
 	return nil
 }
 
-func (r *recorder) Settle()           { r.log = append(r.log, "settle") }
-func (r *recorder) Revalidate() error { return r.do("revalidate") }
+func (r *recorder) Settle()                   { r.log = append(r.log, "settle") }
+func (r *recorder) Revalidate([]uint32) error { return r.do("revalidate") }
 
 // flush checks what a Flush does, and which objects it fails.
 func (r *recorder) flush(t *testing.T, applier *Applier, want []string, failed ...string) {

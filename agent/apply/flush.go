@@ -27,9 +27,9 @@ type pass struct {
 	// turns is how much of its turn each project has used. It is nil if all must be written now.
 	turns map[string]int
 	// refused are the owners that must fall back, and changed those that must be released.
-	refused, changed    map[*owner]struct{}
-	errs                []error
-	revalidate, settled bool
+	refused, changed map[*owner]struct{}
+	errs             []error
+	settled          bool
 }
 
 // Flush writes the differences. Its error is about deletes and the barrier, which
@@ -37,7 +37,7 @@ type pass struct {
 func (a *Applier) Flush() (Result, error) {
 	p := &pass{
 		Applier: a, Result: Result{Failed: map[string]error{}, Busy: map[string]bool{}},
-		changed: map[*owner]struct{}{}, revalidate: a.revalidateDue,
+		changed: map[*owner]struct{}{},
 	}
 	// After a restart, the entries of an object that is left for later would be pruned.
 	if !a.reloaded {
@@ -57,9 +57,11 @@ func (a *Applier) Flush() (Result, error) {
 	}
 	// A Go map never shrinks, and ranging over it costs its largest size.
 	a.unsettled, a.reloaded = maps.Collect(maps.All(a.unsettled)), false
-	if p.revalidate {
-		err := a.barrier.Revalidate()
-		a.revalidateDue = err != nil
+	if len(a.revoked) > 0 {
+		err := a.barrier.Revalidate(slices.Collect(maps.Keys(a.revoked)))
+		if err == nil {
+			a.revoked = map[uint32]struct{}{}
+		}
 		p.errs = append(p.errs, err)
 	}
 	return p.Result, errors.Join(p.errs...)

@@ -10,6 +10,8 @@ type Map[K, V comparable] struct {
 	// Name is the pin's.
 	Name   string
 	Traits Trait
+	// Concerns gives the number of the object whose flows an entry's change can affect. Without it, that is all flows.
+	Concerns func(K, V) uint32
 	// PartOf is for a map whose entries are written as a whole version, and PointsAt for the later map that switches to one.
 	PartOf   func(K) Version
 	PointsAt func(K, V) Version

@@ -149,10 +149,23 @@ func (t *tracked[K, V]) write(pass *pass) {
 				t.resize(key, +1)
 			}
 			pass.Writes++
-			pass.revalidate = pass.revalidate || t.Traits&Redirects != 0 || exists && t.Traits&Revokes != 0
+			if t.Traits&Redirects != 0 {
+				t.revalidate(pass, key, wanted.value)
+			}
+			if exists && t.Traits&Revokes != 0 {
+				t.revalidate(pass, key, actual)
+			}
 		}
 		delete(t.dirty, key)
 	}
+}
+
+func (t *tracked[K, V]) revalidate(pass *pass, key K, value V) {
+	var object uint32
+	if t.Concerns != nil {
+		object = t.Concerns(key, value)
+	}
+	pass.revoked[object] = struct{}{}
 }
 
 // put writes a value for the owners that want it, and fails them all if it cannot.
@@ -176,7 +189,7 @@ func (t *tracked[K, V]) remove(pass *pass) {
 		if len(t.claims[key]) > 0 {
 			continue
 		}
-		if _, exists := t.actual[key]; exists && !t.spare(pass, key) {
+		if actual, exists := t.actual[key]; exists && !t.spare(pass, key) {
 			if t.Traits&PointedAt != 0 {
 				pass.settle()
 			}
@@ -187,7 +200,10 @@ func (t *tracked[K, V]) remove(pass *pass) {
 			delete(t.actual, key)
 			t.resize(key, -1)
 			pass.Deletes++
-			pass.revalidate = pass.revalidate || t.Traits&Revokes != 0
+			// Nothing points at a version any more when it is deleted.
+			if t.Traits&Revokes != 0 && t.PartOf == nil {
+				t.revalidate(pass, key, actual)
+			}
 		}
 		delete(t.dirty, key)
 	}

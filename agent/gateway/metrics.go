@@ -50,8 +50,8 @@ func (w *Watcher) Collect(metrics chan<- prometheus.Metric) {
 	gauge(announcedMetric, announced)
 	gauge(unfitMetric, unfit)
 	metrics <- prometheus.MustNewConstMetric(takeoversMetric, prometheus.CounterValue, float64(w.takeovers.Load()))
-	metrics <- prometheus.MustNewConstMetric(copiedMetric, prometheus.CounterValue, float64(w.copier.Copied.Load()))
-	metrics <- prometheus.MustNewConstMetric(failuresMetric, prometheus.CounterValue, float64(w.copier.Failures.Load()))
+	metrics <- prometheus.MustNewConstMetric(copiedMetric, prometheus.CounterValue, float64(w.Exchange.Learnt.Load()))
+	metrics <- prometheus.MustNewConstMetric(failuresMetric, prometheus.CounterValue, float64(w.Exchange.Failures.Load()))
 	for standing := range loader.StateFit + 1 {
 		gauge(peersMetric, peers[standing.String()], standing.String())
 	}

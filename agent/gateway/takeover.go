@@ -35,6 +35,5 @@ func (w *Watcher) act(moved []election.Result) error {
 		w.Log.Info("this host now announces more addresses", "addresses", frames)
 	}
 	w.Moved(moved)
-	w.copier.Wake.Raise()
 	return err
 }

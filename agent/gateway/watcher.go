@@ -1,5 +1,5 @@
 // Package gateway moves public addresses between hosts, with no server. Below it, liveness works out each
-// host's HA state, election picks the active hosts, and connsync keeps the standby ones ready.
+// host's HA state, and election picks the active hosts.
 package gateway
 
 import (
@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"neutrino/agent/gateway/connsync"
+	"neutrino/agent/connsync"
 	"neutrino/agent/gateway/election"
 	"neutrino/agent/gateway/liveness"
 	"neutrino/agent/worker"
@@ -19,7 +19,7 @@ import (
 
 // Dataplane is the programs, as loader.Dataplane has them.
 type Dataplane interface {
-	connsync.Dataplane
+	HandOver(frontend loader.AddressKey, previous uint16) error
 	Liveness() loader.Liveness
 	MarkAddresses(marks []loader.AddressMark) error
 }
@@ -29,6 +29,8 @@ type Edges struct {
 	Dataplane Dataplane
 	Addresses loader.Table[loader.AddressKey, loader.Address]
 	Sender    liveness.Sender
+	// Connections runs beside the watcher, and keeps this host ready to take a load balancer over.
+	Connections connsync.Config
 	// Inject sends a frame on a network.
 	Inject func(vni uint32, frame []byte) error
 	// Moved is told which groups have a new role, and with none that a link has died or come back. It must not block.
@@ -43,7 +45,7 @@ type Edges struct {
 type Watcher struct {
 	Edges
 	election *election.Election
-	copier   *connsync.Copier
+	Exchange *connsync.Exchange
 	wake     worker.Signal
 	started  chan struct{}
 	fabric   atomic.Pointer[liveness.Fabric]
@@ -63,7 +65,8 @@ func NewWatcher(elections *election.Election, timers liveness.Timers, edges Edge
 	w.monitor = &liveness.Monitor{Config: liveness.Config{
 		Timers: timers, Election: elections, Tables: edges.Dataplane.Liveness(), Sender: edges.Sender, HeardServer: edges.HeardServer, Log: edges.Log,
 	}}
-	w.copier = connsync.New(connsync.Config{Dataplane: edges.Dataplane, Election: elections, Fabric: w.fabric.Load, Released: w.wake.Raise, Log: edges.Log})
+	edges.Connections.Fabric, edges.Connections.Frontends, edges.Connections.Log = w.fabric.Load, elections.Frontends, edges.Log
+	w.Exchange = connsync.New(edges.Connections)
 	return w
 }
 
@@ -76,9 +79,10 @@ func (w *Watcher) Adopt() {
 	for key, address := range addresses {
 		announced[key] = address.Announce
 	}
-	w.election.Adopt(w.monitor.States, announced, func() {
-		w.wake.Raise()
-		w.copier.Wake.Raise()
+	w.election.Adopt(w.monitor.States, announced, w.wake.Raise, func(frontend loader.AddressKey, previous uint16) {
+		if err := w.Dataplane.HandOver(frontend, previous); err != nil {
+			w.Log.Warn("connections that are opening as a load balancer moves here may be reset", "error", err)
+		}
 	})
 }
 
@@ -101,9 +105,9 @@ func (w *Watcher) Run(ctx context.Context) {
 	case <-ctx.Done():
 		return
 	}
-	var copying sync.WaitGroup
-	defer copying.Wait()
-	copying.Go(func() { w.copier.Run(ctx) })
+	var following sync.WaitGroup
+	defer following.Wait()
+	following.Go(func() { w.Exchange.Run(ctx) })
 	for ctx.Err() == nil {
 		worker.Sleep(ctx, time.Until(w.round(time.Now())), w.wake)
 	}

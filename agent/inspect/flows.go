@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -33,7 +32,8 @@ type Flow struct {
 }
 
 var flowStates = map[loader.FlowState]string{
-	loader.FlowOpening: "opening", loader.FlowEstablished: "established", loader.FlowClosing: "closing", loader.FlowClosed: "closed",
+	loader.FlowOpening: "opening", loader.FlowAnswered: "opening", loader.FlowEstablished: "established",
+	loader.FlowOpenerClosed: "closing", loader.FlowAnswererClosed: "closing", loader.FlowRevoked: "revoked", loader.FlowClosed: "closed",
 }
 
 var translations = map[loader.Translation]string{
@@ -55,30 +55,30 @@ func (d *Directory) Through(translation loader.Translation, object, router uint3
 	}
 }
 
-func (d *Directory) describeFlow(key loader.FlowKey, entry loader.Flow, now uint32) Flow {
+func (d *Directory) describeFlow(entry loader.Flow, now uint32) Flow {
 	flow := Flow{
-		Owner: d.Object(key.Owner, KindPort), Protocol: ProtocolName(key.Protocol), Direction: "egress", State: flowStates[entry.State],
+		Owner: d.Object(entry.Owner, KindPort), Protocol: ProtocolName(entry.Protocol), Direction: "egress", State: flowStates[entry.Status.State],
 		IdleSeconds: max(0, int(int32(now-entry.LastSeen))), Translation: translations[entry.Translation],
 		Through: d.Through(entry.Translation, entry.Object, entry.Router),
 	}
-	inbound := entry.Inbound || key.View == loader.ViewChoice
+	inbound := entry.Opener != loader.OpenerPort
 	endsOf := func(tuple loader.Tuple, inbound bool) Ends {
-		local, remote := netip.AddrPortFrom(tuple.Local.Addr(), tuple.LocalPort), netip.AddrPortFrom(tuple.Remote.Addr(), tuple.RemotePort)
+		local, remote := tuple.Ends()
 		if inbound {
 			return NewEnds(flow.Protocol, remote, local)
 		}
 		return NewEnds(flow.Protocol, local, remote)
 	}
 	// A relay's port answers the client, and is itself the member's client.
-	flow.Ends = endsOf(key.Tuple, inbound && entry.Translation != loader.TranslationRelay)
+	flow.Ends = endsOf(entry.Tuple, inbound && entry.Translation != loader.TranslationRelay)
 	if inbound {
 		flow.Direction = "ingress"
 	}
-	if key.View == loader.ViewChoice {
-		flow.Owner = d.Object(key.Owner, KindListener)
+	if entry.Translation == loader.TranslationChoice {
+		flow.Owner = d.Object(entry.Owner, KindListener)
 	}
-	if entry.Translation != loader.TranslationNone {
-		flow.Wire = new(endsOf(entry.Other, inbound))
+	if flow.Translation != "" {
+		flow.Wire = new(endsOf(entry.Wire, inbound))
 	}
 	if entry.Member != 0 {
 		flow.Member = new(d.Object(entry.Member, KindMember))
@@ -98,18 +98,18 @@ func (h *Host) flowReader(selection FlowSelection) (func() (map[loader.FlowKey]l
 		return nil, err
 	}
 	if selection.State != "" && !slices.Contains(slices.Collect(maps.Values(flowStates)), selection.State) {
-		return nil, fmt.Errorf("--state: %q is none of opening, established, closing and closed", selection.State)
+		return nil, fmt.Errorf("--state: %q is none of opening, established, closing, revoked and closed", selection.State)
 	}
 	var owner uint32
 	if f.portID != "" {
 		owner = h.Ports.Get(nil, f.portID).Number
 	}
 	return func() (map[loader.FlowKey]loader.Flow, error) {
-		return h.Pins.OpenFlows(func(key loader.FlowKey, entry loader.Flow) bool {
-			if cmp.Or(owner, key.Owner) != key.Owner {
+		return h.Pins.OpenFlows(func(entry *loader.Flow) bool {
+			if cmp.Or(owner, entry.Owner) != entry.Owner {
 				return false
 			}
-			flow := h.describeFlow(key, entry, 0)
+			flow := h.describeFlow(*entry, 0)
 			return cmp.Or(selection.State, flow.State) == flow.State && f.admits(flow.Protocol, flow.Ends, *cmp.Or(flow.Wire, &flow.Ends))
 		})
 	}, nil
@@ -123,8 +123,8 @@ func (h *Host) Flows(selection FlowSelection) ([]Flow, error) {
 	}
 	entries, err := read()
 	flows, now := make([]Flow, 0, len(entries)), loader.Now()
-	for key, entry := range entries {
-		flows = append(flows, h.describeFlow(key, entry, now))
+	for _, entry := range entries {
+		flows = append(flows, h.describeFlow(entry, now))
 	}
 	sortFlows(flows)
 	return flows, err
@@ -171,25 +171,25 @@ func (h *Host) FollowFlows(ctx context.Context, selection FlowSelection, interva
 
 func (h *Host) flowChanges(ctx context.Context, before, after map[loader.FlowKey]loader.Flow, arrival string) (changes []Flow, err error) {
 	now := loader.Now()
-	note := func(event string, key loader.FlowKey, entry loader.Flow) {
-		flow := h.describeFlow(key, entry, now)
+	note := func(event string, entry loader.Flow) {
+		flow := h.describeFlow(entry, now)
 		flow.Event = event
 		changes = append(changes, flow)
 	}
 	for key, entry := range before {
 		if _, lasts := after[key]; !lasts {
-			note("ended", key, entry)
+			note("ended", entry)
 		}
 	}
 	for key, entry := range after {
 		if old, known := before[key]; !known {
-			nameless := slices.ContainsFunc([]uint32{key.Owner, entry.Object, entry.Member}, func(n uint32) bool { return n != 0 && h.numbered[n].ID == "" })
+			nameless := slices.ContainsFunc([]uint32{entry.Owner, entry.Object, entry.Member}, func(n uint32) bool { return n != 0 && h.numbered[n].ID == "" })
 			if err := h.refreshIf(ctx, nameless); err != nil {
 				return nil, err
 			}
-			note(arrival, key, entry)
-		} else if old.State != entry.State || old.Member != entry.Member {
-			note("changed", key, entry)
+			note(arrival, entry)
+		} else if flowStates[old.Status.State] != flowStates[entry.Status.State] || old.Member != entry.Member {
+			note("changed", entry)
 		}
 	}
 	sortFlows(changes)

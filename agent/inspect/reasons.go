@@ -16,7 +16,7 @@ var explanations = map[string]Explanation{
 		"Add its prefix with `openstack loadbalancer listener set --allowed-cidr`.",
 	},
 	"connection_limit": {
-		"The listener has as many connections through this host as its limit allows.",
+		"The listener has as many connections as its limit allows.",
 		"Raise it with `openstack loadbalancer listener set --connection-limit`.",
 	},
 	"egress_denied": {
@@ -54,6 +54,10 @@ var explanations = map[string]Explanation{
 	"malformed": {
 		"The frame's headers are cut short or contradict each other.",
 		"Find the sender with `neutrino drops --follow`.",
+	},
+	"migrating": {
+		"The packet would open a flow while the agent replaces the table of flows, which takes a moment.",
+		"Nothing: the sender's next attempt passes.",
 	},
 	"no_flow": {
 		"The packet continues a connection that this host does not know, or tries to open one through SNAT.",

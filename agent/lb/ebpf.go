@@ -2,6 +2,7 @@ package lb
 
 import (
 	"fmt"
+	"math/bits"
 	"net"
 	"net/netip"
 	"slices"
@@ -61,7 +62,7 @@ func (d *ebpfDriver) Plan(draft plan.Draft, balancer *model.LoadBalancer) {
 	p := planner{newTopology(draft), balancer, d.memo[balancer.ID], schedules{}}
 	vip, pools := p.vip(), map[string]placedPool{}
 	for i := range balancer.Pools {
-		pools[balancer.Pools[i].ID] = p.pool(&balancer.Pools[i])
+		pools[balancer.Pools[i].ID] = p.pool(vip, &balancer.Pools[i])
 	}
 	for _, listener := range balancer.Listeners {
 		p.listener(vip, listener, pools[listener.PoolID])
@@ -102,7 +103,7 @@ type placedPool struct {
 }
 
 // pool writes the members. What is disabled keeps its flow count, which open flows may still lower.
-func (p planner) pool(pool *model.Pool) placedPool {
+func (p planner) pool(vip loader.AddressKey, pool *model.Pool) placedPool {
 	if _, known := algorithms[pool.Algorithm]; !known {
 		p.Fail(fmt.Errorf("pool %s has the unknown algorithm %q: upgrade this agent", pool.ID, pool.Algorithm))
 	}
@@ -112,6 +113,10 @@ func (p planner) pool(pool *model.Pool) placedPool {
 		tables.Tallies.Put(p.Entries, member.Number, loader.Present{})
 		if !p.balancer.AdminStateUp || !pool.AdminStateUp || !member.AdminStateUp || member.astray {
 			continue
+		}
+		if member.entry.Vip = vip.VIPNumber(); member.port != nil && !member.entry.Relayed && member.entry.State != loader.MemberDown {
+			member.entry.PortNumber = member.port.Number
+			tables.Places.Put(p.Entries, member.port.Number, member.entry.Place)
 		}
 		tables.Members.Put(p.Entries, member.Number, member.entry)
 		p.admitProbes(pool, member)
@@ -144,6 +149,11 @@ func (p planner) listener(vip loader.AddressKey, listener model.Listener, pool p
 	service := loader.Service{
 		Listener: listener.Number, ConnectionLimit: loader.NoConnectionLimit,
 		Restricted: len(listener.AllowedCIDRs) > 0, Filtered: len(p.balancer.SecurityGroupIDs) > 0,
+		IdleSeconds: listener.IdleSeconds, OpeningSeconds: listener.OpeningSeconds,
+	}
+	if longest := max(listener.IdleSeconds, listener.OpeningSeconds); longest > 0 {
+		const sweepSeconds = 5
+		service.TimeoutBits = uint8(bits.Len32(longest + sweepSeconds))
 	}
 	if listener.ConnectionLimit >= 0 {
 		service.ConnectionLimit = uint32(min(int64(listener.ConnectionLimit), loader.NoConnectionLimit))

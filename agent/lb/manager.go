@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"neutrino/agent/announce"
+	"neutrino/agent/conntrack"
 	"neutrino/agent/manager"
 	"neutrino/agent/plan"
 	"neutrino/agent/state"
@@ -89,6 +90,9 @@ func (m *lbAgent) Applied(outcomes []plan.Outcome) {
 		if balancer != nil && outcome.Err == nil {
 			m.instances[id] = m.drivers[balancer.Provider]
 			m.instances[id].Deploy(balancer)
+		}
+		if balancer == nil || outcome.Err == nil {
+			m.env.WatchConnections(id, conntrack.BalancerOf(outcome.Entries))
 		}
 		m.roles.Set(id, balancer != nil && slices.Contains(balancer.Hosts, m.env.Replica.Self), outcome.Err == nil && m.active(balancer))
 		serving := balancer != nil && !m.disabled()

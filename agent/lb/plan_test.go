@@ -28,10 +28,12 @@ func TestServiceAndMembers(t *testing.T) {
 	})
 	equal(t, "schedule", scheduled(rig), []model.Number{1, 2})
 	equal(t, "clients", managertest.Rows(rig, tables.PrefixSets), map[loader.PrefixKey]bool{loader.NewPrefixKey(listenerNumber, cidr("192.0.2.0/24")): true})
+	remote := loader.Place{Vni: frontVNI, Host: 2, Mtu: 1450, Mac: loader.MACOf(mac(12))}
 	equal(t, "remote member", managertest.Rows(rig, tables.Members)[2], loader.Member{
 		Pool: poolNumber, Address: loader.IPOf(ip("10.0.0.12")), Port: 8080, Weight: 1,
-		Place: loader.Place{Vni: frontVNI, Host: 2, Mtu: 1450, Mac: loader.MACOf(mac(12))},
+		Place: remote, PortNumber: 12, Vip: vipKey.VIPNumber(),
 	})
+	equal(t, "its port", managertest.Rows(rig, tables.Places)[12], remote)
 	equal(t, "local members", managertest.Rows(rig, tables.PortMembers), map[loader.PortMembersKey]loader.PortMembers{
 		{Pool: poolNumber, Port: 11}: {Count: 2, Members: [16]uint32{1, 3}, Weights: [16]uint16{1, 0}},
 	})
@@ -105,6 +107,7 @@ func TestMembersBeyondTheSubnet(t *testing.T) {
 		Pool: poolNumber, Address: loader.IPOf(ip("198.51.100.7")), Port: 8080, Weight: 1,
 		Place:   loader.Place{Vni: frontVNI, Host: 1, Mtu: 1450, Mac: loader.MACOf(mac(15))},
 		Relayed: true, RelaySource: loader.IPOf(ip("10.0.0.15")), RelayRouter: routerNumber,
+		Vip: vipKey.VIPNumber(),
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"neutrino/agent/conntrack"
 	"neutrino/agent/hostnet"
 	"neutrino/agent/state"
 	"neutrino/control/model"
@@ -30,9 +31,11 @@ type Env struct {
 	// Send transmits a frame on a device, with one of the loader's marks. It never blocks.
 	Send    func(ifindex int, frame []byte, mark uint32) error
 	Reports Reports
-	Plugger Plugger
-	Metrics prometheus.Registerer
-	Log     *slog.Logger
+	// WatchConnections says whose connections this host must hear of for a load balancer.
+	WatchConnections func(id string, balancer conntrack.Balancer)
+	Plugger          Plugger
+	Metrics          prometheus.Registerer
+	Log              *slog.Logger
 }
 
 // Queue makes a manager's calls off the loop, one at a time and in order. A call is
@@ -60,13 +63,18 @@ func Ask[Request, Reply any](env Env, key string, call rpc.Call[Request, Reply],
 	})
 }
 
-// Reports is what the programs write, as loader.Dataplane has it. It is safe for concurrent use.
+// Reports is what the programs write, and what the sweep counts of it. It is safe for concurrent use.
 type Reports interface {
+	Readings
+	SNATFlows() map[loader.SNATLeaseKey]int
+}
+
+// Readings is the first of those, as loader.Dataplane has it.
+type Readings interface {
 	Neighbors() loader.Table[loader.AddressKey, loader.Neighbor]
 	Neighbor(key loader.AddressKey) (loader.Neighbor, error)
 	ReadCounters() (map[loader.CounterKey]loader.Counter, error)
 	CountersID() (uint32, error)
-	SNATFlows() map[loader.SNATLeaseKey]int
 }
 
 // Plugger connects the agent itself to networks. Its methods block: call them off the loop.

@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"neutrino/agent/apply"
+	"neutrino/agent/conntrack"
 	"neutrino/agent/gateway/election"
 	"neutrino/agent/manager"
 	"neutrino/agent/plan"
@@ -85,7 +86,7 @@ func (p planner) Applied(outcomes []plan.Outcome) {
 func (r *Rig) Env() manager.Env {
 	return manager.Env{
 		Replica: r.Replica, Post: r.post, Repeats: func() uint64 { return 0 }, Calls: r, Inject: r.Inject, Reports: r,
-		Metrics: r.Metrics, Log: slog.New(slog.DiscardHandler),
+		WatchConnections: func(string, conntrack.Balancer) {}, Metrics: r.Metrics, Log: slog.New(slog.DiscardHandler),
 	}
 }
 

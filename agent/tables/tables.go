@@ -24,17 +24,29 @@ var (
 	Tallies = declare(apply.Map[uint32, loader.Present]{Name: "tallies"})
 	// Counters needs one for each port of this host, each of their floating IPs, each
 	// listener, and each pair of a listener and a member whose place is on this host.
-	Counters      = declare(apply.Map[loader.CounterKey, loader.Present]{Name: "counters"})
-	Hosts         = declare(apply.Map[uint32, loader.Host]{Name: "hosts"})
-	Peers         = declare(apply.Map[loader.IP, uint32]{Name: "peers"})
-	Networks      = declare(apply.Map[uint32, loader.Network]{Name: "networks"})
-	FloodLists    = declare(apply.Map[uint32, loader.FloodList]{Name: "flood_lists"})
-	LocalVLANs    = declare(apply.Map[uint32, uint32]{Name: "local_vlans"})
-	PrefixSets    = declare(apply.Map[loader.PrefixKey, bool]{Name: "prefix_sets", Traits: apply.Revokes})
-	GroupProjects = declare(apply.Map[loader.GroupProject, bool]{Name: "group_projects", Traits: apply.Revokes})
-	GroupPairs    = declare(apply.Map[loader.PairKey, bool]{Name: "group_pairs", Traits: apply.Revokes})
-	ProbeTargets  = declare(apply.Map[loader.ProbeTarget, bool]{Name: "probe_targets", Traits: apply.Revokes})
-	Rules         = declare(apply.Map[loader.RuleKey, loader.Rule]{
+	Counters   = declare(apply.Map[loader.CounterKey, loader.Present]{Name: "counters"})
+	Hosts      = declare(apply.Map[uint32, loader.Host]{Name: "hosts"})
+	Peers      = declare(apply.Map[loader.IP, uint32]{Name: "peers"})
+	Networks   = declare(apply.Map[uint32, loader.Network]{Name: "networks"})
+	FloodLists = declare(apply.Map[uint32, loader.FloodList]{Name: "flood_lists"})
+	LocalVLANs = declare(apply.Map[uint32, uint32]{Name: "local_vlans"})
+	PrefixSets = declare(apply.Map[loader.PrefixKey, bool]{
+		Name: "prefix_sets", Traits: apply.Revokes,
+		Concerns: func(key loader.PrefixKey, _ bool) uint32 { return key.Table },
+	})
+	GroupProjects = declare(apply.Map[loader.GroupProject, bool]{
+		Name: "group_projects", Traits: apply.Revokes,
+		Concerns: func(key loader.GroupProject, _ bool) uint32 { return key.Group },
+	})
+	GroupPairs = declare(apply.Map[loader.PairKey, bool]{
+		Name: "group_pairs", Traits: apply.Revokes,
+		Concerns: func(key loader.PairKey, _ bool) uint32 { return key.Group },
+	})
+	ProbeTargets = declare(apply.Map[loader.ProbeTarget, bool]{
+		Name: "probe_targets", Traits: apply.Revokes,
+		Concerns: func(key loader.ProbeTarget, _ bool) uint32 { return key.Vni },
+	})
+	Rules = declare(apply.Map[loader.RuleKey, loader.Rule]{
 		Name: "rules", Traits: apply.Revokes | apply.PointedAt,
 		PartOf: func(key loader.RuleKey) apply.Version { return apply.Version{Owner: key.Owner, Digest: key.Version} },
 	})
@@ -42,17 +54,37 @@ var (
 		Name: "matches", Traits: apply.Revokes | apply.PointedAt,
 		PartOf: func(key loader.MatchKey) apply.Version { return apply.Version{Owner: key.Owner, Digest: key.Version} },
 	})
-	RuleSets   = declare(apply.Map[loader.RuleSetKey, loader.RuleSet]{Name: "rule_sets", Traits: apply.Revokes, PointsAt: VersionOf})
-	Sources    = declare(apply.Map[loader.SourceKey, bool]{Name: "sources", Traits: apply.Revokes})
-	SNATBlocks = declare(apply.Map[loader.SNATBlockKey, loader.Place]{Name: "snat_blocks", Traits: apply.Revokes})
-	SNATLeases = declare(apply.Map[loader.SNATLeaseKey, loader.SNATLease]{Name: "snat_leases", Traits: apply.Revokes})
-	Routes     = declare(apply.Map[loader.PrefixKey, loader.Route]{
+	RuleSets = declare(apply.Map[loader.RuleSetKey, loader.RuleSet]{
+		Name: "rule_sets", Traits: apply.Revokes, PointsAt: VersionOf,
+		Concerns: func(key loader.RuleSetKey, _ loader.RuleSet) uint32 { return key.Owner },
+	})
+	Sources = declare(apply.Map[loader.SourceKey, bool]{
+		Name: "sources", Traits: apply.Revokes,
+		Concerns: func(key loader.SourceKey, _ bool) uint32 { return key.Port },
+	})
+	SNATBlocks = declare(apply.Map[loader.SNATBlockKey, loader.Place]{
+		Name: "snat_blocks", Traits: apply.Revokes,
+		Concerns: func(key loader.SNATBlockKey, _ loader.Place) uint32 { return key.Router },
+	})
+	SNATLeases = declare(apply.Map[loader.SNATLeaseKey, loader.SNATLease]{
+		Name: "snat_leases", Traits: apply.Revokes,
+		Concerns: func(key loader.SNATLeaseKey, _ loader.SNATLease) uint32 { return key.Port },
+	})
+	Routes = declare(apply.Map[loader.PrefixKey, loader.Route]{
 		Name: "routes", Traits: apply.Revokes | apply.Redirects,
+		Concerns:  func(key loader.PrefixKey, _ loader.Route) uint32 { return key.Table },
 		Restricts: func(_ loader.PrefixKey, route loader.Route) bool { return route.Firewall != 0 },
 	})
-	Ports       = declare(apply.Map[uint32, loader.Port]{Name: "ports", Traits: apply.Revokes})
-	Legs        = declare(apply.Map[uint32, uint32]{Name: "legs"})
-	Members     = declare(apply.Map[uint32, loader.Member]{Name: "members", Traits: apply.Revokes | apply.PointedAt})
+	Ports = declare(apply.Map[uint32, loader.Port]{
+		Name: "ports", Traits: apply.Revokes,
+		Concerns: func(_ uint32, port loader.Port) uint32 { return port.Number },
+	})
+	Legs    = declare(apply.Map[uint32, uint32]{Name: "legs"})
+	Members = declare(apply.Map[uint32, loader.Member]{
+		Name: "members", Traits: apply.Revokes | apply.PointedAt,
+		Concerns: func(_ uint32, member loader.Member) uint32 { return member.Vip },
+	})
+	Places      = declare(apply.Map[uint32, loader.Place]{Name: "places"})
 	PortMembers = declare(apply.Map[loader.PortMembersKey, loader.PortMembers]{
 		Name:     "port_members",
 		Fallback: func(old, _ loader.PortMembers) loader.PortMembers { return old },
@@ -63,19 +95,37 @@ var (
 	})
 	VIPGroups = declare(apply.Map[loader.AddressKey, loader.GroupList]{
 		Name: "vip_groups", Traits: apply.Revokes,
+		Concerns:  func(key loader.AddressKey, _ loader.GroupList) uint32 { return key.VIPNumber() },
 		Restricts: func(loader.AddressKey, loader.GroupList) bool { return true },
 	})
 	Services = declare(apply.Map[loader.ServiceKey, loader.Service]{
 		Name: "services", Traits: apply.Revokes,
+		Concerns: func(key loader.ServiceKey, _ loader.Service) uint32 {
+			return loader.AddressKey{Vni: key.Vni, Ip: key.Address}.VIPNumber()
+		},
 		Fallback: keepSchedule,
 		PointsAt: func(_ loader.ServiceKey, service loader.Service) apply.Version {
 			return apply.Version{Owner: service.Pool, Digest: service.ScheduleVersion}
 		},
 	})
-	Endpoints   = declare(apply.Map[loader.EndpointKey, loader.Endpoint]{Name: "endpoints", Traits: apply.Revokes})
-	Addresses   = declare(apply.Map[loader.AddressKey, loader.Address]{Name: "addresses", Traits: apply.Revokes, Fallback: keepMAC})
-	FloatingIPs = declare(apply.Map[loader.AddressKey, loader.FloatingIP]{Name: "floating_ips", Traits: apply.Revokes | apply.Redirects})
-	Segments    = declare(apply.Map[loader.SegmentKey, loader.Segment]{Name: "segments", Traits: apply.Revokes})
+	Endpoints = declare(apply.Map[loader.EndpointKey, loader.Endpoint]{
+		Name: "endpoints", Traits: apply.Revokes,
+		Concerns: func(key loader.EndpointKey, endpoint loader.Endpoint) uint32 { return cmp.Or(endpoint.Router, key.Vni) },
+	})
+	Addresses = declare(apply.Map[loader.AddressKey, loader.Address]{
+		Name: "addresses", Traits: apply.Revokes, Fallback: keepMAC,
+		Concerns: func(key loader.AddressKey, address loader.Address) uint32 {
+			if address.Kind == loader.AddressVIP {
+				return address.Inside.VIPNumber()
+			}
+			return cmp.Or(address.Number, address.Router, key.Vni)
+		},
+	})
+	FloatingIPs = declare(apply.Map[loader.AddressKey, loader.FloatingIP]{
+		Name: "floating_ips", Traits: apply.Revokes | apply.Redirects,
+		Concerns: func(_ loader.AddressKey, floating loader.FloatingIP) uint32 { return floating.Router },
+	})
+	Segments = declare(apply.Map[loader.SegmentKey, loader.Segment]{Name: "segments", Traits: apply.Revokes})
 )
 
 // VersionOf names the rules that a group's entry in RuleSets points at.

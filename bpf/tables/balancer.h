@@ -32,7 +32,11 @@ struct service {
 	enum algorithm algorithm;
 	bool restricted; /* clients must be in the listener's prefix set */
 	bool filtered;	 /* the VIP is in vip_groups */
-	__u8 pad;
+	/* The agent enforces the next two, which are 0 for the host's own timeouts. So that it can,
+	 * flows outlive them: by 2 to this power, in seconds. */
+	__u8 timeout_bits;
+	__u32 idle_seconds;
+	__u32 opening_seconds;
 };
 
 TABLE(services, HASH, struct service_key, struct service, 65536, GROWING);
@@ -69,10 +73,15 @@ struct member {
 	__u16 pad;
 	struct ip relay_source; /* the probe port's address */
 	__u32 relay_router;	/* the routing table that leads from there to the member */
+	__u32 port_number;	/* its key in places; 0 if it is relayed or down */
+	__u32 vip;		/* as vip_number gives it */
 };
 
 /* By the member's number. Removing one ends its connections. */
 TABLE(members, HASH, __u32, struct member, 131072, GROWING);
+
+/* By a member's port. Cached choices lead here, since many members can share one. */
+TABLE(places, HASH, __u32, struct place, 32768, GROWING);
 
 #define MAX_PORT_MEMBERS 16
 
@@ -103,28 +112,23 @@ struct affinity {
 /* SOURCE_IP persistence, written by the programs. */
 TABLE(affinities, LRU_HASH, struct affinity_key, struct affinity, 65536, 0);
 
-#define NEAR_LINES    2048
-#define FAR_LINES     32768
-#define SHORTCUT_WAYS 8
-
-/* A way holds the member that a flow's packets are going to; see shortcut.h. It is one word, so
- * that CPUs can write it without a lock.
- */
-struct shortcut_line {
-	__u64 ways[SHORTCUT_WAYS];
+/* What the members' hosts have reported. */
+struct load {
+	__u32 connections; /* listener: on other hosts. Member: all, half-open ones too. */
+	__u32 picks;	   /* member: by this host since then; the programs count them */
+	__u32 until;	   /* listener: after this second, its limit admits everyone */
 };
 
-/* Written by the programs. The loader gives it a far way for each entry that flows can hold.
- * MMAPABLE aligns the entries with cache lines.
- */
-TABLE(shortcuts, ARRAY, __u32, struct shortcut_line, NEAR_LINES + FAR_LINES, BPF_F_MMAPABLE);
+/* By number, for listeners with a limit and for members under least connections. */
+TABLE(loads, HASH, __u32, struct load, 65536, GROWING);
 
-INLINE struct port_members *find_port_members(__u32 pool, __u32 port)
-{
-	struct port_members_key key = { .pool = pool, .port = port };
+struct handover {
+	__u32 host;
+	__u32 until, last; /* the last seconds for any flow, and for one that it has had already */
+};
 
-	return bpf_map_lookup_elem(&port_members, &key);
-}
+/* By the frontend: the live host that announced it until a moment ago. */
+TABLE(handovers, HASH, struct address_key, struct handover, 16384, GROWING);
 
 INLINE struct service *find_service(const struct address_key *vip, __u8 protocol, __u16 port)
 {

@@ -12,80 +12,130 @@ struct tuple {
 	__u16 remote_port;
 };
 
-enum flow_view : __u8 {
-	VIEW_PORT,   /* as the workload sees it; this entry is the flow's record */
-	VIEW_WIRE,   /* a translated flow as the network sees it; it only points at the record */
-	VIEW_CHOICE, /* the member picked for a client; local is the VIP, and the owner its listener
-		      */
-};
-
-struct flow_key {
-	__u32 owner; /* the port's number */
-	enum flow_view view;
-	__u8 protocol;
-	__u16 pad;
-	struct tuple tuple;
-};
-
+/* A flow only moves down this list, except that a revoked one can be allowed again. */
 enum flow_state : __u8 {
+	FLOW_FREE,
+	FLOW_BUSY, /* being written */
 	FLOW_OPENING,
+	FLOW_ANSWERED,
 	FLOW_ESTABLISHED,
-	FLOW_CLOSING,
-	FLOW_CLOSED
+	FLOW_OPENER_CLOSED,
+	FLOW_ANSWERER_CLOSED,
+	FLOW_REVOKED, /* it stays, or the answerer's next packet would open it the other way */
+	FLOW_CLOSED,
 };
+
+/* One word, which changes by compare-and-swap. */
+struct flow_status {
+	enum flow_state state;
+	bool kept;   /* it counts against the owner's quota, and no flood evicts it */
+	bool used;   /* it is not kept, but has had a packet since eviction last passed it */
+	__u8 serial; /* changes when the entry is given up */
+} __attribute__((aligned(4)));
 
 enum translation : __u8 {
 	TRANSLATION_NONE,
 	TRANSLATION_FLOATING,
 	TRANSLATION_SNAT,
 	TRANSLATION_VIP,
-	TRANSLATION_RELAY, /* a VIP whose member is reached from this port's address */
-	TRANSLATION_REMAP, /* only the remote port, which a translated flow had taken */
+	TRANSLATION_RELAY,  /* a VIP whose member is reached from this port's address */
+	TRANSLATION_REMAP,  /* only the remote port, which a translated flow had taken */
+	TRANSLATION_CHOICE, /* another host has the flow; this only keeps a listener's choice */
+};
+
+enum opener : __u8 {
+	OPENER_PORT,
+	OPENER_NETWORK,
+	OPENER_STRANGER, /* through another project's router, whose addresses may be anything */
 };
 
 struct flow {
-	struct tuple other; /* the other view's */
-	__u32 last_seen;    /* seconds since boot */
-	__u32 generation;   /* of the policy that admitted it */
-	__u32 vni;	    /* the network of the translated address */
-	__u32 router;
-	__u32 object; /* the listener or the floating IP */
-	__u32 member;
-	__u32 opener_ack; /* the last TCP acknowledgement from each end */
-	__u32 answerer_ack;
-	__u16 service_port; /* the destination port, or ICMP type and code, that policy judged */
-	enum flow_state state;
+	struct flow_status status;
+	__u32 owner;	    /* the port's number or, for a choice, the listener's */
+	struct tuple tuple; /* as the workload sees it */
+	__u8 protocol;
 	enum translation translation;
-	bool inbound; /* opened from the network's side */
-	bool answered;
+	enum opener opener;
 	bool source_checked; /* the port may send from the local address */
-	bool kept;	     /* this copy is in flows, and counts against the owner's quota */
-	bool opener_finished;
-	bool answerer_finished;
-	bool aliased;	   /* it has an entry in the wire's view too; see lookup.h */
-	bool short_alias;  /* in flows, that entry is a word of short_aliases instead */
-	struct mac peer;   /* the far end's in the first frame, since replies may go another way */
-	bool via_stranger; /* another project's router brought it, whose addresses may be anything
-			    */
-	__u8 pad;
+	__u32 last_seen;     /* seconds since boot */
+	__u32 opener_ack;    /* the last TCP acknowledgement from each end */
+	__u32 answerer_ack;
+	__u32 generation;  /* at which policy last admitted it; a choice: its report's time */
+	struct tuple wire; /* as the network sees it */
+	__u32 object;	   /* the listener or the floating IP */
+	__u32 member;	   /* if the port opened it, the one that was picked for it */
+	__u32 vni;	   /* the network of the translated address, or of peer */
+	__u32 router;
+	__u32 depends; /* up to three more epochs; see epoch.h */
+	/* Switched: the far end's first. Routed: the next hop's, while hop_stamp holds. */
+	struct mac peer;
+	__u8 hop_stamp;
+	__u8 timeout_bits; /* as in its service */
 };
 
-/* Every flow starts here, and returns when it closes. A flood evicts only from this table. */
-TABLE(recent_flows, LRU_HASH, struct flow_key, struct flow, 131072, 0);
+_Static_assert(sizeof(struct flow) == 128, "a flow must fill two cache lines");
 
-/* Established flows. An entry here hides the one in recent_flows. */
-TABLE(flows, HASH, struct flow_key, struct flow, 262144, GROWING);
+#define FLOWS_PER_BLOCK 32
 
-#define ALIAS_LINES 32768
-#define ALIAS_WAYS  8
-
-/* A way leads from an SNAT flow's tuple on the wire to its entry in flows; see short_alias.h. */
-struct alias_line {
-	__u64 ways[ALIAS_WAYS];
+struct flow_block {
+	struct flow flows[FLOWS_PER_BLOCK];
 };
 
-/* MMAPABLE aligns the entries with cache lines. */
-TABLE(short_aliases, ARRAY, __u32, struct alias_line, ALIAS_LINES, BPF_F_MMAPABLE);
+/* The loader sizes these three. MMAPABLE aligns their entries with cache lines. */
+TABLE(flows, ARRAY, __u32, struct flow_block, 1, BPF_F_MMAPABLE);
+
+struct block_note {
+	__u32 kept;
+	__u32 changed; /* the agent should look; it clears this */
+};
+
+TABLE(flow_notes, ARRAY, __u32, struct block_note, 1, BPF_F_MMAPABLE);
+
+/* A way leads from the hash of a packet's ends to its flow or, for a choice, to the member. */
+struct way {
+	__u64 hash; /* odd for a choice */
+	__u32 to;
+	__u32 stamp; /* when it was last used, and the flags below */
+};
+
+#define WAY_PINNED (1U << 31)  /* its flow is kept */
+#define WAY_CLOSED (1U << 30)  /* a choice whose connection has ended, as far as is known */
+#define WAY_SYN	   (63U << 24) /* a choice: a digest of its SYN's sequence number */
+
+#define WAYS_PER_BUCKET 8
+
+struct bucket {
+	struct way ways[WAYS_PER_BUCKET];
+};
+
+TABLE(flow_index, ARRAY, __u32, struct bucket, 1, BPF_F_MMAPABLE);
+
+#define CACHE_PARTS 16
+#define CACHE_LINES 2048
+
+struct cache_line {
+	__u64 entries[8];
+};
+
+/* Each CPU uses one part; see index.h. */
+TABLE(flow_cache, ARRAY, __u32, struct cache_line, CACHE_PARTS *CACHE_LINES, BPF_F_MMAPABLE);
+
+struct flow_ring {
+	__u32 turn; /* counts the blocks that CPUs have taken to fill */
+	__u32 kept;
+	__u32 capacity; /* the size of flows; that of recent_flows is the rest */
+};
+
+TABLE(flow_ring, ARRAY, __u32, struct flow_ring, 1, 0);
+
+#define EPOCHS 1024
+
+/* By an object's number, modulo their count: the generation at which it last changed. */
+struct epochs {
+	__u32 changed[EPOCHS];
+};
+
+TABLE(epochs, ARRAY, __u32, struct epochs, 1, 0);
 
 struct fragment_key {
 	__u32 scope; /* the port's number, or at an uplink the network's VNI */
@@ -117,7 +167,8 @@ struct allowance {
 
 /* Counts that all CPUs share. They change with connections, never with each packet. */
 struct counts {
-	__u32 kept;   /* port, listener: its entries in flows. Member: choices of it there. */
+	__u32 kept;   /* port, listener: its flows that are kept */
+	__u32 open;   /* listener: its established flows at this host's ports */
 	__u32 cursor; /* pool: round robin's place. Member: the same among those of its port. */
 	/* These are for whatever find_rate_limits charges. */
 	struct allowance errors;  /* ICMP errors but the next */

@@ -35,10 +35,14 @@ struct settings {
 TABLE(settings, ARRAY, __u32, struct settings, 1, 0);
 
 enum signal : __u32 {
-	SIGNAL_GENERATION,  /* raised when open flows must be revalidated */
-	SIGNAL_WATCH_UNTIL, /* drops are sent as events until this second since boot */
-	SIGNAL_LAYOUT,	    /* the version of these tables; only the loader reads it */
-	SIGNAL_SECRET,	    /* a random hash seed, so that nobody can craft colliding flows */
+	SIGNAL_GENERATION,     /* raised when an epoch changes */
+	SIGNAL_WATCH_UNTIL,    /* drops are sent as events until this second since boot */
+	SIGNAL_LAYOUT,	       /* the version of these tables; only the loader reads it */
+	SIGNAL_SECRET,	       /* a random hash seed, so that nobody can craft colliding flows */
+	SIGNAL_NEIGHBORS,      /* raised when a neighbour's MAC changes */
+	SIGNAL_FLOW_SHARE,     /* the kept flows that an owner is sure of when flows is full */
+	SIGNAL_HANDOVER_UNTIL, /* the last second of any entry in handovers */
+	SIGNAL_SWAP_UNTIL,     /* no flow opens until then, since some devices use another table */
 };
 
 TABLE(signals, ARRAY, __u32, __u32, 8, 0);
@@ -73,8 +77,7 @@ struct segment {
 
 TABLE(segments, HASH, struct segment_key, struct segment, 8192, GROWING);
 
-/* From a leg, the veth that stands in for a port or an uplink in OVS, to that device. By ifindex.
- */
+/* By the ifindex of a leg: that of the port or the uplink for which it stands in OVS. */
 TABLE(legs, HASH, __u32, __u32, 8192, GROWING);
 
 /* The uplinks that run our XDP program, by ifindex. The loader keeps it. */
@@ -87,9 +90,7 @@ struct {
 
 INLINE struct settings *host_settings(void)
 {
-	__u32 key = 0;
-
-	return bpf_map_lookup_elem(&settings, &key);
+	return lookup(settings, 0);
 }
 
 INLINE __u32 read_signal(__u32 signal)

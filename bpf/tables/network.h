@@ -94,13 +94,6 @@ struct place {
 	__u16 pad;
 };
 
-INLINE bool place_equal(const struct place *a, const struct place *b)
-{
-	return is_zero((a->vni ^ b->vni) | (a->ifindex ^ b->ifindex) | (a->host ^ b->host) |
-		       (a->mtu ^ b->mtu)) &&
-	       mac_equal(&a->mac, &b->mac);
-}
-
 struct address_key {
 	__u32 vni;
 	struct ip ip;

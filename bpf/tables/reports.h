@@ -16,7 +16,6 @@ struct counter {
 	__u64 packets_out;
 	__u64 bytes_out;
 	__u64 connections;
-	__s64 active; /* only the sum over all CPUs has a meaning */
 };
 
 /* The agent adds and removes the entries. A member is counted on its port's host. */
@@ -62,6 +61,7 @@ enum drop_reason : __s32 {
 	DROP_UNSUPPORTED,
 	DROP_PUNT_QUEUE_FULL,
 	DROP_VIP_DENIED,
+	DROP_MIGRATING,
 };
 
 /* Packets, by reason. */
@@ -70,7 +70,7 @@ TABLE(drops, PERCPU_ARRAY, __u32, __u64, 128, 0);
 /* What was full, though no packet was lost. Add only at the end. */
 enum overflow : __u32 {
 	OVERFLOW_FLOW_QUOTA,  /* a flow stays evictable, because its owner is at its quota */
-	OVERFLOW_FLOW_TABLE,  /* the same, because flows is full */
+	OVERFLOW_FLOW_TABLE,  /* flows is full: one is not kept, or one over its share goes */
 	OVERFLOW_DROP_EVENTS, /* a drop was counted, but its watcher has not seen it */
 };
 

@@ -31,13 +31,13 @@ func newFlowsCommand() *cobra.Command {
 	}
 	flags := command.Flags()
 	addSelectionFlags(flags, &c.selection.Selection)
-	flags.StringVar(&c.selection.State, "state", "", "only those in this `state`: opening, established, closing or closed")
+	flags.StringVar(&c.selection.State, "state", "", "only those in this `state`: opening, established, closing, revoked or closed")
 	flags.BoolVarP(&c.follow, "follow", "f", false, "go on to print each flow that opens, changes or ends")
 	flags.DurationVar(&c.interval, "interval", time.Second, "while following, the time between readings")
 	flags.DurationVar(&c.duration, "duration", 0, "follow for this long")
 	c.addFlags(command)
 	completeWith(command, "protocol", selectableProtocols...)
-	completeWith(command, "state", "opening", "established", "closing", "closed")
+	completeWith(command, "state", "opening", "established", "closing", "revoked", "closed")
 	return command
 }
 

@@ -16,6 +16,10 @@ type Listener struct {
 	ConnectionLimit int32          `json:"connection_limit" api:"create,update,min=-1,default=-1"`
 	PoolID          string         `json:"default_pool_id" api:"create,update,null,key"`
 	AllowedCIDRs    []netip.Prefix `json:"allowed_cidrs" api:"create,update,null,max=256"`
+	// The timeouts are in milliseconds, up to a year as in Octavia. Zero leaves the hosts' own.
+	TimeoutClientData    int64 `json:"timeout_client_data,omitempty" api:"create,update,null,min=0,max=31536000000"`
+	TimeoutMemberConnect int64 `json:"timeout_member_connect,omitempty" api:"create,update,null,min=0,max=31536000000"`
+	TimeoutMemberData    int64 `json:"timeout_member_data,omitempty" api:"create,update,null,min=0,max=31536000000"`
 	ListenerProxying
 
 	DefaultPool   Object   `json:"default_pool,omitempty" api:"create,input"`

@@ -23,9 +23,6 @@ type ListenerProxying struct {
 	HSTSPreload          bool     `json:"hsts_preload,omitempty" api:"create,update"`
 	InsertHeaders        Object   `json:"insert_headers,omitempty" api:"create,update"`
 	L7Policies           []Object `json:"l7policies,omitempty" api:"create"`
-	TimeoutClientData    int      `json:"timeout_client_data,omitempty" api:"create,update,null"`
-	TimeoutMemberConnect int      `json:"timeout_member_connect,omitempty" api:"create,update,null"`
-	TimeoutMemberData    int      `json:"timeout_member_data,omitempty" api:"create,update,null"`
 	TimeoutTCPInspect    int      `json:"timeout_tcp_inspect,omitempty" api:"create,update,null"`
 }
 

@@ -36,9 +36,13 @@ func countParts(b model.LoadBalancer) int {
 }
 
 func viewListener(_ *Tx, l *Listener) (model.Listener, error) {
+	seconds := func(milliseconds int64) uint32 { return uint32((milliseconds + 999) / 1000) }
+	// A proxy closes a connection as soon as either side's has passed.
+	idle := min(cmp.Or(l.TimeoutClientData, l.TimeoutMemberData), cmp.Or(l.TimeoutMemberData, l.TimeoutClientData))
 	return model.Listener{
 		ID: l.ID, Number: l.Number, IPProtocol: ipProtocol(l.Protocol), Port: l.Port, AdminStateUp: l.AdminStateUp,
 		PoolID: l.PoolID, ConnectionLimit: int(l.ConnectionLimit), AllowedCIDRs: l.AllowedCIDRs,
+		IdleSeconds: seconds(idle), OpeningSeconds: seconds(l.TimeoutMemberConnect),
 	}, nil
 }
 

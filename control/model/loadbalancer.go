@@ -43,6 +43,9 @@ type Listener struct {
 	ConnectionLimit int `json:"connection_limit"`
 	// AllowedCIDRs admits everyone when it is empty.
 	AllowedCIDRs []netip.Prefix `json:"allowed_cidrs,omitempty"`
+	// These end a connection that is idle or does not open, and are zero for the host's own timeouts.
+	IdleSeconds    uint32 `json:"idle_seconds,omitempty"`
+	OpeningSeconds uint32 `json:"opening_seconds,omitempty"`
 }
 
 // Algorithm is how a pool picks a member for a new connection.

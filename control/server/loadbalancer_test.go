@@ -102,6 +102,22 @@ func TestHealthChangesNoRevision(t *testing.T) {
 	c.equal("a disabled monitor", c.balancer("lb").Pools[0].Monitor, "<nil>")
 }
 
+func TestListenersTimeouts(t *testing.T) {
+	c := balanced(t)
+	for attributes, want := range map[string]string{
+		`'timeout_client_data':50000,'timeout_member_data':20001,'timeout_member_connect':5000,'timeout_tcp_inspect':0`: "[21 5]",
+		`'timeout_client_data':1,'timeout_member_data':0,'timeout_member_connect':null`:                                 "[1 0]",
+		`'timeout_client_data':null,'timeout_member_data':31536000000,'timeout_member_connect':0`:                       "[31536000 0]",
+	} {
+		c.set(listeners+"/$listener", attributes)
+		listener := c.balancer("lb").Listeners[0]
+		c.equal(attributes, []uint32{listener.IdleSeconds, listener.OpeningSeconds}, want)
+	}
+	for _, attributes := range []string{`'timeout_tcp_inspect':1`, `'timeout_client_data':-1`, `'timeout_member_connect':31536000001`} {
+		c.expect(400, "PUT "+listeners+"/$listener", wrap(listeners, attributes))
+	}
+}
+
 func TestOctaviasRefusals(t *testing.T) {
 	c := balanced(t)
 	c.make("other", balancers, `'vip_network_id':'$net'`)

@@ -80,5 +80,5 @@ func (t table) All() (map[any]any, error) {
 // noPackets is the barrier of tables that no program reads.
 type noPackets struct{}
 
-func (noPackets) Settle()           {}
-func (noPackets) Revalidate() error { return nil }
+func (noPackets) Settle()                   {}
+func (noPackets) Revalidate([]uint32) error { return nil }

@@ -25,6 +25,15 @@ func underlayOf(host *lab.Node) device { return device{host, host.UnderlayLink()
 // farEnd is the veth's peer, in the fabric.
 func (d device) farEnd(l *lab.Lab) device { return device{l.Fabric(), d.node.FabricPort(d.name)} }
 
+// peerIn is the other end of a workload's veth.
+func (d device) peerIn(t lab.T, host *lab.Node) device {
+	attrs, err := d.node.Link(d.name)
+	lab.Must(t, err)
+	peer, err := lab.Inside(host, func() (netlink.Link, error) { return netlink.LinkByIndex(attrs.ParentIndex) })
+	lab.Must(t, err)
+	return device{host, peer.Attrs().Name}
+}
+
 func (d device) index(t lab.T) uint32 {
 	attrs, err := d.node.Link(d.name)
 	lab.Must(t, err)

@@ -20,6 +20,9 @@ func (r *rig) establish(t lab.T, client int) {
 	for mac, workload := range r.workloads {
 		sendToClient(t, workload, r.shape, client, func(flow int) bool { return receivers[flow] == mac })
 	}
+	if r.taps != nil {
+		r.answerFromTaps(t, receivers)
+	}
 	for flow, receiver := range r.verify(t, client) {
 		if receiver != receivers[flow] {
 			t.Fatalf("flow %d of client %d moved from %s to %s", flow, client, receivers[flow], receiver)

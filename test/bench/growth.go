@@ -10,34 +10,38 @@ import (
 // millionClients have a million flows between them.
 const millionClients = 1_000_000 / flowCount
 
+const largeFlows = 1_500_000
+
 func init() {
 	edgeRig := func(t lab.T, e edge) *rig { return e.vipToTunnel(t, udp4, sourceIPPort) }
 	portRig := func(t lab.T, e edge) *rig { return e.vipToPorts(t) }
 	register(growthSection,
 		row{name: "idle-host", work: "a host with default sizes, a router and one port", measure: idleHost},
 		row{name: "flow-bytes", work: "the kernel's memory for one more established flow", measure: flowBytes},
-		millionRow("million-edge", "vip-edge", edgeRig),
-		millionRow("million-port", "wire-to-port", portRig),
+		millionRow("million-edge", "vip-edge", 0.6, edgeRig),
+		millionRow("million-port", "wire-to-port", 0.5, portRig),
 	)
 	register(growthSection, inLabs("two CPUs",
-		twoCPUsRow("two-cpus-edge", "vip-edge", edgeRig),
-		twoCPUsRow("two-cpus-port", "wire-to-port", portRig),
+		twoCPUsRow("two-cpus-edge", "as vip-edge, on two CPUs with 10,000 flows each", 1.7,
+			func(t lab.T) *rig { return edgeRig(t, usualEdge(t)).allKept(t, 2) }),
+		twoCPUsRow("two-cpus-port", "as wire-to-port, on two CPUs with 10,000 flows each", 1.7,
+			func(t lab.T) *rig { return portRig(t, usualEdge(t)).allKept(t, 2) }),
+		twoCPUsRow("two-cpus-new", "as new-flows, on two CPUs", 0, neutrinoNewFlows),
 	)...)
 }
 
-// largeEdge has room for a million flows, and half as many again. So has its table of recent flows:
-// once full, that can evict some of the 10,000 that the rig holds half-open at a time.
+// largeEdge has room for a million flows, and half as many again.
 func largeEdge(t lab.T) edge {
-	return deployEdge(t, 2, "--map-size", "flows=1500000", "--map-size", "recent_flows=1500000", "--flow-quota", "1500000")
+	return deployEdge(t, 2, "--map-size", fmt.Sprint("flows=", largeFlows), "--flow-quota", fmt.Sprint(largeFlows))
 }
 
 // millionRow goes through all the flows in every turn, as a busy host would.
-func millionRow(name, like string, setUp func(lab.T, edge) *rig) row {
+func millionRow(name, like string, target float64, setUp func(lab.T, edge) *rig) row {
 	compare := packetCost(udp4,
 		func(t lab.T) load { return setUp(t, largeEdge(t)).allKept(t, millionClients).sweep },
 		func(t lab.T) load { return setUp(t, usualEdge(t)).allKept(t, 1).turn })
 	return row{
-		name: name, work: fmt.Sprintf("as %s, over 1,000,000 flows", like), against: "10,000 flows, in tables of the default size", target: 1 / 2.0,
+		name: name, work: fmt.Sprintf("as %s, over 1,000,000 flows", like), against: "10,000 flows, in tables of the default size", target: target,
 		compare: compare,
 	}
 }
@@ -56,8 +60,8 @@ func (r *rig) sweep() (mean float64, err error) {
 
 // twoCPUsRow takes the rig's cost from both sides, each measured on as many CPUs. Left in, a rig
 // that scales well would hide a host that does not.
-func twoCPUsRow(name, like string, setUp func(lab.T, edge) *rig) row {
-	subject := func(t lab.T) *rig { return setUp(t, usualEdge(t)).allKept(t, 2).withTwoLanes(t) }
+func twoCPUsRow(name, work string, target float64, setUp func(lab.T) *rig) row {
+	subject := func(t lab.T) *rig { return setUp(t).withTwoLanes(t) }
 	measure := func(t lab.T, count int) result {
 		host, alone := subject(t), rigAlone(udp4)(t).established(t, 2).withTwoLanes(t)
 		var one, two round
@@ -78,7 +82,7 @@ func twoCPUsRow(name, like string, setUp func(lab.T, edge) *rig) row {
 		return summary
 	}
 	return row{
-		name: name, work: fmt.Sprintf("as %s, on two CPUs with 10,000 flows each", like), against: "one CPU", target: 1.7,
+		name: name, work: work, against: "one CPU", target: target,
 		measure: measure, compare: comparison{per: "packet", subject: func(t lab.T) load { return subject(t).bothLanes }},
 	}
 }
@@ -95,10 +99,15 @@ func (r *rig) withTwoLanes(t lab.T) *rig {
 	return r
 }
 
-// lane sends the flows of the client of the same number.
+// lane sends the flows of the client of the same number, unless they must be new.
 func (r *rig) lane(lane int) load {
 	return func() (float64, error) {
-		return medianPass(func() (float64, error) { return r.send(lane, lane) })
+		return medianPass(func() (float64, error) {
+			if r.settings.NewFlows != 0 {
+				return r.send(lane, r.nextClient())
+			}
+			return r.send(lane, lane)
+		})
 	}
 }
 

@@ -53,7 +53,7 @@ func (b *baseline) bridge(t lab.T, admit string) {
 			}
 		}`)
 		for _, timeout := range []string{"udp_timeout", "udp_timeout_stream"} {
-			lab.Must(t, host.Sysctl("net/netfilter/nf_conntrack_"+timeout, fmt.Sprint(flowLifetime.Seconds())))
+			lab.Must(t, host.Sysctl("net/netfilter/nf_conntrack_"+timeout, "3600"))
 		}
 	}
 }

@@ -53,9 +53,12 @@ func linuxFloatingIP(t lab.T) *rig {
 	return newBaseline(t, lab.Options{}).toTunnel(t, udp4, 1, chains).established(t, 1)
 }
 
+func admitClients() string {
+	return fmt.Sprintf("ip saddr %s udp dport %d accept", udp4.clients, servicePort)
+}
+
 func (b *baseline) vipToPorts(t lab.T) *rig {
-	admit := fmt.Sprintf("ip saddr %s udp dport %d accept", udp4.clients, servicePort)
-	return b.toPorts(t, 2, admit, balanceChain(udp4, sourceIPPort))
+	return b.toPorts(t, 2, admitClients(), balanceChain(udp4, sourceIPPort))
 }
 
 func linuxVIPToPorts(t lab.T) *rig {

@@ -19,11 +19,11 @@ var errMissed = errors.New("these rows missed their aims")
 
 // settings are the command's flags.
 type settings struct {
-	only, jsonPath string
-	chartPath      string
-	tables         bool
-	rounds         int
-	profile        time.Duration
+	only, jsonPath    string
+	chartPath, beside string
+	tables            bool
+	rounds            int
+	profile           time.Duration
 }
 
 func main() {
@@ -32,6 +32,7 @@ func main() {
 	flag.IntVar(&s.rounds, "rounds", 25, "how many rounds a row takes at most")
 	flag.StringVar(&s.jsonPath, "json", "", "also write the results to this `file`")
 	flag.DurationVar(&s.profile, "profile", 0, "only keep Neutrino's side of one row under load for this long, while the command after the flags runs")
+	flag.StringVar(&s.beside, "beside", "", "compare the rows with the neutrino at this `path`, in place of their references")
 	flag.BoolVar(&s.tables, "tables", false, "measure nothing, but print the manual's tables from the JSON files after the flags")
 	flag.StringVar(&s.chartPath, "chart", "", "measure nothing, but draw the ratios of the JSON files after the flags in this SVG `file`")
 	flag.Usage = usage
@@ -57,6 +58,9 @@ func usage() {
 
 func (s settings) run(args []string) error {
 	chosen, err := choose(s.only)
+	if err == nil && s.beside != "" {
+		chosen, err = beside(chosen, s.beside)
+	}
 	switch {
 	case err != nil:
 		return err

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"errors"
 	"os"
-	"reflect"
 
 	"github.com/cilium/ebpf"
 
@@ -27,26 +25,4 @@ func mapMemory(t lab.T, host *lab.Node) float64 {
 		total += size
 	}
 	return float64(total) / mebibyte
-}
-
-// countEntries reads a whole hash map, whatever its layout.
-func countEntries(t lab.T, host *lab.Node, name string) (count int) {
-	pinned, err := ebpf.LoadPinnedMap(host.MapPath(name), nil)
-	lab.Must(t, err)
-	defer pinned.Close()
-	keys, values := byteArrays(pinned.KeySize()), byteArrays(pinned.ValueSize())
-	for cursor := new(ebpf.MapBatchCursor); ; {
-		read, err := pinned.BatchLookup(cursor, keys, values, nil)
-		count += read
-		if errors.Is(err, ebpf.ErrKeyNotExist) {
-			return count
-		}
-		lab.Must(t, err)
-	}
-}
-
-// byteArrays returns a [][size]byte for one batch.
-func byteArrays(size uint32) any {
-	const batch = 4096
-	return reflect.MakeSlice(reflect.SliceOf(reflect.ArrayOf(int(size), reflect.TypeFor[byte]())), batch, batch).Interface()
 }

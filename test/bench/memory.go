@@ -40,40 +40,30 @@ func idleHost(t lab.T, _ int) result {
 	}}
 }
 
-// flowBytes watches memory grow while flows are established. The maps' own account leaves out
-// the allocator's rounding, and the machine's slab can reuse freed room, so the greater counts.
+// flowBytes adds what the table reserves for a flow to what memory grows by as it is established.
 func flowBytes(t lab.T, rounds int) result {
-	e := largeEdge(t)
+	const further = 1_000_000
+	e := deployEdge(t, 2, "--map-size", "flows=500000", "--flow-quota", "500000")
+	larger := deployEdge(t, 2, "--map-size", fmt.Sprint("flows=", 500_000+further))
+	reserved := (mapMemory(t, larger.host) - mapMemory(t, e.host)) * mebibyte / further
 	summary := result{Rounds: min(rounds, memorySamples)}
-	usage := func() (slab, maps float64) {
-		return procBytes(t, "/proc/meminfo", "SUnreclaim"), (mapMemory(t, e.host) + mapMemory(t, e.Node("h2"))) * mebibyte
-	}
 	watch := func(name string, r *rig, establish func(*rig, lab.T, int)) {
-		var slabs, accounts []float64
+		var sizes []float64
 		kept(t, r, summary.Rounds*flowCount, func() {
 			for client := range summary.Rounds {
-				slabBefore, mapsBefore := usage()
+				before := procBytes(t, "/proc/meminfo", "SUnreclaim")
 				establish(r, t, client)
-				slab, maps := usage()
-				slabs, accounts = append(slabs, (slab-slabBefore)/flowCount), append(accounts, (maps-mapsBefore)/flowCount)
+				sizes = append(sizes, reserved+max(0, procBytes(t, "/proc/meminfo", "SUnreclaim")-before)/flowCount)
 			}
 		})
-		if quantile(slabs, 0.5) < quantile(accounts, 0.5) {
-			slabs = accounts
-		}
-		summary.Figures = append(summary.Figures, newFigure(name, "bytes", slabs...).atMost(flowByteLimit))
+		summary.Figures = append(summary.Figures, newFigure(name, "bytes", sizes...).atMost(flowByteLimit))
 	}
 
 	public := e.cloud.AsAdmin().Workload("public", e.host.Name, e.cloud.Public(), lab.Groups(e.group))
 	watch("a plain flow", e.toPorts(t, netip.AddrPortFrom(public.V4(), servicePort), public), (*rig).establish)
-	// The edge has its choices by the time that the same flows reach the members.
-	vip := e.vip(udp4, sourceIPPort, e.members)
-	watch("a remembered choice", e.toTunnel(t, udp4, e.members, vip), (*rig).establish)
-	watch("a VIP's flow", e.toPorts(t, vip, e.members...), (*rig).establish)
+	watch("a VIP's flow", e.toPorts(t, e.vip(udp4, sourceIPPort, e.members), e.members...), (*rig).establish)
 	floating := e.workload("h2", e.network)
 	watch("a floating IP's flow", e.toPorts(t, e.floating(floating.ID), floating), (*rig).establish)
-	// A lab of their own: the rig cannot open these again, should a full recent_flows evict one before its answer.
-	e = deployEdge(t, 0)
 	watch("an SNAT flow", e.snatToPort(t), (*rig).establishOutbound)
 	return summary
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"time"
 
 	"github.com/vishvananda/netlink"
 
@@ -18,9 +17,6 @@ const (
 	roundRobin   = "ROUND_ROBIN"
 )
 
-// flowLifetime outlasts a run, so that no flow ends while another contender is set up.
-const flowLifetime = time.Hour
-
 // deployment is a lab whose host h1 is under test, with one routed tenant network.
 type deployment struct {
 	*lab.Lab
@@ -31,7 +27,9 @@ type deployment struct {
 }
 
 func deploy(t lab.T, options lab.Options) deployment {
-	options.AgentFlags = append(options.AgentFlags, "--datagram-established-timeout", flowLifetime.String())
+	if s, ok := t.(*session); ok && s.binary != "" {
+		options.Binary, options.CatchUpInFull = s.binary, true
+	}
 	l := lab.New(t, options)
 	d := deployment{Lab: l, cloud: l.Cloud(t), host: l.Node("h1")}
 	d.network = d.cloud.Network("bench", "10.0.0.0/16", "fd00::/64")
@@ -163,23 +161,32 @@ func (e edge) snatToPort(t lab.T) *rig {
 	return e.toPorts(t, netip.AddrPortFrom(e.router.Gateway.Addresses.V4(), 0), e.workload("h2", e.network))
 }
 
-// kept makes sure that establish leaves every flow in the table of established ones, on the
-// host where the rig's packets end.
+// kept makes sure that establish leaves every flow established at its port.
 func kept(t lab.T, r *rig, flows int, establish func()) *rig {
 	host := r.lab.Node("h1")
 	if r.settings.CableIfindex != 0 {
 		host = r.lab.Node("h2")
 	}
-	before := countEntries(t, host, "flows")
+	before := keptFlows(t, host)
 	establish()
-	if added := countEntries(t, host, "flows") - before; added < flows {
-		t.Fatalf("%s has %d further established entries, for %d flows", host.Name, added, flows)
-	}
+	lab.Eventually(t, "the flows to be established", func() error {
+		if added := keptFlows(t, host) - before; added < flows {
+			return fmt.Errorf("%s has %d further entries, for %d flows", host.Name, added, flows)
+		}
+		return nil
+	})
 	return r
 }
 
-// allKept is established, for flows that Neutrino keeps.
+func keptFlows(t lab.T, host *lab.Node) int {
+	return int(host.Metrics(t).By("neutrino_map_entries", "map")["flows"])
+}
+
+// allKept is established, for Neutrino. Flows that end at the tunnel reach no port to keep them.
 func (r *rig) allKept(t lab.T, clients int) *rig {
+	if r.want.tunnel != nil {
+		return r.established(t, clients)
+	}
 	return kept(t, r, clients*flowCount, func() { r.established(t, clients) })
 }
 

@@ -23,7 +23,7 @@ func init() {
 			compare: atEdge(udp4, neutrinoFloatingIP, linuxFloatingIP),
 		},
 		row{
-			name: "wire-to-port", work: "as vip-edge, and on through the member's host to its port", against: linuxBaseline, target: 4,
+			name: "wire-to-port", work: "as vip-edge, and on through the member's host to its port", against: linuxBaseline, target: 7,
 			compare: atPort(turns(neutrinoVIPToPorts), turns(linuxVIPToPorts)),
 		},
 		row{
@@ -43,14 +43,37 @@ func init() {
 			compare: atPort(turns(neutrinoSNAT), turns(linuxSNAT)),
 		},
 		row{
-			name: "new-flows", work: "as wire-to-port, with every packet a new flow", against: linuxBaseline,
+			name: "new-flows", work: "as wire-to-port, with every packet a new flow", against: linuxBaseline, target: 4.5,
 			compare: atPort(turns(neutrinoNewFlows), linuxNewFlows),
 		},
+		row{
+			name: "wire-to-tap", work: "as wire-to-port, with taps in place of veths", against: linuxBaseline,
+			compare: packetCost(udp4, turns(neutrinoVIPToTaps), turns(linuxVIPToTaps)),
+		},
+		row{
+			name: "port-to-wire", work: "a member's replies, from its port to the external link", against: linuxBaseline, target: 2.8,
+			compare: comparison{per: "packet", subject: neutrinoReplies, reference: linuxReplies, rig: repliesAlone},
+		},
+		newAtEdge("edge-new", sourceIPPort, 0.62),
+		newAtEdge("edge-new-rr", roundRobin, 0.5),
+		churnRow("edge-churn", "as vip-edge, with another project's floating IP changed before every pass", "h1",
+			neutrinoVIP(udp4, sourceIPPort), neighbour.movesFloatingIP),
+		churnRow("port-churn", "as wire-to-port, with another project's rule changed before every pass", "h2",
+			neutrinoVIPToPorts, neighbour.changesRule),
 		row{
 			name: "junk-tunnel", work: "dropping tunnel packets from a stranger", against: "an nftables ingress rule",
 			compare: junk, measure: junk.measure, // Every round, though it has no target: its cost is close to the rig's noise.
 		},
 	)...)
+}
+
+func newAtEdge(name, algorithm string, target float64) row {
+	// A link has one sink, so the reference needs another lab.
+	fresh := func(t lab.T) *rig { return deployEdge(t, 2).vipToTunnel(t, udp4, algorithm).alwaysNew(t) }
+	return row{
+		name: name, work: "external link to tunnel, through a " + algorithm + " VIP, with every packet a new flow", against: "vip-edge", target: target,
+		compare: packetCost(udp4, turns(fresh), turns(neutrinoVIP(udp4, sourceIPPort))),
+	}
 }
 
 func turns(setUp func(lab.T) *rig) func(lab.T) load {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -51,26 +53,35 @@ type rig struct {
 	want         outcome
 	// workloads are the sinks, by MAC, if the packets go all the way.
 	workloads map[model.MAC]*lab.Node
+	// taps are the same for guests. Writing to one sends as its guest.
+	taps map[model.MAC]*os.File
+	// feed is the device that sends the packets to the host.
+	feed device
 	// queues are the devices that receive the packets on their way.
 	queues []device
 	// Passes come from this many clients in turn.
-	clients, passes int
+	clients int
+	passes  atomic.Int64
 	// uncounted is set where packets are meant to be dropped, and so reach no sink.
 	uncounted bool
 }
 
 // newRig aims a rig at a node's link. It still needs a sink, and an outcome to want.
 func newRig(t lab.T, l *lab.Lab, in device, s shape, destinations ...destination) *rig {
-	r := &rig{lab: l, shape: s, clients: 1, queues: []device{in}}
+	return newRigFrom(t, l, in.farEnd(l), linkMAC(t, l.Outside(), "eth0"), in, s, destinations)
+}
+
+func newRigFrom(t lab.T, l *lab.Lab, feed device, from model.MAC, in device, s shape, destinations []destination) *rig {
+	r := &rig{lab: l, shape: s, clients: 1, feed: feed, queues: []device{in}}
 	lab.Must(t, loadRigObjects(&r.objects, nil))
 	t.Cleanup(func() { r.objects.Close() })
 	r.settings = rigSettings{
-		OutIfindex:   in.farEnd(l).index(t),
+		OutIfindex:   feed.index(t),
 		FirstAddress: lastWord(s.client(0, 0).Addr()),
 		FirstPort:    firstClientPort,
 		Shape:        uint16(s.id),
 	}
-	copy(r.settings.Probe[:], s.template(t, linkMAC(t, l.Outside(), "eth0"), destinations[0].Addr()))
+	copy(r.settings.Probe[:], s.template(t, from, destinations[0].Addr()))
 	r.apply(t)
 	r.aim(t, destinations)
 	r.addLane(t)
@@ -95,8 +106,14 @@ func (r *rig) addLane(t lab.T) {
 	sender, err := r.lab.AddNode(fmt.Sprint("sender", len(r.lab.Nodes())))
 	lab.Must(t, err)
 	lab.Must(t, sender.Connect("eth0", lab.Unbridged, netip.MustParsePrefix("192.0.2.1/24")))
+	wire := device{sender, "eth0"}.farEnd(r.lab)
+	if r.feed.node.Name != wire.node.Name { // XDP redirects only within a namespace.
+		ip(t, wire.node, "link set %s netns %s", wire.name, r.feed.node.Namespace())
+		wire.node = r.feed.node
+		ip(t, wire.node, "link set %s up", wire.name)
+	}
+	wire.attach(t, r.objects.Wire)
 	ip(t, sender, "neighbour add 192.0.2.2 lladdr 02:00:00:00:00:02 dev eth0")
-	device{sender, "eth0"}.farEnd(r.lab).attach(t, r.objects.Wire)
 
 	// Go's poller would be woken, on another CPU, as each packet is freed.
 	fd, err := lab.Inside(sender, func() (int, error) { return unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0) })
@@ -161,12 +178,11 @@ func (r *rig) send(lane, client int) (float64, error) {
 }
 
 // turn is the rig as a load.
-func (r *rig) turn() (float64, error) {
-	return medianPass(func() (float64, error) {
-		r.passes++
-		return r.send(0, r.passes%r.clients)
-	})
-}
+func (r *rig) turn() (float64, error) { return medianPass(r.pass) }
+
+func (r *rig) pass() (float64, error) { return r.send(0, r.nextClient()) }
+
+func (r *rig) nextClient() int { return int(r.passes.Add(1)) % r.clients }
 
 // medianPass leaves out a first pass, which refills the caches that another contender emptied.
 func medianPass(pass load) (cost float64, err error) {
@@ -192,6 +208,10 @@ func (r *rig) record(t lab.T, client int) [][]byte {
 	r.settings.Recording = 0
 	r.apply(t)
 
+	return r.recorded(t)
+}
+
+func (r *rig) recorded(t lab.T) [][]byte {
 	samples := make([]rigSample, flowCount)
 	lab.Must(t, r.objects.Samples.Get(samples))
 	frames := make([][]byte, flowCount)

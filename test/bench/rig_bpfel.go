@@ -43,9 +43,10 @@ type rigSettings struct {
 type rigShape uint16
 
 const (
-	rigShapeUDP4 rigShape = 0
-	rigShapeTCP4 rigShape = 1
-	rigShapeUDP6 rigShape = 2
+	rigShapeUDP4   rigShape = 0
+	rigShapeTCP4   rigShape = 1
+	rigShapeUDP6   rigShape = 2
+	rigShapeREPLY4 rigShape = 3
 )
 
 type rigTarget struct {
@@ -63,6 +64,7 @@ const (
 	rigProgDiscard     = "discard"
 	rigProgPortSink    = "port_sink"
 	rigProgSocketCable = "socket_cable"
+	rigProgTapSink     = "tap_sink"
 	rigProgWire        = "wire"
 	rigProgWireSink    = "wire_sink"
 	rigVarLanes        = "lanes"
@@ -117,6 +119,7 @@ type rigProgramSpecs struct {
 	Discard     *ebpf.ProgramSpec `ebpf:"discard"`
 	PortSink    *ebpf.ProgramSpec `ebpf:"port_sink"`
 	SocketCable *ebpf.ProgramSpec `ebpf:"socket_cable"`
+	TapSink     *ebpf.ProgramSpec `ebpf:"tap_sink"`
 	Wire        *ebpf.ProgramSpec `ebpf:"wire"`
 	WireSink    *ebpf.ProgramSpec `ebpf:"wire_sink"`
 }
@@ -181,6 +184,7 @@ type rigPrograms struct {
 	Discard     *ebpf.Program `ebpf:"discard"`
 	PortSink    *ebpf.Program `ebpf:"port_sink"`
 	SocketCable *ebpf.Program `ebpf:"socket_cable"`
+	TapSink     *ebpf.Program `ebpf:"tap_sink"`
 	Wire        *ebpf.Program `ebpf:"wire"`
 	WireSink    *ebpf.Program `ebpf:"wire_sink"`
 }
@@ -191,6 +195,7 @@ func (p *rigPrograms) Close() error {
 		p.Discard,
 		p.PortSink,
 		p.SocketCable,
+		p.TapSink,
 		p.Wire,
 		p.WireSink,
 	)

@@ -84,8 +84,10 @@ func missed(chosen []row, results map[string]result) (names []string) {
 type session struct {
 	lab.T
 	fixtures map[string]any
-	once     sync.Once
-	reason   string
+	// binary is the neutrino that its labs run, if not the usual one.
+	binary string
+	once   sync.Once
+	reason string
 }
 
 func (s *session) note(format string, args []any) {

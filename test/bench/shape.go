@@ -38,7 +38,9 @@ var (
 	udp4 = shape{rigShapeUDP4, "UDP", 60, netip.MustParsePrefix("198.18.0.0/15")}
 	// tcp4 is a segment from the middle of a connection.
 	tcp4 = shape{rigShapeTCP4, "TCP", 62, udp4.clients}
-	udp6 = shape{rigShapeUDP6, "UDP", 70, netip.MustParsePrefix("2001:2::/48")}
+	// reply4 goes from the service to the client.
+	reply4 = shape{rigShapeREPLY4, "UDP", 60, udp4.clients}
+	udp6   = shape{rigShapeUDP6, "UDP", 70, netip.MustParsePrefix("2001:2::/48")}
 )
 
 // client is the address and port that a flow comes from.
@@ -68,7 +70,7 @@ func (s shape) template(t lab.T, from model.MAC, to netip.Addr) []byte {
 	ip := &layers.IPv4{Version: 4, TTL: 64, Flags: layers.IPv4DontFragment, Protocol: layers.IPProtocolUDP, SrcIP: source, DstIP: destination}
 	stack := []gopacket.SerializableLayer{eth, ip, &layers.UDP{}, make(gopacket.Payload, labelSize)}
 	switch s {
-	case udp4:
+	case udp4, reply4:
 		// It would pass for a VXLAN header, as junk must.
 		stack[3] = append(gopacket.Payload{0x08}, make([]byte, s.size-datagramHeaders-1)...)
 	case tcp4:

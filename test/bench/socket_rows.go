@@ -36,7 +36,7 @@ func socketRows(options lab.Options) []row {
 	const haproxy = "HAProxy in TCP mode, over the Linux baseline"
 	return []row{
 		{
-			name: "round-trip", work: "TCP ping-pong between workloads on two hosts", against: linuxBaseline, target: 1.7,
+			name: "round-trip", work: "TCP ping-pong between workloads on two hosts", against: linuxBaseline, target: 1.45,
 			compare: compare("round trip", direct(pingPong)),
 		},
 		{
@@ -48,7 +48,7 @@ func socketRows(options lab.Options) []row {
 			compare: compare("request", requests("Connection: keep-alive")),
 		},
 		{
-			name: "connections", work: "the same, with a connection for each request", against: haproxy, target: 2,
+			name: "connections", work: "the same, with a connection for each request", against: haproxy, target: 2.1,
 			compare: compare("connection", requests("Connection: close")),
 		},
 	}

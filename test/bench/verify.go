@@ -148,6 +148,9 @@ func (r *rig) check(frame []byte, client, flow int) (receiver model.MAC, err err
 	if err != nil {
 		return receiver, err
 	}
+	if r.shape == reply4 {
+		got.from, got.to = got.to, got.from
+	}
 	receiver = model.MAC(got.eth.DstMAC)
 	translated, known := want.receivers[receiver]
 	to := sentTo

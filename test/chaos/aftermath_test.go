@@ -43,8 +43,8 @@ func (r *run) measure() map[string]reading {
 		for name, entries := range r.tables(host) {
 			readings[host.Name+" entries in "+name] = reading{value: float64(len(entries))}
 		}
-		// A gateway that has stood in for another keeps its connection entries, and a cut can swallow a connection's end.
-		readings[host.Name+" entries in flows"] = reading{float64(len(r.readMap(host, "flows"))), 32}
+		// A cut can swallow a connection's end.
+		readings[host.Name+" entries in flows"] = reading{host.Metrics(r.t).By("neutrino_map_entries", "map")["flows"], 32}
 		devices, err := lab.Inside(host, netlink.LinkList)
 		lab.Must(r.t, err)
 		links, err := os.ReadDir(host.PinDir() + "/links")

@@ -3,10 +3,14 @@
 package e2e
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -97,4 +101,48 @@ func (s *stream) flows(t *testing.T, when string) {
 		}
 		return atLeast(echoes-start, 50)
 	})
+}
+
+// keepOpening opens connections one after another, each of which talks for a while. The function
+// that it returns stops that, and fails the test if one was reset or moved to another member.
+func keepOpening(t *testing.T, from *lab.Node, calls ...lab.Call) (check func()) {
+	converse := func(call lab.Call) error {
+		call.Timeout = lab.Patience()
+		conn, err := from.Open(call)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		var first, reply lab.Reply
+		for i := 0; i < 6 && err == nil; i++ {
+			if reply, err = conn.Echo(100); i == 0 {
+				first = reply
+			} else if err == nil && reply != first {
+				err = fmt.Errorf("it went from %v to %v", first, reply)
+			}
+			time.Sleep(time.Millisecond << (2 * i) / 2) // The pauses span the time that a report takes.
+		}
+		return err
+	}
+	ctx, stop := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	var opened atomic.Int64
+	running.Go(func() {
+		for pace := time.Tick(lab.Scaled(10 * time.Millisecond)); ctx.Err() == nil; <-pace {
+			call := calls[rand.IntN(len(calls))]
+			running.Go(func() {
+				if err := converse(call); err != nil {
+					t.Errorf("connection %d by %v failed: %v", opened.Load(), call, err)
+				}
+				opened.Add(1)
+			})
+		}
+	})
+	check = func() {
+		stop()
+		running.Wait()
+	}
+	t.Cleanup(check)
+	lab.Eventually(t, "the first connections", func() error { return atLeast(int(opened.Load()), 1) })
+	return check
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cilium/ebpf"
 
+	"neutrino/loader"
 	"neutrino/test/lab"
 )
 
@@ -67,6 +68,20 @@ func readPinned(t *testing.T, host *lab.Node, name string) pinnedMap {
 	lab.Must(t, err)
 	return read
 }
+
+// flowsOf reads a host's table of flows, whose agent need not run.
+func flowsOf(t *testing.T, host *lab.Node, wanted func(*loader.Flow) bool) map[loader.FlowKey]loader.Flow {
+	t.Helper()
+	view, err := loader.OpenView(host.PinDir())
+	lab.Must(t, err)
+	defer view.Close()
+	flows, err := view.OpenFlows(wanted)
+	lab.Must(t, err)
+	return flows
+}
+
+func isKept(flow *loader.Flow) bool   { return flow.Status.Kept }
+func isChoice(flow *loader.Flow) bool { return flow.Translation == loader.TranslationChoice }
 
 // dumpMap reads a pinned map with bpftool. Keys and values are its lists of hex bytes.
 func dumpMap(t *testing.T, host *lab.Node, name string) map[string]string {

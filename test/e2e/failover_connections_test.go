@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"neutrino/loader"
 	"neutrino/test/lab"
 )
 
@@ -54,11 +53,10 @@ func (c connections) survive(t *testing.T) {
 func (c connections) knownTo(t *testing.T, host *lab.Node) error {
 	t.Helper()
 	known := map[string]bool{}
-	eachPinned(t, host, "flows", func(key loader.FlowKey, _ loader.Flow) {
-		if key.View == loader.ViewChoice {
-			known[netip.AddrPortFrom(key.Tuple.Remote.Addr(), key.Tuple.RemotePort).String()] = true
-		}
-	})
+	for key := range flowsOf(t, host, isChoice) {
+		_, client := key.Tuple.Ends()
+		known[client.String()] = true
+	}
 	for _, open := range c {
 		if open.call.To.Port() == vipPort && !known[open.conn.LocalAddr().String()] {
 			return fmt.Errorf("%s lacks the connection entry of %v", host.Name, open.conn.LocalAddr())

@@ -73,9 +73,11 @@ func (s *gatewayFixture) testDrain(t *testing.T) {
 	streams := []*stream{startStream(t, s.hidden.Node, lab.TCP(lab.RemoteAddr, memberPort)), startStream(t, s.Outside(), tcpTo(s.balancer.VIP))}
 	quiet.open(t, "that has only just opened", s.Outside(), s.frontendIP, vipPort, 2)
 
+	opening := keepOpening(t, s.Outside(), tcpTo(s.frontendIP), lab.UDP(s.frontendIP, vipPort))
 	s.Server().Run(t, neutrino, "drain", "h1")
 	lab.Must(t, announcedBy(t, s.Lab, s.moving(), "h2"))
 	awaitActive(t, s.Lab, s.router, "h2")
+	opening()
 	quiet.survive(t)
 
 	lab.Must(t, s.Admin(t).Request(t.Context(), "PUT", "drains/h3", lab.Fields{}, nil))

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -42,17 +43,21 @@ func (s *gatewayFixture) testDeadHost(t *testing.T) {
 	if count := takeovers(t, s.Hosts()...); count != 0 {
 		t.Errorf("there were %v takeovers before any failure", count)
 	}
+	sticky := s.stickyClient(t)
 	lab.Must(t, s.Stop("server"))
 	open := s.connect(t)
 	lab.Must(t, s.Cut("h1"))
 	open.survive(t)
 	s.awaitAnnouncer(t, "h2")
+	sticky()
 
 	var later connections
 	later.open(t, "that the standby saw open", s.Outside(), s.balancer.VIP, vipPort, 4)
 	mended := time.Now()
 	lab.Must(t, s.Mend("h1"))
+	opening := keepOpening(t, s.Outside(), tcpTo(s.balancer.VIP), lab.UDP(s.balancer.VIP, vipPort))
 	s.awaitAnnouncer(t, "h1")
+	opening()
 	if waited := time.Since(mended); waited < failoverHoldDown {
 		t.Errorf("h1 took the gateway back after %v, within the hold-down", waited)
 	}
@@ -62,6 +67,24 @@ func (s *gatewayFixture) testDeadHost(t *testing.T) {
 		checkConnectionCounts(t, host)
 	}
 	lab.Must(t, s.Start(t.Context(), "server"))
+}
+
+// stickyClient has two clients get a member each, by connections that end at once. The function that it returns checks that they keep them.
+func (s *gatewayFixture) stickyClient(t *testing.T) (check func()) {
+	const stickyPort = 81
+	pool := s.balancer.Listen("TCP", stickyPort, "ROUND_ROBIN", lab.Fields{"session_persistence": lab.Fields{"type": "SOURCE_IP"}})
+	pool.Add(s.a, memberPort)
+	pool.Add(s.b, memberPort)
+	s.CatchUp(t)
+	call := lab.TCP(s.balancer.VIP, stickyPort)
+	calls := []lab.Call{call.Via(lab.GatewayAddr, 0), call.Via(lab.RemoteAddr, 0)}
+	members := []string{s.Outside().Reach(t, calls[0]).Server, s.Outside().Reach(t, calls[1]).Server}
+	return func() {
+		// Backwards, or a round robin that had forgotten them would pick the same members again.
+		for i, call := range slices.Backward(calls) {
+			checkShares(t, s.Outside(), call, map[string]int{members[i]: 3})
+		}
+	}
 }
 
 // The host's own workloads carry on through the new gateway.
@@ -117,19 +140,16 @@ func (s *gatewayFixture) testStandbyWithoutAgent(t *testing.T) {
 	open.survive(t)
 }
 
-// checkConnectionCounts compares each listener's and member's count in the map tallies with its connection entries.
+// checkConnectionCounts compares each owner's count in the map tallies with its kept flows.
 func checkConnectionCounts(t *testing.T, host *lab.Node) {
 	t.Helper()
 	lab.Eventually(t, host.Name+"'s connection counts to be right", func() (err error) {
 		kept := map[uint32]uint32{}
-		eachPinned(t, host, "flows", func(key loader.FlowKey, flow loader.Flow) {
-			if key.View == loader.ViewChoice {
-				kept[key.Owner]++
-				kept[flow.Member]++
-			}
-		})
+		for key := range flowsOf(t, host, isKept) {
+			kept[key.Owner]++
+		}
 		eachPinned(t, host, "tallies", func(number uint32, count []byte) {
-			if got := binary.NativeEndian.Uint32(count); kept[number] != 0 && got != kept[number] {
+			if got := binary.NativeEndian.Uint32(count); got != kept[number] {
 				err = fmt.Errorf("object %d has %d connection entries, and counts %d", number, kept[number], got)
 			}
 		})

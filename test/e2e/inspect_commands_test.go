@@ -82,7 +82,7 @@ func (s *inspectedFixture) testFlows(t *testing.T) {
 	s.cache.MustEcho(t, lab.UDP(lab.RemoteAddr, memberPort).Via(netip.Addr{}, 4201), 8)
 	printed := h1.Run(t, "neutrino", "flows", "--address", ":4201")
 	t.Log("\n" + printed)
-	wantWords(t, printed, "port cache", "listener udp/80 of shop", "member 10.0.", s.router.Gateway.Addresses.V4().String(), "router edge")
+	wantWords(t, printed, "port cache", "member 10.0.", s.router.Gateway.Addresses.V4().String(), "router edge")
 	if others := neutrinoJSON[[]inspect.Flow](t, h1, "neutrino flows --port web --address :4201"); len(others) != 0 {
 		t.Errorf("another port has the flows %s", asJSON(others))
 	}

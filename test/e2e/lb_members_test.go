@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/netip"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/gophercloud/gophercloud/v2"
@@ -26,6 +27,7 @@ func TestLoadBalancerMembers(t *testing.T) {
 		{"UDP leaves a removed member", (*balancedFixture).testUDPMoves, ""},
 		{"a member calls itself", (*balancedFixture).testOwnVIP, ""},
 		{"external VIPs", (*balancedFixture).testExternalVIPs, ""},
+		{"a member that never answers", (*balancedFixture).testOpeningTimeout, ""},
 		{"allowed CIDRs and connection limit", (*balancedFixture).testListenerLimits, "client_not_allowed connection_limit"},
 		{"backups, draining and batches", (*balancedFixture).testBackups, ""},
 		{"admin state", (*balancedFixture).testAdminStates, ""},
@@ -147,16 +149,36 @@ func (s *balancedFixture) testExternalVIPs(t *testing.T) {
 
 func (s *balancedFixture) testListenerLimits(t *testing.T) {
 	balancer := s.balancer(t)
-	pool, _ := roundRobin(balancer, "TCP", s.a)
+	pool, _ := roundRobin(balancer, "TCP", s.a, s.b)
 	call := tcpTo(balancer.VIP)
 	balancer.Update("lbaas/listeners/"+pool.ListenerID, lab.Fields{"allowed_cidrs": []string{"10.0.0.0/24"}, "connection_limit": 2})
 	s.CatchUp(t)
 	s.c.Host.AwaitDrop(t, "client_not_allowed", func() { s.c.Blocked(t, call) })
-	first := holdOpen(t, s.b.Node, call)
-	holdOpen(t, s.b.Node, call)
-	s.b.Host.AwaitDrop(t, "connection_limit", func() { s.b.Blocked(t, call) })
+	first := holdOpen(t, s.client.Node, call)
+	holdOpen(t, s.client.Node, call)
+	// Each member's host has one connection, and must hear of the other's.
+	lab.Eventually(t, "both members' hosts to refuse a third", func() error {
+		for range 2 {
+			if reply, err := s.b.Echo(call, 10); !errors.Is(err, syscall.ECONNREFUSED) {
+				return fmt.Errorf("it gave %v, %w", reply, err)
+			}
+		}
+		return nil
+	})
 	lab.Must(t, first.Close())
 	s.b.Reach(t, call)
+}
+
+// The member drops the SYN, so only the listener's timeout can end the attempt.
+func (s *balancedFixture) testOpeningTimeout(t *testing.T) {
+	balancer := s.balancer(t)
+	pool := balancer.Listen("TCP", vipPort, "ROUND_ROBIN")
+	pool.Add(s.a, discardPort)
+	s.a.Run(t, "nft", fmt.Sprintf("table inet deaf { chain in { type filter hook input priority 0; tcp dport %d drop; }; }", discardPort))
+	defer s.a.Run(t, "nft", "delete table inet deaf")
+	balancer.Update("lbaas/listeners/"+pool.ListenerID, lab.Fields{"timeout_member_connect": 1000})
+	s.CatchUp(t)
+	checkFails(t, s.client.Node, tcpTo(balancer.VIP), syscall.ECONNREFUSED)
 }
 
 func (s *balancedFixture) testBackups(t *testing.T) {

@@ -23,10 +23,10 @@ func TestLoadBalancerTraffic(t *testing.T) {
 	})
 }
 
-func (s *balancedFixture) statistics(t *testing.T, balancer *lab.LoadBalancer) map[string]int {
+func statisticsOf(t *testing.T, cloud *lab.Cloud, balancer *lab.LoadBalancer) map[string]int {
 	t.Helper()
 	var answer struct{ Stats map[string]int }
-	lab.Must(t, s.cloud.Request(t.Context(), http.MethodGet, balancer.Path()+"/stats", nil, &answer))
+	lab.Must(t, cloud.Request(t.Context(), http.MethodGet, balancer.Path()+"/stats", nil, &answer))
 	return answer.Stats
 }
 
@@ -44,7 +44,7 @@ func (s *balancedFixture) testStatistics(t *testing.T) {
 		}
 	}
 	reported := func() error {
-		if got := s.statistics(t, balancer); got["bytes_in"] != in || got["bytes_out"] != out || got["total_connections"] != connections {
+		if got := statisticsOf(t, s.cloud, balancer); got["bytes_in"] != in || got["bytes_out"] != out || got["total_connections"] != connections {
 			return fmt.Errorf("they are %v, want %d bytes in, %d out and %d connections", got, in, out, connections)
 		}
 		return nil
@@ -96,7 +96,7 @@ func (s *balancedFixture) testChangesUnderLoad(t *testing.T) {
 		conns[i] = holdOpen(t, s.client.Node, tcpTo(balancer.VIP))
 	}
 	lab.Eventually(t, "the count of open connections", func() error {
-		got := s.statistics(t, balancer)
+		got := statisticsOf(t, s.cloud, balancer)
 		return errors.Join(exactly(got["active_connections"], len(conns)), exactly(got["total_connections"], len(conns)))
 	})
 

@@ -136,6 +136,9 @@ func (s *meteredFixture) checkFill(t *testing.T) {
 	for range connections {
 		holdOpen(t, s.client.Node, lab.TCP(lab.RemoteAddr, 80))
 	}
+	for range connections {
+		s.client.MustEcho(t, lab.UDP(lab.RemoteAddr, 80), 8) // One exchange does not establish a flow.
+	}
 	lab.Eventually(t, "the flows to be counted", func() error {
 		m := s.client.Host.Metrics(t)
 		entries := m.By("neutrino_map_entries", "map")

@@ -16,6 +16,7 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
+	"neutrino/loader"
 	"neutrino/test/lab"
 )
 
@@ -26,7 +27,7 @@ func TestOverload(t *testing.T) { testOverload(t, "xdp", 12_500) }
 func testOverload(t *testing.T, hook string, floodPackets uint16) {
 	t.Parallel()
 	options := lab.Options{Hosts: 2, Hook: hook, AgentFlags: []string{
-		"--map-size", fmt.Sprint("flows=", smallFlowTable), "--map-size", fmt.Sprint("recent_flows=", smallFlowTable),
+		"--map-size", fmt.Sprint("flows=", smallFlowTable), "--map-size", fmt.Sprint("recent_flows=", smallFlowTable/4),
 		"--map-size", fmt.Sprint("services=", smallServiceTable), "--flow-quota", fmt.Sprint(smallFlowQuota),
 	}}
 	l := newLab(t, options)
@@ -44,14 +45,20 @@ func testOverload(t *testing.T, hook string, floodPackets uint16) {
 		return
 	}
 	t.Run("a SYN flood at a floating IP", func(t *testing.T) { s.withstands(t, atFloatingIP, "tcp") })
+	t.Run("a TCP flood that sends twice from each source", func(t *testing.T) {
+		before, twice := len(flowsOf(t, s.b.Host, isKept)), atVIP
+		twice.twice = true
+		s.withstands(t, twice, "tcp")
+		lab.Must(t, atLeast(before+5, len(flowsOf(t, s.b.Host, isKept))))
+	})
 	t.Run("a SYN flood from a tenant", func(t *testing.T) { s.withstands(t, s.fromTenant(), "tcp") })
 	t.Run("a UDP flood from a tenant that has used up its quota", s.checkQuota)
 	t.Run("a UDP flood at a VIP that passes for established", func(t *testing.T) {
-		before := readPinned(t, s.b.Host, "flows").keys
+		before := flowsOf(t, s.b.Host, isKept)
 		atVIP.twice = true
 		s.withstands(t, atVIP, "udp")
-		lab.Eventually(t, "the standby to copy the flood's choices", func() error {
-			return atLeast(len(readPinned(t, s.b.Host, "flows").keys), len(before)+smallFlowQuota/4)
+		lab.Eventually(t, "the standby to keep the flood's choices", func() error {
+			return atLeast(len(flowsOf(t, s.b.Host, isKept)), len(before)+smallFlowQuota/4)
 		})
 	})
 	t.Run("a full map is an error that clears", s.checkFullMap)
@@ -74,7 +81,8 @@ func (s *overloadFixture) fromTenant() flood {
 // withstands floods while a new client connects, and then wakes every idle connection.
 func (s *overloadFixture) withstands(t *testing.T, f flood, protocol string, others ...*lab.Conn) {
 	host := f.targets[0].Host
-	recent := readPinned(t, host, "recent_flows").keys
+	evictable := func(flow *loader.Flow) bool { return !flow.Status.Kept }
+	recent := flowsOf(t, host, evictable)
 	s.floods++
 	sent := make(chan error, 1)
 	go func() { sent <- f.send(protocol, s.floods, s.floodPackets) }()
@@ -82,8 +90,8 @@ func (s *overloadFixture) withstands(t *testing.T, f flood, protocol string, oth
 	lab.Must(t, <-sent)
 
 	left := 0
-	for key := range readPinned(t, host, "recent_flows").keys {
-		if recent[key] {
+	for key := range flowsOf(t, host, evictable) {
+		if _, stayed := recent[key]; stayed {
 			left++
 		}
 	}
@@ -132,6 +140,10 @@ func (f flood) send(protocol string, round, packets uint16) error {
 			return err
 		}
 		_, err := socket.WriteToIP(buffer.Bytes(), to)
+		if tcp, is := transport.(*layers.TCP); is && f.twice && err == nil {
+			tcp.SYN, tcp.ACK, tcp.Seq, tcp.Ack = false, true, 1, uint32(i)<<16
+			err = gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, ip, tcp)
+		}
 		if err == nil && f.twice {
 			_, err = socket.WriteToIP(buffer.Bytes(), to)
 			received++

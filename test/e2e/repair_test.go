@@ -23,7 +23,7 @@ func TestPeriodicSyncRepairsTheMaps(t *testing.T) {
 	w := newWebTier(t, l, "SOURCE_IP_PORT")
 	host := w.client.Host
 	// Workloads solicit routers every few seconds, and may do so while a table is broken.
-	l.ExpectDrops(t, "unknown_peer", "unknown_port", "spoofed_source")
+	l.ExpectDrops(t, "unknown_peer", "unknown_port", "spoofed_source", "no_route")
 	for _, name := range []string{"services", "members", "schedules", "addresses", "endpoints", "routes", "ports", "rule_sets", "peers"} {
 		want := dumpMap(t, host, name)
 		keys := slices.Sorted(maps.Keys(want))

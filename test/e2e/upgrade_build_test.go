@@ -14,10 +14,11 @@ import (
 	"neutrino/test/lab"
 )
 
-// laterChanges make of today's flows a later version's: every field moves, and all states but the first get other numbers.
+// laterChanges make of today's flows a later version's: most fields move, and most states get other numbers.
 var laterChanges = map[string]string{
-	"struct flow {\n":   "struct flow {\n\t__u32 later[2];\n",
-	"\tFLOW_OPENING,\n": "\tFLOW_OPENING,\n\tFLOW_LATER,\n",
+	"\tstruct tuple tuple; ":     "\t__u32 later[2];\n\tstruct tuple tuple; ",
+	"sizeof(struct flow) == 128": "sizeof(struct flow) == 136",
+	"\tFLOW_OPENING,\n":          "\tFLOW_OPENING,\n\tFLOW_LATER,\n",
 }
 
 // buildLaterVersion compiles the programs with laterChanges, and returns a neutrino that embeds them.

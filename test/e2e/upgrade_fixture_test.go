@@ -21,6 +21,8 @@ type busyFixture struct {
 	lab     *lab.Lab
 	streams map[string]*stream
 	idle    []idleConn
+	// versions has the binary of each host that has been migrated.
+	versions map[string]string
 }
 
 // idleConn is silent between checks, so that only a flow that was carried over can keep its member and its translation.
@@ -33,7 +35,7 @@ const idleConns = 1000
 
 func newBusyFixture(t *testing.T) *busyFixture {
 	l := newLab(t, lab.Options{NoExternal: []string{"h3"}})
-	s := &busyFixture{webTier: newWebTier(t, l, "ROUND_ROBIN"), lab: l, streams: map[string]*stream{}}
+	s := &busyFixture{versions: map[string]string{}, webTier: newWebTier(t, l, "ROUND_ROBIN"), lab: l, streams: map[string]*stream{}}
 	far := s.cloud.Workload("far", "h3", s.network, lab.Groups(s.group))
 	far.Serve(t, memberPort)
 	l.Outside().Serve(t, memberPort)

@@ -3,13 +3,16 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
+	"neutrino/agent/inspect"
 	"neutrino/test/lab"
 )
 
@@ -94,11 +97,11 @@ func (s *busyFixture) shrinkTooFar(t *testing.T) {
 }
 
 // migrate restarts a host's agent as the lab's options now say, killing it at these folders
-// first, and returns its flows before and after.
+// first, and returns its map flows before and after.
 func (s *busyFixture) migrate(t *testing.T, host *lab.Node, killedAt ...string) (before, after pinnedMap) {
 	unit := host.Name + "/agent"
+	before, check := readPinned(t, host, "flows"), s.watchIdleFlows(t, host)
 	lab.Must(t, s.lab.Stop(unit))
-	before = readPinned(t, host, "flows")
 	for _, folder := range killedAt {
 		// On a busy machine the last kill may have come a step late, and this folder will not appear again.
 		if _, err := os.Stat(filepath.Join(host.PinDir(), folder)); err != nil {
@@ -110,23 +113,47 @@ func (s *busyFixture) migrate(t *testing.T, host *lab.Node, killedAt ...string) 
 		s.intact(t, "with the agent killed at "+folder)
 	}
 	lab.Must(t, s.lab.Start(t.Context(), unit))
-	after = readPinned(t, host, "flows")
-	// A connection of an earlier step may end meanwhile, but the idle ones would be missed.
-	kept := 0
-	for key := range before.keys {
-		if after.keys[key] {
-			kept++
+	check()
+	return before, readPinned(t, host, "flows")
+}
+
+// watchIdleFlows returns a check that the host's next agent has them still.
+func (s *busyFixture) watchIdleFlows(t *testing.T, host *lab.Node) (check func()) {
+	s.lab.ExpectDrops(t, "migrating")
+	// Only the host's own version knows its layout.
+	idleFor := func(seconds int) map[string]bool {
+		idle := map[string]bool{}
+		for _, flow := range neutrinoJSON[[]inspect.Flow](t, host, cmp.Or(s.versions[host.Name], lab.Binary(t))+" flows --state established") {
+			if flow.IdleSeconds >= seconds {
+				idle[fmt.Sprint(flow.Owner.ID, flow.Protocol, flow.Ends)] = true
+			}
+		}
+		return idle
+	}
+	var earlier map[string]bool
+	lab.Eventually(t, "idle flows", func() error {
+		earlier = idleFor(2)
+		return atLeast(len(earlier), 20)
+	})
+	return func() {
+		s.versions[host.Name] = s.lab.Options.Binary
+		later := idleFor(0)
+		// A connection of an earlier step may end meanwhile, but the idle ones would be missed.
+		if maps.DeleteFunc(earlier, func(key string, _ bool) bool { return later[key] }); len(earlier) > 4 {
+			t.Fatalf("%s has lost %d idle flows", host.Name, len(earlier))
 		}
 	}
-	lab.Must(t, atLeast(kept, max(len(before.keys)-4, 1)))
-	return before, after
 }
 
 func (s *busyFixture) doubleTables(t *testing.T) {
+	capacities := s.a.Host.Metrics(t).By("neutrino_map_capacity", "map")
 	for _, name := range []string{"flows", "recent_flows", "counters", "addresses", "routes"} {
-		doubled := 2 * readPinned(t, s.a.Host, name).capacity
+		doubled := 2 * int(capacities[name])
 		s.lab.Options.AgentFlags = append(s.lab.Options.AgentFlags, "--map-size", fmt.Sprint(name, "=", doubled))
 	}
+	s.lab.ExpectDrops(t, "port_closed") // A gateway whose agent is stopped hears of no new block of SNAT ports.
+	defer keepOpening(t, s.lab.Outside(), tcpTo(s.public))()
+	defer keepOpening(t, s.client.Node, lab.TCP(lab.RemoteAddr, memberPort))()
 	for _, host := range s.lab.Hosts() {
 		before, after := s.migrate(t, host)
 		lab.Must(t, exactly(int(after.capacity), 2*int(before.capacity)))

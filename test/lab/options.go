@@ -48,6 +48,8 @@ type Options struct {
 	// Binary is the path of neutrino. The default is NEUTRINO_LAB_BINARY, or else the one
 	// beside this program.
 	Binary string
+	// CatchUpInFull has CatchUp use full syncs, for a Binary of the first release.
+	CatchUpInFull bool
 	// NATSBinary is the path of nats-server. The default is the one beside this program.
 	NATSBinary string
 	// SkipSyncCheck leaves out the full sync that ends a test. It is for one that leaves maps

@@ -19,6 +19,13 @@ func (l *Lab) CatchUp(t T, hosts ...*Node) {
 	if len(hosts) == 0 {
 		hosts = l.Hosts()
 	}
+	if l.Options.CatchUpInFull {
+		for _, host := range slices.Repeat(hosts, 3) {
+			_, err := host.Agent(context.Background(), http.MethodPost, "/v1/resync")
+			Must(t, err)
+		}
+		return
+	}
 	// A report, such as a port's status, is a further change that the other hosts must hear of.
 	calls := settledCalls(t, hosts)
 	Eventually(t, "the hosts to catch up", func() error {
@@ -94,9 +101,9 @@ func (l *Lab) checkFullSync(t T) {
 		l.CatchUp(t, hosts...)
 		changed := map[string]float64{}
 		for _, host := range hosts {
-			before := host.mapChanges(t)
+			before := host.MapChanges(t)
 			host.Resync(t)
-			if changes := host.mapChanges(t) - before; changes > 0 {
+			if changes := host.MapChanges(t) - before; changes > 0 {
 				changed[host.Name] = changes
 			}
 		}
@@ -110,7 +117,8 @@ func (l *Lab) checkFullSync(t T) {
 	})
 }
 
-func (n *Node) mapChanges(t T) float64 {
+// MapChanges counts the entries that a host's agent has written and deleted.
+func (n *Node) MapChanges(t T) float64 {
 	t.Helper()
 	metrics := n.Metrics(t)
 	return metrics.Sum("neutrino_map_writes_total") + metrics.Sum("neutrino_map_deletes_total")

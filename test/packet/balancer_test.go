@@ -85,6 +85,7 @@ func TestLeastConnectionsFillsTheEmptierMember(t *testing.T) {
 	withBalancer(t, model.LeastConnections, func(w *lbFixture) {
 		w.member(w.a).Weight = 2
 		w.apply()
+		w.report()
 		var onB []conversation
 		for range 9 {
 			if v := w.connect(tcp); v.server == w.b {
@@ -95,6 +96,7 @@ func TestLeastConnectionsFillsTheEmptierMember(t *testing.T) {
 		for _, v := range onB {
 			v.close()
 		}
+		w.report()
 		equal(w.t, "a's share while b catches up", w.shareOfA(3), 0)
 	})
 }
@@ -148,13 +150,31 @@ func TestPoolChangesMoveOnlyWhatTheyMust(t *testing.T) {
 	})
 }
 
+func TestABusyFlowFollowsItsListenerToAnotherPool(t *testing.T) {
+	withBalancer(t, model.RoundRobin, func(w *lbFixture) {
+		other := model.Pool{ID: "other", Number: w.number(), Algorithm: model.RoundRobin, AdminStateUp: true, Members: []model.Member{*w.member(w.b)}}
+		w.remove(w.b)
+		w.Pools = append(w.Pools, other)
+		w.apply()
+		datagrams := w.connect(udp)
+		for range 20 {
+			w.client.send(datagrams.request).at(w.a)
+		}
+		w.Listeners[1].PoolID = "other"
+		w.apply()
+		w.client.send(datagrams.request).at(w.b)
+	})
+}
+
 func TestListenersLimitTheirClients(t *testing.T) {
 	withBalancer(t, model.RoundRobin, func(w *lbFixture) {
 		w.Listeners[0].ConnectionLimit = 2
 		w.apply()
 		first, second, third := w.connect(tcp), w.connect(tcp), w.next(tcp)
+		w.report()
 		w.client.send(third).counting("connection_limit").reaches(w.client, third.reset())
 		first.close()
+		w.report()
 		w.client.connect(third).works()
 
 		w.Listeners[0].AllowedCIDRs = []netip.Prefix{alone(w.client.addresses[w.f])}
@@ -174,7 +194,7 @@ func TestMembersCountWhatTheyCarry(t *testing.T) {
 		must(w.t, err)
 		size := uint64(len(v.request.ip()))
 		equal(w.t, "the counter", counters[loader.CounterKey{Object: w.Listeners[0].Number, Member: w.member(v.server).Number}],
-			loader.Counter{PacketsIn: 2, BytesIn: 2 * size, PacketsOut: 1, BytesOut: size, Connections: 1, Active: 1})
+			loader.Counter{PacketsIn: 2, BytesIn: 2 * size, PacketsOut: 1, BytesOut: size, Connections: 1})
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"neutrino/agent/apply"
+	"neutrino/agent/conntrack"
 	"neutrino/agent/gateway/election"
 	"neutrino/agent/l2"
 	"neutrino/agent/l3"
@@ -43,6 +44,7 @@ type host struct {
 	planned                                    []string
 	drops                                      map[string]uint64
 	plugged                                    int
+	sweeping
 }
 
 // cloud is the tests' fixture. It has three hosts, of which h3 has no link to the public network, and a router from the
@@ -54,6 +56,7 @@ type cloud struct {
 	hosts      []*host
 	h1, h2, h3 *host
 	quota      uint32
+	elapsed    bool
 	timeouts   loader.Timeouts
 
 	networks  []*model.Network
@@ -153,7 +156,7 @@ func (c *cloud) addHost(m *machine) {
 		}
 	}
 	m.forget(c.t)
-	m.fill(c.t, "short_aliases", 0)
+	h.startSweeping()
 	c.t.Cleanup(func() {
 		for _, name := range h.planned {
 			h.applier.Set(name, apply.Desired{})
@@ -251,7 +254,7 @@ func (c *cloud) apply() {
 		for _, name := range h.planned {
 			h.applier.Set(name, apply.Desired{})
 		}
-		h.planned = nil
+		h.planned, h.balancers = nil, nil
 		balancers := lb.New(rig.Env())
 		elections := election.New()
 		for i, planner := range []plan.Planner{l2.New(rig.Env(), nil, nil), l3.New(rig.Env()), balancers} {
@@ -263,6 +266,9 @@ func (c *cloud) apply() {
 				h.planned = append(h.planned, name)
 				if c.onPlan != nil {
 					c.onPlan(h, object, made.Entries)
+				}
+				if planner == balancers {
+					h.balancers = append(h.balancers, conntrack.BalancerOf(made.Entries))
 				}
 			}
 		}

@@ -3,25 +3,12 @@
 package packet
 
 import (
+	"slices"
 	"testing"
 
 	"neutrino/control/model"
 	"neutrino/loader"
 )
-
-// kept sweeps, and returns the states of the port's flows that no flood can evict.
-func (n *node) kept() (states []loader.FlowState) {
-	_, err := n.host.SweepFlows()
-	must(n.c.t, err)
-	flows, err := n.host.Flows()
-	must(n.c.t, err)
-	for key, flow := range flows {
-		if key.Owner == n.Number && key.View == loader.ViewPort && flow.Kept {
-			states = append(states, flow.State)
-		}
-	}
-	return states
-}
 
 func TestCoreTCPStateDecidesWhatIsKept(t *testing.T) {
 	c := newCloud(t, wiring{})
@@ -35,7 +22,7 @@ func TestCoreTCPStateDecidesWhatIsKept(t *testing.T) {
 	a.send(answer.reply()).at(x)
 	equal(t, "after the handshake", a.kept(), []loader.FlowState{loader.FlowEstablished})
 	seen := a.send(answer.reply().withFlags(fin | ack)).at(x)
-	equal(t, "after one FIN", a.kept(), []loader.FlowState{loader.FlowClosing})
+	equal(t, "after one FIN", a.kept(), []loader.FlowState{loader.FlowOpenerClosed})
 	x.send(seen.reply().withFlags(fin | ack)).at(a)
 	equal(t, "after both", a.kept(), nil)
 	x.send(seen.reply()).at(a)
@@ -88,13 +75,23 @@ func TestKernelTheSweepFreesTheQuota(t *testing.T) {
 	}
 	x.send(open[1].response).dropped("no_flow")
 	equal(t, "flows kept after a sweep", len(a.kept()), 1)
+	c.elapse(1)
 	last.works()
 	equal(t, "flows kept once there is room", len(a.kept()), 2)
 
 	a.AdminStateUp = false
 	c.apply()
 	a.kept()
-	equal(t, "entries left by a port that is gone", len(c.h1.entries(t, "flows")), 0)
+	equal(t, "entries left by a port that is gone", len(slices.DeleteFunc(c.h1.flows(t), func(f loader.StoredFlow) bool { return !f.Status.Kept })), 0)
+}
+
+// floodAt sends h1 a packet from more ports of the outside than the table has entries.
+func (c *cloud) floodAt(first packet) {
+	first = c.outside.addressed(first)
+	for port := range uint16(3 * recentFlows) {
+		c.h1.external.write(c.t, offload{}, first.withSource(c.outside.at(v4, 10_000+port)).frame())
+	}
+	c.follow(c.h1)
 }
 
 func TestAFloodEvictsNoEstablishedFlow(t *testing.T) {
@@ -105,16 +102,37 @@ func TestAFloodEvictsNoEstablishedFlow(t *testing.T) {
 		for port := range uint16(50) {
 			open = append(open, a.connect(opening(tcp, a.at(v4, 4000+port), x.at(v4, 80))), x.connect(opening(tcp, x.at(v4, 4000+port), vip.front)))
 		}
+		c.report()
 		halfOpen := a.send(opening(tcp, a.at(v4, 5000), x.at(v4, 80))).at(x)
 
-		flood := x.addressed(opening(tcp, x.at(v4, 0), at(target, 80)))
-		for port := range uint16(3 * recentFlows) {
-			c.h1.external.write(c.t, offload{}, flood.withSource(x.at(v4, port)).frame())
-		}
-		c.follow(c.h1)
+		c.floodAt(opening(tcp, x.at(v4, 0), at(target, 80)))
 		x.send(halfOpen.reply()).dropped("no_flow")
 		for _, v := range open {
 			v.works()
+		}
+	})
+}
+
+// No member's host has reported these connections, so only their ways in the index remember the choices.
+func TestAFloodEvictsNoYoungChoiceOfAnotherVIP(t *testing.T) {
+	onBothHooks(t, func(c *cloud) {
+		x, a, b := c.outside, c.port(c.h2, c.blue, 10), c.port(c.h2, c.blue, 11)
+		quiet, flooded := c.balance(c.public, v4, 30, model.RoundRobin, a, b), c.balance(c.public, v4, 31, model.RoundRobin, c.port(c.h1, c.blue, 12))
+		target := c.port(c.h1, c.blue, 13).float(20)
+		var open []conversation
+		for port := range uint16(20) {
+			open = append(open, x.connect(opening(tcp, x.at(v4, 4000+port), quiet.front)))
+		}
+		for _, flood := range []packet{
+			opening(tcp, x.at(v4, 0), flooded.front), opening(udp, x.at(v4, 0), flooded.front),
+			opening(tcp, x.at(v4, 0), at(target, 80)), opening(udp, x.at(v4, 0), at(target, 80)),
+		} {
+			c.floodAt(flood)
+			c.elapse(0)
+			// Backwards, or a round robin that had forgotten them would pick the same members again.
+			for _, v := range slices.Backward(open) {
+				v.works()
+			}
 		}
 	})
 }

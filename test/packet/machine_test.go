@@ -47,7 +47,7 @@ type offload struct {
 	HeaderSize, SegmentSize, ChecksumStart, ChecksumOffset uint16
 }
 
-const recentFlows = 16384
+const keptFlows, recentFlows = 1024, 1024
 
 var machines = sync.OnceValues(func() (all [3]*machine, err error) {
 	filesystem, err := unix.Fsopen("bpf", unix.FSOPEN_CLOEXEC)
@@ -69,11 +69,11 @@ func newMachine(pins string) (m *machine, err error) {
 	if m.namespace, err = hostnet.NewNamespace(); err != nil {
 		return nil, err
 	}
-	sizes := map[string]uint32{"flows": 4096, "recent_flows": recentFlows, "affinities": 8192, "tallies": 1024}
+	sizes := map[string]uint32{"flows": keptFlows, "recent_flows": recentFlows, "affinities": 8192, "tallies": 1024}
 	if m.Dataplane, err = loader.Open(loader.Options{PinDir: pins, MapSizes: sizes}); err != nil {
 		return nil, err
 	}
-	for _, name := range []string{"flows", "recent_flows", "fragments", "affinities", "neighbors", "tallies", "punts", "shortcuts", "short_aliases"} {
+	for _, name := range []string{"flows", "flow_index", "flow_cache", "fragments", "affinities", "neighbors", "tallies", "punts", "loads", "signals"} {
 		if m.state[name], err = ebpf.LoadPinnedMap(filepath.Join(pins, "maps", name), nil); err != nil {
 			return nil, err
 		}
@@ -147,14 +147,18 @@ func divertLeftovers(uplink, stack *tap) error {
 		return err
 	}
 	defer program.Close()
-	err = netlink.QdiscAdd(&netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{
-		LinkIndex: int(uplink.ifindex), Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_CLSACT,
+	return filterIngress(int(uplink.ifindex), program)
+}
+
+func filterIngress(ifindex int, program *ebpf.Program) error {
+	err := netlink.QdiscAdd(&netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{
+		LinkIndex: ifindex, Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_CLSACT,
 	}})
 	if err != nil && !errors.Is(err, unix.EEXIST) {
 		return err
 	}
 	return netlink.FilterAdd(&netlink.BpfFilter{Fd: program.FD(), DirectAction: true, FilterAttrs: netlink.FilterAttrs{
-		LinkIndex: int(uplink.ifindex), Parent: netlink.HANDLE_MIN_INGRESS, Priority: 2, Protocol: unix.ETH_P_ALL,
+		LinkIndex: ifindex, Parent: netlink.HANDLE_MIN_INGRESS, Priority: 2, Protocol: unix.ETH_P_ALL,
 	}})
 }
 
@@ -215,6 +219,11 @@ func (m *machine) entries(t testing.TB, name string) map[string][]byte {
 	return found
 }
 
+func (m *machine) flows(t testing.TB) (all []loader.StoredFlow) {
+	must(t, m.EachFlow(func(flow *loader.StoredFlow) { all = append(all, *flow) }))
+	return all
+}
+
 // array returns the memory of an array that the programs write.
 func (m *machine) array(t testing.TB, name string) *ebpf.Memory {
 	memory, err := m.state[name].Memory()
@@ -231,7 +240,10 @@ func (m *machine) fill(t testing.TB, name string, value byte) {
 
 // forget removes what an earlier test's packets left.
 func (m *machine) forget(t testing.TB) {
-	for _, name := range []string{"flows", "recent_flows", "fragments", "affinities", "neighbors"} {
+	must(t, m.EndFlows(m.flows(t)))
+	m.fill(t, "flow_index", 0)
+	m.fill(t, "flow_cache", 0)
+	for _, name := range []string{"fragments", "affinities", "neighbors", "loads"} {
 		for key := range m.entries(t, name) {
 			must(t, m.state[name].Delete([]byte(key)))
 		}

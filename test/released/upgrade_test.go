@@ -3,6 +3,9 @@
 package released
 
 import (
+	"errors"
+	"os"
+	"strings"
 	"testing"
 
 	"neutrino/test/lab"
@@ -46,7 +49,10 @@ func upgrade(t *testing.T, options lab.Options, today string, order ...string) {
 	releasedFields := s.commandFields(t, options.Binary)
 	step("the server", func(t *testing.T) { s.restart(t, "server", today) })
 	for _, host := range order {
-		step(host, func(t *testing.T) { s.restart(t, host+"/agent", today) })
+		step(host, func(t *testing.T) {
+			s.lab.ExpectDrops(t, "migrating") // A health check may open a flow during the swap.
+			s.restart(t, host+"/agent", today)
+		})
 	}
 	fields := s.commandFields(t, today)
 	for field := range releasedFields {
@@ -54,8 +60,29 @@ func upgrade(t *testing.T, options lab.Options, today string, order ...string) {
 			t.Errorf("%s is gone", field)
 		}
 	}
-	step("h1 goes back", func(t *testing.T) { s.restart(t, "h1/agent", options.Binary) })
+	t.Run("h1 goes back", func(t *testing.T) { s.goBack(t, today) })
+}
+
+// goBack takes the changelog's step, which ends the open connections.
+func (s *site) goBack(t *testing.T, today string) {
+	l := s.lab
+	lab.Must(t, l.Stop("h1/agent"))
+	l.Options.Binary = s.release
+	if err := l.Start(t.Context(), "h1/agent"); err == nil || !strings.Contains(err.Error(), "have layout 2") {
+		t.Fatalf("the release met today's maps with error %v", err)
+	}
+	s.checkOpenConnections(t)
+	for _, c := range s.connections {
+		c.Close()
+	}
+	l.ExpectDrops(t, append(lab.PluggingDrops, "no_flow", "no_neighbor", "no_gateway", "peer_unreachable", "port_closed", "ingress_denied")...)
+	s.connections = nil
+	lab.Must(t, errors.Join(os.RemoveAll(l.Node("h1").PinDir()), l.Start(t.Context(), "h1/agent")))
+	s.awaitGateway(t)
+	for _, p := range s.paths {
+		p.from.Reach(t, p.calls()[0])
+	}
+	s.checkNewConnections(t)
 	// The lab ends by checking today's agents against a full sync.
 	s.restart(t, "h1/agent", today)
-	s.checkOpenConnections(t)
 }

@@ -100,12 +100,10 @@ type fakeDataplane struct{ *Machine }
 
 func (fakeDataplane) Displaced() []loader.Attachment         { return nil }
 func (fakeDataplane) Recheck()                               {}
-func (fakeDataplane) SweepFlows() (int, error)               { return 0, nil }
 func (fakeDataplane) Overflows() (map[string]uint64, error)  { return nil, nil }
 func (fakeDataplane) Capacities() map[string]loader.Capacity { return nil }
 func (fakeDataplane) CountEntries(string) (int, error)       { return 0, nil }
 func (fakeDataplane) FlowCounts() (map[uint32]uint32, error) { return nil, nil }
-func (fakeDataplane) SNATFlows() map[loader.SNATLeaseKey]int { return nil }
 func (fakeDataplane) CountersID() (uint32, error)            { return 1, nil }
 
 func (fakeDataplane) ReadCounters() (map[loader.CounterKey]loader.Counter, error) { return nil, nil }

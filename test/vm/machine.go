@@ -16,7 +16,7 @@ import (
 var machineModules = []string{
 	"virtio_pci", "9pnet_virtio", "9p",
 	"veth", "bridge", "tun", "dummy", "bonding", "8021q",
-	"openvswitch", "sch_ingress", "cls_bpf",
+	"openvswitch", "sch_ingress", "sch_tbf", "cls_bpf",
 	"vxlan", "geneve", "ip_gre", "ip6_gre", "sctp",
 }
 

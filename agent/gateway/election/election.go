@@ -15,8 +15,6 @@ import (
 const (
 	// linger is how long a host goes on forwarding for a router that it has given up, while the switches learn.
 	linger = 3 * time.Second
-	// handoverTimeout bounds the wait for the last connection entries of a host that stands down.
-	handoverTimeout = time.Second
 	// programmingTime is how long a host's agent must have outlived its election to count as having acted on it.
 	programmingTime = 300 * time.Millisecond
 )
@@ -100,8 +98,8 @@ type Result struct {
 	since    time.Time
 	// owner is the plan that asked for the group.
 	owner string
-	// This host waits for the previous one's connection entries, or forwards for the next, until these times.
-	waitUntil, forwardUntil time.Time
+	// forwardUntil is when this host stops forwarding for the next.
+	forwardUntil time.Time
 }
 
 // Election holds the groups that concern this host. It is safe for concurrent use. Until
@@ -118,8 +116,12 @@ type Election struct {
 
 	// inherited has what the last agent announced, and is nil once every group has been decided once.
 	inherited map[loader.AddressKey]bool
-	// changed is set by Adopt.
-	changed func()
+	// These are set by Adopt.
+	changed  func()
+	handOver func(frontend loader.AddressKey, previous uint16)
+	// frontends is the answer of Frontends, as of its revision.
+	frontends         []loader.AddressKey
+	frontendsRevision uint64
 }
 
 // New returns one without groups.
@@ -136,10 +138,11 @@ func (e *Election) lock() (unlock func()) {
 }
 
 // Adopt starts from what the last agent believed and announced, so that a restart moves nothing. It precedes
-// the first Set. changed is told when a Set has changed a role, and must not block.
-func (e *Election) Adopt(states States, announced map[loader.AddressKey]bool, changed func()) {
+// the first Set. changed is told when a Set has changed a role, and handOver before this host announces
+// a load balancer's address in place of a live one. Neither may block.
+func (e *Election) Adopt(states States, announced map[loader.AddressKey]bool, changed func(), handOver func(loader.AddressKey, uint16)) {
 	defer e.lock()()
-	e.states, e.inherited, e.changed = states, announced, changed
+	e.states, e.inherited, e.changed, e.handOver = states, announced, changed, handOver
 }
 
 // EndAdoption says that every group which outlives the last agent has been Set.

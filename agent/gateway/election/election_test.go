@@ -19,7 +19,7 @@ func groupOn(self uint16, kind loader.AddressKind) Group {
 // watched returns an election that behaves as it does under a Watcher.
 func watched() *Election {
 	e := New()
-	e.Adopt(e.states, nil, func() {})
+	e.Adopt(e.states, nil, func() {}, func(loader.AddressKey, uint16) {})
 	return e
 }
 
@@ -80,20 +80,18 @@ func TestAHostWithoutItsAgentKeepsWhatItHasAndGainsNothing(t *testing.T) {
 	}
 }
 
-func TestAPlannedMoveWaitsForTheEntriesAndLingers(t *testing.T) {
-	taker, giver, now := watched(), watched(), time.Now()
+func TestAPlannedMoveHandsOverAndLingers(t *testing.T) {
+	taker, giver, now := New(), watched(), time.Now()
+	var asks uint16
+	taker.Adopt(taker.states, nil, func() {}, func(_ loader.AddressKey, previous uint16) { asks = previous })
 	taken, given := groupOn(1, loader.AddressVIP), groupOn(2, loader.AddressVIP)
 	show(taker, taken, now, PeerState{State: loader.StateWaiting}, fit, fit)
 	show(giver, given, now, PeerState{State: loader.StateWaiting}, fit, fit)
-	if got := show(taker, taken, now, fit, fit, fit); got.Announce || len(taker.Subscriptions(now)[2].Taken) != 1 {
-		t.Errorf("before it has the entries, the taker has %+v and asks for %v", got, taker.Subscriptions(now))
+	if got := show(taker, taken, now, fit, fit, fit); !got.Announce || asks != 2 {
+		t.Errorf("the taker has %+v, and passes what it does not know to host %d", got, asks)
 	}
-	taker.Release(2, now)
-	if moved := taker.Review(nil, now, false); len(moved) != 1 || !moved[0].Announce {
-		t.Errorf("once it has them, it has %+v", moved)
-	}
-	if got := show(giver, given, now, fit, fit, fit); got.Announce || !got.Forward || len(giver.Subscriptions(now)) > 0 {
-		t.Errorf("the giver has %+v, and asks for %v", got, giver.Subscriptions(now))
+	if got := show(giver, given, now, fit, fit, fit); got.Announce || !got.Forward || len(giver.Frontends()) != 1 {
+		t.Errorf("the giver has %+v, and follows %v", got, giver.Frontends())
 	}
 	if moved := giver.Review(nil, now.Add(linger), false); len(moved) != 1 || moved[0].Forward {
 		t.Errorf("later it has %+v", moved)

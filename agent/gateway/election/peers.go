@@ -2,7 +2,6 @@ package election
 
 import (
 	"slices"
-	"time"
 
 	"neutrino/loader"
 )
@@ -39,7 +38,7 @@ func (e *Election) Watched(linked func(Link) bool, since uint64) (found map[Peer
 		}
 		note(r.Home, false, false)
 		// A host that the server has taken off the list while its agent was away still announces.
-		if r.Active == r.Self && !e.canShare(r, r.Previous) {
+		if r.Active == r.Self && !e.givesWay(r, r.Previous) {
 			note(r.Previous, false, false)
 		}
 	}
@@ -67,30 +66,17 @@ func (e *Election) Replacements() map[Peer][]loader.AddressKey {
 	return found
 }
 
-// Subscription is what to copy from one host.
-type Subscription struct {
-	// Standby are the frontends that it announces, and Taken those that it has just handed to this host.
-	Standby, Taken []loader.IP
-}
-
-// Subscriptions returns, by host, the load balancers' addresses whose connection entries this host needs.
-func (e *Election) Subscriptions(now time.Time) map[uint16]Subscription {
+// Frontends returns, in order, the load balancers' addresses whose lists this host is on. Callers share the slice.
+func (e *Election) Frontends() []loader.AddressKey {
 	defer e.lock()()
-	found := map[uint16]Subscription{}
-	for _, r := range e.results {
-		if r.Kind != loader.AddressVIP || !slices.Contains(r.Hosts, r.Self) {
-			continue
+	if e.frontendsRevision != e.revision {
+		e.frontends, e.frontendsRevision = nil, e.revision
+		for _, r := range e.results {
+			if r.Kind == loader.AddressVIP && slices.Contains(r.Hosts, r.Self) {
+				e.frontends = append(e.frontends, r.Key)
+			}
 		}
-		// While this host lingers, the new active host is still copying from it.
-		if r.Active != r.Self && !r.Forward && e.canShare(r, r.Active) {
-			wanted := found[r.Active]
-			wanted.Standby = append(wanted.Standby, r.Key.Ip)
-			found[r.Active] = wanted
-		} else if r.Active == r.Self && r.Previous != 0 && now.Sub(r.since) < 2*handoverTimeout && e.canShare(r, r.Previous) {
-			wanted := found[r.Previous]
-			wanted.Taken = append(wanted.Taken, r.Key.Ip)
-			found[r.Previous] = wanted
-		}
+		slices.SortFunc(e.frontends, loader.AddressKey.Compare)
 	}
-	return found
+	return e.frontends
 }

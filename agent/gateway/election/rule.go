@@ -42,29 +42,30 @@ func (e *Election) decide(r *Result, now time.Time) bool {
 	case winner != 0 && r.Active == 0:
 		r.Active = winner
 	case winner != 0 && winner != r.Active:
-		r.Previous, r.Active, r.since, r.waitUntil = r.Active, winner, now, time.Time{}
-		if watched && winner == r.Self && r.Kind == loader.AddressVIP && e.canShare(r, r.Previous) {
-			r.waitUntil = now.Add(handoverTimeout)
+		r.Previous, r.Active, r.since = r.Active, winner, now
+		// These are the states in which its underlay works.
+		state := e.states.candidate(r, r.Previous).State
+		if watched && winner == r.Self && r.Kind == loader.AddressVIP && (state >= loader.StateWaiting || state == loader.StateUnlinked) {
+			e.handOver(r.Key, r.Previous)
 		}
 		e.revision++
 	}
-	waiting := now.Before(r.waitUntil)
 	// A disabled host goes last on its lists. If it wins from there, no other is able, and the others expect it to carry on.
 	abstains := r.Abstain && len(r.Hosts) > 0 && r.Hosts[0] == r.Self
-	r.Announce = winner == r.Self && !abstains && !waiting && len(r.Addresses) > 0
+	r.Announce = winner == r.Self && !abstains && len(r.Addresses) > 0
 	if watched && before.Announce && !r.Announce {
 		r.forwardUntil = now.Add(linger)
 	}
 	lingering := now.Before(r.forwardUntil)
 	r.Forward = r.Announce || lingering
-	if e.timed[r.Key] = r; !waiting && !lingering {
+	if e.timed[r.Key] = r; !lingering {
 		delete(e.timed, r.Key)
 	}
 	return r.GatewayRole != before
 }
 
-// canShare reports whether the host can be asked for its connection entries.
-func (e *Election) canShare(r *Result, host uint16) bool {
+// givesWay reports whether the host is sure to hear of a new winner, and to stop announcing.
+func (e *Election) givesWay(r *Result, host uint16) bool {
 	peer := e.states.candidate(r, host)
 	return peer.State >= loader.StateWaiting && peer.Stopped.IsZero()
 }
@@ -91,14 +92,4 @@ func (e *Election) Review(next *States, now time.Time, all bool) (changed []Resu
 		}
 	}
 	return changed
-}
-
-// Release ends the waits for a host's connection entries that had begun when they were asked for.
-func (e *Election) Release(from uint16, asked time.Time) {
-	defer e.lock()()
-	for _, r := range e.timed {
-		if r.Previous == from && !r.since.After(asked) {
-			r.waitUntil = time.Time{}
-		}
-	}
 }

@@ -24,20 +24,27 @@
 enum shape : __u16 {
 	UDP4,
 	TCP4,
-	UDP6
+	UDP6,
+	REPLY4 // as UDP4, from the service to the client
 };
 
 // Offsets in a probe. An address's is that of its last four bytes.
 struct layout {
-	int size, addresses, source, destination, ports, checksum, protocol;
+	int size, addresses, ports, checksum, protocol;
+	int client, service, client_port, service_port;
 };
 
-#define BY_SHAPE(fn, ...)                                                                  \
-	(settings.shape == UDP4 ?                                                          \
-		 fn((struct layout){ 60, 26, 26, 30, 34, 40, IPPROTO_UDP }, __VA_ARGS__) : \
-	 settings.shape == TCP4 ?                                                          \
-		 fn((struct layout){ 62, 26, 26, 30, 34, 50, IPPROTO_TCP }, __VA_ARGS__) : \
-		 fn((struct layout){ MAX_PROBE, 22, 34, 50, 54, 60, IPPROTO_UDP }, __VA_ARGS__))
+#define LAYOUT(...) ((struct layout){ __VA_ARGS__ })
+#define AS_UDP4	    LAYOUT(60, 26, 34, 40, IPPROTO_UDP, 26, 30, 34, 36)
+#define AS_TCP4	    LAYOUT(62, 26, 34, 50, IPPROTO_TCP, 26, 30, 34, 36)
+#define AS_UDP6	    LAYOUT(MAX_PROBE, 22, 54, 60, IPPROTO_UDP, 34, 50, 54, 56)
+#define AS_REPLY4   LAYOUT(60, 26, 34, 40, IPPROTO_UDP, 30, 26, 36, 34)
+
+#define BY_SHAPE(fn, ...)                                    \
+	(settings.shape == UDP4 ? fn(AS_UDP4, __VA_ARGS__) : \
+	 settings.shape == TCP4 ? fn(AS_TCP4, __VA_ARGS__) : \
+	 settings.shape == UDP6 ? fn(AS_UDP6, __VA_ARGS__) : \
+				  fn(AS_REPLY4, __VA_ARGS__))
 
 #define AT(type, frame, offset) (*(type *)((void *)(frame) + (offset)))
 
@@ -56,7 +63,7 @@ struct tunnel {
 	__be32 vni;
 } __attribute__((packed, aligned(2)));
 
-// Where a flow is sent. Numbers are in host order.
+// The service that a flow is for, and the MAC that it is sent to. Numbers are in host order.
 struct target {
 	__u32 address;
 	__u16 port;
@@ -160,10 +167,10 @@ INLINE int shape_probe(const struct layout at, void *probe, void *end)
 	target = &targets[flow];
 	__builtin_memcpy(probe, settings.probe, at.size - sizeof(*label));
 	__builtin_memcpy(probe, target->mac, ETH_ALEN);
-	AT(__be32, probe, at.source) = client_address(label);
-	AT(__be32, probe, at.destination) = bpf_htonl(target->address);
-	AT(__be16, probe, at.ports) = bpf_htons(settings.first_port + flow);
-	AT(__be16, probe, at.ports + 2) = bpf_htons(target->port);
+	AT(__be32, probe, at.client) = client_address(label);
+	AT(__be32, probe, at.service) = bpf_htonl(target->address);
+	AT(__be16, probe, at.client_port) = bpf_htons(settings.first_port + flow);
+	AT(__be16, probe, at.service_port) = bpf_htons(target->port);
 	label->flow = bpf_htons(flow);
 	finish_checksums(at, probe);
 	return bpf_redirect(settings.out_ifindex, 0);
@@ -240,8 +247,8 @@ INLINE bool count(const struct layout at, void *frame, void *end, const int oute
 	if (flow >= FLOWS || index >= CLIENTS * FLOWS)
 		return false;
 
-	digest = mix(mix_mac(digest, probe), AT(__be32, probe, at.destination));
-	digest = mix(digest, AT(__be16, probe, at.ports + 2));
+	digest = mix(mix_mac(digest, probe), AT(__be32, probe, at.service));
+	digest = mix(digest, AT(__be16, probe, at.service_port));
 	if (settings.recording) {
 		digests[index] = digest;
 		if (digest != places[0]) {
@@ -253,8 +260,8 @@ INLINE bool count(const struct layout at, void *frame, void *end, const int oute
 	}
 	right = settings.new_flows ? digest == places[0] || digest == places[1] :
 				     digest == digests[index];
-	if (right && AT(__be32, probe, at.source) == client_address(label) &&
-	    AT(__be16, probe, at.ports) == bpf_htons(settings.first_port + flow))
+	if (right && AT(__be32, probe, at.client) == client_address(label) &&
+	    AT(__be16, probe, at.client_port) == bpf_htons(settings.first_port + flow))
 		lane->right++;
 	else
 		lane->wrong++;
@@ -284,6 +291,17 @@ SEC("tc")
 int port_sink(struct __sk_buff *skb)
 {
 	return BY_SHAPE(consume, BOUNDS(skb)) ? TC_ACT_STOLEN : TC_ACT_OK;
+}
+
+// A tap runs this as it queues a frame for its guest, and keeps as many bytes as it returns.
+SEC("socket")
+int tap_sink(struct __sk_buff *skb)
+{
+	static __u8 frame[60]; // The stack allows no unaligned reads.
+
+	if (bpf_skb_load_bytes(skb, 0, frame, sizeof(frame)))
+		return skb->len;
+	return count(AS_UDP4, frame, frame + sizeof(frame), 0, 0) ? 0 : skb->len;
 }
 
 // Stands in for the sink where a row's packets are meant to be dropped.

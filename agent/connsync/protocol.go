@@ -1,0 +1,89 @@
+// Package connsync brings what members' hosts know of their connections to the hosts that pick members.
+// A host only ever asks, over TCP, so nobody can send it a connection unasked.
+package connsync
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"slices"
+	"time"
+
+	"neutrino/agent/conntrack"
+	"neutrino/agent/worker"
+	"neutrino/control/model"
+	"neutrino/loader"
+)
+
+const (
+	// interval is how often a host looks for something to tell, and quietInterval how often it tells its counts anyway.
+	interval, quietInterval = 100 * time.Millisecond, 500 * time.Millisecond
+	timeout                 = 5 * time.Second
+	mostReports             = 4096
+)
+
+// subscription replaces the connection's last one. Hosts of different versions exchange these two, so no field may be renamed.
+type subscription struct {
+	Nonce string
+	Proof []byte
+	// Frontends are those whose connections are wanted, and Listeners those whose counts are.
+	Frontends []loader.AddressKey
+	Listeners []uint32
+}
+
+func (s subscription) equal(other subscription) bool {
+	return slices.Equal(s.Frontends, other.Frontends) && slices.Equal(s.Listeners, other.Listeners)
+}
+
+type update struct {
+	Proof   []byte
+	Reports []conntrack.Report
+	// Counts are all that there are.
+	Counts []conntrack.Count
+}
+
+// proof shows knowledge of the reporting host's secret, which only the deployment's agents have.
+func proof(reporting model.Host, role, nonce string) []byte {
+	mac := hmac.New(sha256.New, reporting.Secret)
+	mac.Write([]byte(role + " " + nonce))
+	return mac.Sum(nil)
+}
+
+// publish sends updates for the latest subscription, until there is an error or ctx ends.
+func publish(ctx context.Context, sweeper *conntrack.Sweeper, subscriptions <-chan subscription, send func(update) error) error {
+	feed := sweeper.NewFeed()
+	defer feed.Close()
+	var listeners map[uint32]bool
+	var told []conntrack.Count
+	var toldAt time.Time
+	for ctx.Err() == nil {
+		select {
+		case wanted := <-subscriptions:
+			feed.Follow(wanted.Frontends)
+			listeners, toldAt = map[uint32]bool{}, time.Time{}
+			for _, listener := range wanted.Listeners {
+				listeners[listener] = true
+			}
+		default:
+		}
+		reports, counts := feed.Take(), sweeper.Counts(listeners)
+		for due := !slices.Equal(counts, told) || time.Since(toldAt) >= quietInterval; due || len(reports) > 0; due = false {
+			some := reports[:min(len(reports), mostReports)]
+			if err := send(update{Reports: some, Counts: counts}); err != nil {
+				return err
+			}
+			reports, told, toldAt = reports[len(some):], counts, time.Now()
+		}
+		worker.Sleep(ctx, interval, nil)
+	}
+	return ctx.Err()
+}
+
+// replace leaves only the latest value in a channel that has room for one, and one sender.
+func replace[T any](channel chan T, value T) {
+	select {
+	case <-channel:
+	default:
+	}
+	channel <- value
+}

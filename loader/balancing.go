@@ -1,0 +1,46 @@
+package loader
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/cilium/ebpf"
+)
+
+// Lookup reads one entry of a map as a program would: in a trie, the longest match.
+func (t Tables) Lookup(name string, key, value any) (found bool) {
+	return t.kernel[name].Lookup(key, value) == nil
+}
+
+// handoverSeconds is longer than a member's host takes to report a connection.
+const handoverSeconds = 1
+
+// HandOver has this host, for a moment, pass the previous one each packet for the frontend that
+// has no choice here and does not open a TCP connection.
+func (d *Dataplane) HandOver(frontend AddressKey, previous uint16) error {
+	table, now := kernelTable[AddressKey, bpfHandover]{"handovers", d.maps["handovers"]}, Now()
+	var last uint32
+	errs := []error{d.maps["signals"].Lookup(bpfSignalSIGNAL_HANDOVER_UNTIL, &last)}
+	if last < now {
+		ended, err := table.All()
+		errs = append(errs, err)
+		for key := range ended {
+			errs = append(errs, table.Delete(key))
+		}
+	}
+	return errors.Join(append(errs, table.Put(frontend, bpfHandover{Host: uint32(previous), Until: now + handoverSeconds, Last: now + 3*handoverSeconds}),
+		d.setSignal(bpfSignalSIGNAL_HANDOVER_UNTIL, now+3*handoverSeconds))...)
+}
+
+func (d *Dataplane) setSignal(signal bpfSignal, value uint32) error {
+	if err := d.maps["signals"].Update(signal, value, ebpf.UpdateAny); err != nil {
+		return fmt.Errorf("map signals: %w", err)
+	}
+	return nil
+}
+
+// VIPNumber stands for a VIP among the epochs, as vip_number of bpf/epoch.h has it.
+func (k bpfAddressKey) VIPNumber() uint32 {
+	return k.Vni*61 + binary.BigEndian.Uint32(k.Ip.Bytes[12:])
+}
