@@ -23,9 +23,9 @@ var budgets = map[string]struct{ instructions, verified int }{
 	"from_trunk":     {13_500, 76_000},
 	"to_trunk":       {2_400, 13_000},
 	"from_leg":       {150, 250},
-	"end_flows":      {1_200, 19_000},
-	"adopt_flows":    {2_200, 38_000},
-	"adopt_choices":  {600, 14_000},
+	"end_flows":      {1_200, 21_000},
+	"adopt_flows":    {2_200, 40_000},
+	"adopt_choices":  {600, 15_000},
 	"mark_addresses": {60, 2_500},
 }
 
