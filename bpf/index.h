@@ -86,14 +86,14 @@ INLINE __u32 stamp_age(__u32 stamp, __u32 moment)
 }
 
 /* A flood turns a bucket over before a member's host can report a connection. It must then replace
- * its own ways, so this moves on from the oldest to one whose owner has the most that are unpinned.
+ * its own ways, so this picks the oldest of the owner that has the most unpinned ones there.
  */
-INLINE __u32 pick_crowding_way(__u32 index, __u32 oldest, __u32 unpinned)
+INLINE __u32 pick_crowding_way(__u32 index, __u32 oldest, __u32 unpinned, __u32 moment)
 {
 	volatile struct bucket *bucket = lookup(flow_index, index);
 	__u64 best = 0;
 
-	for (int turn = 0; bucket && turn < WAYS_PER_BUCKET && best / 8 * 2 < unpinned; turn++) {
+	for (int turn = 0; bucket && turn < WAYS_PER_BUCKET; turn++) {
 		volatile struct way *way = &bucket->ways[(oldest + turn) % WAYS_PER_BUCKET];
 		__u64 hash = way->hash, alike = 0;
 
@@ -107,8 +107,11 @@ INLINE __u32 pick_crowding_way(__u32 index, __u32 oldest, __u32 unpinned)
 			OPAQUE(unlike);
 			alike += unlike >> 63;
 		}
-		if (alike > best / 8 && !(way->stamp & WAY_PINNED) && way->to)
-			best = alike * 8 + turn;
+		if (!turn && 2 * alike >= unpinned)
+			break;
+		alike = alike << 32 | stamp_age(way->stamp, moment) << 3 | turn;
+		if (alike > best && !(way->stamp & WAY_PINNED) && way->to)
+			best = alike;
 	}
 	return (oldest + best) % WAYS_PER_BUCKET;
 }
@@ -153,7 +156,7 @@ CALLED __u32 pick_way(__u64 hash, __u32 moment)
 		return 0;
 	way = WAYS_PER_BUCKET - best % 16;
 	if (unlikely(best / 16 < YOUNG))
-		way = pick_crowding_way(picked, way, WAYS_PER_BUCKET - fewest);
+		way = pick_crowding_way(picked, way, WAYS_PER_BUCKET - fewest, moment);
 	return picked * WAYS_PER_BUCKET + way + 1;
 }
 

@@ -56,10 +56,12 @@ func testOverload(t *testing.T, hook string, floodPackets uint16) {
 	t.Run("a UDP flood at a VIP that passes for established", func(t *testing.T) {
 		before := flowsOf(t, s.b.Host, isKept)
 		atVIP.twice = true
-		s.withstands(t, atVIP, "udp")
-		lab.Eventually(t, "the standby to keep the flood's choices", func() error {
+		// Only a datagram that follows the member's answer establishes its flow, so these sources send again and again.
+		lab.Eventually(t, "the flood's flows to be kept", func() error {
+			lab.Must(t, atVIP.send("udp", 0, smallFlowQuota))
 			return atLeast(len(flowsOf(t, s.b.Host, isKept)), len(before)+smallFlowQuota/4)
 		})
+		s.withstands(t, atVIP, "udp")
 	})
 	t.Run("a full map is an error that clears", s.checkFullMap)
 	t.Run("a full punt queue is a drop that clears", s.checkFullPuntQueue)
