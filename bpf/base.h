@@ -29,6 +29,13 @@
 		__uint(map_flags, flags);                        \
 	} name SEC(".maps")
 
+/* A table with one entry, at key 0. Programs use it as a variable; see loader/specs.go. */
+#ifdef TABLES_ALONE
+#define SINGLE(name) TABLE(name, ARRAY, __u32, struct name, 1, 0)
+#else
+#define SINGLE(name) struct name name SEC(".data.table." #name)
+#endif
+
 /* Looks up a key that is a number. */
 #define lookup(table, number) bpf_map_lookup_elem(&table, &(__u32){ number })
 

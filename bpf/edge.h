@@ -47,12 +47,8 @@ INLINE enum step classify_wire(context *ctx, struct packet *pkt)
 	/* A frame that we cannot parse may still be the host's, so it is not dropped. */
 	if (unlikely(parse_payload(ctx)))
 		__builtin_memset(&pkt->is, 0, sizeof(pkt->is));
-	if (segment->underlay && pkt->is.ip_version && !pkt->is.later_fragment) {
-		struct settings *self = host_settings();
-
-		if (self && is_tunnel(pkt, self))
-			return classify_tunnel(ctx, pkt, self);
-	}
+	if (segment->underlay && pkt->is.ip_version && !pkt->is.later_fragment && is_tunnel(pkt))
+		return classify_tunnel(ctx, pkt);
 	if (!segment->vni)
 		return TO_HOST;
 	pkt->port_vni = segment->vni;

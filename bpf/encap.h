@@ -18,15 +18,14 @@ INLINE long set_vlan(struct __sk_buff *skb, __u16 vlan)
 /* Makes room for the outer headers, which set_tunnel_peer then fills in. */
 STAGE enum drop_reason encapsulate(struct __sk_buff *skb)
 {
-	struct settings *self = host_settings();
 	__u32 room;
 	__u64 flags;
 	long error;
 
 	USE_PACKET;
-	if (!self || set_vlan(skb, 0))
+	if (set_vlan(skb, 0))
 		return DROP_INTERNAL_ERROR;
-	room = tunnel_size(self) + ETH_HLEN;
+	room = tunnel_size() + ETH_HLEN;
 	if (unlikely(!pkt->is.ip_version)) {
 		if (skb->len < MIN_FRAME && bpf_skb_change_tail(skb, MIN_FRAME, 0))
 			return DROP_INTERNAL_ERROR;
@@ -34,10 +33,10 @@ STAGE enum drop_reason encapsulate(struct __sk_buff *skb)
 	}
 	flags = BPF_F_ADJ_ROOM_FIXED_GSO | BPF_F_ADJ_ROOM_ENCAP_L2_ETH |
 		BPF_F_ADJ_ROOM_ENCAP_L2(ETH_HLEN) |
-		(ip_is_v4(&self->tunnel_ip) ? BPF_F_ADJ_ROOM_ENCAP_L3_IPV4 :
-					      BPF_F_ADJ_ROOM_ENCAP_L3_IPV6) |
-		(self->tunnel_type == TUNNEL_GRE ? BPF_F_ADJ_ROOM_ENCAP_L4_GRE :
-						   BPF_F_ADJ_ROOM_ENCAP_L4_UDP);
+		(ip_is_v4(&settings.tunnel_ip) ? BPF_F_ADJ_ROOM_ENCAP_L3_IPV4 :
+						 BPF_F_ADJ_ROOM_ENCAP_L3_IPV6) |
+		(settings.tunnel_type == TUNNEL_GRE ? BPF_F_ADJ_ROOM_ENCAP_L4_GRE :
+						      BPF_F_ADJ_ROOM_ENCAP_L4_UDP);
 	error = bpf_skb_adjust_room(skb, room, BPF_ADJ_ROOM_MAC, flags);
 	/* The kernel can segment only one level of tunnel, and the workload's own has used it. */
 	if (unlikely(error == -EALREADY)) {
@@ -51,23 +50,21 @@ STAGE enum drop_reason encapsulate(struct __sk_buff *skb)
 /* Writes, or overwrites, the outer headers for the host. Notes the device in pkt->exit_ifindex. */
 STAGE enum drop_reason set_tunnel_peer(struct __sk_buff *skb, __u32 host)
 {
-	struct settings *self = host_settings();
 	struct host *peer = find_host(host);
 	struct ethernet *outer;
 	__u32 size;
 
 	USE_PACKET;
-	if (!self || !peer)
+	if (!peer)
 		return DROP_PEER_UNREACHABLE;
-	size = ETH_HLEN + tunnel_size(self);
+	size = ETH_HLEN + tunnel_size();
 	if (unlikely(linear_length(skb) < size + ETH_HLEN))
 		bpf_skb_pull_data(skb, size + ETH_HLEN);
 	outer = writable_at(skb, 0, sizeof(*outer));
 	if (!outer)
 		return DROP_INTERNAL_ERROR;
-	write_ethernet(outer, &peer->next_hop, &peer->source, underlay_type(self));
-	if (!write_tunnel(pkt, self, peer, skb->len - size, outer + 1,
-			  CONTEXT_POINTER(skb, data_end)) ||
+	write_ethernet(outer, &peer->next_hop, &peer->source, underlay_type());
+	if (!write_tunnel(pkt, peer, skb->len - size, outer + 1, CONTEXT_POINTER(skb, data_end)) ||
 	    set_vlan(skb, peer->vlan))
 		return DROP_INTERNAL_ERROR;
 	pkt->exit_ifindex = peer->ifindex;

@@ -24,11 +24,10 @@ INLINE __u32 vip_number(const struct address_key *vip)
 
 INLINE __u32 vip_version(const struct address_key *vip)
 {
-	struct epochs *all = lookup(epochs, 0);
 	__u32 epoch = epoch_of(vip_number(vip));
 
 	OPAQUE(epoch);
-	return all ? all->changed[epoch % EPOCHS] << EPOCH_BITS | epoch : 0;
+	return epochs.changed[epoch % EPOCHS] << EPOCH_BITS | epoch;
 }
 
 /* Notes that pkt->flow depends on an object that none of its fields names. */
@@ -40,26 +39,25 @@ INLINE void depend_on(struct packet *pkt, __u32 number)
 							depends << EPOCH_BITS | epoch_of(number);
 }
 
-INLINE bool changed_since(const struct epochs *all, __u32 epoch, const struct flow *flow)
+INLINE bool changed_since(__u32 epoch, const struct flow *flow)
 {
 	OPAQUE(epoch);
-	return (__s32)(all->changed[epoch % EPOCHS] - flow->generation) > 0;
+	return (__s32)(epochs.changed[epoch % EPOCHS] - flow->generation) > 0;
 }
 
 STAGE bool concerns_flow(const struct flow *flow, __u32 ifindex)
 {
 	struct port *port = find_port(ifindex);
-	struct epochs *all = lookup(epochs, 0);
 
-	if (!flow || !all || !port || flow->depends & DEPENDS_ON_ALL)
+	if (!flow || !port || flow->depends & DEPENDS_ON_ALL)
 		return true;
 	for (int i = 0; i < MAX_PORT_GROUPS && port->groups[i]; i++)
-		if (changed_since(all, epoch_of(port->groups[i]), flow))
+		if (changed_since(epoch_of(port->groups[i]), flow))
 			return true;
 	for (int i = 0; i < 3; i++)
-		if (changed_since(all, flow->depends >> i * EPOCH_BITS, flow))
+		if (changed_since(flow->depends >> i * EPOCH_BITS, flow))
 			return true;
-	return changed_since(all, 0, flow) || changed_since(all, epoch_of(flow->owner), flow) ||
-	       changed_since(all, epoch_of(flow->router), flow) ||
-	       changed_since(all, epoch_of(flow->object), flow);
+	return changed_since(0, flow) || changed_since(epoch_of(flow->owner), flow) ||
+	       changed_since(epoch_of(flow->router), flow) ||
+	       changed_since(epoch_of(flow->object), flow);
 }

@@ -2,7 +2,7 @@
 /* The table of flows. Entries are given out in a ring, so the oldest that is not kept goes first.
  * A flow is named by a handle: its place, counted from 1, and above that its entry's serial.
  *
- * Nothing here uses struct packet, since the agent's own programs call it too.
+ * The agent's own programs call these too, and then they leave struct packet alone.
  */
 #pragma once
 
@@ -68,47 +68,46 @@ INLINE enum side outer_side(const struct flow *flow)
 	return has_frontend(flow) ? SIDE_STEERED : SIDE_DIRECT;
 }
 
-INLINE bool flow_has_key(__u32 handle, const struct flow_key *key)
+/* Returns the handle if it is that of the key's flow, or else 0. */
+INLINE __u32 check_key(__u32 handle, const struct flow_key *key)
 {
 	struct flow *flow = flow_at(handle);
 
-	return flow && flow->owner == key->owner && flow->protocol == key->protocol &&
-	       tuple_equal(key->side == inner_side(flow) ? &flow->tuple : &flow->wire,
-			   &key->tuple) &&
-	       flow_is(flow, handle);
+	if (!flow || flow->owner != key->owner || flow->protocol != key->protocol ||
+	    !tuple_equal(key->side == inner_side(flow) ? &flow->tuple : &flow->wire, &key->tuple))
+		return 0;
+	return flow_is(flow, handle) ? handle : 0;
 }
 
-/* Returns the handle of the key's flow, or 0. A now of 0 bypasses the cache. */
-STAGE __u32 flow_find(const struct flow_key *key, __u32 now)
+/* Returns the handle of the key's flow, or 0. Only a packet's own key goes by way of the cache. */
+STAGE __u32 flow_find(const struct flow_key *key, bool of_packet)
 {
 	__u32 handle;
 	__u64 hash;
 
+	USE_PACKET;
 	if (!key)
 		return 0;
 	hash = hash_flow(key->owner, key->side, key->protocol, &key->tuple);
-	handle = now ? recall(hash, now) : 0;
-	if (handle && likely(flow_has_key(handle, key)))
+	handle = of_packet && worth_recalling(pkt) ? check_key(recall(hash, pkt->now), key) : 0;
+	if (likely(handle)) {
+		pkt->uncached = 0;
 		return handle;
-	handle = follow_way(way_at(find_way(hash)), hash);
-	if (!flow_has_key(handle, key))
-		return 0;
-	return now ? remember(hash, now, handle, bpf_get_smp_processor_id()) : handle;
+	}
+	handle = check_key(follow_way(way_at(find_way(hash)), hash), key);
+	if (of_packet)
+		offer_to_cache(pkt, hash, handle);
+	return handle;
 }
 
 INLINE bool flow_expired(const struct flow *flow, __u32 now)
 {
 	enum flow_state state = flow->status.state;
-	const struct timeouts *timeouts;
-	struct settings *host;
+	const struct timeouts *timeouts = &settings.timeouts;
 	__u32 timeout;
 
 	if (likely(flow->last_seen == now))
 		return false;
-	host = host_settings();
-	if (!host)
-		return true;
-	timeouts = &host->timeouts;
 	if (flow->protocol != IPPROTO_TCP)
 		timeout = state < FLOW_ESTABLISHED ? timeouts->datagram_opening :
 						     timeouts->datagram_established;
@@ -165,15 +164,14 @@ INLINE bool is_open(enum flow_state state)
 /* Over quota, a flow goes on working. Half of recent_flows always stays for new ones. */
 OWN_FRAME bool may_keep(__u32 owner)
 {
-	struct flow_ring *ring = lookup(flow_ring, 0);
 	struct counts *counts = find_counts(owner);
-	struct settings *host = host_settings();
 	bool over_quota;
 
-	if (!host || !counts || !ring)
+	if (!counts)
 		return false;
-	over_quota = (__s32)counts->kept >= (__s32)host->flow_quota;
-	if (!over_quota && ring->kept < (ring->capacity + block_count * FLOWS_PER_BLOCK) / 2)
+	over_quota = (__s32)counts->kept >= (__s32)settings.flow_quota;
+	if (!over_quota &&
+	    flow_ring.kept < (flow_ring.capacity + block_count * FLOWS_PER_BLOCK) / 2)
 		return true;
 	count_overflow(over_quota ? OVERFLOW_FLOW_QUOTA : OVERFLOW_FLOW_TABLE);
 	return false;
@@ -198,17 +196,16 @@ union status_word {
 OWN_FRAME void count_move(__u32 handle, __u32 owner, __u32 listener, int kept, int opened)
 {
 	struct block_note *note = lookup(flow_notes, block_of(handle));
-	struct flow_ring *ring = lookup(flow_ring, 0);
 	struct counts *counts = kept ? find_counts(owner) : NULL;
 
-	if (!note || !ring)
+	if (!note)
 		return;
 	note->changed = true;
 	if (counts && (kept > 0 || (__s32)counts->kept > 0))
 		__sync_fetch_and_add(&counts->kept, kept);
 	if (kept) {
 		__sync_fetch_and_add(&note->kept, kept);
-		__sync_fetch_and_add(&ring->kept, kept);
+		__sync_fetch_and_add(&flow_ring.kept, kept);
 	}
 	counts = opened && listener ? find_counts(listener) : NULL;
 	if (counts && (opened > 0 || (__s32)counts->open > 0))
@@ -261,20 +258,20 @@ TABLE(flow_cursors, PERCPU_ARRAY, __u32, struct cursor, 1, 0);
 /* Looks at this CPU's next entry, and sets victim if it may go. */
 static long try_entry(__u32 attempt, __u32 *victim)
 {
-	struct flow_ring *ring = lookup(flow_ring, 0);
 	struct cursor *cursor = lookup(flow_cursors, 0);
 	struct flow *flow;
 	__u32 slot;
 	bool full;
 
-	if (!ring || !cursor)
+	if (!cursor)
 		return true;
-	full = ring->kept > ring->capacity;
+	full = flow_ring.kept > flow_ring.capacity;
 	/* Once the ring has come round, a quiet CPU's block holds the newest flows of another. */
-	if (cursor->slot % FLOWS_PER_BLOCK == 0 || ring->turn - cursor->turn > block_count / 2) {
+	if (cursor->slot % FLOWS_PER_BLOCK == 0 ||
+	    flow_ring.turn - cursor->turn > block_count / 2) {
 		struct block_note *note;
 
-		cursor->turn = __sync_fetch_and_add(&ring->turn, 1);
+		cursor->turn = __sync_fetch_and_add(&flow_ring.turn, 1);
 		cursor->slot = cursor->turn % block_count * FLOWS_PER_BLOCK;
 		note = lookup(flow_notes, cursor->turn % block_count);
 		if (!full && note && note->kept == FLOWS_PER_BLOCK)

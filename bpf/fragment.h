@@ -50,7 +50,6 @@ STAGE enum drop_reason make_fragment(struct __sk_buff *skb, __u32 header, __u64 
 STAGE enum drop_reason send_fragments(struct __sk_buff *skb)
 {
 	struct large_buffer *saved = lookup(large_buffers, BUFFER_FRAGMENT);
-	struct settings *self = host_settings();
 	__u32 header, stride, mark, offset = 0;
 	__be16 fragment;
 	__u64 total;
@@ -62,7 +61,7 @@ STAGE enum drop_reason send_fragments(struct __sk_buff *skb)
 	mark = SKB_INJECT | pkt->path.to.vni;
 	if (total > stride * MAX_FRAGMENTS)
 		return DROP_TOO_BIG;
-	if (!saved || !self || load_some(skb, pkt->is.l4, saved->bytes, total, MAX_FRAME) ||
+	if (!saved || load_some(skb, pkt->is.l4, saved->bytes, total, MAX_FRAME) ||
 	    load_bytes(skb, pkt->l3 + offsetof(struct ipv4, fragment), &fragment,
 		       sizeof(fragment)) ||
 	    set_vlan(skb, 0))
@@ -76,7 +75,7 @@ STAGE enum drop_reason send_fragments(struct __sk_buff *skb)
 
 		if (reason)
 			return reason;
-		bpf_clone_redirect(skb, self->trunk_ifindex, 0);
+		bpf_clone_redirect(skb, settings.trunk_ifindex, 0);
 	}
 	return DROP_NONE;
 }

@@ -131,10 +131,9 @@ INLINE void note_hop(struct packet *pkt)
 /* Sets the path by the flow's next hop, if that still holds. */
 INLINE bool follow_hop(struct packet *pkt, const struct flow *flow)
 {
-	struct settings *host = host_settings();
 	struct network *network;
 
-	if (!flow || flow->hop_stamp != hop_stamp(pkt) || pkt->is.is_error || !host)
+	if (!flow || flow->hop_stamp != hop_stamp(pkt) || pkt->is.is_error)
 		return false;
 	if (flow->generation != read_signal(SIGNAL_GENERATION) && concerns_flow(flow, pkt->ifindex))
 		return false;
@@ -143,7 +142,7 @@ INLINE bool follow_hop(struct packet *pkt, const struct flow *flow)
 		return false;
 	pkt->path.to = (struct place){ .vni = flow->vni, .mtu = network->mtu, .mac = flow->peer };
 	pkt->path.router = pkt->path.speaker = flow->router;
-	pkt->path.source = host->mac;
+	pkt->path.source = settings.mac;
 	pkt->path.routed = true;
 	return true;
 }

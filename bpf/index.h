@@ -134,15 +134,18 @@ CALLED __u32 pick_way(__u64 hash, __u32 moment)
 		/* With no branch to guess. */
 #pragma unroll
 		for (int i = 0; i < WAYS_PER_BUCKET; i++) {
-			__u64 stamp = bucket->ways[i].stamp, rank, older;
+			__u64 stamp = bucket->ways[i].stamp, rank;
+			__s64 lead, behind;
 
 			rank = (__u64)stamp_age(stamp, moment) << 4 | (WAYS_PER_BUCKET - i);
 			stamp >>= 31;
 			OPAQUE(stamp);
 			rank &= stamp - 1;
-			older = (__s64)(oldest - rank) >> 63;
-			OPAQUE(older);
-			oldest ^= (oldest ^ rank) & older;
+			lead = oldest - rank;
+			OPAQUE(lead);
+			behind = lead >> 63;
+			OPAQUE(behind);
+			oldest -= lead & behind;
 			pinned += stamp;
 			OPAQUE(pinned);
 		}
@@ -196,11 +199,12 @@ INLINE volatile struct cache_line *cache_line_of(__u64 hash, __u32 cpu)
 	return lookup(flow_cache, cpu % CACHE_PARTS * CACHE_LINES + (hash >> 32) % CACHE_LINES);
 }
 
-/* In a flood of new flows it would only be one more read from memory. */
+/* With more flows than it holds it is only one more read from memory, so it is then just sampled.
+ */
 INLINE bool worth_recalling(const struct packet *pkt)
 {
-	return pkt->strangers < 8 && !(pkt->is.tcp_flags & (TCP_SYN | TCP_FIN | TCP_RST)) &&
-	       !tracing;
+	return (pkt->uncached < 8 || pkt->uncached % 32 == 0) &&
+	       !(pkt->is.tcp_flags & (TCP_SYN | TCP_FIN | TCP_RST)) && !tracing;
 }
 
 /* An entry is its target under a seal, whose top bits tell any other hash which second it is of. */
@@ -212,7 +216,7 @@ INLINE __u64 seal_of(__u64 hash, __u32 now)
 }
 
 /* Returns 0 for a miss, or once in 2^26 times a random number, so the caller checks the result. */
-STAGE __u32 recall(__u64 hash, __u32 now)
+INLINE __u32 recall(__u64 hash, __u32 now)
 {
 	volatile struct cache_line *line = cache_line_of(hash, bpf_get_smp_processor_id());
 	__u64 seal = seal_of(hash, now);
@@ -228,7 +232,7 @@ STAGE __u32 recall(__u64 hash, __u32 now)
 }
 
 /* The first to come in a second keep their places, which favours the busiest. A to of 0 forgets. */
-CALLED __u32 remember(__u64 hash, __u32 now, __u32 to, __u32 cpu)
+CALLED bool remember(__u64 hash, __u32 now, __u32 to, __u32 cpu)
 {
 	volatile struct cache_line *line = cache_line_of(hash, cpu);
 	__u64 seal = seal_of(hash, now);
@@ -239,8 +243,17 @@ CALLED __u32 remember(__u64 hash, __u32 now, __u32 to, __u32 cpu)
 
 		if (!(opened >> 32) || (to && (opened >> SECOND_SHIFT || !entry))) {
 			line->entries[i] = seal ^ to;
-			break;
+			return true;
 		}
 	}
-	return to;
+	return false;
+}
+
+/* For a packet that the cache has not served. to is where the index has led it, or 0. */
+INLINE void offer_to_cache(struct packet *pkt, __u64 hash, __u32 to)
+{
+	bool taken = to && worth_recalling(pkt) &&
+		     remember(hash, pkt->now, to, bpf_get_smp_processor_id());
+
+	pkt->uncached = taken ? 0 : pkt->uncached + 1;
 }

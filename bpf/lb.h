@@ -58,7 +58,7 @@ INLINE bool hashes(const struct service *service)
 INLINE __u32 hash_for(const struct service *service, const struct ends *ends)
 {
 	return hash_client(&ends->source,
-			   service->algorithm == ALGORITHM_SOURCE_IP_PORT ? ends->source_port : 0);
+			   service->algorithm == ALGORITHM_SOURCE_IP ? 0 : ends->source_port);
 }
 
 /* Returns the member that the algorithm gives, or 0. */
@@ -72,9 +72,10 @@ OWN_FRAME __u32 schedule_member(struct packet *pkt, const struct service *servic
 		return 0;
 	search->schedule.pool = service->pool;
 	search->schedule.version = service->schedule_version;
-	search->start =
-		(hashes(service) ? hash_for(service, &pkt->out) : next_turn(service->pool)) % slots;
-	if (service->algorithm != ALGORITHM_LEAST_CONNECTIONS)
+	if (hashes(service) || pkt->path.by_hash)
+		return member_at(&search->schedule, hash_for(service, &pkt->out) % slots);
+	search->start = next_turn(service->pool) % slots;
+	if (service->algorithm == ALGORITHM_ROUND_ROBIN)
 		return member_at(&search->schedule, search->start);
 	search->range = slots;
 	search->found = 0;
@@ -150,12 +151,9 @@ INLINE __u32 syn_digest(const struct packet *pkt)
 /* A way that is not pinned may be that of a connection which has ended. */
 INLINE bool is_new_connection(const struct packet *pkt, __u32 stamp, const struct member *member)
 {
-	struct settings *host = host_settings();
-
 	if (pkt->is.protocol != IPPROTO_TCP)
-		return !(stamp & WAY_PINNED) && host &&
-		       stamp_age(stamp, pkt->moment) / MOMENTS_PER_SECOND >
-			       host->timeouts.datagram_established;
+		return !(stamp & WAY_PINNED) && stamp_age(stamp, pkt->moment) / MOMENTS_PER_SECOND >
+							settings.timeouts.datagram_established;
 	return opens_connection(pkt) &&
 	       (member->state != MEMBER_ACCEPTING ||
 		(!(stamp & WAY_PINNED) && (stamp & (WAY_CLOSED | WAY_SYN)) != syn_digest(pkt)));
@@ -195,7 +193,7 @@ OWN_FRAME bool ask_previous_host(struct packet *pkt, bool again)
 }
 
 /* Whether a packet with no choice may have one made. */
-INLINE enum drop_reason check_client(struct packet *pkt, const struct service *service, bool opens)
+INLINE enum drop_reason check_client(struct packet *pkt, const struct service *service)
 {
 	if (unlikely(pkt->now < read_signal(SIGNAL_SWAP_UNTIL)))
 		return DROP_MIGRATING;
@@ -204,8 +202,21 @@ INLINE enum drop_reason check_client(struct packet *pkt, const struct service *s
 		return DROP_CLIENT_NOT_ALLOWED;
 	if (service->filtered && !vip_allows(pkt))
 		return DROP_VIP_DENIED;
-	/* Only a hash can find the member of a connection that opened on another host. */
-	return pkt->path.picked_up || (!opens && !hashes(service)) ? DROP_NO_FLOW : DROP_NONE;
+	return pkt->path.picked_up ? DROP_NO_FLOW : DROP_NONE;
+}
+
+/* In a flood, a way may not last until its connection is reported. TCP then goes by the hash, which
+ * later packets repeat, and leaves its frontend's other ways alone. Returns the way to take, or 0.
+ */
+INLINE __u32 pick_tcp_way(struct packet *pkt, __u64 hash)
+{
+	__u32 number = pick_way(hash, pkt->moment);
+	struct way *victim = way_at(number);
+
+	if (victim && stamp_age(victim->stamp, pkt->moment) >= YOUNG)
+		return number;
+	pkt->path.by_hash = true;
+	return victim && (victim->hash ^ hash) & TAG_MASK ? number : 0;
 }
 
 /* A connection keeps its member whatever happens to the pool. The choice is noted in the client's
@@ -214,13 +225,13 @@ INLINE enum drop_reason check_client(struct packet *pkt, const struct service *s
 INLINE enum step choose_member(struct packet *pkt, __u64 hash, __u64 cached_as)
 {
 	struct flow *own = HOOK_MEETS_PORTS ? flow_at(pkt->path.own_flow) : NULL;
-	__u32 number = own ? own->member : 0, found = number ? 0 : find_way(hash);
-	struct way *way = found ? way_at(found) : NULL;
 	struct service *service =
 		find_service(&pkt->vip, pkt->is.protocol, pkt->out.destination_port);
+	__u32 number = own ? own->member : 0, found = number ? 0 : find_way(hash);
+	struct way *way = found ? way_at(found) : NULL;
+	bool tcp = pkt->is.protocol == IPPROTO_TCP, opens;
 	enum drop_reason reason;
 	struct member *member;
-	bool opens;
 
 	if (!service)
 		return drop(pkt, DROP_NO_LISTENER);
@@ -228,7 +239,6 @@ INLINE enum step choose_member(struct packet *pkt, __u64 hash, __u64 cached_as)
 	if (own && own->timeout_bits != service->timeout_bits)
 		own->timeout_bits = service->timeout_bits;
 	number = number ?: follow_way(way, hash);
-	pkt->strangers = number ? 0 : pkt->strangers + 1;
 	member = number ? find_member(number) : NULL;
 	if (keeps_member(service, member, pkt->is.protocol) &&
 	    !(way && is_new_connection(pkt, way->stamp, member))) {
@@ -238,9 +248,8 @@ INLINE enum step choose_member(struct packet *pkt, __u64 hash, __u64 cached_as)
 			persist(pkt, service, false);
 		if (own && way)
 			own->member = number;
-		else if (way && worth_recalling(pkt))
-			remember(cached_as, pkt->now, member->port_number,
-				 bpf_get_smp_processor_id());
+		else if (way)
+			offer_to_cache(pkt, cached_as, member->port_number);
 		return steer_to_member(pkt, number, member);
 	}
 
@@ -250,9 +259,13 @@ INLINE enum step choose_member(struct packet *pkt, __u64 hash, __u64 cached_as)
 		return TO_PLACE;
 	}
 	opens = !pkt->is.is_error && !(pkt->is.tcp_flags & TCP_RST);
-	reason = check_client(pkt, service, opens);
+	reason = check_client(pkt, service);
 	if (reason)
 		return drop(pkt, reason);
+	pkt->uncached++;
+	pkt->path.by_hash = !opens || (tcp && !opens_connection(pkt));
+	if (opens && tcp && !own && !found)
+		opens = found = pick_tcp_way(pkt, hash);
 	number = service->persistence_seconds ? persist(pkt, service, true) :
 						schedule_member(pkt, service);
 	member = find_member(number);
@@ -287,7 +300,7 @@ STAGE enum step balance(void)
 	place = port ? bpf_map_lookup_elem(&places, &port) : NULL;
 	if (unlikely(!place))
 		return choose_member(pkt, hash, cached_as);
-	pkt->strangers = 0;
+	pkt->uncached = 0;
 	return steer(pkt, place);
 }
 

@@ -116,14 +116,13 @@ INLINE verdict handle_request(struct __sk_buff *skb, const struct packet *pkt, s
 /* Returns the hook's verdict, or NOT_A_PROBE. */
 STAGE verdict receive_probe(struct __sk_buff *skb)
 {
-	struct settings *self = host_settings();
 	__u32 offset = ETH_HLEN;
 	struct probe *probe;
 	bool on_segment;
 
 	USE_PACKET;
 	on_segment = pkt->ethernet.type == bpf_htons(PROBE_ETHERTYPE);
-	if (!self || (!on_segment && pkt->ends.destination_port != PROBE_PORT))
+	if ((!on_segment && pkt->ends.destination_port != PROBE_PORT))
 		return NOT_A_PROBE;
 	if (!on_segment) {
 		const struct segment *segment = find_segment(pkt, skb->ifindex);
@@ -131,7 +130,7 @@ STAGE verdict receive_probe(struct __sk_buff *skb)
 		/* Frames on any other segment have not been parsed. */
 		if (!segment || !segment->underlay || !pkt->is.ip_version ||
 		    pkt->is.protocol != IPPROTO_UDP || pkt->is.is_error || pkt->is.is_fragment ||
-		    !ip_equal(&pkt->ends.destination, &self->tunnel_ip))
+		    !ip_equal(&pkt->ends.destination, &settings.tunnel_ip))
 			return NOT_A_PROBE;
 		offset = pkt->is.l4 + sizeof(struct udp);
 	}
@@ -140,7 +139,7 @@ STAGE verdict receive_probe(struct __sk_buff *skb)
 	if (load_bytes(skb, offset, probe, sizeof(*probe)) || probe->magic != PROBE_MAGIC)
 		return NOT_A_PROBE;
 	/* A switch floods the probes of a dead host, and no port has a use for them. */
-	if (on_segment && !mac_equal(&pkt->ethernet.destination, &self->mac))
+	if (on_segment && !mac_equal(&pkt->ethernet.destination, &settings.mac))
 		return TC_ACT_SHOT;
 	if (probe->asked.path != (on_segment ? PATH_SEGMENT : PATH_UNDERLAY))
 		return stop(skb, DROP_UNKNOWN_PEER);

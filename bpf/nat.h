@@ -39,7 +39,7 @@ INLINE bool is_taken(struct packet *pkt, enum side side, const struct tuple *tup
 
 	pkt->key.side = side;
 	pkt->key.tuple = *tuple;
-	handle = flow_find(&pkt->key, 0);
+	handle = flow_find(&pkt->key, false);
 	flow = flow_at(handle);
 	pkt->displaced = handle;
 	return flow && handle != pkt->handle && flow->status.state != FLOW_CLOSED &&
@@ -233,17 +233,6 @@ INLINE enum drop_reason plan_member(struct packet *pkt, const struct address *fr
 	return DROP_NONE;
 }
 
-/* Rules may trust inside addresses, and with SNAT on no real client of a floating IP has one. */
-INLINE bool poses_as_inside(const struct packet *pkt)
-{
-	struct route *back = find_route(pkt->flow.router, &pkt->ends.source), *entry;
-
-	if (!back || back->external)
-		return false;
-	entry = find_route(pkt->flow.router, &pkt->ends.destination);
-	return entry && entry->masquerade;
-}
-
 /* Sets the translation of a steered flow, and changes its tuple to what the workload will see. */
 STAGE enum drop_reason plan_inbound(void)
 {
@@ -255,8 +244,6 @@ STAGE enum drop_reason plan_inbound(void)
 	if (!frontend)
 		return DROP_NOT_ON_THIS_HOST;
 	pkt->flow.router = frontend->router;
-	if (frontend->inside.vni != pkt->flow.vni && poses_as_inside(pkt))
-		return DROP_SPOOFED_SOURCE;
 	if (frontend->kind == ADDRESS_VIP)
 		return plan_member(pkt, frontend);
 	/* Nothing may open a flow through SNAT. */

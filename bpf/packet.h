@@ -82,9 +82,11 @@ struct path {
 	bool no_hop;	 /* its TTL has been lowered already, or a router made it */
 	bool ports_only; /* a firewall is on its way, which only a port can evaluate */
 	bool from_wire;	 /* straight from a physical network */
-	__u32 own_flow;	 /* the sending port's */
-	__u32 speaker;	 /* the router that answers if it is dropped */
-	__u32 steered;	 /* at a port: the network of the frontend that it is for, or 0 */
+	bool by_hash;	/* its member must be one that its connection's other packets can find again
+			 */
+	__u32 own_flow; /* the sending port's */
+	__u32 speaker;	/* the router that answers if it is dropped */
+	__u32 steered;	/* at a port: the network of the frontend that it is for, or 0 */
 } __attribute__((aligned(8)));
 
 /* What ARP or neighbour discovery says. */
@@ -181,9 +183,9 @@ struct packet {
 	bool vip_filtered; /* flow is for vip, which has security groups */
 
 	__u32 now;
-	__u32 moment;	 /* as in a way's stamp */
-	__u64 tick;	 /* the kernel's, when those were read */
-	__u32 strangers; /* how many packets in a row have had no flow or choice */
+	__u32 moment;	/* as in a way's stamp */
+	__u64 tick;	/* the kernel's, when those were read */
+	__u32 uncached; /* how many packets in a row have had no place in flow_cache */
 	struct last_segment last_segment;
 	struct flow_key key;
 	__u32 handle;	  /* of the flow that key has led to */

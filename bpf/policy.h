@@ -100,6 +100,19 @@ INLINE enum action apply_firewall(struct packet *pkt, const struct route *route,
 	return classify(route->firewall, direction);
 }
 
+/* Rules may trust inside addresses, and with SNAT on no real client of a floating IP has one. */
+INLINE bool poses_as_inside(const struct packet *pkt, const struct route *back)
+{
+	const struct flow *flow = &pkt->flow;
+	struct route *entry;
+
+	if (!back || back->external || !has_frontend(flow) ||
+	    (is_balanced(flow) && pkt->vip.vni == flow->vni))
+		return false;
+	entry = find_route(flow->router, &flow->wire.local);
+	return entry && entry->masquerade;
+}
+
 /* Applies the firewalls of the interfaces by which the flow enters and leaves query.router. That
  * then becomes the next of our routers towards the flow's far end, or 0.
  */
@@ -115,8 +128,9 @@ STAGE enum drop_reason evaluate_router(void)
 	entry = find_route(pkt->query.router, &pkt->query.address);
 	exit = find_route(pkt->query.router, &pkt->query.other_address);
 	/* A floating IP or a VIP can be in the maps without its router and that one's firewalls. */
-	if (unlikely(!exit) && inbound && pkt->query.router == pkt->flow.router)
-		return DROP_NO_ROUTE;
+	if (inbound && pkt->query.router == pkt->flow.router &&
+	    (!exit || poses_as_inside(pkt, entry)))
+		return exit ? DROP_SPOOFED_SOURCE : DROP_NO_ROUTE;
 	/* Only what is forwarded is filtered. */
 	if (exit && exit->kind != ROUTE_LOCAL &&
 	    !(entry && is_balanced(&pkt->flow) && entry->vni == exit->vni &&

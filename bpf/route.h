@@ -37,7 +37,6 @@ INLINE enum step switch_frame(struct packet *pkt, const struct network *network)
 /* Sends to pkt->neighbor, an address that must be resolved because it is no port's fixed IP. */
 STAGE enum step reach_neighbor(__u32 via_host)
 {
-	struct settings *host = host_settings();
 	struct neighbor *neighbor;
 	struct network *network;
 	bool on_wire;
@@ -45,7 +44,7 @@ STAGE enum step reach_neighbor(__u32 via_host)
 
 	USE_PACKET;
 	network = find_network(pkt->neighbor.vni);
-	if (!network || !host)
+	if (!network)
 		return drop(pkt, DROP_NO_ROUTE);
 	pkt->path.to = (struct place){ .vni = pkt->neighbor.vni, .mtu = network->mtu };
 	on_wire = network->physical && !mark_of(&pkt->path.source);
@@ -66,7 +65,7 @@ STAGE enum step reach_neighbor(__u32 via_host)
 	}
 	/* Switches must not see a router's MAC on every host. A port's policy needs to see it. */
 	if (on_wire && step != TO_PLACE)
-		pkt->path.source = host->mac;
+		pkt->path.source = settings.mac;
 	return step;
 }
 

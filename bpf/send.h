@@ -19,13 +19,12 @@ INLINE enum drop_reason check_size(struct __sk_buff *skb, struct packet *pkt, en
 	__u32 limit = pkt->path.to.mtu;
 
 	if (step == TO_PLACE && !pkt->path.to.ifindex) {
-		struct settings *self = host_settings();
 		struct host *peer = find_host(pkt->path.to.host);
 
-		if (!self || !peer)
+		if (!peer)
 			return DROP_PEER_UNREACHABLE;
-		if (tunnel_mtu(self, peer) < limit)
-			limit = tunnel_mtu(self, peer);
+		if (tunnel_mtu(peer) < limit)
+			limit = tunnel_mtu(peer);
 	}
 	if (likely(size <= limit))
 		return DROP_NONE;
@@ -141,10 +140,8 @@ INLINE verdict send_physical(struct __sk_buff *skb, const struct packet *pkt,
 
 INLINE verdict send_everyone(struct __sk_buff *skb, const struct network *network)
 {
-	struct settings *self = host_settings();
-
-	if (self && network->local_vlan && !set_vlan(skb, network->local_vlan))
-		bpf_clone_redirect(skb, self->trunk_ifindex, 0);
+	if (network->local_vlan && !set_vlan(skb, network->local_vlan))
+		bpf_clone_redirect(skb, settings.trunk_ifindex, 0);
 	return stop(skb, flood_hosts(skb, false));
 }
 
@@ -153,10 +150,8 @@ INLINE verdict send_everyone(struct __sk_buff *skb, const struct network *networ
  */
 INLINE verdict send_to_port(struct __sk_buff *skb, __u32 mark)
 {
-	struct settings *self = host_settings();
-
 	skb->mark = mark;
-	return self ? bpf_redirect(self->trunk_ifindex, BPF_F_INGRESS) : TC_ACT_SHOT;
+	return bpf_redirect(settings.trunk_ifindex, BPF_F_INGRESS);
 }
 
 /* Sends a committed packet, or ends one that goes nowhere. */

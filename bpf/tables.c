@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
 /* The tables alone: the loader creates them from this object, and takes its Go types from it. */
+#define TABLES_ALONE
 #include "tables.h"
 
 /* A type that no table has as key or value reaches the object only if something names it. */

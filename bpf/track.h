@@ -91,8 +91,7 @@ INLINE struct flow *find_live_flow(struct packet *pkt, enum side side)
 	pkt->key.owner = pkt->port;
 	pkt->key.side = side;
 	pkt->key.protocol = pkt->is.protocol;
-	pkt->handle = flow_find(&pkt->key, worth_recalling(pkt) ? pkt->now : 0);
-	pkt->strangers = pkt->handle ? 0 : pkt->strangers + 1;
+	pkt->handle = flow_find(&pkt->key, true);
 	flow = flow_at(pkt->handle);
 	if (!flow || unlikely(flow_expired(flow, pkt->now) ||
 			      (opens_connection(pkt) && flow->status.state > FLOW_ESTABLISHED)))

@@ -8,15 +8,16 @@
 #include "trace_log.h"
 
 /* The outer IP header and all that follows it before the inner frame. */
-INLINE __u32 tunnel_size(const struct settings *self)
+INLINE __u32 tunnel_size(void)
 {
-	return (ip_is_v4(&self->tunnel_ip) ? sizeof(struct ipv4) : sizeof(struct ipv6)) +
-	       (self->tunnel_type == TUNNEL_GRE ? 0 : sizeof(struct udp)) + sizeof(struct tunnel);
+	return (ip_is_v4(&settings.tunnel_ip) ? sizeof(struct ipv4) : sizeof(struct ipv6)) +
+	       (settings.tunnel_type == TUNNEL_GRE ? 0 : sizeof(struct udp)) +
+	       sizeof(struct tunnel);
 }
 
-INLINE __u16 tunnel_port(const struct settings *self)
+INLINE __u16 tunnel_port(void)
 {
-	return self->tunnel_type == TUNNEL_VXLAN ? VXLAN_PORT : GENEVE_PORT;
+	return settings.tunnel_type == TUNNEL_VXLAN ? VXLAN_PORT : GENEVE_PORT;
 }
 
 INLINE struct host *find_host(__u32 number)
@@ -27,19 +28,18 @@ INLINE struct host *find_host(__u32 number)
 }
 
 /* The largest IP packet that fits in a tunnel to the host. */
-INLINE __u32 tunnel_mtu(const struct settings *self, const struct host *peer)
+INLINE __u32 tunnel_mtu(const struct host *peer)
 {
-	return peer->mtu - tunnel_size(self) - ETH_HLEN;
+	return peer->mtu - tunnel_size() - ETH_HLEN;
 }
 
-INLINE bool is_tunnel(const struct packet *pkt, const struct settings *self)
+INLINE bool is_tunnel(const struct packet *pkt)
 {
-	if (self->tunnel_type == TUNNEL_GRE ?
+	if (settings.tunnel_type == TUNNEL_GRE ?
 		    pkt->is.protocol != IPPROTO_GRE :
-		    pkt->is.protocol != IPPROTO_UDP ||
-			    pkt->ends.destination_port != tunnel_port(self))
+		    pkt->is.protocol != IPPROTO_UDP || pkt->ends.destination_port != tunnel_port())
 		return false;
-	return !pkt->is.is_error && ip_equal(&pkt->ends.destination, &self->tunnel_ip);
+	return !pkt->is.is_error && ip_equal(&pkt->ends.destination, &settings.tunnel_ip);
 }
 
 /* A network's entry outlives its endpoints, so finding an endpoint proves that the VNI is known. */
@@ -57,7 +57,7 @@ INLINE enum step find_recipient(struct packet *pkt)
 #define GENEVE_ATTENTION 0x00c0 /* a control packet, or an option that must be understood */
 
 /* Accepts only a known peer and a known VNI. TO_HOST is for GRE that does not carry Ethernet. */
-INLINE enum step classify_tunnel(context *ctx, struct packet *pkt, const struct settings *self)
+INLINE enum step classify_tunnel(context *ctx, struct packet *pkt)
 {
 	__u32 offset = pkt->is.l4 + pkt->is.l4_header, vni;
 	HEADER(struct tunnel, header, ctx, offset);
@@ -66,16 +66,16 @@ INLINE enum step classify_tunnel(context *ctx, struct packet *pkt, const struct 
 	if (!header)
 		return drop(pkt, DROP_MALFORMED);
 	flags = bpf_ntohs(header->flags);
-	vni = bpf_ntohl(header->network) >> (self->tunnel_type == TUNNEL_GRE ? 0 : 8);
-	if (self->tunnel_type == TUNNEL_GRE && header->protocol != bpf_htons(ETH_P_TEB))
+	vni = bpf_ntohl(header->network) >> (settings.tunnel_type == TUNNEL_GRE ? 0 : 8);
+	if (settings.tunnel_type == TUNNEL_GRE && header->protocol != bpf_htons(ETH_P_TEB))
 		return TO_HOST;
 	TRACE(TRACE_FROM_TUNNEL, event->address = pkt->ends.source, event->vni = vni);
 	if (!bpf_map_lookup_elem(&peers, &pkt->ends.source))
 		return drop(pkt, DROP_UNKNOWN_PEER);
-	if (self->tunnel_type == TUNNEL_VXLAN) {
+	if (settings.tunnel_type == TUNNEL_VXLAN) {
 		if (!(flags & VXLAN_HAS_VNI))
 			return drop(pkt, DROP_MALFORMED);
-	} else if (self->tunnel_type == TUNNEL_GENEVE) {
+	} else if (settings.tunnel_type == TUNNEL_GENEVE) {
 		if (flags & (GENEVE_VERSION | GENEVE_ATTENTION) ||
 		    header->protocol != bpf_htons(ETH_P_TEB))
 			return drop(pkt, DROP_UNSUPPORTED);
@@ -101,31 +101,31 @@ INLINE enum step classify_tunnel(context *ctx, struct packet *pkt, const struct 
 /* Writes from the outer IP header to the inner Ethernet header. inner_length counts from the
  * latter. The outer UDP checksum is zero over IPv6 too (RFC 6935): the inner packet has its own.
  */
-INLINE bool write_tunnel(const struct packet *pkt, const struct settings *self,
-			 const struct host *peer, __u32 inner_length, void *cursor, void *end)
+INLINE bool write_tunnel(const struct packet *pkt, const struct host *peer, __u32 inner_length,
+			 void *cursor, void *end)
 {
-	bool gre = self->tunnel_type == TUNNEL_GRE, vxlan = self->tunnel_type == TUNNEL_VXLAN;
+	bool gre = settings.tunnel_type == TUNNEL_GRE, vxlan = settings.tunnel_type == TUNNEL_VXLAN;
 	__u32 payload = inner_length + sizeof(struct tunnel) + (gre ? 0 : sizeof(struct udp));
 	__u8 protocol = gre ? IPPROTO_GRE : IPPROTO_UDP;
 	__u16 source_port = tunnel_source_port(pkt);
 
-	if (ip_is_v4(&self->tunnel_ip)) {
+	if (ip_is_v4(&settings.tunnel_ip)) {
 		APPEND(struct ipv4, ip, cursor, end);
-		write_ipv4(ip, &self->tunnel_ip, &peer->tunnel_ip, protocol, payload);
+		write_ipv4(ip, &settings.tunnel_ip, &peer->tunnel_ip, protocol, payload);
 	} else {
 		APPEND(struct ipv6, ip, cursor, end);
 		ip->version_and_flow = bpf_htonl(6U << 28 | source_port);
 		ip->payload_length = bpf_htons(payload);
 		ip->next_header = protocol;
 		ip->ttl = DEFAULT_TTL;
-		ip->source = self->tunnel_ip;
+		ip->source = settings.tunnel_ip;
 		ip->destination = peer->tunnel_ip;
 	}
 	if (!gre) {
 		APPEND(struct udp, udp, cursor, end);
 		*udp = (struct udp){
 			.source_port = bpf_htons(source_port),
-			.destination_port = bpf_htons(tunnel_port(self)),
+			.destination_port = bpf_htons(tunnel_port()),
 			.length = bpf_htons(payload),
 		};
 	}
@@ -138,7 +138,7 @@ INLINE bool write_tunnel(const struct packet *pkt, const struct settings *self,
 	return true;
 }
 
-INLINE __be16 underlay_type(const struct settings *self)
+INLINE __be16 underlay_type(void)
 {
-	return bpf_htons(ip_is_v4(&self->tunnel_ip) ? ETH_P_IP : ETH_P_IPV6);
+	return bpf_htons(ip_is_v4(&settings.tunnel_ip) ? ETH_P_IP : ETH_P_IPV6);
 }

@@ -50,7 +50,7 @@ OWN_FRAME void adopt_flow(struct adoption *new)
 
 	new->key = (struct flow_key){ new->flow.owner, inner_side(&new->flow), new->flow.protocol,
 				      new->flow.tuple };
-	handle = flow_find(&new->key, 0);
+	handle = flow_find(&new->key, false);
 	known = flow_at(handle);
 	if (known && (known->member != new->flow.member || known->status.state == FLOW_CLOSED ||
 		      !tuple_equal(&known->wire, &new->flow.wire))) {

@@ -16,13 +16,11 @@
  */
 STAGE enum step route_for_peer(struct __sk_buff *skb)
 {
-	struct settings *self = host_settings();
-
 	USE_PACKET;
-	if (parse_payload(skb) || !self || !pkt->is.ip_version)
+	if (parse_payload(skb) || !pkt->is.ip_version)
 		return drop(pkt, DROP_MALFORMED);
 	start_at_wire(pkt, pkt->port_vni);
-	pkt->path.source = self->mac;
+	pkt->path.source = settings.mac;
 	pkt->path.vni = pkt->port_vni;
 	pkt->path.router = pkt->path.speaker = mac_number(&pkt->ethernet.destination);
 	pkt->path.no_hop = true;
@@ -31,11 +29,9 @@ STAGE enum step route_for_peer(struct __sk_buff *skb)
 
 INLINE verdict pass_on(struct __sk_buff *skb, const struct packet *pkt)
 {
-	struct settings *self = host_settings();
-
 	if (mark_of(&pkt->path.source) == MARK_OUTBOUND)
 		return stop(skb, DROP_NO_GATEWAY);
-	if (!self || pkt->inner != ETH_HLEN + tunnel_size(self))
+	if (pkt->inner != ETH_HLEN + tunnel_size())
 		return stop(skb, DROP_UNSUPPORTED);
 	return send_tunnel(skb, pkt);
 }
@@ -68,12 +64,11 @@ INLINE enum step receive_tunnel(struct __sk_buff *skb, struct packet *pkt)
 
 STAGE verdict flood_here(struct __sk_buff *skb)
 {
-	struct settings *self = host_settings();
 	struct network *network;
 
 	USE_PACKET;
 	network = find_network(pkt->port_vni);
-	if (!self || !network || network->physical)
+	if (!network || network->physical)
 		return stop(skb, DROP_NOT_ON_THIS_HOST);
 	if (is_discovery(pkt) && !read_claim(skb))
 		learn(skb, pkt->port_vni);
@@ -83,7 +78,7 @@ STAGE verdict flood_here(struct __sk_buff *skb)
 									    DROP_NOT_ON_THIS_HOST);
 	skb->mark = 0;
 	return set_vlan(skb, network->local_vlan) ? stop(skb, DROP_INTERNAL_ERROR) :
-						    bpf_redirect(self->trunk_ifindex, 0);
+						    bpf_redirect(settings.trunk_ifindex, 0);
 }
 
 /* A machine on the physical network sends through one of our routers. It has no port to hold a

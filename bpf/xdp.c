@@ -56,38 +56,36 @@ INLINE verdict receive_tunnel(struct xdp_md *ctx, const struct packet *pkt)
 			    &pkt->ethernet.source);
 }
 
-INLINE bool write_outer(const struct packet *pkt, const struct settings *self,
-			const struct host *peer, __u32 inner_length, void *cursor, void *end)
+INLINE bool write_outer(const struct packet *pkt, const struct host *peer, __u32 inner_length,
+			void *cursor, void *end)
 {
 	APPEND(struct ethernet, outer, cursor, end);
-	write_ethernet(outer, &peer->next_hop, &peer->source, underlay_type(self));
+	write_ethernet(outer, &peer->next_hop, &peer->source, underlay_type());
 	if (peer->vlan) {
 		APPEND(struct vlan_tag, tag, cursor, end);
 		*tag = (struct vlan_tag){ bpf_htons(peer->vlan), outer->type };
 		outer->type = bpf_htons(ETH_P_8021Q);
 	}
-	return write_tunnel(pkt, self, peer, inner_length, cursor, end);
+	return write_tunnel(pkt, peer, inner_length, cursor, end);
 }
 
 INLINE verdict send_tunnel(struct xdp_md *ctx, const struct packet *pkt)
 {
 	struct host *peer = find_host(pkt->path.to.host);
-	struct settings *self = host_settings();
 	__u32 inner_length = frame_length(ctx) - pkt->l3 + ETH_HLEN, headers;
 	verdict way_out = XDP_TX;
 
-	if (!self || !peer || inner_length - ETH_HLEN > tunnel_mtu(self, peer))
+	if (!peer || inner_length - ETH_HLEN > tunnel_mtu(peer))
 		return XDP_PASS;
 	if (peer->ifindex != ctx->ingress_ifindex) {
 		way_out = bpf_redirect_map(&xdp_uplinks, peer->ifindex, XDP_PASS);
 		if (way_out != XDP_REDIRECT)
 			return XDP_PASS;
 	}
-	headers = ETH_HLEN + (peer->vlan ? sizeof(struct vlan_tag) : 0) + tunnel_size(self) +
-		  ETH_HLEN;
+	headers = ETH_HLEN + (peer->vlan ? sizeof(struct vlan_tag) : 0) + tunnel_size() + ETH_HLEN;
 	if (bpf_xdp_adjust_head(ctx, (int)pkt->l3 - (int)headers))
 		return XDP_PASS;
-	if (!write_outer(pkt, self, peer, inner_length, CONTEXT_POINTER(ctx, data),
+	if (!write_outer(pkt, peer, inner_length, CONTEXT_POINTER(ctx, data),
 			 CONTEXT_POINTER(ctx, data_end)))
 		return stop(ctx, DROP_INTERNAL_ERROR);
 	return way_out;

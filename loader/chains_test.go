@@ -45,7 +45,7 @@ func functionsOf(instructions asm.Instructions) map[string]*function {
 }
 
 func TestChainsOfCallsLeaveRoom(t *testing.T) {
-	for _, load := range []func() (*ebpf.CollectionSpec, error){loadTc, loadXdp} {
+	for _, load := range []func() (*ebpf.CollectionSpec, error){tcSpec, xdpSpec} {
 		spec, err := load()
 		if err != nil {
 			t.Fatal(err)

@@ -22,12 +22,11 @@ type Counter struct {
 	Active int64
 }
 
-func (c *bpfCounter) add(other bpfCounter) {
-	c.PacketsIn += other.PacketsIn
-	c.BytesIn += other.BytesIn
-	c.PacketsOut += other.PacketsOut
-	c.BytesOut += other.BytesOut
-	c.Connections += other.Connections
+func sumOf(cpus []bpfCounter) (sum Counter) {
+	for _, c := range cpus {
+		sum.Add(Counter{PacketsIn: c.PacketsIn, BytesIn: c.BytesIn, PacketsOut: c.PacketsOut, BytesOut: c.BytesOut, Connections: c.Connections})
+	}
+	return sum
 }
 
 // Add adds another counter to this one.
@@ -60,8 +59,9 @@ func (t counterTable) Delete(key CounterKey) error {
 	} else if err != nil {
 		return t.describe(err)
 	}
-	for cpu, counter := range last {
-		totals[cpu].add(counter)
-	}
+	// Only the sum over the CPUs is ever read.
+	sum := sumOf(append(last, totals...))
+	clear(totals)
+	totals[0] = bpfCounter{PacketsIn: sum.PacketsIn, BytesIn: sum.BytesIn, PacketsOut: sum.PacketsOut, BytesOut: sum.BytesOut, Connections: sum.Connections}
 	return t.describe(t.bpf.Update(&former, totals, ebpf.UpdateExist))
 }

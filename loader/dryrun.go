@@ -66,11 +66,11 @@ func (v *View) NewDryRun(shared []string) (_ *DryRun, err error) {
 	for _, name := range shared {
 		r.shared[name] = v.pins.maps[name]
 	}
-	if r.spec, err = loadTc(); err == nil {
-		err = r.spec.Variables[tcVarTracing].Set(true)
+	if r.spec, err = tcSpec(); err != nil {
+		return nil, err
 	}
-	if err != nil {
-		return nil, fmt.Errorf("read the embedded programs: %w", err)
+	if err := r.spec.Variables[tcVarTracing].Set(true); err != nil {
+		return nil, fmt.Errorf("turn tracing on: %w", err)
 	}
 	// Seed copies few flows, but cannot tell whose each choice is.
 	if err := sizeFlows(r.spec.Maps, map[string]uint32{"flows": tracedFlows, "recent_flows": 1024}); err != nil {

@@ -59,7 +59,7 @@ func (g generation) successor(specs map[string]*ebpf.MapSpec) (next generation, 
 			return next, nil, fmt.Errorf("map %s: %w", name, err)
 		}
 	}
-	for _, load := range []func() (*ebpf.CollectionSpec, error){loadTc, loadXdp} {
+	for _, load := range []func() (*ebpf.CollectionSpec, error){tcSpec, xdpSpec} {
 		if err := next.loadPrograms(load); err != nil {
 			return next, nil, err
 		}
@@ -93,7 +93,7 @@ func createMap(spec *ebpf.MapSpec) (*ebpf.Map, error) {
 func (g generation) loadPrograms(load func() (*ebpf.CollectionSpec, error)) error {
 	spec, err := load()
 	if err != nil {
-		return fmt.Errorf("read the embedded programs: %w", err)
+		return err
 	}
 	for name, pinned := range g.maps {
 		spec.Maps[name].MaxEntries = pinned.MaxEntries()

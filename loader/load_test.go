@@ -43,7 +43,7 @@ func runsOldestKernel(t *testing.T) bool {
 var verifierWork = regexp.MustCompile(`processed (\d+) insns`)
 
 func TestKernelEveryProgramLoadsWithinItsBudget(t *testing.T) {
-	for _, load := range []func() (*ebpf.CollectionSpec, error){loadTc, loadXdp} {
+	for _, load := range []func() (*ebpf.CollectionSpec, error){tcSpec, xdpSpec} {
 		spec, err := load()
 		if err != nil {
 			t.Fatal(err)

@@ -313,7 +313,7 @@ func TestAMigrationThatFailsAfterTheSwapGoesBack(t *testing.T) {
 
 // A program array empties when its last pin goes, under programs that may still be attached.
 func TestNoProgramMakesATailCall(t *testing.T) {
-	for _, load := range []func() (*ebpf.CollectionSpec, error){loadBpf, loadTc, loadXdp} {
+	for _, load := range []func() (*ebpf.CollectionSpec, error){loadBpf, tcSpec, xdpSpec} {
 		collection, err := load()
 		must(t, err)
 		for name, spec := range collection.Maps {

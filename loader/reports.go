@@ -88,11 +88,7 @@ func (d *Dataplane) ReadCounters() (map[CounterKey]Counter, error) {
 		var count int
 		count, err = d.maps["counters"].BatchLookup(&cursor, keys, values, nil)
 		for i, key := range keys[:count] {
-			var sum bpfCounter
-			for _, counter := range values[i*cpus:][:cpus] {
-				sum.add(counter)
-			}
-			sums[key] = Counter{sum.PacketsIn, sum.BytesIn, sum.PacketsOut, sum.BytesOut, sum.Connections, 0}
+			sums[key] = sumOf(values[i*cpus:][:cpus])
 		}
 	}
 	if !errors.Is(err, ebpf.ErrKeyNotExist) {

@@ -117,14 +117,12 @@ const (
 	tcMapDropEvents     = "drop_events"
 	tcMapDrops          = "drops"
 	tcMapEndpoints      = "endpoints"
-	tcMapEpochs         = "epochs"
 	tcMapFloatingIps    = "floating_ips"
 	tcMapFloodLists     = "flood_lists"
 	tcMapFlowCache      = "flow_cache"
 	tcMapFlowCursors    = "flow_cursors"
 	tcMapFlowIndex      = "flow_index"
 	tcMapFlowNotes      = "flow_notes"
-	tcMapFlowRing       = "flow_ring"
 	tcMapFlows          = "flows"
 	tcMapFragments      = "fragments"
 	tcMapGroupPairs     = "group_pairs"
@@ -158,7 +156,6 @@ const (
 	tcMapScratch        = "scratch"
 	tcMapSegments       = "segments"
 	tcMapServices       = "services"
-	tcMapSettings       = "settings"
 	tcMapSignals        = "signals"
 	tcMapSnatBlocks     = "snat_blocks"
 	tcMapSnatLeases     = "snat_leases"
@@ -178,6 +175,9 @@ const (
 	tcProgToTrunk       = "to_trunk"
 	tcVarBlockCount     = "block_count"
 	tcVarBucketCount    = "bucket_count"
+	tcVarEpochs         = "epochs"
+	tcVarFlowRing       = "flow_ring"
+	tcVarSettings       = "settings"
 	tcVarTrace          = "trace"
 	tcVarTracing        = "tracing"
 )
@@ -247,14 +247,12 @@ type tcMapSpecs struct {
 	DropEvents    *ebpf.MapSpec `ebpf:"drop_events"`
 	Drops         *ebpf.MapSpec `ebpf:"drops"`
 	Endpoints     *ebpf.MapSpec `ebpf:"endpoints"`
-	Epochs        *ebpf.MapSpec `ebpf:"epochs"`
 	FloatingIps   *ebpf.MapSpec `ebpf:"floating_ips"`
 	FloodLists    *ebpf.MapSpec `ebpf:"flood_lists"`
 	FlowCache     *ebpf.MapSpec `ebpf:"flow_cache"`
 	FlowCursors   *ebpf.MapSpec `ebpf:"flow_cursors"`
 	FlowIndex     *ebpf.MapSpec `ebpf:"flow_index"`
 	FlowNotes     *ebpf.MapSpec `ebpf:"flow_notes"`
-	FlowRing      *ebpf.MapSpec `ebpf:"flow_ring"`
 	Flows         *ebpf.MapSpec `ebpf:"flows"`
 	Fragments     *ebpf.MapSpec `ebpf:"fragments"`
 	GroupPairs    *ebpf.MapSpec `ebpf:"group_pairs"`
@@ -288,7 +286,6 @@ type tcMapSpecs struct {
 	Scratch       *ebpf.MapSpec `ebpf:"scratch"`
 	Segments      *ebpf.MapSpec `ebpf:"segments"`
 	Services      *ebpf.MapSpec `ebpf:"services"`
-	Settings      *ebpf.MapSpec `ebpf:"settings"`
 	Signals       *ebpf.MapSpec `ebpf:"signals"`
 	SnatBlocks    *ebpf.MapSpec `ebpf:"snat_blocks"`
 	SnatLeases    *ebpf.MapSpec `ebpf:"snat_leases"`
@@ -304,6 +301,9 @@ type tcMapSpecs struct {
 type tcVariableSpecs struct {
 	BlockCount  *ebpf.VariableSpec `ebpf:"block_count"`
 	BucketCount *ebpf.VariableSpec `ebpf:"bucket_count"`
+	Epochs      *ebpf.VariableSpec `ebpf:"epochs"`
+	FlowRing    *ebpf.VariableSpec `ebpf:"flow_ring"`
+	Settings    *ebpf.VariableSpec `ebpf:"settings"`
 	Trace       *ebpf.VariableSpec `ebpf:"trace"`
 	Tracing     *ebpf.VariableSpec `ebpf:"tracing"`
 }
@@ -335,14 +335,12 @@ type tcMaps struct {
 	DropEvents    *ebpf.Map `ebpf:"drop_events"`
 	Drops         *ebpf.Map `ebpf:"drops"`
 	Endpoints     *ebpf.Map `ebpf:"endpoints"`
-	Epochs        *ebpf.Map `ebpf:"epochs"`
 	FloatingIps   *ebpf.Map `ebpf:"floating_ips"`
 	FloodLists    *ebpf.Map `ebpf:"flood_lists"`
 	FlowCache     *ebpf.Map `ebpf:"flow_cache"`
 	FlowCursors   *ebpf.Map `ebpf:"flow_cursors"`
 	FlowIndex     *ebpf.Map `ebpf:"flow_index"`
 	FlowNotes     *ebpf.Map `ebpf:"flow_notes"`
-	FlowRing      *ebpf.Map `ebpf:"flow_ring"`
 	Flows         *ebpf.Map `ebpf:"flows"`
 	Fragments     *ebpf.Map `ebpf:"fragments"`
 	GroupPairs    *ebpf.Map `ebpf:"group_pairs"`
@@ -376,7 +374,6 @@ type tcMaps struct {
 	Scratch       *ebpf.Map `ebpf:"scratch"`
 	Segments      *ebpf.Map `ebpf:"segments"`
 	Services      *ebpf.Map `ebpf:"services"`
-	Settings      *ebpf.Map `ebpf:"settings"`
 	Signals       *ebpf.Map `ebpf:"signals"`
 	SnatBlocks    *ebpf.Map `ebpf:"snat_blocks"`
 	SnatLeases    *ebpf.Map `ebpf:"snat_leases"`
@@ -395,14 +392,12 @@ func (m *tcMaps) Close() error {
 		m.DropEvents,
 		m.Drops,
 		m.Endpoints,
-		m.Epochs,
 		m.FloatingIps,
 		m.FloodLists,
 		m.FlowCache,
 		m.FlowCursors,
 		m.FlowIndex,
 		m.FlowNotes,
-		m.FlowRing,
 		m.Flows,
 		m.Fragments,
 		m.GroupPairs,
@@ -436,7 +431,6 @@ func (m *tcMaps) Close() error {
 		m.Scratch,
 		m.Segments,
 		m.Services,
-		m.Settings,
 		m.Signals,
 		m.SnatBlocks,
 		m.SnatLeases,
@@ -453,6 +447,9 @@ func (m *tcMaps) Close() error {
 type tcVariables struct {
 	BlockCount  *ebpf.Variable `ebpf:"block_count"`
 	BucketCount *ebpf.Variable `ebpf:"bucket_count"`
+	Epochs      *ebpf.Variable `ebpf:"epochs"`
+	FlowRing    *ebpf.Variable `ebpf:"flow_ring"`
+	Settings    *ebpf.Variable `ebpf:"settings"`
 	Trace       *ebpf.Variable `ebpf:"trace"`
 	Tracing     *ebpf.Variable `ebpf:"tracing"`
 }

@@ -47,7 +47,7 @@ func (d *Dataplane) attachTCX(l pinnedLink) error {
 // spareProgram returns a second copy of a TC program, over the same maps.
 func (d *Dataplane) spareProgram(name string) (*ebpf.Program, error) {
 	if d.spares[name] == nil {
-		if err := (generation{d.maps, d.spares}).loadPrograms(loadTc); err != nil {
+		if err := (generation{d.maps, d.spares}).loadPrograms(tcSpec); err != nil {
 			return nil, err
 		}
 	}

@@ -22,13 +22,11 @@ const (
 	xdpMapDropEvents    = "drop_events"
 	xdpMapDrops         = "drops"
 	xdpMapEndpoints     = "endpoints"
-	xdpMapEpochs        = "epochs"
 	xdpMapFloatingIps   = "floating_ips"
 	xdpMapFloodLists    = "flood_lists"
 	xdpMapFlowCache     = "flow_cache"
 	xdpMapFlowIndex     = "flow_index"
 	xdpMapFlowNotes     = "flow_notes"
-	xdpMapFlowRing      = "flow_ring"
 	xdpMapFlows         = "flows"
 	xdpMapFragments     = "fragments"
 	xdpMapGroupPairs    = "group_pairs"
@@ -61,7 +59,6 @@ const (
 	xdpMapScratch       = "scratch"
 	xdpMapSegments      = "segments"
 	xdpMapServices      = "services"
-	xdpMapSettings      = "settings"
 	xdpMapSignals       = "signals"
 	xdpMapSnatBlocks    = "snat_blocks"
 	xdpMapSnatLeases    = "snat_leases"
@@ -72,6 +69,9 @@ const (
 	xdpProgUplinkXdp    = "uplink_xdp"
 	xdpVarBlockCount    = "block_count"
 	xdpVarBucketCount   = "bucket_count"
+	xdpVarEpochs        = "epochs"
+	xdpVarFlowRing      = "flow_ring"
+	xdpVarSettings      = "settings"
 	xdpVarTrace         = "trace"
 	xdpVarTracing       = "tracing"
 )
@@ -131,13 +131,11 @@ type xdpMapSpecs struct {
 	DropEvents    *ebpf.MapSpec `ebpf:"drop_events"`
 	Drops         *ebpf.MapSpec `ebpf:"drops"`
 	Endpoints     *ebpf.MapSpec `ebpf:"endpoints"`
-	Epochs        *ebpf.MapSpec `ebpf:"epochs"`
 	FloatingIps   *ebpf.MapSpec `ebpf:"floating_ips"`
 	FloodLists    *ebpf.MapSpec `ebpf:"flood_lists"`
 	FlowCache     *ebpf.MapSpec `ebpf:"flow_cache"`
 	FlowIndex     *ebpf.MapSpec `ebpf:"flow_index"`
 	FlowNotes     *ebpf.MapSpec `ebpf:"flow_notes"`
-	FlowRing      *ebpf.MapSpec `ebpf:"flow_ring"`
 	Flows         *ebpf.MapSpec `ebpf:"flows"`
 	Fragments     *ebpf.MapSpec `ebpf:"fragments"`
 	GroupPairs    *ebpf.MapSpec `ebpf:"group_pairs"`
@@ -170,7 +168,6 @@ type xdpMapSpecs struct {
 	Scratch       *ebpf.MapSpec `ebpf:"scratch"`
 	Segments      *ebpf.MapSpec `ebpf:"segments"`
 	Services      *ebpf.MapSpec `ebpf:"services"`
-	Settings      *ebpf.MapSpec `ebpf:"settings"`
 	Signals       *ebpf.MapSpec `ebpf:"signals"`
 	SnatBlocks    *ebpf.MapSpec `ebpf:"snat_blocks"`
 	SnatLeases    *ebpf.MapSpec `ebpf:"snat_leases"`
@@ -186,6 +183,9 @@ type xdpMapSpecs struct {
 type xdpVariableSpecs struct {
 	BlockCount  *ebpf.VariableSpec `ebpf:"block_count"`
 	BucketCount *ebpf.VariableSpec `ebpf:"bucket_count"`
+	Epochs      *ebpf.VariableSpec `ebpf:"epochs"`
+	FlowRing    *ebpf.VariableSpec `ebpf:"flow_ring"`
+	Settings    *ebpf.VariableSpec `ebpf:"settings"`
 	Trace       *ebpf.VariableSpec `ebpf:"trace"`
 	Tracing     *ebpf.VariableSpec `ebpf:"tracing"`
 }
@@ -216,13 +216,11 @@ type xdpMaps struct {
 	DropEvents    *ebpf.Map `ebpf:"drop_events"`
 	Drops         *ebpf.Map `ebpf:"drops"`
 	Endpoints     *ebpf.Map `ebpf:"endpoints"`
-	Epochs        *ebpf.Map `ebpf:"epochs"`
 	FloatingIps   *ebpf.Map `ebpf:"floating_ips"`
 	FloodLists    *ebpf.Map `ebpf:"flood_lists"`
 	FlowCache     *ebpf.Map `ebpf:"flow_cache"`
 	FlowIndex     *ebpf.Map `ebpf:"flow_index"`
 	FlowNotes     *ebpf.Map `ebpf:"flow_notes"`
-	FlowRing      *ebpf.Map `ebpf:"flow_ring"`
 	Flows         *ebpf.Map `ebpf:"flows"`
 	Fragments     *ebpf.Map `ebpf:"fragments"`
 	GroupPairs    *ebpf.Map `ebpf:"group_pairs"`
@@ -255,7 +253,6 @@ type xdpMaps struct {
 	Scratch       *ebpf.Map `ebpf:"scratch"`
 	Segments      *ebpf.Map `ebpf:"segments"`
 	Services      *ebpf.Map `ebpf:"services"`
-	Settings      *ebpf.Map `ebpf:"settings"`
 	Signals       *ebpf.Map `ebpf:"signals"`
 	SnatBlocks    *ebpf.Map `ebpf:"snat_blocks"`
 	SnatLeases    *ebpf.Map `ebpf:"snat_leases"`
@@ -273,13 +270,11 @@ func (m *xdpMaps) Close() error {
 		m.DropEvents,
 		m.Drops,
 		m.Endpoints,
-		m.Epochs,
 		m.FloatingIps,
 		m.FloodLists,
 		m.FlowCache,
 		m.FlowIndex,
 		m.FlowNotes,
-		m.FlowRing,
 		m.Flows,
 		m.Fragments,
 		m.GroupPairs,
@@ -312,7 +307,6 @@ func (m *xdpMaps) Close() error {
 		m.Scratch,
 		m.Segments,
 		m.Services,
-		m.Settings,
 		m.Signals,
 		m.SnatBlocks,
 		m.SnatLeases,
@@ -329,6 +323,9 @@ func (m *xdpMaps) Close() error {
 type xdpVariables struct {
 	BlockCount  *ebpf.Variable `ebpf:"block_count"`
 	BucketCount *ebpf.Variable `ebpf:"bucket_count"`
+	Epochs      *ebpf.Variable `ebpf:"epochs"`
+	FlowRing    *ebpf.Variable `ebpf:"flow_ring"`
+	Settings    *ebpf.Variable `ebpf:"settings"`
 	Trace       *ebpf.Variable `ebpf:"trace"`
 	Tracing     *ebpf.Variable `ebpf:"tracing"`
 }

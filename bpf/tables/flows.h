@@ -126,7 +126,7 @@ struct flow_ring {
 	__u32 capacity; /* the size of flows; that of recent_flows is the rest */
 };
 
-TABLE(flow_ring, ARRAY, __u32, struct flow_ring, 1, 0);
+SINGLE(flow_ring);
 
 #define EPOCHS 1024
 
@@ -135,7 +135,7 @@ struct epochs {
 	__u32 changed[EPOCHS];
 };
 
-TABLE(epochs, ARRAY, __u32, struct epochs, 1, 0);
+SINGLE(epochs);
 
 struct fragment_key {
 	__u32 scope; /* the port's number, or at an uplink the network's VNI */

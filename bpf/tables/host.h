@@ -31,8 +31,7 @@ struct settings {
 	struct timeouts timeouts;
 };
 
-/* One entry, at key 0. */
-TABLE(settings, ARRAY, __u32, struct settings, 1, 0);
+SINGLE(settings);
 
 enum signal : __u32 {
 	SIGNAL_GENERATION,     /* raised when an epoch changes */
@@ -87,11 +86,6 @@ struct {
 	__uint(value_size, sizeof(__u32));
 	__uint(max_entries, 64);
 } xdp_uplinks SEC(".maps");
-
-INLINE struct settings *host_settings(void)
-{
-	return lookup(settings, 0);
-}
 
 INLINE __u32 read_signal(__u32 signal)
 {

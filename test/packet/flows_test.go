@@ -85,12 +85,13 @@ func TestKernelTheSweepFreesTheQuota(t *testing.T) {
 	equal(t, "entries left by a port that is gone", len(slices.DeleteFunc(c.h1.flows(t), func(f loader.StoredFlow) bool { return !f.Status.Kept })), 0)
 }
 
-// floodAt sends h1 a packet from more ports of the outside than the table has entries.
+// floodAt sends h1 a packet from more ports of the outside than the table has entries, counted from its own.
 func (c *cloud) floodAt(first packet) {
 	first = c.outside.addressed(first)
 	for port := range uint16(3 * recentFlows) {
-		c.h1.external.write(c.t, offload{}, first.withSource(c.outside.at(v4, 10_000+port)).frame())
+		c.h1.external.write(c.t, offload{}, first.withSource(c.outside.at(v4, 10_000+first.from.Port()+port)).frame())
 	}
+	c.h1.drain(c.t)
 	c.follow(c.h1)
 }
 
@@ -135,4 +136,30 @@ func TestAFloodEvictsNoYoungChoiceOfAnotherVIP(t *testing.T) {
 			}
 		}
 	})
+}
+
+// A flood at a VIP must not cost it the connections that are too young to be reported: neither those
+// from before the flood, nor those that open during it.
+func TestATCPFloodMovesNoYoungConnectionOfItsOwnVIP(t *testing.T) {
+	for _, algorithm := range []model.Algorithm{model.RoundRobin, model.LeastConnections} {
+		t.Run(string(algorithm), func(t *testing.T) {
+			onBothHooks(t, func(c *cloud) {
+				x := c.outside
+				vip := c.balance(c.public, v4, 30, algorithm, c.port(c.h2, c.blue, 10), c.port(c.h2, c.blue, 11), c.port(c.h2, c.blue, 12))
+				var open []conversation
+				for round := range uint16(4) {
+					for port := range uint16(20) {
+						open = append(open, x.connect(opening(tcp, x.at(v4, 4000+100*round+port), vip.front)))
+					}
+					flood := opening(tcp, x.at(v4, round*3*recentFlows), vip.front)
+					c.floodAt(flood)
+					c.floodAt(flood.withFlags(ack))
+					c.elapse(0)
+					for _, v := range slices.Backward(open) {
+						v.works()
+					}
+				}
+			})
+		})
+	}
 }
