@@ -38,7 +38,7 @@ func newOverloadFixture(t *testing.T, l *lab.Lab, floodPackets uint16) *overload
 	s.open(t, s.client.Node, lab.TCP(s.balancer.VIP, vipPort), 200)
 	s.open(t, s.client.Node, lab.TCP(s.a.V4(), memberPort), 100)
 	s.open(t, s.client.Node, lab.TCP(lab.RemoteAddr, echoPort), 50)
-	// These tables are so small that a flood at the VIP could replace its choices before they are reported.
+	// These tables are so small that the flows of a member on the gateway could replace the choices before they are reported.
 	lab.Eventually(t, "the connections to be reported", func() error { return atLeast(len(flowsOf(t, s.a.Host, isChoice)), 450) })
 	// What is said as they all close, or to forged clients, is no part of the test.
 	for _, node := range []*lab.Node{l.Outside(), s.a.Node, s.b.Node, s.client.Node, s.hog.Node, s.sink.Node} {
