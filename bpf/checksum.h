@@ -24,8 +24,7 @@ INLINE __u16 updated_checksum(__u16 checksum, __u64 change)
 	return ~fold((__u16)~checksum + change);
 }
 
-/* Summing field by field lets clang use what it has just written. Reading words back would stall.
- */
+/* Summed field by field, since reading back the words that were just written would stall. */
 INLINE void write_ipv4(struct ipv4 *ip, const struct ip *source, const struct ip *destination,
 		       __u8 protocol, __u32 payload)
 {
@@ -41,8 +40,6 @@ INLINE void write_ipv4(struct ipv4 *ip, const struct ip *source, const struct ip
 	ip->checksum = ~fold((__u64)bpf_htons(0x4500) + ip->length + ip->fragment + ip->source +
 			     ip->destination + bpf_htons(DEFAULT_TTL << 8 | protocol));
 }
-
-#ifndef HOOK_XDP
 
 #define CRC32C_POLYNOMIAL 0x82f63b78
 /* CRC32c keeps the lowest power of x in the highest bit. */
@@ -83,5 +80,3 @@ STAGE int crc32c_change(__u32 flipped, __u32 length)
 	}
 	return flipped;
 }
-
-#endif

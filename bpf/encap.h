@@ -18,14 +18,13 @@ INLINE long set_vlan(struct __sk_buff *skb, __u16 vlan)
 /* Makes room for the outer headers, which set_tunnel_peer then fills in. */
 STAGE enum drop_reason encapsulate(struct __sk_buff *skb)
 {
-	__u32 room;
+	__u32 room = tunnel_size() + ETH_HLEN;
 	__u64 flags;
 	long error;
 
 	USE_PACKET;
 	if (set_vlan(skb, 0))
 		return DROP_INTERNAL_ERROR;
-	room = tunnel_size() + ETH_HLEN;
 	if (unlikely(!pkt->is.ip_version)) {
 		if (skb->len < MIN_FRAME && bpf_skb_change_tail(skb, MIN_FRAME, 0))
 			return DROP_INTERNAL_ERROR;
@@ -52,12 +51,11 @@ STAGE enum drop_reason set_tunnel_peer(struct __sk_buff *skb, __u32 host)
 {
 	struct host *peer = find_host(host);
 	struct ethernet *outer;
-	__u32 size;
+	__u32 size = ETH_HLEN + tunnel_size();
 
 	USE_PACKET;
 	if (!peer)
 		return DROP_PEER_UNREACHABLE;
-	size = ETH_HLEN + tunnel_size();
 	if (unlikely(linear_length(skb) < size + ETH_HLEN))
 		bpf_skb_pull_data(skb, size + ETH_HLEN);
 	outer = writable_at(skb, 0, sizeof(*outer));

@@ -68,15 +68,15 @@ INLINE enum side outer_side(const struct flow *flow)
 	return has_frontend(flow) ? SIDE_STEERED : SIDE_DIRECT;
 }
 
-/* Returns the handle if it is that of the key's flow, or else 0. */
-INLINE __u32 check_key(__u32 handle, const struct flow_key *key)
+/* Returns the handle if it is the key's flow. The cache may not know a closed one's successor. */
+INLINE __u32 check_key(__u32 handle, const struct flow_key *key, const bool cached)
 {
 	struct flow *flow = flow_at(handle);
 
 	if (!flow || flow->owner != key->owner || flow->protocol != key->protocol ||
 	    !tuple_equal(key->side == inner_side(flow) ? &flow->tuple : &flow->wire, &key->tuple))
 		return 0;
-	return flow_is(flow, handle) ? handle : 0;
+	return !(cached && flow->status.state == FLOW_CLOSED) && flow_is(flow, handle) ? handle : 0;
 }
 
 /* Returns the handle of the key's flow, or 0. Only a packet's own key goes by way of the cache. */
@@ -89,12 +89,13 @@ STAGE __u32 flow_find(const struct flow_key *key, bool of_packet)
 	if (!key)
 		return 0;
 	hash = hash_flow(key->owner, key->side, key->protocol, &key->tuple);
-	handle = of_packet && worth_recalling(pkt) ? check_key(recall(hash, pkt->now), key) : 0;
+	handle = of_packet && worth_recalling(pkt) ? check_key(recall(hash, pkt->now), key, true) :
+						     0;
 	if (likely(handle)) {
 		pkt->uncached = 0;
 		return handle;
 	}
-	handle = check_key(follow_way(way_at(find_way(hash)), hash), key);
+	handle = check_key(follow_way(way_at(find_way(hash)), hash), key, false);
 	if (of_packet)
 		offer_to_cache(pkt, hash, handle);
 	return handle;
@@ -165,11 +166,10 @@ INLINE bool is_open(enum flow_state state)
 OWN_FRAME bool may_keep(__u32 owner)
 {
 	struct counts *counts = find_counts(owner);
-	bool over_quota;
+	bool over_quota = counts && (__s32)counts->kept >= (__s32)settings.flow_quota;
 
 	if (!counts)
 		return false;
-	over_quota = (__s32)counts->kept >= (__s32)settings.flow_quota;
 	if (!over_quota &&
 	    flow_ring.kept < (flow_ring.capacity + block_count * FLOWS_PER_BLOCK) / 2)
 		return true;
@@ -228,6 +228,8 @@ STAGE bool flow_move(__u32 handle, enum flow_state wanted)
 	new.is.state = next_state(old.is.state, wanted);
 	new.is.kept = new.is.state >= FLOW_ESTABLISHED &&new.is.state <= FLOW_REVOKED &&
 		      (old.is.kept || may_keep(owner));
+	if (new.is.state == FLOW_CLOSED && old.is.state != FLOW_CLOSED)
+		new.is.used = old.is.state >= FLOW_ESTABLISHED;
 	new.is.serial += wanted <= FLOW_BUSY;
 	if (old.is.serial != handle >> SERIAL_SHIFT ||
 	    __sync_val_compare_and_swap((__u32 *)&flow->status, old.word, new.word) != old.word)
@@ -259,13 +261,12 @@ TABLE(flow_cursors, PERCPU_ARRAY, __u32, struct cursor, 1, 0);
 static long try_entry(__u32 attempt, __u32 *victim)
 {
 	struct cursor *cursor = lookup(flow_cursors, 0);
+	bool full = flow_ring.kept > flow_ring.capacity;
 	struct flow *flow;
 	__u32 slot;
-	bool full;
 
 	if (!cursor)
 		return true;
-	full = flow_ring.kept > flow_ring.capacity;
 	/* Once the ring has come round, a quiet CPU's block holds the newest flows of another. */
 	if (cursor->slot % FLOWS_PER_BLOCK == 0 ||
 	    flow_ring.turn - cursor->turn > block_count / 2) {

@@ -85,8 +85,14 @@ INLINE __u32 stamp_age(__u32 stamp, __u32 moment)
 	return (moment + 2 - stamp) & MOMENT_MASK;
 }
 
+INLINE bool is_ongoing(__u32 stamp)
+{
+	return (stamp & (WAY_HEARD | WAY_CLOSED)) == WAY_HEARD;
+}
+
 /* A flood turns a bucket over before a member's host can report a connection. It must then replace
- * its own ways, so this picks the oldest of the owner that has the most unpinned ones there.
+ * its own ways, so this picks the oldest of the owner that has the most unpinned ones there, and an
+ * ongoing connection's last.
  */
 INLINE __u32 pick_crowding_way(__u32 index, __u32 oldest, __u32 unpinned, __u32 moment)
 {
@@ -107,9 +113,10 @@ INLINE __u32 pick_crowding_way(__u32 index, __u32 oldest, __u32 unpinned, __u32 
 			OPAQUE(unlike);
 			alike += unlike >> 63;
 		}
-		if (!turn && 2 * alike >= unpinned)
+		if (!turn && 2 * alike >= unpinned && !is_ongoing(way->stamp))
 			break;
-		alike = alike << 32 | stamp_age(way->stamp, moment) << 3 | turn;
+		alike = alike << 32 | !is_ongoing(way->stamp) << 30 |
+			stamp_age(way->stamp, moment) << 3 | turn;
 		if (alike > best && !(way->stamp & WAY_PINNED) && way->to)
 			best = alike;
 	}
@@ -199,8 +206,7 @@ INLINE volatile struct cache_line *cache_line_of(__u64 hash, __u32 cpu)
 	return lookup(flow_cache, cpu % CACHE_PARTS * CACHE_LINES + (hash >> 32) % CACHE_LINES);
 }
 
-/* With more flows than it holds it is only one more read from memory, so it is then just sampled.
- */
+/* With more flows than it holds it is only one more read from memory, so it is then sampled. */
 INLINE bool worth_recalling(const struct packet *pkt)
 {
 	return (pkt->uncached < 8 || pkt->uncached % 32 == 0) &&

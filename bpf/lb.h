@@ -51,8 +51,7 @@ INLINE __u32 next_turn(__u32 object)
 
 INLINE bool hashes(const struct service *service)
 {
-	return service->algorithm == ALGORITHM_SOURCE_IP_PORT ||
-	       service->algorithm == ALGORITHM_SOURCE_IP;
+	return service->algorithm <= ALGORITHM_SOURCE_IP;
 }
 
 INLINE __u32 hash_for(const struct service *service, const struct ends *ends)
@@ -87,30 +86,44 @@ OWN_FRAME __u32 schedule_member(struct packet *pkt, const struct service *servic
 	return search->found;
 }
 
-/* Any packet prolongs its client's session persistence. For a new connection, returns the member.
+/* Any packet prolongs its client's session persistence. For a new connection, returns the member. A
+ * stranger has only a way until its member's host reports it, so no flood evicts from affinities.
  */
 OWN_FRAME __u32 persist(struct packet *pkt, const struct service *service, bool is_new)
 {
-	struct affinity_key key = { .pool = service->pool };
-	struct affinity *known, fresh = { .last_seen = pkt->now };
-	struct member *member = NULL;
+	struct affinity *known, last = { .last_seen = pkt->now };
+	struct member *member;
+	struct way *way;
+	__u64 hash;
 
+	pkt->client.pool = service->pool;
 	for (int i = 0; i < 4; i++)
-		WORDS(&key.client)
-	[i] = WORDS(&pkt->out.source)[i] & WORDS(&service->persistence_mask)[i];
-	known = bpf_map_lookup_elem(&affinities, &key);
-	if (is_new && known &&
-	    (__s32)(pkt->now - known->last_seen) <= (__s32)service->persistence_seconds)
-		member = find_member(known->member);
-	if (is_new && (!member || member->state != MEMBER_ACCEPTING)) {
-		fresh.member = schedule_member(pkt, service);
-		if (fresh.member)
-			bpf_map_update_elem(&affinities, &key, &fresh, BPF_ANY);
-		return fresh.member;
-	}
-	if (known && known->last_seen != pkt->now)
-		known->last_seen = pkt->now;
-	return known ? known->member : 0;
+		((__be32 *)&pkt->client.client)[i] =
+			WORDS(&pkt->out.source)[i] & WORDS(&service->persistence_mask)[i];
+	known = bpf_map_lookup_elem(&affinities, &pkt->client);
+	pkt->key.tuple = (struct tuple){ .local = pkt->vip.ip, .remote = pkt->client.client };
+	hash = hash_flow(service->pool, SIDE_CHOICE, 0, &pkt->key.tuple);
+	way = known ? NULL : way_at(find_way(hash));
+	if (known)
+		last = *known;
+	else if (way)
+		last = (struct affinity){ follow_way(way, hash),
+					  pkt->now - stamp_age(way->stamp, pkt->moment) /
+							     MOMENTS_PER_SECOND };
+	member = is_new ? find_member(last.member) : NULL;
+	if (is_new && (!member || member->state != MEMBER_ACCEPTING ||
+		       (__s32)(pkt->now - last.last_seen) > (__s32)service->persistence_seconds))
+		last.member = schedule_member(pkt, service);
+	else if (last.last_seen == pkt->now)
+		return last.member;
+	last.last_seen = pkt->now;
+	if (last.member && known)
+		*known = last;
+	else if (last.member && pkt->path.own_flow)
+		bpf_map_update_elem(&affinities, &pkt->client, &last, BPF_ANY);
+	else if (last.member)
+		put_way(find_way(hash), hash, last.member, pkt->moment);
+	return last.member;
 }
 
 OWN_FRAME bool admits_client(const struct service *service, const struct ip *client)
@@ -159,16 +172,19 @@ INLINE bool is_new_connection(const struct packet *pkt, __u32 stamp, const struc
 		(!(stamp & WAY_PINNED) && (stamp & (WAY_CLOSED | WAY_SYN)) != syn_digest(pkt)));
 }
 
-/* Writes the way's line at most once a second. Returns whether it did. */
+/* Writes the way's line at most once a second, or to set a flag. Returns whether it did. */
 INLINE bool touch_choice(const struct packet *pkt, struct way *way)
 {
-	__u32 stamp = way->stamp, closes = pkt->is.tcp_flags & (TCP_FIN | TCP_RST) ? WAY_CLOSED : 0;
+	__u32 flags = pkt->is.tcp_flags & (TCP_FIN | TCP_RST) ? WAY_CLOSED :
+		      opens_connection(pkt)		      ? 0 :
+								WAY_HEARD;
+	__u32 stamp = way->stamp;
 
-	if (likely(stamp_age(way->stamp, pkt->moment) < MOMENTS_PER_SECOND && !closes) ||
+	if (likely(stamp_age(stamp, pkt->moment) < MOMENTS_PER_SECOND && !(flags & ~stamp)) ||
 	    pkt->is.is_error)
 		return false;
 	/* A swap would stall. If this undoes a pin, the next report redoes it. */
-	way->stamp = (stamp & ~MOMENT_MASK) | closes | pkt->moment;
+	way->stamp = (stamp & ~MOMENT_MASK) | flags | pkt->moment;
 	return true;
 }
 
@@ -205,18 +221,20 @@ INLINE enum drop_reason check_client(struct packet *pkt, const struct service *s
 	return pkt->path.picked_up ? DROP_NO_FLOW : DROP_NONE;
 }
 
-/* In a flood, a way may not last until its connection is reported. TCP then goes by the hash, which
- * later packets repeat, and leaves its frontend's other ways alone. Returns the way to take, or 0.
+/* In a flood or a tight bucket, a way may not last until it is reported. TCP then goes by the hash,
+ * which later packets repeat. Returns the way to take, or 0 to spare an ongoing connection's.
  */
 INLINE __u32 pick_tcp_way(struct packet *pkt, __u64 hash)
 {
-	__u32 number = pick_way(hash, pkt->moment);
+	__u32 number = pick_way(hash, pkt->moment), pinned = 0;
+	struct bucket *bucket = lookup(flow_index, (number - 1) / WAYS_PER_BUCKET);
 	struct way *victim = way_at(number);
+	bool young = !victim || stamp_age(victim->stamp, pkt->moment) < YOUNG;
 
-	if (victim && stamp_age(victim->stamp, pkt->moment) >= YOUNG)
-		return number;
-	pkt->path.by_hash = true;
-	return victim && (victim->hash ^ hash) & TAG_MASK ? number : 0;
+	for (int i = 0; bucket && i < WAYS_PER_BUCKET; i++)
+		pinned += bucket->ways[i].stamp / WAY_PINNED;
+	pkt->path.by_hash |= young || pinned >= WAYS_PER_BUCKET - 2;
+	return !victim || (young && is_ongoing(victim->stamp)) ? 0 : number;
 }
 
 /* A connection keeps its member whatever happens to the pool. The choice is noted in the client's
@@ -227,8 +245,8 @@ INLINE enum step choose_member(struct packet *pkt, __u64 hash, __u64 cached_as)
 	struct flow *own = HOOK_MEETS_PORTS ? flow_at(pkt->path.own_flow) : NULL;
 	struct service *service =
 		find_service(&pkt->vip, pkt->is.protocol, pkt->out.destination_port);
-	__u32 number = own ? own->member : 0, found = number ? 0 : find_way(hash);
-	struct way *way = found ? way_at(found) : NULL;
+	__u32 number = own ? own->member : 0, found = number ? 0 : find_way(hash), room;
+	struct way *way = way_at(found);
 	bool tcp = pkt->is.protocol == IPPROTO_TCP, opens;
 	enum drop_reason reason;
 	struct member *member;
@@ -264,8 +282,8 @@ INLINE enum step choose_member(struct packet *pkt, __u64 hash, __u64 cached_as)
 		return drop(pkt, reason);
 	pkt->uncached++;
 	pkt->path.by_hash = !opens || (tcp && !opens_connection(pkt));
-	if (opens && tcp && !own && !found)
-		opens = found = pick_tcp_way(pkt, hash);
+	room = opens && tcp && !own ? pick_tcp_way(pkt, hash) : 0;
+	opens &= !tcp || own || found || room;
 	number = service->persistence_seconds ? persist(pkt, service, true) :
 						schedule_member(pkt, service);
 	member = find_member(number);
@@ -275,9 +293,11 @@ INLINE enum step choose_member(struct packet *pkt, __u64 hash, __u64 cached_as)
 	if (unlikely(way) && stamp_age(way->stamp, pkt->moment) < YOUNG)
 		for (__u32 cpu = 0; cpu < CACHE_PARTS; cpu++)
 			remember(cached_as, pkt->now, 0, cpu);
+	else if (tcp) /* The cache can outlast a way. */
+		remember(cached_as, pkt->now, 0, bpf_get_smp_processor_id());
 	if (opens && own)
 		own->member = number;
-	else if (opens && !put_way(found, hash, number, pkt->moment | syn_digest(pkt)))
+	else if (opens && !put_way(found ?: room, hash, number, pkt->moment | syn_digest(pkt)))
 		return drop(pkt, DROP_FLOW_TABLE_FULL);
 	return steer_to_member(pkt, number, member);
 }

@@ -10,7 +10,8 @@
 #define PROBE_PORT	9698
 /* An agent that has not updated its hello for this long counts as stopped. */
 #define AGENT_TIMEOUT_MS 1000
-#define NOT_A_PROBE	 TC_ACT_UNSPEC
+/* Lets any other program on the device have the host's own traffic. */
+#define LEAVE_TO_HOST TC_ACT_UNSPEC
 
 INLINE void sip_rounds(__u64 v[4], const int rounds)
 {
@@ -113,7 +114,7 @@ INLINE verdict handle_request(struct __sk_buff *skb, const struct packet *pkt, s
 	return bpf_redirect(skb->ifindex, 0);
 }
 
-/* Returns the hook's verdict, or NOT_A_PROBE. */
+/* Returns the hook's verdict, which is LEAVE_TO_HOST for all but probes. */
 STAGE verdict receive_probe(struct __sk_buff *skb)
 {
 	__u32 offset = ETH_HLEN;
@@ -123,7 +124,7 @@ STAGE verdict receive_probe(struct __sk_buff *skb)
 	USE_PACKET;
 	on_segment = pkt->ethernet.type == bpf_htons(PROBE_ETHERTYPE);
 	if ((!on_segment && pkt->ends.destination_port != PROBE_PORT))
-		return NOT_A_PROBE;
+		return LEAVE_TO_HOST;
 	if (!on_segment) {
 		const struct segment *segment = find_segment(pkt, skb->ifindex);
 
@@ -131,13 +132,13 @@ STAGE verdict receive_probe(struct __sk_buff *skb)
 		if (!segment || !segment->underlay || !pkt->is.ip_version ||
 		    pkt->is.protocol != IPPROTO_UDP || pkt->is.is_error || pkt->is.is_fragment ||
 		    !ip_equal(&pkt->ends.destination, &settings.tunnel_ip))
-			return NOT_A_PROBE;
+			return LEAVE_TO_HOST;
 		offset = pkt->is.l4 + sizeof(struct udp);
 	}
 	_Static_assert(sizeof(*probe) <= sizeof(pkt->build), "a probe must fit the scratch space");
 	probe = (void *)pkt->build;
 	if (load_bytes(skb, offset, probe, sizeof(*probe)) || probe->magic != PROBE_MAGIC)
-		return NOT_A_PROBE;
+		return LEAVE_TO_HOST;
 	/* A switch floods the probes of a dead host, and no port has a use for them. */
 	if (on_segment && !mac_equal(&pkt->ethernet.destination, &settings.mac))
 		return TC_ACT_SHOT;

@@ -48,15 +48,15 @@ INLINE bool is_taken(struct packet *pkt, enum side side, const struct tuple *tup
 
 /* The ports that CPUs have picked in this tick, whose flows may not be stored yet. */
 #define PORT_CLAIMS 512
-TABLE(port_claims, ARRAY, __u32, __u64, PORT_CLAIMS, 0);
+static __u64 port_claims[PORT_CLAIMS];
 
 INLINE bool claim_port(struct packet *pkt, enum side side, const struct tuple *tuple)
 {
 	__u64 hash = hash_flow(pkt->port, side, pkt->is.protocol, tuple), mine = hash + pkt->tick;
-	__u64 *claim = lookup(port_claims, (hash >> 32) % PORT_CLAIMS);
+	__u64 *claim = &port_claims[(hash >> 32) % PORT_CLAIMS];
 
-	pkt->search.found = claim && !is_taken(pkt, side, tuple) &&
-			    __sync_lock_test_and_set(claim, mine) != mine;
+	pkt->search.found =
+		!is_taken(pkt, side, tuple) && __sync_lock_test_and_set(claim, mine) != mine;
 	return pkt->search.found != 0;
 }
 
@@ -217,6 +217,10 @@ INLINE enum drop_reason plan_member(struct packet *pkt, const struct address *fr
 	member = find_member(pkt->flow.member);
 	if (!member || member->pool != service->pool)
 		return DROP_NO_MEMBER;
+	if (member->inside_router &&
+	    poses_as_inside(pkt, member->inside_router,
+			    find_route(member->inside_router, &seen->remote)))
+		return DROP_SPOOFED_SOURCE;
 	if (relayed) {
 		pkt->flow.translation = TRANSLATION_RELAY;
 		seen->local = member->relay_source;

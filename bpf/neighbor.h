@@ -23,7 +23,6 @@ INLINE bool worth_awaiting(const struct packet *pkt, struct neighbor *neighbor)
 	return waited < NEIGHBOR_TIMEOUT_SECONDS;
 }
 
-#ifndef HOOK_XDP
 /* Has the agent ask, and hold the frame. The wait is noted only within the sender's rate limit, or
  * one scan would evict everyone's neighbours.
  */
@@ -40,4 +39,3 @@ STAGE enum drop_reason hold_for_neighbor(context *ctx, __u32 kind)
 	bpf_map_update_elem(&neighbors, &pkt->neighbor, &asked, BPF_NOEXIST);
 	return fits ? DROP_NONE : DROP_NO_NEIGHBOR;
 }
-#endif

@@ -193,6 +193,7 @@ struct packet {
 	struct flow flow; /* one that is being opened or revalidated */
 	struct address_key neighbor;
 	struct address_key vip;
+	struct affinity_key client;
 	struct claim claim;
 	struct search search;
 	struct query query;
@@ -221,7 +222,7 @@ INLINE enum step unless(struct packet *pkt, enum drop_reason reason, enum step s
 	return unlikely(reason) ? drop(pkt, reason) : step;
 }
 
-#define MOMENT_MASK	   0xffffff
+#define MOMENT_MASK	   0x7fffff
 #define MOMENTS_PER_SECOND 60
 
 /* About a sixtieth of a second. */

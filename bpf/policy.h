@@ -100,16 +100,12 @@ INLINE enum action apply_firewall(struct packet *pkt, const struct route *route,
 	return classify(route->firewall, direction);
 }
 
-/* Rules may trust inside addresses, and with SNAT on no real client of a floating IP has one. */
-INLINE bool poses_as_inside(const struct packet *pkt, const struct route *back)
+/* Rules may trust inside addresses, and with SNAT on no real client of a public address has one. */
+INLINE bool poses_as_inside(const struct packet *pkt, __u32 router, const struct route *back)
 {
-	const struct flow *flow = &pkt->flow;
-	struct route *entry;
+	struct route *entry =
+		back && !back->external ? find_route(router, &pkt->flow.wire.local) : NULL;
 
-	if (!back || back->external || !has_frontend(flow) ||
-	    (is_balanced(flow) && pkt->vip.vni == flow->vni))
-		return false;
-	entry = find_route(flow->router, &flow->wire.local);
 	return entry && entry->masquerade;
 }
 
@@ -127,10 +123,14 @@ STAGE enum drop_reason evaluate_router(void)
 	inbound = pkt->flow.opener != OPENER_PORT;
 	entry = find_route(pkt->query.router, &pkt->query.address);
 	exit = find_route(pkt->query.router, &pkt->query.other_address);
-	/* A floating IP or a VIP can be in the maps without its router and that one's firewalls. */
-	if (inbound && pkt->query.router == pkt->flow.router &&
-	    (!exit || poses_as_inside(pkt, entry)))
-		return exit ? DROP_SPOOFED_SOURCE : DROP_NO_ROUTE;
+	if (inbound && pkt->query.router == pkt->flow.router) {
+		/* A frontend can be in the maps without its router and that one's firewalls. */
+		if (!exit)
+			return DROP_NO_ROUTE;
+		if (has_frontend(&pkt->flow) && pkt->flow.vni != exit->vni &&
+		    poses_as_inside(pkt, pkt->flow.router, entry))
+			return DROP_SPOOFED_SOURCE;
+	}
 	/* Only what is forwarded is filtered. */
 	if (exit && exit->kind != ROUTE_LOCAL &&
 	    !(entry && is_balanced(&pkt->flow) && entry->vni == exit->vni &&

@@ -81,10 +81,9 @@ INLINE enum step reach_snat(struct packet *pkt, const struct address *address)
 		.router = address->router,
 		.block = pkt->out.destination_port / SNAT_BLOCK_SIZE,
 	};
-	struct place *place;
+	bool may_be_reply = pkt->is.ip_version == 4 && !is_ping(pkt);
+	struct place *place = may_be_reply ? bpf_map_lookup_elem(&snat_blocks, &key) : NULL;
 
-	place = pkt->is.ip_version == 4 && !is_ping(pkt) ? bpf_map_lookup_elem(&snat_blocks, &key) :
-							   NULL;
 	return place ? steer(pkt, place) : reach_router(pkt);
 }
 

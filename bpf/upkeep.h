@@ -31,38 +31,34 @@ int end_flows(struct __sk_buff *skb)
 	return TC_ACT_OK;
 }
 
-struct adoption {
-	struct flow flow;
-	struct flow_key key;
-};
-
-/* The agent runs one program at a time. */
-TABLE(adoptions, ARRAY, __u32, struct adoption, 1, 0);
+/* Off the stack. The agent runs one program at a time. */
+static struct flow adopted;
+static struct flow_key adopted_key;
 
 /* Makes the table agree with a flow from another host or from an older table. Where the table has
  * seen a later packet of it, only its state is taken.
  */
-OWN_FRAME void adopt_flow(struct adoption *new)
+OWN_FRAME void adopt_flow(void)
 {
-	enum flow_state state = new->flow.status.state;
+	enum flow_state state = adopted.status.state;
 	struct flow *known;
 	__u32 handle;
 
-	new->key = (struct flow_key){ new->flow.owner, inner_side(&new->flow), new->flow.protocol,
-				      new->flow.tuple };
-	handle = flow_find(&new->key, false);
+	adopted_key = (struct flow_key){ adopted.owner, inner_side(&adopted), adopted.protocol,
+					 adopted.tuple };
+	handle = flow_find(&adopted_key, false);
 	known = flow_at(handle);
-	if (known && (known->member != new->flow.member || known->status.state == FLOW_CLOSED ||
-		      !tuple_equal(&known->wire, &new->flow.wire))) {
-		if (state == FLOW_FREE || (__s32)(known->last_seen - new->flow.last_seen) > 0)
+	if (known && (known->member != adopted.member || known->status.state == FLOW_CLOSED ||
+		      !tuple_equal(&known->wire, &adopted.wire))) {
+		if (state == FLOW_FREE || (__s32)(known->last_seen - adopted.last_seen) > 0)
 			return;
 		flow_settle(handle, FLOW_FREE);
 		known = NULL;
 	}
 	if (!known && state != FLOW_FREE)
-		handle = flow_open(&new->flow);
-	else if (known && (__s32)(new->flow.last_seen - known->last_seen) >= 0)
-		copy_flow(known, &new->flow);
+		handle = flow_open(&adopted);
+	else if (known && (__s32)(adopted.last_seen - known->last_seen) >= 0)
+		copy_flow(known, &adopted);
 	flow_settle(handle, state);
 	/* A client's SYN may have taken a choice's way since. */
 	if (known && state != FLOW_FREE)
@@ -72,12 +68,8 @@ OWN_FRAME void adopt_flow(struct adoption *new)
 SEC("tc")
 int adopt_flows(struct __sk_buff *skb)
 {
-	struct adoption *new = lookup(adoptions, 0);
-
-	if (!new)
-		return TC_ACT_SHOT;
-	FOR_EACH_ORDER (new->flow)
-		adopt_flow(new);
+	FOR_EACH_ORDER (adopted)
+		adopt_flow();
 	return TC_ACT_OK;
 }
 

@@ -7,9 +7,6 @@
 #include "liveness.h"
 #include "to_port.h"
 
-/* Lets any other program on the device have the host's own traffic. */
-#define LEAVE_TO_HOST TC_ACT_UNSPEC
-
 /* A host without a link to the network has sent this through us. If it is for another host after
  * all, the outer header is rewritten in place: the kernel cannot segment what was encapsulated
  * twice.
@@ -182,11 +179,9 @@ INLINE verdict handle_from_uplink(struct __sk_buff *skb, struct packet *pkt)
 	if (step == TO_HOST || step == ON_SEGMENT) {
 		verdict probed = receive_probe(skb);
 
-		if (probed != NOT_A_PROBE)
+		if (probed != LEAVE_TO_HOST || step == TO_HOST)
 			return probed;
 	}
-	if (step == TO_HOST)
-		return LEAVE_TO_HOST;
 	if (step == FROM_TUNNEL) {
 		step = route_for_peer(skb);
 		if (step == TO_ROUTE) {

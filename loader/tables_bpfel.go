@@ -402,19 +402,20 @@ type bpfMatchKey struct {
 }
 
 type bpfMember struct {
-	_           structs.HostLayout
-	Pool        uint32
-	Place       bpfPlace
-	Address     bpfIp
-	Port        uint16
-	Weight      uint16
-	State       bpfMemberState
-	Relayed     bool
-	Pad         uint16
-	RelaySource bpfIp
-	RelayRouter uint32
-	PortNumber  uint32
-	Vip         uint32
+	_            structs.HostLayout
+	Pool         uint32
+	Place        bpfPlace
+	Address      bpfIp
+	Port         uint16
+	Weight       uint16
+	State        bpfMemberState
+	Relayed      bool
+	Pad          uint16
+	RelaySource  bpfIp
+	RelayRouter  uint32
+	PortNumber   uint32
+	Vip          uint32
+	InsideRouter uint32
 }
 
 type bpfMemberState uint8

@@ -111,7 +111,6 @@ type tcTraceLog struct {
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	tcMapAddresses      = "addresses"
-	tcMapAdoptions      = "adoptions"
 	tcMapAffinities     = "affinities"
 	tcMapCounters       = "counters"
 	tcMapDropEvents     = "drop_events"
@@ -142,7 +141,6 @@ const (
 	tcMapPeerStandings  = "peer_standings"
 	tcMapPeers          = "peers"
 	tcMapPlaces         = "places"
-	tcMapPortClaims     = "port_claims"
 	tcMapPortMembers    = "port_members"
 	tcMapPorts          = "ports"
 	tcMapPrefixSets     = "prefix_sets"
@@ -241,7 +239,6 @@ type tcProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type tcMapSpecs struct {
 	Addresses     *ebpf.MapSpec `ebpf:"addresses"`
-	Adoptions     *ebpf.MapSpec `ebpf:"adoptions"`
 	Affinities    *ebpf.MapSpec `ebpf:"affinities"`
 	Counters      *ebpf.MapSpec `ebpf:"counters"`
 	DropEvents    *ebpf.MapSpec `ebpf:"drop_events"`
@@ -272,7 +269,6 @@ type tcMapSpecs struct {
 	PeerStandings *ebpf.MapSpec `ebpf:"peer_standings"`
 	Peers         *ebpf.MapSpec `ebpf:"peers"`
 	Places        *ebpf.MapSpec `ebpf:"places"`
-	PortClaims    *ebpf.MapSpec `ebpf:"port_claims"`
 	PortMembers   *ebpf.MapSpec `ebpf:"port_members"`
 	Ports         *ebpf.MapSpec `ebpf:"ports"`
 	PrefixSets    *ebpf.MapSpec `ebpf:"prefix_sets"`
@@ -329,7 +325,6 @@ func (o *tcObjects) Close() error {
 // It can be passed to loadTcObjects or ebpf.CollectionSpec.LoadAndAssign.
 type tcMaps struct {
 	Addresses     *ebpf.Map `ebpf:"addresses"`
-	Adoptions     *ebpf.Map `ebpf:"adoptions"`
 	Affinities    *ebpf.Map `ebpf:"affinities"`
 	Counters      *ebpf.Map `ebpf:"counters"`
 	DropEvents    *ebpf.Map `ebpf:"drop_events"`
@@ -360,7 +355,6 @@ type tcMaps struct {
 	PeerStandings *ebpf.Map `ebpf:"peer_standings"`
 	Peers         *ebpf.Map `ebpf:"peers"`
 	Places        *ebpf.Map `ebpf:"places"`
-	PortClaims    *ebpf.Map `ebpf:"port_claims"`
 	PortMembers   *ebpf.Map `ebpf:"port_members"`
 	Ports         *ebpf.Map `ebpf:"ports"`
 	PrefixSets    *ebpf.Map `ebpf:"prefix_sets"`
@@ -386,7 +380,6 @@ type tcMaps struct {
 func (m *tcMaps) Close() error {
 	return _TcClose(
 		m.Addresses,
-		m.Adoptions,
 		m.Affinities,
 		m.Counters,
 		m.DropEvents,
@@ -417,7 +410,6 @@ func (m *tcMaps) Close() error {
 		m.PeerStandings,
 		m.Peers,
 		m.Places,
-		m.PortClaims,
 		m.PortMembers,
 		m.Ports,
 		m.PrefixSets,

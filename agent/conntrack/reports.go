@@ -2,10 +2,8 @@ package conntrack
 
 import (
 	"errors"
-	"net"
 	"net/netip"
 
-	"neutrino/agent/tables"
 	"neutrino/loader"
 )
 
@@ -125,20 +123,4 @@ func (s *Sweeper) Learn(reports []Report) error {
 		}
 	}
 	return errors.Join(append(errs, s.dataplane.AdoptFlows(choices))...)
-}
-
-func (s *Sweeper) accepts(number uint32) bool {
-	var member loader.Member
-	return s.owners.tables.Lookup(tables.Members.Name, &number, &member) && member.State == loader.MemberAccepting
-}
-
-func (s *Sweeper) notePersistence(service loader.Service, r Report, lastSeen uint32) error {
-	key := loader.AffinityKey{Pool: service.Pool}
-	client := loader.IPOf(r.Client.Addr())
-	copy(key.Client.Bytes[:], net.IP(client.Bytes[:]).Mask(service.PersistenceMask.Bytes[:]).To16())
-	var known loader.Affinity
-	if s.owners.tables.Lookup("affinities", &key, &known) && int32(known.LastSeen-lastSeen) >= 0 {
-		return nil
-	}
-	return loader.TableOf[loader.AffinityKey, loader.Affinity](s.owners.tables, "affinities").Put(key, loader.Affinity{Member: r.Member, LastSeen: lastSeen})
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
 
 	"neutrino/loader"
 )
@@ -54,6 +55,8 @@ type Sweeper struct {
 	feeds  map[*Feed]struct{}
 	// newDoubts are those that no sweep has seen.
 	newDoubts map[uint16]doubt
+	// newClients is by pool; see admitsUnproven.
+	newClients map[uint32]*rate.Limiter
 }
 
 // block is what the last reading of one block found.
@@ -84,7 +87,7 @@ func NewSweeper(dataplane Dataplane, tables loader.Tables, send func(ifindex int
 	return &Sweeper{
 		dataplane: dataplane, send: send, owners: newOwners(tables),
 		blocks: make([]block, dataplane.FlowBlocks()), census: newCensus(), feeds: map[*Feed]struct{}{},
-		doubts: map[uint16]doubt{}, newDoubts: map[uint16]doubt{},
+		doubts: map[uint16]doubt{}, newDoubts: map[uint16]doubt{}, newClients: map[uint32]*rate.Limiter{},
 	}
 }
 
@@ -227,8 +230,8 @@ func (p *sweep) timeoutOf(flow *loader.Flow, service loader.Service) (seconds ui
 
 // follow reports a member's connection when that is due, and returns the second of the next report.
 func (p *sweep) follow(flow *loader.Flow, service loader.Service, entry *tracked) (due uint32) {
-	// A connection that has ended still leaves its client's persistence behind.
-	lasting := service.PersistenceSeconds != 0 && flow.Status.State == loader.FlowClosed
+	// A connection that has ended still leaves its client's persistence behind, unless it never got through its handshake.
+	lasting := service.PersistenceSeconds != 0 && flow.Status.State == loader.FlowClosed && flow.Status.Used
 	if !flow.IsOpen() && !lasting {
 		entry.connection = nil
 		return math.MaxUint32

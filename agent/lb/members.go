@@ -107,6 +107,9 @@ func (t topology) locate(balancer *model.LoadBalancer, member *model.Member) (pl
 	if placed.astray {
 		return placed, false
 	}
+	if front := t.Networks.Get(t.View, balancer.VIPNetworkID); front != nil && front.Type.IsPhysical() && front.ID != network.ID {
+		placed.entry.InsideRouter = t.routingTable(balancer, network, network.Subnet(member.SubnetID))
+	}
 	if placed.port = placed.served.Port; placed.port == nil || t.onlyReserves(placed.port, member) {
 		placed.entry.Relayed, placed.entry.RelayRouter = true, t.routingTable(balancer, network, network.Subnet(member.SubnetID))
 		if placed.port = t.probePort(leader(balancer), member.SubnetID); placed.port == nil || placed.served.BeyondSNAT {

@@ -75,6 +75,7 @@ struct member {
 	__u32 relay_router;	/* the routing table that leads from there to the member */
 	__u32 port_number;	/* its key in places; 0 if it is relayed or down */
 	__u32 vip;		/* as vip_number gives it */
+	__u32 inside_router;	/* its own, if the VIP is on a physical network beyond that */
 };
 
 /* By the member's number. Removing one ends its connections. */
@@ -109,7 +110,7 @@ struct affinity {
 	__u32 last_seen;
 };
 
-/* SOURCE_IP persistence, written by the programs. */
+/* SOURCE_IP persistence, of this host's ports and of clients whose connections were reported. */
 TABLE(affinities, LRU_HASH, struct affinity_key, struct affinity, 65536, 0);
 
 /* What the members' hosts have reported. */

@@ -29,7 +29,7 @@ enum flow_state : __u8 {
 struct flow_status {
 	enum flow_state state;
 	bool kept;   /* it counts against the owner's quota, and no flood evicts it */
-	bool used;   /* it is not kept, but has had a packet since eviction last passed it */
+	bool used;   /* not kept: had a packet since eviction passed it. Closed: was established. */
 	__u8 serial; /* changes when the entry is given up */
 } __attribute__((aligned(4)));
 
@@ -100,6 +100,7 @@ struct way {
 
 #define WAY_PINNED (1U << 31)  /* its flow is kept */
 #define WAY_CLOSED (1U << 30)  /* a choice whose connection has ended, as far as is known */
+#define WAY_HEARD  (1U << 23)  /* a choice that has had a packet after its first */
 #define WAY_SYN	   (63U << 24) /* a choice: a digest of its SYN's sequence number */
 
 #define WAYS_PER_BUCKET 8

@@ -48,7 +48,7 @@ func offsetsOf(of btf.Type, names []string) (offsets []int) {
 
 // elapse lets time pass, by moving every time that the programs have noted into the past.
 func (c *cloud) elapse(seconds uint32) {
-	const moments, momentsPerSecond = 1<<24 - 1, 60 // as in a way's stamp
+	const moments, momentsPerSecond = 1<<23 - 1, 60 // as in a way's stamp
 	specs, err := tableSpecs()
 	must(c.t, err)
 	c.elapsed = true

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"testing"
 
-	"neutrino/control/model"
 	"neutrino/loader"
 )
 
@@ -83,83 +82,4 @@ func TestKernelTheSweepFreesTheQuota(t *testing.T) {
 	c.apply()
 	a.kept()
 	equal(t, "entries left by a port that is gone", len(slices.DeleteFunc(c.h1.flows(t), func(f loader.StoredFlow) bool { return !f.Status.Kept })), 0)
-}
-
-// floodAt sends h1 a packet from more ports of the outside than the table has entries, counted from its own.
-func (c *cloud) floodAt(first packet) {
-	first = c.outside.addressed(first)
-	for port := range uint16(3 * recentFlows) {
-		c.h1.external.write(c.t, offload{}, first.withSource(c.outside.at(v4, 10_000+first.from.Port()+port)).frame())
-	}
-	c.h1.drain(c.t)
-	c.follow(c.h1)
-}
-
-func TestAFloodEvictsNoEstablishedFlow(t *testing.T) {
-	onBothHooks(t, func(c *cloud) {
-		a, x := c.port(c.h1, c.blue, 10).in(c.egressOnly, c.group(ingress(v4, tcp, 8080))).lease(20), c.outside
-		vip, target := c.balance(c.public, v4, 30, model.RoundRobin, a, c.port(c.h1, c.blue, 11)), c.port(c.h1, c.blue, 12).float(20)
-		var open []conversation
-		for port := range uint16(50) {
-			open = append(open, a.connect(opening(tcp, a.at(v4, 4000+port), x.at(v4, 80))), x.connect(opening(tcp, x.at(v4, 4000+port), vip.front)))
-		}
-		c.report()
-		halfOpen := a.send(opening(tcp, a.at(v4, 5000), x.at(v4, 80))).at(x)
-
-		c.floodAt(opening(tcp, x.at(v4, 0), at(target, 80)))
-		x.send(halfOpen.reply()).dropped("no_flow")
-		for _, v := range open {
-			v.works()
-		}
-	})
-}
-
-// No member's host has reported these connections, so only their ways in the index remember the choices.
-func TestAFloodEvictsNoYoungChoiceOfAnotherVIP(t *testing.T) {
-	onBothHooks(t, func(c *cloud) {
-		x, a, b := c.outside, c.port(c.h2, c.blue, 10), c.port(c.h2, c.blue, 11)
-		quiet, flooded := c.balance(c.public, v4, 30, model.RoundRobin, a, b), c.balance(c.public, v4, 31, model.RoundRobin, c.port(c.h1, c.blue, 12))
-		target := c.port(c.h1, c.blue, 13).float(20)
-		var open []conversation
-		for port := range uint16(20) {
-			open = append(open, x.connect(opening(tcp, x.at(v4, 4000+port), quiet.front)))
-		}
-		for _, flood := range []packet{
-			opening(tcp, x.at(v4, 0), flooded.front), opening(udp, x.at(v4, 0), flooded.front),
-			opening(tcp, x.at(v4, 0), at(target, 80)), opening(udp, x.at(v4, 0), at(target, 80)),
-		} {
-			c.floodAt(flood)
-			c.elapse(0)
-			// Backwards, or a round robin that had forgotten them would pick the same members again.
-			for _, v := range slices.Backward(open) {
-				v.works()
-			}
-		}
-	})
-}
-
-// A flood at a VIP must not cost it the connections that are too young to be reported: neither those
-// from before the flood, nor those that open during it.
-func TestATCPFloodMovesNoYoungConnectionOfItsOwnVIP(t *testing.T) {
-	for _, algorithm := range []model.Algorithm{model.RoundRobin, model.LeastConnections} {
-		t.Run(string(algorithm), func(t *testing.T) {
-			onBothHooks(t, func(c *cloud) {
-				x := c.outside
-				vip := c.balance(c.public, v4, 30, algorithm, c.port(c.h2, c.blue, 10), c.port(c.h2, c.blue, 11), c.port(c.h2, c.blue, 12))
-				var open []conversation
-				for round := range uint16(4) {
-					for port := range uint16(20) {
-						open = append(open, x.connect(opening(tcp, x.at(v4, 4000+100*round+port), vip.front)))
-					}
-					flood := opening(tcp, x.at(v4, round*3*recentFlows), vip.front)
-					c.floodAt(flood)
-					c.floodAt(flood.withFlags(ack))
-					c.elapse(0)
-					for _, v := range slices.Backward(open) {
-						v.works()
-					}
-				}
-			})
-		})
-	}
 }

@@ -118,6 +118,8 @@ func TestTheOutsideCannotPoseAsAnInsideAddress(t *testing.T) {
 		vip := c.balance(c.blue, v4, 100, model.RoundRobin, a).port.float(21)
 		x.send(opening(udp, at(ip("10.0.0.77"), 4000), at(floating, 80))).dropped("spoofed_source")
 		x.send(opening(udp, probe.at(v4, 4000), at(vip, 80))).dropped("spoofed_source")
+		public := c.balance(c.public, v4, 30, model.RoundRobin, a)
+		x.send(opening(udp, at(ip("10.0.0.77"), 4000), public.front)).dropped("spoofed_source")
 
 		// Without SNAT, inside clients do reach a floating IP under their own addresses. Health checks never do.
 		c.router.EnableSNAT = false

@@ -4,6 +4,7 @@ package packet
 
 import (
 	"runtime"
+	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -55,6 +56,29 @@ func TestAReusedPortGetsTheNextMemberOnEveryCPU(t *testing.T) {
 			v = w.reconnect(v)
 			equal(w.t, "the member is the same", v.server == last, false)
 		}
+	})
+}
+
+// A busy host can evict a connection's ways within the second for which its CPU has cached them.
+func TestAReusedPortIsNotTakenForItsCachedPredecessor(t *testing.T) {
+	withBalancer(t, model.RoundRobin, func(w *lbFixture) {
+		v := w.connect(tcp)
+		onEachCPU(w.t, func() {
+			for range 3 {
+				v.works()
+				v.works()
+				v.client.send(v.request.withFlags(rst)).at(v.server)
+				for _, h := range w.hosts {
+					h.fill(w.t, "flow_index", 0)
+				}
+				v = w.reconnect(v)
+				v.works()
+				equal(w.t, "open connections", len(slices.Concat(w.a.kept(), w.b.kept())), 1)
+			}
+			v.client.send(v.request.withFlags(rst)).at(v.server)
+			w.elapse(0)
+			v = w.reconnect(v)
+		})
 	})
 }
 
