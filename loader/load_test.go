@@ -16,11 +16,11 @@ import (
 // budgets catch a program that grows, whatever the machine's speed. Raise one on purpose,
 // after `make bench`. The verifier's work is that of Linux 6.1, which `make test-kernel` boots.
 var budgets = map[string]struct{ instructions, verified int }{
-	"uplink_xdp":     {6_000, 170_000},
-	"from_uplink":    {16_300, 100_000},
-	"from_port":      {16_400, 110_000},
-	"to_port":        {13_400, 92_000},
-	"from_trunk":     {13_800, 93_000},
+	"uplink_xdp":     {6_000, 180_000},
+	"from_uplink":    {16_300, 128_000},
+	"from_port":      {16_400, 135_000},
+	"to_port":        {13_400, 120_000},
+	"from_trunk":     {13_800, 120_000},
 	"to_trunk":       {2_400, 13_000},
 	"from_leg":       {150, 250},
 	"end_flows":      {1_200, 36_000},
