@@ -52,12 +52,11 @@ func (n neighbour) changesRule() func() error {
 	}
 }
 
-// churnRow makes a change before every pass, and waits until the host has applied it. The daemons
-// empty the CPU's caches meanwhile, which slows the rig too, so its cost is taken after the same changes.
+// churnRow makes a change before every pass, and waits until the host has applied it.
 func churnRow(name, work, hostName string, setUp func(lab.T) *rig, changes func(neighbour) func() error) row {
 	quiet := func(t lab.T) *rig { return shared(t, "quiet for "+name, setUp) }
-	newChange := func(t lab.T) func() error {
-		e := usualEdge(t)
+	churned := func(t lab.T) load {
+		r, e := quiet(t), usualEdge(t)
 		host, change := e.Node(hostName), changes(neighbourOf(t, e))
 		// The daemons share the machine's cores with the rig, so they must have finished.
 		apply := func() error {
@@ -72,22 +71,14 @@ func churnRow(name, work, hostName string, setUp func(lab.T) *rig, changes func(
 				t.Fatalf("the neighbour's change does not reach the maps of %s", hostName)
 			}
 		}
-		return apply
-	}
-	churned := func(setUp func(lab.T) *rig) func(lab.T) load {
-		return func(t lab.T) load {
-			r, apply := setUp(t), shared(t, "change for "+name, newChange)
-			return func() (float64, error) {
-				return medianPass(func() (float64, error) {
-					if err := apply(); err != nil {
-						return 0, fmt.Errorf("the neighbour's change: %w", err)
-					}
-					return r.pass()
-				})
-			}
+		return func() (float64, error) {
+			return medianPass(func() (float64, error) {
+				if err := apply(); err != nil {
+					return 0, fmt.Errorf("the neighbour's change: %w", err)
+				}
+				return r.pass()
+			})
 		}
 	}
-	compare := packetCost(udp4, churned(quiet), turns(quiet))
-	compare.subjectsRig = churned(rigAlone(udp4))
-	return row{name: name, work: work, against: "the same with no change", target: 0.9, compare: compare}
+	return row{name: name, work: work, against: "the same with no change", target: 0.9, compare: packetCost(udp4, churned, turns(quiet))}
 }

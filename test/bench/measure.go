@@ -23,8 +23,6 @@ type comparison struct {
 	// ceiling is the least that the work could cost, and rig what the measuring itself costs.
 	// Either may be nil.
 	ceiling, rig func(lab.T) load
-	// subjectsRig, if not nil, is the rig under the subject's conditions, where those slow it too.
-	subjectsRig func(lab.T) load
 }
 
 // round is what a unit cost each contender, in nanoseconds, within a second or so.
@@ -34,7 +32,6 @@ type round struct{ rig, reference, subject, ceiling float64 }
 func (c comparison) measure(t lab.T, count int) result {
 	var loads []contender
 	var costs round
-	var subjectsRig float64
 	for _, next := range []struct {
 		name  string
 		setUp func(lab.T) load
@@ -42,7 +39,6 @@ func (c comparison) measure(t lab.T, count int) result {
 	}{
 		{"the ceiling", c.ceiling, &costs.ceiling},
 		{"the rig alone", c.rig, &costs.rig},
-		{"the rig alone, as beside Neutrino", c.subjectsRig, &subjectsRig},
 		{"Neutrino", c.subject, &costs.subject},
 		{"the reference", c.reference, &costs.reference},
 	} {
@@ -51,12 +47,7 @@ func (c comparison) measure(t lab.T, count int) result {
 		}
 	}
 	var rounds []round
-	endRound := func() {
-		if c.subjectsRig != nil {
-			costs.subject -= subjectsRig - costs.rig
-		}
-		rounds = append(rounds, costs)
-	}
+	endRound := func() { rounds = append(rounds, costs) }
 	takeTurns(t, min(count, roundsWithoutTarget), loads, endRound)
 	if c.ceiling != nil { // It has no target either.
 		loads, costs.ceiling = loads[1:], 0
