@@ -14,6 +14,7 @@ import (
 
 func TestGuestLeasesItsAddressAndFetchesAPage(t *testing.T) {
 	l := lab.New(t, lab.Options{Hosts: 2})
+	l.ExpectDrops(t, "unknown_vni") // h2 can flood to h1 just before it has the network, and just after.
 	cloud := l.Cloud(t)
 	network := cloud.Network("net", "10.0.0.0/24")
 	web, port := cloud.Workload("web", "h2", network), cloud.Port(network)
