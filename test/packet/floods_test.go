@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"neutrino/agent/conntrack"
 	"neutrino/control/model"
 )
 
@@ -141,4 +142,29 @@ func TestAFloodTakesNoClientsPersistence(t *testing.T) {
 		c.elapse(10)
 		equal(t, "the member", x.connect(opening(tcp, x.at(v4, 4001), quiet.front)).server.Name, first.Name)
 	})
+}
+
+// Datagrams can pass for established from any source, so only TCP clients may fill affinities.
+func TestAPoolsUDPClientsCannotFillAffinities(t *testing.T) {
+	const room, clients = 8192, 4000
+	c := newCloud(t, wiring{})
+	vip := c.balance(c.public, v4, 30, model.RoundRobin, c.port(c.h1, c.blue, 10))
+	vip.pool.Persistence = &model.Persistence{TimeoutSeconds: 100, PrefixBits: 128}
+	c.apply()
+	client := netip.MustParseAddr("198.18.0.0")
+	learn := func(protocol uint8) (added int) {
+		before, reports := len(c.h1.entries(t, "affinities")), make([]conntrack.Report, clients)
+		for i := range reports {
+			client = client.Next()
+			reports[i] = conntrack.Report{
+				Member: vip.pool.Members[0].Number, VNI: c.public.VNI, Protocol: protocol, Frontend: vip.front, Client: at(client, 4000), Ended: true,
+			}
+		}
+		must(t, c.h1.sweeper.Learn(reports))
+		return len(c.h1.entries(t, "affinities")) - before
+	}
+	if added := learn(udp); added < room/4 || added > room/3 {
+		t.Errorf("%d of %d UDP clients were noted, and about %d should be", added, clients, room/4)
+	}
+	equal(t, "TCP clients noted", learn(tcp), clients)
 }
