@@ -139,7 +139,7 @@ func (r *DryRun) seedMap(name string) error {
 		if !keyed && bytes.Equal(value, zero) {
 			return nil
 		}
-		return private.Put(key, value)
+		return putEntry(private, key, value, ebpf.UpdateAny)
 	}))
 	if err != nil {
 		return fmt.Errorf("copy map %s: %w", name, err)

@@ -26,7 +26,7 @@ func TestCoreReadingMapsOfSeveralBatches(t *testing.T) {
 		for cpu := range perCPU {
 			perCPU[cpu].BytesIn = uint64(number)
 		}
-		if err := d.maps["counters"].Put(&CounterKey{Object: number}, perCPU); err != nil {
+		if err := putEntry(d.maps["counters"], &CounterKey{Object: number}, perCPU, ebpf.UpdateAny); err != nil {
 			t.Fatal(err)
 		}
 		if err := d.maps["affinities"].Put(&AffinityKey{Pool: number}, &Affinity{}); err != nil {

@@ -31,13 +31,13 @@ func (m rawMap) stride() int {
 
 func (m rawMap) put(key, value []byte) error {
 	if !m.perCPU() {
-		return m.Put(key, value)
+		return putEntry(m.Map, key, value, ebpf.UpdateAny)
 	}
 	var values [][]byte
 	for one := range slices.Chunk(value, m.stride()) {
 		values = append(values, one[:m.value.size])
 	}
-	return m.Put(key, values)
+	return putEntry(m.Map, key, values, ebpf.UpdateAny)
 }
 
 // lastSeen returns the value's field of that name, or zero.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"time"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
@@ -32,7 +33,19 @@ type kernelTable[K, V comparable] struct {
 }
 
 func (t kernelTable[K, V]) Put(key K, value V) error {
-	return t.describe(t.bpf.Put(&key, &value))
+	return t.describe(putEntry(t.bpf, &key, &value, ebpf.UpdateAny))
+}
+
+// putEntry waits out a shortage of memory. The kernel takes a new entry from a small reserve that it
+// refills in the background, so a run of writes can fail on a machine with plenty.
+func putEntry(m *ebpf.Map, key, value any, flags ebpf.MapUpdateFlags) error {
+	const longestPause = 256 * time.Millisecond
+	for pause := time.Millisecond; ; pause *= 2 {
+		if err := m.Update(key, value, flags); !errors.Is(err, unix.ENOMEM) || pause > longestPause {
+			return err
+		}
+		time.Sleep(pause)
+	}
 }
 
 func (t kernelTable[K, V]) Delete(key K) error {
@@ -100,7 +113,7 @@ type presenceTable[K comparable] struct {
 }
 
 func (t presenceTable[K]) Put(key K, _ Present) error {
-	if err := t.bpf.Update(&key, t.zero, ebpf.UpdateNoExist); !errors.Is(err, ebpf.ErrKeyExist) {
+	if err := putEntry(t.bpf, &key, t.zero, ebpf.UpdateNoExist); !errors.Is(err, ebpf.ErrKeyExist) {
 		return t.describe(err)
 	}
 	return nil
