@@ -132,7 +132,7 @@ func (a *Agent) manage(name string, build func(manager.Env) manager.Manager) {
 	m := &managed{calls: serverlink.NewQueue(), heartbeat: serverlink.NewHeartbeat()}
 	m.Manager = build(manager.Env{
 		Replica: a.replica, Post: a.post, Repeats: a.elections.Repeats, Calls: m.calls, Inject: a.inject, Send: a.edges.Links.Send,
-		Reports: a.counting, WatchConnections: a.watchConnections, Plugger: a.edges.Plugger, Metrics: a.metrics.Registry, Log: a.log.With("manager", name),
+		Reports: a.counting, Tables: a.edges.Tables, WatchConnections: a.watchConnections, Plugger: a.edges.Plugger, Metrics: a.metrics.Registry, Log: a.log.With("manager", name),
 	})
 	a.managers = append(a.managers, m)
 	a.engine.Add(name, m)

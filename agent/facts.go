@@ -43,7 +43,9 @@ func (a *Agent) takeObserved(found wiring.Observed) {
 	a.replica.Plugs.Replace(found.Plugs)
 	a.replica.Devices.Replace(found.Devices)
 	a.replica.VLANs.Replace(found.VLANs)
-	a.replica.EditWiring(func(wiring *state.Wiring) { wiring.FloodLinkIfindex, wiring.Physical = found.FloodLink, found.Physical })
+	a.replica.EditWiring(func(wiring *state.Wiring) {
+		wiring.FloodLinkIfindex, wiring.Finisher, wiring.Physical = found.FloodLink, found.Finisher, found.Physical
+	})
 	if plugged := a.replica.Plugs.IDs(); !slices.Equal(plugged, a.plugged) {
 		a.plugged, a.pluggedTicket = plugged, a.fetcher.SetPlugged(plugged)
 	}

@@ -119,7 +119,7 @@ func (a *Agent) tick(now time.Time) {
 func (a *Agent) publishStates() {
 	for _, m := range a.managers {
 		state := m.State()
-		state.AvailabilityZone, state.Features = a.config.AvailabilityZone, []model.Feature{model.FeatureReleases}
+		state.AvailabilityZone, state.Features = a.config.AvailabilityZone, model.Features
 		m.heartbeat.State.Store(&state)
 	}
 }

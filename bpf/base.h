@@ -20,6 +20,8 @@
 #define likely(condition)   __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+
 #define TABLE(name, kind, key_type, value_type, capacity, flags) \
 	struct {                                                 \
 		__uint(type, BPF_MAP_TYPE_##kind);               \

@@ -59,8 +59,24 @@ STAGE enum drop_reason read_claim(struct __sk_buff *skb)
 	return pkt->is.is_arp ? read_arp(skb, pkt) : read_ipv6_discovery(skb, pkt);
 }
 
+/* Notes where the claim came from, if its MAC is no one port's. Both are 0 for a physical network.
+ */
+STAGE bool learn_station(__u32 host, __u32 ifindex)
+{
+	struct station here = { host, ifindex };
+	struct endpoint_key key = {};
+
+	USE_PACKET;
+	key.vni = pkt->port_vni;
+	key.mac = pkt->claim.mac;
+	if (bpf_map_lookup_elem(&endpoints, &key))
+		return false;
+	return !(host || ifindex ? bpf_map_update_elem(&stations, &key, &here, BPF_ANY) :
+				   bpf_map_delete_elem(&stations, &key));
+}
+
 /* Learns the MAC, if we have asked for the address or it is an allowed address pair. */
-STAGE bool learn(struct __sk_buff *skb, __u32 vni)
+STAGE bool learn(struct __sk_buff *skb, __u32 host, __u32 ifindex)
 {
 	struct neighbor *known, was = {};
 	__u32 *moves;
@@ -68,7 +84,8 @@ STAGE bool learn(struct __sk_buff *skb, __u32 vni)
 	USE_PACKET;
 	if (ip_is_zero(&pkt->claim.ip) || mac_is_group(&pkt->claim.mac) || mark_of(&pkt->claim.mac))
 		return false;
-	pkt->neighbor = (struct address_key){ vni, pkt->claim.ip };
+	learn_station(host, ifindex);
+	pkt->neighbor = (struct address_key){ pkt->port_vni, pkt->claim.ip };
 	known = bpf_map_lookup_elem(&neighbors, &pkt->neighbor);
 	if (known) {
 		was = *known;

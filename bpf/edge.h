@@ -9,7 +9,7 @@ INLINE void start_at_wire(struct packet *pkt, __u32 vni)
 {
 	pkt->port_vni = vni;
 	read_clock(pkt);
-	if (unlikely(pkt->is.is_fragment))
+	if (HOOK_MEETS_PORTS && unlikely(pkt->is.is_fragment))
 		match_fragments(vni);
 	start_path(pkt);
 }
@@ -53,7 +53,9 @@ INLINE enum step classify_wire(context *ctx, struct packet *pkt)
 		return TO_HOST;
 	pkt->port_vni = segment->vni;
 	TRACE(TRACE_FROM_WIRE, event->vni = segment->vni, event->ends = pkt->ends);
-	if (unlikely(!pkt->is.ip_version || is_ipv6_discovery(pkt)))
+	/* XDP leaves fragments to TC, which may have to hold one, or to fragment it further. */
+	if (unlikely(!pkt->is.ip_version || is_ipv6_discovery(pkt) ||
+		     (!HOOK_MEETS_PORTS && pkt->is.is_fragment)))
 		return ON_SEGMENT;
 
 	/* After a takeover, the old host still steers what is sent to its own MAC. */

@@ -15,7 +15,9 @@ INLINE long set_vlan(struct __sk_buff *skb, __u16 vlan)
 	return vlan ? bpf_skb_vlan_push(skb, bpf_htons(ETH_P_8021Q), vlan) : 0;
 }
 
-/* Makes room for the outer headers, which set_tunnel_peer then fills in. */
+/* Makes room for the outer headers, which set_tunnel_peer then fills in. DROP_UNSUPPORTED means
+ * that the packet must be segmented first.
+ */
 STAGE enum drop_reason encapsulate(struct __sk_buff *skb)
 {
 	__u32 room = tunnel_size() + ETH_HLEN;
@@ -37,12 +39,11 @@ STAGE enum drop_reason encapsulate(struct __sk_buff *skb)
 		(settings.tunnel_type == TUNNEL_GRE ? BPF_F_ADJ_ROOM_ENCAP_L4_GRE :
 						      BPF_F_ADJ_ROOM_ENCAP_L4_UDP);
 	error = bpf_skb_adjust_room(skb, room, BPF_ADJ_ROOM_MAC, flags);
-	/* The kernel can segment only one level of tunnel, and the workload's own has used it. */
-	if (unlikely(error == -EALREADY)) {
-		if (skb->gso_size)
-			return DROP_UNSUPPORTED;
+	/* The kernel cannot segment a tunnel within a tunnel, nor fragment a datagram there. */
+	if (unlikely(error) && skb->gso_size)
+		return DROP_UNSUPPORTED;
+	if (unlikely(error == -EALREADY))
 		error = bpf_skb_adjust_room(skb, room, BPF_ADJ_ROOM_MAC, 0);
-	}
 	return error ? DROP_INTERNAL_ERROR : DROP_NONE;
 }
 

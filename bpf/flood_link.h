@@ -21,7 +21,11 @@ OWN_FRAME verdict handle_flooded(struct __sk_buff *skb)
 	USE_PACKET;
 	if (!vni || !*vni)
 		return stop(skb, DROP_UNKNOWN_VLAN);
-	reason = set_vlan(skb, 0) ? DROP_INTERNAL_ERROR : parse(skb, pkt);
+	reason = parse(skb, pkt);
+	if (!reason && may_be_tunnel_gso(skb, pkt))
+		return finish(skb, SKB_AGAIN | skb->ifindex);
+	if (!reason && set_vlan(skb, 0))
+		reason = DROP_INTERNAL_ERROR;
 	if (reason)
 		return stop(skb, reason);
 	if (is_tagged(skb, pkt))
@@ -33,8 +37,28 @@ OWN_FRAME verdict handle_flooded(struct __sk_buff *skb)
 	return stop(skb, flood_hosts(skb, announces_move(skb, pkt, *vni)));
 }
 
-/* Delivers a complete frame from the agent, or a fragment, on the network in its mark. */
-INLINE verdict handle_injected(struct __sk_buff *skb, __u32 vni)
+/* Finds again where a committed frame was going, by its MACs. */
+INLINE enum step find_way_on(struct packet *pkt, const struct network *network)
+{
+	const struct mac *to = &pkt->ethernet.destination;
+	__u8 mark = mark_of(&pkt->ethernet.source);
+	struct route *route;
+
+	if (mark == MARK_RELAYED)
+		return to_relay(pkt);
+	if (is_for_slice(&pkt->ethernet)) {
+		pkt->path.vni = pkt->port_vni;
+		return reach_slice(mac_number(to), slice_of_mac(to));
+	}
+	if (mark != MARK_OUTBOUND)
+		return switch_frame(pkt, network);
+	route = find_path(mac_number(to), &pkt->ends.destination, BY_PACKET, pkt->port_vni);
+	pkt->path.to.host = route ? route->via_host : 0;
+	return pkt->path.to.host ? TO_PLACE : drop(pkt, DROP_NO_GATEWAY);
+}
+
+/* For a frame from the agent or the finisher, or a fragment, on the network in its mark. */
+STAGE enum step receive_injected(struct __sk_buff *skb, __u32 vni)
 {
 	struct network *network = find_network(vni);
 	enum drop_reason reason;
@@ -43,13 +67,23 @@ INLINE verdict handle_injected(struct __sk_buff *skb, __u32 vni)
 	reason = parse(skb, pkt);
 	skb->mark = 0;
 	if (reason || !network)
-		return stop(skb, reason ?: DROP_UNKNOWN_VNI);
+		return drop(pkt, reason ?: DROP_UNKNOWN_VNI);
 	pkt->arrival = ARRIVAL_WIRE;
 	pkt->at_ingress = false;
 	pkt->port_vni = vni;
 	start_path(pkt);
 	pkt->path.to.vni = vni;
-	if (mark_of(&pkt->ethernet.source) == MARK_RELAYED)
-		return send(skb, to_relay(pkt));
-	return send(skb, switch_frame(pkt, network));
+	pkt->path.to.mtu = network->mtu;
+	return find_way_on(pkt, network);
+}
+
+/* For a fragment that the agent has held. */
+INLINE verdict receive_again(struct __sk_buff *skb, __u32 vni)
+{
+	struct network *network = find_network(vni);
+
+	if (!network || !network->uplink_ifindex || set_vlan(skb, network->vlan))
+		return stop(skb, DROP_NO_GATEWAY);
+	skb->mark = 0;
+	return bpf_redirect(network->uplink_ifindex, BPF_F_INGRESS);
 }

@@ -10,11 +10,15 @@
 /* A packet from a port may leave its checksum to the device, which cannot compute it over
  * fragments. ICMP, fragments and packets from the wire always have complete checksums.
  */
+INLINE bool may_be_unfinished(struct __sk_buff *skb, const struct packet *pkt)
+{
+	return skb->gso_size ||
+	       (pkt->arrival != ARRIVAL_WIRE && !pkt->is.is_fragment && !is_icmp(pkt));
+}
+
 INLINE bool can_fragment(struct __sk_buff *skb, const struct packet *pkt)
 {
-	return pkt->is.may_fragment && !skb->gso_size && pkt->is.length <= MAX_FRAME &&
-	       mark_of(&pkt->path.source) != MARK_OUTBOUND &&
-	       (pkt->arrival == ARRIVAL_WIRE || pkt->is.is_fragment || is_icmp(pkt));
+	return pkt->is.may_fragment && (skb->gso_size || pkt->is.length <= MAX_FRAME);
 }
 
 /* Replaces the payload, after header bytes of IP, with size bytes of the saved one at offset. */

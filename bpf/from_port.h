@@ -29,7 +29,7 @@ STAGE enum step handle_discovery(struct __sk_buff *skb, bool own_mac)
 		reason = check_claim(pkt, own_mac);
 	if (reason)
 		return drop(pkt, reason);
-	learn(skb, pkt->port_vni);
+	learn(skb, 0, pkt->ifindex);
 	/* Duplicate address detection is for the address's real owner to answer. */
 	if (pkt->claim.asks && !ip_is_zero(&pkt->claim.ip)) {
 		wanted = find_static_address(pkt->port_vni, &pkt->claim.wanted);
@@ -91,8 +91,9 @@ OWN_FRAME enum drop_reason enter_router(struct packet *pkt, const struct endpoin
 	pkt->path.source = pkt->ethernet.destination;
 	if (likely(!interface->gateway && !interface->firewalled && !interface->border))
 		return DROP_NONE;
-	return check_entry(pkt, find_route(interface->router, &pkt->sender),
-			   find_route(interface->router, &pkt->ends.destination));
+	return check_entry(pkt,
+			   find_path(interface->router, &pkt->sender, BY_PACKET, pkt->port_vni),
+			   find_path(interface->router, &pkt->ends.destination, BY_PACKET, 0));
 }
 
 INLINE enum step switch_to(struct packet *pkt, const struct port *port,
@@ -244,6 +245,9 @@ INLINE verdict handle_from_port(struct __sk_buff *skb, struct packet *pkt)
 		step = route_packet();
 		if (step == TO_PHYSICAL)
 			note_hop(pkt);
+		/* The agent can hold only segments. */
+		if (unlikely(step == TO_UNRESOLVED) && skb->gso_size)
+			return finish(skb, SKB_AGAIN | skb->ifindex);
 	}
 	if (step == TO_OVS && pkt->path.translated)
 		step = unless(pkt, rewrite_packet(skb, pkt), TO_OVS);

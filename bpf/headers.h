@@ -237,11 +237,32 @@ INLINE void set_mark(struct mac *mac, enum mark mark, __u32 detail)
 	HALVES(mac)[0] = bpf_htons(0x0e4e);
 }
 
+/* An SNAT reply is steered to a host, which finds the port. Its destination is then a group
+ * address, as no other steered frame's is: 12 bits of its slice, and the router's number.
+ */
+INLINE void set_slice_mac(struct mac *mac, __u32 router, __u32 slice)
+{
+	set_mac_number(mac, router);
+	HALVES(mac)[0] = bpf_htons((slice & 0xf00) << 4 | 0x0300 | (slice & 0xff));
+}
+
+INLINE __u32 slice_of_mac(const struct mac *mac)
+{
+	return (mac->bytes[0] & 0xf0) << 4 | mac->bytes[1];
+}
+
+INLINE bool is_for_slice(const struct ethernet *ethernet)
+{
+	return mac_is_group(&ethernet->destination) && mark_of(&ethernet->source) == MARK_STEERED;
+}
+
 /* Values of skb->mark, which survives a redirect. A workload's own is cleared by its veth. */
 enum {
 	SKB_ALLOWED = 0x4e540001,  /* the port's egress hook lets it through */
 	SKB_RETURNED = 0x4e540010, /* that hook turns it round: the port had sent it */
 	SKB_INJECT = 0x4d000000,   /* with a VNI: to_trunk delivers it on that network */
+	SKB_RECEIVED = 0x49000000, /* the same, as if that network's uplink had received it */
+	SKB_AGAIN = 0x48000000,	   /* with an ifindex: to_trunk gives it to that device's ingress */
 	/* These go with a port's ifindex. */
 	SKB_PASSED = 0x4a000000,   /* from_port has passed it, so br-int takes it from that port */
 	SKB_SWITCHED = 0x4b000000, /* from OVS: from_trunk applies that port's policy */

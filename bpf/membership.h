@@ -7,6 +7,7 @@
 #pragma once
 
 #include "epoch.h"
+#include "multipath.h"
 #include "neighbor.h"
 
 /* Starts a query about a remote end whose place is not known. */
@@ -59,7 +60,7 @@ INLINE bool in_remote_group(struct packet *pkt, __u32 group)
 INLINE __u32 place_by_route(struct packet *pkt, __u32 router)
 {
 	struct query *query = &pkt->query;
-	struct route *route = find_route(router, &query->address);
+	struct route *route = find_path(router, &query->address, BY_FLOW, 0);
 	struct address *address = NULL;
 
 	if (!route || route->kind == ROUTE_LOCAL)

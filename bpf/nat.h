@@ -2,171 +2,71 @@
 /* Choosing a new flow's translation, and revalidating an open flow's. */
 #pragma once
 
-#include "lb.h"
 #include "policy.h"
-#include "punt.h"
-
-#define MAX_PORT_TRIES 512
-/* A search that needs more tries than this has found about half the ports taken. */
-#define CROWDED_TRIES 3
-/* A prime above MAX_SNAT_BLOCKS, so that stepping by it visits every port of any lease. */
-#define PORT_STRIDE 1009
-
-/* Below the ephemeral range, which a probe port's own sockets use. */
-#define FIRST_SPARE_PORT 1024
-#define SPARE_PORTS	 (32768 - FIRST_SPARE_PORT)
-
-INLINE __u32 candidate(struct packet *pkt, __u32 turn)
-{
-	pkt->search.tries = turn + 1;
-	return (pkt->search.start + turn * PORT_STRIDE) % pkt->search.range;
-}
-
-INLINE void start_search(struct packet *pkt, __u32 range)
-{
-	pkt->search.start = bpf_get_prandom_u32() % range;
-	pkt->search.range = range;
-	pkt->search.found = false;
-}
-
-/* Whether a live flow is met by this tuple from that side of the port in hand. An ended one is
- * left in pkt->displaced.
- */
-INLINE bool is_taken(struct packet *pkt, enum side side, const struct tuple *tuple)
-{
-	struct flow *flow;
-	__u32 handle;
-
-	pkt->key.side = side;
-	pkt->key.tuple = *tuple;
-	handle = flow_find(&pkt->key, false);
-	flow = flow_at(handle);
-	pkt->displaced = handle;
-	return flow && handle != pkt->handle && flow->status.state != FLOW_CLOSED &&
-	       !flow_expired(flow, pkt->now);
-}
-
-/* The ports that CPUs have picked in this tick, whose flows may not be stored yet. */
-#define PORT_CLAIMS 512
-static __u64 port_claims[PORT_CLAIMS];
-
-INLINE bool claim_port(struct packet *pkt, enum side side, const struct tuple *tuple)
-{
-	__u64 hash = hash_flow(pkt->port, side, pkt->is.protocol, tuple), mine = hash + pkt->tick;
-	__u64 *claim = &port_claims[(hash >> 32) % PORT_CLAIMS];
-
-	pkt->search.found =
-		!is_taken(pkt, side, tuple) && __sync_lock_test_and_set(claim, mine) != mine;
-	return pkt->search.found != 0;
-}
-
-INLINE struct snat_lease *find_lease(const struct packet *pkt)
-{
-	struct snat_lease_key key = { .port = pkt->port, .router = pkt->flow.router };
-
-	return bpf_map_lookup_elem(&snat_leases, &key);
-}
-
-static long try_leased_port(__u32 turn, void *unused)
-{
-	struct snat_lease *lease;
-	__u32 index;
-	__u64 block;
-
-	USE_PACKET;
-	lease = find_lease(pkt);
-	index = candidate(pkt, turn);
-	block = index / SNAT_BLOCK_SIZE;
-	OPAQUE(block);
-	if (!lease || block >= MAX_SNAT_BLOCKS)
-		return true;
-	pkt->flow.wire.local_port =
-		lease->blocks[block] * SNAT_BLOCK_SIZE + index % SNAT_BLOCK_SIZE;
-	return claim_port(pkt, SIDE_STEERED, &pkt->flow.wire);
-}
-
-/* A source port need only be free towards this destination, so one block serves many flows. */
-STAGE enum drop_reason claim_snat_port(context *ctx)
-{
-	struct snat_lease *lease;
-	__u32 ports;
-
-	USE_PACKET;
-	lease = find_lease(pkt);
-	ports = lease ? lease->count * SNAT_BLOCK_SIZE : 0;
-	pkt->search.found = false;
-	if (lease && ports) {
-		pkt->flow.wire.local = lease->address;
-		start_search(pkt, ports);
-		bpf_loop(ports < MAX_PORT_TRIES ? ports : MAX_PORT_TRIES, try_leased_port, NULL, 0);
-	}
-	if (!pkt->search.found || pkt->search.tries > CROWDED_TRIES)
-		punt(ctx, PUNT_SNAT_LOW, false);
-	return pkt->search.found ? DROP_NONE : DROP_SNAT_EXHAUSTED;
-}
+#include "snat.h"
 
 INLINE struct floating_ip *find_floating_ip(const struct packet *pkt)
 {
 	struct address_key fixed = { .vni = pkt->port_vni, .ip = pkt->flow.tuple.local };
-	struct floating_ip *floating = bpf_map_lookup_elem(&floating_ips, &fixed);
 
-	return floating && floating->router == pkt->flow.router ? floating : NULL;
+	return bpf_map_lookup_elem(&floating_ips, &fixed);
 }
 
-/* Picks the translation for a flow that the port opens through flow.router. */
+/* Returns the router of ours that the route leads to, if that could send the flow's replies back.
+ * What a guest router brings must be routed back through it, or it could pose as a neighbour.
+ */
+INLINE __u32 next_router(struct packet *pkt, const struct route *route)
+{
+	struct address *next = find_address(route->vni, &route->next_hop);
+	struct route *back;
+
+	if (!next || next->kind != ADDRESS_ROUTER ||
+	    (route->external && find_static_address(route->vni, &pkt->flow.tuple.remote)))
+		return 0;
+	back = find_path(next->router, &pkt->flow.tuple.local, BY_FLOW, route->vni);
+	if (!back || back->external)
+		return 0;
+	if (back->vni == route->vni && (!route->guest || ip_equal(&back->next_hop, &route->local)))
+		return next->router;
+	return back->vni == pkt->port_vni ? next->router : 0;
+}
+
+/* Picks the translation for a flow that the port opens through flow.router. It is that of the
+ * router by whose gateway the flow leaves.
+ */
 STAGE enum drop_reason plan_outbound(void)
 {
-	struct floating_ip *floating;
-	struct route *route;
+	__u32 router;
 
 	USE_PACKET;
 	pkt->flow.translation = TRANSLATION_NONE;
-	route = find_route(pkt->flow.router, &pkt->flow.tuple.remote);
-	if (!route || !route->external || route->kind == ROUTE_LOCAL)
-		return DROP_NONE;
-	floating = find_floating_ip(pkt);
-	if (floating) {
-		pkt->flow.translation = TRANSLATION_FLOATING;
-		pkt->flow.object = floating->number;
-		pkt->flow.wire.local = floating->outside.ip;
-		pkt->flow.vni = floating->outside.vni;
-	} else if (route->masquerade) {
-		pkt->flow.translation = TRANSLATION_SNAT;
-		pkt->flow.vni = route->vni;
+	router = pkt->flow.router;
+#pragma nounroll
+	for (int i = 0; i < MAX_ROUTERS && router; i++) {
+		struct route *route = find_path(router, &pkt->flow.tuple.remote, BY_FLOW, 0);
+		struct floating_ip *floating;
+
+		if (!route || route->kind == ROUTE_LOCAL)
+			break;
+		if (i)
+			pkt->flow.depends = DEPENDS_ON_ALL;
+		floating = route->external ? find_floating_ip(pkt) : NULL;
+		if (floating && floating->router == router) {
+			pkt->flow.translation = TRANSLATION_FLOATING;
+			pkt->flow.object = floating->number;
+			pkt->flow.wire.local = floating->outside.ip;
+			pkt->flow.vni = floating->outside.vni;
+			break;
+		}
+		if (route->masquerade) {
+			pkt->flow.translation = TRANSLATION_SNAT;
+			pkt->flow.object = i ? router : 0;
+			pkt->flow.vni = route->vni;
+			break;
+		}
+		router = route->kind == ROUTE_VIA ? next_router(pkt, route) : 0;
 	}
 	return DROP_NONE;
-}
-
-static long try_spare_port(__u32 turn, void *unused)
-{
-	__u16 port;
-
-	USE_PACKET;
-	port = FIRST_SPARE_PORT + candidate(pkt, turn);
-	if (pkt->flow.translation == TRANSLATION_RELAY)
-		pkt->flow.tuple.local_port = port;
-	else
-		pkt->flow.tuple.remote_port = port;
-	return claim_port(pkt, inner_side(&pkt->flow), &pkt->flow.tuple);
-}
-
-/* The workload can tell two connections apart only if their tuples differ. If another flow
- * already looks like this one to it, as when a client uses one port for two VIPs, change a port.
- */
-STAGE enum drop_reason avoid_clash(void)
-{
-	USE_PACKET;
-	if (pkt->flow.translation != TRANSLATION_RELAY) {
-		if (likely(!is_taken(pkt, SIDE_SENT, &pkt->flow.tuple)))
-			return DROP_NONE;
-		if (!has_ports(pkt->is.protocol) && !is_ping(pkt))
-			return DROP_UNSUPPORTED;
-		if (pkt->flow.translation == TRANSLATION_NONE)
-			pkt->flow.translation = TRANSLATION_REMAP;
-	}
-	start_search(pkt, SPARE_PORTS);
-	bpf_loop(MAX_PORT_TRIES, try_spare_port, NULL, 0);
-	return pkt->search.found ? DROP_NONE : DROP_SNAT_EXHAUSTED;
 }
 
 /* Notes what the listener asks of its flows. */
@@ -237,6 +137,59 @@ INLINE enum drop_reason plan_member(struct packet *pkt, const struct address *fr
 	return DROP_NONE;
 }
 
+INLINE bool is_here(const struct packet *pkt, const struct place *place,
+		    const struct address_key *inside)
+{
+	return inside->vni == pkt->port_vni &&
+	       (place->ifindex == pkt->ifindex || (!place->ifindex && !place->host));
+}
+
+/* Policy follows a flow outwards from the port's own router, so the client must lie beyond both. */
+STAGE enum drop_reason enter_from_afar(void)
+{
+	struct floating_ip *floating;
+	struct route *back;
+
+	USE_PACKET;
+	floating = find_floating_ip(pkt);
+	if (!floating || !floating->inner_router)
+		return DROP_NONE;
+	pkt->flow.router = floating->inner_router;
+	pkt->flow.depends = DEPENDS_ON_ALL;
+	back = find_route(floating->inner_router, &pkt->flow.tuple.remote);
+	if (!back || back->kind != ROUTE_VIA)
+		return DROP_SPOOFED_SOURCE;
+	back = find_route(floating->router, &pkt->flow.tuple.remote);
+	return poses_as_inside(pkt, floating->router, back) ? DROP_SPOOFED_SOURCE : DROP_NONE;
+}
+
+/* Changes pkt->flow's local end from the wire's to the one that the forwarding leads to. */
+STAGE enum drop_reason plan_forwarding(void)
+{
+	struct forwarding *forwarding = NULL;
+	struct address *frontend;
+	struct flow *flow;
+
+	USE_PACKET;
+	flow = &pkt->flow;
+	frontend = find_address(flow->vni, &flow->wire.local);
+	if (frontend && frontend->kind == ADDRESS_FORWARDING && frontend->router == flow->router)
+		forwarding =
+			find_forwarding(frontend->number, flow->protocol, flow->wire.local_port);
+	if (!forwarding || !is_here(pkt, &forwarding->place, &forwarding->inside))
+		return DROP_NOT_ON_THIS_HOST;
+	flow->translation = TRANSLATION_FORWARDING;
+	flow->object = forwarding->number;
+	flow->tuple.local = forwarding->inside.ip;
+	flow->tuple.local_port = forwarding->inside_port;
+	if (!forwarding->to_one_port)
+		flow->tuple.local_port += flow->wire.local_port - forwarding->outside_port;
+	/* As for a member that calls its own VIP. */
+	if (ip_equal(&flow->tuple.remote, &flow->tuple.local))
+		flow->tuple.remote = flow->wire.local;
+	return DROP_NONE;
+}
+
 /* Sets the translation of a steered flow, and changes its tuple to what the workload will see. */
 STAGE enum drop_reason plan_inbound(void)
 {
@@ -250,17 +203,17 @@ STAGE enum drop_reason plan_inbound(void)
 	pkt->flow.router = frontend->router;
 	if (frontend->kind == ADDRESS_VIP)
 		return plan_member(pkt, frontend);
+	if (frontend->kind == ADDRESS_FORWARDING)
+		return plan_forwarding();
 	/* Nothing may open a flow through SNAT. */
 	if (frontend->kind != ADDRESS_FLOATING)
 		return DROP_NO_FLOW;
-	if (frontend->inside.vni != pkt->port_vni ||
-	    (frontend->place.ifindex != pkt->ifindex &&
-	     (frontend->place.ifindex || frontend->place.host)))
+	if (!is_here(pkt, &frontend->place, &frontend->inside))
 		return DROP_NOT_ON_THIS_HOST;
 	pkt->flow.translation = TRANSLATION_FLOATING;
 	pkt->flow.object = frontend->number;
 	pkt->flow.tuple.local = frontend->inside.ip;
-	return DROP_NONE;
+	return enter_from_afar();
 }
 
 INLINE bool member_valid(struct packet *pkt)
@@ -279,35 +232,34 @@ INLINE bool member_valid(struct packet *pkt)
 	       keeps_member(service, find_member(flow->member), pkt->is.protocol);
 }
 
-INLINE bool lease_valid(const struct packet *pkt)
-{
-	struct snat_block_key key = {
-		.router = pkt->flow.router,
-		.block = pkt->flow.wire.local_port / SNAT_BLOCK_SIZE,
-	};
-	struct place *place = bpf_map_lookup_elem(&snat_blocks, &key);
-	struct snat_lease *lease = find_lease(pkt);
-
-	return place && place->ifindex == pkt->ifindex && lease &&
-	       ip_equal(&lease->address, &pkt->flow.wire.local);
-}
-
 /* Whether pkt->flow, a copy of an open flow, would be translated the same way today. */
-STAGE bool translation_valid(void)
+STAGE bool translation_valid(const struct flow *open)
 {
 	struct floating_ip *floating;
-	enum translation had;
+	struct snat_lease *lease;
+	struct flow *flow;
 
 	USE_PACKET;
-	had = pkt->flow.translation;
-	if (is_balanced(&pkt->flow))
+	flow = &pkt->flow;
+	if (!open)
+		return false;
+	if (is_balanced(flow))
 		return member_valid(pkt);
-	if (had == TRANSLATION_FLOATING) {
+	if (flow->translation == TRANSLATION_FORWARDING)
+		return !plan_forwarding() && flow->object == open->object &&
+		       tuple_equal(&flow->tuple, &open->tuple);
+	if (flow->translation == TRANSLATION_FLOATING && flow->opener != OPENER_PORT) {
 		floating = find_floating_ip(pkt);
-		return floating && floating->number == pkt->flow.object;
+		return floating && floating->number == flow->object &&
+		       (floating->inner_router ?: floating->router) == flow->router &&
+		       !enter_from_afar();
 	}
-	if (pkt->flow.opener != OPENER_PORT || !pkt->flow.router)
+	if (flow->opener != OPENER_PORT || !flow->router)
 		return true;
 	plan_outbound();
-	return pkt->flow.translation == had && (had != TRANSLATION_SNAT || lease_valid(pkt));
+	if (flow->translation != open->translation || flow->object != open->object)
+		return false;
+	lease = flow->translation == TRANSLATION_SNAT ? find_lease(pkt) : NULL;
+	return flow->translation != TRANSLATION_SNAT ||
+	       (lease && ip_equal(&lease->address, &flow->wire.local));
 }

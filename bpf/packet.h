@@ -55,6 +55,7 @@ struct parsed {
 	bool is_fragment;
 	bool later_fragment;
 	bool ports_unknown; /* a later fragment whose first was not seen */
+	bool first_missed;  /* nor is it worth waiting for */
 	bool is_error;	    /* ICMP; ends are those of a reply to the quoted packet */
 	bool link_control;  /* DHCP, neighbour discovery or MLD */
 	bool is_arp;
@@ -84,6 +85,7 @@ struct path {
 	bool from_wire;	 /* straight from a physical network */
 	bool by_hash;	/* its member must be one that its connection's other packets can find again
 			 */
+	bool last_host; /* it was steered here by its slice, and goes no further */
 	__u32 own_flow; /* the sending port's */
 	__u32 speaker;	/* the router that answers if it is dropped */
 	__u32 steered;	/* at a port: the network of the frontend that it is for, or 0 */
@@ -125,6 +127,9 @@ struct search {
 	__u32 found;
 	__u32 load;
 	__u32 weight;
+	__u32 slice;
+	bool early;  /* a port need not have rested */
+	bool notify; /* the agent should look at what the port holds */
 	struct schedule_key schedule;
 };
 
@@ -166,6 +171,7 @@ struct packet {
 	__u32 exit_ifindex;   /* the tunnel's uplink, or the sending port's leg */
 	__u32 recipient;      /* the ifindex of the inner frame's port, if it is on this host */
 	bool recipient_known; /* on any */
+	__u16 peer_host;      /* whose tunnel it came from */
 	__u32 sequence;
 	__u32 acknowledged;
 	struct ends ends;
@@ -197,6 +203,9 @@ struct packet {
 	struct claim claim;
 	struct search search;
 	struct query query;
+	struct fragment_key fragment;
+	struct snat_socket socket;
+	struct slice_set free_slices;
 	/* A reply under construction. Ethernet starts two bytes in, which aligns what follows. */
 	__u8 build[2 + sizeof(struct ethernet) + sizeof(struct ipv6) + sizeof(struct icmp) +
 		   MAX_QUOTE] __attribute__((aligned(8)));

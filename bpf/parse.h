@@ -252,28 +252,35 @@ OWN_FRAME enum drop_reason parse(context *ctx, struct packet *pkt)
 }
 
 #define FRAGMENT_SECONDS 30
+#define MISSED_SECONDS	 2
 
 /* Gives a later fragment the ports of its first, so that all share one verdict and one member. */
 STAGE int match_fragments(__u32 scope)
 {
-	struct fragment_key key = { .scope = scope };
 	struct fragment *first;
 
 	USE_PACKET;
-	key.id = pkt->is.fragment_id;
-	key.source = pkt->ends.source;
-	key.destination = pkt->ends.destination;
-	key.protocol = pkt->is.fragment_protocol;
-	key.arrival = pkt->arrival;
+	pkt->fragment = (struct fragment_key){ scope,
+					       pkt->is.fragment_id,
+					       pkt->ends.source,
+					       pkt->ends.destination,
+					       pkt->is.fragment_protocol,
+					       pkt->arrival,
+					       0 };
 	if (!pkt->is.later_fragment) {
 		struct fragment seen = { pkt->ends.source_port, pkt->ends.destination_port,
 					 pkt->is.service_port, pkt->is.protocol, .seen = pkt->now };
 
-		return bpf_map_update_elem(&fragments, &key, &seen, BPF_ANY);
+		return bpf_map_update_elem(&fragments, &pkt->fragment, &seen, BPF_ANY);
 	}
-	first = bpf_map_lookup_elem(&fragments, &key);
-	pkt->is.ports_unknown = !first || (__s32)(pkt->now - first->seen) > FRAGMENT_SECONDS;
-	if (first && !pkt->is.ports_unknown) {
+	first = bpf_map_lookup_elem(&fragments, &pkt->fragment);
+	if (!first ||
+	    (__s32)(pkt->now - first->seen) > (first->missed ? MISSED_SECONDS : FRAGMENT_SECONDS)) {
+		pkt->is.ports_unknown = true;
+		return 0;
+	}
+	pkt->is.ports_unknown = pkt->is.first_missed = first->missed;
+	if (!first->missed) {
 		pkt->ends.source_port = first->source_port;
 		pkt->ends.destination_port = first->destination_port;
 		pkt->is.service_port = first->service_port;

@@ -4,6 +4,7 @@
 
 #include "flows.h"
 #include "groups.h"
+#include "multipath.h"
 
 /* The port that the opener called, as the workload sees it, or the ICMP type and code. */
 INLINE __u16 judged_port(const struct flow *flow)
@@ -121,8 +122,10 @@ STAGE enum drop_reason evaluate_router(void)
 
 	USE_PACKET;
 	inbound = pkt->flow.opener != OPENER_PORT;
-	entry = find_route(pkt->query.router, &pkt->query.address);
-	exit = find_route(pkt->query.router, &pkt->query.other_address);
+	entry = find_path(pkt->query.router, &pkt->query.address, BY_FLOW,
+			  inbound ? 0 : pkt->port_vni);
+	exit = find_path(pkt->query.router, &pkt->query.other_address, BY_FLOW,
+			 inbound ? pkt->port_vni : 0);
 	if (inbound && pkt->query.router == pkt->flow.router) {
 		/* A frontend can be in the maps without its router and that one's firewalls. */
 		if (!exit)

@@ -4,8 +4,9 @@
 
 #include "drop.h"
 
-#define MAX_FRAME	 9216
-#define PUNTS_PER_SECOND 200
+#define MAX_FRAME	     9216
+#define PUNTS_PER_SECOND     200
+#define FRAGMENTS_PER_SECOND 2000
 
 /* Room for a whole frame at any offset within one, which is all that the verifier can prove. */
 struct large_buffer {
@@ -31,21 +32,32 @@ STAGE enum drop_reason punt(context *ctx, __u32 kind, __u32 with_frame)
 	counts = find_rate_limits(pkt);
 	if (!buffer || !counts)
 		return DROP_INTERNAL_ERROR;
-	if (!within_limit(&counts->punts, PUNTS_PER_SECOND))
+	if (kind == PUNT_FRAGMENT ? !within_limit(&counts->fragments, FRAGMENTS_PER_SECOND) :
+				    !within_limit(&counts->punts, PUNTS_PER_SECOND))
 		return DROP_RATE_LIMITED;
 	OPAQUE(length);
 	if (length > MAX_FRAME)
 		return DROP_TOO_BIG;
 	if (with_frame && load_some(ctx, 0, buffer->bytes, length, MAX_FRAME))
 		return DROP_INTERNAL_ERROR;
-	buffer->punt = (struct punt){
-		.kind = kind,
-		.ifindex = pkt->arrival == ARRIVAL_WIRE ? 0 : pkt->ifindex,
-		.router = kind == PUNT_SNAT_LOW ? pkt->flow.router : pkt->path.router,
-		.about = pkt->neighbor,
-		.length = length,
-	};
+	buffer->punt.kind = kind;
+	buffer->punt.ifindex = pkt->arrival == ARRIVAL_WIRE ? 0 : pkt->ifindex;
+	buffer->punt.router = kind == PUNT_SNAT_LOW ? pkt->socket.lease.router : pkt->path.router;
+	buffer->punt.about = pkt->neighbor;
+	buffer->punt.fragment = pkt->fragment;
+	buffer->punt.length = length;
 	if (bpf_ringbuf_output(&punts, buffer, sizeof(struct punt) + length, 0))
 		return DROP_PUNT_QUEUE_FULL;
 	return DROP_NONE;
+}
+
+/* Has the agent hold a fragment that has overtaken its first. One that another host has passed on
+ * for routing could not be given back, and was put in order there.
+ */
+INLINE bool hold_fragment(context *ctx, const struct packet *pkt, enum drop_reason reason)
+{
+	return unlikely(reason == DROP_FRAGMENT_OUT_OF_ORDER) && pkt->is.later_fragment &&
+	       !pkt->is.first_missed &&
+	       (pkt->arrival != ARRIVAL_WIRE || !mark_of(&pkt->ethernet.source)) &&
+	       !punt(ctx, PUNT_FRAGMENT, true);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "groups.h"
+#include "punt.h"
 #include "rewrite.h"
 
 #define ERRORS_PER_SECOND 100
@@ -165,6 +166,8 @@ STAGE enum step refuse(struct __sk_buff *skb, enum drop_reason reason)
 	__u16 error;
 
 	USE_PACKET;
+	if (hold_fragment(skb, pkt, reason))
+		return CONSUMED;
 	record_drop(skb, reason);
 	if (!pkt->is.ip_version || pkt->is.is_error || pkt->is.later_fragment ||
 	    pkt->is.tcp_flags & TCP_RST || mac_is_group(&pkt->ethernet.destination) ||

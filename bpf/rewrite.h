@@ -191,6 +191,30 @@ STAGE enum drop_reason rewrite_error(struct __sk_buff *skb)
 	return DROP_NONE;
 }
 
+/* The kernel's helper takes a packet to have one checksum. In a workload's own tunnel, the one that
+ * is left to the device is the inner one, and the outer is complete. So unless a UDP checksum is
+ * the bare sum of the pseudo-header, we update it ourselves. Returns whether it has.
+ */
+INLINE bool rewrite_complete_udp(struct __sk_buff *skb, const struct packet *pkt, __u32 change)
+{
+	struct udp *udp = writable_at(skb, pkt->is.l4, sizeof(*udp));
+	__u64 pseudo = bpf_htons(IPPROTO_UDP);
+
+	if (!udp || skb->gso_size || !udp->checksum)
+		return false;
+	/* The prefix of an IPv4 address adds nothing to the sum. */
+	for (int i = 0; i < 4; i++)
+		pseudo += (__u64)WORDS(&pkt->ends.source)[i] + WORDS(&pkt->ends.destination)[i];
+	if (udp->checksum == fold(pseudo + udp->length))
+		return false;
+	udp->checksum =
+		updated_checksum(udp->checksum, (__u64)change + ports_change(pkt)) ?: 0xffff;
+	udp->source_port = bpf_htons(pkt->out.source_port);
+	udp->destination_port = bpf_htons(pkt->out.destination_port);
+	bpf_csum_update(skb, ~change);
+	return true;
+}
+
 STAGE enum drop_reason rewrite_ends(struct __sk_buff *skb)
 {
 	__u32 change, offset;
@@ -204,7 +228,8 @@ STAGE enum drop_reason rewrite_ends(struct __sk_buff *skb)
 			    &pkt->out.destination, change))
 		return DROP_INTERNAL_ERROR;
 	pkt->sender = pkt->out.source;
-	if (unlikely(pkt->is.later_fragment))
+	if (unlikely(pkt->is.later_fragment) ||
+	    (pkt->is.protocol == IPPROTO_UDP && rewrite_complete_udp(skb, pkt, change)))
 		return DROP_NONE;
 
 	offset = checksum_offset(pkt);

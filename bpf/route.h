@@ -3,6 +3,8 @@
 #pragma once
 
 #include "lb.h"
+#include "multipath.h"
+#include "slices.h"
 
 INLINE enum step to_endpoint(struct packet *pkt, const struct endpoint *endpoint)
 {
@@ -25,13 +27,19 @@ INLINE enum step to_relay(struct packet *pkt)
 INLINE enum step switch_frame(struct packet *pkt, const struct network *network)
 {
 	struct endpoint *endpoint = find_endpoint(pkt->path.to.vni, &pkt->path.to.mac);
+	struct station *station;
 
 	if (endpoint && endpoint->kind == ENDPOINT_PORT)
 		return to_endpoint(pkt, endpoint);
-	/* Only a port's own hook understands a mark. */
-	if (mark_of(&pkt->path.source))
+	if (!mark_of(&pkt->path.source))
+		return network->physical ? TO_PHYSICAL : TO_FLOOD;
+	/* Only a port's own hook understands a mark, so the frame cannot be flooded. */
+	station = find_station(pkt->path.to.vni, &pkt->path.to.mac);
+	if (!station)
 		return drop(pkt, DROP_PORT_UNBOUND);
-	return network->physical ? TO_PHYSICAL : TO_FLOOD;
+	pkt->path.to.host = station->host;
+	pkt->path.to.ifindex = station->ifindex;
+	return TO_PLACE;
 }
 
 /* Sends to pkt->neighbor, an address that must be resolved because it is no port's fixed IP. */
@@ -74,17 +82,41 @@ INLINE enum step reach_router(struct packet *pkt)
 	return is_ping(pkt) ? PING : drop(pkt, DROP_PORT_CLOSED);
 }
 
-/* A packet for a router's address may be an SNAT reply. Its port number tells whose block it is. */
+/* Steers an SNAT reply to the host that has its slice or, on that host, to the port. */
+STAGE enum step reach_slice(__u32 router, __u32 slice)
+{
+	struct snat_block_key block = { router, slice * SLICE_SIZE / SNAT_BLOCK_SIZE };
+	struct snat_hosts *lent = lookup(snat_hosts, router);
+	__u64 index = slice - FIRST_SLICE;
+	struct place *place;
+	__u16 host = 0;
+
+	USE_PACKET;
+	OPAQUE(index);
+	if (lent && lent->vni != pkt->path.vni)
+		return drop(pkt, DROP_PORT_CLOSED);
+	if (lent && index < SLICES - FIRST_SLICE && !pkt->path.last_host)
+		host = lent->hosts[index];
+	if (host && host != SNAT_HERE) {
+		/* That host knows the port's MTU. */
+		steer(pkt, &(struct place){ .vni = pkt->path.vni, .host = host, .mtu = 0xffff });
+		set_slice_mac(&pkt->path.to.mac, router, slice);
+		return TO_PLACE;
+	}
+	/* A block's slices may still be resting with the port that leased it before. */
+	place = host || pkt->path.last_host ? NULL : bpf_map_lookup_elem(&snat_blocks, &block);
+	place = place ?: find_holder(router, slice);
+	if (!place || (pkt->path.last_host && !place->ifindex))
+		return drop(pkt, DROP_PORT_CLOSED);
+	return steer(pkt, place);
+}
+
+/* A packet for a router's address may be an SNAT reply. */
 INLINE enum step reach_snat(struct packet *pkt, const struct address *address)
 {
-	struct snat_block_key key = {
-		.router = address->router,
-		.block = pkt->out.destination_port / SNAT_BLOCK_SIZE,
-	};
-	bool may_be_reply = pkt->is.ip_version == 4 && !is_ping(pkt);
-	struct place *place = may_be_reply ? bpf_map_lookup_elem(&snat_blocks, &key) : NULL;
-
-	return place ? steer(pkt, place) : reach_router(pkt);
+	if (pkt->is.ip_version != 4 || is_ping(pkt))
+		return reach_router(pkt);
+	return reach_slice(address->router, pkt->out.destination_port / SLICE_SIZE);
 }
 
 /* Sends to an address of ours on the network path.vni. A frontend (a VIP, a floating IP or a
@@ -93,25 +125,39 @@ INLINE enum step reach_snat(struct packet *pkt, const struct address *address)
  */
 INLINE enum step reach_address(struct packet *pkt, const struct address *address)
 {
+	const struct address_key *inside = &address->inside;
+	const struct place *place = &address->place;
+
 	TRACE(TRACE_ADDRESS, event->object = address->number, event->outcome = address->kind,
 	      event->vni = pkt->path.vni, event->address = pkt->out.destination);
 	if (address->kind == ADDRESS_PORT || address->kind == ADDRESS_PROBE) {
 		pkt->path.to = address->place;
 		return TO_PLACE;
 	}
-	if (address->kind == ADDRESS_FLOATING) {
-		steer(pkt, &address->place);
-		if (likely(address->place.host || address->place.ifindex))
-			return TO_PLACE;
-		pkt->neighbor = address->inside;
-		return reach_neighbor(0);
+	if (address->kind != ADDRESS_FLOATING) {
+		struct forwarding *forwarding;
+
+		if (unlikely(pkt->is.ports_unknown))
+			return drop(pkt, DROP_FRAGMENT_OUT_OF_ORDER);
+		if (address->kind == ADDRESS_ROUTER)
+			return reach_snat(pkt, address);
+		if (likely(address->kind == ADDRESS_VIP)) {
+			pkt->vip = address->inside;
+			return unlikely(is_ping(pkt)) ? PING_VIP : TO_BALANCER;
+		}
+		forwarding = find_forwarding(address->number, pkt->is.protocol,
+					     pkt->out.destination_port);
+		if (!forwarding)
+			return reach_router(pkt);
+		TRACE(TRACE_FORWARDING, event->object = forwarding->number);
+		place = &forwarding->place;
+		inside = &forwarding->inside;
 	}
-	if (unlikely(pkt->is.ports_unknown))
-		return drop(pkt, DROP_FRAGMENT_OUT_OF_ORDER);
-	if (address->kind == ADDRESS_ROUTER)
-		return reach_snat(pkt, address);
-	pkt->vip = address->inside;
-	return unlikely(is_ping(pkt)) ? PING_VIP : TO_BALANCER;
+	steer(pkt, place);
+	if (likely(place->host || place->ifindex))
+		return TO_PLACE;
+	pkt->neighbor = *inside;
+	return reach_neighbor(0);
 }
 
 /* Whether the packet may enter the router from the network that it is on. The route back to the
@@ -137,7 +183,7 @@ INLINE bool may_come_from(const struct packet *pkt, const struct address *router
 
 	if (!interface || (!interface->gateway && !interface->border))
 		return true;
-	back = find_route(router->router, &pkt->out.source);
+	back = find_path(router->router, &pkt->out.source, BY_PACKET, vni);
 	return back && back->vni == vni;
 }
 
@@ -160,7 +206,7 @@ INLINE bool may_bring(const struct packet *pkt, const struct route *by,
 	if (!destination || destination->kind < ADDRESS_FLOATING ||
 	    destination->router == pkt->path.router)
 		return true;
-	back = find_route(destination->router, &pkt->out.source);
+	back = find_path(destination->router, &pkt->out.source, BY_PACKET, vni);
 	if (!back || back->vni != vni)
 		return false;
 	if (by->external || !back->external || back->kind != ROUTE_VIA)
@@ -176,7 +222,7 @@ STAGE enum step follow_route(void)
 	struct route *route;
 
 	USE_PACKET;
-	route = find_route(pkt->path.router, &pkt->out.destination);
+	route = find_path(pkt->path.router, &pkt->out.destination, BY_PACKET, pkt->path.vni);
 	if (!route) {
 		TRACE(TRACE_ROUTE, event->object = pkt->path.router);
 		return drop(pkt, DROP_NO_ROUTE);

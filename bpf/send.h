@@ -154,6 +154,22 @@ INLINE verdict send_to_port(struct __sk_buff *skb, __u32 mark)
 	return bpf_redirect(settings.trunk_ifindex, BPF_F_INGRESS);
 }
 
+/* Only a device can have the kernel segment a packet and complete its checksum. The finisher is a
+ * veth with no offloads, whose far end gives the results to to_trunk, with this mark.
+ */
+INLINE verdict finish(struct __sk_buff *skb, __u32 mark)
+{
+	skb->mark = mark;
+	return settings.finisher_ifindex ? bpf_redirect(settings.finisher_ifindex, 0) :
+					   stop(skb, DROP_UNSUPPORTED);
+}
+
+/* A flood cannot wait for encapsulate to tell, since some copies have gone by then. */
+INLINE bool may_be_tunnel_gso(struct __sk_buff *skb, const struct packet *pkt)
+{
+	return skb->gso_size && pkt->is.protocol != IPPROTO_TCP;
+}
+
 /* Sends a committed packet, or ends one that goes nowhere. */
 STAGE verdict send(struct __sk_buff *skb, enum step step)
 {
@@ -167,11 +183,15 @@ STAGE verdict send(struct __sk_buff *skb, enum step step)
 	if (unlikely(step == TO_UNRESOLVED))
 		return stop(skb, set_vlan(skb, 0) ? DROP_NO_NEIGHBOR :
 						    hold_for_neighbor(skb, PUNT_NEIGHBOR_WANTED));
-	if (unlikely(pkt->path.must_fragment))
+	if (unlikely(pkt->path.must_fragment) && !may_be_unfinished(skb, pkt))
 		return stop(skb, send_fragments(skb));
-	if (step == TO_PLACE && !pkt->path.to.ifindex) {
-		enum drop_reason reason = encapsulate(skb);
+	if (unlikely(pkt->path.must_fragment) || (step == TO_PLACE && !pkt->path.to.ifindex)) {
+		enum drop_reason reason =
+			pkt->path.must_fragment ? DROP_UNSUPPORTED : encapsulate(skb);
 
+		if (unlikely(reason == DROP_UNSUPPORTED) && !set_vlan(skb, 0) &&
+		    !rewrite_macs(skb, pkt))
+			return finish(skb, SKB_INJECT | pkt->path.to.vni);
 		return reason ? stop(skb, reason) : send_tunnel(skb, pkt);
 	}
 	if (step == TO_PLACE)
@@ -180,6 +200,8 @@ STAGE verdict send(struct __sk_buff *skb, enum step step)
 	network = find_network(pkt->path.to.vni);
 	if (!network)
 		return stop(skb, DROP_UNKNOWN_VNI);
+	if (step == TO_FLOOD && may_be_tunnel_gso(skb, pkt))
+		return finish(skb, SKB_INJECT | pkt->path.to.vni);
 	return step == TO_PHYSICAL ? send_physical(skb, pkt, network) : send_everyone(skb, network);
 }
 

@@ -10,3 +10,4 @@ const enum signal *unused_signal;
 const enum overflow *unused_overflow;
 const struct probe *unused_probe;
 const struct address_mark *unused_address_mark;
+const struct slice_order *unused_slice_order;

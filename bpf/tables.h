@@ -11,3 +11,4 @@
 #include "tables/reports.h"
 #include "tables/router.h"
 #include "tables/rules.h"
+#include "tables/snat.h"

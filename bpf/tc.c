@@ -41,7 +41,9 @@ int from_leg(struct __sk_buff *skb)
 		return stop(skb, DROP_UNKNOWN_PORT);
 	if (find_port(*device))
 		return send_to_port(skb, SKB_SWITCHED | *device);
-	skb->mark = 0;
+	/* The finisher's frames keep their mark. */
+	if (*device != settings.trunk_ifindex)
+		skb->mark = 0;
 	return bpf_redirect(*device, 0);
 }
 
@@ -60,11 +62,21 @@ int from_trunk(struct __sk_buff *skb)
 SEC("tc")
 int to_trunk(struct __sk_buff *skb)
 {
-	__u32 kind = skb_mark_kind(skb->mark);
+	__u32 detail = skb->mark & MAX_MARK_DETAIL;
 
-	if (kind == SKB_TRUSTED)
+	switch (skb_mark_kind(skb->mark)) {
+	case SKB_INJECT:
+		return send(skb, commit(skb, receive_injected(skb, detail)));
+	case SKB_RECEIVED:
+		return receive_again(skb, detail);
+	case SKB_AGAIN:
+		skb->mark = 0;
+		return bpf_redirect(detail, BPF_F_INGRESS);
+	case SKB_TRUSTED:
 		return bpf_redirect(skb->ifindex, BPF_F_INGRESS);
-	return kind == SKB_INJECT ? handle_injected(skb, skb->mark & MAX_MARK_DETAIL) : TC_ACT_OK;
+	default:
+		return TC_ACT_OK;
+	}
 }
 
 SEC("tc")

@@ -43,6 +43,15 @@ INLINE enum step admit(struct __sk_buff *skb, struct packet *pkt)
 	return track_inbound(skb, pkt);
 }
 
+/* Whether a translated packet is a member's reply that has come through SNAT to its relay. */
+OWN_FRAME bool is_for_relay(const struct packet *pkt)
+{
+	struct address *own = find_address(pkt->port_vni, &pkt->ends.destination);
+
+	return own && own->kind == ADDRESS_PROBE && has_ports(pkt->is.protocol) &&
+	       pkt->ends.destination_port < FIRST_SPARE_PORT + SPARE_PORTS;
+}
+
 /* Applies policy to a parsed frame, and translates it. */
 STAGE enum step enter_port(struct __sk_buff *skb, __u32 ifindex)
 {
@@ -93,6 +102,11 @@ STAGE enum step enter_port(struct __sk_buff *skb, __u32 ifindex)
 	}
 	if (unlikely(reason || rewrite_macs(skb, pkt)))
 		return drop(pkt, reason ?: DROP_INTERNAL_ERROR);
+	/* It meets the port once more, and then finds the relayed flow. */
+	if (unlikely(!pkt->filtered) && pkt->path.routed && is_for_relay(pkt)) {
+		pkt->path.to.ifindex = ifindex;
+		return TO_PLACE;
+	}
 	TRACE(TRACE_DELIVER, event->object = pkt->port);
 	return ADMITTED;
 }
@@ -104,6 +118,8 @@ STAGE enum step refuse_at_port(struct __sk_buff *skb)
 	__u32 router;
 
 	USE_PACKET;
+	if (hold_fragment(skb, pkt, pkt->reason))
+		return CONSUMED;
 	/* To count the neighbours' MLD reports and calls for a server would bury what matters. */
 	if (pkt->reason == DROP_INGRESS_DENIED && pkt->is.link_control &&
 	    mac_is_group(&pkt->ethernet.destination))
@@ -132,6 +148,25 @@ INLINE verdict hand_over(struct __sk_buff *skb, const struct packet *pkt)
 	return bpf_redirect(pkt->ifindex, 0);
 }
 
+/* A relayed packet that needs SNAT is sent as if by the probe port itself, to its router. */
+STAGE verdict relay_through_snat(struct __sk_buff *skb)
+{
+	struct route *back;
+
+	USE_PACKET;
+	back = find_route(pkt->path.speaker, &pkt->out.source);
+	if (!back)
+		return stop(skb, DROP_UNTRANSLATED);
+	pkt->path.routed = false;
+	pkt->path.source = pkt->ethernet.destination;
+	pkt->path.to.mac = back->mac;
+	if (rewrite_packet(skb, pkt) || rewrite_macs(skb, pkt))
+		return stop(skb, DROP_INTERNAL_ERROR);
+	TRACE(TRACE_SEND, event->step = TO_ROUTE, event->place.ifindex = pkt->ifindex);
+	skb->mark = 0;
+	return bpf_redirect(pkt->ifindex, BPF_F_INGRESS);
+}
+
 /* Ends every program that can deliver to a port. It calls the stages side by side, since a chain of
  * calls has little stack. As send, but a local port gets its packet directly.
  */
@@ -143,8 +178,12 @@ INLINE verdict deliver(struct __sk_buff *skb, struct packet *pkt, enum step step
 		step = enter_port(skb, pkt->path.to.ifindex);
 		if (likely(step == ADMITTED))
 			return hand_over(skb, pkt);
-		if (step == TO_ROUTE)
+		if (step == TO_ROUTE) {
 			step = commit(skb, route_packet());
+			if (step == DROPPED && pkt->reason == DROP_UNTRANSLATED &&
+			    pkt->path.speaker)
+				return relay_through_snat(skb);
+		}
 		if (step == DROPPED)
 			step = refuse_at_port(skb);
 	}

@@ -24,6 +24,7 @@ enum trace_kind : __u32 {
 	TRACE_DELIVER,	   /* object: the port */
 	TRACE_DROP,	   /* outcome: the reason */
 	TRACE_PEER,	   /* address, which a pair covers. place: where it is, as far as known */
+	TRACE_FORWARDING,  /* object: the port forwarding */
 };
 
 struct trace_event {

@@ -73,6 +73,8 @@ INLINE void advance(const struct packet *pkt, struct flow *flow, bool from_opene
 	if (likely(flow->last_seen == pkt->now) || (next == FLOW_OPENING && opens_connection(pkt)))
 		return;
 	flow->last_seen = pkt->now;
+	if (flow->translation == TRANSLATION_SNAT)
+		hold_public_port(pkt->handle, pkt->now);
 	if (likely(flow->status.kept) || next == FLOW_CLOSED)
 		return;
 	/* One that is not kept lives by being used, and there may be room to keep it now. */
@@ -118,7 +120,7 @@ INLINE enum drop_reason revalidate(struct packet *pkt, struct flow *flow)
 									 pkt->ethernet.source;
 		copy_flow(&pkt->flow, flow);
 		pkt->flow.depends = 0;
-		if (!translation_valid()) {
+		if (!translation_valid(flow)) {
 			flow_settle(pkt->handle, FLOW_FREE);
 			return DROP_NO_FLOW;
 		}
@@ -176,6 +178,8 @@ INLINE enum drop_reason store_flow(struct packet *pkt)
 	note = lookup(flow_notes, block_of(pkt->handle));
 	if (!note)
 		return DROP_FLOW_TABLE_FULL;
+	if (pkt->flow.translation == TRANSLATION_SNAT)
+		hold_public_port(pkt->handle, pkt->now);
 	if (pkt->watched)
 		note->changed = true;
 	if (unlikely(pkt->is.tcp_flags & TCP_RST))
@@ -196,6 +200,15 @@ INLINE void count_translated(context *ctx, const struct packet *pkt, const struc
 		count_traffic(ctx, pkt, flow->object, is_balanced(flow) ? flow->member : 0, in);
 }
 
+/* The router that has the flow's public address, which may lie beyond the port's own. */
+OWN_FRAME __u32 exit_router(const struct flow *flow)
+{
+	struct address *public =
+		is_balanced(flow) ? NULL : find_address(flow->vni, &flow->wire.local);
+
+	return public ? public->router : flow->router;
+}
+
 /* The packet leaves as the wire sees the flow, and from the network of the translated address. */
 INLINE void translate_to_wire(context *ctx, struct packet *pkt, const struct flow *flow)
 {
@@ -205,7 +218,8 @@ INLINE void translate_to_wire(context *ctx, struct packet *pkt, const struct flo
 	pkt->path.translated = true;
 	if (flow->translation != TRANSLATION_REMAP) {
 		pkt->path.vni = flow->vni;
-		pkt->path.router = flow->router;
+		pkt->path.router =
+			unlikely(flow->depends & DEPENDS_ON_ALL) ? exit_router(flow) : flow->router;
 	}
 	count_translated(ctx, pkt, flow, false);
 }
@@ -285,8 +299,8 @@ INLINE enum step translate_to_port(context *ctx, struct packet *pkt, const struc
 	count_translated(ctx, pkt, flow, true);
 	if (likely(flow->translation != TRANSLATION_RELAY)) {
 		ends_of(&pkt->out, &flow->tuple, false);
-		pkt->path.routed = flow->translation == TRANSLATION_FLOATING ||
-				   flow->translation == TRANSLATION_SNAT;
+		pkt->path.routed = flow->translation != TRANSLATION_VIP &&
+				   flow->translation != TRANSLATION_REMAP;
 		return GO_ON;
 	}
 	member = find_member(flow->member);
@@ -294,7 +308,7 @@ INLINE enum step translate_to_port(context *ctx, struct packet *pkt, const struc
 		return drop(pkt, DROP_NO_MEMBER);
 	ends_of(&pkt->out, &flow->tuple, true);
 	pkt->path.vni = pkt->port_vni;
-	pkt->path.router = member->relay_router;
+	pkt->path.router = pkt->path.speaker = member->relay_router;
 	return TO_ROUTE;
 }
 

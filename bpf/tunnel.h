@@ -5,7 +5,7 @@
 #include "checksum.h"
 #include "hash.h"
 #include "parse.h"
-#include "trace_log.h"
+#include "slices.h"
 
 /* The outer IP header and all that follows it before the inner frame. */
 INLINE __u32 tunnel_size(void)
@@ -42,6 +42,20 @@ INLINE bool is_tunnel(const struct packet *pkt)
 	return !pkt->is.is_error && ip_equal(&pkt->ends.destination, &settings.tunnel_ip);
 }
 
+/* For an SNAT reply. One that is too big for its port, or has none, is left to be routed. */
+INLINE enum step find_slice_recipient(context *ctx, struct packet *pkt)
+{
+	struct mac *to = &pkt->ethernet.destination;
+	struct place *place = find_holder(mac_number(to), slice_of_mac(to));
+
+	pkt->recipient = 0;
+	if (place && frame_length(ctx) - pkt->l3 <= place->mtu) {
+		pkt->recipient = place->ifindex;
+		*to = place->mac;
+	}
+	return FROM_TUNNEL;
+}
+
 /* A network's entry outlives its endpoints, so finding an endpoint proves that the VNI is known. */
 INLINE enum step find_recipient(struct packet *pkt)
 {
@@ -59,7 +73,7 @@ INLINE enum step find_recipient(struct packet *pkt)
 /* Accepts only a known peer and a known VNI. TO_HOST is for GRE that does not carry Ethernet. */
 INLINE enum step classify_tunnel(context *ctx, struct packet *pkt)
 {
-	__u32 offset = pkt->is.l4 + pkt->is.l4_header, vni;
+	__u32 offset = pkt->is.l4 + pkt->is.l4_header, vni, *peer;
 	HEADER(struct tunnel, header, ctx, offset);
 	__u16 flags;
 
@@ -70,8 +84,10 @@ INLINE enum step classify_tunnel(context *ctx, struct packet *pkt)
 	if (settings.tunnel_type == TUNNEL_GRE && header->protocol != bpf_htons(ETH_P_TEB))
 		return TO_HOST;
 	TRACE(TRACE_FROM_TUNNEL, event->address = pkt->ends.source, event->vni = vni);
-	if (!bpf_map_lookup_elem(&peers, &pkt->ends.source))
+	peer = bpf_map_lookup_elem(&peers, &pkt->ends.source);
+	if (!peer)
 		return drop(pkt, DROP_UNKNOWN_PEER);
+	pkt->peer_host = *peer;
 	if (settings.tunnel_type == TUNNEL_VXLAN) {
 		if (!(flags & VXLAN_HAS_VNI))
 			return drop(pkt, DROP_MALFORMED);
@@ -87,8 +103,9 @@ INLINE enum step classify_tunnel(context *ctx, struct packet *pkt)
 		return drop(pkt, DROP_UNSUPPORTED);
 	pkt->port_vni = vni;
 	pkt->inner = offset + sizeof(*header);
-	return parse_ethernet(ctx, pkt, pkt->inner) ? drop(pkt, DROP_MALFORMED) :
-						      find_recipient(pkt);
+	if (parse_ethernet(ctx, pkt, pkt->inner))
+		return drop(pkt, DROP_MALFORMED);
+	return is_for_slice(&pkt->ethernet) ? find_slice_recipient(ctx, pkt) : find_recipient(pkt);
 }
 
 /* Declares name as the next header to write, and gives up if it does not fit before end. */

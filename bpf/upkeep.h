@@ -25,8 +25,13 @@ int end_flows(struct __sk_buff *skb)
 	FOR_EACH_ORDER (order) {
 		struct flow *flow = flow_at(order.handle);
 
-		if (flow && flow->last_seen == order.last_seen)
-			flow_settle(order.handle, FLOW_FREE);
+		if (!flow || flow->last_seen != order.last_seen)
+			continue;
+		/* Its far end has not been told. */
+		if (flow->translation == TRANSLATION_SNAT && flow->protocol == IPPROTO_TCP &&
+		    is_open(flow->status.state))
+			hold_public_port(order.handle, now_seconds());
+		flow_settle(order.handle, FLOW_FREE);
 	}
 	return TC_ACT_OK;
 }
@@ -63,6 +68,8 @@ OWN_FRAME void adopt_flow(void)
 	/* A client's SYN may have taken a choice's way since. */
 	if (known && state != FLOW_FREE)
 		flow_index_ways(handle, false);
+	if (state != FLOW_FREE)
+		adopt_public_port(handle);
 }
 
 SEC("tc")
@@ -92,5 +99,43 @@ int mark_addresses(struct __sk_buff *skb)
 
 	FOR_EACH_ORDER (mark)
 		mark_address(&mark.address, mark.announce, mark.forward);
+	return TC_ACT_OK;
+}
+
+STAGE bool obey_slice_order(const struct slice_order *order)
+{
+	__u32 now = now_seconds(), port, router;
+	struct snat_holding *holding;
+	struct snat_slice *slice;
+
+	if (!order)
+		return false;
+	port = order->lease.port;
+	router = order->lease.router;
+	if (order->verb == SLICE_FREE || order->verb == SLICE_DROP)
+		return free_slice(router, order->slice, order->verb == SLICE_FREE ? now : ~0U);
+	if (order->verb == SLICE_LIMIT) {
+		holding = make_holding(port, router);
+		if (!holding)
+			return false;
+		holding->limit = order->limit;
+		holding->floor = order->floor;
+		return true;
+	}
+	if (!take_slice(port, router, order->slice, now + TCP_REST_SECONDS))
+		return false;
+	slice = find_slice(router, order->slice);
+	for (int i = 0; slice && i < SLICE_SIZE; i++)
+		slice->slots[i].until = now + TCP_REST_SECONDS;
+	return true;
+}
+
+SEC("tc")
+int tend_slices(struct __sk_buff *skb)
+{
+	struct slice_order order;
+
+	FOR_EACH_ORDER (order)
+		obey_slice_order(&order);
 	return TC_ACT_OK;
 }

@@ -7,21 +7,37 @@
 #include "liveness.h"
 #include "to_port.h"
 
-/* A host without a link to the network has sent this through us. If it is for another host after
- * all, the outer header is rewritten in place: the kernel cannot segment what was encapsulated
- * twice.
+/* Whether the inner frame is addressed to a router by its number, rather than to a port. */
+INLINE bool is_for_router(const struct packet *pkt)
+{
+	return mark_of(&pkt->ethernet.source) == MARK_OUTBOUND || is_for_slice(&pkt->ethernet);
+}
+
+/* A host without a link to the network has sent this through us, or it is an SNAT reply that needs
+ * more than delivery. If it is for another host after all, the outer header is rewritten in place:
+ * the kernel cannot segment what was encapsulated twice.
  */
 STAGE enum step route_for_peer(struct __sk_buff *skb)
 {
+	struct mac *to;
+	__u32 slice;
+
 	USE_PACKET;
 	if (parse_payload(skb) || !pkt->is.ip_version)
 		return drop(pkt, DROP_MALFORMED);
+	to = &pkt->ethernet.destination;
 	start_at_wire(pkt, pkt->port_vni);
 	pkt->path.source = settings.mac;
 	pkt->path.vni = pkt->port_vni;
-	pkt->path.router = pkt->path.speaker = mac_number(&pkt->ethernet.destination);
+	pkt->path.router = pkt->path.speaker = mac_number(to);
 	pkt->path.no_hop = true;
-	return TO_ROUTE;
+	if (!is_for_slice(&pkt->ethernet))
+		return TO_ROUTE;
+	slice = slice_of_mac(to);
+	/* Nothing is answered that was sent to a group. */
+	set_mac_number(to, pkt->path.router);
+	pkt->path.last_host = true;
+	return reach_slice(pkt->path.router, slice);
 }
 
 INLINE verdict pass_on(struct __sk_buff *skb, const struct packet *pkt)
@@ -54,6 +70,11 @@ INLINE enum step receive_tunnel(struct __sk_buff *skb, struct packet *pkt)
 	pkt->path.to.ifindex = pkt->recipient;
 	if (unlikely(mark == MARK_RELAYED))
 		to_relay(pkt);
+	else if (unlikely(!pkt->recipient) && mark == MARK_STEERED) {
+		struct station *station = find_station(pkt->port_vni, &pkt->ethernet.destination);
+
+		pkt->path.to.ifindex = station ? station->ifindex : 0;
+	}
 	if (likely(pkt->path.to.ifindex) || reason)
 		return unless(pkt, reason, TO_PORT);
 	return pkt->recipient_known || mark ? drop(pkt, DROP_NOT_ON_THIS_HOST) : TO_FLOOD;
@@ -68,7 +89,7 @@ STAGE verdict flood_here(struct __sk_buff *skb)
 	if (!network || network->physical)
 		return stop(skb, DROP_NOT_ON_THIS_HOST);
 	if (is_discovery(pkt) && !read_claim(skb))
-		learn(skb, pkt->port_vni);
+		learn(skb, pkt->peer_host, 0);
 	/* A broadcast that finds no port here has not been lost. */
 	if (!network->local_vlan)
 		return stop(skb, mac_is_group(&pkt->ethernet.destination) ? DROP_NONE :
@@ -81,10 +102,10 @@ STAGE verdict flood_here(struct __sk_buff *skb)
 /* A machine on the physical network sends through one of our routers. It has no port to hold a
  * flow, so policy is evaluated at the port that the packet reaches.
  */
-INLINE enum step route_from_wire(struct packet *pkt, __u32 router)
+OWN_FRAME enum step route_from_wire(struct packet *pkt, __u32 router)
 {
-	struct route *back = find_route(router, &pkt->sender);
-	struct route *onward = find_route(router, &pkt->ends.destination);
+	struct route *back = find_path(router, &pkt->sender, BY_PACKET, pkt->port_vni);
+	struct route *onward = find_path(router, &pkt->ends.destination, BY_PACKET, 0);
 	enum drop_reason reason = check_entry(pkt, back, onward);
 
 	if (reason)
@@ -106,7 +127,7 @@ STAGE enum step receive_on_segment(struct __sk_buff *skb)
 	if (is_discovery(pkt)) {
 		if (read_claim(skb))
 			return TO_OVS;
-		learn(skb, pkt->port_vni);
+		learn(skb, 0, 0);
 		wanted = pkt->claim.asks ? find_address(pkt->port_vni, &pkt->claim.wanted) : NULL;
 		if (wanted && wanted->announce && (pkt->is.is_arp || !ip_is_zero(&pkt->claim.ip)))
 			return answer_for(skb, wanted);
@@ -165,7 +186,7 @@ STAGE enum step receive_from_uplink(struct __sk_buff *skb)
 		return follow_verdict(skb, pkt);
 	pkt->vlan = skb->vlan_present ? skb->vlan_tci & VLAN_ID_MASK : 0;
 	step = classify_wire(skb, pkt);
-	if (step != FROM_TUNNEL || unlikely(mark_of(&pkt->ethernet.source) == MARK_OUTBOUND))
+	if (step != FROM_TUNNEL || unlikely(is_for_router(pkt)))
 		return step;
 	return receive_tunnel(skb, pkt);
 }
@@ -184,12 +205,11 @@ INLINE verdict handle_from_uplink(struct __sk_buff *skb, struct packet *pkt)
 	}
 	if (step == FROM_TUNNEL) {
 		step = route_for_peer(skb);
-		if (step == TO_ROUTE) {
+		if (step == TO_ROUTE)
 			step = route_packet();
-			if (step == TO_PLACE && !pkt->path.to.ifindex)
-				return pass_on(skb, pkt);
-			step = send_for_peer(skb, pkt, step);
-		}
+		if (step == TO_PLACE && !pkt->path.to.ifindex)
+			return pass_on(skb, pkt);
+		step = send_for_peer(skb, pkt, step);
 	} else if (step != TO_PORT && (step != DROPPED || pkt->path.vni)) {
 		if (step == ON_SEGMENT)
 			step = receive_on_segment(skb);

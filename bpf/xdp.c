@@ -112,8 +112,7 @@ int uplink_xdp(struct xdp_md *ctx)
 		step = balance();
 	if (step == DROPPED && !needs_answer(pkt->reason))
 		return stop(ctx, pkt->reason);
-	/* A small last fragment sent from here would overtake a first that TC must fragment. */
-	if (step != TO_PLACE || pkt->is.length > pkt->path.to.mtu || pkt->is.is_fragment)
+	if (step != TO_PLACE || pkt->is.length > pkt->path.to.mtu)
 		return XDP_PASS;
 	if (pkt->path.to.ifindex)
 		return pass_to_port(ctx, pkt, pkt->path.to.ifindex, &pkt->path.to.mac,

@@ -26,10 +26,14 @@ type FlowKey struct {
 	Owner    uint32
 	Protocol uint8
 	Tuple    Tuple
+	// A relayed flow that goes on through SNAT has a twin with the same tuple.
+	relayed bool
 }
 
 // Key names the flow.
-func (f *bpfFlow) Key() FlowKey { return FlowKey{f.Owner, f.Protocol, f.Tuple} }
+func (f *bpfFlow) Key() FlowKey {
+	return FlowKey{f.Owner, f.Protocol, f.Tuple, f.Translation == TranslationRelay}
+}
 
 // IsOpen reports whether it is established, and has not ended or been revoked.
 func (f *bpfFlow) IsOpen() bool {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"hash/crc32"
 	"math"
+	"math/bits"
 	"net/netip"
 )
 
@@ -67,6 +68,19 @@ func NewPairKey(group, vni uint32, mac [6]byte, prefix netip.Prefix) PairKey {
 	const fixedBits = 128 // group, VNI, MAC and version
 	version, bits, address := splitPrefix(prefix)
 	return PairKey{Bits: fixedBits + bits, Group: group, Vni: vni, Mac: MACOf(mac), IpVersion: uint16(version), Address: address}
+}
+
+// ForwardingKeys splits a range of a floating IP's ports into prefixes.
+func ForwardingKeys(floatingIP uint32, protocol uint8, first, last uint16) (keys []ForwardingKey) {
+	const wholeKey = 64
+	for port := int(first); port <= int(last); {
+		free := min(bits.TrailingZeros16(uint16(port)), bits.Len(uint(int(last)-port+1))-1)
+		keys = append(keys, ForwardingKey{
+			Bits: uint32(wholeKey - free), FloatingIp: floatingIP, Protocol: uint16(protocol), Port: [2]uint8{uint8(port >> 8), uint8(port)},
+		})
+		port += 1 << free
+	}
+	return keys
 }
 
 // ProjectDigest stands for a project in the maps. It is zero only for no project.

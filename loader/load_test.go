@@ -17,15 +17,16 @@ import (
 // after `make bench`. The verifier's work is that of Linux 6.1, which `make test-kernel` boots.
 var budgets = map[string]struct{ instructions, verified int }{
 	"uplink_xdp":     {6_000, 180_000},
-	"from_uplink":    {16_300, 128_000},
-	"from_port":      {16_400, 135_000},
-	"to_port":        {13_400, 120_000},
-	"from_trunk":     {13_800, 120_000},
-	"to_trunk":       {2_400, 13_000},
+	"from_uplink":    {18_000, 135_000},
+	"from_port":      {19_000, 190_000},
+	"to_port":        {15_000, 126_000},
+	"from_trunk":     {15_400, 126_000},
+	"to_trunk":       {4_500, 23_000},
 	"from_leg":       {150, 250},
 	"end_flows":      {1_200, 36_000},
-	"adopt_flows":    {2_200, 56_000},
+	"adopt_flows":    {2_450, 56_000},
 	"adopt_choices":  {600, 30_000},
+	"tend_slices":    {350, 4_000},
 	"mark_addresses": {60, 2_500},
 }
 

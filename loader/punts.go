@@ -11,10 +11,11 @@ import (
 
 // Punt is the programs' request for help; enum punt_kind says which fields each kind sets.
 type Punt struct {
-	Kind    PuntKind
-	Ifindex int
-	Router  uint32
-	About   AddressKey
+	Kind     PuntKind
+	Ifindex  int
+	Router   uint32
+	About    AddressKey
+	Fragment FragmentKey
 	// Tenant is the same for all of one project's ports. From a physical network it is the router, if any.
 	Tenant uint32
 	// Frame's TCP or UDP checksum may be unfinished, holding only the pseudo-header's sum.
@@ -33,6 +34,9 @@ const (
 // programs to deliver on the network with this VNI wherever its destination MAC is:
 // a port, another host or the physical network. A group MAC reaches all of them.
 func InjectMark(vni uint32) uint32 { return 0x4d<<24 | vni }
+
+// ReceivedMark is the same for a frame that the programs take as if that network's uplink had received it.
+func ReceivedMark(vni uint32) uint32 { return 0x49<<24 | vni }
 
 // MaxIfindex is the highest that a port's device may have, since it must fit in a mark.
 const MaxIfindex = 1<<24 - 1
@@ -76,6 +80,6 @@ func (d *Dataplane) ReadPunts(ctx context.Context, handle func(Punt)) error {
 		if port := new(Port); d.maps["ports"].Lookup(header.Ifindex, port) == nil {
 			tenant = cmp.Or(port.Project, port.Number)
 		}
-		handle(Punt{header.Kind, int(header.Ifindex), header.Router, header.About, tenant, record.RawSample[size:][:header.Length]})
+		handle(Punt{header.Kind, int(header.Ifindex), header.Router, header.About, header.Fragment, tenant, record.RawSample[size:][:header.Length]})
 	}
 }

@@ -59,6 +59,16 @@ func TableOf[K, V comparable](tables Tables, name string) Table[K, V] {
 	return table.(Table[K, V])
 }
 
+// Read returns one entry of a hash map, or zero.
+func Read[V, K comparable](tables Tables, name string, key K) (value V) {
+	if tables.Fake != nil {
+		all, _ := TableOf[K, V](tables, name).All() // a failure is no different from a missing key
+		return all[key]
+	}
+	tables.Lookup(name, &key, &value)
+	return value
+}
+
 type fakeTable[K, V comparable] struct{ untyped Table[any, any] }
 
 func (t fakeTable[K, V]) Put(key K, value V) error { return t.untyped.Put(key, value) }

@@ -42,13 +42,14 @@ type bpfAddressKey struct {
 type bpfAddressKind uint8
 
 const (
-	bpfAddressKindADDRESS_NONE     bpfAddressKind = 0
-	bpfAddressKindADDRESS_PORT     bpfAddressKind = 1
-	bpfAddressKindADDRESS_PROBE    bpfAddressKind = 2
-	bpfAddressKindADDRESS_SHARED   bpfAddressKind = 3
-	bpfAddressKindADDRESS_ROUTER   bpfAddressKind = 4
-	bpfAddressKindADDRESS_FLOATING bpfAddressKind = 5
-	bpfAddressKindADDRESS_VIP      bpfAddressKind = 6
+	bpfAddressKindADDRESS_NONE       bpfAddressKind = 0
+	bpfAddressKindADDRESS_PORT       bpfAddressKind = 1
+	bpfAddressKindADDRESS_PROBE      bpfAddressKind = 2
+	bpfAddressKindADDRESS_SHARED     bpfAddressKind = 3
+	bpfAddressKindADDRESS_ROUTER     bpfAddressKind = 4
+	bpfAddressKindADDRESS_FLOATING   bpfAddressKind = 5
+	bpfAddressKindADDRESS_VIP        bpfAddressKind = 6
+	bpfAddressKindADDRESS_FORWARDING bpfAddressKind = 7
 )
 
 type bpfAddressMark struct {
@@ -118,13 +119,14 @@ type bpfCounterKey struct {
 }
 
 type bpfCounts struct {
-	_      structs.HostLayout
-	Kept   uint32
-	Open   uint32
-	Cursor uint32
-	Errors bpfAllowance
-	Punts  bpfAllowance
-	TooBig bpfAllowance
+	_         structs.HostLayout
+	Kept      uint32
+	Open      uint32
+	Cursor    uint32
+	Errors    bpfAllowance
+	Punts     bpfAllowance
+	TooBig    bpfAllowance
+	Fragments bpfAllowance
 }
 
 type bpfDirection uint32
@@ -223,10 +225,11 @@ type bpfEpochs struct {
 }
 
 type bpfFloatingIp struct {
-	_       structs.HostLayout
-	Number  uint32
-	Router  uint32
-	Outside bpfAddressKey
+	_           structs.HostLayout
+	Number      uint32
+	Router      uint32
+	Outside     bpfAddressKey
+	InnerRouter uint32
 }
 
 type bpfFloodList struct {
@@ -292,13 +295,32 @@ const (
 	bpfFlowStateFLOW_CLOSED          bpfFlowState = 8
 )
 
+type bpfForwarding struct {
+	_           structs.HostLayout
+	Number      uint32
+	Place       bpfPlace
+	Inside      bpfAddressKey
+	OutsidePort uint16
+	InsidePort  uint16
+	ToOnePort   bool
+	Pad         [3]uint8
+}
+
+type bpfForwardingKey struct {
+	_          structs.HostLayout
+	Bits       uint32
+	FloatingIp uint32
+	Protocol   uint16
+	Port       [2]uint8
+}
+
 type bpfFragment struct {
 	_               structs.HostLayout
 	SourcePort      uint16
 	DestinationPort uint16
 	ServicePort     uint16
 	Protocol        uint8
-	Pad             uint8
+	Missed          bool
 	Seen            uint32
 }
 
@@ -425,6 +447,17 @@ const (
 	bpfMemberStateMEMBER_DRAINING  bpfMemberState = 1
 	bpfMemberStateMEMBER_DOWN      bpfMemberState = 2
 )
+
+type bpfMultipath struct {
+	_      structs.HostLayout
+	Routes [30]bpfRoute
+}
+
+type bpfMultipathKey struct {
+	_      structs.HostLayout
+	Router uint32
+	Paths  uint32
+}
 
 type bpfNeighbor struct {
 	_        structs.HostLayout
@@ -592,12 +625,13 @@ type bpfProbeTarget struct {
 }
 
 type bpfPunt struct {
-	_       structs.HostLayout
-	Kind    bpfPuntKind
-	Ifindex uint32
-	Router  uint32
-	About   bpfAddressKey
-	Length  uint32
+	_        structs.HostLayout
+	Kind     bpfPuntKind
+	Ifindex  uint32
+	Router   uint32
+	About    bpfAddressKey
+	Fragment bpfFragmentKey
+	Length   uint32
 }
 
 type bpfPuntKind uint32
@@ -610,6 +644,7 @@ const (
 	bpfPuntKindPUNT_SNAT_LOW        bpfPuntKind = 4
 	bpfPuntKindPUNT_SENDER_WANTED   bpfPuntKind = 5
 	bpfPuntKindPUNT_RECEIVER_WANTED bpfPuntKind = 6
+	bpfPuntKindPUNT_FRAGMENT        bpfPuntKind = 7
 )
 
 type bpfRoute struct {
@@ -625,6 +660,7 @@ type bpfRoute struct {
 	Local      bpfIp
 	NextHop    bpfIp
 	Project    uint32
+	Paths      uint32
 }
 
 type bpfRouteKind uint8
@@ -722,14 +758,15 @@ type bpfServiceKey struct {
 }
 
 type bpfSettings struct {
-	_            structs.HostLayout
-	TunnelIp     bpfIp
-	Mac          bpfMac
-	TunnelType   bpfTunnelType
-	Pad          uint8
-	TrunkIfindex uint32
-	FlowQuota    uint32
-	Timeouts     bpfTimeouts
+	_               structs.HostLayout
+	TunnelIp        bpfIp
+	Mac             bpfMac
+	TunnelType      bpfTunnelType
+	Pad             uint8
+	TrunkIfindex    uint32
+	FlowQuota       uint32
+	Timeouts        bpfTimeouts
+	FinisherIfindex uint32
 }
 
 type bpfSignal uint32
@@ -745,10 +782,56 @@ const (
 	bpfSignalSIGNAL_SWAP_UNTIL     bpfSignal = 7
 )
 
+type bpfSliceKey struct {
+	_      structs.HostLayout
+	Router uint32
+	Slice  uint32
+}
+
+type bpfSliceOrder struct {
+	_     structs.HostLayout
+	Verb  bpfSliceVerb
+	Lease bpfSnatLeaseKey
+	Slice uint32
+	Limit uint32
+	Floor uint32
+}
+
+type bpfSliceSet struct {
+	_     structs.HostLayout
+	Words [64]uint64
+}
+
+type bpfSliceVerb uint32
+
+const (
+	bpfSliceVerbSLICE_NONE  bpfSliceVerb = 0
+	bpfSliceVerbSLICE_FREE  bpfSliceVerb = 1
+	bpfSliceVerbSLICE_DROP  bpfSliceVerb = 2
+	bpfSliceVerbSLICE_GIVE  bpfSliceVerb = 3
+	bpfSliceVerbSLICE_LIMIT bpfSliceVerb = 4
+)
+
 type bpfSnatBlockKey struct {
 	_      structs.HostLayout
 	Router uint32
 	Block  uint32
+}
+
+type bpfSnatHolding struct {
+	_           structs.HostLayout
+	Slices      bpfSliceSet
+	Current     uint32
+	Turn        uint32
+	Limit       uint32
+	Floor       uint32
+	EarlyReuses uint64
+}
+
+type bpfSnatHosts struct {
+	_     structs.HostLayout
+	Vni   uint32
+	Hosts [4032]uint16
 }
 
 type bpfSnatLease struct {
@@ -764,6 +847,37 @@ type bpfSnatLeaseKey struct {
 	Router uint32
 }
 
+type bpfSnatShare struct {
+	_      structs.HostLayout
+	Slices bpfSliceSet
+	Most   uint32
+	Epoch  uint32
+}
+
+type bpfSnatSlice struct {
+	_     structs.HostLayout
+	Port  uint32
+	Until uint32
+	Slots [16]struct {
+		_        structs.HostLayout
+		Address  uint32
+		Port     uint16
+		Protocol uint8
+		Pad      uint8
+		Until    uint32
+		Flow     uint32
+	}
+}
+
+type bpfSnatSocket struct {
+	_        structs.HostLayout
+	Lease    bpfSnatLeaseKey
+	Address  uint32
+	Port     uint16
+	Protocol uint8
+	Pad      uint8
+}
+
 type bpfSourceKey struct {
 	_         structs.HostLayout
 	Bits      uint32
@@ -771,6 +885,12 @@ type bpfSourceKey struct {
 	Mac       bpfMac
 	IpVersion uint16
 	Address   bpfIp
+}
+
+type bpfStation struct {
+	_       structs.HostLayout
+	Host    uint32
+	Ifindex uint32
 }
 
 type bpfTimeouts struct {
@@ -786,13 +906,14 @@ type bpfTimeouts struct {
 type bpfTranslation uint8
 
 const (
-	bpfTranslationTRANSLATION_NONE     bpfTranslation = 0
-	bpfTranslationTRANSLATION_FLOATING bpfTranslation = 1
-	bpfTranslationTRANSLATION_SNAT     bpfTranslation = 2
-	bpfTranslationTRANSLATION_VIP      bpfTranslation = 3
-	bpfTranslationTRANSLATION_RELAY    bpfTranslation = 4
-	bpfTranslationTRANSLATION_REMAP    bpfTranslation = 5
-	bpfTranslationTRANSLATION_CHOICE   bpfTranslation = 6
+	bpfTranslationTRANSLATION_NONE       bpfTranslation = 0
+	bpfTranslationTRANSLATION_FLOATING   bpfTranslation = 1
+	bpfTranslationTRANSLATION_SNAT       bpfTranslation = 2
+	bpfTranslationTRANSLATION_VIP        bpfTranslation = 3
+	bpfTranslationTRANSLATION_RELAY      bpfTranslation = 4
+	bpfTranslationTRANSLATION_REMAP      bpfTranslation = 5
+	bpfTranslationTRANSLATION_CHOICE     bpfTranslation = 6
+	bpfTranslationTRANSLATION_FORWARDING bpfTranslation = 7
 )
 
 type bpfTunnelType uint8
@@ -837,6 +958,7 @@ const (
 	bpfMapFlowNotes         = "flow_notes"
 	bpfMapFlowRing          = "flow_ring"
 	bpfMapFlows             = "flows"
+	bpfMapForwardings       = "forwardings"
 	bpfMapFragments         = "fragments"
 	bpfMapGroupPairs        = "group_pairs"
 	bpfMapGroupProjects     = "group_projects"
@@ -847,6 +969,7 @@ const (
 	bpfMapLocalVlans        = "local_vlans"
 	bpfMapMatches           = "matches"
 	bpfMapMembers           = "members"
+	bpfMapMultipaths        = "multipaths"
 	bpfMapNeighbors         = "neighbors"
 	bpfMapNetworks          = "networks"
 	bpfMapOverflows         = "overflows"
@@ -869,8 +992,14 @@ const (
 	bpfMapSettings          = "settings"
 	bpfMapSignals           = "signals"
 	bpfMapSnatBlocks        = "snat_blocks"
+	bpfMapSnatHoldings      = "snat_holdings"
+	bpfMapSnatHosts         = "snat_hosts"
 	bpfMapSnatLeases        = "snat_leases"
+	bpfMapSnatMappings      = "snat_mappings"
+	bpfMapSnatShares        = "snat_shares"
+	bpfMapSnatSlices        = "snat_slices"
 	bpfMapSources           = "sources"
+	bpfMapStations          = "stations"
 	bpfMapTallies           = "tallies"
 	bpfMapVipGroups         = "vip_groups"
 	bpfMapXdpUplinks        = "xdp_uplinks"
@@ -880,6 +1009,7 @@ const (
 	bpfVarUnusedProbe       = "unused_probe"
 	bpfVarUnusedPunt        = "unused_punt"
 	bpfVarUnusedSignal      = "unused_signal"
+	bpfVarUnusedSliceOrder  = "unused_slice_order"
 )
 
 // loadBpf returns the embedded CollectionSpec for bpf.
@@ -944,6 +1074,7 @@ type bpfMapSpecs struct {
 	FlowNotes     *ebpf.MapSpec `ebpf:"flow_notes"`
 	FlowRing      *ebpf.MapSpec `ebpf:"flow_ring"`
 	Flows         *ebpf.MapSpec `ebpf:"flows"`
+	Forwardings   *ebpf.MapSpec `ebpf:"forwardings"`
 	Fragments     *ebpf.MapSpec `ebpf:"fragments"`
 	GroupPairs    *ebpf.MapSpec `ebpf:"group_pairs"`
 	GroupProjects *ebpf.MapSpec `ebpf:"group_projects"`
@@ -954,6 +1085,7 @@ type bpfMapSpecs struct {
 	LocalVlans    *ebpf.MapSpec `ebpf:"local_vlans"`
 	Matches       *ebpf.MapSpec `ebpf:"matches"`
 	Members       *ebpf.MapSpec `ebpf:"members"`
+	Multipaths    *ebpf.MapSpec `ebpf:"multipaths"`
 	Neighbors     *ebpf.MapSpec `ebpf:"neighbors"`
 	Networks      *ebpf.MapSpec `ebpf:"networks"`
 	Overflows     *ebpf.MapSpec `ebpf:"overflows"`
@@ -976,8 +1108,14 @@ type bpfMapSpecs struct {
 	Settings      *ebpf.MapSpec `ebpf:"settings"`
 	Signals       *ebpf.MapSpec `ebpf:"signals"`
 	SnatBlocks    *ebpf.MapSpec `ebpf:"snat_blocks"`
+	SnatHoldings  *ebpf.MapSpec `ebpf:"snat_holdings"`
+	SnatHosts     *ebpf.MapSpec `ebpf:"snat_hosts"`
 	SnatLeases    *ebpf.MapSpec `ebpf:"snat_leases"`
+	SnatMappings  *ebpf.MapSpec `ebpf:"snat_mappings"`
+	SnatShares    *ebpf.MapSpec `ebpf:"snat_shares"`
+	SnatSlices    *ebpf.MapSpec `ebpf:"snat_slices"`
 	Sources       *ebpf.MapSpec `ebpf:"sources"`
+	Stations      *ebpf.MapSpec `ebpf:"stations"`
 	Tallies       *ebpf.MapSpec `ebpf:"tallies"`
 	VipGroups     *ebpf.MapSpec `ebpf:"vip_groups"`
 	XdpUplinks    *ebpf.MapSpec `ebpf:"xdp_uplinks"`
@@ -993,6 +1131,7 @@ type bpfVariableSpecs struct {
 	UnusedProbe       *ebpf.VariableSpec `ebpf:"unused_probe"`
 	UnusedPunt        *ebpf.VariableSpec `ebpf:"unused_punt"`
 	UnusedSignal      *ebpf.VariableSpec `ebpf:"unused_signal"`
+	UnusedSliceOrder  *ebpf.VariableSpec `ebpf:"unused_slice_order"`
 }
 
 // bpfObjects contains all objects after they have been loaded into the kernel.
@@ -1029,6 +1168,7 @@ type bpfMaps struct {
 	FlowNotes     *ebpf.Map `ebpf:"flow_notes"`
 	FlowRing      *ebpf.Map `ebpf:"flow_ring"`
 	Flows         *ebpf.Map `ebpf:"flows"`
+	Forwardings   *ebpf.Map `ebpf:"forwardings"`
 	Fragments     *ebpf.Map `ebpf:"fragments"`
 	GroupPairs    *ebpf.Map `ebpf:"group_pairs"`
 	GroupProjects *ebpf.Map `ebpf:"group_projects"`
@@ -1039,6 +1179,7 @@ type bpfMaps struct {
 	LocalVlans    *ebpf.Map `ebpf:"local_vlans"`
 	Matches       *ebpf.Map `ebpf:"matches"`
 	Members       *ebpf.Map `ebpf:"members"`
+	Multipaths    *ebpf.Map `ebpf:"multipaths"`
 	Neighbors     *ebpf.Map `ebpf:"neighbors"`
 	Networks      *ebpf.Map `ebpf:"networks"`
 	Overflows     *ebpf.Map `ebpf:"overflows"`
@@ -1061,8 +1202,14 @@ type bpfMaps struct {
 	Settings      *ebpf.Map `ebpf:"settings"`
 	Signals       *ebpf.Map `ebpf:"signals"`
 	SnatBlocks    *ebpf.Map `ebpf:"snat_blocks"`
+	SnatHoldings  *ebpf.Map `ebpf:"snat_holdings"`
+	SnatHosts     *ebpf.Map `ebpf:"snat_hosts"`
 	SnatLeases    *ebpf.Map `ebpf:"snat_leases"`
+	SnatMappings  *ebpf.Map `ebpf:"snat_mappings"`
+	SnatShares    *ebpf.Map `ebpf:"snat_shares"`
+	SnatSlices    *ebpf.Map `ebpf:"snat_slices"`
 	Sources       *ebpf.Map `ebpf:"sources"`
+	Stations      *ebpf.Map `ebpf:"stations"`
 	Tallies       *ebpf.Map `ebpf:"tallies"`
 	VipGroups     *ebpf.Map `ebpf:"vip_groups"`
 	XdpUplinks    *ebpf.Map `ebpf:"xdp_uplinks"`
@@ -1084,6 +1231,7 @@ func (m *bpfMaps) Close() error {
 		m.FlowNotes,
 		m.FlowRing,
 		m.Flows,
+		m.Forwardings,
 		m.Fragments,
 		m.GroupPairs,
 		m.GroupProjects,
@@ -1094,6 +1242,7 @@ func (m *bpfMaps) Close() error {
 		m.LocalVlans,
 		m.Matches,
 		m.Members,
+		m.Multipaths,
 		m.Neighbors,
 		m.Networks,
 		m.Overflows,
@@ -1116,8 +1265,14 @@ func (m *bpfMaps) Close() error {
 		m.Settings,
 		m.Signals,
 		m.SnatBlocks,
+		m.SnatHoldings,
+		m.SnatHosts,
 		m.SnatLeases,
+		m.SnatMappings,
+		m.SnatShares,
+		m.SnatSlices,
 		m.Sources,
+		m.Stations,
 		m.Tallies,
 		m.VipGroups,
 		m.XdpUplinks,
@@ -1134,6 +1289,7 @@ type bpfVariables struct {
 	UnusedProbe       *ebpf.Variable `ebpf:"unused_probe"`
 	UnusedPunt        *ebpf.Variable `ebpf:"unused_punt"`
 	UnusedSignal      *ebpf.Variable `ebpf:"unused_signal"`
+	UnusedSliceOrder  *ebpf.Variable `ebpf:"unused_slice_order"`
 }
 
 // bpfPrograms contains all programs after they have been loaded into the kernel.

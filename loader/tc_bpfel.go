@@ -98,6 +98,7 @@ const (
 	tcTraceKindTRACE_DELIVER     tcTraceKind = 13
 	tcTraceKindTRACE_DROP        tcTraceKind = 14
 	tcTraceKindTRACE_PEER        tcTraceKind = 15
+	tcTraceKindTRACE_FORWARDING  tcTraceKind = 16
 )
 
 type tcTraceLog struct {
@@ -123,6 +124,7 @@ const (
 	tcMapFlowIndex      = "flow_index"
 	tcMapFlowNotes      = "flow_notes"
 	tcMapFlows          = "flows"
+	tcMapForwardings    = "forwardings"
 	tcMapFragments      = "fragments"
 	tcMapGroupPairs     = "group_pairs"
 	tcMapGroupProjects  = "group_projects"
@@ -134,6 +136,7 @@ const (
 	tcMapLocalVlans     = "local_vlans"
 	tcMapMatches        = "matches"
 	tcMapMembers        = "members"
+	tcMapMultipaths     = "multipaths"
 	tcMapNeighbors      = "neighbors"
 	tcMapNetworks       = "networks"
 	tcMapOverflows      = "overflows"
@@ -156,8 +159,14 @@ const (
 	tcMapServices       = "services"
 	tcMapSignals        = "signals"
 	tcMapSnatBlocks     = "snat_blocks"
+	tcMapSnatHoldings   = "snat_holdings"
+	tcMapSnatHosts      = "snat_hosts"
 	tcMapSnatLeases     = "snat_leases"
+	tcMapSnatMappings   = "snat_mappings"
+	tcMapSnatShares     = "snat_shares"
+	tcMapSnatSlices     = "snat_slices"
 	tcMapSources        = "sources"
+	tcMapStations       = "stations"
 	tcMapTallies        = "tallies"
 	tcMapVipGroups      = "vip_groups"
 	tcMapXdpUplinks     = "xdp_uplinks"
@@ -169,6 +178,7 @@ const (
 	tcProgFromTrunk     = "from_trunk"
 	tcProgFromUplink    = "from_uplink"
 	tcProgMarkAddresses = "mark_addresses"
+	tcProgTendSlices    = "tend_slices"
 	tcProgToPort        = "to_port"
 	tcProgToTrunk       = "to_trunk"
 	tcVarBlockCount     = "block_count"
@@ -230,6 +240,7 @@ type tcProgramSpecs struct {
 	FromTrunk     *ebpf.ProgramSpec `ebpf:"from_trunk"`
 	FromUplink    *ebpf.ProgramSpec `ebpf:"from_uplink"`
 	MarkAddresses *ebpf.ProgramSpec `ebpf:"mark_addresses"`
+	TendSlices    *ebpf.ProgramSpec `ebpf:"tend_slices"`
 	ToPort        *ebpf.ProgramSpec `ebpf:"to_port"`
 	ToTrunk       *ebpf.ProgramSpec `ebpf:"to_trunk"`
 }
@@ -251,6 +262,7 @@ type tcMapSpecs struct {
 	FlowIndex     *ebpf.MapSpec `ebpf:"flow_index"`
 	FlowNotes     *ebpf.MapSpec `ebpf:"flow_notes"`
 	Flows         *ebpf.MapSpec `ebpf:"flows"`
+	Forwardings   *ebpf.MapSpec `ebpf:"forwardings"`
 	Fragments     *ebpf.MapSpec `ebpf:"fragments"`
 	GroupPairs    *ebpf.MapSpec `ebpf:"group_pairs"`
 	GroupProjects *ebpf.MapSpec `ebpf:"group_projects"`
@@ -262,6 +274,7 @@ type tcMapSpecs struct {
 	LocalVlans    *ebpf.MapSpec `ebpf:"local_vlans"`
 	Matches       *ebpf.MapSpec `ebpf:"matches"`
 	Members       *ebpf.MapSpec `ebpf:"members"`
+	Multipaths    *ebpf.MapSpec `ebpf:"multipaths"`
 	Neighbors     *ebpf.MapSpec `ebpf:"neighbors"`
 	Networks      *ebpf.MapSpec `ebpf:"networks"`
 	Overflows     *ebpf.MapSpec `ebpf:"overflows"`
@@ -284,8 +297,14 @@ type tcMapSpecs struct {
 	Services      *ebpf.MapSpec `ebpf:"services"`
 	Signals       *ebpf.MapSpec `ebpf:"signals"`
 	SnatBlocks    *ebpf.MapSpec `ebpf:"snat_blocks"`
+	SnatHoldings  *ebpf.MapSpec `ebpf:"snat_holdings"`
+	SnatHosts     *ebpf.MapSpec `ebpf:"snat_hosts"`
 	SnatLeases    *ebpf.MapSpec `ebpf:"snat_leases"`
+	SnatMappings  *ebpf.MapSpec `ebpf:"snat_mappings"`
+	SnatShares    *ebpf.MapSpec `ebpf:"snat_shares"`
+	SnatSlices    *ebpf.MapSpec `ebpf:"snat_slices"`
 	Sources       *ebpf.MapSpec `ebpf:"sources"`
+	Stations      *ebpf.MapSpec `ebpf:"stations"`
 	Tallies       *ebpf.MapSpec `ebpf:"tallies"`
 	VipGroups     *ebpf.MapSpec `ebpf:"vip_groups"`
 	XdpUplinks    *ebpf.MapSpec `ebpf:"xdp_uplinks"`
@@ -337,6 +356,7 @@ type tcMaps struct {
 	FlowIndex     *ebpf.Map `ebpf:"flow_index"`
 	FlowNotes     *ebpf.Map `ebpf:"flow_notes"`
 	Flows         *ebpf.Map `ebpf:"flows"`
+	Forwardings   *ebpf.Map `ebpf:"forwardings"`
 	Fragments     *ebpf.Map `ebpf:"fragments"`
 	GroupPairs    *ebpf.Map `ebpf:"group_pairs"`
 	GroupProjects *ebpf.Map `ebpf:"group_projects"`
@@ -348,6 +368,7 @@ type tcMaps struct {
 	LocalVlans    *ebpf.Map `ebpf:"local_vlans"`
 	Matches       *ebpf.Map `ebpf:"matches"`
 	Members       *ebpf.Map `ebpf:"members"`
+	Multipaths    *ebpf.Map `ebpf:"multipaths"`
 	Neighbors     *ebpf.Map `ebpf:"neighbors"`
 	Networks      *ebpf.Map `ebpf:"networks"`
 	Overflows     *ebpf.Map `ebpf:"overflows"`
@@ -370,8 +391,14 @@ type tcMaps struct {
 	Services      *ebpf.Map `ebpf:"services"`
 	Signals       *ebpf.Map `ebpf:"signals"`
 	SnatBlocks    *ebpf.Map `ebpf:"snat_blocks"`
+	SnatHoldings  *ebpf.Map `ebpf:"snat_holdings"`
+	SnatHosts     *ebpf.Map `ebpf:"snat_hosts"`
 	SnatLeases    *ebpf.Map `ebpf:"snat_leases"`
+	SnatMappings  *ebpf.Map `ebpf:"snat_mappings"`
+	SnatShares    *ebpf.Map `ebpf:"snat_shares"`
+	SnatSlices    *ebpf.Map `ebpf:"snat_slices"`
 	Sources       *ebpf.Map `ebpf:"sources"`
+	Stations      *ebpf.Map `ebpf:"stations"`
 	Tallies       *ebpf.Map `ebpf:"tallies"`
 	VipGroups     *ebpf.Map `ebpf:"vip_groups"`
 	XdpUplinks    *ebpf.Map `ebpf:"xdp_uplinks"`
@@ -392,6 +419,7 @@ func (m *tcMaps) Close() error {
 		m.FlowIndex,
 		m.FlowNotes,
 		m.Flows,
+		m.Forwardings,
 		m.Fragments,
 		m.GroupPairs,
 		m.GroupProjects,
@@ -403,6 +431,7 @@ func (m *tcMaps) Close() error {
 		m.LocalVlans,
 		m.Matches,
 		m.Members,
+		m.Multipaths,
 		m.Neighbors,
 		m.Networks,
 		m.Overflows,
@@ -425,8 +454,14 @@ func (m *tcMaps) Close() error {
 		m.Services,
 		m.Signals,
 		m.SnatBlocks,
+		m.SnatHoldings,
+		m.SnatHosts,
 		m.SnatLeases,
+		m.SnatMappings,
+		m.SnatShares,
+		m.SnatSlices,
 		m.Sources,
+		m.Stations,
 		m.Tallies,
 		m.VipGroups,
 		m.XdpUplinks,
@@ -458,6 +493,7 @@ type tcPrograms struct {
 	FromTrunk     *ebpf.Program `ebpf:"from_trunk"`
 	FromUplink    *ebpf.Program `ebpf:"from_uplink"`
 	MarkAddresses *ebpf.Program `ebpf:"mark_addresses"`
+	TendSlices    *ebpf.Program `ebpf:"tend_slices"`
 	ToPort        *ebpf.Program `ebpf:"to_port"`
 	ToTrunk       *ebpf.Program `ebpf:"to_trunk"`
 }
@@ -472,6 +508,7 @@ func (p *tcPrograms) Close() error {
 		p.FromTrunk,
 		p.FromUplink,
 		p.MarkAddresses,
+		p.TendSlices,
 		p.ToPort,
 		p.ToTrunk,
 	)

@@ -21,6 +21,7 @@ const (
 	TraceSend       = tcTraceKindTRACE_SEND
 	TraceDeliver    = tcTraceKindTRACE_DELIVER
 	TracePeer       = tcTraceKindTRACE_PEER
+	TraceForwarding = tcTraceKindTRACE_FORWARDING
 	TraceDrop       = tcTraceKindTRACE_DROP
 )
 
@@ -30,7 +31,9 @@ const (
 	SendToPhysical   = uint32(tcStepTO_PHYSICAL)
 	SendToFlood      = uint32(tcStepTO_FLOOD)
 	SendToUnresolved = uint32(tcStepTO_UNRESOLVED)
-	SendToOVS        = uint32(tcStepTO_OVS)
+	// SendToRoute gives it to the port at Place as if that had sent it.
+	SendToRoute = uint32(tcStepTO_ROUTE)
+	SendToOVS   = uint32(tcStepTO_OVS)
 )
 
 // TraceEvent is one step of a packet in a dry run.

@@ -33,7 +33,20 @@ type (
 	RuleKey        = bpfRuleKey
 	Rule           = bpfRule
 	Route          = bpfRoute
+	MultipathKey   = bpfMultipathKey
+	Multipath      = bpfMultipath
 	FloatingIP     = bpfFloatingIp
+	ForwardingKey  = bpfForwardingKey
+	Forwarding     = bpfForwarding
+	SNATHosts      = bpfSnatHosts
+	SNATShare      = bpfSnatShare
+	SNATHolding    = bpfSnatHolding
+	SliceSet       = bpfSliceSet
+	Slice          = bpfSnatSlice
+	SliceKey       = bpfSliceKey
+	SliceOrder     = bpfSliceOrder
+	Station        = bpfStation
+	FragmentKey    = bpfFragmentKey
 	SNATLeaseKey   = bpfSnatLeaseKey
 	SNATLease      = bpfSnatLease
 	SNATBlockKey   = bpfSnatBlockKey
@@ -70,12 +83,13 @@ const (
 	ActionAllow  = bpfActionACTION_ALLOW
 	ActionReject = bpfActionACTION_REJECT
 
-	AddressPort     = bpfAddressKindADDRESS_PORT
-	AddressProbe    = bpfAddressKindADDRESS_PROBE
-	AddressShared   = bpfAddressKindADDRESS_SHARED
-	AddressRouter   = bpfAddressKindADDRESS_ROUTER
-	AddressFloating = bpfAddressKindADDRESS_FLOATING
-	AddressVIP      = bpfAddressKindADDRESS_VIP
+	AddressPort       = bpfAddressKindADDRESS_PORT
+	AddressProbe      = bpfAddressKindADDRESS_PROBE
+	AddressShared     = bpfAddressKindADDRESS_SHARED
+	AddressRouter     = bpfAddressKindADDRESS_ROUTER
+	AddressFloating   = bpfAddressKindADDRESS_FLOATING
+	AddressVIP        = bpfAddressKindADDRESS_VIP
+	AddressForwarding = bpfAddressKindADDRESS_FORWARDING
 
 	AlgorithmSourceIPPort     = bpfAlgorithmALGORITHM_SOURCE_IP_PORT
 	AlgorithmSourceIP         = bpfAlgorithmALGORITHM_SOURCE_IP
@@ -99,13 +113,14 @@ const (
 	FlowRevoked        = bpfFlowStateFLOW_REVOKED
 	FlowClosed         = bpfFlowStateFLOW_CLOSED
 
-	TranslationNone     = bpfTranslationTRANSLATION_NONE
-	TranslationFloating = bpfTranslationTRANSLATION_FLOATING
-	TranslationSNAT     = bpfTranslationTRANSLATION_SNAT
-	TranslationVIP      = bpfTranslationTRANSLATION_VIP
-	TranslationRelay    = bpfTranslationTRANSLATION_RELAY
-	TranslationChoice   = bpfTranslationTRANSLATION_CHOICE
-	TranslationRemap    = bpfTranslationTRANSLATION_REMAP
+	TranslationNone       = bpfTranslationTRANSLATION_NONE
+	TranslationFloating   = bpfTranslationTRANSLATION_FLOATING
+	TranslationSNAT       = bpfTranslationTRANSLATION_SNAT
+	TranslationVIP        = bpfTranslationTRANSLATION_VIP
+	TranslationRelay      = bpfTranslationTRANSLATION_RELAY
+	TranslationChoice     = bpfTranslationTRANSLATION_CHOICE
+	TranslationRemap      = bpfTranslationTRANSLATION_REMAP
+	TranslationForwarding = bpfTranslationTRANSLATION_FORWARDING
 
 	OpenerPort    = bpfOpenerOPENER_PORT
 	OpenerNetwork = bpfOpenerOPENER_NETWORK
@@ -125,6 +140,12 @@ const (
 	PuntSenderWanted   = bpfPuntKindPUNT_SENDER_WANTED
 	PuntReceiverWanted = bpfPuntKindPUNT_RECEIVER_WANTED
 	PuntSNATLow        = bpfPuntKindPUNT_SNAT_LOW
+	PuntFragment       = bpfPuntKindPUNT_FRAGMENT
+
+	SliceFree  = bpfSliceVerbSLICE_FREE
+	SliceDrop  = bpfSliceVerbSLICE_DROP
+	SliceGive  = bpfSliceVerbSLICE_GIVE
+	SliceLimit = bpfSliceVerbSLICE_LIMIT
 
 	RouteLocal     = bpfRouteKindROUTE_LOCAL
 	RouteConnected = bpfRouteKindROUTE_CONNECTED

@@ -28,6 +28,7 @@ const (
 	xdpMapFlowIndex     = "flow_index"
 	xdpMapFlowNotes     = "flow_notes"
 	xdpMapFlows         = "flows"
+	xdpMapForwardings   = "forwardings"
 	xdpMapFragments     = "fragments"
 	xdpMapGroupPairs    = "group_pairs"
 	xdpMapGroupProjects = "group_projects"
@@ -39,6 +40,7 @@ const (
 	xdpMapLocalVlans    = "local_vlans"
 	xdpMapMatches       = "matches"
 	xdpMapMembers       = "members"
+	xdpMapMultipaths    = "multipaths"
 	xdpMapNeighbors     = "neighbors"
 	xdpMapNetworks      = "networks"
 	xdpMapOverflows     = "overflows"
@@ -61,8 +63,14 @@ const (
 	xdpMapServices      = "services"
 	xdpMapSignals       = "signals"
 	xdpMapSnatBlocks    = "snat_blocks"
+	xdpMapSnatHoldings  = "snat_holdings"
+	xdpMapSnatHosts     = "snat_hosts"
 	xdpMapSnatLeases    = "snat_leases"
+	xdpMapSnatMappings  = "snat_mappings"
+	xdpMapSnatShares    = "snat_shares"
+	xdpMapSnatSlices    = "snat_slices"
 	xdpMapSources       = "sources"
+	xdpMapStations      = "stations"
 	xdpMapTallies       = "tallies"
 	xdpMapVipGroups     = "vip_groups"
 	xdpMapXdpUplinks    = "xdp_uplinks"
@@ -137,6 +145,7 @@ type xdpMapSpecs struct {
 	FlowIndex     *ebpf.MapSpec `ebpf:"flow_index"`
 	FlowNotes     *ebpf.MapSpec `ebpf:"flow_notes"`
 	Flows         *ebpf.MapSpec `ebpf:"flows"`
+	Forwardings   *ebpf.MapSpec `ebpf:"forwardings"`
 	Fragments     *ebpf.MapSpec `ebpf:"fragments"`
 	GroupPairs    *ebpf.MapSpec `ebpf:"group_pairs"`
 	GroupProjects *ebpf.MapSpec `ebpf:"group_projects"`
@@ -148,6 +157,7 @@ type xdpMapSpecs struct {
 	LocalVlans    *ebpf.MapSpec `ebpf:"local_vlans"`
 	Matches       *ebpf.MapSpec `ebpf:"matches"`
 	Members       *ebpf.MapSpec `ebpf:"members"`
+	Multipaths    *ebpf.MapSpec `ebpf:"multipaths"`
 	Neighbors     *ebpf.MapSpec `ebpf:"neighbors"`
 	Networks      *ebpf.MapSpec `ebpf:"networks"`
 	Overflows     *ebpf.MapSpec `ebpf:"overflows"`
@@ -170,8 +180,14 @@ type xdpMapSpecs struct {
 	Services      *ebpf.MapSpec `ebpf:"services"`
 	Signals       *ebpf.MapSpec `ebpf:"signals"`
 	SnatBlocks    *ebpf.MapSpec `ebpf:"snat_blocks"`
+	SnatHoldings  *ebpf.MapSpec `ebpf:"snat_holdings"`
+	SnatHosts     *ebpf.MapSpec `ebpf:"snat_hosts"`
 	SnatLeases    *ebpf.MapSpec `ebpf:"snat_leases"`
+	SnatMappings  *ebpf.MapSpec `ebpf:"snat_mappings"`
+	SnatShares    *ebpf.MapSpec `ebpf:"snat_shares"`
+	SnatSlices    *ebpf.MapSpec `ebpf:"snat_slices"`
 	Sources       *ebpf.MapSpec `ebpf:"sources"`
+	Stations      *ebpf.MapSpec `ebpf:"stations"`
 	Tallies       *ebpf.MapSpec `ebpf:"tallies"`
 	VipGroups     *ebpf.MapSpec `ebpf:"vip_groups"`
 	XdpUplinks    *ebpf.MapSpec `ebpf:"xdp_uplinks"`
@@ -222,6 +238,7 @@ type xdpMaps struct {
 	FlowIndex     *ebpf.Map `ebpf:"flow_index"`
 	FlowNotes     *ebpf.Map `ebpf:"flow_notes"`
 	Flows         *ebpf.Map `ebpf:"flows"`
+	Forwardings   *ebpf.Map `ebpf:"forwardings"`
 	Fragments     *ebpf.Map `ebpf:"fragments"`
 	GroupPairs    *ebpf.Map `ebpf:"group_pairs"`
 	GroupProjects *ebpf.Map `ebpf:"group_projects"`
@@ -233,6 +250,7 @@ type xdpMaps struct {
 	LocalVlans    *ebpf.Map `ebpf:"local_vlans"`
 	Matches       *ebpf.Map `ebpf:"matches"`
 	Members       *ebpf.Map `ebpf:"members"`
+	Multipaths    *ebpf.Map `ebpf:"multipaths"`
 	Neighbors     *ebpf.Map `ebpf:"neighbors"`
 	Networks      *ebpf.Map `ebpf:"networks"`
 	Overflows     *ebpf.Map `ebpf:"overflows"`
@@ -255,8 +273,14 @@ type xdpMaps struct {
 	Services      *ebpf.Map `ebpf:"services"`
 	Signals       *ebpf.Map `ebpf:"signals"`
 	SnatBlocks    *ebpf.Map `ebpf:"snat_blocks"`
+	SnatHoldings  *ebpf.Map `ebpf:"snat_holdings"`
+	SnatHosts     *ebpf.Map `ebpf:"snat_hosts"`
 	SnatLeases    *ebpf.Map `ebpf:"snat_leases"`
+	SnatMappings  *ebpf.Map `ebpf:"snat_mappings"`
+	SnatShares    *ebpf.Map `ebpf:"snat_shares"`
+	SnatSlices    *ebpf.Map `ebpf:"snat_slices"`
 	Sources       *ebpf.Map `ebpf:"sources"`
+	Stations      *ebpf.Map `ebpf:"stations"`
 	Tallies       *ebpf.Map `ebpf:"tallies"`
 	VipGroups     *ebpf.Map `ebpf:"vip_groups"`
 	XdpUplinks    *ebpf.Map `ebpf:"xdp_uplinks"`
@@ -276,6 +300,7 @@ func (m *xdpMaps) Close() error {
 		m.FlowIndex,
 		m.FlowNotes,
 		m.Flows,
+		m.Forwardings,
 		m.Fragments,
 		m.GroupPairs,
 		m.GroupProjects,
@@ -287,6 +312,7 @@ func (m *xdpMaps) Close() error {
 		m.LocalVlans,
 		m.Matches,
 		m.Members,
+		m.Multipaths,
 		m.Neighbors,
 		m.Networks,
 		m.Overflows,
@@ -309,8 +335,14 @@ func (m *xdpMaps) Close() error {
 		m.Services,
 		m.Signals,
 		m.SnatBlocks,
+		m.SnatHoldings,
+		m.SnatHosts,
 		m.SnatLeases,
+		m.SnatMappings,
+		m.SnatShares,
+		m.SnatSlices,
 		m.Sources,
+		m.Stations,
 		m.Tallies,
 		m.VipGroups,
 		m.XdpUplinks,

@@ -18,6 +18,8 @@ type Map[K, V comparable] struct {
 	// Fallback gives the value that an object which fails has in place of the wanted one. A map needs it
 	// where that value is of no use without entries that may be missing.
 	Fallback func(old, wanted V) V
+	// Merge gives what is written in place of the wanted value, for a map in which the old one, or zero, can be the better.
+	Merge func(old, wanted V) V
 	// Restricts picks the entries without which an object's others allow too much.
 	Restricts func(K, V) bool
 }

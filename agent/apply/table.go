@@ -141,16 +141,20 @@ func (t *tracked[K, V]) write(pass *pass) {
 			continue
 		}
 		actual, exists := t.actual[key]
-		if !exists || actual != wanted.value {
-			if !t.put(pass, key, wanted.value) {
+		value := wanted.value
+		if t.Merge != nil {
+			value = t.Merge(actual, value)
+		}
+		if !exists || actual != value {
+			if !t.put(pass, key, wanted.value, value) {
 				continue
 			}
-			if t.actual[key] = wanted.value; !exists {
+			if t.actual[key] = value; !exists {
 				t.resize(key, +1)
 			}
 			pass.Writes++
 			if t.Traits&Redirects != 0 {
-				t.revalidate(pass, key, wanted.value)
+				t.revalidate(pass, key, value)
 			}
 			if exists && t.Traits&Revokes != 0 {
 				t.revalidate(pass, key, actual)
@@ -169,9 +173,9 @@ func (t *tracked[K, V]) revalidate(pass *pass, key K, value V) {
 }
 
 // put writes a value for the owners that want it, and fails them all if it cannot.
-func (t *tracked[K, V]) put(pass *pass, key K, value V) bool {
+func (t *tracked[K, V]) put(pass *pass, key K, wanted, value V) bool {
 	// An owner that has failed must not go on to switch to entries that are missing.
-	waiting := func(c claim[V]) bool { return !c.leaving && c.value == value && c.owner.refusal == nil }
+	waiting := func(c claim[V]) bool { return !c.leaving && c.value == wanted && c.owner.refusal == nil }
 	if !slices.ContainsFunc(t.claims[key], waiting) {
 		return false
 	}

@@ -14,7 +14,9 @@ type tally struct {
 	// member is set for a connection that is open or, for a second, opening.
 	member  loader.CounterKey
 	opening bool
-	lease   loader.SNATLeaseKey
+	// lease is set for an open SNAT flow, and slice for any that a packet can still meet.
+	lease loader.SNATLeaseKey
+	slice loader.SliceKey
 }
 
 func tallyOf(flow *loader.Flow, now uint32) (t tally) {
@@ -25,8 +27,10 @@ func tallyOf(flow *loader.Flow, now uint32) (t tally) {
 		if t.opening = flow.Status.State < loader.FlowEstablished && now-flow.LastSeen <= 1; t.opening || flow.IsOpen() {
 			t.member = loader.CounterKey{Object: flow.Object, Member: flow.Member}
 		}
-	} else if flow.Translation == loader.TranslationSNAT && flow.IsOpen() {
-		t.lease = loader.SNATLeaseKey{Port: flow.Owner, Router: flow.Router}
+	} else if flow.Translation == loader.TranslationSNAT && flow.Status.State != loader.FlowClosed {
+		if t.slice = flow.Slice(); flow.IsOpen() {
+			t.lease = loader.SNATLeaseKey{Port: flow.Owner, Router: t.slice.Router}
+		}
 	}
 	return t
 }
@@ -36,16 +40,20 @@ type census struct {
 	kept          map[uint32]int
 	open, opening map[loader.CounterKey]int
 	snat          map[loader.SNATLeaseKey]int
+	slices        map[loader.SliceKey]int
 }
 
 func newCensus() census {
-	return census{map[uint32]int{}, map[loader.CounterKey]int{}, map[loader.CounterKey]int{}, map[loader.SNATLeaseKey]int{}}
+	return census{
+		map[uint32]int{}, map[loader.CounterKey]int{}, map[loader.CounterKey]int{}, map[loader.SNATLeaseKey]int{}, map[loader.SliceKey]int{},
+	}
 }
 
 func (c census) add(flows []tracked, times int) {
 	for _, flow := range flows {
 		count(c.kept, flow.tally.keptBy, times)
 		count(c.snat, flow.tally.lease, times)
+		count(c.slices, flow.tally.slice, times)
 		if flow.tally.opening {
 			count(c.opening, flow.tally.member, times)
 		} else {

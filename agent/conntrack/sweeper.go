@@ -37,6 +37,7 @@ type Dataplane interface {
 	KeptFlows() (kept, capacity int, err error)
 	SetFlowShare(flows int) error
 	Generation() (uint32, error)
+	TendSlices(orders []loader.SliceOrder) error
 }
 
 // Sweeper reads only the blocks of the table in which something has changed or is due.
@@ -48,6 +49,9 @@ type Sweeper struct {
 	share     int
 	// doubts says when each host last began its reports anew.
 	doubts map[uint16]doubt
+	// lostSlices have flows, but have gone to another host. freedAt is the second in which freeSlices last ran.
+	lostSlices map[loader.SliceKey]bool
+	freedAt    uint32
 
 	mu     sync.Mutex // guards what follows
 	blocks []block
@@ -110,7 +114,7 @@ func (s *Sweeper) Sweep(at time.Time, all bool) error {
 		return err
 	}
 	s.mu.Lock()
-	all = all || len(s.newDoubts) > 0
+	all = all || len(s.newDoubts)+len(s.lostSlices) > 0
 	maps.Copy(s.doubts, s.newDoubts)
 	clear(s.newDoubts)
 	s.mu.Unlock()
@@ -124,7 +128,11 @@ func (s *Sweeper) Sweep(at time.Time, all bool) error {
 		}
 	}
 	s.owners.swept()
-	return errors.Join(append(pass.errs, s.dataplane.EndFlows(pass.ended), s.setShare())...)
+	s.lostSlices = nil
+	if err := errors.Join(append(pass.errs, s.dataplane.EndFlows(pass.ended), s.setShare())...); err != nil {
+		return err
+	}
+	return s.freeSlices(pass.now, all)
 }
 
 func (p *sweep) read(index int, b *block) {
@@ -176,6 +184,7 @@ func (p *sweep) examine(flow *loader.StoredFlow, entry *tracked) (due uint32) {
 		return math.MaxUint32
 	}
 	service, owned := p.owners.of(&flow.Flow)
+	owned = owned && (flow.Translation != loader.TranslationSNAT || !p.lostSlices[flow.Slice()])
 	timeout, resets := p.timeoutOf(&flow.Flow, service.Service)
 	due = flow.LastSeen + timeout + 1
 	for _, doubt := range [...]doubt{p.doubts[service.place.Host], p.owners.moved[flow.Member]} {

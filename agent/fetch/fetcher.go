@@ -88,6 +88,7 @@ type Fetcher struct {
 	calls         sync.WaitGroup
 	subscriptions map[rpc.Scope]func()
 	cursor        int64
+	rebinding     rebinding
 	// heard counts the casts ahead of the cursor, which need no second fetch when the log repeats them.
 	heard map[rpc.Change]int
 	// newestCast has the sequence of the latest of them, by id.
@@ -172,6 +173,9 @@ func (f *Fetcher) round(ctx context.Context) error {
 		}
 	}
 	now := time.Now()
+	if err := f.rebind(ctx, now); err != nil {
+		return err
+	}
 	if f.syncing == nil && (f.asked.Resync > f.begun.sync || !now.Before(f.nextSync)) {
 		f.beginSync(now)
 	}
@@ -200,6 +204,7 @@ func (f *Fetcher) takeRequests(taken requests) {
 		f.cursor = noCursor
 		clear(f.heard)
 		clear(f.newestCast)
+		f.beginRebinding()
 	}
 	if taken.readLog {
 		f.nextLog = time.Time{}

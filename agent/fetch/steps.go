@@ -47,8 +47,8 @@ func (f *Fetcher) prepare(c *call) step {
 
 // store puts a fetched object in the cache, and reports whether that changed anything.
 func (f *Fetcher) store(ref rpc.Ref, object any) bool {
-	changed := f.cache.put(ref, object)
 	if ref.Kind != rpc.KindPort {
+		changed := f.cache.put(ref, object)
 		f.cache.walkDue, f.aheadOfLog = f.cache.walkDue || changed, f.aheadOfLog || changed
 		return changed
 	}
@@ -57,7 +57,7 @@ func (f *Fetcher) store(ref rpc.Ref, object any) bool {
 			c.overtaken.add(ref.ID)
 		}
 	}
-	return changed
+	return f.cache.put(ref, f.asBound(ref.ID, object))
 }
 
 func (f *Fetcher) fetchObjects(resource *rpc.Resource, c *call) step {

@@ -12,6 +12,7 @@ import (
 	"neutrino/agent/rules"
 	"neutrino/agent/state"
 	"neutrino/control/model"
+	"neutrino/loader"
 )
 
 // Objects are the kinds that the commands can name, of those that the server has told a host.
@@ -42,6 +43,7 @@ const (
 	KindFirewall     Kind = "firewall_group"
 	KindFirewallRule Kind = "firewall_rule"
 	KindFloatingIP   Kind = "floating_ip"
+	KindForwarding   Kind = "port_forwarding"
 	KindBalancer     Kind = "load_balancer"
 	KindListener     Kind = "listener"
 	KindMember       Kind = "member"
@@ -70,11 +72,13 @@ type Directory struct {
 	firewalls  map[model.Number]model.FirewallGroup
 	byVNI      map[uint32]*model.Network
 	portsByMAC map[model.MAC]*model.Port
-	// portsAt has the ports with each fixed or floating address, and paired those with address pairs.
+	// portsAt has the ports with each fixed, floating or forwarded address, and paired those with address pairs.
 	portsAt map[netip.Addr][]*model.Port
 	paired  []*model.Port
 	// announcesHere reads from the tables whether this host announces an address.
 	announcesHere func(vni uint32, address netip.Addr) (announces, known bool)
+	// lastHeard reads where a shared address was last announced. Either can be zero.
+	lastHeard func(vni uint32, address netip.Addr) (model.MAC, loader.Station)
 }
 
 // NewDirectory indexes the objects.
@@ -82,7 +86,9 @@ func NewDirectory(objects Objects) *Directory {
 	d := &Directory{
 		Replica: state.NewReplica(objects.Host), objects: objects,
 		numbered: map[model.Number]Object{}, byVNI: map[uint32]*model.Network{}, portsByMAC: map[model.MAC]*model.Port{},
-		firewalls: map[model.Number]model.FirewallGroup{}, portsAt: map[netip.Addr][]*model.Port{}, announcesHere: func(uint32, netip.Addr) (bool, bool) { return false, false },
+		firewalls: map[model.Number]model.FirewallGroup{}, portsAt: map[netip.Addr][]*model.Port{},
+		announcesHere: func(uint32, netip.Addr) (bool, bool) { return false, false },
+		lastHeard:     func(uint32, netip.Addr) (mac model.MAC, at loader.Station) { return mac, at },
 	}
 	for _, host := range objects.Hosts {
 		d.Hosts.Set(host.Name, host)
@@ -91,15 +97,15 @@ func NewDirectory(objects Objects) *Directory {
 		d.Networks.Set(network.ID, network)
 		d.byVNI[network.VNI], d.numbered[network.Number] = network, NetworkObject(network)
 	}
+	for _, router := range objects.Routers {
+		d.addRouter(router)
+	}
 	for _, port := range objects.Ports {
 		d.addPort(port)
 	}
 	for _, group := range objects.Groups {
 		d.Groups.Set(group.ID, group)
 		d.numbered[group.Number] = Object{KindGroup, group.ID, group.Name}
-	}
-	for _, router := range objects.Routers {
-		d.addRouter(router)
 	}
 	for _, balancer := range objects.Balancers {
 		d.addBalancer(balancer)
@@ -117,6 +123,15 @@ func (d *Directory) addPort(port *model.Port) {
 		d.portsAt[floating.Address] = append(d.portsAt[floating.Address], port)
 		d.numbered[floating.Number] = Object{KindFloatingIP, floating.ID, floating.Address.String()}
 	}
+	for _, forwarding := range port.Forwardings {
+		if forwarded := d.Routers.Get(nil, forwarding.RouterID).ForwardedIP(forwarding.FloatingIPID); forwarded != nil {
+			if !slices.Contains(d.portsAt[forwarded.Address], port) {
+				d.portsAt[forwarded.Address] = append(d.portsAt[forwarded.Address], port)
+			}
+			name := fmt.Sprintf("%s/%s of %s", ProtocolName(forwarding.Protocol), forwarding.Outside, forwarded.Address)
+			d.numbered[forwarding.Number] = Object{KindForwarding, forwarding.ID, name}
+		}
+	}
 	if len(port.AddressPairs) > 0 {
 		d.paired = append(d.paired, port)
 	}
@@ -125,6 +140,9 @@ func (d *Directory) addPort(port *model.Port) {
 func (d *Directory) addRouter(router *model.Router) {
 	d.Routers.Set(router.ID, router)
 	d.numbered[router.Number] = Object{KindRouter, router.ID, router.Name}
+	for _, forwarded := range router.ForwardedIPs {
+		d.numbered[forwarded.Number] = Object{KindFloatingIP, forwarded.ID, forwarded.Address.String()}
+	}
 	for _, firewall := range router.Firewalls {
 		d.numbered[firewall.Number] = Object{KindFirewall, firewall.ID, firewall.Name}
 		d.firewalls[firewall.Number] = firewall

@@ -26,7 +26,7 @@ type Flow struct {
 	State       string `json:"state"`
 	IdleSeconds int    `json:"idle_seconds"`
 	Translation string `json:"translation,omitempty"`
-	// Through is the floating IP, the listener or the router whose address the network sees.
+	// Through is the floating IP, the port forwarding, the listener or the router whose address the network sees.
 	Through *Object `json:"through,omitempty"`
 	Member  *Object `json:"member,omitempty"`
 }
@@ -38,7 +38,7 @@ var flowStates = map[loader.FlowState]string{
 
 var translations = map[loader.Translation]string{
 	loader.TranslationFloating: "floating_ip", loader.TranslationSNAT: "snat", loader.TranslationVIP: "vip",
-	loader.TranslationRelay: "relay", loader.TranslationRemap: "remap",
+	loader.TranslationRelay: "relay", loader.TranslationRemap: "remap", loader.TranslationForwarding: "port_forwarding",
 }
 
 // Through returns the object that a translation takes its address from, given the flow's own fields, or nil.
@@ -49,7 +49,9 @@ func (d *Directory) Through(translation loader.Translation, object, router uint3
 	case loader.TranslationVIP, loader.TranslationRelay:
 		return new(d.Object(object, KindListener))
 	case loader.TranslationSNAT:
-		return new(d.Object(router, KindRouter))
+		return new(d.Object(cmp.Or(object, router), KindRouter))
+	case loader.TranslationForwarding:
+		return new(d.Object(object, KindForwarding))
 	default:
 		return nil
 	}

@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"neutrino/agent/hostnet"
+	"neutrino/agent/state"
 	"neutrino/agent/tables"
+	"neutrino/control/model"
 	"neutrino/loader"
 )
 
@@ -51,6 +53,16 @@ func (h *Host) Refresh(ctx context.Context) error {
 	h.announcesHere = func(vni uint32, address netip.Addr) (announces, known bool) {
 		entry, known := tables.Addresses.Find(h.Pins, loader.NewAddressKey(vni, address))
 		return entry.Announce, known
+	}
+	h.lastHeard = func(vni uint32, address netip.Addr) (model.MAC, loader.Station) {
+		neighbor, _ := loader.Find[loader.Neighbor](h.Pins, "neighbors", new(loader.NewAddressKey(vni, address)))
+		station, _ := loader.Find[loader.Station](h.Pins, "stations", new(loader.NewEndpointKey(vni, neighbor.Mac.Bytes)))
+		return neighbor.Mac.Bytes, station
+	}
+	if ports, err := tables.Ports.In(h.Pins.Tables).All(); err == nil {
+		for ifindex, port := range ports {
+			h.Devices.Set(h.Object(port.Number, KindPort).ID, &state.Device{Ifindex: ifindex})
+		}
 	}
 	return nil
 }

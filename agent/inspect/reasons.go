@@ -40,8 +40,8 @@ var explanations = map[string]Explanation{
 		"Stop the workload's server or, if it is meant to serve, turn the port's security off.",
 	},
 	"fragment_out_of_order": {
-		"A fragment came before the first fragment of its packet, which has the ports.",
-		"Have the sender use packets that fit the network's MTU.",
+		"A fragment waited in vain for the first fragment of its packet, which has the ports, or found no room to wait.",
+		"Look for loss on the way here, and see that the agent runs. Or have the sender use packets that fit the network's MTU.",
 	},
 	"ingress_denied": {
 		"No ingress rule of the receiving port's security groups allows the packet.",
@@ -96,8 +96,8 @@ var explanations = map[string]Explanation{
 		"Fix the route to its tunnel address; `neutrino status` names it.",
 	},
 	"port_closed": {
-		"The packet is for a router's own address, which answers only pings.",
-		"Send to a floating IP or a VIP instead. Late answers to ended SNAT connections count here too.",
+		"The packet is for a router's own address, or for a port of a floating IP that is not forwarded. Those answer only pings.",
+		"Send to a floating IP, a forwarded port or a VIP instead. Late answers to ended SNAT connections count here too.",
 	},
 	"port_unbound": {
 		"The address belongs to a port that is not plugged in on any host, or is disabled.",
@@ -116,8 +116,8 @@ var explanations = map[string]Explanation{
 		"Give the sender another MAC.",
 	},
 	"snat_exhausted": {
-		"The port has no free source port of the router's address towards this destination.",
-		"The server leases more, if the agent can reach it. If it lasts, give the port a floating IP, or widen the server's `--snat-ports`.",
+		"The port has no public port of the router's address that is free towards this destination, and its host has none to spare.",
+		"The server lends more, if the agent can reach it. If it lasts, give the port a floating IP, or widen the server's `--snat-ports`.",
 	},
 	"spoofed_source": {
 		"The source address or MAC is not the sender's, or cannot come from that side of the router.",
@@ -148,8 +148,8 @@ var explanations = map[string]Explanation{
 		"A few are normal while ports come and go. If it lasts, run `neutrino status` on both hosts.",
 	},
 	"unsupported": {
-		"The programs cannot carry this: a fragmented tunnel packet, an unknown tunnel option, or GSO packets of a workload's own tunnel.",
-		"See with `neutrino drops --follow` which it is. Correct the underlay's MTU, or turn the workload's tunnel offloads off.",
+		"The programs cannot carry this: a fragmented tunnel packet, or an unknown tunnel option.",
+		"See with `neutrino drops --follow` which it is, and correct the underlay's MTU.",
 	},
 	"untranslated": {
 		"The packet would cross a gateway with a tenant's address: it comes from outside for a fixed address, or SNAT cannot carry its protocol.",

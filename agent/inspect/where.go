@@ -15,13 +15,14 @@ type Role string
 
 // The roles.
 const (
-	RoleFixed     Role = "fixed_ip"
-	RolePair      Role = "address_pair"
-	RoleFloating  Role = "floating_ip"
-	RoleVIP       Role = "vip"
-	RoleInterface Role = "router_interface"
-	RoleGateway   Role = "router_gateway"
-	RoleMember    Role = "member"
+	RoleFixed      Role = "fixed_ip"
+	RolePair       Role = "address_pair"
+	RoleFloating   Role = "floating_ip"
+	RoleForwarding Role = "port_forwarding"
+	RoleVIP        Role = "vip"
+	RoleInterface  Role = "router_interface"
+	RoleGateway    Role = "router_gateway"
+	RoleMember     Role = "member"
 	// RoleNextHop is a subnet's gateway address that no router or port has.
 	RoleNextHop Role = "subnet_gateway"
 	RoleTunnel  Role = "tunnel_endpoint"
@@ -35,6 +36,12 @@ type Owner struct {
 	// For is the port or load balancer that a floating IP leads to, at Inside, or a member's load balancer.
 	For    *Object    `json:"for,omitempty"`
 	Inside netip.Addr `json:"inside,omitzero"`
+	// InsidePorts are those that a port forwarding leads to.
+	InsidePorts string `json:"inside_ports,omitempty"`
+	// Shared means that the port only reserves the address, for others that have it as a pair.
+	// Holder is the one that announced it last, if this host has heard, and Host is then that one's.
+	Shared bool    `json:"shared,omitempty"`
+	Holder *Object `json:"holder,omitempty"`
 	// Host is where the port is bound. Routers and load balancers are on every host that uses them.
 	Host string `json:"host,omitempty"`
 	// Announcer answers for the address on a physical network. Candidates are the hosts that may, in order.
@@ -51,14 +58,14 @@ type Owner struct {
 // Where lists what has the address, on any network that this host knows.
 func (d *Directory) Where(address netip.Addr) []Owner {
 	owners := []Owner{}
+	for _, router := range d.objects.Routers {
+		owners = append(owners, d.forwardedOwners(router, address)...)
+	}
 	for _, port := range d.portsAt[address] {
 		owners = append(owners, d.portOwners(port, address)...)
 	}
-	for _, port := range d.paired {
-		allows := func(pair model.AddressPair) bool { return pair.Prefix.Bits() > 0 && pair.Prefix.Contains(address) }
-		if slices.ContainsFunc(port.AddressPairs, allows) && !port.FixedIPs.Has(address) {
-			owners = append(owners, d.place(d.portOwner(port, RolePair), address, port.NetworkID))
-		}
+	for _, port := range d.sharing(address) {
+		owners = append(owners, d.place(d.portOwner(port, RolePair, address), address, port.NetworkID))
 	}
 	for _, router := range d.objects.Routers {
 		owners = append(owners, d.routerOwners(router, address)...)
@@ -105,7 +112,7 @@ func (d *Directory) subnetGateways(address netip.Addr, owners []Owner) (gateways
 // OwnerOn returns what answers for the address on one network, preferring one that works, and then a fixed address to a pair.
 func (d *Directory) OwnerOn(network *model.Network, address netip.Addr) (Owner, bool) {
 	owners := slices.DeleteFunc(d.Where(address), func(h Owner) bool {
-		return network == nil || h.Network == nil || h.Network.ID != network.ID || h.Role == RoleMember || h.Role == RoleNextHop
+		return network == nil || h.Network == nil || h.Network.ID != network.ID || h.Role == RoleMember || h.Role == RoleNextHop || h.Role == RoleForwarding
 	})
 	if len(owners) == 0 {
 		return Owner{}, false
@@ -122,19 +129,24 @@ func (d *Directory) OwnerOn(network *model.Network, address netip.Addr) (Owner, 
 	return slices.MinFunc(owners, func(a, b Owner) int { return rank(a) - rank(b) }), true
 }
 
-func (d *Directory) portOwner(port *model.Port, role Role) Owner {
-	return Owner{Role: role, Object: PortObject(port), Host: port.Host, Problem: d.PortProblem(port), Port: port}
+// portOwner describes a port that has an address, or that a public one leads to at that address.
+func (d *Directory) portOwner(port *model.Port, role Role, address netip.Addr) Owner {
+	owner := Owner{Role: role, Object: PortObject(port), Host: port.Host, Problem: d.PortProblem(port), Port: port}
+	if role != RolePair && port.Host == "" && port.DeviceOwner != model.OwnerVIP {
+		d.followShared(&owner, address)
+	}
+	return owner
 }
 
 func (d *Directory) portOwners(port *model.Port, address netip.Addr) (owners []Owner) {
 	if port.FixedIPs.Has(address) && port.DeviceOwner != model.OwnerVIP {
-		owners = append(owners, d.place(d.portOwner(port, RoleFixed), address, port.NetworkID))
+		owners = append(owners, d.place(d.portOwner(port, RoleFixed, address), address, port.NetworkID))
 	}
 	for _, floating := range port.FloatingIPs {
 		if floating.Address != address {
 			continue
 		}
-		owner := d.portOwner(port, RoleFloating)
+		owner := d.portOwner(port, RoleFloating, floating.FixedAddress)
 		owner.Object, owner.For, owner.Inside = d.Object(floating.Number, KindFloatingIP), new(PortObject(port)), floating.FixedAddress
 		for _, balancer := range d.objects.Balancers {
 			if balancer.VIPPortID == port.ID {
@@ -148,6 +160,27 @@ func (d *Directory) portOwners(port *model.Port, address netip.Addr) (owners []O
 			owner.Problem = cmp.Or(disabled(d.Object(router.Number, KindRouter), router.AdminStateUp), owner.Problem)
 		}
 		owners = append(owners, d.place(owner, address, floating.NetworkID, hosts...))
+	}
+	for _, forwarding := range port.Forwardings {
+		router := d.Routers.Get(nil, forwarding.RouterID)
+		if forwarded := router.ForwardedIP(forwarding.FloatingIPID); forwarded != nil && forwarded.Address == address && router.Gateway != nil {
+			owner := d.portOwner(port, RoleForwarding, forwarding.FixedAddress)
+			owner.Object, owner.For = d.Object(forwarding.Number, KindForwarding), new(PortObject(port))
+			owner.Inside, owner.InsidePorts = forwarding.FixedAddress, forwarding.Inside.String()
+			owner.Network = new(NetworkObject(d.Networks.Get(nil, router.Gateway.NetworkID)))
+			owners = append(owners, owner)
+		}
+	}
+	return owners
+}
+
+func (d *Directory) forwardedOwners(router *model.Router, address netip.Addr) (owners []Owner) {
+	for _, forwarded := range router.ForwardedIPs {
+		if forwarded.Address == address && router.Gateway != nil {
+			problem := disabled(d.Object(router.Number, KindRouter), router.AdminStateUp)
+			owner := Owner{Role: RoleFloating, Object: d.Object(forwarded.Number, KindFloatingIP), Problem: problem}
+			owners = append(owners, d.place(owner, address, router.Gateway.NetworkID, router.GatewayHosts...))
+		}
 	}
 	return owners
 }

@@ -22,8 +22,11 @@ func (p planner) wiring() {
 	}
 	tables.Settings.Put(p.Entries, 0, loader.Settings{
 		TunnelIp: loader.IPOf(wiring.TunnelIP), Mac: loader.MACOf(p.ownMAC()), TunnelType: tunnelType,
-		TrunkIfindex: wiring.FloodLinkIfindex, FlowQuota: wiring.FlowQuota, Timeouts: wiring.Timeouts,
+		TrunkIfindex: wiring.FloodLinkIfindex, FlowQuota: wiring.FlowQuota, Timeouts: wiring.Timeouts, FinisherIfindex: wiring.Finisher.Near,
 	})
+	if wiring.Finisher.Far != 0 {
+		tables.Legs.Put(p.Entries, wiring.Finisher.Far, wiring.FloodLinkIfindex)
+	}
 	for _, link := range wiring.Physical {
 		if link.LegIfindex != 0 {
 			tables.Legs.Put(p.Entries, link.LegIfindex, link.Ifindex)

@@ -1,4 +1,4 @@
-// Package l3 is the L3 agent: routers, their firewalls, floating IPs and SNAT.
+// Package l3 is the L3 agent: routers, their firewalls, floating IPs, port forwardings and SNAT.
 package l3
 
 import (
@@ -10,6 +10,7 @@ import (
 	"neutrino/agent/announce"
 	"neutrino/agent/manager"
 	"neutrino/agent/plan"
+	"neutrino/agent/snat"
 	"neutrino/agent/state"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
@@ -22,8 +23,8 @@ type l3Agent struct {
 	announcer *announce.Announcer
 	roles     *announce.Roles
 	resolver  *resolver
-	leaser    *leaser
-	usage     *usage
+	fragments *fragmentHolder
+	snat      *snat.Keeper
 	// served is what each written object adds to the heartbeat's counts.
 	served            map[state.Ref]counts
 	externalNetworkID string
@@ -36,9 +37,9 @@ type counts struct{ routers, gateways, interfaces, floatingIPs int }
 // New returns the manager. It starts no goroutine.
 func New(env manager.Env) manager.Manager {
 	return &l3Agent{
-		env: env, announcer: announce.New(env), resolver: newResolver(env),
-		leaser: &leaser{env: env, asked: map[rpc.SNATRequest]time.Time{}},
-		usage:  newUsage(env), served: map[state.Ref]counts{}, roles: announce.NewRoles(env, rpc.UpdateHARoutersStates),
+		env: env, announcer: announce.New(env), resolver: newResolver(env), snat: snat.NewKeeper(env),
+		fragments: &fragmentHolder{env: env, held: newHeldFrames(), datagrams: map[loader.FragmentKey]*datagram{}},
+		served:    map[state.Ref]counts{}, roles: announce.NewRoles(env, rpc.UpdateHARoutersStates),
 	}
 }
 
@@ -47,7 +48,7 @@ func (*l3Agent) Plan(replica *state.Replica, view *state.View, object state.Ref)
 	case rpc.KindRouter:
 		return planner{plan.NewDraft(replica, view)}.router(replica.Routers.Get(view, object.ID))
 	case rpc.KindPort:
-		if port := replica.Ports.Get(view, object.ID); len(port.FloatingIPs)+len(port.SNAT) > 0 {
+		if port := replica.Ports.Get(view, object.ID); port.Host == replica.Self || len(port.FloatingIPs)+len(port.Forwardings)+len(port.SNAT) > 0 {
 			return planner{plan.NewDraft(replica, view)}.port(port)
 		}
 	}
@@ -56,6 +57,7 @@ func (*l3Agent) Plan(replica *state.Replica, view *state.View, object state.Ref)
 
 func (m *l3Agent) Applied(outcomes []plan.Outcome) {
 	m.announcer.Applied(outcomes)
+	m.snat.Applied(outcomes)
 	p := planner{plan.Draft{Replica: m.env.Replica}}
 	for _, outcome := range outcomes {
 		object, failed := outcome.Object, outcome.Err != nil
@@ -63,7 +65,7 @@ func (m *l3Agent) Applied(outcomes []plan.Outcome) {
 			continue
 		}
 		if object.Kind == rpc.KindRouter && !failed {
-			m.resolver.routerApplied(object.ID, outcome.Entries)
+			m.resolver.routerApplied(p, object.ID)
 		}
 		var served counts
 		if router := p.Routers.Get(nil, object.ID); object.Kind == rpc.KindRouter && router != nil {
@@ -76,9 +78,6 @@ func (m *l3Agent) Applied(outcomes []plan.Outcome) {
 		}
 		if m.served[object] = served; served == (counts{}) {
 			delete(m.served, object)
-		}
-		if object.Kind == rpc.KindPort && !failed {
-			m.usage.portApplied(p, object.ID)
 		}
 	}
 }
@@ -106,7 +105,8 @@ func (m *l3Agent) Tick(now time.Time) {
 	m.announcer.Tick(now)
 	m.roles.Tick()
 	m.resolver.tick(now)
-	m.leaser.tick(now)
+	m.fragments.tick(now)
+	m.snat.Tick(now)
 }
 
 func (m *l3Agent) Punt(punt loader.Punt) {
@@ -116,7 +116,9 @@ func (m *l3Agent) Punt(punt loader.Punt) {
 	case loader.PuntNeighborLearnt:
 		m.resolver.learnt(punt.About)
 	case loader.PuntSNATLow:
-		m.leaser.runningLow(uint32(punt.Ifindex), punt.Router)
+		m.snat.Taking(punt)
+	case loader.PuntFragment:
+		m.fragments.hold(punt)
 	}
 }
 

@@ -93,8 +93,13 @@ func TestSNATBlocksDouble(t *testing.T) {
 	addPort(rig, "h1", func(p *model.Port) { p.SNAT = nil })
 	equal(t, "with no lease", ask(), []int{1})
 	addPort(rig, "h1")
+	equal(t, "with two blocks that are not in use", ask(), nil)
+	held := loader.SNATHolding{Slices: loader.SliceSet{Words: model.BlockSlices(17, 4)}}
+	if err := rig.Tables.Holdings().Put(loader.SNATLeaseKey{Router: routerNumber}, held); err != nil {
+		t.Fatal(err)
+	}
 	equal(t, "with two blocks", ask(), []int{4})
-	rig.Advance(leaseInterval + time.Second)
+	rig.Advance(3 * time.Second)
 	equal(t, "when none came", ask(), []int{4})
 }
 
@@ -190,10 +195,10 @@ func TestASweepIsBounded(t *testing.T) {
 		rig.Manager.Punt(loader.Punt{Kind: loader.PuntNeighborWanted, About: about, Frame: make([]byte, 9000)})
 	}
 	r := rig.Manager.(*l3Agent).resolver
-	equal(t, "searches and bytes", [2]int{len(r.searches), r.heldBytes}, [2]int{maxSearchesPerTenant, maxHeldPerTenant / 9000 * 9000})
+	equal(t, "searches and bytes", [2]int{len(r.searches), r.held.total}, [2]int{maxSearchesPerTenant, maxHeldPerTenant / 9000 * 9000})
 	other := key(outsideVNI, "198.19.0.1")
 	rig.Manager.Punt(loader.Punt{Kind: loader.PuntNeighborWanted, About: other, Tenant: 2, Frame: make([]byte, 9000)})
 	equal(t, "frames held for another tenant on that network", len(r.searches[other].held), 1)
 	rig.Advance(10 * time.Second)
-	equal(t, "what is left", len(r.searches)+r.heldBytes+len(r.loads)+len(r.resting)+len(rig.NeighborTable), 0)
+	equal(t, "what is left", len(r.searches)+r.held.total+len(r.searching)+len(r.held.byTenant)+len(r.resting)+len(rig.NeighborTable), 0)
 }

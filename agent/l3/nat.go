@@ -2,101 +2,183 @@ package l3
 
 import (
 	"net/netip"
+	"slices"
 
 	"neutrino/agent/plan"
+	"neutrino/agent/state"
 	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
 
-// maxSNATBlocks is how many blocks one port's lease can list.
-const maxSNATBlocks = len(loader.SNATLease{}.Blocks)
-
-// port plans a port's floating IPs and SNAT blocks.
+// port plans a port's floating IPs, port forwardings and SNAT.
 func (p planner) port(port *model.Port) *plan.Plan {
-	place, placed := p.Place(p.View, port)
+	place, _ := p.Place(p.View, port)
 	for _, floating := range port.FloatingIPs {
 		p.floatingIP(port, place, floating)
 	}
-	if placed {
-		for _, lease := range port.SNAT {
-			p.snat(port, place, lease)
+	for _, forwarding := range port.Forwardings {
+		p.forwarding(port, place, forwarding)
+	}
+	if port.Host == p.Self || len(port.SNAT) > 0 {
+		for _, router := range p.waysOf(port).SNATRouters(port.NetworkID, port.FixedIPs) {
+			p.snat(port, place, router)
 		}
 	}
 	return p.Plan
 }
 
+func (p planner) waysOf(port *model.Port) model.Ways {
+	return model.NewWays(state.Topology{Replica: p.Replica, View: p.View}, port.ProjectID)
+}
+
 // floatingPath is what a floating IP crosses.
 type floatingPath struct {
-	router          *model.Router
+	router *model.Router
+	// inner is the port's own router, if that is another.
+	inner           model.Number
 	inside, outside *model.Network
 }
 
-// serves reports whether the router has an interface in service on the subnet of a matching address of the port.
-func (p planner) serves(router *model.Router, port *model.Port, matches func(netip.Addr) bool) bool {
-	for _, attached := range p.attachments(router) {
-		for _, fixed := range port.FixedIPs {
-			if !attached.external && matches(fixed.Address) && attached.FixedIPs.On(fixed.SubnetID).IsValid() {
-				return true
-			}
+// pathOf reports false unless all between a port's address and the router's gateway is in service.
+func (p planner) pathOf(port *model.Port, fixed netip.Addr, routerID string) (floatingPath, bool) {
+	router, at := p.Routers.Get(p.View, routerID), slices.IndexFunc(port.FixedIPs, func(ip model.FixedIP) bool { return ip.Address == fixed })
+	if router == nil || at < 0 {
+		return floatingPath{router: router}, false
+	}
+	from := port.FixedIPs[at]
+	path := floatingPath{router: router, inside: p.Networks.Get(p.View, port.NetworkID), outside: p.networkOf(router, router.Gateway)}
+	if path.inside == nil || path.outside == nil || !path.inside.AdminStateUp {
+		return path, false
+	}
+	if slices.ContainsFunc(p.attachments(router), func(a attachment) bool { return !a.external && a.FixedIPs.On(from.SubnetID).IsValid() }) {
+		return path, true
+	}
+	for _, exit := range p.waysOf(port).Exits(path.inside, from) {
+		if exit.Router == router {
+			path.inner = exit.First.Number
 		}
 	}
-	return false
+	return path, path.inner != 0
 }
 
-// pathOf reports false unless the router and both of its ports are in service.
-func (p planner) pathOf(port *model.Port, floating model.FloatingIP) (floatingPath, bool) {
-	router := p.Routers.Get(p.View, floating.RouterID)
-	if router == nil || !p.serves(router, port, func(fixed netip.Addr) bool { return fixed == floating.FixedAddress }) {
-		return floatingPath{}, false
+// publicAddress begins the entry of a router's floating IP. home is the host of its port, if it has one.
+func (p planner) publicAddress(router *model.Router, outside *model.Network, key loader.AddressKey, kind loader.AddressKind, home string) loader.Address {
+	address := loader.Address{Mac: loader.MACOf(router.Gateway.MAC)}
+	if outside.Type.IsPhysical() {
+		address = p.Frontend(outside, key, kind, plan.Candidates{Home: home, Hosts: router.GatewayHosts, Disabled: p.disabled()})
 	}
-	path := floatingPath{router, p.Networks.Get(p.View, port.NetworkID), p.networkOf(router, router.Gateway)}
-	return path, path.inside != nil && path.outside != nil && path.outside.ID == floating.NetworkID
+	address.Kind, address.Router = kind, router.Number
+	return address
 }
 
 func (p planner) floatingIP(port *model.Port, place loader.Place, floating model.FloatingIP) {
-	disabled := p.disabled()
-	path, ok := p.pathOf(port, floating)
-	if !ok {
+	p.disabled() // It also decides which host reports.
+	path, ok := p.pathOf(port, floating.FixedAddress, floating.RouterID)
+	if !ok || path.outside.ID != floating.NetworkID {
 		return
 	}
 	outside, kind := loader.NewAddressKey(path.outside.VNI, floating.Address), loader.AddressFloating
 	if port.DeviceOwner == model.OwnerVIP {
 		kind = loader.AddressVIP
 	}
-	address := loader.Address{Mac: loader.MACOf(path.router.Gateway.MAC)}
-	if path.outside.Type.IsPhysical() {
-		address = p.Frontend(path.outside, outside, kind, plan.Candidates{Home: port.Host, Hosts: path.router.GatewayHosts, Disabled: disabled})
-	}
-	address.Kind, address.Number, address.Router = kind, floating.Number, path.router.Number
-	address.Project = loader.ProjectDigest(port.ProjectID)
+	address := p.publicAddress(path.router, path.outside, outside, kind, port.Host)
+	address.Number, address.Project = floating.Number, loader.ProjectDigest(port.ProjectID)
 	address.Inside = loader.NewAddressKey(path.inside.VNI, floating.FixedAddress)
 	if kind == loader.AddressFloating {
 		address.Place = place
 	}
 	tables.Addresses.Put(p.Entries, outside, address)
 	tables.Tallies.Put(p.Entries, floating.Number, loader.Present{})
-	tables.FloatingIPs.Put(p.Entries, address.Inside, loader.FloatingIP{Number: floating.Number, Router: path.router.Number, Outside: outside})
+	tables.FloatingIPs.Put(p.Entries, address.Inside, loader.FloatingIP{
+		Number: floating.Number, Router: path.router.Number, Outside: outside, InnerRouter: path.inner,
+	})
 	if place.Ifindex != 0 {
 		tables.Counters.Put(p.Entries, loader.CounterKey{Object: floating.Number}, loader.Present{})
 	}
 }
 
-func (p planner) snat(port *model.Port, place loader.Place, lease model.SNATLease) {
-	router := p.Routers.Get(p.View, lease.RouterID)
-	if router == nil || !router.EnableSNAT || p.networkOf(router, router.Gateway) == nil || !p.serves(router, port, netip.Addr.Is4) {
+// forwardedIPs plans those of a router. They are announced as the floating IPs of unbound ports are.
+func (p planner) forwardedIPs(router *model.Router, outside *model.Network) {
+	for _, forwarded := range router.ForwardedIPs {
+		key := loader.NewAddressKey(outside.VNI, forwarded.Address)
+		address := p.publicAddress(router, outside, key, loader.AddressFloating, "")
+		address.Kind, address.Number, address.Project = loader.AddressForwarding, forwarded.Number, loader.ProjectDigest(forwarded.ProjectID)
+		tables.Addresses.Put(p.Entries, key, address)
+		tables.Tallies.Put(p.Entries, forwarded.Number, loader.Present{})
+	}
+}
+
+func (p planner) forwarding(port *model.Port, place loader.Place, forwarding model.PortForwarding) {
+	path, ok := p.pathOf(port, forwarding.FixedAddress, forwarding.RouterID)
+	forwarded := path.router.ForwardedIP(forwarding.FloatingIPID)
+	if !ok || forwarded == nil || path.inner != 0 {
 		return
 	}
-	address := router.Gateway.FixedIPs.First(false)
-	if !address.IsValid() {
-		return
-	}
-	for _, block := range lease.Blocks {
-		tables.SNATBlocks.Put(p.Entries, loader.SNATBlockKey{Router: router.Number, Block: uint32(block)}, place)
+	for _, key := range loader.ForwardingKeys(forwarded.Number, forwarding.Protocol, forwarding.Outside.Min, forwarding.Outside.Max) {
+		tables.Forwardings.Put(p.Entries, key, loader.Forwarding{
+			Number: forwarding.Number, Place: place, Inside: loader.NewAddressKey(path.inside.VNI, forwarding.FixedAddress),
+			OutsidePort: forwarding.Outside.Min, InsidePort: forwarding.Inside.Min, ToOnePort: forwarding.Inside.Min == forwarding.Inside.Max,
+		})
 	}
 	if place.Ifindex != 0 {
-		local := loader.SNATLease{Address: loader.IPOf(address)}
-		local.Count = uint32(copy(local.Blocks[:], lease.Blocks))
+		tables.Counters.Put(p.Entries, loader.CounterKey{Object: forwarding.Number}, loader.Present{})
+	}
+}
+
+// snat lets a port of this host use the router's address. It also plans the blocks of a router without shares.
+func (p planner) snat(port *model.Port, place loader.Place, router *model.Router) {
+	if p.networkOf(router, router.Gateway) == nil {
+		return
+	}
+	blocks := port.LeaseFrom(router).Blocks
+	for _, block := range blocks {
+		if place != (loader.Place{}) {
+			tables.SNATBlocks.Put(p.Entries, loader.SNATBlockKey{Router: router.Number, Block: uint32(block)}, place)
+		}
+	}
+	if port.Host == p.Self {
+		local := loader.SNATLease{Address: loader.IPOf(router.SNATAddress())}
+		local.Count = uint32(copy(local.Blocks[:], blocks))
 		tables.SNATLeases.Put(p.Entries, loader.SNATLeaseKey{Port: port.Number, Router: router.Number}, local)
+	}
+	if place.Ifindex != 0 {
+		tables.Places.Put(p.Entries, port.Number, place)
+	}
+}
+
+// shares plans where the replies to each of a router's public ports go, and which ports this host may give out.
+func (p planner) shares(router *model.Router, outside *model.Network) {
+	hosts, own := loader.SNATHosts{Vni: outside.VNI}, loader.SNATShare{}
+	if lent := router.SNAT; lent != nil {
+		for _, share := range lent.Shares {
+			p.steer(&hosts, share)
+		}
+		own.Most, own.Epoch = uint32(lent.MostPerWorkload()), uint32(lent.Epoch)
+		own.Slices.Words = lent.Of(p.Self).Givable()
+		if usable := p.UsableSlices.Get(p.View, router.ID); usable != nil {
+			own.Slices.Words = usable.Within(own.Slices.Words)
+		}
+	}
+	tables.SNATHosts.Put(p.Entries, router.Number, hosts)
+	tables.SNATShares.Put(p.Entries, router.Number, own)
+}
+
+func (p planner) steer(hosts *loader.SNATHosts, share model.SNATShare) {
+	number := uint16(loader.SNATHere)
+	if share.Host != p.Self {
+		host := p.Hosts.Get(p.View, share.Host)
+		if host == nil {
+			return
+		}
+		number = host.Number
+	}
+	if share.Doubtful {
+		number += tables.Doubtful
+	}
+	for slice := range share.Slices.All() {
+		if slice >= loader.FirstSlice {
+			hosts.Hosts[slice-loader.FirstSlice] = number
+		}
 	}
 }

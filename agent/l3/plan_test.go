@@ -98,7 +98,7 @@ func TestLocalPortGetsItsTranslations(t *testing.T) {
 		{Router: routerNumber, Block: 20}: place, {Router: routerNumber, Block: 17}: place,
 	})
 	equal(t, "lease", managertest.Rows(rig, tables.SNATLeases)[loader.SNATLeaseKey{Port: 40, Router: routerNumber}],
-		loader.SNATLease{Address: loader.IPOf(ip("203.0.113.5")), Count: 2, Blocks: [maxSNATBlocks]uint16{20, 17}})
+		loader.SNATLease{Address: loader.IPOf(ip("203.0.113.5")), Count: 2, Blocks: [len(loader.SNATLease{}.Blocks)]uint16{20, 17}})
 
 	rig.Routers.Set("router", newRouter(func(r *model.Router) { r.EnableSNAT = false }))
 	equal(t, "blocks without SNAT", len(managertest.Rows(rig, tables.SNATBlocks)), 0)

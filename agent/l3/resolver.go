@@ -6,10 +6,9 @@ import (
 	"math"
 	"time"
 
-	"neutrino/agent/apply"
 	"neutrino/agent/hostnet"
 	"neutrino/agent/manager"
-	"neutrino/agent/tables"
+	"neutrino/agent/state"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
@@ -18,9 +17,14 @@ import (
 var waits = [...]time.Duration{200 * time.Millisecond, 800 * time.Millisecond, time.Second, time.Second}
 
 const (
-	scanInterval = 2 * time.Second
+	scanInterval = 500 * time.Millisecond
 	// freshSeconds is how long an answer is trusted before a neighbour in use is asked again.
 	freshSeconds = 30
+	// sharedFreshSeconds is for an address that workloads share. When a partition ends, one of
+	// two holders gives it up without a word.
+	sharedFreshSeconds = 1
+	// pathFreshSeconds is for a next hop, whose flows may have another to go to.
+	pathFreshSeconds = 5
 	// unreachableSeconds is NEIGHBOR_RETRY_SECONDS of bpf/route.h. Until then the programs need a
 	// silent neighbour's entry, to tell senders that it is unreachable.
 	unreachableSeconds = 5
@@ -30,8 +34,6 @@ const (
 	// A workload that scans a subnet can use up only its own tenant's share.
 	maxSearchesPerTenant = 256
 	maxHeldPerSearch     = 64
-	maxHeldPerTenant     = 1 << 20 // bytes
-	maxHeld              = 16 << 20
 )
 
 // noTenant is charged for the searches that no packet waits for.
@@ -47,18 +49,16 @@ type search struct {
 	held   []loader.Punt
 }
 
-// load is what a tenant's searches take up.
-type load struct{ searches, heldBytes int }
-
 // resolver finds the MACs of neighbours that are not Neutrino's ports. The programs learn
 // from the answers; it only asks, and ages their table.
 type resolver struct {
 	env manager.Env
 	// nextHops, by router, are kept resolved ahead of traffic.
-	nextHops  map[string][]loader.AddressKey
-	searches  map[loader.AddressKey]*search
-	loads     map[uint32]load
-	heldBytes int
+	nextHops map[string][]loader.AddressKey
+	searches map[loader.AddressKey]*search
+	// searching counts each tenant's.
+	searching map[uint32]int
+	held      *heldFrames
 	// resting has the time at which each silent next hop is searched for again.
 	resting       map[loader.AddressKey]time.Time
 	now, nextScan time.Time
@@ -69,7 +69,7 @@ type resolver struct {
 func newResolver(env manager.Env) *resolver {
 	return &resolver{
 		env: env, nextHops: map[string][]loader.AddressKey{},
-		searches: map[loader.AddressKey]*search{}, loads: map[uint32]load{},
+		searches: map[loader.AddressKey]*search{}, searching: map[uint32]int{}, held: newHeldFrames(),
 		resting: map[loader.AddressKey]time.Time{}, uptime: loader.Now,
 	}
 }
@@ -79,19 +79,18 @@ func (r *resolver) network(vni uint32) *model.Network {
 	return replica.Networks.Get(nil, cmp.Or(replica.VNINetworks.Get(nil, fmt.Sprint(vni))...))
 }
 
-func (r *resolver) routerApplied(id string, entries apply.Entries) {
+func (r *resolver) routerApplied(p planner, id string) {
 	delete(r.nextHops, id)
-	for _, route := range tables.Routes.Rows(entries) {
-		if route.Kind == loader.RouteVia {
-			r.nextHops[id] = append(r.nextHops[id], loader.AddressKey{Vni: route.Vni, Ip: route.NextHop})
-			r.nextScan = time.Time{}
+	if router := p.Routers.Get(nil, id); router != nil {
+		if hops := p.nextHops(router); len(hops) > 0 {
+			r.nextHops[id], r.nextScan = hops, time.Time{}
 		}
 	}
 }
 
 // wanted holds the frame, if there is one, until the neighbour answers.
 func (r *resolver) wanted(punt loader.Punt) {
-	key, size := punt.About, len(punt.Frame)
+	key := punt.About
 	entry, err := r.env.Reports.Neighbor(key)
 	if r.failed(err) {
 		return
@@ -101,16 +100,12 @@ func (r *resolver) wanted(punt loader.Punt) {
 		r.deliver(punt, entry.Mac)
 		return
 	}
-	if r.searches[key] == nil && r.loads[punt.Tenant].searches < maxSearchesPerTenant {
+	if r.searches[key] == nil && r.searching[punt.Tenant] < maxSearchesPerTenant {
 		r.begin(key, entry, punt.Tenant)
 	}
-	s := r.searches[key]
-	if s == nil || size == 0 || len(s.held) == maxHeldPerSearch ||
-		r.loads[punt.Tenant].heldBytes+size > maxHeldPerTenant || r.heldBytes+size > maxHeld {
-		return
+	if s := r.searches[key]; s != nil && len(punt.Frame) > 0 && len(s.held) < maxHeldPerSearch && r.held.take(punt) {
+		s.held = append(s.held, punt)
 	}
-	s.held = append(s.held, punt)
-	r.account(punt.Tenant, 0, size)
 }
 
 // learnt ends the search if it has been answered.
@@ -141,13 +136,7 @@ func (r *resolver) deliver(punt loader.Punt, to loader.MAC) {
 		r.inject(punt.About.Vni, punt.Frame)
 		return
 	}
-	device, mark := punt.Ifindex, uint32(loader.MarkReturned)
-	if punt.Kind == loader.PuntSenderWanted {
-		device, mark = int(r.env.Replica.Wiring.Get(nil, r.env.Replica.Self).FloodLinkIfindex), loader.TrustedMark(punt.Ifindex)
-	}
-	if err := r.env.Send(device, punt.Frame, mark); err != nil {
-		r.env.Log.Debug("cannot give a held frame back to its port", "ifindex", punt.Ifindex, "error", err)
-	}
+	giveBack(r.env, punt, punt.Kind == loader.PuntSenderWanted)
 }
 
 // begin does nothing if this host has no way to ask.
@@ -163,24 +152,17 @@ func (r *resolver) begin(key loader.AddressKey, entry loader.Neighbor, tenant ui
 		return
 	}
 	r.searches[key] = &search{before: entry, tenant: tenant, sent: 1, due: r.now.Add(waits[0])}
-	r.account(tenant, 1, 0)
+	r.searching[tenant]++
 	r.inject(key.Vni, frame)
 }
 
 func (r *resolver) end(key loader.AddressKey) {
-	for _, punt := range r.searches[key].held {
-		r.account(punt.Tenant, 0, -len(punt.Frame))
+	s := r.searches[key]
+	r.held.release(s.held)
+	if r.searching[s.tenant]--; r.searching[s.tenant] == 0 {
+		delete(r.searching, s.tenant)
 	}
-	r.account(r.searches[key].tenant, -1, 0)
 	delete(r.searches, key)
-}
-
-func (r *resolver) account(tenant uint32, searches, heldBytes int) {
-	r.heldBytes += heldBytes
-	total := load{r.loads[tenant].searches + searches, r.loads[tenant].heldBytes + heldBytes}
-	if r.loads[tenant] = total; total == (load{}) {
-		delete(r.loads, tenant)
-	}
 }
 
 func (r *resolver) tick(now time.Time) {
@@ -229,10 +211,14 @@ func (r *resolver) scan() {
 			delete(r.resting, key)
 		}
 	}
-	uptime := r.uptime()
+	uptime, silent := r.uptime(), map[string]bool{}
 	for key, entry := range entries {
 		_, resting := r.resting[key]
-		stale := int32(uptime-entry.Heard) >= freshSeconds
+		if id := state.NeighborID(key); isNextHop[key] && !entry.Resolved && (resting || r.env.Replica.SilentHops.Get(nil, id) != nil) {
+			silent[id] = true
+		}
+		age := int32(uptime - entry.Heard)
+		stale := age >= freshSeconds || entry.Used && (isNextHop[key] && age >= pathFreshSeconds || age >= sharedFreshSeconds && r.isShared(key))
 		switch {
 		case r.searches[key] != nil:
 		case !entry.Resolved && entry.Used && int32(uptime-entry.Heard) < unreachableSeconds:
@@ -244,6 +230,7 @@ func (r *resolver) scan() {
 			}
 		}
 	}
+	r.env.Replica.SilentHops.Replace(silent)
 }
 
 func (r *resolver) inject(vni uint32, frame []byte) {

@@ -100,7 +100,7 @@ func (p planner) router(router *model.Router) *plan.Plan {
 		p.Fail(rules.FirewallGroup(p.Entries, p.Secret(p.View), group))
 		firewalls[group.ID] = group.Number
 	}
-	table := routingTable{connected: map[netip.Prefix]loader.Route{}, via: map[netip.Prefix]loader.Route{}, local: map[netip.Prefix]loader.Route{}}
+	table := newRoutingTable()
 	attachments := p.attachments(router)
 	border := joinsProjects(attachments)
 	for _, port := range attachments {
@@ -129,56 +129,15 @@ func (p planner) router(router *model.Router) *plan.Plan {
 			})
 		}
 		table.attach(port, leaving)
+		if port.external {
+			p.forwardedIPs(router, port.network)
+		}
+		if port.external && router.SNATAddress().IsValid() {
+			p.shares(router, port.network)
+		}
 	}
 	tables.Tallies.Put(p.Entries, router.Number, loader.Present{})
 	table.addExtra(router.Routes)
-	for _, routes := range []map[netip.Prefix]loader.Route{table.via, table.connected, table.local} {
-		for prefix, route := range routes {
-			route.Masquerade = route.External && router.EnableSNAT && prefix.Addr().Is4()
-			tables.Routes.Put(p.Entries, loader.NewPrefixKey(router.Number, prefix), route)
-		}
-	}
+	p.routes(router, table)
 	return p.Plan
-}
-
-// routingTable keeps the kinds apart. For one prefix, local outranks connected, which outranks via.
-type routingTable struct{ local, connected, via map[netip.Prefix]loader.Route }
-
-func (t routingTable) attach(port attachment, leaving loader.Route) {
-	route := func(kind loader.RouteKind, local, nextHop netip.Addr) loader.Route {
-		leaving.Kind, leaving.Local, leaving.NextHop = kind, loader.IPOf(local), loader.IPOf(nextHop)
-		return leaving
-	}
-	for _, own := range port.addresses() {
-		t.local[netip.PrefixFrom(own, own.BitLen())] = route(loader.RouteLocal, own, netip.Addr{})
-	}
-	subnets := port.subnets()
-	for _, subnet := range subnets {
-		t.connected[subnet.CIDR.Masked()] = route(loader.RouteConnected, port.sourceFor(subnet), netip.Addr{})
-	}
-	if !port.external {
-		return
-	}
-	// Backwards, so that each family's first address decides.
-	for _, fixed := range slices.Backward(port.FixedIPs) {
-		for _, subnet := range subnets {
-			if subnet.ID == fixed.SubnetID && subnet.GatewayIP.IsValid() && subnet.GatewayIP != fixed.Address {
-				t.via[netip.PrefixFrom(fixed.Address, 0).Masked()] = route(loader.RouteVia, fixed.Address, subnet.GatewayIP)
-			}
-		}
-	}
-}
-
-// addExtra leaves out a route whose next hop is behind a port that is out of service.
-// Of several routes to one destination, the first usable one holds.
-func (t routingTable) addExtra(routes []model.Route) {
-	for _, extra := range slices.Backward(routes) {
-		for bits := extra.NextHop.BitLen(); bits >= 0; bits-- {
-			if route, ok := t.connected[netip.PrefixFrom(extra.NextHop, bits).Masked()]; ok {
-				route.Kind, route.NextHop = loader.RouteVia, loader.IPOf(extra.NextHop)
-				t.via[extra.Destination.Masked()] = route
-				break
-			}
-		}
-	}
 }

@@ -23,6 +23,16 @@ func (r *resolver) isPort(key loader.AddressKey) bool {
 	return false
 }
 
+// isShared reports whether ports have the address as a pair, or one reserves it.
+func (r *resolver) isShared(key loader.AddressKey) bool {
+	replica, network := r.env.Replica, r.network(key.Vni)
+	if network == nil {
+		return false
+	}
+	id := state.AddressID(network.ID, key.Ip.Addr())
+	return len(replica.PairPorts.Get(nil, id))+len(replica.AddressPorts.Get(nil, id)) > 0
+}
+
 // solicitation returns the frame that asks for the address, or nil if no answer could
 // reach this host: it has no link to the physical network, or no router on the tunnelled one.
 func (r *resolver) solicitation(key loader.AddressKey) []byte {

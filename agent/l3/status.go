@@ -1,9 +1,12 @@
 package l3
 
 import (
+	"net/netip"
+
 	"neutrino/agent/manager"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
+	"neutrino/loader"
 )
 
 func (p planner) first(router *model.Router) bool {
@@ -60,30 +63,69 @@ func (m *l3Agent) routerApplied(p planner, router *model.Router, failed bool) (s
 	if router.AdminStateUp {
 		served.routers = 1
 	}
+	m.reportForwardedIPs(p, router, failed)
 	return served
 }
 
-// portApplied reports those of the port's floating IPs that are this host's to report.
-func (m *l3Agent) portApplied(p planner, port *model.Port, failed bool) (served counts) {
-	byRouter := map[string]map[string]model.Status{}
-	for _, floating := range port.FloatingIPs {
-		if port.Host != p.Self && (port.Host != "" || !p.leads(p.Routers.Get(nil, floating.RouterID))) {
-			continue
+// announces reports whether this host answers for a floating IP. On a tunnelled network no host has to, and the one that reports counts.
+func (p planner) announces(outside *model.Network, address netip.Addr, reports bool) bool {
+	if !outside.Type.IsPhysical() {
+		return reports
+	}
+	return p.GatewayRole(nil, loader.NewAddressKey(outside.VNI, address)).Announce
+}
+
+func (m *l3Agent) reportForwardedIPs(p planner, router *model.Router, failed bool) {
+	outside, statuses := p.networkOf(router, router.Gateway), map[string]model.Status{}
+	for _, forwarded := range router.ForwardedIPs {
+		status, speaks := statusOf(outside != nil, failed), p.leads(router)
+		if status == model.StatusActive {
+			speaks = p.announces(outside, forwarded.Address, speaks)
 		}
-		_, inService := p.pathOf(port, floating)
-		if inService {
-			served.floatingIPs++
-		}
-		if status := statusOf(inService, failed); status != floating.Status {
-			if byRouter[floating.RouterID] == nil {
-				byRouter[floating.RouterID] = map[string]model.Status{}
-			}
-			byRouter[floating.RouterID][floating.ID] = status
+		if speaks && status != forwarded.Status {
+			statuses[forwarded.ID] = status
 		}
 	}
-	for routerID, statuses := range byRouter {
-		manager.Send(m.env, "floating IPs "+port.ID+" "+routerID, rpc.UpdateFloatingIPStatuses,
-			rpc.FloatingIPStatuses{RouterID: routerID, PortID: port.ID, Statuses: statuses})
+	if len(statuses) > 0 {
+		manager.Send(m.env, "forwarded IPs "+router.ID, rpc.UpdateFloatingIPStatuses, rpc.FloatingIPStatuses{RouterID: router.ID, Statuses: statuses})
+	}
+}
+
+// portApplied reports those of the port's floating IPs that are this host's to report. One becomes ACTIVE
+// when its port's host has written it, and then the host that announces it.
+func (m *l3Agent) portApplied(p planner, port *model.Port, failed bool) (served counts) {
+	reports := map[string]rpc.FloatingIPStatuses{}
+	for _, floating := range port.FloatingIPs {
+		path, inService := p.pathOf(port, floating.FixedAddress, floating.RouterID)
+		inService = inService && path.outside.ID == floating.NetworkID
+		status, home := statusOf(inService, failed), port.Host == p.Self
+		speaks := home || port.Host == "" && p.leads(path.router)
+		if speaks && inService {
+			served.floatingIPs++
+		}
+		announces := inService && p.announces(path.outside, floating.Address, speaks)
+		if status == model.StatusActive && home {
+			speaks = announces || !floating.Translated
+		} else if status == model.StatusActive {
+			_, placed := p.Place(nil, port)
+			speaks = announces && (port.Host == "" || floating.Translated && placed)
+		}
+		if !speaks || status == floating.Status && !floating.Translated {
+			continue
+		}
+		report, begun := reports[floating.RouterID]
+		if !begun {
+			report = rpc.FloatingIPStatuses{RouterID: floating.RouterID, PortID: port.ID, Statuses: map[string]model.Status{}}
+		}
+		if report.Statuses[floating.ID] = status; !home {
+			report.PortHost = port.Host
+		} else if status == model.StatusActive && !announces {
+			report.AnnouncedElsewhere = append(report.AnnouncedElsewhere, floating.ID)
+		}
+		reports[floating.RouterID] = report
+	}
+	for routerID, report := range reports {
+		manager.Send(m.env, "floating IPs "+port.ID+" "+routerID, rpc.UpdateFloatingIPStatuses, report)
 	}
 	return served
 }

@@ -112,7 +112,7 @@ func (t topology) locate(balancer *model.LoadBalancer, member *model.Member) (pl
 	}
 	if placed.port = placed.served.Port; placed.port == nil || t.onlyReserves(placed.port, member) {
 		placed.entry.Relayed, placed.entry.RelayRouter = true, t.routingTable(balancer, network, network.Subnet(member.SubnetID))
-		if placed.port = t.probePort(leader(balancer), member.SubnetID); placed.port == nil || placed.served.BeyondSNAT {
+		if placed.port = t.probePort(leader(balancer), member.SubnetID); placed.port == nil {
 			return placed, false
 		}
 		placed.entry.RelaySource = loader.IPOf(placed.port.FixedIPs.On(member.SubnetID))

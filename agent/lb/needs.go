@@ -19,7 +19,7 @@ type needs struct {
 	probed  []checkedMember
 	// lacksRelay means that some member cannot be reached until its probe port is up.
 	lacksRelay bool
-	// invalid is why a monitor cannot be run, or a member be reached.
+	// invalid is why a monitor cannot be run.
 	invalid error
 }
 
@@ -61,11 +61,6 @@ func needsOf(replica *state.Replica, balancer *model.LoadBalancer) needs {
 				continue
 			}
 			if placed.entry.Relayed {
-				if placed.served.BeyondSNAT {
-					found.invalid = fmt.Errorf("member %s at %s lies beyond its router's SNAT, which relayed traffic cannot cross: "+
-						"create it again, as an admin unless that network is shared, with the external network's subnet as its subnet_id", member.ID, member.Address)
-					continue
-				}
 				found.subnets[member.SubnetID], found.lacksRelay = true, found.lacksRelay || !reachable
 			}
 			if pool.Monitor != nil {

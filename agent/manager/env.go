@@ -31,6 +31,8 @@ type Env struct {
 	// Send transmits a frame on a device, with one of the loader's marks. It never blocks.
 	Send    func(ifindex int, frame []byte, mark uint32) error
 	Reports Reports
+	// Tables are for the maps that the programs write. A manager changes the others only by its plans.
+	Tables loader.Tables
 	// WatchConnections says whose connections this host must hear of for a load balancer.
 	WatchConnections func(id string, balancer conntrack.Balancer)
 	Plugger          Plugger
@@ -75,6 +77,7 @@ type Readings interface {
 	Neighbor(key loader.AddressKey) (loader.Neighbor, error)
 	ReadCounters() (map[loader.CounterKey]loader.Counter, error)
 	CountersID() (uint32, error)
+	TendSlices(orders []loader.SliceOrder) error
 }
 
 // Plugger connects the agent itself to networks. Its methods block: call them off the loop.

@@ -39,6 +39,8 @@ type Rig struct {
 	// Counters is what the programs have counted.
 	Counters      map[loader.CounterKey]loader.Counter
 	NeighborTable neighborTable
+	// SliceOrders are those that the manager has given.
+	SliceOrders []loader.SliceOrder
 	// Errors has the last error of each object whose plan is failing.
 	Errors map[state.Ref]error
 
@@ -85,7 +87,7 @@ func (p planner) Applied(outcomes []plan.Outcome) {
 // Env is the manager's. It has no Plugger.
 func (r *Rig) Env() manager.Env {
 	return manager.Env{
-		Replica: r.Replica, Post: r.post, Repeats: func() uint64 { return 0 }, Calls: r, Inject: r.Inject, Reports: r,
+		Replica: r.Replica, Post: r.post, Repeats: func() uint64 { return 0 }, Calls: r, Inject: r.Inject, Reports: r, Tables: r.Tables,
 		WatchConnections: func(string, conntrack.Balancer) {}, Metrics: r.Metrics, Log: slog.New(slog.DiscardHandler),
 	}
 }
@@ -207,6 +209,12 @@ func (r *Rig) ReadCounters() (map[loader.CounterKey]loader.Counter, error) { ret
 
 // CountersID implements manager.Reports.
 func (r *Rig) CountersID() (uint32, error) { return 1, nil }
+
+// TendSlices implements manager.Reports.
+func (r *Rig) TendSlices(orders []loader.SliceOrder) error {
+	r.SliceOrders = append(r.SliceOrders, orders...)
+	return nil
+}
 
 // SNATFlows implements manager.Reports.
 func (r *Rig) SNATFlows() map[loader.SNATLeaseKey]int { return nil }

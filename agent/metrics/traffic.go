@@ -62,27 +62,32 @@ func (s subject) collect(out chan<- prometheus.Metric, r reading, labels ...stri
 }
 
 var (
-	portTraffic     = newSubject("neutrino_port_", "a port's workload", "network", "port").withFlows()
-	floatingTraffic = newSubject("neutrino_floating_ip_", "a floating IP", "address", "floating_ip", "port")
-	memberTraffic   = newSubject("neutrino_lb_member_", "a member on this host", "loadbalancer", "listener", "member").withConnections()
-	listenerTraffic = newSubject("neutrino_lb_listener_", "a listener's members on this host", "loadbalancer", "listener", "vip").
-			withConnections().withFlows().
-			with("refused_total", prometheus.CounterValue, "Clients that this host turned away.", func(r reading) uint64 { return r.refused })
+	portTraffic      = newSubject("neutrino_port_", "a port's workload", "network", "port").withFlows()
+	floatingTraffic  = newSubject("neutrino_floating_ip_", "a floating IP", "address", "floating_ip", "port")
+	forwardedTraffic = newSubject("neutrino_port_forwarding_", "a port forwarding", "floating_ip", "port", "port_forwarding")
+	memberTraffic    = newSubject("neutrino_lb_member_", "a member on this host", "loadbalancer", "listener", "member").withConnections()
+	listenerTraffic  = newSubject("neutrino_lb_listener_", "a listener's members on this host", "loadbalancer", "listener", "vip").
+				withConnections().withFlows().
+				with("refused_total", prometheus.CounterValue, "Clients that this host turned away.", func(r reading) uint64 { return r.refused })
 )
 
 // counterNames gives the labels of the objects that the programs count, by their numbers.
 type counterNames struct {
-	ports, floatingIPs, listeners map[model.Number][]string
-	members                       map[model.Number]string
+	ports, floatingIPs, forwardings, listeners map[model.Number][]string
+	members                                    map[model.Number]string
 }
 
 func nameCounters(replica *state.Replica) *counterNames {
-	names := &counterNames{map[model.Number][]string{}, map[model.Number][]string{}, map[model.Number][]string{}, map[model.Number]string{}}
+	type labels = map[model.Number][]string
+	names := &counterNames{labels{}, labels{}, labels{}, labels{}, map[model.Number]string{}}
 	for _, id := range replica.Devices.IDs() {
 		if port := replica.Ports.Get(nil, id); port != nil {
 			names.ports[port.Number] = []string{port.NetworkID, id}
 			for _, floating := range port.FloatingIPs {
 				names.floatingIPs[floating.Number] = []string{floating.Address.String(), floating.ID, id}
+			}
+			for _, forwarding := range port.Forwardings {
+				names.forwardings[forwarding.Number] = []string{forwarding.FloatingIPID, id, forwarding.ID}
 			}
 		}
 	}
@@ -107,7 +112,7 @@ type trafficCollector struct {
 }
 
 func (*trafficCollector) Describe(out chan<- *prometheus.Desc) {
-	for _, one := range slices.Concat(portTraffic.series, floatingTraffic.series, memberTraffic.series, listenerTraffic.series) {
+	for _, one := range slices.Concat(portTraffic.series, floatingTraffic.series, forwardedTraffic.series, memberTraffic.series, listenerTraffic.series) {
 		out <- one.description
 	}
 }
@@ -129,6 +134,8 @@ func (c *trafficCollector) Collect(out chan<- prometheus.Metric) {
 			portTraffic.collect(out, reading{Counter: counter, flows: flows[key.Object]}, labels...)
 		} else if labels := names.floatingIPs[key.Object]; labels != nil {
 			floatingTraffic.collect(out, reading{Counter: counter}, labels...)
+		} else if labels := names.forwardings[key.Object]; labels != nil {
+			forwardedTraffic.collect(out, reading{Counter: counter}, labels...)
 		} else if labels := names.listeners[key.Object]; labels != nil {
 			sum := listeners[key.Object]
 			if sum.flows = flows[key.Object]; key.Member == 0 {

@@ -40,6 +40,7 @@ func (s *Switch) observe(db *Database) (observed, error) {
 func (now observed) facts(config Config) Facts {
 	facts := Facts{
 		Datapath: now.integration.datapath(), FloodLinkIfindex: now.links[FloodLinkDevice].Ifindex,
+		FinisherIfindex: now.links[finisherDevice].Ifindex, FinishedIfindex: now.links[finisherFarEnd].Ifindex,
 		Physical: map[string]Physical{}, Devices: make(map[string]Device, len(now.devices)),
 	}
 	for network, bridge := range config.BridgeMappings {

@@ -20,6 +20,12 @@ const (
 	floodLinkPort   = "nt-trunk-ovs"
 )
 
+// The two ends of the finisher, a veth in no bridge: see finish in bpf/send.h.
+const (
+	finisherDevice = "nt-finish"
+	finisherFarEnd = "nt-finish-far"
+)
+
 // ownedAlias marks the veths that join bridges to the programs.
 const ownedAlias = "neutrino bridge link"
 
@@ -170,17 +176,19 @@ func (l bridgeLink) matches(bridge *bridgeView, iface *interfaceRow, links map[s
 }
 
 func (s *Switch) ensureVeths(wanted map[string]bridgeLink, links map[string]hostnet.Link, datapath Datapath) error {
-	ends := map[string]bool{}
+	veths := []hostnet.Veth{{Name: finisherDevice, Peer: finisherFarEnd, Alias: ownedAlias, FinishPackets: true}}
 	for port, link := range wanted {
-		if link.vethPeer == "" {
-			continue
+		if link.vethPeer != "" {
+			veths = append(veths, hostnet.Veth{Name: link.vethPeer, Peer: port, Alias: ownedAlias, FinishPackets: datapath == Userspace})
 		}
-		ends[port], ends[link.vethPeer] = true, true
-		if end := links[port]; end.Up && end.Alias == ownedAlias && end.MTU >= hostnet.DeviceMTU && datapath == s.facts.Datapath {
+	}
+	ends := map[string]bool{}
+	for _, veth := range veths {
+		ends[veth.Name], ends[veth.Peer] = true, true
+		if end := links[veth.Peer]; end.Up && end.Alias == ownedAlias && end.MTU >= hostnet.DeviceMTU && datapath == s.facts.Datapath {
 			continue
 		}
 		s.linksStale.Store(true)
-		veth := hostnet.Veth{Name: link.vethPeer, Peer: port, Alias: ownedAlias, FinishPackets: datapath == Userspace}
 		if err := hostnet.EnsureVeth(veth); err != nil {
 			return err
 		}

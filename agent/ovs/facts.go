@@ -28,6 +28,8 @@ type Facts struct {
 	// FloodLinkIfindex is the host's end of the flood link. Frames of tunnelled networks cross
 	// it, both ways, tagged with their local VLAN.
 	FloodLinkIfindex int
+	// FinisherIfindex is the finisher's end without offloads, and FinishedIfindex the other.
+	FinisherIfindex, FinishedIfindex int
 	// Physical is by the physical network's name, and Devices by port id.
 	Physical map[string]Physical
 	Devices  map[string]Device

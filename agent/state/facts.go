@@ -9,14 +9,16 @@ import (
 
 // Facts that the agent finds out for itself.
 const (
-	KindDevice   Kind = "device"
-	KindHealth   Kind = "member health"
-	KindPlug     Kind = "plug"
-	KindVLAN     Kind = "local VLAN"
-	KindNextHop  Kind = "next hop"
-	KindWiring   Kind = "wiring"
-	KindDisabled Kind = "disabled agent"
-	KindDeadLink Kind = "dead link"
+	KindDevice       Kind = "device"
+	KindHealth       Kind = "member health"
+	KindPlug         Kind = "plug"
+	KindVLAN         Kind = "local VLAN"
+	KindNextHop      Kind = "next hop"
+	KindWiring       Kind = "wiring"
+	KindDisabled     Kind = "disabled agent"
+	KindDeadLink     Kind = "dead link"
+	KindUsableSlices Kind = "usable slices"
+	KindSilentHop    Kind = "silent next hop"
 )
 
 // Device is a port's device on this host, with its programs attached.
@@ -57,6 +59,9 @@ type PhysicalLink struct {
 	LegIfindex uint32
 }
 
+// Finisher is the veth that segments and checksums a packet for the programs. They send on Near, and receive on Far.
+type Finisher struct{ Near, Far uint32 }
+
 // Wiring is what is true of the host as a whole.
 type Wiring struct {
 	TunnelIP         netip.Addr
@@ -64,6 +69,7 @@ type Wiring struct {
 	FlowQuota        uint32
 	Timeouts         loader.Timeouts
 	FloodLinkIfindex uint32
+	Finisher         Finisher
 	// Underlay is where tunnel packets arrive.
 	Underlay []Uplink
 	// Physical has the links that exist, by the physical network's name.

@@ -42,6 +42,10 @@ type Replica struct {
 	Disabled Collection[bool]
 	// DeadLinks has the physical networks on which this host's link does not work, by name.
 	DeadLinks Collection[bool]
+	// UsableSlices narrow this host's SNAT shares, by router id.
+	UsableSlices Collection[model.SliceSet]
+	// SilentHops has the routers' next hops that do not answer, by NeighborID.
+	SilentHops Collection[bool]
 
 	// NetworkHosts maps a network's id to the hosts that have a port bound on it.
 	NetworkHosts *Index
@@ -91,6 +95,8 @@ func NewReplica(self string) *Replica {
 	r.Wiring = Of[Wiring](r, KindWiring)
 	r.Disabled = Of[bool](r, KindDisabled)
 	r.DeadLinks = Of[bool](r, KindDeadLink)
+	r.UsableSlices = Of[model.SliceSet](r, KindUsableSlices)
+	r.SilentHops = Of[bool](r, KindSilentHop)
 	r.indexPlaces()
 	r.indexGroups()
 	return r
@@ -195,6 +201,9 @@ func SegmentID(physicalNetwork string, vlan uint16) string {
 func AddressID(networkID string, address netip.Addr) string {
 	return networkID + " " + address.String()
 }
+
+// NeighborID is a key of Replica.SilentHops.
+func NeighborID(key loader.AddressKey) string { return fmt.Sprint(key.Vni, " ", key.Ip.Addr()) }
 
 // ProbeID is a key of Replica.ProbePorts.
 func ProbeID(host, subnetID string) string { return subnetID + " " + host }

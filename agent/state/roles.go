@@ -1,10 +1,6 @@
 package state
 
-import (
-	"fmt"
-
-	"neutrino/loader"
-)
+import "neutrino/loader"
 
 // GatewayRole is the result of one gateway group's election.
 type GatewayRole struct {
@@ -15,7 +11,7 @@ type GatewayRole struct {
 }
 
 func roleRef(group loader.AddressKey) Ref {
-	return Ref{Kind: "gateway role", ID: fmt.Sprint(group.Vni, " ", group.Ip.Addr())}
+	return Ref{Kind: "gateway role", ID: NeighborID(group)}
 }
 
 // GatewayRole is zero for a group that no plan has asked for.

@@ -5,6 +5,7 @@ import (
 	"cmp"
 
 	"neutrino/agent/apply"
+	"neutrino/control/model"
 	"neutrino/loader"
 )
 
@@ -22,7 +23,7 @@ var (
 	// Tallies (flow counts, rate limits) needs an entry for each port of this host, network, router,
 	// floating IP, load balancer, listener, pool and member.
 	Tallies = declare(apply.Map[uint32, loader.Present]{Name: "tallies"})
-	// Counters needs one for each port of this host, each of their floating IPs, each
+	// Counters needs one for each port of this host, each of their floating IPs and port forwardings, each
 	// listener, and each pair of a listener and a member whose place is on this host.
 	Counters   = declare(apply.Map[loader.CounterKey, loader.Present]{Name: "counters"})
 	Hosts      = declare(apply.Map[uint32, loader.Host]{Name: "hosts"})
@@ -66,9 +67,15 @@ var (
 		Name: "snat_blocks", Traits: apply.Revokes,
 		Concerns: func(key loader.SNATBlockKey, _ loader.Place) uint32 { return key.Router },
 	})
+	SNATHosts  = declare(apply.Map[uint32, loader.SNATHosts]{Name: "snat_hosts", Merge: keepSteering})
+	SNATShares = declare(apply.Map[uint32, loader.SNATShare]{Name: "snat_shares", Merge: keepShare})
 	SNATLeases = declare(apply.Map[loader.SNATLeaseKey, loader.SNATLease]{
 		Name: "snat_leases", Traits: apply.Revokes,
 		Concerns: func(key loader.SNATLeaseKey, _ loader.SNATLease) uint32 { return key.Port },
+	})
+	Multipaths = declare(apply.Map[loader.MultipathKey, loader.Multipath]{
+		Name: "multipaths", Traits: apply.Revokes,
+		Concerns: func(key loader.MultipathKey, _ loader.Multipath) uint32 { return key.Router },
 	})
 	Routes = declare(apply.Map[loader.PrefixKey, loader.Route]{
 		Name: "routes", Traits: apply.Revokes | apply.Redirects,
@@ -112,6 +119,10 @@ var (
 		Name: "endpoints", Traits: apply.Revokes,
 		Concerns: func(key loader.EndpointKey, endpoint loader.Endpoint) uint32 { return cmp.Or(endpoint.Router, key.Vni) },
 	})
+	Forwardings = declare(apply.Map[loader.ForwardingKey, loader.Forwarding]{
+		Name: "forwardings", Traits: apply.Revokes,
+		Concerns: func(_ loader.ForwardingKey, forwarding loader.Forwarding) uint32 { return forwarding.Number },
+	})
 	Addresses = declare(apply.Map[loader.AddressKey, loader.Address]{
 		Name: "addresses", Traits: apply.Revokes, Fallback: keepMAC,
 		Concerns: func(key loader.AddressKey, address loader.Address) uint32 {
@@ -145,6 +156,29 @@ func keepSchedule(old, wanted loader.Service) loader.Service {
 // keepMAC keeps a VIP or a floating IP as it is while its MAC is not known.
 func keepMAC(old, wanted loader.Address) loader.Address {
 	if wanted.Mac == (loader.MAC{}) && wanted.Kind == old.Kind && wanted.Inside == old.Inside {
+		return old
+	}
+	return wanted
+}
+
+// Doubtful is added to a host's number in SNATHosts if only a backup says that it has the slice.
+const Doubtful = 0x8000
+
+// keepSteering goes on sending a slice's replies where they went, until a host is known to have it.
+// A restored database lacks what was lent after its backup.
+func keepSteering(old, wanted loader.SNATHosts) loader.SNATHosts {
+	for i, host := range wanted.Hosts {
+		if host == 0 || host >= Doubtful {
+			wanted.Hosts[i] = cmp.Or(old.Hosts[i], host&^Doubtful)
+		}
+	}
+	return wanted
+}
+
+// keepShare keeps this host's share until a restored database has heard of it.
+func keepShare(old, wanted loader.SNATShare) loader.SNATShare {
+	restored := old.Epoch != wanted.Epoch || wanted.Most == 0
+	if restored && !model.SliceSet(old.Slices.Words).Minus(wanted.Slices.Words).IsZero() {
 		return old
 	}
 	return wanted

@@ -47,6 +47,7 @@ type Observed struct {
 	Serial    uint64
 	Datapath  ovs.Datapath
 	FloodLink uint32
+	Finisher  state.Finisher
 	Physical  map[string]state.PhysicalLink
 	Plugs     map[string]state.Plug
 	Devices   map[string]state.Device
@@ -194,6 +195,11 @@ func (r *Reconciler) pass(ctx context.Context, desired Desired) Observed {
 	if floodErr != nil {
 		floodErr = fmt.Errorf("flood link %s: %w", ovs.FloodLinkDevice, floodErr)
 		p.fail(floodErr)
+	}
+	if _, err := r.attach(p, loader.RoleLeg, facts.FinishedIfindex); err != nil {
+		p.fail(fmt.Errorf("the finisher: %w", err))
+	} else {
+		p.Finisher = state.Finisher{Near: uint32(facts.FinisherIfindex), Far: uint32(facts.FinishedIfindex)}
 	}
 	r.attachUplinks(p, facts, desired.Underlay)
 	r.attachPorts(p, facts.Devices)

@@ -41,6 +41,7 @@ enum translation : __u8 {
 	TRANSLATION_RELAY,  /* a VIP whose member is reached from this port's address */
 	TRANSLATION_REMAP,  /* only the remote port, which a translated flow had taken */
 	TRANSLATION_CHOICE, /* another host has the flow; this only keeps a listener's choice */
+	TRANSLATION_FORWARDING,
 };
 
 enum opener : __u8 {
@@ -62,9 +63,9 @@ struct flow {
 	__u32 answerer_ack;
 	__u32 generation;  /* at which policy last admitted it; a choice: its report's time */
 	struct tuple wire; /* as the network sees it */
-	__u32 object;	   /* the listener or the floating IP */
-	__u32 member;	   /* if the port opened it, the one that was picked for it */
-	__u32 vni;	   /* the network of the translated address, or of peer */
+	__u32 object; /* listener, floating IP, forwarding, or a further router that does SNAT */
+	__u32 member; /* if the port opened it, the one that was picked for it */
+	__u32 vni;    /* the network of the translated address, or of peer */
 	__u32 router;
 	__u32 depends; /* up to three more epochs; see epoch.h */
 	/* Switched: the far end's first. Routed: the next hop's, while hop_stamp holds. */
@@ -154,7 +155,7 @@ struct fragment {
 	__u16 destination_port;
 	__u16 service_port;
 	__u8 protocol; /* after any extension headers that follow the fragment header */
-	__u8 pad;
+	bool missed;   /* the agent has waited for it in vain */
 	__u32 seen;
 };
 
@@ -170,11 +171,13 @@ struct allowance {
 struct counts {
 	__u32 kept;   /* port, listener: its flows that are kept */
 	__u32 open;   /* listener: its established flows at this host's ports */
-	__u32 cursor; /* pool: round robin's place. Member: the same among those of its port. */
+	__u32 cursor; /* pool: round robin's place. Member: the same among those of its port.
+		       * Port: its next spare port. */
 	/* These are for whatever find_rate_limits charges. */
-	struct allowance errors;  /* ICMP errors but the next */
-	struct allowance punts;	  /* packets handed to the agent */
-	struct allowance too_big; /* apart, since a scan must not stop path MTU discovery */
+	struct allowance errors;    /* ICMP errors but the next */
+	struct allowance punts;	    /* packets handed to the agent */
+	struct allowance too_big;   /* apart, since a scan must not stop path MTU discovery */
+	struct allowance fragments; /* handed to the agent, to wait for their first */
 };
 
 /* By the object's number. The agent adds and removes the entries. */

@@ -29,6 +29,7 @@ struct settings {
 	__u32 trunk_ifindex; /* the flood link */
 	__u32 flow_quota;    /* established flows that one port or listener may hold */
 	struct timeouts timeouts;
+	__u32 finisher_ifindex; /* see finish in send.h */
 };
 
 SINGLE(settings);
@@ -76,7 +77,9 @@ struct segment {
 
 TABLE(segments, HASH, struct segment_key, struct segment, 8192, GROWING);
 
-/* By the ifindex of a leg: that of the port or the uplink for which it stands in OVS. */
+/* By the ifindex of a leg: that of the port or the uplink for which it stands in OVS. The
+ * finisher's far end is listed too, and leads to the flood link.
+ */
 TABLE(legs, HASH, __u32, __u32, 8192, GROWING);
 
 /* The uplinks that run our XDP program, by ifindex. The loader keeps it. */

@@ -106,7 +106,8 @@ enum address_kind : __u8 {
 	ADDRESS_SHARED, /* an allowed address pair: it is wherever it was last announced */
 	ADDRESS_ROUTER,
 	ADDRESS_FLOATING,
-	ADDRESS_VIP, /* or a floating IP in front of one */
+	ADDRESS_VIP,	    /* or a floating IP in front of one */
+	ADDRESS_FORWARDING, /* a floating IP that has port forwardings */
 };
 
 struct address {
@@ -114,7 +115,7 @@ struct address {
 	bool announce;	/* this host answers for it on the physical network */
 	struct mac mac; /* the answer to ARP and neighbour solicitations; it has an endpoint */
 	__u32 number;	/* of the port, floating IP or load balancer */
-	__u32 router;	/* ROUTER, FLOATING, VIP: the routing table that replies leave by */
+	__u32 router;	/* from ROUTER on: the routing table that replies leave by */
 	/* PORT, PROBE, FLOATING. Without one, a floating IP follows its inside address. */
 	struct place place;
 	/* FLOATING: the fixed address. VIP: the address that its services are listed under. */
@@ -135,6 +136,21 @@ struct neighbor {
 };
 
 TABLE(neighbors, LRU_HASH, struct address_key, struct neighbor, 16384, 0);
+
+/* Where a MAC that has no endpoint, such as VRRP's, last announced an address. */
+struct station {
+	__u32 host;
+	__u32 ifindex;
+};
+
+TABLE(stations, LRU_HASH, struct endpoint_key, struct station, 4096, 0);
+
+INLINE struct station *find_station(__u32 vni, const struct mac *mac)
+{
+	struct endpoint_key key = { .vni = vni, .mac = *mac };
+
+	return bpf_map_lookup_elem(&stations, &key);
+}
 
 INLINE struct network *find_network(__u32 vni)
 {

@@ -2,10 +2,11 @@
 /* What the programs tell the agent: counters, drops, and packets that need its help. */
 #pragma once
 
+#include "flows.h"
 #include "network.h"
 
 struct counter_key {
-	__u32 object; /* a port, a floating IP or a listener */
+	__u32 object; /* a port, a floating IP, a port forwarding or a listener */
 	__u32 member; /* with a listener; 0 counts the clients that it refused */
 };
 
@@ -97,9 +98,10 @@ enum punt_kind : __u32 {
 	PUNT_CONFIGURATION,   /* DHCP or a router solicitation, from the port at ifindex */
 	PUNT_NEIGHBOR_WANTED, /* resolve about; the frame, if any, waits for its MAC */
 	PUNT_NEIGHBOR_LEARNT, /* about is resolved now */
-	PUNT_SNAT_LOW,	      /* the port at ifindex is running out of router's source ports */
+	PUNT_SNAT_LOW,	      /* the port at ifindex is taking, or lacks, public ports of router */
 	PUNT_SENDER_WANTED,   /* resolve about, and then give the frame to the port again */
 	PUNT_RECEIVER_WANTED, /* the same for a frame that the port sent */
+	PUNT_FRAGMENT,	      /* give the frame back once fragments has this entry */
 };
 
 /* In the ring, length bytes of the frame follow. Its TCP or UDP checksum may be unfinished. */
@@ -108,6 +110,7 @@ struct punt {
 	__u32 ifindex; /* 0 for a packet from an uplink */
 	__u32 router;
 	struct address_key about;
+	struct fragment_key fragment;
 	__u32 length;
 };
 

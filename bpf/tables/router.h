@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
-/* Routes, floating IPs and SNAT. */
+/* Routes, floating IPs and port forwardings. */
 #pragma once
 
 #include "network.h"
@@ -27,6 +27,7 @@ struct route {
 	struct ip local; /* the interface's address in the route's family */
 	struct ip next_hop;
 	__u32 project; /* that has the network to itself, or 0 */
+	__u32 paths;   /* if the prefix has several routes, their key in multipaths */
 };
 
 /* A router's table has its number. A network has one too, under its own number, for what
@@ -34,40 +35,60 @@ struct route {
  */
 TABLE(routes, LPM_TRIE, struct prefix_key, struct route, 131072, GROWING);
 
+#define MAX_PATHS 30
+
+struct multipath_key {
+	__u32 router;
+	__u32 paths;
+};
+
+struct multipath {
+	struct route routes[MAX_PATHS]; /* up to the first of kind ROUTE_NONE */
+};
+
+TABLE(multipaths, HASH, struct multipath_key, struct multipath, 8192, GROWING);
+
 struct floating_ip {
 	__u32 number;
 	__u32 router;
 	struct address_key outside;
+	__u32 inner_router; /* the port's own, if that is not the one with the floating IP */
 };
 
 /* By the fixed address. The way in is the floating IP's entry in addresses. */
 TABLE(floating_ips, HASH, struct address_key, struct floating_ip, 65536, GROWING);
 
-#define SNAT_BLOCK_SIZE 64
-#define MAX_SNAT_BLOCKS 1008
-
-struct snat_lease_key {
-	__u32 port;
-	__u32 router;
+struct forwarding_key {
+	__u32 bits; /* counts from floating_ip onwards */
+	__u32 floating_ip;
+	__u16 protocol;
+	__u8 port[2]; /* the most significant byte first */
 };
 
-/* The blocks of the router's source ports that a port of this host may use. */
-struct snat_lease {
-	struct ip address;
-	__u32 count;
-	__u16 blocks[MAX_SNAT_BLOCKS];
+struct forwarding {
+	__u32 number;
+	struct place place; /* without one, it follows its inside address */
+	struct address_key inside;
+	/* The first port of each range. The inside one may be a single port. */
+	__u16 outside_port;
+	__u16 inside_port;
+	bool to_one_port;
+	__u8 pad[3];
 };
 
-TABLE(snat_leases, HASH, struct snat_lease_key, struct snat_lease, 8192, GROWING);
+/* What an ADDRESS_FORWARDING leads to. A range of ports is split into prefixes. */
+TABLE(forwardings, LPM_TRIE, struct forwarding_key, struct forwarding, 131072, GROWING);
 
-struct snat_block_key {
-	__u32 router;
-	__u32 block;
-};
+INLINE struct forwarding *find_forwarding(__u32 floating_ip, __u8 protocol, __u16 port)
+{
+	struct forwarding_key key = {
+		WHOLE_KEY(struct forwarding_key), floating_ip, protocol, { port >> 8, port }
+	};
 
-/* The port that has leased each block, on whichever host. */
-TABLE(snat_blocks, HASH, struct snat_block_key, struct place, 131072, GROWING);
+	return bpf_map_lookup_elem(&forwardings, &key);
+}
 
+/* Of several routes to a prefix, this gives the first; see multipath.h. */
 INLINE struct route *find_route(__u32 table, const struct ip *destination)
 {
 	struct prefix_key key = prefix_key(table, destination);

@@ -61,6 +61,12 @@ func printHolder(out columns, owner inspect.Owner) {
 	if owner.Inside.IsValid() {
 		out.row("Inside", owner.Inside.String())
 	}
+	out.field("Inside ports", owner.InsidePorts)
+	if owner.Holder != nil {
+		out.row("Holder", withID(*owner.Holder))
+	} else if owner.Shared && owner.Problem == "" {
+		out.row("Holder", "one of the ports that share the address; this host has not heard which")
+	}
 	out.field("Host", owner.Host)
 	if owner.AnnouncerAssumed {
 		owner.Announcer += ", unless it has failed; any candidate knows"

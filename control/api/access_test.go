@@ -35,7 +35,8 @@ func attemptAt(e engine.Route) (a attempt) {
 			a.body = body
 		}
 	}
-	path := strings.NewReplacer("{id}", id, "{tag}", "x", "{alias}", "router", "{project_id}", "alpha", "{pool_id}", "$pool", "{router_id}", "$router").Replace(route)
+	path := strings.NewReplacer("{id}", id, "{tag}", "x", "{alias}", "router", "{project_id}", "alpha", "{pool_id}", "$pool", "{router_id}", "$router",
+		"{floatingip_id}", "$spare_floatingip").Replace(route)
 	for _, s := range samples {
 		if s.path == path && e.Method == http.MethodPost {
 			a.body = wrap(path, s.attributes)

@@ -25,10 +25,10 @@ func TestSecurityGroupRules(t *testing.T) {
 	c := newCloud(t)
 	c.make("g", "alice", "security-groups", ``, "security_group_rules.*.direction", "[egress egress]")
 	for attributes, want := range map[string]string{
-		`'protocol':'TCP','port_range_min':'22','port_range_max':23`: "6 &{22 23}",
+		`'protocol':'TCP','port_range_min':'22','port_range_max':23`: "6 22-23",
 		`'protocol':112`:                                          "112 <nil>",
-		`'protocol':'icmp','port_range_min':0`:                    "1 &{0 255}",
-		`'protocol':'icmp','port_range_min':3,'port_range_max':4`: "1 &{772 772}",
+		`'protocol':'icmp','port_range_min':0`:                    "1 0-255",
+		`'protocol':'icmp','port_range_min':3,'port_range_max':4`: "1 772",
 		`'protocol':'icmp','ethertype':'ipv6'`:                    "58 <nil>",
 	} {
 		c.make("r", "alice", path, ingress+attributes)

@@ -12,6 +12,8 @@ import (
 // by the resource's singular, and later samples refer to it.
 type sample struct{ path, attributes string }
 
+const forwardings = "floatingips/$spare_floatingip/port_forwardings"
+
 var samples = []sample{
 	{"subnetpools", `'name':'x','prefixes':['10.8.0.0/16'],'default_prefixlen':24,'min_prefixlen':16,'max_prefixlen':28,'default_quota':9999`},
 	{"networks", `'name':'x','description':'x','mtu':1400,'admin_state_up':true,'port_security_enabled':true`},
@@ -25,6 +27,7 @@ var samples = []sample{
 		'extra_dhcp_opts':[{'opt_name':'hostname','opt_value':'x','ip_version':4}]`},
 	{"routers", `'availability_zone_hints':[],'external_gateway_info':{'network_id':'$public','enable_snat':true,'external_fixed_ips':[{'subnet_id':'$publicsub'}]}`},
 	{"floatingips", `'floating_network_id':'$public','subnet_id':'$publicsub','port_id':'$port'`},
+	{forwardings, `'protocol':'tcp','internal_port_id':'$spare_port','internal_ip_address':'10.0.0.200','external_port_range':'80:81','internal_port':80,'description':'x'`},
 	{firewallRules, `'protocol':'udp','source_port':'1:2','destination_port':'3','source_ip_address':'10.0.0.1','destination_ip_address':'10.0.0.0/8'`},
 	{firewallPolicies, `'firewall_rules':['$firewall_rule']`},
 	{firewallGroups, `'ingress_firewall_policy_id':'$firewall_policy','egress_firewall_policy_id':'$firewall_policy','ports':['$interface']`},
@@ -55,7 +58,7 @@ func world(t *testing.T) *cloud { return routed(t).furnish() }
 
 func (c *cloud) furnish() *cloud {
 	c.write(func(tx *core.Tx) error {
-		agent := &core.Agent{Host: "h1", Type: model.AgentL3}
+		agent := &core.Agent{Host: "h1", Type: model.AgentL3, Features: model.Features}
 		err := core.Agents.Insert(tx, agent)
 		c.ids["agent"] = agent.ID
 		return err
@@ -68,11 +71,13 @@ func (c *cloud) furnish() *cloud {
 func (c *cloud) populate(who string) {
 	router := c.ids["router"]
 	c.make("spare_rule", who, firewallRules, ``)
+	c.make("spare_floatingip", who, "floatingips", `'floating_network_id':'$public'`)
+	c.make("spare_port", who, "ports", `'network_id':'$net','fixed_ips':[{'ip_address':'10.0.0.200'}]`)
 	for _, s := range samples {
 		name := specAt(s.path).Singular
 		c.make(name, who, s.path, s.attributes)
 		c.ids["router"] = router
-		if !strings.HasPrefix(s.path, "lbaas/") {
+		if !strings.HasPrefix(s.path, "lbaas/") && s.path != forwardings {
 			c.expect(201, who, "PUT "+s.path+"/$"+name+"/tags/x", "")
 		}
 	}

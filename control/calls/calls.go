@@ -193,12 +193,6 @@ func (h handlers) tunnelSync(ctx context.Context, host string, endpoint rpc.Endp
 	return reply, nil
 }
 
-func scheduled(agentType model.AgentType) func(*core.Tx, string, rpc.None) ([]string, error) {
-	return func(tx *core.Tx, host string, _ rpc.None) ([]string, error) {
-		return core.ScheduledTo(tx, agentType, host)
-	}
-}
-
 // haStates starts as a read, since most reports repeat what the server knows.
 func haStates(agentType model.AgentType) func(*core.Tx, string, rpc.HAStates) (rpc.None, error) {
 	return func(tx *core.Tx, host string, states rpc.HAStates) (rpc.None, error) {
@@ -208,7 +202,7 @@ func haStates(agentType model.AgentType) func(*core.Tx, string, rpc.HAStates) (r
 
 func (h handlers) handleL3() {
 	fetch(h, rpc.UpdateHARoutersStates, haStates(model.AgentL3))
-	fetch(h, rpc.GetRouterIDs, scheduled(model.AgentL3))
+	fetch(h, rpc.GetRouterIDs, core.RoutersOfHost)
 	fetchByIDs(h, rpc.SyncRouters, core.ViewRouters)
 	h.fetchPage(rpc.GetPortsBySubnet, core.ViewPortsOnSubnet)
 	fetch(h, rpc.GetExternalNetworkID, func(tx *core.Tx, _ string, _ rpc.None) (string, error) { return core.ExternalNetworkID(tx) })
@@ -217,12 +211,15 @@ func (h handlers) handleL3() {
 	})
 	report(h, rpc.UpdateFloatingIPStatuses, core.UpdateFloatingIPStatuses)
 	report(h, rpc.UpdateRouterStatus, core.UpdateRouterStatus)
+	report(h, rpc.UpdateSNATShare, core.UpdateSNATShare)
 	report(h, rpc.LendSNATBlocks, core.LendSNATBlocks)
 }
 
 func (h handlers) handleLB() {
 	fetch(h, rpc.UpdateHALoadBalancersStates, haStates(model.AgentLB))
-	fetch(h, rpc.GetReadyDevices, scheduled(model.AgentLB))
+	fetch(h, rpc.GetReadyDevices, func(tx *core.Tx, host string, _ rpc.None) ([]string, error) {
+		return core.ScheduledTo(tx, model.AgentLB, host)
+	})
 	fetchByIDs(h, rpc.GetLogicalDevice, core.ViewLoadBalancers)
 	fetch(h, rpc.PlugVIPPort, func(tx *core.Tx, host string, subnet rpc.ID) (model.Port, error) {
 		return core.PlugProbePort(tx, host, subnet.ID)

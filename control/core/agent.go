@@ -92,6 +92,17 @@ func agentOn(tx *Tx, host string, agentType model.AgentType) (*Agent, error) {
 	return nil, err
 }
 
+// hostsLacking returns the hosts whose L3 agent does not have a feature. A dead agent counts, since its programs go on.
+func hostsLacking(tx *Tx, feature model.Feature) (names []string, err error) {
+	agents, err := Agents.All(tx)
+	for _, agent := range agents {
+		if agent.Type == model.AgentL3 && !slices.Contains(agent.Features, feature) {
+			names = append(names, agent.Host)
+		}
+	}
+	return sortedSet(names), err
+}
+
 func isAgentAlive(tx *Tx, host string, agentType model.AgentType) (bool, error) {
 	agent, err := agentOn(tx, host, agentType)
 	if agent == nil {

@@ -24,7 +24,7 @@ type AgentGroup struct {
 	State string
 }
 
-// keyUnserved is on the placements without a host, and the leases without a block.
+// keyUnserved is on the placements without a host, the leases without a block, and the shares that are short.
 var keyUnserved = store.By("wanting", "true")
 
 // TakeCensus reads one snapshot.
@@ -43,7 +43,7 @@ func (c *Core) TakeCensus(ctx context.Context) (Census, error) {
 		}
 		census.Unscheduled[Routers.Kind] = counted(placementsOf(model.AgentL3).Count(tx, keyUnserved))
 		census.Unscheduled[LoadBalancers.Kind] = counted(placementsOf(model.AgentLB).Count(tx, keyUnserved))
-		census.PortsWithoutSNAT = counted(snatLeases.Count(tx, keyUnserved))
+		census.PortsWithoutSNAT = counted(countWithoutSNAT(tx))
 		return errors.Join(err, census.countAgents(tx))
 	})
 	return census, err

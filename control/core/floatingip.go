@@ -1,11 +1,14 @@
 package core
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
 	"neutrino/control/engine"
 	"neutrino/control/model"
+	"neutrino/control/rpc"
+	"neutrino/control/store"
 )
 
 // FloatingIP is a public address that can stand for a port's.
@@ -19,14 +22,34 @@ type FloatingIP struct {
 	RouterID     string       `json:"router_id" api:"null,key"`
 	Status       model.Status `json:"status" api:"default=DOWN"`
 	// HolderPortID is the port on the external network that reserves the address.
-	HolderPortID string `json:"floating_port_id" api:"hidden"`
-	PortDetails  Object `json:"port_details,omitempty" api:"derived,null"`
+	HolderPortID string   `json:"floating_port_id" api:"hidden"`
+	PortDetails  Object   `json:"port_details,omitempty" api:"derived,null"`
+	Forwardings  []Object `json:"port_forwardings,omitempty" api:"derived"`
+	// Translated means that the port's host is ready, and the host that announces the address not yet.
+	Translated bool `json:"translated,omitempty" api:"hidden"`
 }
+
+// isForwarded reports whether it has port forwardings.
+func (f *FloatingIP) isForwarded() bool { return f.PortID == "" && f.RouterID != "" }
+
+func (f *FloatingIP) howToFree() string {
+	if f.isForwarded() {
+		return "delete its port forwardings"
+	}
+	return "disassociate that"
+}
+
+const keyForwardedBy = "forwarded_by"
 
 // FloatingIPs are visible only to their project.
 var FloatingIPs = engine.Declare[FloatingIP](engine.Spec{
 	Singular: "floatingip", Title: "FloatingIP", Omit: []string{"name"},
 	Quota: true, QuotaUnit: "addresses on external networks, whether of floating IPs, gateways, load balancers or ports",
+}).WithKeys(func(f *FloatingIP) []store.Key {
+	if !f.isForwarded() {
+		return nil
+	}
+	return []store.Key{store.By(keyForwardedBy, f.RouterID)}
 })
 
 var floatingIPRules = engine.Rules[FloatingIP]{
@@ -38,12 +61,14 @@ var floatingIPRules = engine.Rules[FloatingIP]{
 
 func floatingIPChanged(tx *Tx, before, after *FloatingIP) error {
 	for _, f := range versions(before, after) {
-		if err := logPortByID(tx, f.PortID); err != nil {
+		if f.isForwarded() {
+			logObject(tx, rpc.RoutersUpdated, f.RouterID)
+		} else if err := logPortByID(tx, f.PortID); err != nil {
 			return err
 		}
 	}
 	if after == nil {
-		return Ports.Remove(tx, before.HolderPortID)
+		return cmp.Or(PortForwardings.RemoveAll(tx, keyFloatingIP, before.ID), Ports.Remove(tx, before.HolderPortID))
 	}
 	return nil
 }
@@ -62,7 +87,7 @@ func followPort(tx *Tx, before, after *Port) error {
 		case !after.FixedIPs.Has(f.FixedAddress):
 			return engine.Conflict("FixedIpInUseByFloatingIP", "Floating IP %s stands for %s: disassociate it before removing that address.", f.Address, f.FixedAddress)
 		case before.Host != after.Host:
-			f.Status = model.StatusDown
+			f.Status, f.Translated = model.StatusDown, false
 			return FloatingIPs.SaveStatus(tx, f)
 		}
 		return nil
@@ -70,11 +95,13 @@ func followPort(tx *Tx, before, after *Port) error {
 }
 
 func (f *FloatingIP) disassociate() {
-	f.PortID, f.FixedAddress, f.RouterID, f.Status = "", netip.Addr{}, "", model.StatusDown
+	f.PortID, f.FixedAddress, f.RouterID, f.Status, f.Translated = "", netip.Addr{}, "", model.StatusDown, false
 }
 
 func expandFloatingIP(tx *Tx, f *FloatingIP) error {
-	if f.PortID == "" {
+	if f.isForwarded() {
+		return listForwardings(tx, f)
+	} else if f.PortID == "" {
 		return nil
 	}
 	p, err := Ports.Get(tx, f.PortID)
@@ -133,6 +160,8 @@ func updateFloatingIP(tx *Tx, old, f *FloatingIP, given Input) error {
 	}
 	if f.PortID == old.PortID && f.FixedAddress == old.FixedAddress {
 		return nil
+	} else if old.isForwarded() {
+		return engine.Conflict("FipInUseByPortForwarding", "Floating IP %s has port forwardings, so it cannot stand for one port: delete those first.", f.Address)
 	}
 	return associate(tx, f)
 }
@@ -159,8 +188,8 @@ func associate(tx *Tx, f *FloatingIP) error {
 	if len(candidates) != 1 {
 		return engine.BadRequest("Bad floatingip request: fixed_ip_address must name one of the IPv4 addresses of port %s.", port.ID)
 	}
-	f.FixedAddress, f.Status = candidates[0].Address, model.StatusDown
-	if f.RouterID, err = routerTowards(tx, port, candidates[0].SubnetID, f.NetworkID); err != nil {
+	f.FixedAddress, f.Status, f.Translated = candidates[0].Address, model.StatusDown, false
+	if f.RouterID, err = exitTowards(tx, port, candidates[0], f.NetworkID); err != nil {
 		return err
 	}
 	// What the port sends from a fixed address can leave with only one public source.
@@ -184,7 +213,26 @@ func floatingIPsInForce(tx *Tx, portID string) (inForce []*FloatingIP, err error
 	return inForce, err
 }
 
-// routerTowards finds the router between a port's subnet and an external network: the
+// exitTowards finds the router by which a port's address reaches an external network, however many lie between.
+func exitTowards(tx *Tx, port *Port, from FixedIP, externalNetworkID string) (string, error) {
+	if routerID, err := routerTowards(tx, port, from.SubnetID, externalNetworkID); routerID != "" || err != nil {
+		return routerID, err
+	}
+	t := &topology{tx: tx}
+	for _, exit := range model.NewWays(t, port.ProjectID).Exits(t.Network(port.NetworkID), from) {
+		if exit.First != exit.Router && exit.Gateway.NetworkID == externalNetworkID {
+			return exit.ID, t.err
+		}
+	}
+	return "", cmp.Or(t.err, noGateway(externalNetworkID, from.SubnetID, ", or give both routers routes to each other"))
+}
+
+func noGateway(externalNetworkID, subnetID, alternative string) error {
+	return engine.NotFound("ExternalGatewayForFloatingIPNotFound",
+		"External network %s is not reachable from subnet %s: add the subnet to a router that has its gateway there%s.", externalNetworkID, subnetID, alternative)
+}
+
+// routerTowards finds the router between a port's subnet and an external network, or "": the
 // subnet's gateway, or else one of the port's own project, never a neighbour's.
 func routerTowards(tx *Tx, port *Port, subnetID, externalNetworkID string) (routerID string, err error) {
 	subnet, err := Subnets.Get(tx, subnetID)
@@ -206,10 +254,6 @@ func routerTowards(tx *Tx, port *Port, subnetID, externalNetworkID string) (rout
 		case router.ProjectID == port.ProjectID || router.ProjectID == subnet.ProjectID:
 			routerID = router.ID
 		}
-	}
-	if routerID == "" {
-		return "", engine.NotFound("ExternalGatewayForFloatingIPNotFound",
-			"External network %s is not reachable from subnet %s: add the subnet to a router that has its gateway there.", externalNetworkID, subnetID)
 	}
 	return routerID, nil
 }

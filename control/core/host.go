@@ -119,7 +119,7 @@ func SyncTunnel(tx *Tx, name string, endpoint rpc.Endpoint) error {
 	return hosts.Put(tx, host)
 }
 
-// forgetHost frees a host's number, MAC and probe ports, and the ports that it took by
+// forgetHost frees a host's number, MAC, SNAT shares and probe ports, and the ports that it took by
 // plugging them. Ports that an admin bound to it stay bound, and go down.
 func forgetHost(tx *Tx, name string) error {
 	tx.Log(rpc.ScopeAll, rpc.TunnelUpdate, name)
@@ -133,5 +133,5 @@ func forgetHost(tx *Tx, name string) error {
 			return err
 		}
 	}
-	return errors.Join(DevicesDown(tx, name, rpc.DevicesDown{IDs: ids, Unplugged: true}), confirmations.Delete(tx, name), hosts.Delete(tx, name))
+	return errors.Join(DevicesDown(tx, name, rpc.DevicesDown{IDs: ids, Unplugged: true}), forgetShares(tx, name), confirmations.Delete(tx, name), hosts.Delete(tx, name))
 }

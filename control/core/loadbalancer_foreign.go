@@ -42,22 +42,33 @@ func (m *Member) lacksOwnPort(tx *Tx) (bool, error) {
 }
 
 // ends returns where the member's traffic and its health checks come to.
-func (m *Member) ends(tx *Tx) ([]model.End, error) {
+func (m *Member) ends(tx *Tx) ([]memberEnd, error) {
 	t := &topology{tx: tx}
 	network := t.Network(m.ViaNetworkID)
 	if network == nil {
 		return nil, t.err
 	}
 	ways, view := model.NewWays(t, m.ProjectID), &model.Member{Address: m.Address, MonitorAddress: m.MonitorAddress, SubnetID: m.ViaSubnetID}
-	ends := []model.End{ways.Member(network, view), ways.Probe(network, view)}
+	var ends []memberEnd
+	for _, end := range ways.Member(network, view).All() {
+		ends = append(ends, memberEnd{end, m.Address})
+	}
+	for _, end := range ways.Probe(network, view).All() {
+		ends = append(ends, memberEnd{end, cmp.Or(m.MonitorAddress, m.Address)})
+	}
 	return ends, t.err
+}
+
+type memberEnd struct {
+	model.End
+	address netip.Addr
 }
 
 // otherOwners returns the other projects that the member may lead to. Of a member from a released database
 // it is known only who could choose on its own network, so it keeps what it leads to there.
 func (m *Member) otherOwners(tx *Tx) (owners []string, err error) {
 	if owners = slices.Clone(m.Owners); owners == nil && !m.Foreign {
-		var ends []model.End
+		var ends []memberEnd
 		ends, err = m.ends(tx)
 		for _, end := range ends {
 			if end.Network != nil && end.Network.ID == m.ViaNetworkID {
@@ -73,7 +84,7 @@ func (m *Member) isAstray(tx *Tx) (bool, error) {
 	portless, portErr := m.lacksOwnPort(tx)
 	owners, ownersErr := m.otherOwners(tx)
 	ends, err := m.ends(tx)
-	return portless || slices.ContainsFunc(ends, func(end model.End) bool { return !end.IsFor(m.ProjectID, owners) }), errors.Join(portErr, ownersErr, err)
+	return portless || slices.ContainsFunc(ends, func(end memberEnd) bool { return !end.IsFor(m.ProjectID, owners) }), errors.Join(portErr, ownersErr, err)
 }
 
 // checkOwners runs when a caller chooses a member's addresses, and records whose they are.
@@ -91,14 +102,14 @@ func (m *Member) checkOwners(tx *Tx) error {
 	}
 	ends, err := m.ends(tx)
 	m.Owners = []string{m.ProjectID}
-	for i, end := range ends {
+	for _, end := range ends {
 		switch {
 		case end.Network == nil || end.Owner == m.ProjectID:
 		case tx.Caller.Owns(end.Network.ProjectID):
 			m.Owners = sortedSet(append(m.Owners, end.Owner))
 		default:
 			return engine.BadRequest("From subnet %s, the routes to %s lead to what is another project's: use the address of "+
-				"one of your own ports, or have an admin add the member.", m.ViaSubnetID, []netip.Addr{m.Address, cmp.Or(m.MonitorAddress, m.Address)}[i])
+				"one of your own ports, or have an admin add the member.", m.ViaSubnetID, end.address)
 		}
 	}
 	return err

@@ -17,10 +17,12 @@ func Register() *engine.Registry {
 	FirewallRules.Register(r, firewallRuleRules)
 	FloatingIPs.Register(r, floatingIPRules).After(guardFloatingIP, floatingIPChanged)
 	Networks.Register(r, networkRules).After(networkChanged, keepLeasesOfNetwork)
-	// A port's own update is logged before those of the ports that get its SNAT blocks.
+	// A port's own update is logged after its host's SNAT share, and before those of the ports that get its SNAT blocks.
 	Ports.Register(r, portRules).
-		After(chargePublicPort, guardAddresses, leaveFirewallGroup, followPort, logForeignMembers, portChanged, logVIPGroups, logRouterPort, keepLeasesOfPort)
-	Routers.Register(r, routerRules).Before(scheduleRouter).After(logRouter, tellGatewayHosts, keepLeasesOfRouter)
+		After(chargePublicPort, guardAddresses, leaveFirewallGroup, followPort, forwardingsFollowPort, logForeignMembers,
+			lendFirstShare, portChanged, logVIPGroups, logRouterPort, keepLeasesOfPort)
+	PortForwardings.Register(r, forwardingRules).After(forwardingChanged)
+	Routers.Register(r, routerRules).Before(scheduleRouter).After(logRouter, tellGatewayHosts, keepSharesOfRouter, keepLeasesOfRouter)
 	SecurityGroups.Register(r, groupRules).After(logSecurityGroup)
 	SecurityGroupRules.Register(r, groupRuleRules).After(touchSecurityGroup)
 	Subnets.Register(r, subnetRules).After(keepSubnetWithMembers, subnetChanged, keepLeasesOfSubnet)
@@ -110,6 +112,11 @@ var extensions = []struct{ alias, name, description string }{
 	{"extraroute", "Neutron Extra Route", "A router can have static routes."},
 	{"extraroute-atomic", "Atomically add/remove extra routes", "Routes can be added and removed singly."},
 	{"fip-port-details", "Floating IP Port Details Extension", "A floating IP shows its port."},
+	{"floating-ip-port-forwarding", "Floating IP Port Forwarding", "Ports of one floating IP can lead to many workloads."},
+	{"floating-ip-port-forwarding-description", "Floating IP Port Forwarding new attribute description", "A port forwarding has a description."},
+	{"floating-ip-port-forwarding-port-ranges", "Floating IP Port Forwarding support port ranges", "A port forwarding can cover a range."},
+	{"expose-port-forwarding-in-fip", "Expose Floating IP Port Forwarding in Floating IP", "A floating IP shows its port forwardings."},
+	{"floating-ip-port-forwarding-detail", "Floating IP Port Forwarding Detail", "It shows their ids and ports too."},
 	{"fwaas_v2", "Firewall service v2", "Firewall groups filter what routers forward."},
 	{"agent", "agent", "An admin can list, disable and delete agents."},
 	{"availability_zone", "Availability Zone", "Agents are in zones."},

@@ -10,13 +10,13 @@ import (
 // The order of the hooks in Register shows as the order of the change log.
 
 func TestTheOrderOfAPortsHooks(t *testing.T) {
-	f := routed(t, core.Config{SNATPorts: model.PortRange{Min: 1024, Max: 1024 + model.SNATBlockSize - 1}})
+	f := leasing(t, core.Config{SNATPorts: model.PortRange{Min: 1024, Max: 1024 + model.SNATBlockSize - 1}})
 	withForeignMember(f)
 	create(f, alice, core.Ports, "waiting", `'network_id':'$net','security_groups':[]`)
 	create(f, bob, core.FloatingIPs, "floating", `'floating_network_id':'$public','port_id':'$p'`)
 
 	f.check(f.remove(bob, core.Ports, "p"))
-	f.expectLog("address_released router@router", "address_released net@net",
+	f.expectLog("address_released router@router", "address_released router@host.old", "address_released net@net",
 		"update_member lb@lb", "port_update p@p", "port_update p@net", "port_update waiting@waiting", "port_update waiting@net")
 	f.equal("the floating IP's port", get(f, core.FloatingIPs, "floating").PortID, "")
 
@@ -25,13 +25,13 @@ func TestTheOrderOfAPortsHooks(t *testing.T) {
 	})[0].ID
 	create(f, alice, core.FirewallGroups, "firewall", `'ports':['$interface']`)
 	f.check(f.act(alice, "PUT routers/{id}/remove_router_interface", "router", `'subnet_id':'$sub'`))
-	f.expectLog("address_released router@router",
+	f.expectLog("address_released router@router", "address_released router@host.old",
 		"routers_updated router@router", "network_update net@net", "port_update waiting@waiting", "port_update waiting@net")
 	f.equal("the firewall's ports", get(f, core.FirewallGroups, "firewall").PortIDs, "[]")
 }
 
 func TestTheOrderOfARoutersHooks(t *testing.T) {
-	f := routed(t, core.Config{})
+	f := leasing(t, core.Config{})
 	f.addHost("h1", "", "wan")
 	create(f, alice, core.Routers, "other", ``)
 	f.expectLog("routers_updated other@other", "router_added_to_agent other@host.h1")

@@ -80,7 +80,9 @@ func guardAddresses(tx *Tx, before, after *Port) error {
 	port, taken, released := cmp.Or(after, before), addressesOnlyIn(after, before), addressesOnlyIn(before, after)
 	if before != nil && after == nil {
 		// The floating IPs' own hook comes too late to learn the port's host.
-		err := FloatingIPs.Each(tx, "port_id", port.ID, func(f *FloatingIP) error { return releaseFloatingAddress(tx, f, port) })
+		err := FloatingIPs.Each(tx, "port_id", port.ID, func(f *FloatingIP) error {
+			return releaseFloatingAddress(tx, f, rpc.Ref{Kind: rpc.KindPort, ID: port.ID}, port.Host)
+		})
 		if err != nil || port.DeviceOwner == model.OwnerFloatingIP {
 			return err
 		}
@@ -127,25 +129,27 @@ func (r *release) addRouter(tx *Tx, id string) error {
 	return err
 }
 
-// guardFloatingIP records a release when a floating IP leaves its port, since only then do hosts have it.
+// guardFloatingIP records a release when a floating IP leaves its port or its router, since only there do hosts have it.
 func guardFloatingIP(tx *Tx, before, after *FloatingIP) error {
-	if before == nil || before.PortID == "" || after != nil && after.PortID == before.PortID && after.RouterID == before.RouterID {
+	if before == nil || before.RouterID == "" || after != nil && after.PortID == before.PortID && after.RouterID == before.RouterID {
 		return nil
+	} else if before.isForwarded() {
+		return releaseFloatingAddress(tx, before, rpc.Ref{Kind: rpc.KindRouter, ID: before.RouterID}, "")
 	}
 	port, err := Ports.Maybe(tx, before.PortID)
 	if port == nil {
 		return err
 	}
-	return releaseFloatingAddress(tx, before, port)
+	return releaseFloatingAddress(tx, before, rpc.Ref{Kind: rpc.KindPort, ID: port.ID}, port.Host)
 }
 
-func releaseFloatingAddress(tx *Tx, f *FloatingIP, from *Port) error {
+func releaseFloatingAddress(tx *Tx, f *FloatingIP, from rpc.Ref, host string) error {
 	network, err := Networks.Get(tx, f.NetworkID)
 	if err != nil {
 		return err
 	}
-	r := release{ProjectID: f.ProjectID, Since: f.CreatedAt, Hosts: []string{from.Host}}
-	r.From = []rpc.Ref{{Kind: rpc.KindPort, ID: from.ID}}
+	r := release{ProjectID: f.ProjectID, Since: f.CreatedAt, Hosts: []string{host}}
+	r.From = []rpc.Ref{from}
 	if err := r.addRouter(tx, f.RouterID); err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 
 	"neutrino/control/model"
 	"neutrino/control/rpc"
+	"neutrino/control/store"
 )
 
 // A report acts only on what is bound or scheduled to the host that sends it. The rest
@@ -73,24 +74,50 @@ func DevicesDown(tx *Tx, host string, request rpc.DevicesDown) error {
 	})
 }
 
-// UpdateFloatingIPStatuses accepts a report from the port's host or, if it has none, from a gateway host.
+// UpdateFloatingIPStatuses accepts a report from the port's host. A gateway host speaks for the floating IPs
+// that have no such host, and confirms that it announces those that are translated.
 func UpdateFloatingIPStatuses(tx *Tx, host string, report rpc.FloatingIPStatuses) error {
 	port, portErr := Ports.Maybe(tx, report.PortID)
 	router, err := Routers.Maybe(tx, report.RouterID)
-	if port == nil || router == nil || port.Host != host && (port.Host != "" || !slices.Contains(router.GatewayHosts, host)) {
+	if port == nil && report.PortID != "" || router == nil {
 		return cmp.Or(portErr, err)
 	}
-	return FloatingIPs.Each(tx, "port_id", port.ID, func(f *FloatingIP) error {
+	key, portHost := store.By(keyForwardedBy, router.ID), ""
+	if port != nil {
+		key, portHost = store.By("port_id", port.ID), port.Host
+	}
+	gateway := slices.Contains(router.GatewayHosts, host) && report.PortHost == portHost
+	return FloatingIPs.Each(tx, key.Name, key.Value, func(f *FloatingIP) (err error) {
 		status, reported := report.Statuses[f.ID]
-		if !reported || f.RouterID != router.ID || f.Status == status {
+		confirms := f.Translated && status == model.StatusActive
+		if !reported || f.RouterID != router.ID || host != portHost && (!gateway || portHost != "" && !confirms) {
 			return nil
 		}
 		if err := checkStatus(status, model.StatusActive, model.StatusDown, model.StatusError); err != nil {
 			return err
 		}
-		f.Status = status
+		waits := status == model.StatusActive && f.Status != status && slices.Contains(report.AnnouncedElsewhere, f.ID)
+		if waits {
+			if waits, err = gatewaysReport(tx, router); waits {
+				status = model.StatusDown
+			}
+		}
+		if f.Status == status && f.Translated == waits || err != nil {
+			return err
+		}
+		f.Status, f.Translated = status, waits
 		return FloatingIPs.SaveStatus(tx, f)
 	})
+}
+
+// gatewaysReport is false while one of the router's hosts would never say that it announces a floating IP.
+func gatewaysReport(tx *Tx, router *Router) (bool, error) {
+	for _, host := range router.GatewayHosts {
+		if agent, err := agentOn(tx, host, model.AgentL3); agent == nil || !slices.Contains(agent.Features, model.FeatureAnnouncing) {
+			return false, err
+		}
+	}
+	return true, nil
 }
 
 // UpdateRouterStatus accepts a report from any of the router's gateway hosts.

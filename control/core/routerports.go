@@ -2,6 +2,7 @@ package core
 
 import (
 	"cmp"
+	"net/netip"
 	"slices"
 
 	"neutrino/control/engine"
@@ -47,7 +48,7 @@ func replaceGateway(tx *Tx, r *Router, wanted GatewayInfo) error {
 	}
 	if dependant != nil {
 		return engine.Conflict("RouterExternalGatewayInUseByFloatingIp",
-			"Gateway cannot be updated for router %s, since floating IP %s needs it: disassociate that first.", r.ID, dependant.Address)
+			"Gateway cannot be updated for router %s, since floating IP %s needs it: %s first.", r.ID, dependant.Address, dependant.howToFree())
 	}
 	if err := Ports.Remove(tx, r.GatewayPortID); err != nil {
 		return err
@@ -229,7 +230,7 @@ func removeRouterInterface(tx *Tx, r *Router) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := checkNothingStranded(tx, r); err != nil {
+	if err := checkNothingStranded(tx, r, port.NetworkID); err != nil {
 		return nil, err
 	}
 	return reply, Routers.Touch(tx, r.ID)
@@ -258,9 +259,9 @@ func findInterface(tx *Tx, r *Router, body interfaceRequest) (*Port, error) {
 	return nil, engine.NotFound("RouterInterfaceNotFoundForSubnet", "Router %s has no interface on subnet %s.", r.ID, body.SubnetID)
 }
 
-// checkNothingStranded runs after an interface has gone, and refuses if a route or a
+// checkNothingStranded runs after an interface has left a network, and refuses if a route or a
 // floating IP needed it.
-func checkNothingStranded(tx *Tx, r *Router) error {
+func checkNothingStranded(tx *Tx, r *Router, networkID string) error {
 	route, err := unreachableRoute(tx, r)
 	if err != nil {
 		return err
@@ -272,11 +273,20 @@ func checkNothingStranded(tx *Tx, r *Router) error {
 	if err != nil {
 		return err
 	}
-	floatingIPs, err := FloatingIPs.Find(tx, "router_id", r.ID)
-	for _, f := range floatingIPs {
-		if !slices.ContainsFunc(attachments, func(a attachment) bool { return a.subnet.CIDR.Contains(f.FixedAddress) }) {
-			return engine.Conflict("RouterInterfaceInUseByFloatingIP", "Router %s needs this interface for floating IP %s: disassociate that first.", r.ID, f.Address)
+	check := func(f *FloatingIP, portID string, fixed netip.Addr) error {
+		if slices.ContainsFunc(attachments, func(a attachment) bool { return a.subnet.CIDR.Contains(fixed) }) {
+			return nil
 		}
+		// A port behind a further router needs a route.
+		if port, err := Ports.Get(tx, portID); err != nil || port.NetworkID != networkID {
+			return err
+		}
+		return engine.Conflict("RouterInterfaceInUseByFloatingIP", "Router %s needs this interface for floating IP %s: %s first.", r.ID, f.Address, f.howToFree())
 	}
-	return err
+	return FloatingIPs.Each(tx, "router_id", r.ID, func(f *FloatingIP) error {
+		if !f.isForwarded() {
+			return check(f, f.PortID, f.FixedAddress)
+		}
+		return PortForwardings.Each(tx, keyFloatingIP, f.ID, func(p *PortForwarding) error { return check(f, p.PortID, p.FixedAddress) })
+	})
 }

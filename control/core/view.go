@@ -133,6 +133,9 @@ func viewPort(tx *Tx, p *Port) (model.Port, error) {
 			view.SNAT = append(view.SNAT, lease.SNATLease)
 		}
 	}
+	if view.Forwardings, err = viewFound(tx, PortForwardings, keyInternalPort, p.ID, viewForwarding); err != nil {
+		return view, err
+	}
 	floatingIPs, err := floatingIPsInForce(tx, p.ID)
 	if err != nil {
 		return view, err
@@ -140,7 +143,7 @@ func viewPort(tx *Tx, p *Port) (model.Port, error) {
 	view.FloatingIPs, err = viewEach(tx, floatingIPs, func(_ *Tx, f *FloatingIP) (model.FloatingIP, error) {
 		return model.FloatingIP{
 			ID: f.ID, Number: f.Number, Address: f.Address, FixedAddress: f.FixedAddress,
-			NetworkID: f.NetworkID, RouterID: f.RouterID, Status: f.Status,
+			NetworkID: f.NetworkID, RouterID: f.RouterID, Status: f.Status, Translated: f.Translated,
 		}, nil
 	})
 	return view, err

@@ -11,7 +11,7 @@ import (
 func ViewRouters(tx *Tx, ids []string) ([]model.Router, error) {
 	viewer := routerViewer{policies: map[string][]model.FirewallRule{}}
 	return viewAll(tx, Routers, ids, bounded(ids, viewer.router, func(r model.Router) int {
-		size := len(r.Interfaces)
+		size := len(r.Interfaces) + len(r.ForwardedIPs)
 		for _, g := range r.Firewalls {
 			size += len(g.IngressRules) + len(g.EgressRules)
 		}
@@ -28,6 +28,9 @@ func (v routerViewer) router(tx *Tx, r *Router) (model.Router, error) {
 	view := model.Router{
 		ID: r.ID, Name: r.Name, ProjectID: r.ProjectID, Number: r.Number, AdminStateUp: r.AdminStateUp,
 		EnableSNAT: r.EnableSNAT, Routes: r.Routes, GatewayHosts: r.GatewayHosts,
+	}
+	if err := viewTranslations(tx, &view); err != nil {
+		return view, err
 	}
 	ports, err := RouterPorts(tx, r.ID)
 	for _, p := range ports {
@@ -50,6 +53,18 @@ func (v routerViewer) router(tx *Tx, r *Router) (model.Router, error) {
 		view.Interfaces = append(view.Interfaces, routerPort)
 	}
 	return view, err
+}
+
+func viewTranslations(tx *Tx, view *model.Router) error {
+	shares, sharesErr := snatShares.Maybe(tx, view.ID)
+	if shares != nil {
+		view.SNAT, sharesErr = shares.view(tx)
+	}
+	forwarded, err := FloatingIPs.Find(tx, keyForwardedBy, view.ID)
+	for _, f := range forwarded {
+		view.ForwardedIPs = append(view.ForwardedIPs, model.ForwardedIP{ID: f.ID, ProjectID: f.ProjectID, Number: f.Number, Address: f.Address, Status: f.Status})
+	}
+	return errors.Join(sharesErr, err)
 }
 
 func (v routerViewer) addFirewall(tx *Tx, to *model.Router, g *FirewallGroup) error {

@@ -9,8 +9,9 @@ import (
 )
 
 // sharing adds the admin's $shared network, 10.1.0.0/24, and gives bob $bobrouter and $bobnet, with the same addresses as alice's $net.
-func sharing(t *testing.T) *fixture {
-	f := routed(t, core.Config{})
+func sharing(t *testing.T) *fixture { return routed(t, core.Config{}).share() }
+
+func (f *fixture) share() *fixture {
 	create(f, admin, core.Networks, "shared", `'shared':true`)
 	create(f, admin, core.Subnets, "sharedsub", `'network_id':'$shared','ip_version':4,'cidr':'10.1.0.0/24',
 		'allocation_pools':[{'start':'10.1.0.10','end':'10.1.0.99'}]`)
@@ -115,7 +116,7 @@ func TestANeighboursRouterChoosesNoMembersSubnet(t *testing.T) {
 }
 
 func TestANeighboursPortsTakeNoSNATBlocks(t *testing.T) {
-	f := sharing(t)
+	f := leasing(t, core.Config{}).share()
 	f.sharedPort(alice, "early")
 	address := f.join(bob, "bobrouter", "shared")
 	f.sharedPort(alice, "late")

@@ -36,8 +36,19 @@ type AgentState struct {
 // Feature is something that the server asks only of the hosts that have it.
 type Feature string
 
-// FeatureReleases means that the host confirms when a released address has left it.
-const FeatureReleases Feature = "confirm_releases"
+const (
+	// FeatureReleases means that the host confirms when a released address has left it.
+	FeatureReleases Feature = "confirm_releases"
+	// FeatureShares means that it steers SNAT replies by SNATShares.
+	FeatureShares Feature = "snat_shares"
+	// FeatureForwarding means that it knows port forwardings.
+	FeatureForwarding Feature = "port_forwarding"
+	// FeatureAnnouncing means that it reports when it announces another host's floating IP.
+	FeatureAnnouncing Feature = "report_announced"
+)
+
+// Features are all that this release has.
+var Features = []Feature{FeatureReleases, FeatureShares, FeatureForwarding, FeatureAnnouncing}
 
 // Liveness is the server's answer to a heartbeat.
 type Liveness string

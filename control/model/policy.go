@@ -1,6 +1,9 @@
 package model
 
-import "net/netip"
+import (
+	"fmt"
+	"net/netip"
+)
 
 // Direction is seen from a workload, or for a firewall from a subnet.
 type Direction string
@@ -15,6 +18,13 @@ const (
 type PortRange struct {
 	Min uint16 `json:"min"`
 	Max uint16 `json:"max"`
+}
+
+func (r PortRange) String() string {
+	if r.Min == r.Max {
+		return fmt.Sprint(r.Min)
+	}
+	return fmt.Sprint(r.Min, "-", r.Max)
 }
 
 // SecurityGroup is a set of rules that allow traffic.

@@ -40,8 +40,10 @@ type Port struct {
 	AddressPairs     []AddressPair `json:"allowed_address_pairs,omitempty"`
 	DHCPOptions      []DHCPOption  `json:"extra_dhcp_opts,omitempty"`
 
-	FloatingIPs []FloatingIP `json:"floating_ips,omitempty"`
-	SNAT        []SNATLease  `json:"snat,omitempty"`
+	FloatingIPs []FloatingIP     `json:"floating_ips,omitempty"`
+	Forwardings []PortForwarding `json:"port_forwardings,omitempty"`
+	// SNAT counts only for a router that has no shares.
+	SNAT []SNATLease `json:"snat,omitempty"`
 }
 
 // FixedIP is an address that a subnet gave to a port.
@@ -100,11 +102,20 @@ type FloatingIP struct {
 	NetworkID string `json:"floating_network_id"`
 	RouterID  string `json:"router_id"`
 	Status    Status `json:"status"`
+	// Translated means that the port's host is ready, and that the host which announces the address has yet to say so.
+	Translated bool `json:"translated,omitempty"`
 }
 
-// SNATLease is the source ports of a router's address that are lent to one port.
-type SNATLease struct {
-	RouterID string `json:"router_id"`
-	// Blocks are in the order that they were lent; see SNATBlockSize.
-	Blocks []uint16 `json:"blocks"`
+// PortForwarding leads some ports of a floating IP to one of a port's fixed addresses.
+type PortForwarding struct {
+	ID     string `json:"id"`
+	Number Number `json:"number"`
+	// FloatingIPID is one of the router's ForwardedIPs.
+	FloatingIPID string     `json:"floatingip_id"`
+	RouterID     string     `json:"router_id"`
+	Protocol     uint8      `json:"protocol"`
+	FixedAddress netip.Addr `json:"internal_ip_address"`
+	// Inside is as long as Outside, or a single port.
+	Outside PortRange `json:"external_ports"`
+	Inside  PortRange `json:"internal_ports"`
 }

@@ -1,5 +1,7 @@
 package model
 
+import "net/netip"
+
 // Router joins subnets, on every host that has a port behind it.
 type Router struct {
 	ID           string            `json:"id"`
@@ -16,6 +18,37 @@ type Router struct {
 	// GatewayHosts are the hosts that the router is scheduled to. The first live one
 	// announces its addresses on physical networks and reports its status.
 	GatewayHosts []string `json:"gateway_hosts,omitempty"`
+	// SNAT is nil while the router leases blocks to single ports, for the sake of hosts without FeatureShares.
+	SNAT *SNATShares `json:"snat,omitempty"`
+	// ForwardedIPs are on the gateway's network. Each port carries its own forwardings.
+	ForwardedIPs []ForwardedIP `json:"forwarded_ips,omitempty"`
+}
+
+// ForwardedIP is a floating IP that has port forwardings.
+type ForwardedIP struct {
+	ID        string     `json:"id"`
+	ProjectID string     `json:"project_id"`
+	Number    Number     `json:"number"`
+	Address   netip.Addr `json:"floating_ip_address"`
+	Status    Status     `json:"status"`
+}
+
+// ForwardedIP returns the one with the id, or nil. The router may be nil.
+func (r *Router) ForwardedIP(id string) *ForwardedIP {
+	for i := 0; r != nil && i < len(r.ForwardedIPs); i++ {
+		if r.ForwardedIPs[i].ID == id {
+			return &r.ForwardedIPs[i]
+		}
+	}
+	return nil
+}
+
+// SNATAddress is the address that the router translates to, or zero.
+func (r *Router) SNATAddress() netip.Addr {
+	if !r.EnableSNAT || r.Gateway == nil {
+		return netip.Addr{}
+	}
+	return r.Gateway.FixedIPs.First(false)
 }
 
 // Ports lists the gateway, if there is one, and then the interfaces.

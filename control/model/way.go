@@ -74,11 +74,12 @@ type Ways struct {
 	Topology
 	project string
 	routers map[string]*Router
+	ends    map[crossing]End
 }
 
 // NewWays returns the ways of a project.
 func NewWays(topology Topology, project string) Ways {
-	return Ways{topology, project, map[string]*Router{}}
+	return Ways{topology, project, map[string]*Router{}, map[crossing]End{}}
 }
 
 // eachRouterAt visits the addresses that routers have in service on the network.
@@ -165,9 +166,12 @@ type End struct {
 	Owner string
 	// Port has the address itself, and is at most one router away.
 	Port *Port
-	// BeyondSNAT means that they would have to be translated to go on.
-	BeyondSNAT bool
+	// Others are the ends of the flows that take another of several equal routes.
+	Others []End
 }
+
+// All returns the end and its others.
+func (e End) All() []End { return append([]End{e}, e.Others...) }
 
 // maxRouters is MAX_ROUTERS of the programs.
 const maxRouters = 4
@@ -243,73 +247,99 @@ func (w Ways) via(network *Network, nextHop, address netip.Addr, crossed int) En
 // leg is one of a router's routes. A connected one has no next hop.
 type leg struct {
 	Route
-	network  *Network
-	external bool
+	network         *Network
+	external, extra bool
 }
 
-// longestMatch prefers the first of equal routes.
-func longestMatch(legs []leg, address netip.Addr) (best leg) {
+// longestMatches returns the routes that share the flows for an address, of legs in order of rank.
+func longestMatches(legs []leg, address netip.Addr) (best []leg) {
 	for _, l := range legs {
-		if l.Destination.Contains(address) && l.Destination.Bits() > best.Destination.Bits() {
-			best = l
+		switch {
+		case !l.Destination.Contains(address):
+		case best == nil || l.Destination.Bits() > best[0].Destination.Bits():
+			best = []leg{l}
+		case l.Destination.Bits() == best[0].Destination.Bits() && l.extra && best[0].extra:
+			best = append(best, l)
 		}
 	}
 	return best
 }
 
-// legsOf returns a router's routes in order of rank. They are incomplete while one of its networks is missing.
-func (w Ways) legsOf(router *Router) (legs []leg, complete bool) {
+// legsOf returns a router's routes in order of rank.
+func (w Ways) legsOf(router *Router) (legs []leg) {
 	var defaults []leg
-	complete = true
 	for _, port := range slices.Backward(router.Ports()) {
 		network, external := w.Network(port.NetworkID), port == router.Gateway
-		if complete = complete && network != nil; network == nil || !port.AdminStateUp {
+		if network == nil || !port.AdminStateUp {
 			continue
 		}
 		for _, subnet := range network.Subnets {
 			on := port.FixedIPs.On(subnet.ID).IsValid()
 			if on || external {
-				legs = append(legs, leg{Route{Destination: subnet.CIDR}, network, external})
+				legs = append(legs, leg{Route{Destination: subnet.CIDR}, network, external, false})
 			}
 			if on && external && subnet.GatewayIP.IsValid() {
-				defaults = append(defaults, leg{Route{netip.PrefixFrom(subnet.GatewayIP, 0).Masked(), subnet.GatewayIP}, network, true})
+				defaults = append(defaults, leg{Route{netip.PrefixFrom(subnet.GatewayIP, 0).Masked(), subnet.GatewayIP}, network, true, false})
 			}
 		}
 	}
 	connected := legs
 	for _, route := range router.Routes {
-		if l := longestMatch(connected, route.NextHop); l.network != nil {
-			legs = append(legs, leg{route, l.network, l.external})
+		for _, l := range longestMatches(connected, route.NextHop) {
+			legs = append(legs, leg{route, l.network, l.external, true})
 		}
 	}
-	return append(legs, defaults...), complete
+	return append(legs, defaults...)
 }
 
 // route goes on from the router that is the crossed'th of the way.
-func (w Ways) route(router *Router, address netip.Addr, crossed int) (end End) {
-	if crossed > maxRouters {
-		return End{}
-	}
-	legs, complete := w.legsOf(router)
-	switch l := longestMatch(legs, address); {
-	case (l.network == nil && router.Gateway != nil || l.external) && router.EnableSNAT && address.Is4():
-		// A network that has yet to arrive may well hold the address.
-		return End{BeyondSNAT: complete}
-	case l.network == nil:
-		return End{}
-	case l.NextHop.IsValid() && (!l.external || w.PortAt(l.network.ID, address) == nil):
-		return w.via(l.network, l.NextHop, address, crossed)
-	default:
-		if end = w.onLink(l.network, address); crossed > 1 {
-			end.Port = nil
-		}
+func (w Ways) route(router *Router, address netip.Addr, crossed int) End {
+	key := crossing{router.ID, address, crossed}
+	if end, known := w.ends[key]; known || crossed > maxRouters {
 		return end
 	}
+	var ends []End
+	for _, l := range longestMatches(w.legsOf(router), address) {
+		for _, end := range w.follow(router, l, address, crossed).All() {
+			end.Others = nil
+			if !slices.ContainsFunc(ends, func(e End) bool { return e.Network == end.Network && e.Owner == end.Owner }) {
+				ends = append(ends, end)
+			}
+		}
+	}
+	if len(ends) > 1 {
+		ends[0].Port, ends[0].Others = nil, ends[1:]
+	}
+	w.ends[key] = append(ends, End{})[0]
+	return w.ends[key]
+}
+
+// crossing is a call of route. Without their results, each router's equal routes would multiply the next one's.
+type crossing struct {
+	routerID string
+	address  netip.Addr
+	crossed  int
+}
+
+func (w Ways) follow(router *Router, l leg, address netip.Addr, crossed int) (end End) {
+	switch {
+	case l.external && router.EnableSNAT && address.Is4():
+		return End{} // From here on they are anybody's traffic, and bypass nothing.
+	case l.NextHop.IsValid() && (!l.external || w.PortAt(l.network.ID, address) == nil):
+		return w.via(l.network, l.NextHop, address, crossed)
+	}
+	if end = w.onLink(l.network, address); crossed > 1 {
+		end.Port = nil
+	}
+	return end
 }
 
 // IsFor reports whether a member of the project may end here, if the others were chosen for it.
 // An object of version 1.0 has no project, and is trusted.
 func (e End) IsFor(project string, others []string) bool {
+	if slices.ContainsFunc(e.Others, func(other End) bool { return !other.IsFor(project, others) }) {
+		return false
+	}
 	if e.Network == nil || project == "" || e.Owner == "" && !e.Network.Shared {
 		return true
 	}

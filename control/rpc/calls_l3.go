@@ -4,7 +4,7 @@ import "neutrino/control/model"
 
 // Fetches of the l3 manager.
 var (
-	// GetRouterIDs returns the routers that are scheduled to the caller.
+	// GetRouterIDs returns the routers that are scheduled to the caller, or have lent it a share.
 	GetRouterIDs = Call[None, []string]{TopicL3, "get_router_ids"}
 	// SyncRouters is the wire name of Neutron's get_routers.
 	SyncRouters = Call[IDs, []model.Router]{TopicL3, "sync_routers"}
@@ -27,22 +27,26 @@ const (
 
 // Reports of the l3 manager.
 var (
-	// UpdateFloatingIPStatuses comes from the port's host or, for a port that has
-	// none, from the router's gateway host.
+	// UpdateFloatingIPStatuses comes from the port's host, and from the router's gateway host.
 	UpdateFloatingIPStatuses = Call[FloatingIPStatuses, None]{TopicL3, "update_floatingip_statuses"}
 	// UpdateRouterStatus comes from the gateway host, and covers the router's ports and firewalls.
 	UpdateRouterStatus = Call[RouterStatus, None]{TopicL3, "update_router_status"}
-	// LendSNATBlocks asks that a port of the caller's hold at least so many blocks.
-	// The server lends what it can spare.
+	// UpdateSNATShare says what share of a router's public ports the caller wants. The server lends what it can spare.
+	UpdateSNATShare = Call[SNATStatement, None]{TopicL3, "update_snat_share"}
+	// LendSNATBlocks asks that a port of the caller's hold at least so many blocks, of a router that has no shares.
 	LendSNATBlocks = Call[SNATRequest, None]{TopicL3, "lend_snat_blocks"}
 )
 
 // FloatingIPStatuses maps floating IP ids to their status. Those that no longer
-// belong to the port are skipped.
+// belong to the port are skipped. With no port, they are the router's ForwardedIPs.
 type FloatingIPStatuses struct {
 	RouterID string                  `json:"router_id"`
 	PortID   string                  `json:"port_id"`
 	Statuses map[string]model.Status `json:"fip_statuses"`
+	// AnnouncedElsewhere, from the port's host, are those that are ACTIVE only once a gateway host says so too.
+	AnnouncedElsewhere []string `json:"announced_elsewhere,omitempty"`
+	// PortHost, from a gateway host, is where it sends their packets.
+	PortHost string `json:"port_host,omitempty"`
 }
 
 // RouterStatus says what became of a router's ports and firewalls.
@@ -60,4 +64,20 @@ type SNATRequest struct {
 	RouterID string `json:"router_id"`
 	PortID   string `json:"port_id"`
 	Blocks   int    `json:"blocks"`
+}
+
+// SNATStatement is the request of UpdateSNATShare.
+type SNATStatement struct {
+	RouterID string `json:"router_id"`
+	// Serial is that of the share as the host knows it. If that has changed, the statement is ignored.
+	Serial int64 `json:"serial"`
+	// Keep are the slices that the host goes on with. It has stopped using the rest of its share.
+	Keep model.SliceSet `json:"keep"`
+	// Restored means that it was lent them before the database was restored, so they are its own whatever that says.
+	Restored bool `json:"restored,omitempty"`
+	// Needs is how many its workloads hold, and one for each that has none. Wants adds what it would keep ahead.
+	Needs int `json:"needs"`
+	Wants int `json:"wants"`
+	// Leaving has, by host, the slices of the ports that have moved there.
+	Leaving map[string][]model.PortSlices `json:"leaving,omitempty"`
 }

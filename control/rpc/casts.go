@@ -23,7 +23,7 @@ type Cast string
 // Casts about a port. The id is the port's.
 const (
 	// PortUpdate goes to the port's own scope, its network's, and its old and new
-	// hosts'. It covers creation, deletion, floating IPs and SNAT blocks.
+	// hosts'. It covers creation, deletion, floating IPs, port forwardings and SNAT blocks.
 	PortUpdate Cast = "port_update"
 	// SecurityGroupMemberUpdated goes to each group that the port is in or has left.
 	SecurityGroupMemberUpdated Cast = "security_groups_member_updated"
@@ -35,7 +35,7 @@ const (
 	NetworkUpdate            Cast = "network_update"
 	NetworkDelete            Cast = "network_delete"
 	SecurityGroupRuleUpdated Cast = "security_groups_rule_updated"
-	// RoutersUpdated covers interfaces, routes, firewalls and scheduling.
+	// RoutersUpdated covers interfaces, routes, firewalls, scheduling, SNAT shares and forwarded floating IPs.
 	RoutersUpdated Cast = "routers_updated"
 	RouterDeleted  Cast = "router_deleted"
 )

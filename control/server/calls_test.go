@@ -149,8 +149,15 @@ func (c *cloud) blocks(want string, names ...string) {
 	}
 }
 
+// leasing is routed, in a cloud with a host that knows no shares.
+func leasing(t *testing.T, config Config) *cloud {
+	c := newCloud(t, config)
+	call(c, "old", rpc.ReportState, model.AgentState{AgentType: model.AgentL3})
+	return c.route()
+}
+
 func TestSNATBlocksFollowPortsInterfacesAndGateways(t *testing.T) {
-	c := routed(t, Config{})
+	c := leasing(t, Config{})
 	c.make("sub2", "subnets", `'network_id':'$net','ip_version':4,'cidr':'10.0.1.0/24'`)
 	c.make("a", "ports", `'network_id':'$net','fixed_ips':[{'subnet_id':'$sub'}]`)
 	c.make("b", "ports", `'network_id':'$net','fixed_ips':[{'subnet_id':'$sub2'}]`)
@@ -182,7 +189,7 @@ func TestSNATBlocksFollowPortsInterfacesAndGateways(t *testing.T) {
 }
 
 func TestScarceSNATBlocks(t *testing.T) {
-	c := routed(t, Config{Config: core.Config{SNATPorts: model.PortRange{Min: 1024, Max: 1024 + 255}}})
+	c := leasing(t, Config{Config: core.Config{SNATPorts: model.PortRange{Min: 1024, Max: 1024 + 255}}})
 	c.make("greedy", "ports", `'network_id':'$net'`)
 	call(c, "h1", rpc.BindDevices, c.named("greedy"))
 	request := rpc.SNATRequest{RouterID: c.ids["router"], PortID: c.ids["greedy"], Blocks: 100}

@@ -340,7 +340,11 @@ func (c *cloud) sequence() int64 {
 // on the physical network wan.
 func routed(t testing.TB, config Config) *cloud {
 	t.Helper()
-	c := newCloud(t, config)
+	return newCloud(t, config).route()
+}
+
+func (c *cloud) route() *cloud {
+	c.Helper()
 	c.make("public", "networks", `'router:external':true,'provider:network_type':'flat','provider:physical_network':'wan'`)
 	c.make("publicsub", "subnets", `'network_id':'$public','ip_version':4,'cidr':'203.0.113.0/24'`)
 	c.make("net", "networks", ``)

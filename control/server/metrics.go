@@ -59,7 +59,7 @@ var (
 	agentCount    = describe("agents", "Agents that are alive, dead or disabled.", "type", "state")
 	objectCount   = describe("objects", "Stored objects.", "resource")
 	unscheduled   = describe("unscheduled", "Routers and load balancers that no host has.", "resource")
-	snatWaiting   = describe("snat_waiting_ports", "Ports that wait for a first block of SNAT source ports.")
+	snatWaiting   = describe("snat_waiting_ports", "Ports for which their router has no public port left.")
 )
 
 // censusCollector reads the database at each scrape.

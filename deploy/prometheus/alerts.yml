@@ -64,7 +64,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Some ports have no source ports for SNAT."
-          description: "Their router has leased all its blocks. Spread them over more routers, or give them floating IPs."
+          description: "Their router has lent all its public ports. Spread them over more routers, or give them floating IPs."
 
   - name: neutrino-hosts
     rules:

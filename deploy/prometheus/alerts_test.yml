@@ -96,7 +96,7 @@ tests:
           - exp_labels: { severity: warning }
             exp_annotations:
               summary: "Some ports have no source ports for SNAT."
-              description: "Their router has leased all its blocks. Spread them over more routers, or give them floating IPs."
+              description: "Their router has lent all its public ports. Spread them over more routers, or give them floating IPs."
       - eval_time: 25m
         alertname: NeutrinoAgentDown
         exp_alerts:

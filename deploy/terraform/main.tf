@@ -119,6 +119,23 @@ resource "openstack_networking_floatingip_v2" "bastion" {
   depends_on = [openstack_networking_router_interface_v2.web]
 }
 
+# One more public address, whose ports 8001, 8002 and so on lead past the load balancer to each web server.
+resource "openstack_networking_floatingip_v2" "direct" {
+  pool = var.external_network
+}
+
+resource "openstack_networking_portforwarding_v2" "direct" {
+  for_each            = var.web_servers
+  description         = each.key
+  floatingip_id       = openstack_networking_floatingip_v2.direct.id
+  protocol            = "tcp"
+  external_port       = 8001 + index(sort(var.web_servers), each.key)
+  internal_port_id    = openstack_networking_port_v2.web[each.key].id
+  internal_ip_address = openstack_networking_port_v2.web[each.key].all_fixed_ips[0]
+  internal_port       = local.web_port
+  depends_on          = [openstack_networking_router_interface_v2.web]
+}
+
 resource "openstack_lb_loadbalancer_v2" "web" {
   name          = "web"
   vip_subnet_id = openstack_networking_subnet_v2.web.id
@@ -173,4 +190,8 @@ output "bastion_address" {
 
 output "web_address" {
   value = openstack_networking_floatingip_v2.web.address
+}
+
+output "direct_address" {
+  value = openstack_networking_floatingip_v2.direct.address
 }

@@ -76,7 +76,7 @@ func reuseSourcePorts(t lab.T, node *lab.Node) {
 	lab.Must(t, errors.Join(node.Sysctl("net/ipv4/tcp_tw_reuse", "1"), node.Sysctl("net/ipv4/ip_local_port_range", "1024 65535")))
 }
 
-// website is a client on h1, and the front that it reaches servers on h2 by.
+// website is a client, and the front that it reaches servers by.
 type website struct {
 	client  *lab.Node
 	front   netip.AddrPort
@@ -125,7 +125,6 @@ end`
 // wrk is a load of requests with a header. Its unit is a request.
 func (w website) wrk(t lab.T, header string) load {
 	size := w.responseSize(t, header)
-	reuseSourcePorts(t, w.client)
 	script := w.client.Path("report.lua")
 	lab.Must(t, os.WriteFile(script, []byte(wrkReport), 0o600))
 	return func() (float64, error) {
@@ -143,6 +142,18 @@ func (w website) wrk(t lab.T, header string) load {
 			return 0, fmt.Errorf("wrk: %w: %s", err, &output)
 		}
 		return parseWrk(output.String(), size)
+	}
+}
+
+// atFirstTry fails a load whose client has had to send a SYN again.
+func (w website) atFirstTry(work load) load {
+	return func() (float64, error) {
+		cost, workErr := work()
+		resent, err := w.client.ResentSYNs()
+		if resent > 0 {
+			err = fmt.Errorf("%d SYNs were sent twice", resent)
+		}
+		return cost, errors.Join(workErr, err)
 	}
 }
 

@@ -90,11 +90,12 @@ func linuxPublic(s shape) netip.Addr {
 	return netip.MustParseAddr("203.0.113.10")
 }
 
-// route has h1 forward between the public network and an inner device, through the NAT
-// chains. It returns a rig that is aimed at the public address.
-func (b *baseline) route(t lab.T, s shape, inner, chains string) *rig {
+// forward has h1 forward between the public network and an inner device, through the NAT chains.
+func (b *baseline) forward(t lab.T, s shape, inner, chains string) {
 	in := externalOf(b.h1)
-	in.receiveAsNIC(t)
+	if !b.Options.Offloads {
+		in.receiveAsNIC(t)
+	}
 	if s == udp6 {
 		lab.Must(t, b.h1.Sysctl("net/ipv6/conf/all/forwarding", "1"))
 		ip(t, b.h1, "address add %s/64 dev %s", linuxPublic(s), in.name)
@@ -107,6 +108,12 @@ func (b *baseline) route(t lab.T, s shape, inner, chains string) *rig {
 		ip(t, b.h1, "route add default via %s", lab.GatewayAddr)
 	}
 	b.h1.Run(t, "nft", fmt.Sprintf("table %s edge {\n%s\n}", nftFamily(s), chains))
+}
+
+// route is forward, and returns a rig that is aimed at the public address.
+func (b *baseline) route(t lab.T, s shape, inner, chains string) *rig {
+	b.forward(t, s, inner, chains)
+	in := externalOf(b.h1)
 	return newRig(t, b.Lab, in, s, destination{netip.AddrPortFrom(linuxPublic(s), servicePort), in.mac(t)})
 }
 

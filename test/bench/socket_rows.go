@@ -19,13 +19,15 @@ func init() {
 }
 
 func socketRows(options lab.Options) []row {
-	compare := func(per string, work func(lab.T, website) load) comparison {
-		on := func(key string, setUp func(lab.T, lab.Options) website) func(lab.T) load {
-			return func(t lab.T) load {
-				return work(t, shared(t, key, func(t lab.T) website { return setUp(t, options) }))
-			}
+	on := func(key string, setUp func(lab.T, lab.Options) website, work func(lab.T, website) load) func(lab.T) load {
+		return func(t lab.T) load {
+			return work(t, shared(t, key, func(t lab.T) website { return setUp(t, options) }))
 		}
-		return comparison{per: per, subject: on("neutrino", neutrinoWebsite), reference: on("linux", linuxWebsite), ceiling: on("veth", vethWebsite)}
+	}
+	compare := func(per string, work func(lab.T, website) load) comparison {
+		return comparison{
+			per: per, subject: on("neutrino", neutrinoWebsite, work), reference: on("linux", linuxWebsite, work), ceiling: on("veth", vethWebsite, work),
+		}
 	}
 	direct := func(e exchange) func(lab.T, website) load {
 		return func(t lab.T, w website) load { return e.over(t, w.client, w.servers[0]) }
@@ -33,6 +35,7 @@ func socketRows(options lab.Options) []row {
 	requests := func(header string) func(lab.T, website) load {
 		return func(t lab.T, w website) load { return w.wrk(t, header) }
 	}
+	outbound := func(t lab.T, w website) load { return w.atFirstTry(w.wrk(t, "Connection: close")) }
 	const haproxy = "HAProxy in TCP mode, over the Linux baseline"
 	return []row{
 		{
@@ -51,6 +54,14 @@ func socketRows(options lab.Options) []row {
 			name: "connections", work: "the same, with a connection for each request", against: haproxy, target: 2.1,
 			compare: compare("connection", requests("Connection: close")),
 		},
+		{
+			name: "snat-connections", work: "the same through SNAT and a gateway host, to nginx outside, which closes first; no SYN may be sent twice",
+			against: "nftables masquerade, over the Linux baseline", target: 1.2,
+			compare: comparison{
+				per: "connection", subject: on("neutrino outbound", neutrinoOutbound, outbound), reference: on("linux outbound", linuxOutbound, outbound),
+				ceiling: on("veth", vethWebsite, requests("Connection: close")),
+			},
+		},
 	}
 }
 
@@ -58,6 +69,7 @@ func newWebsite(t lab.T, client *lab.Node, front netip.Addr, servers ...receiver
 	for _, server := range servers {
 		startNginx(t, server)
 	}
+	reuseSourcePorts(t, client)
 	return website{client: client, front: netip.AddrPortFrom(front, webPort), servers: servers}
 }
 
@@ -103,4 +115,33 @@ func vethWebsite(t lab.T, _ lab.Options) website {
 	ip(t, client, "address add 10.0.0.1/24 dev %s", port.name)
 	ip(t, node, "address add %s/24 dev eth0", server.address)
 	return newWebsite(t, client, server.address, server)
+}
+
+// outsideWebsite leaves the client Linux's default range of source ports.
+func outsideWebsite(t lab.T, l *lab.Lab, client *lab.Node) website {
+	server := receiver{node: l.Outside(), address: lab.RemoteAddr}
+	startNginx(t, server)
+	lab.Must(t, client.Sysctl("net/ipv4/tcp_tw_reuse", "1"))
+	return website{client: client, front: netip.AddrPortFrom(server.address, webPort), servers: []receiver{server}}
+}
+
+func neutrinoOutbound(t lab.T, options lab.Options) website {
+	options.Hosts, options.NoExternal = 2, []string{"h2"}
+	d := deploy(t, options)
+	if options.Offloads {
+		cableHosts(t, d.Lab)
+	}
+	client := d.cloud.Workload("client", "h2", d.network)
+	d.CatchUp(t)
+	return outsideWebsite(t, d.Lab, client.Node)
+}
+
+func linuxOutbound(t lab.T, options lab.Options) website {
+	b := newBaseline(t, options)
+	if options.Offloads {
+		cableHosts(t, b.Lab)
+	}
+	b.bridge(t, "ip saddr 10.0.0.0/16 accept")
+	b.forward(t, udp4, "br0", fmt.Sprintf("chain postrouting { type nat hook postrouting priority srcnat; oifname %q masquerade; }", externalOf(b.h1).name))
+	return outsideWebsite(t, b.Lab, b.plug(t, b.h2).node)
 }

@@ -70,7 +70,7 @@ func mapEntries(t *testing.T, l *lab.Lab) map[string]float64 {
 	entries := map[string]float64{}
 	for _, host := range l.Hosts() {
 		sizes := host.Metrics(t).By("neutrino_map_entries", "map")
-		for _, name := range []string{"ports", "endpoints", "addresses", "routes", "rule_sets", "floating_ips", "snat_blocks", "services", "members"} {
+		for _, name := range []string{"ports", "endpoints", "addresses", "routes", "rule_sets", "floating_ips", "forwardings", "snat_leases", "snat_shares", "services", "members"} {
 			entries[host.Name+" "+name] = sizes[name]
 		}
 	}
@@ -88,6 +88,7 @@ func TestOpenTofu(t *testing.T) {
 		Ports   struct{ Value map[string]string }
 		Bastion struct{ Value netip.Addr } `json:"bastion_address"`
 		Web     struct{ Value netip.Addr } `json:"web_address"`
+		Direct  struct{ Value netip.Addr } `json:"direct_address"`
 	}
 	lab.Must(t, json.Unmarshal([]byte(tofu.run("output", "-json")), &outputs))
 	nodes := map[string]*lab.Node{}
@@ -108,6 +109,11 @@ func TestOpenTofu(t *testing.T) {
 	})
 	if reply := l.Outside().Reach(t, lab.TCP(outputs.Bastion.Value, 22)); reply.Server != "bastion" {
 		t.Errorf("%s answered for the bastion", reply.Server)
+	}
+	for port, name := range map[uint16]string{8001: "web1", 8002: "web2"} {
+		if reply := l.Outside().Reach(t, lab.TCP(outputs.Direct.Value, port)); reply.Server != name {
+			t.Errorf("%s answered on the forwarded port %d", reply.Server, port)
+		}
 	}
 	address := cloud.Get("ports/" + outputs.Ports.Value["web2"])["fixed_ips"].([]any)[0].(map[string]any)["ip_address"]
 	ssh := lab.TCP(netip.MustParseAddr(address.(string)), 22)

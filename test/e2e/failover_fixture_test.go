@@ -32,6 +32,7 @@ type gatewayFixture struct {
 	balancer                           *lab.LoadBalancer
 	local, beside, a, b, inner, hidden *lab.Workload
 	localIP, innerIP, frontendIP       netip.Addr
+	forwarded                          forwardedIP
 }
 
 func newGatewayFixture(t *testing.T) *gatewayFixture {
@@ -63,6 +64,9 @@ func newGatewayFixture(t *testing.T) *gatewayFixture {
 		}
 	}
 	s.frontendIP = cloud.FloatingIP(private.PortID).Addr
+	s.forwarded = newForwardedIP(cloud)
+	s.forwarded.forward("tcp", memberPort, s.hidden)
+	s.forwarded.forward("udp", memberPort, s.hidden)
 	l.Outside().Serve(t, memberPort)
 	lab.Must(t, l.Outside().AddRoute(netip.MustParsePrefix("fd00::/16"), s.router.Gateway.Addresses.V6()))
 	l.CatchUp(t)
@@ -71,7 +75,7 @@ func newGatewayFixture(t *testing.T) *gatewayFixture {
 
 // moving are the addresses that go with the gateway.
 func (s *gatewayFixture) moving() []netip.Addr {
-	return []netip.Addr{s.router.Gateway.Addresses.V4(), s.router.Gateway.Addresses.V6(), s.balancer.VIP, s.frontendIP, s.innerIP}
+	return []netip.Addr{s.router.Gateway.Addresses.V4(), s.router.Gateway.Addresses.V6(), s.balancer.VIP, s.frontendIP, s.innerIP, s.forwarded.addr}
 }
 
 // announcedBy checks in the hosts' maps that these hosts, and no others, announce each address.
@@ -180,6 +184,7 @@ func (s *gatewayFixture) connect(t *testing.T) (c connections) {
 	c.open(t, "by SNAT from a host with no link", s.hidden.Node, lab.RemoteAddr, memberPort, 1)
 	c.open(t, "by IPv6", s.hidden.Node, lab.RemoteAddr6, memberPort, 1)
 	c.open(t, "to a floating IP", s.Outside(), s.innerIP, memberPort, 1)
+	c.open(t, "to a forwarded port", s.Outside(), s.forwarded.addr, memberPort, 1)
 	c.open(t, "to a public VIP", s.Outside(), s.balancer.VIP, vipPort, 4)
 	c.open(t, "to a VIP's floating IP", s.Outside(), s.frontendIP, vipPort, 4)
 	lab.Eventually(t, "the standbys' copies", func() (err error) {

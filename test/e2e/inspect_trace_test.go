@@ -191,9 +191,9 @@ func (s *inspectedFixture) testMisconfigurations(t *testing.T) {
 				realPacket{"udp", netip.AddrPortFrom(greedy.V4(), 10000+port), sink, 60}.send(t, greedy.Node)
 			}
 		}
-		// The server lends all of the eight blocks but one.
-		const cause = "all 448 SNAT source ports that are leased to port greedy are in use towards 198.51.100.7:9"
-		lab.Eventually(t, "the last block to fill", func() error {
+		// It may borrow half of the router's ports.
+		const cause = "the 256 public ports that port greedy holds are in use towards 198.51.100.7:9, and it can get no more"
+		lab.Eventually(t, "the last port to be taken", func() error {
 			flood()
 			if result := neutrinoJSON[trace.Result](t, greedy.Host, fmt.Sprint("neutrino trace --from greedy --protocol udp --to ", sink)); result.Summary != cause {
 				return fmt.Errorf("the trace says: %s", result.Summary)

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/netip"
 	"syscall"
 	"testing"
@@ -76,4 +77,38 @@ func TestL3WithTheStockClient(t *testing.T) {
 	echoAs(t, b.Node, lab.RemoteAddr, b.V4())
 	run("router set edge --disable")
 	a.Blocked(t, lab.UDP(b.V4(), memberPort))
+}
+
+func TestPortForwardingWithTheStockClient(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, lab.Options{Hosts: 2})
+	s := &routedFixture{Lab: l, cloud: l.Cloud(t)}
+	s.open, s.front = lab.Groups(s.cloud.OpenGroup()), s.cloud.Network("front", "10.0.0.0/24")
+	s.cloud.Router("edge", s.front)
+	a, b := s.serving(t, "a", "h1", s.front), s.serving(t, "b", "h2", s.front)
+	public := netip.MustParseAddr(s.cloud.OpenStack("floating ip create public -f value -c floating_ip_address"))
+	run := func(verb, arguments string) string {
+		t.Helper()
+		defer l.CatchUp(t)
+		return s.cloud.OpenStack(fmt.Sprint("floating ip port forwarding ", verb, " ", public, " ", arguments))
+	}
+	to := func(w *lab.Workload) string { return fmt.Sprint("--port ", w.Name, " --internal-ip-address ", w.V4()) }
+	ssh := run("create", to(a)+" --protocol tcp --external-protocol-port 2222 --internal-protocol-port 8080 --description ssh -f value -c id")
+	run("create", to(b)+" --protocol udp --external-protocol-port 5005 --internal-protocol-port 8080")
+	// Debian's client is too old to give ranges, but must bear with them.
+	s.cloud.Create("floatingips/"+s.cloud.List("floatingips")[0].ID()+"/port_forwardings", lab.Fields{
+		"protocol": "udp", "internal_port_id": a.ID, "internal_ip_address": a.V4(), "external_port_range": "6000:6010", "internal_port_range": "8075:8085",
+	})
+	l.CatchUp(t)
+	checkShares(t, l.Outside(), lab.UDP(public, 6005), map[string]int{"a": 1})
+	checkShares(t, l.Outside(), lab.TCP(public, 2222), map[string]int{"a": 1})
+	checkShares(t, l.Outside(), lab.UDP(public, 5005), map[string]int{"b": 1})
+	wantWords(t, run("list", ""), ssh, "2222", "5005", a.ID, b.ID)
+	wantWords(t, run("show", ssh), "ssh", a.ID)
+
+	run("set", ssh+" "+to(b)+" --external-protocol-port 2223")
+	checkShares(t, l.Outside(), lab.TCP(public, 2223), map[string]int{"b": 1})
+	run("delete", ssh)
+	l.ExpectDrops(t, "port_closed")
+	checkFails(t, l.Outside(), lab.TCP(public, 2223), syscall.ECONNREFUSED)
 }

@@ -32,9 +32,6 @@ func TestSNATWith10000OpenConnections(t *testing.T) {
 }
 
 func (s *routedFixture) testManyConnections(t *testing.T) {
-	// Nothing paces these connections, so they may use up a lease before the server has doubled
-	// it. Their SYNs are sent again.
-	s.ExpectDrops(t, "snat_exhausted", unheardOfBlock)
 	const count, port = 10000, 7000
 	// The server's ends wait in its backlog, so that this process needs one descriptor for each connection.
 	lab.Must(t, s.Outside().Sysctl("net/core/somaxconn", fmt.Sprint(count)))
@@ -71,7 +68,7 @@ func (s *routedFixture) testManyConnections(t *testing.T) {
 		lab.Must(t, exactly(int(echoed), int(index)))
 		hangUp(t, clients[index])
 	}
-	lab.Must(t, exactly(len(sources), count))
+	lab.Must(t, errors.Join(exactly(len(sources), count), exactly(resentSYNs(t, s.three.Node), 0)))
 }
 
 // listenWithBacklog is needed because Go reads somaxconn once, in whichever namespace listens first.

@@ -16,10 +16,6 @@ import (
 	"neutrino/test/lab"
 )
 
-// unheardOfBlock is the drop of an answer to a new block's port, if the gateway host hears of the
-// block later than the workload's host does.
-const unheardOfBlock = "port_closed"
-
 // awaitSNAT waits until one of a workload's SNAT gauges passes a check.
 func awaitSNAT(t *testing.T, workload *lab.Workload, gauge string, check func(got, want int) error, want int) {
 	t.Helper()
@@ -77,14 +73,85 @@ func (s *routedFixture) testSameSourcePort(t *testing.T) {
 	}
 }
 
-func (s *routedFixture) testBlocksGrow(t *testing.T) {
-	s.ExpectDrops(t, unheardOfBlock)
-	busy := s.serving(t, "busy", "h2", s.front)
-	s.CatchUp(t)
-	held := heldCalls{}
-	held.open(t, busy.Node, lab.TCP(lab.RemoteAddr, memberPort), model.SNATBlockSize-1)
-	awaitSNAT(t, busy, "neutrino_snat_ports", atLeast, 2*model.SNATBlockSize)
-	held.hangUp(t)
+// sink takes datagrams on a port of the outside.
+func sink(t *testing.T, l *lab.Lab, port uint16) *net.UDPConn {
+	t.Helper()
+	socket, err := lab.Inside(l.Outside(), func() (*net.UDPConn, error) { return net.ListenUDP("udp4", &net.UDPAddr{Port: int(port)}) })
+	lab.Must(t, err)
+	t.Cleanup(func() { socket.Close() })
+	return socket
+}
+
+func (s *routedFixture) testBurst(t *testing.T) {
+	for _, host := range []string{"h2", "h3"} {
+		fresh := s.serving(t, "fresh-"+host, host, s.front)
+		held := heldCalls{}
+		held.open(t, fresh.Node, lab.UDP(lab.RemoteAddr, memberPort), 300)
+		held.open(t, fresh.Node, lab.TCP(lab.RemoteAddr, memberPort), 300)
+		awaitSNAT(t, fresh, "neutrino_snat_ports", atLeast, 600)
+		lab.Must(t, exactly(resentSYNs(t, fresh.Node), 0))
+	}
+}
+
+func resentSYNs(t *testing.T, node *lab.Node) int {
+	t.Helper()
+	count, err := node.ResentSYNs()
+	lab.Must(t, err)
+	return count
+}
+
+// With no timestamps, the server's TIME_WAIT accepts only a higher sequence number.
+func (s *routedFixture) testServerClosesFirst(t *testing.T) {
+	const port = 7001
+	listener := listenIn(t, s.Outside(), port)
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			conn.Close()
+		}
+	}()
+	for _, client := range []*lab.Workload{s.one, s.three} {
+		lab.Must(t, client.Sysctl("net/ipv4/tcp_timestamps", "0"))
+		lab.Must(t, client.Do(func() error {
+			for range 1500 {
+				conn, err := net.DialTimeout("tcp", netip.AddrPortFrom(lab.RemoteAddr, port).String(), lab.Patience())
+				if err != nil {
+					return err
+				}
+				_, err = io.ReadAll(conn)
+				if err = errors.Join(err, conn.Close()); err != nil {
+					return err
+				}
+			}
+			return nil
+		}))
+		lab.Must(t, exactly(resentSYNs(t, client.Node), 0))
+		lab.Must(t, exactly(int(client.Host.Metrics(t).Sum("neutrino_snat_early_reuses_total")), 0))
+	}
+}
+
+func (s *routedFixture) testHolePunching(t *testing.T) {
+	const port = 3478
+	stun, peer, stranger := sink(t, s.Lab, port), sink(t, s.Lab, port+1), sink(t, s.Lab, port+2)
+	socket, err := lab.Inside(s.three.Node, func() (*net.UDPConn, error) { return net.ListenUDP("udp4", nil) })
+	lab.Must(t, err)
+	defer socket.Close()
+	carry := func(from, to *net.UDPConn, destination netip.AddrPort) netip.AddrPort {
+		t.Helper()
+		_, err := from.WriteToUDPAddrPort([]byte("hello"), destination)
+		lab.Must(t, errors.Join(err, to.SetDeadline(time.Now().Add(lab.Patience()))))
+		_, source, err := to.ReadFromUDPAddrPort(make([]byte, 10))
+		lab.Must(t, err)
+		return source
+	}
+	public := carry(socket, stun, netip.AddrPortFrom(lab.RemoteAddr, port))
+	if seen := carry(socket, peer, netip.AddrPortFrom(lab.GatewayAddr, port+1)); seen != public {
+		t.Errorf("one socket was seen as %v and as %v", public, seen)
+	}
+	carry(peer, socket, public)
+	s.three.Host.AwaitDrop(t, "no_flow", func() {
+		_, err := stranger.WriteToUDPAddrPort([]byte("uninvited"), public)
+		lab.Must(t, err)
+	})
 }
 
 func (s *routedFixture) testWithoutSNAT(t *testing.T) {
@@ -125,25 +192,27 @@ func testSNATWith256Ports(t *testing.T, hook string, shortConnections int) {
 
 	held := heldCalls{}
 	t.Run("exhaustion", func(t *testing.T) {
-		l.ExpectDrops(t, unheardOfBlock)
+		l.ExpectDrops(t)
 		watchForTenantAddresses(t, l)
-		// The last block is kept for a port that has none.
-		for _, ports := range []int{64, 128, 192} {
-			awaitSNAT(t, first, "neutrino_snat_ports", atLeast, ports)
-			l.CatchUp(t)
-			held.open(t, first.Node, call, 64)
+		// It may borrow half. So few are kept ahead that it must wait for each slice.
+		for range 128 / model.SliceSize {
+			lab.Eventually(t, "spare ports", func() error {
+				metrics := first.Host.Metrics(t)
+				return errors.Join(exactly(int(metrics.Sum("neutrino_snat_ports")), len(held)), atLeast(int(metrics.Sum("neutrino_snat_spare_ports")), model.SliceSize))
+			})
+			held.open(t, first.Node, call, model.SliceSize)
 		}
-		awaitSNAT(t, first, "neutrino_snat_flows", exactly, 192)
-		second := cloud.In(t).Workload("second", "h2", network)
-		l.CatchUp(t)
-		held.open(t, second.Node, call, 64)
-		for _, workload := range []*lab.Workload{first, second} {
-			workload.Host.AwaitDrop(t, "snat_exhausted", func() { workload.Blocked(t, call) })
-			// A port is taken only towards one destination.
-			workload.MustEcho(t, lab.TCP(lab.GatewayAddr, memberPort), 8)
+		awaitSNAT(t, first, "neutrino_snat_flows", exactly, 128)
+		first.Host.AwaitDrop(t, "snat_exhausted", func() { first.Blocked(t, call) })
+		// A port is taken only towards one destination.
+		first.MustEcho(t, lab.TCP(lab.GatewayAddr, memberPort), 8)
+		others := heldCalls{}
+		for _, host := range []string{"h1", "h2"} {
+			others.open(t, cloud.In(t).Workload("late-"+host, host, network).Node, call, model.SliceSize)
 		}
 		held.echo(t)
 		held.hangUp(t)
+		others.hangUp(t)
 	})
 	t.Run("short connections reuse the ports", func(t *testing.T) {
 		l.ExpectDrops(t)
@@ -152,12 +221,46 @@ func testSNATWith256Ports(t *testing.T, hook string, shortConnections int) {
 				if source, err := shortCall(call.To); err != nil {
 					return fmt.Errorf("connection %d: %w", i, err)
 				} else if held[source] == nil {
-					return fmt.Errorf("connection %d was seen as %v, which is not among the 256 ports", i, source)
+					return fmt.Errorf("connection %d was seen as %v, which is not among the workload's ports", i, source)
 				}
 			}
 			return nil
 		}))
+		awaitSNAT(t, first, "neutrino_snat_early_reuses_total", atLeast, shortConnections/2)
 	})
+}
+
+func TestSNATSurvivesARestoreAndNeedsNoServer(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, lab.Options{NoExternal: []string{"h3"}})
+	cloud, call, backup := l.Cloud(t), lab.TCP(lab.RemoteAddr, memberPort), l.Path("backup")
+	network := cloud.Network("site", "10.0.0.0/24")
+	cloud.Router("site", network)
+	l.Outside().Serve(t, memberPort)
+	early, port, moved := cloud.Workload("early", "h2", network), cloud.Port(network), cloud.Workload("unmoved", "h1", network)
+	l.Server().Run(t, "neutrino", "backup", backup)
+	// The backup has one port unbound, another on its former host, and no share for h3.
+	late, held := cloud.Plug("late", "h3", port), heldCalls{}
+	lab.Must(t, l.Unplug(t.Context(), moved.Name))
+	moved = cloud.Plug("moved", "h3", moved.Port)
+	l.CatchUp(t)
+	lab.Must(t, l.Stop("server"))
+	for _, workload := range []*lab.Workload{early, late, moved} {
+		held.open(t, workload.Node, call, 300)
+	}
+
+	l.Server().Run(t, "neutrino", "restore", "--replace", backup)
+	lab.Must(t, l.Start(t.Context(), "server"))
+	cloud = l.Cloud(t)
+	for _, id := range []string{late.ID, moved.ID} {
+		cloud.AsAdmin().Await("ports/"+id, "binding:host_id", "h3")
+		cloud.Await("ports/"+id, "status", "ACTIVE")
+	}
+	held.open(t, cloud.Workload("fresh", "h1", network).Node, call, 100)
+	l.CatchUp(t)
+	held.echo(t)
+	held.open(t, late.Node, call, 100)
+	held.hangUp(t)
 }
 
 // shortCall hangs up on an echo server as soon as it has connected, and returns the source that the server saw.
@@ -176,4 +279,33 @@ func shortCall(to netip.AddrPort) (netip.AddrPort, error) {
 	}
 	_, source, _ := strings.Cut(strings.TrimSpace(string(greeting)), " ")
 	return netip.ParseAddrPort(source)
+}
+
+func TestSNATSlicesFollowUseAndTheirPort(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, lab.Options{NoExternal: []string{"h3"}, AgentFlags: []string{"--datagram-opening-timeout", "1s"}})
+	cloud, resolver := l.Cloud(t), sink(t, l, 53)
+	network := cloud.Network("site", "10.0.0.0/24")
+	cloud.Router("site", network)
+	l.Outside().Serve(t, memberPort)
+	busy := cloud.Workload("busy", "h2", network)
+	for port := range uint16(2000) {
+		realPacket{"udp", netip.AddrPortFrom(busy.V4(), 10000+port), netip.AddrPortFrom(lab.RemoteAddr, 53), 60}.send(t, busy.Node)
+		lab.Must(t, resolver.SetDeadline(time.Now().Add(lab.Patience())))
+		_, err := resolver.Read(make([]byte, 100))
+		lab.Must(t, err)
+	}
+	awaitSNAT(t, busy, "neutrino_snat_ports", atLeast, 10*model.SliceSize)
+	awaitSNAT(t, busy, "neutrino_snat_ports", exactly, 0)
+
+	for range 2 * model.SliceSize {
+		busy.MustEcho(t, lab.TCP(lab.RemoteAddr, memberPort), 8)
+	}
+	lab.Must(t, l.Unplug(t.Context(), busy.Name))
+	moved := cloud.Plug("moved", "h3", busy.Port)
+	awaitSNAT(t, moved, "neutrino_snat_ports", exactly, 2*model.SliceSize)
+	moved.MustEcho(t, lab.TCP(lab.RemoteAddr, memberPort), 8)
+	lab.Eventually(t, "the former host to give all back", func() error {
+		return exactly(len(readPinned(t, busy.Host, "snat_slices").keys)+len(readPinned(t, busy.Host, "snat_holdings").keys), 0)
+	})
 }

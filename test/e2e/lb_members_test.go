@@ -218,10 +218,12 @@ func (s *balancedFixture) testAdminStates(t *testing.T) {
 
 func (s *balancedFixture) testBeyondSNAT(t *testing.T) {
 	balancer := s.balancer(t)
+	defer s.Outside().Serve(t, memberPort)()
 	pool, _ := roundRobin(balancer, "TCP", s.a)
-	member := s.cloud.Create(pool.Path()+"/members", outsideMember(s.front.Subnets[0])).ID()
-	s.cloud.Await(balancer.Path(), "provisioning_status", "ERROR")
-	s.shares(t, s.client.Node, tcpTo(balancer.VIP), map[string]int{"a": 4})
+	member := balancer.Create(pool.Path()+"/members", outsideMember(s.front.Subnets[0]))
+	s.shares(t, s.client.Node, tcpTo(balancer.VIP), map[string]int{"a": 2, "outside": 2})
+	pool.Monitor("TCP", patientProbes)
+	s.awaitVerdict(t, member, true)
 	balancer.Delete(pool.MemberPath(member))
 }
 

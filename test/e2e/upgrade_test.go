@@ -151,7 +151,6 @@ func (s *busyFixture) doubleTables(t *testing.T) {
 		doubled := 2 * int(capacities[name])
 		s.lab.Options.AgentFlags = append(s.lab.Options.AgentFlags, "--map-size", fmt.Sprint(name, "=", doubled))
 	}
-	s.lab.ExpectDrops(t, "port_closed") // A gateway whose agent is stopped hears of no new block of SNAT ports.
 	defer keepOpening(t, s.lab.Outside(), tcpTo(s.public))()
 	defer keepOpening(t, s.client.Node, lab.TCP(lab.RemoteAddr, memberPort))()
 	for _, host := range s.lab.Hosts() {

@@ -13,6 +13,7 @@ import (
 	"runtime"
 	"strings"
 
+	"github.com/prometheus/procfs"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
@@ -233,6 +234,21 @@ func (n *Node) Sysctl(path, value string) error {
 		return fmt.Errorf("sysctl %s is the whole machine's: only those under net/ are a node's", path)
 	}
 	return n.Do(func() error { return sysctl(path, value) })
+}
+
+// ResentSYNs counts the SYNs that the node's connections have had to send again.
+func (n *Node) ResentSYNs() (int, error) {
+	return Inside(n, func() (int, error) {
+		thread, err := procfs.NewProc(unix.Gettid())
+		if err != nil {
+			return 0, err
+		}
+		stats, err := thread.Netstat()
+		if err != nil {
+			return 0, err
+		}
+		return int(*stats.TCPSynRetrans), nil
+	})
 }
 
 func sysctl(path, value string) error { return os.WriteFile("/proc/sys/"+path, []byte(value), 0) }

@@ -110,7 +110,7 @@ func (l *Lab) checkFullSync(t T) {
 		if len(changed) == 0 {
 			return nil
 		} else if !slices.Equal(probed, probeResults(t, hosts)) {
-			return errors.New("gateways or members keep changing state")
+			return errors.New("gateways, members or shares keep changing state")
 		}
 		t.Errorf("the incremental updates missed something: a full sync changed this many map entries: %v", changed)
 		return nil
@@ -124,11 +124,16 @@ func (n *Node) MapChanges(t T) float64 {
 	return metrics.Sum("neutrino_map_writes_total") + metrics.Sum("neutrino_map_deletes_total")
 }
 
-// probeResults describes the state of gateways and the health of members, which change maps with no API call.
+// probeResults describes the state of gateways, the health of members and the SNAT shares, which change maps with no API call.
 func probeResults(t T, hosts []*Node) (results []string) {
 	t.Helper()
 	for _, host := range hosts {
 		results = append(results, string(host.status(t).Gateways), fmt.Sprint(host.Metrics(t).By("neutrino_lb_member_healthy", "member")))
+		for _, name := range []string{"snat_shares", "snat_hosts"} {
+			// The first release has neither.
+			dump, _ := host.Command(context.Background(), "bpftool", "--json", "map", "dump", "pinned", host.MapPath(name)).Output()
+			results = append(results, dump)
+		}
 	}
 	return results
 }

@@ -267,3 +267,19 @@ func TestAMemberThatIsNoPortIsRelayed(t *testing.T) {
 		}
 	})
 }
+
+func TestKernelARelayedMemberMayLieBeyondSNAT(t *testing.T) {
+	onBothHooks(t, func(c *cloud) {
+		probe := c.port(c.h2, c.blue, 250).unfiltered()
+		probe.DeviceOwner = model.OwnerProbe
+		b, client := c.balance(c.blue, v4, 100, model.RoundRobin), c.port(c.h3, c.blue, 10)
+		b.Hosts = []string{"h2"}
+		b.add(c.blue, c.outside.at(v4, 8080))
+		probe.share(2)
+		for _, protocol := range []uint8{tcp, udp} {
+			v := client.connect(opening(protocol, client.at(v4, 4000), b.front))
+			equal(c.t, "the ends", [2]any{v.seen.from.Addr(), v.seen.to}, [2]any{address(c.public, v4, 5), c.outside.at(v4, 8080)})
+			v.works()
+		}
+	})
+}

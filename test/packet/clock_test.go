@@ -18,7 +18,7 @@ var tableSpecs = sync.OnceValues(func() (*ebpf.CollectionSpec, error) {
 // timestamps names, in each map, the members that hold a time. An allowance starts with its second.
 var timestamps = map[string][]string{
 	"flows": {"last_seen"}, "flow_index": {"stamp"}, "affinities": {"last_seen"}, "loads": {"until"},
-	"fragments": {"seen"}, "neighbors": {"heard"}, "tallies": {"errors", "too_big"},
+	"fragments": {"seen"}, "neighbors": {"heard"}, "tallies": {"errors", "too_big"}, "snat_slices": {"until"},
 }
 
 // offsetsOf finds the members with these names, however deep.
@@ -61,9 +61,13 @@ func (c *cloud) elapse(seconds uint32) {
 			for key, value := range h.entries(c.t, name) {
 				for _, offset := range offsets {
 					stamp := binary.NativeEndian.Uint32(value[offset:])
-					if name != "flow_index" {
+					switch {
+					case name != "flow_index" && name != "snat_slices":
 						stamp -= seconds
-					} else if stamp != 0 {
+					case stamp == 0:
+					case name == "snat_slices":
+						stamp -= min(stamp-1, seconds)
+					default:
 						stamp = stamp&^moments | (stamp-seconds*momentsPerSecond)&moments
 					}
 					binary.NativeEndian.PutUint32(value[offset:], stamp)

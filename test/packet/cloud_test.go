@@ -284,7 +284,7 @@ func (c *cloud) describe(h *host, replica *state.Replica) {
 	underlay := state.Uplink{Ifindex: h.underlay.ifindex, VLAN: c.underlayVLAN}
 	wiring := &state.Wiring{
 		TunnelIP: h.TunnelIP, TunnelType: c.tunnel, FlowQuota: c.quota, Timeouts: c.timeouts,
-		FloodLinkIfindex: h.floodLink.ifindex, Underlay: []state.Uplink{underlay},
+		FloodLinkIfindex: h.floodLink.ifindex, Finisher: h.finisher, Underlay: []state.Uplink{underlay},
 	}
 	if h.external != nil {
 		wiring.Physical = map[string]state.PhysicalLink{"physnet": {Ifindex: h.external.ifindex, LegIfindex: h.externalLeg.ifindex}}

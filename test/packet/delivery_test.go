@@ -31,6 +31,8 @@ type delivery struct {
 	exits []exit
 	drops []string
 	punts []loader.Punt
+	// puntedBy is the host of the last one.
+	puntedBy *host
 	// tunnels are as "h1>h2", and tunnelled their frames, without any tag.
 	tunnels   []string
 	tunnelled [][]byte
@@ -67,7 +69,9 @@ func (d *delivery) collect(h *host) {
 	c := d.c
 	c.t.Helper()
 	d.drops = append(d.drops, h.newDrops(c.t)...)
-	d.punts = append(d.punts, h.takePunts(c.t)...)
+	if punts := h.takePunts(c.t); len(punts) > 0 {
+		d.punts, d.puntedBy = append(d.punts, punts...), h
+	}
 	for device, frames := range h.drain(c.t) {
 		for _, frame := range frames {
 			switch vlan, bare := untagged(frame); {

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+	"time"
 
 	"neutrino/agent/conntrack"
 	"neutrino/control/model"
@@ -19,6 +20,8 @@ func (c *cloud) floodAt(first packet) {
 	}
 	c.h1.drain(c.t)
 	c.follow(c.h1)
+	// Only a table this small is turned over within one tick of its clock, when a new flow is as old as all the others.
+	time.Sleep(2 * time.Second / 60)
 }
 
 func TestAFloodEvictsNoEstablishedFlow(t *testing.T) {

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"neutrino/agent/hostnet"
+	"neutrino/agent/state"
 	"neutrino/loader"
 )
 
@@ -30,8 +31,9 @@ type machine struct {
 	sender    *hostnet.Sender
 	punts     *ringbuf.Reader
 	// state has the maps that the programs write.
-	state map[string]*ebpf.Map
-	taps  []*tap
+	state    map[string]*ebpf.Map
+	taps     []*tap
+	finisher state.Finisher
 }
 
 // tap is a device, and the descriptor at its far end.
@@ -73,7 +75,8 @@ func newMachine(pins string) (m *machine, err error) {
 	if m.Dataplane, err = loader.Open(loader.Options{PinDir: pins, MapSizes: sizes}); err != nil {
 		return nil, err
 	}
-	for _, name := range []string{"flows", "flow_index", "flow_cache", "fragments", "affinities", "neighbors", "tallies", "punts", "loads", "signals"} {
+	for _, name := range []string{"flows", "flow_index", "flow_cache", "fragments", "affinities", "neighbors", "tallies", "punts", "loads", "signals",
+		"stations", "snat_holdings", "snat_slices", "snat_mappings"} {
 		if m.state[name], err = ebpf.LoadPinnedMap(filepath.Join(pins, "maps", name), nil); err != nil {
 			return nil, err
 		}
@@ -83,8 +86,20 @@ func newMachine(pins string) (m *machine, err error) {
 	}
 	return m, m.namespace.Do(func() (err error) {
 		m.sender, err = hostnet.NewSender()
-		return err
+		return errors.Join(err, m.addFinisher())
 	})
+}
+
+func (m *machine) addFinisher() error {
+	made := hostnet.EnsureVeth(hostnet.Veth{Name: "finish", Peer: "finish-far", FinishPackets: true})
+	near, nearErr := netlink.LinkByName("finish")
+	far, err := netlink.LinkByName("finish-far")
+	if err = errors.Join(made, nearErr, err); err != nil {
+		return err
+	}
+	m.finisher = state.Finisher{Near: uint32(near.Attrs().Index), Far: uint32(far.Attrs().Index)}
+	_, err = m.Attach(loader.Attachment{Role: loader.RoleLeg, Ifindex: far.Attrs().Index})
+	return err
 }
 
 // tap returns the device with this name, first making it if need be.
@@ -196,12 +211,13 @@ func (m *machine) takePunts(t testing.TB) (punts []loader.Punt) {
 			Kind            loader.PuntKind
 			Ifindex, Router uint32
 			About           loader.AddressKey
+			Fragment        loader.FragmentKey
 			Length          uint32
 		}
 		size, err := binary.Decode(record.RawSample, binary.NativeEndian, &header)
 		must(t, err)
 		punts = append(punts, loader.Punt{
-			Kind: header.Kind, Ifindex: int(header.Ifindex), Router: header.Router, About: header.About, Frame: record.RawSample[size:],
+			Kind: header.Kind, Ifindex: int(header.Ifindex), Router: header.Router, About: header.About, Fragment: header.Fragment, Frame: record.RawSample[size:],
 		})
 	}
 	return punts
@@ -243,7 +259,7 @@ func (m *machine) forget(t testing.TB) {
 	must(t, m.EndFlows(m.flows(t)))
 	m.fill(t, "flow_index", 0)
 	m.fill(t, "flow_cache", 0)
-	for _, name := range []string{"fragments", "affinities", "neighbors", "loads"} {
+	for _, name := range []string{"fragments", "affinities", "neighbors", "loads", "stations", "snat_holdings", "snat_slices", "snat_mappings"} {
 		for key := range m.entries(t, name) {
 			must(t, m.state[name].Delete([]byte(key)))
 		}

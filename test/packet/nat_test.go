@@ -87,19 +87,6 @@ func TestCoreSNATUsesEachPortsOwnBlocks(t *testing.T) {
 	})
 }
 
-func TestSNATReusesClosedPortsAtOnce(t *testing.T) {
-	c := newCloud(t, wiring{})
-	a := c.port(c.h1, c.blue, 10).lease(20)
-	for port := range uint16(5 * model.SNATBlockSize) {
-		v := a.connect(opening(tcp, a.at(v4, 4000+port), c.outside.at(v4, 80)))
-		if port%2 == 0 {
-			v.close()
-		} else {
-			a.send(v.request.withFlags(rst)).at(c.outside)
-		}
-	}
-}
-
 func TestSNATExhaustionIsANamedDrop(t *testing.T) {
 	c := newCloud(t, wiring{})
 	a, x := c.port(c.h1, c.blue, 10).lease(20, 900), c.outside
@@ -119,14 +106,14 @@ func TestSNATExhaustionIsANamedDrop(t *testing.T) {
 	}
 }
 
-func TestSNATFlowsEndWithTheirBlock(t *testing.T) {
+func TestRepliesFollowABlockToItsNextPort(t *testing.T) {
 	onBothHooks(t, func(c *cloud) {
 		a, b, x := c.port(c.h1, c.blue, 10).lease(20), c.port(c.h2, c.blue, 11), c.outside
 		v := a.connect(opening(tcp, a.at(v4, 4000), x.at(v4, 80)))
 		a.lease(21)
 		b.lease(20)
 		x.send(v.response).dropped("no_flow")
-		a.send(v.request).counting("no_flow").reaches(a, v.request.reset())
+		b.connect(opening(tcp, b.at(v4, 4000), x.at(v4, 80))).works()
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"neutrino/agent/apply"
 	"neutrino/agent/state"
+	"neutrino/agent/tables"
 	"neutrino/control/core"
 	"neutrino/control/engine"
 	"neutrino/control/model"
@@ -175,12 +176,7 @@ func (w *neighbourhood) unsettled() error {
 		}
 	}
 	for _, b := range w.c.balancers {
-		ways := model.NewWays(w.c, b.ProjectID)
-		beyondSNAT := slices.ContainsFunc(b.Pools[0].Members, func(m model.Member) bool {
-			network := w.c.Network(m.NetworkID)
-			return m.AdminStateUp && ways.Member(network, &m).BeyondSNAT && ways.Probe(network, &m).IsFor(b.ProjectID, nil)
-		})
-		expect("load balancer "+b.ID, b.ProvisioningStatus, !beyondSNAT, model.StatusError)
+		expect("load balancer "+b.ID, b.ProvisioningStatus, true, "")
 	}
 	return errors.Join(errs...)
 }
@@ -232,7 +228,8 @@ func (w *neighbourhood) notePlan(h *host, object state.Ref, entries apply.Entrie
 		if version, shared := table.(apply.Version); shared {
 			w.entries[object.ID][fmt.Sprint(h.Name, " version ", version)] = "held"
 		}
-		if _, isMap := table.(apply.AnyMap); !isMap {
+		// Hosts adjust their SNAT shares in their own time.
+		if _, isMap := table.(apply.AnyMap); !isMap || table == tables.SNATHosts || table == tables.SNATShares {
 			continue
 		}
 		name := reflect.ValueOf(table).Elem().FieldByName("Name")

@@ -60,9 +60,13 @@ func (n *node) unfiltered() *node {
 
 // float gives the port the floating IP that ends in last.
 func (n *node) float(last byte) netip.Addr {
+	return n.floatAt(n.c.Router(n.network.RouterIDs[0]), last)
+}
+
+func (n *node) floatAt(router *model.Router, last byte) netip.Addr {
 	floating := model.FloatingIP{
 		Number: n.c.number(), Address: address(n.c.public, v4, last), FixedAddress: n.addresses[v4],
-		NetworkID: n.c.public.ID, RouterID: n.network.RouterIDs[0],
+		NetworkID: n.c.public.ID, RouterID: router.ID,
 	}
 	n.FloatingIPs = append(n.FloatingIPs, floating)
 	n.c.apply()
@@ -74,6 +78,43 @@ func (n *node) lease(blocks ...uint16) *node {
 	n.SNAT = []model.SNATLease{{RouterID: n.network.RouterIDs[0], Blocks: blocks}}
 	n.c.apply()
 	return n
+}
+
+// share gives the port's host so many more slices of its router's public ports.
+func (n *node) share(count int) *node {
+	n.c.lend(n.c.Router(n.network.RouterIDs[0]), n.host, count)
+	return n
+}
+
+func (c *cloud) lend(router *model.Router, to *host, count int) {
+	if router.SNAT == nil {
+		router.SNAT = &model.SNATShares{Lendable: model.BlockSlices(16, 1008)}
+		for _, h := range c.hosts {
+			router.SNAT.Shares = append(router.SNAT.Shares, model.SNATShare{Host: h.Name})
+		}
+	}
+	free, own := router.SNAT.Lendable, &router.SNAT.Shares[to.Number-1]
+	for _, share := range router.SNAT.Shares {
+		free = free.Minus(share.Slices)
+	}
+	own.Slices = own.Slices.Union(free.Lowest(count))
+	c.apply()
+}
+
+// forward leads ports of the router's forwarded address to the node, by TCP and UDP.
+func (n *node) forward(outside, inside model.PortRange) netip.Addr {
+	c := n.c
+	if c.router.ForwardedIPs == nil {
+		c.router.ForwardedIPs = []model.ForwardedIP{{ID: "forwarded", Number: c.number(), Address: address(c.public, v4, 50)}}
+	}
+	for _, protocol := range []uint8{tcp, udp} {
+		n.Forwardings = append(n.Forwardings, model.PortForwarding{
+			Number: c.number(), FloatingIPID: "forwarded", RouterID: c.router.ID, Protocol: protocol, FixedAddress: n.addresses[v4],
+			Outside: outside, Inside: inside,
+		})
+	}
+	c.apply()
+	return c.router.ForwardedIPs[0].Address
 }
 
 // send follows a packet until it and all that it causes have come to rest.

@@ -3,6 +3,8 @@
 package packet
 
 import (
+	"encoding/binary"
+	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -75,5 +77,97 @@ func TestAnAnswerToAnOffloadedPacketIsFinished(t *testing.T) {
 		if !expired.is(timeExceeded) || !oversize.is(tooBig) || int(oversize.detail) != c.green.MTU {
 			c.t.Errorf("got %v and %v", expired, oversize)
 		}
+	})
+}
+
+// ownTunnel wraps a TCP packet in VXLAN, as a workload's own tunnel would. It
+// leaves the inner checksum to the device, and returns where that starts.
+func ownTunnel(outer, inner packet) (frame []byte, start int) {
+	outer.payload = slices.Concat(words(0x0800, 0), long(7<<8), inner.frame())
+	frame, length := outer.frame(), len(inner.transport())
+	start = len(frame) - length
+	be.PutUint16(frame[start+checksumOffsets[tcp]:], sum(inner.pseudoHeader(length)))
+	return frame, start
+}
+
+func innerPacket(payload int) packet {
+	return opening(tcp, at(ip("172.21.0.1"), 4000), at(ip("172.21.0.2"), 80)).withFlags(ack).sized(40 + payload)
+}
+
+// unwrapped checks both checksums of what has reached a node, and returns the inner payloads.
+func (l direction) unwrapped(result *delivery) (payload []byte) {
+	t := l.from.c.t
+	t.Helper()
+	equal(t, "drops", result.drops, nil)
+	for _, frame := range result.framesAt(l.to.Name) {
+		outer, err := parse(frame)
+		must(t, err)
+		equal(t, "the outer ends", [2]any{outer.from, outer.to}, [2]any{l.seen.from, l.seen.to})
+		inner, err := parse(outer.payload[8:])
+		must(t, err)
+		payload = append(payload, inner.payload...)
+	}
+	return payload
+}
+
+func fromWorkloads(t *testing.T, test func(direction)) {
+	onEveryPath(t, func(w path) {
+		for _, l := range w.connect(udp).directions() {
+			if l.from != w.outside {
+				test(l)
+			}
+		}
+	})
+}
+
+func TestKernelAWorkloadsOwnTunnelKeepsBothChecksums(t *testing.T) {
+	fromWorkloads(t, func(l direction) {
+		c, inner := l.from.c, innerPacket(500)
+		frame, start := ownTunnel(l.from.addressed(l.sent), inner)
+		l.from.device.write(c.t, offload{Flags: unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, ChecksumStart: uint16(start), ChecksumOffset: 16}, frame)
+		equal(c.t, "the payload", l.unwrapped(c.follow(l.from.host)), inner.payload)
+	})
+}
+
+// Taps have this offload since Linux 6.17.
+func TestAGuestsMergedTunnelPacketsAreSegmented(t *testing.T) {
+	const tunnelOffloads, tunnelChecksum, inIPv4Tunnel = 0x180, 8, 0x20
+	fromWorkloads(t, func(l direction) {
+		c, inner, fd := l.from.c, innerPacket(4000), l.from.device.fd
+		outer := l.from.addressed(l.sent)
+		frame, start := ownTunnel(outer, inner)
+		innerIP := start - 20
+		outerUDP := innerIP - ethernetSize - 16
+		be.PutUint16(frame[outerUDP+checksumOffsets[udp]:], sum(outer.pseudoHeader(len(frame)-outerUDP)))
+		rest := binary.NativeEndian.AppendUint16(binary.NativeEndian.AppendUint16(make([]byte, 10), uint16(outerUDP)), uint16(innerIP))
+		must(c.t, unix.IoctlSetPointerInt(fd, unix.TUNSETVNETHDRSZ, binary.Size(offload{})+len(rest)))
+		must(c.t, unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, unix.TUN_F_CSUM|unix.TUN_F_TSO4|unix.TUN_F_TSO6|tunnelOffloads))
+		l.from.device.write(c.t, offload{
+			Flags: unix.VIRTIO_NET_HDR_F_NEEDS_CSUM | tunnelChecksum, Segmentation: unix.VIRTIO_NET_HDR_GSO_TCPV4 | inIPv4Tunnel<<outer.family(),
+			HeaderSize: uint16(start + 20), SegmentSize: 1000, ChecksumStart: uint16(start), ChecksumOffset: 16,
+		}, append(rest, frame...))
+		must(c.t, unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, 0))
+		must(c.t, unix.IoctlSetPointerInt(fd, unix.TUNSETVNETHDRSZ, binary.Size(offload{})))
+		equal(c.t, "the payload", l.unwrapped(c.follow(l.from.host)), inner.payload)
+	})
+}
+
+func TestKernelAGuestMayLeaveFragmentingToItsDevice(t *testing.T) {
+	fromWorkloads(t, func(l direction) {
+		c, sent := l.from.c, l.from.addressed(large(l.sent, 1))
+		frame, length := sent.frame(), len(sent.transport())
+		start, room := len(frame)-length, l.from.network.MTU-[...]int{20, 48}[sent.family()]
+		be.PutUint16(frame[start+checksumOffsets[udp]:], sum(sent.pseudoHeader(length)))
+		l.from.device.write(c.t, offload{
+			Flags: unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, Segmentation: unix.VIRTIO_NET_HDR_GSO_UDP,
+			HeaderSize: uint16(start + 8), SegmentSize: uint16(room &^ 7), ChecksumStart: uint16(start), ChecksumOffset: 6,
+		}, frame)
+		result := c.follow(l.from.host)
+		var arrived []byte
+		for _, piece := range withoutEthernet(result.framesAt(l.to.Name)) {
+			arrived = append(arrived, piece[l.from.network.MTU-room:]...)
+		}
+		equal(c.t, "drops", result.drops, nil)
+		equal(c.t, "the datagram", arrived, large(l.seen, 1).transport())
 	})
 }

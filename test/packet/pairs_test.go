@@ -4,6 +4,7 @@ package packet
 
 import (
 	"net/netip"
+	"slices"
 	"testing"
 
 	"neutrino/control/model"
@@ -139,5 +140,33 @@ func TestARoutedRangeReachesASharedAddressOnAPhysicalNetwork(t *testing.T) {
 		c.apply()
 		must(c.t, c.h2.Neighbors().Put(loader.NewAddressKey(c.public.VNI, shared), loader.Neighbor{Mac: loader.MACOf(holder.MAC), Resolved: true}))
 		worker.send(opening(udp, at(pods[v6].Addr().Next(), 4000), at(shared, 53))).at(holder)
+	})
+}
+
+func TestKernelAFloatingIPFollowsAVirtualMAC(t *testing.T) {
+	onBothHooks(t, func(c *cloud) {
+		reserved, virtual := c.port(nil, c.blue, 50), model.MAC{0, 0, 0x5e, 0, 1, 7}
+		shared, floating := reserved.addresses[v4], reserved.float(20)
+		var holders []*node
+		for i, h := range c.hosts {
+			holder := c.port(h, c.blue, 10+byte(i))
+			holder.AddressPairs = []model.AddressPair{{Prefix: alone(shared), MAC: virtual}}
+			holders = append(holders, holder)
+		}
+		c.apply()
+		for i, holder := range slices.Concat(holders, holders[:1]) {
+			announcement := question(virtual, shared, shared)
+			holder.sendFrame(announcement)
+			c.enter(holder.host, holder.host.floodLink, tagged(localVLAN(c.blue), announcement))
+			in := opening(udp, c.outside.at(v4, 4000+uint16(i)), at(floating, 53))
+			frames := c.outside.send(in).framesAt(holder.Name)
+			equal(c.t, "frames at "+holder.Name, len(frames), 1)
+			seen, err := parse(frames[0])
+			must(c.t, err)
+			equal(c.t, "the destination", [2]any{seen.toMAC, seen.to}, [2]any{virtual, at(shared, 53)})
+			answer := seen.reply()
+			answer.fromMAC = virtual
+			holder.send(answer.via(c.router.Interfaces[0].MAC)).reaches(c.outside, in.reply().hops(1))
+		}
 	})
 }

@@ -42,7 +42,12 @@ func inToFloatingIP(c *cloud, h *host) path {
 }
 
 func outBySNAT(c *cloud, h *host) path {
-	return path{c, v4, c.port(h, c.blue, 10).lease(20), c.outside, c.outside.at(v4, 80)}
+	return path{c, v4, c.port(h, c.blue, 10).share(4), c.outside, c.outside.at(v4, 80)}
+}
+
+func inByForwarding(c *cloud, h *host) path {
+	a := c.port(h, c.blue, 11)
+	return path{c, v4, c.outside, a, at(a.forward(*only(2000), *only(80)), 2000)}
 }
 
 var paths = map[string]func(*cloud) path{
@@ -50,6 +55,20 @@ var paths = map[string]func(*cloud) path{
 	"in to a floating IP by gateway": func(c *cloud) path { return inToFloatingIP(c, c.h3) },
 	"SNAT":                           func(c *cloud) path { return outBySNAT(c, c.h1) },
 	"SNAT by gateway":                func(c *cloud) path { return outBySNAT(c, c.h3) },
+	"SNAT with blocks": func(c *cloud) path {
+		return path{c, v4, c.port(c.h3, c.blue, 10).lease(20), c.outside, c.outside.at(v4, 80)}
+	},
+	"SNAT by a further router": func(c *cloud) path {
+		a := c.port(c.h3, c.nest(), 10)
+		c.lend(c.router, c.h3, 4)
+		return path{c, v4, a, c.outside, c.outside.at(v4, 80)}
+	},
+	"in to a further router's floating IP": func(c *cloud) path {
+		a := c.port(c.h2, c.nest(), 10)
+		return path{c, v4, c.outside, a, at(a.floatAt(c.router, 20), 80)}
+	},
+	"forwarded port":                 func(c *cloud) path { return inByForwarding(c, c.h1) },
+	"forwarded port by gateway":      func(c *cloud) path { return inByForwarding(c, c.h3) },
 	"public VIP":                     func(c *cloud) path { return publicVIP(c, v4, c.h2) },
 	"public IPv6 VIP":                func(c *cloud) path { return publicVIP(c, v6, c.h1) },
 	"public IPv6 VIP by gateway":     func(c *cloud) path { return publicVIP(c, v6, c.h3) },
@@ -66,7 +85,7 @@ var paths = map[string]func(*cloud) path{
 	},
 	"SNAT to a floating IP on a VIP": func(c *cloud) path {
 		member := c.port(c.h2, c.green, 11)
-		return path{c, v4, c.port(c.h3, c.blue, 10).lease(20), member, at(c.balance(c.blue, v4, 100, model.RoundRobin, member).port.float(20), 80)}
+		return path{c, v4, c.port(c.h3, c.blue, 10).share(4), member, at(c.balance(c.blue, v4, 100, model.RoundRobin, member).port.float(20), 80)}
 	},
 	"IPv6 between subnets": func(c *cloud) path {
 		b := c.port(c.h2, c.green, 11)
@@ -195,78 +214,4 @@ func TestAnErrorFindsTheMemberThroughEitherGateway(t *testing.T) {
 			download.sendsError(tooBig, 1280, 8)
 		}
 	})
-}
-
-// pieces returns the IP packets that reach a node when the frames are sent.
-func (n *node) pieces(frames [][]byte, to *node) (arrived [][]byte) {
-	n.c.t.Helper()
-	for _, frame := range frames {
-		result := n.sendFrame(frame)
-		if len(result.drops) > 0 || len(result.exits) != len(result.framesAt(to.Name)) {
-			n.c.t.Fatalf("want pieces at %s, got %v", to.Name, result)
-		}
-		arrived = append(arrived, withoutEthernet(result.framesAt(to.Name))...)
-	}
-	return arrived
-}
-
-func withoutEthernet(frames [][]byte) (packets [][]byte) {
-	for _, frame := range frames {
-		packets = append(packets, frame[ethernetSize:])
-	}
-	return packets
-}
-
-func TestCoreFragmentsShareTheFirstOnesFate(t *testing.T) {
-	onEveryPath(t, func(w path) {
-		large := func(p packet, id uint16) packet {
-			p.id, p.mayFragment, p.options = id, true, id == 2
-			return p.sized(4000)
-		}
-		for _, l := range w.connect(udp).directions() {
-			for _, id := range []uint16{1, 2} {
-				arrived := l.from.pieces(l.from.addressed(large(l.sent, id)).fragments(1360), l.to)
-				equal(w.t, "the fragments", arrived, withoutEthernet(large(l.seen, id).fragments(1360)))
-			}
-			frames := l.from.addressed(large(l.sent, 3)).fragments(1360)
-			l.from.sendFrame(frames[2]).dropped("fragment_out_of_order")
-			equal(w.t, "fragments after the first", len(l.from.pieces(frames[:2], l.to)), 2)
-			w.elapse(31)
-			l.from.sendFrame(frames[2]).dropped("fragment_out_of_order")
-		}
-	})
-}
-
-func TestFragmentsOfADeniedPacketAreDenied(t *testing.T) {
-	nearAndFar(t, func(c *cloud, f family, a, b *node) {
-		b.in(c.group(ingress(f, udp, 5000)))
-		p := a.addressed(opening(udp, a.at(f, 4000), b.at(f, 5000)).sized(4000))
-		equal(c.t, "the allowed fragments", a.pieces(p.fragments(1360), b), withoutEthernet(p.fragments(1360)))
-		for _, frame := range p.withTarget(b.at(f, 5001)).fragments(1360) {
-			a.sendFrame(frame).dropped("ingress_denied")
-		}
-	})
-}
-
-func TestKernelAFullSizePacketMeetsTheTunnel(t *testing.T) {
-	for name, build := range paths {
-		t.Run(name, func(t *testing.T) {
-			wired(t, wiring{trunked: true}, func(c *cloud) {
-				for _, l := range build(c).connect(udp).directions() {
-					if l.from != c.outside {
-						continue
-					}
-					full := l.sent.sized(1500)
-					l.from.send(full).counting("too_big").reaches(l.from, full.icmpError(tooBig, full.to.Addr(), uint32(c.blue.MTU)))
-					if full.family() == v6 {
-						continue
-					}
-					want := l.seen.sized(1500)
-					full.mayFragment, want.mayFragment = true, true
-					arrived := l.from.pieces([][]byte{l.from.addressed(full).frame()}, l.to)
-					equal(c.t, "the fragments", arrived, withoutEthernet(want.fragments((c.blue.MTU-20)&^7)))
-				}
-			})
-		})
-	}
 }

@@ -49,7 +49,7 @@ type Exchange struct {
 // reportVerbs are the calls that change what other hosts see.
 var reportVerbs = []string{
 	rpc.BindDevices.Verb, rpc.UpdateDeviceUp.Verb, rpc.UpdateDeviceDown.Verb,
-	rpc.UpdateFloatingIPStatuses.Verb, rpc.UpdateRouterStatus.Verb, rpc.LendSNATBlocks.Verb,
+	rpc.UpdateFloatingIPStatuses.Verb, rpc.UpdateRouterStatus.Verb, rpc.UpdateSNATShare.Verb, rpc.LendSNATBlocks.Verb,
 	rpc.PoolDeployed.Verb, rpc.PoolDestroyed.Verb, rpc.UpdateStatus.Verb, rpc.UpdatePoolStats.Verb, rpc.UnplugVIPPort.Verb,
 	rpc.UpdateHARoutersStates.Verb, rpc.UpdateHALoadBalancersStates.Verb,
 }

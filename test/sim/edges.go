@@ -99,6 +99,7 @@ func (l fakeLinks) Send(ifindex int, frame []byte, mark uint32) error {
 type fakeDataplane struct{ *Machine }
 
 func (fakeDataplane) Displaced() []loader.Attachment         { return nil }
+func (fakeDataplane) TendSlices([]loader.SliceOrder) error   { return nil }
 func (fakeDataplane) Recheck()                               {}
 func (fakeDataplane) Overflows() (map[string]uint64, error)  { return nil, nil }
 func (fakeDataplane) Capacities() map[string]loader.Capacity { return nil }

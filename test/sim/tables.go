@@ -59,8 +59,15 @@ func (t *hostMaps) stall() (stalled <-chan struct{}, release func()) {
 	return reached, sync.OnceFunc(func() { close(released) })
 }
 
+// contents has only the keys of snat_hosts, which remembers where the replies to a free slice last went.
 func (t *hostMaps) contents() Contents {
-	return slices.Sorted(slices.Values(t.memory.Dump()))
+	lines := t.memory.Dump()
+	for i, line := range lines {
+		if strings.HasPrefix(line, "snat_hosts ") {
+			lines[i], _, _ = strings.Cut(line, ":")
+		}
+	}
+	return slices.Sorted(slices.Values(lines))
 }
 
 // beforeWrite counts writes, and fails some.

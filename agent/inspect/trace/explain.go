@@ -45,7 +45,9 @@ func (w *walk) explain(reason string, output loader.Output) {
 	case "no_member":
 		cause, remedy = w.missingMembers()
 	case "snat_exhausted":
-		cause = w.snatLease()
+		cause = w.snatShortage()
+	case "port_closed":
+		cause, remedy = w.missingForwarding()
 	case "too_big":
 		if answer.MTU != 0 {
 			cause = fmt.Sprintf("the packet is too big for the way ahead, which has an MTU of %d", answer.MTU)
@@ -253,17 +255,29 @@ func (w *walk) memberState(balancer *model.LoadBalancer, pool *model.Pool, membe
 	}
 }
 
-func (w *walk) snatLease() string {
+func (w *walk) snatShortage() string {
 	if w.port == nil || w.entering {
 		return ""
 	}
+	holdings, _ := w.Pins.Holdings().All() // without them, it says that there are none
 	ports := 0
-	for _, lease := range w.port.SNAT {
-		ports += len(lease.Blocks) * model.SNATBlockSize
+	for key, holding := range holdings {
+		if key.Port == w.port.Number {
+			ports += model.SliceSet(holding.Slices.Words).Len() * model.SliceSize
+		}
 	}
 	if ports == 0 {
-		return fmt.Sprintf("the server has leased %s no SNAT source ports", inspect.PortObject(w.port))
+		return fmt.Sprintf("%s has no public port of the router's to give to %s", w.Self, inspect.PortObject(w.port))
 	}
 	ends := w.result.Final
-	return fmt.Sprintf("all %d SNAT source ports that are leased to %s are in use towards %s", ports, inspect.PortObject(w.port), inspect.FormatEnd(ends.Destination, ends.DestinationPort))
+	return fmt.Sprintf("the %d public ports that %s holds are in use towards %s, and it can get no more",
+		ports, inspect.PortObject(w.port), inspect.FormatEnd(ends.Destination, ends.DestinationPort))
+}
+
+func (w *walk) missingForwarding() (cause, remedy string) {
+	if w.target.Role != inspect.RoleFloating {
+		return "", ""
+	}
+	return fmt.Sprintf("%s has no port forwarding for %s/%d", w.target.Object, w.result.Protocol, w.result.Final.DestinationPort),
+		fmt.Sprintf("See what it has with `openstack floating ip port forwarding list %s`.", w.target.Object.ID)
 }

@@ -43,6 +43,8 @@ func (w *walk) addStep(arrival loader.Arrival, event loader.TraceEvent) {
 		w.routeStep(event)
 	case loader.TraceAddress:
 		w.addressStep(event)
+	case loader.TraceForwarding:
+		w.forwardingStep(event)
 	case loader.TraceMember:
 		w.memberStep(event)
 	case loader.TraceRewrite:
@@ -67,8 +69,10 @@ func (w *walk) flowStep(text string, event loader.TraceEvent) {
 	case loader.TranslationSNAT:
 		w.step("flow", "%s, with SNAT", text)
 		if !w.openFlow {
-			w.assume("SNAT picks this source port; each new flow gets one at random")
+			w.assume("SNAT picks this source port; a socket that has none yet may get any that is free")
 		}
+	case loader.TranslationForwarding:
+		w.step("flow", text+", translated for %s", w.Object(event.Object, inspect.KindForwarding))
 	case loader.TranslationVIP:
 		w.step("flow", text+", for %s and %s", w.Object(event.Object, inspect.KindListener), w.Object(event.Member, inspect.KindMember))
 	case loader.TranslationRelay:
@@ -148,10 +152,22 @@ func (w *walk) addressStep(event loader.TraceEvent) {
 	case owner.For != nil:
 		w.neighbor = owner.Inside
 		w.step("address", "%s stands for %s of %s", owner.Object, owner.Inside, *owner.For)
+	case owner.Holder != nil:
+		w.step("address", "%s is shared, and was last announced by %s, on %s", event.Address, *owner.Holder, owner.Host)
 	case owner.Host != "":
 		w.step("address", "%s belongs to %s, on %s", event.Address, owner.Object, owner.Host)
 	default:
 		w.step("address", "%s belongs to %s", event.Address, owner.Object)
+	}
+}
+
+func (w *walk) forwardingStep(event loader.TraceEvent) {
+	forwarding := w.Object(event.Object, inspect.KindForwarding)
+	for _, owner := range w.Where(w.neighbor) {
+		if owner.Object == forwarding {
+			w.target, w.neighbor = owner, owner.Inside
+			w.step("address", "%s leads to port %s at %s of %s", forwarding, owner.InsidePorts, owner.Inside, *owner.For)
+		}
 	}
 }
 

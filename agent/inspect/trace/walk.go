@@ -126,6 +126,8 @@ func (w *walk) send(event loader.TraceEvent, output loader.Output) *loader.Arriv
 	switch {
 	case event.Step == loader.SendToPlace && event.Place.Ifindex != 0:
 		return &loader.Arrival{At: loader.ToPort, Ifindex: event.Place.Ifindex, Mark: output.Mark, Frame: output.Frame}
+	case event.Step == loader.SendToRoute:
+		return &loader.Arrival{At: loader.FromPort, Ifindex: event.Place.Ifindex, Frame: output.Frame}
 	case event.Step == loader.SendToPlace:
 		w.tunnel(event.Place.Host, output.Frame)
 	case event.Step == loader.SendToPhysical:

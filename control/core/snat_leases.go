@@ -2,20 +2,18 @@ package core
 
 import (
 	"cmp"
+	"context"
 	"errors"
-	"fmt"
 	"slices"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 	"neutrino/control/store"
 )
 
-// DefaultSNATPorts leaves out the privileged ports.
-var DefaultSNATPorts = model.PortRange{Min: 1024, Max: 65535}
-
-// snatReserveShare is the part of a router's blocks that is lent only to ports that have none.
-const snatReserveShare = 8
+// A host without model.FeatureShares steers replies only by the blocks that each port has leased.
+// A router lends that way until no such host is left, and then turns to snat_shares.go for good.
 
 // snatLease is what a router lends to one port. A port that is owed a block has a lease
 // without any, and waits.
@@ -45,20 +43,6 @@ func newLease(routerID, portID string) *snatLease {
 func (l *snatLease) id() string { return l.RouterID + "/" + l.PortID }
 
 func blocksOf(routerID string) store.Pool { return store.Pool("snat/" + routerID) }
-
-// snatBlocks returns the whole blocks within a range of ports.
-func snatBlocks(ports model.PortRange) (first, count int) {
-	first = (int(ports.Min) + model.SNATBlockSize - 1) / model.SNATBlockSize
-	return first, (int(ports.Max)+1)/model.SNATBlockSize - first
-}
-
-func checkSNATPorts(ports model.PortRange) error {
-	if _, count := snatBlocks(ports); count < 1 || ports.Min < DefaultSNATPorts.Min {
-		return fmt.Errorf("the SNAT ports %d-%d must lie above 1023 and hold a whole block of %d, such as 1024-1087",
-			ports.Min, ports.Max, model.SNATBlockSize)
-	}
-	return nil
-}
 
 func keepLeasesOfRouter(tx *Tx, before, after *Router) error {
 	switch {
@@ -98,7 +82,7 @@ func keepLeasesOfPort(tx *Tx, before, after *Port) error {
 
 // settleLeasesBehind leaves alone the ports behind the router's other interfaces.
 func settleLeasesBehind(tx *Tx, routerPort *Port) error {
-	if lends, err := translates(tx, routerPort.DeviceID); !lends {
+	if lends, err := leasesBlocks(tx, routerPort.DeviceID); !lends {
 		return err
 	}
 	for _, ip := range routerPort.FixedIPs {
@@ -112,13 +96,14 @@ func settleLeasesBehind(tx *Tx, routerPort *Port) error {
 	return nil
 }
 
-// translates reports whether a router has SNAT on, and an IPv4 address to do it with.
-func translates(tx *Tx, routerID string) (bool, error) {
+// leasesBlocks reports whether a router has SNAT on, an IPv4 address to do it with, and no shares.
+func leasesBlocks(tx *Tx, routerID string) (bool, error) {
 	router, err := Routers.Peek(tx, routerID)
 	if err == nil && router.EnableSNAT {
 		var gateway *Port
-		if gateway, err = Ports.Peek(tx, router.GatewayPortID); err == nil {
-			return gateway.hasIPVersion(4), nil
+		if gateway, err = Ports.Peek(tx, router.GatewayPortID); err == nil && gateway.hasIPVersion(4) {
+			shared, err := isShared(tx, routerID)
+			return !shared && err == nil, err
 		}
 	}
 	if errors.Is(err, store.ErrNotFound) { // it is being made or deleted
@@ -153,7 +138,7 @@ func lendsTo(tx *Tx, routerPort, port *Port) (bool, error) {
 		if borrows, err := borrowersAt(tx, routerPort.DeviceID, ip); err != nil {
 			return false, err
 		} else if borrows(port.ProjectID) {
-			return translates(tx, routerPort.DeviceID)
+			return leasesBlocks(tx, routerPort.DeviceID)
 		}
 	}
 	return false, nil
@@ -204,7 +189,10 @@ func settlePortLeases(tx *Tx, id string, port *Port) error {
 }
 
 func settleRouterLeases(tx *Tx, routerID string) error {
-	lends, lendsErr := translates(tx, routerID)
+	if shared, err := isShared(tx, routerID); shared || err != nil {
+		return err
+	}
+	lends, lendsErr := leasesBlocks(tx, routerID)
 	attachments, err := attachmentsOf(tx, routerID)
 	if err := errors.Join(lendsErr, err); err != nil {
 		return err
@@ -333,7 +321,59 @@ func LendSNATBlocks(tx *Tx, host string, request rpc.SNATRequest) error {
 		return err
 	}
 	_, total := snatBlocks(ConfigOf(tx).SNATPorts)
-	spare := total - lent - max(1, total/snatReserveShare)
+	spare := total - lent - max(1, total/snatReservePart)
 	_, err = lease.grow(tx, min(request.Blocks-len(lease.Blocks), spare))
 	return err
+}
+
+// ShareSNAT gives shares to the routers that still lease blocks, if every host can use them.
+func (c *Core) ShareSNAT(ctx context.Context) error {
+	var leasing []string
+	err := c.Read(ctx, engine.System, func(tx *Tx) error {
+		routers, routersErr := Routers.Count(tx, store.Key{})
+		shared, err := snatShares.Count(tx, store.Key{})
+		if routers == shared {
+			return cmp.Or(routersErr, err)
+		}
+		if lacking, err := hostsLacking(tx, model.FeatureShares); len(lacking) > 0 || err != nil {
+			return err
+		}
+		leasing, err = Routers.IDs(tx, store.Query{})
+		return err
+	})
+	for i := 0; err == nil && i < len(leasing); i++ {
+		err = c.Write(ctx, engine.System, func(tx *Tx) error {
+			_, err := startSharing(tx, leasing[i])
+			return err
+		})
+	}
+	return err
+}
+
+// startSharing returns a router's shares, or nil if it is gone. At first each host's is what its ports had
+// leased, so their connections go on. No port is logged, since hosts ignore a lease from then on.
+func startSharing(tx *Tx, routerID string) (*routerShares, error) {
+	if shares, err := snatShares.Maybe(tx, routerID); shares != nil || err != nil {
+		return shares, err
+	}
+	router, routerErr := Routers.Maybe(tx, routerID)
+	clock, err := tx.Clock()
+	if router == nil || err != nil {
+		return nil, cmp.Or(routerErr, err)
+	}
+	shares := &routerShares{RouterID: routerID}
+	err = snatLeases.Each(tx, "router_id", routerID, func(lease *snatLease) error {
+		port, err := Ports.Get(tx, lease.PortID)
+		if err != nil {
+			return err
+		}
+		host, err := hosts.Maybe(tx, port.Host)
+		if host != nil {
+			share := shares.of(host.Name, clock.Epoch)
+			share.Slices, share.Needs = share.Slices.Union(lease.Slices()), share.Needs+1
+		}
+		return errors.Join(err, snatLeases.Delete(tx, lease.id()))
+	})
+	logObject(tx, rpc.RoutersUpdated, routerID)
+	return shares, errors.Join(err, blocksOf(routerID).Drop(tx), shares.save(tx))
 }

@@ -9,6 +9,18 @@ import (
 	"neutrino/control/rpc"
 )
 
+// leasing is routed, in a cloud with a host that knows no shares.
+func leasing(t *testing.T, config core.Config) *fixture {
+	f := newFixture(t, config)
+	f.oldHeartbeat("old")
+	return f.route()
+}
+
+func (f *fixture) oldHeartbeat(host string) {
+	_, _, err := f.CreateOrUpdateAgent(f.Context(), host, model.AgentState{AgentType: model.AgentL3})
+	f.check(err)
+}
+
 // blocks returns what a router has lent to a port.
 func (f *fixture) blocks(router, port string) []uint16 {
 	ports := read(f, func(tx *core.Tx) ([]model.Port, error) { return core.ViewPorts(tx, []string{f.ids[port]}) })
@@ -22,7 +34,7 @@ func (f *fixture) blocks(router, port string) []uint16 {
 
 func TestOnlyWholeBlocksOfTheRangeAreLent(t *testing.T) {
 	const size = model.SNATBlockSize
-	f := routed(t, core.Config{SNATPorts: model.PortRange{Min: 100*size + 1, Max: 104*size - 2}})
+	f := leasing(t, core.Config{SNATPorts: model.PortRange{Min: 100*size + 1, Max: 104*size - 2}})
 	for i, want := range []string{"[101]", "[102]", "[]"} {
 		name := fmt.Sprint("p", i)
 		create(f, alice, core.Ports, name, `'network_id':'$net'`)
@@ -37,7 +49,7 @@ func TestOnlyWholeBlocksOfTheRangeAreLent(t *testing.T) {
 }
 
 func TestAnEighthOfTheBlocksIsKeptForNewPorts(t *testing.T) {
-	f := routed(t, core.Config{SNATPorts: model.PortRange{Min: 1024, Max: 1024 + 16*model.SNATBlockSize - 1}})
+	f := leasing(t, core.Config{SNATPorts: model.PortRange{Min: 1024, Max: 1024 + 16*model.SNATBlockSize - 1}})
 	create(f, admin, core.Ports, "busy", `'network_id':'$net','binding:host_id':'h1','security_groups':[]`)
 	lend := func(blocks int) int {
 		f.check(f.Write(t.Context(), admin, func(tx *core.Tx) error {
@@ -58,7 +70,7 @@ func TestAnEighthOfTheBlocksIsKeptForNewPorts(t *testing.T) {
 }
 
 func TestEachRouterLendsItsOwnBlocks(t *testing.T) {
-	f := routed(t, core.Config{})
+	f := leasing(t, core.Config{})
 	create(f, alice, core.Routers, "second", withGateway)
 	create(f, alice, core.Subnets, "sub2", `'network_id':'$net','ip_version':4,'cidr':'10.0.1.0/24'`)
 	f.check(f.act(alice, "PUT routers/{id}/add_router_interface", "second", `'subnet_id':'$sub2'`))

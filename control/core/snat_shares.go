@@ -1,0 +1,285 @@
+package core
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+	"neutrino/control/store"
+)
+
+// DefaultSNATPorts leaves out the privileged ports.
+var DefaultSNATPorts = model.PortRange{Min: 1024, Max: 65535}
+
+// snatReservePart is the part of a router's ports that the busy cannot borrow.
+const snatReservePart = 8
+
+// snatBlocks returns the whole blocks within a range of ports.
+func snatBlocks(ports model.PortRange) (first, count int) {
+	first = (int(ports.Min) + model.SNATBlockSize - 1) / model.SNATBlockSize
+	return first, (int(ports.Max)+1)/model.SNATBlockSize - first
+}
+
+func checkSNATPorts(ports model.PortRange) error {
+	if _, count := snatBlocks(ports); count < 1 || ports.Min < DefaultSNATPorts.Min {
+		return fmt.Errorf("the SNAT ports %d-%d must lie above 1023 and hold a whole block of %d, such as 1024-1087",
+			ports.Min, ports.Max, model.SNATBlockSize)
+	}
+	return nil
+}
+
+func lendableSlices(tx *Tx) model.SliceSet {
+	return model.BlockSlices(snatBlocks(ConfigOf(tx).SNATPorts))
+}
+
+// routerShares is what a router has lent to hosts. Only a host can give its slices back, since only it knows their connections.
+type routerShares struct {
+	RouterID string       `json:"router_id"`
+	Shares   []*hostShare `json:"shares,omitempty"`
+}
+
+type hostShare struct {
+	Host     string             `json:"host"`
+	Slices   model.SliceSet     `json:"slices"`
+	Arriving []model.PortSlices `json:"arriving,omitempty"`
+	Serial   int64              `json:"serial"`
+	// Epoch is the database's when the share was made, or its host last spoke.
+	Epoch int64 `json:"epoch"`
+	Needs int   `json:"needs"`
+}
+
+var snatShares = store.Table[routerShares]{
+	Kind: "snat_shares",
+	ID:   func(r *routerShares) string { return r.RouterID },
+	Keys: func(r *routerShares) (keys []store.Key) {
+		for _, share := range r.Shares {
+			if keys = append(keys, store.By("host", share.Host)); share.waiting() > 0 {
+				keys = append(keys, keyUnserved)
+			}
+		}
+		return keys
+	},
+}
+
+// waiting counts the workloads that have no slice to take.
+func (s *hostShare) waiting() int { return max(0, s.Needs-s.Slices.Len()) }
+
+func isShared(tx *Tx, routerID string) (bool, error) {
+	_, err := snatShares.Peek(tx, routerID)
+	if errors.Is(err, store.ErrNotFound) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (r *routerShares) find(host string) *hostShare {
+	if i := slices.IndexFunc(r.Shares, func(s *hostShare) bool { return s.Host == host }); i >= 0 {
+		return r.Shares[i]
+	}
+	return nil
+}
+
+// of adds an empty share if the host has none.
+func (r *routerShares) of(host string, epoch int64) *hostShare {
+	if r.find(host) == nil {
+		r.Shares = append(r.Shares, &hostShare{Host: host, Epoch: epoch})
+	}
+	return r.find(host)
+}
+
+// ahead has all hosts together keep a third of what is not in use. It halves, so that it seldom changes.
+func (r *routerShares) ahead(total int) int {
+	unused := total
+	for _, share := range r.Shares {
+		unused -= share.Needs
+	}
+	ahead := total / 4
+	for ahead > 1 && ahead*len(r.Shares) > unused/3 {
+		ahead /= 2
+	}
+	return ahead
+}
+
+// lend grows a share towards what its host wants. Half of the reserve also lets a small share grow,
+// and the other half is only for workloads that would have nothing.
+func (r *routerShares) lend(tx *Tx, to *hostShare, wants int) {
+	free := lendableSlices(tx)
+	total := free.Len()
+	for _, share := range r.Shares {
+		free = free.Minus(share.Slices)
+	}
+	size, reserve := to.Slices.Len(), max(2, total/snatReservePart)
+	more := max(to.Needs-size, min(min(wants, r.ahead(total))-size, free.Len()-reserve/2), min(wants-size, free.Len()-reserve))
+	to.Slices = to.Slices.Union(free.Lowest(more))
+}
+
+func (r *routerShares) view(tx *Tx) (*model.SNATShares, error) {
+	clock, err := tx.Clock()
+	view := &model.SNATShares{Epoch: clock.Epoch, Lendable: lendableSlices(tx)}
+	view.Ahead = r.ahead(view.Lendable.Len())
+	for _, s := range r.Shares {
+		view.Shares = append(view.Shares, model.SNATShare{
+			Host: s.Host, Slices: s.Slices, Serial: s.Serial, Doubtful: s.Epoch != clock.Epoch, Short: s.waiting() > 0, Arriving: s.Arriving,
+		})
+	}
+	return view, err
+}
+
+// save stores the shares, and tells the hosts if that changes what they know. A host holds the router while it has a share.
+func (r *routerShares) save(tx *Tx) error {
+	stored, err := snatShares.Maybe(tx, r.RouterID)
+	r.Shares = slices.DeleteFunc(r.Shares, func(s *hostShare) bool { return s.Slices.IsZero() && s.Needs == 0 })
+	if err != nil || reflect.DeepEqual(stored, r) {
+		return err
+	}
+	before, beforeErr := cmp.Or(stored, &routerShares{}).view(tx)
+	after, err := r.view(tx)
+	earlier := map[string]model.SNATShare{}
+	for _, share := range before.Shares {
+		earlier[share.Host] = share
+	}
+	for i, share := range after.Shares {
+		old, had := earlier[share.Host]
+		if delete(earlier, share.Host); !reflect.DeepEqual(old, share) {
+			r.Shares[i].Serial = tx.Sequence()
+		}
+		if !had {
+			tx.Log(rpc.HostScope(share.Host), rpc.RouterAddedToAgent, r.RouterID)
+		}
+	}
+	for _, host := range slices.Sorted(maps.Keys(earlier)) {
+		tx.Log(rpc.HostScope(host), rpc.RouterRemovedFromAgent, r.RouterID)
+	}
+	if !reflect.DeepEqual(before.Shares, after.Shares) || before.Ahead != after.Ahead {
+		logObject(tx, rpc.RoutersUpdated, r.RouterID)
+	}
+	return errors.Join(beforeErr, err, snatShares.Put(tx, r))
+}
+
+// keepSharesOfRouter comes before any hook that leases blocks.
+func keepSharesOfRouter(tx *Tx, before, after *Router) error {
+	if after == nil {
+		return errors.Join((&routerShares{RouterID: before.ID}).save(tx), snatShares.Delete(tx, before.ID))
+	} else if before != nil {
+		return nil
+	}
+	if lacking, err := hostsLacking(tx, model.FeatureShares); len(lacking) > 0 || err != nil {
+		return err
+	}
+	return snatShares.Put(tx, &routerShares{RouterID: after.ID})
+}
+
+// lendFirstShare gives a host its share with the port that needs it, so that the first packet finds it there.
+func lendFirstShare(tx *Tx, before, port *Port) error {
+	if port == nil || port.Host == "" || !port.IsDevice() || before != nil && before.Host == port.Host && slices.Equal(before.FixedIPs, port.FixedIPs) {
+		return nil
+	}
+	// Only an agent would give it back.
+	if host, err := hosts.Maybe(tx, port.Host); host == nil {
+		return err
+	}
+	t := &topology{tx: tx}
+	for _, router := range model.NewWays(t, port.ProjectID).SNATRouters(port.NetworkID, port.FixedIPs) {
+		if router.SNAT == nil || router.SNAT.Of(port.Host).Host != "" {
+			continue
+		}
+		shares, err := snatShares.Get(tx, router.ID)
+		if err != nil {
+			return err
+		}
+		share := shares.of(port.Host, router.SNAT.Epoch)
+		share.Needs++
+		shares.lend(tx, share, share.Needs+shares.ahead(router.SNAT.Lendable.Len()))
+		if err := shares.save(tx); err != nil {
+			return err
+		}
+	}
+	return t.err
+}
+
+// UpdateSNATShare takes a host's statement.
+func UpdateSNATShare(tx *Tx, host string, statement rpc.SNATStatement) error {
+	if statement.Needs < 0 || statement.Wants < 0 {
+		return fmt.Errorf("a host cannot need %d slices and want %d", statement.Needs, statement.Wants)
+	}
+	shares, err := snatShares.Maybe(tx, statement.RouterID)
+	if shares == nil && err == nil && statement.Restored { // The backup is older than the router's shares.
+		shares, err = startSharing(tx, statement.RouterID)
+	}
+	known, hostErr := hosts.Maybe(tx, host)
+	clock, clockErr := tx.Clock()
+	if err = errors.Join(err, hostErr, clockErr); err != nil || shares == nil || known == nil {
+		return err
+	}
+	own := shares.of(host, clock.Epoch)
+	if own.Serial != statement.Serial && !statement.Restored {
+		return nil
+	}
+	had, keep := own.Slices, statement.Keep
+	for _, other := range shares.Shares {
+		if other != own && (statement.Restored || other.Epoch != clock.Epoch) {
+			other.Slices = other.Slices.Minus(keep)
+		} else if other != own {
+			keep = keep.Minus(other.Slices)
+		}
+	}
+	own.Slices, own.Arriving, own.Epoch, own.Needs = keep, nil, clock.Epoch, statement.Needs
+	if err := shares.handOver(tx, had.Minus(keep), statement.Leaving, clock.Epoch); err != nil {
+		return err
+	}
+	// The host withholds what it has given up until the serial changes, even if it is lent the same again.
+	if keep != had {
+		own.Serial = tx.Sequence()
+	}
+	shares.lend(tx, own, statement.Wants)
+	return shares.save(tx)
+}
+
+// handOver lets slices that a host has given up follow their ports.
+func (r *routerShares) handOver(tx *Tx, givenUp model.SliceSet, leaving map[string][]model.PortSlices, epoch int64) error {
+	for _, name := range slices.Sorted(maps.Keys(leaving)) {
+		host, err := hosts.Maybe(tx, name)
+		if err != nil {
+			return err
+		}
+		for _, port := range leaving[name] {
+			if port.Slices = port.Slices.Within(givenUp); host != nil && !port.Slices.IsZero() {
+				share := r.of(name, epoch)
+				share.Slices, share.Arriving, givenUp = share.Slices.Union(port.Slices), append(share.Arriving, port), givenUp.Minus(port.Slices)
+			}
+		}
+	}
+	return nil
+}
+
+// forgetShares takes back all that a host was lent.
+func forgetShares(tx *Tx, host string) error {
+	return snatShares.Each(tx, "host", host, func(shares *routerShares) error {
+		*shares.find(host) = hostShare{}
+		return shares.save(tx)
+	})
+}
+
+// RoutersOfHost returns the routers that a host must hold, whatever ports it has.
+func RoutersOfHost(tx *Tx, host string, _ rpc.None) ([]string, error) {
+	scheduled, scheduledErr := ScheduledTo(tx, model.AgentL3, host)
+	lenders, err := snatShares.FindIDs(tx, "host", host)
+	return sortedSet(append(scheduled, lenders...)), errors.Join(scheduledErr, err)
+}
+
+// countWithoutSNAT counts the ports that can get no public port.
+func countWithoutSNAT(tx *Tx) (int, error) {
+	count, countErr := snatLeases.Count(tx, keyUnserved)
+	short, err := snatShares.List(tx, store.Query{Key: keyUnserved})
+	for _, shares := range short {
+		for _, share := range shares.Shares {
+			count += share.waiting()
+		}
+	}
+	return count, errors.Join(countErr, err)
+}
