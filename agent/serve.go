@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -73,6 +74,13 @@ func Serve(ctx context.Context, options config.Options, started func(ctx context
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	go started(ctx, agent.Ping)
+	go func() {
+		select {
+		case <-agent.Ready():
+			debug.FreeOSMemory() // Loading the programs takes more than all that follows.
+		case <-ctx.Done():
+		}
+	}()
 	return agent.Run(ctx)
 }
 

@@ -39,7 +39,7 @@ func init() {
 			compare: atEdge(tcp4, neutrinoVIP(tcp4, sourceIPPort), linuxVIP(tcp4, sourceIPPort)),
 		},
 		row{
-			name: "snat-return", work: "answers to SNAT flows, from the gateway's external link to the port", against: linuxBaseline,
+			name: "snat-return", work: "answers to SNAT flows, from the gateway's external link to the port", against: linuxBaseline, target: 5,
 			compare: atPort(turns(neutrinoSNAT), turns(linuxSNAT)),
 		},
 		row{

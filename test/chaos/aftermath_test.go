@@ -106,8 +106,8 @@ func (r *run) tables(host *lab.Node) map[string]map[string]string {
 	for _, name := range tables.Configuration {
 		contents[name] = r.readMap(host, name)
 	}
-	// Of these the agent writes only the keys.
-	for _, name := range []string{tables.Tallies.Name, tables.Counters.Name} {
+	// Of the first two the agent writes only the keys. The others follow what the workloads have used.
+	for _, name := range []string{tables.Tallies.Name, tables.Counters.Name, tables.SNATHosts.Name, tables.SNATShares.Name} {
 		contents[name] = map[string]string{}
 		for key := range r.readMap(host, name) {
 			contents[name][key] = ""

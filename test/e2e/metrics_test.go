@@ -35,6 +35,7 @@ func newMeteredFixture(t *testing.T, l *lab.Lab) *meteredFixture {
 	s.web.Serve(t, 80)
 	l.Outside().Serve(t, 80)
 	s.floating = s.cloud.FloatingIP(s.web.ID)
+	newForwardedIP(s.cloud).forward("tcp", vipPort, s.web)
 	s.balancer = s.cloud.LoadBalancer("web", network.Subnets[0])
 	s.pool = s.balancer.Listen("UDP", 80, "ROUND_ROBIN")
 	s.member = s.pool.Add(s.web, 80)
