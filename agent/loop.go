@@ -119,7 +119,7 @@ func (a *Agent) tick(now time.Time) {
 func (a *Agent) publishStates() {
 	for _, m := range a.managers {
 		state := m.State()
-		state.AvailabilityZone, state.Features = a.config.AvailabilityZone, model.Features
+		state.AvailabilityZone, state.Features, state.Unsynced = a.config.AvailabilityZone, model.Features, a.lastSync.IsZero()
 		m.heartbeat.State.Store(&state)
 	}
 }
@@ -227,6 +227,7 @@ func (a *Agent) finishSync() {
 	if first {
 		a.log.Info("in sync with the server", "ports", a.replica.Plugs.Len(), "datapath", a.observed.Datapath)
 		close(a.ready)
+		a.publishStates()
 		a.beatNow()
 	}
 }

@@ -5,11 +5,12 @@
 #include "discovery.h"
 #include "to_port.h"
 
-/* Hosts that only route into the network must also hear when an allowed address pair moves. */
-INLINE bool announces_move(struct __sk_buff *skb, const struct packet *pkt, __u32 vni)
+/* Hosts that only route into the network must also hear answers, and of a shared address's moves.
+ */
+INLINE bool concerns_routers(struct __sk_buff *skb, const struct packet *pkt, __u32 vni)
 {
 	return is_discovery(pkt) && !read_claim(skb) && !ip_is_zero(&pkt->claim.ip) &&
-	       !find_static_address(vni, &pkt->claim.ip);
+	       (!pkt->claim.asks || !find_static_address(vni, &pkt->claim.ip));
 }
 
 /* OVS has flooded the frame, tagged with its network's local VLAN. */
@@ -34,7 +35,7 @@ OWN_FRAME verdict handle_flooded(struct __sk_buff *skb)
 		return stop(skb, DROP_RESERVED_MAC);
 	start_path(pkt);
 	pkt->path.to.vni = *vni;
-	return stop(skb, flood_hosts(skb, announces_move(skb, pkt, *vni)));
+	return stop(skb, flood_hosts(skb, concerns_routers(skb, pkt, *vni)));
 }
 
 /* Finds again where a committed frame was going, by its MACs. */

@@ -121,8 +121,8 @@ INLINE void note_hop(struct packet *pkt)
 {
 	struct flow *flow = flow_at(pkt->handle);
 
-	if (!flow || !flow->router || !pkt->path.speaker || pkt->is.is_error ||
-	    (has_frontend(flow) && flow->vni != pkt->path.to.vni))
+	if (!flow || !flow->router || !pkt->path.speaker || pkt->path.routed > 1 ||
+	    pkt->is.is_error || (has_frontend(flow) && flow->vni != pkt->path.to.vni))
 		return;
 	flow->vni = pkt->path.to.vni;
 	flow->peer = pkt->path.to.mac;

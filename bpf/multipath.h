@@ -42,6 +42,14 @@ STAGE __u32 choose_path(__u32 router, __u32 paths, enum chooser chooser, __u32 v
 	return (__u8)best;
 }
 
+/* Counts a hop. The router at which the TTL runs out is the one to say so. */
+INLINE void cross_to(struct packet *pkt, __u32 router)
+{
+	if (router != pkt->path.router && pkt->path.routed && ++pkt->path.routed == pkt->is.ttl)
+		pkt->path.speaker = router;
+	pkt->path.router = router;
+}
+
 INLINE struct route *find_path(__u32 router, const struct ip *address, enum chooser chooser,
 			       __u32 vni)
 {

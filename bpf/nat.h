@@ -144,11 +144,13 @@ INLINE bool is_here(const struct packet *pkt, const struct place *place,
 	       (place->ifindex == pkt->ifindex || (!place->ifindex && !place->host));
 }
 
-/* Policy follows a flow outwards from the port's own router, so the client must lie beyond both. */
+/* Policy follows a flow outwards from the port's own router. A client must be on the same side of
+ * both. */
 STAGE enum drop_reason enter_from_afar(void)
 {
 	struct floating_ip *floating;
 	struct route *back;
+	bool near;
 
 	USE_PACKET;
 	floating = find_floating_ip(pkt);
@@ -157,9 +159,12 @@ STAGE enum drop_reason enter_from_afar(void)
 	pkt->flow.router = floating->inner_router;
 	pkt->flow.depends = DEPENDS_ON_ALL;
 	back = find_route(floating->inner_router, &pkt->flow.tuple.remote);
-	if (!back || back->kind != ROUTE_VIA)
+	if (!back)
 		return DROP_SPOOFED_SOURCE;
+	near = back->kind != ROUTE_VIA;
 	back = find_route(floating->router, &pkt->flow.tuple.remote);
+	if (near && (!back || back->external))
+		return DROP_SPOOFED_SOURCE;
 	return poses_as_inside(pkt, floating->router, back) ? DROP_SPOOFED_SOURCE : DROP_NONE;
 }
 

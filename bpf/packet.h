@@ -72,7 +72,7 @@ struct parsed {
 struct path {
 	struct place to;
 	struct mac source;
-	bool routed;
+	__u8 routed;	/* by how many routers */
 	bool picked_up; /* the middle of a TCP connection that had no flow */
 	__u32 vni;	/* the network on which the destination may be on-link, or 0 */
 	__u32 router;	/* the routing table to use otherwise */

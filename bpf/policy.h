@@ -144,8 +144,13 @@ STAGE enum drop_reason evaluate_router(void)
 	}
 	if (action != ACTION_ALLOW)
 		return action == ACTION_REJECT ? DROP_FIREWALL_REJECTED : DROP_FIREWALL_DENIED;
-	pkt->query.router = 0;
 	away = inbound ? entry : exit;
+	/* A client beside an inner router has still come by way of the floating IP's. */
+	next = inbound && pkt->flow.translation == TRANSLATION_FLOATING && away &&
+			       away->kind != ROUTE_VIA && pkt->query.router == pkt->flow.router ?
+		       find_address(pkt->flow.vni, &pkt->flow.wire.local) :
+		       NULL;
+	pkt->query.router = next && next->router != pkt->flow.router ? next->router : 0;
 	if (!away || away->kind != ROUTE_VIA || away->masquerade)
 		return DROP_NONE;
 	next = find_address(away->vni, &away->next_hop);

@@ -233,7 +233,7 @@ STAGE enum step follow_route(void)
 		return reach_router(pkt);
 	if (route->masquerade && route->vni != pkt->path.vni)
 		return drop(pkt, DROP_UNTRANSLATED);
-	pkt->path.routed = true;
+	pkt->path.routed = pkt->path.routed ?: 1;
 	pkt->path.source = route->mac;
 	pkt->neighbor.vni = route->vni;
 	pkt->neighbor.ip = route->kind == ROUTE_VIA ? route->next_hop : pkt->out.destination;
@@ -257,7 +257,7 @@ STAGE enum step follow_route(void)
 			return drop(pkt, DROP_UNTRANSLATED);
 		if (!may_come_from(pkt, address, route->vni))
 			return drop(pkt, DROP_SPOOFED_SOURCE);
-		pkt->path.router = address->router;
+		cross_to(pkt, address->router);
 		return GO_ON;
 	}
 	if (address && address->kind == ADDRESS_PORT) {

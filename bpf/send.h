@@ -38,7 +38,7 @@ INLINE enum drop_reason rewrite_packet(struct __sk_buff *skb, struct packet *pkt
 {
 	enum drop_reason reason;
 
-	if (pkt->path.routed && rewrite_ttl(skb, pkt, pkt->is.ttl - 1))
+	if (pkt->path.routed && rewrite_ttl(skb, pkt, pkt->is.ttl - pkt->path.routed))
 		return DROP_INTERNAL_ERROR;
 	if (!pkt->path.translated)
 		return DROP_NONE;
@@ -68,8 +68,8 @@ STAGE enum step commit(struct __sk_buff *skb, enum step step)
 	USE_PACKET;
 	if (!is_destination(step))
 		return step;
-	reason = pkt->path.routed && pkt->is.ttl <= 1 ? DROP_TTL_EXCEEDED :
-							check_size(skb, pkt, step);
+	reason = pkt->path.routed && pkt->is.ttl <= pkt->path.routed ? DROP_TTL_EXCEEDED :
+								       check_size(skb, pkt, step);
 	if (!reason && pkt->is.ip_version)
 		reason = rewrite_packet(skb, pkt);
 	/* A tunnel's inner Ethernet header is written with the rest of it. */

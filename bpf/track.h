@@ -218,8 +218,9 @@ INLINE void translate_to_wire(context *ctx, struct packet *pkt, const struct flo
 	pkt->path.translated = true;
 	if (flow->translation != TRANSLATION_REMAP) {
 		pkt->path.vni = flow->vni;
-		pkt->path.router =
-			unlikely(flow->depends & DEPENDS_ON_ALL) ? exit_router(flow) : flow->router;
+		pkt->path.router = flow->router;
+		if (unlikely(flow->depends & DEPENDS_ON_ALL))
+			cross_to(pkt, exit_router(flow));
 	}
 	count_translated(ctx, pkt, flow, false);
 }

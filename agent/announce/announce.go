@@ -1,5 +1,5 @@
-// Package announce tells a physical network which addresses this host is active for, by
-// gratuitous ARP and unsolicited neighbour advertisements.
+// Package announce tells a physical network which addresses this host is active for, and workloads
+// of a new router, by gratuitous ARP and unsolicited neighbour advertisements.
 package announce
 
 import (
@@ -29,6 +29,8 @@ type claim struct {
 	address loader.AddressKey
 	mac     loader.MAC
 	kind    loader.AddressKind
+	// quiet is a router's address that this host announces only by Introduce.
+	quiet bool
 }
 
 type progress struct {
@@ -60,12 +62,12 @@ func (a *Announcer) Applied(outcomes []plan.Outcome) {
 		}
 		var claims []claim
 		for key, address := range tables.Addresses.Rows(outcome.Entries) {
-			if address.Announce {
-				claims = append(claims, claim{key, address.Mac, address.Kind})
+			if address.Announce || address.Kind == loader.AddressRouter {
+				claims = append(claims, claim{key, address.Mac, address.Kind, !address.Announce})
 			}
 		}
 		for _, c := range claims {
-			if a.claims[c]++; a.claims[c] == 1 {
+			if a.claims[c]++; a.claims[c] == 1 && !c.quiet {
 				a.running[c] = progress{}
 			}
 		}
@@ -81,13 +83,23 @@ func (a *Announcer) Applied(outcomes []plan.Outcome) {
 	}
 }
 
+// Introduce announces the address of a router's new interface, for which workloads may know an earlier MAC.
+func (a *Announcer) Introduce(address loader.AddressKey, mac loader.MAC) {
+	c := claim{address, mac, loader.AddressRouter, true}
+	if _, running := a.running[c]; !running && a.claims[c] > 0 {
+		a.running[c] = progress{}
+	}
+}
+
 // Tick sends what is due.
 func (a *Announcer) Tick(now time.Time) {
 	// A host that was cut off may have announced these addresses as it came back.
 	if repeats := a.env.Repeats(); repeats != a.repeats {
 		a.repeats = repeats
 		for c := range a.claims {
-			a.running[c] = progress{}
+			if !c.quiet {
+				a.running[c] = progress{}
+			}
 		}
 	}
 	budget := framesPerTick
@@ -103,7 +115,7 @@ func (a *Announcer) Tick(now time.Time) {
 		switch {
 		case p.sent < len(gaps):
 			a.running[c] = progress{p.sent + 1, now.Add(gaps[p.sent])}
-		case c.kind == loader.AddressRouter:
+		case c.kind == loader.AddressRouter && !c.quiet:
 			a.running[c] = progress{p.sent, now.Add(reminderInterval)}
 		default:
 			delete(a.running, c)

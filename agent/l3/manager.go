@@ -70,6 +70,7 @@ func (m *l3Agent) Applied(outcomes []plan.Outcome) {
 		var served counts
 		if router := p.Routers.Get(nil, object.ID); object.Kind == rpc.KindRouter && router != nil {
 			served = m.routerApplied(p, router, failed)
+			m.introduce(p, router)
 			m.roles.Set(router.ID, slices.Contains(router.GatewayHosts, p.Self), !failed && p.active(router))
 		} else if object.Kind == rpc.KindRouter {
 			m.roles.Set(object.ID, false, false)
@@ -78,6 +79,18 @@ func (m *l3Agent) Applied(outcomes []plan.Outcome) {
 		}
 		if m.served[object] = served; served == (counts{}) {
 			delete(m.served, object)
+		}
+	}
+}
+
+// introduce announces the interfaces that are coming into service where no gateway host does.
+func (m *l3Agent) introduce(p planner, router *model.Router) {
+	for _, port := range p.attachments(router) {
+		if port.Status != model.StatusActive && !port.network.Type.IsPhysical() && p.leads(router) {
+			group := port.gatewayGroup()
+			for _, address := range group.Addresses {
+				m.announcer.Introduce(address, group.MAC)
+			}
 		}
 	}
 }

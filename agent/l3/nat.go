@@ -149,6 +149,9 @@ func (p planner) snat(port *model.Port, place loader.Place, router *model.Router
 
 // shares plans where the replies to each of a router's public ports go, and which ports this host may give out.
 func (p planner) shares(router *model.Router, outside *model.Network) {
+	if router.SharesEnded {
+		return
+	}
 	hosts, own := loader.SNATHosts{Vni: outside.VNI}, loader.SNATShare{}
 	if lent := router.SNAT; lent != nil {
 		for _, share := range lent.Shares {

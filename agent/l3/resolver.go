@@ -23,8 +23,9 @@ const (
 	// sharedFreshSeconds is for an address that workloads share. When a partition ends, one of
 	// two holders gives it up without a word.
 	sharedFreshSeconds = 1
-	// pathFreshSeconds is for a next hop, whose flows may have another to go to.
-	pathFreshSeconds = 5
+	// hopFreshSeconds is for a next hop in use, and pathFreshSeconds for one of several.
+	hopFreshSeconds  = 5
+	pathFreshSeconds = 2
 	// unreachableSeconds is NEIGHBOR_RETRY_SECONDS of bpf/route.h. Until then the programs need a
 	// silent neighbour's entry, to tell senders that it is unreachable.
 	unreachableSeconds = 5
@@ -54,7 +55,7 @@ type search struct {
 type resolver struct {
 	env manager.Env
 	// nextHops, by router, are kept resolved ahead of traffic.
-	nextHops map[string][]loader.AddressKey
+	nextHops map[string][]nextHop
 	searches map[loader.AddressKey]*search
 	// searching counts each tenant's.
 	searching map[uint32]int
@@ -68,7 +69,7 @@ type resolver struct {
 
 func newResolver(env manager.Env) *resolver {
 	return &resolver{
-		env: env, nextHops: map[string][]loader.AddressKey{},
+		env: env, nextHops: map[string][]nextHop{},
 		searches: map[loader.AddressKey]*search{}, searching: map[uint32]int{}, held: newHeldFrames(),
 		resting: map[loader.AddressKey]time.Time{}, uptime: loader.Now,
 	}
@@ -197,10 +198,11 @@ func (r *resolver) scan() {
 	if r.failed(err) {
 		return
 	}
-	isNextHop := map[loader.AddressKey]bool{}
+	isNextHop, isPath := map[loader.AddressKey]bool{}, map[loader.AddressKey]bool{}
 	for _, hops := range r.nextHops {
-		for _, key := range hops {
-			isNextHop[key] = true
+		for _, hop := range hops {
+			key := hop.AddressKey
+			isNextHop[key], isPath[key] = true, isPath[key] || hop.oneOfSeveral
 			if _, listed := entries[key]; !listed {
 				entries[key] = loader.Neighbor{}
 			}
@@ -218,14 +220,16 @@ func (r *resolver) scan() {
 			silent[id] = true
 		}
 		age := int32(uptime - entry.Heard)
-		stale := age >= freshSeconds || entry.Used && (isNextHop[key] && age >= pathFreshSeconds || age >= sharedFreshSeconds && r.isShared(key))
+		stale := age >= freshSeconds || isPath[key] && age >= pathFreshSeconds ||
+			entry.Used && (isNextHop[key] && age >= hopFreshSeconds || age >= sharedFreshSeconds && r.isShared(key))
 		switch {
 		case r.searches[key] != nil:
 		case !entry.Resolved && entry.Used && int32(uptime-entry.Heard) < unreachableSeconds:
 		case r.network(key.Vni) == nil, !entry.Resolved && !isNextHop[key]:
 			r.failed(table.Delete(key))
 		case entry.Resolved && stale && (entry.Used || isNextHop[key]), !entry.Resolved && !resting:
-			if !r.isPort(key) {
+			// A port's MAC is known, but not whether its workload lives.
+			if isPath[key] || !r.isPort(key) {
 				r.begin(key, entry, noTenant)
 			}
 		}

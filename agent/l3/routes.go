@@ -67,8 +67,15 @@ func hopOf(route loader.Route) loader.AddressKey {
 	return loader.AddressKey{Vni: route.Vni, Ip: route.NextHop}
 }
 
+// nextHop is an address that a route leads to.
+type nextHop struct {
+	loader.AddressKey
+	// oneOfSeveral means that its flows have another to go to.
+	oneOfSeveral bool
+}
+
 // nextHops lists all of a router's, also those that its plan leaves out for now.
-func (p planner) nextHops(router *model.Router) (hops []loader.AddressKey) {
+func (p planner) nextHops(router *model.Router) (hops []nextHop) {
 	table := newRoutingTable()
 	for _, port := range p.attachments(router) {
 		table.attach(port, loader.Route{Vni: port.network.VNI})
@@ -76,11 +83,13 @@ func (p planner) nextHops(router *model.Router) (hops []loader.AddressKey) {
 	table.addExtra(router.Routes)
 	for prefix, route := range table.defaults {
 		if table.extra[prefix] == nil {
-			hops = append(hops, hopOf(route))
+			hops = append(hops, nextHop{hopOf(route), false})
 		}
 	}
-	for _, route := range slices.Concat(slices.Collect(maps.Values(table.extra))...) {
-		hops = append(hops, hopOf(route))
+	for _, routes := range table.extra {
+		for _, route := range routes {
+			hops = append(hops, nextHop{hopOf(route), len(routes) > 1})
+		}
 	}
 	return hops
 }
@@ -130,8 +139,9 @@ func (p planner) working(routes []loader.Route) []loader.Route {
 func (p planner) isDown(route loader.Route) bool {
 	network := p.Networks.Get(p.View, cmp.Or(p.VNINetworks.Get(p.View, fmt.Sprint(route.Vni))...))
 	address := route.NextHop.Addr()
-	if port := (state.Topology{Replica: p.Replica, View: p.View}).PortAt(network.ID, address); port != nil && port.Host != "" {
-		return !port.AdminStateUp || port.Status == model.StatusDown
+	if port := (state.Topology{Replica: p.Replica, View: p.View}).PortAt(network.ID, address); port != nil && port.Host != "" &&
+		(!port.AdminStateUp || port.Status == model.StatusDown) {
+		return true
 	}
 	for _, id := range network.RouterIDs {
 		if router := p.Routers.Get(p.View, id); router != nil {

@@ -27,3 +27,17 @@ func (k *Keeper) askForBlocks(router *model.Router, ifindex int) {
 		manager.Send(k.env, "snat "+port.ID+" "+router.ID, rpc.LendSNATBlocks, request)
 	}
 }
+
+// dropUnleased takes from the ports what they hold of a share that has ended.
+func (s *stake) dropUnleased(router *model.Router) {
+	s.env.Replica.UsableSlices.Set(router.ID, nil)
+	for number := range s.holdings {
+		held := s.slicesOf(number)
+		if port := s.workloads[number]; port != nil {
+			held = held.Minus(port.LeaseFrom(router).Slices())
+		}
+		if number != allPorts {
+			s.order(loader.SliceOrder{Verb: loader.SliceDrop}, allPorts, held)
+		}
+	}
+}

@@ -80,6 +80,18 @@ func TestASurplusLeavesTheMapBeforeItIsGivenBack(t *testing.T) {
 	t.Error("it gave nothing back")
 }
 
+func TestTheLastSpareSliceGoesToAHostThatIsShort(t *testing.T) {
+	h := newHost(t, 2)
+	router := h.Routers.Get(nil, "router")
+	router.SNAT.Ahead, router.SNAT.Shares = 1, append(router.SNAT.Shares, model.SNATShare{Host: "h2", Short: true})
+	h.plug(7, "alpha")
+	h.hold(7, firstSlices(1))
+	h.Advance(5 * time.Second)
+	if stated := managertest.TakeCalls(h.Rig, rpc.UpdateSNATShare); len(stated) == 0 || stated[0].Keep != firstSlices(1) || stated[0].Wants != 1 {
+		t.Errorf("it stated %+v", stated)
+	}
+}
+
 func TestAProjectsPortsTogetherLeaveSlicesForOtherProjects(t *testing.T) {
 	h := newHost(t, 200)
 	for number := range model.Number(4) {

@@ -85,7 +85,10 @@ func (s *stake) review() (busy bool) {
 	written := loader.Read[loader.SNATShare](s.env.Tables, tables.SNATShares.Name, s.router)
 	held, lent := model.SliceSet(s.env.Tables.HeldSlices(s.router).Words), router.SNAT
 	s.spare = model.SliceSet(written.Slices.Words).Minus(held).Len()
-	if written.Most != 0 && (lent == nil || uint32(lent.Epoch) != written.Epoch) {
+	if router.SharesEnded {
+		s.dropUnleased(router)
+		return false
+	} else if written.Most != 0 && (lent == nil || uint32(lent.Epoch) != written.Epoch) {
 		s.env.Replica.UsableSlices.Set(router.ID, nil)
 		s.withheld = model.SliceSet{}
 		s.state(rpc.SNATStatement{RouterID: router.ID, Restored: true, Keep: held.Union(written.Slices.Words), Needs: held.Len() + len(s.waiting())})
@@ -107,7 +110,7 @@ func (s *stake) review() (busy bool) {
 	}
 	s.withheld = s.withheld.Minus(held)
 	waiting := s.waiting()
-	spare := s.wantedSpare(lent.Ahead, held.Len(), len(waiting))
+	spare := s.wantedSpare(lent, held.Len(), len(waiting))
 	statement.Needs = held.Len() + len(waiting)
 	statement.Wants = statement.Needs + spare
 
@@ -130,13 +133,13 @@ func (s *stake) review() (busy bool) {
 	return own.Host != ""
 }
 
-// wantedSpare is what the host keeps ahead, which is more while its workloads are busy.
-func (s *stake) wantedSpare(ahead, held, waiting int) int {
-	if len(s.workloads) == 0 {
+// wantedSpare is what the host keeps ahead, which is more while its workloads are busy, and nothing while a workload anywhere goes without.
+func (s *stake) wantedSpare(lent *model.SNATShares, held, waiting int) int {
+	if len(s.workloads) == 0 || slices.ContainsFunc(lent.Shares, func(share model.SNATShare) bool { return share.Short }) {
 		return 0
 	}
 	borrowed := max(0, held-(len(s.workloads)-waiting))
-	return max(ahead, min(borrowed, 2*ahead)) + borrowed/freePart
+	return max(lent.Ahead, min(borrowed, 2*lent.Ahead)) + borrowed/freePart
 }
 
 // dropLost takes from their ports the slices that are another host's now, and returns the rest.

@@ -39,7 +39,7 @@ func (s *serverSettings) addFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&s.PhysicalMTU, "physical-mtu", 0, "the MTU of flat and VLAN networks (default --underlay-mtu)")
 	flags.StringToIntVar(&s.DefaultQuotas, "default-quota", nil, "limit every project, as `resource=count`, such as port=500; repeatable")
 	s.SNATPorts = core.DefaultSNATPorts
-	flags.Var((*portRangeValue)(&s.SNATPorts), "snat-ports", "the source ports of a router's address to lend for SNAT")
+	flags.Var((*portRangeValue)(&s.SNATPorts), "snat-ports", "the source ports of a router's address to lend for SNAT, in slices of 16 that begin at multiples of 16")
 	flags.DurationVar(&s.AgentDownTime, "agent-down-time", core.DefaultAgentDownTime, "an agent is dead after this long without a heartbeat")
 	flags.DurationVar(&s.RescheduleAfter, "reschedule-after", core.DefaultRescheduleAfter, "move a dead agent's work after this much longer")
 	flags.TextVar(&s.logLevel, "log-level", slog.LevelInfo, "the least `level` to log: debug, info, warn or error")

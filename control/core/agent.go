@@ -103,6 +103,17 @@ func hostsLacking(tx *Tx, feature model.Feature) (names []string, err error) {
 	return sortedSet(names), err
 }
 
+// areAgentsSynced reports whether no agent of a type was still starting at its last heartbeat.
+func areAgentsSynced(tx *Tx, agentType model.AgentType) (bool, error) {
+	agents, err := Agents.All(tx)
+	for _, agent := range agents {
+		if beat, err := heartbeats.Maybe(tx, agent.ID); err != nil || agent.Type == agentType && beat != nil && beat.Unsynced {
+			return false, err
+		}
+	}
+	return err == nil, err
+}
+
 func isAgentAlive(tx *Tx, host string, agentType model.AgentType) (bool, error) {
 	agent, err := agentOn(tx, host, agentType)
 	if agent == nil {

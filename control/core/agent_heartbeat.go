@@ -29,6 +29,7 @@ type heartbeat struct {
 	AgentID        string    `json:"agent_id"`
 	At             time.Time `json:"at"`
 	Configurations Object    `json:"configurations"`
+	Unsynced       bool      `json:"unsynced,omitempty"`
 }
 
 var heartbeats = store.Table[heartbeat]{Kind: "heartbeat", ID: func(h *heartbeat) string { return h.AgentID }}
@@ -42,7 +43,7 @@ func (c *Core) CreateOrUpdateAgent(ctx context.Context, host string, state model
 	if len(state.Binary) > engine.MaxTextLength || len(state.Topic) > engine.MaxTextLength || len(state.AvailabilityZone) > engine.MaxTextLength {
 		return reply, false, fmt.Errorf("an agent's binary, topic and zone can have at most %d characters", engine.MaxTextLength)
 	}
-	beat := &heartbeat{At: c.Now().UTC(), Configurations: state.Configurations}
+	beat := &heartbeat{At: c.Now().UTC(), Configurations: state.Configurations, Unsynced: state.Unsynced}
 	take := func(tx *Tx) error {
 		agent, changed, err := registerAgent(tx, host, state, &reply)
 		if err != nil {

@@ -101,8 +101,9 @@ func checkForwarding(tx *Tx, old, p *PortForwarding, given Input) error {
 	} else if f.PortID != "" {
 		return engine.Conflict("FipAlreadyAssociated", "Floating IP %s stands for port %s: disassociate it, or forward the ports of another.", f.Address, f.PortID)
 	}
-	if p.PortID != old.PortID || p.FixedAddress != old.FixedAddress {
-		if err := p.findRouter(tx, f); err != nil {
+	// An admin may have led it to another project's port, of which its owner must not open more.
+	if p.PortID != old.PortID || p.FixedAddress != old.FixedAddress || p.Inside != old.Inside || p.Protocol != old.Protocol {
+		if err := p.findRouter(tx, f, p.PortID != old.PortID); err != nil {
 			return err
 		}
 	}
@@ -124,7 +125,7 @@ func checkForwarding(tx *Tx, old, p *PortForwarding, given Input) error {
 }
 
 // findRouter checks the port and its address.
-func (p *PortForwarding) findRouter(tx *Tx, f *FloatingIP) error {
+func (p *PortForwarding) findRouter(tx *Tx, f *FloatingIP, moves bool) error {
 	port, err := Ports.Owned(tx, p.PortID)
 	if err != nil {
 		return err
@@ -135,7 +136,7 @@ func (p *PortForwarding) findRouter(tx *Tx, f *FloatingIP) error {
 	if at < 0 || !p.FixedAddress.Is4() {
 		return engine.BadRequest("Bad port_forwarding request: internal_ip_address must name one of the IPv4 addresses of port %s.", port.ID)
 	}
-	if count, err := PortForwardings.Count(tx, store.By(keyInternalPort, port.ID)); count >= maxForwardings || err != nil {
+	if count, err := PortForwardings.Count(tx, store.By(keyInternalPort, port.ID)); count >= maxForwardings && moves || err != nil {
 		return cmp.Or(err, engine.Conflict("OverQuota", "Port %s has the limit of %d port forwardings: use ranges.", port.ID, maxForwardings))
 	}
 	if p.RouterID, err = routerTowards(tx, port, port.FixedIPs[at].SubnetID, f.NetworkID); p.RouterID == "" {

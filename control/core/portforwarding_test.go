@@ -55,6 +55,23 @@ func TestAForwardingKeepsWhatItNeeds(t *testing.T) {
 	f.check(f.update(alice, core.Routers, "router", `'external_gateway_info':null`))
 }
 
+func TestOnlyAPortsOwnerOpensMoreOfIt(t *testing.T) {
+	f := routed(t, core.Config{}).forwarding()
+	create(f, admin, core.Ports, "bobs", `'project_id':'`+bob.ProjectID+`','network_id':'$net','fixed_ips':[{'ip_address':'10.0.0.99'}]`)
+	create(f, admin, core.PortForwardings, "ip/lent", `'protocol':'tcp','internal_port_id':'$bobs','internal_ip_address':'10.0.0.99','external_port':80,'internal_port':80`)
+	update := func(attributes string) error {
+		return f.request(alice, "", func(tx *core.Tx) error {
+			tx.PathValue = func(name string) string { return f.ids[map[string]string{"floatingip_id": "ip", "id": "lent"}[name]] }
+			_, err := core.PortForwardings.UpdateObject(tx, f.input(attributes))
+			return err
+		})
+	}
+	f.check(update(`'external_port':81`))
+	if update(`'internal_port':22`) == nil {
+		t.Error("the floating IP's owner opened a further port of a neighbour's workload")
+	}
+}
+
 func TestForwardingWaitsForEveryHost(t *testing.T) {
 	f := leasing(t, core.Config{}).forwarding()
 	const attributes = toWeb + `'external_port':80,'internal_port':80`

@@ -215,6 +215,10 @@ func removeRouterInterface(tx *Tx, r *Router) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	leaving := slices.DeleteFunc(slices.Clone(port.FixedIPs), func(ip FixedIP) bool { return body.PortID == "" && ip.SubnetID != body.SubnetID })
+	if err := checkNoFloatingIPCrosses(tx, r, leaving); err != nil {
+		return nil, err
+	}
 	reply := describeInterface(r, port)
 	remaining := slices.DeleteFunc(slices.Clone(port.FixedIPs), func(ip FixedIP) bool { return ip.SubnetID == body.SubnetID })
 	if body.PortID != "" || len(remaining) == 0 {
@@ -281,7 +285,7 @@ func checkNothingStranded(tx *Tx, r *Router, networkID string) error {
 		if port, err := Ports.Get(tx, portID); err != nil || port.NetworkID != networkID {
 			return err
 		}
-		return engine.Conflict("RouterInterfaceInUseByFloatingIP", "Router %s needs this interface for floating IP %s: %s first.", r.ID, f.Address, f.howToFree())
+		return interfaceInUse(r, f)
 	}
 	return FloatingIPs.Each(tx, "router_id", r.ID, func(f *FloatingIP) error {
 		if !f.isForwarded() {
@@ -289,4 +293,30 @@ func checkNothingStranded(tx *Tx, r *Router, networkID string) error {
 		}
 		return PortForwardings.Each(tx, keyFloatingIP, f.ID, func(p *PortForwarding) error { return check(f, p.PortID, p.FixedAddress) })
 	})
+}
+
+func interfaceInUse(r *Router, f *FloatingIP) error {
+	return engine.Conflict("RouterInterfaceInUseByFloatingIP", "Router %s needs this interface for floating IP %s: %s first.", r.ID, f.Address, f.howToFree())
+}
+
+// checkNoFloatingIPCrosses refuses if a further router's floating IP reaches its port by one of the router's addresses.
+func checkNoFloatingIPCrosses(tx *Tx, r *Router, addresses []FixedIP) (err error) {
+	t := &topology{tx: tx}
+	for i := 0; i < len(addresses) && len(r.Routes) > 0 && err == nil; i++ {
+		err = Ports.Each(tx, "subnet_id", addresses[i].SubnetID, func(port *Port) error {
+			return FloatingIPs.Each(tx, "port_id", port.ID, func(f *FloatingIP) error {
+				from := FixedIP{SubnetID: addresses[i].SubnetID, Address: f.FixedAddress}
+				if f.RouterID == r.ID || !slices.Contains(port.FixedIPs, from) {
+					return nil
+				}
+				for _, exit := range model.NewWays(t, port.ProjectID).Exits(t.Network(port.NetworkID), from) {
+					if exit.ID == f.RouterID && exit.First.ID == r.ID {
+						return interfaceInUse(r, f)
+					}
+				}
+				return t.err
+			})
+		})
+	}
+	return err
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // A host without model.FeatureShares steers replies only by the blocks that each port has leased.
-// A router lends that way until no such host is left, and then turns to snat_shares.go for good.
+// A router lends that way while there is such a host, and otherwise by snat_shares.go.
 
 // snatLease is what a router lends to one port. A port that is owed a block has a lease
 // without any, and waits.
@@ -326,34 +326,48 @@ func LendSNATBlocks(tx *Tx, host string, request rpc.SNATRequest) error {
 	return err
 }
 
-// ShareSNAT gives shares to the routers that still lease blocks, if every host can use them.
+// ShareSNAT has routers give shares if every host can use them, and otherwise lease blocks.
 func (c *Core) ShareSNAT(ctx context.Context) error {
-	var leasing []string
+	var changing []string
+	change := func(tx *Tx, routerID string) error {
+		_, err := startSharing(tx, routerID)
+		return err
+	}
 	err := c.Read(ctx, engine.System, func(tx *Tx) error {
 		routers, routersErr := Routers.Count(tx, store.Key{})
-		shared, err := snatShares.Count(tx, store.Key{})
-		if routers == shared {
-			return cmp.Or(routersErr, err)
+		sharing, sharingErr := snatShares.Count(tx, keySharing)
+		lacking, err := hostsLacking(tx, model.FeatureShares)
+		if err = cmp.Or(routersErr, sharingErr, err); err == nil && len(lacking) > 0 {
+			change = stopSharing
+			changing, err = snatShares.IDs(tx, store.Query{Key: keySharing})
+		} else if err == nil && sharing < routers {
+			// A host that has just been upgraded can find a slice's port only once it has written its maps.
+			if synced, err := areAgentsSynced(tx, model.AgentL3); !synced {
+				return err
+			}
+			changing, err = Routers.IDs(tx, store.Query{})
 		}
-		if lacking, err := hostsLacking(tx, model.FeatureShares); len(lacking) > 0 || err != nil {
-			return err
-		}
-		leasing, err = Routers.IDs(tx, store.Query{})
 		return err
 	})
-	for i := 0; err == nil && i < len(leasing); i++ {
-		err = c.Write(ctx, engine.System, func(tx *Tx) error {
-			_, err := startSharing(tx, leasing[i])
-			return err
-		})
+	for i := 0; err == nil && i < len(changing); i++ {
+		err = c.Write(ctx, engine.System, func(tx *Tx) error { return change(tx, changing[i]) })
 	}
 	return err
+}
+
+// stopSharing ends the router's SNAT connections, whose replies a gateway of the first release could not steer.
+func stopSharing(tx *Tx, routerID string) error {
+	if shared, err := isShared(tx, routerID); !shared {
+		return err
+	}
+	logObject(tx, rpc.RoutersUpdated, routerID)
+	return cmp.Or((&routerShares{RouterID: routerID, Ended: true}).save(tx), settleRouterLeases(tx, routerID))
 }
 
 // startSharing returns a router's shares, or nil if it is gone. At first each host's is what its ports had
 // leased, so their connections go on. No port is logged, since hosts ignore a lease from then on.
 func startSharing(tx *Tx, routerID string) (*routerShares, error) {
-	if shares, err := snatShares.Maybe(tx, routerID); shares != nil || err != nil {
+	if shares, err := snatShares.Maybe(tx, routerID); shares != nil && !shares.Ended || err != nil {
 		return shares, err
 	}
 	router, routerErr := Routers.Maybe(tx, routerID)

@@ -27,20 +27,27 @@ func snatBlocks(ports model.PortRange) (first, count int) {
 
 func checkSNATPorts(ports model.PortRange) error {
 	if _, count := snatBlocks(ports); count < 1 || ports.Min < DefaultSNATPorts.Min {
-		return fmt.Errorf("the SNAT ports %d-%d must lie above 1023 and hold a whole block of %d, such as 1024-1087",
+		return fmt.Errorf("the SNAT ports %d-%d must lie above 1023 and hold a block of %d that begins at a multiple of %[3]d, such as 1024-1087",
 			ports.Min, ports.Max, model.SNATBlockSize)
 	}
 	return nil
 }
 
-func lendableSlices(tx *Tx) model.SliceSet {
-	return model.BlockSlices(snatBlocks(ConfigOf(tx).SNATPorts))
+// lendableSlices returns the whole slices within the range of ports.
+func lendableSlices(tx *Tx) (set model.SliceSet) {
+	ports := ConfigOf(tx).SNATPorts
+	for slice := (int(ports.Min) + model.SliceSize - 1) / model.SliceSize; slice < (int(ports.Max)+1)/model.SliceSize; slice++ {
+		set.Add(slice)
+	}
+	return set
 }
 
 // routerShares is what a router has lent to hosts. Only a host can give its slices back, since only it knows their connections.
 type routerShares struct {
 	RouterID string       `json:"router_id"`
 	Shares   []*hostShare `json:"shares,omitempty"`
+	// Ended means that the router leases blocks again.
+	Ended bool `json:"ended,omitempty"`
 }
 
 type hostShare struct {
@@ -53,10 +60,15 @@ type hostShare struct {
 	Needs int   `json:"needs"`
 }
 
+var keySharing = store.By("sharing", "yes")
+
 var snatShares = store.Table[routerShares]{
 	Kind: "snat_shares",
 	ID:   func(r *routerShares) string { return r.RouterID },
 	Keys: func(r *routerShares) (keys []store.Key) {
+		if !r.Ended {
+			keys = append(keys, keySharing)
+		}
 		for _, share := range r.Shares {
 			if keys = append(keys, store.By("host", share.Host)); share.waiting() > 0 {
 				keys = append(keys, keyUnserved)
@@ -70,11 +82,11 @@ var snatShares = store.Table[routerShares]{
 func (s *hostShare) waiting() int { return max(0, s.Needs-s.Slices.Len()) }
 
 func isShared(tx *Tx, routerID string) (bool, error) {
-	_, err := snatShares.Peek(tx, routerID)
+	shares, err := snatShares.Peek(tx, routerID)
 	if errors.Is(err, store.ErrNotFound) {
 		return false, nil
 	}
-	return err == nil, err
+	return err == nil && !shares.Ended, err
 }
 
 func (r *routerShares) find(host string) *hostShare {
@@ -213,7 +225,7 @@ func UpdateSNATShare(tx *Tx, host string, statement rpc.SNATStatement) error {
 	}
 	known, hostErr := hosts.Maybe(tx, host)
 	clock, clockErr := tx.Clock()
-	if err = errors.Join(err, hostErr, clockErr); err != nil || shares == nil || known == nil {
+	if err = errors.Join(err, hostErr, clockErr); err != nil || shares == nil || shares.Ended || known == nil {
 		return err
 	}
 	own := shares.of(host, clock.Epoch)

@@ -2,6 +2,7 @@ package core_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"net/netip"
 	"testing"
@@ -136,4 +137,20 @@ func TestLeasesBecomeSharesWhenTheLastHostIsUpgraded(t *testing.T) {
 	f.check(f.ShareSNAT(t.Context()))
 	f.equal("the slices of blocks 16 and 18", f.shares().Of("h1").Slices, "64-67,72-75")
 	f.equal("leases", [][]uint16{f.blocks("router", "a"), f.blocks("router", "unplugged")}, "[[] []]")
+}
+
+func TestRoutersLeaseAgainWhileAHostHasGoneBack(t *testing.T) {
+	f := routed(t, core.Config{})
+	f.addSharingHosts("h1", "h2")
+	f.bound("a", "h1")
+	f.oldHeartbeat("h2")
+	f.check(f.ShareSNAT(t.Context()))
+	f.state("h1", rpc.SNATStatement{Restored: true, Needs: 1})
+	f.equal("the shares and the port's blocks", []any{f.shares(), f.blocks("router", "a")}, "[<nil> [16]]")
+	_, _, err := f.CreateOrUpdateAgent(f.Context(), "h2", model.AgentState{AgentType: model.AgentL3, Features: model.Features, Unsynced: true})
+	f.check(errors.Join(err, f.ShareSNAT(t.Context())))
+	f.equal("the shares while h2 has yet to write its maps", f.shares(), "<nil>")
+	f.addSharingHosts("h2")
+	f.check(f.ShareSNAT(t.Context()))
+	f.equal("h1's share", f.shares().Of("h1").Slices, "64-67")
 }

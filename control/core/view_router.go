@@ -57,7 +57,7 @@ func (v routerViewer) router(tx *Tx, r *Router) (model.Router, error) {
 
 func viewTranslations(tx *Tx, view *model.Router) error {
 	shares, sharesErr := snatShares.Maybe(tx, view.ID)
-	if shares != nil {
+	if view.SharesEnded = shares != nil && shares.Ended; shares != nil && !shares.Ended {
 		view.SNAT, sharesErr = shares.view(tx)
 	}
 	forwarded, err := FloatingIPs.Find(tx, keyForwardedBy, view.ID)

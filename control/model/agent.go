@@ -27,6 +27,8 @@ type AgentState struct {
 	Configurations map[string]any `json:"configurations"`
 	// StartFlag is set until one report of this process has succeeded.
 	StartFlag bool `json:"start_flag,omitempty"`
+	// Unsynced is set until this process has written the maps in full.
+	Unsynced bool `json:"unsynced,omitempty"`
 	// ResourceVersions maps each resource to the versions that the agent reads, oldest first.
 	ResourceVersions map[string][]string `json:"resource_versions,omitempty"`
 	// Features are what the agent can do that those of earlier releases cannot.

@@ -20,6 +20,8 @@ type Router struct {
 	GatewayHosts []string `json:"gateway_hosts,omitempty"`
 	// SNAT is nil while the router leases blocks to single ports, for the sake of hosts without FeatureShares.
 	SNAT *SNATShares `json:"snat,omitempty"`
+	// SharesEnded means that it has gone back to that, so hosts must forget what they were lent.
+	SharesEnded bool `json:"shares_ended,omitempty"`
 	// ForwardedIPs are on the gateway's network. Each port carries its own forwardings.
 	ForwardedIPs []ForwardedIP `json:"forwarded_ips,omitempty"`
 }

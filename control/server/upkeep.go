@@ -18,7 +18,6 @@ func (s *Server) startUpkeep(context.Context) error {
 	s.repeat("note that the server is listening", s.Core.Config.WatchInterval(), nil, s.noteListening)
 	s.repeat("schedule", s.Core.Config.WatchInterval(), s.wakeScheduler, s.Schedule)
 	s.repeat("forget confirmed releases", s.Core.Config.WatchInterval(), nil, s.Core.ForgetConfirmedReleases)
-	s.repeat("share SNAT ports", s.Core.Config.WatchInterval(), nil, s.Core.ShareSNAT)
 	s.repeat("trim the change log", trimInterval, nil, func(ctx context.Context) error {
 		return s.Core.Store.TrimChanges(ctx, keptTransactions)
 	})
@@ -74,7 +73,8 @@ func (s *Server) Schedule(ctx context.Context) error {
 	if err := s.Core.NoteListening(ctx); err != nil {
 		return err
 	}
-	return s.rescheduler.Reschedule(store.For(ctx, store.Party{Name: "scheduler"}))
+	ctx = store.For(ctx, store.Party{Name: "scheduler"})
+	return errors.Join(s.rescheduler.Reschedule(ctx), s.Core.ShareSNAT(ctx))
 }
 
 // Ping returns once the scheduler's loop has shown that it is not stuck. A database

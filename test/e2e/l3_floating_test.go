@@ -30,6 +30,7 @@ func testNAT(t *testing.T, hook string) {
 	l.run(t, "hole punching", (*routedFixture).testHolePunching)
 	l.run(t, "port forwarding", (*routedFixture).testForwarding)
 	l.run(t, "a router behind a router", (*routedFixture).testNestedRouter)
+	l.run(t, "an interface is added again", (*routedFixture).testNewInterface)
 	l.run(t, "a workload's own tunnel", (*routedFixture).testOwnTunnel)
 	l.run(t, "fragments out of order", (*routedFixture).testOvertakingFragments)
 	l.run(t, "several routes", (*routedFixture).testSeveralRoutes)

@@ -6,8 +6,11 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/netip"
+	"regexp"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -39,7 +42,41 @@ func (s *routedFixture) testNestedRouter(t *testing.T) {
 		echoAs(t, workload.Node, lab.RemoteAddr, floating)
 		echoAs(t, s.Outside(), floating, lab.GatewayAddr)
 		s.Outside().MustEcho(t, lab.TCP(floating, memberPort), megabyte)
+		s.ExpectDrops(t, "ttl_exceeded")
+		route := workload.Run(t, "traceroute", "-n", "-I", "-q1", "-N1", "-w", patienceInSeconds(), lab.GatewayAddr.String())
+		if hops := regexp.MustCompile(`(?m)^ \d  (\S+)`).FindAllString(route, -1); fmt.Sprint(hops) != "[ 1  10.0.5.1  2  10.0.1.1  3  203.0.113.1]" {
+			t.Errorf("traceroute shows:\n%s", route)
+		}
+		setSNAT := func(on bool) {
+			s.cloud.AsAdmin().Update(s.routerPath(), lab.Fields{"external_gateway_info": lab.Fields{"network_id": s.cloud.Public().ID, "enable_snat": on}})
+			s.CatchUp(t)
+		}
+		setSNAT(false)
+		echoAs(t, s.two.Node, floating, s.two.V4())
+		setSNAT(true)
 	}
+	err := s.cloud.Request(t.Context(), http.MethodPut, inner+"/remove_router_interface", lab.Fields{"subnet_id": network.Subnets[0]}, nil)
+	if !strings.Contains(fmt.Sprint(err), "needs this interface for floating IP") {
+		t.Errorf("removing the inner router's interface gave the error %v", err)
+	}
+}
+
+func (s *routedFixture) testNewInterface(t *testing.T) {
+	network := s.cloud.Network("renewed", "10.0.6.0/24")
+	subnet := lab.Fields{"subnet_id": network.Subnets[0]}
+	s.cloud.Put(s.routerPath()+"/add_router_interface", subnet)
+	workload := s.serving(t, "renewed", "h3", network)
+	s.CatchUp(t)
+	echoAs(t, workload.Node, s.one.V4(), workload.V4())
+	s.cloud.Put(s.routerPath()+"/remove_router_interface", subnet)
+	s.cloud.Put(s.routerPath()+"/add_router_interface", subnet)
+	mac := s.cloud.Get("ports/" + s.routerPort(t, network.Subnets[0]))["mac_address"].(string)
+	lab.Eventually(t, "the workload, which sends nothing, to learn the router's new MAC", func() error {
+		if known := workload.Run(t, "ip", "neighbour", "show", "10.0.6.1"); !strings.Contains(known, mac) {
+			return errors.New(known)
+		}
+		return nil
+	})
 }
 
 func (s *routedFixture) testOwnTunnel(t *testing.T) {
@@ -122,6 +159,16 @@ func (s *routedFixture) testSeveralRoutes(t *testing.T) {
 	call := lab.TCP(anycast, memberPort)
 	shares := s.one.Spread(t, call, 60)
 	lab.Must(t, errors.Join(atLeast(shares[s.two.Name], 10), atLeast(shares[s.deep.Name], 10)))
+	// It dies without its port's knowledge, and returns.
+	for _, ignore := range []string{"8", "0"} {
+		lab.Must(t, s.deep.Sysctl("net/ipv4/conf/eth0/arp_ignore", ignore))
+		lab.Eventually(t, "the flows to move", func() error {
+			if shares := s.one.Spread(t, call, 30); (shares[s.deep.Name] == 0) != (ignore == "8") {
+				return fmt.Errorf("they are shared as %v", shares)
+			}
+			return nil
+		})
+	}
 	s.cloud.Update("ports/"+s.deep.ID, lab.Fields{"admin_state_up": false})
 	s.CatchUp(t)
 	s.ExpectDrops(t, "port_disabled")

@@ -54,6 +54,7 @@ func upgrade(t *testing.T, options lab.Options, today string, order ...string) {
 			s.restart(t, host+"/agent", today)
 		})
 	}
+	step("SNAT by shares", s.awaitShares)
 	fields := s.commandFields(t, today)
 	for field := range releasedFields {
 		if !fields[field] {
@@ -75,7 +76,7 @@ func (s *site) goBack(t *testing.T, today string) {
 	for _, c := range s.connections {
 		c.Close()
 	}
-	l.ExpectDrops(t, append(lab.PluggingDrops, "no_flow", "no_neighbor", "no_gateway", "peer_unreachable", "port_closed", "ingress_denied")...)
+	l.ExpectDrops(t, append(lab.PluggingDrops, "no_flow", "no_neighbor", "no_gateway", "peer_unreachable", "port_closed", "ingress_denied", "snat_exhausted")...)
 	s.connections = nil
 	lab.Must(t, errors.Join(os.RemoveAll(l.Node("h1").PinDir()), l.Start(t.Context(), "h1/agent")))
 	s.awaitGateway(t)
@@ -85,4 +86,16 @@ func (s *site) goBack(t *testing.T, today string) {
 	s.checkNewConnections(t)
 	// The lab ends by checking today's agents against a full sync.
 	s.restart(t, "h1/agent", today)
+	s.awaitShares(t)
+}
+
+func (s *site) awaitShares(t *testing.T) {
+	for _, h := range s.hosts {
+		lab.Eventually(t, h.Name+" to forget the leased blocks", func() error {
+			if dump := strings.TrimSpace(h.Run(t, "bpftool", "--json", "map", "dump", "pinned", h.MapPath("snat_blocks"))); dump != "[]" {
+				return errors.New(dump)
+			}
+			return nil
+		})
+	}
 }
