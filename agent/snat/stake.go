@@ -85,15 +85,16 @@ func (s *stake) review() (busy bool) {
 	written := loader.Read[loader.SNATShare](s.env.Tables, tables.SNATShares.Name, s.router)
 	held, lent := model.SliceSet(s.env.Tables.HeldSlices(s.router).Words), router.SNAT
 	s.spare = model.SliceSet(written.Slices.Words).Minus(held).Len()
-	if router.SharesEnded {
+	switch {
+	case router.SharesEnded:
 		s.dropUnleased(router)
 		return false
-	} else if written.Most != 0 && (lent == nil || uint32(lent.Epoch) != written.Epoch) {
+	case written.Most != 0 && (lent == nil || uint32(lent.Epoch) != written.Epoch):
 		s.env.Replica.UsableSlices.Set(router.ID, nil)
 		s.withheld = model.SliceSet{}
 		s.state(rpc.SNATStatement{RouterID: router.ID, Restored: true, Keep: held.Union(written.Slices.Words), Needs: held.Len() + len(s.waiting())})
 		return true
-	} else if lent == nil {
+	case lent == nil:
 		return false
 	}
 	own := lent.Of(s.env.Replica.Self)
