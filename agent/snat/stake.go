@@ -92,7 +92,11 @@ func (s *stake) review() (busy bool) {
 	case written.Most != 0 && (lent == nil || uint32(lent.Epoch) != written.Epoch):
 		s.env.Replica.UsableSlices.Set(router.ID, nil)
 		s.withheld = model.SliceSet{}
-		s.state(rpc.SNATStatement{RouterID: router.ID, Restored: true, Keep: held.Union(written.Slices.Words), Needs: held.Len() + len(s.waiting())})
+		statement := rpc.SNATStatement{RouterID: router.ID, Restored: true, Keep: held.Union(written.Slices.Words), Needs: held.Len() + len(s.waiting())}
+		if lent != nil {
+			statement.Wants = statement.Needs + s.wantedSpare(lent, held.Len(), len(s.waiting()))
+		}
+		s.state(statement)
 		return true
 	case lent == nil:
 		return false

@@ -160,10 +160,19 @@ func (s *routedFixture) testSeveralRoutes(t *testing.T) {
 	shares := s.one.Spread(t, call, 60)
 	lab.Must(t, errors.Join(atLeast(shares[s.two.Name], 10), atLeast(shares[s.deep.Name], 10)))
 	// It dies without its port's knowledge, and returns.
+	s.ExpectDrops(t, "no_flow")
 	for _, ignore := range []string{"8", "0"} {
 		lab.Must(t, s.deep.Sysctl("net/ipv4/conf/eth0/arp_ignore", ignore))
 		lab.Eventually(t, "the flows to move", func() error {
-			if shares := s.one.Spread(t, call, 30); (shares[s.deep.Name] == 0) != (ignore == "8") {
+			shares := map[string]int{}
+			for range 30 {
+				reply, err := s.one.Echo(call, 16)
+				if err != nil {
+					return err // It has moved in the middle of this one.
+				}
+				shares[reply.Server]++
+			}
+			if (shares[s.deep.Name] == 0) != (ignore == "8") {
 				return fmt.Errorf("they are shared as %v", shares)
 			}
 			return nil

@@ -256,6 +256,7 @@ func TestSNATSurvivesARestoreAndNeedsNoServer(t *testing.T) {
 		cloud.AsAdmin().Await("ports/"+id, "binding:host_id", "h3")
 		cloud.Await("ports/"+id, "status", "ACTIVE")
 	}
+	l.CatchUp(t)
 	held.open(t, cloud.Workload("fresh", "h1", network).Node, call, 100)
 	l.CatchUp(t)
 	held.echo(t)
