@@ -15,6 +15,7 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"neutrino/agent/config"
 	"neutrino/agent/fetch"
@@ -220,5 +221,9 @@ func (a *Agent) inject(vni uint32, frame []byte) error {
 	if floodLink == 0 {
 		return errors.New("the flood link is missing")
 	}
-	return a.edges.Links.Send(int(floodLink), frame, loader.InjectMark(vni))
+	// The programs flood copies and drop the frame itself, which its sender sees as a full queue.
+	if err := a.edges.Links.Send(int(floodLink), frame, loader.InjectMark(vni)); !errors.Is(err, syscall.ENOBUFS) {
+		return err
+	}
+	return nil
 }

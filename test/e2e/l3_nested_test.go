@@ -69,6 +69,8 @@ func (s *routedFixture) testNewInterface(t *testing.T) {
 	s.CatchUp(t)
 	echoAs(t, workload.Node, s.one.V4(), workload.V4())
 	s.cloud.Put(s.routerPath()+"/remove_router_interface", subnet)
+	s.CatchUp(t)
+	link := workload.Capture(t, "eth0")
 	s.cloud.Put(s.routerPath()+"/add_router_interface", subnet)
 	mac := s.cloud.Get("ports/" + s.routerPort(t, network.Subnets[0]))["mac_address"].(string)
 	lab.Eventually(t, "the workload, which sends nothing, to learn the router's new MAC", func() error {
@@ -77,6 +79,15 @@ func (s *routedFixture) testNewInterface(t *testing.T) {
 		}
 		return nil
 	})
+	announcements := func() int {
+		return len(link.Frames(func(frame lab.Frame) bool {
+			arp := lab.Layer[*layers.ARP](frame)
+			return arp != nil && bytes.Equal(arp.SourceProtAddress, arp.DstProtAddress)
+		}))
+	}
+	lab.Eventually(t, "the last announcement", func() error { return atLeast(announcements(), 5) })
+	workload.Run(t, "ping", "-c3", "-i0.2", "10.0.6.1") // Long enough for one that never ends to show.
+	lab.Must(t, exactly(announcements(), 5))
 }
 
 func (s *routedFixture) testOwnTunnel(t *testing.T) {
