@@ -49,7 +49,7 @@ BENCH_PACKAGES := $(LAB_PACKAGES) nftables haproxy nginx-light wrk
 CLIENT_PACKAGES := $(LAB_PACKAGES) tempest
 BPF_PACKAGES := clang-19 llvm-19 libbpf-dev linux-libc-dev
 LINT_PACKAGES := $(BPF_PACKAGES) clang-format-19
-UNIT_PACKAGES := gcc libc6-dev postgresql
+UNIT_PACKAGES := gcc libc6-dev postgresql pgbouncer
 VM_PACKAGES := $(LAB_PACKAGES) qemu-system-x86 busybox-static cpio kmod
 TEST_PACKAGES := $(LINT_PACKAGES) $(UNIT_PACKAGES) $(VM_PACKAGES) $(BENCH_PACKAGES) $(DEMO_PACKAGES) \
 	ethtool isc-dhcp-client iputils-ping traceroute tcpdump prometheus keepalived \
@@ -160,7 +160,7 @@ long-install: $(NFPM)
 	.ci/long-tests ./test/install
 
 long-chaos:
-	@.ci/require --root $(LAB_PACKAGES)
+	@.ci/require --root $(LAB_PACKAGES) nftables
 	.ci/long-tests ./test/chaos
 
 long-fuzz: test-fuzz
@@ -179,7 +179,7 @@ fuzz:
 	.ci/fuzz '$(or $(DURATION),1m)' '$(ONLY)' '$(SEED)'
 
 chaos:
-	@.ci/require --root $(LAB_PACKAGES)
+	@.ci/require --root $(LAB_PACKAGES) nftables
 	$(GO) test -tags root,long -count 1 -timeout 0 -v ./test/chaos -seed '$(or $(SEED),1)' -duration '$(or $(DURATION),10m)'
 
 demo:

@@ -18,6 +18,7 @@ import (
 	"syscall"
 
 	"neutrino/agent/config"
+	"neutrino/agent/connsync"
 	"neutrino/agent/fetch"
 	"neutrino/agent/gateway"
 	"neutrino/agent/gateway/election"
@@ -50,6 +51,7 @@ type Agent struct {
 	reconciler *wiring.Reconciler
 	elections  *election.Election
 	gateways   *gateway.Watcher
+	verdicts   connsync.Board
 	managers   []*managed
 	ready      chan struct{}
 
@@ -91,7 +93,7 @@ func New(config config.Config, edges Edges, log *slog.Logger) (a *Agent, err err
 	counting := newCountingDataplane(edges)
 	a = &Agent{
 		counting: counting,
-		config:   config, edges: edges, log: log, metrics: metrics.New(counting, config.FlowQuota), ready: make(chan struct{}),
+		config:   config, edges: edges, log: log, metrics: metrics.New(counting, config.FlowQuota, edges.Version), ready: make(chan struct{}),
 		wake: worker.NewSignal(), punts: worker.NewFairQueue[uint32, loader.Punt](waitingPunts), replica: state.NewReplica(config.Host),
 		releasesChanged: worker.NewSignal(), elections: election.New(), reconciler: wiring.New(edges.Switch, edges.Dataplane, edges.Links, config.Hook),
 	}
@@ -133,7 +135,8 @@ func (a *Agent) manage(name string, build func(manager.Env) manager.Manager) {
 	m := &managed{calls: serverlink.NewQueue(), heartbeat: serverlink.NewHeartbeat()}
 	m.Manager = build(manager.Env{
 		Replica: a.replica, Post: a.post, Repeats: a.elections.Repeats, Calls: m.calls, Inject: a.inject, Send: a.edges.Links.Send,
-		Reports: a.counting, Tables: a.edges.Tables, WatchConnections: a.watchConnections, Plugger: a.edges.Plugger, Metrics: a.metrics.Registry, Log: a.log.With("manager", name),
+		Reports: a.counting, Tables: a.edges.Tables, WatchConnections: a.watchConnections, Checkers: checkers{a.elections, &a.verdicts},
+		Plugger: a.edges.Plugger, Metrics: a.metrics.Registry, Log: a.log.With("manager", name),
 	})
 	a.managers = append(a.managers, m)
 	a.engine.Add(name, m)
@@ -144,6 +147,11 @@ func (a *Agent) manage(name string, build func(manager.Env) manager.Manager) {
 func (a *Agent) Run(parent context.Context) error {
 	ctx, stop := context.WithCancelCause(parent)
 	defer stop(nil)
+	if a.edges.Questions != nil {
+		if err := a.edges.Questions(ctx, a.edges.MachineID, a.answer); err != nil {
+			return err
+		}
+	}
 	var workers sync.WaitGroup
 	for _, m := range a.managers {
 		workers.Go(func() { m.heartbeat.Run(ctx, a.link, a.config.ReportInterval, a.resyncSoon, a.log) })
@@ -155,6 +163,7 @@ func (a *Agent) Run(parent context.Context) error {
 		a.reconciler.Run(ctx, func(found wiring.Observed) { a.post(func() { a.takeObserved(found) }) })
 	})
 	workers.Go(func() { a.watchGateways(ctx) })
+	workers.Go(func() { a.survey(ctx) })
 	workers.Go(func() { a.sweep(ctx) })
 	workers.Go(func() { a.keepSnapshot(ctx) })
 	workers.Go(func() { a.confirmReleases(ctx) })

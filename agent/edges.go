@@ -9,6 +9,7 @@ import (
 
 	"neutrino/agent/fetch"
 	"neutrino/agent/hostnet"
+	"neutrino/agent/inspect"
 	"neutrino/agent/l2"
 	"neutrino/agent/manager"
 	"neutrino/agent/metrics"
@@ -32,6 +33,11 @@ type Edges struct {
 	SaveOrigin func(rpc.Origin) error
 	// Snapshot is nil for a host that keeps none.
 	Snapshot *snapshot.Store
+	// Questions is nil for a host that cannot be asked. They come to the machine with MachineID, and Dirs lead to what they are about.
+	Questions func(ctx context.Context, machineID string, serve rpc.Answerer) error
+	MachineID string
+	Dirs      inspect.Dirs
+	Version   string
 }
 
 // Dataplane is the programs, as loader.Dataplane has them.

@@ -26,9 +26,15 @@ func (a *Agent) prepareGateways() {
 	}
 	a.gateways = gateway.NewWatcher(a.elections, a.config.Timers, gateway.Edges{
 		Dataplane: dataplane, Addresses: tables.Addresses.In(a.edges.Tables), Sender: sender, Inject: a.inject, Log: a.log,
-		Connections: connsync.Config{Sweeper: a.counting.sweeper, Tables: a.edges.Tables}, HeardServer: a.link.LastAnswer, Moved: a.gatewaysMoved,
+		Connections: connsync.Config{Sweeper: a.counting.sweeper, Board: &a.verdicts, Tables: a.edges.Tables}, HeardServer: a.link.LastAnswer, Moved: a.gatewaysMoved,
 	})
 	a.metrics.Registry.MustRegister(a.gateways)
+}
+
+// checkers implements manager.Checkers.
+type checkers struct {
+	*election.Election
+	*connsync.Board
 }
 
 // gatewaysMoved also wakes the loop when only a link has died or come back.

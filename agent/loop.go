@@ -10,6 +10,7 @@ import (
 	"neutrino/agent/fetch"
 	"neutrino/agent/gateway/liveness"
 	"neutrino/agent/l2"
+	"neutrino/agent/local"
 	"neutrino/agent/manager"
 	"neutrino/agent/plan"
 	"neutrino/agent/wiring"
@@ -40,6 +41,10 @@ type progress struct {
 	nextRetry time.Time
 
 	flushTrouble, wiringTrouble worker.Trouble
+	brokenPaths                 []local.Path
+	// rival is the address of the machine that last tried to be this host.
+	rival   string
+	rivalAt time.Time
 }
 
 // post runs work on the loop.
@@ -120,6 +125,7 @@ func (a *Agent) publishStates() {
 	for _, m := range a.managers {
 		state := m.State()
 		state.AvailabilityZone, state.Features, state.Unsynced = a.config.AvailabilityZone, model.Features, a.lastSync.IsZero()
+		state.Machine = model.Machine{ID: a.edges.MachineID, TunnelIP: a.config.LocalIP}
 		m.heartbeat.State.Store(&state)
 	}
 }

@@ -70,7 +70,7 @@ func (a *Agent) restoreIfAlone(ctx context.Context) {
 			return
 		case <-time.After(restoreWait):
 		}
-		if status, err := a.Status(ctx); err == nil && status.Server.Problem != "" {
+		if status, err := a.Status(ctx); err == nil && status.Server.Problem != "" && a.link.Duplicate() == "" {
 			a.post(a.restore)
 			return
 		}

@@ -13,6 +13,7 @@ import (
 
 	"neutrino/agent/config"
 	"neutrino/agent/hostnet"
+	"neutrino/agent/inspect"
 	"neutrino/agent/local"
 	"neutrino/agent/ovs"
 	"neutrino/agent/snapshot"
@@ -22,7 +23,7 @@ import (
 
 // Serve runs the agent of this network namespace until ctx ends. started runs beside it,
 // without waiting for a sync, and gets Agent.Ping.
-func Serve(ctx context.Context, options config.Options, started func(ctx context.Context, ping func(context.Context) error), log *slog.Logger) error {
+func Serve(ctx context.Context, options config.Options, version string, started func(ctx context.Context, ping func(context.Context) error), log *slog.Logger) error {
 	if err := options.CheckHost(); err != nil {
 		return err
 	}
@@ -65,7 +66,8 @@ func Serve(ctx context.Context, options config.Options, started func(ctx context
 		return err
 	}
 	open.add(conn.Close)
-	edges.Bus = rpc.NewClient(conn, options.Host)
+	client := rpc.NewClient(conn, options.Host)
+	edges.Bus, edges.Questions, edges.Version = client, client.AnswerQuestions, version
 	agent, err := New(options.Config, edges, log)
 	if err != nil {
 		return err
@@ -100,6 +102,10 @@ func openKernel(ctx context.Context, o config.Options, open *closers, log *slog.
 	if edges.Origin, err = o.Origin(); err != nil {
 		return edges, err
 	}
+	if edges.MachineID, err = hostnet.MachineID(); err != nil {
+		return edges, err
+	}
+	edges.Dirs = inspect.Dirs{Run: o.RunDir, Pin: o.PinDir, State: o.StateDir}
 	edges.SaveOrigin = o.SaveOrigin
 	edges.Snapshot = snapshot.NewStore(o.StateDir)
 	edges.Plugger = o.Probes()
@@ -127,7 +133,7 @@ func openKernel(ctx context.Context, o config.Options, open *closers, log *slog.
 	edges.Links = links
 
 	settings := o.Switch()
-	settings.Log = log
+	settings.Log, settings.RecordFile = log, ovs.RecordIn(o.RunDir)
 	bridge, err := ovs.Open(ctx, settings)
 	if err != nil {
 		return edges, err

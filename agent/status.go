@@ -23,11 +23,17 @@ func (a *Agent) Status(ctx context.Context) (local.Status, error) { return ask(c
 
 func (a *Agent) status() local.Status {
 	status := local.Status{
-		Host: a.config.Host, LocalIP: a.config.LocalIP, TunnelType: a.replica.Wiring.Get(nil, a.replica.Self).TunnelType,
+		Host: a.config.Host, Version: a.edges.Version, LocalIP: a.config.LocalIP, TunnelType: a.replica.Wiring.Get(nil, a.replica.Self).TunnelType,
 		Ready: !a.lastSync.IsZero(), Server: local.ServerStatus{Problem: a.fetcher.Problem()},
 		Switch:  local.SwitchStatus{Datapath: a.observed.Datapath, Problem: cmp.Or(a.edges.Switch.Health().Problem(), worker.ErrorText(a.observed.Err))},
 		Uplinks: append([]local.UplinkStatus{}, a.observed.Uplinks...), Ports: len(a.observed.Plugs),
-		Disabled: []model.AgentType{}, Failing: a.failures(), Gateways: a.gatewayStatus(),
+		Disabled: []model.AgentType{}, Failing: a.failures(), Gateways: a.gatewayStatus(), BrokenPaths: a.brokenPaths,
+	}
+	if a.gateways != nil {
+		status.LinkProblems = a.gateways.Findings()
+	}
+	if time.Since(a.rivalAt) < rivalMemory {
+		status.Rival = a.rival
 	}
 	if a.restored != nil {
 		status.RestoredFrom = a.restored.Written
@@ -65,6 +71,11 @@ func (a *Agent) failures() []local.Failure {
 			if err := a.l2.Problem(id); err != nil && unfetched[rpc.Ref{Kind: rpc.KindPort, ID: id}] == "" {
 				failures = append(failures, local.Failure{Kind: state.KindPlug, ID: id, Problem: err.Error()})
 			}
+		}
+	}
+	for _, m := range a.managers {
+		for object, problem := range m.Problems() {
+			failures = append(failures, local.Failure{Kind: object.Kind, ID: object.ID, Problem: problem})
 		}
 	}
 	for peer, problem := range a.underlay.Unreachable {
@@ -125,7 +136,13 @@ func (a *Agent) fetchPort(ctx context.Context, id string, into local.PortReply) 
 
 // Objects returns what the server has told this host.
 func (a *Agent) Objects(ctx context.Context) (any, error) {
-	objects, err := ask(ctx, a, a.replica.Export)
+	objects, err := ask(ctx, a, func() map[string]any {
+		objects := a.replica.Export()
+		if len(a.brokenPaths) > 0 {
+			objects["broken_paths"] = a.brokenPaths
+		}
+		return objects
+	})
 	if err != nil {
 		return nil, err
 	} else if len(objects["hosts"].([]any)) == 0 {

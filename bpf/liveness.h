@@ -84,12 +84,10 @@ INLINE verdict record_reply(struct __sk_buff *skb, const struct probe *probe)
 }
 
 INLINE verdict handle_request(struct __sk_buff *skb, const struct packet *pkt, struct probe *probe,
-			      __u32 offset)
+			      __u32 offset, bool on_segment)
 {
 	struct own_state *host = lookup(own_standings, 0);
 	struct own_state *link = bpf_map_lookup_elem(&own_standings, &probe->asked.link);
-	bool in_udp = offset != ETH_HLEN;
-	__sum16 no_checksum = 0;
 	__s64 quiet;
 
 	if (!host)
@@ -106,28 +104,33 @@ INLINE verdict handle_request(struct __sk_buff *skb, const struct packet *pkt, s
 	if (!link)
 		probe->testimony.standing = STANDING_UNLINKED;
 	probe->testimony.quiet = quiet > ~0U ? ~0U : quiet;
+	probe->testimony.tunnels = true;
 	probe->kind = PROBE_ANSWER;
 	probe->signature = sign_probe(probe, &host->secret);
-	if (turn_round(skb, pkt, in_udp) || store(skb, offset, *probe) ||
-	    (in_udp && store(skb, offset - sizeof(no_checksum), no_checksum)))
+	/* The ports stay as they are, and a probe has no UDP checksum. */
+	if (turn_round(skb, pkt, !on_segment) || store(skb, offset, *probe))
 		return stop(skb, DROP_INTERNAL_ERROR);
 	return bpf_redirect(skb->ifindex, 0);
 }
 
-/* Returns the hook's verdict, which is LEAVE_TO_HOST for all but probes. */
-STAGE verdict receive_probe(struct __sk_buff *skb)
+/* Returns the hook's verdict, which is LEAVE_TO_HOST for all but probes and tunnel packets. */
+STAGE verdict receive_probe(struct __sk_buff *skb, bool tunnelled)
 {
 	__u32 offset = ETH_HLEN;
 	struct probe *probe;
 	bool on_segment;
 
 	USE_PACKET;
-	on_segment = pkt->ethernet.type == bpf_htons(PROBE_ETHERTYPE);
-	if ((!on_segment && pkt->ends.destination_port != PROBE_PORT))
-		return LEAVE_TO_HOST;
-	if (!on_segment) {
-		const struct segment *segment = find_segment(pkt, skb->ifindex);
+	on_segment = !tunnelled && pkt->ethernet.type == bpf_htons(PROBE_ETHERTYPE);
+	if (tunnelled) {
+		offset += pkt->inner;
+		parse_ethernet(skb, pkt, 0);
+	} else if (!on_segment) {
+		const struct segment *segment;
 
+		if (pkt->ends.destination_port != PROBE_PORT)
+			return LEAVE_TO_HOST;
+		segment = find_segment(pkt, skb->ifindex);
 		/* Frames on any other segment have not been parsed. */
 		if (!segment || !segment->underlay || !pkt->is.ip_version ||
 		    pkt->is.protocol != IPPROTO_UDP || pkt->is.is_error || pkt->is.is_fragment ||
@@ -138,12 +141,24 @@ STAGE verdict receive_probe(struct __sk_buff *skb)
 	_Static_assert(sizeof(*probe) <= sizeof(pkt->build), "a probe must fit the scratch space");
 	probe = (void *)pkt->build;
 	if (load_bytes(skb, offset, probe, sizeof(*probe)) || probe->magic != PROBE_MAGIC)
-		return LEAVE_TO_HOST;
+		return tunnelled ? stop(skb, DROP_UNKNOWN_VNI) : LEAVE_TO_HOST;
 	/* A switch floods the probes of a dead host, and no port has a use for them. */
 	if (on_segment && !mac_equal(&pkt->ethernet.destination, &settings.mac))
 		return TC_ACT_SHOT;
 	if (probe->asked.path != (on_segment ? PATH_SEGMENT : PATH_UNDERLAY))
 		return stop(skb, DROP_UNKNOWN_PEER);
 	return probe->kind == PROBE_ANSWER ? record_reply(skb, probe) :
-					     handle_request(skb, pkt, probe, offset);
+					     handle_request(skb, pkt, probe, offset, on_segment);
+}
+
+/* Only an answer to this host's own question shows that its link works both ways. */
+OWN_FRAME void note_upstream(struct packet *pkt)
+{
+	struct address_key key = { pkt->port_vni, pkt->claim.ip };
+	__u64 *answers = bpf_map_lookup_elem(&upstream_answers, &key);
+
+	if (answers && !pkt->claim.asks &&
+	    (mac_equal(&pkt->ethernet.destination, &settings.mac) ||
+	     mac_is_group(&pkt->ethernet.destination)))
+		(*answers)++;
 }

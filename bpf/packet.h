@@ -25,7 +25,8 @@ enum step {
 	ANSWERED,    /* the frame is now a reply to its sender */
 	ADMITTED,    /* ready for the workload */
 	CONSUMED,
-	DROPPED, /* for pkt->reason, and not yet counted */
+	DROPPED,     /* for pkt->reason, and not yet counted */
+	TO_LIVENESS, /* a tunnel packet with VNI 0, which carries probes */
 };
 
 enum arrival : __u8 {

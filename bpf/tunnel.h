@@ -63,7 +63,9 @@ INLINE enum step find_recipient(struct packet *pkt)
 
 	pkt->recipient_known = endpoint != NULL;
 	pkt->recipient = endpoint ? endpoint->ifindex : 0;
-	return endpoint || find_network(pkt->port_vni) ? FROM_TUNNEL : drop(pkt, DROP_UNKNOWN_VNI);
+	if (likely(endpoint) || find_network(pkt->port_vni))
+		return FROM_TUNNEL;
+	return pkt->port_vni ? drop(pkt, DROP_UNKNOWN_VNI) : TO_LIVENESS;
 }
 
 #define GENEVE_VERSION	 0xc000

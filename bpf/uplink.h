@@ -128,6 +128,7 @@ STAGE enum step receive_on_segment(struct __sk_buff *skb)
 		if (read_claim(skb))
 			return TO_OVS;
 		learn(skb, 0, 0);
+		note_upstream(pkt);
 		wanted = pkt->claim.asks ? find_address(pkt->port_vni, &pkt->claim.wanted) : NULL;
 		if (wanted && wanted->announce && (pkt->is.is_arp || !ip_is_zero(&pkt->claim.ip)))
 			return answer_for(skb, wanted);
@@ -197,8 +198,8 @@ INLINE verdict handle_from_uplink(struct __sk_buff *skb, struct packet *pkt)
 
 	if (step == TO_FLOOD)
 		return flood_here(skb);
-	if (step == TO_HOST || step == ON_SEGMENT) {
-		verdict probed = receive_probe(skb);
+	if (step == TO_HOST || step == ON_SEGMENT || step == TO_LIVENESS) {
+		verdict probed = receive_probe(skb, step == TO_LIVENESS);
 
 		if (probed != LEAVE_TO_HOST || step == TO_HOST)
 			return probed;

@@ -60,17 +60,19 @@ func (s bpfHaState) String() string {
 
 // Liveness is the maps that the agent shares with the programs that answer probes.
 type Liveness struct {
-	Own     Table[uint32, OwnState]
-	Answers Table[PeerKey, ProbeAnswer]
-	Peers   Table[PeerKey, PeerState]
+	Own       Table[uint32, OwnState]
+	Answers   Table[PeerKey, ProbeAnswer]
+	Peers     Table[PeerKey, PeerState]
+	Upstreams Table[AddressKey, uint64]
 }
 
 // Liveness returns the maps, which the applier leaves alone.
 func (d *Dataplane) Liveness() Liveness {
 	return Liveness{
-		Own:     kernelTable[uint32, OwnState]{"own_standings", d.maps["own_standings"]},
-		Answers: kernelTable[PeerKey, ProbeAnswer]{"probe_answers", d.maps["probe_answers"]},
-		Peers:   kernelTable[PeerKey, PeerState]{"peer_standings", d.maps["peer_standings"]},
+		Own:       kernelTable[uint32, OwnState]{"own_standings", d.maps["own_standings"]},
+		Answers:   kernelTable[PeerKey, ProbeAnswer]{"probe_answers", d.maps["probe_answers"]},
+		Peers:     kernelTable[PeerKey, PeerState]{"peer_standings", d.maps["peer_standings"]},
+		Upstreams: kernelTable[AddressKey, uint64]{"upstream_answers", d.maps["upstream_answers"]},
 	}
 }
 

@@ -17,7 +17,7 @@ import (
 // after `make bench`. The verifier's work is that of Linux 6.1, which `make test-kernel` boots.
 var budgets = map[string]struct{ instructions, verified int }{
 	"uplink_xdp":     {6_000, 180_000},
-	"from_uplink":    {18_000, 135_000},
+	"from_uplink":    {18_200, 135_000},
 	"from_port":      {19_000, 190_000},
 	"to_port":        {15_000, 126_000},
 	"from_trunk":     {15_400, 126_000},

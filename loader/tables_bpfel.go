@@ -373,7 +373,7 @@ type bpfHello struct {
 	Standing bpfHaState
 	Replaced bool
 	Current  bool
-	Pad      uint8
+	Tunnels  bool
 }
 
 type bpfHost struct {
@@ -512,11 +512,11 @@ type bpfPairKey struct {
 }
 
 type bpfPeerKey struct {
-	_    structs.HostLayout
-	Link uint32
-	Host uint16
-	Path bpfProbePath
-	Pad  uint8
+	_         structs.HostLayout
+	Link      uint32
+	Host      uint16
+	Path      bpfProbePath
+	Tunnelled bool
 }
 
 type bpfPeerState struct {
@@ -1001,6 +1001,7 @@ const (
 	bpfMapSources           = "sources"
 	bpfMapStations          = "stations"
 	bpfMapTallies           = "tallies"
+	bpfMapUpstreamAnswers   = "upstream_answers"
 	bpfMapVipGroups         = "vip_groups"
 	bpfMapXdpUplinks        = "xdp_uplinks"
 	bpfVarUnusedAddressMark = "unused_address_mark"
@@ -1060,65 +1061,66 @@ type bpfProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfMapSpecs struct {
-	Addresses     *ebpf.MapSpec `ebpf:"addresses"`
-	Affinities    *ebpf.MapSpec `ebpf:"affinities"`
-	Counters      *ebpf.MapSpec `ebpf:"counters"`
-	DropEvents    *ebpf.MapSpec `ebpf:"drop_events"`
-	Drops         *ebpf.MapSpec `ebpf:"drops"`
-	Endpoints     *ebpf.MapSpec `ebpf:"endpoints"`
-	Epochs        *ebpf.MapSpec `ebpf:"epochs"`
-	FloatingIps   *ebpf.MapSpec `ebpf:"floating_ips"`
-	FloodLists    *ebpf.MapSpec `ebpf:"flood_lists"`
-	FlowCache     *ebpf.MapSpec `ebpf:"flow_cache"`
-	FlowIndex     *ebpf.MapSpec `ebpf:"flow_index"`
-	FlowNotes     *ebpf.MapSpec `ebpf:"flow_notes"`
-	FlowRing      *ebpf.MapSpec `ebpf:"flow_ring"`
-	Flows         *ebpf.MapSpec `ebpf:"flows"`
-	Forwardings   *ebpf.MapSpec `ebpf:"forwardings"`
-	Fragments     *ebpf.MapSpec `ebpf:"fragments"`
-	GroupPairs    *ebpf.MapSpec `ebpf:"group_pairs"`
-	GroupProjects *ebpf.MapSpec `ebpf:"group_projects"`
-	Handovers     *ebpf.MapSpec `ebpf:"handovers"`
-	Hosts         *ebpf.MapSpec `ebpf:"hosts"`
-	Legs          *ebpf.MapSpec `ebpf:"legs"`
-	Loads         *ebpf.MapSpec `ebpf:"loads"`
-	LocalVlans    *ebpf.MapSpec `ebpf:"local_vlans"`
-	Matches       *ebpf.MapSpec `ebpf:"matches"`
-	Members       *ebpf.MapSpec `ebpf:"members"`
-	Multipaths    *ebpf.MapSpec `ebpf:"multipaths"`
-	Neighbors     *ebpf.MapSpec `ebpf:"neighbors"`
-	Networks      *ebpf.MapSpec `ebpf:"networks"`
-	Overflows     *ebpf.MapSpec `ebpf:"overflows"`
-	OwnStandings  *ebpf.MapSpec `ebpf:"own_standings"`
-	PeerStandings *ebpf.MapSpec `ebpf:"peer_standings"`
-	Peers         *ebpf.MapSpec `ebpf:"peers"`
-	Places        *ebpf.MapSpec `ebpf:"places"`
-	PortMembers   *ebpf.MapSpec `ebpf:"port_members"`
-	Ports         *ebpf.MapSpec `ebpf:"ports"`
-	PrefixSets    *ebpf.MapSpec `ebpf:"prefix_sets"`
-	ProbeAnswers  *ebpf.MapSpec `ebpf:"probe_answers"`
-	ProbeTargets  *ebpf.MapSpec `ebpf:"probe_targets"`
-	Punts         *ebpf.MapSpec `ebpf:"punts"`
-	Routes        *ebpf.MapSpec `ebpf:"routes"`
-	RuleSets      *ebpf.MapSpec `ebpf:"rule_sets"`
-	Rules         *ebpf.MapSpec `ebpf:"rules"`
-	Schedules     *ebpf.MapSpec `ebpf:"schedules"`
-	Segments      *ebpf.MapSpec `ebpf:"segments"`
-	Services      *ebpf.MapSpec `ebpf:"services"`
-	Settings      *ebpf.MapSpec `ebpf:"settings"`
-	Signals       *ebpf.MapSpec `ebpf:"signals"`
-	SnatBlocks    *ebpf.MapSpec `ebpf:"snat_blocks"`
-	SnatHoldings  *ebpf.MapSpec `ebpf:"snat_holdings"`
-	SnatHosts     *ebpf.MapSpec `ebpf:"snat_hosts"`
-	SnatLeases    *ebpf.MapSpec `ebpf:"snat_leases"`
-	SnatMappings  *ebpf.MapSpec `ebpf:"snat_mappings"`
-	SnatShares    *ebpf.MapSpec `ebpf:"snat_shares"`
-	SnatSlices    *ebpf.MapSpec `ebpf:"snat_slices"`
-	Sources       *ebpf.MapSpec `ebpf:"sources"`
-	Stations      *ebpf.MapSpec `ebpf:"stations"`
-	Tallies       *ebpf.MapSpec `ebpf:"tallies"`
-	VipGroups     *ebpf.MapSpec `ebpf:"vip_groups"`
-	XdpUplinks    *ebpf.MapSpec `ebpf:"xdp_uplinks"`
+	Addresses       *ebpf.MapSpec `ebpf:"addresses"`
+	Affinities      *ebpf.MapSpec `ebpf:"affinities"`
+	Counters        *ebpf.MapSpec `ebpf:"counters"`
+	DropEvents      *ebpf.MapSpec `ebpf:"drop_events"`
+	Drops           *ebpf.MapSpec `ebpf:"drops"`
+	Endpoints       *ebpf.MapSpec `ebpf:"endpoints"`
+	Epochs          *ebpf.MapSpec `ebpf:"epochs"`
+	FloatingIps     *ebpf.MapSpec `ebpf:"floating_ips"`
+	FloodLists      *ebpf.MapSpec `ebpf:"flood_lists"`
+	FlowCache       *ebpf.MapSpec `ebpf:"flow_cache"`
+	FlowIndex       *ebpf.MapSpec `ebpf:"flow_index"`
+	FlowNotes       *ebpf.MapSpec `ebpf:"flow_notes"`
+	FlowRing        *ebpf.MapSpec `ebpf:"flow_ring"`
+	Flows           *ebpf.MapSpec `ebpf:"flows"`
+	Forwardings     *ebpf.MapSpec `ebpf:"forwardings"`
+	Fragments       *ebpf.MapSpec `ebpf:"fragments"`
+	GroupPairs      *ebpf.MapSpec `ebpf:"group_pairs"`
+	GroupProjects   *ebpf.MapSpec `ebpf:"group_projects"`
+	Handovers       *ebpf.MapSpec `ebpf:"handovers"`
+	Hosts           *ebpf.MapSpec `ebpf:"hosts"`
+	Legs            *ebpf.MapSpec `ebpf:"legs"`
+	Loads           *ebpf.MapSpec `ebpf:"loads"`
+	LocalVlans      *ebpf.MapSpec `ebpf:"local_vlans"`
+	Matches         *ebpf.MapSpec `ebpf:"matches"`
+	Members         *ebpf.MapSpec `ebpf:"members"`
+	Multipaths      *ebpf.MapSpec `ebpf:"multipaths"`
+	Neighbors       *ebpf.MapSpec `ebpf:"neighbors"`
+	Networks        *ebpf.MapSpec `ebpf:"networks"`
+	Overflows       *ebpf.MapSpec `ebpf:"overflows"`
+	OwnStandings    *ebpf.MapSpec `ebpf:"own_standings"`
+	PeerStandings   *ebpf.MapSpec `ebpf:"peer_standings"`
+	Peers           *ebpf.MapSpec `ebpf:"peers"`
+	Places          *ebpf.MapSpec `ebpf:"places"`
+	PortMembers     *ebpf.MapSpec `ebpf:"port_members"`
+	Ports           *ebpf.MapSpec `ebpf:"ports"`
+	PrefixSets      *ebpf.MapSpec `ebpf:"prefix_sets"`
+	ProbeAnswers    *ebpf.MapSpec `ebpf:"probe_answers"`
+	ProbeTargets    *ebpf.MapSpec `ebpf:"probe_targets"`
+	Punts           *ebpf.MapSpec `ebpf:"punts"`
+	Routes          *ebpf.MapSpec `ebpf:"routes"`
+	RuleSets        *ebpf.MapSpec `ebpf:"rule_sets"`
+	Rules           *ebpf.MapSpec `ebpf:"rules"`
+	Schedules       *ebpf.MapSpec `ebpf:"schedules"`
+	Segments        *ebpf.MapSpec `ebpf:"segments"`
+	Services        *ebpf.MapSpec `ebpf:"services"`
+	Settings        *ebpf.MapSpec `ebpf:"settings"`
+	Signals         *ebpf.MapSpec `ebpf:"signals"`
+	SnatBlocks      *ebpf.MapSpec `ebpf:"snat_blocks"`
+	SnatHoldings    *ebpf.MapSpec `ebpf:"snat_holdings"`
+	SnatHosts       *ebpf.MapSpec `ebpf:"snat_hosts"`
+	SnatLeases      *ebpf.MapSpec `ebpf:"snat_leases"`
+	SnatMappings    *ebpf.MapSpec `ebpf:"snat_mappings"`
+	SnatShares      *ebpf.MapSpec `ebpf:"snat_shares"`
+	SnatSlices      *ebpf.MapSpec `ebpf:"snat_slices"`
+	Sources         *ebpf.MapSpec `ebpf:"sources"`
+	Stations        *ebpf.MapSpec `ebpf:"stations"`
+	Tallies         *ebpf.MapSpec `ebpf:"tallies"`
+	UpstreamAnswers *ebpf.MapSpec `ebpf:"upstream_answers"`
+	VipGroups       *ebpf.MapSpec `ebpf:"vip_groups"`
+	XdpUplinks      *ebpf.MapSpec `ebpf:"xdp_uplinks"`
 }
 
 // bpfVariableSpecs contains global variables before they are loaded into the kernel.
@@ -1154,65 +1156,66 @@ func (o *bpfObjects) Close() error {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfMaps struct {
-	Addresses     *ebpf.Map `ebpf:"addresses"`
-	Affinities    *ebpf.Map `ebpf:"affinities"`
-	Counters      *ebpf.Map `ebpf:"counters"`
-	DropEvents    *ebpf.Map `ebpf:"drop_events"`
-	Drops         *ebpf.Map `ebpf:"drops"`
-	Endpoints     *ebpf.Map `ebpf:"endpoints"`
-	Epochs        *ebpf.Map `ebpf:"epochs"`
-	FloatingIps   *ebpf.Map `ebpf:"floating_ips"`
-	FloodLists    *ebpf.Map `ebpf:"flood_lists"`
-	FlowCache     *ebpf.Map `ebpf:"flow_cache"`
-	FlowIndex     *ebpf.Map `ebpf:"flow_index"`
-	FlowNotes     *ebpf.Map `ebpf:"flow_notes"`
-	FlowRing      *ebpf.Map `ebpf:"flow_ring"`
-	Flows         *ebpf.Map `ebpf:"flows"`
-	Forwardings   *ebpf.Map `ebpf:"forwardings"`
-	Fragments     *ebpf.Map `ebpf:"fragments"`
-	GroupPairs    *ebpf.Map `ebpf:"group_pairs"`
-	GroupProjects *ebpf.Map `ebpf:"group_projects"`
-	Handovers     *ebpf.Map `ebpf:"handovers"`
-	Hosts         *ebpf.Map `ebpf:"hosts"`
-	Legs          *ebpf.Map `ebpf:"legs"`
-	Loads         *ebpf.Map `ebpf:"loads"`
-	LocalVlans    *ebpf.Map `ebpf:"local_vlans"`
-	Matches       *ebpf.Map `ebpf:"matches"`
-	Members       *ebpf.Map `ebpf:"members"`
-	Multipaths    *ebpf.Map `ebpf:"multipaths"`
-	Neighbors     *ebpf.Map `ebpf:"neighbors"`
-	Networks      *ebpf.Map `ebpf:"networks"`
-	Overflows     *ebpf.Map `ebpf:"overflows"`
-	OwnStandings  *ebpf.Map `ebpf:"own_standings"`
-	PeerStandings *ebpf.Map `ebpf:"peer_standings"`
-	Peers         *ebpf.Map `ebpf:"peers"`
-	Places        *ebpf.Map `ebpf:"places"`
-	PortMembers   *ebpf.Map `ebpf:"port_members"`
-	Ports         *ebpf.Map `ebpf:"ports"`
-	PrefixSets    *ebpf.Map `ebpf:"prefix_sets"`
-	ProbeAnswers  *ebpf.Map `ebpf:"probe_answers"`
-	ProbeTargets  *ebpf.Map `ebpf:"probe_targets"`
-	Punts         *ebpf.Map `ebpf:"punts"`
-	Routes        *ebpf.Map `ebpf:"routes"`
-	RuleSets      *ebpf.Map `ebpf:"rule_sets"`
-	Rules         *ebpf.Map `ebpf:"rules"`
-	Schedules     *ebpf.Map `ebpf:"schedules"`
-	Segments      *ebpf.Map `ebpf:"segments"`
-	Services      *ebpf.Map `ebpf:"services"`
-	Settings      *ebpf.Map `ebpf:"settings"`
-	Signals       *ebpf.Map `ebpf:"signals"`
-	SnatBlocks    *ebpf.Map `ebpf:"snat_blocks"`
-	SnatHoldings  *ebpf.Map `ebpf:"snat_holdings"`
-	SnatHosts     *ebpf.Map `ebpf:"snat_hosts"`
-	SnatLeases    *ebpf.Map `ebpf:"snat_leases"`
-	SnatMappings  *ebpf.Map `ebpf:"snat_mappings"`
-	SnatShares    *ebpf.Map `ebpf:"snat_shares"`
-	SnatSlices    *ebpf.Map `ebpf:"snat_slices"`
-	Sources       *ebpf.Map `ebpf:"sources"`
-	Stations      *ebpf.Map `ebpf:"stations"`
-	Tallies       *ebpf.Map `ebpf:"tallies"`
-	VipGroups     *ebpf.Map `ebpf:"vip_groups"`
-	XdpUplinks    *ebpf.Map `ebpf:"xdp_uplinks"`
+	Addresses       *ebpf.Map `ebpf:"addresses"`
+	Affinities      *ebpf.Map `ebpf:"affinities"`
+	Counters        *ebpf.Map `ebpf:"counters"`
+	DropEvents      *ebpf.Map `ebpf:"drop_events"`
+	Drops           *ebpf.Map `ebpf:"drops"`
+	Endpoints       *ebpf.Map `ebpf:"endpoints"`
+	Epochs          *ebpf.Map `ebpf:"epochs"`
+	FloatingIps     *ebpf.Map `ebpf:"floating_ips"`
+	FloodLists      *ebpf.Map `ebpf:"flood_lists"`
+	FlowCache       *ebpf.Map `ebpf:"flow_cache"`
+	FlowIndex       *ebpf.Map `ebpf:"flow_index"`
+	FlowNotes       *ebpf.Map `ebpf:"flow_notes"`
+	FlowRing        *ebpf.Map `ebpf:"flow_ring"`
+	Flows           *ebpf.Map `ebpf:"flows"`
+	Forwardings     *ebpf.Map `ebpf:"forwardings"`
+	Fragments       *ebpf.Map `ebpf:"fragments"`
+	GroupPairs      *ebpf.Map `ebpf:"group_pairs"`
+	GroupProjects   *ebpf.Map `ebpf:"group_projects"`
+	Handovers       *ebpf.Map `ebpf:"handovers"`
+	Hosts           *ebpf.Map `ebpf:"hosts"`
+	Legs            *ebpf.Map `ebpf:"legs"`
+	Loads           *ebpf.Map `ebpf:"loads"`
+	LocalVlans      *ebpf.Map `ebpf:"local_vlans"`
+	Matches         *ebpf.Map `ebpf:"matches"`
+	Members         *ebpf.Map `ebpf:"members"`
+	Multipaths      *ebpf.Map `ebpf:"multipaths"`
+	Neighbors       *ebpf.Map `ebpf:"neighbors"`
+	Networks        *ebpf.Map `ebpf:"networks"`
+	Overflows       *ebpf.Map `ebpf:"overflows"`
+	OwnStandings    *ebpf.Map `ebpf:"own_standings"`
+	PeerStandings   *ebpf.Map `ebpf:"peer_standings"`
+	Peers           *ebpf.Map `ebpf:"peers"`
+	Places          *ebpf.Map `ebpf:"places"`
+	PortMembers     *ebpf.Map `ebpf:"port_members"`
+	Ports           *ebpf.Map `ebpf:"ports"`
+	PrefixSets      *ebpf.Map `ebpf:"prefix_sets"`
+	ProbeAnswers    *ebpf.Map `ebpf:"probe_answers"`
+	ProbeTargets    *ebpf.Map `ebpf:"probe_targets"`
+	Punts           *ebpf.Map `ebpf:"punts"`
+	Routes          *ebpf.Map `ebpf:"routes"`
+	RuleSets        *ebpf.Map `ebpf:"rule_sets"`
+	Rules           *ebpf.Map `ebpf:"rules"`
+	Schedules       *ebpf.Map `ebpf:"schedules"`
+	Segments        *ebpf.Map `ebpf:"segments"`
+	Services        *ebpf.Map `ebpf:"services"`
+	Settings        *ebpf.Map `ebpf:"settings"`
+	Signals         *ebpf.Map `ebpf:"signals"`
+	SnatBlocks      *ebpf.Map `ebpf:"snat_blocks"`
+	SnatHoldings    *ebpf.Map `ebpf:"snat_holdings"`
+	SnatHosts       *ebpf.Map `ebpf:"snat_hosts"`
+	SnatLeases      *ebpf.Map `ebpf:"snat_leases"`
+	SnatMappings    *ebpf.Map `ebpf:"snat_mappings"`
+	SnatShares      *ebpf.Map `ebpf:"snat_shares"`
+	SnatSlices      *ebpf.Map `ebpf:"snat_slices"`
+	Sources         *ebpf.Map `ebpf:"sources"`
+	Stations        *ebpf.Map `ebpf:"stations"`
+	Tallies         *ebpf.Map `ebpf:"tallies"`
+	UpstreamAnswers *ebpf.Map `ebpf:"upstream_answers"`
+	VipGroups       *ebpf.Map `ebpf:"vip_groups"`
+	XdpUplinks      *ebpf.Map `ebpf:"xdp_uplinks"`
 }
 
 func (m *bpfMaps) Close() error {
@@ -1274,6 +1277,7 @@ func (m *bpfMaps) Close() error {
 		m.Sources,
 		m.Stations,
 		m.Tallies,
+		m.UpstreamAnswers,
 		m.VipGroups,
 		m.XdpUplinks,
 	)

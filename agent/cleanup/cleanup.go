@@ -160,7 +160,7 @@ func (p *plan) addDevices() error {
 }
 
 func (p *plan) addFiles() {
-	for _, path := range append(p.StateFiles(), filepath.Join(p.RunDir, local.SocketName)) {
+	for _, path := range append(p.StateFiles(), filepath.Join(p.RunDir, local.SocketName), ovs.RecordIn(p.RunDir)) {
 		p.addRemoval(path)
 	}
 	for _, folder := range []string{p.Probes().Dir, p.RunDir, p.StateDir, p.PinDir} {

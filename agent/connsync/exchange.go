@@ -19,6 +19,7 @@ import (
 // Config is all that an Exchange touches.
 type Config struct {
 	Sweeper *conntrack.Sweeper
+	Board   *Board
 	Tables  loader.Tables
 	Fabric  func() *liveness.Fabric
 	// Frontends returns, in order, the load balancers' public addresses that this host may come to announce.
@@ -68,10 +69,10 @@ func (e *Exchange) Run(ctx context.Context) {
 	for complete := false; ctx.Err() == nil; worker.Sleep(ctx, quietInterval/2, e.wake) {
 		latest := e.Frontends()
 		e.mu.Lock()
-		var balancers []conntrack.Balancer
+		var balancers map[string]conntrack.Balancer
 		changed, heard := e.changed || !complete || !slices.Equal(latest, frontends), e.heard
 		if e.changed, e.heard = false, map[uint16][]conntrack.Count{}; changed {
-			balancers = slices.Collect(maps.Values(e.balancers))
+			balancers = maps.Clone(e.balancers)
 		}
 		e.mu.Unlock()
 		if changed {
@@ -89,7 +90,7 @@ func (e *Exchange) Run(ctx context.Context) {
 }
 
 // subscriptions says what to ask of each host, and which pools need counts. It is incomplete while a frontend is not in the maps.
-func (e *Exchange) subscriptions(balancers []conntrack.Balancer, frontends []loader.AddressKey) (
+func (e *Exchange) subscriptions(balancers map[string]conntrack.Balancer, frontends []loader.AddressKey) (
 	wanted map[uint16]subscription, counted []conntrack.Pool, complete bool,
 ) {
 	byVIP := map[loader.AddressKey][]loader.AddressKey{}
@@ -99,9 +100,13 @@ func (e *Exchange) subscriptions(balancers []conntrack.Balancer, frontends []loa
 		complete = e.Tables.Lookup(tables.Addresses.Name, &frontend, &address) && complete
 		byVIP[address.Inside] = append(byVIP[address.Inside], frontend)
 	}
-	slices.SortFunc(balancers, func(a, b conntrack.Balancer) int { return a.VIP.Compare(b.VIP) })
-	for _, balancer := range balancers {
-		hosts := map[uint16][]uint32{}
+	for _, id := range slices.Sorted(maps.Keys(balancers)) {
+		balancer, hosts := balancers[id], map[uint16][]uint32{}
+		for _, host := range balancer.Checkers {
+			asked := wanted[host]
+			asked.Balancers = append(asked.Balancers, id)
+			wanted[host] = asked
+		}
 		for _, pool := range balancer.Pools {
 			listeners := slices.Concat(pool.Limited, pool.Compared)
 			if len(listeners) > 0 {
@@ -113,7 +118,9 @@ func (e *Exchange) subscriptions(balancers []conntrack.Balancer, frontends []loa
 		}
 		for host, listeners := range hosts {
 			if len(listeners)+len(byVIP[balancer.VIP]) > 0 {
-				wanted[host] = subscription{Frontends: append(wanted[host].Frontends, byVIP[balancer.VIP]...), Listeners: append(wanted[host].Listeners, listeners...)}
+				asked := wanted[host]
+				asked.Frontends, asked.Listeners = append(asked.Frontends, byVIP[balancer.VIP]...), append(asked.Listeners, listeners...)
+				wanted[host] = asked
 			}
 		}
 	}

@@ -1,4 +1,4 @@
-// Package connsync brings what members' hosts know of their connections to the hosts that pick members.
+// Package connsync brings what members' hosts know of their connections, and what checking hosts know of their health, to the hosts that pick members.
 // A host only ever asks, over TCP, so nobody can send it a connection unasked.
 package connsync
 
@@ -29,17 +29,20 @@ type subscription struct {
 	// Frontends are those whose connections are wanted, and Listeners those whose counts are.
 	Frontends []loader.AddressKey
 	Listeners []uint32
+	// Balancers are those whose verdicts are.
+	Balancers []string
 }
 
 func (s subscription) equal(other subscription) bool {
-	return slices.Equal(s.Frontends, other.Frontends) && slices.Equal(s.Listeners, other.Listeners)
+	return slices.Equal(s.Frontends, other.Frontends) && slices.Equal(s.Listeners, other.Listeners) && slices.Equal(s.Balancers, other.Balancers)
 }
 
 type update struct {
 	Proof   []byte
 	Reports []conntrack.Report
 	// Counts are all that there are.
-	Counts []conntrack.Count
+	Counts   []conntrack.Count
+	Verdicts map[string]Verdicts
 }
 
 // proof shows knowledge of the reporting host's secret, which only the deployment's agents have.
@@ -50,8 +53,8 @@ func proof(reporting model.Host, role, nonce string) []byte {
 }
 
 // publish sends updates for the latest subscription, until there is an error or ctx ends.
-func publish(ctx context.Context, sweeper *conntrack.Sweeper, subscriptions <-chan subscription, send func(update) error) error {
-	feed := sweeper.NewFeed()
+func (e *Exchange) publish(ctx context.Context, subscriptions <-chan subscription, send func(update) error) error {
+	feed, verdicts := e.Sweeper.NewFeed(), verdictFeed{Board: e.Board}
 	defer feed.Close()
 	var listeners map[uint32]bool
 	var told []conntrack.Count
@@ -60,19 +63,20 @@ func publish(ctx context.Context, sweeper *conntrack.Sweeper, subscriptions <-ch
 		select {
 		case wanted := <-subscriptions:
 			feed.Follow(wanted.Frontends)
+			verdicts = verdictFeed{Board: e.Board, balancers: wanted.Balancers}
 			listeners, toldAt = map[uint32]bool{}, time.Time{}
 			for _, listener := range wanted.Listeners {
 				listeners[listener] = true
 			}
 		default:
 		}
-		reports, counts := feed.Take(), sweeper.Counts(listeners)
-		for due := !slices.Equal(counts, told) || time.Since(toldAt) >= quietInterval; due || len(reports) > 0; due = false {
+		reports, counts, health := feed.Take(), e.Sweeper.Counts(listeners), verdicts.due()
+		for due := len(health) > 0 || !slices.Equal(counts, told) || time.Since(toldAt) >= quietInterval; due || len(reports) > 0; due = false {
 			some := reports[:min(len(reports), mostReports)]
-			if err := send(update{Reports: some, Counts: counts}); err != nil {
+			if err := send(update{Reports: some, Counts: counts, Verdicts: health}); err != nil {
 				return err
 			}
-			reports, told, toldAt = reports[len(some):], counts, time.Now()
+			reports, health, told, toldAt = reports[len(some):], nil, counts, time.Now()
 		}
 		worker.Sleep(ctx, interval, nil)
 	}

@@ -80,7 +80,7 @@ func (e *Exchange) answer(ctx context.Context, conn net.Conn) error {
 			replace(subscriptions, next)
 		}
 	})
-	return publish(ctx, e.Sweeper, subscriptions, func(next update) error {
+	return e.publish(ctx, subscriptions, func(next update) error {
 		next.Proof, signed = signed, nil
 		return errors.Join(conn.SetWriteDeadline(time.Now().Add(timeout)), encoder.Encode(next))
 	})

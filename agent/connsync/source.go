@@ -18,7 +18,7 @@ import (
 	"neutrino/loader"
 )
 
-// source is one host with members. Each has a goroutine, so that a dead one holds up no other.
+// source is one host that has members, or checks them. Each has a goroutine, so that a dead one holds up no other.
 type source struct {
 	*Exchange
 	// host is zero for this one.
@@ -36,6 +36,7 @@ func (s *source) subscribe(wanted subscription) {
 
 func (s *source) take(next update) error {
 	s.Learnt.Add(uint64(len(next.Reports)))
+	s.Board.hear(s.host, s.wanted.Load().Balancers, next.Verdicts, time.Now())
 	s.mu.Lock()
 	s.heard[s.host] = next.Counts
 	s.mu.Unlock()
@@ -52,7 +53,7 @@ func (s *source) take(next update) error {
 func (s *source) run(ctx context.Context) {
 	if s.host == 0 {
 		s.Sweeper.Doubt(0)
-		_ = publish(ctx, s.Sweeper, s.changes, s.take) // it ends only with ctx
+		_ = s.publish(ctx, s.changes, s.take) // it ends only with ctx
 		return
 	}
 	for failed := 0; ; {
@@ -102,7 +103,7 @@ func (s *source) follow(ctx context.Context, host model.Host) error {
 			return err
 		} else if !proven && !hmac.Equal(next.Proof, proof(host, "update", first.Nonce)) {
 			return fmt.Errorf("what answers at %s is not the agent of host %s", conn.RemoteAddr(), host.Name)
-		} else if !proven {
+		} else if !proven && len(first.Frontends) > 0 {
 			s.Sweeper.Doubt(s.host)
 		}
 		_ = s.take(next) // it logs its own failures

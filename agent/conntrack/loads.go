@@ -17,6 +17,8 @@ const freshSeconds = 2
 type Balancer struct {
 	VIP   loader.AddressKey
 	Pools []Pool
+	// Checkers are the other hosts that may check its members.
+	Checkers []uint16
 }
 
 // Pool is one that some listener uses.

@@ -1,12 +1,15 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -28,6 +31,23 @@ func (e *exam) checkServer(ctx context.Context) {
 	}
 }
 
+const checkMTU = "compare the MTU of this host's device with those of the switch ports on the way, and run `neutrino check` on another host"
+
+// isStall tells a handshake that hangs from one that fails, as for a wrong certificate.
+func isStall(err error) bool { return err == nil || os.IsTimeout(err) }
+
+// takesConnections reports whether small packets reach what the URL names.
+func takesConnections(location string) bool {
+	parsed, err := url.Parse(location)
+	if err != nil || parsed.Scheme == "http" || parsed.Scheme == "nats" {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), "443")))
+	return err == nil && conn.Close() == nil
+}
+
 // checkBus makes a call as the agent would.
 func (e *exam) checkBus(ctx context.Context, credential rpc.Credential) {
 	const joinAgain = "run `neutrino revoke-host` on the server, empty state_dir and join again"
@@ -41,9 +61,12 @@ func (e *exam) checkBus(ctx context.Context, credential rpc.Credential) {
 	select {
 	case <-connected:
 	case <-ctx.Done():
-		if errors.Is(conn.LastError(), nats.ErrAuthorization) {
+		switch {
+		case errors.Is(conn.LastError(), nats.ErrAuthorization):
 			e.fail("start a server; if one runs, "+joinAgain, "the bus at %s refuses this host's credential", bus)
-		} else {
+		case isStall(conn.LastError()) && slices.ContainsFunc(credential.BusURLs, takesConnections):
+			e.fail(checkMTU, "the bus at %s takes a connection, but the larger packets of its TLS handshake do not arrive", bus)
+		default:
 			e.fail("start the server, open the way to that port, and check this host's clock", "cannot connect to the bus at %s", bus)
 		}
 		return
@@ -69,7 +92,10 @@ func (e *exam) checkJoining(ctx context.Context) {
 		return
 	}
 	response, err := askReadiness(ctx, server)
-	if err != nil {
+	if errors.Is(err, context.DeadlineExceeded) && takesConnections(e.Server) {
+		e.fail(checkMTU, "%s takes a connection, but the larger packets of its TLS handshake do not arrive", server.Redacted())
+		return
+	} else if err != nil {
 		e.fail("start the server with a listen address that this host reaches, and set server to it", "%v", err)
 		return
 	}

@@ -234,7 +234,7 @@ func (f *Fetcher) takeAnswers(answers []answer) (problem error) {
 		}
 		if errors.Is(a.err, ErrTunnelType) {
 			return a.err
-		} else if errors.Is(a.err, rpc.ErrBusy) || errors.Is(a.err, rpc.ErrNoServer) {
+		} else if errors.Is(a.err, rpc.ErrBusy) || errors.Is(a.err, rpc.ErrNoServer) || errors.Is(a.err, rpc.ErrNoDatabase) {
 			problem = a.err
 			continue
 		}

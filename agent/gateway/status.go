@@ -37,6 +37,9 @@ func (w *Watcher) Status() local.Gateways {
 	return status
 }
 
+// Findings says what is wrong with this host's links, by physical network. Do not modify the result.
+func (w *Watcher) Findings() map[string]string { return *w.findings.Load() }
+
 func (w *Watcher) standings() []local.HostStanding {
 	own, peers := []local.HostStanding{}, []local.HostStanding{}
 	fabric, states := w.fabric.Load(), w.states.Load()

@@ -46,10 +46,12 @@ type Watcher struct {
 	Edges
 	election *election.Election
 	Exchange *connsync.Exchange
+	Surveyor *liveness.Surveyor
 	wake     worker.Signal
 	started  chan struct{}
 	fabric   atomic.Pointer[liveness.Fabric]
 	states   atomic.Pointer[election.States]
+	findings atomic.Pointer[map[string]string]
 	// takeovers counts the groups that this host has taken from another.
 	takeovers atomic.Uint64
 
@@ -66,6 +68,8 @@ func NewWatcher(elections *election.Election, timers liveness.Timers, edges Edge
 		Timers: timers, Election: elections, Tables: edges.Dataplane.Liveness(), Sender: edges.Sender, HeardServer: edges.HeardServer, Log: edges.Log,
 	}}
 	edges.Connections.Fabric, edges.Connections.Frontends, edges.Connections.Log = w.fabric.Load, elections.Frontends, edges.Log
+	w.Surveyor = &liveness.Surveyor{Answers: w.monitor.Tables.Answers, Sender: edges.Sender, Fabric: w.fabric.Load}
+	w.findings.Store(&map[string]string{})
 	w.Exchange = connsync.New(edges.Connections)
 	return w
 }
@@ -139,6 +143,7 @@ func (w *Watcher) round(now time.Time) time.Time {
 	if news.Changed || len(moved) > 0 || !now.Before(w.nextReplace) {
 		w.nextReplace = now.Add(time.Second)
 		w.monitor.Replace()
+		w.findings.Store(new(w.monitor.Findings(now)))
 	}
 	w.note(err)
 	return news.Next

@@ -51,14 +51,19 @@ func (h IPHeader) packet(stack ...gopacket.SerializableLayer) (etherType uint16,
 	return etherType, serialize(append([]gopacket.SerializableLayer{ip}, stack...)...)
 }
 
-// Datagram returns a UDP packet of the class that switches keep for network control. Like
-// a tunnel's, it has no UDP checksum.
-func Datagram(from, to netip.AddrPort, payload []byte) (etherType uint16, packet []byte) {
+// Control returns a packet of the class that switches keep for network control.
+func (h IPHeader) Control(payload gopacket.Payload) (etherType uint16, packet []byte) {
 	const networkControl = 0xc0
+	h.HopLimit, h.TrafficClass, h.Flags = 64, networkControl, layers.IPv4DontFragment
+	return h.packet(payload)
+}
+
+// Datagram returns a UDP packet of that class. Like a tunnel's, it has no UDP checksum.
+func Datagram(from, to netip.AddrPort, payload []byte) (etherType uint16, packet []byte) {
 	udp := gopacket.NewSerializeBuffer()
 	_ = gopacket.SerializeLayers(udp, gopacket.SerializeOptions{FixLengths: true}, // only a checksum could fail
 		&layers.UDP{SrcPort: layers.UDPPort(from.Port()), DstPort: layers.UDPPort(to.Port())}, gopacket.Payload(payload))
-	return IPHeader{from.Addr(), to.Addr(), layers.IPProtocolUDP, 64, networkControl, layers.IPv4DontFragment}.packet(gopacket.Payload(udp.Bytes()))
+	return IPHeader{Source: from.Addr(), Destination: to.Addr(), Protocol: layers.IPProtocolUDP}.Control(udp.Bytes())
 }
 
 // EthernetFrame wraps a payload, with a tag unless vlan is 0, and pads it to Ethernet's minimum.

@@ -2,7 +2,6 @@ package inspect
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	"neutrino/agent/rules"
 	"neutrino/agent/state"
 	"neutrino/control/model"
+	"neutrino/control/rpc"
 	"neutrino/loader"
 )
 
@@ -26,6 +26,8 @@ type Objects struct {
 	Balancers []*model.LoadBalancer  `json:"load_balancers"`
 	// Announcers are as a running agent has elected them.
 	Announcers []local.Announcer `json:"announcers,omitempty"`
+	// BrokenPaths are as it has found them.
+	BrokenPaths []local.Path `json:"broken_paths,omitempty"`
 }
 
 // Kind is a type of object, as the API's collections are named, in the singular.
@@ -215,7 +217,7 @@ func (d *Directory) HostWhere(matches func(*model.Host) bool) *model.Host {
 }
 
 // ErrUnknownPort is wrapped by the error of a FindPort that nothing matches.
-var ErrUnknownPort = errors.New("this host knows no port")
+var ErrUnknownPort = fmt.Errorf("%w port", rpc.ErrUnknownHere)
 
 // FindPort returns the one port that has this id, name or fixed address. Of several, one that is bound here wins.
 func (d *Directory) FindPort(text string) (*model.Port, error) {

@@ -3,7 +3,11 @@ package inspect
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"time"
 
 	"neutrino/agent/local"
@@ -16,6 +20,13 @@ const answerPatience = 5 * time.Second
 
 // Dirs are the folders through which a command reaches a host's agent, or what it has left.
 type Dirs struct{ Run, Pin, State string }
+
+// HaveAgent reports whether one runs here, or has left its pins. A run folder that cannot be read is taken for an agent's.
+func (d Dirs) HaveAgent() bool {
+	_, socketErr := os.Stat(filepath.Join(d.Run, local.SocketName))
+	_, pinsErr := os.Stat(d.Pin)
+	return !errors.Is(socketErr, fs.ErrNotExist) || pinsErr == nil
+}
 
 // Inspect opens the pins. Their names come from the agent or, while it does not answer,
 // from its snapshot. It calls warn the first time that they may be old, or are missing.

@@ -58,6 +58,8 @@ type Drop struct {
 	To   *Object `json:"to,omitempty"`
 	Frame
 	Length int `json:"length"`
+	// Allowed is what the port may send from, if it sent from something else.
+	Allowed []Source `json:"allowed,omitzero"`
 	// Data is the start of the frame.
 	Data []byte `json:"-"`
 }
@@ -144,6 +146,9 @@ func (h *Host) describeDrop(ctx context.Context, event loader.Drop) (Drop, error
 		} else {
 			drop.From = &own
 		}
+	}
+	if port := h.Ports.Get(nil, h.numbered[entry.Number].ID); drop.Reason == "spoofed_source" && port != nil && drop.From != nil && drop.From.ID == port.ID {
+		drop.Allowed = allowedInstead(port, drop.Frame)
 	}
 	return drop, nil
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"neutrino/agent/local"
 	"neutrino/agent/tables"
@@ -28,16 +27,26 @@ type Report struct {
 // crowdedPercent is the fill at which a map that does not evict is a problem.
 const crowdedPercent = 90
 
+// ReportOf makes one from the agent's answer alone, or from the lack of it.
+func ReportOf(status local.Status, err error) Report {
+	r := Report{Status: status, AgentAnswers: err == nil, Announced: []Announced{}, Maps: []loader.MapFill{}, Problems: []string{}}
+	if err != nil {
+		r.Status, r.Problems = emptyStatus(status.Host), append(r.Problems, err.Error())
+		return r
+	}
+	for _, problem := range status.Troubles() {
+		r.Problems = append(r.Problems, problem.Text)
+	}
+	return r
+}
+
 // Report reads the agent and the pins. It fails only if it can read neither.
 func (d Dirs) Report(ctx context.Context) (Report, error) {
 	patient, cancel := context.WithTimeout(ctx, answerPatience)
 	defer cancel()
 	status, agentErr := local.Get[local.Status](patient, d.Run, local.StatusPath)
-	r := Report{Status: status, AgentAnswers: agentErr == nil, Announced: []Announced{}, Maps: []loader.MapFill{}, Problems: []string{}}
-	if r.AgentAnswers {
-		r.Problems = append(r.Problems, problemsIn(status)...)
-	} else {
-		r.Problems = append(r.Problems, agentErr.Error())
+	r := ReportOf(status, agentErr)
+	if !r.AgentAnswers {
 		// Do not wait for it a second time.
 		ctx = patient
 	}
@@ -52,33 +61,6 @@ func (d Dirs) Report(ctx context.Context) (Report, error) {
 		r.Problems = append(r.Problems, err.Error())
 	}
 	return r, nil
-}
-
-func problemsIn(s local.Status) (problems []string) {
-	note := func(subject, problem string) {
-		if problem != "" {
-			problems = append(problems, subject+": "+problem)
-		}
-	}
-	note("server", s.Server.Problem)
-	if !s.RestoredFrom.IsZero() {
-		note("full sync", "none yet; the host runs on its snapshot of "+s.RestoredFrom.Local().Format(time.DateTime))
-	} else if !s.Ready {
-		note("full sync", "none yet; traffic keeps its last configuration")
-	}
-	note("Open vSwitch", s.Switch.Problem)
-	for _, uplink := range s.Uplinks {
-		note("uplink "+uplink.Name, uplink.Problem)
-	}
-	for _, own := range s.Gateways.Standings {
-		if own.Host == s.Host && (own.Standing == loader.StateImpaired.String() || own.Standing == loader.StateUnlinked.String()) {
-			note("gateway on "+own.PhysicalNetwork, "this host is "+own.Standing+", and leaves its addresses to any better host: see its uplinks and its link to the server")
-		}
-	}
-	for _, failure := range s.Failing {
-		note(fmt.Sprintf("%s %s", failure.Kind, failure.ID), failure.Problem)
-	}
-	return problems
 }
 
 func (r *Report) readKernel(host *Host) (err error) {
@@ -140,16 +122,21 @@ func (r *Report) checkCarriers(host *Host) {
 	r.Problems = append(r.Problems, problems...)
 }
 
+// emptyStatus has lists, not nulls, in its JSON.
+func emptyStatus(host string) local.Status {
+	return local.Status{
+		Host: host, Uplinks: []local.UplinkStatus{}, Disabled: []model.AgentType{}, Failing: []local.Failure{},
+		Gateways: local.Gateways{Standings: []local.HostStanding{}, Addresses: []local.AddressStatus{}},
+	}
+}
+
 // pinnedStatus is as much of a Status as outlives the agent.
 func pinnedStatus(host *Host) (local.Status, error) {
 	settings, _ := tables.Settings.Find(host.Pins, 0)
-	status := local.Status{
-		Host: host.Self, LocalIP: settings.TunnelIp.Addr(), Uplinks: []local.UplinkStatus{}, Disabled: []model.AgentType{}, Failing: []local.Failure{},
-		Gateways: local.Gateways{Standings: []local.HostStanding{}, Addresses: []local.AddressStatus{}},
-		TunnelType: map[loader.TunnelType]model.TunnelType{
-			loader.TunnelVXLAN: model.TunnelVXLAN, loader.TunnelGeneve: model.TunnelGeneve, loader.TunnelGRE: model.TunnelGRE,
-		}[settings.TunnelType],
-	}
+	status := emptyStatus(host.Self)
+	status.LocalIP, status.TunnelType = settings.TunnelIp.Addr(), map[loader.TunnelType]model.TunnelType{
+		loader.TunnelVXLAN: model.TunnelVXLAN, loader.TunnelGeneve: model.TunnelGeneve, loader.TunnelGRE: model.TunnelGRE,
+	}[settings.TunnelType]
 	attached, err := host.Pins.Attachments()
 	for attachment := range attached {
 		_, present := host.Links[attachment.Ifindex]

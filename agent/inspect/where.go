@@ -30,9 +30,14 @@ const (
 
 // Owner is something that has an address.
 type Owner struct {
-	Role    Role    `json:"role"`
-	Object  Object  `json:"object"`
-	Network *Object `json:"network,omitempty"`
+	Role   Role   `json:"role"`
+	Object Object `json:"object"`
+	// Address is set unless it is what was asked for.
+	Address netip.Addr `json:"address,omitzero"`
+	Network *Object    `json:"network,omitempty"`
+	// Project and Relay, the host that a member's traffic crosses, are set by Search.
+	Project string `json:"project,omitempty"`
+	Relay   string `json:"relay,omitempty"`
 	// For is the port or load balancer that a floating IP leads to, at Inside, or a member's load balancer.
 	For    *Object    `json:"for,omitempty"`
 	Inside netip.Addr `json:"inside,omitzero"`

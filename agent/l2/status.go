@@ -18,7 +18,7 @@ type report uint8
 
 const (
 	reportNothing report = iota
-	// reportPending is no report yet: the switch has still to admit the port.
+	// reportPending is no report yet: the switch has still to admit the port, or a group is on its way.
 	reportPending
 	reportPlugged
 	reportUp
@@ -58,6 +58,8 @@ func (m *Manager) Problem(portID string) error {
 		return errors.New(plug.Problem)
 	case port == nil:
 		return errors.New("a device is plugged for it, but the server has no such port: unplug it")
+	case port.Host != "" && port.Host != replica.Self:
+		return fmt.Errorf("a device is plugged for it here, but it is bound to host %s: unplug it, or run `openstack port set --host %s %s`", port.Host, replica.Self, portID)
 	}
 	if network := replica.Networks.Get(nil, port.NetworkID); network != nil && network.Type.IsPhysical() && m.bridgeMappings[network.PhysicalNetwork] == "" {
 		return fmt.Errorf("this host has no link to physical network %q: add it to bridge_mappings, or plug the port elsewhere", network.PhysicalNetwork)
@@ -92,10 +94,12 @@ func (m *Manager) reportFor(port *model.Port) report {
 	case m.Problem(port.ID) != nil:
 		return reportFailed
 	}
-	lacksGroup := slices.ContainsFunc(port.SecurityGroupIDs, func(id string) bool { return replica.Groups.Get(nil, id) == nil })
-	if _, placed := replica.Place(nil, port); !placed || lacksGroup {
+	missing := slices.DeleteFunc(slices.Clone(port.SecurityGroupIDs), func(id string) bool { return replica.Groups.Get(nil, id) != nil })
+	lacksGroup, serves := len(missing) > 0, port.Status == model.StatusActive && len(missing) < len(port.SecurityGroupIDs)
+	// A port that only waits for a further group goes on serving, and DOWN would take it out of its pools.
+	if _, placed := replica.Place(nil, port); !placed || lacksGroup && !serves {
 		return reportDown
-	} else if !plug.Admitted {
+	} else if !plug.Admitted || lacksGroup {
 		return reportPending
 	}
 	return reportUp

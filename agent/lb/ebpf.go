@@ -120,6 +120,9 @@ func (p planner) pool(vip loader.AddressKey, pool *model.Pool) placedPool {
 		}
 		tables.Members.Put(p.Entries, member.Number, member.entry)
 		p.admitProbes(pool, member)
+		if pool.Monitor != nil {
+			p.checks(p.balancer, member) // The plan holds the election, which needsOf reads.
+		}
 		if member.entry.Place.Ifindex == 0 || member.entry.Relayed {
 			continue
 		}

@@ -1,7 +1,6 @@
 // Package lb is the load balancer agent. Every host deploys the load balancers that its
-// ports can reach. The first host that one is scheduled to leads it: it checks the
-// members, relays to those that are not Neutrino's ports, and reports the statuses. The
-// second checks the members that are on the first.
+// ports can reach. The first host that one is scheduled to leads it, and reports the statuses.
+// It and the second check the members, and relay to those that are not Neutrino's ports.
 package lb
 
 import (
@@ -91,8 +90,12 @@ func (m *lbAgent) Applied(outcomes []plan.Outcome) {
 			m.instances[id] = m.drivers[balancer.Provider]
 			m.instances[id].Deploy(balancer)
 		}
-		if balancer == nil || outcome.Err == nil {
-			m.env.WatchConnections(id, conntrack.BalancerOf(outcome.Entries))
+		if balancer == nil {
+			m.env.WatchConnections(id, conntrack.Balancer{})
+		} else if outcome.Err == nil {
+			watched := conntrack.BalancerOf(outcome.Entries)
+			watched.Checkers = checkersOf(m.env.Replica, balancer)
+			m.env.WatchConnections(id, watched)
 		}
 		m.roles.Set(id, balancer != nil && slices.Contains(balancer.Hosts, m.env.Replica.Self), outcome.Err == nil && m.active(balancer))
 		serving := balancer != nil && !m.disabled()
@@ -166,11 +169,23 @@ func (m *lbAgent) State() model.AgentState {
 	}
 }
 
+func (m *lbAgent) Problems() map[state.Ref]string {
+	problems := map[state.Ref]string{}
+	for subnetID, err := range m.ports.refused {
+		problems[state.Ref{Kind: "subnet", ID: subnetID}] = fmt.Sprintf(
+			"this host has no probe port there, so it can neither check nor relay to members, nor take that over: free one of its addresses (%v)", err)
+	}
+	return problems
+}
+
 func (m *lbAgent) Tick(now time.Time) {
 	m.now = now
 	m.announcer.Tick(now)
 	m.roles.Tick()
 	m.ports.tick(now, m.synced)
+	if findings := m.env.Checkers.TakeFindings(now); findings != nil {
+		takeFindings(m.env.Replica, findings)
+	}
 	m.monitors.tick()
 	m.statistics.tick(now)
 	for id, deadline := range m.awaitingRelay {

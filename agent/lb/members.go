@@ -1,6 +1,7 @@
 package lb
 
 import (
+	"cmp"
 	"fmt"
 
 	"neutrino/agent/plan"
@@ -43,14 +44,6 @@ func (t topology) probePort(host, subnetID string) *model.Port {
 		return t.Ports.Get(t.View, ids[0])
 	}
 	return nil
-}
-
-// leader is the host that checks most members, relays to those outside, and reports.
-func leader(balancer *model.LoadBalancer) string {
-	if len(balancer.Hosts) == 0 {
-		return ""
-	}
-	return balancer.Hosts[0]
 }
 
 type placedMember struct {
@@ -112,7 +105,7 @@ func (t topology) locate(balancer *model.LoadBalancer, member *model.Member) (pl
 	}
 	if placed.port = placed.served.Port; placed.port == nil || t.onlyReserves(placed.port, member) {
 		placed.entry.Relayed, placed.entry.RelayRouter = true, t.routingTable(balancer, network, network.Subnet(member.SubnetID))
-		if placed.port = t.probePort(leader(balancer), member.SubnetID); placed.port == nil {
+		if placed.port = t.relayPort(balancer, member); placed.port == nil {
 			return placed, false
 		}
 		placed.entry.RelaySource = loader.IPOf(placed.port.FixedIPs.On(member.SubnetID))
@@ -128,9 +121,7 @@ func (t topology) onlyReserves(port *model.Port, member *model.Member) bool {
 		len(t.PairPorts.Get(t.View, state.AddressID(port.NetworkID, member.Address))) > 0
 }
 
+// health is this host's own verdict, or else the checking host's, or else the server's.
 func (t topology) health(member *model.Member) model.Status {
-	if own := t.Health.Get(t.View, member.ID); own != nil {
-		return *own
-	}
-	return member.Health
+	return *cmp.Or(t.Health.Get(t.View, member.ID), t.HeardHealth.Get(t.View, member.ID), &member.Health)
 }

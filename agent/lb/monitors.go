@@ -1,30 +1,36 @@
 package lb
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"neutrino/agent/connsync"
+	"neutrino/agent/gateway/election"
 	"neutrino/agent/hostnet"
 	"neutrino/agent/manager"
 	"neutrino/agent/probe"
 	"neutrino/control/model"
 )
 
-// monitors runs this host's share of the health checks. A verdict goes straight to the
-// server, and into the replica, so that it takes effect here even while the server is away.
+// monitors runs this host's share of the health checks. A verdict takes effect here, and goes to the server
+// and straight to the hosts that pick members. While this host doubts its own links, it tells nobody.
 type monitors struct {
 	env   manager.Env
 	ports *probePorts
 	// wanted is by load balancer.
 	wanted map[string][]checkedMember
-	// running maps the members that the prober was last given to their load balancers, and
+	// running has the members that the prober was last given, and
 	// namespaces is where their checks run. changed means that wanted has changed since.
-	running    map[string]string
+	running    map[string]runningCheck
 	namespaces map[string]*hostnet.Namespace
 	changed    bool
+	// doubts are by the links that running checks depend on. untold means that the other hosts lack a verdict.
+	doubts map[election.Link]bool
+	untold bool
 	reporting
 	healthy *prometheus.GaugeVec
 
@@ -32,10 +38,15 @@ type monitors struct {
 	done    chan struct{}
 }
 
+type runningCheck struct {
+	checkedMember
+	balancerID string
+}
+
 func newMonitors(env manager.Env, ports *probePorts) *monitors {
 	m := &monitors{
-		env: env, ports: ports, wanted: map[string][]checkedMember{},
-		reporting: reporting{unreported: map[string]model.Status{}, withheld: map[string]time.Time{}},
+		env: env, ports: ports, wanted: map[string][]checkedMember{}, doubts: map[election.Link]bool{},
+		reporting: reporting{unreported: map[string]model.Status{}, withheld: map[string]time.Time{}, repeated: map[string]time.Time{}},
 		targets:   make(chan []probe.Target, 1), done: make(chan struct{}),
 		healthy: prometheus.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "neutrino_lb_member_healthy", Help: "Whether a member that this host probes passes its health monitor.",
@@ -80,8 +91,8 @@ func (m *monitors) watch(balancerID string, members []checkedMember) {
 	}
 	waiting := len(m.unreported)
 	for _, member := range members {
-		if own := m.env.Replica.Health.Get(nil, member.MemberID); own != nil && *own != member.Health {
-			m.unreported[member.MemberID] = *own
+		if own := m.env.Replica.Health.Get(nil, member.MemberID); own != nil && *own != member.Health && !member.secondOpinion && !m.doubted(member.link) {
+			m.repeat(member.MemberID, *own)
 		}
 	}
 	if len(m.unreported) > waiting {
@@ -89,51 +100,102 @@ func (m *monitors) watch(balancerID string, members []checkedMember) {
 	}
 }
 
+// doubted stays true until the checks that the doubt has spoilt are stopped.
+func (m *monitors) doubted(link election.Link) bool {
+	if !m.doubts[link] && m.env.Checkers.Doubts(link) {
+		m.doubts[link], m.untold = true, true
+	}
+	return m.doubts[link]
+}
+
 func (m *monitors) tick() {
 	m.endWithholding()
-	if len(m.targets) > 0 || !m.changed && maps.Equal(m.namespaces, m.ports.ready) {
-		return
+	spoilt := map[election.Link]bool{}
+	for link := range m.doubts {
+		if m.doubted(link) && !m.env.Checkers.Doubts(link) {
+			spoilt[link] = true
+		}
 	}
+	if len(m.targets) == 0 && (m.changed || len(spoilt) > 0 || !maps.Equal(m.namespaces, m.ports.ready)) {
+		m.setTargets(spoilt)
+	}
+	if m.untold {
+		m.tell()
+	}
+}
+
+// setTargets leaves out, for one tick, the members on spoilt links and those whose duty has moved. They then start from what other hosts have found.
+func (m *monitors) setTargets(spoilt map[election.Link]bool) {
 	var targets []probe.Target
-	previous := m.running
-	m.running, m.namespaces, m.changed = map[string]string{}, m.ports.ready, false
+	previous, doubts := m.running, map[election.Link]bool{}
+	m.running, m.namespaces, m.changed, m.untold = map[string]runningCheck{}, m.ports.ready, false, true
 	for balancerID, members := range m.wanted {
 		for _, member := range members {
 			if member.Namespace = m.namespaces[member.subnetID]; member.Namespace == nil {
 				continue
+			} else if last, ran := previous[member.MemberID]; spoilt[member.link] || ran && last.secondOpinion != member.secondOpinion {
+				m.changed = true
+				continue
 			}
-			targets, m.running[member.MemberID] = append(targets, member.Target), balancerID
+			member.Health = *cmp.Or(m.env.Replica.HeardHealth.Get(nil, member.MemberID), &member.Health)
+			targets, m.running[member.MemberID] = append(targets, member.Target), runningCheck{member, balancerID}
+			doubts[member.link] = m.doubts[member.link]
 			// The prober reports only changes, so its initial health is this host's verdict too.
-			if previous[member.MemberID] == "" && member.Health != "" {
+			if _, ran := previous[member.MemberID]; !ran && member.Health != "" {
 				m.record(member.MemberID, member.Health)
 			}
 		}
 	}
-	for id, balancerID := range previous {
-		if m.running[id] == "" {
+	for id, check := range previous {
+		if _, runs := m.running[id]; !runs {
 			m.env.Replica.Health.Set(id, nil)
-			m.healthy.DeleteLabelValues(balancerID, id)
+			m.healthy.DeleteLabelValues(check.balancerID, id)
 			delete(m.unreported, id)
+			delete(m.repeated, id)
 		}
 	}
+	m.doubts = doubts
 	m.targets <- targets
 }
 
+func (m *monitors) tell() {
+	all := map[string]connsync.Verdicts{}
+	for id, check := range m.running {
+		if health := m.env.Replica.Health.Get(nil, id); health != nil && !m.doubted(check.link) {
+			if all[check.balancerID] == nil {
+				all[check.balancerID] = connsync.Verdicts{}
+			}
+			all[check.balancerID][check.number] = *health == model.StatusOnline
+		}
+	}
+	m.untold = false
+	m.env.Checkers.TellVerdicts(all)
+}
+
 func (m *monitors) takeVerdict(verdict probe.Verdict) {
-	if m.running[verdict.MemberID] == "" {
+	check, runs := m.running[verdict.MemberID]
+	if !runs {
 		return
 	}
-	if verdict.Health == model.StatusError {
+	m.record(verdict.MemberID, verdict.Health)
+	if check.secondOpinion || m.doubted(check.link) {
+		return
+	} else if verdict.Health == model.StatusError {
 		m.env.Log.Info("a member fails its health monitor", "member", verdict.MemberID, "reason", verdict.Reason)
 	}
-	m.record(verdict.MemberID, verdict.Health)
 	m.unreported[verdict.MemberID] = verdict.Health
 	m.report()
 }
 
 func (m *monitors) record(memberID string, health model.Status) {
 	m.env.Replica.Health.Set(memberID, &health)
-	if gauge := m.healthy.WithLabelValues(m.running[memberID], memberID); health == model.StatusOnline {
+	if m.untold = true; m.running[memberID].secondOpinion {
+		if health == model.StatusError {
+			m.env.Replica.Health.Set(memberID, nil)
+		}
+		return
+	}
+	if gauge := m.healthy.WithLabelValues(m.running[memberID].balancerID, memberID); health == model.StatusOnline {
 		gauge.Set(1)
 	} else {
 		gauge.Set(0)

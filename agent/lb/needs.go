@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"neutrino/agent/gateway/election"
 	"neutrino/agent/plan"
 	"neutrino/agent/probe"
 	"neutrino/agent/state"
@@ -26,16 +27,11 @@ type needs struct {
 // checkedMember is a target but for its namespace. Its Health is the server's.
 type checkedMember struct {
 	probe.Target
+	number   model.Number
 	subnetID string
-}
-
-// prober is the host that checks a member. That is the leader, except for the members on the
-// leader itself, whose loss it could not report.
-func prober(balancer *model.LoadBalancer, member placedMember) string {
-	if len(balancer.Hosts) > 1 && !member.entry.Relayed && member.port != nil && member.port.Host == leader(balancer) {
-		return balancer.Hosts[1]
-	}
-	return leader(balancer)
+	link     election.Link
+	// secondOpinion means that the other host checks it, and finds it failing. Only a pass counts then, and the server is not told.
+	secondOpinion bool
 }
 
 func needsOf(replica *state.Replica, balancer *model.LoadBalancer) needs {
@@ -57,21 +53,45 @@ func needsOf(replica *state.Replica, balancer *model.LoadBalancer) needs {
 				continue
 			}
 			placed, reachable := t.locate(balancer, &member)
-			if placed.astray || prober(balancer, placed) != replica.Self {
+			if placed.astray || !slices.Contains(t.candidates(balancer, &member), replica.Self) {
 				continue
 			}
-			if placed.entry.Relayed {
-				found.subnets[member.SubnetID], found.lacksRelay = true, found.lacksRelay || !reachable
+			// The standby needs its port now, since it may have to take over without the server.
+			if placed.entry.Relayed || pool.Monitor != nil {
+				found.subnets[member.SubnetID], found.lacksRelay = true, found.lacksRelay || placed.entry.Relayed && !reachable
 			}
-			if pool.Monitor != nil {
+			if pool.Monitor == nil {
+				continue
+			}
+			if onDuty := t.checks(balancer, placed); onDuty || *cmp.Or(replica.HeardHealth.Get(nil, member.ID), &member.Health) == model.StatusError {
 				address := netip.AddrPortFrom(cmp.Or(member.MonitorAddress, member.Address), cmp.Or(member.MonitorPort, member.Port))
 				target := probe.Target{MemberID: member.ID, Address: address, Health: member.Health, Monitor: *pool.Monitor}
 				if placed.probed.Port != nil {
 					target.PortID = placed.probed.Port.ID
 				}
-				found.subnets[member.SubnetID], found.probed = true, append(found.probed, checkedMember{target, member.SubnetID})
+				link, _ := t.linkTo(&member)
+				found.probed = append(found.probed, checkedMember{target, member.Number, member.SubnetID, link, !onDuty})
 			}
 		}
 	}
 	return found
+}
+
+// checkersOf returns the numbers of the other hosts that may check the load balancer's members.
+func checkersOf(replica *state.Replica, balancer *model.LoadBalancer) (hosts []uint16) {
+	t, networks := newTopology(plan.Draft{Replica: replica}), map[string]bool{}
+	for _, pool := range balancer.Pools {
+		for _, member := range pool.Members {
+			if pool.Monitor == nil || networks[member.NetworkID] {
+				continue
+			}
+			networks[member.NetworkID] = true
+			for _, name := range t.candidates(balancer, &member) {
+				if host := replica.Hosts.Get(nil, name); host != nil && name != replica.Self && !slices.Contains(hosts, host.Number) {
+					hosts = append(hosts, host.Number)
+				}
+			}
+		}
+	}
+	return hosts
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"sync"
 	"time"
 
@@ -31,6 +32,8 @@ type probePorts struct {
 	users  map[string]int
 	// requested has when the server may be asked again for each subnet's port.
 	requested map[string]time.Time
+	// refused has why the server last gave none.
+	refused map[string]error
 	// byID has this host's probe ports, and those that are gone but still plugged.
 	byID map[string]*probePort
 	// ready has, by subnet, the namespaces whose ports carry traffic.
@@ -55,7 +58,7 @@ type probePort struct {
 func newProbePorts(env manager.Env) *probePorts {
 	p := &probePorts{
 		env: env, needed: map[string]map[string]bool{}, users: map[string]int{},
-		requested: map[string]time.Time{}, byID: map[string]*probePort{},
+		requested: map[string]time.Time{}, refused: map[string]error{}, byID: map[string]*probePort{},
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	return p
@@ -105,6 +108,7 @@ func (p *probePorts) tick(now time.Time, complete bool) {
 			p.request(subnetID)
 		}
 	}
+	maps.DeleteFunc(p.refused, func(subnetID string, _ error) bool { return p.requested[subnetID].IsZero() })
 	for id, progress := range p.byID {
 		if complete && !inUse[id] && !progress.busy && !now.Before(progress.notBefore) {
 			p.release(now, id, progress)
@@ -117,7 +121,12 @@ func (p *probePorts) request(subnetID string) {
 	p.env.Calls.Put("plug "+subnetID, func(ctx context.Context, caller rpc.Caller) error {
 		_, err := rpc.PlugVIPPort.Do(ctx, caller, rpc.ID{ID: subnetID})
 		if _, refused := errors.AsType[*rpc.RefusedError](err); refused {
-			p.env.Log.Warn("the server gave no port to check members from", "subnet", subnetID, "error", err)
+			p.env.Post(func() {
+				if p.refused[subnetID] == nil {
+					p.env.Log.Warn("the server gave no port to check members from", "subnet", subnetID, "error", err)
+				}
+				p.refused[subnetID] = err
+			})
 			return nil
 		}
 		return err

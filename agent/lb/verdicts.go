@@ -22,10 +22,23 @@ type reporting struct {
 	since time.Time
 	// withheld has, for failures seen during an outage, when the member will have had time to pass again.
 	withheld map[string]time.Time
+	// repeated has when each verdict was last sent again.
+	repeated map[string]time.Time
 	// delays counts late answers in a row. Each extends the timeout, so that a slow server still gets the report.
 	delays int
 	// batch counts the reports that have been queued. Each replaces the one before.
 	batch int
+}
+
+// repeat reports a verdict again. Two hosts that cannot hear each other both check, and must not overrule each other without pause.
+func (m *monitors) repeat(id string, health model.Status) {
+	const pause = 10 * time.Second
+	if m.unreported[id] == health {
+		return
+	} else if until := m.repeated[id].Add(pause); health == model.StatusError && time.Now().Before(until) {
+		m.withheld[id] = until
+	}
+	m.unreported[id], m.repeated[id] = health, time.Now()
 }
 
 // report sends a batch at a time, so that a lost host's members cost the server few transactions.

@@ -22,6 +22,8 @@ const (
 	StatusPath = "/v1/status"
 	// ObjectsPath answers with the server's objects that the host holds.
 	ObjectsPath = "/v1/objects"
+	// CheckPath, with the parameters size and to, tries tunnels and answers with a Path for each.
+	CheckPath = "/v1/check"
 	// PortsPath, followed by a port's id, answers with a PortReply.
 	PortsPath = "/v1/ports/"
 )

@@ -9,11 +9,15 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strconv"
 	"time"
 )
 
 // ErrNoSuchPort is wrapped by the error of a Daemon.Port that is answered with 404.
 var ErrNoSuchPort = errors.New("there is no such port")
+
+// ErrNoSuchHost is the same for Daemon.Check.
+var ErrNoSuchHost = errors.New("there is no host")
 
 // Daemon is the running agent, which documents these methods.
 type Daemon interface {
@@ -23,6 +27,7 @@ type Daemon interface {
 	Status(ctx context.Context) (Status, error)
 	Objects(ctx context.Context) (any, error)
 	Port(ctx context.Context, id string) (PortReply, error)
+	Check(ctx context.Context, size int, hosts ...string) ([]Path, error)
 	CatchUp(ctx context.Context) error
 	Resync(ctx context.Context) error
 }
@@ -88,12 +93,16 @@ func Routes(d Daemon) *http.ServeMux {
 		"GET " + StatusPath:         func(r *http.Request) (any, error) { return d.Status(r.Context()) },
 		"GET " + ObjectsPath:        func(r *http.Request) (any, error) { return d.Objects(r.Context()) },
 		"GET " + PortsPath + "{id}": func(r *http.Request) (any, error) { return d.Port(r.Context(), r.PathValue("id")) },
-		"POST /v1/catch-up":         func(r *http.Request) (any, error) { return struct{}{}, d.CatchUp(r.Context()) },
-		"POST /v1/resync":           func(r *http.Request) (any, error) { return struct{}{}, d.Resync(r.Context()) },
+		"GET " + CheckPath: func(r *http.Request) (any, error) {
+			size, _ := strconv.Atoi(r.FormValue("size")) // none means the full size
+			return d.Check(r.Context(), size, r.Form["to"]...)
+		},
+		"POST /v1/catch-up": func(r *http.Request) (any, error) { return struct{}{}, d.CatchUp(r.Context()) },
+		"POST /v1/resync":   func(r *http.Request) (any, error) { return struct{}{}, d.Resync(r.Context()) },
 	} {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			switch body, err := answer(r); {
-			case errors.Is(err, ErrNoSuchPort):
+			case errors.Is(err, ErrNoSuchPort), errors.Is(err, ErrNoSuchHost):
 				http.Error(w, err.Error(), http.StatusNotFound)
 			case err != nil:
 				http.Error(w, err.Error(), http.StatusServiceUnavailable)

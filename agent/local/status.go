@@ -13,6 +13,7 @@ import (
 // Status is the answer to GET /v1/status. Every Problem is empty when all is well.
 type Status struct {
 	Host       string           `json:"host"`
+	Version    string           `json:"version,omitempty"`
 	LocalIP    netip.Addr       `json:"local_ip"`
 	TunnelType model.TunnelType `json:"tunnel_type,omitempty"`
 	// Ready means that a full sync has been completed.
@@ -30,6 +31,12 @@ type Status struct {
 	// Disabled lists this host's agents whose admin_state_up is false.
 	Disabled []model.AgentType `json:"disabled_agents"`
 	Failing  []Failure         `json:"failing"`
+	// LinkProblems are by physical network.
+	LinkProblems map[string]string `json:"link_problems,omitempty"`
+	// BrokenPaths lead to the hosts that this one may have traffic for.
+	BrokenPaths []Path `json:"broken_paths,omitempty"`
+	// Rival is the address of another machine that has lately tried to be this host.
+	Rival string `json:"rival,omitempty"`
 }
 
 // ServerStatus is the state of the link to the server.

@@ -3,9 +3,11 @@ package manager
 import (
 	"context"
 	"log/slog"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"neutrino/agent/connsync"
 	"neutrino/agent/conntrack"
 	"neutrino/agent/hostnet"
 	"neutrino/agent/state"
@@ -35,9 +37,19 @@ type Env struct {
 	Tables loader.Tables
 	// WatchConnections says whose connections this host must hear of for a load balancer.
 	WatchConnections func(id string, balancer conntrack.Balancer)
+	Checkers         Checkers
 	Plugger          Plugger
 	Metrics          prometheus.Registerer
 	Log              *slog.Logger
+}
+
+// Checkers is this host's part among those that check members. It is safe for concurrent use.
+type Checkers interface {
+	// Doubts reports whether what this host cannot reach, through tunnels or over a link, may be well.
+	Doubts(link uint32) bool
+	// These two are connsync.Board's.
+	TellVerdicts(map[string]connsync.Verdicts)
+	TakeFindings(now time.Time) connsync.Findings
 }
 
 // Queue makes a manager's calls off the loop, one at a time and in order. A call is

@@ -19,7 +19,7 @@ const TickInterval = 100 * time.Millisecond
 
 // Manager is one of the Neutron agents that a host registers as.
 //
-// Only State and Close are called before the replica is first complete.
+// Only State, Problems and Close are called before the replica is first complete.
 type Manager interface {
 	plan.Planner
 	// State returns the heartbeat. It is asked for about once a second, and the loop
@@ -32,6 +32,8 @@ type Manager interface {
 	// Synced follows the Applied of each full sync, in which every object is planned
 	// again. The replica is complete, so what it lacks is an orphan.
 	Synced()
+	// Problems says what it lacks, beside the objects whose plans fail.
+	Problems() map[state.Ref]string
 	// Close stops the manager's goroutines. The tables stay as they are.
 	Close()
 }
@@ -50,6 +52,9 @@ func (Base) Punt(loader.Punt) {}
 
 // Synced implements Manager.
 func (Base) Synced() {}
+
+// Problems implements Manager.
+func (Base) Problems() map[state.Ref]string { return nil }
 
 // Close implements Manager.
 func (Base) Close() {}

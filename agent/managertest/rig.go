@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"neutrino/agent/apply"
+	"neutrino/agent/connsync"
 	"neutrino/agent/conntrack"
 	"neutrino/agent/gateway/election"
 	"neutrino/agent/manager"
@@ -88,7 +89,7 @@ func (p planner) Applied(outcomes []plan.Outcome) {
 func (r *Rig) Env() manager.Env {
 	return manager.Env{
 		Replica: r.Replica, Post: r.post, Repeats: func() uint64 { return 0 }, Calls: r, Inject: r.Inject, Reports: r, Tables: r.Tables,
-		WatchConnections: func(string, conntrack.Balancer) {}, Metrics: r.Metrics, Log: slog.New(slog.DiscardHandler),
+		WatchConnections: func(string, conntrack.Balancer) {}, Checkers: lonely{new(connsync.Board), election.New()}, Metrics: r.Metrics, Log: slog.New(slog.DiscardHandler),
 	}
 }
 
@@ -233,4 +234,10 @@ func (n neighborTable) Delete(key loader.AddressKey) error {
 
 func (n neighborTable) All() (map[loader.AddressKey]loader.Neighbor, error) {
 	return maps.Clone(n), nil
+}
+
+// lonely is a manager.Checkers that hears no other host, and has no doubts.
+type lonely struct {
+	*connsync.Board
+	*election.Election
 }

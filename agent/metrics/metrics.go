@@ -28,7 +28,7 @@ type Metrics struct {
 	callSeconds                       *prometheus.HistogramVec
 	failing, reports, serverUp, ovsUp prometheus.Gauge
 	restored, snapshotFailing         prometheus.Gauge
-	objects, xdp                      *prometheus.GaugeVec
+	objects, xdp, problems            *prometheus.GaugeVec
 	fill                              *fillCollector
 	traffic                           *trafficCollector
 	// namesStale belongs to the loop. It says that the counters may stand for other objects now.
@@ -38,7 +38,7 @@ type Metrics struct {
 }
 
 // New registers them all.
-func New(meters Meters, flowQuota uint32) *Metrics {
+func New(meters Meters, flowQuota uint32, version string) *Metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	fill, traffic := newFillCollector(meters), &trafficCollector{meters: meters}
@@ -76,7 +76,9 @@ func New(meters Meters, flowQuota uint32) *Metrics {
 		reports:         gauge("neutrino_agent_waiting_reports", "Reports that the server has not taken yet."),
 		objects:         gauges("neutrino_agent_objects", "Objects and facts in the agent's replica.", "kind"),
 		xdp:             gauges("neutrino_uplink_xdp", "Whether an uplink runs native XDP.", "uplink"),
+		problems:        gauges("neutrino_agent_problems", "Problems that `neutrino status` lists.", "kind"),
 	}
+	gauges("neutrino_build_info", "Always 1.", "version").WithLabelValues(version).Set(1)
 	gauge("neutrino_flow_quota", "Established flows that one port or listener may hold.").Set(float64(flowQuota))
 	m.lastSync.Store(new(time.Now()))
 	with.NewGaugeFunc(prometheus.GaugeOpts{
@@ -114,6 +116,13 @@ func (m *Metrics) Measure(replica *state.Replica, status local.Status, snapshotF
 	if m.namesStale {
 		m.traffic.names.Store(nameCounters(replica))
 		m.namesStale = false
+	}
+	problems := map[string]float64{}
+	for _, problem := range status.Troubles() {
+		problems[problem.Kind]++
+	}
+	for _, kind := range local.ProblemKinds {
+		m.problems.WithLabelValues(kind).Set(problems[kind])
 	}
 	m.restored.Set(oneIf(!status.RestoredFrom.IsZero()))
 	m.snapshotFailing.Set(oneIf(snapshotFailing))

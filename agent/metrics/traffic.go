@@ -1,7 +1,10 @@
 package metrics
 
 import (
+	"cmp"
 	"errors"
+	"maps"
+	"net/netip"
 	"slices"
 	"sync/atomic"
 
@@ -71,18 +74,32 @@ var (
 				with("refused_total", prometheus.CounterValue, "Clients that this host turned away.", func(r reading) uint64 { return r.refused })
 )
 
+var (
+	portInfo   = prometheus.NewDesc("neutrino_port_info", "Always 1. It names a port of this host.", []string{"port", "name", "address", "project"}, nil)
+	memberInfo = prometheus.NewDesc("neutrino_lb_member_info", "Always 1. It names a member that this host serves or may check.",
+		[]string{"member", "name", "address", "loadbalancer", "loadbalancer_name"}, nil)
+)
+
 // counterNames gives the labels of the objects that the programs count, by their numbers.
 type counterNames struct {
 	ports, floatingIPs, forwardings, listeners map[model.Number][]string
 	members                                    map[model.Number]string
+	// portInfos and memberInfos have the labels of the info metrics. checked are the members that this host may check.
+	portInfos, memberInfos map[model.Number][]string
+	checked                map[model.Number]bool
 }
 
 func nameCounters(replica *state.Replica) *counterNames {
 	type labels = map[model.Number][]string
-	names := &counterNames{labels{}, labels{}, labels{}, labels{}, map[model.Number]string{}}
+	names := &counterNames{labels{}, labels{}, labels{}, labels{}, map[model.Number]string{}, labels{}, labels{}, map[model.Number]bool{}}
 	for _, id := range replica.Devices.IDs() {
 		if port := replica.Ports.Get(nil, id); port != nil {
 			names.ports[port.Number] = []string{port.NetworkID, id}
+			address := ""
+			if len(port.FixedIPs) > 0 {
+				address = port.FixedIPs[0].Address.String()
+			}
+			names.portInfos[port.Number] = []string{id, cmp.Or(port.Name, address, id), address, port.ProjectID}
 			for _, floating := range port.FloatingIPs {
 				names.floatingIPs[floating.Number] = []string{floating.Address.String(), floating.ID, id}
 			}
@@ -98,7 +115,12 @@ func nameCounters(replica *state.Replica) *counterNames {
 		}
 		for _, pool := range balancer.Pools {
 			for _, member := range pool.Members {
+				address := netip.AddrPortFrom(member.Address, member.Port).String()
 				names.members[member.Number] = member.ID
+				names.memberInfos[member.Number] = []string{member.ID, cmp.Or(member.Name, address), address, id, cmp.Or(balancer.Name, id)}
+				if slices.Contains(balancer.Hosts, replica.Self) {
+					names.checked[member.Number] = true
+				}
 			}
 		}
 	}
@@ -115,6 +137,8 @@ func (*trafficCollector) Describe(out chan<- *prometheus.Desc) {
 	for _, one := range slices.Concat(portTraffic.series, floatingTraffic.series, forwardedTraffic.series, memberTraffic.series, listenerTraffic.series) {
 		out <- one.description
 	}
+	out <- portInfo
+	out <- memberInfo
 }
 
 func (c *trafficCollector) Collect(out chan<- prometheus.Metric) {
@@ -128,7 +152,7 @@ func (c *trafficCollector) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.NewInvalidMetric(portTraffic.series[0].description, err)
 		return
 	}
-	listeners, served := map[model.Number]reading{}, map[model.Number]bool{}
+	listeners, served, members := map[model.Number]reading{}, map[model.Number]bool{}, maps.Clone(names.checked)
 	for key, counter := range counters {
 		if labels := names.ports[key.Object]; labels != nil {
 			portTraffic.collect(out, reading{Counter: counter, flows: flows[key.Object]}, labels...)
@@ -145,10 +169,16 @@ func (c *trafficCollector) Collect(out chan<- prometheus.Metric) {
 			}
 			listeners[key.Object] = sum
 			if member := names.members[key.Member]; member != "" {
-				served[key.Object] = true
+				served[key.Object], members[key.Member] = true, true
 				memberTraffic.collect(out, reading{Counter: counter}, labels[0], labels[1], member)
 			}
 		}
+	}
+	for _, labels := range names.portInfos {
+		out <- prometheus.MustNewConstMetric(portInfo, prometheus.GaugeValue, 1, labels...)
+	}
+	for number := range members {
+		out <- prometheus.MustNewConstMetric(memberInfo, prometheus.GaugeValue, 1, names.memberInfos[number]...)
 	}
 	for number, sum := range listeners {
 		// Every host that can reach a listener has its counters. Most have nothing to say.

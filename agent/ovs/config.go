@@ -32,7 +32,9 @@ type Config struct {
 	// Timeout how long they may take over any request (10 s).
 	CheckInterval time.Duration
 	Timeout       time.Duration
-	Log           *slog.Logger
+	// RecordFile, if set, is where the integration bridge's ports are noted, so that they outlive it.
+	RecordFile string
+	Log        *slog.Logger
 }
 
 func (c Config) withDefaults() Config {

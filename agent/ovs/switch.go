@@ -43,6 +43,7 @@ type Switch struct {
 	linkCache map[string]hostnet.Link
 	vlans     *vlanPool
 	desired   *Desired
+	record    *record
 
 	mu sync.Mutex
 	db *Database // nil while disconnected
@@ -112,7 +113,15 @@ func (s *Switch) Sync(ctx context.Context) (facts Facts, err error) {
 	if err != nil {
 		return s.facts, err
 	}
+	restored, err := s.restorePorts(ctx, db, now)
+	if restored && err == nil {
+		now, err = s.observe(db)
+	}
+	if err != nil {
+		return s.facts, err
+	}
 	s.facts = now.facts(s.config)
+	maps.Copy(s.facts.Devices, s.keepRecord(now))
 	if s.desired == nil {
 		return s.facts, now.checkLinks(s.config)
 	}

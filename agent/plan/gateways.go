@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -26,6 +27,9 @@ func (d Draft) Gateway(network *model.Network, group election.Group, from Candid
 	group.Link, group.VLAN, group.Abstain = election.LinkOf(network.PhysicalNetwork), network.VLAN, from.Disabled && from.Home != d.Self
 	if self := d.Hosts.Get(d.View, d.Self); self != nil {
 		group.Self = self.Number
+	}
+	if i := slices.IndexFunc(network.Subnets, func(s model.Subnet) bool { return s.GatewayIP.IsValid() }); i >= 0 && network.External && len(group.Addresses) > 0 {
+		group.Upstream = loader.NewAddressKey(network.VNI, network.Subnets[i].GatewayIP)
 	}
 	if from.Home != "" {
 		if home := d.Hosts.Get(d.View, from.Home); home.HasLink(network) {
@@ -56,4 +60,21 @@ func (d Draft) Frontend(network *model.Network, key loader.AddressKey, kind load
 	}
 	group := election.Group{Key: key, Addresses: []loader.AddressKey{key}, MAC: loader.MACOf(self.MAC), Kind: kind}
 	return loader.Address{Mac: group.MAC, Announce: d.Gateway(network, group, from).Announce}
+}
+
+// Elect adds a group that announces nothing, and returns the name of its active host. The group needs its key.
+func (d Draft) Elect(group election.Group, hosts ...string) string {
+	names := map[uint16]string{}
+	for _, name := range hosts {
+		if host := d.Hosts.Get(d.View, name); host != nil {
+			group.Hosts, names[host.Number] = append(group.Hosts, host.Number), name
+		}
+	}
+	if self := d.Hosts.Get(d.View, d.Self); self != nil && len(group.Hosts) > 1 {
+		if group.Self = self.Number; d.Plan != nil && !slices.ContainsFunc(d.Gateways, func(other election.Group) bool { return other.Key == group.Key }) {
+			d.Gateways = append(d.Gateways, group)
+		}
+		hosts = append([]string{names[d.GatewayRole(d.View, group.Key).Active]}, hosts...)
+	}
+	return cmp.Or(hosts...)
 }

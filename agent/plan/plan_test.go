@@ -3,6 +3,7 @@ package plan_test
 import (
 	"net/netip"
 	"reflect"
+	"slices"
 	"testing"
 
 	"neutrino/agent/gateway/election"
@@ -77,7 +78,12 @@ func TestMakeEntersAndForgetsAPlansGatewayGroups(t *testing.T) {
 		t.Fatalf("the first plan is %+v, and the election has %+v", made, elections.Results())
 	}
 	rig.Routers.Set("router", nil)
+	_, reads := rig.TakeChanges(), new(state.View)
+	rig.GatewayRole(reads, made.Gateways[0].Key)
 	plan.Make(planner, rig.Replica, elections, "router", router)
+	if !slices.Contains(rig.TakeChanges(), reads.Reads()[0]) {
+		t.Error("another plan that wants the group would not ask for it again")
+	}
 	if role := rig.GatewayRole(nil, made.Gateways[0].Key); role != (state.GatewayRole{}) || len(elections.Results()) > 0 {
 		t.Errorf("a deleted router leaves the role %+v, and %+v", role, elections.Results())
 	}

@@ -116,14 +116,20 @@ func (p *Prober) start(target Target, check check) {
 func (p *Prober) run(ctx context.Context, w *watch, check check) {
 	monitor := w.target.Monitor
 	delay, timeout := time.Duration(monitor.DelaySeconds)*p.second, time.Duration(monitor.TimeoutSeconds)*p.second
-	timer := time.NewTimer(phase(w.target.MemberID, delay))
+	// A host that takes over must check soon, and spreads the checks out afterwards.
+	first, next := min(delay, 2*p.second), delay
+	if first < delay {
+		next = delay/2 + phase(w.target.MemberID, delay)
+	}
+	timer := time.NewTimer(phase(w.target.MemberID, first))
 	defer timer.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-timer.C:
-			timer.Reset(delay)
+			timer.Reset(next)
+			next = delay
 		}
 		attempt, cancel := context.WithTimeout(ctx, timeout)
 		err := check(attempt)

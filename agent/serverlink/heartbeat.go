@@ -2,6 +2,7 @@ package serverlink
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync/atomic"
 	"time"
@@ -33,7 +34,7 @@ func NewHeartbeat() *Heartbeat {
 }
 
 // Run reports until ctx ends. It calls resync when the agent has been enabled, disabled or taken for dead.
-func (h *Heartbeat) Run(ctx context.Context, caller rpc.Caller, interval time.Duration, resync func(), log *slog.Logger) {
+func (h *Heartbeat) Run(ctx context.Context, link *Link, interval time.Duration, resync func(), log *slog.Logger) {
 	first, retry := true, firstRetry
 	failures := worker.Trouble{Log: log, Message: "cannot report to the server"}
 	for ctx.Err() == nil {
@@ -41,21 +42,30 @@ func (h *Heartbeat) Run(ctx context.Context, caller rpc.Caller, interval time.Du
 		state.StartFlag, state.ResourceVersions = first, rpc.CatalogOf(ctx).Names()
 		// A lost reply must not hold up the next report.
 		attempt, cancel := context.WithTimeout(ctx, max(interval, lastRetry))
-		reply, err := rpc.ReportState.Do(attempt, caller, state)
+		reply, err := rpc.ReportState.Do(attempt, link, state)
 		cancel()
+		readmitted := false
+		if err == nil && link.setDuplicate(reply.Duplicate) {
+			if readmitted = reply.Duplicate == ""; !readmitted {
+				log.Error("the server refuses this machine", "reason", reply.Duplicate)
+			}
+		}
+		if reply.Duplicate != "" {
+			err = errors.New(reply.Duplicate)
+		}
 		h.Problem.Store(new(worker.ErrorText(err)))
 		wait := interval
 		if err != nil {
 			wait, retry = min(wait, retry), min(2*retry, lastRetry)
 			// Once registered, the fetcher logs an absent server. The first failure is usually the bus still connecting.
-			if first && retry == lastRetry && ctx.Err() == nil {
+			if first && retry == lastRetry && ctx.Err() == nil && reply.Duplicate == "" {
 				failures.Note(err)
 			}
 		} else {
 			changed := h.Disabled.Swap(!reply.AdminStateUp) == reply.AdminStateUp
 			if first {
 				close(h.Registered)
-			} else if changed || reply.Status != model.AgentAlive {
+			} else if changed || readmitted || reply.Status != model.AgentAlive {
 				resync()
 			}
 			first, retry = false, firstRetry

@@ -3,6 +3,7 @@ package serverlink
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -26,6 +27,8 @@ type Link struct {
 	mu       sync.Mutex
 	origin   rpc.Origin
 	answered time.Time
+	// duplicate is why the server takes this machine for a second one with the host's credential, if it does.
+	duplicate string
 	// session ends, and with it the calls under way, when the connection is made anew.
 	session    context.Context
 	endSession context.CancelFunc
@@ -45,6 +48,9 @@ func (l *Link) DatabaseID() string {
 
 // Request implements rpc.Caller.
 func (l *Link) Request(ctx context.Context, topic rpc.Topic, verb string, body []byte) ([]byte, rpc.Origin, error) {
+	if reason := l.Duplicate(); reason != "" && verb != rpc.ReportState.Verb {
+		return nil, rpc.Origin{}, errors.New(reason)
+	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	defer context.AfterFunc(l.connection(), cancel)()
@@ -59,11 +65,28 @@ func (l *Link) Request(ctx context.Context, topic rpc.Topic, verb string, body [
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.answered = time.Now()
+	if l.duplicate == "" {
+		l.answered = time.Now()
+	}
 	return reply, origin, nil
 }
 
-// LastAnswer returns when a call last succeeded.
+// Duplicate says why this machine may not speak for the host, or is empty. Only heartbeats are sent meanwhile.
+func (l *Link) Duplicate() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.duplicate
+}
+
+// setDuplicate reports whether that is news.
+func (l *Link) setDuplicate(reason string) (changed bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	changed, l.duplicate = l.duplicate != reason, reason
+	return changed
+}
+
+// LastAnswer returns when a call last succeeded. A refusal as a duplicate does not count.
 func (l *Link) LastAnswer() time.Time {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -11,6 +11,8 @@ import (
 const (
 	KindDevice       Kind = "device"
 	KindHealth       Kind = "member health"
+	KindHeardHealth  Kind = "heard health"
+	KindLostHost     Kind = "lost host"
 	KindPlug         Kind = "plug"
 	KindVLAN         Kind = "local VLAN"
 	KindNextHop      Kind = "next hop"

@@ -30,6 +30,10 @@ type Replica struct {
 	// Health is this host's own verdict on the members that it checks, by member id.
 	// It outranks the server's copy.
 	Health Collection[model.Status]
+	// HeardHealth is another checking host's, where the server's differs.
+	HeardHealth Collection[model.Status]
+	// LostHosts are those to which this host's tunnel carries nothing.
+	LostHosts Collection[bool]
 	// Plugs are by port id, and include the devices that cannot be used.
 	Plugs Collection[Plug]
 	// VLANs are the local VLANs in br-int, by network id.
@@ -88,7 +92,8 @@ func NewReplica(self string) *Replica {
 	r.Routers = Of[model.Router](r, rpc.KindRouter)
 	r.Balancers = Of[model.LoadBalancer](r, rpc.KindBalancer)
 	r.Devices = Of[Device](r, KindDevice)
-	r.Health = Of[model.Status](r, KindHealth)
+	r.LostHosts = Of[bool](r, KindLostHost)
+	r.Health, r.HeardHealth = Of[model.Status](r, KindHealth), Of[model.Status](r, KindHeardHealth)
 	r.Plugs = Of[Plug](r, KindPlug)
 	r.VLANs = Of[uint16](r, KindVLAN)
 	r.NextHops = Of[NextHop](r, KindNextHop)

@@ -25,6 +25,10 @@ func (r *Replica) SetGatewayRole(group loader.AddressKey, role GatewayRole) (cha
 	changed = r.roles[group] != role
 	if r.roles[group] = role; role == (GatewayRole{}) {
 		delete(r.roles, group)
+		// While a floating IP moves, its new port's plan may have lost the group to the old one's, and must ask again.
+		if changed {
+			r.changed.note(roleRef(group))
+		}
 	}
 	return changed
 }

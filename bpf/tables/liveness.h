@@ -27,11 +27,11 @@ enum probe_path : __u8 {
 struct hello {
 	__u64 beat;	   /* when its agent last wrote this, in milliseconds since boot */
 	__u32 quiet;	   /* in an answer: milliseconds since then */
-	__u16 hears[2][2]; /* by path, up to two hosts that answer it */
+	__u16 hears[2][2]; /* by path, up to two hosts or upstream routers that answer it */
 	enum ha_state standing;
 	bool replaced; /* a peer has taken an address from it since the beat */
 	bool current;  /* its agent reaches the server, so its gateway groups are up to date */
-	__u8 pad;
+	bool tunnels;  /* in an answer: it answers probes that come through the tunnel too */
 };
 
 /* The server gives each host one. It signs the probes of that host, and their answers. */
@@ -51,7 +51,7 @@ struct peer_key {
 	__u32 link;
 	__u16 host;
 	enum probe_path path; /* 0 in peer_standings */
-	__u8 pad;
+	bool tunnelled;
 };
 
 struct probe_answer {
@@ -62,6 +62,9 @@ struct probe_answer {
 
 /* The agent adds an entry for each path to a watched peer, and the programs fill it in. */
 TABLE(probe_answers, HASH, struct peer_key, struct probe_answer, 32768, GROWING);
+
+/* Counts the answers of the upstream routers that the agent asks for, as witnesses. */
+TABLE(upstream_answers, HASH, struct address_key, __u64, 256, GROWING);
 
 struct peer_state {
 	enum ha_state standing;
@@ -77,7 +80,9 @@ enum probe_kind : __u8 {
 	PROBE_REPLACE, /* "I announce this address now", to a host whose agent is stopped */
 };
 
-/* On the underlay it follows a UDP header, and on a segment the Ethernet header. */
+/* It follows an Ethernet header, on a segment or in the tunnel with VNI 0. On the underlay it can
+ * also follow a bare UDP header, which tells whether a silent peer is there at all.
+ */
 struct probe {
 	__u32 magic;
 	enum probe_kind kind;

@@ -92,7 +92,7 @@ func newAgentCommand() *cobra.Command {
 				// The heap is mostly the replica, which lasts, and a host's memory is its workloads'.
 				debug.SetGCPercent(50)
 			}
-			return agent.Serve(command.Context(), settings.Options, notifySystemd, log)
+			return agent.Serve(command.Context(), settings.Options, buildVersion(), notifySystemd, log)
 		},
 	}
 	settings.addFlags(command.Flags())

@@ -8,7 +8,7 @@ import (
 
 func TestWrongArgumentsShowTheUsage(t *testing.T) {
 	for args, want := range map[string]string{
-		"where":         "name one IP address\nUsage: neutrino where ADDRESS",
+		"where":         "name one address, MAC or name\nUsage: neutrino where ADDRESS|MAC|NAME",
 		"drain h1 h2":   "name one host\nUsage: neutrino drain HOST",
 		"trace web1 db": "trace takes only flags, not \"web1\"\nUsage: neutrino trace --from",
 	} {

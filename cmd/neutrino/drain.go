@@ -2,22 +2,16 @@ package main
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2"
-	"github.com/gophercloud/gophercloud/v2/openstack"
-	"github.com/gophercloud/gophercloud/v2/openstack/config"
-	"github.com/gophercloud/gophercloud/v2/openstack/config/clouds"
 	"github.com/spf13/cobra"
 
 	"neutrino/control/model"
@@ -40,9 +34,9 @@ func newDrainCommand() *cobra.Command {
 			}
 			ctx, cancel := context.WithTimeout(command.Context(), timeout)
 			defer cancel()
-			api, err := logInToAPI(ctx)
+			api, err := logIn(ctx, serversLogin(""))
 			if err != nil {
-				return fmt.Errorf("log in (set OS_CLOUD, or OS_AUTH_URL and an admin's other OS_* variables): %w", err)
+				return err
 			}
 			if !undo {
 				return drain(ctx, api, args[0], command.OutOrStdout())
@@ -101,56 +95,4 @@ func requestDrain(ctx context.Context, api *gophercloud.ServiceClient, method, h
 		}
 	}
 	return answer.Drain, err
-}
-
-func logInToAPI(ctx context.Context) (*gophercloud.ServiceClient, error) {
-	read := loginFromVariables
-	if os.Getenv("OS_CLOUD") != "" {
-		read = func() (gophercloud.AuthOptions, gophercloud.EndpointOpts, *tls.Config, error) { return clouds.Parse() }
-	}
-	login, endpoint, trust, err := read()
-	if err != nil {
-		return nil, err
-	}
-	provider, err := config.NewProviderClient(ctx, login, config.WithTLSConfig(trust))
-	if err != nil {
-		return nil, err
-	}
-	return openstack.NewNetworkV2(provider, endpoint)
-}
-
-// loginFromVariables reads those of an openrc file, whose separate domains for the user and the project gophercloud's own reader lacks.
-func loginFromVariables() (login gophercloud.AuthOptions, endpoint gophercloud.EndpointOpts, trust *tls.Config, err error) {
-	login = gophercloud.AuthOptions{
-		IdentityEndpoint: os.Getenv("OS_AUTH_URL"), Username: os.Getenv("OS_USERNAME"), Password: os.Getenv("OS_PASSWORD"),
-		Scope: &gophercloud.AuthScope{ProjectID: os.Getenv("OS_PROJECT_ID")},
-	}
-	if login.IdentityEndpoint == "" {
-		return login, endpoint, nil, errors.New("neither is set")
-	}
-	login.DomainID, login.DomainName = domainOf("OS_USER")
-	if login.Scope.ProjectID == "" {
-		login.Scope.ProjectName = os.Getenv("OS_PROJECT_NAME")
-		login.Scope.DomainID, login.Scope.DomainName = domainOf("OS_PROJECT")
-	}
-	endpoint.Region, trust = os.Getenv("OS_REGION_NAME"), &tls.Config{MinVersion: tls.VersionTLS12}
-	if path := os.Getenv("OS_CACERT"); path != "" {
-		certificates, err := os.ReadFile(path) //nolint:gosec // The user names the file.
-		if err != nil {
-			return login, endpoint, nil, fmt.Errorf("OS_CACERT: %w", err)
-		}
-		if trust.RootCAs = x509.NewCertPool(); !trust.RootCAs.AppendCertsFromPEM(certificates) {
-			return login, endpoint, nil, fmt.Errorf("OS_CACERT: %s holds no certificate", path)
-		}
-	}
-	return login, endpoint, trust, nil
-}
-
-func domainOf(prefix string) (id, name string) {
-	if id, name = os.Getenv(prefix+"_DOMAIN_ID"), os.Getenv(prefix+"_DOMAIN_NAME"); id == "" && name != "" {
-		return "", name
-	} else if id == "" {
-		id = "default"
-	}
-	return id, ""
 }

@@ -1,15 +1,17 @@
 package main
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"neutrino/agent/inspect"
+	"neutrino/agent/query"
 )
 
 type flowsCommand struct {
@@ -23,11 +25,11 @@ func newFlowsCommand() *cobra.Command {
 	var c flowsCommand
 	command := &cobra.Command{
 		Use:     "flows",
-		Short:   "List the connections that this host tracks",
+		Short:   "List the connections that a host tracks",
 		Long:    "List the connections of this host's ports, and the members that it has chosen for load balancers' clients.",
 		Example: "  neutrino flows --port web-1 --address :443\n  neutrino flows --follow --state opening",
 		Args:    cobra.NoArgs,
-		RunE:    c.withHost(c.run),
+		RunE:    c.run,
 	}
 	flags := command.Flags()
 	addSelectionFlags(flags, &c.selection.Selection)
@@ -41,57 +43,39 @@ func newFlowsCommand() *cobra.Command {
 	return command
 }
 
-func (c *flowsCommand) run(command *cobra.Command, host *inspect.Host, _ []string) error {
-	out := command.OutOrStdout()
-	if c.selection.Port != "" {
-		if port, err := host.FindPort(c.selection.Port); err == nil && port.Host != "" && port.Host != host.Self {
-			command.PrintErrln(inspect.Printable(fmt.Sprintf("neutrino: %s is on %s, and its flows are listed there", inspect.PortObject(port), port.Host)))
-		}
-	}
-	if c.follow || c.duration != 0 || command.Flags().Changed("interval") {
-		if c.interval < 10*time.Millisecond {
-			return errors.New("--interval: give at least 10ms")
-		}
-		ctx, cancel, err := lasting(command.Context(), c.duration)
-		if err != nil {
-			return err
-		}
-		defer cancel()
-		return host.FollowFlows(ctx, c.selection, c.interval, func(flows []inspect.Flow) error {
-			now := time.Now()
-			for _, flow := range flows {
-				event := struct {
-					Time time.Time `json:"time"`
-					inspect.Flow
-				}{now, flow}
-				if err := c.showEvent(out, event, append([]string{now.Format(time.TimeOnly), fmt.Sprintf("%-7s", flow.Event)}, flowCells(flow)...)...); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-	}
-	flows, err := host.Flows(c.selection)
-	if err != nil {
-		return err
-	}
-	return c.show(out, flows, func(out columns) {
-		out.row("OWNER", "PROTOCOL", "CONNECTION", "STATE", "IDLE", "TRANSLATION")
-		for _, flow := range flows {
-			out.row(flowCells(flow)...)
-		}
-	})
+type shownFlow struct {
+	Time time.Time `json:"time,omitzero"`
+	Host string    `json:"host,omitempty"`
+	inspect.Flow
 }
 
-// lasting bounds ctx by a --duration, of which zero means for ever.
-func lasting(ctx context.Context, duration time.Duration) (context.Context, context.CancelFunc, error) {
-	if duration < 0 {
-		return nil, nil, errors.New("--duration: give a time such as 30s")
-	} else if duration == 0 {
-		return ctx, func() {}, nil
+func (c *flowsCommand) run(command *cobra.Command, _ []string) error {
+	if err := c.choosePort(command, &c.selection.Port); err != nil {
+		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, duration)
-	return ctx, cancel, nil
+	out, request := command.OutOrStdout(), query.FlowsRequest{FlowSelection: c.selection, Everywhere: c.several()}
+	if c.follow || c.duration != 0 || command.Flags().Changed("interval") {
+		request.Interval = cmp.Or(c.interval, -1)
+		return watch(command, &c.inspection, c.duration, query.Flows, request, func(host string, flow inspect.Flow) error {
+			now := time.Now()
+			words := slices.Concat([]string{now.Format(time.TimeOnly)}, c.withHost(host, fmt.Sprintf("%-7s", flow.Event)), flowCells(flow))
+			return c.showEvent(out, shownFlow{now, c.label(host), flow}, words...)
+		})
+	}
+	all, ok, err := collect(command, &c.inspection, query.Flows, request)
+	if !ok {
+		return err
+	}
+	flows := make([]shownFlow, len(all))
+	for i, answer := range all {
+		flows[i] = shownFlow{Host: c.label(answer.host), Flow: answer.item}
+	}
+	return errors.Join(c.show(out, flows, func(out columns) {
+		out.row(c.withHost("HOST", "OWNER", "PROTOCOL", "CONNECTION", "STATE", "IDLE", "TRANSLATION")...)
+		for _, flow := range flows {
+			out.row(c.withHost(flow.Host, flowCells(flow.Flow)...)...)
+		}
+	}), err)
 }
 
 func flowCells(flow inspect.Flow) []string {

@@ -23,7 +23,7 @@ func newRootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		newAgentCommand(), newPlugCommand(), newUnplugCommand(), newDoctorCommand(), newCleanupCommand(),
-		newStatusCommand(), newTraceCommand(), newFlowsCommand(), newDropsCommand(), newWhereCommand(),
+		newStatusCommand(), newTraceCommand(), newFlowsCommand(), newDropsCommand(), newWhereCommand(), newCheckCommand(),
 		newServerCommand(), newJoinTokenCommand(), newHostsCommand(), newRevokeHostCommand(), newDrainCommand(),
 		newResetAdminCommand(), newBackupCommand(), newRestoreCommand(), newNATSConfigCommand(),
 	)

@@ -1,12 +1,11 @@
 package main
 
 import (
-	"encoding/json"
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -25,16 +24,20 @@ func withServerSettings(command *cobra.Command, run func(server.Config, []string
 // withIdentity makes a tool that acts on a server's database, whether or not the server runs.
 func withIdentity(command *cobra.Command, run func(*identity.Service, []string) error) *cobra.Command {
 	return withServerSettings(command, func(config server.Config, args []string) error {
-		database, err := server.OpenExisting(command.Context(), config)
-		if err != nil {
-			return err
-		}
-		service, err := identity.Open(command.Context(), database, identity.Options{})
-		if err == nil {
-			err = run(service, args)
-		}
-		return errors.Join(err, database.Close())
+		return onIdentity(command.Context(), config, func(service *identity.Service) error { return run(service, args) })
 	})
+}
+
+func onIdentity(ctx context.Context, config server.Config, run func(*identity.Service) error) error {
+	database, err := server.OpenExisting(ctx, config)
+	if err != nil {
+		return err
+	}
+	service, err := identity.Open(ctx, database, identity.Options{})
+	if err == nil {
+		err = run(service)
+	}
+	return errors.Join(err, database.Close())
 }
 
 func newJoinTokenCommand() *cobra.Command {
@@ -49,25 +52,6 @@ func newJoinTokenCommand() *cobra.Command {
 			_, err = fmt.Fprintln(command.OutOrStdout(), token)
 		}
 		return err
-	})
-}
-
-func newHostsCommand() *cobra.Command {
-	command := &cobra.Command{Use: "hosts", Short: "List the hosts that have joined", Args: cobra.NoArgs}
-	asJSON := command.Flags().Bool("json", false, "print JSON")
-	return withIdentity(command, func(service *identity.Service, _ []string) error {
-		hosts, err := service.JoinedHosts(command.Context())
-		if err != nil {
-			return err
-		} else if *asJSON {
-			return json.NewEncoder(command.OutOrStdout()).Encode(append([]identity.JoinedHost{}, hosts...))
-		}
-		table := tabwriter.NewWriter(command.OutOrStdout(), 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, "HOST\tJOINED\tFROM")
-		for _, host := range hosts {
-			fmt.Fprintf(table, "%s\t%s\t%s\n", host.Name, host.JoinedAt.Format(time.RFC3339), host.From)
-		}
-		return table.Flush()
 	})
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"neutrino/agent/inspect"
+	"neutrino/agent/local"
+	"neutrino/agent/query"
+	"neutrino/control/rpc"
 	"neutrino/loader"
 )
 
@@ -17,22 +21,57 @@ func newStatusCommand() *cobra.Command {
 	var flags inspection
 	command := &cobra.Command{
 		Use:   "status",
-		Short: "Show how this host is doing",
-		Long:  "Show how this host is doing. The exit status is 1 if anything is wrong.\n\nWhile the agent is down, this shows what its pins tell.",
+		Short: "Show how a host is doing",
+		Long:  "Show how this host is doing, or others. The exit status is 1 if anything is wrong.\n\nOn a host whose agent is down, this shows what its pins tell.",
 		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			report, err := flags.dirs.Report(command.Context())
-			if err == nil {
-				err = flags.show(command.OutOrStdout(), report, func(out columns) { printStatus(out, report) })
+			reports, err := collectReports(command, &flags)
+			if err != nil {
+				return err
 			}
-			if err == nil && len(report.Problems) > 0 {
-				err = fmt.Errorf("this host has %s", counted(len(report.Problems), "problem"))
+			var value any = reports
+			if !flags.several() {
+				value = reports[0]
 			}
-			return err
+			err = flags.show(command.OutOrStdout(), value, func(out columns) {
+				for i, report := range reports {
+					if i > 0 {
+						out.row()
+					}
+					printStatus(out, report)
+				}
+			})
+			ill := slices.DeleteFunc(reports, func(report inspect.Report) bool { return len(report.Problems) == 0 })
+			switch {
+			case err != nil || len(ill) == 0:
+				return err
+			case flags.api == nil:
+				return fmt.Errorf("this host has %s", counted(len(ill[0].Problems), "problem"))
+			case len(ill) == 1:
+				return fmt.Errorf("host %s has %s", ill[0].Host, counted(len(ill[0].Problems), "problem"))
+			}
+			return fmt.Errorf("%d hosts have problems", len(ill))
 		},
 	}
 	flags.addFlags(command)
 	return command
+}
+
+// collectReports has one for each host, also if it does not answer.
+func collectReports(command *cobra.Command, flags *inspection) (reports []inspect.Report, err error) {
+	all, _, err := collect(command, flags, query.Status, rpc.None{})
+	for _, answer := range all {
+		answer.item.Host = cmp.Or(answer.host, answer.item.Host)
+		reports = append(reports, answer.item)
+	}
+	if some, partly := errors.AsType[*hostErrors](err); partly {
+		for _, part := range some.failed {
+			reports = append(reports, inspect.ReportOf(local.Status{Host: part.Host}, errors.New(part.Error)))
+		}
+		err = nil
+	}
+	slices.SortFunc(reports, func(a, b inspect.Report) int { return strings.Compare(a.Host, b.Host) })
+	return reports, err
 }
 
 func counted(count int, noun string) string {
@@ -49,8 +88,13 @@ func printStatus(out columns, report inspect.Report) {
 		}
 		return well
 	}
+	if !report.AgentAnswers && !report.LocalIP.IsValid() && report.Host != "" {
+		out.row("Host", report.Host)
+		out.row("Problem", strings.Join(report.Problems, "; "))
+		return
+	}
 	out.row("Host", fmt.Sprintf("%s, %s from %s", cmp.Or(report.Host, "unnamed"), cmp.Or(string(report.TunnelType), "tunnels"), report.LocalIP))
-	if report.AgentAnswers {
+	if out.field("Version", report.Version); report.AgentAnswers {
 		out.row("Server", orElse(report.Server.Problem, "connected", "not connected"))
 		if report.Ready {
 			out.row("Full sync", fmt.Sprint(time.Duration(report.SyncAgeSeconds)*time.Second, " ago"))

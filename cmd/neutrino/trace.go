@@ -1,12 +1,17 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
-	"neutrino/agent/inspect"
 	"neutrino/agent/inspect/trace"
+	"neutrino/agent/query"
 )
 
 func newTraceCommand() *cobra.Command {
@@ -17,23 +22,18 @@ func newTraceCommand() *cobra.Command {
 		Short: "Show what would become of a packet, and why",
 		Long: "Run one packet through a copy of this host's programs, over its live tables, and print each decision.\n" +
 			"Nothing is sent, and no flow or counter changes. Where the packet goes on to another host, the last line\n" +
-			"is the command that continues the trace there.",
+			"is the command that continues the trace there. With --host or --all-hosts, the trace goes on by itself.",
 		Example: "  neutrino trace --from web-1 --to 10.0.1.7:5432\n" +
 			"  neutrino trace --from outside --source 198.51.100.7 --to 203.0.113.40:443\n" +
 			"  neutrino trace --from web-1 --to 2001:db8:2::7 --size 1500",
 		Args: cobra.NoArgs,
-		RunE: common.withHost(func(command *cobra.Command, host *inspect.Host, _ []string) error {
-			tracer, err := trace.New(host)
-			if err != nil {
+		RunE: func(command *cobra.Command, _ []string) error {
+			result, err := followTrace(command, common, request)
+			if result == nil {
 				return err
 			}
-			defer tracer.Close()
-			result, err := tracer.Trace(request)
-			if err != nil {
-				return err
-			}
-			return common.show(command.OutOrStdout(), result, func(out columns) { printTrace(out, result) })
-		}),
+			return errors.Join(common.show(command.OutOrStdout(), result, func(out columns) { printTrace(out, result) }), err)
+		},
 	}
 	flags := command.Flags()
 	flags.StringVar(&request.From, "from", "", "the `port` that sends, by id, name or fixed address, or the word outside")
@@ -51,21 +51,76 @@ func newTraceCommand() *cobra.Command {
 	return command
 }
 
+// followTrace goes from host to host if it can ask them. With an error it may return the story so far.
+func followTrace(command *cobra.Command, asked inspection, request trace.Request) (*trace.Result, error) {
+	const mostHosts = 8
+	first, err := beginTrace(command, &asked, request)
+	if first == nil || asked.api == nil {
+		return first, err
+	}
+	parts := []trace.Result{*first}
+	for next := first.Next; next != nil && len(parts) < mostHosts; next = parts[len(parts)-1].Next {
+		asked.hosts, asked.allHosts = []string{next.Host}, false
+		answers, _, err := collect(command, &asked, query.Trace, next.Request)
+		if len(answers) == 0 {
+			return new(trace.Story(parts)), err
+		}
+		// The packet begins where the first host says that it does, but that one knows what the user left out.
+		if len(parts) == 1 && parts[0].Redirects() {
+			answers[0].item.Continue(parts[0])
+			parts = nil
+		}
+		parts = append(parts, answers[0].item)
+	}
+	return new(trace.Story(parts)), nil
+}
+
+// beginTrace returns the answer of the host where the packet begins, or else of one that knows where that is.
+func beginTrace(command *cobra.Command, asked *inspection, request trace.Request) (*trace.Result, error) {
+	answers, _, err := collect(command, asked, query.Trace, request)
+	if len(answers) == 0 {
+		return nil, err
+	}
+	best, starts := answers[0].item, map[string]bool{}
+	for _, answer := range answers {
+		if result := answer.item; len(result.Steps) > 0 {
+			best, starts[result.Host] = result, true
+		} else if result.Redirects() && request.From != trace.Outside {
+			starts[result.Next.Host] = true
+		}
+	}
+	if len(starts) > 1 && request.From != trace.Outside {
+		return nil, fmt.Errorf("--from: ports on %s match %q: give an id, or --host", strings.Join(slices.Sorted(maps.Keys(starts)), " and "), request.From)
+	}
+	return &best, nil
+}
+
 func printTrace(out columns, result *trace.Result) {
 	packet := fmt.Sprintf("%s %s", result.Protocol, result.Sent)
 	if result.Size != 0 {
 		packet += fmt.Sprintf(", %d bytes", result.Size)
 	}
-	out.row("packet", packet+", on "+result.Host)
+	host := cmp.Or(append(slices.Clone(result.Hosts), result.Host)...)
+	out.row("packet", packet+", on "+host)
 	for _, assumed := range result.Assumed {
 		out.row("assumed", assumed)
 	}
 	for _, step := range result.Steps {
+		if step.Host != "" && step.Host != host {
+			host = step.Host
+			out.row("on", host)
+		}
 		out.row(step.Stage, step.Text)
 	}
-	if result.Outcome == trace.Dropped {
+	if result.Host != host {
+		out.row("on", result.Host)
+	}
+	switch result.Outcome {
+	case trace.Lost:
+		out.row("LOST", result.Summary)
+	case trace.Dropped:
 		out.row("DROPPED", result.Reason+": "+result.Summary)
-	} else {
+	default:
 		out.row(string(result.Outcome), result.Summary)
 	}
 	out.field("answer", result.Answer)

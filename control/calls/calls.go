@@ -19,6 +19,8 @@ import (
 type handlers struct {
 	*rpc.Mux
 	core          *core.Core
+	asker         rpc.Asker
+	rivals        *rivalLog
 	log           *slog.Logger
 	agentsChanged func()
 	// pageSlots bounds how many pages of ports are read at once. When a fleet resyncs,
@@ -30,8 +32,8 @@ const mostPageSlots = 4
 
 // NewMux serves every call. agentsChanged is called, and must not block, when a report
 // may have given the scheduler something to do.
-func NewMux(rules *core.Core, catalog model.Catalog, log *slog.Logger, agentsChanged func()) *rpc.Mux {
-	h := handlers{&rpc.Mux{Catalog: catalog}, rules, log, agentsChanged, make(chan struct{}, min(max(runtime.GOMAXPROCS(0)-1, 1), mostPageSlots))}
+func NewMux(rules *core.Core, asker rpc.Asker, catalog model.Catalog, log *slog.Logger, agentsChanged func()) *rpc.Mux {
+	h := handlers{&rpc.Mux{Catalog: catalog}, rules, asker, &rivalLog{}, log, agentsChanged, make(chan struct{}, min(max(runtime.GOMAXPROCS(0)-1, 1), mostPageSlots))}
 	rpc.ReportState.Handle(h.Mux, h.reportState)
 	fetch(h, rpc.GetChanges, func(tx *core.Tx, _ string, request rpc.ChangesRequest) (rpc.ChangesReply, error) {
 		return tx.Changes(request)
@@ -111,6 +113,9 @@ func (h handlers) reportState(ctx context.Context, host string, state model.Agen
 	agreed, err := h.agreeOnVersions(state.ResourceVersions)
 	if err != nil {
 		return rpc.StateReply{}, err
+	}
+	if refusal, err := h.admitMachine(ctx, host, state.Machine); refusal != "" || err != nil {
+		return rpc.StateReply{Duplicate: refusal}, err
 	}
 	reply, news, err := h.core.CreateOrUpdateAgent(ctx, host, state)
 	reply.ResourceVersions = agreed

@@ -38,7 +38,7 @@ var LatencyBuckets = prometheus.ExponentialBuckets(0.001, 2, 15)
 type Queues struct {
 	conn   *nats.Conn
 	mux    *rpc.Mux
-	origin rpc.Origin
+	origin func() rpc.Origin
 	log    *slog.Logger
 
 	seconds  *prometheus.HistogramVec
@@ -61,7 +61,7 @@ type queuedCall struct {
 }
 
 // Serve answers calls until Close.
-func Serve(conn *nats.Conn, mux *rpc.Mux, origin rpc.Origin, metrics prometheus.Registerer, log *slog.Logger) (*Queues, error) {
+func Serve(conn *nats.Conn, mux *rpc.Mux, origin func() rpc.Origin, metrics prometheus.Registerer, log *slog.Logger) (*Queues, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	register := promauto.With(metrics)
 	q := &Queues{

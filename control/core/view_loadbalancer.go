@@ -78,7 +78,7 @@ func viewMember(tx *Tx, m *Member) (model.Member, error) {
 	portless, portErr := m.lacksOwnPort(tx)
 	owners, err := m.otherOwners(tx)
 	return model.Member{
-		ID: m.ID, Number: m.Number, Address: m.Address, Port: m.Port, NetworkID: m.ViaNetworkID, SubnetID: m.ViaSubnetID,
+		ID: m.ID, Name: m.Name, Number: m.Number, Address: m.Address, Port: m.Port, NetworkID: m.ViaNetworkID, SubnetID: m.ViaSubnetID,
 		Weight: m.Weight, Backup: m.Backup, AdminStateUp: m.AdminStateUp && !portless, Health: m.Health,
 		MonitorAddress: m.MonitorAddress, MonitorPort: m.MonitorPort, Owners: owners,
 	}, errors.Join(portErr, err)

@@ -33,6 +33,15 @@ type AgentState struct {
 	ResourceVersions map[string][]string `json:"resource_versions,omitempty"`
 	// Features are what the agent can do that those of earlier releases cannot.
 	Features []Feature `json:"features,omitempty"`
+	// Machine is zero from the first release.
+	Machine Machine `json:"machine,omitzero"`
+}
+
+// Machine tells apart two that have one host's credential, as after a disk was cloned.
+type Machine struct {
+	// ID lasts until the machine reboots.
+	ID       string     `json:"id"`
+	TunnelIP netip.Addr `json:"tunnel_ip"`
 }
 
 // Feature is something that the server asks only of the hosts that have it.

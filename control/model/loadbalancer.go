@@ -25,7 +25,7 @@ type LoadBalancer struct {
 	Listeners        []Listener `json:"listeners,omitempty"`
 	Pools            []Pool     `json:"pools,omitempty"`
 	// Hosts are those that the load balancer is scheduled to. The first reports its
-	// status and probes its members, but for those on itself, which the second probes.
+	// status, and it and the second check its members.
 	// The first live one announces a VIP that is on a physical network.
 	Hosts []string `json:"hosts,omitempty"`
 }
@@ -82,6 +82,7 @@ type Persistence struct {
 // Member is a server in a pool.
 type Member struct {
 	ID      string     `json:"id"`
+	Name    string     `json:"name,omitempty"`
 	Number  Number     `json:"number"`
 	Address netip.Addr `json:"address"`
 	Port    uint16     `json:"protocol_port"`

@@ -55,4 +55,6 @@ type StateReply struct {
 	AdminStateUp bool           `json:"admin_state_up"`
 	// ResourceVersions are the newest that both sides understand, for each resource that both know.
 	ResourceVersions map[string]string `json:"resource_versions,omitempty"`
+	// Duplicate, if set, says why the report was not taken: another machine is this host, and lives.
+	Duplicate string `json:"duplicate,omitempty"`
 }

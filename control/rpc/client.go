@@ -21,6 +21,8 @@ const (
 	// A message with this header is not the reply: it says that the call is pending, or was turned away.
 	headerState             = "Neutrino-State"
 	statePending, stateBusy = "pending", "busy"
+	// This one goes with stateBusy.
+	headerNoDatabase = "Neutrino-No-Database"
 )
 
 const (
@@ -46,8 +48,9 @@ var ErrNoServer = errors.New("no server is listening: check that neutrino server
 
 // Failures that a repeat of the call may not meet.
 var (
-	ErrBusy     = errors.New("the server is overloaded, and turned the call away")
-	ErrCallLost = errors.New("the server that had the call fell silent")
+	ErrBusy       = errors.New("the server is overloaded, and turned the call away")
+	ErrNoDatabase = errors.New("the database is unavailable")
+	ErrCallLost   = errors.New("the server that had the call fell silent")
 )
 
 // Caller sends a host's calls.
@@ -134,6 +137,9 @@ func nextPart(ctx context.Context, replies *nats.Subscription) (*nats.Msg, error
 		case "":
 			return message, nil
 		case stateBusy:
+			if message.Header.Get(headerNoDatabase) != "" {
+				return nil, fmt.Errorf("the server says that %w: see its log", ErrNoDatabase)
+			}
 			return nil, ErrBusy
 		}
 	}

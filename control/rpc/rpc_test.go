@@ -67,7 +67,7 @@ func TestRepliesAndRefusalsCrossTheBus(t *testing.T) {
 	if _, err := repeat.Do(t.Context(), client, 1); !errors.Is(err, ErrNoServer) {
 		t.Errorf("with no server: got %v", err)
 	}
-	_, err := conn.Subscribe(CallsOfTopic(TopicL2), func(call *nats.Msg) { _, _ = mux.Answer(t.Context(), conn, Origin{}, call) })
+	_, err := conn.Subscribe(CallsOfTopic(TopicL2), func(call *nats.Msg) { _, _ = mux.Answer(t.Context(), conn, func() Origin { return Origin{} }, call) })
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -84,7 +84,7 @@ func TestRepliesAndRefusalsCrossTheBus(t *testing.T) {
 func TestAReplyGoesOnlyToItsCaller(t *testing.T) {
 	conn := connect(t)
 	call := &nats.Msg{Subject: callSubject(TopicL2, "h1", repeat.Verb), Reply: InboxOfHost("h10") + ".x", Data: []byte("1")}
-	if _, err := repeater().Answer(t.Context(), conn, Origin{}, call); err == nil || conn.Stats().OutMsgs != 0 {
+	if _, err := repeater().Answer(t.Context(), conn, func() Origin { return Origin{} }, call); err == nil || conn.Stats().OutMsgs != 0 {
 		t.Errorf("got %v after %d messages, want an error and none", err, conn.Stats().OutMsgs)
 	}
 }

@@ -3,6 +3,7 @@ package rpc
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -66,16 +67,21 @@ func (m *Mux) Dispatch(ctx context.Context, host, verb string, body []byte) ([]b
 
 // Answer serves a message that arrived on CallsOfTopic, and sends the reply. It
 // returns the verb, and the error that the caller was given or that kept the reply from it.
-func (m *Mux) Answer(ctx context.Context, conn *nats.Conn, origin Origin, call *nats.Msg) (verb string, err error) {
+func (m *Mux) Answer(ctx context.Context, conn *nats.Conn, origin func() Origin, call *nats.Msg) (verb string, err error) {
 	host, verb, err := callerOf(call)
 	if err != nil {
 		return "", err
 	}
-	header := nats.Header{}
-	header.Set(headerDatabase, origin.DatabaseID)
-	header.Set(headerEpoch, strconv.FormatInt(origin.Epoch, 10))
 	body, refusal := m.Dispatch(ctx, host, verb, call.Data)
-	if refusal != nil {
+	from := origin() // The call may be the first to meet a new epoch.
+	header := nats.Header{headerDatabase: {from.DatabaseID}, headerEpoch: {strconv.FormatInt(from.Epoch, 10)}}
+	// An agent gives up a report that is refused.
+	switch {
+	case errors.Is(refusal, ErrNoDatabase):
+		return verb, errors.Join(refusal, conn.PublishMsg(&nats.Msg{Subject: call.Reply, Header: nats.Header{headerState: {stateBusy}, headerNoDatabase: {"true"}}}))
+	case errors.Is(refusal, ErrBusy) || refusal != nil && ctx.Err() != nil:
+		return verb, errors.Join(refusal, TurnAway(conn, call))
+	case refusal != nil:
 		header.Set(headerError, "true")
 		body = []byte(refusal.Error())
 	}

@@ -8,8 +8,8 @@ import (
 
 // The bus has three families of subjects:
 //
-//	neutrino.call.TOPIC.HOST.VERB   a host's calls; only that host may publish them
-//	neutrino.inbox.HOST.…           the replies; only that host may subscribe
+//	neutrino.call.TOPIC.HOST.VERB   a host's calls, and its answers to questions; only that host may publish them
+//	neutrino.inbox.HOST.…           the replies, and the questions; only that host may subscribe
 //	neutrino.cast.SCOPE             casts; only servers may publish
 const (
 	callPrefix  = "neutrino.call."

@@ -97,7 +97,7 @@ func TestARestoredServerKeepsItsHostsAndUsers(t *testing.T) {
 	}
 	c.make("later", "networks", ``)
 	c.fails(restore(true), "stop the server")
-	before := c.Origin
+	before := c.Origin()
 	c.check(c.Close())
 	c.fails(restore(false), "--replace")
 
@@ -113,7 +113,6 @@ func TestARestoredServerKeepsItsHostsAndUsers(t *testing.T) {
 	}
 
 	c.settings.StateDir = t.TempDir()
-	c.check(restore(true))
-	c.fails(c.noteListening(t.Context()), "restored")
-	c.fails(<-c.Server.Failed(), "start the server again")
+	c.fails(restore(true), "a server is using the database")
+	c.expect(200, "GET networks/$net", "")
 }

@@ -53,8 +53,7 @@ func Backup(ctx context.Context, config Config, to io.Writer) error {
 	return errors.Join(database.Backup(ctx, to), database.Close())
 }
 
-// Restore makes a stopped server's database that of a backup. A server elsewhere that
-// still uses the database stops when it notices.
+// Restore makes a database that no server uses that of a backup.
 func Restore(ctx context.Context, config Config, from io.Reader, replace bool) error {
 	lock, err := lockStateDir(config.StateDir)
 	if err != nil {
@@ -67,6 +66,8 @@ func Restore(ctx context.Context, config Config, from io.Reader, replace bool) e
 	}
 	if err = database.Restore(ctx, from, replace); errors.Is(err, store.ErrNotEmpty) {
 		err = fmt.Errorf("%w: restore into a new one, or give --replace to lose them", err)
+	} else if errors.Is(err, store.ErrInUse) {
+		err = fmt.Errorf("%w: stop every server first", err)
 	}
 	return errors.Join(err, database.Close())
 }

@@ -31,6 +31,7 @@ func (s *Server) routes() http.Handler {
 		mux.Handle(prefix, handler)
 		mux.Handle(prefix+"/", handler)
 	}
+	mux.Handle("POST "+api.NetworkPrefix+"/v2.0/"+rpc.QuestionsPath, s.metrics.measure("questions", http.HandlerFunc(s.serveQuestion)))
 	mux.Handle("POST "+rpc.JoinPath, s.metrics.measure("join", s.Identity.JoinHandler(s.certificates, s.Bus.URLs)))
 	mux.Handle("GET /metrics", s.metrics.handler())
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
@@ -51,11 +52,13 @@ func inOwnTurn(name string, handler http.Handler) http.Handler {
 func (s *Server) serveReady(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithTimeout(r.Context(), 2*time.Second)
 	defer cancel()
-	switch _, err := s.readOrigin(ctx); {
+	switch _, err := s.Core.Store.ReadOrigin(ctx); {
 	case err != nil:
 		http.Error(w, "the database does not answer", http.StatusServiceUnavailable)
 	case !s.Bus.Connected():
 		http.Error(w, "the bus is unreachable", http.StatusServiceUnavailable)
+	case !s.canWrite(ctx):
+		http.Error(w, "the database takes no writes: it is full, read-only, locked, or waiting for a replica", http.StatusServiceUnavailable)
 	default:
 		fmt.Fprintln(w, "ok")
 	}

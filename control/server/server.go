@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"neutrino/control/bus"
 	"neutrino/control/calls"
@@ -24,10 +26,9 @@ type Server struct {
 	// Core and Identity are for callers that go round the API.
 	Core     *core.Core
 	Identity *identity.Service
-	// Mux serves agents' calls without the bus, and Origin is what replies on the bus carry.
-	Mux    *rpc.Mux
-	Origin rpc.Origin
-	Bus    *bus.Bus
+	// Mux serves agents' calls without the bus.
+	Mux *rpc.Mux
+	Bus *bus.Bus
 	// Handler serves all that the listeners do.
 	Handler http.Handler
 
@@ -35,6 +36,9 @@ type Server struct {
 	certificates identity.Certificates
 	metrics      *metrics
 	urls         []string
+	// began is the database that the server last knew of, and noting the time since which its upkeep has been trying to write.
+	began  rpc.Origin
+	noting atomic.Pointer[time.Time]
 
 	wakeScheduler chan struct{}
 	scheduling    sync.Mutex
@@ -74,7 +78,7 @@ func (s *Server) openState(ctx context.Context) error {
 		return err
 	}
 	s.closers = append(s.closers, lock.Close)
-	database, err := store.Open(ctx, s.config.DatabaseLocation())
+	database, err := store.OpenToServe(ctx, s.config.DatabaseLocation())
 	if err != nil {
 		return err
 	}
@@ -90,18 +94,12 @@ func (s *Server) openState(ctx context.Context) error {
 		return err
 	}
 	s.metrics, s.rescheduler = newMetrics(s), core.NewRescheduler(s.Core, s.config.Log)
-	s.Origin, err = s.readOrigin(ctx)
-	return err
+	s.began = database.Origin()
+	return nil
 }
 
-func (s *Server) readOrigin(ctx context.Context) (origin rpc.Origin, err error) {
-	err = s.Core.Store.Read(ctx, func(tx *store.Tx) error {
-		clock, err := tx.Clock()
-		origin = rpc.Origin{DatabaseID: clock.DatabaseID, Epoch: clock.Epoch}
-		return err
-	})
-	return origin, err
-}
+// Origin is what replies on the bus carry.
+func (s *Server) Origin() rpc.Origin { return s.Core.Store.Origin() }
 
 func (s *Server) loadIdentity(ctx context.Context) (err error) {
 	options := identity.Options{TokenLifetime: s.config.TokenLifetime, Now: s.config.Now, Log: s.config.Log}
@@ -129,7 +127,7 @@ func (s *Server) openBus(ctx context.Context) (err error) {
 		return err
 	}
 	s.startCasting()
-	s.Mux = calls.NewMux(s.Core, s.config.Catalog, s.config.Log, func() {
+	s.Mux = calls.NewMux(s.Core, rpc.NewAsker(s.Bus.Conn()), s.config.Catalog, s.config.Log, func() {
 		select {
 		case s.wakeScheduler <- struct{}{}:
 		default:

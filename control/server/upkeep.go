@@ -50,15 +50,33 @@ func (s *Server) repeat(name string, interval time.Duration, wake <-chan struct{
 }
 
 func (s *Server) noteListening(ctx context.Context) error {
-	origin, err := s.readOrigin(ctx)
-	if err == nil && origin != s.Origin {
-		err = errors.New("the database was restored or replaced under this server: start the server again")
-		s.fail(err)
-	}
-	if err != nil || !s.Bus.Connected() {
+	s.noting.CompareAndSwap(nil, new(time.Now()))
+	origin, err := s.Core.Store.ReadOrigin(ctx)
+	switch {
+	case err != nil:
 		return err
+	case origin.DatabaseID != s.began.DatabaseID:
+		err = errors.New("the database was replaced under this server: start the server again")
+		s.fail(err)
+		return err
+	case origin != s.began:
+		s.began = origin
+		s.config.Log.Warn("the database has restarted, failed over or been restored, and may have lost its latest writes: every agent will sync in full")
 	}
-	return s.Core.NoteListening(ctx)
+	if s.Bus.Connected() {
+		err = s.Core.NoteListening(ctx)
+	}
+	if err == nil {
+		s.noting.Store(nil)
+	}
+	return err
+}
+
+// canWrite also finds commits that hang, as they do while a synchronous replica is away.
+func (s *Server) canWrite(ctx context.Context) bool {
+	const patience = 5 * time.Second
+	since := s.noting.Load()
+	return (since == nil || time.Since(*since) < patience+s.Core.Config.WatchInterval()) && s.Core.Store.CheckWritable(ctx) == nil
 }
 
 // Schedule runs a round of the scheduler now. The server does so by itself every few

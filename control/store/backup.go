@@ -119,7 +119,7 @@ func (t backupTable) writeTo(tx *Tx, encoder *json.Encoder) error {
 
 // Restore makes the database that of a backup, all at once or not at all, and raises
 // the epoch so that agents sync in full. Unless replace is set, it returns ErrNotEmpty
-// for a database that has objects. Stop the servers first.
+// for a database that has objects.
 func (s *Store) Restore(ctx context.Context, from io.Reader, replace bool) error {
 	compressed, err := gzip.NewReader(from)
 	if err != nil {
@@ -134,6 +134,11 @@ func (s *Store) Restore(ctx context.Context, from io.Reader, replace bool) error
 		return fmt.Errorf("the backup is version %d and this release reads up to version %d: restore it with the release that made it", saved.Version, backupVersion)
 	}
 	return s.Write(ctx, func(tx *Tx) error {
+		if s.postgres {
+			if err := excludeServers(ctx, tx.sql); err != nil {
+				return err
+			}
+		}
 		if err := tx.empty(replace); err != nil {
 			return err
 		}

@@ -19,7 +19,6 @@ import (
 	"sync/atomic"
 
 	"github.com/google/uuid"
-	_ "github.com/jackc/pgx/v5/stdlib" // the "pgx" driver
 	"github.com/pressly/goose/v3"
 	"github.com/pressly/goose/v3/lock"
 	_ "modernc.org/sqlite" // the "sqlite" driver
@@ -44,8 +43,10 @@ type Store struct {
 	// Deadlines can be changed before the first transaction.
 	Deadlines Deadlines
 
-	postgres         bool
-	readers, writers *connections
+	postgres, serving    bool
+	migrated, holdsClock atomic.Bool
+	origin               atomic.Pointer[rpc.Origin]
+	readers, writers     *connections
 	// writeTurns queues this process's clocked writers outside the connection pool, so that
 	// an unclocked write waits for one of them at most.
 	writeTurns, readTurns *turns
@@ -57,10 +58,17 @@ type Store struct {
 
 // Open connects to a postgres:// URL or to the path of an SQLite file, and creates or
 // upgrades the schema.
-func Open(ctx context.Context, location string) (*Store, error) {
-	s := &Store{postgres: IsPostgres(location), Deadlines: defaultDeadlines, writeTurns: newTurns(1), readTurns: newTurns(clientReads)}
+func Open(ctx context.Context, location string) (*Store, error) { return open(ctx, location, false) }
+
+// OpenToServe is Open for a server, under which no backup can be restored.
+func OpenToServe(ctx context.Context, location string) (*Store, error) {
+	return open(ctx, location, true)
+}
+
+func open(ctx context.Context, location string, serving bool) (*Store, error) {
+	s := &Store{postgres: IsPostgres(location), serving: serving, Deadlines: defaultDeadlines, writeTurns: newTurns(1), readTurns: newTurns(clientReads)}
 	s.startStoringNotes()
-	err := s.connect(location)
+	err := s.connect(ctx, location)
 	if err == nil {
 		err = s.initialise(ctx)
 	}
@@ -88,13 +96,9 @@ func redacted(location string) string {
 	return parsed.Redacted()
 }
 
-func (s *Store) connect(location string) (err error) {
+func (s *Store) connect(ctx context.Context, location string) (err error) {
 	if s.postgres {
-		if s.writers, err = openConnections("pgx", location, postgresWriteConnections); err != nil {
-			return err
-		}
-		s.readers, err = openConnections("pgx", location, readConnections)
-		return err
+		return s.connectPostgres(ctx, location)
 	}
 	if strings.Contains(location, "://") {
 		return errors.New("this kind of URL is not supported: give a postgres:// URL, or the path of an SQLite file")
@@ -108,10 +112,10 @@ func (s *Store) connect(location string) (err error) {
 	}
 	name := (&url.URL{Scheme: "file", Path: path}).String() + "?_pragma=busy_timeout(30000)"
 	const durable = "&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=cache_size(-32768)&_txlock=immediate"
-	if s.writers, err = openConnections("sqlite", name+durable, 1); err != nil {
+	if s.writers, err = openSQLite(name+durable, 1); err != nil {
 		return err
 	}
-	s.readers, err = openConnections("sqlite", name+"&_pragma=query_only(1)", readConnections)
+	s.readers, err = openSQLite(name+"&_pragma=query_only(1)", readConnections)
 	return err
 }
 
@@ -132,11 +136,35 @@ func (s *Store) initialise(ctx context.Context) error {
 	if err := s.migrate(ctx); err != nil {
 		return err
 	}
-	const start = `INSERT INTO clock VALUES (1, 0, 0, 0, $1, 1) ON CONFLICT DO NOTHING`
+	const start = `INSERT INTO clock VALUES (1, 0, 0, 0, $1, 1, '') ON CONFLICT DO NOTHING`
 	if _, err := s.writers.db.ExecContext(ctx, start, uuid.NewString()); err != nil {
 		return err
 	}
-	return errors.Join(s.writers.prepare(ctx), s.readers.prepare(ctx))
+	if s.postgres {
+		if err := s.noticeFirstStart(ctx); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(s.writers.prepare(ctx), s.readers.prepare(ctx)); err != nil {
+		return err
+	}
+	_, err := s.ReadOrigin(ctx)
+	return err
+}
+
+// Origin says which database this is, as of the latest ReadOrigin or new connection.
+func (s *Store) Origin() rpc.Origin { return *s.origin.Load() }
+
+// ReadOrigin asks the database.
+func (s *Store) ReadOrigin(ctx context.Context) (origin rpc.Origin, err error) {
+	err = s.Read(ctx, func(tx *Tx) error {
+		clock, err := tx.Clock()
+		if origin = (rpc.Origin{DatabaseID: clock.DatabaseID, Epoch: clock.Epoch}); err == nil {
+			s.origin.Store(&origin)
+		}
+		return err
+	})
+	return origin, err
 }
 
 func (s *Store) migrate(ctx context.Context) error {
@@ -196,14 +224,18 @@ type connections struct {
 	prepared []*sql.Stmt
 }
 
-func openConnections(driver, name string, limit int) (*connections, error) {
-	db, err := sql.Open(driver, name)
+func openSQLite(name string, limit int) (*connections, error) {
+	db, err := sql.Open("sqlite", name)
 	if err != nil {
 		return nil, err
 	}
+	return newConnections(db, limit), nil
+}
+
+func newConnections(db *sql.DB, limit int) *connections {
 	db.SetMaxOpenConns(limit)
 	db.SetMaxIdleConns(limit)
-	return &connections{db: db}, nil
+	return &connections{db: db}
 }
 
 func (c *connections) prepare(ctx context.Context) error {

@@ -21,7 +21,7 @@ var (
 )
 
 // ErrUnavailable wraps every failure of the database itself.
-var ErrUnavailable = errors.New("the database is unavailable")
+var ErrUnavailable = rpc.ErrNoDatabase
 
 var errUnclocked = errors.New("only a clocked write can draw numbers, claim values or log changes")
 
@@ -97,6 +97,7 @@ func (s *Store) Write(ctx context.Context, write func(*Tx) error) error {
 		if err := tx.scan(tickClock, nil, &tx.sequence); err != nil {
 			return err
 		}
+		s.holdsClock.Store(true)
 		if tx.deadline != nil {
 			tx.deadline.began = time.Now() // the wait for another server does not count
 		}
@@ -106,7 +107,7 @@ func (s *Store) Write(ctx context.Context, write func(*Tx) error) error {
 		changes = tx.changes
 		return tx.appendChanges()
 	})
-	if errors.Is(err, ErrDeadline) {
+	if s.holdsClock.Store(false); errors.Is(err, ErrDeadline) {
 		s.load.refusedLate.Add(1)
 	}
 	if cast := s.onCommit.Load(); err == nil && cast != nil && len(changes) > 0 {

@@ -103,6 +103,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot program some objects."
           description: "`neutrino status` there names each, and the cause."
+      - alert: NeutrinoHostLosingTraffic
+        expr: neutrino_agent_problems{kind=~"link|peer|plug"} > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "A {{ $labels.kind }} of {{ $labels.instance }} loses traffic."
+          description: "`neutrino status --all-hosts` names it, and `neutrino check --all-hosts` tries every tunnel."
+      - alert: NeutrinoHostCloned
+        expr: neutrino_agent_problems{kind="rival"} > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "Another machine has the credential of {{ $labels.instance }}."
+          description: "It is refused while this host lives. `neutrino status` there has its address."
       - alert: NeutrinoSnapshotFailing
         expr: neutrino_agent_snapshot_failing == 1
         for: 10m

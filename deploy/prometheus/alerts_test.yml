@@ -21,6 +21,11 @@ tests:
       - { series: 'neutrino_agent_full_sync_age_seconds{instance="h1"}', values: 600+60x30 }
       - { series: 'neutrino_agent_failing_objects{instance="h1"}', values: 2x30 }
       - { series: 'neutrino_agent_snapshot_failing{instance="h1"}', values: 1x30 }
+      - { series: 'neutrino_agent_problems{kind="link",instance="h1"}', values: 1x30 }
+      - { series: 'neutrino_agent_problems{kind="peer",instance="h1"}', values: 1x30 }
+      - { series: 'neutrino_agent_problems{kind="plug",instance="h1"}', values: 1x30 }
+      - { series: 'neutrino_agent_problems{kind="rival",instance="h1"}', values: 1x30 }
+      - { series: 'neutrino_agent_problems{kind="server",instance="h1"}', values: 1x30 }
       - { series: 'neutrino_gateway_unfit_links{instance="h1"}', values: 1x30 }
       - { series: 'neutrino_gateway_peers{standing="silent",instance="h1"}', values: 1x30 }
       - { series: 'neutrino_gateway_copy_failures_total{instance="h1"}', values: 0+5x30 }
@@ -133,6 +138,28 @@ tests:
               summary: "h1 cannot program some objects."
               description: "`neutrino status` there names each, and the cause."
       - eval_time: 25m
+        alertname: NeutrinoHostLosingTraffic
+        exp_alerts:
+          - exp_labels: { instance: h1, kind: link, severity: critical }
+            exp_annotations:
+              summary: "A link of h1 loses traffic."
+              description: "`neutrino status --all-hosts` names it, and `neutrino check --all-hosts` tries every tunnel."
+          - exp_labels: { instance: h1, kind: peer, severity: critical }
+            exp_annotations:
+              summary: "A peer of h1 loses traffic."
+              description: "`neutrino status --all-hosts` names it, and `neutrino check --all-hosts` tries every tunnel."
+          - exp_labels: { instance: h1, kind: plug, severity: critical }
+            exp_annotations:
+              summary: "A plug of h1 loses traffic."
+              description: "`neutrino status --all-hosts` names it, and `neutrino check --all-hosts` tries every tunnel."
+      - eval_time: 25m
+        alertname: NeutrinoHostCloned
+        exp_alerts:
+          - exp_labels: { instance: h1, kind: rival, severity: warning }
+            exp_annotations:
+              summary: "Another machine has the credential of h1."
+              description: "It is refused while this host lives. `neutrino status` there has its address."
+      - eval_time: 25m
         alertname: NeutrinoSnapshotFailing
         exp_alerts:
           - exp_labels: { instance: h1, severity: warning }
@@ -202,6 +229,8 @@ tests:
       - { series: 'up{job="neutrino-server",instance="h1"}', values: 1x30 }
       - { series: 'neutrino_server_database_up{instance="h1"}', values: 1x30 }
       - { series: 'neutrino_server_database_full{instance="h1"}', values: 0x30 }
+      - { series: 'neutrino_agent_problems{kind="peer",instance="h1"}', values: 0x23 1 0x5 }
+      - { series: 'neutrino_agent_problems{kind="rival",instance="h1"}', values: 0x23 1 0x5 }
       - { series: 'neutrino_server_bus_up{instance="h1"}', values: 1x30 }
       - { series: 'neutrino_server_request_duration_seconds_count{code="503",instance="h1"}', values: 7x30 }
       - { series: 'neutrino_server_request_duration_seconds_count{code="404",instance="h1"}', values: 0+5x30 }
@@ -242,6 +271,8 @@ tests:
       - { eval_time: 25m, alertname: NeutrinoSwitchDown }
       - { eval_time: 25m, alertname: NeutrinoSyncStale }
       - { eval_time: 25m, alertname: NeutrinoObjectsFailing }
+      - { eval_time: 24m, alertname: NeutrinoHostLosingTraffic }
+      - { eval_time: 24m, alertname: NeutrinoHostCloned }
       - { eval_time: 25m, alertname: NeutrinoSnapshotFailing }
       - { eval_time: 25m, alertname: NeutrinoGatewayUnfit }
       - { eval_time: 25m, alertname: NeutrinoGatewayPeerSilent }

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"neutrino/control/rpc"
 	"neutrino/test/lab"
 	"neutrino/test/sim"
@@ -20,14 +22,37 @@ func init() {
 	register(controlSection, row{
 		name: "fleet-resync", measure: measureFleetResync,
 		work: "500 simulated agents with 50,000 ports all sync in full after the server and its NATS are killed and started",
+	}, row{
+		name: "all-hosts", measure: measureAllHosts,
+		work: "`neutrino status --all-hosts` over those 500 agents, and again while one more host hangs",
 	})
 }
 
-func measureFleetResync(t lab.T, _ int) result {
+func measureAllHosts(t lab.T, rounds int) result {
 	ctx, cancel := context.WithTimeout(t.Context(), 30*lab.Patience())
 	defer cancel()
+	l, _ := startFleet(ctx, t)
+	times := func(answering int) (seconds []float64) {
+		for range rounds {
+			began := time.Now()
+			text, _ := l.Server().Command(ctx, "neutrino", "status", "--all-hosts", "--json").Output() // A host that hangs is a problem.
+			seconds = append(seconds, time.Since(began).Seconds())
+			if answered := strings.Count(text, `"agent_answers": true`); answered != answering {
+				t.Fatalf("%d hosts answered, of %d", answered, answering)
+			}
+		}
+		return seconds
+	}
+	all := times(fleetHosts + 1)
+	lab.Must(t, l.Signal("h1/agent", unix.SIGSTOP))
+	defer func() { lab.Must(t, l.Signal("h1/agent", unix.SIGCONT)) }()
+	return result{Rounds: rounds, Figures: []figure{newFigure("time", "s", all...).atMost(5), newFigure("with a host that hangs", "s", times(fleetHosts)...).atMost(5)}}
+}
+
+func startFleet(ctx context.Context, t lab.T) (*lab.Lab, *sim.Fleet) {
 	// Each of the connections would say that it was lost.
-	defer slog.SetLogLoggerLevel(slog.SetLogLoggerLevel(slog.LevelError))
+	level := slog.SetLogLoggerLevel(slog.LevelError)
+	t.Cleanup(func() { slog.SetLogLoggerLevel(level) })
 	l := lab.New(t, lab.Options{Hosts: 1})
 	cloud := l.Admin(t) // Only the admin binds a port to a host.
 	fleet := sim.NewFleet(slog.Default())
@@ -36,6 +61,13 @@ func measureFleetResync(t lab.T, _ int) result {
 	populateFleet(cloud, fleet)
 	lab.Must(t, fleet.Start())
 	awaitAtRest(ctx, t, fleet)
+	return l, fleet
+}
+
+func measureFleetResync(t lab.T, _ int) result {
+	ctx, cancel := context.WithTimeout(t.Context(), 30*lab.Patience())
+	defer cancel()
+	l, fleet := startFleet(ctx, t)
 	writes, peak := fleet.Writes(), peakMiB(t, l, "server")
 
 	lab.Must(t, l.Kill("server"))

@@ -30,7 +30,7 @@ func (r *run) measure() map[string]reading {
 		// The collector's goal is twice the live heap, and does not swing with the garbage.
 		heap, resident := metrics.Sum("go_memstats_next_gc_bytes")/2, metrics.Sum("process_resident_memory_bytes")
 		for name, each := range map[string]reading{
-			"goroutines": {metrics.Sum("go_goroutines"), 5}, "descriptors": {metrics.Sum("process_open_fds"), 5},
+			"goroutines": {metrics.Sum("go_goroutines"), 5}, "descriptors": {metrics.Sum("process_open_fds") - r.pooledFiles(node), 5},
 			"bytes of heap": {heap, 8 * mebibyte}, "resident bytes": {resident, 40 * mebibyte},
 		} {
 			if each.value == 0 {
@@ -52,6 +52,24 @@ func (r *run) measure() map[string]reading {
 		readings[host.Name+" devices"], readings[host.Name+" pinned links"] = reading{value: float64(len(devices))}, reading{value: float64(len(links))}
 	}
 	return readings
+}
+
+// pooledFiles counts the server's descriptors of its database. Their pool grows to its limit with the busiest moment.
+func (r *run) pooledFiles(node *lab.Node) (count float64) {
+	if node.Name != r.lab.Server().Name {
+		return 0
+	}
+	pids, err := r.lab.PIDs("server")
+	lab.Must(r.t, err)
+	links, err := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pids[0]))
+	lab.Must(r.t, err)
+	for _, link := range links {
+		if target, _ := os.Readlink(link); strings.Contains(target, "neutrino.db") {
+			count++
+		}
+	}
+	const mostConnections, filesEach = 20, 2
+	return min(count, mostConnections*filesEach)
 }
 
 // settleHeaps lowers the level of a heap that still held what its daemon needed to start.

@@ -67,6 +67,7 @@ var expectedDrops = []string{
 	"ingress_denied",
 	"peer_unreachable", "no_neighbor", "no_gateway", "no_flow", "no_member",
 	"unknown_port", "unknown_vlan", "unknown_vni", "not_on_this_host", "port_unbound",
+	"migrating", // A health check may open a flow during a swap.
 }
 
 // playRounds deals faults from a shuffled deck, so that the shortest run has each of them.
@@ -99,7 +100,7 @@ func (r *run) play(faults []fault) {
 	r.churn.replug()
 	// The agents are still at work on these when the faults strike.
 	r.churn.change(4)
-	serverUp, hindered := true, slices.ContainsFunc(faults, func(f fault) bool { return f.hindersTakeover })
+	serverUp, hindered := true, slices.ContainsFunc(faults, func(f fault) bool { return f.hindersTakeover || f.needsWitness && len(faults) > 1 })
 	for _, f := range faults {
 		if f.severs != nil {
 			r.traffic.excuse(f.severs, hindered)
@@ -122,6 +123,7 @@ func (r *run) play(faults []fault) {
 // recover waits until everything works again, with no help such as a resync.
 func (r *run) recover() {
 	r.awaitHealth()
+	r.awaitMembers()
 	r.traffic.awaitAll()
 	// Gateways that go back must lose nothing.
 	r.awaitGateways()

@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -16,15 +17,17 @@ type fault struct {
 	stopsAPI   bool
 	// hindersTakeover means that another fault's gateways may find no host to move to.
 	hindersTakeover bool
+	// needsWitness means that hosts can tell whose fault it is only if it is the only one.
+	needsWitness bool
 	// severs says what the fault may do to a stream. With none, no stream may lose a packet.
 	severs func(route) harm
 }
 
 // deck returns every kind of fault in a random order. Each chooses its victim when it is drawn.
 func (r *run) deck(killing bool) []func() fault {
-	deck := []func() fault{r.killSwitch, r.cutHost, r.partHosts, r.partFromServer}
+	deck := []func() fault{r.killSwitch, r.cutHost, r.partHosts, r.partFromServer, r.silenceLink, r.loseOneWay, r.loseTunnelPort}
 	if killing {
-		deck = append(deck, r.killAgent, r.resizeMaps, r.killServer)
+		deck = append(deck, r.killAgent, r.resizeMaps, r.killServer, r.vanishServer)
 	}
 	r.dice.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
 	return deck
@@ -109,4 +112,62 @@ func (r *run) partHosts() fault {
 		return unharmed
 	}
 	return f
+}
+
+func (r *run) lose(name string, matches ...string) fault {
+	var mend func() error
+	return fault{name: name, end: func() error { return mend() }, start: func() (err error) {
+		mend, err = r.lab.Lose(r.t.Context(), matches...)
+		return err
+	}}
+}
+
+// vanishServer has it die with no word, so that its connections stay open.
+func (r *run) vanishServer() fault {
+	server := r.lab.Server()
+	silence, death := r.lose("", server.From("eth0"), server.To("eth0")), r.killServer()
+	return fault{
+		name: "the server vanishes", stopsAPI: true,
+		start: func() error { return errors.Join(silence.start(), death.start()) },
+		end:   func() error { return errors.Join(silence.end(), death.end()) },
+	}
+}
+
+// loseOn is a fault of one of the host's links.
+func (r *run) loseOn(host *lab.Node, link, what string, matches ...string) fault {
+	f := r.lose(fmt.Sprintf("%s of %s %s", link, host.Name, what), matches...)
+	f.needsWitness = true
+	f.severs = func(way route) harm {
+		switch {
+		case link == host.UnderlayLink() && slices.Contains(way.hosts, host.Name):
+			return stalled
+		case way.byGateway || link == host.ExternalLink() && len(way.hosts) == 1:
+			return interrupted
+		}
+		return unharmed
+	}
+	return f
+}
+
+func (r *run) anyLink() (*lab.Node, string) {
+	host := r.anyHost(nil)
+	return host, pick(r.dice, host.UnderlayLink(), host.ExternalLink())
+}
+
+func (r *run) silenceLink() fault {
+	host, link := r.anyLink()
+	return r.loseOn(host, link, "is silent", host.From(link), host.To(link))
+}
+
+func (r *run) loseOneWay() fault {
+	host, link := r.anyLink()
+	if pick(r.dice, true, false) {
+		return r.loseOn(host, link, "is deaf", host.To(link))
+	}
+	return r.loseOn(host, link, "is mute", host.From(link))
+}
+
+func (r *run) loseTunnelPort() fault {
+	host := r.anyHost(nil)
+	return r.loseOn(host, host.UnderlayLink(), "loses the tunnel's port", host.Tunnels()...)
 }

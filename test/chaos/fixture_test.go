@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"path"
+	"slices"
 	"testing"
 	"time"
 
@@ -72,6 +74,8 @@ func newFixture(t *testing.T, l *lab.Lab) *fixture {
 			node.Serve(t, port)
 		}
 	}
+	// The UDP pool has none, since its flows would leave a member that a fault has failed.
+	s.pools[0].Monitor("TCP")
 	l.CatchUp(t)
 	return s
 }
@@ -100,12 +104,32 @@ func (s *fixture) awaitHealth() {
 			if err := json.Unmarshal(body, &status); err != nil {
 				return err
 			}
-			if !status.Ready || status.Server.Problem != "" || status.Switch.Problem != "" || len(status.Failing) > 0 || status.AdmittedPorts != status.Ports {
+			if len(status.Troubles()) > 0 || status.AdmittedPorts != status.Ports {
 				return errors.New(string(body))
 			}
 			return nil
 		})
 	}
+}
+
+// awaitMembers waits until the server and every host find the monitored members well, and one host checks each.
+func (s *fixture) awaitMembers() {
+	s.t.Helper()
+	s.eventually("the members to be well", func() (err error) {
+		checks := map[string][]float64{}
+		for _, host := range s.lab.Hosts() {
+			for member, healthy := range host.Metrics(s.t).By("neutrino_lb_member_healthy", "member") {
+				checks[member] = append(checks[member], healthy)
+			}
+		}
+		for _, member := range s.members[:2] {
+			if !slices.Equal(checks[path.Base(member)], []float64{1}) {
+				err = fmt.Errorf("the checks are %v", checks)
+			}
+			err = errors.Join(err, s.hasStatus(member, "operating_status", "ONLINE"))
+		}
+		return err
+	})
 }
 
 func (s *fixture) awaitGateways() {

@@ -189,7 +189,8 @@ func (s *routedFixture) testSeveralRoutes(t *testing.T) {
 			return nil
 		})
 	}
-	s.ExpectDrops(t, "port_disabled", "unknown_port") // The router goes on asking for it.
+	s.ExpectDrops(t, "port_disabled", "unknown_port")
+	iproute(t, s.deep.Node, "link set eth0 down") // It would go on asking for its gateway, into later tests.
 	s.cloud.Update("ports/"+s.deep.ID, lab.Fields{"admin_state_up": false})
 	s.CatchUp(t)
 	checkShares(t, s.one.Node, call, map[string]int{s.two.Name: 20})

@@ -62,6 +62,12 @@ func TestDoctor(t *testing.T) {
 		diagnose(t, h1, fault.command, fault.failing, fault.want)
 	}
 
+	behindSmallMTU := func(command string) {
+		defer lose(t, l, h1.From("ul0")+" meta length > 1400", h1.To("ul0")+" meta length > 1400")()
+		diagnose(t, h1, command, "server", "compare the MTU")
+	}
+	behindSmallMTU(fresh)
+
 	h1.Run(t, "ip", "link", "set", "ext0", "up")
 	lab.Must(t, l.Start(t.Context(), "h1/agent"))
 	diagnose(t, h1, "neutrino doctor", "", "running and in sync")
@@ -72,6 +78,7 @@ func TestDoctor(t *testing.T) {
 	h1.Run(t, "ip", "link", "set", "ul0", "mtu", "1500")
 	lab.Must(t, l.Stop("h1/agent"))
 	diagnose(t, h1, "neutrino doctor", "", "no agent is running")
+	behindSmallMTU("neutrino doctor")
 	diagnose(t, h1, "neutrino doctor --host h9", "server", "h9")
 	l.Server().Run(t, "neutrino", "revoke-host", "h1", "--state-dir", l.Server().Path("state"))
 	diagnose(t, h1, "neutrino doctor --host h1", "server", "refuses this host's credential")

@@ -28,6 +28,10 @@ func (n *Node) Environment() []string {
 	env = append(env, "NEUTRINO_LAB="+n.lab.Name, "PATH="+n.lab.searchPath())
 	// There are no credentials until the server has started once.
 	if admin, err := n.lab.credentials(); err == nil {
+		if n.isHost() {
+			server := n.lab.Server()
+			admin.Auth["auth_url"], admin.CACert = "https://"+server.endpoint(9696)+"/identity/v3", server.Path("state", "ca.pem")
+		}
 		env = append(env, admin.environment()...)
 	}
 	if n.isHost() {

@@ -40,7 +40,7 @@ func (r release) checkBackup(t *testing.T, database string) {
 	if database != "" { // Restore has migrated the tables, and no dump of PostgreSQL is recorded
 		db, err := sql.Open("pgx", database)
 		lab.Must(t, err)
-		_, err = db.ExecContext(t.Context(), `DELETE FROM goose_db_version WHERE version_id > 1`)
+		_, err = db.ExecContext(t.Context(), `DELETE FROM goose_db_version WHERE version_id > 1; ALTER TABLE clock DROP COLUMN postgres_start`)
 		lab.Must(t, errors.Join(err, db.Close()))
 	}
 	r.checkServer(t, config)

@@ -71,7 +71,7 @@ func (b *bus) Request(ctx context.Context, topic rpc.Topic, verb string, body []
 	if b.dice.roll(func(f Faults) float64 { return f.LoseRequest }) {
 		return nil, rpc.Origin{}, errLost
 	}
-	exchange := Exchange{Verb: verb, Request: body, Reply: []byte("{}"), Origin: b.sim.Server.Origin}
+	exchange := Exchange{Verb: verb, Request: body, Reply: []byte("{}"), Origin: b.sim.Server.Origin()}
 	if !b.mute || !slices.Contains(reportVerbs, verb) {
 		// A real server finishes a call whose sender has died.
 		exchange.Reply, exchange.Origin, exchange.Err = b.caller.Request(context.WithoutCancel(ctx), topic, verb, body)

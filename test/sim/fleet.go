@@ -73,6 +73,7 @@ func (f *Fleet) Start() (err error) {
 	for _, m := range f.Members {
 		edges := m.edges(m, m.tables)
 		edges.SaveOrigin = func(rpc.Origin) error { return nil }
+		edges.Questions, edges.MachineID = m.AnswerQuestions, m.Config.Host
 		if m.Agent, err = agent.New(m.Config, edges, f.log.With("host", m.Config.Host)); err != nil {
 			return err
 		}

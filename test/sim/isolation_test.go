@@ -64,3 +64,16 @@ func TestAPortLeavesAGroupAlthoughItsNextCannotBeFetched(t *testing.T) {
 	s.Await("ports", s.port1, "status", "ACTIVE")
 	s.awaitFresh()
 }
+
+func TestAPortStaysUpWhileAFurtherGroupCannotBeFetched(t *testing.T) {
+	s := newFixture(t)
+	next := s.Create("security-groups", Fields{"name": "next"})
+	s.h1.spoil(next)
+	s.Update("ports", s.port1, Fields{"security_groups": []string{s.group, next}})
+	s.awaitBlame(s.h1, next)
+	s.h1.Intercept(nil)
+	s.catchUp(s.h1)
+	if reports := s.h1.Calls(rpc.UpdateDeviceDown.Verb); reports > 0 {
+		t.Errorf("the host reported a port down %d times", reports)
+	}
+}

@@ -138,7 +138,7 @@ func TestARestoreForcesAFullSync(t *testing.T) {
 	s := newFixture(t)
 	s.h1.Intercept(func(_ context.Context, exchange *Exchange) { exchange.Origin.Epoch++ })
 	s.awaitCalls(s.h1, rpc.GetDevicesOnHost.Verb, 1)
-	if got := s.h1.origin.Load().Epoch; got != s.Server.Origin.Epoch+1 {
+	if got := s.h1.origin.Load().Epoch; got != s.Server.Origin().Epoch+1 {
 		t.Errorf("the host kept epoch %d", got)
 	}
 }
@@ -150,7 +150,7 @@ func TestAnotherDatabaseIsRefused(t *testing.T) {
 	s.h1.bus.caller = rpctest.Caller(empty.Server.Mux, empty.Server.Origin, "h1")
 	s.h1.Launch()
 	s.Eventually("the refusal", func() error {
-		if status := s.h1.Status(); !strings.Contains(status.Server.Problem, empty.Server.Origin.DatabaseID) || status.Ready {
+		if status := s.h1.Status(); !strings.Contains(status.Server.Problem, empty.Server.Origin().DatabaseID) || status.Ready {
 			return fmt.Errorf("the status is %+v", status)
 		}
 		return nil

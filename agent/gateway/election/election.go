@@ -26,7 +26,7 @@ type Link = uint32
 func LinkOf(physicalNetwork string) Link { return max(1, crc32.ChecksumIEEE([]byte(physicalNetwork))) }
 
 // Group is a list of hosts, of which one must announce some addresses or, if there
-// are none, only send for a host that has no link.
+// are none, do other work: send for a host that has no link, check members, or relay to them.
 type Group struct {
 	// Key names the group. For a floating IP or a VIP, it is that address.
 	Key       loader.AddressKey
@@ -42,6 +42,10 @@ type Group struct {
 	Self  uint16
 	// Abstain keeps this host from announcing while it is first on the list.
 	Abstain bool
+	// NeedsAgent means that the work stops with the active host's agent.
+	NeedsAgent bool
+	// Upstream, if set, is the router of the physical network.
+	Upstream loader.AddressKey
 }
 
 // Peer is another host, on one link.
@@ -64,6 +68,8 @@ type States struct {
 	OtherLinks loader.HAState
 	// Peers lacks those that have not been heard or missed yet, which pass for fit.
 	Peers map[Peer]PeerState
+	// Doubt means that this host has reason to think that its own tunnels are at fault.
+	Doubt bool
 }
 
 // OwnOn returns this host's state on a link.
@@ -210,6 +216,12 @@ func (e *Election) Results() (results []Result) {
 func (e *Election) Linked(link Link) bool {
 	defer e.lock()()
 	return e.states.OwnOn(link) != loader.StateUnlinked
+}
+
+// Doubts reports whether what this host cannot reach, through tunnels or the link, may be well.
+func (e *Election) Doubts(link Link) bool {
+	defer e.lock()()
+	return e.states.Doubt || link != 0 && e.states.OwnOn(link) == loader.StateUnlinked
 }
 
 // Repeats rises whenever another host may have announced this one's addresses.

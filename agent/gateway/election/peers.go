@@ -45,6 +45,25 @@ func (e *Election) Watched(linked func(Link) bool, since uint64) (found map[Peer
 	return found, e.revision
 }
 
+// Upstream is a router beyond one of this host's links.
+type Upstream struct {
+	Link    Link
+	VLAN    uint16
+	Address loader.AddressKey
+}
+
+// Upstreams returns those of the addresses that this host may come to announce.
+func (e *Election) Upstreams() map[Upstream]bool {
+	defer e.lock()()
+	found := map[Upstream]bool{}
+	for _, r := range e.results {
+		if r.Upstream != (loader.AddressKey{}) && (r.Home == r.Self || slices.Contains(r.Hosts, r.Self)) {
+			found[Upstream{r.Link, r.VLAN, r.Upstream}] = true
+		}
+	}
+	return found
+}
+
 // Replacements returns the addresses that this host announces, and that a peer without its agent may announce too.
 func (e *Election) Replacements() map[Peer][]loader.AddressKey {
 	defer e.lock()()

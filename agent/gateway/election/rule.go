@@ -26,6 +26,8 @@ func (e *Election) canAct(r *Result, host uint16, peer PeerState) bool {
 	switch {
 	case peer.Stopped.IsZero():
 		return true
+	case r.NeedsAgent:
+		return false
 	case r.Active == 0:
 		return e.inherited != nil
 	default:

@@ -26,8 +26,7 @@ func (h *pathCount) add(s *session) {
 	} else if !s.blocked {
 		h.open[pace]++
 	}
-	// A witness must stop vouching for a path well before anyone concludes that it is dead.
-	if s.answering() && s.misses < missesAllowed/4 && !slices.Contains(h.hosts[:], s.key.Host) {
+	if s.vouches() && !slices.Contains(h.hosts[:], s.key.Host) {
 		h.hosts = [2]uint16{s.key.Host, h.hosts[0]}
 	}
 }
@@ -45,7 +44,7 @@ func (m *Monitor) gather(link election.Link) (found evidence, hears [2][2]uint16
 	found = evidence{carrier: m.links[link].carrier, underlayCarrier: m.underlayCarrier, peersHeard: true, stale: m.fabric.Stale}
 	var paths [2]pathCount
 	var vouched [2]bool
-	silentHosts := map[uint16]bool{}
+	routers, silentHosts, tunnelLost := m.countRouters(link), map[uint16]bool{}, false
 	for who, sessions := range m.sessions {
 		for _, s := range sessions {
 			if s.key.Path == loader.PathUnderlay || who.Link == link {
@@ -55,27 +54,34 @@ func (m *Monitor) gather(link election.Link) (found evidence, hears [2][2]uint16
 				silentHosts[who.Host] = true
 			}
 		}
-		if who.Link != link {
-			continue
-		}
 		hello, heard := latest(sessions)
-		if sessions[0].Candidate {
+		tunnelLost = tunnelLost || sessions[0].onlyBare() || sessions[0].silent() && heard
+		for path, hosts := range hello.Hears {
+			other := slices.ContainsFunc(hosts[:], func(host uint16) bool { return host != 0 && host != m.fabric.Self.Number })
+			current := slices.ContainsFunc(sessions, func(s *session) bool { return int(s.key.Path) != path && s.answering() && s.misses == 0 })
+			if hello.Quiet < loader.AgentTimeoutMillis && (path == int(loader.PathUnderlay) || who.Link == link) {
+				vouched[path] = vouched[path] || other && current
+				found.routerHeard = found.routerHeard || routers.watched != 0 && slices.Contains(hosts[:], routers.watched)
+			}
+		}
+		if who.Link == link && sessions[0].Candidate {
 			found.peersHeard = found.peersHeard && heard
 			found.peerFit = found.peerFit || heard && hello.Standing == loader.StateFit && !hello.Replaced
 			found.peerCurrent = found.peerCurrent || heard && hello.Current && hello.Quiet < loader.AgentTimeoutMillis
 			found.peerAlone = found.peerAlone || heard && hello.Standing == loader.StateAlone
 		}
-		for path, hosts := range hello.Hears {
-			other := slices.ContainsFunc(hosts[:], func(host uint16) bool { return host != 0 && host != m.fabric.Self.Number })
-			current := slices.ContainsFunc(sessions, func(s *session) bool { return int(s.key.Path) != path && s.answering() && s.misses == 0 })
-			vouched[path] = vouched[path] || other && current && hello.Quiet < loader.AgentTimeoutMillis
-		}
 	}
 	for path := range paths {
-		found.silent[path], hears[path] = paths[path].allSilent(), paths[path].hosts
+		found.silent[path], hears[path] = paths[path].allSilent() && (path == int(loader.PathUnderlay) || !routers.open), paths[path].hosts
 		found.confirmed[path] = found.silent[path] && vouched[path]
 	}
-	found.alone = len(silentHosts) > 1 && found.silent[loader.PathUnderlay] && found.silent[loader.PathSegment]
+	if routers.answering != 0 {
+		hears[loader.PathSegment][1] = routers.answering
+	}
+	found.routerLost, found.routerPatience = routers.lost, 2*m.upstreamInterval()
+	several := len(silentHosts) > 1 || len(silentHosts) == 1 && slices.ContainsFunc(m.upstreams, func(u *upstream) bool { return u.heard && u.silent() })
+	found.alone = several && found.silent[loader.PathUnderlay] && (link == 0 || found.silent[loader.PathSegment])
+	found.doubt = !found.underlayCarrier || found.silent[loader.PathUnderlay] && (several || tunnelLost)
 	return found, hears
 }
 

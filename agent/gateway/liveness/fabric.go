@@ -9,8 +9,9 @@ import (
 
 // Fabric is what failover must know of the deployment.
 type Fabric struct {
-	Self  model.Host
-	Hosts map[uint16]model.Host
+	Self       model.Host
+	TunnelType model.TunnelType
+	Hosts      map[uint16]model.Host
 	// NextHops lead to the other hosts through the underlay.
 	NextHops map[uint16]state.NextHop
 	// Underlay has this host's devices on the underlay, and Uplinks those on physical networks, by name.
@@ -30,7 +31,7 @@ func FabricOf(r *state.Replica) Fabric {
 	wiring := r.Wiring.Get(nil, r.Self)
 	fabric := Fabric{
 		Self: *r.Hosts.Get(nil, r.Self), Hosts: map[uint16]model.Host{}, NextHops: map[uint16]state.NextHop{},
-		Underlay: wiring.Underlay, Uplinks: wiring.Physical, Stale: wiring.Restored,
+		TunnelType: wiring.TunnelType, Underlay: wiring.Underlay, Uplinks: wiring.Physical, Stale: wiring.Restored,
 	}
 	for _, name := range r.Hosts.IDs() {
 		host := r.Hosts.Get(nil, name)

@@ -46,6 +46,7 @@ type Monitor struct {
 	underlayCarrier bool
 	links           map[election.Link]*ownLink
 	sessions        map[election.Peer][]*session
+	upstreams       []*upstream
 	revision        uint64
 }
 
@@ -81,18 +82,19 @@ type News struct {
 
 // Round reads the answers, sends the probes that are due, and updates States.
 func (m *Monitor) Round(fabric *Fabric, now time.Time) (news News, err error) {
-	var probeErr, helloErr error
+	var probeErr, upstreamErr, helloErr error
 	followErr := m.follow(fabric)
 	m.underlayCarrier = slices.ContainsFunc(fabric.Underlay, func(uplink state.Uplink) bool { return m.Sender.HasCarrier(int(uplink.Ifindex)) })
-	for _, own := range m.links {
-		own.carrier = m.Sender.HasCarrier(int(own.ifindex))
+	for link, own := range m.links {
+		own.carrier = link == 0 || m.Sender.HasCarrier(int(own.ifindex))
 	}
 	news.Next, probeErr = m.probe(now)
+	news.Next, upstreamErr = m.askUpstreams(now, news.Next)
 	news.Replaced, helloErr = m.updateHello(now)
 
 	before := m.States
 	next := election.States{Own: map[election.Link]loader.HAState{}, OtherLinks: loader.StateUnlinked, Peers: map[election.Peer]election.PeerState{}}
-	news.Relinked = before.OtherLinks != next.OtherLinks
+	next.Doubt, news.Relinked = m.links[0].found.doubt, before.OtherLinks != next.OtherLinks
 	for link, own := range m.links {
 		next.Own[link] = own.state
 		news.Relinked = news.Relinked || (own.state == loader.StateUnlinked) != (before.OwnOn(link) == loader.StateUnlinked)
@@ -100,10 +102,11 @@ func (m *Monitor) Round(fabric *Fabric, now time.Time) (news News, err error) {
 	for who, sessions := range m.sessions {
 		next.Peers[who] = peerState(sessions, before.Of(who), next.OwnOn(who.Link), now)
 	}
-	if news.Changed = news.Replaced || news.Relinked || !maps.Equal(before.Own, next.Own) || !maps.Equal(before.Peers, next.Peers); news.Changed {
+	if news.Changed = news.Replaced || news.Relinked || before.Doubt != next.Doubt ||
+		!maps.Equal(before.Own, next.Own) || !maps.Equal(before.Peers, next.Peers); news.Changed {
 		m.States = next
 	}
-	return news, errors.Join(followErr, probeErr, helloErr)
+	return news, errors.Join(followErr, probeErr, upstreamErr, helloErr)
 }
 
 // follow brings the links and the sessions up to date.
@@ -112,15 +115,18 @@ func (m *Monitor) follow(fabric *Fabric) error {
 		m.fabric, m.revision = fabric, ^uint64(0)
 		before := m.links
 		m.links = map[election.Link]*ownLink{}
-		for name, uplink := range fabric.Uplinks {
-			link := election.LinkOf(name)
+		keep := func(link election.Link, name string, ifindex uint32) {
 			if m.links[link] = before[link]; before[link] == nil {
 				m.links[link] = &ownLink{name: name, state: m.States.OwnOn(link), waitUntil: time.Now().Add(m.HoldDown)}
 				if m.links[link].state == loader.StateFit {
 					m.links[link].waitUntil = time.Time{}
 				}
 			}
-			m.links[link].ifindex = uplink.Ifindex
+			m.links[link].ifindex = ifindex
+		}
+		keep(0, "", 0)
+		for name, uplink := range fabric.Uplinks {
+			keep(election.LinkOf(name), name, uplink.Ifindex)
 		}
 	}
 	wanted, revision := m.Election.Watched(func(link election.Link) bool { return m.links[link] != nil }, m.revision)
@@ -128,7 +134,7 @@ func (m *Monitor) follow(fabric *Fabric) error {
 		return nil
 	}
 	m.addWitnesses(wanted)
-	err := m.setSessions(wanted)
+	err := errors.Join(m.setSessions(wanted), m.setUpstreams(m.Election.Upstreams()))
 	if err == nil {
 		m.revision = revision
 	}
@@ -155,22 +161,25 @@ func (m *Monitor) updateHello(now time.Time) (replaced bool, err error) {
 				}
 			}
 		}
-		err = errors.Join(err, m.Tables.Own.Put(link, loader.OwnState{Testimony: loader.Hello{Beat: beat, Hears: hears, Standing: own.state, Current: found.current}}))
+		entry := loader.OwnState{Testimony: loader.Hello{Beat: beat, Hears: hears, Standing: own.state, Current: found.current}}
+		if link == 0 {
+			entry.Secret = secretOf(m.fabric.Self)
+		}
+		err = errors.Join(err, m.Tables.Own.Put(link, entry))
 	}
 	for link := range written {
-		if link != 0 && m.links[link] == nil {
+		if m.links[link] == nil {
 			err = errors.Join(err, m.Tables.Own.Delete(link))
 		}
 	}
-	whole := loader.OwnState{Secret: secretOf(m.fabric.Self), Testimony: loader.Hello{Beat: beat, Standing: loader.StateFit}}
-	return replaced, errors.Join(err, m.Tables.Own.Put(0, whole))
+	return replaced, err
 }
 
 // Publish logs how States differs from before, and leaves it in peer_standings for the next agent and for the commands.
 func (m *Monitor) Publish(before election.States) (err error) {
 	next := m.States
 	for link, own := range m.links {
-		if was, known := before.Own[link]; was != own.state && (known || own.state != loader.StateFit) {
+		if was, known := before.Own[link]; link != 0 && was != own.state && (known || own.state != loader.StateFit) {
 			m.Log.Info("this host's standing as a gateway has changed", "physical_network", own.name, "standing", own.state)
 		}
 	}

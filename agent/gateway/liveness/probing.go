@@ -24,7 +24,7 @@ func (m *Monitor) addWitnesses(wanted map[election.Peer]election.Interest) {
 	numbers := slices.Sorted(maps.Keys(m.fabric.Hosts))
 	own, _ := slices.BinarySearch(numbers, m.fabric.Self.Number)
 	for _, host := range slices.Concat(numbers[own:], numbers[:own]) {
-		if len(closely) > 0 && len(closely) <= witnesses && len(m.links) > 0 && !closely[host] && host != m.fabric.Self.Number {
+		if len(closely) > 0 && len(closely) <= witnesses && !closely[host] && host != m.fabric.Self.Number {
 			closely[host], wanted[election.Peer{Host: host}] = true, election.Interest{Urgent: true}
 		}
 	}
@@ -40,27 +40,38 @@ func (m *Monitor) setSessions(wanted map[election.Peer]election.Interest) error 
 	for who, why := range wanted {
 		host, known := m.fabric.Hosts[who.Host]
 		for _, path := range []loader.ProbePath{loader.PathUnderlay, loader.PathSegment} {
-			if !known || path == loader.PathSegment && m.links[who.Link] == nil {
+			if !known || path == loader.PathSegment && (who.Link == 0 || m.links[who.Link] == nil) {
 				continue
 			}
 			// The clock keeps the sequence above any whose answer may have been recorded for a replay.
 			s := &session{key: loader.PeerKey{Link: who.Link, Host: who.Host, Path: path}, secret: secretOf(host), sent: uint64(time.Now().UnixNano())}
 			if i := slices.IndexFunc(before[who], func(old *session) bool { return old.key == s.key && old.secret == s.secret }); i >= 0 {
 				s = before[who][i]
-			} else if failure := m.Tables.Answers.Put(s.key, loader.ProbeAnswer{Secret: s.secret, Sequence: s.sent}); failure != nil {
+			} else if failure := m.begin(s); failure != nil {
 				err = failure
 				continue
-			} else {
-				s.forget()
 			}
 			s.Interest, m.sessions[who] = why, append(m.sessions[who], s)
 			delete(entries, s.key)
+			delete(entries, s.tunnelKey())
 		}
 	}
 	for key := range entries {
-		err = errors.Join(err, m.Tables.Answers.Delete(key))
+		if key.Link < checkLink {
+			err = errors.Join(err, m.Tables.Answers.Delete(key))
+		}
 	}
 	return err
+}
+
+func (m *Monitor) begin(s *session) error {
+	s.bare = s.sent
+	s.forget()
+	entry := loader.ProbeAnswer{Secret: s.secret, Sequence: s.sent}
+	if s.key.Path == loader.PathSegment {
+		return m.Tables.Answers.Put(s.key, entry)
+	}
+	return errors.Join(m.Tables.Answers.Put(s.key, entry), m.Tables.Answers.Put(s.tunnelKey(), entry))
 }
 
 func (m *Monitor) probe(now time.Time) (next time.Time, err error) {
@@ -74,7 +85,11 @@ func (m *Monitor) probe(now time.Time) (next time.Time, err error) {
 	}
 	for _, sessions := range m.sessions {
 		for _, s := range sessions {
-			s.read(answers[s.key])
+			if s.key.Path == loader.PathSegment {
+				s.read(answers[s.key])
+			} else {
+				s.readUnderlay(answers[s.key], answers[s.tunnelKey()])
+			}
 			if !now.Before(s.due) {
 				// A round can be held up, and the probe must still get its time.
 				s.probe(time.Now(), func(probe loader.Probe) bool { return m.send(s, probe) })

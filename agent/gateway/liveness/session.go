@@ -1,22 +1,16 @@
 package liveness
 
 import (
-	"encoding/binary"
-	"net/netip"
 	"time"
 
-	"github.com/dchest/siphash"
-
 	"neutrino/agent/gateway/election"
-	"neutrino/agent/hostnet"
-	"neutrino/control/model"
 	"neutrino/loader"
 )
 
 // A peer is silent after missesAllowed probes in a row were sent and not answered. Time
 // alone proves nothing, since this host may be the one that is slow.
 const (
-	urgentInterval = 80 * time.Millisecond
+	urgentInterval = 60 * time.Millisecond
 	casualInterval = 4 * urgentInterval
 	retryInterval  = 20 * time.Millisecond
 	missesAllowed  = 8
@@ -35,7 +29,20 @@ type session struct {
 	blocked bool
 	due     time.Time
 	hello   loader.Hello
+	// tunnels means that the peer has said that it answers in the tunnel. Its bare answers, of which this is the last, then no longer count.
+	tunnels bool
+	bare    uint64
 }
+
+// tunnelKey is that of the answers which come through the tunnel.
+func (s *session) tunnelKey() loader.PeerKey {
+	key := s.key
+	key.Tunnelled = true
+	return key
+}
+
+// onlyBare means that the peer is there, but that its tunnel is not.
+func (s *session) onlyBare() bool { return s.silent() && s.tunnels && s.sent-s.bare < missesAllowed }
 
 func (s *session) silent() bool { return !s.blocked && s.misses >= missesAllowed }
 
@@ -44,8 +51,21 @@ func (s *session) answering() bool {
 	return !s.blocked && s.misses < missesAllowed && s.answered > s.fresh
 }
 
+// vouches ends well before anyone concludes that the path is dead.
+func (s *session) vouches() bool { return s.answering() && s.misses < missesAllowed/4 }
+
 // forget discards what the session has shown so far.
 func (s *session) forget() { s.fresh, s.answered, s.misses, s.due = s.sent, s.sent, 0, time.Time{} }
+
+// readUnderlay takes a session's two entries in probe_answers.
+func (s *session) readUnderlay(bare, tunnelled loader.ProbeAnswer) {
+	if s.read(tunnelled); bare.Sequence > s.bare {
+		if !s.tunnels || !bare.Testimony.Tunnels {
+			s.read(bare)
+		}
+		s.bare, s.tunnels = bare.Sequence, bare.Testimony.Tunnels
+	}
+}
 
 // read takes the session's entry in probe_answers. A late answer is as good as any.
 func (s *session) read(answer loader.ProbeAnswer) {
@@ -77,36 +97,4 @@ func (s *session) probe(now time.Time, send func(loader.Probe) bool) {
 func nextMultiple(now time.Time, interval time.Duration) time.Time {
 	earliest := now.Add(interval / 2)
 	return earliest.Add(interval - time.Duration(earliest.UnixNano())%interval)
-}
-
-func secretOf(host model.Host) (secret loader.ProbeSecret) {
-	_, _ = binary.Decode(host.Secret, binary.NativeEndian, &secret.Words) // a host without one has all zeros
-	return secret
-}
-
-// Sign returns a probe as it is sent.
-func Sign(probe loader.Probe, secret loader.ProbeSecret) []byte {
-	const signatureSize = 8
-	probe.Magic = loader.ProbeMagic
-	message, _ := binary.Append(nil, binary.NativeEndian, &probe) // fails only for types of no fixed size
-	message = message[:len(message)-signatureSize]
-	return binary.NativeEndian.AppendUint64(message, siphash.Hash(secret.Words[0], secret.Words[1], message))
-}
-
-// send reports whether the probe left this host.
-func (m *Monitor) send(s *session, probe loader.Probe) bool {
-	self, to := m.fabric.Self, m.fabric.Hosts[s.key.Host]
-	probe.Asked, probe.Asker = s.key, uint32(self.Number)
-	message := Sign(probe, s.secret)
-	if s.key.Path == loader.PathSegment {
-		own := m.links[s.key.Link]
-		return own != nil && own.carrier &&
-			m.Sender.Send(int(own.ifindex), hostnet.EthernetFrame(self.MAC, to.MAC, s.VLAN, loader.ProbeEtherType, message), 0) == nil
-	}
-	hop, known := m.fabric.NextHops[s.key.Host]
-	if !known || !m.underlayCarrier || self.TunnelIP.Is4() != to.TunnelIP.Is4() {
-		return false
-	}
-	etherType, packet := hostnet.Datagram(netip.AddrPortFrom(self.TunnelIP, loader.ProbePort), netip.AddrPortFrom(to.TunnelIP, loader.ProbePort), message)
-	return m.Sender.Send(int(hop.Ifindex), hostnet.EthernetFrame(hop.Source, hop.Destination, hop.VLAN, etherType, packet), 0) == nil
 }

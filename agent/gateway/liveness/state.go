@@ -28,7 +28,7 @@ func (t Timers) currentFor() time.Duration {
 	return min(max(t.OutdatedAfter*2/11, 3*time.Second), 10*time.Second)
 }
 
-// ownLink is this host on one physical network.
+// ownLink is this host on one physical network or, as link 0, on the underlay alone.
 type ownLink struct {
 	name    string
 	ifindex uint32
@@ -39,6 +39,10 @@ type ownLink struct {
 	// behindSince is when another candidate began to hear the server while this host does not. outdated follows, and lasts until it does.
 	behindSince time.Time
 	outdated    bool
+	// deafSince is when a peer began to hear a router that this host has lost.
+	deafSince time.Time
+	// found is the latest evidence.
+	found evidence
 }
 
 // evidence is what this host can tell about one of its links.
@@ -54,6 +58,12 @@ type evidence struct {
 	stale                          bool
 	// current means that this host hears the server, and peerCurrent that one which shares a list does.
 	current, peerCurrent bool
+	// routerLost means that an upstream router has stopped answering, and routerHeard that a peer hears all that this host
+	// watches. The two ask at their own times, so they must disagree for routerPatience.
+	routerLost, routerHeard bool
+	routerPatience          time.Duration
+	// doubt is election.States.Doubt.
+	doubt bool
 }
 
 // trouble is the HA state that the evidence forces, or else StateFit.
@@ -83,12 +93,30 @@ func (o *ownLink) isOutdated(e evidence, now time.Time, after time.Duration) boo
 	return o.outdated
 }
 
+// isDeaf finds a fault beyond this host's switch, on which the peers may still answer.
+func (o *ownLink) isDeaf(e evidence, now time.Time) bool {
+	if !e.routerLost || !e.routerHeard {
+		o.deafSince = time.Time{}
+		return false
+	} else if o.deafSince.IsZero() {
+		o.deafSince = now
+	}
+	return o.state == loader.StateUnlinked || now.Sub(o.deafSince) >= e.routerPatience
+}
+
 // advance moves the link's HA state on. It reports whether a recovery has just begun, so
 // that what the probes showed before says nothing.
 func (o *ownLink) advance(e evidence, now time.Time, timers Timers) (restart bool) {
-	trouble := e.trouble()
-	if o.isOutdated(e, now, timers.OutdatedAfter-timers.currentFor()) {
+	trouble, patience := e.trouble(), timers.OutdatedAfter-timers.currentFor()
+	// Where no host can tell who has lost the underlay, the server is the witness.
+	if o.found = e; e.silent[loader.PathUnderlay] {
+		patience = min(patience, 3*time.Second)
+	}
+	if o.isOutdated(e, now, patience) {
 		trouble = min(trouble, loader.StateImpaired)
+	}
+	if o.isDeaf(e, now) {
+		trouble = loader.StateUnlinked
 	}
 	if trouble != loader.StateFit {
 		o.state, o.recovering = trouble, time.Time{}

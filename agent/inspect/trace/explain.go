@@ -126,7 +126,7 @@ func (w *walk) spoofing() (cause, remedy string) {
 	if _, owns := tables.Sources.Find(w.Pins, loader.NewSourceKey(w.port.Number, sourceMAC(w.port, source), netip.PrefixFrom(source, source.BitLen()))); owns || !w.port.PortSecurity {
 		return fmt.Sprintf("the router's way back to %s does not lead to the network of %s", source, port), "Add a route to it with `openstack router set --route`."
 	}
-	return fmt.Sprintf("%s is neither a fixed nor an allowed address of %s", source, port),
+	return fmt.Sprintf("%s is neither a fixed nor an allowed address of %s, which may send from %v", source, port, inspect.SourcesOf(w.port)),
 		fmt.Sprintf("Correct the workload's address, or allow it with `openstack port set --allowed-address ip-address=%s %s`.", source, port.ID)
 }
 

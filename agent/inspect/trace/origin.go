@@ -11,6 +11,7 @@ import (
 	"neutrino/agent/inspect"
 	"neutrino/agent/tables"
 	"neutrino/control/model"
+	"neutrino/control/rpc"
 	"neutrino/loader"
 )
 
@@ -42,6 +43,9 @@ func (w *walk) begin(request Request) (*loader.Arrival, error) {
 
 // recordPacket fills in the source, and notes what was assumed.
 func (w *walk) recordPacket(p *packet, request Request, source netip.Addr) {
+	if p.named != nil && p.named.DeviceOwner != model.OwnerVIP {
+		w.result.Wanted = new(inspect.PortObject(p.named))
+	}
 	if p.floating {
 		w.assume("it is sent to the floating IP %s (--to)", p.destination.Addr())
 	}
@@ -81,7 +85,7 @@ func (w *walk) beginAtPort(p packet, request Request) (*loader.Arrival, error) {
 	}
 	w.recordPacket(&p, request, source)
 	if port.Host != "" && port.Host != w.Self {
-		w.continueOn(port.Host, p.command("--from "+port.ID), "%s is on %s", inspect.PortObject(port), port.Host)
+		w.continueOn(port.Host, p.request(port.ID, ""), "%s is on %s", inspect.PortObject(port), port.Host)
 		return nil, nil
 	}
 	ifindex, err := w.deviceOf(port)
@@ -206,7 +210,7 @@ func (w *walk) beginOutside(p packet, request Request) (*loader.Arrival, error) 
 		if owner.AnnouncerAssumed {
 			w.assume("%s has not failed; the candidates are %s", first, strings.Join(owner.Candidates, ", "))
 		}
-		w.continueOn(first, p.command("--from outside --network "+network.ID), "%s answers for %s on %s", first, hop, inspect.NetworkObject(network))
+		w.continueOn(first, p.request(Outside, network.ID), "%s answers for %s on %s", first, hop, inspect.NetworkObject(network))
 		return nil, nil
 	}
 	to, found := w.resolve(network, hop, false)
@@ -236,8 +240,8 @@ func (w *walk) findIngress(p packet, wanted string) (network *model.Network, hop
 		}
 	}
 	if ways == 0 {
-		err = fmt.Errorf("--to: this host knows no way to %s from a physical network. It knows only what its ports and gateways can reach: "+
-			"run this on the host of the workload or of its router, or correct the address", target)
+		err = fmt.Errorf("--to: %w way to %s from a physical network. It knows only what its ports and gateways can reach: "+
+			"run this with --all-hosts, or correct the address", rpc.ErrUnknownHere, target)
 	} else if ways > 1 {
 		err = fmt.Errorf("--to: %d ways lead from outside to %s: choose with --network, or with --via and a router's address", ways, target)
 	}

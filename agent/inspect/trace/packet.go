@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/gopacket/gopacket"
@@ -21,19 +22,21 @@ const Outside = "outside"
 // Request describes a packet as the command's flags do. What is left empty is assumed.
 type Request struct {
 	// From is a port's id, name or address, or Outside.
-	From string
+	From string `json:"from,omitempty"`
 	// To is an address, or the name of a port or a load balancer, with or without a port number.
-	To string
+	To string `json:"to,omitempty"`
 	// Source is an address, a port number after a colon, or both.
-	Source   string
-	Protocol string
+	Source   string `json:"source,omitempty"`
+	Protocol string `json:"protocol,omitempty"`
 	// Network and Via are the physical network and the next hop, where they cannot be guessed.
-	Network, Via string
-	Size, TTL    int
+	Network string `json:"network,omitempty"`
+	Via     string `json:"via,omitempty"`
+	Size    int    `json:"size,omitempty"`
+	TTL     int    `json:"ttl,omitempty"`
 	// Established makes a TCP packet an acknowledgement instead of a SYN.
-	Established bool
+	Established bool `json:"established,omitempty"`
 	// Resume is what another host's trace printed. It stands for all the rest.
-	Resume string
+	Resume string `json:"resume,omitempty"`
 }
 
 const (
@@ -54,6 +57,8 @@ type packet struct {
 	established         bool
 	// floating means that the destination was named, and its floating IP was taken.
 	floating bool
+	// named is the destination's port, if it was named.
+	named *model.Port
 }
 
 // parse leaves the source's address unset unless the request has one.
@@ -68,13 +73,13 @@ func parse(d *inspect.Directory, request Request) (p packet, err error) {
 		return p, fmt.Errorf("--source: %w", err)
 	}
 	p.source = netip.AddrPortFrom(source, cmp.Or(sourcePort, defaultSourcePort))
-	var named *model.Port
-	if p.destination, named, err = parseDestination(d, request.To, source.Is6()); err != nil {
+	sender, _ := d.FindPort(request.From) // The walk reports one that is unknown.
+	if p.destination, p.named, err = parseDestination(d, request.To, source.Is6(), sender); err != nil {
 		return p, fmt.Errorf("--to: %w", err)
 	}
 	// With --via, the sender has a route to the fixed address.
-	if named != nil && request.From == Outside && request.Via == "" && !source.Is6() {
-		if public := floatingIPOf(d, named, request.Network); public.IsValid() {
+	if p.named != nil && request.From == Outside && request.Via == "" && !source.Is6() {
+		if public := floatingIPOf(d, p.named, request.Network); public.IsValid() {
 			p.destination, p.floating = netip.AddrPortFrom(public, p.destination.Port()), true
 		}
 	}
@@ -101,7 +106,8 @@ func parseAddress(text string) (netip.Addr, error) {
 }
 
 // parseDestination takes a named object's first address, of IPv4 unless ipv6 is set. It also returns that object's port.
-func parseDestination(d *inspect.Directory, text string, ipv6 bool) (netip.AddrPort, *model.Port, error) {
+// Of several, that of the sender's project wins.
+func parseDestination(d *inspect.Directory, text string, ipv6 bool, sender *model.Port) (netip.AddrPort, *model.Port, error) {
 	name, number, err := inspect.SplitEnd(text)
 	if err != nil {
 		return netip.AddrPort{}, nil, err
@@ -109,24 +115,36 @@ func parseDestination(d *inspect.Directory, text string, ipv6 bool) (netip.AddrP
 	if address, err := parseAddress(name); err == nil {
 		return netip.AddrPortFrom(address, number), nil, nil
 	}
-	var found []netip.Addr
-	var named *model.Port
+	type choice struct {
+		id, project string
+		address     netip.Addr
+		port        *model.Port
+	}
+	var found []choice
 	for _, balancer := range d.Objects().Balancers {
 		if name != "" && (balancer.Name == name || balancer.ID == name) {
-			found, named = append(found, balancer.VIP), d.Ports.Get(nil, balancer.VIPPortID)
+			found = append(found, choice{balancer.ID, balancer.ProjectID, balancer.VIP, d.Ports.Get(nil, balancer.VIPPortID)})
 		}
 	}
 	for _, port := range d.Objects().Ports {
 		if name != "" && (port.Name == name || port.ID == name) && len(port.FixedIPs) > 0 {
-			found, named = append(found, cmp.Or(port.FixedIPs.First(ipv6), port.FixedIPs[0].Address)), port
+			found = append(found, choice{port.ID, port.ProjectID, cmp.Or(port.FixedIPs.First(ipv6), port.FixedIPs[0].Address), port})
 		}
+	}
+	isForeign := func(c choice) bool { return sender == nil || c.project != sender.ProjectID }
+	if own := slices.DeleteFunc(slices.Clone(found), isForeign); len(own) > 0 {
+		found = own
 	}
 	if len(found) == 0 {
 		return netip.AddrPort{}, nil, fmt.Errorf("%q is no address, and no port or load balancer that this host knows: give an address", name)
-	} else if len(found) > 1 {
-		return netip.AddrPort{}, nil, fmt.Errorf("%q names several things: give one of the addresses %v", name, found)
+	} else if len(found) == 1 {
+		return netip.AddrPortFrom(found[0].address, number), found[0].port, nil
 	}
-	return netip.AddrPortFrom(found[0], number), named, nil
+	var choices []string
+	for _, c := range found {
+		choices = append(choices, fmt.Sprintf("%s at %s in project %s", c.id, c.address, c.project))
+	}
+	return netip.AddrPort{}, nil, fmt.Errorf("%q names several things: give the id of %s", name, strings.Join(choices, ", or "))
 }
 
 // floatingIPOf returns the port's first floating IP, on the wanted network if one is named.
@@ -179,19 +197,34 @@ func (p packet) check() error {
 func (p packet) ends() inspect.Ends { return inspect.NewEnds(p.protocol, p.source, p.destination) }
 
 // command is the one that starts the same trace on another host.
-func (p packet) command(origin string) string {
-	text := fmt.Sprintf("neutrino trace %s --protocol %s --source %s --to %s", origin, p.protocol,
-		quoteBrackets(p.source.String()), quoteBrackets(inspect.FormatEnd(p.destination.Addr(), p.destination.Port())))
+func (p packet) request(from, network string) Request {
+	r := Request{
+		From: from, Network: network, Protocol: p.protocol, Source: p.source.String(), Established: p.established,
+		To: inspect.FormatEnd(p.destination.Addr(), p.destination.Port()),
+	}
 	if p.via.IsValid() {
-		text += " --via " + p.via.String()
+		r.Via = p.via.String()
 	}
 	if p.size != p.headers() {
-		text += fmt.Sprint(" --size ", p.size)
+		r.Size = p.size
 	}
 	if p.ttl != defaultTTL {
-		text += fmt.Sprint(" --ttl ", p.ttl)
+		r.TTL = p.ttl
 	}
-	if p.established {
+	return r
+}
+
+func (r Request) command() string {
+	text := "neutrino trace"
+	for _, flag := range [][2]string{
+		{"resume", r.Resume}, {"from", r.From}, {"network", r.Network}, {"protocol", r.Protocol}, {"source", r.Source}, {"to", r.To},
+		{"via", r.Via}, {"size", fmt.Sprint(r.Size)}, {"ttl", fmt.Sprint(r.TTL)},
+	} {
+		if flag[1] != "" && flag[1] != "0" {
+			text += " --" + flag[0] + " " + quoteBrackets(flag[1])
+		}
+	}
+	if r.Established {
 		text += " --established"
 	}
 	return text

@@ -38,7 +38,7 @@ func TestATokenHoldsTheWholeFrameOrIsRefused(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	token := strings.TrimPrefix(resumeCommand(7, 42, frame), "neutrino trace --resume ")
+	token := resumeRequest(7, 42, frame).Resume
 	if h, err := parseToken(token); err != nil || h.Host != 7 || h.VNI != 42 || !bytes.Equal(h.frame, frame) || len(token) > 100 {
 		t.Fatalf("%s gives %+v, %v", token, h.tokenHeader, err)
 	}

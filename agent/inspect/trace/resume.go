@@ -31,11 +31,11 @@ type tokenHeader struct {
 
 const tokenVersion = 1
 
-// resumeCommand leaves out the payload, which is zeros. A checksum catches a token that was cut in copying.
-func resumeCommand(host uint16, vni uint32, frame []byte) string {
+// resumeRequest leaves out the payload, which is zeros. A checksum catches a token that was cut in copying.
+func resumeRequest(host uint16, vni uint32, frame []byte) Request {
 	data, _ := binary.Append(nil, binary.BigEndian, tokenHeader{tokenVersion, host, vni, uint16(len(frame))}) // its size is fixed
 	data = append(data, bytes.TrimRight(frame, "\x00")...)
-	return "neutrino trace --resume " + base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(data, crc32.ChecksumIEEE(data)))
+	return Request{Resume: base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(data, crc32.ChecksumIEEE(data)))}
 }
 
 func parseToken(token string) (h resumeToken, err error) {
@@ -66,6 +66,9 @@ func (w *walk) resume(token string) (*loader.Arrival, error) {
 	}
 	frame := w.ReadFrame(h.frame)
 	w.result.Protocol, w.result.Sent, w.result.Final = frame.Protocol, frame.Ends, frame.Ends
+	if h.VNI == 0 && w.checkPath(frame.TunnelFrom, h.frame) {
+		return nil, nil
+	}
 	w.assume("the network between the hosts carries the packet")
 	if h.VNI != 0 {
 		network := w.Network(h.VNI)

@@ -5,6 +5,7 @@ package trace
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -33,12 +34,16 @@ const (
 	// Held means that the packet waits for the agent to find a neighbour.
 	Held    Outcome = "held"
 	Dropped Outcome = "dropped"
+	// Lost means that it takes a tunnel which is known not to carry it.
+	Lost Outcome = "lost"
 )
 
 // Step is one decision on the way.
 type Step struct {
-	// Stage is one of from, tunnel, to, flow, policy, route, address, member, translate and switch.
-	Stage   string           `json:"stage"`
+	// Stage is one of from, tunnel, to, flow, policy, route, address, member, translate and switch or, in a story, onward.
+	Stage string `json:"stage"`
+	// Host is set in a story of several.
+	Host    string           `json:"host,omitempty"`
 	Text    string           `json:"text"`
 	Objects []inspect.Object `json:"objects,omitempty"`
 }
@@ -47,11 +52,15 @@ type Step struct {
 type Next struct {
 	Host    string `json:"host"`
 	Command string `json:"command"`
+	// Request is the same for a program.
+	Request Request `json:"request"`
 }
 
 // Result is this host's part of a packet's path.
 type Result struct {
 	Host string `json:"host"`
+	// Hosts are set in a story, and are those that the packet crosses.
+	Hosts []string `json:"hosts,omitempty"`
 	// Protocol, Sent and Size describe the packet as it began here, and Final as it ended.
 	Protocol string       `json:"protocol"`
 	Sent     inspect.Ends `json:"sent"`
@@ -61,6 +70,8 @@ type Result struct {
 	Steps    []Step       `json:"steps"`
 	Outcome  Outcome      `json:"outcome"`
 	Summary  string       `json:"summary"`
+	// Wanted is the port that the request named as its destination.
+	Wanted *inspect.Object `json:"wanted,omitempty"`
 	// Port is where the packet was delivered.
 	Port *inspect.Object `json:"port,omitempty"`
 	// Reason is that of a drop, and Answer what its sender is told.
@@ -70,6 +81,49 @@ type Result struct {
 	Next   *Next  `json:"next,omitempty"`
 	// Warnings are what the programs cannot see, such as a device with no carrier, or a next host that is silent.
 	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Redirects reports whether the packet does not even begin on this host.
+func (r *Result) Redirects() bool { return r.Outcome == Continues && len(r.Steps) == 0 }
+
+// Continue takes over what the host that redirected here knew of the request.
+func (r *Result) Continue(redirected Result) {
+	r.Assumed, r.Wanted = append(redirected.Assumed, r.Assumed...), redirected.Wanted
+	r.checkRecipient()
+}
+
+// checkRecipient is for tenants' equal addresses.
+func (r *Result) checkRecipient() {
+	if r.Wanted != nil && r.Port != nil && r.Wanted.ID != r.Port.ID {
+		r.Warnings = append(r.Warnings, fmt.Sprintf("%s (%s) does not get it: from there, its address leads to another port, %s", r.Wanted, r.Wanted.ID, r.Port.ID))
+	}
+}
+
+// Story joins the parts of a path into one, which ends as the last does.
+func Story(parts []Result) Result {
+	story, first := parts[len(parts)-1], parts[0]
+	story.Protocol, story.Sent, story.Size = first.Protocol, first.Sent, first.Size
+	story.Assumed, story.Steps, story.Warnings = []string{}, []Step{}, nil
+	for i, part := range parts {
+		story.Hosts, story.Warnings = append(story.Hosts, part.Host), append(story.Warnings, part.Warnings...)
+		for _, assumed := range part.Assumed {
+			if !slices.Contains(story.Assumed, assumed) {
+				story.Assumed = append(story.Assumed, assumed)
+			}
+		}
+		if i < len(parts)-1 && !part.Redirects() {
+			part.Steps = append(part.Steps, Step{Stage: "onward", Text: part.Summary})
+		}
+		for _, step := range part.Steps {
+			step.Host = part.Host
+			story.Steps = append(story.Steps, step)
+		}
+	}
+	if story.Wanted == nil {
+		story.Wanted = first.Wanted
+		story.checkRecipient()
+	}
+	return story
 }
 
 // Tracer traces packets on one host, one at a time.

@@ -55,9 +55,9 @@ func (w *walk) end(outcome Outcome, format string, args ...any) {
 	w.result.Outcome, w.result.Summary = outcome, fmt.Sprintf(format, args...)
 }
 
-func (w *walk) continueOn(host, command, format string, args ...any) {
+func (w *walk) continueOn(host string, request Request, format string, args ...any) {
 	w.end(Continues, format, args...)
-	w.result.Next = &Next{host, command}
+	w.result.Next = &Next{host, request.command(), request}
 	for peer, state := range w.states {
 		if state.Standing == loader.StateSilent && w.hostNumbered(peer.Host) == host {
 			w.result.Warnings = append(w.result.Warnings,
@@ -112,6 +112,7 @@ func (w *walk) follow(arrival loader.Arrival, output loader.Output) *loader.Arri
 func (w *walk) deliver(event loader.TraceEvent) {
 	port := w.Object(event.Object, inspect.KindPort)
 	w.result.Port = &port
+	w.result.checkRecipient()
 	w.end(Delivered, "%s gets %s %s", port, w.result.Protocol, w.result.Final)
 	if w.port != nil {
 		if ifindex, _ := w.deviceOf(w.port); ifindex != 0 {
@@ -156,7 +157,20 @@ func (w *walk) tunnel(number uint16, frame []byte) {
 	peer, _ := tables.Hosts.Find(w.Pins, uint32(number))
 	host := w.hostNumbered(number)
 	w.checkCarrier(peer.Ifindex)
-	w.continueOn(host, resumeCommand(number, 0, frame), "it leaves by %s in a tunnel to %s at %s", w.Device(int(peer.Ifindex)), host, peer.TunnelIp.Addr())
+	if !w.checkPath(host, frame) {
+		w.continueOn(host, resumeRequest(number, 0, frame), "it leaves by %s in a tunnel to %s at %s", w.Device(int(peer.Ifindex)), host, peer.TunnelIp.Addr())
+	}
+}
+
+// checkPath ends the walk if the agent has found that the tunnel between this host and another loses such a frame.
+func (w *walk) checkPath(host string, frame []byte) (lost bool) {
+	for _, path := range w.Objects().BrokenPaths {
+		if path.Host == host && len(frame)-ethernetHeader > path.Largest {
+			w.end(Lost, "probes between %s and %s are lost, and so would this packet be", w.Self, host)
+			w.result.Remedy, lost = "Host "+host+": "+path.Problem()+". `neutrino check` tries every pair.", true
+		}
+	}
+	return lost
 }
 
 // passOn follows a packet whose outer header was only rewritten, which logs no event.
@@ -190,7 +204,7 @@ func (w *walk) leave(network *model.Network, to model.MAC, frame []byte) {
 	way := fmt.Sprintf("it leaves by %s onto %s as %s %s", w.Device(int(entry.UplinkIfindex)), inspect.NetworkObject(network), w.result.Protocol, w.result.Final)
 	endpoint, _ := tables.Endpoints.Find(w.Pins, loader.NewEndpointKey(network.VNI, to))
 	if host := w.HostWhere(func(host *model.Host) bool { return host.MAC == to || uint32(host.Number) == endpoint.Host }); host != nil {
-		w.continueOn(host.Name, resumeCommand(host.Number, network.VNI, frame), "%s, for %s", way, host.Name)
+		w.continueOn(host.Name, resumeRequest(host.Number, network.VNI, frame), "%s, for %s", way, host.Name)
 	} else if to == outsideMAC {
 		w.end(Leaves, "%s", way)
 	} else {
