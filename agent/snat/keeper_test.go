@@ -92,6 +92,24 @@ func TestTheLastSpareSliceGoesToAHostThatIsShort(t *testing.T) {
 	}
 }
 
+func TestAShareOutlastsAShortPauseOfItsRouter(t *testing.T) {
+	h := newHost(t, 9)
+	h.plug(7, "alpha")
+	h.Advance(time.Second)
+	paused := *h.Routers.Get(nil, "router")
+	paused.AdminStateUp = false
+	h.Routers.Set("router", &paused)
+	for _, step := range []struct {
+		after time.Duration
+		gives bool
+	}{{10 * time.Second, false}, {time.Minute, true}} {
+		h.Advance(step.after)
+		if stated := managertest.TakeCalls(h.Rig, rpc.UpdateSNATShare); len(stated) > 0 != step.gives {
+			t.Errorf("after a further %v it has stated %+v", step.after, stated)
+		}
+	}
+}
+
 func TestAProjectsPortsTogetherLeaveSlicesForOtherProjects(t *testing.T) {
 	h := newHost(t, 200)
 	for number := range model.Number(4) {

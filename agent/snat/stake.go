@@ -18,6 +18,8 @@ const (
 	repeatInterval = 2 * time.Second
 	// surplusWait keeps a share that has arrived just before its port.
 	surplusWait = 2 * time.Second
+	// pausedWait keeps it while part of the router is switched off for a moment, so that its workloads can go on at once.
+	pausedWait = time.Minute
 	// ripening lets the other hosts hear of new slices before any reply has to find them.
 	ripening = time.Second
 	// freePart is FREE_PART of bpf/snat.h.
@@ -120,7 +122,7 @@ func (s *stake) review() (busy bool) {
 	statement.Wants = statement.Needs + spare
 
 	free := own.Givable().Minus(held).Minus(s.withheld)
-	s.withholdSurplus(free, lent.Lendable, len(waiting), spare)
+	s.withholdSurplus(free, lent.Lendable, len(waiting), spare, s.patience(router))
 	free = free.Minus(s.withheld).Within(lent.Lendable)
 	s.offer(router.ID, free, held, len(waiting)+lent.Ahead/2)
 	if own.Short && free.Len() < len(waiting) {
@@ -186,14 +188,22 @@ func (s *stake) findLeavers(own model.SNATShare) (leaving map[string][]model.Por
 	return leaving
 }
 
+func (s *stake) patience(router *model.Router) time.Duration {
+	disabled := slices.ContainsFunc(router.Ports(), func(port *model.RouterInterface) bool { return !port.AdminStateUp })
+	if len(s.workloads) == 0 && (disabled || !router.AdminStateUp || !router.EnableSNAT) {
+		return pausedWait
+	}
+	return surplusWait
+}
+
 // withholdSurplus starts to give back what has been too much for a while. While the server is away, that happens only once.
-func (s *stake) withholdSurplus(free, lendable model.SliceSet, waiting, spare int) {
+func (s *stake) withholdSurplus(free, lendable model.SliceSet, waiting, spare int, patience time.Duration) {
 	keep := free.Within(lendable).Lowest(waiting + spare)
 	if surplus := free.Minus(keep); !s.withheld.IsZero() || surplus.Len() <= spare/2 && surplus.Minus(lendable).IsZero() {
 		s.surplusSince = time.Time{}
 	} else if s.surplusSince.IsZero() {
 		s.surplusSince = s.now
-	} else if s.now.Sub(s.surplusSince) >= surplusWait {
+	} else if s.now.Sub(s.surplusSince) >= patience {
 		s.withheld = surplus
 	}
 }
