@@ -227,7 +227,7 @@ func TestANewPortAtAMembersAddressIsAskedForItsMAC(t *testing.T) {
 	ovstest.Shell(t, n.from, "ip neighbour change "+target.Address.Addr().String()+" lladdr 02:00:00:00:00:99 extern_learn nud reachable dev $(ip -o route get "+target.Address.Addr().String()+" | cut -d' ' -f3)")
 	target.PortID = "another"
 	set(t, p, target)
-	if table := ovstest.Shell(t, n.from, "ip neighbour show nud all"); strings.Contains(table, ":99") || !strings.Contains(table, "extern_learn") {
+	if table := ovstest.Shell(t, n.from, "ip neighbour show nud all"); strings.Contains(table, "02:00:00:00:00:99") || !strings.Contains(table, "extern_learn") {
 		t.Errorf("the neighbours are %s", table)
 	}
 }
