@@ -161,10 +161,8 @@ func (m *Monitor) updateHello(now time.Time) (replaced bool, err error) {
 				}
 			}
 		}
-		entry := loader.OwnState{Testimony: loader.Hello{Beat: beat, Hears: hears, Standing: own.state, Current: found.current}}
-		if link == 0 {
-			entry.Secret = secretOf(m.fabric.Self)
-		}
+		// Each entry has the secret, since the kernel may give a replaced one's memory to the next while a program reads it.
+		entry := loader.OwnState{Secret: secretOf(m.fabric.Self), Testimony: loader.Hello{Beat: beat, Hears: hears, Standing: own.state, Current: found.current}}
 		err = errors.Join(err, m.Tables.Own.Put(link, entry))
 	}
 	for link := range written {
