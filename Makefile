@@ -156,8 +156,8 @@ long-lab:
 	.ci/long-tests $(filter-out ./test/vm/ ./test/released/ ./test/install/ ./test/chaos/,$(call tagged,long))
 
 long-install: $(NFPM)
-	@.ci/require --root $(TEST_PACKAGES) git systemd
-	.ci/long-tests ./test/install
+	@.ci/require --root $(TEST_PACKAGES) git systemd mmdebstrap e2fsprogs
+	TIMEOUT=120m .ci/long-tests ./test/install
 
 long-chaos:
 	@.ci/require --root $(LAB_PACKAGES) nftables

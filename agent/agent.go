@@ -109,6 +109,7 @@ func New(config config.Config, edges Edges, log *slog.Logger) (a *Agent, err err
 
 	a.replica.Wiring.Set(config.Host, &state.Wiring{
 		TunnelIP: config.LocalIP, TunnelType: config.TunnelType, FlowQuota: config.FlowQuota, Timeouts: config.Timeouts,
+		InheritDSCP: config.InheritDSCP,
 	})
 	a.underlay, err = underlay.New(edges.Links, a.replica, config.LocalIP, tables.Hosts.In(edges.Tables), a.trouble("underlay", "cannot follow the underlay"))
 	if err != nil {

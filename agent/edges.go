@@ -13,6 +13,7 @@ import (
 	"neutrino/agent/l2"
 	"neutrino/agent/manager"
 	"neutrino/agent/metrics"
+	"neutrino/agent/plug"
 	"neutrino/agent/snapshot"
 	"neutrino/agent/underlay"
 	"neutrino/agent/wiring"
@@ -60,10 +61,23 @@ type kernelLinks struct {
 	*hostnet.Monitor
 	*hostnet.Sender
 	hostnet.Originals
+	plug.Host
 }
 
 func (kernelLinks) UplinksOf(address netip.Addr) ([]hostnet.Uplink, error) {
 	return hostnet.UplinksOf(address)
+}
+
+func (kernelLinks) Members(ifindex int) ([]hostnet.Link, error) { return hostnet.Members(ifindex) }
+
+func (kernelLinks) DeleteIngressQdisc(ifindex int) error { return hostnet.DeleteIngressQdisc(ifindex) }
+
+func (kernelLinks) XDPAbilities(uplink string) (loader.XDPAbilities, error) {
+	nics, err := hostnet.NICsOf(uplink)
+	if err != nil {
+		return loader.XDPAbilities{}, err
+	}
+	return hostnet.XDPAbilities(nics), nil
 }
 
 func (kernelLinks) HasPeer(ifindex int) (bool, error) {

@@ -21,6 +21,7 @@ func (a *Agent) takeUpdate(update fetch.Update) {
 	}
 	a.replica.Apply(update.ByRef)
 	a.replica.EditWiring(func(wiring *state.Wiring) { wiring.TunnelType = update.TunnelType })
+	a.desired.TunnelType, a.desired.LocalIP = update.TunnelType, a.config.LocalIP
 	a.covered = update.Tickets
 	a.fetched = cmp.Or(update.Sync, a.fetched)
 	hostsChanged := false
@@ -42,9 +43,11 @@ func (a *Agent) takeObserved(found wiring.Observed) {
 	a.floodLink.Store(found.FloodLink)
 	a.replica.Plugs.Replace(found.Plugs)
 	a.replica.Devices.Replace(found.Devices)
+	a.replica.DeviceMACs.Replace(found.MACs)
 	a.replica.VLANs.Replace(found.VLANs)
 	a.replica.EditWiring(func(wiring *state.Wiring) {
-		wiring.FloodLinkIfindex, wiring.Finisher, wiring.Physical = found.FloodLink, found.Finisher, found.Physical
+		wiring.FloodLinkIfindex, wiring.Physical = found.FloodLink, found.Physical
+		wiring.Finisher, wiring.Merger = found.Finisher, found.Merger
 	})
 	if plugged := a.replica.Plugs.IDs(); !slices.Equal(plugged, a.plugged) {
 		a.plugged, a.pluggedTicket = plugged, a.fetcher.SetPlugged(plugged)
@@ -63,7 +66,7 @@ func (a *Agent) readUnderlay() {
 func (a *Agent) endpoint() rpc.Endpoint {
 	return rpc.Endpoint{
 		TunnelIP: a.config.LocalIP, TunnelType: a.config.TunnelType, UnderlayMTU: int(a.underlayMTU.Load()),
-		PhysicalNetworks: slices.Sorted(maps.Keys(a.config.BridgeMappings)),
+		PhysicalNetworks: slices.Sorted(maps.Keys(a.config.BridgeMappings)), ECN: true, IntegrationBridge: a.config.IntegrationBridge,
 	}
 }
 

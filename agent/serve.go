@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -21,10 +22,17 @@ import (
 	"neutrino/loader"
 )
 
-// Serve runs the agent of this network namespace until ctx ends. started runs beside it,
-// without waiting for a sync, and gets Agent.Ping.
+// joinPatience is how long a start waits to learn whether the server takes the host. The rest of a boot may be waiting for it.
+const joinPatience = 3 * time.Second
+
+// Serve runs the agent of this network namespace until ctx ends. started runs beside it, once the host
+// has joined or has tried for a while, and gets Agent.Ping.
 func Serve(ctx context.Context, options config.Options, version string, started func(ctx context.Context, ping func(context.Context) error), log *slog.Logger) error {
 	if err := options.CheckHost(); err != nil {
+		return err
+	}
+	// Any other trouble with the switch may pass, and shows in the status meanwhile.
+	if _, err := ovs.Examine(ctx, options.Switch()); errors.Is(err, ovs.ErrTaken) {
 		return err
 	}
 	credential, err := options.Credential()
@@ -50,7 +58,18 @@ func Serve(ctx context.Context, options config.Options, version string, started 
 		}
 		serveHTTP(&open, public, &running, local.PublicRoutes)
 	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	announce := sync.OnceFunc(func() {
+		go started(ctx, func(ctx context.Context) error {
+			if agent := running.Load(); agent != nil {
+				return agent.Ping(ctx)
+			}
+			return nil
+		})
+	})
 	if credential.Host == "" {
+		defer time.AfterFunc(joinPatience, announce).Stop()
 		if credential, err = options.Join(ctx); err != nil && ctx.Err() != nil {
 			return nil // asked to stop
 		} else if err != nil {
@@ -73,9 +92,7 @@ func Serve(ctx context.Context, options config.Options, version string, started 
 		return err
 	}
 	running.Store(agent)
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	go started(ctx, agent.Ping)
+	announce()
 	go func() {
 		select {
 		case <-agent.Ready():
@@ -121,7 +138,7 @@ func openKernel(ctx context.Context, o config.Options, open *closers, log *slog.
 	open.add(dataplane.Close)
 	edges.Dataplane, edges.Tables = dataplane, dataplane.Tables
 
-	links := kernelLinks{Originals: hostnet.OriginalsIn(o.RunDir)}
+	links := kernelLinks{Originals: hostnet.OriginalsIn(o.RunDir), Host: o.Probes().Host}
 	if links.Monitor, err = hostnet.NewMonitor(); err != nil {
 		return edges, err
 	}

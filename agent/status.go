@@ -26,7 +26,7 @@ func (a *Agent) status() local.Status {
 		Host: a.config.Host, Version: a.edges.Version, LocalIP: a.config.LocalIP, TunnelType: a.replica.Wiring.Get(nil, a.replica.Self).TunnelType,
 		Ready: !a.lastSync.IsZero(), Server: local.ServerStatus{Problem: a.fetcher.Problem()},
 		Switch:  local.SwitchStatus{Datapath: a.observed.Datapath, Problem: cmp.Or(a.edges.Switch.Health().Problem(), worker.ErrorText(a.observed.Err))},
-		Uplinks: append([]local.UplinkStatus{}, a.observed.Uplinks...), Ports: len(a.observed.Plugs),
+		Uplinks: append([]local.UplinkStatus{}, a.observed.Uplinks...), MergedBy: a.observed.MergedBy, Ports: len(a.observed.Plugs),
 		Disabled: []model.AgentType{}, Failing: a.failures(), Gateways: a.gatewayStatus(), BrokenPaths: a.brokenPaths,
 	}
 	if a.gateways != nil {

@@ -26,10 +26,11 @@ INLINE __u16 updated_checksum(__u16 checksum, __u64 change)
 
 /* Summed field by field, since reading back the words that were just written would stall. */
 INLINE void write_ipv4(struct ipv4 *ip, const struct ip *source, const struct ip *destination,
-		       __u8 protocol, __u32 payload)
+		       __u8 traffic_class, __u8 protocol, __u32 payload)
 {
 	*ip = (struct ipv4){
 		.version_and_length = 0x45,
+		.traffic_class = traffic_class,
 		.length = bpf_htons(sizeof(*ip) + payload),
 		.fragment = bpf_htons(IPV4_DONT_FRAGMENT),
 		.ttl = DEFAULT_TTL,
@@ -37,8 +38,8 @@ INLINE void write_ipv4(struct ipv4 *ip, const struct ip *source, const struct ip
 		.source = WORDS(source)[3],
 		.destination = WORDS(destination)[3],
 	};
-	ip->checksum = ~fold((__u64)bpf_htons(0x4500) + ip->length + ip->fragment + ip->source +
-			     ip->destination + bpf_htons(DEFAULT_TTL << 8 | protocol));
+	ip->checksum = ~fold((__u64)bpf_htons(0x4500 | traffic_class) + ip->length + ip->fragment +
+			     ip->source + ip->destination + bpf_htons(DEFAULT_TTL << 8 | protocol));
 }
 
 #define CRC32C_POLYNOMIAL 0x82f63b78

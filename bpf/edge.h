@@ -14,7 +14,38 @@ INLINE void start_at_wire(struct packet *pkt, __u32 vni)
 	start_path(pkt);
 }
 
-/* A NIC delivers frames in batches, so each CPU caches the segment of its previous one. */
+CALLED int search_uplinks(__u32 ifindex)
+{
+	for (int place = 1; place < MAX_UPLINK_DEVICES; place++)
+		if (uplinks.devices[place].ifindex == ifindex)
+			return place;
+	return 0;
+}
+
+INLINE const struct uplink_device *uplink_device_at(__u64 place)
+{
+	OPAQUE(place);
+	return &uplinks.devices[place % MAX_UPLINK_DEVICES];
+}
+
+/* A NIC delivers frames in batches, so this looks first where the previous one's device was. */
+INLINE const struct uplink_device *find_uplink_device(__u8 *place, __u32 ifindex)
+{
+	if (unlikely(uplink_device_at(*place)->ifindex != ifindex))
+		*place = search_uplinks(ifindex);
+	return uplink_device_at(*place);
+}
+
+/* Adds to a counter of the uplink that classify_wire has found. */
+#define COUNT_AT_UPLINK(pkt, counter, packets)                                        \
+	do {                                                                          \
+		struct uplink_counts *counts =                                        \
+			lookup(uplink_counts, uplink_device_at((pkt)->inlet)->place); \
+		if (counts)                                                           \
+			counts->counter += (packets);                                 \
+	} while (0)
+
+/* For the same reason, each CPU caches the segment of its previous frame. */
 INLINE const struct segment *find_segment(struct packet *pkt, __u32 ifindex)
 {
 	struct segment_key key = { .ifindex = ifindex, .vlan = pkt->vlan };
@@ -35,12 +66,13 @@ INLINE const struct segment *find_segment(struct packet *pkt, __u32 ifindex)
 /* pkt->ethernet, l3 and vlan are set. The network that the frame is on is left in pkt->port_vni. */
 INLINE enum step classify_wire(context *ctx, struct packet *pkt)
 {
+	const struct uplink_device *inlet = find_uplink_device(&pkt->inlet, device_ifindex(ctx));
 	const struct segment *segment;
 	struct address *address;
 
 	if (unlikely(is_marked(pkt)))
 		return drop(pkt, DROP_RESERVED_MAC);
-	segment = find_segment(pkt, device_ifindex(ctx));
+	segment = find_segment(pkt, inlet->uplink ?: device_ifindex(ctx));
 	if (!segment)
 		return TO_HOST;
 	pkt->arrival = ARRIVAL_WIRE;

@@ -70,11 +70,23 @@ STAGE enum drop_reason set_tunnel_peer(struct __sk_buff *skb, __u32 host)
 	return DROP_NONE;
 }
 
+/* With these a merged packet no longer counts as tunnelled, so a tap takes it whole. A kernel that
+ * lacks them refuses, and changes nothing.
+ */
+#define DECAP_GRE (1 << 9)
+#define DECAP_UDP (1 << 10)
+
+INLINE long strip_room(struct __sk_buff *skb, int size, __u64 flags)
+{
+	return bpf_skb_adjust_room(skb, -size, BPF_ADJ_ROOM_MAC, BPF_F_ADJ_ROOM_FIXED_GSO | flags);
+}
+
 /* Strips the outer headers, leaving the inner frame, whose Ethernet header is in pkt->ethernet. */
 STAGE enum drop_reason decapsulate(struct __sk_buff *skb)
 {
 	const int ipv6_extra = sizeof(struct ipv6) - sizeof(struct ipv4);
 	__be16 inner_type;
+	__u64 unmark;
 	int strip;
 
 	USE_PACKET;
@@ -89,7 +101,8 @@ STAGE enum drop_reason decapsulate(struct __sk_buff *skb)
 			return DROP_INTERNAL_ERROR;
 		strip += inner_type == bpf_htons(ETH_P_IPV6) ? ipv6_extra : -ipv6_extra;
 	}
-	if (bpf_skb_adjust_room(skb, -strip, BPF_ADJ_ROOM_MAC, BPF_F_ADJ_ROOM_FIXED_GSO))
+	unmark = settings.tunnel_type == TUNNEL_GRE ? DECAP_GRE : DECAP_UDP;
+	if ((!skb->gso_size || strip_room(skb, strip, unmark)) && strip_room(skb, strip, 0))
 		return DROP_MALFORMED;
 	pkt->l3 = ETH_HLEN;
 	return store_ethernet(skb, &pkt->ethernet) ? DROP_INTERNAL_ERROR : DROP_NONE;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "discovery.h"
+#include "police.h"
 #include "to_port.h"
 
 INLINE enum drop_reason check_claim(const struct packet *pkt, bool own_mac)
@@ -224,6 +225,8 @@ STAGE enum step receive_from_port(struct __sk_buff *skb)
 	pkt->arrival = ARRIVAL_FROM_PORT;
 	pkt->at_ingress = true;
 	reason = port ? parse(skb, pkt) : DROP_UNKNOWN_PORT;
+	if (port && unlikely(is_policed(port)) && !reason)
+		reason = police(skb);
 	if (unlikely(!port || reason)) {
 		record_drop(skb, reason);
 		return CONSUMED;

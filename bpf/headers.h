@@ -81,6 +81,8 @@ struct ipv6_extension {
 };
 
 #define IPV6_OFFSET_MASK 0xfff8
+/* Where version_and_flow has the traffic class. */
+#define IPV6_CLASS_SHIFT 20
 
 #define DEFAULT_TTL 64
 
@@ -114,6 +116,7 @@ enum {
 	TCP_FIN = 1,
 	TCP_SYN = 2,
 	TCP_RST = 4,
+	TCP_PSH = 8,
 	TCP_ACK = 16
 };
 
@@ -197,7 +200,7 @@ enum mark {
 	MARK_STEERED = 0x54,
 	/* As source: the sender has no external link. The destination MAC holds the router. */
 	MARK_OUTBOUND = 0x55,
-	/* As destination: XDP has found the port, whose ifindex is the detail. */
+	/* As destination: the port is found, and its ifindex is the detail. */
 	MARK_VERDICT = 0x56,
 	/* As MARK_STEERED, but the destination MAC holds a relayed member's number. */
 	MARK_RELAYED = 0x57,

@@ -10,25 +10,29 @@ typedef struct xdp_md context;
 #define STAGE	  INLINE
 #define OWN_FRAME INLINE
 /* It only steers, so it sees load balancers' choices but no port's flows. */
-#define HOOK_MEETS_PORTS    false
-#define VERDICT_DROP	    XDP_DROP
-#define load_bytes	    bpf_xdp_load_bytes
-#define frame_length	    linear_length
-#define device_ifindex(ctx) (ctx)->ingress_ifindex
-#define dropping_device	    device_ifindex
-#define segment_size(ctx)   0
+#define HOOK_MEETS_PORTS		 false
+#define VERDICT_DROP			 XDP_DROP
+#define load_bytes			 bpf_xdp_load_bytes
+#define frame_length			 bpf_xdp_get_buff_len
+#define store_summed(ctx, offset, value) bpf_xdp_store_bytes(ctx, offset, &(value), sizeof(value))
+#define device_ifindex(ctx)		 (ctx)->ingress_ifindex
+#define dropping_device			 device_ifindex
+#define segment_size(ctx)		 0
 #else
 typedef struct __sk_buff context;
 /* The verifier checks a global function once, however many paths call it. Linux 6.1 wants it
  * to return a number, and takes no map key from its arguments: hence USE_PACKET.
  */
-#define STAGE		    __noinline
+#define STAGE		  __noinline
 /* Keeps a function's stack out of its caller's frame, which deeper calls would add to. */
-#define OWN_FRAME	    static __noinline
-#define HOOK_MEETS_PORTS    true
-#define VERDICT_DROP	    TC_ACT_SHOT
-#define load_bytes	    bpf_skb_load_bytes
-#define frame_length(ctx)   (ctx)->len
+#define OWN_FRAME	  static __noinline
+#define HOOK_MEETS_PORTS  true
+#define VERDICT_DROP	  TC_ACT_SHOT
+#define load_bytes	  bpf_skb_load_bytes
+#define frame_length(ctx) (ctx)->len
+/* For a change that no checksum field cancels out: it also updates skb->csum. */
+#define store_summed(skb, offset, value) \
+	bpf_skb_store_bytes(skb, offset, &(value), sizeof(value), BPF_F_RECOMPUTE_CSUM)
 #define device_ifindex(ctx) (ctx)->ifindex
 /* A frame that crosses the flood link for a port counts as dropped at that port. */
 #define dropping_device(ctx) \
@@ -87,6 +91,18 @@ INLINE const void *header_at(context *ctx, __u64 offset, void *spare, const __u3
 INLINE __u32 linear_length(context *ctx)
 {
 	return CONTEXT_POINTER(ctx, data_end) - CONTEXT_POINTER(ctx, data);
+}
+
+/* The frame's length, if that matters to a reader of so many bytes. Asking costs XDP a call. */
+INLINE __u32 length_for(context *ctx, __u32 wanted)
+{
+#ifdef HOOK_XDP
+	__u32 linear = linear_length(ctx);
+
+	if (likely(wanted <= linear))
+		return linear;
+#endif
+	return frame_length(ctx);
 }
 
 #ifndef HOOK_XDP

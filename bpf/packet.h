@@ -27,6 +27,7 @@ enum step {
 	CONSUMED,
 	DROPPED,     /* for pkt->reason, and not yet counted */
 	TO_LIVENESS, /* a tunnel packet with VNI 0, which carries probes */
+	TO_MERGER,   /* ready for the veth that merges it with the next segments */
 };
 
 enum arrival : __u8 {
@@ -61,6 +62,7 @@ struct parsed {
 	bool link_control;  /* DHCP, neighbour discovery or MLD */
 	bool is_arp;
 	__u8 fragment_protocol;
+	__u8 traffic_class; /* DSCP and ECN */
 	__u16 service_port; /* the destination port, or ICMP type * 256 + code */
 	__u16 l4;
 	__u16 l4_header;
@@ -190,9 +192,14 @@ struct packet {
 	bool vip_filtered; /* flow is for vip, which has security groups */
 
 	__u32 now;
-	__u32 moment;	/* as in a way's stamp */
-	__u64 tick;	/* the kernel's, when those were read */
-	__u32 uncached; /* how many packets in a row have had no place in flow_cache */
+	__u32 moment;	 /* as in a way's stamp */
+	__u64 tick;	 /* the kernel's, when those were read */
+	__u32 uncached;	 /* how many packets in a row have had no place in flow_cache */
+	__u32 merging;	 /* how many segments this CPU has in the merger */
+	__u32 merged_at; /* the moment of the last that went there for its own sake */
+	__u32 merger_shunned_until;
+	bool merger_answered; /* since the last went in */
+	__u8 inlet, outlet;   /* the places in uplinks of the devices last used */
 	struct last_segment last_segment;
 	struct flow_key key;
 	__u32 handle;	  /* of the flow that key has led to */

@@ -23,6 +23,7 @@ INLINE bool read_ipv4(context *ctx, __u32 offset, struct parsed *header, struct 
 	header->l4 = offset + (ip->version_and_length & 0xf) * 4;
 	header->protocol = header->fragment_protocol = ip->protocol;
 	header->ttl = ip->ttl;
+	header->traffic_class = ip->traffic_class;
 	header->may_fragment = !(fragment & IPV4_DONT_FRAGMENT);
 	header->is_fragment = fragment & (IPV4_MORE_FRAGMENTS | IPV4_OFFSET_MASK);
 	header->later_fragment = fragment & IPV4_OFFSET_MASK;
@@ -48,6 +49,7 @@ INLINE bool read_ipv6(context *ctx, __u32 offset, struct parsed *header, struct 
 	header->l4 = offset + sizeof(*ip);
 	header->protocol = ip->next_header;
 	header->ttl = ip->ttl;
+	header->traffic_class = bpf_ntohl(ip->version_and_flow) >> IPV6_CLASS_SHIFT;
 	*source = ip->source;
 	*destination = ip->destination;
 	/* These would pass for IPv4 in every table. */
@@ -232,7 +234,7 @@ STAGE enum drop_reason parse_payload(context *ctx)
 	if (!read_network(ctx, version, pkt->l3, &pkt->is, &pkt->ends.source,
 			  &pkt->ends.destination))
 		return DROP_MALFORMED;
-	available = frame_length(ctx) - pkt->l3;
+	available = length_for(ctx, pkt->l3 + pkt->is.length) - pkt->l3;
 	/* A GSO packet can outgrow its length field. */
 	if (segment_size(ctx))
 		pkt->is.length = available;

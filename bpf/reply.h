@@ -77,7 +77,7 @@ STAGE enum step finish_reply(struct __sk_buff *skb, __u32 protocol, __u64 size, 
 		struct ipv4 *ip = payload - sizeof(*ip);
 
 		header = sizeof(*ip);
-		write_ipv4(ip, &pkt->out.source, &pkt->sender, protocol, size);
+		write_ipv4(ip, &pkt->out.source, &pkt->sender, 0, protocol, size);
 		if (protocol == IPPROTO_TCP)
 			sum += (__u64)ip->source + ip->destination + bpf_htons(size) +
 			       bpf_htons(protocol);

@@ -8,9 +8,6 @@
 #include "packet.h"
 
 #define store(skb, offset, value) bpf_skb_store_bytes(skb, offset, &(value), sizeof(value), 0)
-/* For a change that no checksum field cancels out: it also updates skb->csum. */
-#define store_summed(skb, offset, value) \
-	bpf_skb_store_bytes(skb, offset, &(value), sizeof(value), BPF_F_RECOMPUTE_CSUM)
 
 INLINE long store_ethernet(struct __sk_buff *skb, const struct ethernet *ethernet)
 {

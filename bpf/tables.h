@@ -12,3 +12,4 @@
 #include "tables/router.h"
 #include "tables/rules.h"
 #include "tables/snat.h"
+#include "tables/uplinks.h"

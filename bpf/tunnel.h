@@ -2,7 +2,7 @@
 /* Reading and writing VXLAN, Geneve and GRE headers, for both hooks. */
 #pragma once
 
-#include "checksum.h"
+#include "congestion.h"
 #include "hash.h"
 #include "parse.h"
 #include "slices.h"
@@ -107,6 +107,12 @@ INLINE enum step classify_tunnel(context *ctx, struct packet *pkt)
 	pkt->inner = offset + sizeof(*header);
 	if (parse_ethernet(ctx, pkt, pkt->inner))
 		return drop(pkt, DROP_MALFORMED);
+	if (unlikely(tells_of_congestion(pkt->is.traffic_class))) {
+		enum drop_reason reason = copy_congestion(ctx);
+
+		if (reason)
+			return drop(pkt, reason);
+	}
 	return is_for_slice(&pkt->ethernet) ? find_slice_recipient(ctx, pkt) : find_recipient(pkt);
 }
 
@@ -126,14 +132,17 @@ INLINE bool write_tunnel(const struct packet *pkt, const struct host *peer, __u3
 	bool gre = settings.tunnel_type == TUNNEL_GRE, vxlan = settings.tunnel_type == TUNNEL_VXLAN;
 	__u32 payload = inner_length + sizeof(struct tunnel) + (gre ? 0 : sizeof(struct udp));
 	__u8 protocol = gre ? IPPROTO_GRE : IPPROTO_UDP;
+	__u8 traffic_class = pkt->is.traffic_class & peer->class_mask;
 	__u16 source_port = tunnel_source_port(pkt);
 
 	if (ip_is_v4(&settings.tunnel_ip)) {
 		APPEND(struct ipv4, ip, cursor, end);
-		write_ipv4(ip, &settings.tunnel_ip, &peer->tunnel_ip, protocol, payload);
+		write_ipv4(ip, &settings.tunnel_ip, &peer->tunnel_ip, traffic_class, protocol,
+			   payload);
 	} else {
 		APPEND(struct ipv6, ip, cursor, end);
-		ip->version_and_flow = bpf_htonl(6U << 28 | source_port);
+		ip->version_and_flow =
+			bpf_htonl(6U << 28 | traffic_class << IPV6_CLASS_SHIFT | source_port);
 		ip->payload_length = bpf_htons(payload);
 		ip->next_header = protocol;
 		ip->ttl = DEFAULT_TTL;

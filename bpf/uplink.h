@@ -5,6 +5,7 @@
 #include "discovery.h"
 #include "edge.h"
 #include "liveness.h"
+#include "merge.h"
 #include "to_port.h"
 
 /* Whether the inner frame is addressed to a router by its number, rather than to a port. */
@@ -75,8 +76,10 @@ INLINE enum step receive_tunnel(struct __sk_buff *skb, struct packet *pkt)
 
 		pkt->path.to.ifindex = station ? station->ifindex : 0;
 	}
-	if (likely(pkt->path.to.ifindex) || reason)
-		return unless(pkt, reason, TO_PORT);
+	if (unlikely(reason))
+		return drop(pkt, reason);
+	if (likely(pkt->path.to.ifindex))
+		return may_need_merging(skb, pkt) ? prepare_merge(skb) : TO_PORT;
 	return pkt->recipient_known || mark ? drop(pkt, DROP_NOT_ON_THIS_HOST) : TO_FLOOD;
 }
 
@@ -159,7 +162,7 @@ INLINE verdict bridge(struct __sk_buff *skb, const struct packet *pkt)
 	return LEAVE_TO_HOST;
 }
 
-/* XDP has found the port, and passed the frame up so that GRO could merge it. */
+/* XDP or prepare_merge has found the port, and passed the frame on so that GRO could merge it. */
 INLINE enum step follow_verdict(struct __sk_buff *skb, struct packet *pkt)
 {
 	enum drop_reason reason = set_vlan(skb, 0) ? DROP_INTERNAL_ERROR : parse_payload(skb);
@@ -182,11 +185,18 @@ STAGE enum step receive_from_uplink(struct __sk_buff *skb)
 		pkt->ethernet.type = 0;
 		return TO_HOST;
 	}
-	if (mark_of(&pkt->ethernet.destination) == MARK_VERDICT &&
-	    lookup(xdp_uplinks, skb->ifindex))
-		return follow_verdict(skb, pkt);
+	if (mark_of(&pkt->ethernet.destination) == MARK_VERDICT) {
+		bool merged = skb->ifindex == settings.merged_ifindex;
+
+		if (merged)
+			note_merged(skb, pkt);
+		if (merged || lookup(xdp_uplinks, skb->ifindex))
+			return follow_verdict(skb, pkt);
+	}
 	pkt->vlan = skb->vlan_present ? skb->vlan_tci & VLAN_ID_MASK : 0;
 	step = classify_wire(skb, pkt);
+	if (step != TO_HOST && step != ON_SEGMENT && step != TO_LIVENESS)
+		COUNT_AT_UPLINK(pkt, tc, skb->gso_segs ?: 1);
 	if (step != FROM_TUNNEL || unlikely(is_for_router(pkt)))
 		return step;
 	return receive_tunnel(skb, pkt);
@@ -196,6 +206,8 @@ INLINE verdict handle_from_uplink(struct __sk_buff *skb, struct packet *pkt)
 {
 	enum step step = receive_from_uplink(skb);
 
+	if (step == TO_MERGER)
+		return bpf_redirect(settings.merger_ifindex, 0);
 	if (step == TO_FLOOD)
 		return flood_here(skb);
 	if (step == TO_HOST || step == ON_SEGMENT || step == TO_LIVENESS) {

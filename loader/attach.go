@@ -8,7 +8,6 @@ import (
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
-	"golang.org/x/sys/unix"
 )
 
 // Role is what a device is for, which decides the programs that it runs.
@@ -23,11 +22,11 @@ const (
 	RoleFloodLink Role = "trunk"
 	// RoleUplink runs at TC alone.
 	RoleUplink Role = "uplink"
+	// RoleMerger is the far end of the veth that merges tunnelled TCP.
+	RoleMerger Role = "merger"
 	// RoleXDP puts native XDP in front of a device that also has RoleUplink.
 	RoleXDP Role = "xdp"
 )
-
-const xdpProgram = "uplink_xdp"
 
 // rolePrograms are each role's ingress and egress programs.
 var rolePrograms = map[Role]struct{ ingress, egress string }{
@@ -35,6 +34,7 @@ var rolePrograms = map[Role]struct{ ingress, egress string }{
 	RoleLeg:       {"from_leg", ""},
 	RoleFloodLink: {"from_trunk", "to_trunk"},
 	RoleUplink:    {"from_uplink", ""},
+	RoleMerger:    {"from_uplink", ""},
 }
 
 // Hook is how a program is attached.
@@ -70,30 +70,6 @@ func (d *Dataplane) Attach(attachment Attachment) (hook Hook, err error) {
 	}
 	d.attached[attachment] = hook
 	return hook, nil
-}
-
-func (d *Dataplane) attachXDP(attachment Attachment) error {
-	program := d.programs[xdpProgram]
-	err := replaceLink(linkPath(d.dir, attachment, "ingress"), program, func() (link.Link, error) {
-		return link.AttachXDP(link.XDPOptions{Program: program, Interface: attachment.Ifindex, Flags: link.XDPDriverMode})
-	})
-	// This call does not return the driver's own error message.
-	switch {
-	case errors.Is(err, unix.ERANGE), errors.Is(err, unix.EINVAL):
-		return fmt.Errorf("the driver refuses, as most do when the MTU is too large for one page: %w", err)
-	case errors.Is(err, unix.EOPNOTSUPP):
-		return fmt.Errorf("the driver has no native XDP, or none at this MTU: %w", err)
-	case errors.Is(err, unix.EBUSY), errors.Is(err, unix.EEXIST):
-		return fmt.Errorf("the device runs another XDP program: %w", err)
-	case err != nil:
-		return err
-	}
-	// Only now may TC trust the verdicts that XDP writes into frames.
-	ifindex := uint32(attachment.Ifindex)
-	if err := d.maps["xdp_uplinks"].Put(ifindex, ifindex); err != nil {
-		return errors.Join(fmt.Errorf("the driver cannot send XDP frames: %w", err), d.Detach(attachment))
-	}
-	return nil
 }
 
 // attachTC goes on after a side has failed, since even one program keeps frames from the host's own stack.

@@ -38,6 +38,9 @@ func clsactQdisc(ifindex int) *netlink.Clsact {
 	}}
 }
 
+// ErrIngressQdisc keeps a device's programs off it before Linux 6.6.
+var ErrIngressQdisc = errors.New("another's ingress qdisc leaves no place for an egress filter")
+
 // ownQdisc is a folder in a filter's record, which says that the qdisc was added for it.
 const ownQdisc = "qdisc"
 
@@ -55,8 +58,7 @@ func (d *Dataplane) attachClsact(l pinnedLink) error {
 		return fmt.Errorf("add a clsact qdisc: %w", err)
 	// An ingress qdisc would take an egress filter, and run it at ingress. An empty change tells the two kinds apart.
 	case l.side == "egress" && errors.Is(netlink.QdiscChange(clsactQdisc(l.Ifindex)), unix.EINVAL):
-		return fmt.Errorf("another's ingress qdisc leaves no place for an egress filter: "+
-			"run `tc qdisc del dev %s ingress`, and stop what adds it, such as a bandwidth limit", deviceName(l.Ifindex))
+		return fmt.Errorf("%w: run `tc qdisc del dev %s ingress`, and stop what adds it", ErrIngressQdisc, deviceName(l.Ifindex))
 	}
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return err

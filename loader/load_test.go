@@ -16,9 +16,9 @@ import (
 // budgets catch a program that grows, whatever the machine's speed. Raise one on purpose,
 // after `make bench`. The verifier's work is that of Linux 6.1, which `make test-kernel` boots.
 var budgets = map[string]struct{ instructions, verified int }{
-	"uplink_xdp":     {6_000, 180_000},
-	"from_uplink":    {18_200, 135_000},
-	"from_port":      {19_000, 190_000},
+	"uplink_xdp":     {6_300, 180_000},
+	"from_uplink":    {18_500, 135_000},
+	"from_port":      {19_200, 190_000},
 	"to_port":        {15_000, 126_000},
 	"from_trunk":     {15_400, 126_000},
 	"to_trunk":       {4_500, 23_000},

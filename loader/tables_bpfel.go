@@ -119,14 +119,17 @@ type bpfCounterKey struct {
 }
 
 type bpfCounts struct {
-	_         structs.HostLayout
-	Kept      uint32
-	Open      uint32
-	Cursor    uint32
-	Errors    bpfAllowance
-	Punts     bpfAllowance
-	TooBig    bpfAllowance
-	Fragments bpfAllowance
+	_             structs.HostLayout
+	Kept          uint32
+	Open          uint32
+	Cursor        uint32
+	Errors        bpfAllowance
+	Punts         bpfAllowance
+	TooBig        bpfAllowance
+	Fragments     bpfAllowance
+	Pad           uint32
+	BitsFullAt    uint64
+	PacketsFullAt uint64
 }
 
 type bpfDirection uint32
@@ -187,6 +190,8 @@ const (
 	bpfDropReasonDROP_PUNT_QUEUE_FULL       bpfDropReason = 36
 	bpfDropReasonDROP_VIP_DENIED            bpfDropReason = 37
 	bpfDropReasonDROP_MIGRATING             bpfDropReason = 38
+	bpfDropReasonDROP_CONGESTION            bpfDropReason = 39
+	bpfDropReasonDROP_BANDWIDTH_LIMIT       bpfDropReason = 40
 )
 
 type bpfEndpoint struct {
@@ -377,13 +382,15 @@ type bpfHello struct {
 }
 
 type bpfHost struct {
-	_        structs.HostLayout
-	TunnelIp bpfIp
-	NextHop  bpfMac
-	Source   bpfMac
-	Ifindex  uint32
-	Vlan     uint16
-	Mtu      uint16
+	_         structs.HostLayout
+	TunnelIp  bpfIp
+	NextHop   bpfMac
+	Source    bpfMac
+	Ifindex   uint32
+	Vlan      uint16
+	Mtu       uint16
+	ClassMask uint8
+	Pad       [3]uint8
 }
 
 type bpfIp struct {
@@ -551,6 +558,8 @@ type bpfPort struct {
 	GroupCount                uint16
 	Groups                    [32]uint32
 	Project                   uint32
+	Bits                      bpfRate
+	Packets                   bpfRate
 }
 
 type bpfPortMembers struct {
@@ -646,6 +655,12 @@ const (
 	bpfPuntKindPUNT_RECEIVER_WANTED bpfPuntKind = 6
 	bpfPuntKindPUNT_FRAGMENT        bpfPuntKind = 7
 )
+
+type bpfRate struct {
+	_                  structs.HostLayout
+	ThousandsPerSecond uint32
+	BurstThousands     uint32
+}
 
 type bpfRoute struct {
 	_          structs.HostLayout
@@ -767,6 +782,8 @@ type bpfSettings struct {
 	FlowQuota       uint32
 	Timeouts        bpfTimeouts
 	FinisherIfindex uint32
+	MergerIfindex   uint32
+	MergedIfindex   uint32
 }
 
 type bpfSignal uint32
@@ -933,11 +950,40 @@ type bpfTuple struct {
 	RemotePort uint16
 }
 
+type bpfUplinkCounts struct {
+	_           structs.HostLayout
+	XdpSteered  uint64
+	XdpStripped uint64
+	XdpDropped  uint64
+	Tc          uint64
+}
+
+type bpfUplinks struct {
+	_       structs.HostLayout
+	Devices [128]struct {
+		_       structs.HostLayout
+		Ifindex uint32
+		Uplink  uint32
+		Place   uint8
+		Xdp     bpfXdpAbilities
+		Pad     [2]uint8
+	}
+}
+
 type bpfWay struct {
 	_     structs.HostLayout
 	Hash  uint64
 	To    uint32
 	Stamp uint32
+}
+
+type bpfXdpAbilities struct {
+	_          structs.HostLayout
+	Turns      bool
+	TurnsJumbo bool
+	Redirects  bool
+	Sends      bool
+	SendsJumbo bool
 }
 
 // Names of all BPF objects in the ELF.
@@ -1001,6 +1047,8 @@ const (
 	bpfMapSources           = "sources"
 	bpfMapStations          = "stations"
 	bpfMapTallies           = "tallies"
+	bpfMapUplinkCounts      = "uplink_counts"
+	bpfMapUplinks           = "uplinks"
 	bpfMapUpstreamAnswers   = "upstream_answers"
 	bpfMapVipGroups         = "vip_groups"
 	bpfMapXdpUplinks        = "xdp_uplinks"
@@ -1118,6 +1166,8 @@ type bpfMapSpecs struct {
 	Sources         *ebpf.MapSpec `ebpf:"sources"`
 	Stations        *ebpf.MapSpec `ebpf:"stations"`
 	Tallies         *ebpf.MapSpec `ebpf:"tallies"`
+	UplinkCounts    *ebpf.MapSpec `ebpf:"uplink_counts"`
+	Uplinks         *ebpf.MapSpec `ebpf:"uplinks"`
 	UpstreamAnswers *ebpf.MapSpec `ebpf:"upstream_answers"`
 	VipGroups       *ebpf.MapSpec `ebpf:"vip_groups"`
 	XdpUplinks      *ebpf.MapSpec `ebpf:"xdp_uplinks"`
@@ -1213,6 +1263,8 @@ type bpfMaps struct {
 	Sources         *ebpf.Map `ebpf:"sources"`
 	Stations        *ebpf.Map `ebpf:"stations"`
 	Tallies         *ebpf.Map `ebpf:"tallies"`
+	UplinkCounts    *ebpf.Map `ebpf:"uplink_counts"`
+	Uplinks         *ebpf.Map `ebpf:"uplinks"`
 	UpstreamAnswers *ebpf.Map `ebpf:"upstream_answers"`
 	VipGroups       *ebpf.Map `ebpf:"vip_groups"`
 	XdpUplinks      *ebpf.Map `ebpf:"xdp_uplinks"`
@@ -1277,6 +1329,8 @@ func (m *bpfMaps) Close() error {
 		m.Sources,
 		m.Stations,
 		m.Tallies,
+		m.UplinkCounts,
+		m.Uplinks,
 		m.UpstreamAnswers,
 		m.VipGroups,
 		m.XdpUplinks,

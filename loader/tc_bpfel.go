@@ -35,6 +35,7 @@ const (
 	tcStepCONSUMED      tcStep = 16
 	tcStepDROPPED       tcStep = 17
 	tcStepTO_LIVENESS   tcStep = 18
+	tcStepTO_MERGER     tcStep = 19
 )
 
 type tcTraceEvent struct {
@@ -169,6 +170,7 @@ const (
 	tcMapSources         = "sources"
 	tcMapStations        = "stations"
 	tcMapTallies         = "tallies"
+	tcMapUplinkCounts    = "uplink_counts"
 	tcMapUpstreamAnswers = "upstream_answers"
 	tcMapVipGroups       = "vip_groups"
 	tcMapXdpUplinks      = "xdp_uplinks"
@@ -190,6 +192,7 @@ const (
 	tcVarSettings        = "settings"
 	tcVarTrace           = "trace"
 	tcVarTracing         = "tracing"
+	tcVarUplinks         = "uplinks"
 )
 
 // loadTc returns the embedded CollectionSpec for tc.
@@ -308,6 +311,7 @@ type tcMapSpecs struct {
 	Sources         *ebpf.MapSpec `ebpf:"sources"`
 	Stations        *ebpf.MapSpec `ebpf:"stations"`
 	Tallies         *ebpf.MapSpec `ebpf:"tallies"`
+	UplinkCounts    *ebpf.MapSpec `ebpf:"uplink_counts"`
 	UpstreamAnswers *ebpf.MapSpec `ebpf:"upstream_answers"`
 	VipGroups       *ebpf.MapSpec `ebpf:"vip_groups"`
 	XdpUplinks      *ebpf.MapSpec `ebpf:"xdp_uplinks"`
@@ -324,6 +328,7 @@ type tcVariableSpecs struct {
 	Settings    *ebpf.VariableSpec `ebpf:"settings"`
 	Trace       *ebpf.VariableSpec `ebpf:"trace"`
 	Tracing     *ebpf.VariableSpec `ebpf:"tracing"`
+	Uplinks     *ebpf.VariableSpec `ebpf:"uplinks"`
 }
 
 // tcObjects contains all objects after they have been loaded into the kernel.
@@ -403,6 +408,7 @@ type tcMaps struct {
 	Sources         *ebpf.Map `ebpf:"sources"`
 	Stations        *ebpf.Map `ebpf:"stations"`
 	Tallies         *ebpf.Map `ebpf:"tallies"`
+	UplinkCounts    *ebpf.Map `ebpf:"uplink_counts"`
 	UpstreamAnswers *ebpf.Map `ebpf:"upstream_answers"`
 	VipGroups       *ebpf.Map `ebpf:"vip_groups"`
 	XdpUplinks      *ebpf.Map `ebpf:"xdp_uplinks"`
@@ -467,6 +473,7 @@ func (m *tcMaps) Close() error {
 		m.Sources,
 		m.Stations,
 		m.Tallies,
+		m.UplinkCounts,
 		m.UpstreamAnswers,
 		m.VipGroups,
 		m.XdpUplinks,
@@ -484,6 +491,7 @@ type tcVariables struct {
 	Settings    *ebpf.Variable `ebpf:"settings"`
 	Trace       *ebpf.Variable `ebpf:"trace"`
 	Tracing     *ebpf.Variable `ebpf:"tracing"`
+	Uplinks     *ebpf.Variable `ebpf:"uplinks"`
 }
 
 // tcPrograms contains all programs after they have been loaded into the kernel.

@@ -15,6 +15,7 @@ type (
 	Network        = bpfNetwork
 	FloodList      = bpfFloodList
 	Port           = bpfPort
+	Rate           = bpfRate
 	EndpointKey    = bpfEndpointKey
 	Endpoint       = bpfEndpoint
 	Place          = bpfPlace

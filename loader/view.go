@@ -20,6 +20,7 @@ type View struct {
 // readings are the Dataplane's methods that a View shares.
 type readings interface {
 	Drops() (map[string]uint64, error)
+	UplinkCounts() (map[int]UplinkCounts, error)
 	Overflows() (map[string]uint64, error)
 	Neighbor(key AddressKey) (Neighbor, error)
 	Attachments() (map[Attachment]bool, error)

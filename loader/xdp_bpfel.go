@@ -72,6 +72,7 @@ const (
 	xdpMapSources         = "sources"
 	xdpMapStations        = "stations"
 	xdpMapTallies         = "tallies"
+	xdpMapUplinkCounts    = "uplink_counts"
 	xdpMapUpstreamAnswers = "upstream_answers"
 	xdpMapVipGroups       = "vip_groups"
 	xdpMapXdpUplinks      = "xdp_uplinks"
@@ -83,6 +84,7 @@ const (
 	xdpVarSettings        = "settings"
 	xdpVarTrace           = "trace"
 	xdpVarTracing         = "tracing"
+	xdpVarUplinks         = "uplinks"
 )
 
 // loadXdp returns the embedded CollectionSpec for xdp.
@@ -190,6 +192,7 @@ type xdpMapSpecs struct {
 	Sources         *ebpf.MapSpec `ebpf:"sources"`
 	Stations        *ebpf.MapSpec `ebpf:"stations"`
 	Tallies         *ebpf.MapSpec `ebpf:"tallies"`
+	UplinkCounts    *ebpf.MapSpec `ebpf:"uplink_counts"`
 	UpstreamAnswers *ebpf.MapSpec `ebpf:"upstream_answers"`
 	VipGroups       *ebpf.MapSpec `ebpf:"vip_groups"`
 	XdpUplinks      *ebpf.MapSpec `ebpf:"xdp_uplinks"`
@@ -206,6 +209,7 @@ type xdpVariableSpecs struct {
 	Settings    *ebpf.VariableSpec `ebpf:"settings"`
 	Trace       *ebpf.VariableSpec `ebpf:"trace"`
 	Tracing     *ebpf.VariableSpec `ebpf:"tracing"`
+	Uplinks     *ebpf.VariableSpec `ebpf:"uplinks"`
 }
 
 // xdpObjects contains all objects after they have been loaded into the kernel.
@@ -284,6 +288,7 @@ type xdpMaps struct {
 	Sources         *ebpf.Map `ebpf:"sources"`
 	Stations        *ebpf.Map `ebpf:"stations"`
 	Tallies         *ebpf.Map `ebpf:"tallies"`
+	UplinkCounts    *ebpf.Map `ebpf:"uplink_counts"`
 	UpstreamAnswers *ebpf.Map `ebpf:"upstream_answers"`
 	VipGroups       *ebpf.Map `ebpf:"vip_groups"`
 	XdpUplinks      *ebpf.Map `ebpf:"xdp_uplinks"`
@@ -347,6 +352,7 @@ func (m *xdpMaps) Close() error {
 		m.Sources,
 		m.Stations,
 		m.Tallies,
+		m.UplinkCounts,
 		m.UpstreamAnswers,
 		m.VipGroups,
 		m.XdpUplinks,
@@ -364,6 +370,7 @@ type xdpVariables struct {
 	Settings    *ebpf.Variable `ebpf:"settings"`
 	Trace       *ebpf.Variable `ebpf:"trace"`
 	Tracing     *ebpf.Variable `ebpf:"tracing"`
+	Uplinks     *ebpf.Variable `ebpf:"uplinks"`
 }
 
 // xdpPrograms contains all programs after they have been loaded into the kernel.

@@ -34,6 +34,7 @@ type Config struct {
 	BridgeMappings, PhysicalInterfaces map[string]string
 	IntegrationBridge, OVSRunDir       string
 	Hook                               Hook
+	InheritDSCP                        bool
 	FlowQuota                          uint32
 	Timeouts                           loader.Timeouts
 

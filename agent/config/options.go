@@ -92,5 +92,5 @@ func (o *Options) CheckHost() error {
 	if !o.LocalIP.IsValid() {
 		return err
 	}
-	return cmp.Or(o.Validate(), err)
+	return cmp.Or(o.Validate(), err, hostnet.CheckPreemption())
 }

@@ -21,10 +21,19 @@ const routerLifetime = 9000 * time.Second
 
 var allNodes = station{mac: model.MAC{0x33, 0x33, 0, 0, 0, 1}, address: netip.IPv6LinkLocalAllNodes()}
 
+// Offer is what one router advertises to a port.
+type Offer struct {
+	router  model.MAC
+	message ndp.RouterAdvertisement
+}
+
+// Offers are all that a port is advertised.
+type Offers []Offer
+
 // Advertisements returns the router advertisements for a port: one from the link-local
 // address of each router on the subnets that it has an address in. A subnet with an RA
 // mode and no router is advertised too, with no default route.
-func Advertisements(port model.Port, network model.Network, routers Routers) [][]byte {
+func Advertisements(port model.Port, network model.Network, routers Routers) (offers Offers) {
 	w := workload{port, network, routers}
 	advertised := w.bindings(func(b binding) bool { return w.raMode(b) != "" })
 	inMode := func(mode string) bool {
@@ -45,11 +54,10 @@ func Advertisements(port model.Port, network model.Network, routers Routers) [][
 			subnets[mac] = append(subnets[mac], b)
 		}
 	}
-	var frames [][]byte
 	for _, mac := range senders {
-		frames = append(frames, w.advertise(flags, mac, subnets[mac])...)
+		offers = append(offers, w.advertise(flags, mac, subnets[mac]))
 	}
-	return frames
+	return offers
 }
 
 // raMode is the mode that a binding is advertised in, if any. An address mode alone
@@ -64,7 +72,7 @@ func (w workload) raMode(b binding) string {
 	return b.IPv6RAMode
 }
 
-func (w workload) advertise(message ndp.RouterAdvertisement, mac model.MAC, subnets []binding) [][]byte {
+func (w workload) advertise(message ndp.RouterAdvertisement, mac model.MAC, subnets []binding) Offer {
 	message.Options = []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Source, Addr: mac[:]}, ndp.NewMTU(uint32(w.network.MTU))}
 	if mac != serverMAC {
 		message.RouterLifetime = routerLifetime
@@ -86,10 +94,16 @@ func (w workload) advertise(message ndp.RouterAdvertisement, mac model.MAC, subn
 	if servers := nameServers(subnets...); len(servers) > 0 {
 		message.Options = append(message.Options, &ndp.RecursiveDNSServer{Lifetime: routerLifetime, Servers: servers})
 	}
-	router := station{mac: mac, address: hostnet.LinkLocal(mac)}
-	encoded, err := ndp.MarshalMessageChecksum(&message, router.address, allNodes.address)
-	if err != nil {
-		return nil
+	return Offer{mac, message}
+}
+
+// Frames returns the advertisements as they are sent.
+func (o Offers) Frames() (frames [][]byte) {
+	for _, offer := range o {
+		router := station{mac: offer.router, address: hostnet.LinkLocal(offer.router)}
+		if encoded, err := ndp.MarshalMessageChecksum(&offer.message, router.address, allNodes.address); err == nil {
+			frames = append(frames, icmpFrame(router, allNodes, encoded)...)
+		}
 	}
-	return icmpFrame(router, allNodes, encoded)
+	return frames
 }

@@ -3,6 +3,8 @@
 package dhcp
 
 import (
+	"cmp"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -22,6 +24,9 @@ const (
 	renewTime  = leaseTime / 2
 	rebindTime = leaseTime * 7 / 8
 )
+
+// ipxeClass is the user class by which iPXE makes itself known.
+const ipxeClass = "iPXE"
 
 // serverMAC is the source of answers that no router stands behind.
 var serverMAC = model.MAC{0x02, 0x4e, 0x54, 0, 0, 0x43}
@@ -66,7 +71,7 @@ func Reply(frame []byte, port model.Port, network model.Network, routers Routers
 		}
 	case [2]gopacket.LayerType{layers.LayerTypeIPv6, layers.LayerTypeICMPv6}:
 		if icmp.TypeCode == layers.CreateICMPv6TypeCode(layers.ICMPv6TypeRouterSolicitation, 0) && ipv6.HopLimit == hostnet.OnLinkHopLimit {
-			return Advertisements(port, network, routers)
+			return Advertisements(port, network, routers).Frames()
 		}
 	}
 	return nil
@@ -124,22 +129,29 @@ func packAddresses(addresses []netip.Addr) (data []byte) {
 	return data
 }
 
-// fit sheds the longest options until the rest take at most room bytes, since an answer
-// that exceeds the MTU would never arrive.
-func fit(options map[uint16][]byte, room int) {
-	const optionHeader = 4
-	for {
-		size, longest := 0, uint16(0)
-		for code, data := range options {
-			size += optionHeader + len(data)
-			if most := len(options[longest]); len(data) > most || len(data) == most && code > longest {
-				longest = code
-			}
+// need says how soon an option is given up. A workload can do least without its routes.
+type need int
+
+const (
+	needToRoute need = iota
+	needAsked
+	needNone
+)
+
+// fit sheds options until the rest take at most room bytes, since a larger answer would never arrive. The first to go
+// are the least needed, and of those the longest.
+func fit(options map[uint16][]byte, room, optionHeader int, needOf func(code uint16) need) {
+	maps.DeleteFunc(options, func(_ uint16, data []byte) bool { return len(data) == 0 })
+	for _, code := range slices.SortedFunc(maps.Keys(options), func(a, b uint16) int {
+		return cmp.Or(cmp.Compare(needOf(a), needOf(b)), cmp.Compare(len(options[a]), len(options[b])), cmp.Compare(a, b))
+	}) {
+		// A long DHCPv4 option is sent in pieces, each with a header (RFC 3396).
+		const piece = 255
+		if size := len(options[code]) + optionHeader*((len(options[code])+piece-1)/piece); size <= room {
+			room -= size
+		} else {
+			delete(options, code)
 		}
-		if size <= room || longest == 0 {
-			return
-		}
-		delete(options, longest)
 	}
 }
 

@@ -27,6 +27,8 @@ func (w workload) replyV4(payload []byte) [][]byte {
 		!bytes.Equal(request.ClientHWAddr, w.port.MAC[:]) || ipv4From(request.GatewayIPAddr).IsValid() {
 		return nil
 	}
+	w.port.DHCPOptions = model.DHCPOptionsFor(w.port.DHCPOptions,
+		request.Options.Has(dhcpv4.OptionEtherboot) || slices.Contains(request.UserClass(), ipxeClass))
 	// A workload with several addresses keeps whichever it asks for.
 	current := ipv4From(request.ClientIPAddr)
 	asked := cmp.Or(ipv4From(request.RequestedIPAddress()), current)
@@ -58,7 +60,7 @@ func (w workload) replyV4(payload []byte) [][]byte {
 		reply.UpdateOption(dhcpv4.OptMessage("the address is not this port's"))
 		return udpFrame(server, everyone, reply.ToBytes())
 	}
-	w.configureV4(reply, lease)
+	w.configureV4(reply, request, lease)
 	return udpFrame(server, client, reply.ToBytes())
 }
 
@@ -69,7 +71,7 @@ func grant(reply *dhcpv4.DHCPv4, address netip.Addr) {
 	reply.UpdateOption(dhcpv4.OptRebindingTimeValue(rebindTime))
 }
 
-func (w workload) configureV4(reply *dhcpv4.DHCPv4, lease binding) {
+func (w workload) configureV4(reply, request *dhcpv4.DHCPv4, lease binding) {
 	code := func(option dhcpv4.OptionCode) uint16 { return uint16(option.Code()) }
 	extra := w.extraOptions(4)
 	if routers, given := extra[code(dhcpv4.OptionRouter)]; given {
@@ -86,12 +88,24 @@ func (w workload) configureV4(reply *dhcpv4.DHCPv4, lease binding) {
 	reply.ServerIPAddr = options[model.DHCPNextServer]
 	delete(options, model.DHCPNextServer)
 
-	const ipAndUDP, fixedPart = 28, 241
-	fit(options, w.network.MTU-ipAndUDP-fixedPart-len(reply.Options.ToBytes()))
-	for code, data := range options {
-		if len(data) > 0 {
-			reply.Options[uint8(code)] = data
+	// A client may take less than the MTU, but no less than this (RFC 2132, 9.10).
+	const ipAndUDP, fixedPart, optionHeader, leastLimit = 28, 241, 2, 576
+	limit := w.network.MTU
+	if most, err := request.MaxMessageSize(); err == nil {
+		limit = min(limit, max(int(most), leastLimit))
+	}
+	fit(options, limit-ipAndUDP-fixedPart-len(reply.Options.ToBytes()), optionHeader, func(option uint16) need {
+		if list := request.GetOneOption(dhcpv4.OptionParameterRequestList); list != nil && !slices.Contains(list, uint8(option)) {
+			return needNone
 		}
+		switch option {
+		case code(dhcpv4.OptionSubnetMask), code(dhcpv4.OptionRouter), code(dhcpv4.OptionInterfaceMTU), code(dhcpv4.OptionClasslessStaticRoute):
+			return needToRoute
+		}
+		return needAsked
+	})
+	for code, data := range options {
+		reply.Options[uint8(code)] = data
 	}
 	// Old boot ROMs read only the header.
 	const bootFileField = 128

@@ -11,6 +11,7 @@ import (
 	"github.com/insomniacslk/dhcp/iana"
 
 	"neutrino/agent/hostnet"
+	"neutrino/control/model"
 )
 
 // The values of a subnet's two IPv6 modes. With neither set, DHCP means modeStateful.
@@ -44,6 +45,8 @@ func (w workload) replyV6(payload []byte, client netip.Addr) [][]byte {
 	if len(leases) == 0 && request.MessageType != dhcpv6.MessageTypeInformationRequest {
 		return nil
 	}
+	w.port.DHCPOptions = model.DHCPOptionsFor(w.port.DHCPOptions,
+		slices.ContainsFunc(request.Options.UserClasses(), func(class []byte) bool { return string(class) == ipxeClass }))
 	reply := &dhcpv6.Message{MessageType: dhcpv6.MessageTypeReply, TransactionID: request.TransactionID}
 	reply.AddOption(dhcpv6.OptServerID(serverID))
 	if id := request.Options.ClientID(); id != nil {
@@ -61,10 +64,10 @@ func (w workload) replyV6(payload []byte, client netip.Addr) [][]byte {
 		fallthrough
 	case dhcpv6.MessageTypeRequest, dhcpv6.MessageTypeRenew, dhcpv6.MessageTypeRebind:
 		assign(reply, request, leases)
-		w.configureV6(reply, served)
+		w.configureV6(reply, request, served)
 	case dhcpv6.MessageTypeInformationRequest:
 		reply.AddOption(dhcpv6.OptInformationRefreshTime(renewTime))
-		w.configureV6(reply, served)
+		w.configureV6(reply, request, served)
 	case dhcpv6.MessageTypeConfirm:
 		reply.AddOption(confirm(request, leases))
 	default:
@@ -130,16 +133,19 @@ func isLeased(held *dhcpv6.OptIAAddress, leases []binding) bool {
 	return slices.ContainsFunc(leases, func(lease binding) bool { return held.IPv6Addr.Equal(lease.address.AsSlice()) })
 }
 
-func (w workload) configureV6(reply *dhcpv6.Message, served []binding) {
+func (w workload) configureV6(reply, request *dhcpv6.Message, served []binding) {
 	options := map[uint16][]byte{uint16(dhcpv6.OptionDNSRecursiveNameServer): packAddresses(nameServers(served...))}
 	maps.Copy(options, w.extraOptions(6))
 	options[uint16(dhcpv6.OptionBootfileURL)] = w.bootURL()
-	const ipAndUDP = 48
-	fit(options, w.network.MTU-ipAndUDP-len(reply.ToBytes()))
-	for _, code := range slices.Sorted(maps.Keys(options)) {
-		if data := options[code]; len(data) > 0 {
-			reply.AddOption(&dhcpv6.OptionGeneric{OptionCode: dhcpv6.OptionCode(code), OptionData: data})
+	const ipAndUDP, optionHeader = 48, 4
+	fit(options, w.network.MTU-ipAndUDP-len(reply.ToBytes()), optionHeader, func(code uint16) need {
+		if request.IsOptionRequested(dhcpv6.OptionCode(code)) {
+			return needAsked
 		}
+		return needNone
+	})
+	for _, code := range slices.Sorted(maps.Keys(options)) {
+		reply.AddOption(&dhcpv6.OptionGeneric{OptionCode: dhcpv6.OptionCode(code), OptionData: options[code]})
 	}
 }
 

@@ -8,23 +8,51 @@ import (
 	"neutrino/agent/hostnet"
 	"neutrino/agent/local"
 	"neutrino/agent/ovs"
+	"neutrino/control/model"
 )
+
+const seeMigrating = "do as this says; the manual's page migrating.md has the steps"
 
 func (e *exam) checkSwitch(ctx context.Context) {
 	if _, err := exec.LookPath("ovs-ofctl"); err != nil {
 		e.fail("install the package openvswitch-switch", "ovs-ofctl is not on PATH")
 		return
 	}
-	switch datapath, err := ovs.Examine(ctx, e.Switch()); {
+	var err error
+	switch e.bridges, err = ovs.Examine(ctx, e.Switch()); {
+	case errors.Is(err, ovs.ErrTaken):
+		e.fail(seeMigrating, "%v", err)
 	case errors.Is(err, ovs.ErrConfig):
 		e.fail("change the bridge or bridge_mappings as this says", "%v", err)
 	case err != nil:
 		e.fail("run `systemctl restart openvswitch-switch`, or set ovs_run_dir", "%v", err)
-	case datapath == ovs.Userspace:
+	case e.bridges.Datapath == ovs.Userspace:
 		e.warn("run `modprobe openvswitch` before the agent first starts; later, `neutrino cleanup` comes first",
 			"the datapath is in userspace: broadcasts and provider networks are slow, and only `neutrino plug` can add a port")
 	default:
 		e.pass("running, with the kernel's datapath")
+	}
+}
+
+func (e *exam) checkTunnels(context.Context) {
+	kind := e.TunnelType
+	if e.deployment != nil {
+		kind = e.deployment.TunnelType
+	}
+	if kind != "" {
+		if err := e.bridges.CheckTunnels(kind, e.LocalIP); err != nil {
+			e.fail(seeMigrating, "%v", err)
+		}
+	}
+	for _, possible := range []model.TunnelType{model.TunnelVXLAN, model.TunnelGeneve, model.TunnelGRE} {
+		if err := e.bridges.CheckTunnels(possible, e.LocalIP); err != nil && kind == "" {
+			e.warn(seeMigrating, "if the deployment sends %s, %v", possible, err)
+		}
+	}
+	if e.noFindings() && e.bridges.Datapath == "" {
+		e.skip("it needs the check ovs to pass")
+	} else if e.noFindings() {
+		e.pass("no other controller's are in the way")
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"neutrino/agent/config"
 	"neutrino/agent/hostnet"
 	"neutrino/agent/local"
+	"neutrino/agent/ovs"
 	"neutrino/control/rpc"
 )
 
@@ -59,6 +60,7 @@ type exam struct {
 
 	underlay []hostnet.Uplink
 	physical map[string]hostnet.Uplink
+	bridges  ovs.Facts
 	// deployment is known only to a host that has joined.
 	deployment *rpc.Deployment
 	// skew is how far this host's clock is ahead of the server's.
@@ -80,8 +82,10 @@ func Examine(ctx context.Context, options config.Options) Report {
 		{"uplink", e.checkUplinks, false},
 		{"settings", e.checkSettings, false},
 		{"offloads", e.checkOffloads, false},
+		{"xdp", e.checkXDP, false},
 		{"ovs", e.checkSwitch, true},
 		{"server", e.checkServer, true},
+		{"tunnels", e.checkTunnels, true},
 		{"mtu", e.checkMTU, true},
 		{"clock", e.checkClock, false},
 		{"agent", e.checkAgent, true},

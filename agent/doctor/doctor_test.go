@@ -6,6 +6,8 @@ import (
 
 	"github.com/safchain/ethtool"
 
+	"neutrino/agent/config"
+	"neutrino/agent/hostnet"
 	"neutrino/agent/local"
 )
 
@@ -26,8 +28,12 @@ func TestFaultsOfOtherMachines(t *testing.T) {
 		"Linux 6.1":            {func(e *exam) { e.checkRelease("6.1.0-18-amd64") }, OK},
 		"LRO":                  {offloads("rx-lro", ethtool.FeatureState{Available: true, Active: true}), Warning},
 		"tags always stripped": {offloads("rx-vlan-hw-parse", ethtool.FeatureState{Active: true}), Warning},
-		"a fast clock":         {clock(time.Hour), Failure},
-		"a slow clock":         {clock(-time.Minute), Failure},
+		"a first attach to ice": {func(e *exam) {
+			e.Hook = config.HookXDP
+			e.checkFlaps([]hostnet.NIC{{Driver: "ice"}, {Driver: "ice", Link: hostnet.Link{RunsXDP: true}}, {Driver: "virtio_net"}})
+		}, Warning},
+		"a fast clock": {clock(time.Hour), Failure},
+		"a slow clock": {clock(-time.Minute), Failure},
 	} {
 		var e exam
 		if test.check(&e); len(e.checks) != 1 || e.checks[0].Result != test.want || (e.checks[0].Remedy == "") != (test.want == OK) {

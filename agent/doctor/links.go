@@ -8,6 +8,7 @@ import (
 
 	"github.com/safchain/ethtool"
 
+	"neutrino/agent/config"
 	"neutrino/agent/hostnet"
 )
 
@@ -60,15 +61,15 @@ func (e *exam) checkOffloads(context.Context) {
 	}
 	defer tool.Close()
 	for _, name := range e.uplinkNames() {
-		devices, _ := hostnet.BondMembers(name) // without them, a bond stands for itself
-		if devices == nil {
-			devices = []string{name}
+		nics, err := hostnet.NICsOf(name)
+		if err != nil {
+			e.warn("check them with `ethtool -k "+name+"`", "%v", err)
 		}
-		for _, device := range devices {
-			if states, err := tool.FeaturesWithState(device); err != nil {
-				e.warn("check them with `ethtool -k "+device+"`", "cannot read the offloads of %s: %v", device, err)
+		for _, nic := range nics {
+			if states, err := tool.FeaturesWithState(nic.Name); err != nil {
+				e.warn("check them with `ethtool -k "+nic.Name+"`", "cannot read the offloads of %s: %v", nic.Name, err)
 			} else {
-				e.checkFeatures(device, states)
+				e.checkFeatures(nic.Name, states)
 			}
 		}
 	}
@@ -85,10 +86,33 @@ func (e *exam) checkFeatures(device string, states map[string]ethtool.FeatureSta
 	for _, feature := range hostnet.UnwantedOffloads {
 		switch state := states[feature]; {
 		case !state.Active:
-		case !state.Available && feature == hostnet.StripTags:
+		case !state.Available && slices.Contains(hostnet.StripTags, feature):
 			e.warn("use another NIC or driver if you need XDP's packet rate", "%s always strips VLAN tags, so it will run at TC", device)
 		case e.running != nil && e.running.Ready:
 			e.fail(turnOff(feature)+", and stop what sets it", "%s has %s on, although the agent turned it off", device, feature)
+		}
+	}
+}
+
+func (e *exam) checkXDP(context.Context) {
+	if e.underlay == nil {
+		e.skip("there are no uplinks")
+		return
+	}
+	for _, name := range e.uplinkNames() {
+		nics, _ := hostnet.NICsOf(name) // checkOffloads has said why
+		e.checkFlaps(nics)
+	}
+	if e.noFindings() {
+		e.pass("no uplink's driver is known to restart its link when the agent starts")
+	}
+}
+
+func (e *exam) checkFlaps(nics []hostnet.NIC) {
+	for _, nic := range nics {
+		if e.Hook == config.HookXDP && nic.FlapsForXDP() {
+			e.warn(`start the agent when the host can lose this link for some seconds, and not through it; or set hook = "tc"`,
+				"the %s driver restarts %s when XDP is first attached, and when `neutrino cleanup` removes it", nic.Driver, nic.Name)
 		}
 	}
 }

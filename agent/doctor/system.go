@@ -11,12 +11,17 @@ import (
 	"github.com/cilium/ebpf/features"
 	"golang.org/x/sys/unix"
 
+	"neutrino/agent/hostnet"
 	"neutrino/loader"
 )
 
 func (e *exam) checkKernel(context.Context) {
 	var system unix.Utsname
 	_ = unix.Uname(&system) // cannot fail for a valid pointer
+	if err := hostnet.CheckPreemption(); err != nil {
+		e.fail("boot the distribution's ordinary kernel", "%v", err)
+		return
+	}
 	e.checkRelease(unix.ByteSliceToString(system.Release[:]))
 }
 
@@ -42,6 +47,7 @@ var capabilities = []struct {
 	bit       uint
 	name, use string
 }{
+	{unix.CAP_DAC_OVERRIDE, "CAP_DAC_OVERRIDE", "to reach an Open vSwitch that runs as its own user"},
 	{unix.CAP_NET_ADMIN, "CAP_NET_ADMIN", "to set up devices"},
 	{unix.CAP_NET_RAW, "CAP_NET_RAW", "to send frames"},
 	{unix.CAP_SYS_ADMIN, "CAP_SYS_ADMIN", "to load programs and enter namespaces"},

@@ -4,13 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"net"
 	"os"
 	"path/filepath"
-	"slices"
 
-	"github.com/safchain/ethtool"
+	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
@@ -29,6 +27,8 @@ type Veth struct {
 	// FinishPackets makes Name segment and checksum what it sends, for a reader of Peer
 	// that cannot.
 	FinishPackets bool
+	// Merge has Peer merge the segments that it receives, in a queue for each CPU. It needs FinishPackets.
+	Merge bool
 }
 
 // EnsureVeth makes the pair if it is missing and brings it up.
@@ -38,6 +38,10 @@ func EnsureVeth(veth Veth) error {
 	case errors.Is(err, ErrNoLink):
 		pair := netlink.NewVeth(netlink.NewLinkAttrs())
 		pair.Name, pair.PeerName, pair.MTU = veth.Name, veth.Peer, DeviceMTU
+		if veth.Merge {
+			cpus := ebpf.MustPossibleCPU()
+			pair.NumTxQueues, pair.NumRxQueues = cpus, cpus
+		}
 		if err := netlink.LinkAdd(pair); err != nil {
 			return fmt.Errorf("create veth pair %s and %s: %w", veth.Name, veth.Peer, err)
 		}
@@ -51,6 +55,11 @@ func EnsureVeth(veth Veth) error {
 		offloads := []string{"tx-checksum-ip-generic", "tx-checksum-sctp", "tx-sctp-segmentation", "tx-tcp-accecn-segmentation", "tx-gso-list"}
 		if err := DisableFeatures(veth.Name, offloads...); err != nil {
 			return err
+		}
+	}
+	if veth.Merge {
+		if err := enableFeatures(veth.Peer, []string{"rx-gro"}); err != nil {
+			return fmt.Errorf("turn on GRO at %s: %w", veth.Peer, err)
 		}
 	}
 	for _, name := range []string{veth.Name, veth.Peer} {
@@ -136,49 +145,7 @@ func DeleteLink(name string) error {
 	return fmt.Errorf("delete %s: %w", name, err)
 }
 
-// DisableFeatures turns off those of the offloads, named as the kernel does, that the
-// device has and can change.
-func DisableFeatures(device string, features ...string) error {
-	_, err := Originals("").disableFeatures(device, features)
-	return err
-}
-
-func (o Originals) disableFeatures(device string, features []string) (stuck []string, err error) {
-	tool, err := ethtool.NewEthtool()
-	if err != nil {
-		return nil, fmt.Errorf("open an ethtool socket: %w", err)
-	}
-	defer tool.Close()
-	states, err := tool.FeaturesWithState(device)
-	if err != nil {
-		return nil, fmt.Errorf("read the offloads of %s: %w", device, err)
-	}
-	changes := map[string]bool{}
-	for _, feature := range features {
-		switch state := states[feature]; {
-		case state.Available && state.Requested:
-			changes[feature] = false
-		case state.Active:
-			stuck = append(stuck, feature)
-		}
-	}
-	if len(changes) == 0 {
-		return stuck, nil
-	}
-	if err := o.recordOffloads(device, slices.Collect(maps.Keys(changes))); err != nil {
-		return nil, err
-	}
-	if err := tool.Change(device, changes); err != nil {
-		return nil, fmt.Errorf("turn off offloads of %s: %w", device, err)
-	}
-	// A driver may accept the request and keep the feature.
-	if states, err = tool.FeaturesWithState(device); err != nil {
-		return nil, fmt.Errorf("read the offloads of %s: %w", device, err)
-	}
-	for feature := range changes {
-		if states[feature].Active {
-			stuck = append(stuck, feature)
-		}
-	}
-	return stuck, nil
+// DeleteIngressQdisc removes that qdisc from a device, with its filters.
+func DeleteIngressQdisc(ifindex int) error {
+	return netlink.QdiscDel(&netlink.Ingress{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: ifindex, Parent: netlink.HANDLE_INGRESS}})
 }

@@ -10,6 +10,7 @@ import (
 	"net"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"neutrino/control/model"
@@ -32,6 +33,10 @@ type Link struct {
 	Alias string
 	// Master is the ifindex of the bond or bridge that holds the device, or 0.
 	Master int
+	// Backup is true of a bond's member whose frames the bond discards.
+	Backup bool
+	// RunsXDP means any program, natively.
+	RunsXDP bool
 	// Lower and VLAN are a VLAN device's parent and tag, and otherwise 0.
 	Lower int
 	VLAN  uint16
@@ -45,6 +50,10 @@ func linkFrom(link netlink.Link) Link {
 		Up: attrs.Flags&net.FlagUp != 0 && attrs.RawFlags&unix.IFF_LOWER_UP != 0,
 	}
 	copy(fact.MAC[:], attrs.HardwareAddr)
+	if member, ok := attrs.Slave.(*netlink.BondSlave); ok {
+		fact.Backup = member.State != netlink.BondStateActive
+	}
+	fact.RunsXDP = attrs.Xdp != nil && attrs.Xdp.AttachMode == nl.XDP_ATTACHED_DRV
 	if vlan, ok := link.(*netlink.Vlan); ok {
 		fact.Lower, fact.VLAN = attrs.ParentIndex, uint16(vlan.VlanId)
 	}
@@ -80,6 +89,29 @@ func Links() (map[string]Link, error) {
 		links[link.Attrs().Name] = linkFrom(link)
 	}
 	return links, nil
+}
+
+const kindBond = "bond"
+
+// Members returns those of a bond, and none for any other device. The kernel picks them, since a host may have thousands of devices.
+func Members(ifindex int) (members []Link, err error) {
+	messages, err := wholeDump(func() ([][]byte, error) {
+		request := nl.NewNetlinkRequest(unix.RTM_GETLINK, unix.NLM_F_DUMP)
+		request.AddData(nl.NewIfInfomsg(unix.AF_UNSPEC))
+		request.AddData(nl.NewRtAttr(unix.IFLA_MASTER, nl.Uint32Attr(uint32(ifindex))))
+		return request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWLINK)
+	})
+	for _, message := range messages {
+		if link, parseErr := netlink.LinkDeserialize(nil, message); parseErr != nil {
+			err = parseErr
+		} else if _, inBond := link.Attrs().Slave.(*netlink.BondSlave); inBond {
+			members = append(members, linkFrom(link))
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("list the members of device %d: %w", ifindex, err)
+	}
+	return members, nil
 }
 
 func lookUp(name string) (netlink.Link, error) {

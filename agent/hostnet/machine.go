@@ -1,8 +1,10 @@
 package hostnet
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -19,4 +21,18 @@ func MachineID() (string, error) {
 		return "", fmt.Errorf("identify this machine (mount /proc): %w", err)
 	}
 	return fmt.Sprint(strings.TrimSpace(string(boot)), "-", namespace.Ino), nil
+}
+
+// CheckPreemption refuses a real-time kernel. The programs keep each packet's state for its CPU, and there one can interrupt another.
+func CheckPreemption() error {
+	var system unix.Utsname
+	_ = unix.Uname(&system) // cannot fail for a valid pointer
+	return checkPreemption(unix.ByteSliceToString(system.Version[:]))
+}
+
+func checkPreemption(version string) error {
+	if slices.Contains(strings.Fields(version), "PREEMPT_RT") {
+		return errors.New("this kernel is built with PREEMPT_RT, under which one packet could get another's verdict: boot one without")
+	}
+	return nil
 }

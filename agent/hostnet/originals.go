@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
@@ -192,20 +191,4 @@ func (u *unsilenced) restore(link netlink.Link) (err error) {
 		}
 	}
 	return err
-}
-
-func enableFeatures(device string, features []string) error {
-	if len(features) == 0 {
-		return nil
-	}
-	tool, err := ethtool.NewEthtool()
-	if err != nil {
-		return fmt.Errorf("open an ethtool socket: %w", err)
-	}
-	defer tool.Close()
-	changes := map[string]bool{}
-	for _, feature := range features {
-		changes[feature] = true
-	}
-	return tool.Change(device, changes)
 }

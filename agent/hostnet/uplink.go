@@ -1,7 +1,6 @@
 package hostnet
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -164,60 +163,6 @@ func defaultSource(routes []netlink.Route, addresses []netlink.Addr) netip.Addr 
 	return netip.Addr{}
 }
 
-// StripTags is the offload that hides VLAN tags from XDP.
-const StripTags = "rx-vlan-hw-parse"
-
-// UnwantedOffloads are turned off on every uplink.
-var UnwantedOffloads = []string{StripTags, "rx-udp-gro-forwarding", "rx-gro-list"}
-
-// PrepareUplink turns off the offloads that hide tags from XDP or merge tunnel packets,
-// on a bond's members too. An uplink that carries a physical network must be
-// promiscuous. It reports whether the hardware insists on stripping VLAN tags, in
-// which case only TC sees them. A prepared uplink is not touched again.
-func (o Originals) PrepareUplink(name string, promiscuous bool) (stripsTags bool, err error) {
-	link, err := lookUp(name)
-	if err != nil {
-		return false, err
-	}
-	unwanted := slices.Clone(UnwantedOffloads)
-	if promiscuous {
-		unwanted = append(unwanted, "rx-vlan-filter")
-		if link.Attrs().RawFlags&unix.IFF_PROMISC == 0 {
-			if err := o.record(name, func(original *Original) { original.NotPromiscuous = true }); err != nil {
-				return false, err
-			}
-			if err := netlink.SetPromiscOn(link); err != nil {
-				return false, fmt.Errorf("make %s promiscuous: %w", name, err)
-			}
-		}
-	}
-	members, err := BondMembers(name)
-	if err != nil {
-		return false, err
-	}
-	for _, device := range append(members, name) {
-		stuck, disableErr := o.disableFeatures(device, unwanted)
-		err = errors.Join(err, disableErr)
-		// A bond always claims the feature, but only its members strip anything.
-		if len(members) == 0 || device != name {
-			stripsTags = stripsTags || slices.Contains(stuck, StripTags)
-		}
-	}
-	return stripsTags, err
-}
-
-// BondMembers returns a bond's members, sorted, and none for any other device.
-func BondMembers(name string) (members []string, err error) {
-	links, err := Links()
-	for _, link := range links {
-		if bond := links[name]; bond.Kind == "bond" && link.Master == bond.Ifindex {
-			members = append(members, link.Name)
-		}
-	}
-	slices.Sort(members)
-	return members, err
-}
-
 func listAddresses(family int) ([]netlink.Addr, error) {
 	addresses, err := wholeDump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, family) })
 	if err != nil {
@@ -244,4 +189,13 @@ func familyOf(address netip.Addr) int {
 func addrFrom(ip net.IP) netip.Addr {
 	address, _ := netip.AddrFromSlice(ip)
 	return address.Unmap()
+}
+
+// SourceFor returns the address from which the host sends to another, or zero if it has no route.
+func SourceFor(remote netip.Addr) netip.Addr {
+	routes, err := netlink.RouteGet(remote.AsSlice())
+	if err != nil || len(routes) == 0 {
+		return netip.Addr{}
+	}
+	return addrFrom(routes[0].Src)
 }

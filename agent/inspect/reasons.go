@@ -11,9 +11,17 @@ func Explain(reason string) Explanation { return explanations[reason] }
 
 // Tests keep this complete, and equal to the table in docs/troubleshooting.md.
 var explanations = map[string]Explanation{
+	"bandwidth_limit": {
+		"The port sends more than the limit in its Open vSwitch record, such as libvirt's `<bandwidth>`.",
+		"Raise the limit or its burst, for example with `virsh domiftune --outbound`.",
+	},
 	"client_not_allowed": {
 		"The client is not in the listener's `allowed_cidrs`.",
 		"Add its prefix with `openstack loadbalancer listener set --allowed-cidr`.",
+	},
+	"congestion": {
+		"The underlay marked a tunnel packet as congested, and the packet inside does not use ECN.",
+		"Look for a full link in the underlay, or a switch that rewrites the ECN field.",
 	},
 	"connection_limit": {
 		"The listener has as many connections as its limit allows.",

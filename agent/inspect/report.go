@@ -73,6 +73,9 @@ func (r *Report) readKernel(host *Host) (err error) {
 		}
 	}
 	r.checkCarriers(host)
+	if err := r.countPackets(host); err != nil {
+		return err
+	}
 	if r.Announced, err = host.Announced(); err != nil {
 		return err
 	}
@@ -100,6 +103,18 @@ func (r *Report) checkHooks(host *Host) error {
 	}
 	slices.Sort(problems)
 	r.Problems = append(r.Problems, slices.Compact(problems)...)
+	return err
+}
+
+func (r *Report) countPackets(host *Host) error {
+	all, err := host.Pins.UplinkCounts()
+	for ifindex, counts := range all {
+		for i := range r.Uplinks {
+			if r.Uplinks[i].Name == host.Links[ifindex].Name {
+				r.Uplinks[i].Packets = &counts
+			}
+		}
+	}
 	return err
 }
 

@@ -13,6 +13,9 @@ var tunnelTypes = map[model.TunnelType]loader.TunnelType{
 	model.TunnelVXLAN: loader.TunnelVXLAN, model.TunnelGeneve: loader.TunnelGeneve, model.TunnelGRE: loader.TunnelGRE,
 }
 
+// The parts of an IP header's traffic class.
+const dscpBits, ecnBits = 0xfc, 0x03
+
 // wiring plans the settings, and what the uplinks carry apart from networks.
 func (p planner) wiring() {
 	wiring := p.Wiring.Get(p.View, p.Self)
@@ -23,6 +26,7 @@ func (p planner) wiring() {
 	tables.Settings.Put(p.Entries, 0, loader.Settings{
 		TunnelIp: loader.IPOf(wiring.TunnelIP), Mac: loader.MACOf(p.ownMAC()), TunnelType: tunnelType,
 		TrunkIfindex: wiring.FloodLinkIfindex, FlowQuota: wiring.FlowQuota, Timeouts: wiring.Timeouts, FinisherIfindex: wiring.Finisher.Near,
+		MergerIfindex: wiring.Merger.Near, MergedIfindex: wiring.Merger.Far,
 	})
 	if wiring.Finisher.Far != 0 {
 		tables.Legs.Put(p.Entries, wiring.Finisher.Far, wiring.FloodLinkIfindex)
@@ -67,6 +71,13 @@ func (p planner) host(name string) {
 		return
 	}
 	entry := loader.Host{TunnelIp: loader.IPOf(host.TunnelIP)}
+	// A host that ignores the outer ECN field would lose the marks that routers make in place of drops (RFC 6040, 4.3).
+	if host.ECN {
+		entry.ClassMask = ecnBits
+	}
+	if p.Wiring.Get(p.View, p.Self).InheritDSCP {
+		entry.ClassMask |= dscpBits
+	}
 	if hop := p.NextHops.Get(p.View, host.TunnelIP.String()); hop != nil {
 		entry.NextHop, entry.Source = loader.MACOf(hop.Destination), loader.MACOf(hop.Source)
 		entry.Ifindex, entry.Vlan, entry.Mtu = hop.Ifindex, hop.VLAN, hop.MTU

@@ -36,7 +36,7 @@ func New(env manager.Env, bridgeMappings map[string]string, sender Sender) *Mana
 	return &Manager{
 		env: env, bridgeMappings: bridgeMappings, failed: map[state.Ref]error{}, reports: map[string]sentReport{},
 		outbox:    outbox{waiting: map[string]report{}},
-		workloads: workloads{env: env, sender: sender, byPort: map[string]*workload{}, byDevice: map[int]*workload{}},
+		workloads: workloads{env: env, sender: sender, byPort: map[string]*workload{}, byDevice: map[int]*workload{}, inherited: inheritedRouters(env)},
 	}
 }
 

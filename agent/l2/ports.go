@@ -78,7 +78,7 @@ func (p planner) putLocal(port *model.Port, network *model.Network) {
 	entry := loader.Port{
 		Number: port.Number, Vni: network.VNI, LegIfindex: device.LegIfindex, Mac: loader.MACOf(port.MAC), Mtu: uint16(network.MTU),
 		Filtered: port.PortSecurity, HasPeer: device.HasPeer, Physical: network.Type.IsPhysical(),
-		Project: loader.ProjectDigest(port.ProjectID),
+		Project: loader.ProjectDigest(port.ProjectID), Bits: device.Bits, Packets: device.Packets,
 	}
 	entry.AnswerDhcpv4, entry.AnswerDhcpv6, entry.AnswerRouterSolicitations = dhcp.Answers(*port, *network, p.routerMACs(network))
 	if len(port.SecurityGroupIDs) > len(entry.Groups) {

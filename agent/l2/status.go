@@ -85,7 +85,7 @@ func (m *Manager) reportFor(port *model.Port) report {
 	replica := m.env.Replica
 	plug := replica.Plugs.Get(nil, port.ID)
 	switch {
-	case port.Host == "" && plug != nil:
+	case port.Host == "" && plug != nil && !plug.ByMAC:
 		return reportPlugged
 	case port.Host != replica.Self:
 		return reportNothing

@@ -9,6 +9,7 @@ import (
 // Desired returns what the switch should carry: each port that has its place on this host.
 func Desired(replica *state.Replica) ovs.Desired {
 	var desired ovs.Desired
+	desired.Namings, _ = namings(replica)
 	listed := map[string]bool{}
 	for _, id := range replica.Devices.IDs() {
 		port := replica.Ports.Get(nil, id)
@@ -32,6 +33,7 @@ func Desired(replica *state.Replica) ovs.Desired {
 
 // Concerns reports whether a change in the replica can alter what Desired returns.
 func Concerns(replica *state.Replica, changed state.Ref) bool {
-	return changed.Kind == state.KindDevice || changed.Kind == rpc.KindNetwork ||
+	return changed.Kind == state.KindDevice || changed.Kind == rpc.KindNetwork || changed.Kind == state.KindDeviceMAC ||
+		(changed.Kind == rpc.KindPort || changed.Kind == state.KindPlug) && replica.DeviceMACs.Len() > 0 ||
 		changed.Kind == rpc.KindPort && replica.Devices.Get(nil, changed.ID) != nil
 }

@@ -3,6 +3,7 @@ package l2
 import (
 	"bytes"
 	"cmp"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"neutrino/agent/hostnet"
 	"neutrino/agent/manager"
 	"neutrino/agent/plan"
+	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
@@ -36,15 +38,18 @@ type workload struct {
 	port    *model.Port
 	network *model.Network
 	routers dhcp.Routers
-	// advertisements are sent when they change, and again at nextAdvertisement.
-	advertisements    [][]byte
+	// offers are sent when they change, and again at nextAdvertisement.
+	offers            dhcp.Offers
 	nextAdvertisement time.Time
+	// former are earlier offers. What is gone of them is withdrawn in each of the next farewells rounds.
+	former    dhcp.Offers
+	farewells int
 	// announcements counts down, one each round, from when it arrives on a physical network.
 	announcements int
 }
 
-// arrivalAnnouncements is several, since any one can be lost.
-const arrivalAnnouncements = 3
+// repeats is how often an arrival or a withdrawal is sent, since any one frame can be lost.
+const repeats = 3
 
 // workloads tells workloads their configuration.
 type workloads struct {
@@ -53,6 +58,46 @@ type workloads struct {
 	byPort    map[string]*workload
 	byDevice  map[int]*workload
 	nextRound time.Time
+	// inherited are the routers that an earlier agent left in the maps, by VNI, until the first round.
+	inherited map[uint32][]model.MAC
+}
+
+// inheritedRouters lets workloads hear of a router that went while no agent ran.
+func inheritedRouters(env manager.Env) map[uint32][]model.MAC {
+	routers := map[uint32][]model.MAC{}
+	endpoints, err := tables.Endpoints.In(env.Tables).All()
+	if err != nil {
+		env.Log.Warn("cannot tell which routers went while the agent was stopped", "error", err)
+	}
+	for key, endpoint := range endpoints {
+		if endpoint.Kind == loader.EndpointRouter && !endpoint.Gateway {
+			routers[key.Vni] = append(routers[key.Vni], key.Mac.Bytes)
+		}
+	}
+	return routers
+}
+
+// follow carries over what the same device has still to be told.
+func (w *workloads) follow(now, old *workload) {
+	if old == nil || old.ifindex != now.ifindex {
+		if now.network.Type.IsPhysical() {
+			now.announcements = repeats
+		}
+		old = &workload{}
+		for _, mac := range w.inherited[now.network.VNI] {
+			if now.port.FixedIPs.First(true).IsValid() && !slices.Contains(slices.Collect(maps.Values(now.routers)), mac) {
+				old.offers = append(old.offers, dhcp.DefaultRoutes(mac)...)
+			}
+		}
+	} else {
+		now.announcements = old.announcements
+	}
+	now.former, now.farewells = old.former, old.farewells
+	if slices.EqualFunc(old.offers.Frames(), now.offers.Frames(), bytes.Equal) {
+		now.nextAdvertisement = old.nextAdvertisement
+		return
+	}
+	now.former, now.farewells, w.nextRound = slices.Concat(old.former, old.offers), repeats, time.Time{}
 }
 
 // review follows a port's plan, which reads all that its answers depend on.
@@ -73,17 +118,8 @@ func (w *workloads) review(id string) {
 	}
 	network := p.Networks.Get(nil, port.NetworkID)
 	now := &workload{ifindex: int(place.Ifindex), port: port, network: network, routers: p.routerMACs(network)}
-	now.advertisements = dhcp.Advertisements(*port, *network, now.routers)
-	if old != nil && old.ifindex == now.ifindex && slices.EqualFunc(old.advertisements, now.advertisements, bytes.Equal) {
-		now.nextAdvertisement = old.nextAdvertisement
-	} else {
-		w.nextRound = time.Time{}
-	}
-	if old != nil && old.ifindex == now.ifindex {
-		now.announcements = old.announcements
-	} else if network.Type.IsPhysical() {
-		now.announcements = arrivalAnnouncements
-	}
+	now.offers = dhcp.Advertisements(*port, *network, now.routers)
+	w.follow(now, old)
 	w.byPort[id], w.byDevice[now.ifindex] = now, now
 }
 
@@ -123,11 +159,17 @@ func (m *Manager) Tick(now time.Time) {
 	if now.Before(w.nextRound) {
 		return
 	}
-	w.nextRound = now.Add(time.Second)
+	w.nextRound, w.inherited = now.Add(time.Second), nil
 	for _, listener := range w.byPort {
+		if listener.farewells > 0 {
+			w.send(listener, listener.former.Withdrawn(listener.offers).Frames())
+			if listener.farewells--; listener.farewells == 0 {
+				listener.former = nil
+			}
+		}
 		if !now.Before(listener.nextAdvertisement) {
 			listener.nextAdvertisement = now.Add(dhcp.AdvertiseInterval)
-			w.send(listener, listener.advertisements)
+			w.send(listener, listener.offers.Frames())
 		}
 		if listener.announcements > 0 {
 			listener.announcements--

@@ -54,7 +54,7 @@ func (s Status) Troubles() (problems []Problem) {
 	for _, failure := range s.Failing {
 		kind := "object"
 		switch failure.Kind {
-		case state.KindPlug:
+		case state.KindPlug, state.KindDevice:
 			kind = "plug"
 		case state.KindNextHop:
 			kind = "peer"

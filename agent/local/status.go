@@ -22,6 +22,8 @@ type Status struct {
 	Server         ServerStatus   `json:"server"`
 	Switch         SwitchStatus   `json:"ovs"`
 	Uplinks        []UplinkStatus `json:"uplinks"`
+	// MergedBy names the device that merges tunnelled TCP, if the underlay runs at TC.
+	MergedBy string `json:"tcp_merged_by,omitempty"`
 	// Ports counts the plugged devices, and AdmittedPorts those that carry traffic.
 	Ports         int      `json:"ports"`
 	AdmittedPorts int      `json:"admitted_ports"`
@@ -56,7 +58,11 @@ type UplinkStatus struct {
 	Name      string      `json:"name"`
 	Hook      loader.Hook `json:"hook,omitempty"`
 	WhyNotXDP string      `json:"why_not_xdp,omitempty"`
-	Problem   string      `json:"problem,omitempty"`
+	// XDPLimit says what XDP runs here but leaves to TC.
+	XDPLimit string `json:"xdp_limit,omitempty"`
+	// Packets are read from the pins, so the agent's own answer has none.
+	Packets *loader.UplinkCounts `json:"packets,omitempty"`
+	Problem string               `json:"problem,omitempty"`
 }
 
 // Failure is an object that is not programmed as it should be.

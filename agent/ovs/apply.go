@@ -40,8 +40,13 @@ func (s *Switch) observe(db *Database) (observed, error) {
 func (now observed) facts(config Config) Facts {
 	facts := Facts{
 		Datapath: now.integration.datapath(), FloodLinkIfindex: now.links[FloodLinkDevice].Ifindex,
-		FinisherIfindex: now.links[finisherDevice].Ifindex, FinishedIfindex: now.links[finisherFarEnd].Ifindex,
+		Finisher: Loop{now.links[finisherDevice].Ifindex, now.links[finisherFarEnd].Ifindex},
+		Merger:   Loop{now.links[MergerDevice].Ifindex, now.links[mergerFarEnd].Ifindex},
+		ByMAC:    now.deviceMACs(), Tunnels: now.tunnels(),
 		Physical: map[string]Physical{}, Devices: make(map[string]Device, len(now.devices)),
+	}
+	if socket := now.links[SocketDevice]; socket.Up {
+		facts.SocketIfindex = socket.Ifindex
 	}
 	for network, bridge := range config.BridgeMappings {
 		uplink := config.Uplinks[network]
@@ -79,14 +84,17 @@ func (now observed) checkLinks(config Config) error {
 // enforce writes whatever differs from s.desired. The flows alone decide what passes;
 // the tags only show it to people.
 func (s *Switch) enforce(ctx context.Context, db *Database, now observed) error {
+	if err := checkControllers(s.config, now.view); err != nil {
+		return err
+	}
 	segments, tags, conflicts := now.segments(s.config, *s.desired, s.vlans.byNetwork)
 	flows := now.physicalFlows(s.config)
 	flows[now.integration.Name] = integrationFlows(segments)
 	if err := s.writeFlows(ctx, now, flows); err != nil {
 		return err
 	}
-	operations := append(s.vlans.save(now.integration), retag(now.integration, tags)...)
-	return errors.Join(db.commit(ctx, operations), conflicts, now.checkLinks(s.config))
+	operations := slices.Concat(s.vlans.save(now.integration), retag(now.integration, tags), now.rename(s.desired.Namings))
+	return errors.Join(db.commit(ctx, operations), conflicts, s.keepSocket(now), now.checkLinks(s.config))
 }
 
 // segments lays out the desired networks, and returns the admitted ports' tags by row.
@@ -94,13 +102,13 @@ func (now observed) segments(config Config, desired Desired, vlans map[string]ui
 	ports, tags := map[string][]segmentPort{}, map[string]int{}
 	for _, port := range desired.Ports {
 		device, plugged := now.devices[port.ID]
-		if plugged && device.Problem == "" && device.Ifindex == port.Ifindex && vlans[port.NetworkID] != 0 && tags[device.row.UUID] == 0 {
-			admitted := segmentPort{ofport: device.ofport, macs: port.MACs, unfiltered: port.Unfiltered}
+		if plugged && device.Problem == "" && device.Ifindex == port.Ifindex && vlans[port.NetworkID] != 0 && tags[device.port.UUID] == 0 {
+			admitted := segmentPort{ofport: device.ofport(), macs: port.MACs, unfiltered: port.Unfiltered}
 			if device.LegIfindex == 0 {
 				admitted.ifindex = device.Ifindex
 			}
 			ports[port.NetworkID] = append(ports[port.NetworkID], admitted)
-			tags[device.row.UUID] = int(vlans[port.NetworkID])
+			tags[device.port.UUID] = int(vlans[port.NetworkID])
 		}
 	}
 	var segments []segment
@@ -190,7 +198,7 @@ func retag(bridge *bridgeView, tags map[string]int) []ovsdb.Operation {
 		if !admitted {
 			tag = DeadVLAN
 		}
-		if member.iface.ExternalIDs[keyPortID] != "" && (member.port.Tag == nil || *member.port.Tag != tag) {
+		if (member.iface.ExternalIDs[keyPortID] != "" || member.goesByMAC()) && (member.port.Tag == nil || *member.port.Tag != tag) {
 			operations = append(operations, updateRow("Port", member.port.UUID, ovsdb.Row{"tag": tag}))
 		}
 	}

@@ -10,6 +10,9 @@ import (
 	"neutrino/control/model"
 )
 
+// TapTarget starts the Target of a tap.
+const TapTarget = "tap:"
+
 // Attachment is a port's record in a bridge.
 type Attachment struct {
 	PortID string
@@ -27,7 +30,7 @@ type Attachment struct {
 func attachmentOf(m member) Attachment {
 	ids := m.iface.ExternalIDs
 	return Attachment{
-		PortID: ids[keyPortID], Interface: m.iface.Name, Admitted: m.port.Tag != nil && *m.port.Tag != DeadVLAN,
+		PortID: portIDOf(ids), Interface: m.iface.Name, Admitted: m.port.Tag != nil && *m.port.Tag != DeadVLAN,
 		Device: cmp.Or(ids[keyDevice], m.iface.Name), Leg: ids[keyLeg], Target: ids[keyTarget],
 	}
 }

@@ -1,6 +1,7 @@
 package ovs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,10 +21,12 @@ const (
 	floodLinkPort   = "nt-trunk-ovs"
 )
 
-// The two ends of the finisher, a veth in no bridge: see finish in bpf/send.h.
+// The ends of two veths in no bridge: see finish in bpf/send.h, and bpf/merge.h.
 const (
 	finisherDevice = "nt-finish"
 	finisherFarEnd = "nt-finish-far"
+	MergerDevice   = "nt-merge"
+	mergerFarEnd   = "nt-merge-far"
 )
 
 // ownedAlias marks the veths that join bridges to the programs.
@@ -68,7 +71,7 @@ func (s *Switch) ensureBridges(ctx context.Context, db *Database) error {
 	if err != nil {
 		return err
 	}
-	if err := checkMappings(s.config, now, datapath); err != nil {
+	if err := cmp.Or(checkControllers(s.config, now), checkMappings(s.config, now, datapath)); err != nil {
 		return err
 	}
 	if err := s.recordOriginals(ctx, db, now); err != nil {
@@ -176,16 +179,19 @@ func (l bridgeLink) matches(bridge *bridgeView, iface *interfaceRow, links map[s
 }
 
 func (s *Switch) ensureVeths(wanted map[string]bridgeLink, links map[string]hostnet.Link, datapath Datapath) error {
-	veths := []hostnet.Veth{{Name: finisherDevice, Peer: finisherFarEnd, Alias: ownedAlias, FinishPackets: true}}
+	veths := []hostnet.Veth{
+		{Name: finisherDevice, Peer: finisherFarEnd, Alias: ownedAlias, FinishPackets: true},
+		{Name: MergerDevice, Peer: mergerFarEnd, Alias: ownedAlias, FinishPackets: true, Merge: true},
+	}
 	for port, link := range wanted {
 		if link.vethPeer != "" {
 			veths = append(veths, hostnet.Veth{Name: link.vethPeer, Peer: port, Alias: ownedAlias, FinishPackets: datapath == Userspace})
 		}
 	}
-	ends := map[string]bool{}
+	ends := map[string]bool{SocketDevice: true}
 	for _, veth := range veths {
 		ends[veth.Name], ends[veth.Peer] = true, true
-		if end := links[veth.Peer]; end.Up && end.Alias == ownedAlias && end.MTU >= hostnet.DeviceMTU && datapath == s.facts.Datapath {
+		if end := links[veth.Peer]; end.Up && end.Alias == ownedAlias && end.MTU >= hostnet.DeviceMTU && datapath == s.facts.Datapath && s.vethsChecked {
 			continue
 		}
 		s.linksStale.Store(true)
@@ -193,6 +199,7 @@ func (s *Switch) ensureVeths(wanted map[string]bridgeLink, links map[string]host
 			return err
 		}
 	}
+	s.vethsChecked = true
 	return deleteVeths(links, ends)
 }
 

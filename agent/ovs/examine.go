@@ -7,23 +7,31 @@ import (
 	"path/filepath"
 )
 
-// Examine returns the datapath that an agent would use, or what would stop it. It changes nothing.
-func Examine(ctx context.Context, config Config) (Datapath, error) {
+// Examine returns the datapath that an agent would use and the tunnels of others, or what would stop it. It changes nothing.
+func Examine(ctx context.Context, config Config) (facts Facts, err error) {
 	config = config.withDefaults()
 	db, err := dial(ctx, config, func() {})
 	if err != nil {
-		return "", err
+		return facts, err
 	}
 	defer db.Close()
-	if !vswitchdListens(ctx, config.RunDir) {
-		return "", fmt.Errorf("ovs-vswitchd has no live control socket in %s", config.RunDir)
-	}
 	now := db.view()
-	datapath, err := chooseDatapath(now, config.IntegrationBridge)
-	if err != nil {
-		return "", err
+	facts.Tunnels = now.tunnels()
+	if err := checkControllers(config, now); err != nil {
+		return facts, err
 	}
-	return datapath, checkMappings(config, now, datapath)
+	if !vswitchdListens(ctx, config.RunDir) {
+		return facts, fmt.Errorf("ovs-vswitchd has no live control socket in %s", config.RunDir)
+	}
+	if bridge := now.bridges[config.IntegrationBridge]; bridge.untouched() {
+		if _, err := foreignFlows(ctx, ofctl{config}, bridge); err != nil {
+			return facts, err
+		}
+	}
+	if facts.Datapath, err = chooseDatapath(now, config.IntegrationBridge); err != nil {
+		return facts, err
+	}
+	return facts, checkMappings(config, now, facts.Datapath)
 }
 
 func vswitchdListens(ctx context.Context, runDir string) bool {

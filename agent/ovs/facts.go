@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 
 	"neutrino/agent/hostnet"
@@ -28,11 +29,37 @@ type Facts struct {
 	// FloodLinkIfindex is the host's end of the flood link. Frames of tunnelled networks cross
 	// it, both ways, tagged with their local VLAN.
 	FloodLinkIfindex int
-	// FinisherIfindex is the finisher's end without offloads, and FinishedIfindex the other.
-	FinisherIfindex, FinishedIfindex int
+	Finisher, Merger Loop
+	// SocketIfindex is 0 unless Desired.Socket is open.
+	SocketIfindex int
 	// Physical is by the physical network's name, and Devices by port id.
 	Physical map[string]Physical
 	Devices  map[string]Device
+	// ByMAC is by the device's name.
+	ByMAC map[string]DeviceMAC
+	// Vanished are the ports whose device `neutrino plug` connected, and which is gone for good.
+	Vanished []string
+	Tunnels  []Tunnel
+}
+
+// Loop is a veth in no bridge. Near is the ifindex of its end without offloads.
+type Loop struct{ Near, Far int }
+
+// Limits are a record's ingress policing, which libvirt's <bandwidth> sets. Open vSwitch cannot enforce them, since the programs come first.
+type Limits struct{ Bits, Packets loader.Rate }
+
+func limitsOf(iface *interfaceRow) Limits {
+	// Open vSwitch's defaults, as in ovs-vswitchd.conf.db(5).
+	const leastKilobits, leastKilopackets = 8000, 16
+	rate := func(perSecond, burst, leastDefault int) loader.Rate {
+		if perSecond == 0 {
+			return loader.Rate{}
+		}
+		// TCP reaches a policed rate only if the burst outlasts its timeouts. That page advises this much.
+		burst = cmp.Or(burst, max(leastDefault, perSecond*8/10))
+		return loader.Rate{ThousandsPerSecond: uint32(min(perSecond, math.MaxUint32)), BurstThousands: uint32(min(burst, math.MaxUint32))}
+	}
+	return Limits{rate(iface.KilobitRate, iface.KilobitBurst, leastKilobits), rate(iface.KilopacketRate, iface.KilopacketBurst, leastKilopackets)}
 }
 
 // Physical is the link to a physical network.
@@ -53,6 +80,9 @@ type Device struct {
 	Ifindex int
 	// LegIfindex is the host's end of the device's leg, or 0 on the kernel datapath.
 	LegIfindex int
+	// ByMAC means that the record has no port id of its own.
+	ByMAC  bool
+	Limits Limits
 	// Problem, if set, says why the device cannot be admitted and what to do.
 	Problem string
 }
@@ -74,6 +104,9 @@ type Desired struct {
 	Networks []Network
 	// Ports are those admitted. Every other device neither sends nor receives.
 	Ports []Port
+	// Namings are by the device's name.
+	Namings map[string]Naming
+	Socket  Socket
 }
 
 // Network is a network with a local VLAN on this host.
@@ -102,12 +135,25 @@ type Port struct {
 // pluggedDevice is a Device with its place in the switch.
 type pluggedDevice struct {
 	Device
-	row    *portRow
-	ofport int
+	member
+	hasCarrier bool
 }
 
-// pluggedDevices finds the integration bridge's devices by port id. Of two that claim
-// one port, a usable one wins, and then the newer.
+// outranks decides between two devices that claim one port.
+func (d pluggedDevice) outranks(other pluggedDevice) bool {
+	switch {
+	case (d.Problem == "") != (other.Problem == ""):
+		return d.Problem == ""
+	case d.ByMAC != other.ByMAC:
+		return other.ByMAC
+	case d.ByMAC && d.hasCarrier != other.hasCarrier:
+		// A fully virtualised guest has an emulated NIC too, and uses that until its Xen driver connects.
+		return d.hasCarrier
+	}
+	return d.Ifindex > other.Ifindex
+}
+
+// pluggedDevices finds the integration bridge's devices by port id.
 func pluggedDevices(bridge *bridgeView, links map[string]hostnet.Link) map[string]pluggedDevice {
 	devices := map[string]pluggedDevice{}
 	for _, name := range slices.Sorted(maps.Keys(bridge.members)) {
@@ -115,9 +161,7 @@ func pluggedDevices(bridge *bridgeView, links map[string]hostnet.Link) map[strin
 		if !ok {
 			continue
 		}
-		other, contested := devices[device.PortID]
-		usable, otherUsable := device.Problem == "", other.Problem == ""
-		if !contested || usable && !otherUsable || usable == otherUsable && device.Ifindex > other.Ifindex {
+		if other, contested := devices[device.PortID]; !contested || device.outranks(other) {
 			devices[device.PortID] = device
 		}
 	}
@@ -126,8 +170,8 @@ func pluggedDevices(bridge *bridgeView, links map[string]hostnet.Link) map[strin
 
 func deviceOf(member member, datapath Datapath, links map[string]hostnet.Link) (device pluggedDevice, plugged bool) {
 	attachment := attachmentOf(member)
-	device = pluggedDevice{row: member.port, ofport: member.ofport(), Device: Device{
-		PortID: attachment.PortID, Name: attachment.Device,
+	device = pluggedDevice{member: member, hasCarrier: links[attachment.Device].Up, Device: Device{
+		PortID: attachment.PortID, Name: attachment.Device, ByMAC: member.goesByMAC(), Limits: limitsOf(member.iface),
 		Ifindex: links[attachment.Device].Ifindex, LegIfindex: links[attachment.Leg].Ifindex,
 	}}
 	switch kind := member.iface.Type; {
@@ -144,7 +188,7 @@ func deviceOf(member member, datapath Datapath, links map[string]hostnet.Link) (
 			"run `ovs-vsctl del-port %[1]s`, then `neutrino plug`", device.Name)
 	case attachment.Leg != "" && device.LegIfindex == 0:
 		device.Problem = fmt.Sprintf("device %s has lost its leg %s: run `neutrino plug` again", device.Name, attachment.Leg)
-	case device.ofport == 0:
+	case device.ofport() == 0:
 		device.Problem = fmt.Sprintf("Open vSwitch cannot use %s: %s", member.iface.Name, member.failure())
 	}
 	return device, true

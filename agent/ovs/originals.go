@@ -32,12 +32,16 @@ func listOf[T any](optional *T) []T {
 	return []T{*optional}
 }
 
+func (b *bridgeView) untouched() bool {
+	return b != nil && !b.owned() && b.ExternalIDs[keyOriginal] == ""
+}
+
 // recordOriginals notes each configured bridge that the agent did not make and has not yet changed.
 func (s *Switch) recordOriginals(ctx context.Context, db *Database, now view) error {
 	var operations []ovsdb.Operation
 	for _, name := range append(slices.Collect(maps.Values(s.config.BridgeMappings)), s.config.IntegrationBridge) {
 		bridge := now.bridges[name]
-		if bridge == nil || bridge.owned() || bridge.ExternalIDs[keyOriginal] != "" {
+		if !bridge.untouched() {
 			continue
 		}
 		before := original{LackedProtocol: !bridge.speaksBundles(), Integration: name == s.config.IntegrationBridge}
@@ -56,18 +60,13 @@ func (s *Switch) recordOriginals(ctx context.Context, db *Database, now view) er
 	return db.commit(ctx, operations)
 }
 
-func (o *original) readIntegration(ctx context.Context, tool ofctl, bridge *bridgeView) error {
-	const anyProtocol = "--protocols=OpenFlow10,OpenFlow11,OpenFlow12,OpenFlow13,OpenFlow14,OpenFlow15"
-	flows, err := tool.run(ctx, "", "dump-flows", bridge.Name, "--no-stats", anyProtocol)
-	if err != nil {
-		return fmt.Errorf("record the flows of %s before replacing them: %w", bridge.Name, err)
-	}
-	for flow := range strings.Lines(flows) {
-		o.Flows = append(o.Flows, strings.TrimSpace(flow))
+func (o *original) readIntegration(ctx context.Context, tool ofctl, bridge *bridgeView) (err error) {
+	if o.Flows, err = foreignFlows(ctx, tool, bridge); err != nil {
+		return err
 	}
 	o.FailMode, o.Tags = listOf(bridge.FailMode), map[string][]int{}
 	for _, member := range bridge.members {
-		if member.iface.ExternalIDs[keyPortID] != "" {
+		if member.iface.ExternalIDs[keyPortID] != "" || member.goesByMAC() {
 			o.Tags[member.port.UUID] = listOf(member.port.Tag)
 		}
 	}

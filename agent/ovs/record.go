@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"strings"
 
 	"github.com/ovn-org/libovsdb/ovsdb"
 )
@@ -27,6 +28,8 @@ type recordedPort struct {
 	ExternalIDs map[string]string `json:"external_ids"`
 	Ifindex     int               `json:"ifindex"`
 	Lost        bool              `json:"lost,omitempty"`
+	// Seen means that the workload's device has existed since the host booted.
+	Seen bool `json:"seen,omitempty"`
 }
 
 func (s *Switch) readRecord() error {
@@ -69,7 +72,7 @@ func (s *Switch) restorePorts(ctx context.Context, db *Database, now observed) (
 
 // lacks reports whether the device is still there, while neither it nor its port is in a bridge.
 func (now observed) lacks(name string, port recordedPort) bool {
-	_, replaced := now.devices[port.ExternalIDs[keyPortID]]
+	_, replaced := now.devices[portIDOf(port.ExternalIDs)]
 	return port.Ifindex != 0 && now.links[name].Ifindex == port.Ifindex && now.bridgeHolding(name) == nil && !replaced
 }
 
@@ -77,15 +80,16 @@ func (now observed) lacks(name string, port recordedPort) bool {
 func (s *Switch) keepRecord(now observed) (lost map[string]Device) {
 	next, lost := record{now.integration.UUID, map[string]recordedPort{}}, map[string]Device{}
 	for name, port := range s.record.Ports {
-		if id := port.ExternalIDs[keyPortID]; port.Lost && now.lacks(name, port) {
+		if id := portIDOf(port.ExternalIDs); port.Lost && now.lacks(name, port) {
 			next.Ports[name] = port
-			lost[id] = Device{PortID: id, Name: name, Ifindex: port.Ifindex, Problem: fmt.Sprintf(
+			lost[id] = Device{PortID: id, Name: name, Ifindex: port.Ifindex, ByMAC: port.ExternalIDs[keyPortID] == "", Problem: fmt.Sprintf(
 				"device %s was in bridge %s when that was deleted: attach it again with the tool that did", name, now.integration.Name)}
 		}
 	}
 	for name, member := range now.integration.members {
-		if ids := member.iface.ExternalIDs; ids[keyPortID] != "" {
-			next.Ports[name] = recordedPort{ExternalIDs: maps.Clone(ids), Ifindex: now.links[name].Ifindex}
+		if ids := member.iface.ExternalIDs; portIDOf(ids) != "" {
+			seen := s.record.Ports[name].Seen || now.links[attachmentOf(member).Device].Ifindex != 0
+			next.Ports[name] = recordedPort{ExternalIDs: maps.Clone(ids), Ifindex: now.links[name].Ifindex, Seen: seen}
 		}
 	}
 	if changed := !reflect.DeepEqual(*s.record, next); changed && s.config.RecordFile != "" {
@@ -96,4 +100,17 @@ func (s *Switch) keepRecord(now observed) (lost map[string]Device) {
 	}
 	s.record = &next
 	return lost
+}
+
+// vanished returns the ports that `neutrino plug` connected to a device which is gone. A tap may come back under its name
+// when its guest restarts, and so counts only after a reboot. Other tools' records are theirs to remove.
+func (s *Switch) vanished(now observed) (portIDs []string) {
+	for name, member := range now.integration.members {
+		plugged := attachmentOf(member)
+		mayReturn := strings.HasPrefix(plugged.Target, TapTarget) && s.record.Ports[name].Seen
+		if plugged.Target != "" && now.links[plugged.Device].Ifindex == 0 && !mayReturn {
+			portIDs = append(portIDs, plugged.PortID)
+		}
+	}
+	return portIDs
 }

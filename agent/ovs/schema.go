@@ -16,17 +16,20 @@ const (
 	keyDevice = "neutrino-device"
 	keyLeg    = "neutrino-leg"
 	keyTarget = "neutrino-target"
+	// keyPortByMAC holds the port that the agent has found for a device with no keyPortID.
+	keyPortByMAC = "neutrino-port"
 	// keyVLANPrefix, followed by a network's id, holds its local VLAN.
 	keyVLANPrefix = "neutrino-vlan-"
 	keyLastVLAN   = "neutrino-last-vlan"
 )
 
 type rootRow struct {
-	UUID          string   `ovsdb:"_uuid"`
-	Bridges       []string `ovsdb:"bridges"`
-	DatapathTypes []string `ovsdb:"datapath_types"`
-	NextCfg       int      `ovsdb:"next_cfg"`
-	CurCfg        int      `ovsdb:"cur_cfg"`
+	UUID          string            `ovsdb:"_uuid"`
+	Bridges       []string          `ovsdb:"bridges"`
+	DatapathTypes []string          `ovsdb:"datapath_types"`
+	NextCfg       int               `ovsdb:"next_cfg"`
+	CurCfg        int               `ovsdb:"cur_cfg"`
+	ExternalIDs   map[string]string `ovsdb:"external_ids"`
 }
 
 type bridgeRow struct {
@@ -36,6 +39,7 @@ type bridgeRow struct {
 	DatapathType string            `ovsdb:"datapath_type"`
 	FailMode     *string           `ovsdb:"fail_mode"`
 	Protocols    []string          `ovsdb:"protocols"`
+	Controllers  []string          `ovsdb:"controller"`
 	ExternalIDs  map[string]string `ovsdb:"external_ids"`
 }
 
@@ -47,13 +51,17 @@ type portRow struct {
 }
 
 type interfaceRow struct {
-	UUID        string            `ovsdb:"_uuid"`
-	Name        string            `ovsdb:"name"`
-	Type        string            `ovsdb:"type"`
-	OFPort      *int              `ovsdb:"ofport"`
-	Error       *string           `ovsdb:"error"`
-	Options     map[string]string `ovsdb:"options"`
-	ExternalIDs map[string]string `ovsdb:"external_ids"`
+	UUID            string            `ovsdb:"_uuid"`
+	Name            string            `ovsdb:"name"`
+	Type            string            `ovsdb:"type"`
+	OFPort          *int              `ovsdb:"ofport"`
+	Error           *string           `ovsdb:"error"`
+	Options         map[string]string `ovsdb:"options"`
+	KilobitRate     int               `ovsdb:"ingress_policing_rate"`
+	KilobitBurst    int               `ovsdb:"ingress_policing_burst"`
+	KilopacketRate  int               `ovsdb:"ingress_policing_kpkts_rate"`
+	KilopacketBurst int               `ovsdb:"ingress_policing_kpkts_burst"`
+	ExternalIDs     map[string]string `ovsdb:"external_ids"`
 }
 
 func databaseModel() (dbmodel.ClientDBModel, error) {
@@ -67,9 +75,10 @@ func databaseModel() (dbmodel.ClientDBModel, error) {
 func monitoredColumns() []client.MonitorOption {
 	root, bridge, port, iface := &rootRow{}, &bridgeRow{}, &portRow{}, &interfaceRow{}
 	return []client.MonitorOption{
-		client.WithTable(root, &root.Bridges, &root.DatapathTypes, &root.NextCfg, &root.CurCfg),
-		client.WithTable(bridge, &bridge.Name, &bridge.Ports, &bridge.DatapathType, &bridge.FailMode, &bridge.Protocols, &bridge.ExternalIDs),
+		client.WithTable(root, &root.Bridges, &root.DatapathTypes, &root.NextCfg, &root.CurCfg, &root.ExternalIDs),
+		client.WithTable(bridge, &bridge.Name, &bridge.Ports, &bridge.DatapathType, &bridge.FailMode, &bridge.Protocols, &bridge.Controllers, &bridge.ExternalIDs),
 		client.WithTable(port, &port.Name, &port.Interfaces, &port.Tag),
-		client.WithTable(iface, &iface.Name, &iface.Type, &iface.OFPort, &iface.Error, &iface.Options, &iface.ExternalIDs),
+		client.WithTable(iface, &iface.Name, &iface.Type, &iface.OFPort, &iface.Error, &iface.Options, &iface.ExternalIDs,
+			&iface.KilobitRate, &iface.KilobitBurst, &iface.KilopacketRate, &iface.KilopacketBurst),
 	}
 }

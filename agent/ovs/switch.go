@@ -44,6 +44,8 @@ type Switch struct {
 	vlans     *vlanPool
 	desired   *Desired
 	record    *record
+	// These spare the kernel a question on every pass, until Recheck.
+	socketRefused, vethsChecked bool
 
 	mu sync.Mutex
 	db *Database // nil while disconnected
@@ -122,6 +124,7 @@ func (s *Switch) Sync(ctx context.Context) (facts Facts, err error) {
 	}
 	s.facts = now.facts(s.config)
 	maps.Copy(s.facts.Devices, s.keepRecord(now))
+	s.facts.Vanished = s.vanished(now)
 	if s.desired == nil {
 		return s.facts, now.checkLinks(s.config)
 	}
@@ -194,6 +197,7 @@ func (s *Switch) Apply(ctx context.Context, desired Desired) (err error) {
 // Recheck makes the next Sync or Apply compare every flow with the bridges', for a
 // periodic full sync. Missing flows are noticed without it; altered and added ones are not.
 func (s *Switch) Recheck() {
+	s.socketRefused, s.vethsChecked = false, false
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.written = &writtenFlows{}

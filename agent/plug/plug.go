@@ -7,7 +7,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -167,6 +169,22 @@ func exists(device string) bool {
 // Unplug removes what Plug made for a port, if anything. A namespace, a tap that Plug
 // did not create, and a device that another tool plugged all stay.
 func (h Host) Unplug(ctx context.Context, portID string) error {
+	return h.unplugIf(ctx, portID, func([]ovs.Attachment) bool { return true })
+}
+
+// UnplugVanished is Unplug, if the port's device is still missing: it may have been plugged again meanwhile.
+func (h Host) UnplugVanished(ctx context.Context, portID string) error {
+	return h.unplugIf(ctx, portID, func(all []ovs.Attachment) bool {
+		i := slices.IndexFunc(all, func(have ovs.Attachment) bool { return have.PortID == portID && have.Target != "" })
+		if i < 0 || exists(all[i].Device) {
+			return false
+		}
+		slog.Info("unplugging a port whose device has gone", "port", portID, "device", all[i].Device)
+		return true
+	})
+}
+
+func (h Host) unplugIf(ctx context.Context, portID string, due func([]ovs.Attachment) bool) error {
 	names, err := namesFor(portID)
 	if err != nil {
 		return err
@@ -174,7 +192,9 @@ func (h Host) Unplug(ctx context.Context, portID string) error {
 	db, release, err := h.lock(ctx)
 	if err == nil {
 		defer release()
-		err = remove(ctx, db, names)
+		if due(db.Attachments()) {
+			err = remove(ctx, db, names)
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("unplug port %s: %w", portID, err)

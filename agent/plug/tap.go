@@ -8,6 +8,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"neutrino/agent/hostnet"
+	"neutrino/agent/ovs"
 )
 
 // tap is the endpoint of a virtual machine, which configures itself by DHCP.
@@ -18,7 +19,7 @@ type tap struct {
 }
 
 func (t *tap) device() string   { return t.name }
-func (t *tap) identity() string { return "tap:" + t.name }
+func (t *tap) identity() string { return ovs.TapTarget + t.name }
 func (t *tap) close()           {}
 
 func (t *tap) create() error {

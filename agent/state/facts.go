@@ -10,6 +10,7 @@ import (
 // Facts that the agent finds out for itself.
 const (
 	KindDevice       Kind = "device"
+	KindDeviceMAC    Kind = "device MAC"
 	KindHealth       Kind = "member health"
 	KindHeardHealth  Kind = "heard health"
 	KindLostHost     Kind = "lost host"
@@ -31,6 +32,16 @@ type Device struct {
 	LegIfindex uint32
 	// HasPeer is true of a veth whose other end is in another namespace.
 	HasPeer bool
+	// Bits and Packets limit what it may send, as its record in the switch asks.
+	Bits, Packets loader.Rate
+}
+
+// DeviceMAC is how a device with no port id, such as a Xen guest's, tells its port.
+type DeviceMAC struct {
+	// MAC is zero if the record has none that can be read.
+	MAC model.MAC
+	// PortID is the port that it has been given, and Problem what is wrong with its record.
+	PortID, Problem string
 }
 
 // Plug says that the switch has a device for a port.
@@ -39,6 +50,8 @@ type Plug struct {
 	Admitted bool
 	// Problem, if set, says why the device cannot be used.
 	Problem string
+	// ByMAC means that the device names the port only while that is bound to this host.
+	ByMAC bool
 }
 
 // NextHop is how the underlay reaches a peer.
@@ -61,8 +74,8 @@ type PhysicalLink struct {
 	LegIfindex uint32
 }
 
-// Finisher is the veth that segments and checksums a packet for the programs. They send on Near, and receive on Far.
-type Finisher struct{ Near, Far uint32 }
+// Loop is a veth by which the programs have the kernel work on a packet. They send on Near, and receive on Far.
+type Loop struct{ Near, Far uint32 }
 
 // Wiring is what is true of the host as a whole.
 type Wiring struct {
@@ -71,7 +84,10 @@ type Wiring struct {
 	FlowQuota        uint32
 	Timeouts         loader.Timeouts
 	FloodLinkIfindex uint32
-	Finisher         Finisher
+	// Finisher segments and checksums, and Merger merges.
+	Finisher, Merger Loop
+	// InheritDSCP has tunnel headers repeat their packets' DSCP.
+	InheritDSCP bool
 	// Underlay is where tunnel packets arrive.
 	Underlay []Uplink
 	// Physical has the links that exist, by the physical network's name.

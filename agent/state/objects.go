@@ -27,6 +27,8 @@ type Replica struct {
 
 	// Devices are by port id.
 	Devices Collection[Device]
+	// DeviceMACs are by the device's name.
+	DeviceMACs Collection[DeviceMAC]
 	// Health is this host's own verdict on the members that it checks, by member id.
 	// It outranks the server's copy.
 	Health Collection[model.Status]
@@ -63,6 +65,8 @@ type Replica struct {
 	ProbePorts *Index
 	// MACPorts maps MACID to the bound ports and VIPs that have the MAC, as their own or a pair's.
 	MACPorts *Index
+	// BoundMACs maps a MAC to the workloads' ports that are bound here and have it as their own.
+	BoundMACs *Index
 	// LocalGroups maps a security group's id to Self while a port bound here is in it.
 	LocalGroups *Index
 	// VIPGroups does the same while the VIP of a load balancer is in it.
@@ -92,6 +96,7 @@ func NewReplica(self string) *Replica {
 	r.Routers = Of[model.Router](r, rpc.KindRouter)
 	r.Balancers = Of[model.LoadBalancer](r, rpc.KindBalancer)
 	r.Devices = Of[Device](r, KindDevice)
+	r.DeviceMACs = Of[DeviceMAC](r, KindDeviceMAC)
 	r.LostHosts = Of[bool](r, KindLostHost)
 	r.Health, r.HeardHealth = Of[model.Status](r, KindHealth), Of[model.Status](r, KindHeardHealth)
 	r.Plugs = Of[Plug](r, KindPlug)
@@ -144,6 +149,11 @@ func (r *Replica) indexPlaces() {
 			for _, pair := range port.AddressPairs {
 				emit(MACID(port.NetworkID, pair.MAC), port.ID)
 			}
+		}
+	})
+	r.BoundMACs = newIndex("bound MACs", r.Ports, func(port *model.Port, emit emitter) {
+		if port.Host == r.Self && port.DeviceOwner != model.OwnerProbe && port.DeviceOwner != model.OwnerVIP {
+			emit(port.MAC.String(), port.ID)
 		}
 	})
 	r.VNINetworks = newIndex("VNI networks", r.Networks, func(network *model.Network, emit emitter) {

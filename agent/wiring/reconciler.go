@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,6 +19,7 @@ import (
 	"neutrino/agent/ovs"
 	"neutrino/agent/state"
 	"neutrino/agent/worker"
+	"neutrino/control/model"
 	"neutrino/loader"
 )
 
@@ -40,19 +43,26 @@ type Desired struct {
 	Recheck  uint64
 	Switch   ovs.Desired
 	Underlay []hostnet.Uplink
+	// The programs take the packets of such tunnels that are for LocalIP.
+	TunnelType model.TunnelType
+	LocalIP    netip.Addr
 }
 
 // Observed is what the reconciler found, having acted on the Desired with this Serial.
 type Observed struct {
-	Serial    uint64
-	Datapath  ovs.Datapath
-	FloodLink uint32
-	Finisher  state.Finisher
-	Physical  map[string]state.PhysicalLink
-	Plugs     map[string]state.Plug
-	Devices   map[string]state.Device
-	VLANs     map[string]uint16
-	Uplinks   []local.UplinkStatus
+	Serial           uint64
+	Datapath         ovs.Datapath
+	FloodLink        uint32
+	Finisher, Merger state.Loop
+	Physical         map[string]state.PhysicalLink
+	Plugs            map[string]state.Plug
+	Devices          map[string]state.Device
+	// MACs are by the name of each device that tells its port only so.
+	MACs    map[string]state.DeviceMAC
+	VLANs   map[string]uint16
+	Uplinks []local.UplinkStatus
+	// MergedBy names the device that merges tunnelled TCP, if the underlay runs at TC.
+	MergedBy string
 	// VLANsAssigned means that each desired network has its local VLAN, if one was free.
 	VLANsAssigned bool
 	Err           error
@@ -74,12 +84,18 @@ type Programs interface {
 	Detach(attachment loader.Attachment) error
 	Attachments() (map[loader.Attachment]bool, error)
 	Displaced() []loader.Attachment
+	CanUnmarkTunnels() bool
+	SetUplinks(uplinks []loader.Uplink) error
 	Recheck()
 }
 
 // Devices are the host's, as package hostnet has them.
 type Devices interface {
 	PrepareUplink(name string, promiscuous bool) (stripsTags bool, err error)
+	Members(ifindex int) ([]hostnet.Link, error)
+	XDPAbilities(uplink string) (loader.XDPAbilities, error)
+	DeleteIngressQdisc(ifindex int) error
+	UnplugVanished(ctx context.Context, portID string) error
 	// HasPeer reports whether a device is a veth whose other end is in another namespace.
 	HasPeer(ifindex int) (bool, error)
 }
@@ -87,12 +103,14 @@ type Devices interface {
 // Reconciler drives the switch and attaches the programs. It has its own goroutine, since
 // Open vSwitch can take seconds to answer.
 type Reconciler struct {
-	bridges  Switch
-	programs Programs
-	devices  Devices
-	hook     config.Hook
-	desired  atomic.Pointer[Desired]
-	wake     worker.Signal
+	bridges   Switch
+	programs  Programs
+	devices   Devices
+	hook      config.Hook
+	desired   atomic.Pointer[Desired]
+	wake      worker.Signal
+	vanished  atomic.Pointer[[]string]
+	vanishing worker.Signal
 
 	recheck uint64
 	vlans   map[string]uint16
@@ -100,18 +118,12 @@ type Reconciler struct {
 	admitted map[string]int
 	// These spare the kernel a question on every pass. A full sync forgets them.
 	peered  map[int]bool
-	uplinks map[uplink]local.UplinkStatus
-}
-
-type uplink struct {
-	name        string
-	ifindex     int
-	promiscuous bool
+	uplinks map[uplink]readyUplink
 }
 
 // New returns a Reconciler in StageWatch.
 func New(bridges Switch, programs Programs, devices Devices, hook config.Hook) *Reconciler {
-	r := &Reconciler{bridges: bridges, programs: programs, devices: devices, hook: hook, wake: worker.NewSignal()}
+	r := &Reconciler{bridges: bridges, programs: programs, devices: devices, hook: hook, wake: worker.NewSignal(), vanishing: worker.NewSignal()}
 	r.desired.Store(&Desired{})
 	return r
 }
@@ -129,6 +141,9 @@ const auditInterval = time.Second
 func (r *Reconciler) Run(ctx context.Context, deliver func(Observed)) {
 	audits := time.NewTicker(auditInterval)
 	defer audits.Stop()
+	var helper sync.WaitGroup
+	defer helper.Wait()
+	helper.Go(func() { r.unplugVanished(ctx) })
 	for {
 		found := r.pass(ctx, *r.desired.Load())
 		if ctx.Err() != nil {
@@ -159,7 +174,7 @@ func (r *Reconciler) audit() bool {
 	displaced := r.programs.Displaced()
 	for _, attachment := range displaced {
 		delete(r.peered, attachment.Ifindex)
-		maps.DeleteFunc(r.uplinks, func(link uplink, _ local.UplinkStatus) bool { return link.ifindex == attachment.Ifindex })
+		maps.DeleteFunc(r.uplinks, func(link uplink, _ readyUplink) bool { return link.ifindex == attachment.Ifindex })
 	}
 	return len(displaced) > 0
 }
@@ -173,9 +188,13 @@ type pass struct {
 // fail keeps the first error, which is usually the cause of the rest.
 func (p *pass) fail(err error) { p.Err = cmp.Or(p.Err, err) }
 
+func (p *pass) refuse(portID string, err error) {
+	p.Plugs[portID] = state.Plug{Problem: err.Error(), ByMAC: p.Plugs[portID].ByMAC}
+}
+
 func (r *Reconciler) pass(ctx context.Context, desired Desired) Observed {
 	if desired.Recheck != r.recheck || r.uplinks == nil {
-		r.recheck, r.uplinks, r.peered = desired.Recheck, map[uplink]local.UplinkStatus{}, map[int]bool{}
+		r.recheck, r.uplinks, r.peered = desired.Recheck, map[uplink]readyUplink{}, map[int]bool{}
 		r.bridges.Recheck()
 		r.programs.Recheck()
 	}
@@ -184,11 +203,21 @@ func (r *Reconciler) pass(ctx context.Context, desired Desired) Observed {
 		Serial: desired.Serial, Err: syncErr, Datapath: facts.Datapath, FloodLink: uint32(facts.FloodLinkIfindex),
 		Physical: map[string]state.PhysicalLink{}, Plugs: map[string]state.Plug{}, Devices: map[string]state.Device{},
 	}}
+	p.MACs = make(map[string]state.DeviceMAC, len(facts.ByMAC))
+	for name, device := range facts.ByMAC {
+		p.MACs[name] = state.DeviceMAC(device)
+	}
 	for id, device := range facts.Devices {
-		p.Plugs[id] = state.Plug{Problem: device.Problem}
+		p.Plugs[id] = state.Plug{Problem: device.Problem, ByMAC: device.ByMAC}
 	}
 	if desired.Stage == StageWatch || facts.Datapath == "" {
 		return p.Observed
+	}
+	if err := facts.CheckTunnels(desired.TunnelType, desired.LocalIP); err != nil {
+		// The uplinks' programs would take those tunnels' packets. If ours came first, they go on.
+		if p.fail(err); desired.Stage == StageAttach && !r.runsAnywhere() {
+			return p.Observed
+		}
 	}
 	// The other programs deliver through the flood link's, which therefore come first.
 	_, floodErr := r.attach(p, loader.RoleFloodLink, facts.FloodLinkIfindex)
@@ -196,21 +225,24 @@ func (r *Reconciler) pass(ctx context.Context, desired Desired) Observed {
 		floodErr = fmt.Errorf("flood link %s: %w", ovs.FloodLinkDevice, floodErr)
 		p.fail(floodErr)
 	}
-	if _, err := r.attach(p, loader.RoleLeg, facts.FinishedIfindex); err != nil {
-		p.fail(fmt.Errorf("the finisher: %w", err))
-	} else {
-		p.Finisher = state.Finisher{Near: uint32(facts.FinisherIfindex), Far: uint32(facts.FinishedIfindex)}
-	}
+	p.Finisher = r.attachLoop(p, "finisher", loader.RoleLeg, facts.Finisher)
+	p.Merger = r.attachLoop(p, "merger", loader.RoleMerger, facts.Merger)
 	r.attachUplinks(p, facts, desired.Underlay)
+	desired.Switch.Socket = r.chooseMerging(p, desired, facts.SocketIfindex)
 	r.attachPorts(p, facts.Devices)
 	if floodErr != nil {
 		for id := range p.Devices {
-			p.Plugs[id] = state.Plug{Problem: floodErr.Error()}
+			p.refuse(id, floodErr)
 		}
 	}
 	r.assignVLANs(ctx, p, desired.Switch)
 	if desired.Stage == StageAdmit {
 		r.admit(ctx, p, desired.Switch)
+		if syncErr != nil {
+			facts.Vanished = nil
+		}
+		r.vanished.Store(&facts.Vanished)
+		r.vanishing.Raise()
 	}
 	for id, ifindex := range r.admitted {
 		if plug, plugged := p.Plugs[id]; plugged && int(p.Devices[id].Ifindex) == ifindex {
@@ -219,6 +251,11 @@ func (r *Reconciler) pass(ctx context.Context, desired Desired) Observed {
 		}
 	}
 	return p.Observed
+}
+
+func (r *Reconciler) runsAnywhere() bool {
+	attached, _ := r.programs.Attachments()
+	return len(attached) > 0
 }
 
 func (r *Reconciler) attach(p *pass, role loader.Role, ifindex int) (loader.Hook, error) {
@@ -230,11 +267,24 @@ func (r *Reconciler) attach(p *pass, role loader.Role, ifindex int) (loader.Hook
 	return r.programs.Attach(attachment)
 }
 
+// attachLoop returns zero unless the programs can use the veth.
+func (r *Reconciler) attachLoop(p *pass, name string, role loader.Role, loop ovs.Loop) state.Loop {
+	if _, err := r.attach(p, role, loop.Far); err != nil {
+		p.fail(fmt.Errorf("the %s: %w", name, err))
+		return state.Loop{}
+	}
+	return state.Loop{Near: uint32(loop.Near), Far: uint32(loop.Far)}
+}
+
 func (r *Reconciler) attachPorts(p *pass, devices map[string]ovs.Device) {
 	peered := make(map[int]bool, len(devices))
 	for id, device := range devices {
 		// A device with a problem gets the programs too: with no entry, they pass nothing.
 		_, err := r.attach(p, loader.RolePort, device.Ifindex)
+		// That qdisc is how Open vSwitch would enforce the limits, which the programs do in its place.
+		if errors.Is(err, loader.ErrIngressQdisc) && device.Limits != (ovs.Limits{}) && r.devices.DeleteIngressQdisc(device.Ifindex) == nil {
+			_, err = r.attach(p, loader.RolePort, device.Ifindex)
+		}
 		if err == nil {
 			_, err = r.attach(p, loader.RoleLeg, device.LegIfindex)
 		}
@@ -246,68 +296,18 @@ func (r *Reconciler) attachPorts(p *pass, devices map[string]ovs.Device) {
 			hasPeer, err = r.devices.HasPeer(device.Ifindex)
 		}
 		if err != nil {
-			p.Plugs[id] = state.Plug{Problem: fmt.Sprintf("device %s: %v", device.Name, err)}
-			p.fail(fmt.Errorf("device %s: %w", device.Name, err))
+			err = fmt.Errorf("device %s: %w", device.Name, err)
+			p.refuse(id, err)
+			p.fail(err)
 			continue
 		}
 		peered[device.Ifindex] = hasPeer
-		p.Devices[id] = state.Device{PortID: id, Ifindex: uint32(device.Ifindex), LegIfindex: uint32(device.LegIfindex), HasPeer: hasPeer}
+		p.Devices[id] = state.Device{
+			PortID: id, Ifindex: uint32(device.Ifindex), LegIfindex: uint32(device.LegIfindex), HasPeer: hasPeer,
+			Bits: device.Limits.Bits, Packets: device.Limits.Packets,
+		}
 	}
 	r.peered = peered
-}
-
-func (r *Reconciler) attachUplinks(p *pass, facts ovs.Facts, underlay []hostnet.Uplink) {
-	wanted := map[int]uplink{}
-	for _, link := range underlay {
-		wanted[link.Ifindex] = uplink{link.Name, link.Ifindex, false}
-	}
-	for name, link := range facts.Physical {
-		if link.UplinkIfindex == 0 {
-			p.Uplinks = append(p.Uplinks, local.UplinkStatus{Name: link.Uplink, Problem: "there is no such device: create it, or correct physical_interfaces"})
-			continue
-		}
-		wanted[link.UplinkIfindex] = uplink{link.Uplink, link.UplinkIfindex, true}
-		p.Physical[name] = state.PhysicalLink{Ifindex: uint32(link.UplinkIfindex), LegIfindex: uint32(link.LegIfindex)}
-		if _, err := r.attach(p, loader.RoleLeg, link.LegIfindex); err != nil {
-			p.fail(fmt.Errorf("the leg of uplink %s: %w", link.Uplink, err))
-		}
-	}
-	known := r.uplinks
-	r.uplinks = map[uplink]local.UplinkStatus{}
-	for _, link := range wanted {
-		status, done := known[link]
-		if !done || status.Problem != "" {
-			status = r.attachUplink(p, link)
-		}
-		p.attached[loader.Attachment{Role: loader.RoleUplink, Ifindex: link.ifindex}] = true
-		p.attached[loader.Attachment{Role: loader.RoleXDP, Ifindex: link.ifindex}] = status.Hook == loader.HookXDP || status.Problem != ""
-		r.uplinks[link], p.Uplinks = status, append(p.Uplinks, status)
-	}
-}
-
-func (r *Reconciler) attachUplink(p *pass, link uplink) local.UplinkStatus {
-	status := local.UplinkStatus{Name: link.name}
-	stripsTags, err := r.devices.PrepareUplink(link.name, link.promiscuous)
-	if err == nil {
-		// XDP leaves some frames for TC to finish, so TC comes first.
-		status.Hook, err = r.attach(p, loader.RoleUplink, link.ifindex)
-	}
-	switch {
-	case err != nil:
-		status.Problem = err.Error()
-		p.fail(fmt.Errorf("uplink %s: %w", link.name, err))
-	case r.hook == config.HookTC:
-		status.WhyNotXDP = "hook is set to tc"
-	case stripsTags:
-		status.WhyNotXDP = "the hardware strips VLAN tags before XDP sees them"
-	default:
-		if hook, err := r.attach(p, loader.RoleXDP, link.ifindex); err != nil {
-			status.WhyNotXDP = err.Error()
-		} else {
-			status.Hook = hook
-		}
-	}
-	return status
 }
 
 func (r *Reconciler) assignVLANs(ctx context.Context, p *pass, desired ovs.Desired) {
@@ -331,7 +331,7 @@ func (r *Reconciler) assignVLANs(ctx context.Context, p *pass, desired ovs.Desir
 	}
 	for _, port := range desired.Ports {
 		if _, plugged := p.Plugs[port.ID]; plugged && exhausted && p.VLANs[port.NetworkID] == 0 {
-			p.Plugs[port.ID] = state.Plug{Problem: err.Error()}
+			p.refuse(port.ID, err)
 		}
 	}
 }

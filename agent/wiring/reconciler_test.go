@@ -23,6 +23,9 @@ type refusingHost struct {
 
 func (refusingHost) Recheck()                                      {}
 func (refusingHost) PrepareUplink(string, bool) (bool, error)      { return false, nil }
+func (refusingHost) Members(int) ([]hostnet.Link, error)           { return nil, nil }
+func (refusingHost) SetUplinks([]loader.Uplink) error              { return nil }
+func (refusingHost) CanUnmarkTunnels() bool                        { return false }
 func (refusingHost) Attach(loader.Attachment) (loader.Hook, error) { return "", errRefused }
 
 func (h refusingHost) Sync(context.Context) (ovs.Facts, error) {

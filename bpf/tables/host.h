@@ -30,6 +30,8 @@ struct settings {
 	__u32 flow_quota;    /* established flows that one port or listener may hold */
 	struct timeouts timeouts;
 	__u32 finisher_ifindex; /* see finish in send.h */
+	__u32 merger_ifindex;	/* see merge.h */
+	__u32 merged_ifindex;	/* its far end */
 };
 
 SINGLE(settings);
@@ -55,6 +57,8 @@ struct host {
 	__u32 ifindex; /* 0 until the next hop is known */
 	__u16 vlan;
 	__u16 mtu;
+	__u8 class_mask; /* the bits of a packet's traffic class that its tunnel header repeats */
+	__u8 pad[3];
 };
 
 /* By the number that the server gave the host. */
@@ -81,14 +85,6 @@ TABLE(segments, HASH, struct segment_key, struct segment, 8192, GROWING);
  * finisher's far end is listed too, and leads to the flood link.
  */
 TABLE(legs, HASH, __u32, __u32, 8192, GROWING);
-
-/* The uplinks that run our XDP program, by ifindex. The loader keeps it. */
-struct {
-	__uint(type, BPF_MAP_TYPE_DEVMAP_HASH);
-	__uint(key_size, sizeof(__u32));
-	__uint(value_size, sizeof(__u32));
-	__uint(max_entries, 64);
-} xdp_uplinks SEC(".maps");
 
 INLINE __u32 read_signal(__u32 signal)
 {

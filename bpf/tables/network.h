@@ -35,6 +35,12 @@ TABLE(flood_lists, HASH, __u32, struct flood_list, 16384, GROWING);
 
 #define MAX_PORT_GROUPS 32
 
+/* A limit on bits or on packets. A rate of 0 is none. */
+struct rate {
+	__u32 thousands_per_second;
+	__u32 burst_thousands;
+};
+
 struct port {
 	__u32 number;
 	__u32 vni;
@@ -50,6 +56,7 @@ struct port {
 	__u16 group_count;
 	__u32 groups[MAX_PORT_GROUPS]; /* 0 after group_count */
 	__u32 project;		       /* a digest of its id; 0 if that is not known */
+	struct rate bits, packets;     /* that it may send */
 };
 
 /* By the ifindex of the workload's device. A device that is not here passes nothing. */

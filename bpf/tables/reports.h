@@ -63,6 +63,8 @@ enum drop_reason : __s32 {
 	DROP_PUNT_QUEUE_FULL,
 	DROP_VIP_DENIED,
 	DROP_MIGRATING,
+	DROP_CONGESTION,
+	DROP_BANDWIDTH_LIMIT,
 };
 
 /* Packets, by reason. */

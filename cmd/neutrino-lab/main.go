@@ -106,6 +106,7 @@ func newUpCommand() *cobra.Command {
 	flags.StringSliceVar(&options.Routed, "routed", nil, "`hosts` to put behind an underlay router")
 	flags.StringSliceVar(&options.NoExternal, "no-external", nil, "`hosts` to leave without an external link")
 	flags.BoolVar(&options.Bond, "bond", false, "give each host one bond, with the underlay and the public network as VLANs")
+	flags.BoolVar(&options.LACP, "lacp", false, "with --bond, use 802.3ad in place of active-backup")
 	flags.StringArrayVar(&options.ServerFlags, "server-flag", nil, "a further `argument` for the server; may be repeated")
 	flags.StringArrayVar(&options.AgentFlags, "agent-flag", nil, "a further `argument` for every agent; may be repeated")
 	flags.BoolVarP(&verbose, "verbose", "v", false, "print each step")

@@ -42,6 +42,7 @@ func (s *agentSettings) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&s.IntegrationBridge, "integration-bridge", s.IntegrationBridge, "the OVS `bridge` that holds the ports")
 	flags.StringVar(&s.OVSRunDir, "ovs-run-dir", "", "the `directory` of Open vSwitch's sockets (default: OVS_RUNDIR, or /var/run/openvswitch)")
 	flags.StringVar((*string)(&s.Hook), "hook", string(s.Hook), "where the uplinks' programs run: xdp, which falls back to tc, or tc")
+	flags.BoolVar(&s.InheritDSCP, "dscp-inherit", false, "copy the DSCP of tenants' packets to their tunnel headers, where the underlay can act on it")
 	flags.StringVar(&s.AvailabilityZone, "availability-zone", s.AvailabilityZone, "this host's `zone`")
 	flags.StringVar(&s.MetricsListen, "metrics-listen", "127.0.0.1:9697", "serve /metrics, /healthz and /readyz on this `address:port`; empty for none")
 	flags.DurationVar(&s.ReportInterval, "report-interval", s.ReportInterval, "the time between heartbeats")

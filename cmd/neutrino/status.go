@@ -110,8 +110,15 @@ func printStatus(out columns, report inspect.Report) {
 		if uplink.WhyNotXDP != "" {
 			state += " (no XDP: " + uplink.WhyNotXDP + ")"
 		}
+		if uplink.XDPLimit != "" {
+			state += " (" + uplink.XDPLimit + ")"
+		}
 		out.row("Uplink "+uplink.Name, state)
+		if p := uplink.Packets; p != nil {
+			out.row("", fmt.Sprintf("packets: XDP steered %d, stripped %d, dropped %d; TC handled %d", p.XDPSteered, p.XDPStripped, p.XDPDropped, p.TC))
+		}
 	}
+	out.field("TCP merged by", report.MergedBy)
 	out.row("Ports", fmt.Sprintf("%d plugged, %d admitted", report.Ports, report.AdmittedPorts))
 	printAnnounced(out, report.Announced)
 	for _, host := range report.Gateways.Standings {

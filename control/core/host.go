@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -12,6 +13,35 @@ import (
 )
 
 var hosts = store.Table[model.Host]{Kind: "host", ID: func(h *model.Host) string { return h.Name }}
+
+// hostBridge is the integration bridge of a host that has named another than the usual one. Other hosts need not know it.
+type hostBridge struct {
+	Host   string `json:"host"`
+	Bridge string `json:"bridge"`
+}
+
+const usualBridge = "br-int"
+
+var hostBridges = store.Table[hostBridge]{Kind: "host_bridge", ID: func(b *hostBridge) string { return b.Host }}
+
+func bridgeOf(tx *Tx, host string) (string, error) {
+	noted, err := hostBridges.PeekAll(tx, store.Key{}, func(a, b *hostBridge) int { return cmp.Compare(a.Host, b.Host) })
+	if i, found := slices.BinarySearchFunc(noted, host, func(b *hostBridge, host string) int { return cmp.Compare(b.Host, host) }); found {
+		return noted[i].Bridge, err
+	}
+	return usualBridge, err
+}
+
+func noteBridge(tx *Tx, host, bridge string) error {
+	known, err := hostBridges.Maybe(tx, host)
+	wanted := hostBridge{host, cmp.Or(bridge, usualBridge)}
+	if err != nil || *cmp.Or(known, &hostBridge{host, usualBridge}) == wanted {
+		return err
+	} else if err := tx.NeedWrite(); err != nil {
+		return err
+	}
+	return hostBridges.Put(tx, &wanted)
+}
 
 // fabric is what the hosts have been told to send.
 type fabric struct {
@@ -98,8 +128,11 @@ func SyncTunnel(tx *Tx, name string, endpoint rpc.Endpoint) error {
 	if err != nil {
 		return err
 	}
+	if err := noteBridge(tx, name, endpoint.IntegrationBridge); err != nil {
+		return err
+	}
 	networks := sortedSet(endpoint.PhysicalNetworks)
-	if host.TunnelIP == address && slices.Equal(host.PhysicalNetworks, networks) {
+	if host.TunnelIP == address && host.ECN == endpoint.ECN && slices.Equal(host.PhysicalNetworks, networks) {
 		return nil
 	}
 	if err := tx.NeedWrite(); err != nil {
@@ -114,7 +147,7 @@ func SyncTunnel(tx *Tx, name string, endpoint rpc.Endpoint) error {
 			return fmt.Errorf("the tunnel address %s belongs to host %q: if that host is gone, delete its agents", address, other.Name)
 		}
 	}
-	host.TunnelIP, host.PhysicalNetworks = address, networks
+	host.TunnelIP, host.PhysicalNetworks, host.ECN = address, networks, endpoint.ECN
 	tx.Log(rpc.ScopeAll, rpc.TunnelUpdate, name)
 	return hosts.Put(tx, host)
 }
@@ -133,5 +166,6 @@ func forgetHost(tx *Tx, name string) error {
 			return err
 		}
 	}
-	return errors.Join(DevicesDown(tx, name, rpc.DevicesDown{IDs: ids, Unplugged: true}), forgetShares(tx, name), confirmations.Delete(tx, name), hosts.Delete(tx, name))
+	return errors.Join(DevicesDown(tx, name, rpc.DevicesDown{IDs: ids, Unplugged: true}), forgetShares(tx, name), confirmations.Delete(tx, name),
+		hostBridges.Delete(tx, name), hosts.Delete(tx, name))
 }

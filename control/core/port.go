@@ -155,13 +155,13 @@ func CreatePort(tx *Tx, p *Port) error {
 	return Ports.Insert(tx, p)
 }
 
-func expandPort(_ *Tx, p *Port) error {
-	p.VIFType, p.VIFDetails = "unbound", nil
-	if p.Host != "" {
-		p.VIFType = "ovs"
-		p.VIFDetails = map[string]any{"bridge_name": "br-int", "connectivity": "l2", "port_filter": true, "ovs_hybrid_plug": false}
+func expandPort(tx *Tx, p *Port) error {
+	if p.VIFType, p.VIFDetails = "unbound", nil; p.Host == "" {
+		return nil
 	}
-	return nil
+	bridge, err := bridgeOf(tx, p.Host)
+	p.VIFType, p.VIFDetails = "ovs", map[string]any{"bridge_name": bridge, "connectivity": "l2", "port_filter": true, "ovs_hybrid_plug": false}
+	return err
 }
 
 func createPort(tx *Tx, p *Port, given Input) error {

@@ -106,6 +106,8 @@ type Host struct {
 	Secret []byte `json:"secret,omitempty"`
 	// PhysicalNetworks are those that the host has a link to.
 	PhysicalNetworks []string `json:"physical_networks,omitempty"`
+	// ECN means that the host copies congestion marks from a tunnel's header to its packet.
+	ECN bool `json:"ecn,omitempty"`
 }
 
 // HasLink reports whether the host, which may be nil, is set up with a link to the physical network.

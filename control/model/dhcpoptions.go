@@ -73,6 +73,31 @@ func (o DHCPOption) Validate() error {
 	return err
 }
 
+// dhcpTags are those that Neutron gives dnsmasq, and say whether the client is to be iPXE. A boot ROM is sent iPXE to load, and
+// that then gets another file.
+var dhcpTags = map[string]bool{"tag:ipxe": true, "tag:ipxe6": true, "tag:!ipxe": false, "tag:!ipxe6": false}
+
+// DHCPOptionsFor returns the options that a client gets, without their tags. A tagged one replaces the plain one of its number.
+func DHCPOptionsFor(options []DHCPOption, isIPXE bool) (chosen []DHCPOption) {
+	var tagged []DHCPOption
+	for _, option := range options {
+		tag, name, hasTag := strings.Cut(option.Name, ",")
+		if forIPXE, known := dhcpTags[tag]; !hasTag {
+			chosen = append(chosen, option)
+		} else if known && forIPXE == isIPXE {
+			tagged = append(tagged, DHCPOption{name, option.Value, option.IPVersion})
+		}
+	}
+	for _, option := range tagged {
+		code, _, _ := option.Encode()
+		chosen = slices.DeleteFunc(chosen, func(plain DHCPOption) bool {
+			other, _, _ := plain.Encode()
+			return plain.IPVersion == option.IPVersion && other == code
+		})
+	}
+	return append(chosen, tagged...)
+}
+
 // Encode returns the option as it is sent. An empty value gives no data, which means
 // that the option is withheld.
 func (o DHCPOption) Encode() (code uint16, data []byte, err error) {
@@ -80,7 +105,14 @@ func (o DHCPOption) Encode() (code uint16, data []byte, err error) {
 	if !ok {
 		return 0, nil, fmt.Errorf("DHCP option %q has ip_version %d: use 4 or 6", o.Name, o.IPVersion)
 	}
-	index := slices.IndexFunc(kinds, func(kind dhcpOptionKind) bool { return o.Name == kind.name || o.Name == strconv.Itoa(int(kind.code)) })
+	name := o.Name
+	if tag, rest, hasTag := strings.Cut(name, ","); hasTag {
+		if _, known := dhcpTags[tag]; !known {
+			return 0, nil, fmt.Errorf("DHCP option %q has a tag that is not supported: use tag:ipxe or tag:!ipxe", o.Name)
+		}
+		name = rest
+	}
+	index := slices.IndexFunc(kinds, func(kind dhcpOptionKind) bool { return name == kind.name || name == strconv.Itoa(int(kind.code)) })
 	if index < 0 {
 		return 0, nil, fmt.Errorf("DHCP option %q is not supported for IPv%d: use one of %s",
 			o.Name, o.IPVersion, strings.Join(DHCPOptionNames(o.IPVersion), ", "))

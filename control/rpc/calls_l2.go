@@ -61,6 +61,10 @@ type Endpoint struct {
 	TunnelType       model.TunnelType `json:"tunnel_type,omitempty"`
 	UnderlayMTU      int              `json:"underlay_mtu"`
 	PhysicalNetworks []string         `json:"physical_networks,omitempty"`
+	// ECN is as in model.Host.
+	ECN bool `json:"ecn,omitempty"`
+	// IntegrationBridge is empty from the first release.
+	IntegrationBridge string `json:"integration_bridge,omitempty"`
 }
 
 // TunnelsReply is the deployment's tunnel type and its hosts, the caller among them.

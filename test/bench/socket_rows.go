@@ -16,6 +16,7 @@ func init() {
 		onXDP[i].work = fmt.Sprintf("as %s, on the XDP hook, with no offloads for either side", r.name)
 	}
 	register(socketSection, inLabs("xdp", onXDP...)...)
+	register(socketSection, wireRow("tcp-stream-wire", "tc"), wireRow("tcp-stream-wire-xdp", "xdp"))
 }
 
 func socketRows(options lab.Options) []row {

@@ -52,17 +52,13 @@ func TestUnderlays(t *testing.T) {
 
 func hookInStatus(t *testing.T, c *l2Case) {
 	h1, options := c.lab.Node("h1"), c.lab.Options
-	// A veth runs native XDP only on frames that fit a page.
-	wantXDP, printed := options.Hook == "xdp" && options.UnderlayMTU == 1500, h1.Run(t, "sh", "-c", "neutrino status || true")
+	wantXDP, printed := options.Hook == "xdp", h1.Run(t, "sh", "-c", "neutrino status || true")
 	for _, uplink := range agentStatus(t, h1).Uplinks {
 		if uplink.Name != h1.UnderlayLink() {
 			continue
 		}
 		if (uplink.Hook == loader.HookXDP) != wantXDP || (uplink.WhyNotXDP == "") != wantXDP || !strings.Contains(printed, uplink.WhyNotXDP) {
 			t.Errorf("the uplink is %+v, and the command prints:\n%s", uplink, printed)
-		}
-		if options.UnderlayMTU > 1500 && !strings.Contains(uplink.WhyNotXDP, "MTU") {
-			t.Errorf("the reason does not name the MTU: %s", uplink.WhyNotXDP)
 		}
 		return
 	}
@@ -78,8 +74,11 @@ func hostTraffic(t *testing.T, c *l2Case) {
 		server.MustEcho(t, lab.TCP(to, echoPort), 100_000)
 		server.MustEcho(t, lab.UDP(to, echoPort), 20_000)
 	}
-	// Only the tunnel address gives up the tunnels' ports.
-	for _, port := range []uint16{4789, 6081} {
+	// Only the tunnel address gives up the tunnels' ports, unless the kernel merges by a socket.
+	for port, kind := range map[uint16]string{4789: "vxlan", 6081: "geneve"} {
+		if strings.Contains(iproute(t, h1, "link show type", kind), "nt-socket") {
+			continue
+		}
 		h1.Serve(t, port)
 		server.MustEcho(t, lab.UDP(spare, port), 100)
 	}

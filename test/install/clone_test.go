@@ -23,17 +23,33 @@ func publish(t *testing.T) string {
 	return "file://" + repository
 }
 
+// container is a shell in a node, whose files are an overlay on this machine's.
+func container(t *testing.T, l *lab.Lab, name string) *machine {
+	t.Helper()
+	node := l.Node(name)
+	m := &machine{name: name, shared: node.Path("machine", "run", "home"), inside: "/run/home"}
+	lab.Must(t, os.MkdirAll(m.shared, 0o755))
+	// All that the shell starts ends with it, being in its PID namespace.
+	shell := node.Command(t.Context(), "unshare", "--mount", "--propagation", "private", "--pid", "--kill-child", "testdata/container", node.Path("machine"))
+	shell.Cmd.Stderr = os.Stderr
+	var err error
+	m.input, err = shell.Cmd.StdinPipe()
+	lab.Must(t, err)
+	lab.Must(t, shell.Start())
+	t.Cleanup(func() { _ = shell.Cmd.Wait() })
+	return m
+}
+
 func TestMainJobFromAClone(t *testing.T) {
-	t.Parallel()
-	m := boot(t, lab.New(t, lab.Options{Hosts: 1, Bare: true, Binary: os.DevNull}), "h1")
-	local(t, m.path("home"), "git", "clone", "--quiet", publish(t), "neutrino")
-	local(t, m.path("home", "neutrino"), "make", "bin/neutrino")
+	bare := lab.New(t, lab.Options{Hosts: 1, Bare: true, Binary: os.DevNull})
+	m := container(t, bare, "h1")
+	local(t, m.shared, "git", "clone", "--quiet", publish(t), "neutrino")
+	local(t, filepath.Join(m.shared, "neutrino"), "make", "bin/neutrino")
 	m.expect(t, `make -C neutrino install; echo 'log_level = "warn"' >>/etc/neutrino/server.toml
 		make -C neutrino install; rm -r neutrino; cat /etc/neutrino/server.toml`, `log_level = "warn"`)
 	m.checkInstalled(t, "/usr/local", "1.2.3")
-	m.expect(t, "systemctl enable --now neutrino-server; neutrino join-token; systemctl stop neutrino-server", "neutrino1.")
 
-	l := lab.New(t, lab.Options{Hosts: 2, Binary: m.Path("machine", "upper", "usr", "local", "bin", "neutrino")})
+	l := lab.New(t, lab.Options{Hosts: 2, Binary: bare.Node("h1").Path("machine", "upper", "usr", "local", "bin", "neutrino")})
 	cloud := l.Cloud(t)
 	network := cloud.Network("web", "10.0.0.0/24")
 	cloud.Router("web", network)

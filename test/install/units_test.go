@@ -12,7 +12,7 @@ import (
 func TestAgentUnitSharesTheHostsMounts(t *testing.T) {
 	t.Parallel()
 	harmless := []string{
-		"Description", "Documentation", "Wants", "After", "Before", "StartLimitIntervalSec", "WantedBy",
+		"Description", "Documentation", "Wants", "After", "StartLimitIntervalSec", "WantedBy",
 		"Type", "ExecStart", "Restart", "RestartSec", "WatchdogSec", "TimeoutStartSec",
 		"CapabilityBoundingSet", "NoNewPrivileges", "LockPersonality", "RestrictRealtime", "RestrictSUIDSGID", "SystemCallArchitectures",
 	}

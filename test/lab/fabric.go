@@ -199,24 +199,55 @@ func wireHost(host *Node) error {
 }
 
 func wireBond(host *Node, addresses []netip.Prefix) error {
-	members := []string{"nic0", "nic1"}
+	options, members := &host.lab.Options, []string{"nic0", "nic1"}
 	for _, member := range members {
 		if err := host.Connect(member, Trunk); err != nil {
 			return err
 		}
 	}
-	return host.Do(func() error {
-		bond := netlink.NewLinkBond(linkAttrs(bondName))
-		bond.MTU, bond.Mode, bond.Miimon = host.lab.Options.UnderlayMTU, netlink.BOND_MODE_ACTIVE_BACKUP, 100
-		if err := addLink(bond); err != nil {
-			return fmt.Errorf("%w (the kernel needs its bonding module)", err)
+	if options.LACP {
+		group := host.FabricPort("lag")
+		err := host.lab.Fabric().Do(func() error {
+			err := addBond(options, group, host.FabricPort(members[0]), host.FabricPort(members[1]))
+			return errors.Join(err, enslave(group, string(Trunk)), setUp(group))
+		})
+		if err != nil {
+			return err
 		}
-		for _, member := range members {
-			if err := enslave(member, bondName); err != nil {
-				return err
-			}
+	}
+	return host.Do(func() error {
+		if err := addBond(options, bondName, members...); err != nil {
+			return err
 		}
 		return addVLAN(host.UnderlayLink(), bondName, UnderlayVLAN, addresses...)
+	})
+}
+
+func addBond(options *Options, name string, members ...string) error {
+	bond := netlink.NewLinkBond(linkAttrs(name))
+	bond.MTU, bond.Mode, bond.Miimon = options.UnderlayMTU, netlink.BOND_MODE_ACTIVE_BACKUP, 100
+	if options.LACP {
+		bond.Mode, bond.LacpRate, bond.XmitHashPolicy = netlink.BOND_MODE_802_3AD, netlink.BOND_LACP_RATE_FAST, netlink.BOND_XMIT_HASH_POLICY_LAYER3_4
+	}
+	if err := addLink(bond); err != nil {
+		return fmt.Errorf("%w (the kernel needs its bonding module)", err)
+	}
+	for _, member := range members {
+		if err := enslave(member, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// AddTap gives a segment a port for an emulated machine, which must run in the node "fabric".
+func (l *Lab) AddTap(name string, segment Segment) error {
+	return l.Fabric().Do(func() error {
+		tap := &netlink.Tuntap{LinkAttrs: linkAttrs(name), Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_NO_PI}
+		if err := netlink.LinkAdd(tap); err != nil {
+			return fmt.Errorf("add tap %s: %w", name, err)
+		}
+		return errors.Join(enslave(name, string(segment)), setUp(name))
 	})
 }
 

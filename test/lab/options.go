@@ -34,6 +34,8 @@ type Options struct {
 	// Bond gives each host one bond, which carries the underlay and the public network as
 	// VLANs. It needs the kernel's bonding and 8021q modules.
 	Bond bool
+	// LACP makes those bonds 802.3ad ones, not active-backup.
+	LACP bool
 	// Offloads lets segmented packets and unfinished checksums cross the fabric. It suits
 	// only bulk transfer on the TC hook, and hides checksum bugs.
 	Offloads bool
@@ -89,6 +91,8 @@ func (o *Options) check() error {
 		return fmt.Errorf("the underlay MTU is 1280 to 9216, not %d", o.UnderlayMTU)
 	case o.Bond && len(o.Routed) > 0:
 		return errors.New("bonded hosts share one trunk, so none can be behind the underlay router")
+	case o.LACP && !o.Bond:
+		return errors.New("LACP is a mode of bonds: ask for those too")
 	case o.Offloads && o.Hook != "tc":
 		return errors.New("a fabric with offloads loses the frames that XDP sends: use the tc hook")
 	}

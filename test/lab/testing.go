@@ -63,6 +63,9 @@ func New(t T, options Options) *Lab {
 			l.checkFullSync(t)
 		}
 	})
+	if !l.Options.Bare {
+		l.excuseJoining(t)
+	}
 	return l
 }
 

@@ -12,6 +12,7 @@ import (
 	"neutrino/agent/apply"
 	"neutrino/agent/conntrack"
 	"neutrino/agent/gateway/election"
+	"neutrino/agent/hostnet"
 	"neutrino/agent/l2"
 	"neutrino/agent/l3"
 	"neutrino/agent/lb"
@@ -52,12 +53,13 @@ type host struct {
 // object, call apply.
 type cloud struct {
 	wiring
-	t          *testing.T
-	hosts      []*host
-	h1, h2, h3 *host
-	quota      uint32
-	elapsed    bool
-	timeouts   loader.Timeouts
+	t           *testing.T
+	hosts       []*host
+	h1, h2, h3  *host
+	quota       uint32
+	elapsed     bool
+	inheritDSCP bool
+	timeouts    loader.Timeouts
 
 	networks  []*model.Network
 	routers   []*model.Router
@@ -140,7 +142,7 @@ func (c *cloud) addHost(m *machine) {
 	maps := m.Tables
 	maps.Barrier = idle{maps.Barrier}
 	h := &host{machine: m, applier: apply.New(tables.All, maps), Host: model.Host{
-		Name: fmt.Sprint("h", number), Number: uint16(number), MAC: c.mac(),
+		Name: fmt.Sprint("h", number), Number: uint16(number), MAC: c.mac(), ECN: true,
 		TunnelIP: ip(fmt.Sprint([...]string{"192.0.2.", "2001:db8:ff::"}[c.underlay], number)),
 	}}
 	hook, roles := "tc", []loader.Role{loader.RoleUplink}
@@ -155,6 +157,11 @@ func (c *cloud) addHost(m *machine) {
 			h.external = h.underlay
 		}
 	}
+	uplinks := []loader.Uplink{{Ifindex: int(h.underlay.ifindex), XDP: hostnet.XDPAbilities(nil)}}
+	if h.external != nil && h.external != h.underlay {
+		uplinks = append(uplinks, loader.Uplink{Ifindex: int(h.external.ifindex), XDP: hostnet.XDPAbilities(nil)})
+	}
+	must(c.t, m.SetUplinks(uplinks))
 	m.forget(c.t)
 	h.startSweeping()
 	c.t.Cleanup(func() {
@@ -283,7 +290,7 @@ func (c *cloud) apply() {
 func (c *cloud) describe(h *host, replica *state.Replica) {
 	underlay := state.Uplink{Ifindex: h.underlay.ifindex, VLAN: c.underlayVLAN}
 	wiring := &state.Wiring{
-		TunnelIP: h.TunnelIP, TunnelType: c.tunnel, FlowQuota: c.quota, Timeouts: c.timeouts,
+		TunnelIP: h.TunnelIP, TunnelType: c.tunnel, FlowQuota: c.quota, Timeouts: c.timeouts, InheritDSCP: c.inheritDSCP,
 		FloodLinkIfindex: h.floodLink.ifindex, Finisher: h.finisher, Underlay: []state.Uplink{underlay},
 	}
 	if h.external != nil {
@@ -309,7 +316,7 @@ func (c *cloud) describe(h *host, replica *state.Replica) {
 	for _, n := range c.nodes {
 		replica.Ports.Set(n.ID, &n.Port)
 		if n.host == h {
-			replica.Devices.Set(n.ID, &state.Device{Ifindex: n.device.ifindex, LegIfindex: n.leg.ifindex})
+			replica.Devices.Set(n.ID, &state.Device{Ifindex: n.device.ifindex, LegIfindex: n.leg.ifindex, Bits: n.bits})
 			replica.VLANs.Set(n.NetworkID, new(localVLAN(n.network)))
 		}
 	}

@@ -141,7 +141,9 @@ func (d *delivery) switchPublic(from *host, frame []byte) {
 type innerFrame struct {
 	vni            uint32
 	sourcePort, id uint16
-	frame          []byte
+	// class is that of the outer header.
+	class uint8
+	frame []byte
 }
 
 func (c *cloud) decapsulate(frame []byte) (opened innerFrame) {
@@ -150,15 +152,15 @@ func (c *cloud) decapsulate(frame []byte) (opened innerFrame) {
 	if c.tunnel != model.TunnelGRE {
 		opened.vni, opened.sourcePort = opened.vni>>8, be.Uint16(frame[size-16:])
 	}
-	if c.underlay == v4 {
-		opened.id = be.Uint16(frame[ethernetSize+4:])
+	if opened.class = uint8(be.Uint16(frame[ethernetSize:]) >> 4); c.underlay == v4 {
+		opened.id, opened.class = be.Uint16(frame[ethernetSize+4:]), frame[ethernetSize+1]
 	}
 	return opened
 }
 
 func (c *cloud) encapsulate(from, to *host, load innerFrame) packet {
 	const bridging = 0x6558
-	p := packet{fromMAC: from.underlayMAC(), toMAC: to.underlayMAC(), protocol: udp, ttl: 64, id: load.id, noChecksum: true}
+	p := packet{fromMAC: from.underlayMAC(), toMAC: to.underlayMAC(), protocol: udp, ttl: 64, id: load.id, class: load.class, noChecksum: true}
 	header, port := slices.Concat(words(0x0800, 0), long(load.vni<<8)), uint16(4789)
 	switch c.tunnel {
 	case model.TunnelGeneve:

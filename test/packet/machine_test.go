@@ -33,7 +33,7 @@ type machine struct {
 	// state has the maps that the programs write.
 	state    map[string]*ebpf.Map
 	taps     []*tap
-	finisher state.Finisher
+	finisher state.Loop
 }
 
 // tap is a device, and the descriptor at its far end.
@@ -97,7 +97,7 @@ func (m *machine) addFinisher() error {
 	if err = errors.Join(made, nearErr, err); err != nil {
 		return err
 	}
-	m.finisher = state.Finisher{Near: uint32(near.Attrs().Index), Far: uint32(far.Attrs().Index)}
+	m.finisher = state.Loop{Near: uint32(near.Attrs().Index), Far: uint32(far.Attrs().Index)}
 	_, err = m.Attach(loader.Attachment{Role: loader.RoleLeg, Ifindex: far.Attrs().Index})
 	return err
 }

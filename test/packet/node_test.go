@@ -19,6 +19,7 @@ type node struct {
 	addresses   [2]netip.Addr
 	host        *host
 	device, leg *tap
+	bits        loader.Rate
 	neighbors   map[netip.Addr]model.MAC
 }
 

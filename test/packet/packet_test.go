@@ -36,8 +36,10 @@ type packet struct {
 	fromMAC, toMAC model.MAC
 	from, to       netip.AddrPort
 	protocol, ttl  uint8
-	id             uint16
-	mayFragment    bool
+	// class is DSCP and ECN.
+	class       uint8
+	id          uint16
+	mayFragment bool
 	// options adds IPv4 options, or two IPv6 extension headers.
 	options    bool
 	noChecksum bool
@@ -219,7 +221,7 @@ func (p packet) piece(data []byte, offset int, more bool) []byte {
 			data = slices.Concat([]byte{unix.IPPROTO_DSTOPTS, 0, 1, 4, 0, 0, 0, 0, next, 1, 1, 12}, make([]byte, 12), data)
 			next = unix.IPPROTO_HOPOPTS
 		}
-		return slices.Concat(words(0x6000, 0, uint16(len(data))), []byte{next, p.ttl}, addresses, data)
+		return slices.Concat(words(0x6000|uint16(p.class)<<4, 0, uint16(len(data))), []byte{next, p.ttl}, addresses, data)
 	}
 	if position /= 8; more {
 		position |= 0x2000
@@ -231,7 +233,7 @@ func (p packet) piece(data []byte, offset int, more bool) []byte {
 		addresses = append(addresses, 0x94, 4, 0, 0, 1, 1, 1, 0)
 	}
 	size := uint16(12 + len(addresses))
-	header := slices.Concat(words(0x4000|size/4<<8, size+uint16(len(data)), p.id, position), []byte{p.ttl, p.protocol, 0, 0}, addresses)
+	header := slices.Concat(words(0x4000|size/4<<8|uint16(p.class), size+uint16(len(data)), p.id, position), []byte{p.ttl, p.protocol, 0, 0}, addresses)
 	be.PutUint16(header[10:], ^sum(header))
 	return append(header, data...)
 }
@@ -280,10 +282,10 @@ func parse(frame []byte) (p packet, err error) {
 	if data[0]>>4 == 4 {
 		from, to = netip.AddrFrom4([4]byte(data[12:])), netip.AddrFrom4([4]byte(data[16:]))
 		p.id, p.mayFragment, p.ttl, p.protocol, p.options = be.Uint16(data[4:]), data[6]&0x40 == 0, data[8], data[9], data[0] != 0x45
-		data = data[data[0]&15*4:]
+		p.class, data = data[1], data[data[0]&15*4:]
 	} else {
 		from, to = netip.AddrFrom16([16]byte(data[8:])), netip.AddrFrom16([16]byte(data[24:]))
-		p.protocol, p.ttl, data = data[6], data[7], data[40:]
+		p.class, p.protocol, p.ttl, data = uint8(be.Uint16(data)>>4), data[6], data[7], data[40:]
 		if p.options = p.protocol == unix.IPPROTO_HOPOPTS; p.options {
 			p.protocol, data = data[8], data[24:]
 		}

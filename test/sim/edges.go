@@ -74,8 +74,14 @@ func (fakeLinks) Changed() <-chan struct{} { return nil }
 func (fakeLinks) UplinksOf(netip.Addr) ([]hostnet.Uplink, error) {
 	return []hostnet.Uplink{underlay}, nil
 }
-func (fakeLinks) PrepareUplink(string, bool) (bool, error) { return false, nil }
-func (fakeLinks) HasPeer(int) (bool, error)                { return true, nil }
+func (fakeLinks) PrepareUplink(string, bool) (bool, error)     { return false, nil }
+func (fakeLinks) Members(int) ([]hostnet.Link, error)          { return nil, nil }
+func (fakeLinks) DeleteIngressQdisc(int) error                 { return nil }
+func (fakeLinks) UnplugVanished(context.Context, string) error { return nil }
+func (fakeLinks) XDPAbilities(string) (loader.XDPAbilities, error) {
+	return hostnet.XDPAbilities(nil), nil
+}
+func (fakeLinks) HasPeer(int) (bool, error) { return true, nil }
 
 func (l fakeLinks) NextHops(local netip.Addr, peers []netip.Addr) (map[netip.Addr]hostnet.NextHop, error) {
 	macOf := func(address netip.Addr) model.MAC { return model.MAC(append([]byte{2, 0}, address.AsSlice()...)) }
@@ -100,6 +106,8 @@ type fakeDataplane struct{ *Machine }
 
 func (fakeDataplane) Displaced() []loader.Attachment         { return nil }
 func (fakeDataplane) TendSlices([]loader.SliceOrder) error   { return nil }
+func (fakeDataplane) SetUplinks([]loader.Uplink) error       { return nil }
+func (fakeDataplane) CanUnmarkTunnels() bool                 { return false }
 func (fakeDataplane) Recheck()                               {}
 func (fakeDataplane) Overflows() (map[string]uint64, error)  { return nil, nil }
 func (fakeDataplane) Capacities() map[string]loader.Capacity { return nil }

@@ -12,14 +12,16 @@ import (
 // busybox must be the static one, since the initramfs holds no libraries.
 const busybox = "/bin/busybox"
 
-const initScript = `#!/bin/busybox sh
+const mountsAndModules = `#!/bin/busybox sh
 /bin/busybox --install -s /bin
 export PATH=/bin
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 for module in /modules/*; do insmod "$module"; done
-ip link set lo up
+`
+
+const initScript = mountsAndModules + `ip link set lo up
 sh -e /main
 echo "` + exitMarker + `$?"
 poweroff -f
@@ -40,10 +42,8 @@ var kernelArguments = []string{
 	"mitigations=off", "init_on_alloc=0", "audit=0", "cryptomgr.notests",
 }
 
-// bootArguments builds an initramfs in dir that loads the modules, runs the file "main"
-// with `sh -e` and powers off. It returns the start of a QEMU command that boots it with
-// the console on standard output.
-func bootArguments(t lab.T, dir string, modules []string, files map[string]string) []string {
+// initramfs builds one in dir that loads the modules, runs the file "main" with `sh -e` and powers off, unless the files have another "init".
+func initramfs(t lab.T, dir string, modules []string, files map[string]string) string {
 	t.Helper()
 	k := stockKernel(t)
 	root := filepath.Join(dir, "initramfs")
@@ -51,7 +51,12 @@ func bootArguments(t lab.T, dir string, modules []string, files map[string]strin
 		lab.Must(t, os.MkdirAll(filepath.Join(root, folder), 0o755))
 	}
 	put := func(name string, content []byte) {
-		lab.Must(t, os.WriteFile(filepath.Join(root, name), content, 0o755))
+		mode := os.FileMode(0o755)
+		if strings.Contains(name, "/etc/") {
+			mode = 0o644
+		}
+		lab.Must(t, os.MkdirAll(filepath.Dir(filepath.Join(root, name)), 0o755))
+		lab.Must(t, os.WriteFile(filepath.Join(root, name), content, mode))
 	}
 	copyIn := func(name, from string) {
 		content, err := os.ReadFile(from)
@@ -70,13 +75,19 @@ func bootArguments(t lab.T, dir string, modules []string, files map[string]strin
 	}
 	_, err = output(root, "sh", "-c", "find . | cpio --quiet --create --format newc >../initramfs.cpio")
 	lab.Must(t, err)
+	return root + ".cpio"
+}
 
-	// Without rdrand, the first program to want random bytes waits for them.
-	return []string{"qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem,+rdrand",
-		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
-		"-kernel", k.image(), "-initrd", root + ".cpio",
-		"-append", strings.Join(kernelArguments, " "),
-	}
+// emulator is the start of a QEMU command. Without rdrand, the first program to want random bytes waits for them.
+func emulator() []string {
+	return []string{"qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem,+rdrand", "-nodefaults", "-no-user-config", "-display", "none"}
+}
+
+// bootArguments returns the start of a QEMU command that boots such an initramfs, with the console on standard output.
+func bootArguments(t lab.T, dir string, modules []string, files map[string]string) []string {
+	t.Helper()
+	return append(emulator(), "-no-reboot", "-serial", "stdio",
+		"-kernel", stockKernel(t).image(), "-initrd", initramfs(t, dir, modules, files), "-append", strings.Join(kernelArguments, " "))
 }
 
 // finished returns what main printed, and an error unless it ran to its end and succeeded.

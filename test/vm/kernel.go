@@ -1,5 +1,5 @@
 // Package vm boots Debian's Linux 6.1 under QEMU's software emulation: as a machine that
-// runs tests on the oldest kernel supported, and as a small guest on a lab host's tap.
+// runs tests on the oldest kernel supported, as a whole host, and as a small guest on a lab host's tap.
 package vm
 
 import (
@@ -23,8 +23,8 @@ type kernel struct{ root, version string }
 
 func (k kernel) image() string { return filepath.Join(k.root, "boot", "vmlinuz-"+k.version) }
 
-// stockKernel returns the kernel in bin/kernel, and fetches it first if it is not there.
-func stockKernel(t lab.T) kernel {
+// cached returns a folder of bin/. If it is not there, build first makes it somewhere in a folder to work in, and returns its path.
+func cached(t lab.T, name string, build func(work string) string) string {
 	t.Helper()
 	source, err := lab.SourceRoot()
 	lab.Must(t, err)
@@ -35,11 +35,20 @@ func stockKernel(t lab.T) kernel {
 	defer lock.Close()
 	lab.Must(t, unix.Flock(int(lock.Fd()), unix.LOCK_EX))
 
-	root := filepath.Join(bin, "kernel")
-	if _, err := os.Stat(root); err != nil {
-		fetchKernel(t, root)
+	folder := filepath.Join(bin, name)
+	if _, err := os.Stat(folder); err != nil {
+		work := folder + ".partial"
+		lab.Must(t, os.RemoveAll(work))
+		lab.Must(t, os.Mkdir(work, 0o755))
+		defer os.RemoveAll(work)
+		lab.Must(t, os.Rename(build(work), folder))
 	}
-	return unpackedKernel(t, root)
+	return folder
+}
+
+func stockKernel(t lab.T) kernel {
+	t.Helper()
+	return unpackedKernel(t, cached(t, "kernel", func(work string) string { return fetchKernel(t, work) }))
 }
 
 func unpackedKernel(t lab.T, root string) kernel {
@@ -51,14 +60,9 @@ func unpackedKernel(t lab.T, root string) kernel {
 	return kernel{root: root, version: versions[0].Name()}
 }
 
-func fetchKernel(t lab.T, root string) {
+func fetchKernel(t lab.T, work string) string {
 	t.Helper()
-	work := root + ".partial"
-	lab.Must(t, os.RemoveAll(work))
-	lab.Must(t, os.Mkdir(work, 0o755))
-	defer os.RemoveAll(work)
-
-	t.Logf("downloading Debian's 6.1 kernel into %s; it is not installed", root)
+	t.Logf("downloading Debian's 6.1 kernel into bin/; it is not installed")
 	if download(work) != nil {
 		// The package lists may be missing, or name a version that has been withdrawn.
 		_, err := output(work, "apt-get", "update", "-qq")
@@ -72,7 +76,7 @@ func fetchKernel(t lab.T, root string) {
 	lab.Must(t, err)
 	_, err = output(work, "/sbin/depmod", "--basedir", unpacked, unpackedKernel(t, unpacked).version)
 	lab.Must(t, err)
-	lab.Must(t, os.Rename(unpacked, root))
+	return unpacked
 }
 
 func download(dir string) error {
