@@ -85,6 +85,7 @@ func (s *site) goBack(t *testing.T, today string) {
 	}
 	s.checkNewConnections(t)
 	// The lab ends by checking today's agents against a full sync.
+	l.ExpectDrops(t, "migrating")
 	s.restart(t, "h1/agent", today)
 	s.awaitShares(t)
 }
