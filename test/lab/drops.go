@@ -1,11 +1,8 @@
 package lab
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"sync"
 )
@@ -88,22 +85,6 @@ func (n *Node) excuseDrops(reasons ...string) {
 		if slices.Contains(reasons, reason) {
 			n.lab.drops.newDrops(n.Name, reason, count)
 		}
-	}
-}
-
-// excuseJoining waits until the hosts know each other. They join at once, so one may probe another that has yet to hear of it.
-func (l *Lab) excuseJoining(t T) {
-	t.Helper()
-	for _, host := range l.Hosts() {
-		Eventually(t, host.Name+" to know every host", func() error {
-			var known struct{ Hosts []struct{} }
-			body, err := host.Agent(t.Context(), http.MethodGet, "/v1/objects")
-			if err = errors.Join(err, json.Unmarshal(body, &known)); err == nil && len(known.Hosts) < l.Options.Hosts {
-				err = fmt.Errorf("it knows %d", len(known.Hosts))
-			}
-			return err
-		})
-		host.excuseDrops("unknown_peer")
 	}
 }
 

@@ -63,9 +63,6 @@ func New(t T, options Options) *Lab {
 			l.checkFullSync(t)
 		}
 	})
-	if !l.Options.Bare {
-		l.excuseJoining(t)
-	}
 	return l
 }
 
