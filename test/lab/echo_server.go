@@ -32,9 +32,12 @@ func (n *Node) Serve(t T, port uint16) (stop func()) {
 		workers.Wait()
 	})
 	t.Cleanup(stop)
+	// With keepalives, a connection that a test leaves idle would speak on a slow machine.
+	config := net.ListenConfig{KeepAlive: -1}
+	config.SetMultipathTCP(false)
 	for _, family := range []string{"4", "6"} {
 		Must(t, n.Do(func() error {
-			listener, err := net.ListenTCP("tcp"+family, &net.TCPAddr{Port: int(port)})
+			listener, err := config.Listen(ctx, "tcp"+family, fmt.Sprint(":", port))
 			if err != nil {
 				return err
 			}
