@@ -106,6 +106,8 @@ type Host struct {
 	Secret []byte `json:"secret,omitempty"`
 	// PhysicalNetworks are those that the host has a link to.
 	PhysicalNetworks []string `json:"physical_networks,omitempty"`
+	// RoutedNetworks are those of them that it reaches by routing, with no shared segment.
+	RoutedNetworks []string `json:"routed_networks,omitempty"`
 	// ECN means that the host copies congestion marks from a tunnel's header to its packet.
 	ECN bool `json:"ecn,omitempty"`
 }
@@ -113,4 +115,9 @@ type Host struct {
 // HasLink reports whether the host, which may be nil, is set up with a link to the physical network.
 func (h *Host) HasLink(network *Network) bool {
 	return h != nil && slices.Contains(h.PhysicalNetworks, network.PhysicalNetwork)
+}
+
+// Routes reports whether that link is a routed one.
+func (h *Host) Routes(network *Network) bool {
+	return h != nil && slices.Contains(h.RoutedNetworks, network.PhysicalNetwork)
 }

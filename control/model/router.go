@@ -24,6 +24,9 @@ type Router struct {
 	SharesEnded bool `json:"shares_ended,omitempty"`
 	// ForwardedIPs are on the gateway's network. Each port carries its own forwardings.
 	ForwardedIPs []ForwardedIP `json:"forwarded_ips,omitempty"`
+	// ScopedPrefixes are its subnets that share an address scope with the gateway's network, and whose gateway
+	// address it holds. They are not translated, and hosts that route that network announce them.
+	ScopedPrefixes []netip.Prefix `json:"scoped_prefixes,omitempty"`
 }
 
 // ForwardedIP is a floating IP that has port forwardings.

@@ -61,6 +61,7 @@ type Endpoint struct {
 	TunnelType       model.TunnelType `json:"tunnel_type,omitempty"`
 	UnderlayMTU      int              `json:"underlay_mtu"`
 	PhysicalNetworks []string         `json:"physical_networks,omitempty"`
+	RoutedNetworks   []string         `json:"routed_networks,omitempty"`
 	// ECN is as in model.Host.
 	ECN bool `json:"ecn,omitempty"`
 	// IntegrationBridge is empty from the first release.

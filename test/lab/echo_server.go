@@ -34,7 +34,6 @@ func (n *Node) Serve(t T, port uint16) (stop func()) {
 	t.Cleanup(stop)
 	// With keepalives, a connection that a test leaves idle would speak on a slow machine.
 	config := net.ListenConfig{KeepAlive: -1}
-	config.SetMultipathTCP(false)
 	for _, family := range []string{"4", "6"} {
 		Must(t, n.Do(func() error {
 			listener, err := config.Listen(ctx, "tcp"+family, fmt.Sprint(":", port))
