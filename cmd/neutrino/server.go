@@ -40,6 +40,7 @@ func (s *serverSettings) addFlags(flags *pflag.FlagSet) {
 	flags.StringToIntVar(&s.DefaultQuotas, "default-quota", nil, "limit every project, as `resource=count`, such as port=500; repeatable")
 	s.SNATPorts = core.DefaultSNATPorts
 	flags.Var((*portRangeValue)(&s.SNATPorts), "snat-ports", "the source ports of a router's address to lend for SNAT, in slices of 16 that begin at multiples of 16")
+	flags.IntVar(&s.GatewayHosts, "gateway-hosts", core.DefaultGatewayHosts, "how many hosts each router and load balancer is scheduled to, from 1 to 16")
 	flags.DurationVar(&s.AgentDownTime, "agent-down-time", core.DefaultAgentDownTime, "an agent is dead after this long without a heartbeat")
 	flags.DurationVar(&s.RescheduleAfter, "reschedule-after", core.DefaultRescheduleAfter, "move a dead agent's work after this much longer")
 	flags.TextVar(&s.logLevel, "log-level", slog.LevelInfo, "the least `level` to log: debug, info, warn or error")
@@ -56,6 +57,10 @@ func newServerCommand() *cobra.Command {
 		RunE: func(command *cobra.Command, _ []string) error {
 			if len(settings.NATS) > 0 && command.Flags().Changed("bus-listen") {
 				return errors.New("--nats replaces the embedded bus: leave out --bus-listen")
+			}
+			// The server itself would take 0 for the default.
+			if err := core.CheckGatewayHosts(settings.GatewayHosts); err != nil {
+				return err
 			}
 			settings.Log = slog.New(slog.NewTextHandler(command.ErrOrStderr(), &slog.HandlerOptions{Level: settings.logLevel}))
 			slog.SetDefault(settings.Log)

@@ -144,6 +144,7 @@ func TestNoReferenceReachesAnotherProject(t *testing.T) {
 
 	attempts := []attempt{
 		{request: "PUT ports/$port", body: `{'port':{'security_groups':['$security_group'],'fixed_ips':[{'subnet_id':'$sub'}]}}`},
+		{request: "PUT subnetpools/$subnetpool", body: `{'subnetpool':{'address_scope_id':'$address_scope'}}`},
 		{request: "PUT floatingips/$floatingip", body: `{'floatingip':{'port_id':'$port'}}`},
 		{request: "PUT routers/$router/add_router_interface", body: `{'port_id':'$port'}`},
 		{request: "PUT routers/$router", body: `{'router':{'external_gateway_info':{'network_id':'$net'}}}`},

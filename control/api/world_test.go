@@ -15,7 +15,9 @@ type sample struct{ path, attributes string }
 const forwardings = "floatingips/$spare_floatingip/port_forwardings"
 
 var samples = []sample{
-	{"subnetpools", `'name':'x','prefixes':['10.8.0.0/16'],'default_prefixlen':24,'min_prefixlen':16,'max_prefixlen':28,'default_quota':9999`},
+	{"address-scopes", `'name':'x','ip_version':4,'shared':false`},
+	{"subnetpools", `'name':'x','prefixes':['10.8.0.0/16'],'default_prefixlen':24,'min_prefixlen':16,'max_prefixlen':28,'default_quota':9999,
+		'address_scope_id':'$address_scope'`},
 	{"networks", `'name':'x','description':'x','mtu':1400,'admin_state_up':true,'port_security_enabled':true`},
 	{"subnets", `'network_id':'$network','ip_version':4,'subnetpool_id':'$subnetpool','prefixlen':24,'dns_nameservers':['10.0.0.53'],
 		'host_routes':[{'destination':'10.7.0.0/16','nexthop':'10.8.0.9'}]`},

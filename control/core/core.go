@@ -41,6 +41,8 @@ type Config struct {
 	SNATPorts model.PortRange
 	// An agent is dead after AgentDownTime of silence, and its work moves RescheduleAfter later.
 	AgentDownTime, RescheduleAfter time.Duration
+	// GatewayHosts is how many hosts a router or a load balancer is scheduled to.
+	GatewayHosts int
 }
 
 // Core applies the rules to one store.
@@ -57,6 +59,10 @@ func New(s *store.Store, config Config) (*Core, error) {
 	config.SNATPorts = cmp.Or(config.SNATPorts, DefaultSNATPorts)
 	config.AgentDownTime = cmp.Or(config.AgentDownTime, DefaultAgentDownTime)
 	config.RescheduleAfter = cmp.Or(config.RescheduleAfter, DefaultRescheduleAfter)
+	config.GatewayHosts = cmp.Or(config.GatewayHosts, DefaultGatewayHosts)
+	if err := CheckGatewayHosts(config.GatewayHosts); err != nil {
+		return nil, err
+	}
 	if err := checkSNATPorts(config.SNATPorts); err != nil {
 		return nil, err
 	}

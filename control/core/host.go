@@ -124,6 +124,12 @@ func SyncTunnel(tx *Tx, name string, endpoint rpc.Endpoint) error {
 	if !address.IsValid() || address.IsUnspecified() || address.IsMulticast() || address.Zone() != "" {
 		return fmt.Errorf("%q cannot be a tunnel endpoint: give the agent the host's address on the underlay", address)
 	}
+	networks, routed := sortedSet(endpoint.PhysicalNetworks), sortedSet(endpoint.RoutedNetworks)
+	for _, network := range routed {
+		if _, listed := slices.BinarySearch(networks, network); !listed {
+			return fmt.Errorf("the host routes %.64q, which is not among its physical networks: list it there too", network)
+		}
+	}
 	host, err := HostByName(tx, name)
 	if err != nil {
 		return err
@@ -131,8 +137,7 @@ func SyncTunnel(tx *Tx, name string, endpoint rpc.Endpoint) error {
 	if err := noteBridge(tx, name, endpoint.IntegrationBridge); err != nil {
 		return err
 	}
-	networks := sortedSet(endpoint.PhysicalNetworks)
-	if host.TunnelIP == address && host.ECN == endpoint.ECN && slices.Equal(host.PhysicalNetworks, networks) {
+	if host.TunnelIP == address && host.ECN == endpoint.ECN && slices.Equal(host.PhysicalNetworks, networks) && slices.Equal(host.RoutedNetworks, routed) {
 		return nil
 	}
 	if err := tx.NeedWrite(); err != nil {
@@ -147,7 +152,7 @@ func SyncTunnel(tx *Tx, name string, endpoint rpc.Endpoint) error {
 			return fmt.Errorf("the tunnel address %s belongs to host %q: if that host is gone, delete its agents", address, other.Name)
 		}
 	}
-	host.TunnelIP, host.PhysicalNetworks, host.ECN = address, networks, endpoint.ECN
+	host.TunnelIP, host.PhysicalNetworks, host.RoutedNetworks, host.ECN = address, networks, routed, endpoint.ECN
 	tx.Log(rpc.ScopeAll, rpc.TunnelUpdate, name)
 	return hosts.Put(tx, host)
 }

@@ -31,6 +31,9 @@ type Network struct {
 	VNI      uint32    `json:"vni" api:"hidden"`
 
 	SubnetIDs []string `json:"subnets,omitempty" api:"derived"`
+	// The scopes are those of its subnets. settleNetworkScopes keeps them so.
+	IPv4ScopeID string `json:"ipv4_address_scope,omitempty" api:"null,key"`
+	IPv6ScopeID string `json:"ipv6_address_scope,omitempty" api:"null,key"`
 }
 
 // Segment is what carries a network.

@@ -11,7 +11,7 @@ import (
 
 // BuiltinQuotas limit a new project, other than the admin's, where Config.DefaultQuotas does not.
 var BuiltinQuotas = map[string]int{
-	"network": 100, "subnet": 200, "subnetpool": 50, "port": 2000, "router": 20, "floatingip": 50, "port_forwarding": 1000,
+	"network": 100, "subnet": 200, "subnetpool": 50, "address_scope": 50, "port": 2000, "router": 20, "floatingip": 50, "port_forwarding": 1000,
 	"security_group": 200, "security_group_rule": 5000,
 	"firewall_group": 50, "firewall_policy": 100, "firewall_rule": 2000,
 	"loadbalancer": 50, "listener": 500, "pool": 500, "member": 5000, "healthmonitor": 500,

@@ -11,22 +11,24 @@ import (
 // decides the order of the entries in the change log, and which refusal a client gets.
 func Register() *engine.Registry {
 	r := &engine.Registry{}
+	AddressScopes.Register(r, addressScopeRules)
 	Agents.Register(r, agentRules).After(agentChanged)
 	FirewallGroups.Register(r, firewallGroupRules).Before(awaitRouters).After(limitFirewallsPerRouter, logFirewallGroup)
 	FirewallPolicies.Register(r, firewallPolicyRules).After(touchFirewallGroups)
 	FirewallRules.Register(r, firewallRuleRules)
 	FloatingIPs.Register(r, floatingIPRules).After(guardFloatingIP, floatingIPChanged)
-	Networks.Register(r, networkRules).After(networkChanged, keepLeasesOfNetwork)
+	Networks.Register(r, networkRules).Before(settleNetworkScopes).After(networkChanged, keepLeasesOfNetwork, rescopeRoutersOfNetwork)
 	// A port's own update is logged after its host's SNAT share, and before those of the ports that get its SNAT blocks.
 	Ports.Register(r, portRules).
 		After(chargePublicPort, guardAddresses, leaveFirewallGroup, followPort, forwardingsFollowPort, logForeignMembers,
 			lendFirstShare, portChanged, logVIPGroups, logRouterPort, keepLeasesOfPort)
 	PortForwardings.Register(r, forwardingRules).After(forwardingChanged)
-	Routers.Register(r, routerRules).Before(scheduleRouter).After(logRouter, tellGatewayHosts, keepSharesOfRouter, keepLeasesOfRouter)
+	Routers.Register(r, routerRules).Before(scheduleRouter, settleScopedSubnets).
+		After(logRouter, tellGatewayHosts, keepSharesOfRouter, keepLeasesOfRouter, releaseScopedSubnets)
 	SecurityGroups.Register(r, groupRules).After(logSecurityGroup)
 	SecurityGroupRules.Register(r, groupRuleRules).After(touchSecurityGroup)
-	Subnets.Register(r, subnetRules).After(keepSubnetWithMembers, subnetChanged, keepLeasesOfSubnet)
-	SubnetPools.Register(r, subnetPoolRules)
+	Subnets.Register(r, subnetRules).After(keepSubnetWithMembers, subnetChanged, keepLeasesOfSubnet, rescopeRouterOfSubnet)
+	SubnetPools.Register(r, subnetPoolRules).Before(fitPoolToScope).After(networksFollowPool)
 
 	// stampPart notes the load balancer's next revision, which partChanged then makes.
 	LoadBalancers.Register(r, balancerRules).Before(scheduleBalancer).After(chargeProbePorts, balancerChanged)
@@ -98,6 +100,7 @@ var extensions = []struct{ alias, name, description string }{
 	{"subnet_allocation", "Subnet Allocation", "Subnets can take their CIDRs from a pool."},
 	{"default-subnetpools", "Default Subnetpools", "Each IP version can have a default pool."},
 	{"subnetpool-prefix-ops", "Subnet Pool Prefix Operations", "A pool's prefixes can be added and removed singly."},
+	{"address-scope", "Address scope", "Subnets in the scope of a router's external network are not translated."},
 	{"allowed-address-pairs", "Allowed Address Pairs", "A port can send from further addresses."},
 	{"binding", "Port Binding", "An admin can bind a port to a host."},
 	{"extra_dhcp_opt", "Neutron Extra DHCP options", "A port can have DHCP options of its own."},

@@ -19,7 +19,7 @@ import (
 type release struct {
 	rpc.Release
 	NetworkID string `json:"network_id"`
-	// Segment outlasts the network, if that is a physical one.
+	// Segment outlasts the network, if that is a physical one. A prefix has its scope here, and no network.
 	Segment   string `json:"segment"`
 	ProjectID string `json:"project_id"`
 	// Via is the network or router that leads a host to the address, and Hosts are those that served it.
@@ -158,6 +158,10 @@ func releaseFloatingAddress(tx *Tx, f *FloatingIP, from rpc.Ref, host string) er
 
 func (r *release) record(tx *Tx, network *Network, addresses ...netip.Addr) error {
 	r.NetworkID, r.Segment, r.VNI = network.ID, network.segment(), network.VNI
+	return r.put(tx, addresses...)
+}
+
+func (r *release) put(tx *Tx, addresses ...netip.Addr) error {
 	r.Hosts = slices.DeleteFunc(sortedSet(r.Hosts), func(host string) bool { return host == "" })
 	logObject(tx, rpc.AddressReleased, r.Via)
 	for _, host := range r.Hosts {

@@ -24,6 +24,8 @@ type Router struct {
 	GatewayPortID    string       `json:"gw_port_id,omitempty" api:"hidden"`
 	GatewayNetworkID string       `json:"gw_network_id,omitempty" api:"hidden,key"`
 	EnableSNAT       bool         `json:"enable_snat,omitempty" api:"hidden"`
+	// ScopedSubnets are stored so that a hook sees which have left.
+	ScopedSubnets []scopedSubnet `json:"scoped_subnets,omitempty" api:"hidden"`
 
 	ZoneHints []string `json:"availability_zone_hints" api:"create,max=16"`
 	// The scheduler sets GatewayHosts, in order of preference, and their Zones.

@@ -20,6 +20,11 @@ type demand struct {
 	Driver           string   `json:"driver,omitempty"`
 }
 
+// isRoutedBy reports whether a host with these routed networks announces the addresses by routes, as others may at the same time.
+func (d demand) isRoutedBy(routedNetworks []string) bool {
+	return len(d.PhysicalNetworks) > 0 && slices.Contains(routedNetworks, d.PhysicalNetworks[0])
+}
+
 // placement is the scheduler's record of one router or load balancer, whose own list
 // of hosts is a copy of this one.
 type placement struct {
@@ -30,7 +35,7 @@ type placement struct {
 	ChosenSize *int `json:"chosen_size,omitempty"`
 	// Active are the hosts that have reported themselves active, latest last.
 	Active []string `json:"active,omitempty"`
-	// Leaver is a host that is being drained, until another says that it is active.
+	// Leaver is a host that is being drained, until another is active.
 	Leaver string `json:"leaver,omitempty"`
 }
 
@@ -156,6 +161,9 @@ func reviewAtOnce(tx *Tx, agentType model.AgentType, work []*placement) error {
 // the budget, and is put off once that is spent.
 func (s *scheduler) review(work []*placement, budget *int) (putOff bool, err error) {
 	for _, p := range work {
+		if err := s.dismissLeaver(p); err != nil {
+			return false, err
+		}
 		planned, err := s.plan(p)
 		if err != nil {
 			return false, err

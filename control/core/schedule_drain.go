@@ -68,7 +68,7 @@ func prepareHandover(tx *Tx, agent *Agent) (stranded []string, err error) {
 	for _, p := range work {
 		if !hosts.canReplace(agent.Host, p.demand) {
 			stranded = append(stranded, map[model.AgentType]string{model.AgentL3: "router ", model.AgentLB: "load balancer "}[agent.Type]+p.ID)
-		} else if active := p.activeHost(hosts); active == "" || active == agent.Host {
+		} else if active := p.activeHosts(hosts); len(active) == 0 || slices.Contains(active, agent.Host) {
 			p.Leaver = agent.Host
 			if err := table.Put(tx, p); err != nil {
 				return nil, err
@@ -85,6 +85,26 @@ func (f fleet) canReplace(host string, work demand) bool {
 		}
 	}
 	return false
+}
+
+// dismissLeaver ends a handover on a routed network, where the successors were active all along and have
+// nothing new to report. It waits out the leaver's time on the list, in which they may fail or be drained too.
+func (s *scheduler) dismissLeaver(p *placement) error {
+	if p.Leaver == "" || s.fleet[p.Leaver].fitness == leaving {
+		return nil
+	}
+	planned, err := s.plan(p)
+	if err != nil || !slices.ContainsFunc(p.activeHosts(s.fleet), func(host string) bool {
+		routed := p.isRoutedBy(s.fleet[host].routedNetworks) || p.isRoutedBy(s.fleet[p.Leaver].routedNetworks)
+		return routed && host != p.Leaver && s.fleet[host].fitness == usable && slices.Contains(planned, host)
+	}) {
+		return err
+	}
+	if err := s.tx.NeedWrite(); err != nil {
+		return err
+	}
+	p.Leaver = ""
+	return placementsOf(s.agentType).Put(s.tx, p)
 }
 
 func undrain(tx *Tx, agents []*Agent) error {

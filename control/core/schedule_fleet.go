@@ -2,6 +2,7 @@ package core
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -9,11 +10,22 @@ import (
 	"neutrino/control/store"
 )
 
+// The usual and the largest Config.GatewayHosts.
 const (
-	mostScheduledHosts = 3
-	// A disabled agent stays last on a list this long, while the new first host gets ready.
-	handoverTime = 5 * time.Second
+	DefaultGatewayHosts = 3
+	MaxGatewayHosts     = 16
 )
+
+// A disabled agent stays last on a list this long, while the new first host gets ready.
+const handoverTime = 5 * time.Second
+
+// CheckGatewayHosts refuses a length that lists of hosts cannot have.
+func CheckGatewayHosts(count int) error {
+	if count < 1 || count > MaxGatewayHosts {
+		return fmt.Errorf("--gateway-hosts %d is out of range: use 1 to %d", count, MaxGatewayHosts)
+	}
+	return nil
+}
 
 // fitness is whether an agent can take work, and keep it.
 type fitness int
@@ -32,6 +44,7 @@ type candidate struct {
 	zone             string
 	drivers          []string
 	physicalNetworks []string
+	routedNetworks   []string
 }
 
 // fleet is the agents of one type, by host.
@@ -50,9 +63,9 @@ func readFleet(tx *Tx, agentType model.AgentType) (fleet, error) {
 	if err != nil {
 		return nil, err
 	}
-	reached := map[string][]string{}
+	reached, routed := map[string][]string{}, map[string][]string{}
 	for _, host := range endpoints {
-		reached[host.Name] = host.PhysicalNetworks
+		reached[host.Name], routed[host.Name] = host.PhysicalNetworks, host.RoutedNetworks
 	}
 	for _, agent := range agents {
 		if agent.Type == model.AgentL2 {
@@ -66,7 +79,7 @@ func readFleet(tx *Tx, agentType model.AgentType) (fleet, error) {
 			return nil, err
 		}
 		silence := service.silence(cmp.Or(beat, &heartbeat{}).At, tx.Now)
-		candidates[agent.Host] = candidate{agent.fitness(tx, silence), agent.Zone, agent.Abilities, sortedSet(reached[agent.Host])}
+		candidates[agent.Host] = candidate{agent.fitness(tx, silence), agent.Zone, agent.Abilities, sortedSet(reached[agent.Host]), routed[agent.Host]}
 	}
 	return candidates, nil
 }
@@ -149,7 +162,7 @@ func (s *scheduler) plan(p *placement) ([]string, error) {
 			return !slices.Contains(wanted, s.fleet[host].fitness) || s.fleet[host].suitability(p.demand) < best
 		})
 	}
-	size := mostScheduledHosts
+	size := ConfigOf(s.tx).GatewayHosts
 	if p.ChosenSize != nil {
 		size = *p.ChosenSize
 	} else if best == 0 && s.agentType == model.AgentL3 {
@@ -215,7 +228,8 @@ func (s *scheduler) move(p *placement, to []string) error {
 			}
 		}
 	}
-	p.Hosts = to
+	// A host that comes back to the list must report anew.
+	p.Hosts, p.Active = to, slices.DeleteFunc(p.Active, func(host string) bool { return !slices.Contains(to, host) })
 	return placementsOf(s.agentType).Put(s.tx, p)
 }
 

@@ -20,27 +20,25 @@ func UpdateHAStates(tx *Tx, agentType model.AgentType, host string, states rpc.H
 	if err != nil {
 		return err
 	}
+	reporter, err := hosts.Maybe(tx, host)
+	if err != nil {
+		return err
+	}
 	var handedOver []*placement
 	for _, p := range work {
-		active := slices.DeleteFunc(slices.Clone(p.Active), func(other string) bool { return other == host || !slices.Contains(p.Hosts, other) })
-		leaver := p.Leaver
-		switch state := states[p.ID]; {
-		case state != rpc.HAActive && state != rpc.HAStandby:
+		state := states[p.ID]
+		if state != rpc.HAActive && state != rpc.HAStandby {
 			return fmt.Errorf("the state %.40q is neither %s nor %s", state, rpc.HAActive, rpc.HAStandby)
-		case state == rpc.HAActive && slices.Contains(p.Hosts, host):
-			if active = append(active, host); host != leaver {
-				leaver = ""
-			}
 		}
-		if slices.Equal(active, p.Active) && leaver == p.Leaver {
+		leaver := p.Leaver
+		if !p.noteState(host, state, reporter != nil && p.isRoutedBy(reporter.RoutedNetworks)) {
 			continue
 		} else if err := tx.NeedWrite(); err != nil {
 			return err
 		}
-		if leaver != p.Leaver {
+		if leaver != "" {
 			handedOver = append(handedOver, p)
 		}
-		p.Active, p.Leaver = active, leaver
 		if err := table.Put(tx, p); err != nil {
 			return err
 		}
@@ -51,12 +49,37 @@ func UpdateHAStates(tx *Tx, agentType model.AgentType, host string, states rpc.H
 	return reviewAtOnce(tx, agentType, handedOver)
 }
 
-// activeHost is the live host that last said that it is active, or "". A dead host cannot report that it no longer is.
-func (p *placement) activeHost(among fleet) string {
-	for _, host := range slices.Backward(p.Active) {
-		if fitness := among[host].fitness; slices.Contains(p.Hosts, host) && (fitness == usable || fitness == leaving || host == p.Leaver) {
-			return host
+// noteState reports whether the placement has changed. A host that routes takes over from no other,
+// so its place among the active means nothing, and dismissLeaver decides when a leaver may go.
+func (p *placement) noteState(host string, state rpc.HAState, routes bool) bool {
+	isActive := state == rpc.HAActive && slices.Contains(p.Hosts, host)
+	if routes && isActive == slices.Contains(p.Active, host) {
+		return false
+	}
+	active := slices.DeleteFunc(slices.Clone(p.Active), func(other string) bool { return other == host || !slices.Contains(p.Hosts, other) })
+	leaver := p.Leaver
+	if isActive {
+		if active = append(active, host); host != leaver && !routes {
+			leaver = ""
 		}
 	}
-	return ""
+	changed := !slices.Equal(active, p.Active) || leaver != p.Leaver
+	p.Active, p.Leaver = active, leaver
+	return changed
+}
+
+// activeHosts are the live hosts that have said that they are active: all that route, and the latest of
+// those that bridge. A dead host cannot report that it no longer is.
+func (p *placement) activeHosts(among fleet) (active []string) {
+	bridged := false
+	for _, host := range slices.Backward(p.Active) {
+		c := among[host]
+		if !slices.Contains(p.Hosts, host) || c.fitness != usable && c.fitness != leaving && host != p.Leaver {
+			continue
+		}
+		if routes := p.isRoutedBy(c.routedNetworks); routes || !bridged {
+			active, bridged = append(active, host), bridged || !routes
+		}
+	}
+	return active
 }

@@ -70,7 +70,7 @@ func listAgentsOfRouter(tx *Tx, r *Router) (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		if shown["ha_state"] = rpc.HAStandby; host == p.activeHost(s.fleet) {
+		if shown["ha_state"] = rpc.HAStandby; slices.Contains(p.activeHosts(s.fleet), host) {
 			shown["ha_state"] = rpc.HAActive
 		}
 		agents = append(agents, shown)
@@ -122,8 +122,9 @@ func addRouterToAgent(tx *Tx, agent *Agent) (any, error) {
 		case s.fleet[agent.Host].suitability(p.demand) < s.bestSuitability(p):
 			return nil, engine.NotFound("InvalidL3Agent", "Host %s is outside the router's zones %q, or lacks one of its physical networks %q.",
 				agent.Host, p.ZoneHints, p.PhysicalNetworks)
-		case len(p.Hosts) >= mostScheduledHosts:
-			return nil, engine.Conflict("RouterHostedByL3Agent", "Router %s already has the limit of %d agents: remove one first.", p.ID, mostScheduledHosts)
+		case len(p.Hosts) >= ConfigOf(tx).GatewayHosts:
+			return nil, engine.Conflict("RouterHostedByL3Agent", "Router %s already has the limit of %d agents: remove one first, or raise the server's gateway_hosts.",
+				p.ID, ConfigOf(tx).GatewayHosts)
 		}
 		return append(slices.Clone(p.Hosts), agent.Host), nil
 	})

@@ -123,13 +123,20 @@ func ipVersionOf(a netip.Addr) int {
 	return 6
 }
 
+func checkIPVersion(version int) error {
+	if version != 4 && version != 6 {
+		return engine.BadRequest("Invalid input for ip_version. Reason: %d is not 4 or 6.", version)
+	}
+	return nil
+}
+
 func createSubnet(tx *Tx, s *Subnet, given Input) error {
 	network, err := Networks.Owned(tx, s.NetworkID)
 	if err != nil {
 		return err
 	}
-	if s.IPVersion != 4 && s.IPVersion != 6 {
-		return engine.BadRequest("Invalid input for ip_version. Reason: %d is not 4 or 6.", s.IPVersion)
+	if err := checkIPVersion(s.IPVersion); err != nil {
+		return err
 	}
 	if s.IPVersion == 6 && network.MTU < minIPv6MTU {
 		return engine.Conflict("NetworkMTUSubnetConflict", "Network %s needs an MTU of at least %d for IPv6.", network.ID, minIPv6MTU)
@@ -138,7 +145,10 @@ func createSubnet(tx *Tx, s *Subnet, given Input) error {
 		return engine.BadRequest("Invalid input for cidr. Reason: %s has no prefix length.", engine.Quote(text))
 	}
 	s.CIDR = s.CIDR.Masked()
-	if err := drawFromSubnetPool(tx, s); err != nil {
+	if err := drawFromSubnetPool(tx, network, s); err != nil {
+		return err
+	}
+	if err := checkSubnetPrivileges(tx, network, s); err != nil {
 		return err
 	}
 	if err := checkCIDR(tx, s); err != nil {

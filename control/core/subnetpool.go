@@ -22,6 +22,8 @@ type SubnetPool struct {
 	ProjectQuota *int `json:"default_quota" api:"create,update,min=0"`
 	Shared       bool `json:"shared" api:"create,admin"`
 	IsDefault    bool `json:"is_default" api:"create,update,admin,key"`
+
+	ScopeID string `json:"address_scope_id" api:"create,update,null,key"`
 }
 
 // SubnetPools are visible to every project when they are shared or a default.
@@ -42,7 +44,13 @@ var subnetPoolRules = engine.Rules[SubnetPool]{
 
 // subnets are in the order of their CIDRs. The caller must not change them.
 func (p *SubnetPool) subnets(tx *Tx) ([]*Subnet, error) {
-	return Subnets.PeekAll(tx, store.By("subnetpool_id", p.ID), func(a, b *Subnet) int { return a.CIDR.Compare(b.CIDR) })
+	return Subnets.PeekAll(tx, store.By("subnetpool_id", p.ID), byCIDR)
+}
+
+func byCIDR(a, b *Subnet) int { return a.CIDR.Compare(b.CIDR) }
+
+func (p *SubnetPool) holds(prefix netip.Prefix) bool {
+	return slices.ContainsFunc(p.Prefixes, func(outer netip.Prefix) bool { return covers(outer, prefix) })
 }
 
 func covers(outer, inner netip.Prefix) bool {
@@ -101,7 +109,7 @@ func updateSubnetPool(tx *Tx, old, p *SubnetPool, _ Input) error {
 		return err
 	}
 	for _, prefix := range old.Prefixes {
-		if !slices.ContainsFunc(p.Prefixes, func(outer netip.Prefix) bool { return covers(outer, prefix) }) {
+		if !p.holds(prefix) {
 			return engine.BadRequestAs("IllegalSubnetPoolPrefixUpdate", "A subnet pool can only grow: keep %s among its prefixes.", prefix)
 		}
 	}
@@ -197,7 +205,7 @@ func subnetPoolFor(tx *Tx, s *Subnet) (*SubnetPool, error) {
 }
 
 // drawFromSubnetPool gives a subnet that names a pool its CIDR, or checks the one it asks for.
-func drawFromSubnetPool(tx *Tx, s *Subnet) error {
+func drawFromSubnetPool(tx *Tx, n *Network, s *Subnet) error {
 	pool, err := subnetPoolFor(tx, s)
 	if pool == nil || err != nil {
 		return err
@@ -217,11 +225,13 @@ func drawFromSubnetPool(tx *Tx, s *Subnet) error {
 	within := pool.Prefixes
 	if s.CIDR.IsValid() {
 		within = nil
-		if slices.ContainsFunc(pool.Prefixes, func(outer netip.Prefix) bool { return covers(outer, s.CIDR) }) {
+		if pool.holds(s.CIDR) {
 			within = []netip.Prefix{s.CIDR}
 		}
 	}
-	if s.CIDR = firstFreePrefix(within, taken, length); !s.CIDR.IsValid() {
+	if s.CIDR, err = firstUnheldPrefix(tx, pool, n, within, taken, length); err != nil {
+		return err
+	} else if !s.CIDR.IsValid() {
 		return engine.Conflict("SubnetAllocationError", "Subnet pool %s does not have such a /%d free: ask for another, or add a prefix to it.", pool.ID, length)
 	}
 	return pool.checkProjectQuota(append(taken, s), s.ProjectID)

@@ -29,6 +29,9 @@ func (v routerViewer) router(tx *Tx, r *Router) (model.Router, error) {
 		ID: r.ID, Name: r.Name, ProjectID: r.ProjectID, Number: r.Number, AdminStateUp: r.AdminStateUp,
 		EnableSNAT: r.EnableSNAT, Routes: r.Routes, GatewayHosts: r.GatewayHosts,
 	}
+	for _, subnet := range r.ScopedSubnets {
+		view.ScopedPrefixes = append(view.ScopedPrefixes, subnet.CIDR)
+	}
 	if err := viewTranslations(tx, &view); err != nil {
 		return view, err
 	}

@@ -18,6 +18,8 @@ type Release struct {
 	ID      string     `json:"id"`
 	VNI     uint32     `json:"vni"`
 	Address netip.Addr `json:"ip_address"`
+	// Prefix is set if one of a router's ScopedPrefixes has been taken. Address is then its first, and there is no VNI or InUse.
+	Prefix netip.Prefix `json:"prefix,omitzero"`
 	// From are the objects whose earlier versions have the address.
 	From []Ref `json:"from"`
 	// InUse means that the same project has the address now, so that the maps may rightly hold it.

@@ -38,11 +38,15 @@ type Need func(kind Kind, ids ...string)
 // withProject is the version in which an object names its project. A 1.0 object has none.
 var withProject = []model.Version{{Name: "1.1"}}
 
+// withRoutedNetworks is the version in which a host can route a physical network. A 1.0 host bridges them all.
+var withRoutedNetworks = []model.Version{{Name: "1.1"}}
+
 // Resources declares each kind of object that agents fetch. The fetcher, the replica, the
 // snapshot and the negotiation of versions all work from this list.
 var Resources = []*Resource{
 	// Every host holds them all, and fetches them together.
-	declare(Resource{Kind: KindHost, Plural: "hosts", Casts: []Cast{TunnelUpdate, DVRMACAddressUpdate}}, Call[IDs, []model.Host]{}, nil),
+	declare(Resource{Kind: KindHost, Plural: "hosts", LaterVersions: withRoutedNetworks, Casts: []Cast{TunnelUpdate, DVRMACAddressUpdate}},
+		Call[IDs, []model.Host]{}, nil),
 	// Only the ports that are bound to a host need anything there.
 	declare(Resource{Kind: KindPort, Plural: "ports", LaterVersions: withProject, Casts: []Cast{PortUpdate, SecurityGroupMemberUpdated}},
 		GetDevicesDetailsList, func(port *model.Port, need Need) {

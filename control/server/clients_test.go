@@ -58,6 +58,8 @@ func TestOpenStackCLI(t *testing.T) {
 		{"project create alpha -f value -c name", "alpha"},
 		{"user create alice --project alpha --password secret -f value -c name", "alice"},
 		{"role add --project alpha --user alice member", ""},
+		{"address scope create world --ip-version 6 --share -f value -c shared", "True"},
+		{"subnet pool create tenants --address-scope world --pool-prefix 2001:db8::/48 -f value -c ip_version", "6"},
 		{"network agent list --router $router -f value -c Host", "h1"},
 		{"loadbalancer create --vip-subnet-id $sub --project alpha -f value -c provisioning_status", "PENDING_CREATE"},
 	} {

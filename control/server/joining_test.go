@@ -133,6 +133,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		"write ADDRESS:PORT":           {Listen: []string{"9696"}},
 		"vxlan, geneve or gre":         {Config: core.Config{TunnelType: "ipip"}},
 		"--default-quota ports=5":      {Config: core.Config{DefaultQuotas: map[string]int{"ports": 5}}},
+		"use 1 to 16":                  {Config: core.Config{GatewayHosts: 17}},
 		"go together":                  {TLSCert: "cert.pem"},
 		"--nats takes URLs":            {NATS: []string{"http://localhost"}},
 	} {
