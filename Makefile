@@ -52,7 +52,7 @@ LINT_PACKAGES := $(BPF_PACKAGES) clang-format-19
 UNIT_PACKAGES := gcc libc6-dev postgresql pgbouncer
 VM_PACKAGES := $(LAB_PACKAGES) qemu-system-x86 busybox-static cpio kmod
 TEST_PACKAGES := $(LINT_PACKAGES) $(UNIT_PACKAGES) $(VM_PACKAGES) $(BENCH_PACKAGES) $(DEMO_PACKAGES) \
-	ethtool isc-dhcp-client iputils-ping traceroute tcpdump prometheus keepalived \
+	ethtool isc-dhcp-client iputils-ping traceroute tcpdump prometheus keepalived bird2 frr \
 	python3-openstackclient python3-octaviaclient python3-neutronclient
 
 .PHONY: build install deb generate format lint lint-c lint-go fuzz chaos demo bench clean

@@ -28,9 +28,9 @@ import (
 	"neutrino/agent/manager"
 	"neutrino/agent/metrics"
 	"neutrino/agent/plan"
+	"neutrino/agent/routes"
 	"neutrino/agent/serverlink"
 	"neutrino/agent/state"
-	"neutrino/agent/tables"
 	"neutrino/agent/underlay"
 	"neutrino/agent/wiring"
 	"neutrino/agent/worker"
@@ -51,6 +51,7 @@ type Agent struct {
 	reconciler *wiring.Reconciler
 	elections  *election.Election
 	gateways   *gateway.Watcher
+	routes     *routes.Writer
 	verdicts   connsync.Board
 	managers   []*managed
 	ready      chan struct{}
@@ -109,14 +110,15 @@ func New(config config.Config, edges Edges, log *slog.Logger) (a *Agent, err err
 
 	a.replica.Wiring.Set(config.Host, &state.Wiring{
 		TunnelIP: config.LocalIP, TunnelType: config.TunnelType, FlowQuota: config.FlowQuota, Timeouts: config.Timeouts,
-		InheritDSCP: config.InheritDSCP,
+		InheritDSCP: config.InheritDSCP, RoutedNetworks: config.RoutedNetworks,
 	})
-	a.underlay, err = underlay.New(edges.Links, a.replica, config.LocalIP, tables.Hosts.In(edges.Tables), a.trouble("underlay", "cannot follow the underlay"))
+	a.underlay, err = underlay.New(edges.Links, a.replica, config.LocalIP, edges.Tables, a.trouble("underlay", "cannot follow the underlay"))
 	if err != nil {
 		return nil, err
 	}
 	a.readUnderlay()
 	a.prepareGateways()
+	a.prepareRoutes()
 	a.engine = plan.NewEngine(a.replica, a.elections, edges.Tables, log)
 	a.manage("l2", func(env manager.Env) manager.Manager {
 		a.l2 = l2.New(env, config.BridgeMappings, edges.Links)
@@ -135,7 +137,7 @@ func (a *Agent) trouble(step, message string) worker.Trouble {
 func (a *Agent) manage(name string, build func(manager.Env) manager.Manager) {
 	m := &managed{calls: serverlink.NewQueue(), heartbeat: serverlink.NewHeartbeat()}
 	m.Manager = build(manager.Env{
-		Replica: a.replica, Post: a.post, Repeats: a.elections.Repeats, Calls: m.calls, Inject: a.inject, Send: a.edges.Links.Send,
+		Replica: a.replica, Post: a.post, Repeats: a.elections.Repeats, ClaimRoutes: a.routes.Claim, Calls: m.calls, Inject: a.inject, Send: a.edges.Links.Send,
 		Reports: a.counting, Tables: a.edges.Tables, WatchConnections: a.watchConnections, Checkers: checkers{a.elections, &a.verdicts},
 		Plugger: a.edges.Plugger, Metrics: a.metrics.Registry, Log: a.log.With("manager", name),
 	})
@@ -164,6 +166,8 @@ func (a *Agent) Run(parent context.Context) error {
 		a.reconciler.Run(ctx, func(found wiring.Observed) { a.post(func() { a.takeObserved(found) }) })
 	})
 	workers.Go(func() { a.watchGateways(ctx) })
+	workers.Go(func() { stop(a.routes.Run(ctx)) })
+	workers.Go(func() { a.followBus(ctx) })
 	workers.Go(func() { a.survey(ctx) })
 	workers.Go(func() { a.sweep(ctx) })
 	workers.Go(func() { a.keepSnapshot(ctx) })

@@ -14,6 +14,7 @@ import (
 	"neutrino/agent/manager"
 	"neutrino/agent/metrics"
 	"neutrino/agent/plug"
+	"neutrino/agent/routes"
 	"neutrino/agent/snapshot"
 	"neutrino/agent/underlay"
 	"neutrino/agent/wiring"
@@ -23,7 +24,9 @@ import (
 
 // Edges is all that an Agent touches outside itself. Serve supplies the real ones.
 type Edges struct {
-	Bus       fetch.Bus
+	Bus fetch.Bus
+	// BusURLs returns its nodes. Only a host with routed networks needs it.
+	BusURLs   func() []string
 	Tables    loader.Tables
 	Dataplane Dataplane
 	Switch    wiring.Switch
@@ -52,6 +55,7 @@ type Dataplane interface {
 // Links is the host's own networking, as package hostnet has it.
 type Links interface {
 	l2.Sender
+	routes.Kernel
 	underlay.Routes
 	wiring.Devices
 }
@@ -61,12 +65,19 @@ type kernelLinks struct {
 	*hostnet.Monitor
 	*hostnet.Sender
 	hostnet.Originals
+	hostnet.RouteTables
 	plug.Host
 }
 
 func (kernelLinks) UplinksOf(address netip.Addr) ([]hostnet.Uplink, error) {
 	return hostnet.UplinksOf(address)
 }
+
+func (kernelLinks) UplinksAt(devices []int) ([]hostnet.Uplink, error) {
+	return hostnet.UplinksAt(devices)
+}
+
+func (kernelLinks) ReadRouting() (hostnet.Routing, error) { return hostnet.ReadRouting() }
 
 func (kernelLinks) Members(ifindex int) ([]hostnet.Link, error) { return hostnet.Members(ifindex) }
 

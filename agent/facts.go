@@ -57,7 +57,7 @@ func (a *Agent) takeObserved(found wiring.Observed) {
 // readUnderlay starts a full sync if the MTU has changed, since the server must hear of that.
 func (a *Agent) readUnderlay() {
 	a.underlay.Read()
-	a.desired.Underlay = a.underlay.Uplinks
+	a.desired.Underlay, a.desired.Exits = a.underlay.Uplinks, a.underlay.Exits
 	if before := a.underlayMTU.Swap(int64(a.underlay.MTU)); before != 0 && before != int64(a.underlay.MTU) {
 		a.fetcher.RequestSync()
 	}
@@ -66,7 +66,8 @@ func (a *Agent) readUnderlay() {
 func (a *Agent) endpoint() rpc.Endpoint {
 	return rpc.Endpoint{
 		TunnelIP: a.config.LocalIP, TunnelType: a.config.TunnelType, UnderlayMTU: int(a.underlayMTU.Load()),
-		PhysicalNetworks: slices.Sorted(maps.Keys(a.config.BridgeMappings)), ECN: true, IntegrationBridge: a.config.IntegrationBridge,
+		PhysicalNetworks: append(slices.Sorted(maps.Keys(a.config.BridgeMappings)), a.config.RoutedNetworks...), RoutedNetworks: a.config.RoutedNetworks,
+		ECN: true, IntegrationBridge: a.config.IntegrationBridge,
 	}
 }
 

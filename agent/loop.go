@@ -156,6 +156,9 @@ func (a *Agent) turn() {
 		a.takeChanges()
 		a.flush()
 		a.tellGateways()
+		if !a.engine.Dirty() && a.fetched == nil && !a.restoreDue {
+			a.routes.Settle()
+		}
 	}
 	if a.desiredChanged() {
 		a.desired.Serial++

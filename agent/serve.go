@@ -87,6 +87,7 @@ func Serve(ctx context.Context, options config.Options, version string, started 
 	open.add(conn.Close)
 	client := rpc.NewClient(conn, options.Host)
 	edges.Bus, edges.Questions, edges.Version = client, client.AnswerQuestions, version
+	edges.BusURLs = func() []string { return append(conn.Servers(), "//"+conn.ConnectedAddr()) }
 	agent, err := New(options.Config, edges, log)
 	if err != nil {
 		return err

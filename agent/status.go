@@ -32,6 +32,7 @@ func (a *Agent) status() local.Status {
 	if a.gateways != nil {
 		status.LinkProblems = a.gateways.Findings()
 	}
+	status.Routes, status.RouteProblem = a.routes.Status()
 	if time.Since(a.rivalAt) < rivalMemory {
 		status.Rival = a.rival
 	}

@@ -86,7 +86,7 @@ INLINE bool within_limit(struct allowance *allowance, __u32 per_second)
 		allowance->second = now;
 		allowance->spent = 0;
 	}
-	return allowance->spent++ < per_second;
+	return allowance->spent < per_second && ++allowance->spent;
 }
 
 /* ICMP errors and punts are charged to the port. At an uplink they are charged to the router that

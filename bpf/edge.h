@@ -59,8 +59,55 @@ INLINE const struct segment *find_segment(struct packet *pkt, __u32 ifindex)
 	segment = bpf_map_lookup_elem(&segments, &key);
 	if (!segment)
 		return NULL;
-	*last = (struct last_segment){ key, *segment, generation };
+	*last = (struct last_segment){ key, *segment, generation,
+				       last->generation == generation ? last->routed_vni : 0 };
 	return &last->segment;
+}
+
+/* Finds the routed network of the packet's destination, and notes it in pkt->last_segment. Returns
+ * the kind of its route, and for a scoped prefix leaves the router's address in pkt->neighbor.
+ */
+CALLED enum route_kind find_routed_network(void)
+{
+	struct route *route;
+
+	USE_PACKET;
+	route = find_route(FABRIC_TABLE, &pkt->ends.destination);
+	if (!route || route->kind == ROUTE_LOCAL)
+		return ROUTE_NONE;
+	pkt->last_segment.routed_vni = route->vni;
+	pkt->neighbor.ip = route->kind == ROUTE_VIA ? route->next_hop : pkt->ends.destination;
+	return route->kind;
+}
+
+/* Returns the frontend that a routed packet is for, or the gateway of the router that has its
+ * prefix. Most hosts have one routed network, so this tries that of the previous packet first.
+ */
+INLINE struct address *find_routed_address(struct packet *pkt, bool *for_prefix)
+{
+	struct address *address =
+		find_address(pkt->last_segment.routed_vni, &pkt->ends.destination);
+
+	if (unlikely(!address)) {
+		enum route_kind kind = find_routed_network();
+
+		*for_prefix = kind == ROUTE_VIA;
+		if (kind)
+			address = find_address(pkt->last_segment.routed_vni, &pkt->neighbor.ip);
+	}
+	return address && address->kind >= ADDRESS_ROUTER ? address : NULL;
+}
+
+/* After a takeover, the old host still steers what is sent to its own MAC. */
+INLINE struct address *find_bridged_address(const struct packet *pkt)
+{
+	struct address *address = find_address(pkt->port_vni, &pkt->ends.destination);
+
+	if (!address || address->kind < ADDRESS_ROUTER ||
+	    !mac_equal(&address->mac, &pkt->ethernet.destination) ||
+	    (address->kind == ADDRESS_ROUTER && !address->announce))
+		return NULL;
+	return address;
 }
 
 /* pkt->ethernet, l3 and vlan are set. The network that the frame is on is left in pkt->port_vni. */
@@ -68,7 +115,8 @@ INLINE enum step classify_wire(context *ctx, struct packet *pkt)
 {
 	const struct uplink_device *inlet = find_uplink_device(&pkt->inlet, device_ifindex(ctx));
 	const struct segment *segment;
-	struct address *address;
+	struct address *address = NULL;
+	bool for_prefix = false;
 
 	if (unlikely(is_marked(pkt)))
 		return drop(pkt, DROP_RESERVED_MAC);
@@ -81,23 +129,26 @@ INLINE enum step classify_wire(context *ctx, struct packet *pkt)
 		__builtin_memset(&pkt->is, 0, sizeof(pkt->is));
 	if (segment->underlay && pkt->is.ip_version && !pkt->is.later_fragment && is_tunnel(pkt))
 		return classify_tunnel(ctx, pkt);
-	if (!segment->vni)
+	if (segment->routed && pkt->is.ip_version &&
+	    mac_equal(&segment->mac, &pkt->ethernet.destination))
+		address = find_routed_address(pkt, &for_prefix);
+	pkt->port_vni = address ? pkt->last_segment.routed_vni : segment->vni;
+	if (!pkt->port_vni)
 		return TO_HOST;
-	pkt->port_vni = segment->vni;
-	TRACE(TRACE_FROM_WIRE, event->vni = segment->vni, event->ends = pkt->ends);
+	TRACE(TRACE_FROM_WIRE, event->vni = pkt->port_vni, event->ends = pkt->ends);
 	/* XDP leaves fragments to TC, which may have to hold one, or to fragment it further. */
-	if (unlikely(!pkt->is.ip_version || is_ipv6_discovery(pkt) ||
-		     (!HOOK_MEETS_PORTS && pkt->is.is_fragment)))
+	if (unlikely(!HOOK_MEETS_PORTS && (pkt->is.is_fragment || for_prefix)))
 		return ON_SEGMENT;
-
-	/* After a takeover, the old host still steers what is sent to its own MAC. */
-	address = find_address(segment->vni, &pkt->ends.destination);
-	if (!address || address->kind < ADDRESS_ROUTER ||
-	    !mac_equal(&address->mac, &pkt->ethernet.destination) ||
-	    (address->kind == ADDRESS_ROUTER && !address->announce))
+	if (!address && likely(pkt->is.ip_version && !is_ipv6_discovery(pkt)))
+		address = find_bridged_address(pkt);
+	if (!address)
 		return ON_SEGMENT;
-	start_at_wire(pkt, segment->vni);
-	pkt->path.vni = segment->vni;
+	start_at_wire(pkt, pkt->port_vni);
 	pkt->path.from_wire = true;
+	if (unlikely(for_prefix)) {
+		pkt->path.router = address->router;
+		return FOR_PREFIX;
+	}
+	pkt->path.vni = pkt->port_vni;
 	return reach_address(pkt, address);
 }

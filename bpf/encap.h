@@ -50,11 +50,12 @@ STAGE enum drop_reason encapsulate(struct __sk_buff *skb)
 /* Writes, or overwrites, the outer headers for the host. Notes the device in pkt->exit_ifindex. */
 STAGE enum drop_reason set_tunnel_peer(struct __sk_buff *skb, __u32 host)
 {
-	struct host *peer = find_host(host);
-	struct ethernet *outer;
 	__u32 size = ETH_HLEN + tunnel_size();
+	struct ethernet *outer;
+	struct host *peer;
 
 	USE_PACKET;
+	peer = find_way_to(skb, pkt, host);
 	if (!peer)
 		return DROP_PEER_UNREACHABLE;
 	if (unlikely(linear_length(skb) < size + ETH_HLEN))

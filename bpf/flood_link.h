@@ -82,9 +82,16 @@ STAGE enum step receive_injected(struct __sk_buff *skb, __u32 vni)
 INLINE verdict receive_again(struct __sk_buff *skb, __u32 vni)
 {
 	struct network *network = find_network(vni);
+	struct segment_key key;
+	struct segment *segment;
 
 	if (!network || !network->uplink_ifindex || set_vlan(skb, network->vlan))
 		return stop(skb, DROP_NO_GATEWAY);
+	/* It may have come by another uplink, for that one's MAC. */
+	key = (struct segment_key){ network->uplink_ifindex, network->vlan };
+	segment = network->routed ? bpf_map_lookup_elem(&segments, &key) : NULL;
+	if (segment && store(skb, 0, segment->mac))
+		return stop(skb, DROP_INTERNAL_ERROR);
 	skb->mark = 0;
 	return bpf_redirect(network->uplink_ifindex, BPF_F_INGRESS);
 }

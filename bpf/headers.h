@@ -198,7 +198,9 @@ enum {
 enum mark {
 	/* As source: the packet is for a frontend on the network whose VNI is the detail. */
 	MARK_STEERED = 0x54,
-	/* As source: the sender has no external link. The destination MAC holds the router. */
+	/* As source: the sender has no external link, and the destination MAC holds the router.
+	 * With no router, it has no choice for a VIP's client, and the detail is the edges left to
+	 * ask. */
 	MARK_OUTBOUND = 0x55,
 	/* As destination: the port is found, and its ifindex is the detail. */
 	MARK_VERDICT = 0x56,

@@ -86,6 +86,20 @@ OWN_FRAME __u32 schedule_member(struct packet *pkt, const struct service *servic
 	return search->found;
 }
 
+/* A new client's connections reach several edges at once, which must agree before any has heard of
+ * another's choice.
+ */
+INLINE __u32 pick_for_client(struct packet *pkt, const struct service *service)
+{
+	struct schedule_key *schedule = &pkt->search.schedule;
+
+	if (!pkt->path.other_edges || pkt->path.own_flow || !service->slots)
+		return schedule_member(pkt, service);
+	schedule->pool = service->pool;
+	schedule->version = service->schedule_version;
+	return member_at(schedule, hash_client(&pkt->client.client, 0) % service->slots);
+}
+
 /* Any packet prolongs its client's session persistence. For a new connection, returns the member. A
  * stranger has only a way until its member's host reports it, so no flood evicts from affinities.
  */
@@ -113,7 +127,7 @@ OWN_FRAME __u32 persist(struct packet *pkt, const struct service *service, bool 
 	member = is_new ? find_member(last.member) : NULL;
 	if (is_new && (!member || member->state != MEMBER_ACCEPTING ||
 		       (__s32)(pkt->now - last.last_seen) > (__s32)service->persistence_seconds))
-		last.member = schedule_member(pkt, service);
+		last.member = pick_for_client(pkt, service);
 	else if (last.last_seen == pkt->now)
 		return last.member;
 	last.last_seen = pkt->now;
@@ -188,24 +202,57 @@ INLINE bool touch_choice(const struct packet *pkt, struct way *way)
 	return true;
 }
 
-/* For a moment after a planned move, the previous host may know of connections that have yet to be
- * reported to this one. It picks for new datagrams too, so those go on to it until they are
- * reported.
+/* Another host may know of a connection that has yet to be reported to this one: the previous host
+ * just after a planned move or, on a routed network, any other edge. The packet goes from each to
+ * the next, and its source MAC says how many are left.
+ *
+ * A datagram may as well be a new flow's, so it is passed on only for a moment after a change. The
+ * last host then picks for it, and its flow goes on to that one until it is reported.
  */
-#define HANDED_BACK 0xffffffff
-OWN_FRAME bool ask_previous_host(struct packet *pkt, bool again)
+#define HANDED_BACK	     0xffffffff
+#define QUESTIONS_PER_SECOND 20000
+
+INLINE bool is_changing_hands(const struct packet *pkt, const struct handover *handover, bool again)
+{
+	return handover && pkt->now <= (again ? handover->last : handover->until);
+}
+
+OWN_FRAME bool ask_other_edge(struct packet *pkt, bool again)
 {
 	struct address_key frontend = { pkt->path.vni, pkt->out.destination };
 	struct handover *handover = bpf_map_lookup_elem(&handovers, &frontend);
 	struct network *network = find_network(frontend.vni);
+	__u32 host = pkt->path.next_edge, left = pkt->path.other_edges;
 
-	if (!handover || !network || pkt->now > (again ? handover->last : handover->until))
+	if (!pkt->path.from_wire) {
+		left = mark_detail(&pkt->ethernet.source);
+	} else if (is_changing_hands(pkt, handover, again)) {
+		host = host ?: handover->host;
+		left = left ?: 1;
+	} else {
+		/* Forged segments must not become a flood between the hosts. */
+		struct counts *counts = find_counts(pkt->path.listener);
+
+		if (pkt->is.protocol != IPPROTO_TCP || !counts ||
+		    !within_limit(&counts->punts, QUESTIONS_PER_SECOND))
+			return false;
+	}
+	if (!host || !left || !network)
 		return false;
-	pkt->path.to =
-		(struct place){ .vni = frontend.vni, .host = handover->host, .mtu = network->mtu };
+	pkt->path.to = (struct place){ .vni = frontend.vni, .host = host, .mtu = network->mtu };
 	set_mac_number(&pkt->path.to.mac, 0);
-	set_mark(&pkt->path.source, MARK_OUTBOUND, 0);
+	set_mark(&pkt->path.source, MARK_OUTBOUND, left - 1);
 	return true;
+}
+
+INLINE bool may_ask_other_edge(const struct packet *pkt)
+{
+	if (opens_connection(pkt))
+		return false;
+	if (!pkt->path.from_wire)
+		return mark_of(&pkt->ethernet.source) == MARK_OUTBOUND;
+	return (pkt->path.other_edges && pkt->is.protocol == IPPROTO_TCP) ||
+	       pkt->now <= read_signal(SIGNAL_HANDOVER_UNTIL);
 }
 
 /* Whether a packet with no choice may have one made. */
@@ -271,9 +318,9 @@ INLINE enum step choose_member(struct packet *pkt, __u64 hash, __u64 cached_as)
 		return steer_to_member(pkt, number, member);
 	}
 
-	if (unlikely(pkt->now <= read_signal(SIGNAL_HANDOVER_UNTIL)) && pkt->path.from_wire &&
-	    !opens_connection(pkt) && ask_previous_host(pkt, number == HANDED_BACK)) {
-		put_way(found, hash, HANDED_BACK, pkt->moment | WAY_CLOSED);
+	if (unlikely(may_ask_other_edge(pkt)) && ask_other_edge(pkt, number == HANDED_BACK)) {
+		if (pkt->path.from_wire && !(tcp && pkt->path.other_edges))
+			put_way(found, hash, HANDED_BACK, pkt->moment | WAY_CLOSED);
 		return TO_PLACE;
 	}
 	opens = !pkt->is.is_error && !(pkt->is.tcp_flags & TCP_RST);
@@ -282,6 +329,9 @@ INLINE enum step choose_member(struct packet *pkt, __u64 hash, __u64 cached_as)
 		return drop(pkt, reason);
 	pkt->uncached++;
 	pkt->path.by_hash = !opens || (tcp && !opens_connection(pkt));
+	/* Edges cannot ask each other about every new datagram, but they agree on a hash. */
+	if (!tcp && !own && pkt->path.other_edges && service->algorithm == ALGORITHM_ROUND_ROBIN)
+		pkt->path.by_hash = true;
 	room = opens && tcp && !own ? pick_tcp_way(pkt, hash) : 0;
 	opens &= !tcp || own || found || room;
 	number = service->persistence_seconds ? persist(pkt, service, true) :

@@ -58,7 +58,8 @@ STAGE enum drop_reason plan_outbound(void)
 			pkt->flow.vni = floating->outside.vni;
 			break;
 		}
-		if (route->masquerade) {
+		if (route->masquerade &&
+		    !(route->scoped && is_scoped(router, &pkt->flow.tuple.local))) {
 			pkt->flow.translation = TRANSLATION_SNAT;
 			pkt->flow.object = i ? router : 0;
 			pkt->flow.vni = route->vni;

@@ -28,6 +28,8 @@ enum step {
 	DROPPED,     /* for pkt->reason, and not yet counted */
 	TO_LIVENESS, /* a tunnel packet with VNI 0, which carries probes */
 	TO_MERGER,   /* ready for the veth that merges it with the next segments */
+	TO_FABRIC,   /* out by the host's routes, if the routed network path.to.vni allows it */
+	FOR_PREFIX,  /* from a routed network, for a scoped prefix of path.router */
 };
 
 enum arrival : __u8 {
@@ -89,6 +91,8 @@ struct path {
 	bool by_hash;	/* its member must be one that its connection's other packets can find again
 			 */
 	bool last_host; /* it was steered here by its slice, and goes no further */
+	__u8 other_edges; /* these two are the VIP's */
+	__u16 next_edge;
 	__u32 own_flow; /* the sending port's */
 	__u32 speaker;	/* the router that answers if it is dropped */
 	__u32 steered;	/* at a port: the network of the frontend that it is for, or 0 */
@@ -141,6 +145,7 @@ struct last_segment {
 	struct segment_key key;
 	struct segment segment;
 	__u32 generation;
+	__u32 routed_vni; /* of the last packet from a routed network */
 };
 
 /* How a packet meets a flow. Each flow can be met in two ways; see flows.h. */
@@ -214,6 +219,7 @@ struct packet {
 	struct fragment_key fragment;
 	struct snat_socket socket;
 	struct slice_set free_slices;
+	struct bpf_fib_lookup fib;
 	/* A reply under construction. Ethernet starts two bytes in, which aligns what follows. */
 	__u8 build[2 + sizeof(struct ethernet) + sizeof(struct ipv6) + sizeof(struct icmp) +
 		   MAX_QUOTE] __attribute__((aligned(8)));

@@ -101,11 +101,13 @@ INLINE enum action apply_firewall(struct packet *pkt, const struct route *route,
 	return classify(route->firewall, direction);
 }
 
-/* Rules may trust inside addresses, and with SNAT on no real client of a public address has one. */
+/* Rules may trust inside addresses, and no real client of a public address has one that SNAT hides.
+ */
 INLINE bool poses_as_inside(const struct packet *pkt, __u32 router, const struct route *back)
 {
-	struct route *entry =
-		back && !back->external ? find_route(router, &pkt->flow.wire.local) : NULL;
+	struct route *entry = back && !back->external && !back->scoped ?
+				      find_route(router, &pkt->flow.wire.local) :
+				      NULL;
 
 	return entry && entry->masquerade;
 }

@@ -62,6 +62,8 @@ STAGE enum step reach_neighbor(__u32 via_host)
 		set_mark(&pkt->path.source, MARK_OUTBOUND, 0);
 		return via_host ? TO_PLACE : drop(pkt, DROP_NO_GATEWAY);
 	}
+	if (on_wire && network->routed)
+		return TO_FABRIC;
 	neighbor = bpf_map_lookup_elem(&neighbors, &pkt->neighbor);
 	if (!neighbor || !neighbor->resolved) {
 		step = worth_awaiting(pkt, neighbor) ? TO_UNRESOLVED : drop(pkt, DROP_NO_NEIGHBOR);
@@ -143,6 +145,8 @@ INLINE enum step reach_address(struct packet *pkt, const struct address *address
 			return reach_snat(pkt, address);
 		if (likely(address->kind == ADDRESS_VIP)) {
 			pkt->vip = address->inside;
+			pkt->path.next_edge = address->next_edge;
+			pkt->path.other_edges = address->other_edges;
 			return unlikely(is_ping(pkt)) ? PING_VIP : TO_BALANCER;
 		}
 		forwarding = find_forwarding(address->number, pkt->is.protocol,
@@ -170,7 +174,7 @@ INLINE enum drop_reason check_entry(const struct packet *pkt, const struct route
 		return DROP_SPOOFED_SOURCE;
 	if (back->external && (!onward || (onward->external && onward->kind == ROUTE_VIA)))
 		return DROP_NO_ROUTE;
-	if (back->masquerade && onward && !onward->external)
+	if (back->masquerade && onward && !onward->external && !onward->scoped)
 		return DROP_UNTRANSLATED;
 	return DROP_NONE;
 }
@@ -231,7 +235,8 @@ STAGE enum step follow_route(void)
 	      event->vni = route->vni, event->address = route->next_hop);
 	if (route->kind == ROUTE_LOCAL)
 		return reach_router(pkt);
-	if (route->masquerade && route->vni != pkt->path.vni)
+	if (route->masquerade && route->vni != pkt->path.vni &&
+	    !(route->scoped && is_scoped(pkt->path.router, &pkt->out.source)))
 		return drop(pkt, DROP_UNTRANSLATED);
 	pkt->path.routed = pkt->path.routed ?: 1;
 	pkt->path.source = route->mac;
@@ -253,7 +258,8 @@ STAGE enum step follow_route(void)
 		struct route *entry = find_route(address->router, &route->next_hop);
 
 		/* Any tenant can name another's gateway as a next hop. */
-		if (entry && entry->masquerade)
+		if (entry && entry->masquerade &&
+		    !is_scoped(address->router, &pkt->out.destination))
 			return drop(pkt, DROP_UNTRANSLATED);
 		if (!may_come_from(pkt, address, route->vni))
 			return drop(pkt, DROP_SPOOFED_SOURCE);
@@ -267,6 +273,52 @@ STAGE enum step follow_route(void)
 	return reach_neighbor(route->via_host);
 }
 
+/* Whether the fabric would bring an answer back to the router that is sending. */
+INLINE bool owns_routed_source(const struct packet *pkt)
+{
+	struct address *gateway;
+	struct route *back;
+
+	if (pkt->path.translated && pkt->path.vni == pkt->path.to.vni)
+		return true;
+	back = find_route(FABRIC_TABLE, pkt->is.is_error && !pkt->path.translated ?
+						&pkt->sender :
+						&pkt->out.source);
+	if (!back || back->vni != pkt->path.to.vni)
+		return false;
+	/* A public address is that of a router's answer, or of what another host has translated. */
+	if (back->kind == ROUTE_CONNECTED)
+		return pkt->path.no_hop;
+	gateway = find_address(back->vni, &back->next_hop);
+	return gateway && gateway->router == pkt->path.router;
+}
+
+/* The fabric also carries the underlay, which tenants must not reach. GO_ON is for a prefix of
+ * another of our routers, to which this host's own routes may be a blackhole.
+ */
+STAGE enum step leave_by_fabric(void)
+{
+	struct address *gateway;
+	struct route *known;
+
+	USE_PACKET;
+	known = find_route(FABRIC_TABLE, &pkt->out.destination);
+	if (known && known->kind == ROUTE_LOCAL)
+		return drop(pkt, DROP_HOST_ADDRESS);
+	if (!owns_routed_source(pkt))
+		return drop(pkt, DROP_UNTRANSLATED);
+	gateway = known && known->kind == ROUTE_VIA ? find_address(known->vni, &known->next_hop) :
+						      NULL;
+	if (!gateway) {
+		set_mac_number(&pkt->path.to.mac, 0);
+		return TO_PHYSICAL;
+	}
+	if (!may_come_from(pkt, gateway, known->vni))
+		return drop(pkt, DROP_SPOOFED_SOURCE);
+	cross_to(pkt, gateway->router);
+	return GO_ON;
+}
+
 /* Looks for the destination on the network path.vni, if one is set, and then in path.router. */
 STAGE enum step route_packet(void)
 {
@@ -276,8 +328,11 @@ STAGE enum step route_packet(void)
 	USE_PACKET;
 	address = pkt->path.vni ? find_static_address(pkt->path.vni, &pkt->out.destination) : NULL;
 	step = address ? reach_address(pkt, address) : GO_ON;
-	for (int i = 0; i < MAX_ROUTERS && step == GO_ON; i++)
+	for (int i = 0; i < MAX_ROUTERS && step == GO_ON; i++) {
 		step = follow_route();
+		if (step == TO_FABRIC)
+			step = leave_by_fabric();
+	}
 	if (pkt->path.no_hop)
 		pkt->path.routed = false;
 	if (unlikely(pkt->path.ports_only) && step > TO_PLACE && step <= TO_UNRESOLVED)

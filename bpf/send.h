@@ -126,11 +126,40 @@ INLINE verdict send_tunnel(struct __sk_buff *skb, const struct packet *pkt)
 	return reason ? stop(skb, reason) : bpf_redirect(pkt->exit_ifindex, 0);
 }
 
+STAGE verdict send_by_host_routes(struct __sk_buff *skb)
+{
+	struct bpf_redir_neigh neighbor;
+	struct segment_key *exit;
+	long result;
+
+	USE_PACKET;
+	/* A trace runs where there are no routes, and asks for them itself. */
+	if (tracing)
+		return TC_ACT_REDIRECT;
+	result = ask_routes(skb, pkt, &pkt->out.source, &pkt->out.destination,
+			    tunnel_source_port(pkt));
+	exit = !result || result == BPF_FIB_LKUP_RET_NO_NEIGH ? find_exit(pkt) : NULL;
+	if (!exit || !pkt->is.ip_version)
+		return stop(skb, DROP_NO_HOST_ROUTE);
+	pkt->path.to.mac = *(struct mac *)pkt->fib.dmac;
+	pkt->path.source = *(struct mac *)pkt->fib.smac;
+	if (set_vlan(skb, result ? 0 : exit->vlan) || rewrite_macs(skb, pkt))
+		return stop(skb, DROP_INTERNAL_ERROR);
+	if (likely(!result))
+		return bpf_redirect(exit->ifindex, 0);
+	/* The kernel holds the packet while it asks for the next hop's MAC. */
+	neighbor.nh_family = pkt->fib.family;
+	*(struct ip *)neighbor.ipv6_nh = *(struct ip *)pkt->fib.ipv6_dst;
+	return bpf_redirect_neigh(pkt->fib.ifindex, &neighbor, sizeof(neighbor), 0);
+}
+
 INLINE verdict send_physical(struct __sk_buff *skb, const struct packet *pkt,
 			     const struct network *network)
 {
 	if (!network->uplink_ifindex)
 		return stop(skb, DROP_NO_GATEWAY);
+	if (network->routed)
+		return send_by_host_routes(skb);
 	if (set_vlan(skb, network->vlan))
 		return stop(skb, DROP_INTERNAL_ERROR);
 	if (mac_is_group(&pkt->ethernet.destination) && network->leg_ifindex && network->local_vlan)

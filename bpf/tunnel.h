@@ -3,7 +3,7 @@
 #pragma once
 
 #include "congestion.h"
-#include "hash.h"
+#include "host_routes.h"
 #include "parse.h"
 #include "slices.h"
 

@@ -43,7 +43,8 @@ STAGE enum step route_for_peer(struct __sk_buff *skb)
 
 INLINE verdict pass_on(struct __sk_buff *skb, const struct packet *pkt)
 {
-	if (mark_of(&pkt->path.source) == MARK_OUTBOUND)
+	/* With no router, it is a question for the next edge. */
+	if (mark_of(&pkt->path.source) == MARK_OUTBOUND && mac_number(&pkt->path.to.mac))
 		return stop(skb, DROP_NO_GATEWAY);
 	if (pkt->inner != ETH_HLEN + tunnel_size())
 		return stop(skb, DROP_UNSUPPORTED);
@@ -115,8 +116,15 @@ OWN_FRAME enum step route_from_wire(struct packet *pkt, __u32 router)
 		return drop(pkt, reason);
 	pkt->path.router = pkt->path.speaker = router;
 	pkt->path.vni = back->external ? pkt->port_vni : 0;
+	pkt->path.from_wire = true;
 	pkt->path.ports_only = back->firewall || (onward && onward->firewall);
 	return TO_ROUTE;
+}
+
+STAGE enum step enter_for_prefix(void)
+{
+	USE_PACKET;
+	return route_from_wire(pkt, pkt->path.router);
 }
 
 /* Returns TO_OVS for whatever is not for a router or a frontend. */
@@ -226,6 +234,8 @@ INLINE verdict handle_from_uplink(struct __sk_buff *skb, struct packet *pkt)
 	} else if (step != TO_PORT && (step != DROPPED || pkt->path.vni)) {
 		if (step == ON_SEGMENT)
 			step = receive_on_segment(skb);
+		else if (step == FOR_PREFIX)
+			step = enter_for_prefix();
 		if (step == TO_OVS)
 			return bridge(skb, pkt);
 		if (step == TO_ROUTE || step == TO_BALANCER)

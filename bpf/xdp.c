@@ -102,7 +102,7 @@ INLINE verdict send_tunnel(struct xdp_md *ctx, struct packet *pkt)
 {
 	__u32 length = linear_length(ctx) > SMALL_FRAME ? frame_length(ctx) :
 							  length_for(ctx, pkt->l3 + pkt->is.length);
-	struct host *peer = find_host(pkt->path.to.host);
+	struct host *peer = find_way_to(ctx, pkt, pkt->path.to.host);
 	__u32 inner_length = length - pkt->l3 + ETH_HLEN, headers;
 	verdict way_out;
 

@@ -13,11 +13,15 @@ func (t Tables) Lookup(name string, key, value any) (found bool) {
 	return t.kernel[name].Lookup(key, value) == nil
 }
 
-// handoverSeconds is longer than a member's host takes to report a connection.
-const handoverSeconds = 1
+const (
+	// handoverSeconds is longer than a member's host takes to report a connection.
+	handoverSeconds = 1
+	// joiningSeconds is for a new edge, which must first be told of all that are open.
+	joiningSeconds = 5
+)
 
-// HandOver has this host, for a moment, pass the previous one each packet for the frontend that
-// has no choice here and does not open a TCP connection.
+// HandOver has this host, for a moment, pass the previous one each packet for the frontend that has no choice
+// here and does not open a TCP connection. With no previous host, it passes them to the frontend's other edges.
 func (d *Dataplane) HandOver(frontend AddressKey, previous uint16) error {
 	table, now := kernelTable[AddressKey, bpfHandover]{"handovers", d.maps["handovers"]}, Now()
 	var last uint32
@@ -29,8 +33,12 @@ func (d *Dataplane) HandOver(frontend AddressKey, previous uint16) error {
 			errs = append(errs, table.Delete(key))
 		}
 	}
-	return errors.Join(append(errs, table.Put(frontend, bpfHandover{Host: uint32(previous), Until: now + handoverSeconds, Last: now + 3*handoverSeconds}),
-		d.setSignal(bpfSignalSIGNAL_HANDOVER_UNTIL, now+3*handoverSeconds))...)
+	handover := bpfHandover{Host: uint32(previous), Until: now + handoverSeconds}
+	if previous == 0 {
+		handover.Until = now + joiningSeconds
+	}
+	handover.Last = handover.Until + 2*handoverSeconds
+	return errors.Join(append(errs, table.Put(frontend, handover), d.setSignal(bpfSignalSIGNAL_HANDOVER_UNTIL, max(last, handover.Last)))...)
 }
 
 func (d *Dataplane) setSignal(signal bpfSignal, value uint32) error {

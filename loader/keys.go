@@ -56,6 +56,16 @@ func NewPrefixKey(table uint32, prefix netip.Prefix) PrefixKey {
 	return PrefixKey{Bits: fixedBits + bits, Table: table, IpVersion: uint32(version), Address: address}
 }
 
+// Prefix is the inverse of NewPrefixKey.
+func (k bpfPrefixKey) Prefix() netip.Prefix {
+	const fixedBits = 64
+	address := k.Address.Addr()
+	return netip.PrefixFrom(address, int(k.Bits)-fixedBits-128+address.BitLen())
+}
+
+// FabricTable is the routing table of the routed networks; see bpf/tables/router.h.
+const FabricTable = 0
+
 // NewSourceKey names a MAC and prefix that a port may send from.
 func NewSourceKey(port uint32, mac [6]byte, prefix netip.Prefix) SourceKey {
 	const fixedBits = 96 // port, MAC and version

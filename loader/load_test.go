@@ -16,12 +16,12 @@ import (
 // budgets catch a program that grows, whatever the machine's speed. Raise one on purpose,
 // after `make bench`. The verifier's work is that of Linux 6.1, which `make test-kernel` boots.
 var budgets = map[string]struct{ instructions, verified int }{
-	"uplink_xdp":     {6_300, 180_000},
-	"from_uplink":    {18_500, 135_000},
-	"from_port":      {19_200, 190_000},
-	"to_port":        {15_000, 126_000},
-	"from_trunk":     {15_400, 126_000},
-	"to_trunk":       {4_500, 23_000},
+	"uplink_xdp":     {7_000, 200_000},
+	"from_uplink":    {19_900, 140_000},
+	"from_port":      {20_300, 195_000},
+	"to_port":        {16_200, 130_000},
+	"from_trunk":     {16_600, 130_000},
+	"to_trunk":       {5_100, 25_000},
 	"from_leg":       {150, 250},
 	"end_flows":      {1_200, 36_000},
 	"adopt_flows":    {2_450, 56_000},

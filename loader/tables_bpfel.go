@@ -22,15 +22,18 @@ const (
 )
 
 type bpfAddress struct {
-	_        structs.HostLayout
-	Kind     bpfAddressKind
-	Announce bool
-	Mac      bpfMac
-	Number   uint32
-	Router   uint32
-	Place    bpfPlace
-	Inside   bpfAddressKey
-	Project  uint32
+	_          structs.HostLayout
+	Kind       bpfAddressKind
+	Announce   bool
+	Mac        bpfMac
+	Number     uint32
+	Router     uint32
+	Place      bpfPlace
+	Inside     bpfAddressKey
+	Project    uint32
+	NextEdge   uint16
+	OtherEdges uint8
+	Pad        uint8
 }
 
 type bpfAddressKey struct {
@@ -192,6 +195,8 @@ const (
 	bpfDropReasonDROP_MIGRATING             bpfDropReason = 38
 	bpfDropReasonDROP_CONGESTION            bpfDropReason = 39
 	bpfDropReasonDROP_BANDWIDTH_LIMIT       bpfDropReason = 40
+	bpfDropReasonDROP_HOST_ADDRESS          bpfDropReason = 41
+	bpfDropReasonDROP_NO_HOST_ROUTE         bpfDropReason = 42
 )
 
 type bpfEndpoint struct {
@@ -390,7 +395,8 @@ type bpfHost struct {
 	Vlan      uint16
 	Mtu       uint16
 	ClassMask uint8
-	Pad       [3]uint8
+	ByRoute   bool
+	Pad       [2]uint8
 }
 
 type bpfIp struct {
@@ -483,7 +489,7 @@ type bpfNetwork struct {
 	LocalVlan     uint16
 	Mtu           uint16
 	Physical      bool
-	Pad           uint8
+	Routed        bool
 }
 
 type bpfOpener uint8
@@ -676,6 +682,8 @@ type bpfRoute struct {
 	NextHop    bpfIp
 	Project    uint32
 	Paths      uint32
+	Scoped     bool
+	Pad        [3]uint8
 }
 
 type bpfRouteKind uint8
@@ -737,7 +745,8 @@ type bpfSegment struct {
 	_        structs.HostLayout
 	Vni      uint32
 	Underlay bool
-	Pad      [3]uint8
+	Routed   bool
+	Mac      bpfMac
 }
 
 type bpfSegmentKey struct {
@@ -997,6 +1006,7 @@ const (
 	bpfMapDrops             = "drops"
 	bpfMapEndpoints         = "endpoints"
 	bpfMapEpochs            = "epochs"
+	bpfMapExits             = "exits"
 	bpfMapFloatingIps       = "floating_ips"
 	bpfMapFloodLists        = "flood_lists"
 	bpfMapFlowCache         = "flow_cache"
@@ -1116,6 +1126,7 @@ type bpfMapSpecs struct {
 	Drops           *ebpf.MapSpec `ebpf:"drops"`
 	Endpoints       *ebpf.MapSpec `ebpf:"endpoints"`
 	Epochs          *ebpf.MapSpec `ebpf:"epochs"`
+	Exits           *ebpf.MapSpec `ebpf:"exits"`
 	FloatingIps     *ebpf.MapSpec `ebpf:"floating_ips"`
 	FloodLists      *ebpf.MapSpec `ebpf:"flood_lists"`
 	FlowCache       *ebpf.MapSpec `ebpf:"flow_cache"`
@@ -1213,6 +1224,7 @@ type bpfMaps struct {
 	Drops           *ebpf.Map `ebpf:"drops"`
 	Endpoints       *ebpf.Map `ebpf:"endpoints"`
 	Epochs          *ebpf.Map `ebpf:"epochs"`
+	Exits           *ebpf.Map `ebpf:"exits"`
 	FloatingIps     *ebpf.Map `ebpf:"floating_ips"`
 	FloodLists      *ebpf.Map `ebpf:"flood_lists"`
 	FlowCache       *ebpf.Map `ebpf:"flow_cache"`
@@ -1279,6 +1291,7 @@ func (m *bpfMaps) Close() error {
 		m.Drops,
 		m.Endpoints,
 		m.Epochs,
+		m.Exits,
 		m.FloatingIps,
 		m.FloodLists,
 		m.FlowCache,

@@ -36,6 +36,8 @@ const (
 	tcStepDROPPED       tcStep = 17
 	tcStepTO_LIVENESS   tcStep = 18
 	tcStepTO_MERGER     tcStep = 19
+	tcStepTO_FABRIC     tcStep = 20
+	tcStepFOR_PREFIX    tcStep = 21
 )
 
 type tcTraceEvent struct {
@@ -119,6 +121,7 @@ const (
 	tcMapDropEvents      = "drop_events"
 	tcMapDrops           = "drops"
 	tcMapEndpoints       = "endpoints"
+	tcMapExits           = "exits"
 	tcMapFloatingIps     = "floating_ips"
 	tcMapFloodLists      = "flood_lists"
 	tcMapFlowCache       = "flow_cache"
@@ -132,6 +135,7 @@ const (
 	tcMapGroupProjects   = "group_projects"
 	tcMapHandovers       = "handovers"
 	tcMapHosts           = "hosts"
+	tcMapLanes           = "lanes"
 	tcMapLargeBuffers    = "large_buffers"
 	tcMapLegs            = "legs"
 	tcMapLoads           = "loads"
@@ -260,6 +264,7 @@ type tcMapSpecs struct {
 	DropEvents      *ebpf.MapSpec `ebpf:"drop_events"`
 	Drops           *ebpf.MapSpec `ebpf:"drops"`
 	Endpoints       *ebpf.MapSpec `ebpf:"endpoints"`
+	Exits           *ebpf.MapSpec `ebpf:"exits"`
 	FloatingIps     *ebpf.MapSpec `ebpf:"floating_ips"`
 	FloodLists      *ebpf.MapSpec `ebpf:"flood_lists"`
 	FlowCache       *ebpf.MapSpec `ebpf:"flow_cache"`
@@ -273,6 +278,7 @@ type tcMapSpecs struct {
 	GroupProjects   *ebpf.MapSpec `ebpf:"group_projects"`
 	Handovers       *ebpf.MapSpec `ebpf:"handovers"`
 	Hosts           *ebpf.MapSpec `ebpf:"hosts"`
+	Lanes           *ebpf.MapSpec `ebpf:"lanes"`
 	LargeBuffers    *ebpf.MapSpec `ebpf:"large_buffers"`
 	Legs            *ebpf.MapSpec `ebpf:"legs"`
 	Loads           *ebpf.MapSpec `ebpf:"loads"`
@@ -357,6 +363,7 @@ type tcMaps struct {
 	DropEvents      *ebpf.Map `ebpf:"drop_events"`
 	Drops           *ebpf.Map `ebpf:"drops"`
 	Endpoints       *ebpf.Map `ebpf:"endpoints"`
+	Exits           *ebpf.Map `ebpf:"exits"`
 	FloatingIps     *ebpf.Map `ebpf:"floating_ips"`
 	FloodLists      *ebpf.Map `ebpf:"flood_lists"`
 	FlowCache       *ebpf.Map `ebpf:"flow_cache"`
@@ -370,6 +377,7 @@ type tcMaps struct {
 	GroupProjects   *ebpf.Map `ebpf:"group_projects"`
 	Handovers       *ebpf.Map `ebpf:"handovers"`
 	Hosts           *ebpf.Map `ebpf:"hosts"`
+	Lanes           *ebpf.Map `ebpf:"lanes"`
 	LargeBuffers    *ebpf.Map `ebpf:"large_buffers"`
 	Legs            *ebpf.Map `ebpf:"legs"`
 	Loads           *ebpf.Map `ebpf:"loads"`
@@ -422,6 +430,7 @@ func (m *tcMaps) Close() error {
 		m.DropEvents,
 		m.Drops,
 		m.Endpoints,
+		m.Exits,
 		m.FloatingIps,
 		m.FloodLists,
 		m.FlowCache,
@@ -435,6 +444,7 @@ func (m *tcMaps) Close() error {
 		m.GroupProjects,
 		m.Handovers,
 		m.Hosts,
+		m.Lanes,
 		m.LargeBuffers,
 		m.Legs,
 		m.Loads,

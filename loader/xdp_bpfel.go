@@ -22,6 +22,7 @@ const (
 	xdpMapDropEvents      = "drop_events"
 	xdpMapDrops           = "drops"
 	xdpMapEndpoints       = "endpoints"
+	xdpMapExits           = "exits"
 	xdpMapFloatingIps     = "floating_ips"
 	xdpMapFloodLists      = "flood_lists"
 	xdpMapFlowCache       = "flow_cache"
@@ -34,6 +35,7 @@ const (
 	xdpMapGroupProjects   = "group_projects"
 	xdpMapHandovers       = "handovers"
 	xdpMapHosts           = "hosts"
+	xdpMapLanes           = "lanes"
 	xdpMapLargeBuffers    = "large_buffers"
 	xdpMapLegs            = "legs"
 	xdpMapLoads           = "loads"
@@ -142,6 +144,7 @@ type xdpMapSpecs struct {
 	DropEvents      *ebpf.MapSpec `ebpf:"drop_events"`
 	Drops           *ebpf.MapSpec `ebpf:"drops"`
 	Endpoints       *ebpf.MapSpec `ebpf:"endpoints"`
+	Exits           *ebpf.MapSpec `ebpf:"exits"`
 	FloatingIps     *ebpf.MapSpec `ebpf:"floating_ips"`
 	FloodLists      *ebpf.MapSpec `ebpf:"flood_lists"`
 	FlowCache       *ebpf.MapSpec `ebpf:"flow_cache"`
@@ -154,6 +157,7 @@ type xdpMapSpecs struct {
 	GroupProjects   *ebpf.MapSpec `ebpf:"group_projects"`
 	Handovers       *ebpf.MapSpec `ebpf:"handovers"`
 	Hosts           *ebpf.MapSpec `ebpf:"hosts"`
+	Lanes           *ebpf.MapSpec `ebpf:"lanes"`
 	LargeBuffers    *ebpf.MapSpec `ebpf:"large_buffers"`
 	Legs            *ebpf.MapSpec `ebpf:"legs"`
 	Loads           *ebpf.MapSpec `ebpf:"loads"`
@@ -238,6 +242,7 @@ type xdpMaps struct {
 	DropEvents      *ebpf.Map `ebpf:"drop_events"`
 	Drops           *ebpf.Map `ebpf:"drops"`
 	Endpoints       *ebpf.Map `ebpf:"endpoints"`
+	Exits           *ebpf.Map `ebpf:"exits"`
 	FloatingIps     *ebpf.Map `ebpf:"floating_ips"`
 	FloodLists      *ebpf.Map `ebpf:"flood_lists"`
 	FlowCache       *ebpf.Map `ebpf:"flow_cache"`
@@ -250,6 +255,7 @@ type xdpMaps struct {
 	GroupProjects   *ebpf.Map `ebpf:"group_projects"`
 	Handovers       *ebpf.Map `ebpf:"handovers"`
 	Hosts           *ebpf.Map `ebpf:"hosts"`
+	Lanes           *ebpf.Map `ebpf:"lanes"`
 	LargeBuffers    *ebpf.Map `ebpf:"large_buffers"`
 	Legs            *ebpf.Map `ebpf:"legs"`
 	Loads           *ebpf.Map `ebpf:"loads"`
@@ -302,6 +308,7 @@ func (m *xdpMaps) Close() error {
 		m.DropEvents,
 		m.Drops,
 		m.Endpoints,
+		m.Exits,
 		m.FloatingIps,
 		m.FloodLists,
 		m.FlowCache,
@@ -314,6 +321,7 @@ func (m *xdpMaps) Close() error {
 		m.GroupProjects,
 		m.Handovers,
 		m.Hosts,
+		m.Lanes,
 		m.LargeBuffers,
 		m.Legs,
 		m.Loads,

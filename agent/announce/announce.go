@@ -1,5 +1,5 @@
 // Package announce tells a physical network which addresses this host is active for, and workloads
-// of a new router, by gratuitous ARP and unsolicited neighbour advertisements.
+// of a new router, by gratuitous ARP and unsolicited neighbour advertisements. A routed network is told by routes.
 package announce
 
 import (
@@ -57,12 +57,13 @@ func New(env manager.Env) *Announcer {
 // Applied starts and stops announcements. The first go out at the next Tick.
 func (a *Announcer) Applied(outcomes []plan.Outcome) {
 	for _, outcome := range outcomes {
+		a.claimRoutes(outcome)
 		if outcome.Err != nil {
 			continue
 		}
 		var claims []claim
 		for key, address := range tables.Addresses.Rows(outcome.Entries) {
-			if address.Announce || address.Kind == loader.AddressRouter {
+			if (address.Announce || address.Kind == loader.AddressRouter) && !a.isRouted(key.Vni) {
 				claims = append(claims, claim{key, address.Mac, address.Kind, !address.Announce})
 			}
 		}

@@ -67,6 +67,9 @@ func Run(ctx context.Context, options config.Options, dryRun bool, report func(l
 	if p.links, err = hostnet.Links(); err != nil {
 		return err
 	}
+	if err := p.addRoutes(); err != nil {
+		return err
+	}
 	if err := p.addPorts(ctx, db); err != nil {
 		return err
 	}
@@ -92,6 +95,16 @@ func (p *plan) run(dryRun bool, report func(string)) error {
 		}
 	}
 	return nil
+}
+
+// addRoutes comes first, so that the fabric stops sending while the programs still forward.
+func (p *plan) addRoutes() error {
+	var kernel hostnet.RouteTables
+	routes, err := kernel.Routes()
+	for _, route := range routes {
+		p.add("delete the route to "+route.String(), func() error { return kernel.DeleteRoute(route) })
+	}
+	return err
 }
 
 // addPorts also finds what is left of a plug that was cut short.

@@ -6,7 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
+	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"neutrino/agent/gateway/liveness"
 	"neutrino/agent/ovs"
@@ -32,11 +36,14 @@ type Config struct {
 	TunnelType model.TunnelType
 	// BridgeMappings and PhysicalInterfaces are by the physical network's name.
 	BridgeMappings, PhysicalInterfaces map[string]string
-	IntegrationBridge, OVSRunDir       string
-	Hook                               Hook
-	InheritDSCP                        bool
-	FlowQuota                          uint32
-	Timeouts                           loader.Timeouts
+	// RoutedNetworks are the physical networks that the host reaches by routing. It announces their addresses in RouteTable.
+	RoutedNetworks               []string
+	RouteTable                   uint32
+	IntegrationBridge, OVSRunDir string
+	Hook                         Hook
+	InheritDSCP                  bool
+	FlowQuota                    uint32
+	Timeouts                     loader.Timeouts
 
 	ReportInterval, ResyncInterval time.Duration
 	liveness.Timers
@@ -47,7 +54,7 @@ type Config struct {
 // Default lacks only Host and LocalIP.
 func Default() Config {
 	return Config{
-		AvailabilityZone: "nova", IntegrationBridge: ovs.DefaultIntegrationBridge, Hook: HookXDP,
+		AvailabilityZone: "nova", IntegrationBridge: ovs.DefaultIntegrationBridge, Hook: HookXDP, RouteTable: 242,
 		FlowQuota: 65536, Timeouts: loader.DefaultTimeouts, Timers: liveness.DefaultTimers,
 		ReportInterval: 10 * time.Second, ResyncInterval: 5 * time.Minute, LogInterval: 2 * time.Second, RetryInterval: time.Second,
 	}
@@ -90,6 +97,8 @@ func (c *Config) Validate() error {
 		return fmt.Errorf("hook: %q is neither xdp nor tc", c.Hook)
 	case c.FlowQuota == 0:
 		return errors.New("flow_quota: it must be above 0")
+	case c.RouteTable == unix.RT_TABLE_UNSPEC || c.RouteTable == unix.RT_TABLE_LOCAL:
+		return fmt.Errorf("route_table: the kernel keeps table %d for itself: give another, or 254 for the main one", c.RouteTable)
 	case c.ReportInterval < shortestInterval:
 		return fmt.Errorf("report_interval: %s is less than %s", c.ReportInterval, shortestInterval)
 	case c.HoldDown < time.Second:
@@ -103,6 +112,13 @@ func (c *Config) Validate() error {
 		const year = 365 * 24 * 3600
 		if *timeout.Seconds == 0 || *timeout.Seconds > year {
 			return fmt.Errorf("%s: it must be from one second to a year", timeout.Key)
+		}
+	}
+	for i, name := range c.RoutedNetworks {
+		if name == "" || strings.ContainsAny(name, ": ") || slices.Index(c.RoutedNetworks, name) != i {
+			return fmt.Errorf("routed_networks: %q is empty, repeated or more than a name: list each physical network once, with no device", name)
+		} else if _, bridged := c.BridgeMappings[name]; bridged {
+			return fmt.Errorf("routed_networks: physical network %q is in bridge_mappings too: remove it from one", name)
 		}
 	}
 	if err := ovs.CheckDeviceName(c.IntegrationBridge); err != nil {

@@ -25,9 +25,17 @@ func (w *Watcher) Status() local.Gateways {
 				hosts = append(hosts, name)
 			}
 		}
+		var announcers []string
+		for _, host := range r.Announcers {
+			announcers = append(announcers, fabric.Hosts[host].Name)
+		}
 		for _, address := range r.Addresses {
+			if r.Routed && address.Ip.Addr().IsLinkLocalUnicast() {
+				continue
+			}
 			status.Addresses = append(status.Addresses, local.AddressStatus{
 				Address: address.Ip.Addr(), VNI: address.Vni, Kind: kindNames[r.Kind], Holder: fabric.Hosts[r.Active].Name, Announced: r.Announce, Hosts: hosts,
+				Routed: r.Routed, Announcers: announcers,
 			})
 		}
 	}

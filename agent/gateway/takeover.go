@@ -20,7 +20,7 @@ func (w *Watcher) act(moved []election.Result) error {
 	err := w.Dataplane.MarkAddresses(marks)
 	frames := 0
 	for _, r := range moved {
-		if !r.Announce {
+		if !r.Announce || r.Routed {
 			continue
 		} else if r.Previous != 0 {
 			w.takeovers.Add(1)

@@ -4,6 +4,7 @@ package hostnet_test
 
 import (
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -23,7 +24,8 @@ func TestCoreUnderlayOnABondsVLAN(t *testing.T) {
 	ovstest.Shell(t, peer, "ip link set nic address "+peerMAC.String()+` up
 		ip link add under link nic up type vlan id 20; ip address add 192.0.2.2/24 dev under`)
 
-	bond := hostnet.Uplink{Name: "bond0", Ifindex: must(hostnet.LinkByName("bond0")).Ifindex, VLAN: 20, MTU: 1400}
+	bond := hostnet.Uplink{Name: "bond0", Ifindex: must(hostnet.LinkByName("bond0")).Ifindex, VLAN: 20, MTU: 1400, MAC: hostMAC}
+	bond.Device = must(hostnet.LinkByName("under")).Ifindex
 	if got := must(hostnet.UplinksOf(addr("192.0.2.1"))); !slices.Equal(got, []hostnet.Uplink{bond}) {
 		t.Errorf("the uplinks are %+v", got)
 	}
@@ -34,6 +36,6 @@ func TestCoreUnderlayOnABondsVLAN(t *testing.T) {
 	defer func() { _ = monitor.Close() }()
 	ovstest.Eventually(t, "the peer is resolved", func() bool {
 		hops := must(monitor.NextHops(addr("192.0.2.1"), []netip.Addr{addr("192.0.2.2")}))
-		return hops[addr("192.0.2.2")] == hostnet.NextHop{Uplink: bond, Source: hostMAC, Destination: peerMAC}
+		return reflect.DeepEqual(hops[addr("192.0.2.2")], hostnet.NextHop{Uplink: bond, Source: hostMAC, Destination: peerMAC})
 	})
 }

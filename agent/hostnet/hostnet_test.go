@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"errors"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -46,7 +47,8 @@ func underlay(t *testing.T) (*hostnet.Namespace, hostnet.Uplink) {
 	for _, side := range []*hostnet.Namespace{nil, peer} {
 		ovstest.Eventually(t, "IPv6 is up", func() bool { return strings.Contains(ovstest.Shell(t, side, "ip address show nic"), "fe80::") })
 	}
-	return peer, hostnet.Uplink{Name: "nic", Ifindex: must(hostnet.LinkByName("nic")).Ifindex, MTU: 9000}
+	link := must(hostnet.LinkByName("nic"))
+	return peer, hostnet.Uplink{Name: "nic", Ifindex: link.Ifindex, MTU: 9000, Device: link.Ifindex, MAC: hostMAC}
 }
 
 func TestTunnelAddressAndUplinks(t *testing.T) {
@@ -63,6 +65,7 @@ func TestTunnelAddressAndUplinks(t *testing.T) {
 	} {
 		ovstest.Shell(t, nil, step[0])
 		got := must(hostnet.DefaultTunnelAddress())
+		nic.ForLoopback = got == addr("198.51.100.1")
 		if uplinks := must(hostnet.UplinksOf(got)); got != addr(step[1]) || !slices.Equal(uplinks, []hostnet.Uplink{nic}) {
 			t.Errorf("after %q: %s on %v", step[0], got, uplinks)
 		}
@@ -94,7 +97,8 @@ func TestNextHops(t *testing.T) {
 				near := hostnet.NextHop{Uplink: nic, Source: hostMAC, Destination: mac}
 				far := near
 				far.MTU = 1400
-				for hops := read(); hops[addr(test.near)] != near || hops[addr(test.far)] != far || hops[addr(test.lost)].Problem == ""; hops = read() {
+				for hops := read(); !reflect.DeepEqual(hops[addr(test.near)], near) || !reflect.DeepEqual(hops[addr(test.far)], far) ||
+					hops[addr(test.lost)].Problem == ""; hops = read() {
 					select {
 					case <-monitor.Changed():
 					case <-time.After(30 * time.Second):

@@ -35,6 +35,8 @@ type Link struct {
 	Master int
 	// Backup is true of a bond's member whose frames the bond discards.
 	Backup bool
+	// Ethernet means that its frames have such a header.
+	Ethernet bool
 	// RunsXDP means any program, natively.
 	RunsXDP bool
 	// Lower and VLAN are a VLAN device's parent and tag, and otherwise 0.
@@ -46,7 +48,7 @@ func linkFrom(link netlink.Link) Link {
 	attrs := link.Attrs()
 	fact := Link{
 		Name: attrs.Name, Ifindex: attrs.Index, MTU: attrs.MTU, Kind: link.Type(),
-		Alias: attrs.Alias, Master: attrs.MasterIndex,
+		Alias: attrs.Alias, Master: attrs.MasterIndex, Ethernet: attrs.EncapType == "ether",
 		Up: attrs.Flags&net.FlagUp != 0 && attrs.RawFlags&unix.IFF_LOWER_UP != 0,
 	}
 	copy(fact.MAC[:], attrs.HardwareAddr)

@@ -1,10 +1,12 @@
 package hostnet
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"log/slog"
 	"net/netip"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -25,6 +27,14 @@ type NextHop struct {
 	Source, Destination model.MAC
 	// Problem, if set, says why the peer cannot be reached yet. Keep what was written before.
 	Problem string
+	// Others are the route's further next hops, of those that have answered.
+	Others []NextHop
+}
+
+// path is one next hop of a route, before its neighbour's MAC is known.
+type path struct {
+	NextHop
+	next neighbour
 }
 
 type neighbour struct {
@@ -48,7 +58,8 @@ type Monitor struct {
 func NewMonitor() (*Monitor, error) {
 	m := &Monitor{changed: worker.NewSignal(), stop: make(chan struct{})}
 	const groups = unix.RTMGRP_LINK | unix.RTMGRP_NEIGH | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR |
-		unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE | unix.RTMGRP_IPV4_RULE | 1<<(unix.RTNLGRP_IPV6_RULE-1)
+		unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE | unix.RTMGRP_IPV4_RULE | 1<<(unix.RTNLGRP_IPV6_RULE-1) |
+		1<<(unix.RTNLGRP_IPV4_NETCONF-1) | 1<<(unix.RTNLGRP_IPV6_NETCONF-1)
 	var err error
 	if m.events, err = subscribe(groups, m.handle); err != nil {
 		return nil, err
@@ -73,32 +84,42 @@ func (m *Monitor) Close() error {
 // and one that falls silent keeps its last MAC.
 func (m *Monitor) NextHops(local netip.Addr, peers []netip.Addr) (map[netip.Addr]NextHop, error) {
 	hops := make(map[netip.Addr]NextHop, len(peers))
-	via := make(map[netip.Addr]neighbour, len(peers))
+	via := make(map[netip.Addr][]path, len(peers))
 	links := linkCache{}
 	for _, peer := range peers {
-		hop, next, err := routeTo(local, peer, links.byIndex)
+		paths, err := routeTo(local, peer, links.byIndex)
 		if err != nil {
-			hop.Problem = fmt.Sprintf("no way from %s to %s: %v", local, peer, err)
+			hops[peer] = NextHop{Problem: fmt.Sprintf("no way from %s to %s: %v", local, peer, err)}
 		} else {
-			via[peer] = next
+			via[peer] = paths
 		}
-		hops[peer] = hop
 	}
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	known := make(map[neighbour]model.MAC, len(via))
-	for _, next := range via {
-		known[next] = m.known[next]
+	for _, paths := range via {
+		for _, path := range paths {
+			known[path.next] = m.known[path.next]
+		}
 	}
 	m.known = known
 	if _, err := m.refresh(); err != nil {
 		return nil, err
 	}
-	for peer, next := range via {
-		hop := hops[peer]
-		if hop.Destination = known[next]; hop.Destination == (model.MAC{}) {
-			hop.Problem = fmt.Sprintf("neighbour %s has not answered on %s", next.address, hop.Name)
+	for peer, paths := range via {
+		var answered []NextHop
+		for _, path := range paths {
+			if path.Destination = known[path.next]; path.Destination != (model.MAC{}) {
+				answered = append(answered, path.NextHop)
+			}
+		}
+		hop := paths[0].NextHop
+		if len(answered) == 0 {
+			hop.Problem = fmt.Sprintf("neighbour %s has not answered on %s", paths[0].next.address, hop.Name)
+		} else {
+			hop = answered[0]
+			hop.Others = append(hop.Others, answered[1:]...)
 		}
 		hops[peer] = hop
 	}
@@ -118,36 +139,56 @@ func (c linkCache) byIndex(ifindex int) (Link, error) {
 	return link, err
 }
 
-func routeTo(local, peer netip.Addr, byIndex func(int) (Link, error)) (NextHop, neighbour, error) {
+// routeTo returns at least one path.
+func routeTo(local, peer netip.Addr, byIndex func(int) (Link, error)) (paths []path, err error) {
 	if local.Is4() != peer.Is4() {
-		return NextHop{}, neighbour{}, unix.EAFNOSUPPORT
+		return nil, unix.EAFNOSUPPORT
 	}
 	routes, err := netlink.RouteGetWithOptions(peer.AsSlice(), &netlink.RouteGetOptions{SrcAddr: local.AsSlice()})
 	if err != nil {
-		return NextHop{}, neighbour{}, err
+		return nil, err
 	}
 	if len(routes) == 0 || routes[0].Type != unix.RTN_UNICAST {
-		return NextHop{}, neighbour{}, fmt.Errorf("%s is not another host's address", peer)
+		return nil, fmt.Errorf("%s is not another host's address", peer)
 	}
 	route := routes[0]
-	link, err := byIndex(route.LinkIndex)
-	if err != nil {
-		return NextHop{}, neighbour{}, err
+	for _, hop := range nextHopsOf(route, local, peer) {
+		link, err := byIndex(hop.LinkIndex)
+		if err != nil {
+			return nil, err
+		}
+		uplink, err := uplinkUnder(link, byIndex)
+		if err != nil {
+			return nil, err
+		}
+		if route.MTU != 0 {
+			uplink.MTU = min(uplink.MTU, route.MTU)
+		}
+		paths = append(paths, path{NextHop{Uplink: uplink, Source: link.MAC}, neighbour{hop.LinkIndex, cmp.Or(gatewayOf(hop), peer)}})
 	}
-	uplink, err := uplinkUnder(link, byIndex)
-	if err != nil {
-		return NextHop{}, neighbour{}, err
+	return paths, nil
+}
+
+// nextHopsOf returns the working ones of the table's entry, of which route is the kernel's pick for one flow.
+func nextHopsOf(route netlink.Route, local, peer netip.Addr) []*netlink.NexthopInfo {
+	picked := &netlink.NexthopInfo{LinkIndex: route.LinkIndex, Gw: route.Gw, Via: route.Via}
+	if gatewayOf(picked).IsValid() {
+		entries, _ := netlink.RouteGetWithOptions(peer.AsSlice(), &netlink.RouteGetOptions{SrcAddr: local.AsSlice(), FIBMatch: true})
+		for _, entry := range entries {
+			down := func(hop *netlink.NexthopInfo) bool { return hop.Flags&(unix.RTNH_F_DEAD|unix.RTNH_F_LINKDOWN) != 0 }
+			if working := slices.DeleteFunc(entry.MultiPath, down); len(working) > 0 {
+				return working
+			}
+		}
 	}
-	if route.MTU != 0 {
-		uplink.MTU = min(uplink.MTU, route.MTU)
+	return []*netlink.NexthopInfo{picked}
+}
+
+func gatewayOf(hop *netlink.NexthopInfo) netip.Addr {
+	if via, ok := hop.Via.(*netlink.Via); ok {
+		return addrFrom(via.Addr)
 	}
-	next := neighbour{route.LinkIndex, peer}
-	if via, ok := route.Via.(*netlink.Via); ok {
-		next.address = addrFrom(via.Addr)
-	} else if route.Gw != nil {
-		next.address = addrFrom(route.Gw)
-	}
-	return NextHop{Uplink: uplink, Source: link.MAC}, next, nil
+	return addrFrom(hop.Gw)
 }
 
 // refresh reads the neighbour table into m.known, and tells the kernel that the
@@ -201,6 +242,10 @@ func (m *Monitor) handle(message syscall.NetlinkMessage) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		if err == nil && m.learn(*entry) {
+			m.changed.Raise()
+		}
+	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
+		if !isOurRoute(message) {
 			m.changed.Raise()
 		}
 	default:

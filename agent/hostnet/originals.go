@@ -29,6 +29,8 @@ type Original struct {
 	// Offloads were on.
 	Offloads       []string `json:"offloads,omitempty"`
 	NotPromiscuous bool     `json:"not_promiscuous,omitempty"`
+	// SysctlsOff are the host's own, under net/. They are recorded with loopback.
+	SysctlsOff []string `json:"sysctls_off,omitempty"`
 	// Unsilenced is set once the device has been through BringUpSilent.
 	Unsilenced *unsilenced `json:"unsilenced,omitempty"`
 }
@@ -45,6 +47,9 @@ func (o Original) String() string {
 	var changes []string
 	for _, offload := range o.Offloads {
 		changes = append(changes, offload+" on")
+	}
+	for _, key := range o.SysctlsOff {
+		changes = append(changes, "net."+strings.ReplaceAll(key, "/", ".")+" 0")
 	}
 	if o.NotPromiscuous {
 		changes = append(changes, "promiscuous off")
@@ -167,6 +172,9 @@ func (o Original) Restore() error {
 	}
 	if o.NotPromiscuous {
 		err = netlink.SetPromiscOff(link)
+	}
+	for _, key := range o.SysctlsOff {
+		err = errors.Join(err, os.WriteFile(netSysctls+key, []byte("0"), 0))
 	}
 	if o.Unsilenced != nil {
 		err = errors.Join(err, o.Unsilenced.restore(link))

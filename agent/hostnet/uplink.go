@@ -1,6 +1,7 @@
 package hostnet
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -8,6 +9,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"neutrino/control/model"
 )
 
 // Uplink is a way onto the wire: the device that programs attach to, and the tag
@@ -20,6 +23,11 @@ type Uplink struct {
 	VLAN uint16
 	// MTU is that of the VLAN device, if there is one.
 	MTU int
+	// Device is the ifindex that routes name, and MAC that device's. They too are the VLAN device's.
+	Device int
+	MAC    model.MAC
+	// ForLoopback means that the address in question is on loopback, and that this device only leads to a router.
+	ForLoopback bool
 }
 
 // UplinkByName returns the uplink that a NIC, a bond or a VLAN device on either stands for.
@@ -33,7 +41,7 @@ func UplinkByName(name string) (Uplink, error) {
 
 func uplinkUnder(link Link, byIndex func(int) (Link, error)) (Uplink, error) {
 	if link.Lower == 0 {
-		return Uplink{Name: link.Name, Ifindex: link.Ifindex, MTU: link.MTU}, nil
+		return Uplink{Name: link.Name, Ifindex: link.Ifindex, MTU: link.MTU, Device: link.Ifindex, MAC: link.MAC}, nil
 	}
 	lower, err := byIndex(link.Lower)
 	if err != nil {
@@ -42,35 +50,12 @@ func uplinkUnder(link Link, byIndex func(int) (Link, error)) (Uplink, error) {
 	if lower.Lower != 0 {
 		return Uplink{}, fmt.Errorf("device %s has two VLAN tags: use a NIC, a bond, or one VLAN on either", link.Name)
 	}
-	return Uplink{Name: lower.Name, Ifindex: lower.Ifindex, VLAN: link.VLAN, MTU: link.MTU}, nil
+	return Uplink{Name: lower.Name, Ifindex: lower.Ifindex, VLAN: link.VLAN, MTU: link.MTU, Device: link.Ifindex, MAC: link.MAC}, nil
 }
 
 // UplinksOf returns where packets for one of the host's addresses arrive. That is the
 // device that holds it or, for an address on loopback, each device that leads to a router.
 func UplinksOf(address netip.Addr) ([]Uplink, error) {
-	indexes, err := devicesCarrying(address)
-	if err != nil {
-		return nil, err
-	}
-	slices.Sort(indexes)
-	var uplinks []Uplink
-	for _, ifindex := range slices.Compact(indexes) {
-		link, err := LinkByIndex(ifindex)
-		if err != nil {
-			return nil, err
-		}
-		uplink, err := uplinkUnder(link, LinkByIndex)
-		if err != nil {
-			return nil, err
-		}
-		uplinks = append(uplinks, uplink)
-	}
-	return uplinks, nil
-}
-
-const loopbackIfindex = 1
-
-func devicesCarrying(address netip.Addr) ([]int, error) {
 	addresses, err := listAddresses(familyOf(address))
 	if err != nil {
 		return nil, err
@@ -85,20 +70,43 @@ func devicesCarrying(address netip.Addr) ([]int, error) {
 		return nil, fmt.Errorf("no device of this host has the address %s: choose one that `ip address` lists", address)
 	}
 	if !slices.Contains(indexes, loopbackIfindex) {
-		return indexes, nil
+		return UplinksAt(indexes)
 	}
 	routes, err := listRoutes(familyOf(address))
 	if err != nil {
 		return nil, err
 	}
-	indexes = slices.DeleteFunc(indexes, func(ifindex int) bool { return ifindex == loopbackIfindex })
 	for _, route := range routes {
 		indexes = append(indexes, devicesToRouters(route)...)
 	}
-	if len(indexes) == 0 {
-		return nil, fmt.Errorf("address %s is on loopback and no route leads to a router: add one, or use a NIC's address", address)
+	uplinks, err := UplinksAt(indexes)
+	if err == nil && len(uplinks) == 0 {
+		err = fmt.Errorf("address %s is on loopback and no route leads to a router: add one, or use a NIC's address", address)
 	}
-	return indexes, nil
+	for i := range uplinks {
+		uplinks[i].ForLoopback = true
+	}
+	return uplinks, err
+}
+
+const loopbackIfindex = 1
+
+// UplinksAt leaves out loopback, and the devices that have gone.
+func UplinksAt(indexes []int) (uplinks []Uplink, err error) {
+	for _, ifindex := range slices.Compact(slices.Sorted(slices.Values(indexes))) {
+		link, err := LinkByIndex(ifindex)
+		if ifindex == loopbackIfindex || errors.Is(err, ErrNoLink) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		uplink, err := uplinkUnder(link, LinkByIndex)
+		if err != nil {
+			return nil, err
+		}
+		uplinks = append(uplinks, uplink)
+	}
+	return uplinks, nil
 }
 
 func devicesToRouters(route netlink.Route) []int {

@@ -51,6 +51,10 @@ var explanations = map[string]Explanation{
 		"A fragment waited in vain for the first fragment of its packet, which has the ports, or found no room to wait.",
 		"Look for loss on the way here, and see that the agent runs. Or have the sender use packets that fit the network's MTU.",
 	},
+	"host_address": {
+		"The packet was leaving by a routed network for a host's tunnel address, or for the bus.",
+		"Tenants may not reach those. Give the service that they need another address.",
+	},
 	"ingress_denied": {
 		"No ingress rule of the receiving port's security groups allows the packet.",
 		"Add one with `openstack security group rule create --ingress`.",
@@ -78,6 +82,10 @@ var explanations = map[string]Explanation{
 	"no_listener": {
 		"The load balancer has no enabled listener for that protocol and port.",
 		"Create one with `openstack loadbalancer listener create`, or enable it.",
+	},
+	"no_host_route": {
+		"The packet is for a routed network, and this host has no route to its destination through an uplink.",
+		"See `ip route get` and the routing daemon. The fabric usually gives each host a default route.",
 	},
 	"no_member": {
 		"The listener's pool has no member that takes new connections.",

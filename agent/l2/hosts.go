@@ -2,6 +2,8 @@ package l2
 
 import (
 	"fmt"
+	"net/netip"
+	"slices"
 
 	"neutrino/agent/state"
 	"neutrino/agent/tables"
@@ -36,9 +38,35 @@ func (p planner) wiring() {
 			tables.Legs.Put(p.Entries, link.LegIfindex, link.Ifindex)
 		}
 	}
-	for _, uplink := range wiring.Underlay {
+	uplinks := slices.Clone(wiring.Underlay)
+	for _, exit := range wiring.Exits {
+		uplinks = append(uplinks, exit.Uplink)
+		tables.Exits.Put(p.Entries, exit.Device, segmentKey(exit.Uplink))
+	}
+	for _, uplink := range uplinks {
 		if !p.carriesNetwork(wiring, uplink) {
-			tables.Segments.Put(p.Entries, segmentKey(uplink), loader.Segment{Underlay: true})
+			tables.Segments.Put(p.Entries, segmentKey(uplink), segmentOf(wiring, uplink))
+		}
+	}
+	p.protect(append([]netip.Addr{wiring.TunnelIP}, wiring.Bus...)...)
+}
+
+// segmentOf is what an uplink carries apart from a bridged network.
+func segmentOf(wiring *state.Wiring, uplink state.Uplink) loader.Segment {
+	segment := loader.Segment{Underlay: slices.Contains(wiring.Underlay, uplink)}
+	for _, exit := range wiring.Exits {
+		if exit.Uplink == uplink && len(wiring.RoutedNetworks) > 0 {
+			segment.Routed, segment.Mac = true, loader.MACOf(exit.MAC)
+		}
+	}
+	return segment
+}
+
+// protect keeps tenants from reaching the addresses by way of a routed network.
+func (p planner) protect(addresses ...netip.Addr) {
+	for _, address := range addresses {
+		if p.RoutesAny() {
+			tables.Routes.Put(p.Entries, loader.NewPrefixKey(loader.FabricTable, netip.PrefixFrom(address, address.BitLen())), loader.Route{Kind: loader.RouteLocal})
 		}
 	}
 }
@@ -46,7 +74,7 @@ func (p planner) wiring() {
 // carriesNetwork reports whether a network's plan owns the segment.
 func (p planner) carriesNetwork(wiring *state.Wiring, uplink state.Uplink) bool {
 	for name, link := range wiring.Physical {
-		if link.Ifindex == uplink.Ifindex && len(p.SegmentNetworks.Get(p.View, state.SegmentID(name, uplink.VLAN))) > 0 {
+		if !link.Routed && link.Ifindex == uplink.Ifindex && len(p.SegmentNetworks.Get(p.View, state.SegmentID(name, uplink.VLAN))) > 0 {
 			return true
 		}
 	}
@@ -81,7 +109,9 @@ func (p planner) host(name string) {
 	if hop := p.NextHops.Get(p.View, host.TunnelIP.String()); hop != nil {
 		entry.NextHop, entry.Source = loader.MACOf(hop.Destination), loader.MACOf(hop.Source)
 		entry.Ifindex, entry.Vlan, entry.Mtu = hop.Ifindex, hop.VLAN, hop.MTU
+		entry.ByRoute = len(hop.Others) > 0 || len(p.Wiring.Get(p.View, p.Self).Underlay) > 1
 	}
+	p.protect(host.TunnelIP)
 	tables.Hosts.Put(p.Entries, uint32(host.Number), entry)
 	tables.Peers.Put(p.Entries, entry.TunnelIp, uint32(host.Number))
 }

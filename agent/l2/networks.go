@@ -1,6 +1,7 @@
 package l2
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -24,6 +25,11 @@ func (p planner) network(id string) {
 		entry.Vlan = network.VLAN
 		link, linked := p.putSegment(network)
 		entry.UplinkIfindex, entry.LegIfindex = link.Ifindex, link.LegIfindex
+		if p.Routes(network) {
+			entry.Routed, entry.Vlan = true, link.VLAN
+			entry.Mtu = uint16(min(network.MTU, cmp.Or(p.Wiring.Get(p.View, p.Self).ExitMTU, network.MTU)))
+			p.putPublicSubnets(network)
+		}
 		if !linked || p.DeadLinks.Get(p.View, network.PhysicalNetwork) != nil {
 			if route.ViaHost = p.linkedHost(network); route.ViaHost != 0 {
 				entry.UplinkIfindex = 0
@@ -47,11 +53,22 @@ func (p planner) putSegment(network *model.Network) (link state.PhysicalLink, li
 	if wiring == nil {
 		return link, false
 	}
-	if link, linked = wiring.Physical[network.PhysicalNetwork]; linked {
+	if link, linked = wiring.Physical[network.PhysicalNetwork]; linked && !link.Routed {
 		uplink := state.Uplink{Ifindex: link.Ifindex, VLAN: network.VLAN}
-		tables.Segments.Put(p.Entries, segmentKey(uplink), loader.Segment{Vni: network.VNI, Underlay: slices.Contains(wiring.Underlay, uplink)})
+		segment := segmentOf(wiring, uplink)
+		segment.Vni = network.VNI
+		tables.Segments.Put(p.Entries, segmentKey(uplink), segment)
 	}
 	return link, linked
+}
+
+// putPublicSubnets tells the uplinks which routed network an address is on. Only an admin makes one external.
+func (p planner) putPublicSubnets(network *model.Network) {
+	for _, subnet := range network.Subnets {
+		if network.External {
+			tables.Routes.Put(p.Entries, loader.NewPrefixKey(loader.FabricTable, subnet.CIDR), loader.Route{Kind: loader.RouteConnected, Vni: network.VNI})
+		}
+	}
 }
 
 // linkedHost picks another host with a working link to the network, or zero. Hosts pick differently, to spread the load.
@@ -108,13 +125,14 @@ func (p planner) routersOf(network *model.Network) []*model.Router {
 // putRoutes plans the network's own routing table. Only a physical network has a gateway that is not one of our routers.
 func (p planner) putRoutes(network *model.Network, leaving loader.Route) {
 	// Backwards, so that the first subnet's gateway is the one that stays.
+	routed := p.IsRouted(network)
 	for _, subnet := range slices.Backward(network.Subnets) {
 		route := leaving
 		route.Kind = loader.RouteConnected
 		tables.Routes.Put(p.Entries, loader.NewPrefixKey(network.Number, subnet.CIDR), route)
-		if network.Type.IsPhysical() && subnet.GatewayIP.IsValid() {
+		if network.Type.IsPhysical() && (subnet.GatewayIP.IsValid() || routed) {
 			route.Kind, route.NextHop = loader.RouteVia, loader.IPOf(subnet.GatewayIP)
-			tables.Routes.Put(p.Entries, loader.NewPrefixKey(network.Number, netip.PrefixFrom(subnet.GatewayIP, 0)), route)
+			tables.Routes.Put(p.Entries, loader.NewPrefixKey(network.Number, netip.PrefixFrom(subnet.CIDR.Addr(), 0)), route)
 		}
 	}
 }

@@ -61,7 +61,9 @@ func (m *Manager) Problem(portID string) error {
 	case port.Host != "" && port.Host != replica.Self:
 		return fmt.Errorf("a device is plugged for it here, but it is bound to host %s: unplug it, or run `openstack port set --host %s %s`", port.Host, replica.Self, portID)
 	}
-	if network := replica.Networks.Get(nil, port.NetworkID); network != nil && network.Type.IsPhysical() && m.bridgeMappings[network.PhysicalNetwork] == "" {
+	if network := replica.Networks.Get(nil, port.NetworkID); replica.Routes(network) {
+		return fmt.Errorf("this host routes physical network %q, which so has no segment for a port: put the port on a tenant network, and give it a floating IP", network.PhysicalNetwork)
+	} else if network != nil && network.Type.IsPhysical() && m.bridgeMappings[network.PhysicalNetwork] == "" {
 		return fmt.Errorf("this host has no link to physical network %q: add it to bridge_mappings, or plug the port elsewhere", network.PhysicalNetwork)
 	}
 	needs := []state.Ref{

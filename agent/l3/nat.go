@@ -82,7 +82,11 @@ func (p planner) floatingIP(port *model.Port, place loader.Place, floating model
 	if port.DeviceOwner == model.OwnerVIP {
 		kind = loader.AddressVIP
 	}
-	address := p.publicAddress(path.router, path.outside, outside, kind, port.Host)
+	home := port.Host
+	if home == p.Self && place.Ifindex == 0 && p.Routes(path.outside) {
+		home = "" // The best route is earned by a port that is plugged.
+	}
+	address := p.publicAddress(path.router, path.outside, outside, kind, home)
 	address.Number, address.Project = floating.Number, loader.ProjectDigest(port.ProjectID)
 	address.Inside = loader.NewAddressKey(path.inside.VNI, floating.FixedAddress)
 	if kind == loader.AddressFloating {

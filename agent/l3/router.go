@@ -25,13 +25,15 @@ type attachment struct {
 	*model.RouterInterface
 	network  *model.Network
 	external bool
+	// routed means that the network needs no gateway address, since the host's routes give the next hop.
+	routed bool
 }
 
 // attachments lists the gateway first, so that an interface's routes replace equal ones of the gateway's.
 func (p planner) attachments(router *model.Router) (found []attachment) {
 	for _, port := range router.Ports() {
 		if network := p.networkOf(router, port); network != nil {
-			found = append(found, attachment{port, network, port == router.Gateway})
+			found = append(found, attachment{port, network, port == router.Gateway, p.IsRouted(network)})
 		}
 	}
 	return found
@@ -131,6 +133,7 @@ func (p planner) router(router *model.Router) *plan.Plan {
 		table.attach(port, leaving)
 		if port.external {
 			p.forwardedIPs(router, port.network)
+			p.scopedPrefixes(router, port)
 		}
 		if port.external && router.SNATAddress().IsValid() {
 			p.shares(router, port.network)
@@ -140,4 +143,16 @@ func (p planner) router(router *model.Router) *plan.Plan {
 	table.addExtra(router.Routes)
 	p.routes(router, table)
 	return p.Plan
+}
+
+// scopedPrefixes has the uplinks give the router the packets for them.
+func (p planner) scopedPrefixes(router *model.Router, gateway attachment) {
+	if !p.Routes(gateway.network) || len(gateway.FixedIPs) == 0 {
+		return
+	}
+	for _, prefix := range router.ScopedPrefixes {
+		tables.Routes.Put(p.Entries, loader.NewPrefixKey(loader.FabricTable, prefix), loader.Route{
+			Kind: loader.RouteVia, Vni: gateway.network.VNI, NextHop: loader.IPOf(gateway.FixedIPs[0].Address),
+		})
+	}
 }

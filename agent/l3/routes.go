@@ -40,6 +40,11 @@ func (t routingTable) attach(port attachment, leaving loader.Route) {
 	if !port.external {
 		return
 	}
+	for _, subnet := range subnets {
+		if port.routed {
+			t.defaults[netip.PrefixFrom(subnet.CIDR.Addr(), 0).Masked()] = route(loader.RouteVia, port.sourceFor(subnet), netip.Addr{})
+		}
+	}
 	// Backwards, so that each family's first address decides.
 	for _, fixed := range slices.Backward(port.FixedIPs) {
 		for _, subnet := range subnets {
@@ -82,7 +87,7 @@ func (p planner) nextHops(router *model.Router) (hops []nextHop) {
 	}
 	table.addExtra(router.Routes)
 	for prefix, route := range table.defaults {
-		if table.extra[prefix] == nil {
+		if table.extra[prefix] == nil && route.NextHop != (loader.IP{}) {
 			hops = append(hops, nextHop{hopOf(route), false})
 		}
 	}
@@ -97,6 +102,9 @@ func (p planner) nextHops(router *model.Router) (hops []nextHop) {
 func (p planner) routes(router *model.Router, table routingTable) {
 	finish := func(prefix netip.Prefix, route loader.Route) loader.Route {
 		route.Masquerade = route.External && router.EnableSNAT && prefix.Addr().Is4()
+		route.Scoped = slices.ContainsFunc(router.ScopedPrefixes, func(scoped netip.Prefix) bool {
+			return route.External || scoped.Bits() <= prefix.Bits() && scoped.Overlaps(prefix)
+		})
 		return route
 	}
 	via := table.defaults

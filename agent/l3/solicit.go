@@ -34,7 +34,7 @@ func (r *resolver) isShared(key loader.AddressKey) bool {
 }
 
 // solicitation returns the frame that asks for the address, or nil if no answer could
-// reach this host: it has no link to the physical network, or no router on the tunnelled one.
+// reach this host: it has no bridged link to the physical network, or no router on the tunnelled one.
 func (r *resolver) solicitation(key loader.AddressKey) []byte {
 	p, target := planner{plan.Draft{Replica: r.env.Replica}}, key.Ip.Addr()
 	network := r.network(key.Vni)
@@ -43,7 +43,7 @@ func (r *resolver) solicitation(key loader.AddressKey) []byte {
 	}
 	if network.Type.IsPhysical() {
 		self := p.Hosts.Get(nil, p.Self)
-		if !self.HasLink(network) {
+		if !self.HasLink(network) || p.Routes(network) {
 			return nil
 		}
 		return solicit(self.MAC, netip.IPv4Unspecified(), target)

@@ -7,8 +7,10 @@ import (
 	"net/netip"
 	"slices"
 
+	"neutrino/agent/gateway/election"
 	"neutrino/agent/manager"
 	"neutrino/agent/plan"
+	"neutrino/agent/state"
 	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/loader"
@@ -86,6 +88,8 @@ func (p planner) vip() (key loader.AddressKey) {
 	} else {
 		address.Mac = loader.MACOf(port.MAC)
 		tables.Endpoints.Put(p.Entries, loader.NewEndpointKey(network.VNI, port.MAC), loader.Endpoint{Kind: loader.EndpointFrontend})
+		role := p.edgesOfPrefix(key, network)
+		address.NextEdge, address.OtherEdges = role.NextEdge, role.OtherEdges
 	}
 	address.Kind, address.Number, address.Inside = loader.AddressVIP, balancer.Number, key
 	address.Project = loader.ProjectDigest(balancer.ProjectID)
@@ -94,6 +98,20 @@ func (p planner) vip() (key loader.AddressKey) {
 	tables.Tallies.Put(p.Entries, balancer.Number, loader.Present{})
 	p.putGroups(key)
 	return key
+}
+
+// edgesOfPrefix is for a VIP in a scoped prefix. Its router's gateway hosts pick the members for outside clients, so each must know the others' choices.
+func (p planner) edgesOfPrefix(vip loader.AddressKey, network *model.Network) state.GatewayRole {
+	for _, id := range network.RouterIDs {
+		router := p.Routers.Get(p.View, id)
+		if router == nil || !slices.ContainsFunc(router.ScopedPrefixes, func(prefix netip.Prefix) bool { return prefix.Contains(p.balancer.VIP) }) {
+			continue
+		}
+		if outside := p.Networks.Get(p.View, router.Gateway.NetworkID); outside != nil && outside.Type.IsPhysical() {
+			return p.Gateway(outside, election.Group{Key: vip, Kind: loader.AddressVIP}, plan.Candidates{Hosts: router.GatewayHosts})
+		}
+	}
+	return state.GatewayRole{}
 }
 
 // placedPool is zero for a listener that has no pool.

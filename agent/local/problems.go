@@ -17,7 +17,7 @@ type Problem struct {
 }
 
 // ProblemKinds are the values of a metric's label.
-var ProblemKinds = []string{"server", "sync", "ovs", "link", "gateway", "peer", "rival", "plug", "object"}
+var ProblemKinds = []string{"server", "sync", "ovs", "link", "gateway", "route", "peer", "rival", "plug", "object"}
 
 // Troubles lists all that the status shows to be wrong.
 func (s Status) Troubles() (problems []Problem) {
@@ -45,6 +45,7 @@ func (s Status) Troubles() (problems []Problem) {
 				"this host is "+own.Standing+", and leaves its addresses to any better host: see its uplinks and its link to the server")
 		}
 	}
+	note("route", "routes", s.RouteProblem)
 	for _, path := range s.BrokenPaths {
 		note("peer", "host "+path.Host, path.Problem())
 	}

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"time"
 
+	"neutrino/agent/hostnet"
 	"neutrino/agent/ovs"
 	"neutrino/agent/state"
 	"neutrino/control/model"
@@ -28,6 +29,10 @@ type Status struct {
 	Ports         int      `json:"ports"`
 	AdmittedPorts int      `json:"admitted_ports"`
 	Gateways      Gateways `json:"gateways"`
+	// Routes are those that this host has written for its routing daemon to announce.
+	Routes []hostnet.Route `json:"routes,omitempty"`
+	// RouteProblem says why they are not as they should be.
+	RouteProblem string `json:"route_problem,omitempty"`
 	// RestoredFrom is the time of the snapshot that the agent runs on until it hears the server.
 	RestoredFrom time.Time `json:"restored_from,omitzero"`
 	// Disabled lists this host's agents whose admin_state_up is false.
@@ -100,6 +105,9 @@ type AddressStatus struct {
 	Announced bool `json:"announced"`
 	// Hosts are the candidates, in order of preference.
 	Hosts []string `json:"hosts"`
+	// Routed means that all of Announcers have a route for it. Holder is then the one that sends for hosts without a link.
+	Routed     bool     `json:"routed,omitempty"`
+	Announcers []string `json:"announcers,omitempty"`
 }
 
 // PortReply is what the agent knows of a port, which need not be bound to its host.

@@ -10,6 +10,7 @@ import (
 	"neutrino/agent/connsync"
 	"neutrino/agent/conntrack"
 	"neutrino/agent/hostnet"
+	"neutrino/agent/routes"
 	"neutrino/agent/state"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
@@ -25,6 +26,8 @@ type Env struct {
 	Post func(work func())
 	// Repeats rises whenever another host may have announced this one's addresses.
 	Repeats func() uint64
+	// ClaimRoutes replaces the routes that an object has this host announce. It never blocks.
+	ClaimRoutes func(object state.Ref, claims []routes.Claim)
 	// Calls is the way to the server; see Send and Ask.
 	Calls Queue
 	// Inject has the programs deliver an untagged frame on the network with this VNI, as

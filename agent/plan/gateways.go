@@ -28,7 +28,11 @@ func (d Draft) Gateway(network *model.Network, group election.Group, from Candid
 	if self := d.Hosts.Get(d.View, d.Self); self != nil {
 		group.Self = self.Number
 	}
-	if i := slices.IndexFunc(network.Subnets, func(s model.Subnet) bool { return s.GatewayIP.IsValid() }); i >= 0 && network.External && len(group.Addresses) > 0 {
+	if group.Routed = d.Routes(network); group.Routed && !network.External {
+		group.Addresses = nil // A tenant may have chosen its subnets.
+	}
+	i := slices.IndexFunc(network.Subnets, func(s model.Subnet) bool { return s.GatewayIP.IsValid() })
+	if i >= 0 && network.External && len(group.Addresses) > 0 && !group.Routed {
 		group.Upstream = loader.NewAddressKey(network.VNI, network.Subnets[i].GatewayIP)
 	}
 	if from.Home != "" {
@@ -59,7 +63,16 @@ func (d Draft) Frontend(network *model.Network, key loader.AddressKey, kind load
 		return loader.Address{}
 	}
 	group := election.Group{Key: key, Addresses: []loader.AddressKey{key}, MAC: loader.MACOf(self.MAC), Kind: kind}
-	return loader.Address{Mac: group.MAC, Announce: d.Gateway(network, group, from).Announce}
+	role := d.Gateway(network, group, from)
+	return loader.Address{Mac: group.MAC, Announce: role.Announce, NextEdge: role.NextEdge, OtherEdges: role.OtherEdges}
+}
+
+// IsRouted reports whether this host routes the network or, if it has no link there, whether a host that has one does.
+func (d Draft) IsRouted(network *model.Network) bool {
+	if !network.Type.IsPhysical() || d.Routes(network) || d.Hosts.Get(d.View, d.Self).HasLink(network) {
+		return d.Routes(network)
+	}
+	return len(d.RoutingHosts.Get(d.View, network.PhysicalNetwork)) > 0
 }
 
 // Elect adds a group that announces nothing, and returns the name of its active host. The group needs its key.

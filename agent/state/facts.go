@@ -2,6 +2,7 @@ package state
 
 import (
 	"net/netip"
+	"slices"
 
 	"neutrino/control/model"
 	"neutrino/loader"
@@ -59,6 +60,16 @@ type NextHop struct {
 	Uplink
 	MTU                 uint16
 	Source, Destination model.MAC
+	// Others are the further next hops of a multipath route.
+	Others []NextHop
+}
+
+// Exit is a device by which the host's routes may send the programs' packets.
+type Exit struct {
+	Uplink
+	// Device is the ifindex that routes name, which may be a VLAN device's.
+	Device uint32
+	MAC    model.MAC
 }
 
 // Uplink is one VLAN of a NIC or bond. VLAN zero is untagged.
@@ -72,6 +83,9 @@ type PhysicalLink struct {
 	Ifindex uint32
 	// LegIfindex is the veth that stands in for it in OVS, or zero.
 	LegIfindex uint32
+	// Routed means that it is all of Wiring.Exits. Ifindex and VLAN are then those of one.
+	Routed bool
+	VLAN   uint16
 }
 
 // Loop is a veth by which the programs have the kernel work on a packet. They send on Near, and receive on Far.
@@ -90,6 +104,14 @@ type Wiring struct {
 	InheritDSCP bool
 	// Underlay is where tunnel packets arrive.
 	Underlay []Uplink
+	// Exits has those, and the further uplinks of routed networks. ExitMTU is the least of theirs.
+	Exits   []Exit
+	ExitMTU int
+	// RoutedNetworks names the physical networks that this host reaches by routing.
+	RoutedNetworks []string
+	// HasDefaultRoute is known only where there are any, and Bus, the addresses of the bus, likewise.
+	HasDefaultRoute bool
+	Bus             []netip.Addr
 	// Physical has the links that exist, by the physical network's name.
 	Physical map[string]PhysicalLink
 	// Restored means that the replica comes from a snapshot, which the server has yet to confirm.
@@ -106,4 +128,16 @@ func (r *Replica) EditWiring(edit func(*Wiring)) {
 // IsDisabled reports whether an admin has disabled this host's agent of that type.
 func (r *Replica) IsDisabled(view *View, agent model.AgentType) bool {
 	return r.Disabled.Get(view, string(agent)) != nil
+}
+
+// Routes reports whether this host reaches the network, which may be nil, by routing. It reads no fact, since that is a setting.
+func (r *Replica) Routes(network *model.Network) bool {
+	wiring := r.Wiring.Get(nil, r.Self)
+	return wiring != nil && network != nil && slices.Contains(wiring.RoutedNetworks, network.PhysicalNetwork)
+}
+
+// RoutesAny reports whether there is such a network.
+func (r *Replica) RoutesAny() bool {
+	wiring := r.Wiring.Get(nil, r.Self)
+	return wiring != nil && len(wiring.RoutedNetworks) > 0
 }

@@ -57,6 +57,8 @@ type Replica struct {
 	NetworkHosts *Index
 	// PhysicalHosts maps a physical network's name to the hosts with a link to it.
 	PhysicalHosts *Index
+	// RoutingHosts has those of them that route it.
+	RoutingHosts *Index
 	// AddressPorts maps AddressID to the ports that have the address as a fixed one, and PairPorts to those that have it as a pair.
 	AddressPorts, PairPorts *Index
 	// VNINetworks maps a VNI, in decimal, to its network, and DevicePorts an ifindex to its port.
@@ -120,6 +122,11 @@ func (r *Replica) indexPlaces() {
 	})
 	r.PhysicalHosts = newIndex("physical hosts", r.Hosts, func(host *model.Host, emit emitter) {
 		for _, physical := range host.PhysicalNetworks {
+			emit(physical, host.Name)
+		}
+	})
+	r.RoutingHosts = newIndex("routing hosts", r.Hosts, func(host *model.Host, emit emitter) {
+		for _, physical := range host.RoutedNetworks {
 			emit(physical, host.Name)
 		}
 	})

@@ -6,8 +6,11 @@ import "neutrino/loader"
 type GatewayRole struct {
 	// Active is a host's number. While no host is able, it is the last that was, or else the first of the list.
 	Active uint16
-	// Announce is true on the active host, and Forward also for a moment after it has stood down.
+	// Announce is true on the active host or, on a routed network, on each fit one. Forward lasts a moment longer.
 	Announce, Forward bool
+	// OtherEdges counts the other hosts to which a routed fabric may deal a VIP's packets. NextEdge is the one after this host.
+	OtherEdges uint8
+	NextEdge   uint16
 }
 
 func roleRef(group loader.AddressKey) Ref {

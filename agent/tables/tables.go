@@ -26,6 +26,7 @@ var (
 	// Counters needs one for each port of this host, each of their floating IPs and port forwardings, each
 	// listener, and each pair of a listener and a member whose place is on this host.
 	Counters   = declare(apply.Map[loader.CounterKey, loader.Present]{Name: "counters"})
+	Exits      = declare(apply.Map[uint32, loader.SegmentKey]{Name: "exits"})
 	Hosts      = declare(apply.Map[uint32, loader.Host]{Name: "hosts"})
 	Peers      = declare(apply.Map[loader.IP, uint32]{Name: "peers"})
 	Networks   = declare(apply.Map[uint32, loader.Network]{Name: "networks"})

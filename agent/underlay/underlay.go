@@ -5,11 +5,14 @@ package underlay
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
+	"slices"
 	"time"
 
 	"neutrino/agent/hostnet"
 	"neutrino/agent/state"
+	"neutrino/agent/tables"
 	"neutrino/agent/worker"
 	"neutrino/loader"
 )
@@ -19,6 +22,9 @@ type Routes interface {
 	Changed() <-chan struct{}
 	NextHops(local netip.Addr, peers []netip.Addr) (map[netip.Addr]hostnet.NextHop, error)
 	UplinksOf(address netip.Addr) ([]hostnet.Uplink, error)
+	UplinksAt(devices []int) ([]hostnet.Uplink, error)
+	ReadRouting() (hostnet.Routing, error)
+	AllowRouteLookups() error
 }
 
 // Tracker belongs to the loop's goroutine.
@@ -26,6 +32,8 @@ type Tracker struct {
 	// Uplinks are where tunnel packets arrive, and MTU is the least of theirs. After a failure the last answer stands.
 	Uplinks []hostnet.Uplink
 	MTU     int
+	// Exits has those, and the further uplinks of routed networks.
+	Exits []hostnet.Uplink
 	// Unreachable says why each peer without a next hop has none.
 	Unreachable map[netip.Addr]string
 	Trouble     worker.Trouble
@@ -34,15 +42,21 @@ type Tracker struct {
 	replica    *state.Replica
 	localIP    netip.Addr
 	uplinksErr error
+	// devices are those of Exits.
+	devices []int
 	// Changes wait until nextRead, unless a new peer's answer is awaited.
 	nextRead, awaitPeersUntil time.Time
 }
 
 // New finds the uplinks. It starts from the next hops that an earlier agent wrote, since the host
 // may have forgotten a neighbour that only the programs send to.
-func New(routes Routes, replica *state.Replica, localIP netip.Addr, written loader.Table[uint32, loader.Host], trouble worker.Trouble) (*Tracker, error) {
+func New(routes Routes, replica *state.Replica, localIP netip.Addr, written loader.Tables, trouble worker.Trouble) (*Tracker, error) {
 	t := &Tracker{Trouble: trouble, routes: routes, replica: replica, localIP: localIP}
-	hosts, err := written.All()
+	exits, exitsErr := tables.Exits.In(written).All()
+	for device := range exits {
+		t.devices = append(t.devices, int(device))
+	}
+	hosts, err := tables.Hosts.In(written).All()
 	for _, host := range hosts {
 		if host.Ifindex != 0 {
 			replica.NextHops.Set(host.TunnelIp.Addr().String(), &state.NextHop{
@@ -52,7 +66,7 @@ func New(routes Routes, replica *state.Replica, localIP netip.Addr, written load
 		}
 	}
 	t.readUplinks()
-	return t, errors.Join(t.uplinksErr, err)
+	return t, errors.Join(t.uplinksErr, exitsErr, err)
 }
 
 // Changed signals that a Read is due. However busy the host's links are, they get at most a tenth of the loop's time.
@@ -80,12 +94,62 @@ func (t *Tracker) readUplinks() {
 		t.uplinksErr = fmt.Errorf("local_ip %s: %w", t.localIP, err)
 		return
 	}
-	t.Uplinks, t.MTU = uplinks, uplinks[0].MTU
-	underlay := make([]state.Uplink, len(uplinks))
-	for i, uplink := range uplinks {
-		underlay[i], t.MTU = state.Uplink{Ifindex: uint32(uplink.Ifindex), VLAN: uplink.VLAN}, min(t.MTU, uplink.MTU)
+	exits, routing, err := t.readExits(uplinks)
+	if t.uplinksErr = err; err != nil {
+		return
 	}
-	t.replica.EditWiring(func(wiring *state.Wiring) { wiring.Underlay = underlay })
+	t.Uplinks, t.Exits, t.MTU, t.devices = uplinks, exits, leastMTU(uplinks), nil
+	if uplinks[0].ForLoopback {
+		t.Uplinks = exits
+	}
+	t.replica.EditWiring(func(wiring *state.Wiring) {
+		wiring.Underlay, wiring.Exits, wiring.ExitMTU, wiring.HasDefaultRoute = nil, nil, leastMTU(exits), routing.HasDefault
+		for _, uplink := range t.Uplinks {
+			wiring.Underlay = append(wiring.Underlay, uplinkOf(uplink))
+		}
+		for _, exit := range exits {
+			wiring.Exits, t.devices = append(wiring.Exits, state.Exit{Uplink: uplinkOf(exit), Device: uint32(exit.Device), MAC: exit.MAC}), append(t.devices, exit.Device)
+		}
+	})
+}
+
+// readExits keeps an uplink that has lost its routes. They may come back while no agent runs, and their packets with them.
+func (t *Tracker) readExits(underlay []hostnet.Uplink) (exits []hostnet.Uplink, routing hostnet.Routing, err error) {
+	if t.replica.RoutesAny() {
+		if routing, err = t.routes.ReadRouting(); err != nil {
+			return nil, routing, err
+		}
+	} else if !underlay[0].ForLoopback {
+		return underlay, routing, nil
+	}
+	devices := slices.Concat(t.devices, routing.Devices)
+	for _, uplink := range underlay {
+		devices = append(devices, uplink.Device)
+	}
+	exits, err = t.routes.UplinksAt(devices)
+	return exits, routing, err
+}
+
+func leastMTU(uplinks []hostnet.Uplink) int {
+	least := math.MaxUint16
+	for _, uplink := range uplinks {
+		least = min(least, uplink.MTU)
+	}
+	return least
+}
+
+func uplinkOf(uplink hostnet.Uplink) state.Uplink {
+	return state.Uplink{Ifindex: uint32(uplink.Ifindex), VLAN: uplink.VLAN}
+}
+
+// factOf gives the first next hop the least MTU of all, since a packet's size is checked before its hop is picked.
+func factOf(hop hostnet.NextHop) state.NextHop {
+	fact := state.NextHop{Uplink: uplinkOf(hop.Uplink), MTU: uint16(min(hop.MTU, math.MaxUint16)), Source: hop.Source, Destination: hop.Destination}
+	for _, other := range hop.Others {
+		fact.Others = append(fact.Others, factOf(other))
+		fact.MTU = min(fact.MTU, factOf(other).MTU)
+	}
+	return fact
 }
 
 // readNextHops follows the host's routes to each peer. One that cannot be resolved now keeps its last.
@@ -97,7 +161,11 @@ func (t *Tracker) readNextHops() {
 		}
 	}
 	found, err := t.routes.NextHops(t.localIP, peers)
-	t.Trouble.Note(errors.Join(t.uplinksErr, err))
+	var lookupsErr error
+	if t.replica.RoutesAny() || len(t.Uplinks) > 1 || slices.ContainsFunc(peers, func(peer netip.Addr) bool { return len(found[peer].Others) > 0 }) {
+		lookupsErr = t.routes.AllowRouteLookups()
+	}
+	t.Trouble.Note(errors.Join(t.uplinksErr, err, lookupsErr))
 	if err != nil || t.replica.Hosts.Len() == 0 {
 		return
 	}
@@ -107,10 +175,7 @@ func (t *Tracker) readNextHops() {
 	for _, peer := range peers {
 		hop := found[peer]
 		if hop.Problem == "" {
-			hops[peer.String()] = state.NextHop{
-				Uplink: state.Uplink{Ifindex: uint32(hop.Ifindex), VLAN: hop.VLAN},
-				MTU:    uint16(min(hop.MTU, 1<<16-1)), Source: hop.Source, Destination: hop.Destination,
-			}
+			hops[peer.String()] = factOf(hop)
 			continue
 		}
 		t.Unreachable[peer] = hop.Problem

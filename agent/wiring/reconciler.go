@@ -43,6 +43,9 @@ type Desired struct {
 	Recheck  uint64
 	Switch   ovs.Desired
 	Underlay []hostnet.Uplink
+	// Exits has those, and the further uplinks of the Routed networks.
+	Exits  []hostnet.Uplink
+	Routed []string
 	// The programs take the packets of such tunnels that are for LocalIP.
 	TunnelType model.TunnelType
 	LocalIP    netip.Addr
@@ -227,7 +230,7 @@ func (r *Reconciler) pass(ctx context.Context, desired Desired) Observed {
 	}
 	p.Finisher = r.attachLoop(p, "finisher", loader.RoleLeg, facts.Finisher)
 	p.Merger = r.attachLoop(p, "merger", loader.RoleMerger, facts.Merger)
-	r.attachUplinks(p, facts, desired.Underlay)
+	r.attachUplinks(p, facts, desired)
 	desired.Switch.Socket = r.chooseMerging(p, desired, facts.SocketIfindex)
 	r.attachPorts(p, facts.Devices)
 	if floodErr != nil {

@@ -27,9 +27,9 @@ type readyUplink struct {
 	xdp    loader.XDPAbilities
 }
 
-func (r *Reconciler) attachUplinks(p *pass, facts ovs.Facts, underlay []hostnet.Uplink) {
+func (r *Reconciler) attachUplinks(p *pass, facts ovs.Facts, desired Desired) {
 	wanted := map[int]uplink{}
-	for _, link := range underlay {
+	for _, link := range slices.Concat(desired.Underlay, desired.Exits) {
 		wanted[link.Ifindex] = uplink{name: link.Name, ifindex: link.Ifindex}
 	}
 	for name, link := range facts.Physical {
@@ -68,6 +68,13 @@ func (r *Reconciler) attachUplinks(p *pass, facts ovs.Facts, underlay []hostnet.
 		listed = append(listed, loader.Uplink{Ifindex: link.ifindex, Members: receiving, XDP: ready.xdp})
 	}
 	p.fail(r.programs.SetUplinks(listed))
+	if i := slices.IndexFunc(desired.Exits, func(exit hostnet.Uplink) bool {
+		return slices.ContainsFunc(p.Uplinks, func(status local.UplinkStatus) bool { return status.Name == exit.Name && status.Hook != "" })
+	}); i >= 0 {
+		for _, name := range desired.Routed {
+			p.Physical[name] = state.PhysicalLink{Ifindex: uint32(desired.Exits[i].Ifindex), VLAN: desired.Exits[i].VLAN, Routed: true}
+		}
+	}
 }
 
 func (r *Reconciler) attachUplink(p *pass, link uplink) (ready readyUplink) {

@@ -128,7 +128,9 @@ struct handover {
 	__u32 until, last; /* the last seconds for any flow, and for one that it has had already */
 };
 
-/* By the frontend: the live host that announced it until a moment ago. */
+/* By the frontend: the live host that announced it until a moment ago or, on a routed network,
+ * that its edges have just changed.
+ */
 TABLE(handovers, HASH, struct address_key, struct handover, 16384, GROWING);
 
 INLINE struct service *find_service(const struct address_key *vip, __u8 protocol, __u16 port)

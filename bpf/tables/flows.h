@@ -174,8 +174,8 @@ struct counts {
 	__u32 cursor; /* pool: round robin's place. Member: the same among those of its port.
 		       * Port: its next spare port. */
 	/* These are for whatever find_rate_limits charges. */
-	struct allowance errors;    /* ICMP errors but the next */
-	struct allowance punts;	    /* packets handed to the agent */
+	struct allowance errors; /* ICMP errors but the next */
+	struct allowance punts; /* packets handed to the agent or, for a listener, to other edges */
 	struct allowance too_big;   /* apart, since a scan must not stop path MTU discovery */
 	struct allowance fragments; /* handed to the agent, to wait for their first */
 	__u32 pad;

@@ -58,7 +58,8 @@ struct host {
 	__u16 vlan;
 	__u16 mtu;
 	__u8 class_mask; /* the bits of a packet's traffic class that its tunnel header repeats */
-	__u8 pad[3];
+	bool by_route; /* the host's routes pick each flow's next hop, and this one is a fallback */
+	__u8 pad[2];
 };
 
 /* By the number that the server gave the host. */
@@ -76,10 +77,16 @@ struct segment_key {
 struct segment {
 	__u32 vni; /* of the flat or VLAN network, or 0 */
 	bool underlay;
-	__u8 pad[3];
+	bool routed;	/* packets of the routed networks arrive here */
+	struct mac mac; /* the host's own, to which they are sent */
 };
 
 TABLE(segments, HASH, struct segment_key, struct segment, 8192, GROWING);
+
+/* By the ifindex that the host's routes name, which may be a VLAN device's: the uplink and the tag.
+ * Nothing is sent by a route through any other device.
+ */
+TABLE(exits, HASH, __u32, struct segment_key, 256, GROWING);
 
 /* By the ifindex of a leg: that of the port or the uplink for which it stands in OVS. The
  * finisher's far end is listed too, and leads to the flood link.

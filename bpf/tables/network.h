@@ -12,7 +12,7 @@ struct network {
 	__u16 local_vlan;     /* in br-int; 0 if no port of this host is on the network */
 	__u16 mtu;
 	bool physical;
-	__u8 pad;
+	bool routed; /* this host reaches it by its routes; the uplink is any one of theirs */
 };
 
 /* By VNI. A tunnel packet with any other is dropped. */
@@ -128,6 +128,10 @@ struct address {
 	/* FLOATING: the fixed address. VIP: the address that its services are listed under. */
 	struct address_key inside;
 	__u32 project;
+	/* VIP: the other hosts that a routed fabric deals its packets to, and the first to ask. */
+	__u16 next_edge;
+	__u8 other_edges;
+	__u8 pad;
 };
 
 TABLE(addresses, HASH, struct address_key, struct address, 131072, GROWING);

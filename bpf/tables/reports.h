@@ -65,6 +65,8 @@ enum drop_reason : __s32 {
 	DROP_MIGRATING,
 	DROP_CONGESTION,
 	DROP_BANDWIDTH_LIMIT,
+	DROP_HOST_ADDRESS,
+	DROP_NO_HOST_ROUTE,
 };
 
 /* Packets, by reason. */

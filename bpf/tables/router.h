@@ -28,12 +28,21 @@ struct route {
 	struct ip next_hop;
 	__u32 project; /* that has the network to itself, or 0 */
 	__u32 paths;   /* if the prefix has several routes, their key in multipaths */
+	/* The prefix is in the external network's address scope, and crosses the gateway as it is.
+	 * On an external route: the router has such a prefix. */
+	bool scoped;
+	__u8 pad[3];
 };
 
 /* A router's table has its number. A network has one too, under its own number, for what
  * is sent from a VIP or a probe port that has no router.
  */
 TABLE(routes, LPM_TRIE, struct prefix_key, struct route, 131072, GROWING);
+
+/* The table of the routed networks has their subnets, each scoped prefix by way of its router's
+ * gateway address, and as ROUTE_LOCAL the addresses of hosts and of the bus.
+ */
+#define FABRIC_TABLE 0
 
 #define MAX_PATHS 30
 
@@ -94,4 +103,11 @@ INLINE struct route *find_route(__u32 table, const struct ip *destination)
 	struct prefix_key key = prefix_key(table, destination);
 
 	return bpf_map_lookup_elem(&routes, &key);
+}
+
+INLINE bool is_scoped(__u32 router, const struct ip *address)
+{
+	struct route *route = find_route(router, address);
+
+	return route && route->scoped && !route->external;
 }

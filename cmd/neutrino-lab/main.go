@@ -21,7 +21,7 @@ func newRootCommand() *cobra.Command {
 		Long: "Run a Neutrino server and several hosts in network namespaces, with no link to\n" +
 			"this machine's own network. NEUTRINO_LAB=name keeps several labs apart.\n\n" +
 			"A unit is server, HOST/agent or HOST/ovs. With --servers 2 there are also\n" +
-			"server2, nats1, nats2, nats3 and postgres.",
+			"server2, nats1, nats2, nats3 and postgres, and with --bgp, HOST/bgp and outside/bgp.",
 		SilenceUsage:      true,
 		SilenceErrors:     true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
@@ -105,6 +105,8 @@ func newUpCommand() *cobra.Command {
 	flags.BoolVar(&options.IPv6Underlay, "ipv6-underlay", false, "end the tunnels on IPv6 addresses")
 	flags.StringSliceVar(&options.Routed, "routed", nil, "`hosts` to put behind an underlay router")
 	flags.StringSliceVar(&options.NoExternal, "no-external", nil, "`hosts` to leave without an external link")
+	flags.BoolVar(&options.BGP, "bgp", false, "give each host two routed uplinks to outside and BIRD, and route the public network")
+	flags.StringSliceVar(&options.FRR, "frr", nil, "with --bgp, `hosts` to run FRR in place of BIRD")
 	flags.BoolVar(&options.Bond, "bond", false, "give each host one bond, with the underlay and the public network as VLANs")
 	flags.BoolVar(&options.LACP, "lacp", false, "with --bond, use 802.3ad in place of active-backup")
 	flags.StringArrayVar(&options.ServerFlags, "server-flag", nil, "a further `argument` for the server; may be repeated")

@@ -39,6 +39,8 @@ func (s *agentSettings) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar((*string)(&s.TunnelType), "tunnel-type", "", "stop unless the deployment sends this `type`: vxlan, geneve or gre")
 	flags.Var((*mappingsValue)(&s.BridgeMappings), "bridge-mappings", "the OVS bridge of each physical network, as `network:bridge`,...")
 	flags.Var((*mappingsValue)(&s.PhysicalInterfaces), "physical-interfaces", "the NIC or bond of each physical network, as `network:device`,...")
+	flags.StringSliceVar(&s.RoutedNetworks, "routed-networks", nil, "the physical `networks` that this host reaches by routing, with no bridge")
+	flags.Uint32Var(&s.RouteTable, "route-table", s.RouteTable, "the kernel `table` into which to write their routes, for a routing daemon to announce")
 	flags.StringVar(&s.IntegrationBridge, "integration-bridge", s.IntegrationBridge, "the OVS `bridge` that holds the ports")
 	flags.StringVar(&s.OVSRunDir, "ovs-run-dir", "", "the `directory` of Open vSwitch's sockets (default: OVS_RUNDIR, or /var/run/openvswitch)")
 	flags.StringVar((*string)(&s.Hook), "hook", string(s.Hook), "where the uplinks' programs run: xdp, which falls back to tc, or tc")

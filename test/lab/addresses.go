@@ -34,11 +34,15 @@ const (
 	routerOctet   = 254
 )
 
-// underlayPrefixes returns the IPv4 and IPv6 addresses that end in octet, on underlay subnet 0 or 1.
+// underlayPrefixes returns the IPv4 and IPv6 addresses that end in octet, on an underlay subnet.
 func underlayPrefixes(subnet, octet int) []netip.Prefix {
+	bits, bits6 := 24, 64
+	if subnet == loopbackSubnet {
+		bits, bits6 = 32, 128
+	}
 	return []netip.Prefix{
-		netip.MustParsePrefix(fmt.Sprintf("10.99.%d.%d/24", subnet, octet)),
-		netip.MustParsePrefix(fmt.Sprintf("fd00:99:%d::%d/64", subnet, octet)),
+		netip.MustParsePrefix(fmt.Sprintf("10.99.%d.%d/%d", subnet, octet, bits)),
+		netip.MustParsePrefix(fmt.Sprintf("fd00:99:%d::%d/%d", subnet, octet, bits6)),
 	}
 }
 
@@ -49,6 +53,8 @@ func (n *Node) underlayPlace() (subnet, octet int) {
 	}
 	if slices.Contains(n.lab.Options.Routed, n.Name) {
 		subnet = 1
+	} else if n.lab.Options.BGP {
+		subnet = loopbackSubnet
 	}
 	return subnet, hostOctetBase + n.lab.Options.hostNumber(n.Name)
 }
@@ -62,10 +68,12 @@ func (n *Node) TunnelAddr() netip.Addr {
 	return prefixes[0].Addr()
 }
 
-// UnderlayLink names the device that holds a host's TunnelAddr.
+// UnderlayLink names the device that holds a host's TunnelAddr or, under Options.BGP, its first uplink.
 func (n *Node) UnderlayLink() string {
 	if n.lab.Options.Bond {
 		return vlanName(bondName, UnderlayVLAN)
+	} else if n.lab.Options.BGP {
+		return RoutedUplinks[0]
 	}
 	return "ul0"
 }
@@ -77,6 +85,8 @@ func (n *Node) ExternalLink() string {
 		return ""
 	case n.lab.Options.Bond:
 		return bondName
+	case n.lab.Options.BGP:
+		return RoutedUplinks[0]
 	}
 	return "ext0"
 }

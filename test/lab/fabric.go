@@ -88,7 +88,7 @@ func (l *Lab) eachFabricPort(name string, change func(netlink.Link) error) error
 	return l.Fabric().Do(func() error {
 		links, err := netlink.LinkList()
 		for _, link := range links {
-			if strings.HasPrefix(link.Attrs().Name, host.FabricPort("")) {
+			if strings.HasPrefix(link.Attrs().Name, host.FabricPort("")) || strings.HasPrefix(link.Attrs().Name, l.Outside().FabricPort(host.RouterLink("up"))) {
 				err = errors.Join(err, change(link))
 			}
 		}
@@ -135,13 +135,16 @@ func wireBridges(fabric *Node) error {
 			}
 		}
 		for _, segment := range []Segment{Underlay, RoutedUnderlay, External, Trunk} {
-			bridge := &netlink.Bridge{LinkAttrs: linkAttrs(string(segment)), MulticastSnooping: new(false)}
-			if err := addLink(bridge); err != nil {
+			if err := addBridge(segment); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
+}
+
+func addBridge(segment Segment) error {
+	return addLink(&netlink.Bridge{LinkAttrs: linkAttrs(string(segment)), MulticastSnooping: new(false)})
 }
 
 // connectTagged is Connect for a node that shares the trunk with bonded hosts, if there are any.
@@ -165,6 +168,9 @@ func wireControlNode(node *Node) error {
 func wireOutside(outside *Node) error {
 	err := outside.connectTagged(External, PublicVLAN,
 		netip.PrefixFrom(GatewayAddr, PublicPrefix.Bits()), netip.PrefixFrom(GatewayAddr6, PublicPrefix6.Bits()))
+	if err == nil && outside.lab.Options.BGP {
+		err = wireFabricRouter(outside)
+	}
 	if err != nil {
 		return err
 	}
@@ -186,6 +192,8 @@ func wireHost(host *Node) error {
 	addresses := underlayPrefixes(subnet, octet)
 	if host.lab.Options.Bond {
 		return wireBond(host, addresses)
+	} else if host.lab.Options.BGP {
+		return wireRoutedHost(host)
 	}
 	if err := host.Connect(host.UnderlayLink(), []Segment{Underlay, RoutedUnderlay}[subnet], addresses...); err != nil {
 		return err
@@ -253,11 +261,13 @@ func (l *Lab) AddTap(name string, segment Segment) error {
 
 // routeUnderlay points a node at the router for the other underlay subnet, if there is one.
 func (n *Node) routeUnderlay() error {
-	if len(n.lab.Options.Routed) == 0 {
-		return nil
-	}
 	subnet, _ := n.underlayPlace()
 	far := underlayPrefixes(1-subnet, routerOctet)
+	if n.lab.Options.BGP {
+		far = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0")}
+	} else if len(n.lab.Options.Routed) == 0 {
+		return nil
+	}
 	for family, gateway := range underlayPrefixes(subnet, routerOctet) {
 		if err := n.AddRoute(far[family].Masked(), gateway.Addr()); err != nil {
 			return err

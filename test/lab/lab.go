@@ -81,6 +81,9 @@ type step struct {
 
 func (l *Lab) steps() []step {
 	steps := []step{{"mount the lab's folder", l.mount}, {"wire the fabric", l.buildFabric}}
+	if l.Options.BGP {
+		steps = append(steps, step{"start the routing daemons", l.startRouting})
+	}
 	if l.Options.Bare {
 		return steps
 	}

@@ -31,6 +31,10 @@ type Options struct {
 	Routed []string
 	// NoExternal names the hosts that have no link to the public network.
 	NoExternal []string
+	// BGP gives each host two routed uplinks to "outside", BIRD, and its tunnel address on loopback. The public network is routed.
+	BGP bool
+	// FRR names the hosts that then run FRR in place of BIRD.
+	FRR []string
 	// Bond gives each host one bond, which carries the underlay and the public network as
 	// VLANs. It needs the kernel's bonding and 8021q modules.
 	Bond bool
@@ -61,6 +65,7 @@ type Options struct {
 	Progress io.Writer `json:"-"`
 	// noPeriodicSync keeps a full sync from hiding a missed update from a test.
 	noPeriodicSync bool
+	patientBFD     bool
 }
 
 func (o *Options) setDefaults() {
@@ -91,12 +96,16 @@ func (o *Options) check() error {
 		return fmt.Errorf("the underlay MTU is 1280 to 9216, not %d", o.UnderlayMTU)
 	case o.Bond && len(o.Routed) > 0:
 		return errors.New("bonded hosts share one trunk, so none can be behind the underlay router")
+	case o.BGP && (o.Bond || len(o.Routed) > 0):
+		return errors.New("with BGP each host has routed uplinks of its own, so none can have a bond or be behind the underlay router")
+	case len(o.FRR) > 0 && !o.BGP:
+		return errors.New("FRR speaks BGP: ask for that too")
 	case o.LACP && !o.Bond:
 		return errors.New("LACP is a mode of bonds: ask for those too")
 	case o.Offloads && o.Hook != "tc":
 		return errors.New("a fabric with offloads loses the frames that XDP sends: use the tc hook")
 	}
-	named := slices.Concat(o.Routed, o.NoExternal)
+	named := slices.Concat(o.Routed, o.NoExternal, o.FRR)
 	for host := range o.HostFlags {
 		named = append(named, host)
 	}

@@ -66,7 +66,9 @@ func (l *Lab) agentDaemon(host *Node) daemon {
 			"--local-ip", host.TunnelAddr().String(),
 			"--hook", l.Options.Hook,
 		}
-		if link := host.ExternalLink(); link != "" {
+		if link := host.ExternalLink(); link != "" && l.Options.BGP {
+			argv = append(argv, "--routed-networks", "public", "--route-table", strconv.Itoa(host.RouteTable()))
+		} else if link != "" {
 			argv = append(argv, "--bridge-mappings", "public:br-public", "--physical-interfaces", "public:"+link)
 		}
 		if l.Options.noPeriodicSync {

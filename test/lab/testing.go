@@ -48,7 +48,7 @@ func New(t T, options Options) *Lab {
 		options.NATSBinary, err = buildNATS()
 		Must(t, err)
 	}
-	options.noPeriodicSync = true
+	options.noPeriodicSync, options.patientBFD = true, true
 	l, err := Up(t.Context(), OwnedName(t), options)
 	Must(t, err)
 	l.drops.owner = t

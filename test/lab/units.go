@@ -11,7 +11,7 @@ import (
 )
 
 // Start starts a unit and waits until it is ready. A unit is "server", "h1/agent" or "h1/ovs",
-// and with several servers also "server2", "nats1" or "postgres".
+// and with several servers also "server2", "nats1" or "postgres". With BGP there are "h1/bgp" and "outside/bgp".
 func (l *Lab) Start(ctx context.Context, unit string) error { return l.start(ctx, unit, true) }
 
 // Launch is Start without the wait, for an agent that cannot reach the server or OVS yet.
@@ -104,6 +104,8 @@ func (l *Lab) daemons(unit string) ([]daemon, error) {
 		return []daemon{l.postgresDaemon()}, nil
 	case node.isHost() && part == "agent":
 		return []daemon{l.agentDaemon(node)}, nil
+	case (node.isHost() || name == l.Outside().Name) && part == "bgp" && l.Options.BGP:
+		return l.routingDaemons(node), nil
 	case node.isHost() && part == "ovs":
 		return []daemon{ovsdbDaemon(node), vswitchdDaemon(node)}, nil
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net/netip"
 	"slices"
@@ -68,7 +69,7 @@ func (s fakeSwitch) Apply(_ context.Context, desired ovs.Desired) error {
 // fakeLinks implements agent.Links.
 type fakeLinks struct{ *Machine }
 
-var underlay = hostnet.Uplink{Name: "under0", Ifindex: UnderlayIfindex, MTU: 1500}
+var underlay = hostnet.Uplink{Name: "under0", Ifindex: UnderlayIfindex, Device: UnderlayIfindex, MTU: 1500}
 
 func (fakeLinks) Changed() <-chan struct{} { return nil }
 func (fakeLinks) UplinksOf(netip.Addr) ([]hostnet.Uplink, error) {
@@ -82,6 +83,17 @@ func (fakeLinks) XDPAbilities(string) (loader.XDPAbilities, error) {
 	return hostnet.XDPAbilities(nil), nil
 }
 func (fakeLinks) HasPeer(int) (bool, error) { return true, nil }
+
+// A simulated host routes no network.
+func (fakeLinks) UplinksAt([]int) ([]hostnet.Uplink, error) { return nil, errors.ErrUnsupported }
+func (fakeLinks) ReadRouting() (hostnet.Routing, error) {
+	return hostnet.Routing{}, errors.ErrUnsupported
+}
+func (fakeLinks) AllowRouteLookups() error              { return errors.ErrUnsupported }
+func (fakeLinks) AddRoute(hostnet.Route) error          { return errors.ErrUnsupported }
+func (fakeLinks) DeleteRoute(hostnet.Route) error       { return errors.ErrUnsupported }
+func (fakeLinks) Routes() ([]hostnet.Route, error)      { return nil, nil }
+func (fakeLinks) WatchRoutes(func()) (io.Closer, error) { return io.NopCloser(nil), nil }
 
 func (l fakeLinks) NextHops(local netip.Addr, peers []netip.Addr) (map[netip.Addr]hostnet.NextHop, error) {
 	macOf := func(address netip.Addr) model.MAC { return model.MAC(append([]byte{2, 0}, address.AsSlice()...)) }

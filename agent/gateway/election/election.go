@@ -46,6 +46,8 @@ type Group struct {
 	NeedsAgent bool
 	// Upstream, if set, is the router of the physical network.
 	Upstream loader.AddressKey
+	// Routed means that this host announces by routes, and so beside any other that is as fit.
+	Routed bool
 }
 
 // Peer is another host, on one link.
@@ -106,6 +108,10 @@ type Result struct {
 	owner string
 	// forwardUntil is when this host stops forwarding for the next.
 	forwardUntil time.Time
+	// listed has the time at which each host of a routed group came onto the list, or zero if that was before this agent's.
+	listed map[uint16]time.Time
+	// Announcers are the hosts that are fit to announce a routed group.
+	Announcers []uint16
 }
 
 // Election holds the groups that concern this host. It is safe for concurrent use. Until

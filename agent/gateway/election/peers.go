@@ -69,7 +69,8 @@ func (e *Election) Replacements() map[Peer][]loader.AddressKey {
 	defer e.lock()()
 	found := map[Peer][]loader.AddressKey{}
 	for _, r := range e.results {
-		if !r.Announce {
+		// No program can withdraw a route.
+		if !r.Announce || r.Routed {
 			continue
 		}
 		for i, host := range append([]uint16{r.Previous}, r.Hosts...) {

@@ -47,20 +47,25 @@ func (e *Election) decide(r *Result, now time.Time) bool {
 		r.Previous, r.Active, r.since = r.Active, winner, now
 		// These are the states in which its underlay works.
 		state := e.states.candidate(r, r.Previous).State
-		if watched && winner == r.Self && r.Kind == loader.AddressVIP && (state >= loader.StateWaiting || state == loader.StateUnlinked) {
+		if watched && !r.Routed && winner == r.Self && r.Kind == loader.AddressVIP && (state >= loader.StateWaiting || state == loader.StateUnlinked) {
 			e.handOver(r.Key, r.Previous)
 		}
 		e.revision++
 	}
 	// A disabled host goes last on its lists. If it wins from there, no other is able, and the others expect it to carry on.
 	abstains := r.Abstain && len(r.Hosts) > 0 && r.Hosts[0] == r.Self
-	r.Announce = winner == r.Self && !abstains && len(r.Addresses) > 0
+	waits := false
+	if r.Routed {
+		waits = e.decideRouted(r, now)
+	} else {
+		r.Announce = winner == r.Self && !abstains && len(r.Addresses) > 0
+	}
 	if watched && before.Announce && !r.Announce {
 		r.forwardUntil = now.Add(linger)
 	}
 	lingering := now.Before(r.forwardUntil)
 	r.Forward = r.Announce || lingering
-	if e.timed[r.Key] = r; !lingering {
+	if e.timed[r.Key] = r; !lingering && !waits {
 		delete(e.timed, r.Key)
 	}
 	return r.GatewayRole != before

@@ -8,6 +8,9 @@ import (
 	"neutrino/loader"
 )
 
+// routedPatience lets hosts that lose their default routes together find that out, so that none leans on another.
+const routedPatience = 4 * urgentInterval
+
 // pathCount sums up some sessions on one path.
 type pathCount struct {
 	// hosts are up to two that answer.
@@ -59,6 +62,7 @@ func (m *Monitor) gather(link election.Link) (found evidence, hears [2][2]uint16
 		for path, hosts := range hello.Hears {
 			other := slices.ContainsFunc(hosts[:], func(host uint16) bool { return host != 0 && host != m.fabric.Self.Number })
 			current := slices.ContainsFunc(sessions, func(s *session) bool { return int(s.key.Path) != path && s.answering() && s.misses == 0 })
+			current = current || sessions[0].testifiesBare()
 			if hello.Quiet < loader.AgentTimeoutMillis && (path == int(loader.PathUnderlay) || who.Link == link) {
 				vouched[path] = vouched[path] || other && current
 				found.routerHeard = found.routerHeard || routers.watched != 0 && slices.Contains(hosts[:], routers.watched)
@@ -79,8 +83,11 @@ func (m *Monitor) gather(link election.Link) (found evidence, hears [2][2]uint16
 		hears[loader.PathSegment][1] = routers.answering
 	}
 	found.routerLost, found.routerPatience = routers.lost, 2*m.upstreamInterval()
+	if m.links[link].routed {
+		found.routerPatience = routedPatience
+	}
 	several := len(silentHosts) > 1 || len(silentHosts) == 1 && slices.ContainsFunc(m.upstreams, func(u *upstream) bool { return u.heard && u.silent() })
-	found.alone = several && found.silent[loader.PathUnderlay] && (link == 0 || found.silent[loader.PathSegment])
+	found.alone = several && found.silent[loader.PathUnderlay] && (link == 0 || m.links[link].routed || found.silent[loader.PathSegment])
 	found.doubt = !found.underlayCarrier || found.silent[loader.PathUnderlay] && (several || tunnelLost)
 	return found, hears
 }
@@ -91,6 +98,8 @@ func latest(sessions []*session) (hello loader.Hello, heard bool) {
 		newer := s.hello.Beat > hello.Beat || s.hello.Beat == hello.Beat && s.hello.Quiet > hello.Quiet
 		if s.answering() && (!heard || newer) {
 			hello, heard = s.hello, true
+		} else if s.testifiesBare() {
+			hello, heard = s.bareHello, true
 		}
 	}
 	return hello, heard

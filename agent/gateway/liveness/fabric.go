@@ -1,6 +1,8 @@
 package liveness
 
 import (
+	"slices"
+
 	"neutrino/agent/gateway/election"
 	"neutrino/agent/state"
 	"neutrino/control/model"
@@ -17,6 +19,9 @@ type Fabric struct {
 	// Underlay has this host's devices on the underlay, and Uplinks those on physical networks, by name.
 	Underlay []state.Uplink
 	Uplinks  map[string]state.PhysicalLink
+	// Exits are the devices of the routed ones, and HasDefaultRoute means that they lead outside.
+	Exits           []state.Exit
+	HasDefaultRoute bool
 	// Stale means that the lists come from a snapshot, and that the server may have changed them since.
 	Stale bool
 }
@@ -32,6 +37,7 @@ func FabricOf(r *state.Replica) Fabric {
 	fabric := Fabric{
 		Self: *r.Hosts.Get(nil, r.Self), Hosts: map[uint16]model.Host{}, NextHops: map[uint16]state.NextHop{},
 		TunnelType: wiring.TunnelType, Underlay: wiring.Underlay, Uplinks: wiring.Physical, Stale: wiring.Restored,
+		Exits: wiring.Exits, HasDefaultRoute: wiring.HasDefaultRoute,
 	}
 	for _, name := range r.Hosts.IDs() {
 		host := r.Hosts.Get(nil, name)
@@ -51,4 +57,10 @@ func (f *Fabric) PhysicalNetwork(who election.Peer) string {
 		}
 	}
 	return ""
+}
+
+// sharesSegment reports whether this host and the peer both bridge the link.
+func (m *Monitor) sharesSegment(who election.Peer) bool {
+	own := m.links[who.Link]
+	return who.Link != 0 && own != nil && !own.routed && !slices.Contains(m.fabric.Hosts[who.Host].RoutedNetworks, own.name)
 }

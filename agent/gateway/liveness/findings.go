@@ -18,6 +18,10 @@ func (m *Monitor) Findings(now time.Time) map[string]string {
 		i := slices.IndexFunc(m.upstreams, func(u *upstream) bool { return u.Link == link && u.silent() && now.Sub(u.silentSince) >= lasting })
 		switch {
 		case link == 0 || !own.carrier:
+		case own.routed:
+			if e.routerHeard && e.routerLost {
+				findings[own.name] = "this host has no default route, while others have one: check its routing daemon and that daemon's sessions"
+			}
 		case own.state == loader.StateUnlinked:
 			findings[own.name] = "its link has a carrier, but gets no answers that other hosts get: check its switch port, and the way from there to the upstream router"
 		case i >= 0 && !e.routerHeard:

@@ -42,6 +42,10 @@ func (f *Fabric) sendOnUnderlay(sender Sender, probe loader.Probe, size int) boo
 	if !known || f.Self.TunnelIP.Is4() != to.TunnelIP.Is4() {
 		return false
 	}
+	// In turn, so that a link which has just failed silences no peer.
+	if turn := probe.Sequence % uint64(len(hop.Others)+1); turn > 0 {
+		hop = hop.Others[turn-1]
+	}
 	probe.Asker = uint32(f.Self.Number)
 	message := Sign(probe, secretOf(to))
 	etherType, packet := hostnet.Datagram(netip.AddrPortFrom(f.Self.TunnelIP, loader.ProbePort), netip.AddrPortFrom(to.TunnelIP, loader.ProbePort), message)

@@ -86,7 +86,8 @@ func (m *Monitor) Round(fabric *Fabric, now time.Time) (news News, err error) {
 	followErr := m.follow(fabric)
 	m.underlayCarrier = slices.ContainsFunc(fabric.Underlay, func(uplink state.Uplink) bool { return m.Sender.HasCarrier(int(uplink.Ifindex)) })
 	for link, own := range m.links {
-		own.carrier = link == 0 || m.Sender.HasCarrier(int(own.ifindex))
+		own.carrier = link == 0 || m.Sender.HasCarrier(int(own.ifindex)) ||
+			own.routed && slices.ContainsFunc(fabric.Exits, func(exit state.Exit) bool { return m.Sender.HasCarrier(int(exit.Ifindex)) })
 	}
 	news.Next, probeErr = m.probe(now)
 	news.Next, upstreamErr = m.askUpstreams(now, news.Next)
@@ -115,18 +116,18 @@ func (m *Monitor) follow(fabric *Fabric) error {
 		m.fabric, m.revision = fabric, ^uint64(0)
 		before := m.links
 		m.links = map[election.Link]*ownLink{}
-		keep := func(link election.Link, name string, ifindex uint32) {
+		keep := func(link election.Link, name string, uplink state.PhysicalLink) {
 			if m.links[link] = before[link]; before[link] == nil {
 				m.links[link] = &ownLink{name: name, state: m.States.OwnOn(link), waitUntil: time.Now().Add(m.HoldDown)}
 				if m.links[link].state == loader.StateFit {
 					m.links[link].waitUntil = time.Time{}
 				}
 			}
-			m.links[link].ifindex = ifindex
+			m.links[link].ifindex, m.links[link].routed = uplink.Ifindex, uplink.Routed
 		}
-		keep(0, "", 0)
+		keep(0, "", state.PhysicalLink{})
 		for name, uplink := range fabric.Uplinks {
-			keep(election.LinkOf(name), name, uplink.Ifindex)
+			keep(election.LinkOf(name), name, uplink)
 		}
 	}
 	wanted, revision := m.Election.Watched(func(link election.Link) bool { return m.links[link] != nil }, m.revision)

@@ -40,7 +40,7 @@ func (m *Monitor) setSessions(wanted map[election.Peer]election.Interest) error 
 	for who, why := range wanted {
 		host, known := m.fabric.Hosts[who.Host]
 		for _, path := range []loader.ProbePath{loader.PathUnderlay, loader.PathSegment} {
-			if !known || path == loader.PathSegment && (who.Link == 0 || m.links[who.Link] == nil) {
+			if !known || path == loader.PathSegment && !m.sharesSegment(who) {
 				continue
 			}
 			// The clock keeps the sequence above any whose answer may have been recorded for a replay.
@@ -52,6 +52,7 @@ func (m *Monitor) setSessions(wanted map[election.Peer]election.Interest) error 
 				continue
 			}
 			s.Interest, m.sessions[who] = why, append(m.sessions[who], s)
+			s.routed = m.links[who.Link] != nil && m.links[who.Link].routed
 			delete(entries, s.key)
 			delete(entries, s.tunnelKey())
 		}

@@ -32,6 +32,9 @@ type session struct {
 	// tunnels means that the peer has said that it answers in the tunnel. Its bare answers, of which this is the last, then no longer count.
 	tunnels bool
 	bare    uint64
+	// routed means that there is no segment on which to hear a peer whose tunnel is broken. bareHello then takes its place.
+	routed    bool
+	bareHello loader.Hello
 }
 
 // tunnelKey is that of the answers which come through the tunnel.
@@ -43,6 +46,8 @@ func (s *session) tunnelKey() loader.PeerKey {
 
 // onlyBare means that the peer is there, but that its tunnel is not.
 func (s *session) onlyBare() bool { return s.silent() && s.tunnels && s.sent-s.bare < missesAllowed }
+
+func (s *session) testifiesBare() bool { return s.routed && s.onlyBare() }
 
 func (s *session) silent() bool { return !s.blocked && s.misses >= missesAllowed }
 
@@ -63,7 +68,7 @@ func (s *session) readUnderlay(bare, tunnelled loader.ProbeAnswer) {
 		if !s.tunnels || !bare.Testimony.Tunnels {
 			s.read(bare)
 		}
-		s.bare, s.tunnels = bare.Sequence, bare.Testimony.Tunnels
+		s.bare, s.bareHello, s.tunnels = bare.Sequence, bare.Testimony, bare.Testimony.Tunnels
 	}
 }
 

@@ -32,6 +32,7 @@ func (t Timers) currentFor() time.Duration {
 type ownLink struct {
 	name    string
 	ifindex uint32
+	routed  bool
 	carrier bool
 	state   loader.HAState
 	// recovering is when the link's trouble ended, until the host has heard enough to go on. waitUntil ends the hold-down.

@@ -126,6 +126,13 @@ type routerCount struct {
 }
 
 func (m *Monitor) countRouters(link election.Link) (count routerCount) {
+	// The routing daemon watches the routers of a routed link, and shows what it finds by the default route.
+	if m.links[link].routed {
+		if count.watched, count.lost = routersBit, !m.fabric.HasDefaultRoute; !count.lost {
+			count.answering = routersBit
+		}
+		return count
+	}
 	add := func(digest *uint16, u *upstream) {
 		*digest = routersBit | uint16(crc32.Update(uint32(*digest), crc32.IEEETable, binary.BigEndian.AppendUint16(u.Address.Ip.Bytes[:], u.VLAN)))
 	}
