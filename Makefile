@@ -45,14 +45,14 @@ LONG_PARTS := vm upgrade lab install chaos fuzz clients race
 # Debian 12 packages, by what needs them.
 LAB_PACKAGES := openvswitch-switch iproute2 bpftool
 DEMO_PACKAGES := $(LAB_PACKAGES) curl
-BENCH_PACKAGES := $(LAB_PACKAGES) nftables haproxy nginx-light wrk
+BENCH_PACKAGES := $(LAB_PACKAGES) nftables haproxy nginx-light wrk bird2
 CLIENT_PACKAGES := $(LAB_PACKAGES) tempest
 BPF_PACKAGES := clang-19 llvm-19 libbpf-dev linux-libc-dev
 LINT_PACKAGES := $(BPF_PACKAGES) clang-format-19
 UNIT_PACKAGES := gcc libc6-dev postgresql pgbouncer
 VM_PACKAGES := $(LAB_PACKAGES) qemu-system-x86 busybox-static cpio kmod
 TEST_PACKAGES := $(LINT_PACKAGES) $(UNIT_PACKAGES) $(VM_PACKAGES) $(BENCH_PACKAGES) $(DEMO_PACKAGES) \
-	ethtool isc-dhcp-client iputils-ping traceroute tcpdump prometheus keepalived bird2 frr \
+	ethtool isc-dhcp-client iputils-ping traceroute tcpdump prometheus keepalived frr \
 	python3-openstackclient python3-octaviaclient python3-neutronclient
 
 .PHONY: build install deb generate format lint lint-c lint-go fuzz chaos demo bench clean
@@ -183,10 +183,10 @@ chaos:
 	$(GO) test -tags root,long -count 1 -timeout 0 -v ./test/chaos -seed '$(or $(SEED),1)' -duration '$(or $(DURATION),10m)'
 
 demo:
-	@.ci/require --root $(DEMO_PACKAGES)
+	@.ci/require --root $(DEMO_PACKAGES) $(if $(filter-out 0,$(BGP)),bird2)
 	@$(MAKE) --no-print-directory build
 	$(GO) build -o bin/ ./test/demo
-	@bin/demo $(if $(filter-out 0,$(KEEP)),--keep)
+	@bin/demo $(if $(filter-out 0,$(KEEP)),--keep) $(if $(filter-out 0,$(BGP)),--bgp)
 
 bench:
 	@.ci/require --root $(BENCH_PACKAGES)

@@ -164,8 +164,8 @@ func (c *confirmer) examine(ctx context.Context) (holding []string, open []openR
 	for _, release := range c.open {
 		entry, present := addresses[loader.NewAddressKey(release.VNI, release.Address)]
 		// An address pair's entry leads to no port. One for the project's new use is right if no old entry has been kept.
-		current := release.InUse && !troubled && !slices.ContainsFunc(release.From, func(from rpc.Ref) bool { return failing[from] })
-		if !fetched[release.ID] || present && entry.Kind != loader.AddressShared && !current {
+		replaced := !troubled && !slices.ContainsFunc(release.From, func(from rpc.Ref) bool { return failing[from] })
+		if !fetched[release.ID] || present && entry.Kind != loader.AddressShared && (!release.InUse || !replaced) || release.Prefix.IsValid() && !replaced {
 			open = append(open, release)
 		}
 	}

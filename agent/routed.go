@@ -15,7 +15,7 @@ import (
 )
 
 func (a *Agent) prepareRoutes() {
-	a.routes = routes.NewWriter(a.edges.Links, a.config.RouteTable, a.trouble("routes", "cannot bring the announced routes up to date"))
+	a.routes = routes.NewWriter(a.edges.Links, a.config.RouteTable, a.trouble("routes", "cannot bring the announced routes up to date"), a.wake.Raise)
 	a.desired.Routed = a.config.RoutedNetworks
 	// Empty maps serve no route that may be left.
 	if settings, err := tables.Settings.In(a.edges.Tables).All(); err == nil && len(settings) == 0 {

@@ -27,7 +27,7 @@ func (a *Agent) CatchUp(ctx context.Context) error {
 }
 
 // flushed reports whether all that the replica holds has been planned.
-func (a *Agent) flushed() bool { return !a.replica.Changed() && !a.engine.Dirty() }
+func (a *Agent) flushed() bool { return !a.replica.Changed() && !a.engine.Dirty() && !a.routes.Busy() }
 
 // await returns once the condition holds at the end of a turn.
 func (a *Agent) await(ctx context.Context, condition func() bool) error {

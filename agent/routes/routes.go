@@ -45,19 +45,22 @@ type Writer struct {
 	kernel Kernel
 	table  uint32
 	wake   worker.Signal
+	done   func()
 	// unsure means that the kernel's routes must be read again.
 	unsure atomic.Bool
 
 	mu      sync.Mutex // guards what follows
 	claims  map[state.Ref][]Claim
 	settled bool
-	written map[hostnet.Route]bool
-	trouble worker.Trouble
+	// asked counts the changes, and tried is that count as of the last round.
+	asked, tried uint64
+	written      map[hostnet.Route]bool
+	trouble      worker.Trouble
 }
 
-// NewWriter returns one that adds its routes to the table, and removes none until Settle.
-func NewWriter(kernel Kernel, table uint32, trouble worker.Trouble) *Writer {
-	return &Writer{kernel: kernel, table: table, trouble: trouble, wake: worker.NewSignal(), claims: map[state.Ref][]Claim{}}
+// NewWriter returns one that adds its routes to the table, and removes none until Settle. It calls done after each round.
+func NewWriter(kernel Kernel, table uint32, trouble worker.Trouble, done func()) *Writer {
+	return &Writer{kernel: kernel, table: table, done: done, trouble: trouble, wake: worker.NewSignal(), claims: map[state.Ref][]Claim{}}
 }
 
 // Claim replaces those of an object. It never blocks.
@@ -70,6 +73,7 @@ func (w *Writer) Claim(object state.Ref, claims []Claim) {
 	} else if w.claims[object] = claims; len(claims) == 0 {
 		delete(w.claims, object)
 	}
+	w.asked++
 	w.wake.Raise()
 }
 
@@ -81,6 +85,13 @@ func (w *Writer) Settle() {
 		w.settled = true
 		w.wake.Raise()
 	}
+}
+
+// Busy reports whether some claim has yet to be tried.
+func (w *Writer) Busy() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.asked != w.tried
 }
 
 // Status returns the routes that are in the kernel, and what has gone wrong.
@@ -105,14 +116,16 @@ func (w *Writer) Run(ctx context.Context) error {
 	var written map[hostnet.Route]bool
 	for w.unsure.Store(true); ctx.Err() == nil; {
 		began, pause := time.Now(), time.Hour
-		if written, err = w.write(maps.Clone(written)); err != nil {
+		wanted := w.wanted()
+		if written, err = w.write(wanted, maps.Clone(written)); err != nil {
 			w.unsure.Store(true)
 			pause = time.Second
 		}
 		w.mu.Lock()
-		w.written = written
+		w.written, w.tried = written, wanted.asked
 		w.trouble.Note(err)
 		w.mu.Unlock()
+		w.done()
 		// Each round walks all the routes, so a stream of changes gets at most half a core.
 		worker.Sleep(ctx, time.Since(began), nil)
 		worker.Sleep(ctx, pause, w.wake)
@@ -120,11 +133,18 @@ func (w *Writer) Run(ctx context.Context) error {
 	return nil
 }
 
-// wanted says of each route whether it is earned.
-func (w *Writer) wanted() (earned map[hostnet.Route]bool, settled bool) {
+// round is the claims at one moment.
+type round struct {
+	// earned has each claimed route.
+	earned  map[hostnet.Route]bool
+	settled bool
+	asked   uint64
+}
+
+func (w *Writer) wanted() round {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	earned = map[hostnet.Route]bool{}
+	earned := map[hostnet.Route]bool{}
 	for _, claims := range w.claims {
 		for _, claim := range claims {
 			route := hostnet.Route{Prefix: claim.Prefix, Table: w.table, Metric: MetricBest}
@@ -134,11 +154,11 @@ func (w *Writer) wanted() (earned map[hostnet.Route]bool, settled bool) {
 			earned[route] = earned[route] || !claim.Unearned
 		}
 	}
-	return earned, w.settled
+	return round{earned, w.settled, w.asked}
 }
 
 // write adds before it deletes, so that a change of rank or of table withdraws nothing. It returns the first failure.
-func (w *Writer) write(written map[hostnet.Route]bool) (_ map[hostnet.Route]bool, failure error) {
+func (w *Writer) write(wanted round, written map[hostnet.Route]bool) (_ map[hostnet.Route]bool, failure error) {
 	if w.unsure.Swap(false) {
 		found, err := w.kernel.Routes()
 		if err != nil {
@@ -149,8 +169,7 @@ func (w *Writer) write(written map[hostnet.Route]bool) (_ map[hostnet.Route]bool
 			written[route] = true
 		}
 	}
-	wanted, settled := w.wanted()
-	for route, earned := range wanted {
+	for route, earned := range wanted.earned {
 		if !earned || written[route] {
 			continue
 		} else if err := w.kernel.AddRoute(route); err != nil {
@@ -160,7 +179,7 @@ func (w *Writer) write(written map[hostnet.Route]bool) (_ map[hostnet.Route]bool
 		}
 	}
 	for route := range written {
-		if _, stays := wanted[route]; stays || !settled {
+		if _, stays := wanted.earned[route]; stays || !wanted.settled {
 			continue
 		} else if err := w.kernel.DeleteRoute(route); err != nil {
 			failure = cmp.Or(failure, err)

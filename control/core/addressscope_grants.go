@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"neutrino/control/engine"
-	"neutrino/control/model"
 	"neutrino/control/store"
 )
 
@@ -75,8 +74,8 @@ func checkSubnetPrivileges(tx *Tx, n *Network, s *Subnet) error {
 	} else if scopeID != "" {
 		return engine.Forbidden("Network %s is external: only an admin may give it a subnet in an address scope.", n.ID)
 	}
-	all, err := engine.Once(tx, "hosts", func() ([]model.Host, error) { return Tunnels(tx) })
-	if n.Type.IsPhysical() && slices.ContainsFunc(all, func(h model.Host) bool { return slices.Contains(h.RoutedNetworks, n.PhysicalNetwork) }) {
+	routed, err := n.isRouted(tx)
+	if routed {
 		return engine.Forbidden("Hosts announce routes to the addresses of network %s: only an admin may give it a subnet.", n.ID)
 	}
 	return err

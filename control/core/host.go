@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 	"neutrino/control/store"
@@ -78,6 +79,15 @@ func Tunnels(tx *Tx) ([]model.Host, error) {
 		}
 	}
 	return endpoints, err
+}
+
+// isRouted reports whether any host reaches the network by routing.
+func (n *Network) isRouted(tx *Tx) (bool, error) {
+	if !n.Type.IsPhysical() {
+		return false, nil
+	}
+	all, err := engine.Once(tx, "hosts", func() ([]model.Host, error) { return Tunnels(tx) })
+	return slices.ContainsFunc(all, func(h model.Host) bool { return slices.Contains(h.RoutedNetworks, n.PhysicalNetwork) }), err
 }
 
 // HostByName gives a host its number and MAC on first use.

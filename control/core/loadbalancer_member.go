@@ -113,10 +113,24 @@ func createMember(tx *Tx, m *Member, _ Input) error {
 		return engine.BadRequest("%s is the load balancer's own VIP, and cannot be its member.", m.Address)
 	}
 	m.ViaSubnetID, m.ViaNetworkID = subnet.ID, subnet.NetworkID
-	if err := m.checkOwners(tx); err != nil {
+	if err := cmp.Or(m.checkSegment(tx), m.checkOwners(tx)); err != nil {
 		return err
 	}
 	return m.checkNeighbours(tx)
+}
+
+// checkSegment refuses a member that no port could reach, be it its own or a probe port.
+func (m *Member) checkSegment(tx *Tx) error {
+	network, err := Networks.Get(tx, m.ViaNetworkID)
+	if err != nil {
+		return err
+	}
+	routed, err := network.isRouted(tx)
+	if routed {
+		return engine.BadRequest("Member %s would be reached from network %s, which is routed and so has no ports: "+
+			"give the subnet_id of a tenant network, the member's own or one whose router leads to it.", m.Address, network.ID)
+	}
+	return err
 }
 
 func updateMember(tx *Tx, old, m *Member, _ Input) error {

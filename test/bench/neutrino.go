@@ -45,7 +45,12 @@ type edge struct {
 }
 
 func deployEdge(t lab.T, members int, agentFlags ...string) edge {
-	e := edge{deployment: deploy(t, lab.Options{Hosts: 2, NoExternal: []string{"h2"}, AgentFlags: agentFlags})}
+	return deployEdgeIn(t, lab.Options{AgentFlags: agentFlags}, members)
+}
+
+func deployEdgeIn(t lab.T, options lab.Options, members int) edge {
+	options.Hosts, options.NoExternal = 2, []string{"h2"}
+	e := edge{deployment: deploy(t, options)}
 	e.group = e.cloud.Group("service",
 		lab.Allow("udp", 0, udp4.clients.String()), lab.Allow("tcp", 0, tcp4.clients.String()), lab.Allow("udp", 0, udp6.clients.String()))
 	for range members {

@@ -54,6 +54,10 @@ func init() {
 			name: "port-to-wire", work: "a member's replies, from its port to the external link", against: linuxBaseline, target: 2.8,
 			compare: comparison{per: "packet", subject: neutrinoReplies, reference: linuxReplies, rig: repliesAlone},
 		},
+		row{
+			name: "routed-edge", work: "as vip-edge, on a routed network with two uplinks", against: "vip-edge", target: 0.7,
+			compare: packetCost(udp4, turns(neutrinoRoutedVIP), turns(neutrinoVIP(udp4, sourceIPPort))),
+		},
 		newAtEdge("edge-new", sourceIPPort, 0.62),
 		newAtEdge("edge-new-rr", roundRobin, 0.5),
 		churnRow("edge-churn", "as vip-edge, with another project's floating IP changed before every pass", "h1",

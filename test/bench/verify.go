@@ -36,13 +36,14 @@ type outcome struct {
 
 type tunnel struct {
 	from, to netip.Addr
-	nextHop  model.MAC
+	// nextHops share the flows.
+	nextHops []model.MAC
 	vni      uint32
 }
 
 // tunnelBetween describes VXLAN from one host to another on the same underlay subnet.
 func tunnelBetween(t lab.T, from, to *lab.Node, vni uint32) *tunnel {
-	return &tunnel{from: from.TunnelAddr(), to: to.TunnelAddr(), nextHop: linkMAC(t, to, to.UnderlayLink()), vni: vni}
+	return &tunnel{from: from.TunnelAddr(), to: to.TunnelAddr(), nextHops: []model.MAC{linkMAC(t, to, to.UnderlayLink())}, vni: vni}
 }
 
 // verify checks every field and checksum of one packet from each of a client's flows, and
@@ -130,9 +131,9 @@ func (want tunnel) unwrap(frame []byte) ([]byte, error) {
 	if err := vxlan.DecodeFromBytes(outer.payload, gopacket.NilDecodeFeedback); err != nil {
 		return nil, err
 	}
-	got := tunnel{from: outer.from.Addr(), to: outer.to.Addr(), nextHop: model.MAC(outer.eth.DstMAC), vni: vxlan.VNI}
-	if got != want || outer.to.Port() != vxlanPort || !vxlan.ValidIDFlag {
-		return nil, fmt.Errorf("it should be VXLAN from %s to %s via %s, with VNI %d", want.from, want.to, want.nextHop, want.vni)
+	if outer.from.Addr() != want.from || outer.to.Addr() != want.to || !slices.Contains(want.nextHops, model.MAC(outer.eth.DstMAC)) ||
+		vxlan.VNI != want.vni || outer.to.Port() != vxlanPort || !vxlan.ValidIDFlag {
+		return nil, fmt.Errorf("it should be VXLAN from %s to %s via %s, with VNI %d", want.from, want.to, want.nextHops, want.vni)
 	}
 	return vxlan.Payload, nil
 }

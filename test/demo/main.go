@@ -13,6 +13,7 @@ import (
 
 func main() {
 	keep := flag.Bool("keep", false, "leave the lab up afterwards")
+	bgp := flag.Bool("bgp", false, "route the public network, and announce its addresses by BGP")
 	serve := flag.String("serve", "", "be the web server of this `name`, as the demo's members are")
 	flag.Parse()
 
@@ -20,7 +21,7 @@ func main() {
 	if *serve != "" {
 		err = serveWeb(*serve)
 	} else {
-		err = lab.Script(func(t lab.T) { run(t, *keep) })
+		err = lab.Script(func(t lab.T) { run(t, lab.Options{BGP: *bgp}, *keep) })
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "demo:", err)
@@ -28,14 +29,14 @@ func main() {
 	}
 }
 
-func run(t lab.T, keep bool) {
+func run(t lab.T, options lab.Options, keep bool) {
 	heading("Starting a lab: a server and three hosts, each in a network namespace")
 	began := time.Now()
 	name := lab.Name()
 	if !keep {
 		name = lab.OwnedName(t)
 	}
-	l, err := lab.Up(t.Context(), name, lab.Options{})
+	l, err := lab.Up(t.Context(), name, options)
 	lab.Must(t, err)
 	kept := false
 	t.Cleanup(func() {
@@ -49,6 +50,9 @@ func run(t lab.T, keep bool) {
 	fmt.Printf("ready in %.1f s\n", time.Since(began).Seconds())
 
 	tier := buildWebTier(t, l)
+	if options.BGP {
+		tier.showRoutes(t)
+	}
 	tier.showRequests(t)
 	tier.showService(t)
 

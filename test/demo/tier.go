@@ -49,6 +49,19 @@ func buildWebTier(t lab.T, l *lab.Lab) *webTier {
 
 func (w *webTier) url() string { return "http://" + w.public.String() + "/" }
 
+func (w *webTier) showRoutes(t lab.T) {
+	for _, step := range []struct {
+		title, node string
+		command     []string
+	}{
+		{"What the agent on h1 has written for BIRD to announce", "h1", []string{"ip", "route", "show", "table", "242"}},
+		{"The fabric's router deals the flows to every host, by both uplinks", "outside", []string{"ip", "route", "show", w.public.String()}},
+	} {
+		heading(step.title)
+		fmt.Printf("$ %s\n%s\n", strings.Join(step.command, " "), w.lab.Node(step.node).Run(t, step.command...))
+	}
+}
+
 func (w *webTier) showRequests(t lab.T) {
 	heading(fmt.Sprintf("Requests from %s, a client outside", lab.RemoteAddr))
 	curl := []string{"curl", "-sS", "-m", "5", "--interface", lab.RemoteAddr.String(), w.url()}

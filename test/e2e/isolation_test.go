@@ -43,11 +43,12 @@ func (n *tenant) datagram(t *testing.T, mac model.MAC, to netip.Addr, text strin
 	return textFrame(t, 0, endpoint{n.client.MAC, n.client.V4(), 5000}, endpoint{mac, to, 5000}, text)
 }
 
-func TestTenantsWithTheSameAddresses(t *testing.T) { testTenants(t, "xdp") }
+func TestTenantsWithTheSameAddresses(t *testing.T) { testTenants(t, lab.Options{}) }
 
-func testTenants(t *testing.T, hook string) {
+func testTenants(t *testing.T, options lab.Options) {
 	t.Parallel()
-	l := newLab(t, lab.Options{Hosts: 2, Hook: hook})
+	options.Hosts = 2
+	l := newLab(t, options)
 	tenants := []*tenant{newTenant(t, l, "red"), newTenant(t, l, "blue")}
 	l.CatchUp(t)
 	seen := map[*lab.Workload]*lab.Capture{}

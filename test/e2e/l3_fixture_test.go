@@ -43,6 +43,8 @@ type routedFixture struct {
 	near, deep, member, one, two, three *lab.Workload
 	far                                 *lab.Node
 	nearIP, deepIP, vip, publicVIP      netip.Addr
+	// announced makes an IPv6 subnet one that the outside can reach, where that takes a pool.
+	announced lab.Fields
 	// suffix keeps the names of its workloads apart from those of other cases.
 	suffix string
 }
@@ -83,7 +85,12 @@ func (l *routedLab) newFixture(t *testing.T) *routedFixture {
 	l.cases++
 	cloud := l.Project(t, fmt.Sprint("case", l.cases))
 	s := &routedFixture{Lab: l.Lab, far: l.far, cloud: cloud, suffix: fmt.Sprint(l.cases), open: lab.Groups(cloud.OpenGroup())}
-	s.front, s.back = cloud.Network("front", "10.0.0.0/24", "fd00:a::/64"), cloud.Network("back", "10.0.1.0/24", "fd00:b::/64")
+	s.front, s.back = cloud.Network("front", "10.0.0.0/24"), cloud.Network("back", "10.0.1.0/24")
+	if l.Options.BGP {
+		s.announced = lab.Fields{"subnetpool_id": grantPrefix(t, cloud, "fd00::/28")}
+	}
+	cloud.Subnet(s.front, "fd00:a::/64", s.announced)
+	cloud.Subnet(s.back, "fd00:b::/64", s.announced)
 	s.router = cloud.Router("site", s.front, s.back)
 	s.near, s.one = s.serving(t, "near", "h1", s.front), s.serving(t, "one", "h1", s.front)
 	s.member, s.two = s.serving(t, "member", "h2", s.front), s.serving(t, "two", "h2", s.back)
@@ -96,7 +103,9 @@ func (l *routedLab) newFixture(t *testing.T) *routedFixture {
 	s.vip, s.publicVIP = balancer.VIP, cloud.FloatingIP(balancer.PortID).Addr
 
 	// Every fixture has the same tenant addresses.
-	lab.Must(t, l.Outside().AddRoute(netip.MustParsePrefix("fd00::/16"), s.router.Gateway.Addresses.V6()))
+	if !l.Options.BGP {
+		lab.Must(t, l.Outside().AddRoute(netip.MustParsePrefix("fd00::/16"), s.router.Gateway.Addresses.V6()))
+	}
 	forgetPathMTUs(t, l.Outside(), l.far)
 	l.CatchUp(t)
 	return s
@@ -186,12 +195,20 @@ func sentFrom(prefix netip.Prefix) func(lab.Frame) bool {
 // watchForTenantAddresses fails the test if, before it ends, one reaches the public network's gateway.
 func watchForTenantAddresses(t *testing.T, l *lab.Lab) {
 	t.Helper()
-	capture := l.Outside().Capture(t, "eth0")
-	t.Cleanup(func() {
-		if leaked := capture.Frames(sentFrom(netip.MustParsePrefix("10.0.0.0/8"))); len(leaked) > 0 {
-			t.Errorf("%d packets left untranslated, such as %v", len(leaked), leaked[0])
+	links, private, underlay := []string{"eth0"}, sentFrom(netip.MustParsePrefix("10.0.0.0/8")), sentFrom(netip.MustParsePrefix("10.99.0.0/16"))
+	for _, host := range l.Hosts() {
+		if l.Options.BGP {
+			links = append(links, host.RouterLink(lab.RoutedUplinks[0]), host.RouterLink(lab.RoutedUplinks[1]))
 		}
-	})
+	}
+	for _, link := range links {
+		capture := l.Outside().Capture(t, link)
+		t.Cleanup(func() {
+			if leaked := capture.Frames(func(frame lab.Frame) bool { return private(frame) && (link == "eth0" || !underlay(frame)) }); len(leaked) > 0 {
+				t.Errorf("%d packets left untranslated, such as %v", len(leaked), leaked[0])
+			}
+		})
+	}
 }
 
 func TestKernelL3(t *testing.T) {

@@ -15,15 +15,18 @@ import (
 	"neutrino/test/lab"
 )
 
-func TestNAT(t *testing.T) { testNAT(t, "xdp") }
+func TestNAT(t *testing.T) { testNAT(t, lab.Options{}) }
 
-func testNAT(t *testing.T, hook string) {
+func testNAT(t *testing.T, options lab.Options) {
 	t.Parallel()
-	l := newRoutedLab(t, lab.Options{Hook: hook})
+	l := newRoutedLab(t, options)
 	l.run(t, "translation", (*routedFixture).testTranslation)
 	l.run(t, "other protocols", (*routedFixture).testOtherProtocols)
 	l.run(t, "floating IPs from inside", (*routedFixture).testHairpin)
-	l.run(t, "a floating IP moves", (*routedFixture).testFloatingIPMoves)
+	if !options.BGP { // These watch ARP, and give the outside a next hop. TestBGP has their counterparts.
+		l.run(t, "SNAT disabled", (*routedFixture).testWithoutSNAT)
+		l.run(t, "a floating IP moves", (*routedFixture).testFloatingIPMoves)
+	}
 	l.run(t, "one source port on three hosts", (*routedFixture).testSameSourcePort)
 	l.run(t, "a fresh workload's burst", (*routedFixture).testBurst)
 	l.run(t, "a server that closes first", (*routedFixture).testServerClosesFirst)
@@ -34,7 +37,6 @@ func testNAT(t *testing.T, hook string) {
 	l.run(t, "a workload's own tunnel", (*routedFixture).testOwnTunnel)
 	l.run(t, "fragments out of order", (*routedFixture).testOvertakingFragments)
 	l.run(t, "several routes", (*routedFixture).testSeveralRoutes)
-	l.run(t, "SNAT disabled", (*routedFixture).testWithoutSNAT)
 	l.run(t, "closed ports", (*routedFixture).testClosedPorts)
 }
 

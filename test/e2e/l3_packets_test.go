@@ -20,11 +20,11 @@ import (
 	"neutrino/test/lab"
 )
 
-func TestPacketSizes(t *testing.T) { testPacketSizes(t, "xdp") }
+func TestPacketSizes(t *testing.T) { testPacketSizes(t, lab.Options{}) }
 
-func testPacketSizes(t *testing.T, hook string) {
+func testPacketSizes(t *testing.T, options lab.Options) {
 	t.Parallel()
-	l := newRoutedLab(t, lab.Options{Hook: hook})
+	l := newRoutedLab(t, options)
 	l.run(t, "path MTU outside", (*routedFixture).testPathMTUOutside)
 	l.run(t, "path MTU inside", (*routedFixture).testPathMTUInside)
 	l.run(t, "full-size packets", (*routedFixture).testFullSize)

@@ -2,15 +2,19 @@
 
 package e2e
 
-import "testing"
+import (
+	"testing"
 
-// These repeat tests of `make test` at the TC hook, or at a larger scale.
+	"neutrino/test/lab"
+)
+
+// These repeat tests of `make test` at the TC hook, on a routed network, or at a larger scale.
 
 func TestRoutingAtTC(t *testing.T) { testRouting(t, "tc") }
 
-func TestNATAtTC(t *testing.T) { testNAT(t, "tc") }
+func TestNATAtTC(t *testing.T) { testNAT(t, lab.Options{Hook: "tc"}) }
 
-func TestPacketSizesAtTC(t *testing.T) { testPacketSizes(t, "tc") }
+func TestPacketSizesAtTC(t *testing.T) { testPacketSizes(t, lab.Options{Hook: "tc"}) }
 
 func TestRouterErrorsAreLimitedAtTC(t *testing.T) { testErrorsAreLimited(t, "tc") }
 
@@ -20,7 +24,7 @@ func TestForgedResetAtTC(t *testing.T) { testForgedReset(t, "tc") }
 
 func TestIdleTimeoutAtTC(t *testing.T) { testIdleTimeout(t, "tc") }
 
-func TestTenantsAtTC(t *testing.T) { testTenants(t, "tc") }
+func TestTenantsAtTC(t *testing.T) { testTenants(t, lab.Options{Hook: "tc"}) }
 
 func TestProviderNetworksAtTC(t *testing.T) { testProviderNetworks(t, "tc") }
 
@@ -33,3 +37,15 @@ func TestKillingTheDaemonsAtTC(t *testing.T) { testKillingTheDaemons(t, "tc") }
 func TestOverloadByLongFloods(t *testing.T) { testOverload(t, "xdp", 50_000) }
 
 func TestTenThousandReplacedMembers(t *testing.T) { testReplacedMembers(t, 20) }
+
+func TestNATOverBGP(t *testing.T) { testNAT(t, lab.Options{BGP: true, FRR: []string{"h2"}}) }
+
+func TestNATOverBGPAtTC(t *testing.T) {
+	testNAT(t, lab.Options{BGP: true, Hook: "tc", IPv6Underlay: true})
+}
+
+func TestPacketSizesOverBGP(t *testing.T) { testPacketSizes(t, lab.Options{BGP: true}) }
+
+func TestTenantsOverBGP(t *testing.T) { testTenants(t, lab.Options{BGP: true}) }
+
+func TestBGPAtTC(t *testing.T) { testBGP(t, lab.Options{Hook: "tc"}) }

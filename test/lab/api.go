@@ -102,7 +102,28 @@ func (l *Lab) createPublicNetwork(ctx context.Context) error {
 		subnetFields(network.ID, PublicPrefix).with(Fields{"name": "public-v4", "gateway_ip": GatewayAddr, "enable_dhcp": false}),
 		subnetFields(network.ID, PublicPrefix6).with(Fields{"name": "public-v6", "gateway_ip": GatewayAddr6, "enable_dhcp": false}),
 	}
+	for _, subnet := range subnets {
+		if !l.Options.BGP {
+			break
+		} else if subnet["subnetpool_id"], err = client.createScopedPool(ctx, subnet); err != nil {
+			return err
+		}
+	}
 	return client.wrapped(ctx, http.MethodPost, "subnets", "subnets", subnets, nil)
+}
+
+// createScopedPool makes an address scope and a pool for a subnet, both of its name.
+func (c *Client) createScopedPool(ctx context.Context, subnet Fields) (id string, err error) {
+	var scope, pool Fields
+	err = c.wrapped(ctx, http.MethodPost, "address-scopes", "address_scope", Fields{"name": subnet["name"], "ip_version": subnet["ip_version"]}, &scope)
+	if err != nil {
+		return "", err
+	}
+	fields := Fields{"name": subnet["name"], "prefixes": []any{subnet["cidr"]}, "address_scope_id": scope.ID()}
+	if err := c.wrapped(ctx, http.MethodPost, "subnetpools", "subnetpool", fields, &pool); err != nil {
+		return "", err
+	}
+	return pool.ID(), nil
 }
 
 func subnetFields(networkID string, prefix netip.Prefix) Fields {

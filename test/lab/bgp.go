@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"os"
 	"slices"
@@ -115,31 +116,65 @@ func (n *Node) isRouted() error {
 
 // RouteDevices names the device of each next hop of the main table's route to exactly this prefix.
 func (n *Node) RouteDevices(to netip.Prefix) ([]string, error) {
-	return Inside(n, func() (devices []string, err error) {
-		routes, err := netlink.RouteList(nil, netlink.FAMILY_ALL)
+	all, err := n.routeDevices()
+	return all[to], err
+}
+
+func (n *Node) routeDevices() (map[netip.Prefix][]string, error) {
+	return Inside(n, func() (map[netip.Prefix][]string, error) {
+		routes, routesErr := netlink.RouteList(nil, netlink.FAMILY_ALL)
+		links, err := netlink.LinkList()
+		devices := map[netip.Prefix][]string{}
 		for _, route := range routes {
-			if route.Dst.String() != to.String() {
-				continue
-			}
+			to, _ := netip.ParsePrefix(route.Dst.String()) // Other families' routes all go under the invalid one.
 			for _, hop := range append(route.MultiPath, &netlink.NexthopInfo{LinkIndex: route.LinkIndex}) {
-				if link, err := netlink.LinkByIndex(hop.LinkIndex); hop.LinkIndex != 0 && err == nil {
-					devices = append(devices, link.Attrs().Name)
+				if i := slices.IndexFunc(links, func(link netlink.Link) bool { return link.Attrs().Index == hop.LinkIndex }); i >= 0 {
+					devices[to] = append(devices[to], links[i].Attrs().Name)
 				}
 			}
+			slices.Sort(devices[to])
 		}
-		slices.Sort(devices)
-		return devices, err
+		return devices, errors.Join(routesErr, err)
 	})
 }
 
 // Edges names the hosts among which the router deals the packets for a prefix.
-func (l *Lab) Edges(to netip.Prefix) (hosts []string, err error) {
+func (l *Lab) Edges(to netip.Prefix) ([]string, error) {
 	devices, err := l.Outside().RouteDevices(to)
-	for _, device := range devices {
-		host, _, _ := strings.Cut(device, "up")
-		hosts = append(hosts, host)
+	return hostsBehind(devices), err
+}
+
+func hostsBehind(routerLinks []string) (hosts []string) {
+	for _, link := range routerLinks {
+		if host, _, cut := strings.Cut(link, "up"); cut {
+			hosts = append(hosts, host)
+		}
 	}
-	return slices.Compact(hosts), err
+	return slices.Compact(hosts)
+}
+
+// routerAgrees checks that the router sends each prefix to the hosts with the best route to it, and no other prefix to any.
+func (l *Lab) routerAgrees(t T) error {
+	best, wanted := map[netip.Prefix]uint32{}, map[netip.Prefix][]string{}
+	for _, host := range l.Hosts() {
+		for _, own := range underlayPrefixes(host.underlayPlace()) {
+			wanted[own] = []string{host.Name}
+		}
+		for _, route := range host.status(t).Routes {
+			if metric, known := best[route.Prefix]; !known || route.Metric < metric {
+				best[route.Prefix], wanted[route.Prefix] = route.Metric, []string{host.Name}
+			} else if route.Metric == metric {
+				wanted[route.Prefix] = append(wanted[route.Prefix], host.Name)
+			}
+		}
+	}
+	devices, err := l.Outside().routeDevices()
+	for _, to := range slices.AppendSeq(slices.Collect(maps.Keys(wanted)), maps.Keys(devices)) {
+		if got := hostsBehind(devices[to]); !to.Addr().IsLinkLocalUnicast() && !slices.Equal(got, slices.Sorted(slices.Values(wanted[to]))) {
+			return fmt.Errorf("it sends %s to %v, not to %v", to, got, wanted[to])
+		}
+	}
+	return err
 }
 
 // routerConfig gives each host only default routes.
@@ -188,7 +223,7 @@ func frrDaemons(host *Node, config string) (daemons []daemon) {
 	dir := host.Path("frr")
 	for _, name := range []string{"zebra", "bfdd", "bgpd"} {
 		argv := func(context.Context) ([]string, error) {
-			argv := []string{"/usr/lib/frr/" + name, "-u", "root", "-g", "frrvty", "-P", "0", "-f", "/dev/null", "--log", "stdout", "--log-level", "info",
+			argv := []string{"/usr/lib/frr/" + name, "-u", "root", "-g", "frrvty", "-P", "0", "-f", "/dev/null", "--log", "stdout", "--log-level", "warnings",
 				"-i", host.Path("frr", name+".pid"), "-z", host.Path("frr", "zserv"), "--vty_socket", dir}
 			if name == "bfdd" {
 				argv = append(argv, "--bfdctl", host.Path("frr", "bfdd.sock"))

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"net/netip"
 	"slices"
 
 	"neutrino/control/rpc"
@@ -39,6 +40,9 @@ func (l *Lab) CatchUp(t T, hosts ...*Node) {
 		}
 		return nil
 	})
+	if l.Options.BGP && len(hosts) == l.Options.Hosts {
+		Eventually(t, "the router to have the hosts' routes", func() error { return l.routerAgrees(t) })
+	}
 }
 
 // periodicVerbs are the calls that an agent makes while nothing changes.
@@ -66,6 +70,10 @@ func settledCalls(t T, hosts []*Node) map[string]float64 {
 
 // agentStatus is the part of an agent's status that the toolkit reads.
 type agentStatus struct {
+	Routes []struct {
+		Prefix netip.Prefix
+		Metric uint32
+	}
 	Server struct {
 		WaitingReports int `json:"waiting_reports"`
 	}
