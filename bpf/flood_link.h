@@ -43,7 +43,6 @@ INLINE enum step find_way_on(struct packet *pkt, const struct network *network)
 {
 	const struct mac *to = &pkt->ethernet.destination;
 	__u8 mark = mark_of(&pkt->ethernet.source);
-	struct route *route;
 
 	if (mark == MARK_RELAYED)
 		return to_relay(pkt);
@@ -53,8 +52,7 @@ INLINE enum step find_way_on(struct packet *pkt, const struct network *network)
 	}
 	if (mark != MARK_OUTBOUND)
 		return switch_frame(pkt, network);
-	route = find_path(mac_number(to), &pkt->ends.destination, BY_PACKET, pkt->port_vni);
-	pkt->path.to.host = route ? route->via_host : 0;
+	pkt->path.to.host = host_of_mac(to);
 	return pkt->path.to.host ? TO_PLACE : drop(pkt, DROP_NO_GATEWAY);
 }
 

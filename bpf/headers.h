@@ -251,6 +251,17 @@ INLINE void set_slice_mac(struct mac *mac, __u32 router, __u32 slice)
 	HALVES(mac)[0] = bpf_htons((slice & 0xf00) << 4 | 0x0300 | (slice & 0xff));
 }
 
+/* The destination of a MARK_OUTBOUND frame has, in the same way, the host that it is sent to. It
+ * needs that again once it has been fragmented.
+ */
+INLINE void set_outbound_mac(struct mac *mac, __u32 router, __u32 host)
+{
+	set_slice_mac(mac, router, host);
+	mac->bytes[0] &= ~1;
+}
+
+#define host_of_mac slice_of_mac
+
 INLINE __u32 slice_of_mac(const struct mac *mac)
 {
 	return (mac->bytes[0] & 0xf0) << 4 | mac->bytes[1];

@@ -240,7 +240,7 @@ OWN_FRAME bool ask_other_edge(struct packet *pkt, bool again)
 	if (!host || !left || !network)
 		return false;
 	pkt->path.to = (struct place){ .vni = frontend.vni, .host = host, .mtu = network->mtu };
-	set_mac_number(&pkt->path.to.mac, 0);
+	set_outbound_mac(&pkt->path.to.mac, 0, host);
 	set_mark(&pkt->path.source, MARK_OUTBOUND, left - 1);
 	return true;
 }

@@ -58,7 +58,7 @@ STAGE enum step reach_neighbor(__u32 via_host)
 	on_wire = network->physical && !mark_of(&pkt->path.source);
 	if (on_wire && !network->uplink_ifindex) {
 		pkt->path.to.host = via_host;
-		set_mac_number(&pkt->path.to.mac, pkt->path.router);
+		set_outbound_mac(&pkt->path.to.mac, pkt->path.router, via_host);
 		set_mark(&pkt->path.source, MARK_OUTBOUND, 0);
 		return via_host ? TO_PLACE : drop(pkt, DROP_NO_GATEWAY);
 	}

@@ -71,7 +71,8 @@ func (m *l3Agent) Applied(outcomes []plan.Outcome) {
 		if router := p.Routers.Get(nil, object.ID); object.Kind == rpc.KindRouter && router != nil {
 			served = m.routerApplied(p, router, failed)
 			m.introduce(p, router)
-			m.roles.Set(router.ID, slices.Contains(router.GatewayHosts, p.Self), !failed && p.active(router))
+			announces, _ := p.role(router)
+			m.roles.Set(router.ID, slices.Contains(router.GatewayHosts, p.Self), !failed && announces)
 		} else if object.Kind == rpc.KindRouter {
 			m.roles.Set(object.ID, false, false)
 		} else if port := p.Ports.Get(nil, object.ID); object.Kind == rpc.KindPort && port != nil {

@@ -13,19 +13,24 @@ func (p planner) first(router *model.Router) bool {
 	return !p.disabled() && len(router.GatewayHosts) > 0 && router.GatewayHosts[0] == p.Self
 }
 
-// active reports whether this host announces the router's first physical port or, if it has none, is first on its list.
-func (p planner) active(router *model.Router) bool {
+// role is this host's for the router's first physical port. Without one, the first on its list counts as active.
+func (p planner) role(router *model.Router) (announces, elected bool) {
 	for _, port := range p.attachments(router) {
 		if group := port.gatewayGroup(); port.network.Type.IsPhysical() && len(group.Addresses) > 0 {
-			return p.GatewayRole(nil, group.Key).Announce
+			role := p.GatewayRole(nil, group.Key)
+			return role.Announce, role.Announce && role.Active == p.Hosts.Get(nil, p.Self).Number
 		}
 	}
-	return p.first(router)
+	return p.first(router), p.first(router)
 }
 
-// leads reports whether this host reports the router's status. An active standby does too, since the first host may be dead.
+// leads reports whether this host reports the router's status. An elected standby does too, since the first host may be dead.
 func (p planner) leads(router *model.Router) bool {
-	return router != nil && (p.first(router) || p.active(router))
+	if router == nil {
+		return false
+	}
+	_, elected := p.role(router)
+	return elected || p.first(router)
 }
 
 func statusOf(inService, failed bool) model.Status {

@@ -12,21 +12,42 @@ import (
 	"neutrino/test/lab"
 )
 
-// grantPrefix returns a pool in the public network's address scope, where it stays until the test ends.
-func grantPrefix(t *testing.T, cloud *lab.Cloud, prefix string) (poolID string) {
+// grant is a project's pool in the public network's address scope.
+type grant struct {
+	t     *testing.T
+	cloud *lab.Cloud
+	id    string
+}
+
+// grantPrefix returns one that stays in the scope until the test ends.
+func grantPrefix(t *testing.T, cloud *lab.Cloud, prefix string) grant {
 	t.Helper()
 	admin, scope := cloud.AsAdmin(), "ipv4_address_scope"
 	if netip.MustParsePrefix(prefix).Addr().Is6() {
 		scope = "ipv6_address_scope"
 	}
-	poolID = cloud.Create("subnetpools", lab.Fields{"name": "granted", "prefixes": []string{prefix}}).ID()
-	// The hosts may have yet to let go of an earlier test's.
-	lab.Eventually(t, "the prefix to be free", func() error {
-		fields := lab.Fields{"address_scope_id": admin.Get("networks/" + cloud.Public().ID)[scope]}
-		return admin.Request(t.Context(), http.MethodPut, "subnetpools/"+poolID, lab.Fields{"subnetpool": fields}, nil)
+	g := grant{t, cloud, cloud.Create("subnetpools", lab.Fields{"name": "granted", "prefixes": []string{prefix}}).ID()}
+	admin.Update(g.path(), lab.Fields{"address_scope_id": admin.Get("networks/" + cloud.Public().ID)[scope]})
+	t.Cleanup(g.revoke)
+	return g
+}
+
+func (g grant) path() string { return "subnetpools/" + g.id }
+
+func (g grant) revoke() { g.cloud.AsAdmin().Update(g.path(), lab.Fields{"address_scope_id": nil}) }
+
+// draw waits until the hosts have let go of the prefix, if an earlier test had it.
+func (g grant) draw(network *lab.Network, cidr string) {
+	g.t.Helper()
+	fields := lab.Fields{"network_id": network.ID, "subnetpool_id": g.id, "cidr": cidr, "ip_version": 4}
+	if netip.MustParsePrefix(cidr).Addr().Is6() {
+		fields["ip_version"] = 6
+	}
+	var made struct{ Subnet lab.Fields }
+	lab.Eventually(g.t, cidr+" to be free", func() error {
+		return g.cloud.Request(g.t.Context(), http.MethodPost, "subnets", lab.Fields{"subnet": fields}, &made)
 	})
-	t.Cleanup(func() { admin.Update("subnetpools/"+poolID, lab.Fields{"address_scope_id": nil}) })
-	return poolID
+	network.Subnets = append(network.Subnets, made.Subnet.ID())
 }
 
 // fabricFixture has the edges h1 and h2, with BIRD, and h3, with FRR. h4 routes too, but is on no list.
@@ -51,7 +72,7 @@ func newFabricFixture(t *testing.T, options lab.Options) *fabricFixture {
 	s := &fabricFixture{Lab: l.Lab, far: l.far, cloud: l.Cloud(t)}
 	s.drain(t, "h4")
 	s.open, s.network = lab.Groups(s.cloud.OpenGroup()), s.cloud.Network("web", "10.0.0.0/24")
-	s.cloud.Subnet(s.network, "2001:db8:a::/64", lab.Fields{"subnetpool_id": grantPrefix(t, s.cloud, "2001:db8:a::/48")})
+	grantPrefix(t, s.cloud, "2001:db8:a::/48").draw(s.network, "2001:db8:a::/64")
 	s.router = s.cloud.Router("web", s.network)
 	s.a, s.b, s.c = s.serving(t, "a", "h4", s.network), s.serving(t, "b", "h2", s.network), s.serving(t, "c", "h4", s.network)
 	l.CatchUp(t)

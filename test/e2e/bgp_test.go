@@ -23,6 +23,19 @@ import (
 
 func TestBGP(t *testing.T) { testBGP(t, lab.Options{}) }
 
+// Linux 6.1 answers the programs' questions about routes with other code.
+func TestCoreBGP(t *testing.T) {
+	l := lab.New(t, lab.Options{Hosts: 2, BGP: true})
+	w := newWebTier(t, l, "SOURCE_IP_PORT")
+	far := addFarMachine(t, l).far
+	count := carried(t, w.a.Host, func(frame lab.Frame) bool { return !frame.Outgoing && sentFrom(only(w.public))(frame) })
+	checkBalanced(t, far, farAddr, w.public)
+	echoAs(t, w.a.Node, farAddr, w.router.Gateway.Addresses.V4())
+	if got := count(); slices.Min(got) == 0 {
+		t.Errorf("the uplinks carried %v of the replies", got)
+	}
+}
+
 func testBGP(t *testing.T, options lab.Options) {
 	t.Parallel()
 	s := newFabricFixture(t, options)
@@ -92,8 +105,8 @@ func (s *fabricFixture) testScopedPrefixes(t *testing.T) {
 	cloud, granted := s.Project(t, "scoped"), netip.MustParsePrefix("198.18.0.0/24")
 	pool := grantPrefix(t, cloud, "198.18.0.0/16")
 	public, private := cloud.Network("public side"), cloud.Network("private side", "198.19.0.0/24", "2001:db8:b::/64")
-	cloud.Subnet(public, granted.String(), lab.Fields{"subnetpool_id": pool})
-	cloud.Subnet(public, "2001:db8:c::/64", lab.Fields{"subnetpool_id": grantPrefix(t, cloud, "2001:db8:c::/48")})
+	pool.draw(public, granted.String())
+	grantPrefix(t, cloud, "2001:db8:c::/48").draw(public, "2001:db8:c::/64")
 	router, open := cloud.Router("scoped", public, private), lab.Groups(cloud.OpenGroup())
 	exposed, hidden := cloud.Workload("exposed", "h3", public, open), cloud.Workload("hidden", "h1", private, open)
 	exposed.Serve(t, memberPort)
@@ -120,17 +133,13 @@ func (s *fabricFixture) testScopedPrefixes(t *testing.T) {
 
 	t.Log("a project grants itself nothing")
 	scope := cloud.AsAdmin().Get("networks/" + cloud.Public().ID)["ipv4_address_scope"]
-	for path, body := range map[string]lab.Fields{
-		"subnetpools":                           {"subnetpool": lab.Fields{"name": "own", "prefixes": []string{"192.0.2.0/24"}, "address_scope_id": scope}},
-		"subnetpools/" + pool + "/add_prefixes": {"prefixes": []string{"192.0.2.0/24"}},
-	} {
-		method := map[bool]string{true: http.MethodPost, false: http.MethodPut}[path == "subnetpools"]
-		if err := cloud.Request(t.Context(), method, path, body, nil); err == nil {
-			t.Errorf("%s %s was accepted", method, path)
-		}
+	stolen := []string{"192.0.2.0/24"}
+	if cloud.Request(t.Context(), http.MethodPost, "subnetpools", lab.Fields{"subnetpool": lab.Fields{"name": "own", "prefixes": stolen, "address_scope_id": scope}}, nil) == nil ||
+		cloud.Request(t.Context(), http.MethodPut, pool.path()+"/add_prefixes", lab.Fields{"prefixes": stolen}, nil) == nil {
+		t.Errorf("the project has put %v into the scope", stolen)
 	}
 
-	cloud.AsAdmin().Update("subnetpools/"+pool, lab.Fields{"address_scope_id": nil})
+	pool.revoke()
 	s.awaitEdges(t, granted)
 	s.CatchUp(t)
 	echoAs(t, exposed.Node, farAddr, router.Gateway.Addresses.V4())

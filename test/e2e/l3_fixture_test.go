@@ -43,8 +43,6 @@ type routedFixture struct {
 	near, deep, member, one, two, three *lab.Workload
 	far                                 *lab.Node
 	nearIP, deepIP, vip, publicVIP      netip.Addr
-	// announced makes an IPv6 subnet one that the outside can reach, where that takes a pool.
-	announced lab.Fields
 	// suffix keeps the names of its workloads apart from those of other cases.
 	suffix string
 }
@@ -86,11 +84,12 @@ func (l *routedLab) newFixture(t *testing.T) *routedFixture {
 	cloud := l.Project(t, fmt.Sprint("case", l.cases))
 	s := &routedFixture{Lab: l.Lab, far: l.far, cloud: cloud, suffix: fmt.Sprint(l.cases), open: lab.Groups(cloud.OpenGroup())}
 	s.front, s.back = cloud.Network("front", "10.0.0.0/24"), cloud.Network("back", "10.0.1.0/24")
+	addSubnet := func(network *lab.Network, cidr string) { cloud.Subnet(network, cidr) }
 	if l.Options.BGP {
-		s.announced = lab.Fields{"subnetpool_id": grantPrefix(t, cloud, "fd00::/28")}
+		addSubnet = grantPrefix(t, cloud, "fd00::/28").draw
 	}
-	cloud.Subnet(s.front, "fd00:a::/64", s.announced)
-	cloud.Subnet(s.back, "fd00:b::/64", s.announced)
+	addSubnet(s.front, "fd00:a::/64")
+	addSubnet(s.back, "fd00:b::/64")
 	s.router = cloud.Router("site", s.front, s.back)
 	s.near, s.one = s.serving(t, "near", "h1", s.front), s.serving(t, "one", "h1", s.front)
 	s.member, s.two = s.serving(t, "member", "h2", s.front), s.serving(t, "two", "h2", s.back)
@@ -196,6 +195,9 @@ func sentFrom(prefix netip.Prefix) func(lab.Frame) bool {
 func watchForTenantAddresses(t *testing.T, l *lab.Lab) {
 	t.Helper()
 	links, private, underlay := []string{"eth0"}, sentFrom(netip.MustParsePrefix("10.0.0.0/8")), sentFrom(netip.MustParsePrefix("10.99.0.0/16"))
+	leaks := func(frame lab.Frame) bool {
+		return private(frame) && (!l.Options.BGP || !underlay(frame) && lab.Layer[*layers.VXLAN](frame) == nil)
+	}
 	for _, host := range l.Hosts() {
 		if l.Options.BGP {
 			links = append(links, host.RouterLink(lab.RoutedUplinks[0]), host.RouterLink(lab.RoutedUplinks[1]))
@@ -204,7 +206,7 @@ func watchForTenantAddresses(t *testing.T, l *lab.Lab) {
 	for _, link := range links {
 		capture := l.Outside().Capture(t, link)
 		t.Cleanup(func() {
-			if leaked := capture.Frames(func(frame lab.Frame) bool { return private(frame) && (link == "eth0" || !underlay(frame)) }); len(leaked) > 0 {
+			if leaked := capture.Frames(leaks); len(leaked) > 0 {
 				t.Errorf("%d packets left untranslated, such as %v", len(leaked), leaked[0])
 			}
 		})

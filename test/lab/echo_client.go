@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -54,6 +55,8 @@ func (c Call) String() string { return c.Protocol + " " + c.To.String() }
 
 // Conn is an open connection to an echo server.
 type Conn struct {
+	// unanswered are the datagrams that timed out. Their answers may still come.
+	unanswered []string
 	net.Conn
 	call   Call
 	stream *bufio.Reader
@@ -143,13 +146,17 @@ func (c *Conn) exchangeDatagram(sent []byte) ([]byte, error) {
 	}
 	const longerThanAGreeting = 256
 	datagram := make([]byte, len(sent)+longerThanAGreeting)
-	size, err := c.Read(datagram)
-	if err != nil {
-		return nil, err
+	for {
+		size, err := c.Read(datagram)
+		if err != nil {
+			c.unanswered = append(c.unanswered, string(sent))
+			return nil, err
+		}
+		if line, received, _ := bytes.Cut(datagram[:size], []byte("\n")); !slices.Contains(c.unanswered, string(received)) || bytes.Equal(received, sent) {
+			c.reply, err = parseGreeting(string(line))
+			return received, err
+		}
 	}
-	line, received, _ := bytes.Cut(datagram[:size], []byte("\n"))
-	c.reply, err = parseGreeting(string(line))
-	return received, err
 }
 
 func parseGreeting(line string) (Reply, error) {
