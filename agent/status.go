@@ -32,6 +32,9 @@ func (a *Agent) status() local.Status {
 	if a.gateways != nil {
 		status.LinkProblems = a.gateways.Findings()
 	}
+	if status.RoutedNetworks = a.config.RoutedNetworks; len(status.RoutedNetworks) > 0 {
+		status.RouteTable = a.config.RouteTable
+	}
 	status.Routes, status.RouteProblem = a.routes.Status()
 	if time.Since(a.rivalAt) < rivalMemory {
 		status.Rival = a.rival
@@ -151,7 +154,7 @@ func (a *Agent) Objects(ctx context.Context) (any, error) {
 	}
 	var announcers []local.Announcer
 	for _, elected := range a.gatewayStatus().Addresses {
-		announcers = append(announcers, local.Announcer{VNI: elected.VNI, Address: elected.Address, Host: elected.Holder})
+		announcers = append(announcers, local.Announcer{VNI: elected.VNI, Address: elected.Address, Host: elected.Holder, Routed: elected.Routed, Hosts: elected.Announcers})
 		objects["announcers"] = announcers
 	}
 	return objects, nil

@@ -68,6 +68,9 @@ func (e *exam) askAgent(ctx context.Context) {
 	if !e.LocalIP.IsValid() {
 		e.LocalIP = status.LocalIP
 	}
+	if len(e.RoutedNetworks) == 0 && len(status.RoutedNetworks) > 0 {
+		e.RoutedNetworks, e.RouteTable = status.RoutedNetworks, status.RouteTable
+	}
 }
 
 func (e *exam) checkAgent(context.Context) {
@@ -77,6 +80,9 @@ func (e *exam) checkAgent(context.Context) {
 			if uplink.Problem != "" {
 				e.warn(seeStatus, "the agent cannot use uplink %s: %s", uplink.Name, uplink.Problem)
 			}
+		}
+		if e.running.RouteProblem != "" {
+			e.warn(seeStatus, "the agent cannot bring its routes up to date: %s", e.running.RouteProblem)
 		}
 	}
 	switch present, _ := hostnet.AgentRuns(); {

@@ -60,7 +60,9 @@ type exam struct {
 
 	underlay []hostnet.Uplink
 	physical map[string]hostnet.Uplink
-	bridges  ovs.Facts
+	// routed are the uplinks of routed networks.
+	routed  []hostnet.Uplink
+	bridges ovs.Facts
 	// deployment is known only to a host that has joined.
 	deployment *rpc.Deployment
 	// skew is how far this host's clock is ahead of the server's.
@@ -81,6 +83,7 @@ func Examine(ctx context.Context, options config.Options) Report {
 		{"bpffs", e.checkBPFFS, true},
 		{"uplink", e.checkUplinks, false},
 		{"settings", e.checkSettings, false},
+		{"routing", e.checkRouting, false},
 		{"offloads", e.checkOffloads, false},
 		{"xdp", e.checkXDP, false},
 		{"ovs", e.checkSwitch, true},

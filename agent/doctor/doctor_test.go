@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"net/netip"
 	"testing"
 	"time"
 
@@ -19,6 +20,9 @@ func TestFaultsOfOtherMachines(t *testing.T) {
 	clock := func(skew time.Duration) func(*exam) {
 		return func(e *exam) { e.skew = &skew; e.checkClock(t.Context()) }
 	}
+	frr := func(table uint32, written ...hostnet.Route) func(*exam) {
+		return func(e *exam) { e.RouteTable = table; e.checkRoutingDaemon([]string{"zebra", "bgpd"}, written) }
+	}
 	for name, test := range map[string]struct {
 		check func(*exam)
 		want  Result
@@ -31,6 +35,15 @@ func TestFaultsOfOtherMachines(t *testing.T) {
 		"a first attach to ice": {func(e *exam) {
 			e.Hook = config.HookXDP
 			e.checkFlaps([]hostnet.NIC{{Driver: "ice"}, {Driver: "ice", Link: hostnet.Link{RunsXDP: true}}, {Driver: "virtio_net"}})
+		}, Warning},
+		"FRR and table 242":                {frr(242), Warning},
+		"FRR and IPv6 in table 242":        {frr(242, hostnet.Route{Prefix: netip.MustParsePrefix("2001:db8::/64")}), Failure},
+		"FRR without bgpd":                 {func(e *exam) { e.checkRoutingDaemon([]string{"zebra"}, nil) }, Warning},
+		"a sysctl before the agent starts": {func(e *exam) { e.checkSysctls([]string{"a"}) }, OK},
+		"a sysctl that stays off":          {func(e *exam) { e.running = &local.Status{Ready: true}; e.checkSysctls([]string{"a"}) }, Failure},
+		"tunnels on one of two uplinks": {func(e *exam) {
+			e.underlay = []hostnet.Uplink{{Device: 2}}
+			e.checkTunnelAddress(hostnet.DefaultRoutes{IPv4: hostnet.Hops{{Ifindex: 2}, {Ifindex: 3}}})
 		}, Warning},
 		"a fast clock": {clock(time.Hour), Failure},
 		"a slow clock": {clock(-time.Minute), Failure},

@@ -13,7 +13,7 @@ import (
 )
 
 func (e *exam) uplinkNames() (names []string) {
-	for _, uplink := range slices.AppendSeq(slices.Clone(e.underlay), maps.Values(e.physical)) {
+	for _, uplink := range slices.AppendSeq(slices.Concat(e.underlay, e.routed), maps.Values(e.physical)) {
 		names = append(names, uplink.Name)
 	}
 	slices.Sort(names)
@@ -23,8 +23,18 @@ func (e *exam) uplinkNames() (names []string) {
 func (e *exam) checkUplinks(context.Context) {
 	var err error
 	if e.underlay, e.physical, err = e.FindUplinks(); err != nil {
-		e.fail("set local_ip and physical_interfaces to what `ip address` lists", "%v", err)
+		remedy := "set local_ip and physical_interfaces to what `ip address` lists"
+		if len(e.RoutedNetworks) > 0 {
+			remedy = "set local_ip to an address that `ip address` lists, and see that the routing daemon has learnt the fabric's routes"
+		}
+		e.fail(remedy, "%v", err)
 		return
+	}
+	if len(e.RoutedNetworks) > 0 {
+		routing, _ := hostnet.ReadRouting() // checkRouting says why
+		if e.routed, err = hostnet.UplinksAt(routing.Devices); err != nil {
+			e.fail("route only through NICs, bonds, or one VLAN on either", "%v", err)
+		}
 	}
 	for _, name := range e.uplinkNames() {
 		link, err := hostnet.LinkByName(name)
@@ -134,6 +144,12 @@ func (e *exam) checkMTU(context.Context) {
 		if uplink, wanted := e.physical[network], e.deployment.PhysicalMTU; uplink.MTU < wanted {
 			e.warn(fmt.Sprintf("run `ip link set %s mtu %d`, or lower the server's physical_mtu", uplink.Name, wanted),
 				"%s has the MTU %d, and networks on %q may have %d", uplink.Name, uplink.MTU, network, wanted)
+		}
+	}
+	for _, uplink := range e.routed {
+		if wanted := e.deployment.PhysicalMTU; uplink.MTU < wanted {
+			e.warn(fmt.Sprintf("give it the MTU %d, or lower the server's physical_mtu", wanted),
+				"%s has the MTU %d, and routed networks may have %d", uplink.Name, uplink.MTU, wanted)
 		}
 	}
 	if e.noFindings() {

@@ -9,7 +9,7 @@ import (
 )
 
 var (
-	ownerMetric     = prometheus.NewDesc("neutrino_gateway_owner", "1 on the host that announces a router's or a VIP's address.", []string{"address", "kind", "vni"}, nil)
+	ownerMetric     = prometheus.NewDesc("neutrino_gateway_owner", "1 on each host that announces a router's or a VIP's address.", []string{"address", "kind", "vni"}, nil)
 	announcedMetric = prometheus.NewDesc("neutrino_gateway_announced_addresses", "Addresses that this host announces on physical networks.", nil, nil)
 	takeoversMetric = prometheus.NewDesc("neutrino_gateway_takeovers_total", "Router ports, VIPs and floating IPs that this host has taken from another.", nil, nil)
 	unfitMetric     = prometheus.NewDesc("neutrino_gateway_unfit_links", "Physical networks on which this host is not fit to be a gateway.", nil, nil)

@@ -77,10 +77,18 @@ type Directory struct {
 	// portsAt has the ports with each fixed, floating or forwarded address, and paired those with address pairs.
 	portsAt map[netip.Addr][]*model.Port
 	paired  []*model.Port
+	elected map[addressOn]local.Announcer
+	// written has the routes that are in this host's kernel.
+	written map[netip.Prefix]local.Rank
 	// announcesHere reads from the tables whether this host announces an address.
 	announcesHere func(vni uint32, address netip.Addr) (announces, known bool)
 	// lastHeard reads where a shared address was last announced. Either can be zero.
 	lastHeard func(vni uint32, address netip.Addr) (model.MAC, loader.Station)
+}
+
+type addressOn struct {
+	vni     uint32
+	address netip.Addr
 }
 
 // NewDirectory indexes the objects.
@@ -88,7 +96,7 @@ func NewDirectory(objects Objects) *Directory {
 	d := &Directory{
 		Replica: state.NewReplica(objects.Host), objects: objects,
 		numbered: map[model.Number]Object{}, byVNI: map[uint32]*model.Network{}, portsByMAC: map[model.MAC]*model.Port{},
-		firewalls: map[model.Number]model.FirewallGroup{}, portsAt: map[netip.Addr][]*model.Port{},
+		firewalls: map[model.Number]model.FirewallGroup{}, portsAt: map[netip.Addr][]*model.Port{}, elected: map[addressOn]local.Announcer{},
 		announcesHere: func(uint32, netip.Addr) (bool, bool) { return false, false },
 		lastHeard:     func(uint32, netip.Addr) (mac model.MAC, at loader.Station) { return mac, at },
 	}
@@ -111,6 +119,9 @@ func NewDirectory(objects Objects) *Directory {
 	}
 	for _, balancer := range objects.Balancers {
 		d.addBalancer(balancer)
+	}
+	for _, announcer := range objects.Announcers {
+		d.elected[addressOn{announcer.VNI, announcer.Address}] = announcer
 	}
 	return d
 }

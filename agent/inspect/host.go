@@ -3,11 +3,14 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
+	"slices"
 	"time"
 
 	"neutrino/agent/hostnet"
+	"neutrino/agent/local"
 	"neutrino/agent/state"
 	"neutrino/agent/tables"
 	"neutrino/control/model"
@@ -20,6 +23,8 @@ type Host struct {
 	Pins *loader.View
 	// Links are the devices, by ifindex.
 	Links map[int]hostnet.Link
+	// routes are those that an agent has written.
+	routes []hostnet.Route
 
 	objects func(context.Context) Objects
 	read    time.Time
@@ -64,7 +69,24 @@ func (h *Host) Refresh(ctx context.Context) error {
 			h.Devices.Set(h.Object(port.Number, KindPort).ID, &state.Device{Ifindex: ifindex})
 		}
 	}
-	return nil
+	return h.readRoutes()
+}
+
+func (h *Host) readRoutes() (err error) {
+	// A host that has no name may have routes all the same.
+	if self := h.Hosts.Get(nil, h.Self); self != nil && len(self.RoutedNetworks) == 0 {
+		return nil
+	}
+	h.routes, err = hostnet.RouteTables{}.Routes()
+	// While its rank changes a prefix has two, and the better comes last.
+	slices.SortFunc(h.routes, func(a, b hostnet.Route) int {
+		return cmp.Or(a.Prefix.Compare(b.Prefix), cmp.Compare(b.Metric, a.Metric))
+	})
+	h.written = map[netip.Prefix]local.Rank{}
+	for _, route := range h.routes {
+		h.written[route.Prefix] = local.RankOf(route)
+	}
+	return err
 }
 
 // refreshIf is rate-limited, so that a flood of unknown packets does not become a flood of requests to the agent.

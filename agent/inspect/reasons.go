@@ -77,7 +77,7 @@ var explanations = map[string]Explanation{
 	},
 	"no_gateway": {
 		"No host with a link to the external network sends or answers for this traffic.",
-		"Give a host the network in `--bridge-mappings` and `--physical-interfaces`, and see that its L3 agent is alive and enabled.",
+		"Give a host the network in `--bridge-mappings` and `--physical-interfaces`, or in `--routed-networks`, and see that its L3 agent is alive and enabled.",
 	},
 	"no_listener": {
 		"The load balancer has no enabled listener for that protocol and port.",
@@ -168,8 +168,8 @@ var explanations = map[string]Explanation{
 		"See with `neutrino drops --follow` which it is, and correct the underlay's MTU.",
 	},
 	"untranslated": {
-		"The packet would cross a gateway with a tenant's address: it comes from outside for a fixed address, or SNAT cannot carry its protocol.",
-		"Use a floating IP, or turn the router's SNAT off.",
+		"The packet would cross a gateway with a tenant's address: it comes from outside for a fixed address, SNAT cannot carry its protocol, or the network is routed and its source is not announced.",
+		"Use a floating IP, or a subnet in the external network's address scope. On a bridged network, turning the router's SNAT off also works.",
 	},
 	"vip_denied": {
 		"No ingress rule of the security groups of the VIP's port allows the client.",

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/netip"
 	"slices"
 
+	"neutrino/agent/hostnet"
 	"neutrino/agent/local"
 	"neutrino/agent/tables"
 	"neutrino/control/model"
@@ -20,6 +22,9 @@ type Report struct {
 	// Announced are the public addresses that this host holds now.
 	Announced []Announced      `json:"announced"`
 	Maps      []loader.MapFill `json:"maps"`
+	// ScopedPrefixes are those among Routes. They and DefaultRoutes are set on a host with routed networks.
+	ScopedPrefixes []Owner                `json:"scoped_prefixes,omitempty"`
+	DefaultRoutes  *hostnet.DefaultRoutes `json:"default_routes,omitempty"`
 	// Problems lists all that is wrong, and is empty for a healthy host.
 	Problems []string `json:"problems"`
 }
@@ -79,6 +84,9 @@ func (r *Report) readKernel(host *Host) (err error) {
 	if r.Announced, err = host.Announced(); err != nil {
 		return err
 	}
+	if err := r.readRouting(host); err != nil {
+		return err
+	}
 	if r.Maps, err = host.Pins.Fill(); err != nil {
 		return err
 	}
@@ -88,6 +96,24 @@ func (r *Report) readKernel(host *Host) (err error) {
 		}
 	}
 	return nil
+}
+
+func (r *Report) readRouting(host *Host) error {
+	if len(r.RoutedNetworks) == 0 && len(r.Routes) == 0 {
+		return nil
+	}
+	r.ScopedPrefixes = host.scopedPrefixes(func(_ *model.Router, prefix netip.Prefix) bool { return host.written[prefix] != "" })
+	missing := slices.IndexFunc(r.Announced, func(a Announced) bool { return a.Routed && a.RankAt(host.Self) == "" })
+	if missing >= 0 && !r.AgentAnswers {
+		r.Problems = append(r.Problems, fmt.Sprintf("routes: some are gone, such as that to %s: start the agent, which writes them again", r.Announced[missing].Address))
+	}
+	defaults, err := hostnet.ReadDefaultRoutes()
+	// A link's problem says so already, if other hosts have one.
+	told := slices.ContainsFunc(r.RoutedNetworks, func(name string) bool { return r.LinkProblems[name] != "" })
+	if r.DefaultRoutes = &defaults; err == nil && !told && len(defaults.IPv4)+len(defaults.IPv6) == 0 {
+		r.Problems = append(r.Problems, "routes: this host has no default route: check its routing daemon and that daemon's sessions")
+	}
+	return err
 }
 
 // checkHooks finds what a running agent would repair, or report itself.
@@ -152,6 +178,12 @@ func pinnedStatus(host *Host) (local.Status, error) {
 	status.LocalIP, status.TunnelType = settings.TunnelIp.Addr(), map[loader.TunnelType]model.TunnelType{
 		loader.TunnelVXLAN: model.TunnelVXLAN, loader.TunnelGeneve: model.TunnelGeneve, loader.TunnelGRE: model.TunnelGRE,
 	}[settings.TunnelType]
+	if self := host.Hosts.Get(nil, host.Self); self != nil {
+		status.RoutedNetworks = self.RoutedNetworks
+	}
+	if status.Routes = host.routes; len(host.routes) > 0 {
+		status.RouteTable = host.routes[0].Table
+	}
 	attached, err := host.Pins.Attachments()
 	for attachment := range attached {
 		_, present := host.Links[attachment.Ifindex]

@@ -54,7 +54,8 @@ func (h *Host) relayOf(member Object) string {
 
 func (d *Directory) find(text string) []Owner {
 	if address, err := netip.ParseAddr(text); err == nil {
-		return d.Where(address.Unmap())
+		address = address.Unmap()
+		return append(d.Where(address), d.scopedPrefixes(func(_ *model.Router, prefix netip.Prefix) bool { return prefix.Contains(address) })...)
 	}
 	hardware, _ := net.ParseMAC(text)
 	isMAC := func(mac model.MAC) bool { return slices.Equal(hardware, mac[:]) }
@@ -98,6 +99,7 @@ func (d *Directory) find(text string) []Owner {
 			}
 		}
 	}
+	owners = append(owners, d.scopedPrefixes(func(router *model.Router, _ netip.Prefix) bool { return isNamed(router.ID, router.Name) })...)
 	for _, balancer := range d.objects.Balancers {
 		for _, pool := range balancer.Pools {
 			for _, member := range pool.Members {

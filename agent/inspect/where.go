@@ -26,6 +26,8 @@ const (
 	// RoleNextHop is a subnet's gateway address that no router or port has.
 	RoleNextHop Role = "subnet_gateway"
 	RoleTunnel  Role = "tunnel_endpoint"
+	// RolePrefix is a router's subnet that is in the address scope of its external network.
+	RolePrefix Role = "scoped_prefix"
 )
 
 // Owner is something that has an address.
@@ -33,8 +35,9 @@ type Owner struct {
 	Role   Role   `json:"role"`
 	Object Object `json:"object"`
 	// Address is set unless it is what was asked for.
-	Address netip.Addr `json:"address,omitzero"`
-	Network *Object    `json:"network,omitempty"`
+	Address netip.Addr   `json:"address,omitzero"`
+	Network *Object      `json:"network,omitempty"`
+	Prefix  netip.Prefix `json:"prefix,omitzero"`
 	// Project and Relay, the host that a member's traffic crosses, are set by Search.
 	Project string `json:"project,omitempty"`
 	Relay   string `json:"relay,omitempty"`
@@ -54,6 +57,9 @@ type Owner struct {
 	Candidates []string `json:"candidates,omitempty"`
 	// AnnouncerAssumed means that this host takes no part in the election, and has named the first candidate.
 	AnnouncerAssumed bool `json:"announcer_assumed,omitempty"`
+	// Routed means that the network is, and that each of Routes announces the address. Announcer is then the first of the best.
+	Routed bool       `json:"routed,omitempty"`
+	Routes HostRoutes `json:"routes,omitempty"`
 	// Problem says why packets for the address go nowhere.
 	Problem string `json:"problem,omitempty"`
 	// Port is the workload's port, or nil.
@@ -217,8 +223,10 @@ func (d *Directory) place(owner Owner, address netip.Addr, networkID string, hos
 			owner.Candidates = append(owner.Candidates, name)
 		}
 	}
-	if owner.Announcer, owner.AnnouncerAssumed = d.announcer(network.VNI, address, owner.Candidates); owner.Announcer == "" {
-		owner.Problem = cmp.Or(owner.Problem, "no host announces it on "+owner.Network.String())
+	if d.IsRouted(network) {
+		d.findRoutes(&owner, network, address)
+	} else if owner.Announcer, owner.AnnouncerAssumed = d.announcer(network.VNI, address, owner.Candidates); owner.Announcer == "" {
+		owner.Problem = cmp.Or(owner.Problem, owner.unannounced())
 	}
 	return owner
 }
@@ -230,10 +238,8 @@ func (d *Directory) announcer(vni uint32, address netip.Addr, candidates []strin
 		return d.Self, false
 	}
 	assumed = len(candidates) > 1
-	for _, elected := range d.objects.Announcers {
-		if elected.VNI == vni && elected.Address == address {
-			candidates, assumed = []string{elected.Host}, false
-		}
+	if elected, found := d.elected[addressOn{vni, address}]; found {
+		candidates, assumed = []string{elected.Host}, false
 	}
 	for _, name := range candidates {
 		if name != d.Self || !known {

@@ -29,6 +29,9 @@ type Status struct {
 	Ports         int      `json:"ports"`
 	AdmittedPorts int      `json:"admitted_ports"`
 	Gateways      Gateways `json:"gateways"`
+	// RoutedNetworks are the physical networks that this host reaches by routing. RouteTable is set if there are any.
+	RoutedNetworks []string `json:"routed_networks,omitempty"`
+	RouteTable     uint32   `json:"route_table,omitempty"`
 	// Routes are those that this host has written for its routing daemon to announce.
 	Routes []hostnet.Route `json:"routes,omitempty"`
 	// RouteProblem says why they are not as they should be.
@@ -128,4 +131,7 @@ type Announcer struct {
 	VNI     uint32     `json:"vni"`
 	Address netip.Addr `json:"address"`
 	Host    string     `json:"host"`
+	// Routed means that all of Hosts announce it, by routes.
+	Routed bool     `json:"routed,omitempty"`
+	Hosts  []string `json:"hosts,omitempty"`
 }

@@ -28,9 +28,10 @@ type Metrics struct {
 	callSeconds                       *prometheus.HistogramVec
 	failing, reports, serverUp, ovsUp prometheus.Gauge
 	restored, snapshotFailing         prometheus.Gauge
-	objects, xdp, problems            *prometheus.GaugeVec
+	objects, xdp, problems, routes    *prometheus.GaugeVec
 	fill                              *fillCollector
 	traffic                           *trafficCollector
+	routing                           *routingCollector
 	// namesStale belongs to the loop. It says that the counters may stand for other objects now.
 	namesStale bool
 	// lastSync is the process's start until there has been one.
@@ -41,8 +42,8 @@ type Metrics struct {
 func New(meters Meters, flowQuota uint32, version string) *Metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	fill, traffic := newFillCollector(meters), &trafficCollector{meters: meters}
-	registry.MustRegister(collectors.NewBuildInfoCollector(), lossCollector{meters}, fill, traffic)
+	fill, traffic, routing := newFillCollector(meters), &trafficCollector{meters: meters}, &routingCollector{}
+	registry.MustRegister(collectors.NewBuildInfoCollector(), lossCollector{meters}, fill, traffic, routing)
 	with := promauto.With(registry)
 	counter := func(name, help string) prometheus.Counter {
 		return with.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
@@ -55,7 +56,7 @@ func New(meters Meters, flowQuota uint32, version string) *Metrics {
 		return with.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.0001, 4, 10)}, labels)
 	}
 	m := &Metrics{
-		Registry: registry, fill: fill, traffic: traffic,
+		Registry: registry, fill: fill, traffic: traffic, routing: routing,
 		syncs:     counter("neutrino_agent_full_syncs_total", "Full syncs completed."),
 		writes:    counter("neutrino_map_writes_total", "Map entries added or replaced."),
 		deletes:   counter("neutrino_map_deletes_total", "Map entries removed."),
@@ -77,6 +78,7 @@ func New(meters Meters, flowQuota uint32, version string) *Metrics {
 		objects:         gauges("neutrino_agent_objects", "Objects and facts in the agent's replica.", "kind"),
 		xdp:             gauges("neutrino_uplink_xdp", "Whether an uplink runs native XDP.", "uplink"),
 		problems:        gauges("neutrino_agent_problems", "Problems that `neutrino status` lists.", "kind"),
+		routes:          gauges("neutrino_gateway_routes", "Routes that this host has written for its routing daemon to announce.", "rank"),
 	}
 	gauges("neutrino_build_info", "Always 1.", "version").WithLabelValues(version).Set(1)
 	gauge("neutrino_flow_quota", "Established flows that one port or listener may hold.").Set(float64(flowQuota))
@@ -124,6 +126,10 @@ func (m *Metrics) Measure(replica *state.Replica, status local.Status, snapshotF
 	for _, kind := range local.ProblemKinds {
 		m.problems.WithLabelValues(kind).Set(problems[kind])
 	}
+	for _, rank := range []local.Rank{local.RankBest, local.RankBackup} {
+		m.routes.WithLabelValues(string(rank)).Set(float64(status.CountRoutes(rank)))
+	}
+	m.routing.routed.Store(len(status.RoutedNetworks) > 0)
 	m.restored.Set(oneIf(!status.RestoredFrom.IsZero()))
 	m.snapshotFailing.Set(oneIf(snapshotFailing))
 	m.failing.Set(float64(len(status.Failing)))

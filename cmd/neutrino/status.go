@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"neutrino/agent/hostnet"
 	"neutrino/agent/inspect"
 	"neutrino/agent/local"
 	"neutrino/agent/query"
@@ -120,6 +122,7 @@ func printStatus(out columns, report inspect.Report) {
 	}
 	out.field("TCP merged by", report.MergedBy)
 	out.row("Ports", fmt.Sprintf("%d plugged, %d admitted", report.Ports, report.AdmittedPorts))
+	printRouting(out, report)
 	printAnnounced(out, report.Announced)
 	for _, host := range report.Gateways.Standings {
 		if host.AgentStopped {
@@ -138,12 +141,70 @@ func printStatus(out columns, report inspect.Report) {
 	}
 }
 
+// mostListed bounds the lines about addresses.
+const mostListed = 10
+
+func printRouting(out columns, report inspect.Report) {
+	if report.DefaultRoutes == nil {
+		return
+	}
+	out.field("Routed networks", strings.Join(report.RoutedNetworks, ", "))
+	via := func(hops hostnet.Hops) string {
+		if len(hops) == 0 {
+			return "none"
+		}
+		return "via " + hops.Join("and")
+	}
+	out.row("IPv4 default", via(report.DefaultRoutes.IPv4))
+	out.row("IPv6 default", via(report.DefaultRoutes.IPv6))
+	written := fmt.Sprintf("%d best and %d backup", report.CountRoutes(local.RankBest), report.CountRoutes(local.RankBackup))
+	if report.RouteTable != 0 {
+		written += fmt.Sprint(", in table ", report.RouteTable)
+	}
+	out.row("Routes", written)
+	printRoutes(out, report)
+}
+
+// printRoutes puts floating IPs last, since they may be thousands.
+func printRoutes(out columns, report inspect.Report) {
+	owners := map[netip.Prefix]inspect.Owner{}
+	for _, announced := range report.Announced {
+		owners[netip.PrefixFrom(announced.Address, announced.Address.BitLen())] = announced.Owner
+	}
+	for _, owner := range report.ScopedPrefixes {
+		owners[owner.Prefix] = owner
+	}
+	var first, last []string
+	for _, route := range report.Routes {
+		owner, line := owners[route.Prefix], fmt.Sprintf("%s, %s", route.Prefix, local.RankOf(route))
+		if owner.Role != "" {
+			line += fmt.Sprintf(", for %s", *cmp.Or(owner.For, &owner.Object))
+		}
+		// Without the agent, other hosts' routes are only a guess.
+		if len(owner.Routes) > 0 && !owner.AnnouncerAssumed {
+			line += fmt.Sprintf(": from %s", owner.Routes)
+		}
+		if owner.For != nil && owner.For.Kind == inspect.KindPort {
+			last = append(last, line)
+		} else {
+			first = append(first, line)
+		}
+	}
+	for _, line := range append(first, last...)[:min(len(report.Routes), mostListed)] {
+		out.row("Route", line)
+	}
+	if more := len(report.Routes) - mostListed; more > 0 {
+		out.row("Route", fmt.Sprintf("%d more, which --json lists", more))
+	}
+}
+
 // printAnnounced only counts the floating IPs of the host's own ports, which may be thousands.
 func printAnnounced(out columns, announced []inspect.Announced) {
-	const mostListed = 10
 	own, held := 0, 0
 	for _, address := range announced {
-		if address.Role == inspect.RoleFloating && address.Host == address.Announcer {
+		if address.Routed {
+			continue
+		} else if address.Role == inspect.RoleFloating && address.Host == address.Announcer {
 			own++
 		} else if held++; held > mostListed {
 			continue

@@ -53,13 +53,14 @@ func newTraceCommand() *cobra.Command {
 
 // followTrace goes from host to host if it can ask them. With an error it may return the story so far.
 func followTrace(command *cobra.Command, asked inspection, request trace.Request) (*trace.Result, error) {
-	const mostHosts = 8
+	const mostHosts = 24 // a packet may go round sixteen edges
 	first, err := beginTrace(command, &asked, request)
 	if first == nil || asked.api == nil {
 		return first, err
 	}
 	parts := []trace.Result{*first}
-	for next := first.Next; next != nil && len(parts) < mostHosts; next = parts[len(parts)-1].Next {
+	// Hosts that disagree on where the packet begins may name each other, so this counts questions and not parts.
+	for next, left := first.Next, mostHosts; next != nil && left > 0; next, left = parts[len(parts)-1].Next, left-1 {
 		asked.hosts, asked.allHosts = []string{next.Host}, false
 		answers, _, err := collect(command, &asked, query.Trace, next.Request)
 		if len(answers) == 0 {

@@ -18,7 +18,7 @@ func newWhereCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "where ADDRESS|MAC|NAME",
 		Short: "Show what has an address, a MAC or a name, and on which host",
-		Long: "Show each object that has an address, a MAC, a name or an id, the host that it is on, and the host that announces it.\n" +
+		Long: "Show each object that has an address, a MAC, a name or an id, the host that it is on, and the hosts that announce it.\n" +
 			"A host knows what its own ports and gateways can reach.",
 		Example: "  neutrino where 203.0.113.40\n  neutrino where web-1 --all-hosts",
 		Args:    oneArgument("address, MAC or name"),
@@ -60,7 +60,7 @@ func nothingHas(text string, several bool) error {
 // mergeOwners keeps one of each, from the host that is best placed to know.
 func mergeOwners(all []fromHost[inspect.Owner]) []inspect.Owner {
 	identity := func(o inspect.Owner) string {
-		return fmt.Sprint(o.Role, o.Object.ID, o.Object, o.Address, cmp.Or(o.Network, &o.Object).ID, cmp.Or(o.For, &o.Object).ID)
+		return fmt.Sprint(o.Role, o.Object.ID, o.Object, o.Address, o.Prefix, cmp.Or(o.Network, &o.Object).ID, cmp.Or(o.For, &o.Object).ID)
 	}
 	knowledge := func(answer fromHost[inspect.Owner]) (points int) {
 		o := answer.item
@@ -80,6 +80,12 @@ func mergeOwners(all []fromHost[inspect.Owner]) []inspect.Owner {
 			best[id], owners[i] = knowledge(answer), answer.item
 		}
 	}
+	// Each host knows best whether it has a route.
+	for _, answer := range all {
+		if owner := &owners[at[identity(answer.item)]]; owner.Routed && answer.host != "" {
+			owner.Correct(answer.host, answer.item.RankAt(answer.host))
+		}
+	}
 	return owners
 }
 
@@ -95,6 +101,9 @@ func printHolder(out columns, owner inspect.Owner) {
 	out.field("Project", owner.Project)
 	if owner.Address.IsValid() {
 		out.row("Address", owner.Address.String())
+	}
+	if owner.Prefix.IsValid() {
+		out.row("Prefix", owner.Prefix.String())
 	}
 	if owner.Network != nil {
 		out.row("On", withID(*owner.Network))
@@ -113,10 +122,14 @@ func printHolder(out columns, owner inspect.Owner) {
 	}
 	out.field("Host", owner.Host)
 	out.field("Relayed by", owner.Relay)
-	if owner.AnnouncerAssumed {
-		owner.Announcer += ", unless it has failed; any candidate knows"
+	label, announcers, doubt := "Announcer", owner.Announcer, ", unless it has failed; any candidate knows"
+	if owner.Routed {
+		label, announcers, doubt = "Routes from", owner.Routes.String(), ", unless some have failed; any candidate knows"
 	}
-	out.field("Announcer", owner.Announcer)
+	if owner.AnnouncerAssumed && announcers != "" {
+		announcers += doubt
+	}
+	out.field(label, announcers)
 	out.field("Candidates", strings.Join(owner.Candidates, ", "))
 	out.field("Problem", owner.Problem)
 }

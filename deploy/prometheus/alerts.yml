@@ -138,6 +138,27 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} hears no answer from another gateway host."
           description: "That host is down, or the probes are blocked between them."
+      - alert: NeutrinoRoutesFailing
+        expr: neutrino_agent_problems{kind="route"} > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot write the routes that it is to announce."
+          description: "The fabric may miss an address, or send it to the wrong host. `neutrino status` there has the cause."
+      - alert: NeutrinoDefaultRouteLost
+        expr: neutrino_gateway_default_next_hops == 0 and max_over_time(neutrino_gateway_default_next_hops[1d]) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has lost its IPv{{ $labels.ip_version }} default route."
+          description: "Check its routing daemon and that daemon's sessions. Run `neutrino doctor` there."
+      - alert: NeutrinoNextHopLost
+        expr: (neutrino_gateway_default_next_hops > 0) < max_over_time(neutrino_gateway_default_next_hops[1d])
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The IPv{{ $labels.ip_version }} default route of {{ $labels.instance }} has lost a next hop."
+          description: "An uplink or its BGP session is down. `neutrino status` there lists the next hops that are left."
       - alert: NeutrinoStandbyBehind
         expr: rate(neutrino_gateway_copy_failures_total[5m]) > 0
         for: 10m
@@ -163,7 +184,7 @@ groups:
           summary: "Established flows on {{ $labels.instance }} find no room: {{ $labels.kind }}."
           description: "A flood could evict them. Raise --flow-quota, or the size of the map flows."
       - alert: NeutrinoDroppingPackets
-        expr: rate(neutrino_drops_total{reason=~"internal_error|flow_table_full|snat_exhausted|peer_unreachable|punt_queue_full|no_gateway|no_member"}[5m]) > 0
+        expr: rate(neutrino_drops_total{reason=~"internal_error|flow_table_full|snat_exhausted|peer_unreachable|punt_queue_full|no_gateway|no_host_route|no_member"}[5m]) > 0
         for: 5m
         labels: { severity: warning }
         annotations:

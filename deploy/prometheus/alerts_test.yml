@@ -289,3 +289,36 @@ tests:
       - { series: 'neutrino_lb_member_healthy{loadbalancer="web",member="b",instance="h1"}', values: 1x30 }
     alert_rule_test:
       - { eval_time: 25m, alertname: NeutrinoNoHealthyMember }
+
+  - name: h1 loses its routes, h2 one uplink, h3 routes nothing, and h4 has a brief fault
+    interval: 1m
+    input_series:
+      - { series: 'neutrino_agent_problems{kind="route",instance="h1"}', values: 1x30 }
+      - { series: 'neutrino_agent_problems{kind="route",instance="h4"}', values: 0x24 1 0x4 }
+      - { series: 'neutrino_gateway_default_next_hops{ip_version="4",instance="h1"}', values: 2x5 0x24 }
+      - { series: 'neutrino_gateway_default_next_hops{ip_version="6",instance="h1"}', values: 2x30 }
+      - { series: 'neutrino_gateway_default_next_hops{ip_version="6",instance="h2"}', values: 2x5 1x24 }
+      - { series: 'neutrino_gateway_default_next_hops{ip_version="4",instance="h3"}', values: 0x30 }
+      - { series: 'neutrino_gateway_default_next_hops{ip_version="4",instance="h4"}', values: 2x5 0x3 2x20 }
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: NeutrinoRoutesFailing
+        exp_alerts:
+          - exp_labels: { instance: h1, kind: route, severity: critical }
+            exp_annotations:
+              summary: "h1 cannot write the routes that it is to announce."
+              description: "The fabric may miss an address, or send it to the wrong host. `neutrino status` there has the cause."
+      - eval_time: 25m
+        alertname: NeutrinoDefaultRouteLost
+        exp_alerts:
+          - exp_labels: { instance: h1, ip_version: "4", severity: critical }
+            exp_annotations:
+              summary: "h1 has lost its IPv4 default route."
+              description: "Check its routing daemon and that daemon's sessions. Run `neutrino doctor` there."
+      - eval_time: 25m
+        alertname: NeutrinoNextHopLost
+        exp_alerts:
+          - exp_labels: { instance: h2, ip_version: "6", severity: warning }
+            exp_annotations:
+              summary: "The IPv6 default route of h2 has lost a next hop."
+              description: "An uplink or its BGP session is down. `neutrino status` there lists the next hops that are left."

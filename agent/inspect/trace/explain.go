@@ -40,6 +40,10 @@ func (w *walk) explain(reason string, output loader.Output) {
 		if cause = fmt.Sprintf("nothing has answered for %s", w.neighbor); w.target.Problem != "" {
 			cause += ": " + w.target.Problem
 		}
+	case "host_address":
+		cause, remedy = w.protectedAddress(), "Give the service that the tenant needs another address."
+	case "untranslated":
+		cause, remedy = w.unannouncedSource()
 	case "no_listener":
 		cause = w.missingListener()
 	case "no_member":

@@ -197,6 +197,9 @@ func (w *walk) beginOutside(p packet, request Request) (*loader.Arrival, error) 
 		outside = netip.MustParseAddr("2001:db8:ffff::1")
 	}
 	w.recordPacket(&p, request, outside)
+	if w.IsRouted(network) {
+		return w.beginInFabric(p, network)
+	}
 	if hop != p.destination.Addr() && !p.via.IsValid() {
 		w.assume("%s routes it to %s (--via)", inspect.NetworkObject(network), hop)
 	}
@@ -234,6 +237,10 @@ func (w *walk) findIngress(p packet, wanted string) (network *model.Network, hop
 		hops := []netip.Addr{target}
 		if _, held := w.OwnerOn(candidate, target); !held {
 			hops = w.routersTowards(candidate, target)
+		}
+		// A fabric has one way, whichever routers have such a subnet.
+		if _, scoped := w.ScopedPrefixOf(candidate, target); w.IsRouted(candidate) && (scoped || len(hops) > 0) {
+			hops = []netip.Addr{target}
 		}
 		if ways += len(hops); len(hops) > 0 {
 			network, hop = candidate, hops[0]

@@ -2,14 +2,12 @@ package trace
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/base64"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"maps"
-	"slices"
 
 	"neutrino/agent/tables"
 	"neutrino/loader"
@@ -74,6 +72,8 @@ func (w *walk) resume(token string) (*loader.Arrival, error) {
 		network := w.Network(h.VNI)
 		if network == nil {
 			return nil, fmt.Errorf("--resume: %s does not know the physical network that the packet is on, so it leaves the packet alone", w.Self)
+		} else if w.IsRouted(network) {
+			return w.arriveByRoute(network, h.frame)
 		}
 		return w.arriveOnSegment(network, h.frame), nil
 	}
@@ -85,7 +85,7 @@ func (w *walk) resume(token string) (*loader.Arrival, error) {
 	if len(segments) == 0 {
 		return nil, errors.New("no uplink of this host takes tunnels: see `neutrino status`")
 	}
-	uplink := slices.MinFunc(slices.Collect(maps.Keys(segments)), func(a, b loader.SegmentKey) int { return cmp.Compare(a.Ifindex, b.Ifindex) })
-	w.checkCarrier(uplink.Ifindex)
+	uplink := w.firstUp(segments)
+	w.asked = isQuestion(frame)
 	return &loader.Arrival{At: loader.FromUplink, Ifindex: uplink.Ifindex, VLAN: uint16(uplink.Vlan), Frame: h.frame}, nil
 }

@@ -20,6 +20,7 @@ func (w *walk) addStep(arrival loader.Arrival, event loader.TraceEvent) {
 	case loader.TraceFromWire:
 		w.network = w.Network(event.VNI)
 		w.step("from", "outside, on %s, by %s", inspect.NetworkObject(w.network), w.Device(int(arrival.Ifindex)))
+		w.scopeStep(w.network, w.result.Final.Destination)
 	case loader.TraceFromTunnel:
 		w.network = w.Network(event.VNI)
 		peer := inspect.Object{Kind: inspect.KindHost, Name: event.Address.String()}
@@ -124,7 +125,17 @@ func (w *walk) peerStep(event loader.TraceEvent) {
 func (w *walk) routeStep(event loader.TraceEvent) {
 	w.table = event.Object
 	table, network, destination := w.Object(event.Object, inspect.KindRouter), w.Network(event.VNI), w.result.Final.Destination
-	switch loader.RouteKind(event.Outcome) {
+	kind := loader.RouteKind(event.Outcome)
+	// On a routed network, a next hop counts only if it is one of ours.
+	if w.fabric = nil; w.IsRouted(network) && (kind == loader.RouteVia || kind == loader.RouteConnected) {
+		hop := map[loader.RouteKind]netip.Addr{loader.RouteVia: event.Address, loader.RouteConnected: destination}[kind]
+		if _, ours := w.OwnerOn(network, hop); !ours {
+			w.fabric = network
+			w.step("route", "%s sends it out on %s, which is routed", table, inspect.NetworkObject(network))
+			return
+		}
+	}
+	switch kind {
 	case loader.RouteLocal:
 		w.step("route", "%s has the address itself", table)
 	case loader.RouteConnected:
@@ -177,8 +188,14 @@ func (w *walk) memberStep(event loader.TraceEvent) {
 		w.step("member", "%s remembers %s for this client", listener, member)
 		return
 	}
+	if w.asked {
+		w.step("member", "no edge before this one had an entry for the connection")
+	}
 	w.step("member", "%s picks %s", listener, member)
-	if _, _, pool := w.service(); pool != nil && pool.Algorithm != model.SourceIP && pool.Algorithm != model.SourceIPPort {
+	// Edges that cannot take turns agree on a hash.
+	_, _, pool := w.service()
+	byHash := w.asked || pool != nil && pool.Algorithm == model.RoundRobin && w.result.Protocol != "tcp" && len(w.target.Routes) > 1 && w.port == nil
+	if pool != nil && !byHash && pool.Algorithm != model.SourceIP && pool.Algorithm != model.SourceIPPort {
 		w.assume("no other connection comes first, since %s picks by turn", pool.Algorithm)
 	}
 }

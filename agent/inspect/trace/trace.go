@@ -178,7 +178,7 @@ func (t *Tracer) Trace(request Request) (*Result, error) {
 			return nil, err
 		}
 		if arrival = w.follow(*arrival, output); arrival == nil {
-			return w.result, nil
+			return w.result, w.err
 		}
 	}
 	return nil, fmt.Errorf("the packet is still going round this host after %d hooks: look for a load balancer that is its own member", mostHooks)

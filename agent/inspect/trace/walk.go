@@ -20,6 +20,8 @@ type walk struct {
 	*inspect.Host
 	result *Result
 	states map[loader.PeerKey]loader.PeerState
+	// err is set if the walk ends without a result.
+	err error
 
 	// The rest is what the events have shown so far, from which a drop is explained.
 	network  *model.Network
@@ -34,6 +36,10 @@ type walk struct {
 	neighbor netip.Addr
 	// unplaced is the network on which a security group waits for the neighbor.
 	unplaced *model.Network
+	// fabric is the routed network that a route has sent the packet out on.
+	fabric *model.Network
+	// asked is whether another edge has passed the packet on.
+	asked bool
 }
 
 func (w *walk) assume(format string, args ...any) {
@@ -156,9 +162,12 @@ func (w *walk) send(event loader.TraceEvent, output loader.Output) *loader.Arriv
 func (w *walk) tunnel(number uint16, frame []byte) {
 	peer, _ := tables.Hosts.Find(w.Pins, uint32(number))
 	host := w.hostNumbered(number)
-	w.checkCarrier(peer.Ifindex)
+	if isQuestion(w.ReadFrame(frame)) {
+		w.step("member", "this host has no entry for the connection, so it passes the packet to the next edge, %s, which may have one", host)
+	}
+	device, via := w.wayTo(peer)
 	if !w.checkPath(host, frame) {
-		w.continueOn(host, resumeRequest(number, 0, frame), "it leaves by %s in a tunnel to %s at %s", w.Device(int(peer.Ifindex)), host, peer.TunnelIp.Addr())
+		w.continueOn(host, resumeRequest(number, 0, frame), "it leaves%s in a tunnel to %s at %s%s", device, host, peer.TunnelIp.Addr(), via)
 	}
 }
 
@@ -187,7 +196,9 @@ func (w *walk) uplinkOf(network *model.Network) (entry loader.Network, linked bo
 		w.drop("no_gateway", fmt.Sprintf("%s has no link to %s", w.Self, inspect.NetworkObject(network)), "")
 		return entry, false
 	}
-	w.checkCarrier(entry.UplinkIfindex)
+	if !entry.Routed {
+		w.checkCarrier(entry.UplinkIfindex)
+	}
 	return entry, true
 }
 
@@ -199,6 +210,10 @@ func (w *walk) leave(network *model.Network, to model.MAC, frame []byte) {
 	}
 	entry, linked := w.uplinkOf(network)
 	if !linked {
+		return
+	}
+	if w.scopeStep(network, w.result.Final.Source); entry.Routed {
+		w.leaveByRoute(network, frame)
 		return
 	}
 	way := fmt.Sprintf("it leaves by %s onto %s as %s %s", w.Device(int(entry.UplinkIfindex)), inspect.NetworkObject(network), w.result.Protocol, w.result.Final)
