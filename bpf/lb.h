@@ -71,6 +71,15 @@ OWN_FRAME __u32 schedule_member(struct packet *pkt, const struct service *servic
 		return 0;
 	search->schedule.pool = service->pool;
 	search->schedule.version = service->schedule_version;
+	/* Edges cannot wait to hear of each other's choices for a new client, nor ask each other
+	 * about every new datagram. But they agree on a hash. */
+	if (pkt->path.other_edges && !pkt->path.own_flow) {
+		if (service->persistence_seconds)
+			return member_at(&search->schedule,
+					 hash_client(&pkt->client.client, 0) % slots);
+		pkt->path.by_hash |= pkt->is.protocol != IPPROTO_TCP &&
+				     service->algorithm == ALGORITHM_ROUND_ROBIN;
+	}
 	if (hashes(service) || pkt->path.by_hash)
 		return member_at(&search->schedule, hash_for(service, &pkt->out) % slots);
 	search->start = next_turn(service->pool) % slots;
@@ -84,20 +93,6 @@ OWN_FRAME __u32 schedule_member(struct packet *pkt, const struct service *servic
 	if (load)
 		__sync_fetch_and_add(&load->picks, 1);
 	return search->found;
-}
-
-/* A new client's connections reach several edges at once, which must agree before any has heard of
- * another's choice.
- */
-INLINE __u32 pick_for_client(struct packet *pkt, const struct service *service)
-{
-	struct schedule_key *schedule = &pkt->search.schedule;
-
-	if (!pkt->path.other_edges || pkt->path.own_flow || !service->slots)
-		return schedule_member(pkt, service);
-	schedule->pool = service->pool;
-	schedule->version = service->schedule_version;
-	return member_at(schedule, hash_client(&pkt->client.client, 0) % service->slots);
 }
 
 /* Any packet prolongs its client's session persistence. For a new connection, returns the member. A
@@ -127,7 +122,7 @@ OWN_FRAME __u32 persist(struct packet *pkt, const struct service *service, bool 
 	member = is_new ? find_member(last.member) : NULL;
 	if (is_new && (!member || member->state != MEMBER_ACCEPTING ||
 		       (__s32)(pkt->now - last.last_seen) > (__s32)service->persistence_seconds))
-		last.member = pick_for_client(pkt, service);
+		last.member = schedule_member(pkt, service);
 	else if (last.last_seen == pkt->now)
 		return last.member;
 	last.last_seen = pkt->now;
@@ -217,7 +212,7 @@ INLINE bool is_changing_hands(const struct packet *pkt, const struct handover *h
 	return handover && pkt->now <= (again ? handover->last : handover->until);
 }
 
-OWN_FRAME bool ask_other_edge(struct packet *pkt, bool again)
+OWN_FRAME bool ask_other_edge(struct packet *pkt, __u64 hash, bool again)
 {
 	struct address_key frontend = { pkt->path.vni, pkt->out.destination };
 	struct handover *handover = bpf_map_lookup_elem(&handovers, &frontend);
@@ -242,6 +237,8 @@ OWN_FRAME bool ask_other_edge(struct packet *pkt, bool again)
 	pkt->path.to = (struct place){ .vni = frontend.vni, .host = host, .mtu = network->mtu };
 	set_outbound_mac(&pkt->path.to.mac, 0, host);
 	set_mark(&pkt->path.source, MARK_OUTBOUND, left - 1);
+	if (pkt->path.from_wire && !(pkt->is.protocol == IPPROTO_TCP && pkt->path.other_edges))
+		put_way(find_way(hash), hash, HANDED_BACK, pkt->moment | WAY_CLOSED);
 	return true;
 }
 
@@ -318,20 +315,14 @@ INLINE enum step choose_member(struct packet *pkt, __u64 hash, __u64 cached_as)
 		return steer_to_member(pkt, number, member);
 	}
 
-	if (unlikely(may_ask_other_edge(pkt)) && ask_other_edge(pkt, number == HANDED_BACK)) {
-		if (pkt->path.from_wire && !(tcp && pkt->path.other_edges))
-			put_way(found, hash, HANDED_BACK, pkt->moment | WAY_CLOSED);
+	if (unlikely(may_ask_other_edge(pkt)) && ask_other_edge(pkt, hash, number == HANDED_BACK))
 		return TO_PLACE;
-	}
 	opens = !pkt->is.is_error && !(pkt->is.tcp_flags & TCP_RST);
 	reason = check_client(pkt, service);
 	if (reason)
 		return drop(pkt, reason);
 	pkt->uncached++;
 	pkt->path.by_hash = !opens || (tcp && !opens_connection(pkt));
-	/* Edges cannot ask each other about every new datagram, but they agree on a hash. */
-	if (!tcp && !own && pkt->path.other_edges && service->algorithm == ALGORITHM_ROUND_ROBIN)
-		pkt->path.by_hash = true;
 	room = opens && tcp && !own ? pick_tcp_way(pkt, hash) : 0;
 	opens &= !tcp || own || found || room;
 	number = service->persistence_seconds ? persist(pkt, service, true) :

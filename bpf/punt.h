@@ -35,18 +35,17 @@ STAGE enum drop_reason punt(context *ctx, __u32 kind, __u32 with_frame)
 	if (kind == PUNT_FRAGMENT ? !within_limit(&counts->fragments, FRAGMENTS_PER_SECOND) :
 				    !within_limit(&counts->punts, PUNTS_PER_SECOND))
 		return DROP_RATE_LIMITED;
-	OPAQUE(length);
-	if (length > MAX_FRAME)
-		return DROP_TOO_BIG;
 	if (with_frame && load_some(ctx, 0, buffer->bytes, length, MAX_FRAME))
-		return DROP_INTERNAL_ERROR;
+		return length > MAX_FRAME ? DROP_TOO_BIG : DROP_INTERNAL_ERROR;
 	buffer->punt.kind = kind;
 	buffer->punt.ifindex = pkt->arrival == ARRIVAL_WIRE ? 0 : pkt->ifindex;
 	buffer->punt.router = kind == PUNT_SNAT_LOW ? pkt->socket.lease.router : pkt->path.router;
 	buffer->punt.about = pkt->neighbor;
 	buffer->punt.fragment = pkt->fragment;
 	buffer->punt.length = length;
-	if (bpf_ringbuf_output(&punts, buffer, sizeof(struct punt) + length, 0))
+	length += sizeof(struct punt);
+	OPAQUE(length);
+	if (length > sizeof(*buffer) || bpf_ringbuf_output(&punts, buffer, length, 0))
 		return DROP_PUNT_QUEUE_FULL;
 	return DROP_NONE;
 }

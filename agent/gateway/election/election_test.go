@@ -97,3 +97,58 @@ func TestAPlannedMoveHandsOverAndLingers(t *testing.T) {
 		t.Errorf("later it has %+v", moved)
 	}
 }
+
+func routedGroupOn(self uint16, kind loader.AddressKind) Group {
+	group := groupOn(self, kind)
+	group.Routed = true
+	return group
+}
+
+func TestEveryHostOfTheBestStateAnnouncesARoutedAddress(t *testing.T) {
+	waiting, unlinked := PeerState{State: loader.StateWaiting}, PeerState{State: loader.StateUnlinked}
+	for _, test := range []struct {
+		hosts []PeerState
+		home  uint16
+		want  [3]bool
+	}{
+		{[]PeerState{fit, fit, fit}, 0, [3]bool{true, true, true}},
+		{[]PeerState{waiting, fit, fit}, 0, [3]bool{false, true, true}},
+		{[]PeerState{waiting, unlinked, waiting}, 0, [3]bool{true, false, true}},
+		{[]PeerState{waiting, fit, fit}, 1, [3]bool{true, true, true}},
+		{[]PeerState{unlinked, fit, waiting}, 1, [3]bool{false, true, false}},
+	} {
+		for i, want := range test.want {
+			e, group := watched(), routedGroupOn(uint16(i+1), loader.AddressFloating)
+			group.Home = test.home
+			if got := show(e, group, time.Now(), test.hosts...).Announce; got != want {
+				t.Errorf("with %v and the home %d, host %d announces: %t", test.hosts, test.home, i+1, got)
+			}
+		}
+	}
+}
+
+func TestADrainedHostKeepsItsRouteUntilItsSuccessorHasSettled(t *testing.T) {
+	e, group, now := watched(), routedGroupOn(1, loader.AddressVIP), time.Now()
+	group.Hosts = []uint16{1}
+	show(e, group, now, fit, fit)
+	group.Hosts, group.Abstain = []uint16{2, 1}, true
+	if !show(e, group, now, fit, fit).Announce {
+		t.Error("it has withdrawn before its successor can have heard")
+	}
+	if moved := e.Review(nil, now.Add(2*settlingTime), false); len(moved) != 1 || moved[0].Announce {
+		t.Errorf("later the roles change to %+v", moved)
+	}
+	if !show(e, group, now.Add(3*settlingTime), fit, silent).Announce {
+		t.Error("it leaves the address to a dead host")
+	}
+}
+
+func TestTheRingOfEdgesLeavesOutASilentOne(t *testing.T) {
+	e, group := watched(), routedGroupOn(2, loader.AddressVIP)
+	if role := show(e, group, time.Now(), fit, fit, fit); role.NextEdge != 3 || role.OtherEdges != 2 {
+		t.Errorf("with all fit it is %+v", role)
+	}
+	if role := show(e, group, time.Now(), fit, fit, silent); role.NextEdge != 1 || role.OtherEdges != 1 {
+		t.Errorf("without the third it is %+v", role)
+	}
+}
