@@ -185,7 +185,7 @@ func (a *Agent) takeChanges() {
 	desiredStale := false
 	for _, changed := range a.replica.TakeChanges() {
 		a.engine.Touch(changed)
-		a.fabricStale = a.fabricStale || liveness.Concerns(changed)
+		a.fabricStale = a.fabricStale || liveness.Concerns(a.replica, changed)
 		desiredStale = desiredStale || l2.Concerns(a.replica, changed)
 	}
 	if desiredStale {

@@ -16,8 +16,8 @@ import (
 type Routing struct {
 	// Devices lead to a router.
 	Devices []int
-	// HasDefault means that one of them has a default route, of either IP version.
-	HasDefault bool
+	// Default4 and Default6 mean that one of them has a default route of that IP version.
+	Default4, Default6 bool
 }
 
 // ReadRouting leaves out devices that cannot carry the programs' frames, such as a VPN's.
@@ -28,7 +28,9 @@ func ReadRouting() (routing Routing, err error) {
 		for _, device := range devicesToRouters(route) {
 			if link, _ := links.byIndex(device); link.Ethernet {
 				routing.Devices = append(routing.Devices, device)
-				routing.HasDefault = routing.HasDefault || prefixOf(route).Bits() == 0
+				if prefixOf(route).Bits() == 0 {
+					routing.Default4, routing.Default6 = routing.Default4 || route.Family == unix.AF_INET, routing.Default6 || route.Family == unix.AF_INET6
+				}
 			}
 		}
 	}

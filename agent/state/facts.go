@@ -109,9 +109,9 @@ type Wiring struct {
 	ExitMTU int
 	// RoutedNetworks names the physical networks that this host reaches by routing.
 	RoutedNetworks []string
-	// HasDefaultRoute is known only where there are any, and Bus, the addresses of the bus, likewise.
-	HasDefaultRoute bool
-	Bus             []netip.Addr
+	// Whether it has default routes is known only where there are any, and Bus, the addresses of the bus, likewise.
+	Default4, Default6 bool
+	Bus                []netip.Addr
 	// Physical has the links that exist, by the physical network's name.
 	Physical map[string]PhysicalLink
 	// Restored means that the replica comes from a snapshot, which the server has yet to confirm.

@@ -103,7 +103,8 @@ func (t *Tracker) readUplinks() {
 		t.Uplinks = exits
 	}
 	t.replica.EditWiring(func(wiring *state.Wiring) {
-		wiring.Underlay, wiring.Exits, wiring.ExitMTU, wiring.HasDefaultRoute = nil, nil, leastMTU(exits), routing.HasDefault
+		wiring.Underlay, wiring.Exits, wiring.ExitMTU = nil, nil, leastMTU(exits)
+		wiring.Default4, wiring.Default6 = routing.Default4, routing.Default6
 		for _, uplink := range t.Uplinks {
 			wiring.Underlay = append(wiring.Underlay, uplinkOf(uplink))
 		}

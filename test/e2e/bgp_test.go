@@ -350,6 +350,13 @@ func (s *fabricFixture) testRoutesAreEarned(t *testing.T) {
 	lab.Must(t, mend())
 	s.awaitEdges(t, gateway, allEdges...)
 
+	t.Log("so does one that has lost a default route, and its workloads send through another")
+	iproute(t, s.b.Host, "-6 route del default")
+	s.awaitEdges(t, gateway, "h1", "h3")
+	s.b.Reach(t, lab.UDP(farAddr6, memberPort))
+	lab.Must(t, errors.Join(s.Stop("h2/bgp"), s.Start(t.Context(), "h2/bgp")))
+	s.awaitEdges(t, gateway, allEdges...)
+
 	t.Log("empty maps serve no route")
 	lab.Must(t, s.Stop("server"))
 	lab.Must(t, s.Kill("h1/agent"))

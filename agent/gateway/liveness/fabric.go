@@ -19,7 +19,7 @@ type Fabric struct {
 	// Underlay has this host's devices on the underlay, and Uplinks those on physical networks, by name.
 	Underlay []state.Uplink
 	Uplinks  map[string]state.PhysicalLink
-	// Exits are the devices of the routed ones, and HasDefaultRoute means that they lead outside.
+	// Exits are the devices of the routed ones, and HasDefaultRoute means that they lead outside, in each IP version that those networks have.
 	Exits           []state.Exit
 	HasDefaultRoute bool
 	// Stale means that the lists come from a snapshot, and that the server may have changed them since.
@@ -27,8 +27,9 @@ type Fabric struct {
 }
 
 // Concerns reports whether a change in the replica can alter what FabricOf returns.
-func Concerns(changed state.Ref) bool {
-	return changed.Kind == rpc.KindHost || changed.Kind == state.KindNextHop || changed.Kind == state.KindWiring
+func Concerns(r *state.Replica, changed state.Ref) bool {
+	return changed.Kind == rpc.KindHost || changed.Kind == state.KindNextHop || changed.Kind == state.KindWiring ||
+		changed.Kind == rpc.KindNetwork && r.Routes(r.Networks.Get(nil, changed.ID))
 }
 
 // FabricOf copies it from a replica that has this host.
@@ -37,7 +38,14 @@ func FabricOf(r *state.Replica) Fabric {
 	fabric := Fabric{
 		Self: *r.Hosts.Get(nil, r.Self), Hosts: map[uint16]model.Host{}, NextHops: map[uint16]state.NextHop{},
 		TunnelType: wiring.TunnelType, Underlay: wiring.Underlay, Uplinks: wiring.Physical, Stale: wiring.Restored,
-		Exits: wiring.Exits, HasDefaultRoute: wiring.HasDefaultRoute,
+		Exits: wiring.Exits, HasDefaultRoute: wiring.Default4 || wiring.Default6,
+	}
+	for _, id := range r.Networks.IDs() {
+		if network := r.Networks.Get(nil, id); r.Routes(network) && slices.ContainsFunc(network.Subnets, func(subnet model.Subnet) bool {
+			return subnet.CIDR.Addr().Is4() && !wiring.Default4 || subnet.CIDR.Addr().Is6() && !wiring.Default6
+		}) {
+			fabric.HasDefaultRoute = false
+		}
 	}
 	for _, name := range r.Hosts.IDs() {
 		host := r.Hosts.Get(nil, name)
