@@ -56,10 +56,12 @@ const (
 	FeatureForwarding Feature = "port_forwarding"
 	// FeatureAnnouncing means that it reports when it announces another host's floating IP.
 	FeatureAnnouncing Feature = "report_announced"
+	// FeatureMoves means that it prepares a port which is still on another host, and hands its own over.
+	FeatureMoves Feature = "live_migration"
 )
 
 // Features are all that this release has.
-var Features = []Feature{FeatureReleases, FeatureShares, FeatureForwarding, FeatureAnnouncing}
+var Features = []Feature{FeatureReleases, FeatureShares, FeatureForwarding, FeatureAnnouncing, FeatureMoves}
 
 // Liveness is the server's answer to a heartbeat.
 type Liveness string

@@ -34,6 +34,14 @@ type Port struct {
 	DeviceOwner  string `json:"device_owner,omitempty"`
 	DeviceID     string `json:"device_id,omitempty"`
 
+	// Pinned means that an admin has bound it, so that it moves only through the API.
+	Pinned bool `json:"pinned,omitempty"`
+	// Destination is a host that prepares to take it over. Origin is the one that it has just left, which forwards for a while.
+	Destination string `json:"destination,omitempty"`
+	Origin      string `json:"origin,omitempty"`
+	// Moves rises whenever Host changes.
+	Moves uint32 `json:"moves,omitempty"`
+
 	// PortSecurity is false for ports that are never filtered, whatever the reason.
 	PortSecurity     bool          `json:"port_security_enabled"`
 	SecurityGroupIDs []string      `json:"security_groups,omitempty"`
@@ -44,6 +52,11 @@ type Port struct {
 	Forwardings []PortForwarding `json:"port_forwardings,omitempty"`
 	// SNAT counts only for a router that has no shares.
 	SNAT []SNATLease `json:"snat,omitempty"`
+}
+
+// Involves reports whether the host has the port, is about to, or forwards for it.
+func (p *Port) Involves(host string) bool {
+	return p.Host == host || p.Destination == host || p.Origin == host
 }
 
 // FixedIP is an address that a subnet gave to a port.

@@ -31,6 +31,12 @@ var (
 	// BindDevices binds to the caller those of the ports that are unbound. Such a
 	// binding ends when the host reports the port unplugged.
 	BindDevices = Call[IDs, None]{TopicL2, "bind_devices"}
+	// PrepareDevices makes the caller the destination of those of the ports that another host has, and could hand over.
+	PrepareDevices = Call[IDs, None]{TopicL2, "prepare_devices"}
+	// HandOverDevice binds one of the caller's ports to the host to which it has given it.
+	HandOverDevice = Call[Handover, None]{TopicL2, "hand_over_device"}
+	// SettleDevices says that the caller's ports need their origins no longer.
+	SettleDevices = Call[IDs, None]{TopicL2, "settle_devices"}
 	// UpdateDeviceUp and UpdateDeviceDown ignore ports that are bound to another host.
 	UpdateDeviceUp   = Call[IDs, None]{TopicL2, "update_device_up"}
 	UpdateDeviceDown = Call[DevicesDown, None]{TopicL2, "update_device_down"}
@@ -81,4 +87,12 @@ type DevicesDown struct {
 	Unplugged bool `json:"unplugged,omitempty"`
 	// Failed means that the host could not program them: their status is ERROR, not DOWN.
 	Failed bool `json:"failed,omitempty"`
+}
+
+// Handover says that a host has closed a port for good, and that another has opened it.
+type Handover struct {
+	ID string `json:"id"`
+	To string `json:"to"`
+	// Moves is the port's as it was handed over. With any other the report is out of date.
+	Moves uint32 `json:"moves"`
 }
