@@ -171,6 +171,9 @@ func (h handlers) handleL2() {
 	})
 	rpc.TunnelSync.Handle(h.Mux, h.tunnelSync)
 	report(h, rpc.BindDevices, core.BindDevices)
+	report(h, rpc.PrepareDevices, core.PrepareDevices)
+	report(h, rpc.HandOverDevice, core.HandOverDevice)
+	report(h, rpc.SettleDevices, core.SettleDevices)
 	report(h, rpc.UpdateDeviceUp, core.DevicesUp)
 	report(h, rpc.UpdateDeviceDown, core.DevicesDown)
 }

@@ -74,7 +74,7 @@ func floatingIPChanged(tx *Tx, before, after *FloatingIP) error {
 }
 
 // followPort frees the floating IPs of a deleted port, and sets those of a moved port DOWN
-// until its new host reports them.
+// until its new host reports them, unless it has moved live.
 func followPort(tx *Tx, before, after *Port) error {
 	if before == nil || after != nil && before.Host == after.Host && slices.Equal(before.FixedIPs, after.FixedIPs) {
 		return nil
@@ -86,7 +86,7 @@ func followPort(tx *Tx, before, after *Port) error {
 			return FloatingIPs.Save(tx, f)
 		case !after.FixedIPs.Has(f.FixedAddress):
 			return engine.Conflict("FixedIpInUseByFloatingIP", "Floating IP %s stands for %s: disassociate it before removing that address.", f.Address, f.FixedAddress)
-		case before.Host != after.Host:
+		case before.Host != after.Host && !after.movesLive:
 			f.Status, f.Translated = model.StatusDown, false
 			return FloatingIPs.SaveStatus(tx, f)
 		}

@@ -181,6 +181,6 @@ func forgetHost(tx *Tx, name string) error {
 			return err
 		}
 	}
-	return errors.Join(DevicesDown(tx, name, rpc.DevicesDown{IDs: ids, Unplugged: true}), forgetShares(tx, name), confirmations.Delete(tx, name),
-		hostBridges.Delete(tx, name), hosts.Delete(tx, name))
+	return errors.Join(DevicesDown(tx, name, rpc.DevicesDown{IDs: ids, Unplugged: true}), forgetMoves(tx, name), forgetShares(tx, name),
+		confirmations.Delete(tx, name), hostBridges.Delete(tx, name), hosts.Delete(tx, name))
 }

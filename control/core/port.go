@@ -41,7 +41,10 @@ type Port struct {
 	Profile         map[string]any `json:"binding:profile,omitempty" api:"create,update,private"`
 	VIFType         string         `json:"binding:vif_type,omitempty" api:"derived,private"`
 	VIFDetails      map[string]any `json:"binding:vif_details,omitempty" api:"derived,private"`
+	Move            Move           `json:"move,omitzero" api:"hidden"`
 
+	// movesLive means that this write changes Host under a running workload, whose connections go on.
+	movesLive bool
 	// madeFor is the project of the floating IP that the port is being made for.
 	madeFor string
 }
@@ -67,7 +70,7 @@ type DHCPOption struct {
 // Ports are visible only to their project.
 var Ports = engine.Declare[Port](engine.Spec{Singular: "port", Quota: true, TagsOnCreate: true}).WithKeys(func(p *Port) []store.Key {
 	if !p.IsService() {
-		return nil
+		return p.Move.keys()
 	}
 	return []store.Key{store.By("service", p.NetworkID+"/"+p.DeviceOwner)}
 })
@@ -122,8 +125,8 @@ func LogPortUpdate(tx *Tx, p *Port) {
 	}
 	logObject(tx, rpc.PortUpdate, p.ID)
 	tx.Log(rpc.ObjectScope(p.NetworkID), rpc.PortUpdate, p.ID)
-	if p.Host != "" {
-		tx.Log(rpc.HostScope(p.Host), rpc.PortUpdate, p.ID)
+	for _, host := range p.hosts() {
+		tx.Log(rpc.HostScope(host), rpc.PortUpdate, p.ID)
 	}
 	for _, groupID := range p.SecurityGroupIDs {
 		tx.Log(rpc.ObjectScope(groupID), rpc.SecurityGroupMemberUpdated, p.ID)
@@ -214,10 +217,15 @@ func updatePort(tx *Tx, old, p *Port, given Input) error {
 		p.VIPGroupsChosen = true
 	}
 	if given.Has("binding:host_id") {
-		p.BoundImplicitly = false
+		if p.BoundImplicitly = false; !p.Move.Requested {
+			p.Move.dropDestination()
+		}
 	}
 	if p.Host != old.Host {
 		p.Status = model.StatusDown
+		if err := p.forwardFrom(tx, old.Host); err != nil {
+			return err
+		}
 	}
 	return settlePortOptions(tx, old, p, given)
 }

@@ -19,7 +19,7 @@ func Register() *engine.Registry {
 	FloatingIPs.Register(r, floatingIPRules).After(guardFloatingIP, floatingIPChanged)
 	Networks.Register(r, networkRules).Before(settleNetworkScopes).After(networkChanged, keepLeasesOfNetwork, rescopeRoutersOfNetwork)
 	// A port's own update is logged after its host's SNAT share, and before those of the ports that get its SNAT blocks.
-	Ports.Register(r, portRules).
+	Ports.Register(r, portRules).Before(countMove).
 		After(chargePublicPort, guardAddresses, leaveFirewallGroup, followPort, forwardingsFollowPort, logForeignMembers,
 			lendFirstShare, portChanged, logVIPGroups, logRouterPort, keepLeasesOfPort)
 	PortForwardings.Register(r, forwardingRules).After(forwardingChanged)

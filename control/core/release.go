@@ -81,7 +81,7 @@ func guardAddresses(tx *Tx, before, after *Port) error {
 	if before != nil && after == nil {
 		// The floating IPs' own hook comes too late to learn the port's host.
 		err := FloatingIPs.Each(tx, "port_id", port.ID, func(f *FloatingIP) error {
-			return releaseFloatingAddress(tx, f, rpc.Ref{Kind: rpc.KindPort, ID: port.ID}, port.Host)
+			return releaseFloatingAddress(tx, f, rpc.Ref{Kind: rpc.KindPort, ID: port.ID}, port.hosts()...)
 		})
 		if err != nil || port.DeviceOwner == model.OwnerFloatingIP {
 			return err
@@ -114,7 +114,7 @@ func (r *release) describePort(tx *Tx, p *Port) error {
 		r.From = []rpc.Ref{{Kind: rpc.KindRouter, ID: p.DeviceID}}
 		return r.addRouter(tx, p.DeviceID)
 	}
-	r.Via, r.Hosts, r.From = p.NetworkID, []string{p.Host}, []rpc.Ref{{Kind: rpc.KindPort, ID: p.ID}}
+	r.Via, r.Hosts, r.From = p.NetworkID, p.hosts(), []rpc.Ref{{Kind: rpc.KindPort, ID: p.ID}}
 	if p.DeviceOwner == model.OwnerVIP {
 		r.From = append(r.From, rpc.Ref{Kind: rpc.KindBalancer, ID: strings.TrimPrefix(p.DeviceID, vipDevicePrefix)})
 	}
@@ -134,21 +134,21 @@ func guardFloatingIP(tx *Tx, before, after *FloatingIP) error {
 	if before == nil || before.RouterID == "" || after != nil && after.PortID == before.PortID && after.RouterID == before.RouterID {
 		return nil
 	} else if before.isForwarded() {
-		return releaseFloatingAddress(tx, before, rpc.Ref{Kind: rpc.KindRouter, ID: before.RouterID}, "")
+		return releaseFloatingAddress(tx, before, rpc.Ref{Kind: rpc.KindRouter, ID: before.RouterID})
 	}
 	port, err := Ports.Maybe(tx, before.PortID)
 	if port == nil {
 		return err
 	}
-	return releaseFloatingAddress(tx, before, rpc.Ref{Kind: rpc.KindPort, ID: port.ID}, port.Host)
+	return releaseFloatingAddress(tx, before, rpc.Ref{Kind: rpc.KindPort, ID: port.ID}, port.hosts()...)
 }
 
-func releaseFloatingAddress(tx *Tx, f *FloatingIP, from rpc.Ref, host string) error {
+func releaseFloatingAddress(tx *Tx, f *FloatingIP, from rpc.Ref, hosts ...string) error {
 	network, err := Networks.Get(tx, f.NetworkID)
 	if err != nil {
 		return err
 	}
-	r := release{ProjectID: f.ProjectID, Since: f.CreatedAt, Hosts: []string{host}}
+	r := release{ProjectID: f.ProjectID, Since: f.CreatedAt, Hosts: hosts}
 	r.From = []rpc.Ref{from}
 	if err := r.addRouter(tx, f.RouterID); err != nil {
 		return err

@@ -65,13 +65,16 @@ func DevicesDown(tx *Tx, host string, request rpc.DevicesDown) error {
 	if request.Failed {
 		status = model.StatusError
 	}
-	return eachPortOn(tx, host, request.IDs, func(port *Port) error {
-		if !request.Unplugged || !port.BoundImplicitly {
-			return setPortStatus(tx, port, status)
+	if !request.Unplugged {
+		return eachPortOn(tx, host, request.IDs, func(port *Port) error { return setPortStatus(tx, port, status) })
+	}
+	ports, err := Ports.GetMany(tx, sortedSet(request.IDs))
+	for _, port := range ports {
+		if err == nil {
+			err = unplugDevice(tx, host, port, status)
 		}
-		port.Host, port.BoundImplicitly, port.Status = "", false, model.StatusDown
-		return Ports.Save(tx, port)
-	})
+	}
+	return err
 }
 
 // UpdateFloatingIPStatuses accepts a report from the port's host. A gateway host speaks for the floating IPs

@@ -59,7 +59,7 @@ func (p *Port) takesSNAT() bool { return p != nil && !p.IsService() }
 
 func keepLeasesOfPort(tx *Tx, before, after *Port) error {
 	if before != nil && after != nil && before.DeviceOwner == after.DeviceOwner && slices.Equal(before.FixedIPs, after.FixedIPs) {
-		if before.Host != "" && before.Host != after.Host {
+		if before.Host != "" && before.Host != after.Host && !after.movesLive {
 			return takeBackExtraBlocks(tx, after.ID)
 		}
 		return nil
@@ -306,10 +306,10 @@ func takeBackExtraBlocks(tx *Tx, portID string) error {
 	})
 }
 
-// LendSNATBlocks lends a port of the host's more blocks, as far as the reserve allows.
+// LendSNATBlocks lends a port of the host's more blocks, as far as the reserve allows. A destination may have opened the port already.
 func LendSNATBlocks(tx *Tx, host string, request rpc.SNATRequest) error {
 	port, err := Ports.Maybe(tx, request.PortID)
-	if port == nil || port.Host != host {
+	if port == nil || port.Host != host && port.Move.Destination != host {
 		return err
 	}
 	lease, err := snatLeases.Maybe(tx, newLease(request.RouterID, port.ID).id())

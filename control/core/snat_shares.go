@@ -188,23 +188,34 @@ func keepSharesOfRouter(tx *Tx, before, after *Router) error {
 
 // lendFirstShare gives a host its share with the port that needs it, so that the first packet finds it there.
 func lendFirstShare(tx *Tx, before, port *Port) error {
-	if port == nil || port.Host == "" || !port.IsDevice() || before != nil && before.Host == port.Host && slices.Equal(before.FixedIPs, port.FixedIPs) {
+	switch {
+	case port == nil || !port.IsDevice():
+	case before == nil || before.Host != port.Host || !slices.Equal(before.FixedIPs, port.FixedIPs):
+		return lendFirstShareTo(tx, port.Host, port)
+	case before.Move.Destination != port.Move.Destination:
+		return lendFirstShareTo(tx, port.Move.Destination, port)
+	}
+	return nil
+}
+
+func lendFirstShareTo(tx *Tx, host string, port *Port) error {
+	if host == "" {
 		return nil
 	}
 	// Only an agent would give it back.
-	if host, err := hosts.Maybe(tx, port.Host); host == nil {
+	if known, err := hosts.Maybe(tx, host); known == nil {
 		return err
 	}
 	t := &topology{tx: tx}
 	for _, router := range model.NewWays(t, port.ProjectID).SNATRouters(port.NetworkID, port.FixedIPs) {
-		if router.SNAT == nil || router.SNAT.Of(port.Host).Host != "" {
+		if router.SNAT == nil || router.SNAT.Of(host).Host != "" {
 			continue
 		}
 		shares, err := snatShares.Get(tx, router.ID)
 		if err != nil {
 			return err
 		}
-		share := shares.of(port.Host, router.SNAT.Epoch)
+		share := shares.of(host, router.SNAT.Epoch)
 		share.Needs++
 		shares.lend(tx, share, share.Needs+shares.ahead(router.SNAT.Lendable.Len()))
 		if err := shares.save(tx); err != nil {
@@ -261,12 +272,43 @@ func (r *routerShares) handOver(tx *Tx, givenUp model.SliceSet, leaving map[stri
 		}
 		for _, port := range leaving[name] {
 			if port.Slices = port.Slices.Within(givenUp); host != nil && !port.Slices.IsZero() {
-				share := r.of(name, epoch)
-				share.Slices, share.Arriving, givenUp = share.Slices.Union(port.Slices), append(share.Arriving, port), givenUp.Minus(port.Slices)
+				r.of(name, epoch).receive(port)
+				givenUp = givenUp.Minus(port.Slices)
 			}
 		}
 	}
 	return nil
+}
+
+// moveSlices sends a port's slices after it. Both shares get new serials, so no statement made before can undo that.
+func moveSlices(tx *Tx, port *Port, handover rpc.Handover) error {
+	clock, err := tx.Clock()
+	if err != nil {
+		return err
+	}
+	return snatShares.Each(tx, "host", port.Host, func(shares *routerShares) error {
+		from := shares.find(port.Host)
+		moving := handover.SNAT[shares.RouterID].Within(from.Slices)
+		// A port that moves on at once may leave before its slices have arrived.
+		var staying []model.PortSlices
+		for _, arriving := range from.Arriving {
+			if arriving.Port == port.Number {
+				moving = moving.Union(arriving.Slices)
+			} else {
+				moving, staying = moving.Minus(arriving.Slices), append(staying, arriving)
+			}
+		}
+		if moving.IsZero() {
+			return nil
+		}
+		from.Slices, from.Arriving, from.Needs = from.Slices.Minus(moving), staying, max(0, from.Needs-moving.Len())
+		shares.of(handover.To, clock.Epoch).receive(model.PortSlices{Port: port.Number, Slices: moving})
+		return shares.save(tx)
+	})
+}
+
+func (s *hostShare) receive(port model.PortSlices) {
+	s.Slices, s.Arriving = s.Slices.Union(port.Slices), append(s.Arriving, port)
 }
 
 // forgetShares takes back all that a host was lent.

@@ -74,9 +74,25 @@ func ViewPorts(tx *Tx, ids []string) ([]model.Port, error) {
 	return viewDevices(tx, ports)
 }
 
-// ViewPortsOnHost returns a page of the ports that are bound to a host.
-func ViewPortsOnHost(tx *Tx, host string, query rpc.PortQuery) (rpc.PortPage, error) {
-	return viewPortPage(tx, store.By(keyPortHost, host), query)
+// ViewPortsOnHost returns a page of the ports that involve a host.
+func ViewPortsOnHost(tx *Tx, host string, query rpc.PortQuery) (page rpc.PortPage, err error) {
+	var ids []string
+	for _, key := range []string{keyPortHost, keyMovingHost} {
+		found, err := Ports.IDs(tx, store.Query{Key: store.By(key, host), After: query.Marker, Limit: rpc.MaxBatch})
+		if err != nil {
+			return page, err
+		}
+		ids = append(ids, found...)
+	}
+	if ids = sortedSet(ids); len(ids) >= rpc.MaxBatch {
+		ids, page.Next = ids[:rpc.MaxBatch], ids[rpc.MaxBatch-1]
+	}
+	if query.OnlyIDs {
+		page.IDs = ids
+	} else {
+		page.Ports, err = ViewPorts(tx, ids)
+	}
+	return page, err
 }
 
 // ViewPortsInGroup returns a page of a security group's ports.
@@ -116,6 +132,7 @@ func viewPort(tx *Tx, p *Port) (model.Port, error) {
 		ID: p.ID, Name: p.Name, ProjectID: p.ProjectID, Number: p.Number, Revision: p.Revision, NetworkID: p.NetworkID, MAC: p.MAC,
 		FixedIPs: p.FixedIPs, Host: p.Host, Status: p.Status, AdminStateUp: p.AdminStateUp,
 		DeviceOwner: p.DeviceOwner, DeviceID: p.DeviceID,
+		Pinned: p.isPinned(), Destination: p.Move.Destination, Origin: p.Move.Origin, Moves: p.Move.Count,
 		PortSecurity: p.Filtered() && !p.IsService(), SecurityGroupIDs: p.SecurityGroupIDs,
 	}
 	for _, pair := range p.AddressPairs {

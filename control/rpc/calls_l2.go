@@ -95,4 +95,6 @@ type Handover struct {
 	To string `json:"to"`
 	// Moves is the port's as it was handed over. With any other the report is out of date.
 	Moves uint32 `json:"moves"`
+	// SNAT has the slices that the port holds of the caller's shares, by router id. Any that are left out follow with UpdateSNATShare.
+	SNAT map[string]model.SliceSet `json:"snat,omitempty"`
 }

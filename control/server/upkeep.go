@@ -18,6 +18,7 @@ func (s *Server) startUpkeep(context.Context) error {
 	s.repeat("note that the server is listening", s.Core.Config.WatchInterval(), nil, s.noteListening)
 	s.repeat("schedule", s.Core.Config.WatchInterval(), s.wakeScheduler, s.Schedule)
 	s.repeat("forget confirmed releases", s.Core.Config.WatchInterval(), nil, s.Core.ForgetConfirmedReleases)
+	s.repeat("settle old moves", s.Core.Config.WatchInterval(), nil, s.Core.SettleOldMoves)
 	s.repeat("trim the change log", trimInterval, nil, func(ctx context.Context) error {
 		return s.Core.Store.TrimChanges(ctx, keptTransactions)
 	})
