@@ -100,6 +100,11 @@ func loginFromVariables() (login gophercloud.AuthOptions, endpoint gophercloud.E
 		login.Scope.ProjectName = os.Getenv("OS_PROJECT_NAME")
 		login.Scope.DomainID, login.Scope.DomainName = domainOf("OS_PROJECT")
 	}
+	login.ApplicationCredentialID, login.ApplicationCredentialName = os.Getenv("OS_APPLICATION_CREDENTIAL_ID"), os.Getenv("OS_APPLICATION_CREDENTIAL_NAME")
+	if login.ApplicationCredentialID != "" || login.ApplicationCredentialName != "" {
+		// It has a project of its own, and gophercloud would prefer a password that another openrc file has left.
+		login.ApplicationCredentialSecret, login.Password, login.Scope = os.Getenv("OS_APPLICATION_CREDENTIAL_SECRET"), "", &gophercloud.AuthScope{}
+	}
 	endpoint.Region, trust = os.Getenv("OS_REGION_NAME"), &tls.Config{MinVersion: tls.VersionTLS12}
 	if path := os.Getenv("OS_CACERT"); path != "" {
 		certificates, err := os.ReadFile(path) //nolint:gosec // The user names the file.

@@ -106,9 +106,11 @@ func IsAdminProject(tx store.AnyTx, id string) (bool, error) {
 }
 
 // rolesIn returns the user's highest role in a project and those that it includes.
-func (u *user) rolesIn(projectID string) []string {
+func (u *user) rolesIn(projectID string) []string { return withIncluded(u.Roles[projectID]) }
+
+func withIncluded(roles []string) []string {
 	for i, role := range allRoles {
-		if slices.Contains(u.Roles[projectID], role) {
+		if slices.Contains(roles, role) {
 			return allRoles[i:]
 		}
 	}

@@ -53,6 +53,7 @@ type route struct {
 
 func (s *Service) routes() []route {
 	const grant = " /v3/projects/{project}/users/{user}/roles"
+	const credentials = " /v3/users/{user}/application_credentials"
 	return []route{
 		{"GET ", anyone, http.StatusMultipleChoices, listVersions},
 		{"GET /v3", anyone, http.StatusOK, showVersion},
@@ -77,6 +78,10 @@ func (s *Service) routes() []route {
 		{"DELETE /v3/users/{user}", adminOnly, http.StatusNoContent, s.deleteUser},
 		{"GET /v3/users/{user}/projects", anyUser, http.StatusOK, s.listUserProjects},
 		{"POST /v3/users/{user}/password", anyone, http.StatusNoContent, s.changePassword},
+		{"GET" + credentials, anyUser, http.StatusOK, s.listCredentials},
+		{"POST" + credentials, anyUser, http.StatusCreated, s.createCredential},
+		{"GET" + credentials + "/{credential}", anyUser, http.StatusOK, s.showCredential},
+		{"DELETE" + credentials + "/{credential}", anyUser, http.StatusNoContent, s.deleteCredential},
 		{"GET" + grant, adminOnly, http.StatusOK, s.listGrants},
 		{"GET" + grant + "/{role}", adminOnly, http.StatusNoContent, s.grant},
 		{"PUT" + grant + "/{role}", adminOnly, http.StatusNoContent, s.grant},
@@ -99,7 +104,7 @@ func (s *Service) Handler() http.Handler {
 	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		s.answer(w, r, 0, nil, refuse(http.StatusNotFound,
-			"There is no %s %s: this service has tokens, projects, users and three fixed roles in one domain.", r.Method, r.URL.Path))
+			"There is no %s %s: this service has tokens, projects, users, application credentials and three fixed roles in one domain.", r.Method, r.URL.Path))
 	})
 	return mux
 }

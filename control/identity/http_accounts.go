@@ -192,7 +192,7 @@ func (s *Service) deleteProject(c call) (object, error) {
 			if delete(u.Roles, id); u.DefaultProjectID == id {
 				u.DefaultProjectID = ""
 			}
-			return users.Put(tx, u)
+			return errors.Join(users.Put(tx, u), dropLapsedCredentials(tx, u))
 		}))
 	})
 }
@@ -237,7 +237,9 @@ func (s *Service) saveUser(c call) (object, error) {
 	}
 	var password, hash string
 	newPassword := body.text("password", &password, longestPassword)
-	if password != "" {
+	if newPassword && c.session.isRestricted() && c.PathValue("user") == c.session.UserID {
+		return nil, errRestricted
+	} else if password != "" {
 		hash = hashPassword(password) // slow, so not while holding the clock
 	}
 	saved := &user{account: account{ID: newID(), Enabled: true}}
@@ -276,11 +278,15 @@ func (s *Service) deleteUser(c call) (object, error) {
 		if _, err := get(tx, users, c.PathValue("user")); err != nil {
 			return err
 		}
-		return users.Delete(tx, c.PathValue("user"))
+		return errors.Join(users.Delete(tx, c.PathValue("user")), dropLapsedCredentials(tx, &user{account: account{ID: c.PathValue("user")}}))
 	})
 }
 
 func (s *Service) changePassword(c call) (object, error) {
+	// The old password is the proof, so a token is optional here.
+	if sender, err := s.resume(c.Context(), c.Header.Get("X-Auth-Token")); err == nil && sender.isRestricted() {
+		return nil, errRestricted
+	}
 	body, err := readFields(c, "user")
 	if err != nil {
 		return nil, err

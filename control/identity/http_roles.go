@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"errors"
 	"maps"
 	"net/http"
 	"slices"
@@ -77,7 +78,7 @@ func (s *Service) grant(c call) (object, error) {
 			return nil
 		}
 		grantee.setRole(projectID, role, c.Method == http.MethodPut)
-		return users.Put(tx, grantee)
+		return errors.Join(users.Put(tx, grantee), dropLapsedCredentials(tx, grantee))
 	})
 }
 

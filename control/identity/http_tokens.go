@@ -57,7 +57,8 @@ type tokenRequest struct {
 					Password string `json:"password"`
 				} `json:"user"`
 			} `json:"password"`
-			Token reference `json:"token"`
+			Token      reference       `json:"token"`
+			Credential credentialProof `json:"application_credential"`
 		} `json:"identity"`
 		Scope json.RawMessage `json:"scope"`
 	} `json:"auth"`
@@ -79,26 +80,36 @@ func (s *Service) createToken(c call) (object, error) {
 	made, err := s.prove(c, request)
 	if err == nil && !unscoped {
 		err = s.scope(c.Context(), &made, scope.Project)
+	} else if err == nil && made.credential != nil {
+		err = errOwnProject
 	}
 	if err != nil {
 		return nil, err
 	}
-	token, err := s.seal(userTokenPurpose, made.claims)
+	token, err := s.seal(made.purpose(), made.claims)
 	c.response.Set(subjectHeader, token)
 	return describeToken(c, made), err
 }
 
-// prove returns an unscoped session. One made from a token lasts no longer than that token.
+// prove returns a session that is unscoped, unless it is an application credential's. One made from a token lasts no longer than that token.
 func (s *Service) prove(c call, request tokenRequest) (session, error) {
 	switch proof := request.Auth.Identity; {
 	case slices.Equal(proof.Methods, []string{"password"}):
 		return s.logIn(c.Context(), proof.Password.User.reference, proof.Password.User.Password, hostOf(c.RemoteAddr))
 	case slices.Equal(proof.Methods, []string{"token"}):
 		old, err := s.resume(c.Context(), proof.Token.ID)
+		if err == nil && old.isRestricted() {
+			return session{}, errRestricted
+		} else if old.credential != nil {
+			old.Methods = []string{"token", methodCredential}
+			return old, err
+		}
 		old.Methods, old.ProjectID, old.project = []string{"token", "password"}, "", nil
 		return old, err
+	case slices.Equal(proof.Methods, []string{methodCredential}):
+		return s.logInByCredential(c.Context(), proof.Credential, hostOf(c.RemoteAddr))
 	default:
-		return session{}, refuse(http.StatusBadRequest, `auth.identity.methods must be ["password"] or ["token"].`)
+		return session{}, refuse(http.StatusBadRequest, `auth.identity.methods must be ["password"], ["token"] or ["application_credential"].`)
 	}
 }
 
@@ -111,6 +122,9 @@ func describeToken(c call, s session) object {
 	token := object{
 		"methods": s.Methods, "audit_ids": []string{s.AuditID}, "user": named(s.user.account),
 		"issued_at": stamp(s.IssuedAt), "expires_at": stamp(s.ExpiresAt),
+	}
+	if s.credential != nil {
+		token[methodCredential] = object{"id": s.credential.ID, "name": s.credential.Name, "restricted": s.isRestricted()}
 	}
 	if s.project != nil {
 		var roles []object

@@ -32,6 +32,8 @@ func hashPassword(password string) string {
 	return fmt.Sprintf("$argon2id$v=%d$"+costFormat+"$%s$%s", argon2.Version, hashKiB, hashPasses, encode(salt), encode(hash))
 }
 
+func isPasswordHash(hash string) bool { return strings.HasPrefix(hash, "$argon2id$") }
+
 // passwordMatches takes as long when there is no hash, so that timing tells nobody which users exist.
 func passwordMatches(stored, password string) bool {
 	parts := strings.Split(stored, "$")

@@ -20,9 +20,14 @@ var (
 	errBadLogin = refuse(http.StatusUnauthorized, "The user name or the password is wrong, or the user is disabled.")
 	errNoRole   = refuse(http.StatusUnauthorized,
 		"The project does not exist, is disabled, or gives the user no role: ask an admin for openstack role add.")
+	errOwnProject = refuse(http.StatusUnauthorized, "An application credential works only in its own project: ask for no scope.")
 )
 
-const userTokenPurpose = "user token"
+// A credential's token has a purpose of its own, or a server of an earlier release would give it all of its user's roles.
+const (
+	userTokenPurpose       = "user token"
+	credentialTokenPurpose = "application credential token"
+)
 
 type claims struct {
 	// AuditID is shared by a token and those made from it, which are revoked together.
@@ -33,6 +38,15 @@ type claims struct {
 	Methods    []string `json:"m"`
 	IssuedAt   int64    `json:"i"`
 	ExpiresAt  int64    `json:"e"`
+	// CredentialID is the application credential that the login was by, if any.
+	CredentialID string `json:"c,omitempty"`
+}
+
+func (c claims) purpose() string {
+	if c.CredentialID != "" {
+		return credentialTokenPurpose
+	}
+	return userTokenPurpose
 }
 
 var revokedTokens = store.Table[claims]{Kind: "revoked_token", ID: func(c *claims) string { return c.AuditID }}
@@ -40,11 +54,17 @@ var revokedTokens = store.Table[claims]{Kind: "revoked_token", ID: func(c *claim
 // session is a valid token with what it names. project is nil for an unscoped one.
 type session struct {
 	claims
-	user    *user
-	project *project
+	user       *user
+	project    *project
+	credential *appCredential
 }
 
+func (s session) isRestricted() bool { return s.credential != nil && !s.credential.Unrestricted }
+
 func (s session) caller() engine.Caller {
+	if s.credential != nil {
+		return engine.Caller{ProjectID: s.ProjectID, Roles: withIncluded(s.credential.Roles)}
+	}
 	return engine.Caller{ProjectID: s.ProjectID, Roles: s.user.rolesIn(s.ProjectID)}
 }
 
@@ -60,7 +80,8 @@ func (s *Service) Authenticate(ctx context.Context, token string) (engine.Caller
 }
 
 func (s *Service) resume(ctx context.Context, token string) (found session, err error) {
-	if !s.unseal(userTokenPurpose, token, &found.claims) || s.Now().Unix() >= found.ExpiresAt {
+	sealed := s.unseal(userTokenPurpose, token, &found.claims) || s.unseal(credentialTokenPurpose, token, &found.claims)
+	if !sealed || s.Now().Unix() >= found.ExpiresAt {
 		return found, ErrUnauthenticated
 	}
 	err = s.store.Read(ctx, func(tx *store.Tx) (err error) {
@@ -69,6 +90,9 @@ func (s *Service) resume(ctx context.Context, token string) (found session, err 
 		}
 		if found.user, err = users.Get(tx, found.UserID); err == nil && found.ProjectID != "" {
 			found.project, err = projects.Get(tx, found.ProjectID)
+		}
+		if err == nil && found.CredentialID != "" {
+			found.credential, err = appCredentials.Get(tx, found.CredentialID)
 		}
 		return err
 	})
@@ -79,6 +103,9 @@ func (s *Service) resume(ctx context.Context, token string) (found session, err 
 }
 
 func (s session) stillGood() bool {
+	if s.credential != nil && !s.credential.isWithin(s.user.rolesIn(s.ProjectID)) {
+		return false
+	}
 	return s.user.Enabled && s.user.Generation == s.Generation && (s.project == nil || s.user.mayEnter(s.project))
 }
 
@@ -122,6 +149,7 @@ func (s *Service) logIn(ctx context.Context, who reference, password, source str
 }
 
 // scope moves a session to the wanted project or, if that is nil, to the user's default one if any.
+// That of an application credential stays where it is.
 func (s *Service) scope(ctx context.Context, current *session, wanted *reference) error {
 	return s.store.Read(ctx, func(tx *store.Tx) error {
 		target := reference{ID: current.user.DefaultProjectID}
@@ -132,6 +160,10 @@ func (s *Service) scope(ctx context.Context, current *session, wanted *reference
 		switch {
 		case err != nil:
 			return err
+		case current.credential != nil:
+			if wanted != nil && (found == nil || found.ID != current.ProjectID) {
+				return errOwnProject
+			}
 		case current.user.mayEnter(found):
 			current.project, current.ProjectID = found, found.ID
 		case wanted != nil:
