@@ -50,6 +50,19 @@ func TestGophercloud(t *testing.T) {
 	c.equal("gone", gophercloud.ResponseCodeIs(octavia.Get(ctx, client, lb.ID).Err, 404), "true")
 }
 
+// openstack runs the client with the variables of a login, or else as the admin.
+func (c *cloud) openstack(arguments string, login ...string) string {
+	c.Helper()
+	if login == nil {
+		login = []string{"OS_CLIENT_CONFIG_FILE=" + c.settings.CloudsPath(), "OS_CLOUD=" + CloudName}
+	}
+	command := exec.CommandContext(c.Context(), "openstack", strings.Fields(c.expand(arguments))...)
+	command.Env, command.Stderr = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + c.TempDir()}, login...), c.Output()
+	output, err := command.Output()
+	c.check(err)
+	return strings.TrimSpace(string(output))
+}
+
 func TestOpenStackCLI(t *testing.T) {
 	t.Parallel()
 	c := routed(t, Config{})
@@ -63,12 +76,7 @@ func TestOpenStackCLI(t *testing.T) {
 		{"network agent list --router $router -f value -c Host", "h1"},
 		{"loadbalancer create --vip-subnet-id $sub --project alpha -f value -c provisioning_status", "PENDING_CREATE"},
 	} {
-		command := exec.CommandContext(t.Context(), "openstack", strings.Fields(c.expand(step[0]))...)
-		command.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "OS_CLIENT_CONFIG_FILE=" + c.settings.CloudsPath(), "OS_CLOUD=" + CloudName}
-		command.Stderr = t.Output()
-		output, err := command.Output()
-		c.check(err)
-		c.equal(step[0], strings.TrimSpace(string(output)), step[1])
+		c.equal(step[0], c.openstack(step[0]), step[1])
 	}
 	c.expectAs(c.logIn(201, "alice", "secret", "alpha"), 200, "GET "+balancers, "", "loadbalancers.*.vip_subnet_id", "[$sub]")
 }

@@ -15,6 +15,8 @@ func TestEveryIdentityRouteAsEveryCaller(t *testing.T) {
 	type statuses [len(callers)]int
 	anyUser, self, admins := statuses{401, 200, 200, 200}, statuses{401, 403, 403, 200}, statuses{401, 403, 403, 403}
 	const grants = " v3/projects/$alpha/users/$alice/roles"
+	const credentials = " v3/users/$alice/application_credentials"
+	c.ids["credential"] = c.expectAs(owner, 201, "POST"+credentials, `{'application_credential':{'name':'old'}}`).get("application_credential.id")
 	for _, route := range []struct {
 		request, body string
 		want          statuses
@@ -39,6 +41,10 @@ func TestEveryIdentityRouteAsEveryCaller(t *testing.T) {
 		{"PATCH v3/users/$alice", `{'user':{'name':'new'}}`, admins},
 		{"DELETE v3/users/$alice", "", admins},
 		{"GET v3/users/$alice/projects", "", self},
+		{"GET" + credentials, "", self},
+		{"POST" + credentials, `{'application_credential':{'name':'new'}}`, statuses{401, 403, 403, 201}},
+		{"GET" + credentials + "/$credential", "", self},
+		{"DELETE" + credentials + "/$credential", "", statuses{401, 403, 403, 204}},
 		{"GET" + grants, "", admins},
 		{"GET" + grants + "/member", "", admins},
 		{"PUT" + grants + "/admin", "", admins},
