@@ -24,7 +24,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(
 		newAgentCommand(), newPlugCommand(), newUnplugCommand(), newDoctorCommand(), newCleanupCommand(),
 		newStatusCommand(), newTraceCommand(), newFlowsCommand(), newDropsCommand(), newWhereCommand(), newCheckCommand(),
-		newServerCommand(), newJoinTokenCommand(), newHostsCommand(), newRevokeHostCommand(), newDrainCommand(),
+		newServerCommand(), newJoinTokenCommand(), newHostsCommand(), newRevokeHostCommand(), newDrainCommand(), newFreePortsCommand(),
 		newResetAdminCommand(), newBackupCommand(), newRestoreCommand(), newNATSConfigCommand(),
 	)
 	for _, command := range root.Commands() {

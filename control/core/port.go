@@ -158,13 +158,20 @@ func CreatePort(tx *Tx, p *Port) error {
 	return Ports.Insert(tx, p)
 }
 
-func expandPort(tx *Tx, p *Port) error {
+func expandPort(tx *Tx, p *Port) (err error) {
 	if p.VIFType, p.VIFDetails = "unbound", nil; p.Host == "" {
 		return nil
 	}
-	bridge, err := bridgeOf(tx, p.Host)
-	p.VIFType, p.VIFDetails = "ovs", map[string]any{"bridge_name": bridge, "connectivity": "l2", "port_filter": true, "ovs_hybrid_plug": false}
+	p.VIFType = vifTypeOVS
+	p.VIFDetails, err = vifDetails(tx, p.Host)
 	return err
+}
+
+const vifTypeOVS = "ovs"
+
+func vifDetails(tx *Tx, host string) (Object, error) {
+	bridge, err := bridgeOf(tx, host)
+	return Object{"bridge_name": bridge, "connectivity": "l2", "port_filter": true, "ovs_hybrid_plug": false}, err
 }
 
 func createPort(tx *Tx, p *Port, given Input) error {
@@ -222,7 +229,9 @@ func updatePort(tx *Tx, old, p *Port, given Input) error {
 		}
 	}
 	if p.Host != old.Host {
-		p.Status = model.StatusDown
+		if p.Status = model.StatusDown; given.Has("binding:profile") {
+			p.Move.Profile = p.Profile // It outranks that of an inactive binding on the new host.
+		}
 		if err := p.forwardFrom(tx, old.Host); err != nil {
 			return err
 		}

@@ -19,8 +19,11 @@ type Move struct {
 	Destination string    `json:"destination,omitempty"`
 	Origin      string    `json:"origin,omitempty"`
 	LeftAt      time.Time `json:"left_at,omitzero"`
-	// Requested means that the bindings API has named the Destination, which then needs no device.
-	Requested bool `json:"requested,omitempty"`
+	// Requested means that the bindings API has named the Destination, which then needs no device. Profile is that binding's.
+	Requested bool           `json:"requested,omitempty"`
+	Profile   map[string]any `json:"profile,omitempty"`
+	// Former is the host that the port has left for such a binding, until the binding there is deleted.
+	Former string `json:"former,omitempty"`
 }
 
 // longestForwarding ends a move whose new host never settles it.
@@ -39,7 +42,7 @@ func (m *Move) keys() []store.Key {
 	return keys
 }
 
-func (m *Move) dropDestination() { m.Destination, m.Requested = "", false }
+func (m *Move) dropDestination() { m.Destination, m.Requested, m.Profile = "", false, nil }
 
 func (m *Move) dropOrigin() { m.Origin, m.LeftAt = "", time.Time{} }
 
@@ -58,23 +61,38 @@ func countMove(tx *Tx, before, after *Port) error {
 	if before == nil || before.Host == after.Host {
 		return nil
 	}
-	forwards := after.Host != "" && before.Host != "" && after.Move.Origin == before.Host
-	if after.Move = (Move{Count: before.Move.Count + 1}); forwards {
+	made := after.Move
+	if after.Move = (Move{Count: before.Move.Count + 1}); before.Host == "" || after.Host == "" {
+		return nil
+	}
+	if made.Origin == before.Host {
 		after.Move.Origin, after.Move.LeftAt = before.Host, tx.Now
+	}
+	if made.Requested && made.Destination == after.Host {
+		after.Profile, after.Move.Former = made.Profile, before.Host
+	} else if made.Former == before.Host {
+		after.Move.Former = before.Host
 	}
 	return nil
 }
 
 // forwardFrom makes the host that a port is leaving through the API its origin, if that host can be one.
 func (p *Port) forwardFrom(tx *Tx, host string) error {
-	agent, err := agentOn(tx, host, model.AgentL2)
-	if agent == nil || !slices.Contains(agent.Features, model.FeatureMoves) {
-		return err
-	}
-	if err = expandAgent(tx, agent); agent.Alive {
+	able, err := takesPartInMoves(tx, host)
+	if able {
 		p.Move.Origin = host
 	}
 	return err
+}
+
+// takesPartInMoves reports whether a host's agent is alive, and has model.FeatureMoves.
+func takesPartInMoves(tx *Tx, host string) (bool, error) {
+	agent, err := agentOn(tx, host, model.AgentL2)
+	if agent == nil || !slices.Contains(agent.Features, model.FeatureMoves) {
+		return false, err
+	}
+	err = expandAgent(tx, agent)
+	return agent.Alive, err
 }
 
 // PrepareDevices makes a host the destination of those of the ports that their hosts could hand over.

@@ -68,8 +68,12 @@ func refuseIdleOptions(old, p *Port) error {
 	case old.AdminStateUp && !p.AdminStateUp && p.DeviceOwner == model.OwnerFloatingIP:
 		return engine.BadRequest("Port %s holds floating IP %s, and cannot be disabled: disassociate that instead.", p.ID, p.DeviceID)
 	}
+	return checkProfile(old.Profile, p.Profile)
+}
+
+func checkProfile(old, profile map[string]any) error {
 	for _, key := range bindingRequests {
-		if p.Profile[key] != nil && !reflect.DeepEqual(p.Profile[key], old.Profile[key]) {
+		if profile[key] != nil && !reflect.DeepEqual(profile[key], old[key]) {
 			return engine.BadRequest("The binding:profile key %s is not supported, since every port is a plain device of its host: leave it out.", key)
 		}
 	}

@@ -50,12 +50,19 @@ func Register() *engine.Registry {
 	r.Route(engine.Neutron, "GET drains/{host}", showDrain(nil)).ForAdmins()
 	r.Route(engine.Neutron, "PUT drains/{host}", showDrain(drain)).ForAdmins()
 	r.Route(engine.Neutron, "DELETE drains/{host}", showDrain(undrain)).ForAdmins()
+	r.Route(engine.Neutron, "PUT hosts/{host}/free_ports", freePorts).ForAdmins()
 	Agents.Action(r, "GET l3-routers", listRoutersOfAgent).Lists().ForAdmins()
 	Agents.Action(r, "POST l3-routers", addRouterToAgent).ForAdmins().Answers(201)
 	Agents.Action(r, "DELETE l3-routers/{router_id}", removeRouterFromAgent).ForAdmins().Answers(204)
 	FirewallPolicies.Action(r, "PUT insert_rule", editFirewallPolicy(insertFirewallRule))
 	FirewallPolicies.Action(r, "PUT remove_rule", editFirewallPolicy(removeFirewallRule))
 	Networks.Action(r, "GET dhcp-agents", listDHCPAgents).Lists().ForAdmins()
+	Ports.Action(r, "GET bindings", listBindings).Lists().ForAdmins()
+	Ports.Action(r, "POST bindings", createBinding).ForAdmins().Answers(201)
+	Ports.Action(r, "GET bindings/{host}", showBinding).ForAdmins()
+	Ports.Action(r, "PUT bindings/{host}", updateBinding).ForAdmins()
+	Ports.Action(r, "DELETE bindings/{host}", deleteBinding).ForAdmins().Answers(204)
+	Ports.Action(r, "PUT bindings/{host}/activate", activateBinding).ForAdmins()
 	Routers.Action(r, "PUT add_router_interface", addRouterInterface)
 	Routers.Action(r, "PUT remove_router_interface", removeRouterInterface)
 	Routers.Action(r, "PUT add_extraroutes", editRoutes(true))
@@ -103,6 +110,7 @@ var extensions = []struct{ alias, name, description string }{
 	{"address-scope", "Address scope", "Subnets in the scope of a router's external network are not translated."},
 	{"allowed-address-pairs", "Allowed Address Pairs", "A port can send from further addresses."},
 	{"binding", "Port Binding", "An admin can bind a port to a host."},
+	{"binding-extended", "Port Bindings Extended", "An admin can prepare a port on a second host, and move it there."},
 	{"extra_dhcp_opt", "Neutron Extra DHCP options", "A port can have DHCP options of its own."},
 	{"ip-substring-filtering", "IP address substring filtering", "Ports can be found by a part of an address."},
 	{"port-security", "Port Security", "A port's filtering can be turned off."},

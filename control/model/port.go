@@ -59,6 +59,13 @@ func (p *Port) Involves(host string) bool {
 	return p.Host == host || p.Destination == host || p.Origin == host
 }
 
+// FreedPort is one that an admin has taken from a dead host. Host is where it has gone, if it had a destination.
+type FreedPort struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	Host string `json:"binding:host_id"`
+}
+
 // FixedIP is an address that a subnet gave to a port.
 type FixedIP struct {
 	SubnetID string     `json:"subnet_id" api:"key"`

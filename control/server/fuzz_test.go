@@ -21,6 +21,7 @@ var callSeeds = map[string]string{
 	"get_changes":                `{'after':1,'scopes':['all','object.$net']}`,
 	"tunnel_sync":                `{'tunnel_ip':'192.0.2.1','underlay_mtu':1500,'physical_networks':['wan'],'resource_versions':['1.0']}`,
 	"update_device_down":         `{'ids':['$port','$theirs'],'unplugged':true}`,
+	"hand_over_device":           `{'id':'$theirs','to':'h3','moves':0,'snat':{'$router':'64-70'}}`,
 	"update_floatingip_statuses": `{'router_id':'$router','port_id':'$port','fip_statuses':{'$fip':'ACTIVE'}}`,
 	"update_router_status":       `{'router_id':'$router','ports':{'$interface':'ACTIVE'},'firewall_groups':{'x':1}}`,
 	"lend_snat_blocks":           `{'router_id':'$router','port_id':'$port','blocks':3}`,

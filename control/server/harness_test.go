@@ -32,6 +32,8 @@ type cloud struct {
 	token    string
 	ids      map[string]string
 	elapsed  atomic.Int64
+	// features are what each host's agents report.
+	features map[string][]model.Feature
 
 	mutex sync.Mutex
 	casts []rpc.Change
@@ -282,7 +284,8 @@ func (c *cloud) beat(hosts ...host) {
 	for _, h := range hosts {
 		for _, agentType := range []model.AgentType{model.AgentL2, model.AgentL3, model.AgentLB} {
 			call(c, h.name, rpc.ReportState, model.AgentState{
-				AgentType: agentType, AvailabilityZone: h.zone, Configurations: map[string]any{"device_drivers": []string{model.ProviderEBPF}},
+				AgentType: agentType, AvailabilityZone: h.zone, Features: c.features[h.name],
+				Configurations: map[string]any{"device_drivers": []string{model.ProviderEBPF}},
 			})
 		}
 	}
