@@ -27,6 +27,7 @@ import (
 	"neutrino/agent/lb"
 	"neutrino/agent/manager"
 	"neutrino/agent/metrics"
+	"neutrino/agent/move"
 	"neutrino/agent/plan"
 	"neutrino/agent/routes"
 	"neutrino/agent/serverlink"
@@ -75,6 +76,7 @@ type Agent struct {
 	underlay *underlay.Tracker
 	engine   *plan.Engine
 	l2       *l2.Manager
+	moves    *move.Mover
 	progress
 	restoration
 }
@@ -116,11 +118,16 @@ func New(config config.Config, edges Edges, log *slog.Logger) (a *Agent, err err
 	if err != nil {
 		return nil, err
 	}
+	notes, err := move.ReadNotes(edges.Dirs.Run)
+	if err != nil {
+		return nil, err
+	}
 	a.readUnderlay()
 	a.prepareGateways()
 	a.prepareRoutes()
 	a.engine = plan.NewEngine(a.replica, a.elections, edges.Tables, log)
 	a.manage("l2", func(env manager.Env) manager.Manager {
+		a.prepareMoves(env, notes)
 		a.l2 = l2.New(env, config.BridgeMappings, edges.Links)
 		return a.l2
 	})
@@ -174,6 +181,7 @@ func (a *Agent) Run(parent context.Context) error {
 	workers.Go(func() { a.confirmReleases(ctx) })
 	workers.Go(func() { a.restoreIfAlone(ctx) })
 	a.loop(ctx)
+	a.moves.Close()
 	for _, m := range a.managers {
 		m.Close()
 	}

@@ -20,6 +20,7 @@ func (a *Agent) takeUpdate(update fetch.Update) {
 		}
 	}
 	a.replica.Apply(update.ByRef)
+	a.moves.Amend(update.ByRef)
 	a.replica.EditWiring(func(wiring *state.Wiring) { wiring.TunnelType = update.TunnelType })
 	a.desired.TunnelType, a.desired.LocalIP = update.TunnelType, a.config.LocalIP
 	a.covered = update.Tickets

@@ -26,7 +26,8 @@ func (a *Agent) prepareGateways() {
 	}
 	a.gateways = gateway.NewWatcher(a.elections, a.config.Timers, gateway.Edges{
 		Dataplane: dataplane, Addresses: tables.Addresses.In(a.edges.Tables), Sender: sender, Inject: a.inject, Log: a.log,
-		Connections: connsync.Config{Sweeper: a.counting.sweeper, Board: &a.verdicts, Tables: a.edges.Tables}, HeardServer: a.link.LastAnswer, Moved: a.gatewaysMoved,
+		Connections: connsync.Config{Sweeper: a.counting.sweeper, Board: &a.verdicts, Tables: a.edges.Tables, Yield: a.yield},
+		HeardServer: a.link.LastAnswer, Moved: a.gatewaysMoved,
 	})
 	a.metrics.Registry.MustRegister(a.gateways)
 }

@@ -84,6 +84,7 @@ func (a *Agent) loop(ctx context.Context) {
 			a.readUnderlay()
 		case <-punts:
 			if punt, found := a.punts.Take(); found {
+				a.moves.Punt(punt)
 				for _, m := range a.managers {
 					m.Punt(punt)
 				}
@@ -104,6 +105,7 @@ func (a *Agent) loop(ctx context.Context) {
 
 func (a *Agent) tick(now time.Time) {
 	if a.desired.Stage == wiring.StageAdmit {
+		a.moves.Tick()
 		for _, m := range a.managers {
 			m.Tick(now)
 		}
@@ -153,8 +155,12 @@ func (a *Agent) turn() {
 	}
 	if a.desired.Stage == wiring.StageAdmit {
 		a.readFlags()
+		a.moves.Review(time.Now())
 		a.takeChanges()
 		a.flush()
+		if a.moves.Flushed() {
+			a.wake.Raise()
+		}
 		a.tellGateways()
 		if !a.engine.Dirty() && a.fetched == nil && !a.restoreDue {
 			a.routes.Settle()
@@ -185,6 +191,7 @@ func (a *Agent) takeChanges() {
 	desiredStale := false
 	for _, changed := range a.replica.TakeChanges() {
 		a.engine.Touch(changed)
+		a.moves.Touch(changed)
 		a.fabricStale = a.fabricStale || liveness.Concerns(a.replica, changed)
 		desiredStale = desiredStale || l2.Concerns(a.replica, changed)
 	}

@@ -101,8 +101,10 @@ func (a *Agent) Port(ctx context.Context, id string) (local.PortReply, error) {
 	held, err := ask(ctx, a, func() local.PortReply {
 		held := local.PortReply{Host: a.config.Host, IntegrationBridge: a.config.IntegrationBridge, OVSRunDir: a.config.OVSRunDir}
 		if port := a.replica.Ports.Get(nil, id); port != nil {
+			arrival := a.replica.Arrivals.Get(nil, id)
+			held.Error, held.Prepared = worker.ErrorText(a.l2.Problem(id)), arrival != nil && arrival.Prepared && a.observed.Plugs[id].Admitted
 			if network := a.replica.Networks.Get(nil, port.NetworkID); network != nil {
-				held.Port, held.Network, held.Error = *port, *network, worker.ErrorText(a.l2.Problem(id))
+				held.Port, held.Network = *port, *network
 				plugged = a.replica.Plugs.Get(nil, id) != nil
 			}
 		}

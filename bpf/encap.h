@@ -71,6 +71,25 @@ STAGE enum drop_reason set_tunnel_peer(struct __sk_buff *skb, __u32 host)
 	return DROP_NONE;
 }
 
+/* Follows set_tunnel_peer. */
+INLINE enum drop_reason mark_passed_on(struct __sk_buff *skb)
+{
+	struct ipv6 *ipv6 = writable_at(skb, ETH_HLEN, sizeof(*ipv6));
+	struct ipv4 *ipv4 = (void *)ipv6;
+
+	if (!ipv6)
+		return DROP_INTERNAL_ERROR;
+	if (ip_is_v4(&settings.tunnel_ip)) {
+		ipv4->ttl = PASSED_ON_TTL;
+		ipv4->checksum =
+			updated_checksum(ipv4->checksum, change16(bpf_htons(DEFAULT_TTL << 8),
+								  bpf_htons(PASSED_ON_TTL << 8)));
+	} else {
+		ipv6->ttl = PASSED_ON_TTL;
+	}
+	return DROP_NONE;
+}
+
 /* With these a merged packet no longer counts as tunnelled, so a tap takes it whole. A kernel that
  * lacks them refuses, and changes nothing.
  */

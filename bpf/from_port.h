@@ -3,6 +3,7 @@
 #pragma once
 
 #include "discovery.h"
+#include "gate.h"
 #include "police.h"
 #include "to_port.h"
 
@@ -162,7 +163,10 @@ INLINE enum step apply_fixed_rules(struct __sk_buff *skb, struct packet *pkt,
 	else if (pkt->is.link_control)
 		step = handle_link_control(skb, pkt, port, own_mac);
 	else if (!pkt->is.ip_version && port->filtered)
-		step = drop(pkt, DROP_NOT_IP);
+		/* QEMU sends RARP after a migration. The agent announces the port itself. */
+		step = own_mac && pkt->ethernet.type == bpf_htons(ETH_P_RARP) ?
+			       CONSUMED :
+			       drop(pkt, DROP_NOT_IP);
 	if (step)
 		return step;
 	recipient = find_endpoint(port->vni, &pkt->ethernet.destination);
@@ -237,6 +241,12 @@ STAGE enum step receive_from_port(struct __sk_buff *skb)
 		match_fragments(port->number);
 	start_path(pkt);
 	TRACE(TRACE_FROM_PORT, event->object = port->number, event->ends = pkt->ends);
+	if (unlikely(port->gate)) {
+		enum step step = pass_gate(skb, port->gate);
+
+		if (step)
+			return step;
+	}
 	return leave_port(skb, pkt, port);
 }
 

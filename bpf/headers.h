@@ -85,6 +85,8 @@ struct ipv6_extension {
 #define IPV6_CLASS_SHIFT 20
 
 #define DEFAULT_TTL 64
+/* The outer TTL of what a port's former host passes on. No host does that twice, so none loops. */
+#define PASSED_ON_TTL 32
 
 struct udp {
 	__be16 source_port;

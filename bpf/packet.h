@@ -30,6 +30,7 @@ enum step {
 	TO_MERGER,   /* ready for the veth that merges it with the next segments */
 	TO_FABRIC,   /* out by the host's routes, if the routed network path.to.vni allows it */
 	FOR_PREFIX,  /* from a routed network, for a scoped prefix of path.router */
+	TO_NEW_HOST, /* a tunnel packet for a port that has left, now at path.to.host */
 };
 
 enum arrival : __u8 {
@@ -90,7 +91,7 @@ struct path {
 	bool from_wire;	 /* straight from a physical network */
 	bool by_hash;	/* its member must be one that its connection's other packets can find again
 			 */
-	bool last_host; /* it was steered here by its slice, and goes no further */
+	bool last_host; /* it was steered here by its slice, and only follows its port */
 	__u8 other_edges; /* these two are the VIP's */
 	__u16 next_edge;
 	__u32 own_flow; /* the sending port's */
@@ -179,6 +180,7 @@ struct packet {
 	__u32 exit_ifindex;   /* the tunnel's uplink, or the sending port's leg */
 	__u32 recipient;      /* the ifindex of the inner frame's port, if it is on this host */
 	bool recipient_known; /* on any */
+	bool passed_on;	      /* by the host that its port has left */
 	__u16 peer_host;      /* whose tunnel it came from */
 	__u32 sequence;
 	__u32 acknowledged;

@@ -108,7 +108,7 @@ STAGE enum step reach_slice(__u32 router, __u32 slice)
 	/* A block's slices may still be resting with the port that leased it before. */
 	place = host || pkt->path.last_host ? NULL : bpf_map_lookup_elem(&snat_blocks, &block);
 	place = place ?: find_holder(router, slice);
-	if (!place || (pkt->path.last_host && !place->ifindex))
+	if (!place || (pkt->path.last_host && !place->ifindex && pkt->passed_on))
 		return drop(pkt, DROP_PORT_CLOSED);
 	return steer(pkt, place);
 }

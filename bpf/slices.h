@@ -97,13 +97,12 @@ INLINE struct snat_slice *find_slice(__u32 router, __u32 slice)
 	return bpf_map_lookup_elem(&snat_slices, &key);
 }
 
-/* The place of the port of this host that holds the slice. */
+/* The place of the port that holds the slice: on this host, unless it has just left. */
 INLINE struct place *find_holder(__u32 router, __u32 number)
 {
 	struct snat_slice *slice = find_slice(router, number);
-	struct place *place = slice ? bpf_map_lookup_elem(&places, &slice->port) : NULL;
 
-	return place && place->ifindex ? place : NULL;
+	return slice ? bpf_map_lookup_elem(&places, &slice->port) : NULL;
 }
 
 /* Gives the port a slice that no port holds. Returns whether it did. */

@@ -70,6 +70,11 @@ STAGE enum step enter_port(struct __sk_buff *skb, __u32 ifindex)
 		record_drop(skb, reason ?: DROP_UNKNOWN_PORT);
 		return CONSUMED;
 	}
+	if (unlikely(port->gate == GATE_SHUT)) {
+		if (!mac_is_group(&pkt->ethernet.destination))
+			record_drop(skb, DROP_PORT_ARRIVING);
+		return CONSUMED;
+	}
 	use_port(pkt, ifindex, port);
 	if (unlikely(pkt->is.is_fragment))
 		match_fragments(port->number);

@@ -49,7 +49,7 @@ INLINE enum step find_slice_recipient(context *ctx, struct packet *pkt)
 	struct place *place = find_holder(mac_number(to), slice_of_mac(to));
 
 	pkt->recipient = 0;
-	if (place && frame_length(ctx) - pkt->l3 <= place->mtu) {
+	if (place && place->ifindex && frame_length(ctx) - pkt->l3 <= place->mtu) {
 		pkt->recipient = place->ifindex;
 		*to = place->mac;
 	}
@@ -63,6 +63,10 @@ INLINE enum step find_recipient(struct packet *pkt)
 
 	pkt->recipient_known = endpoint != NULL;
 	pkt->recipient = endpoint ? endpoint->ifindex : 0;
+	if (unlikely(!pkt->recipient) && endpoint && endpoint->departed && !pkt->passed_on) {
+		pkt->path.to.host = endpoint->host;
+		return TO_NEW_HOST;
+	}
 	if (likely(endpoint) || find_network(pkt->port_vni))
 		return FROM_TUNNEL;
 	return pkt->port_vni ? drop(pkt, DROP_UNKNOWN_VNI) : TO_LIVENESS;
@@ -90,6 +94,7 @@ INLINE enum step classify_tunnel(context *ctx, struct packet *pkt)
 	if (!peer)
 		return drop(pkt, DROP_UNKNOWN_PEER);
 	pkt->peer_host = *peer;
+	pkt->passed_on = pkt->is.ttl <= PASSED_ON_TTL;
 	if (settings.tunnel_type == TUNNEL_VXLAN) {
 		if (!(flags & VXLAN_HAS_VNI))
 			return drop(pkt, DROP_MALFORMED);

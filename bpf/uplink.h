@@ -41,14 +41,34 @@ STAGE enum step route_for_peer(struct __sk_buff *skb)
 	return reach_slice(pkt->path.router, slice);
 }
 
-INLINE verdict pass_on(struct __sk_buff *skb, const struct packet *pkt)
+/* Rewrites the outer header in place, as for route_for_peer. */
+STAGE verdict pass_on(struct __sk_buff *skb, bool follows_port)
 {
+	enum drop_reason reason;
+
+	USE_PACKET;
 	/* With no router, it is a question for the next edge. */
 	if (mark_of(&pkt->path.source) == MARK_OUTBOUND && mac_number(&pkt->path.to.mac))
 		return stop(skb, DROP_NO_GATEWAY);
 	if (pkt->inner != ETH_HLEN + tunnel_size())
 		return stop(skb, DROP_UNSUPPORTED);
-	return send_tunnel(skb, pkt);
+	reason = set_tunnel_peer(skb, pkt->path.to.host);
+	if (!reason && follows_port)
+		reason = mark_passed_on(skb);
+	return reason ? stop(skb, reason) : bpf_redirect(pkt->exit_ifindex, 0);
+}
+
+/* The sender has yet to hear that the port has moved. */
+OWN_FRAME enum step follow_port(struct __sk_buff *skb, struct packet *pkt)
+{
+	__u16 host = pkt->path.to.host;
+
+	if (parse_payload(skb))
+		return drop(pkt, DROP_MALFORMED);
+	start_path(pkt);
+	pkt->path.to.vni = pkt->port_vni;
+	pkt->path.to.host = host;
+	return TO_NEW_HOST;
 }
 
 INLINE enum step send_for_peer(struct __sk_buff *skb, struct packet *pkt, enum step step)
@@ -205,6 +225,8 @@ STAGE enum step receive_from_uplink(struct __sk_buff *skb)
 	step = classify_wire(skb, pkt);
 	if (step != TO_HOST && step != ON_SEGMENT && step != TO_LIVENESS)
 		COUNT_AT_UPLINK(pkt, tc, skb->gso_segs ?: 1);
+	if (unlikely(step == TO_NEW_HOST))
+		return follow_port(skb, pkt);
 	if (step != FROM_TUNNEL || unlikely(is_for_router(pkt)))
 		return step;
 	return receive_tunnel(skb, pkt);
@@ -218,6 +240,8 @@ INLINE verdict handle_from_uplink(struct __sk_buff *skb, struct packet *pkt)
 		return bpf_redirect(settings.merger_ifindex, 0);
 	if (step == TO_FLOOD)
 		return flood_here(skb);
+	if (step == TO_NEW_HOST)
+		return pass_on(skb, true);
 	if (step == TO_HOST || step == ON_SEGMENT || step == TO_LIVENESS) {
 		verdict probed = receive_probe(skb, step == TO_LIVENESS);
 
@@ -229,7 +253,7 @@ INLINE verdict handle_from_uplink(struct __sk_buff *skb, struct packet *pkt)
 		if (step == TO_ROUTE)
 			step = route_packet();
 		if (step == TO_PLACE && !pkt->path.to.ifindex)
-			return pass_on(skb, pkt);
+			return pass_on(skb, pkt->path.last_host);
 		step = send_for_peer(skb, pkt, step);
 	} else if (step != TO_PORT && (step != DROPPED || pkt->path.vni)) {
 		if (step == ON_SEGMENT)

@@ -14,8 +14,11 @@ func (t Tables) Holdings() Table[SNATLeaseKey, SNATHolding] {
 }
 
 // HeldSlices returns those of a router that any port of this host holds.
-func (t Tables) HeldSlices(router uint32) SliceSet {
-	return Read[SNATHolding](t, "snat_holdings", SNATLeaseKey{Router: router}).Slices
+func (t Tables) HeldSlices(router uint32) SliceSet { return t.SlicesOf(0, router) }
+
+// SlicesOf returns those that one port holds.
+func (t Tables) SlicesOf(port, router uint32) SliceSet {
+	return Read[SNATHolding](t, "snat_holdings", SNATLeaseKey{Port: port, Router: router}).Slices
 }
 
 // Slices returns every slice that a port holds.

@@ -130,7 +130,7 @@ type bpfCounts struct {
 	Punts         bpfAllowance
 	TooBig        bpfAllowance
 	Fragments     bpfAllowance
-	Pad           uint32
+	Frames        uint32
 	BitsFullAt    uint64
 	PacketsFullAt uint64
 }
@@ -197,6 +197,7 @@ const (
 	bpfDropReasonDROP_BANDWIDTH_LIMIT       bpfDropReason = 40
 	bpfDropReasonDROP_HOST_ADDRESS          bpfDropReason = 41
 	bpfDropReasonDROP_NO_HOST_ROUTE         bpfDropReason = 42
+	bpfDropReasonDROP_PORT_ARRIVING         bpfDropReason = 43
 )
 
 type bpfEndpoint struct {
@@ -210,7 +211,8 @@ type bpfEndpoint struct {
 	Router     uint32
 	Guest      uint32
 	Border     bool
-	Pad        [3]uint8
+	Departed   bool
+	Pad        [2]uint8
 }
 
 type bpfEndpointKey struct {
@@ -344,6 +346,14 @@ type bpfFragmentKey struct {
 	Arrival     uint8
 	Pad         uint16
 }
+
+type bpfGate uint8
+
+const (
+	bpfGateGATE_OPEN    bpfGate = 0
+	bpfGateGATE_WATCHED bpfGate = 1
+	bpfGateGATE_SHUT    bpfGate = 2
+)
 
 type bpfGroupList struct {
 	_      structs.HostLayout
@@ -566,6 +576,8 @@ type bpfPort struct {
 	Project                   uint32
 	Bits                      bpfRate
 	Packets                   bpfRate
+	Gate                      bpfGate
+	Pad                       [3]uint8
 }
 
 type bpfPortMembers struct {
@@ -660,6 +672,7 @@ const (
 	bpfPuntKindPUNT_SENDER_WANTED   bpfPuntKind = 5
 	bpfPuntKindPUNT_RECEIVER_WANTED bpfPuntKind = 6
 	bpfPuntKindPUNT_FRAGMENT        bpfPuntKind = 7
+	bpfPuntKindPUNT_ARRIVAL         bpfPuntKind = 8
 )
 
 type bpfRate struct {

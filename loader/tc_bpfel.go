@@ -38,6 +38,7 @@ const (
 	tcStepTO_MERGER     tcStep = 19
 	tcStepTO_FABRIC     tcStep = 20
 	tcStepFOR_PREFIX    tcStep = 21
+	tcStepTO_NEW_HOST   tcStep = 22
 )
 
 type tcTraceEvent struct {

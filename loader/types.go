@@ -76,6 +76,8 @@ type (
 	FlowState   = bpfFlowState
 	Translation = bpfTranslation
 	PuntKind    = bpfPuntKind
+	Gate        = bpfGate
+	SliceVerb   = bpfSliceVerb
 )
 
 // The values of the tables' enumerations, which bpf/tables/ documents.
@@ -131,6 +133,10 @@ const (
 	FieldSourcePort      = bpfMatchFieldFIELD_SOURCE_PORT
 	FieldOtherAddress    = bpfMatchFieldFIELD_OTHER_ADDRESS
 
+	GateOpen    = bpfGateGATE_OPEN
+	GateWatched = bpfGateGATE_WATCHED
+	GateShut    = bpfGateGATE_SHUT
+
 	MemberAccepting = bpfMemberStateMEMBER_ACCEPTING
 	MemberDraining  = bpfMemberStateMEMBER_DRAINING
 	MemberDown      = bpfMemberStateMEMBER_DOWN
@@ -142,6 +148,7 @@ const (
 	PuntReceiverWanted = bpfPuntKindPUNT_RECEIVER_WANTED
 	PuntSNATLow        = bpfPuntKindPUNT_SNAT_LOW
 	PuntFragment       = bpfPuntKindPUNT_FRAGMENT
+	PuntArrival        = bpfPuntKindPUNT_ARRIVAL
 
 	SliceFree  = bpfSliceVerbSLICE_FREE
 	SliceDrop  = bpfSliceVerbSLICE_DROP

@@ -19,6 +19,7 @@ import (
 	"neutrino/agent/config"
 	"neutrino/agent/hostnet"
 	"neutrino/agent/local"
+	"neutrino/agent/move"
 	"neutrino/agent/ovs"
 	"neutrino/agent/plug"
 	"neutrino/loader"
@@ -173,7 +174,7 @@ func (p *plan) addDevices() error {
 }
 
 func (p *plan) addFiles() {
-	for _, path := range append(p.StateFiles(), filepath.Join(p.RunDir, local.SocketName), ovs.RecordIn(p.RunDir)) {
+	for _, path := range append(p.StateFiles(), filepath.Join(p.RunDir, local.SocketName), ovs.RecordIn(p.RunDir), move.NotesIn(p.RunDir)) {
 		p.addRemoval(path)
 	}
 	for _, folder := range []string{p.Probes().Dir, p.RunDir, p.StateDir, p.PinDir} {

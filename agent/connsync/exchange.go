@@ -24,7 +24,9 @@ type Config struct {
 	Fabric  func() *liveness.Fabric
 	// Frontends returns, in order, the load balancers' public addresses that this host may come to announce.
 	Frontends func() []loader.AddressKey
-	Log       *slog.Logger
+	// Yield answers another host's claim to a port.
+	Yield func(ctx context.Context, to string, claim Claim) Parcel
+	Log   *slog.Logger
 }
 
 // Exchange follows the hosts whose connections this one needs to know of, and answers those that follow it.

@@ -22,7 +22,7 @@ func TestOnlyAgentsMayFollowAHost(t *testing.T) {
 	go func() {
 		_ = gob.NewEncoder(far).Encode(subscription{Nonce: "n", Proof: proof(model.Host{Secret: []byte("guess")}, "subscribe", "n")})
 	}()
-	if err := e.answer(t.Context(), near); err == nil || !strings.Contains(err.Error(), "secret") {
+	if err := e.answer(t.Context(), near, "peer"); err == nil || !strings.Contains(err.Error(), "secret") {
 		t.Errorf("a stranger was answered, with error %v", err)
 	}
 }

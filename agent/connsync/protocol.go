@@ -1,4 +1,5 @@
 // Package connsync brings what members' hosts know of their connections, and what checking hosts know of their health, to the hosts that pick members.
+// It also carries a port's connections to the host that the port moves to.
 // A host only ever asks, over TCP, so nobody can send it a connection unasked.
 package connsync
 
@@ -31,6 +32,8 @@ type subscription struct {
 	Listeners []uint32
 	// Balancers are those whose verdicts are.
 	Balancers []string
+	// With a Claim, the connection carries only its Parcel.
+	Claim *Claim
 }
 
 func (s subscription) equal(other subscription) bool {

@@ -42,24 +42,24 @@ func (e *Exchange) listen(ctx context.Context, address netip.Addr) error {
 		}
 		workers.Go(func() {
 			defer conn.Close()
-			if e.isPeer(conn.RemoteAddr()) {
-				e.Log.Debug("a host has stopped following this one's connections", "peer", conn.RemoteAddr(), "error", e.answer(ctx, conn))
+			if peer := e.peerAt(conn.RemoteAddr()); peer != "" {
+				e.Log.Debug("a host has stopped following this one's connections", "peer", peer, "error", e.answer(ctx, conn, peer))
 			}
 		})
 	}
 }
 
-func (e *Exchange) isPeer(remote net.Addr) bool {
+func (e *Exchange) peerAt(remote net.Addr) (name string) {
 	address, _ := netip.ParseAddrPort(remote.String()) // an invalid one is no host's
 	for _, host := range e.Fabric().Hosts {
 		if host.TunnelIP == address.Addr() {
-			return true
+			return host.Name
 		}
 	}
-	return false
+	return ""
 }
 
-func (e *Exchange) answer(ctx context.Context, conn net.Conn) error {
+func (e *Exchange) answer(ctx context.Context, conn net.Conn, peer string) error {
 	ctx, stop := context.WithCancel(ctx)
 	var reading sync.WaitGroup
 	defer reading.Wait()
@@ -73,6 +73,11 @@ func (e *Exchange) answer(ctx context.Context, conn net.Conn) error {
 		return errors.New("it does not know this host's secret, or is of the first release")
 	}
 	subscriptions, signed := make(chan subscription, 1), proof(self, "update", first.Nonce)
+	if first.Claim != nil {
+		parcel := e.Yield(ctx, peer, *first.Claim)
+		parcel.Proof = signed
+		return errors.Join(conn.SetWriteDeadline(time.Now().Add(timeout)), encoder.Encode(parcel))
+	}
 	subscriptions <- first
 	reading.Go(func() {
 		defer stop()

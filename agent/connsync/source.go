@@ -74,9 +74,17 @@ func (s *source) run(ctx context.Context) {
 	}
 }
 
+func (e *Exchange) dial(ctx context.Context, host model.Host) (net.Conn, error) {
+	dialer := net.Dialer{Timeout: time.Second, LocalAddr: net.TCPAddrFromAddrPort(netip.AddrPortFrom(e.Fabric().Self.TunnelIP, 0))}
+	return dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(host.TunnelIP, loader.ProbePort).String())
+}
+
+func impostor(conn net.Conn, host model.Host) error {
+	return fmt.Errorf("what answers at %s is not the agent of host %s", conn.RemoteAddr(), host.Name)
+}
+
 func (s *source) follow(ctx context.Context, host model.Host) error {
-	dialer := net.Dialer{Timeout: time.Second, LocalAddr: net.TCPAddrFromAddrPort(netip.AddrPortFrom(s.Fabric().Self.TunnelIP, 0))}
-	conn, err := dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(host.TunnelIP, loader.ProbePort).String())
+	conn, err := s.dial(ctx, host)
 	if err != nil {
 		return err
 	}
@@ -102,7 +110,7 @@ func (s *source) follow(ctx context.Context, host model.Host) error {
 		if err := errors.Join(conn.SetReadDeadline(time.Now().Add(timeout)), decoder.Decode(&next)); err != nil {
 			return err
 		} else if !proven && !hmac.Equal(next.Proof, proof(host, "update", first.Nonce)) {
-			return fmt.Errorf("what answers at %s is not the agent of host %s", conn.RemoteAddr(), host.Name)
+			return impostor(conn, host)
 		} else if !proven && len(first.Frontends) > 0 {
 			s.Sweeper.Doubt(s.host)
 		}

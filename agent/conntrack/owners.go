@@ -134,3 +134,17 @@ func (o *owners) of(flow *loader.Flow) (service served, owned bool) {
 	}
 	return service, !o.absent[flow.Owner]
 }
+
+// Moving says that a port is about to leave or arrive. For a moment its flows do not end for lack of it, and no host is told of those that go.
+func (s *Sweeper) Moving(port uint32) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.movedAt[port] = loader.Now()
+}
+
+func (s *Sweeper) isMoving(port uint32) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, moving := s.movedAt[port]
+	return moving
+}

@@ -25,6 +25,8 @@ const (
 	refreshSeconds, leaseSeconds = 120, 600
 	// doubtSeconds is the time that a host has to report its connections again.
 	doubtSeconds = 5
+	// movingSeconds outlasts the writing of a port's new place.
+	movingSeconds = 3
 )
 
 // Dataplane is the programs, as loader.Dataplane has them.
@@ -61,6 +63,8 @@ type Sweeper struct {
 	newDoubts map[uint16]doubt
 	// newClients is by pool; see admitsUnproven.
 	newClients map[uint32]*rate.Limiter
+	// movedAt has the second of each port's latest call of Moving.
+	movedAt map[uint32]uint32
 }
 
 // block is what the last reading of one block found.
@@ -80,6 +84,7 @@ type tracked struct {
 
 type connection struct {
 	Report
+	port      uint32
 	firstSeen time.Time
 	// reportedAt is zero until it has been reported as open. told is set once it has been reported at all.
 	reportedAt uint32
@@ -91,7 +96,7 @@ func NewSweeper(dataplane Dataplane, tables loader.Tables, send func(ifindex int
 	return &Sweeper{
 		dataplane: dataplane, send: send, owners: newOwners(tables),
 		blocks: make([]block, dataplane.FlowBlocks()), census: newCensus(), feeds: map[*Feed]struct{}{},
-		doubts: map[uint16]doubt{}, newDoubts: map[uint16]doubt{}, newClients: map[uint32]*rate.Limiter{},
+		doubts: map[uint16]doubt{}, newDoubts: map[uint16]doubt{}, newClients: map[uint32]*rate.Limiter{}, movedAt: map[uint32]uint32{},
 	}
 }
 
@@ -117,6 +122,7 @@ func (s *Sweeper) Sweep(at time.Time, all bool) error {
 	all = all || len(s.newDoubts)+len(s.lostSlices) > 0
 	maps.Copy(s.doubts, s.newDoubts)
 	clear(s.newDoubts)
+	maps.DeleteFunc(s.movedAt, func(_, second uint32) bool { return loader.Now()-second > movingSeconds })
 	s.mu.Unlock()
 	pass := &sweep{Sweeper: s, at: at, now: loader.Now()}
 	for _, i := range changed {
@@ -154,7 +160,8 @@ func (p *sweep) read(index int, b *block) {
 	}
 	var ends []Report
 	for _, old := range b.flows {
-		if old.connection != nil && old.reportedAt != 0 && !slices.ContainsFunc(found, func(t tracked) bool { return t.connection == old.connection }) {
+		if old.connection != nil && old.reportedAt != 0 && !slices.ContainsFunc(found, func(t tracked) bool { return t.connection == old.connection }) &&
+			!p.isMoving(old.port) {
 			ends = append(ends, old.ending())
 		}
 	}
@@ -185,6 +192,9 @@ func (p *sweep) examine(flow *loader.StoredFlow, entry *tracked) (due uint32) {
 	}
 	service, owned := p.owners.of(&flow.Flow)
 	owned = owned && (flow.Translation != loader.TranslationSNAT || !p.lostSlices[flow.Slice()])
+	if !owned && p.isMoving(flow.Owner) {
+		return p.now + 1
+	}
 	timeout, resets := p.timeoutOf(&flow.Flow, service.Service)
 	due = flow.LastSeen + timeout + 1
 	for _, doubt := range [...]doubt{p.doubts[service.place.Host], p.owners.moved[flow.Member]} {
@@ -246,7 +256,7 @@ func (p *sweep) follow(flow *loader.Flow, service loader.Service, entry *tracked
 		return math.MaxUint32
 	}
 	if entry.connection == nil {
-		entry.connection = &connection{firstSeen: p.at}
+		entry.connection = &connection{port: flow.Owner, firstSeen: p.at}
 	}
 	c := entry.connection
 	p.mu.Lock()

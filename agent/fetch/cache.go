@@ -11,8 +11,8 @@ import (
 
 // cache is the host's copy of the server's objects, and the reasons for holding each.
 //
-// It holds what can be reached from its roots by way of each resource's Needs. Only a port that is bound
-// here needs anything, and those needs are counted in roots. So the walk never visits a port, and a
+// It holds what can be reached from its roots by way of each resource's Needs. Only a port that involves
+// this host needs anything, and those needs are counted in roots. So the walk never visits a port, and a
 // port's change costs the same however many there are.
 type cache struct {
 	self    string
@@ -102,7 +102,7 @@ func (c *cache) wants(i interest) bool {
 
 func (c *cache) isLocal(object any) bool {
 	port, isPort := object.(*model.Port)
-	return isPort && port.Host == c.self
+	return isPort && port.Involves(c.self)
 }
 
 // projectOf guesses from what needs an object until that has been fetched.
@@ -123,7 +123,7 @@ func projectIn(object any) string {
 // listsOf returns the lists that would return the port.
 func (c *cache) listsOf(port *model.Port) []interest {
 	lists := []interest{{Kind: rpc.KindNetworkPorts, ID: port.NetworkID}}
-	if port.Host == c.self {
+	if port.Involves(c.self) {
 		lists = append(lists, boundPorts)
 	}
 	for _, group := range port.SecurityGroupIDs {

@@ -8,7 +8,7 @@ type interest = rpc.Ref
 var (
 	registration = interest{Kind: "registration"}
 	allHosts     = interest{Kind: rpc.KindHost}
-	// boundPorts are those that the server has bound to this host.
+	// boundPorts are those that the server has bound to this host, or that are moving to it or from it.
 	boundPorts = interest{Kind: "bound ports"}
 )
 

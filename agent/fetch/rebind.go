@@ -23,7 +23,11 @@ type rebinding struct {
 }
 
 func (f *Fetcher) beginRebinding() {
-	f.rebinding = rebinding{maps.Clone(f.cache.listed[boundPorts]), time.Now().Add(rebindPatience), set[string]{}}
+	ports := maps.Clone(f.cache.listed[boundPorts])
+	maps.DeleteFunc(ports, func(id string, _ struct{}) bool {
+		return f.cache.objects[rpc.Ref{Kind: rpc.KindPort, ID: id}].(*model.Port).Host != f.config.Host
+	})
+	f.rebinding = rebinding{ports, time.Now().Add(rebindPatience), set[string]{}}
 }
 
 // asBound returns the version of a fetched port that the host should go by.
@@ -36,7 +40,7 @@ func (f *Fetcher) asBound(id string, object any) any {
 		f.rebinding.unbound.add(id)
 	}
 	kept := *port
-	kept.Host = f.config.Host
+	kept.Host, kept.Destination, kept.Origin = f.config.Host, "", ""
 	return &kept
 }
 

@@ -111,6 +111,10 @@ var explanations = map[string]Explanation{
 		"This host has no underlay next hop to the host that the packet is for.",
 		"Fix the route to its tunnel address; `neutrino status` names it.",
 	},
+	"port_arriving": {
+		"The port is prepared on this host, and its former host has yet to let it go.",
+		"A few are normal in a live migration. If it lasts, `neutrino status` says why.",
+	},
 	"port_closed": {
 		"The packet is for a router's own address, or for a port of a floating IP that is not forwarded. Those answer only pings.",
 		"Send to a floating IP, a forwarded port or a VIP instead. Late answers to ended SNAT connections count here too.",

@@ -17,11 +17,18 @@ func (p planner) port(id string) {
 	port := p.Ports.Get(p.View, id)
 	p.putMemberships(port)
 	place, placed := p.Place(p.View, port)
+	network := p.Networks.Get(p.View, port.NetworkID)
+	if placed && p.Serves(port) && p.Devices.Get(p.View, id) != nil {
+		p.putLocal(port, network)
+	} else if p.mayArrive(port) {
+		// Its first frame makes this host the destination.
+		tables.Ports.Put(p.Entries, p.Devices.Get(p.View, id).Ifindex, loader.Port{Number: port.Number, Project: loader.ProjectDigest(port.ProjectID), Gate: loader.GateShut})
+		tables.Tallies.Put(p.Entries, port.Number, loader.Present{})
+	}
 	if !placed {
 		return
 	}
-	network := p.Networks.Get(p.View, port.NetworkID)
-	endpoint := loader.Endpoint{Kind: loader.EndpointPort, Host: uint32(place.Host), Ifindex: place.Ifindex}
+	endpoint := loader.Endpoint{Kind: loader.EndpointPort, Host: uint32(place.Host), Ifindex: place.Ifindex, Departed: port.Origin == p.Self}
 	tables.Endpoints.Put(p.Entries, loader.NewEndpointKey(network.VNI, port.MAC), endpoint)
 	address := loader.Address{Kind: loader.AddressPort, Mac: place.Mac, Number: port.Number, Place: place, Project: loader.ProjectDigest(port.ProjectID)}
 	if port.DeviceOwner == model.OwnerProbe {
@@ -38,9 +45,22 @@ func (p planner) port(id string) {
 			tables.Endpoints.Put(p.Entries, loader.NewEndpointKey(network.VNI, pair.MAC), endpoint)
 		}
 	}
-	if port.Host == p.Self {
-		p.putLocal(port, network)
+}
+
+// mayArrive reports whether a device here could take the port from the host that has it.
+func (p planner) mayArrive(port *model.Port) bool {
+	arrival := p.Arrivals.Get(p.View, port.ID)
+	return arrival != nil && !arrival.Superseded && !port.Pinned && port.Host != p.Self && p.Devices.Get(p.View, port.ID) != nil
+}
+
+func (p planner) gateOf(port *model.Port) loader.Gate {
+	switch arrival := p.Arrivals.Get(p.View, port.ID); {
+	case port.Host != p.Self || arrival != nil && arrival.Awaited:
+		return loader.GateShut
+	case port.Destination != "":
+		return loader.GateWatched
 	}
+	return loader.GateOpen
 }
 
 // addressTaken reports whether a bound port, a VIP or a router has the address. No address pair can then take it.
@@ -78,7 +98,7 @@ func (p planner) putLocal(port *model.Port, network *model.Network) {
 	entry := loader.Port{
 		Number: port.Number, Vni: network.VNI, LegIfindex: device.LegIfindex, Mac: loader.MACOf(port.MAC), Mtu: uint16(network.MTU),
 		Filtered: port.PortSecurity, HasPeer: device.HasPeer, Physical: network.Type.IsPhysical(),
-		Project: loader.ProjectDigest(port.ProjectID), Bits: device.Bits, Packets: device.Packets,
+		Project: loader.ProjectDigest(port.ProjectID), Bits: device.Bits, Packets: device.Packets, Gate: p.gateOf(port),
 	}
 	entry.AnswerDhcpv4, entry.AnswerDhcpv6, entry.AnswerRouterSolicitations = dhcp.Answers(*port, *network, p.routerMACs(network))
 	if len(port.SecurityGroupIDs) > len(entry.Groups) {

@@ -58,8 +58,9 @@ func (m *Manager) Problem(portID string) error {
 		return errors.New(plug.Problem)
 	case port == nil:
 		return errors.New("a device is plugged for it, but the server has no such port: unplug it")
-	case port.Host != "" && port.Host != replica.Self:
-		return fmt.Errorf("a device is plugged for it here, but it is bound to host %s: unplug it, or run `openstack port set --host %s %s`", port.Host, replica.Self, portID)
+	}
+	if arrival := replica.Arrivals.Get(nil, portID); arrival != nil && arrival.Problem != "" {
+		return errors.New(arrival.Problem)
 	}
 	if network := replica.Networks.Get(nil, port.NetworkID); replica.Routes(network) {
 		return fmt.Errorf("this host routes physical network %q, which so has no segment for a port: put the port on a tenant network, and give it a floating IP", network.PhysicalNetwork)
@@ -89,10 +90,10 @@ func (m *Manager) reportFor(port *model.Port) report {
 	switch {
 	case port.Host == "" && plug != nil && !plug.ByMAC:
 		return reportPlugged
+	case plug == nil && replica.Serves(port):
+		return reportUnplugged
 	case port.Host != replica.Self:
 		return reportNothing
-	case plug == nil:
-		return reportUnplugged
 	case m.Problem(port.ID) != nil:
 		return reportFailed
 	}

@@ -6,23 +6,25 @@ import (
 	"neutrino/control/rpc"
 )
 
-// Desired returns what the switch should carry: each port that has its place on this host.
+// Desired returns what the switch should carry: each port that has its place on this host, or is about to.
 func Desired(replica *state.Replica) ovs.Desired {
 	var desired ovs.Desired
 	desired.Namings, _ = namings(replica)
 	listed := map[string]bool{}
 	for _, id := range replica.Devices.IDs() {
 		port := replica.Ports.Get(nil, id)
-		if port == nil || port.Host != replica.Self {
+		if port == nil || !replica.Serves(port) {
 			continue
 		}
-		place, placed := replica.Place(nil, port)
-		if !placed {
+		if _, placed := replica.Place(nil, port); !placed {
 			continue
 		}
-		desired.Ports = append(desired.Ports, ovs.Port{
-			ID: id, NetworkID: port.NetworkID, Ifindex: int(place.Ifindex), MACs: macsOf(port), Unfiltered: !port.PortSecurity,
-		})
+		// One that is still elsewhere is shut by its program. It draws no frames here, and its first ones need not wait for the switch.
+		admitted := ovs.Port{ID: id, NetworkID: port.NetworkID, Ifindex: int(replica.Devices.Get(nil, id).Ifindex)}
+		if port.Host == replica.Self {
+			admitted.MACs, admitted.Unfiltered = macsOf(port), !port.PortSecurity
+		}
+		desired.Ports = append(desired.Ports, admitted)
 		if network := replica.Networks.Get(nil, port.NetworkID); !listed[network.ID] {
 			listed[network.ID] = true
 			desired.Networks = append(desired.Networks, ovs.Network{ID: network.ID, PhysicalNetwork: network.PhysicalNetwork, VLAN: network.VLAN})

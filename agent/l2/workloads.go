@@ -81,7 +81,8 @@ func inheritedRouters(env manager.Env) map[uint32][]model.MAC {
 func (w *workloads) follow(now, old *workload) {
 	if old == nil || old.ifindex != now.ifindex {
 		if now.network.Type.IsPhysical() {
-			now.announcements = repeats
+			now.announcements, w.nextRound = repeats-1, time.Time{}
+			w.announce(now)
 		}
 		old = &workload{}
 		for _, mac := range w.inherited[now.network.VNI] {

@@ -48,7 +48,7 @@ func (*l3Agent) Plan(replica *state.Replica, view *state.View, object state.Ref)
 	case rpc.KindRouter:
 		return planner{plan.NewDraft(replica, view)}.router(replica.Routers.Get(view, object.ID))
 	case rpc.KindPort:
-		if port := replica.Ports.Get(view, object.ID); port.Host == replica.Self || len(port.FloatingIPs)+len(port.Forwardings)+len(port.SNAT) > 0 {
+		if port := replica.Ports.Get(view, object.ID); port.Involves(replica.Self) || len(port.FloatingIPs)+len(port.Forwardings)+len(port.SNAT) > 0 {
 			return planner{plan.NewDraft(replica, view)}.port(port)
 		}
 	}

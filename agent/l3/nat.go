@@ -20,7 +20,7 @@ func (p planner) port(port *model.Port) *plan.Plan {
 	for _, forwarding := range port.Forwardings {
 		p.forwarding(port, place, forwarding)
 	}
-	if port.Host == p.Self || len(port.SNAT) > 0 {
+	if port.Involves(p.Self) || len(port.SNAT) > 0 {
 		for _, router := range p.waysOf(port).SNATRouters(port.NetworkID, port.FixedIPs) {
 			p.snat(port, place, router)
 		}
@@ -141,12 +141,12 @@ func (p planner) snat(port *model.Port, place loader.Place, router *model.Router
 			tables.SNATBlocks.Put(p.Entries, loader.SNATBlockKey{Router: router.Number, Block: uint32(block)}, place)
 		}
 	}
-	if port.Host == p.Self {
+	if p.Serves(port) {
 		local := loader.SNATLease{Address: loader.IPOf(router.SNATAddress())}
 		local.Count = uint32(copy(local.Blocks[:], blocks))
 		tables.SNATLeases.Put(p.Entries, loader.SNATLeaseKey{Port: port.Number, Router: router.Number}, local)
 	}
-	if place.Ifindex != 0 {
+	if place.Ifindex != 0 || place.Host != 0 && port.Origin == p.Self {
 		tables.Places.Put(p.Entries, port.Number, place)
 	}
 }

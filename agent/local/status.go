@@ -122,6 +122,8 @@ type PortReply struct {
 	IntegrationBridge string `json:"integration_bridge"`
 	// OVSRunDir is set if the agent was configured with one.
 	OVSRunDir string `json:"ovs_run_dir,omitempty"`
+	// Prepared means that the port is on another host, and would follow its workload here.
+	Prepared bool `json:"prepared,omitempty"`
 	// Error says why the port cannot be programmed, if that is so.
 	Error string `json:"error,omitempty"`
 }

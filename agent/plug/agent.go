@@ -18,6 +18,8 @@ func activeHere(r local.PortReply) bool {
 	return r.Port.Status == model.StatusActive && r.Port.Host == r.Host
 }
 
+func isElsewhere(r local.PortReply) bool { return r.Port.Host != "" && r.Port.Host != r.Host }
+
 const (
 	pollInterval = 25 * time.Millisecond
 	// errorGrace is how long a port may be in ERROR: an earlier device may have left that, and the agent retries twice.
@@ -30,10 +32,12 @@ type Agent struct {
 	RunDir string
 	// OVSRunDir overrides the agent's.
 	OVSRunDir string
+	// Incoming lets a namespace wait for a port that is on another host, as a tap always may.
+	Incoming bool
 }
 
-// Plug connects target to a port that is unbound or bound to this host. With wait it
-// returns once the port is ACTIVE, and undoes its work if it stays in ERROR or ctx ends first.
+// Plug connects target to a port. With wait it returns once the port is ACTIVE, or is prepared to move here
+// with its workload. It undoes its work if that fails, or if ctx ends first.
 func (a Agent) Plug(ctx context.Context, portID string, target Target, wait bool) error {
 	if _, err := namesFor(portID); err != nil {
 		return err
@@ -41,12 +45,13 @@ func (a Agent) Plug(ctx context.Context, portID string, target Target, wait bool
 	if err := target.Validate(); err != nil {
 		return err
 	}
+	a.Incoming = a.Incoming || target.Tap != ""
 	var reply local.PortReply
 	err := poll(ctx, pollInterval, func() (_ bool, err error) {
 		reply, err = a.port(ctx, portID)
 		return !errors.Is(err, local.ErrBusy) && (err == nil || ctx.Err() == nil), err
 	})
-	if err = cmp.Or(err, checkPluggable(reply, wait)); err != nil {
+	if err = cmp.Or(err, a.checkPluggable(reply, wait)); err != nil {
 		return fmt.Errorf("plug port %s: %w", portID, err)
 	}
 	host := a.host(reply)
@@ -67,10 +72,13 @@ func (a Agent) Plug(ctx context.Context, portID string, target Target, wait bool
 	return errors.Join(err, host.Unplug(ctx, portID))
 }
 
-func checkPluggable(reply local.PortReply, wait bool) error {
+func (a Agent) checkPluggable(reply local.PortReply, wait bool) error {
 	switch port := reply.Port; {
-	case port.Host != "" && port.Host != reply.Host:
-		return fmt.Errorf("it is bound to host %s: unplug it there, or run `openstack port set --host %s %s`", port.Host, reply.Host, port.ID)
+	case isElsewhere(reply) && port.Pinned && port.Destination != reply.Host:
+		return fmt.Errorf("an admin has bound it to host %[1]s: run `openstack port set --host %[2]s %[3]s`, or `neutrino free-ports %[1]s` if that host is dead",
+			port.Host, reply.Host, port.ID)
+	case isElsewhere(reply) && !a.Incoming:
+		return fmt.Errorf("it is bound to host %[1]s: unplug it there, or run `neutrino free-ports %[1]s` if that host is dead", port.Host)
 	case port.DeviceOwner == model.OwnerVIP || port.DeviceOwner == model.OwnerProbe:
 		return errors.New("it belongs to a load balancer: create a port for the workload")
 	case wait && (!port.AdminStateUp || !reply.Network.AdminStateUp):
@@ -90,18 +98,20 @@ func (a Agent) awaitActive(ctx context.Context, host Host, portID string) error 
 	return poll(ctx, pollInterval, func() (bool, error) {
 		admitted := slices.ContainsFunc(db.Attachments(), func(have ovs.Attachment) bool { return have.PortID == portID && have.Admitted })
 		reply, err := a.port(ctx, portID)
-		if reply.Error == "" || reply.Port.Status != model.StatusError {
+		if reply.Error == "" || reply.Port.Status != model.StatusError && !isElsewhere(reply) {
 			lastWell = time.Now()
 		}
 		switch {
 		case err != nil:
 			return false, err
-		case admitted && activeHere(reply):
+		case admitted && (activeHere(reply) || reply.Prepared && a.Incoming):
 			return true, nil
+		case reply.Error != "" && isElsewhere(reply):
+			return time.Since(lastWell) > errorGrace, errors.New(reply.Error)
 		case reply.Error != "":
 			return time.Since(lastWell) > errorGrace, fmt.Errorf("the agent cannot program it: %s", reply.Error)
 		}
-		if err := checkPluggable(reply, true); err != nil {
+		if err := a.checkPluggable(reply, true); err != nil {
 			return true, err
 		}
 		return false, fmt.Errorf("it is %s and the agent has not finished with it: see `neutrino status`", reply.Port.Status)

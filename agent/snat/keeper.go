@@ -90,7 +90,10 @@ func (k *Keeper) portApplied(id string, leases []loader.SNATLeaseKey, touched ma
 	}
 	for _, lease := range leases {
 		s := k.stakeIn(lease.Router)
-		delete(s.left, lease.Port)
+		// One that has left may be ready to come back.
+		if port.Host == k.env.Replica.Self {
+			delete(s.left, lease.Port)
+		}
 		s.workloads[lease.Port], touched[s] = port, true
 	}
 	if k.leases[id] = leases; len(leases) == 0 {

@@ -152,14 +152,31 @@ func (s *stake) wantedSpare(lent *model.SNATShares, held, waiting int) int {
 // dropLost takes from their ports the slices that are another host's now, and returns the rest.
 func (s *stake) dropLost(lent *model.SNATShares, held model.SliceSet) model.SliceSet {
 	if foreign := held.Minus(lent.Of(s.env.Replica.Self).Slices); !foreign.IsZero() {
+		moving := s.slicesInMoves()
 		for _, other := range lent.Shares {
 			if !other.Doubtful {
-				s.order(loader.SliceOrder{Verb: loader.SliceDrop}, allPorts, foreign.Within(other.Slices))
+				s.order(loader.SliceOrder{Verb: loader.SliceDrop}, allPorts, foreign.Within(other.Slices).Minus(moving))
 				held = held.Minus(foreign.Within(other.Slices))
 			}
 		}
 	}
 	return held
+}
+
+// slicesInMoves returns those that both hosts of a move keep: the new one has them before the server says so, and the old one passes replies on by them.
+func (s *stake) slicesInMoves() (moving model.SliceSet) {
+	add := func(number model.Number, id string) {
+		if port := s.env.Replica.Ports.Get(nil, id); port != nil && port.Origin != "" {
+			moving = moving.Union(s.env.Tables.SlicesOf(number, s.router).Words)
+		}
+	}
+	for number, port := range s.workloads {
+		add(number, port.ID)
+	}
+	for number, id := range s.left {
+		add(number, id)
+	}
+	return moving
 }
 
 // takeArrivals gives their slices to the ports that have moved here.

@@ -23,6 +23,7 @@ const (
 	KindDeadLink     Kind = "dead link"
 	KindUsableSlices Kind = "usable slices"
 	KindSilentHop    Kind = "silent next hop"
+	KindArrival      Kind = "arrival"
 )
 
 // Device is a port's device on this host, with its programs attached.
@@ -53,6 +54,18 @@ type Plug struct {
 	Problem string
 	// ByMAC means that the device names the port only while that is bound to this host.
 	ByMAC bool
+}
+
+// Arrival is how far a port has come that has a device here, and is or just was on another host.
+type Arrival struct {
+	// Prepared means that its host is ready to hand it over.
+	Prepared bool
+	// Awaited means that it is this host's, and stays shut until its connections have followed.
+	Awaited bool
+	// Superseded means that this device had the port, and lost it with no handover. It must not take it back.
+	Superseded bool
+	// Problem, if set, says why it cannot come, and what to do.
+	Problem string
 }
 
 // NextHop is how the underlay reaches a peer.

@@ -52,8 +52,10 @@ type Replica struct {
 	UsableSlices Collection[model.SliceSet]
 	// SilentHops has the routers' next hops that do not answer, by NeighborID.
 	SilentHops Collection[bool]
+	// Arrivals are by port id.
+	Arrivals Collection[Arrival]
 
-	// NetworkHosts maps a network's id to the hosts that have a port bound on it.
+	// NetworkHosts maps a network's id to the hosts that have a port bound on it, or are about to.
 	NetworkHosts *Index
 	// PhysicalHosts maps a physical network's name to the hosts with a link to it.
 	PhysicalHosts *Index
@@ -69,7 +71,7 @@ type Replica struct {
 	MACPorts *Index
 	// BoundMACs maps a MAC to the workloads' ports that are bound here and have it as their own.
 	BoundMACs *Index
-	// LocalGroups maps a security group's id to Self while a port bound here is in it.
+	// LocalGroups maps a security group's id to Self while a port that this host Serves is in it.
 	LocalGroups *Index
 	// VIPGroups does the same while the VIP of a load balancer is in it.
 	VIPGroups *Index
@@ -109,6 +111,7 @@ func NewReplica(self string) *Replica {
 	r.DeadLinks = Of[bool](r, KindDeadLink)
 	r.UsableSlices = Of[model.SliceSet](r, KindUsableSlices)
 	r.SilentHops = Of[bool](r, KindSilentHop)
+	r.Arrivals = Of[Arrival](r, KindArrival)
 	r.indexPlaces()
 	r.indexGroups()
 	return r
@@ -118,6 +121,9 @@ func (r *Replica) indexPlaces() {
 	r.NetworkHosts = newIndex("network hosts", r.Ports, func(port *model.Port, emit emitter) {
 		if port.Host != "" {
 			emit(port.NetworkID, port.Host)
+		}
+		if port.Destination != "" {
+			emit(port.NetworkID, port.Destination)
 		}
 	})
 	r.PhysicalHosts = newIndex("physical hosts", r.Hosts, func(host *model.Host, emit emitter) {
@@ -178,7 +184,7 @@ func (r *Replica) indexPlaces() {
 
 func (r *Replica) indexGroups() {
 	r.LocalGroups = newIndex("local groups", r.Ports, func(port *model.Port, emit emitter) {
-		if port.Host == r.Self {
+		if r.Serves(port) {
 			for _, group := range port.SecurityGroupIDs {
 				emit(group, r.Self)
 			}

@@ -28,3 +28,8 @@ func (r *Replica) Place(view *View, port *model.Port) (place loader.Place, ok bo
 	place.Host = host.Number
 	return place, true
 }
+
+// Serves reports whether the port is bound to this host, or is to be ready here.
+func (r *Replica) Serves(port *model.Port) bool {
+	return port.Host == r.Self || port.Destination == r.Self
+}

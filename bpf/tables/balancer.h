@@ -81,7 +81,7 @@ struct member {
 /* By the member's number. Removing one ends its connections. */
 TABLE(members, HASH, __u32, struct member, 131072, GROWING);
 
-/* By a member's port, or one that has an SNAT lease. Cached choices and slices lead here. */
+/* By a member's port, or one that holds SNAT slices. Cached choices and slices lead here. */
 TABLE(places, HASH, __u32, struct place, 32768, GROWING);
 
 #define MAX_PORT_MEMBERS 16

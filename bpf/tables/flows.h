@@ -167,7 +167,7 @@ struct allowance {
 	__u32 spent;
 };
 
-/* Counts that all CPUs share. Only a policed port changes them with each packet. */
+/* Counts that all CPUs share. Only a policed or watched port changes them with each packet. */
 struct counts {
 	__u32 kept;   /* port, listener: its flows that are kept */
 	__u32 open;   /* listener: its established flows at this host's ports */
@@ -178,8 +178,8 @@ struct counts {
 	struct allowance punts; /* packets handed to the agent or, for a listener, to other edges */
 	struct allowance too_big;   /* apart, since a scan must not stop path MTU discovery */
 	struct allowance fragments; /* handed to the agent, to wait for their first */
-	__u32 pad;
-	__u64 bits_full_at; /* see police.h */
+	__u32 frames;		    /* port: those that it has sent while it was watched */
+	__u64 bits_full_at;	    /* see police.h */
 	__u64 packets_full_at;
 };
 

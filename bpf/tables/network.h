@@ -41,6 +41,13 @@ struct rate {
 	__u32 burst_thousands;
 };
 
+/* A port's part in a move between hosts. */
+enum gate : __u8 {
+	GATE_OPEN,
+	GATE_WATCHED, /* another host may ask for it, so its frames are counted */
+	GATE_SHUT,    /* it is still elsewhere: its frames go to the agent, and it gets none */
+};
+
 struct port {
 	__u32 number;
 	__u32 vni;
@@ -57,6 +64,8 @@ struct port {
 	__u32 groups[MAX_PORT_GROUPS]; /* 0 after group_count */
 	__u32 project;		       /* a digest of its id; 0 if that is not known */
 	struct rate bits, packets;     /* that it may send */
+	enum gate gate;
+	__u8 pad[3];
 };
 
 /* By the ifindex of the workload's device. A device that is not here passes nothing. */
@@ -83,9 +92,10 @@ struct endpoint {
 	__u32 host;	 /* PORT on another host */
 	__u32 ifindex;	 /* PORT on this host */
 	__u32 router;
-	__u32 guest; /* ROUTER: its project, if it has only joined another's shared network */
-	bool border; /* ROUTER: it joins several projects' networks, so it checks sources */
-	__u8 pad[3];
+	__u32 guest;   /* ROUTER: its project, if it has only joined another's shared network */
+	bool border;   /* ROUTER: it joins several projects' networks, so it checks sources */
+	bool departed; /* PORT: it has just left this host, which passes on what still comes */
+	__u8 pad[2];
 };
 
 /* Where a frame goes. Frames for any other MAC are left to OVS. */

@@ -67,6 +67,7 @@ enum drop_reason : __s32 {
 	DROP_BANDWIDTH_LIMIT,
 	DROP_HOST_ADDRESS,
 	DROP_NO_HOST_ROUTE,
+	DROP_PORT_ARRIVING,
 };
 
 /* Packets, by reason. */
@@ -106,6 +107,7 @@ enum punt_kind : __u32 {
 	PUNT_SENDER_WANTED,   /* resolve about, and then give the frame to the port again */
 	PUNT_RECEIVER_WANTED, /* the same for a frame that the port sent */
 	PUNT_FRAGMENT,	      /* give the frame back once fragments has this entry */
+	PUNT_ARRIVAL, /* the device at ifindex has spoken: give the frame back once it is open */
 };
 
 /* In the ring, length bytes of the frame follow. Its TCP or UDP checksum may be unfinished. */

@@ -35,6 +35,7 @@ func newRootCommand() *cobra.Command {
 			RunE:  func(*cobra.Command, []string) error { return lab.Down(lab.Name()) },
 		},
 		newPlugCommand(),
+		newMoveCommand(),
 		newExecCommand(),
 		onLab("unplug NAME", "Remove a workload", (*lab.Lab).Unplug),
 		onLab("start UNIT", "Start a unit, and wait until it is ready", (*lab.Lab).Start),
@@ -127,6 +128,19 @@ func newPlugCommand() *cobra.Command {
 		})
 	cmd.Flags().StringVar(&host, "host", "", "the host to plug the port into")
 	cmd.Flags().StringVar(&name, "as", "", "the workload's `name`, for exec and unplug")
+	return cmd
+}
+
+func newMoveCommand() *cobra.Command {
+	var host string
+	cmd := onLab("move NAME --host HOST", "Move a workload as a live migration would, with its sockets open",
+		func(l *lab.Lab, ctx context.Context, name string) error {
+			if host == "" {
+				return errors.New("say where the workload goes, such as --host h2")
+			}
+			return l.Move(ctx, name, host)
+		})
+	cmd.Flags().StringVar(&host, "host", "", "the host to move it to")
 	return cmd
 }
 

@@ -44,7 +44,8 @@ func newPlugCommand() *cobra.Command {
 		Short: "Connect a network namespace or a tap to a port on this host",
 		Long: "Connect a network namespace or a tap to a port on this host, and wait until the port is ACTIVE.\n\n" +
 			"A namespace gets an interface with the port's MAC, addresses, routes and MTU. A tap is\n" +
-			"created if it is missing; give its guest the port's MAC. A plug that fails leaves nothing.",
+			"created if it is missing; give its guest the port's MAC. A plug that fails leaves nothing.\n\n" +
+			"A tap for a port that is on another host is prepared for a live migration, and stays closed until its guest arrives.",
 		Example: "  neutrino plug $PORT --netns web1\n  neutrino plug $PORT --netns /proc/$PID/ns/net --ifname eth1\n  neutrino plug $PORT --tap vm1",
 		Args:    onePortID,
 		RunE: func(command *cobra.Command, args []string) error {
@@ -59,6 +60,7 @@ func newPlugCommand() *cobra.Command {
 	flags.StringVar(&target.Namespace, "netns", "", "network namespace, by name or path")
 	flags.StringVar(&target.Ifname, "ifname", "", "interface to create in the namespace (default \""+plug.DefaultIfname+"\")")
 	flags.StringVar(&target.Tap, "tap", "", "tap device")
+	flags.BoolVar(&shared.agent.Incoming, "incoming", false, "prepare the namespace to take the port over from the host that has it")
 	flags.BoolVar(&noWait, "no-wait", false, "return without waiting for the port to become ACTIVE")
 	return command
 }

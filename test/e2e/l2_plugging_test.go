@@ -26,7 +26,7 @@ func TestPortsAndTheSwitch(t *testing.T) {
 	s := newL2Lab(t, lab.Options{})
 	s.run("floods reach only the network's hosts", floodsStayOnTheirNetwork)
 	s.run("a port moves", portMoves)
-	s.run("a second device waits for the first to go", liveMigration)
+	s.run("a second copy of a workload waits for the first to go", secondCopy)
 	s.run("a deleted network leaves nothing", networkDeleted)
 	s.run("the agent uses each verb", verbsUsed)
 	s.run("ports plugged while the agent is stopped wait for it", pluggedWhileStopped)
@@ -41,7 +41,7 @@ func portMoves(t *testing.T, c *l2Case) {
 	defer conn.Close()
 	_, err = conn.Echo(100)
 	lab.Must(t, err)
-	_, err = c.lab.Node("h3").Command(t.Context(), "neutrino", "plug", b.ID, "--tap", "second").Output()
+	_, err = c.lab.Node("h3").Command(t.Context(), "neutrino", "plug", b.ID, "--netns", a.Namespace(), "--ifname", "second").Output()
 	if err == nil || !strings.Contains(err.Error(), "bound to host h2") {
 		t.Errorf("plugging a port into a second host gave: %v", err)
 	}
@@ -72,7 +72,7 @@ func (c *l2Case) prepareToPlug(name string, host *lab.Node, port *lab.Port) (nod
 	}
 }
 
-func liveMigration(t *testing.T, c *l2Case) {
+func secondCopy(t *testing.T, c *l2Case) {
 	ends, h3 := c.tunnelEnds(), c.lab.Node("h3")
 	c.expectPortsInTransit()
 	successor, wire := c.prepareToPlug("successor", h3, ends.b.Port)
@@ -80,7 +80,8 @@ func liveMigration(t *testing.T, c *l2Case) {
 	successor.Serve(t, echoPort)
 	c.settle()
 	call := lab.UDP(ends.b.V4(), echoPort)
-	h3.AwaitDrop(t, "unknown_port", func() { successor.Blocked(t, lab.UDP(ends.a.V4(), echoPort)) })
+	successor.Blocked(t, lab.UDP(ends.a.V4(), echoPort))
+	awaitProblem(t, h3, "plug", "its workload runs both here and on host h2")
 	if reply := ends.a.MustEcho(t, call, 100); reply.Server != ends.b.Name {
 		t.Errorf("%s answered while the first device was still plugged", reply.Server)
 	}

@@ -1,0 +1,192 @@
+package move
+
+import (
+	"context"
+	"net/netip"
+	"time"
+
+	"neutrino/agent/connsync"
+	"neutrino/agent/hostnet"
+	"neutrino/agent/manager"
+	"neutrino/agent/worker"
+	"neutrino/control/model"
+	"neutrino/control/rpc"
+	"neutrino/loader"
+)
+
+// departure is the old host's part.
+type departure struct {
+	// parcel is for the move that gives the port this count of moves. It is kept, since an answer can be lost.
+	moves  uint32
+	parcel *packing
+	// reported is set once the server's call is queued.
+	reported bool
+}
+
+// packing is a parcel that may be read once done is closed.
+type packing struct {
+	connsync.Parcel
+	done chan struct{}
+}
+
+func (m *Mover) reviewDeparture(port *model.Port, d *departure) {
+	replica := m.env.Replica
+	vanished := port.Host == replica.Self && port.Destination != "" && replica.Plugs.Get(nil, port.ID) == nil
+	if vanished && !port.Pinned && m.letGo(port) {
+		port = replica.Ports.Get(nil, port.ID)
+	}
+	switch {
+	case port.Origin == replica.Self:
+		m.depart(port, port.Moves, d)
+	case vanished: // A tool has yet to activate the new binding.
+		m.depart(port, port.Moves+1, d)
+	default:
+		*d = departure{}
+	}
+	if note := m.notes.byPort[port.ID]; note.From == replica.Self && !d.reported {
+		d.reported = true
+		report := rpc.Handover{ID: port.ID, To: note.To, Moves: note.Moves, SNAT: map[string]model.SliceSet{}}
+		for _, id := range replica.Routers.IDs() {
+			if held := model.SliceSet(m.env.Tables.SlicesOf(port.Number, replica.Routers.Get(nil, id).Number).Words); !held.IsZero() {
+				report.SNAT[id] = held
+			}
+		}
+		manager.Send(m.env, "handover "+port.ID, rpc.HandOverDevice, report)
+	}
+}
+
+// letGo gives the port to its destination.
+func (m *Mover) letGo(port *model.Port) bool {
+	given := note{handover: handover{From: port.Host, To: port.Destination, Moves: port.Moves}}
+	if !m.keep(port.ID, given) {
+		return false
+	}
+	m.env.Log.Info("handing a port over", "port", port.ID, "to", port.Destination)
+	return m.apply(port, given)
+}
+
+func (m *Mover) depart(port *model.Port, moves uint32, d *departure) {
+	if m.edges != nil && (d.parcel == nil || d.moves != moves) {
+		*d = departure{moves: moves, parcel: &packing{done: make(chan struct{})}}
+	}
+	if d.parcel != nil && d.parcel.Outcome != connsync.LetGo {
+		m.edges.Moving(port.Number)
+	}
+}
+
+// packIfShut goes by the kernel's map, so that no failure to write it can leave both hosts open.
+func (m *Mover) packIfShut(port *model.Port, d *departure) {
+	if d.parcel == nil || d.parcel.Outcome == connsync.LetGo || m.isOpen(port) {
+		return
+	}
+	flows, err := m.pack(port, d.parcel)
+	close(d.parcel.done)
+	if err == nil {
+		err = m.edges.Dataplane.EndFlows(flows)
+	}
+	if err != nil {
+		m.env.Log.Warn("cannot hand over a port's connections", "port", port.ID, "error", err)
+	}
+}
+
+// Yield answers another host's claim. Any goroutine but the loop's may call it.
+func (m *Mover) Yield(ctx context.Context, to string, claim connsync.Claim) connsync.Parcel {
+	answer := m.consider(ctx, to, claim, nil)
+	if answer.watch != nil {
+		if !answer.watch.staysSilent(ctx, m.env, claim.Silence) {
+			return connsync.Parcel{Outcome: connsync.InUse}
+		}
+		answer = m.consider(ctx, to, claim, answer.watch)
+	}
+	if answer.parcel == nil {
+		return connsync.Parcel{Outcome: answer.outcome}
+	}
+	const longestFlush = 3 * time.Second
+	select {
+	case <-answer.parcel.done:
+		return answer.parcel.aged()
+	case <-time.After(longestFlush):
+	case <-ctx.Done():
+	}
+	return connsync.Parcel{}
+}
+
+// decision has at most one of its fields set.
+type decision struct {
+	outcome connsync.Outcome
+	watch   *watch
+	parcel  *packing
+}
+
+// consider has the loop decide. silent is the watch that has found nothing, if there was one.
+func (m *Mover) consider(ctx context.Context, to string, claim connsync.Claim, silent *watch) decision {
+	decided := make(chan decision, 1)
+	m.env.Post(func() { decided <- m.decide(to, claim, silent) })
+	select {
+	case answer := <-decided:
+		return answer
+	case <-ctx.Done():
+		return decision{}
+	}
+}
+
+func (m *Mover) decide(to string, claim connsync.Claim, silent *watch) decision {
+	replica := m.env.Replica
+	port := replica.Ports.Get(nil, claim.PortID)
+	if port == nil || m.ports[port.ID] == nil {
+		return decision{}
+	}
+	if port.Host == replica.Self && port.Destination == to && port.Moves == claim.Moves {
+		entry, found := m.entryOf(port)
+		switch {
+		case claim.Silence == 0:
+			return decision{outcome: connsync.Ready}
+		case port.Pinned || !found || entry.Gate != loader.GateWatched:
+			return decision{}
+		case silent == nil:
+			return decision{watch: m.newWatch(port)}
+		case silent.heard(m.env) || silent.ifindex != replica.Devices.Get(nil, port.ID).Ifindex:
+			return decision{outcome: connsync.InUse}
+		}
+		m.letGo(port)
+	}
+	m.review(port.ID, time.Now())
+	if port = replica.Ports.Get(nil, port.ID); port.Host == to && port.Origin == replica.Self && port.Moves == claim.Moves+1 && claim.Silence > 0 {
+		return decision{parcel: m.ports[port.ID].parcel}
+	}
+	return decision{}
+}
+
+// watch finds out whether a workload still runs. One that is merely idle answers ARP or a neighbour solicitation.
+type watch struct {
+	port, ifindex, frames uint32
+	questions             [][]byte
+}
+
+func (m *Mover) newWatch(port *model.Port) *watch {
+	replica := m.env.Replica
+	w := &watch{port: port.Number, ifindex: replica.Devices.Get(nil, port.ID).Ifindex, frames: m.env.Tables.FramesFrom(port.Number)}
+	own := replica.Hosts.Get(nil, replica.Self).MAC
+	if address := port.FixedIPs.First(false); address.IsValid() {
+		w.questions = append(w.questions, hostnet.ARPRequest(own, netip.IPv4Unspecified(), address, 0))
+	}
+	if address := port.FixedIPs.First(true); address.IsValid() {
+		w.questions = append(w.questions, hostnet.NeighbourSolicitation(own, address))
+	}
+	return w
+}
+
+func (w *watch) heard(env manager.Env) bool { return env.Tables.FramesFrom(w.port) != w.frames }
+
+func (w *watch) staysSilent(ctx context.Context, env manager.Env, silence time.Duration) bool {
+	const rounds, longestSilence = 4, 10 * time.Second
+	for range rounds {
+		for _, question := range w.questions {
+			_ = env.Send(int(w.ifindex), question, loader.MarkAllowed) // A device that refuses frames is silent too.
+		}
+		if worker.Sleep(ctx, min(silence, longestSilence)/rounds, nil); w.heard(env) || ctx.Err() != nil {
+			return false
+		}
+	}
+	return true
+}
