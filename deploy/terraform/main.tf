@@ -36,10 +36,23 @@ resource "openstack_networking_network_v2" "web" {
   tags = ["example"]
 }
 
+# The pools of one scope cannot overlap. The external network is not in this one, so the router translates.
+resource "openstack_networking_addressscope_v2" "private" {
+  name       = "private"
+  ip_version = 4
+}
+
+resource "openstack_networking_subnetpool_v2" "private" {
+  name              = "private"
+  address_scope_id  = openstack_networking_addressscope_v2.private.id
+  prefixes          = ["10.0.0.0/16"]
+  default_prefixlen = 24
+}
+
 resource "openstack_networking_subnet_v2" "web" {
-  name       = "web"
-  network_id = openstack_networking_network_v2.web.id
-  cidr       = "10.0.0.0/24"
+  name          = "web"
+  network_id    = openstack_networking_network_v2.web.id
+  subnetpool_id = openstack_networking_subnetpool_v2.private.id
 }
 
 resource "openstack_networking_router_v2" "edge" {

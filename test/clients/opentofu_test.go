@@ -16,32 +16,40 @@ import (
 	"neutrino/test/lab"
 )
 
-// tofu runs OpenTofu on a copy of the example, beside a lab's server.
+// tofu runs OpenTofu on a copy of a configuration, beside a lab's server.
 type tofu struct {
 	t      *testing.T
 	server *lab.Node
 	dir    string
+	// login replaces the admin's variables.
+	login []string
 }
 
 // newTofu needs no `tofu init`, and so no registry: it overrides the provider with the one that make has built.
-func newTofu(t *testing.T, l *lab.Lab) tofu {
+func newTofu(t *testing.T, l *lab.Lab, configuration string) tofu {
 	providers := os.Getenv("NEUTRINO_LAB_PROVIDER_DIR")
 	if providers == "" {
 		t.Fatal("NEUTRINO_LAB_PROVIDER_DIR does not name the folder of terraform-provider-openstack: run `make test-clients`")
 	}
-	example, err := os.ReadFile("../../deploy/terraform/main.tf")
+	example, err := os.ReadFile(configuration)
 	lab.Must(t, err)
-	dir := t.ArtifactDir()
+	dir := filepath.Join(t.ArtifactDir(), filepath.Base(configuration))
+	lab.Must(t, os.Mkdir(dir, 0o700))
 	settings := fmt.Sprintf("provider_installation {\n dev_overrides {\n %q = %q\n }\n}\n", "terraform-provider-openstack/openstack", providers)
 	lab.Must(t, os.WriteFile(filepath.Join(dir, "main.tf"), example, 0o600))
 	lab.Must(t, os.WriteFile(filepath.Join(dir, "tofurc"), []byte(settings), 0o600))
-	return tofu{t, l.Server(), dir}
+	return tofu{t: t, server: l.Server(), dir: dir}
 }
 
 func (f tofu) run(verb string, arguments ...string) string {
 	f.t.Helper()
 	command := f.server.Command(f.t.Context(), append([]string{"tofu", verb, "-no-color"}, arguments...)...)
 	command.Cmd.Dir = f.dir
+	if f.login != nil {
+		command.Cmd.Env = append(slices.DeleteFunc(command.Cmd.Env, func(variable string) bool {
+			return strings.HasPrefix(variable, "OS_") && !strings.HasPrefix(variable, "OS_AUTH_URL=") && !strings.HasPrefix(variable, "OS_CACERT=")
+		}), f.login...)
+	}
 	command.Cmd.Env = append(command.Cmd.Env, "TF_CLI_CONFIG_FILE="+filepath.Join(f.dir, "tofurc"), "TF_INPUT=0", "TF_IN_AUTOMATION=1")
 	output, err := command.Output()
 	lab.Must(f.t, err)
@@ -54,7 +62,7 @@ func inventory(cloud *lab.Cloud) (objects []string) {
 	for _, group := range cloud.List("security-groups?name=default") {
 		defaults[group.ID()] = true
 	}
-	for collection := range strings.FieldsSeq(`networks subnets ports routers floatingips security-groups security-group-rules
+	for collection := range strings.FieldsSeq(`address-scopes subnetpools networks subnets ports routers floatingips security-groups security-group-rules
 		lbaas/loadbalancers lbaas/listeners lbaas/pools lbaas/healthmonitors`) {
 		for _, object := range cloud.List(collection) {
 			if !defaults[object.ID()] && !defaults[object["security_group_id"]] {
@@ -79,7 +87,12 @@ func mapEntries(t *testing.T, l *lab.Lab) map[string]float64 {
 
 func TestOpenTofu(t *testing.T) {
 	l := lab.New(t, lab.Options{Hosts: 2})
-	cloud, tofu := l.Admin(t), newTofu(t, l)
+	cloud, tofu := l.Admin(t), newTofu(t, l, "../../deploy/terraform/main.tf")
+	// The example runs with a credential that has no admin's rights.
+	issuer := newTofu(t, l, "testdata/credential.tf")
+	issuer.run("apply", "-auto-approve")
+	issuer.run("plan", "-detailed-exitcode")
+	lab.Must(t, json.Unmarshal([]byte(issuer.run("output", "-json", "login")), &tofu.login))
 	objectsBefore, entriesBefore := inventory(cloud), mapEntries(t, l)
 	l.ExpectDrops(t, "port_unbound") // The monitor probes members that are not plugged yet.
 
@@ -91,6 +104,10 @@ func TestOpenTofu(t *testing.T) {
 		Direct  struct{ Value netip.Addr } `json:"direct_address"`
 	}
 	lab.Must(t, json.Unmarshal([]byte(tofu.run("output", "-json")), &outputs))
+	network, scope := cloud.List("networks?name=web")[0], cloud.List("address-scopes?name=private")[0]
+	if network["ipv4_address_scope"] != scope.ID() {
+		t.Errorf("the network is in the scope %v, not in %s", network["ipv4_address_scope"], scope.ID())
+	}
 	nodes := map[string]*lab.Node{}
 	for name, host := range map[string]string{"bastion": "h1", "web1": "h1", "web2": "h2"} {
 		node, err := l.Plug(t.Context(), outputs.Ports.Value[name], host, name)
@@ -127,6 +144,10 @@ func TestOpenTofu(t *testing.T) {
 	tofu.run("destroy", "-auto-approve")
 	if objects := inventory(cloud); !slices.Equal(objects, objectsBefore) {
 		t.Errorf("there were %q, and destroy leaves %q", objectsBefore, objects)
+	}
+	issuer.run("destroy", "-auto-approve")
+	if left := cloud.OpenStack("application credential list -f value"); left != "" {
+		t.Errorf("destroy leaves the credentials %s", left)
 	}
 	for name := range nodes {
 		lab.Must(t, l.Unplug(t.Context(), name))
