@@ -11,7 +11,10 @@ import (
 
 func TestMovesThatMeetTrouble(t *testing.T) {
 	t.Parallel()
-	l := newLab(t, lab.Options{Hook: "tc", TunnelType: "geneve", IPv6Underlay: true})
+	l := newLab(t, lab.Options{
+		Hook: "tc", TunnelType: "geneve", IPv6Underlay: true,
+		ServerFlags: []string{"--agent-down-time", "5s"}, AgentFlags: []string{"--report-interval", "500ms"},
+	})
 	s := newMoveFixture(t, l, "guest", 20)
 	t.Run("a cancelled one changes nothing", s.testCancelled)
 	t.Run("the server and then both agents stop", s.testWithoutServer)
@@ -19,6 +22,8 @@ func TestMovesThatMeetTrouble(t *testing.T) {
 	t.Run("an admin's binding moves only through the API", s.testPinned)
 	t.Run("a client keeps its member", s.testPersistence)
 	t.Run("on a provider network", s.testProvider)
+	// The old workload's connections are gone, and are closed only when the test ends.
+	l.ExpectDrops(t, "peer_unreachable", "no_gateway", "no_neighbor", "port_unbound", "no_flow", "egress_denied", "ingress_denied")
 	t.Run("a dead host's ports are freed", s.testDeadHost)
 }
 
@@ -141,7 +146,6 @@ func (s *moveFixture) testProvider(t *testing.T) {
 
 func (s *moveFixture) testDeadHost(t *testing.T) {
 	dead, next := s.guest.Host, s.Node(s.other())
-	s.ExpectDrops(t, "peer_unreachable", "no_gateway", "no_neighbor", "port_unbound", "no_flow", "egress_denied")
 	lab.Must(t, s.Cut(dead.Name))
 	if _, err := s.Plug(t.Context(), s.guest.ID, next.Name, "reborn"); err == nil || !strings.Contains(err.Error(), "neutrino free-ports "+dead.Name) {
 		t.Fatalf("plugging a dead host's port gave: %v", err)

@@ -47,8 +47,8 @@ func TestTwoHostsFollowTheManual(t *testing.T) {
 		run  func(*testing.T)
 	}{
 		{"units", func(t *testing.T) { s.h1.checkInstalled(t, "/usr", version); s.checkUnits(t) }},
-		{"libvirt", s.startGuest}, {"restarts", s.restart}, {"backup", s.restore}, {"reboot", s.rebootWithoutServer},
-		{"removal", s.remove}, {"no server to join", s.bootUnjoined},
+		{"libvirt", s.startGuest}, {"migration", s.migrateGuest}, {"restarts", s.restart}, {"backup", s.restore},
+		{"reboot", s.rebootWithoutServer}, {"removal", s.remove}, {"no server to join", s.bootUnjoined},
 	} {
 		if !t.Run(step.name, step.run) {
 			return
@@ -99,6 +99,28 @@ func (s *site) startGuest(t *testing.T) {
 	s.outside.run(t, "ping -c 60 -i 0.2 -s 1200 -W 1 "+guestAddress+" || true")
 	s.h2.expect(t, "neutrino drops; virsh domiftune guest "+port[1]+" --live --outbound 0", "bandwidth_limit")
 	s.outside.await(t, pingGuest)
+}
+
+// migrateGuest takes it to h1, which has no external link, and back.
+func (s *site) migrateGuest(t *testing.T) {
+	const listen = `echo 'auth_tcp = "none"' >>/etc/libvirt/libvirtd.conf; systemctl stop libvirtd.service; systemctl start libvirtd-tcp.socket`
+	wait := s.h1.start(t, listen)
+	s.h2.run(t, listen)
+	wait()
+	for _, move := range []struct {
+		from, to *machine
+		address  string
+	}{{s.h2, s.h1, "10.99.0.11"}, {s.h1, s.h2, "10.99.0.12"}} {
+		s.outside.run(t, "ping -i 0.1 "+guestAddress+" >pings & pinger=$!")
+		move.from.run(t, fmt.Sprintf("virsh migrate --live guest qemu+tcp://%[1]s/system tcp://%[1]s", move.address))
+		s.outside.await(t, pingGuest)
+		t.Log(s.outside.run(t, "kill $pinger; grep -c 'bytes from' pings; tail -1 pings"))
+		s.outside.run(t, "! grep DUP pings")
+		move.to.expect(t, "journalctl -u neutrino-agent", "taking a port over")
+		s.h1.await(t, `[ "$(openstack port show guest -f value -c binding_host_id -c status | xargs)" = "`+move.to.name+` ACTIVE" ]`)
+		move.from.await(t, healthy)
+		move.to.await(t, healthy)
+	}
 }
 
 func (s *site) restart(t *testing.T) {
