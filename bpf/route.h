@@ -293,12 +293,13 @@ INLINE bool owns_routed_source(const struct packet *pkt)
 	return gateway && gateway->router == pkt->path.router;
 }
 
-/* The fabric also carries the underlay, which tenants must not reach. GO_ON is for a prefix of
- * another of our routers, to which this host's own routes may be a blackhole.
+/* The fabric also carries the underlay, which tenants must not reach. To another routed network's
+ * addresses, and to the prefixes of our routers, this host's own routes may be a blackhole, so
+ * those are reached directly. GO_ON is for such a prefix.
  */
 STAGE enum step leave_by_fabric(void)
 {
-	struct address *gateway;
+	struct address *address = NULL;
 	struct route *known;
 
 	USE_PACKET;
@@ -307,15 +308,21 @@ STAGE enum step leave_by_fabric(void)
 		return drop(pkt, DROP_HOST_ADDRESS);
 	if (!owns_routed_source(pkt))
 		return drop(pkt, DROP_UNTRANSLATED);
-	gateway = known && known->kind == ROUTE_VIA ? find_address(known->vni, &known->next_hop) :
-						      NULL;
-	if (!gateway) {
+	if (known)
+		address =
+			find_address(known->vni, known->kind == ROUTE_VIA ? &known->next_hop :
+									    &pkt->out.destination);
+	if (!address || address->kind < ADDRESS_ROUTER) {
 		set_mac_number(&pkt->path.to.mac, 0);
 		return TO_PHYSICAL;
 	}
-	if (!may_come_from(pkt, gateway, known->vni))
+	if (known->kind != ROUTE_VIA) {
+		pkt->path.vni = known->vni;
+		return reach_address(pkt, address);
+	}
+	if (!may_come_from(pkt, address, known->vni))
 		return drop(pkt, DROP_SPOOFED_SOURCE);
-	cross_to(pkt, gateway->router);
+	cross_to(pkt, address->router);
 	return GO_ON;
 }
 

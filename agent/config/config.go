@@ -18,6 +18,9 @@ import (
 	"neutrino/loader"
 )
 
+// DefaultRouteTable is the one that the shipped configuration of BIRD reads.
+const DefaultRouteTable = 242
+
 // Hook is where the uplinks' programs run.
 type Hook string
 
@@ -54,7 +57,7 @@ type Config struct {
 // Default lacks only Host and LocalIP.
 func Default() Config {
 	return Config{
-		AvailabilityZone: "nova", IntegrationBridge: ovs.DefaultIntegrationBridge, Hook: HookXDP, RouteTable: 242,
+		AvailabilityZone: "nova", IntegrationBridge: ovs.DefaultIntegrationBridge, Hook: HookXDP, RouteTable: DefaultRouteTable,
 		FlowQuota: 65536, Timeouts: loader.DefaultTimeouts, Timers: liveness.DefaultTimers,
 		ReportInterval: 10 * time.Second, ResyncInterval: 5 * time.Minute, LogInterval: 2 * time.Second, RetryInterval: time.Second,
 	}

@@ -39,8 +39,8 @@ func TestFaultsOfOtherMachines(t *testing.T) {
 		"FRR and table 242":                {frr(242), Warning},
 		"FRR and IPv6 in table 242":        {frr(242, hostnet.Route{Prefix: netip.MustParsePrefix("2001:db8::/64")}), Failure},
 		"FRR without bgpd":                 {func(e *exam) { e.checkRoutingDaemon([]string{"zebra"}, nil) }, Warning},
-		"a sysctl before the agent starts": {func(e *exam) { e.checkSysctls([]string{"a"}) }, OK},
-		"a sysctl that stays off":          {func(e *exam) { e.running = &local.Status{Ready: true}; e.checkSysctls([]string{"a"}) }, Failure},
+		"a sysctl before the agent starts": {func(e *exam) { e.checkSysctls([]string{"a"}, nil) }, OK},
+		"a sysctl that stays off":          {func(e *exam) { e.running = &local.Status{Ready: true}; e.checkSysctls([]string{"a"}, nil) }, Failure},
 		"tunnels on one of two uplinks": {func(e *exam) {
 			e.underlay = []hostnet.Uplink{{Device: 2}}
 			e.checkTunnelAddress(hostnet.DefaultRoutes{IPv4: hostnet.Hops{{Ifindex: 2}, {Ifindex: 3}}})

@@ -3,6 +3,7 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"neutrino/agent/config"
 	"neutrino/agent/hostnet"
 )
 
@@ -26,7 +28,7 @@ func (e *exam) checkRouting(context.Context) {
 	}
 	e.checkDefaultRoutes(defaults, written)
 	e.checkTunnelAddress(defaults)
-	e.checkSysctls(hostnet.LookupSysctlsOff())
+	e.checkSysctls(hostnet.LookupSysctlsOff(), written)
 	if os.Geteuid() != 0 {
 		e.skip("only root can look for the routing daemon")
 	} else {
@@ -67,12 +69,14 @@ func (e *exam) checkTunnelAddress(defaults hostnet.DefaultRoutes) {
 	}
 }
 
-func (e *exam) checkSysctls(off []string) {
+func (e *exam) checkSysctls(off []string, written []hostnet.Route) {
 	switch names := strings.Join(off, ", "); {
 	case len(off) == 0:
 		e.pass("the sysctls let the programs follow the host's routes")
 	case e.running != nil && e.running.Ready:
 		e.fail("run `sysctl "+strings.Join(off, "=1 ")+"=1`, and stop what resets it", "the programs need %s, which the agent cannot keep on", names)
+	case len(written) > 0:
+		e.fail("start the agent, or run `sysctl "+strings.Join(off, "=1 ")+"=1`", "the host announces addresses, and its programs cannot send without %s", names)
 	default:
 		e.pass("the agent will turn on %s", names)
 	}
@@ -81,8 +85,13 @@ func (e *exam) checkSysctls(off []string) {
 func (e *exam) checkRoutingDaemon(programs []string, written []hostnet.Route) {
 	const mainTable = "set route_table = 254"
 	switch {
+	case slices.Contains(programs, "bird") && e.RouteTable != config.DefaultRouteTable:
+		e.warn(fmt.Sprint("see that bird.conf has `kernel table ", e.RouteTable, "`"), "BIRD runs, but the shipped configuration reads table %d, and the routes are in table %d",
+			config.DefaultRouteTable, e.RouteTable)
 	case slices.Contains(programs, "bird"):
 		e.pass("BIRD runs, to announce the routes in table %d", e.RouteTable)
+	case !slices.Contains(programs, "zebra") && e.running != nil && len(e.running.BrokenPaths) > 0:
+		e.fail("start it again", "neither BIRD nor FRR runs in this network namespace, and other hosts do not answer")
 	case !slices.Contains(programs, "zebra"):
 		e.warn("start one, configured as on the manual's page bgp.md", "neither BIRD nor FRR runs in this network namespace, to announce the routes in table %d", e.RouteTable)
 	case !slices.Contains(programs, "bgpd"):

@@ -81,7 +81,7 @@ func UplinksOf(address netip.Addr) ([]Uplink, error) {
 	}
 	uplinks, err := UplinksAt(indexes)
 	if err == nil && len(uplinks) == 0 {
-		err = fmt.Errorf("address %s is on loopback and no route leads to a router: add one, or use a NIC's address", address)
+		err = fmt.Errorf("address %s is on loopback and no route leads to a router: see that the routing daemon's sessions are up, add a route, or use a NIC's address", address)
 	}
 	for i := range uplinks {
 		uplinks[i].ForLoopback = true

@@ -46,6 +46,10 @@ func (s Status) Troubles() (problems []Problem) {
 		}
 	}
 	note("route", "routes", s.RouteProblem)
+	// A routing daemon that is killed leaves its routes in the kernel, so nothing else shows it.
+	if len(s.RoutedNetworks) > 0 && len(s.BrokenPaths) > 1 && !slices.ContainsFunc(s.BrokenPaths, func(path Path) bool { return path.Bare }) {
+		note("route", "routes", "several hosts do not answer, as when this host's own routing daemon has died: run `neutrino doctor`")
+	}
 	for _, path := range s.BrokenPaths {
 		note("peer", "host "+path.Host, path.Problem())
 	}

@@ -44,7 +44,7 @@ func newDrainCommand() *cobra.Command {
 			if _, err := requestDrain(ctx, api, http.MethodDelete, args[0]); err != nil {
 				return err
 			}
-			_, err = fmt.Fprintf(command.OutOrStdout(), "Host %q takes work again. It stands by for what it had: nothing moves back.\n", args[0])
+			_, err = fmt.Fprintf(command.OutOrStdout(), "Host %q takes work again. It announces its routed addresses again, and stands by for the rest: nothing moves back.\n", args[0])
 			return err
 		},
 	}

@@ -17,7 +17,7 @@ func Register() *engine.Registry {
 	FirewallPolicies.Register(r, firewallPolicyRules).After(touchFirewallGroups)
 	FirewallRules.Register(r, firewallRuleRules)
 	FloatingIPs.Register(r, floatingIPRules).After(guardFloatingIP, floatingIPChanged)
-	Networks.Register(r, networkRules).Before(settleNetworkScopes).After(networkChanged, keepLeasesOfNetwork, rescopeRoutersOfNetwork)
+	Networks.Register(r, networkRules).Before(settleNetworkScopes).After(keepRoutedNetworkApart, networkChanged, keepLeasesOfNetwork, rescopeRoutersOfNetwork)
 	// A port's own update is logged after its host's SNAT share, and before those of the ports that get its SNAT blocks.
 	Ports.Register(r, portRules).Before(countMove).
 		After(chargePublicPort, guardAddresses, leaveFirewallGroup, followPort, forwardingsFollowPort, logForeignMembers,
@@ -27,7 +27,7 @@ func Register() *engine.Registry {
 		After(logRouter, tellGatewayHosts, keepSharesOfRouter, keepLeasesOfRouter, releaseScopedSubnets)
 	SecurityGroups.Register(r, groupRules).After(logSecurityGroup)
 	SecurityGroupRules.Register(r, groupRuleRules).After(touchSecurityGroup)
-	Subnets.Register(r, subnetRules).After(keepSubnetWithMembers, subnetChanged, keepLeasesOfSubnet, rescopeRouterOfSubnet)
+	Subnets.Register(r, subnetRules).After(keepRoutedSubnetApart, keepSubnetWithMembers, subnetChanged, keepLeasesOfSubnet, rescopeRouterOfSubnet)
 	SubnetPools.Register(r, subnetPoolRules).Before(fitPoolToScope).After(networksFollowPool)
 
 	// stampPart notes the load balancer's next revision, which partChanged then makes.

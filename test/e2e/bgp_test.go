@@ -46,6 +46,7 @@ func testBGP(t *testing.T, options lab.Options) {
 		{"a floating IP", "not_on_this_host", (*fabricFixture).testFloatingIP},
 		{"scoped prefixes", "", (*fabricFixture).testScopedPrefixes},
 		{"the underlay is out of reach", "", (*fabricFixture).testUnderlayIsOutOfReach},
+		{"a second routed network", "", (*fabricFixture).testSecondNetwork},
 		{"edges share a VIP", "", (*fabricFixture).testEdgesShareAVIP},
 		{"persistence", "", (*fabricFixture).testPersistence},
 		{"agents restart", "", (*fabricFixture).testAgentsRestart},
@@ -374,4 +375,34 @@ func (s *fabricFixture) testRoutesAreEarned(t *testing.T) {
 	if left := announced() + h1.Run(t, "cat", "/proc/sys/net/ipv4/conf/lo/forwarding"); left != "0" {
 		t.Errorf("cleanup left %s", left)
 	}
+}
+
+// h3 runs FRR, and so has its blackholes in the main table.
+func (s *fabricFixture) testSecondNetwork(t *testing.T) {
+	cloud := s.Project(t, "second")
+	admin := cloud.AsAdmin()
+	second := admin.NetworkWith(lab.Fields{
+		"router:external": true, "provider:network_type": "vlan", "provider:physical_network": "public", "provider:segmentation_id": 7,
+	}, "100.64.7.0/24")
+	_, err := s.Server().Command(t.Context(), "openstack", "subnet", "create", "clash", "--network", second.ID, "--subnet-range", "203.0.113.128/25").Output()
+	if err == nil || !strings.Contains(err.Error(), "hosts announce routes to both networks") {
+		t.Errorf("a range of the first network gave: %v", err)
+	}
+	network := cloud.Network("inner", "10.7.0.0/24")
+	router := cloud.RouterWith(lab.Fields{"external_gateway_info": lab.Fields{"network_id": second.ID}}, network)
+	guest := cloud.Workload("second", "h3", network, lab.Groups(cloud.OpenGroup()))
+	guest.Serve(t, memberPort)
+	near := s.serving(t, "near", "h3", s.network)
+	floating := s.cloud.FloatingIP(near.ID)
+	s.CatchUp(t)
+	echoAs(t, guest.Node, floating.Addr, router.Gateway.Addresses.V4())
+	own := cloud.FloatingIP(guest.ID, lab.Fields{"floating_network_id": second.ID})
+	s.CatchUp(t)
+	echoAs(t, near.Node, own.Addr, floating.Addr)
+	s.b.Reach(t, lab.TCP(own.Addr, memberPort))
+
+	s.cloud.Delete("floatingips/" + floating.ID)
+	cloud.Delete("floatingips/" + own.ID)
+	cloud.Update("routers/"+router.ID, lab.Fields{"external_gateway_info": lab.Fields{}})
+	lab.Must(t, errors.Join(s.Unplug(t.Context(), guest.Name), s.Unplug(t.Context(), near.Name)))
 }

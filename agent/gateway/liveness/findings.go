@@ -20,7 +20,7 @@ func (m *Monitor) Findings(now time.Time) map[string]string {
 		case link == 0 || !own.carrier:
 		case own.routed:
 			if e.routerHeard && e.routerLost {
-				findings[own.name] = "this host has no default route, while others have one: check its routing daemon and that daemon's sessions"
+				findings[own.name] = "this host has no default route for IPv4 or for IPv6, while others have one: check its routing daemon and that daemon's sessions"
 			}
 		case own.state == loader.StateUnlinked:
 			findings[own.name] = "its link has a carrier, but gets no answers that other hosts get: check its switch port, and the way from there to the upstream router"
