@@ -67,6 +67,9 @@ type Agent struct {
 	releasesChanged worker.Signal
 	confirmAgain    atomic.Bool
 
+	// shownOutcast is in Unix nanoseconds; see askWitnesses.
+	shownOutcast atomic.Int64
+
 	// The loop writes these for other goroutines.
 	floodLink   atomic.Uint32
 	underlayMTU atomic.Int64
@@ -175,6 +178,7 @@ func (a *Agent) Run(parent context.Context) error {
 	workers.Go(func() { a.watchGateways(ctx) })
 	workers.Go(func() { stop(a.routes.Run(ctx)) })
 	workers.Go(func() { a.followBus(ctx) })
+	workers.Go(func() { a.askWitnesses(ctx) })
 	workers.Go(func() { a.survey(ctx) })
 	workers.Go(func() { a.sweep(ctx) })
 	workers.Go(func() { a.keepSnapshot(ctx) })

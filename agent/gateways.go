@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"time"
 
 	"neutrino/agent/connsync"
 	"neutrino/agent/gateway"
@@ -27,7 +28,7 @@ func (a *Agent) prepareGateways() {
 	a.gateways = gateway.NewWatcher(a.elections, a.config.Timers, gateway.Edges{
 		Dataplane: dataplane, Addresses: tables.Addresses.In(a.edges.Tables), Sender: sender, Inject: a.inject, Log: a.log,
 		Connections: connsync.Config{Sweeper: a.counting.sweeper, Board: &a.verdicts, Tables: a.edges.Tables, Yield: a.yield},
-		HeardServer: a.link.LastAnswer, Moved: a.gatewaysMoved,
+		HeardServer: a.link.LastAnswer, ShownOutcast: func() time.Time { return time.Unix(0, a.shownOutcast.Load()) }, Moved: a.gatewaysMoved,
 	})
 	a.metrics.Registry.MustRegister(a.gateways)
 }

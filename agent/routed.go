@@ -12,6 +12,7 @@ import (
 	"neutrino/agent/state"
 	"neutrino/agent/tables"
 	"neutrino/agent/worker"
+	"neutrino/control/rpc"
 )
 
 func (a *Agent) prepareRoutes() {
@@ -32,7 +33,10 @@ func (a *Agent) followBus(ctx context.Context) {
 	for len(a.config.RoutedNetworks) > 0 && ctx.Err() == nil {
 		worker.Sleep(ctx, interval, nil)
 		found := a.busAddresses(ctx)
-		a.post(func() { a.protectBus(found) })
+		a.post(func() {
+			a.protectBus(found)
+			a.readUnderlay() // A new BGP session need not change any route.
+		})
 	}
 }
 
@@ -57,4 +61,24 @@ func (a *Agent) protectBus(found []netip.Addr) {
 			}
 		}
 	})
+}
+
+// askWitnesses finds out whether a host that is alone is the last one left, or has been cut off. On a segment
+// it would hear the others announce. Here it would go on drawing its share of all traffic, and lose that.
+func (a *Agent) askWitnesses(ctx context.Context) {
+	const interval = 500 * time.Millisecond
+	for turn := 0; a.gateways != nil && len(a.config.RoutedNetworks) > 0 && ctx.Err() == nil; turn++ {
+		worker.Sleep(ctx, interval, nil)
+		silent := a.gateways.SilentWhileAlone()
+		if len(silent) == 0 {
+			continue
+		}
+		brief, cancel := context.WithTimeout(ctx, 5*time.Second)
+		// With no answer it stays, as it would without a server.
+		if reached, _ := rpc.IsReached.Do(brief, a.link, rpc.ID{ID: silent[turn%len(silent)]}); reached {
+			a.shownOutcast.Store(time.Now().UnixNano())
+			turn-- // That host is the likeliest to show it again.
+		}
+		cancel()
+	}
 }

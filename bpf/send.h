@@ -140,7 +140,8 @@ STAGE verdict send_by_host_routes(struct __sk_buff *skb)
 			    tunnel_source_port(pkt));
 	exit = !result || result == BPF_FIB_LKUP_RET_NO_NEIGH ? find_exit(pkt) : NULL;
 	if (!exit || !pkt->is.ip_version)
-		return stop(skb, DROP_NO_HOST_ROUTE);
+		return stop(skb, result == BPF_FIB_LKUP_RET_PROHIBIT ? DROP_HOST_ADDRESS :
+								       DROP_NO_HOST_ROUTE);
 	pkt->path.to.mac = *(struct mac *)pkt->fib.dmac;
 	pkt->path.source = *(struct mac *)pkt->fib.smac;
 	if (set_vlan(skb, result ? 0 : exit->vlan) || rewrite_macs(skb, pkt))

@@ -27,6 +27,11 @@ func (e *exam) checkRouting(context.Context) {
 		return
 	}
 	e.checkDefaultRoutes(defaults, written)
+	for _, name := range e.RoutedNetworks {
+		if e.running != nil && e.running.LinkProblems[name] != "" {
+			e.fail("see `ip route` and `ip -6 route`", "on %s, %s", name, e.running.LinkProblems[name])
+		}
+	}
 	e.checkTunnelAddress(defaults)
 	e.checkSysctls(hostnet.LookupSysctlsOff(), written)
 	if os.Geteuid() != 0 {

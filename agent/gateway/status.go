@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"neutrino/agent/gateway/election"
@@ -68,4 +69,16 @@ func (w *Watcher) standings() []local.HostStanding {
 	slices.SortFunc(own, byName)
 	slices.SortFunc(peers, byName)
 	return append(own, peers...)
+}
+
+// SilentWhileAlone names the watched hosts, in order, if this one hears none of them.
+func (w *Watcher) SilentWhileAlone() (names []string) {
+	states, fabric := w.states.Load(), w.fabric.Load()
+	if states == nil || !slices.Contains(slices.Collect(maps.Values(states.Own)), loader.StateAlone) {
+		return nil
+	}
+	for who := range states.Peers {
+		names = append(names, fabric.Hosts[who.Host].Name)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(names)))
 }

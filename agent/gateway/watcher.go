@@ -37,7 +37,9 @@ type Edges struct {
 	Moved func([]election.Result)
 	// HeardServer returns when the server last answered.
 	HeardServer func() time.Time
-	Log         *slog.Logger
+	// ShownOutcast is liveness.Config's.
+	ShownOutcast func() time.Time
+	Log          *slog.Logger
 }
 
 // Watcher feeds the election and acts on it. It has its own goroutine and moves the
@@ -65,7 +67,8 @@ type Watcher struct {
 func NewWatcher(elections *election.Election, timers liveness.Timers, edges Edges) *Watcher {
 	w := &Watcher{Edges: edges, election: elections, wake: worker.NewSignal(), started: make(chan struct{})}
 	w.monitor = &liveness.Monitor{Config: liveness.Config{
-		Timers: timers, Election: elections, Tables: edges.Dataplane.Liveness(), Sender: edges.Sender, HeardServer: edges.HeardServer, Log: edges.Log,
+		Timers: timers, Election: elections, Tables: edges.Dataplane.Liveness(), Sender: edges.Sender, Log: edges.Log,
+		HeardServer: edges.HeardServer, ShownOutcast: edges.ShownOutcast,
 	}}
 	edges.Connections.Fabric, edges.Connections.Frontends, edges.Connections.Log = w.fabric.Load, elections.Frontends, edges.Log
 	w.Surveyor = &liveness.Surveyor{Answers: w.monitor.Tables.Answers, Sender: edges.Sender, Fabric: w.fabric.Load}

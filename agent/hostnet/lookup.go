@@ -101,9 +101,13 @@ type fibLookup struct {
 // The results of bpf_fib_lookup that are told apart.
 const (
 	fibSuccess            = 0
+	fibProhibited         = 3
 	fibForwardingDisabled = 5
 	fibNoNeighbor         = 7
 )
+
+// ErrProhibited is wrapped by the error for a destination that the operator has closed.
+var ErrProhibited = errors.New("a rule or a route that prohibits")
 
 // LookUpRoute returns the next hops among which the programs spread the flows between two addresses. It asks as
 // bpf/host_routes.h does, since over netlink the kernel would also check the source, which is seldom the host's.
@@ -135,6 +139,8 @@ func LookUpRoute(source, destination netip.Addr) (hops Hops, err error) {
 	}
 	if result == fibForwardingDisabled {
 		err = fmt.Errorf("%w to %s that the programs may follow, since forwarding is off on lo", ErrNoRoute, destination)
+	} else if result == fibProhibited {
+		err = fmt.Errorf("%w the way to %s", ErrProhibited, destination)
 	} else if len(hops) == 0 {
 		err = fmt.Errorf("%w to %s", ErrNoRoute, destination)
 	}

@@ -14,7 +14,7 @@ import (
 
 // Routing is what the host's main table says of the ways to routed networks.
 type Routing struct {
-	// Devices lead to a router.
+	// Devices lead to a router, by a route or a BGP session.
 	Devices []int
 	// Default4 and Default6 mean that one of them has a default route of that IP version.
 	Default4, Default6 bool
@@ -34,8 +34,32 @@ func ReadRouting() (routing Routing, err error) {
 			}
 		}
 	}
+	for _, device := range sessionDevices() {
+		if link, _ := links.byIndex(device); link.Ethernet {
+			routing.Devices = append(routing.Devices, device)
+		}
+	}
 	routing.Devices = slices.Compact(slices.Sorted(slices.Values(routing.Devices)))
 	return routing, err
+}
+
+// sessionDevices returns those with a BGP session to a neighbour. The host announces there, and so
+// gets traffic there, even while another neighbour's routes are better.
+func sessionDevices() (devices []int) {
+	const bgpPort = 179
+	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
+		sockets, _ := netlink.SocketDiagTCP(family) // A kernel without tcp_diag leaves only the routes to go by.
+		for _, socket := range sockets {
+			if socket.State != netlink.TCP_ESTABLISHED || socket.ID.SourcePort != bgpPort && socket.ID.DestinationPort != bgpPort {
+				continue
+			} else if socket.ID.Interface != 0 {
+				devices = append(devices, int(socket.ID.Interface))
+			} else if routes, _ := netlink.RouteGet(socket.ID.Destination); len(routes) == 1 && len(devicesToRouters(routes[0])) == 0 {
+				devices = append(devices, routes[0].LinkIndex)
+			}
+		}
+	}
+	return devices
 }
 
 // lookupSysctls are what the programs need in order to follow the host's routes. The kernel answers them only for a

@@ -52,7 +52,7 @@ var explanations = map[string]Explanation{
 		"Look for loss on the way here, and see that the agent runs. Or have the sender use packets that fit the network's MTU.",
 	},
 	"host_address": {
-		"The packet was leaving by a routed network for a host's tunnel address, or for the bus.",
+		"The packet was leaving by a routed network for a host's tunnel address, for the bus, or for what an `ip rule` of this host prohibits.",
 		"Tenants may not reach those. Give the service that they need another address.",
 	},
 	"ingress_denied": {

@@ -151,8 +151,24 @@ func (p planner) scopedPrefixes(router *model.Router, gateway attachment) {
 		return
 	}
 	for _, prefix := range router.ScopedPrefixes {
+		if own := p.hostAddressIn(prefix); own.IsValid() {
+			p.Fail(fmt.Errorf("its subnet %s is not announced, since it has %s, which the hosts need: remove the subnet, and keep that range out of the address scope", prefix, own))
+			continue
+		}
 		tables.Routes.Put(p.Entries, loader.NewPrefixKey(loader.FabricTable, prefix), loader.Route{
 			Kind: loader.RouteVia, Vni: gateway.network.VNI, NextHop: loader.IPOf(gateway.FixedIPs[0].Address),
 		})
 	}
+}
+
+// hostAddressIn returns an address of the bus or of a tunnel that the prefix has, if any. With its route, no host could even hear that it is to go.
+func (p planner) hostAddressIn(prefix netip.Prefix) netip.Addr {
+	own := slices.Clone(p.Wiring.Get(p.View, p.Self).Bus)
+	for _, name := range p.Hosts.IDs() {
+		own = append(own, p.Hosts.Get(nil, name).TunnelIP) // A full sync finds a host that joins later.
+	}
+	if i := slices.IndexFunc(own, prefix.Contains); i >= 0 {
+		return own[i]
+	}
+	return netip.Addr{}
 }

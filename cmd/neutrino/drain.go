@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,7 +13,9 @@ import (
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/spf13/cobra"
 
+	"neutrino/agent/query"
 	"neutrino/control/model"
+	"neutrino/control/rpc"
 )
 
 func newDrainCommand() *cobra.Command {
@@ -78,6 +79,17 @@ func drain(ctx context.Context, api *gophercloud.ServiceClient, host string, out
 			return fmt.Errorf("host %q is not drained: someone has enabled its agents again", host)
 		}
 	}
+	if progress.Routed {
+		err := askFleet(ctx, api, []string{host}, query.Status.Verb, rpc.None{}, func(part rpc.Part) error {
+			if part.Silent {
+				return errors.New("its agent does not answer")
+			}
+			return nil
+		})
+		if err != nil {
+			return fmt.Errorf("host %q has lost its work, but may still announce its routes: %w. Unless the host is off, start its agent or stop its routing daemon", host, err)
+		}
+	}
 	_, err = fmt.Fprintf(out, "Host %q is drained.\n", host)
 	return err
 }
@@ -88,11 +100,5 @@ func requestDrain(ctx context.Context, api *gophercloud.ServiceClient, method, h
 	}
 	//nolint:bodyclose // gophercloud closes a body that it decodes.
 	_, err := api.Request(ctx, method, api.ServiceURL("drains", url.PathEscape(host)), &gophercloud.RequestOpts{JSONResponse: &answer, OkCodes: []int{http.StatusOK}})
-	if refusal, refused := errors.AsType[gophercloud.ErrUnexpectedResponseCode](err); refused {
-		var body struct{ NeutronError struct{ Message string } }
-		if json.Unmarshal(refusal.Body, &body) == nil && body.NeutronError.Message != "" {
-			err = errors.New(body.NeutronError.Message)
-		}
-	}
-	return answer.Drain, err
+	return answer.Drain, inServersWords(err)
 }

@@ -42,6 +42,7 @@ func NewMux(rules *core.Core, asker rpc.Asker, catalog model.Catalog, log *slog.
 	rpc.ConfirmReleases.Handle(h.Mux, func(ctx context.Context, host string, confirmed rpc.Confirmation) (rpc.None, error) {
 		return rpc.None{}, h.core.ConfirmReleases(ctx, host, confirmed)
 	})
+	rpc.IsReached.Handle(h.Mux, h.isReached)
 	h.handleL2()
 	h.handleL3()
 	h.handleLB()

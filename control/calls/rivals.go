@@ -2,11 +2,8 @@ package calls
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -15,11 +12,6 @@ import (
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 )
-
-// witnessCount is how many other hosts are asked about a machine whose agent is silent.
-const witnessCount = 8
-
-var errFound = errors.New("found")
 
 // admitMachine returns why the machine may not speak for the host, or "".
 func (h handlers) admitMachine(ctx context.Context, host string, machine model.Machine) (refusal string, err error) {
@@ -61,32 +53,12 @@ func (h handlers) admitMachine(ctx context.Context, host string, machine model.M
 
 // lives asks the known machine's agent and then, since that may only be stopped, the hosts around it.
 func (h handlers) lives(ctx context.Context, host string, known, rival model.Machine) (bool, error) {
-	ask := func(machines map[string]string, verb string, request any) error {
-		body, _ := json.Marshal(request) // of a plain type
-		return h.asker.Ask(ctx, machines, rpc.Question{Verb: verb, Request: body}, func(part rpc.Part) error {
-			if slices.ContainsFunc(part.Items, func(item json.RawMessage) bool { return string(item) == "true" }) {
-				return errFound
-			}
-			return nil
-		})
-	}
-	err := ask(map[string]string{host: known.ID}, rpc.AskRival, rpc.Rival{Address: rival.TunnelIP.String()})
+	found, err := h.anySays(ctx, map[string]string{host: known.ID}, rpc.AskRival, rpc.Rival{Address: rival.TunnelIP.String()})
 	// At the same address, the newcomer itself would answer them.
-	if err == nil && known.TunnelIP != rival.TunnelIP {
-		var others map[string]string
-		err = h.core.Read(ctx, engine.System, func(tx *core.Tx) (err error) {
-			others, err = core.MachineIDs(tx)
-			return err
-		})
-		maps.DeleteFunc(others, func(name, _ string) bool { return name == host || len(others) > witnessCount })
-		if err == nil {
-			err = ask(others, rpc.AskReaches, host)
-		}
+	if found || err != nil || known.TunnelIP == rival.TunnelIP {
+		return found, err
 	}
-	if errors.Is(err, errFound) {
-		return true, nil
-	}
-	return false, err
+	return h.isReached(ctx, host, rpc.ID{ID: host})
 }
 
 // rivalLog keeps a clone, which tries again and again, to a line a minute.

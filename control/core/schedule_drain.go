@@ -136,6 +136,11 @@ func setAdminState(tx *Tx, agents []*Agent, up bool) error {
 
 func drainProgress(tx *Tx, agents []*Agent) (model.Drain, error) {
 	progress := model.Drain{Host: agents[0].Host, Draining: true, Routers: []string{}, LoadBalancers: []string{}}
+	host, err := hosts.Maybe(tx, progress.Host)
+	if err != nil {
+		return progress, err
+	}
+	progress.Routed = host != nil && len(host.RoutedNetworks) > 0
 	for _, agent := range agents {
 		progress.Draining = progress.Draining && !agent.AdminStateUp
 		left := &progress.Routers

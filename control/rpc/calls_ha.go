@@ -17,3 +17,6 @@ const (
 
 // HAStates maps up to MaxBatch ids to the caller's role.
 type HAStates map[string]HAState
+
+// IsReached has the server ask other hosts whether they reach the named one. A host that reaches none can so tell whose the fault is.
+var IsReached = Call[ID, bool]{TopicL3, "is_host_reached"}

@@ -162,8 +162,19 @@ func (s *fabricFixture) testUnderlayIsOutOfReach(t *testing.T) {
 
 	t.Log("a rule of the host's keeps tenants from more")
 	iproute(t, h1, "rule add from", lab.PublicPrefix.String(), "to", farAddr.String(), "prohibit")
-	h1.AwaitDrop(t, "no_host_route", func() { loose.Blocked(t, lab.UDP(farAddr, memberPort)) })
+	h1.AwaitDrop(t, "host_address", func() { loose.Blocked(t, lab.UDP(farAddr, memberPort)) })
 	iproute(t, h1, "rule del from", lab.PublicPrefix.String())
+
+	t.Log("no prefix is announced that has the bus's address")
+	careless := s.Project(t, "careless")
+	wide := careless.Network("wide")
+	grantPrefix(t, careless, "10.99.0.0/24").draw(wide, "10.99.0.0/25")
+	router := careless.Router("wide")
+	careless.Put("routers/"+router.ID+"/add_router_interface", lab.Fields{"subnet_id": wide.Subnets[0]})
+	awaitProblem(t, h1, "object", "10.99.0.0/25 is not announced")
+	lab.Must(t, s.edgesAre(netip.MustParsePrefix("10.99.0.0/25")))
+	careless.Put("routers/"+router.ID+"/remove_router_interface", lab.Fields{"subnet_id": wide.Subnets[0]})
+	careless.Delete("routers/" + router.ID)
 
 	t.Log("a source that is not the router's stays inside")
 	stolen := netip.MustParseAddr("2001:db8:ffff::1")
@@ -351,7 +362,29 @@ func (s *fabricFixture) testRoutesAreEarned(t *testing.T) {
 	lab.Must(t, mend())
 	s.awaitEdges(t, gateway, allEdges...)
 
-	t.Log("so does one that has lost a default route, and its workloads send through another")
+	t.Log("so does one that reaches only the server")
+	var peers []string
+	for _, uplink := range lab.RoutedUplinks {
+		peers = append(peers, h1.From(uplink)+" udp dport { 4789, 9698 }", h1.To(uplink)+" udp dport { 4789, 9698 }")
+	}
+	mend, err = s.Lose(t.Context(), peers...)
+	lab.Must(t, err)
+	s.awaitEdges(t, gateway, "h2", "h3")
+	lab.Must(t, mend())
+	s.awaitEdges(t, gateway, allEdges...)
+
+	t.Log("a drain says so if no agent can withdraw them")
+	lab.Must(t, s.Stop("h1/agent"))
+	s.drain(t, "h4", "--undo")
+	if _, err := s.Server().Command(t.Context(), lab.Binary(t), "drain", "h1").Output(); err == nil || !strings.Contains(err.Error(), "may still announce") {
+		t.Errorf("the drain gave: %v", err)
+	}
+	lab.Must(t, s.Start(t.Context(), "h1/agent"))
+	s.drain(t, "h1", "--undo")
+	s.drain(t, "h4")
+	s.awaitEdges(t, gateway, allEdges...)
+
+	t.Log("a host that has lost a default route withdraws, and its workloads send through another")
 	iproute(t, s.b.Host, "-6 route del default")
 	s.awaitEdges(t, gateway, "h1", "h3")
 	s.b.Reach(t, lab.UDP(farAddr6, memberPort))
@@ -405,4 +438,24 @@ func (s *fabricFixture) testSecondNetwork(t *testing.T) {
 	cloud.Delete("floatingips/" + own.ID)
 	cloud.Update("routers/"+router.ID, lab.Fields{"external_gateway_info": lab.Fields{}})
 	lab.Must(t, errors.Join(s.Unplug(t.Context(), guest.Name), s.Unplug(t.Context(), near.Name)))
+}
+
+func TestAnUplinkWithOnlyASessionGetsThePrograms(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, lab.Options{Hosts: 1, BGP: true})
+	h1, worse := l.Node("h1"), lab.RoutedUplinks[0]
+	lab.Must(t, l.Kill("h1/agent"))
+	settings, err := os.ReadFile(h1.Path("bird.conf"))
+	lab.Must(t, err)
+	lab.Must(t, os.WriteFile(h1.Path("bird.conf"), []byte(strings.ReplaceAll(string(settings), "merge paths on;", "")), 0o600))
+	h1.Run(t, "birdc", "-s", h1.Path("bird.ctl"), "configure")
+	lab.Eventually(t, "one link to have all routes", func() error {
+		routes := iproute(t, h1, "-4 route") + iproute(t, h1, "-6 route show proto bird")
+		if strings.Contains(routes, worse) && strings.Contains(routes, lab.RoutedUplinks[1]) {
+			return errors.New(routes)
+		}
+		return nil
+	})
+	lab.Must(t, errors.Join(os.RemoveAll(h1.PinDir()), l.Start(t.Context(), "h1/agent")))
+	lab.Eventually(t, "both uplinks", func() error { return exactly(len(agentStatus(t, h1).Uplinks), 2) })
 }

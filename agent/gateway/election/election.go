@@ -72,6 +72,8 @@ type States struct {
 	Peers map[Peer]PeerState
 	// Doubt means that this host has reason to think that its own tunnels are at fault.
 	Doubt bool
+	// Outcast means that it is alone, and that the hosts which it misses reach each other.
+	Outcast bool
 }
 
 // OwnOn returns this host's state on a link.

@@ -22,7 +22,7 @@ func (e *Election) decideRouted(r *Result, now time.Time) (waits bool) {
 		listed[host] = since
 		// Without its agent, a host keeps the routes that it has and gains none.
 		peer := e.states.candidate(r, host)
-		if !peer.Stopped.IsZero() && !since.Add(programmingTime).Before(peer.Stopped) || peer.State < best {
+		if !peer.Stopped.IsZero() && !since.Add(programmingTime).Before(peer.Stopped) || peer.State < best || host == r.Self && e.states.Outcast {
 			continue
 		} else if peer.State > best {
 			best, r.Announcers = peer.State, nil

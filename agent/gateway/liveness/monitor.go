@@ -33,7 +33,9 @@ type Config struct {
 	Sender   Sender
 	// HeardServer returns when the server last answered.
 	HeardServer func() time.Time
-	Log         *slog.Logger
+	// ShownOutcast returns when the server last showed that hosts which this one does not reach do reach each other.
+	ShownOutcast func() time.Time
+	Log          *slog.Logger
 }
 
 // Monitor belongs to one goroutine.
@@ -98,12 +100,13 @@ func (m *Monitor) Round(fabric *Fabric, now time.Time) (news News, err error) {
 	next.Doubt, news.Relinked = m.links[0].found.doubt, before.OtherLinks != next.OtherLinks
 	for link, own := range m.links {
 		next.Own[link] = own.state
+		next.Outcast = next.Outcast || own.routed && own.state == loader.StateAlone && now.Sub(m.ShownOutcast()) < m.currentFor()
 		news.Relinked = news.Relinked || (own.state == loader.StateUnlinked) != (before.OwnOn(link) == loader.StateUnlinked)
 	}
 	for who, sessions := range m.sessions {
 		next.Peers[who] = peerState(sessions, before.Of(who), next.OwnOn(who.Link), now)
 	}
-	if news.Changed = news.Replaced || news.Relinked || before.Doubt != next.Doubt ||
+	if news.Changed = news.Replaced || news.Relinked || before.Doubt != next.Doubt || before.Outcast != next.Outcast ||
 		!maps.Equal(before.Own, next.Own) || !maps.Equal(before.Peers, next.Peers); news.Changed {
 		m.States = next
 	}

@@ -102,6 +102,9 @@ func (w *walk) leaveByRoute(network *model.Network, frame []byte) {
 	hops, others, err := w.waysOut(ends.Source, ends.Destination)
 	astray := fmt.Sprintf("the route of %s to %s leads to %s, where the programs have no uplink", w.Self, ends.Destination, others.Join("and"))
 	switch {
+	case errors.Is(err, hostnet.ErrProhibited):
+		w.drop("host_address", fmt.Sprintf("%s has %v", w.Self, err), "See `ip rule` there.")
+		return
 	case errors.Is(err, hostnet.ErrNoRoute):
 		w.drop("no_host_route", fmt.Sprintf("%s has %v", w.Self, err), "")
 		return
