@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"neutrino/agent/cni"
 	"neutrino/agent/config"
 	"neutrino/agent/hostnet"
 	"neutrino/agent/local"
@@ -174,7 +175,7 @@ func (p *plan) addDevices() error {
 }
 
 func (p *plan) addFiles() {
-	for _, path := range append(p.StateFiles(), filepath.Join(p.RunDir, local.SocketName), ovs.RecordIn(p.RunDir), move.NotesIn(p.RunDir)) {
+	for _, path := range append(p.StateFiles(), filepath.Join(p.RunDir, local.SocketName), ovs.RecordIn(p.RunDir), move.NotesIn(p.RunDir), cni.RecordsIn(p.RunDir)) {
 		p.addRemoval(path)
 	}
 	for _, folder := range []string{p.Probes().Dir, p.RunDir, p.StateDir, p.PinDir} {

@@ -50,6 +50,8 @@ func Get[Answer any](ctx context.Context, runDir, path string) (answer Answer, e
 	case err != nil:
 	case response.StatusCode == http.StatusServiceUnavailable:
 		return answer, fmt.Errorf("%w: %s", ErrBusy, bytes.TrimSpace(body))
+	case response.StatusCode == http.StatusNotFound && bytes.HasPrefix(body, []byte(ErrNoSuchPort.Error())):
+		return answer, fmt.Errorf("the agent answered %s: %w%s", response.Status, ErrNoSuchPort, bytes.TrimSpace(body)[len(ErrNoSuchPort.Error()):])
 	case response.StatusCode != http.StatusOK:
 		return answer, fmt.Errorf("the agent answered %s: %s", response.Status, bytes.TrimSpace(body))
 	default:

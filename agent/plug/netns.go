@@ -35,6 +35,7 @@ type netns struct {
 	namespace *hostnet.Namespace
 	inode     uint64
 	ifname    string
+	noDefault bool
 }
 
 func openNetns(names names, port model.Port, network model.Network, target Target) (endpoint, error) {
@@ -46,7 +47,7 @@ func openNetns(names names, port model.Port, network model.Network, target Targe
 	if err != nil {
 		return nil, err
 	}
-	n := &netns{names: names, port: port, network: network, namespace: namespace, ifname: cmp.Or(target.Ifname, DefaultIfname)}
+	n := &netns{names: names, port: port, network: network, namespace: namespace, ifname: cmp.Or(target.Ifname, DefaultIfname), noDefault: target.NoDefaultRoute}
 	var host unix.Stat_t
 	n.inode, err = namespace.Inode()
 	if err = errors.Join(err, unix.Stat(hostNamespace, &host)); err == nil && n.inode == host.Ino {
@@ -92,7 +93,11 @@ func (n *netns) configure() error {
 	if err != nil {
 		return err
 	}
+	if n.noDefault {
+		err = hostnet.SetSysctl("ipv6", n.ifname, "accept_ra_defrtr", "0")
+	}
 	err = errors.Join(
+		err,
 		hostnet.DisableFeatures(n.ifname, netnsOffloads...),
 		// The server has made sure that the addresses are unique.
 		hostnet.SetSysctl("ipv6", n.ifname, "accept_dad", "0"),
@@ -122,6 +127,8 @@ func (n *netns) configure() error {
 		for _, route := range subnet.WorkloadRoutes() {
 			if n.port.FixedIPs.Has(route.NextHop) {
 				continue // The port is that router itself.
+			} else if n.noDefault && route.Destination.Bits() == 0 {
+				continue
 			}
 			if err := addRoute(link, route); err != nil {
 				return fmt.Errorf("add the route to %s via %s: %w", route.Destination, route.NextHop, err)

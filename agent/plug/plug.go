@@ -37,6 +37,8 @@ type Target struct {
 	// Namespace is a path, or a name as `ip netns` lists it, and Ifname the interface to make there.
 	Namespace string
 	Ifname    string
+	// NoDefaultRoute leaves the namespace's default route to another interface.
+	NoDefaultRoute bool
 	// Tap is created if it is missing.
 	Tap string
 }

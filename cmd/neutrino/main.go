@@ -1,4 +1,4 @@
-// Command neutrino is the server, the agent and the tools that act on a host.
+// Command neutrino is the server, the agent, the CNI plugin and the tools that act on a host.
 package main
 
 import (
@@ -11,6 +11,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"neutrino/agent/cni"
 )
 
 func newRootCommand() *cobra.Command {
@@ -37,6 +39,11 @@ func newRootCommand() *cobra.Command {
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	if calledAsPlugin() {
+		cni.Main(ctx, findHost)
+		stop()
+		return
+	}
 	err := newRootCommand().ExecuteContext(ctx)
 	stop()
 	if err != nil {
