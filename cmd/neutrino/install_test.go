@@ -8,14 +8,27 @@ import (
 	"testing"
 )
 
-func TestTheInstalledManualHasTheFilesThatItLinksTo(t *testing.T) {
-	destination := t.TempDir()
+func installed(t *testing.T) (destination string) {
+	t.Helper()
+	destination = t.TempDir()
 	install := exec.CommandContext(t.Context(), "../../deploy/install", "/bin/true")
 	install.Env = append(os.Environ(), "PREFIX=/usr", "DESTDIR="+destination)
 	if output, err := install.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
-	manual := filepath.Join(destination, "usr", "share", "doc", "neutrino")
+	return destination
+}
+
+func TestTheCNIPluginIsInstalledWherePodmanLooks(t *testing.T) {
+	destination := installed(t)
+	plugin, err := filepath.EvalSymlinks(destination + "/usr/lib/cni/neutrino")
+	if err != nil || plugin != destination+"/usr/bin/neutrino" {
+		t.Errorf("the plugin leads to %q: %v", plugin, err)
+	}
+}
+
+func TestTheInstalledManualHasTheFilesThatItLinksTo(t *testing.T) {
+	manual := filepath.Join(installed(t), "usr", "share", "doc", "neutrino")
 	pages, _ := filepath.Glob(filepath.Join(manual, "*.md")) // the pattern is valid
 	link, links := regexp.MustCompile(`\]\(([./]*deploy/[^)#]*|[\w./-]+\.md)`), 0
 	for _, page := range pages {

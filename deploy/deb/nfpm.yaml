@@ -18,6 +18,7 @@ recommends:
   - openvswitch-switch
 suggests:
   - bpftool
+  - podman
   - python3-octaviaclient
   - python3-openstackclient
 contents:
