@@ -40,13 +40,14 @@ ALL_FOLDERS = $(patsubst neutrino/%,./%/,$(shell $(GO) list ./...))
 # $(call tagged,TAG) lists the folders with a test file that has the build tag.
 tagged = $(sort $(dir $(shell grep -rlE --include='*_test.go' --exclude-dir=bin '^//go:build .*\b$(1)\b' .)))
 ROOT_FOLDERS = $(filter-out ./test/vm/,$(call tagged,root))
-LONG_PARTS := vm upgrade lab install chaos fuzz clients race
+LONG_PARTS := vm upgrade lab install chaos fuzz clients podman race
 
 # Debian 12 packages, by what needs them.
 LAB_PACKAGES := openvswitch-switch iproute2 bpftool
 DEMO_PACKAGES := $(LAB_PACKAGES) curl
 BENCH_PACKAGES := $(LAB_PACKAGES) nftables haproxy nginx-light wrk bird2
 CLIENT_PACKAGES := $(LAB_PACKAGES) tempest
+PODMAN_PACKAGES := $(LAB_PACKAGES) podman crun containernetworking-plugins busybox-static
 BPF_PACKAGES := clang-19 llvm-19 libbpf-dev linux-libc-dev
 LINT_PACKAGES := $(BPF_PACKAGES) clang-format-19
 UNIT_PACKAGES := gcc libc6-dev postgresql pgbouncer
@@ -153,7 +154,7 @@ long-upgrade:
 # Every long test that no other part runs.
 long-lab:
 	@.ci/require --root $(TEST_PACKAGES)
-	.ci/long-tests $(filter-out ./test/vm/ ./test/released/ ./test/install/ ./test/chaos/,$(call tagged,long))
+	SKIP='^TestPodman' .ci/long-tests $(filter-out ./test/vm/ ./test/released/ ./test/install/ ./test/chaos/,$(call tagged,long))
 
 long-install: $(NFPM)
 	@.ci/require --root $(TEST_PACKAGES) git systemd mmdebstrap e2fsprogs
@@ -166,6 +167,10 @@ long-chaos:
 long-fuzz: test-fuzz
 
 long-clients: test-clients
+
+long-podman:
+	@.ci/require --root $(PODMAN_PACKAGES)
+	$(TEST) -tags root,long -count 1 -parallel 4 -timeout 35m -run '^TestPodman' ./test/e2e
 
 # The gateway watcher, the prober and the edges to the kernel run only in a lab's daemons.
 long-race:
