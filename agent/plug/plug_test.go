@@ -247,8 +247,8 @@ func TestThroughTheAgent(t *testing.T) {
 	refused(plug.Agent{RunDir: t.TempDir()}, port.ID, time.Minute, "start `neutrino agent`")
 	refused(agent, otherID, time.Minute, "404")
 	refused(agent, port.ID, 500*time.Millisecond, "still syncing")
-	answer("h2", model.StatusActive, "")
-	refused(agent, port.ID, time.Minute, "bound to host h2")
+	answer("h2", model.StatusActive, "host h2 does not answer")
+	refused(agent, port.ID, time.Minute, port.ID+": host h2 does not answer")
 	answer("h1", model.StatusError, "the table is full")
 	refused(agent, port.ID, time.Minute, port.ID+": the agent cannot program it: the table is full") // and not "gave up waiting"
 
