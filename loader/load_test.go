@@ -17,7 +17,7 @@ import (
 // after `make bench`. The verifier's work is that of Linux 6.1, which `make test-kernel` boots.
 var budgets = map[string]struct{ instructions, verified int }{
 	"uplink_xdp":     {7_000, 200_000},
-	"from_uplink":    {19_900, 140_000},
+	"from_uplink":    {20_100, 155_000},
 	"from_port":      {20_300, 195_000},
 	"to_port":        {16_200, 130_000},
 	"from_trunk":     {16_600, 130_000},

@@ -48,6 +48,9 @@ type Parcel struct {
 
 // Claim asks the host that has a port, or has just had it.
 func (e *Exchange) Claim(ctx context.Context, host model.Host, claim Claim) (parcel Parcel, err error) {
+	if e.Fabric() == nil {
+		return parcel, errors.New("this host has yet to hear of itself from the server")
+	}
 	conn, err := e.dial(ctx, host)
 	if err != nil {
 		return parcel, err

@@ -137,11 +137,12 @@ func LookUpRoute(source, destination netip.Addr) (hops Hops, err error) {
 		}
 		hops = append(hops, Hop{int(answer.Ifindex), link.Name, via})
 	}
-	if result == fibForwardingDisabled {
+	switch {
+	case result == fibForwardingDisabled:
 		err = fmt.Errorf("%w to %s that the programs may follow, since forwarding is off on lo", ErrNoRoute, destination)
-	} else if result == fibProhibited {
+	case result == fibProhibited:
 		err = fmt.Errorf("%w the way to %s", ErrProhibited, destination)
-	} else if len(hops) == 0 {
+	case len(hops) == 0:
 		err = fmt.Errorf("%w to %s", ErrNoRoute, destination)
 	}
 	return hops.sorted(), err

@@ -51,8 +51,8 @@ type arrival struct {
 	refused  bool
 
 	// unpacked means that the connections are here, or are given up. open means that the maps have all that they need.
-	unpacked, open bool
-	settleAt       time.Time
+	unpacked, open      bool
+	awaitedAt, settleAt time.Time
 }
 
 func (m *Mover) reviewArrival(port *model.Port, a *arrival, now time.Time) {
@@ -116,13 +116,13 @@ func (m *Mover) prepare(port *model.Port, a *arrival, now time.Time) {
 
 // await is for a port that the server, or its old host, has moved here.
 func (m *Mover) await(port *model.Port, a *arrival, now time.Time) {
-	if a.open || a.unpacked {
+	if a.open || a.unpacked || !m.begun {
 		return
 	}
-	if before := m.env.Replica.Arrivals.Get(nil, port.ID); before == nil || !before.Awaited {
-		a.since, a.nextClaim = now, now
+	if a.awaitedAt.IsZero() {
+		a.since, a.awaitedAt, a.nextClaim = now, now, now
 	}
-	if !a.claiming && now.Sub(a.since) > patience {
+	if !a.claiming && now.Sub(a.awaitedAt) > patience {
 		m.env.Log.Warn("opening a port without its connections, since its former host has not sent them", "port", port.ID, "from", port.Origin, "error", a.failure)
 		a.unpacked = true
 		return
@@ -132,7 +132,7 @@ func (m *Mover) await(port *model.Port, a *arrival, now time.Time) {
 
 func (m *Mover) claim(port *model.Port, from string, a *arrival, silence time.Duration, now time.Time) {
 	host := m.env.Replica.Hosts.Get(nil, from)
-	if m.edges == nil || host == nil || a.claiming || now.Before(a.nextClaim) {
+	if m.edges == nil || !m.begun || host == nil || a.claiming || now.Before(a.nextClaim) {
 		return
 	}
 	a.claiming = true

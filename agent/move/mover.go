@@ -42,6 +42,8 @@ type Mover struct {
 	// ports are those that have a part in a move, and due those to be looked at.
 	ports map[string]*moving
 	due   map[string]bool
+	// begun is set by the first flush, before which this host asks nothing of another.
+	begun bool
 
 	claims sync.WaitGroup
 	ctx    context.Context //nolint:containedctx // It ends the claims, which outlast the calls that start them.
@@ -145,6 +147,7 @@ func (m *Mover) review(id string, now time.Time) {
 
 // Flushed does what had to wait for the maps, and reports whether a Review is due.
 func (m *Mover) Flushed() bool {
+	m.begun = true
 	for id, move := range m.ports {
 		if port := m.env.Replica.Ports.Get(nil, id); port != nil {
 			m.packIfShut(port, &move.departure)

@@ -19,6 +19,7 @@ func TestMovesThatMeetTrouble(t *testing.T) {
 	t.Run("a cancelled one changes nothing", s.testCancelled)
 	t.Run("the server and then both agents stop", s.testWithoutServer)
 	t.Run("the old host's agent is stopped", s.testStoppedOrigin)
+	t.Run("the new host's agent restarts while it waits", s.testRestartedDestination)
 	t.Run("an admin's binding moves only through the API", s.testPinned)
 	t.Run("a client keeps its member", s.testPersistence)
 	t.Run("on a provider network", s.testProvider)
@@ -91,6 +92,20 @@ func (s *moveFixture) testStoppedOrigin(t *testing.T) {
 	lab.Must(t, s.Start(t.Context(), from+"/agent"))
 	s.guest.Reach(t, lab.UDP(s.peer.V4(), pairPort+1))
 	s.finish(t, migration, to)
+}
+
+func (s *moveFixture) testRestartedDestination(t *testing.T) {
+	to := s.other()
+	migration := s.prepare(t, to)
+	lab.Must(t, s.Kill(to+"/agent"))
+	lab.Must(t, migration.Switch())
+	// The old host lets go since its device has gone, and keeps the connections until they are asked for.
+	lab.Must(t, migration.Finish(t.Context()))
+	s.awaitHost(t, to)
+	lab.Must(t, s.Start(t.Context(), to+"/agent"))
+	s.guest.Host = s.Node(to)
+	s.awaitTraffic(t)
+	s.check(t, nil)
 }
 
 func (s *moveFixture) testPinned(t *testing.T) {

@@ -155,6 +155,7 @@ func (s *site) rebootWithoutServer(t *testing.T) {
 	// The guest cannot be asked to shut down, which libvirt would wait for.
 	s.h2.run(t, "virsh destroy guest")
 	s.h2.reboot(t)
+	s.h2.await(t, "virsh domstate guest | grep running")
 	s.outside.await(t, pingGuest)
 	s.h1.run(t, "systemctl start neutrino-server")
 	s.h2.await(t, healthy)

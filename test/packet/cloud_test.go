@@ -314,7 +314,7 @@ func (c *cloud) describe(h *host, replica *state.Replica) {
 		replica.Balancers.Set(balancer.ID, balancer)
 	}
 	for _, n := range c.nodes {
-		replica.Ports.Set(n.ID, &n.Port)
+		replica.Ports.Set(n.ID, cmp.Or(n.seenBy[h], &n.Port))
 		if n.host == h {
 			replica.Devices.Set(n.ID, &state.Device{Ifindex: n.device.ifindex, LegIfindex: n.leg.ifindex, Bits: n.bits})
 			replica.VLANs.Set(n.NetworkID, new(localVLAN(n.network)))

@@ -107,7 +107,11 @@ func (d *delivery) switchUnderlay(from *host, frame []byte) {
 		c.t.Fatalf("%s sent the underlay a frame that is stray, too large or looping: %x", from.Name, frame)
 	}
 	to, opened := c.hosts[i], c.decapsulate(frame)
-	want := c.encapsulate(from, to, opened).frame()
+	outer := c.encapsulate(from, to, opened)
+	if len(d.tunnels) > 0 && slices.ContainsFunc(c.nodes, func(n *node) bool { return n.seenBy[from] != nil && n.seenBy[from].Origin == from.Name }) {
+		outer.ttl = passedOnTTL
+	}
+	want := outer.frame()
 	if c.underlay == v6 {
 		copy(want[ethernetSize+1:][:3], frame[ethernetSize+1:]) // The flow label is the sender's choice.
 	}

@@ -21,6 +21,8 @@ type node struct {
 	device, leg *tap
 	bits        loader.Rate
 	neighbors   map[netip.Addr]model.MAC
+	// seenBy has the port as some hosts have it, during a move.
+	seenBy map[*host]*model.Port
 }
 
 // port plugs a workload whose addresses end in last. With no host, it stays unbound.
