@@ -83,15 +83,21 @@ func (d *Dataplane) MarkAddresses(marks []AddressMark) error {
 
 // runOnBatches runs a program that is never attached, on frames that hold up to orderBatch items each.
 func runOnBatches[T any](d *Dataplane, program string, items []T) error {
-	const ethernetHeader = 14
 	for batch := range slices.Chunk(items, orderBatch) {
-		frame, encodeErr := binary.Append(make([]byte, ethernetHeader), binary.NativeEndian, batch)
-		d.running.Lock()
-		_, runErr := d.programs[program].Run(&ebpf.RunOptions{Data: frame})
-		d.running.Unlock()
-		if err := errors.Join(encodeErr, runErr); err != nil {
-			return fmt.Errorf("run %s: %w", program, err)
+		orders, err := binary.Append(nil, binary.NativeEndian, batch)
+		if err = errors.Join(err, d.runOn(program, orders)); err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+func (d *Dataplane) runOn(program string, orders []byte) error {
+	const ethernetHeader = 14
+	d.running.Lock()
+	defer d.running.Unlock()
+	if _, err := d.programs[program].Run(&ebpf.RunOptions{Data: append(make([]byte, ethernetHeader, ethernetHeader+len(orders)), orders...)}); err != nil {
+		return fmt.Errorf("run %s: %w", program, err)
 	}
 	return nil
 }

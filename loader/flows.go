@@ -2,10 +2,8 @@ package loader
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"net/netip"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -117,42 +115,9 @@ func (d *Dataplane) EachFlow(visit func(*StoredFlow)) error {
 	return nil
 }
 
-// FlowsOf returns a port's flows, also those that have timed out. It reads the table in place, since a guest is waiting.
-func (d *Dataplane) FlowsOf(port uint32) (found []StoredFlow, err error) {
-	count := d.FlowBlocks() * flowsPerBlock
-	// Unlike the map's own Memory, this leaves the table out of the agent's resident set afterwards.
-	memory, err := unix.Mmap(d.maps["flows"].FD(), 0, count*int(unsafe.Sizeof(Flow{})), unix.PROT_READ, unix.MAP_SHARED)
-	if err != nil {
-		return nil, fmt.Errorf("map flows: %w", err)
-	}
-	flows := unsafe.Slice((*Flow)(unsafe.Pointer(&memory[0])), count) //nolint:gosec // Flow has the kernel's layout.
-	for i := range flows {
-		if flow := &flows[i]; flow.Owner == port && flow.Status.State > FlowBusy {
-			found = append(found, stored(*flow, i))
-		}
-	}
-	return found, unix.Munmap(memory)
-}
-
 func stored(flow Flow, index int) StoredFlow {
 	return StoredFlow{flow, uint32(flow.Status.Serial)<<serialShift | uint32(index+1)}
 }
-
-// AdoptPortFlows is AdoptFlows for another host's, whose LastSeen counts from now. Each is judged again at its next packet.
-func (d *Dataplane) AdoptPortFlows(flows []Flow) error {
-	const dependsOnAll = 1 << 31 // bpf/epoch.h
-	generation, err := d.Generation()
-	now := Now()
-	for i := range flows {
-		flow := &flows[i]
-		flow.LastSeen += now
-		flow.Generation, flow.Depends, flow.HopStamp, flow.SourceChecked = generation-1, dependsOnAll, 0, false
-	}
-	return errors.Join(err, d.AdoptFlows(flows))
-}
-
-// FramesFrom counts what a port has sent while it was watched.
-func (t Tables) FramesFrom(port uint32) uint32 { return Read[bpfCounts](t, "tallies", port).Frames }
 
 // TakeChangedBlocks returns the blocks in which a flow that concerns the agent has changed its state since the last call.
 func (d *Dataplane) TakeChangedBlocks() (blocks []int, err error) {

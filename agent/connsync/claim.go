@@ -39,7 +39,8 @@ const (
 type Parcel struct {
 	Proof   []byte
 	Outcome Outcome
-	Flows   []loader.Flow
+	// Flows are as loader.PackFlows writes them.
+	Flows []byte
 	// Slices are by router.
 	Slices map[model.Number]model.SliceSet
 	// Affinities are the port's as a load balancer's client.

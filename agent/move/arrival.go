@@ -22,6 +22,7 @@ import (
 const (
 	// shortSilence tells a paused guest from an idle one. A device that has once spoken while the other still answered is
 	// probably a second copy, which must not win the port from a guest that is only busy, so it asks for longSilence.
+	// So does one whose port has no address to ask for.
 	shortSilence, longSilence = 20 * time.Millisecond, 2 * time.Second
 	// patience is how long a port that the server has moved waits for its connections, and how long a frame is held.
 	patience = time.Second
@@ -48,7 +49,10 @@ type arrival struct {
 	// answered is the old host's last outcome, and failure why there was none.
 	answered connsync.Outcome
 	failure  error
-	refused  bool
+	// refused means that it has answered InUse, and announced that QEMU has resumed a guest here since.
+	refused, announced bool
+	// insists means that the device has sent more than any interface does as it comes up.
+	insists bool
 
 	// unpacked means that the connections are here, or are given up. open means that the maps have all that they need.
 	unpacked, open      bool
@@ -100,7 +104,7 @@ func (m *Mover) prepare(port *model.Port, a *arrival, now time.Time) {
 		a.held = nil
 	}
 	switch self := m.env.Replica.Self; {
-	case port.Destination == self && speaks && a.refused:
+	case port.Destination == self && speaks && !a.announced && (a.refused || len(port.FixedIPs) == 0):
 		m.claim(port, port.Host, a, longSilence, now)
 	case port.Destination == self && speaks:
 		m.claim(port, port.Host, a, shortSilence, now)
@@ -157,7 +161,7 @@ func (m *Mover) takeAnswer(id string, a *arrival, parcel connsync.Parcel, err er
 		a.nextClaim = now.Add(pause)
 		time.AfterFunc(pause, func() { m.env.Post(func() { m.due[id] = true }) })
 	case connsync.InUse:
-		a.refused, a.held, a.spokeAt, a.nextClaim = true, nil, time.Time{}, now.Add(refusedRetry)
+		a.refused, a.announced, a.held, a.spokeAt, a.nextClaim = true, false, nil, time.Time{}, now.Add(refusedRetry)
 	case connsync.LetGo:
 		m.take(m.env.Replica.Ports.Get(nil, id), a, parcel)
 	case connsync.Ready:
@@ -186,7 +190,6 @@ func (m *Mover) take(port *model.Port, a *arrival, parcel connsync.Parcel) {
 	if err := m.unpack(port, parcel); err != nil {
 		m.env.Log.Warn("cannot keep all of a port's connections", "port", port.ID, "error", err)
 	}
-	m.env.Log.Info("taking a port over", "port", port.ID, "flows", len(parcel.Flows))
 	a.unpacked = true
 }
 
@@ -221,8 +224,10 @@ func (m *Mover) Punt(punt loader.Punt) {
 	a := &m.ports[id].arrival
 	// QEMU sends RARP only when it resumes a guest that it has received.
 	if binary.BigEndian.Uint16(punt.Frame[12:]) == unix.ETH_P_RARP {
-		a.refused = false
+		a.refused, a.announced = false, true
 	}
+	const ipv6Multicast = 0x3333
+	a.insists = a.insists || binary.BigEndian.Uint16(punt.Frame) != ipv6Multicast
 	if a.spokeAt, m.due[id] = time.Now(), true; !a.refused && a.failure == nil {
 		a.nextClaim = time.Time{}
 	}
@@ -256,7 +261,7 @@ func (m *Mover) problemOf(port *model.Port, a *arrival, fact state.Arrival, now 
 	case port.Destination != self:
 	case a.failure != nil && late:
 		return fmt.Sprintf("it is on host %[1]s, whose agent does not answer (%[2]v): start that agent, or run `neutrino free-ports %[1]s` if the host is dead", port.Host, a.failure)
-	case a.refused:
+	case a.refused && a.insists:
 		return fmt.Sprintf("its workload runs both here and on host %s, which keeps it: stop one of them", port.Host)
 	}
 	return ""

@@ -26,13 +26,15 @@ type departure struct {
 // packing is a parcel that may be read once done is closed.
 type packing struct {
 	connsync.Parcel
-	done chan struct{}
+	flows []loader.StoredFlow
+	done  chan struct{}
 }
 
 func (m *Mover) reviewDeparture(port *model.Port, d *departure) {
 	replica := m.env.Replica
 	vanished := port.Host == replica.Self && port.Destination != "" && replica.Plugs.Get(nil, port.ID) == nil
-	if vanished && !port.Pinned && m.letGo(port) {
+	// A host that died in a failed migration is still the destination, and must not get the port when its guest restarts here.
+	if vanished && !port.Pinned && replica.LostHosts.Get(nil, port.Destination) == nil && m.letGo(port) {
 		port = replica.Ports.Get(nil, port.ID)
 	}
 	switch {
@@ -79,10 +81,10 @@ func (m *Mover) packIfShut(port *model.Port, d *departure) {
 	if d.parcel == nil || d.parcel.Outcome == connsync.LetGo || m.isOpen(port) {
 		return
 	}
-	flows, err := m.pack(port, d.parcel)
+	err := m.pack(port, d.parcel)
 	close(d.parcel.done)
 	if err == nil {
-		err = m.edges.Dataplane.EndFlows(flows)
+		err = m.edges.Dataplane.EndFlows(d.parcel.flows)
 	}
 	if err != nil {
 		m.env.Log.Warn("cannot hand over a port's connections", "port", port.ID, "error", err)

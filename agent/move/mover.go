@@ -23,7 +23,7 @@ import (
 type Dataplane interface {
 	FlowsOf(port uint32) ([]loader.StoredFlow, error)
 	EndFlows(flows []loader.StoredFlow) error
-	AdoptPortFlows(flows []loader.Flow) error
+	AdoptPortFlows(port uint32, packed []byte) (int, error)
 }
 
 // Edges is what a Mover touches beside its Env. A simulated host has none, and neither claims a port nor packs one.

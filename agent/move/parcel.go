@@ -3,7 +3,6 @@ package move
 import (
 	"errors"
 	"net/netip"
-	"slices"
 
 	"neutrino/agent/connsync"
 	"neutrino/control/model"
@@ -14,13 +13,9 @@ func (m *Mover) affinities() loader.Table[loader.AffinityKey, loader.Affinity] {
 	return loader.TableOf[loader.AffinityKey, loader.Affinity](m.env.Tables, "affinities")
 }
 
-// pack fills the parcel, and returns the flows as they are stored here.
-func (m *Mover) pack(port *model.Port, parcel *packing) ([]loader.StoredFlow, error) {
+func (m *Mover) pack(port *model.Port, parcel *packing) error {
 	stored, flowsErr := m.edges.Dataplane.FlowsOf(port.Number)
-	parcel.Outcome = connsync.LetGo
-	for _, flow := range stored {
-		parcel.Flows = append(parcel.Flows, flow.Flow)
-	}
+	parcel.Outcome, parcel.flows = connsync.LetGo, stored
 	holdings, err := m.env.Tables.Holdings().All()
 	parcel.Slices = map[model.Number]model.SliceSet{}
 	for lease, holding := range holdings {
@@ -34,7 +29,7 @@ func (m *Mover) pack(port *model.Port, parcel *packing) ([]loader.StoredFlow, er
 			parcel.Affinities[key] = affinity
 		}
 	}
-	return stored, errors.Join(flowsErr, err)
+	return errors.Join(flowsErr, err)
 }
 
 // clientKeys returns those under which pools may remember the port's own addresses.
@@ -61,10 +56,7 @@ func (m *Mover) clientKeys(port *model.Port) (keys []loader.AffinityKey) {
 // aged returns a copy whose times count from now, since hosts share no clock.
 func (p *packing) aged() connsync.Parcel {
 	parcel, now := p.Parcel, loader.Now()
-	parcel.Flows, parcel.Affinities = slices.Clone(p.Flows), map[loader.AffinityKey]loader.Affinity{}
-	for i := range parcel.Flows {
-		parcel.Flows[i].LastSeen -= now
-	}
+	parcel.Flows, parcel.Affinities = loader.PackFlows(p.flows), map[loader.AffinityKey]loader.Affinity{}
 	for key, affinity := range p.Affinities {
 		affinity.LastSeen -= now
 		parcel.Affinities[key] = affinity
@@ -84,11 +76,12 @@ func (m *Mover) unpack(port *model.Port, parcel connsync.Parcel) error {
 			}
 		}
 	}
-	flows := slices.DeleteFunc(parcel.Flows, func(flow loader.Flow) bool { return flow.Owner != port.Number })
-	err := errors.Join(m.env.Reports.TendSlices(orders), m.edges.Dataplane.AdoptPortFlows(flows))
+	slicesErr := m.env.Reports.TendSlices(orders)
+	flows, err := m.edges.Dataplane.AdoptPortFlows(port.Number, parcel.Flows)
 	for key, affinity := range parcel.Affinities {
 		affinity.LastSeen += loader.Now()
 		err = errors.Join(err, m.affinities().Put(key, affinity))
 	}
-	return err
+	m.env.Log.Info("taking a port over", "port", port.ID, "flows", flows)
+	return errors.Join(slicesErr, err)
 }

@@ -140,19 +140,22 @@ func (n *netns) configure() error {
 
 // addRoute gives a route a higher metric than those that the namespace already has to its destination.
 func addRoute(link netlink.Link, route model.Route) error {
-	const firstMetric, lastMetric = 100, 1000
+	const firstMetric = 100
 	entry := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: ipNet(route.Destination), Scope: netlink.SCOPE_LINK}
 	if !route.NextHop.IsUnspecified() {
 		// A gateway may lie outside its subnet.
 		entry.Gw, entry.Scope, entry.Flags = route.NextHop.AsSlice(), netlink.SCOPE_UNIVERSE, unix.RTNH_F_ONLINK
 	}
-	var err error
-	for entry.Priority = firstMetric; entry.Priority <= lastMetric; entry.Priority++ {
-		if err = netlink.RouteAdd(entry); !errors.Is(err, unix.EEXIST) {
-			break
+	family := map[bool]int{true: netlink.FAMILY_V4, false: netlink.FAMILY_V6}[route.Destination.Addr().Is4()]
+	others, err := netlink.RouteListFiltered(family, entry, netlink.RT_FILTER_DST)
+	entry.Priority = firstMetric
+	for _, other := range others {
+		// Router advertisements give a route of their own.
+		if other.Protocol != unix.RTPROT_RA {
+			entry.Priority = max(entry.Priority, other.Priority+1)
 		}
 	}
-	return err
+	return cmp.Or(err, netlink.RouteAdd(entry))
 }
 
 func ipNet(prefix netip.Prefix) *net.IPNet {

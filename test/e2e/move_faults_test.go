@@ -16,8 +16,8 @@ func TestMovesThatMeetTrouble(t *testing.T) {
 		ServerFlags: []string{"--agent-down-time", "5s"}, AgentFlags: []string{"--report-interval", "500ms"},
 	})
 	s := newMoveFixture(t, l, "guest", 20)
-	t.Run("a cancelled one changes nothing", s.testCancelled)
 	t.Run("the server and then both agents stop", s.testWithoutServer)
+	t.Run("a cancelled one changes nothing", s.testCancelled)
 	t.Run("the old host's agent is stopped", s.testStoppedOrigin)
 	t.Run("the new host's agent restarts while it waits", s.testRestartedDestination)
 	t.Run("an admin's binding moves only through the API", s.testPinned)
@@ -47,6 +47,9 @@ func (s *moveFixture) finish(t *testing.T, migration *lab.Migration, host string
 func (s *moveFixture) testCancelled(t *testing.T) {
 	traffic := startStream(t, s.peer.Node, lab.UDP(s.guest.V4(), pairPort+1))
 	migration := s.prepare(t, s.other())
+	s.guest.MustEcho(t, s.toPeer, 100)
+	s.Outside().MustEcho(t, lab.TCP(s.floating, pairPort+1), 100)
+	awaitNoProblem(t, s.Lab)
 	traffic.flows(t, "while the move was prepared")
 	lab.Must(t, migration.Cancel(t.Context()))
 	s.CatchUp(t)
@@ -161,10 +164,16 @@ func (s *moveFixture) testProvider(t *testing.T) {
 
 func (s *moveFixture) testDeadHost(t *testing.T) {
 	dead, next := s.guest.Host, s.Node(s.other())
+	stayer := s.cloud.In(t).Workload("stayer", next.Name, s.network)
+	dead.Run(t, "neutrino", "plug", stayer.ID, "--tap", "unused")
 	lab.Must(t, s.Cut(dead.Name))
 	if _, err := s.Plug(t.Context(), s.guest.ID, next.Name, "reborn"); err == nil || !strings.Contains(err.Error(), "neutrino free-ports "+dead.Name) {
 		t.Fatalf("plugging a dead host's port gave: %v", err)
 	}
+	// A workload that was to move there restarts in its place.
+	awaitProblem(t, next, "peer", "host "+dead.Name)
+	lab.Must(t, s.Unplug(t.Context(), stayer.Name))
+	s.cloud.In(t).Plug(stayer.Name, next.Name, stayer.Port)
 	lab.Eventually(t, "the ports to be freed", func() error {
 		_, err := next.Command(t.Context(), "neutrino", "free-ports", dead.Name).Output()
 		return err

@@ -1,0 +1,64 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// A guest waits while its port's flows change hosts, so they are never encoded field by field. Hosts
+// of different versions exchange them: a change to struct flow needs a new field in the parcel.
+
+const flowSize = int(unsafe.Sizeof(Flow{}))
+
+func asFlows(memory []byte) []Flow {
+	return unsafe.Slice((*Flow)(unsafe.Pointer(unsafe.SliceData(memory))), len(memory)/flowSize) //nolint:gosec // Flow has the kernel's layout.
+}
+
+// FlowsOf returns those of a port's flows that a packet can still meet.
+func (d *Dataplane) FlowsOf(port uint32) (found []StoredFlow, err error) {
+	// Unlike the map's own Memory, this leaves the table out of the agent's resident set afterwards.
+	memory, err := unix.Mmap(d.maps["flows"].FD(), 0, d.FlowBlocks()*flowsPerBlock*flowSize, unix.PROT_READ, unix.MAP_SHARED)
+	if err != nil {
+		return nil, fmt.Errorf("map flows: %w", err)
+	}
+	flows, timeouts, now := asFlows(memory), Read[Settings](d.Tables, "settings", uint32(0)).Timeouts, Now()
+	for i := range flows {
+		if flow := &flows[i]; flow.Owner == port && flow.Status.State > FlowBusy && flow.lives(timeouts, now) {
+			found = append(found, stored(*flow, i))
+		}
+	}
+	return found, unix.Munmap(memory)
+}
+
+// PackFlows writes flows for another host. Hosts share no clock, so LastSeen counts from now.
+func PackFlows(flows []StoredFlow) []byte {
+	packed, now := make([]byte, len(flows)*flowSize), Now()
+	for i, into := 0, asFlows(packed); i < len(flows); i++ {
+		into[i] = flows[i].Flow
+		into[i].LastSeen -= now
+	}
+	return packed
+}
+
+// AdoptPortFlows stores those of the packed flows that are the port's, and returns how many. Each is judged again at its next packet.
+func (d *Dataplane) AdoptPortFlows(port uint32, packed []byte) (int, error) {
+	const dependsOnAll = 1 << 31 // bpf/epoch.h
+	generation, err := d.Generation()
+	flows, now := slices.DeleteFunc(asFlows(packed), func(flow Flow) bool { return flow.Owner != port }), Now()
+	for i := range flows {
+		flow := &flows[i]
+		flow.LastSeen += now
+		flow.Generation, flow.Depends, flow.HopStamp, flow.SourceChecked = generation-1, dependsOnAll, 0, false
+	}
+	for batch := range slices.Chunk(packed[:len(flows)*flowSize], orderBatch*flowSize) {
+		err = errors.Join(err, d.runOn("adopt_flows", batch))
+	}
+	return len(flows), err
+}
+
+// FramesFrom counts what a port has sent while it was watched.
+func (t Tables) FramesFrom(port uint32) uint32 { return Read[bpfCounts](t, "tallies", port).Frames }
