@@ -36,6 +36,35 @@ int end_flows(struct __sk_buff *skb)
 	return TC_ACT_OK;
 }
 
+struct block_search {
+	__u32 port, block;
+};
+
+static long try_block(__u32 turn, struct block_search *search)
+{
+	struct flow_block *block = lookup(flows, search->block);
+
+	for (int i = 0; block && i < FLOWS_PER_BLOCK; i++)
+		if (block->flows[i].owner == search->port)
+			return true;
+	search->block += block != NULL;
+	return !block;
+}
+
+/* Returns the first block from the given one on that may have a flow of the port. Packets wait
+ * while it runs, so it does not go far.
+ */
+SEC("tc")
+int find_flows(struct __sk_buff *skb)
+{
+	struct block_search search;
+
+	if (load_bytes(skb, ETH_HLEN, &search, sizeof(search)))
+		return -1;
+	bpf_loop(256, try_block, &search, 0);
+	return search.block;
+}
+
 /* Off the stack. The agent runs one program at a time. */
 static struct flow adopted;
 static struct flow_key adopted_key;

@@ -2,7 +2,6 @@ package loader
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -85,19 +84,22 @@ func (d *Dataplane) MarkAddresses(marks []AddressMark) error {
 func runOnBatches[T any](d *Dataplane, program string, items []T) error {
 	for batch := range slices.Chunk(items, orderBatch) {
 		orders, err := binary.Append(nil, binary.NativeEndian, batch)
-		if err = errors.Join(err, d.runOn(program, orders)); err != nil {
+		if err == nil {
+			_, err = d.runOn(program, orders)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (d *Dataplane) runOn(program string, orders []byte) error {
+func (d *Dataplane) runOn(program string, orders []byte) (result uint32, err error) {
 	const ethernetHeader = 14
 	d.running.Lock()
 	defer d.running.Unlock()
-	if _, err := d.programs[program].Run(&ebpf.RunOptions{Data: append(make([]byte, ethernetHeader, ethernetHeader+len(orders)), orders...)}); err != nil {
-		return fmt.Errorf("run %s: %w", program, err)
+	if result, err = d.programs[program].Run(&ebpf.RunOptions{Data: append(make([]byte, ethernetHeader, ethernetHeader+len(orders)), orders...)}); err != nil {
+		return 0, fmt.Errorf("run %s: %w", program, err)
 	}
-	return nil
+	return result, nil
 }

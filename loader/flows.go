@@ -95,11 +95,11 @@ func (d *Dataplane) ReadFlows(block int, visit func(*StoredFlow)) error {
 	if err := d.maps["flows"].Lookup(uint32(block), &read); err != nil {
 		return fmt.Errorf("map flows: %w", err)
 	}
-	var next StoredFlow
+	var stored StoredFlow
 	for i := range read.Flows {
 		if flow := &read.Flows[i]; flow.Status.State > FlowBusy {
-			next = stored(*flow, block*flowsPerBlock+i)
-			visit(&next)
+			stored = StoredFlow{*flow, uint32(flow.Status.Serial)<<serialShift | uint32(block*flowsPerBlock+i+1)}
+			visit(&stored)
 		}
 	}
 	return nil
@@ -113,10 +113,6 @@ func (d *Dataplane) EachFlow(visit func(*StoredFlow)) error {
 		}
 	}
 	return nil
-}
-
-func stored(flow Flow, index int) StoredFlow {
-	return StoredFlow{flow, uint32(flow.Status.Serial)<<serialShift | uint32(index+1)}
 }
 
 // TakeChangedBlocks returns the blocks in which a flow that concerns the agent has changed its state since the last call.

@@ -17,6 +17,7 @@ import (
 // after `make bench`. The verifier's work is that of Linux 6.1, which `make test-kernel` boots.
 var budgets = map[string]struct{ instructions, verified int }{
 	"uplink_xdp":     {7_000, 200_000},
+	"find_flows":     {200, 2_000},
 	"from_uplink":    {20_100, 155_000},
 	"from_port":      {20_300, 195_000},
 	"to_port":        {16_200, 130_000},

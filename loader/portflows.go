@@ -1,12 +1,10 @@
 package loader
 
 import (
+	"encoding/binary"
 	"errors"
-	"fmt"
 	"slices"
 	"unsafe"
-
-	"golang.org/x/sys/unix"
 )
 
 // A guest waits while its port's flows change hosts, so they are never encoded field by field. Hosts
@@ -20,18 +18,20 @@ func asFlows(memory []byte) []Flow {
 
 // FlowsOf returns those of a port's flows that a packet can still meet.
 func (d *Dataplane) FlowsOf(port uint32) (found []StoredFlow, err error) {
-	// Unlike the map's own Memory, this leaves the table out of the agent's resident set afterwards.
-	memory, err := unix.Mmap(d.maps["flows"].FD(), 0, d.FlowBlocks()*flowsPerBlock*flowSize, unix.PROT_READ, unix.MAP_SHARED)
-	if err != nil {
-		return nil, fmt.Errorf("map flows: %w", err)
-	}
-	flows, timeouts, now := asFlows(memory), Read[Settings](d.Tables, "settings", uint32(0)).Timeouts, Now()
-	for i := range flows {
-		if flow := &flows[i]; flow.Owner == port && flow.Status.State > FlowBusy && flow.lives(timeouts, now) {
-			found = append(found, stored(*flow, i))
+	timeouts, now := Read[Settings](d.Tables, "settings", uint32(0)).Timeouts, Now()
+	for block := uint32(0); err == nil; block++ {
+		// A program passes over the rest of the table several times as fast as the agent could.
+		block, err = d.runOn("find_flows", binary.NativeEndian.AppendUint32(binary.NativeEndian.AppendUint32(nil, port), block))
+		if err != nil || int(block) >= d.FlowBlocks() {
+			break
 		}
+		err = d.ReadFlows(int(block), func(flow *StoredFlow) {
+			if flow.Owner == port && flow.lives(timeouts, now) {
+				found = append(found, *flow)
+			}
+		})
 	}
-	return found, unix.Munmap(memory)
+	return found, err
 }
 
 // PackFlows writes flows for another host. Hosts share no clock, so LastSeen counts from now.
@@ -55,7 +55,8 @@ func (d *Dataplane) AdoptPortFlows(port uint32, packed []byte) (int, error) {
 		flow.Generation, flow.Depends, flow.HopStamp, flow.SourceChecked = generation-1, dependsOnAll, 0, false
 	}
 	for batch := range slices.Chunk(packed[:len(flows)*flowSize], orderBatch*flowSize) {
-		err = errors.Join(err, d.runOn("adopt_flows", batch))
+		_, runErr := d.runOn("adopt_flows", batch)
+		err = errors.Join(err, runErr)
 	}
 	return len(flows), err
 }

@@ -182,6 +182,7 @@ const (
 	tcProgAdoptChoices   = "adopt_choices"
 	tcProgAdoptFlows     = "adopt_flows"
 	tcProgEndFlows       = "end_flows"
+	tcProgFindFlows      = "find_flows"
 	tcProgFromLeg        = "from_leg"
 	tcProgFromPort       = "from_port"
 	tcProgFromTrunk      = "from_trunk"
@@ -245,6 +246,7 @@ type tcProgramSpecs struct {
 	AdoptChoices  *ebpf.ProgramSpec `ebpf:"adopt_choices"`
 	AdoptFlows    *ebpf.ProgramSpec `ebpf:"adopt_flows"`
 	EndFlows      *ebpf.ProgramSpec `ebpf:"end_flows"`
+	FindFlows     *ebpf.ProgramSpec `ebpf:"find_flows"`
 	FromLeg       *ebpf.ProgramSpec `ebpf:"from_leg"`
 	FromPort      *ebpf.ProgramSpec `ebpf:"from_port"`
 	FromTrunk     *ebpf.ProgramSpec `ebpf:"from_trunk"`
@@ -512,6 +514,7 @@ type tcPrograms struct {
 	AdoptChoices  *ebpf.Program `ebpf:"adopt_choices"`
 	AdoptFlows    *ebpf.Program `ebpf:"adopt_flows"`
 	EndFlows      *ebpf.Program `ebpf:"end_flows"`
+	FindFlows     *ebpf.Program `ebpf:"find_flows"`
 	FromLeg       *ebpf.Program `ebpf:"from_leg"`
 	FromPort      *ebpf.Program `ebpf:"from_port"`
 	FromTrunk     *ebpf.Program `ebpf:"from_trunk"`
@@ -527,6 +530,7 @@ func (p *tcPrograms) Close() error {
 		p.AdoptChoices,
 		p.AdoptFlows,
 		p.EndFlows,
+		p.FindFlows,
 		p.FromLeg,
 		p.FromPort,
 		p.FromTrunk,

@@ -2,7 +2,9 @@ package move
 
 import (
 	"context"
+	"errors"
 	"net/netip"
+	"sync"
 	"time"
 
 	"neutrino/agent/connsync"
@@ -21,12 +23,15 @@ type departure struct {
 	parcel *packing
 	// reported is set once the server's call is queued.
 	reported bool
+	// purgeAt is when this host's copies of the flows go, which can wait until the guest runs again.
+	purgeAt time.Time
 }
 
 // packing is a parcel that may be read once done is closed.
 type packing struct {
 	connsync.Parcel
 	flows []loader.StoredFlow
+	read  bool
 	done  chan struct{}
 }
 
@@ -44,6 +49,10 @@ func (m *Mover) reviewDeparture(port *model.Port, d *departure) {
 		m.depart(port, port.Moves+1, d)
 	default:
 		*d = departure{}
+	}
+	if !d.purgeAt.IsZero() && time.Now().After(d.purgeAt) {
+		d.purgeAt = time.Time{}
+		m.purge(port)
 	}
 	if note := m.notes.byPort[port.ID]; note.From == replica.Self && !d.reported {
 		d.reported = true
@@ -81,13 +90,18 @@ func (m *Mover) packIfShut(port *model.Port, d *departure) {
 	if d.parcel == nil || d.parcel.Outcome == connsync.LetGo || m.isOpen(port) {
 		return
 	}
-	err := m.pack(port, d.parcel)
-	close(d.parcel.done)
-	if err == nil {
-		err = m.edges.Dataplane.EndFlows(d.parcel.flows)
-	}
-	if err != nil {
+	if err := m.pack(port, d.parcel); err != nil {
 		m.env.Log.Warn("cannot hand over a port's connections", "port", port.ID, "error", err)
+	}
+	close(d.parcel.done)
+	d.purgeAt = time.Now().Add(manager.TickInterval)
+}
+
+func (m *Mover) purge(port *model.Port) {
+	m.edges.Moving(port.Number)
+	flows, err := m.edges.Dataplane.FlowsOf(port.Number)
+	if err = errors.Join(err, m.edges.Dataplane.EndFlows(flows)); err != nil {
+		m.env.Log.Warn("cannot remove the flows of a port that has left", "port", port.ID, "error", err)
 	}
 }
 
@@ -95,7 +109,11 @@ func (m *Mover) packIfShut(port *model.Port, d *departure) {
 func (m *Mover) Yield(ctx context.Context, to string, claim connsync.Claim) connsync.Parcel {
 	answer := m.consider(ctx, to, claim, nil)
 	if answer.watch != nil {
-		if !answer.watch.staysSilent(ctx, m.env, claim.Silence) {
+		// A silent workload opens and closes nothing, so its flows can be read meanwhile.
+		var reading sync.WaitGroup
+		reading.Go(func() { answer.watch.flows, answer.watch.readErr = m.edges.Dataplane.FlowsOf(answer.watch.port) })
+		silent := answer.watch.staysSilent(ctx, m.env, claim.Silence)
+		if reading.Wait(); !silent {
 			return connsync.Parcel{Outcome: connsync.InUse}
 		}
 		answer = m.consider(ctx, to, claim, answer.watch)
@@ -154,7 +172,11 @@ func (m *Mover) decide(to string, claim connsync.Claim, silent *watch) decision 
 	}
 	m.review(port.ID, time.Now())
 	if port = replica.Ports.Get(nil, port.ID); port.Host == to && port.Origin == replica.Self && port.Moves == claim.Moves+1 && claim.Silence > 0 {
-		return decision{parcel: m.ports[port.ID].parcel}
+		parcel := m.ports[port.ID].parcel
+		if silent != nil && silent.readErr == nil && parcel.Outcome != connsync.LetGo {
+			parcel.flows, parcel.read = silent.flows, true
+		}
+		return decision{parcel: parcel}
 	}
 	return decision{}
 }
@@ -163,6 +185,8 @@ func (m *Mover) decide(to string, claim connsync.Claim, silent *watch) decision 
 type watch struct {
 	port, ifindex, frames uint32
 	questions             [][]byte
+	flows                 []loader.StoredFlow
+	readErr               error
 }
 
 func (m *Mover) newWatch(port *model.Port) *watch {

@@ -14,8 +14,10 @@ func (m *Mover) affinities() loader.Table[loader.AffinityKey, loader.Affinity] {
 }
 
 func (m *Mover) pack(port *model.Port, parcel *packing) error {
-	stored, flowsErr := m.edges.Dataplane.FlowsOf(port.Number)
-	parcel.Outcome, parcel.flows = connsync.LetGo, stored
+	var flowsErr error
+	if parcel.Outcome = connsync.LetGo; !parcel.read {
+		parcel.flows, flowsErr = m.edges.Dataplane.FlowsOf(port.Number)
+	}
 	holdings, err := m.env.Tables.Holdings().All()
 	parcel.Slices = map[model.Number]model.SliceSet{}
 	for lease, holding := range holdings {

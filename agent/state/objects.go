@@ -71,7 +71,7 @@ type Replica struct {
 	MACPorts *Index
 	// BoundMACs maps a MAC to the workloads' ports that are bound here and have it as their own.
 	BoundMACs *Index
-	// LocalGroups maps a security group's id to Self while a port that this host Serves is in it.
+	// LocalGroups maps a security group's id to Self while a port that involves this host is in it.
 	LocalGroups *Index
 	// VIPGroups does the same while the VIP of a load balancer is in it.
 	VIPGroups *Index
@@ -184,7 +184,7 @@ func (r *Replica) indexPlaces() {
 
 func (r *Replica) indexGroups() {
 	r.LocalGroups = newIndex("local groups", r.Ports, func(port *model.Port, emit emitter) {
-		if r.Serves(port) {
+		if port.Involves(r.Self) {
 			for _, group := range port.SecurityGroupIDs {
 				emit(group, r.Self)
 			}
