@@ -36,8 +36,8 @@ type rigSettings struct {
 	Shape        uint16
 	NewFlows     uint16
 	Recording    uint16
+	SeveralSinks uint16
 	Probe        [70]uint8
-	_            [2]byte
 }
 
 type rigShape uint16

@@ -20,6 +20,7 @@ func neutrinoRoutedVIP(t lab.T) *rig {
 		receivers: map[model.MAC]netip.Addr{e.members[0].MAC: {}, e.members[1].MAC: {}},
 		steered:   true,
 	}
+	r.settings.SeveralSinks = 1
 	for _, uplink := range lab.RoutedUplinks {
 		r.sinkOnWire(t, device{e.host, uplink})
 		r.want.tunnel.nextHops = append(r.want.tunnel.nextHops, linkMAC(t, e.Outside(), e.host.RouterLink(uplink)))

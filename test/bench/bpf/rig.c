@@ -80,6 +80,8 @@ struct settings {
 	__u16 new_flows;
 	// The sink keeps each flow's frame, for user space to check in full.
 	__u16 recording;
+	// Sinks on two devices can run on two CPUs at once, as when BFD has woken one there.
+	__u16 several_sinks;
 	__u8 probe[MAX_PROBE];
 };
 
@@ -260,8 +262,11 @@ INLINE bool count(const struct layout at, void *frame, void *end, const int oute
 	}
 	right = settings.new_flows ? digest == places[0] || digest == places[1] :
 				     digest == digests[index];
-	if (right && AT(__be32, probe, at.client) == client_address(label) &&
-	    AT(__be16, probe, at.client_port) == bpf_htons(settings.first_port + flow))
+	right = right && AT(__be32, probe, at.client) == client_address(label) &&
+		AT(__be16, probe, at.client_port) == bpf_htons(settings.first_port + flow);
+	if (right && settings.several_sinks)
+		__sync_fetch_and_add(&lane->right, 1);
+	else if (right)
 		lane->right++;
 	else
 		lane->wrong++;
