@@ -41,7 +41,7 @@ INLINE struct segment_key *find_exit(const struct packet *pkt)
 	return bpf_map_lookup_elem(&exits, &pkt->fib.ifindex);
 }
 
-/* The question costs as much as the rest of a packet at the edge. So the flows to each peer are
+/* The question costs more than the rest of a packet at the edge. So the flows to each peer are
  * dealt into lanes, and each CPU asks once for a lane in each of the kernel's ticks.
  */
 #define LANES_PER_PEER 32
