@@ -30,6 +30,6 @@ func (p Path) Problem() string {
 		carrier := map[model.TunnelType]string{model.TunnelVXLAN: "UDP port 4789", model.TunnelGeneve: "UDP port 6081", model.TunnelGRE: "IP protocol 47"}[p.Tunnel]
 		return "it answers, but not through the tunnel: let " + carrier + " pass between the hosts, both ways, and see that `neutrino hosts` still lists both"
 	default:
-		return "it does not answer on the underlay: it is down, or the network between the hosts is"
+		return "it does not answer on the underlay: it is down, or the network between the hosts is. If it is dead, `neutrino free-ports " + p.Host + "` frees its ports"
 	}
 }
