@@ -76,7 +76,7 @@ func TestFaultsOfAHost(t *testing.T) {
 	t.Run("a device for a port that is bound elsewhere", func(t *testing.T) {
 		stray := cloud.In(t).Workload("stray", "h1", network, open)
 		cloud.In(t).AsAdmin().Update("ports/"+stray.ID, lab.Fields{"binding:host_id": "h2"})
-		awaitProblem(t, h1, "plug", "host h2 has taken it over")
+		awaitProblem(t, h1, "plug", "an admin has bound it to host h2")
 		l.ExpectDrops(t, "not_on_this_host", "port_unbound")
 		stray.Blocked(t, call)
 		h1.Run(t, "neutrino", "unplug", stray.ID)
