@@ -21,6 +21,9 @@ func (c *call) add(ctx context.Context) error {
 	if err := errors.Join(c.host.checkLength(c.attachment()), checkNamespace(c.args.Netns)); err != nil {
 		return err
 	}
+	if err := c.target().Validate(); err != nil {
+		return failf(types.ErrInvalidEnvironmentVariables, "CNI_IFNAME: %w", err)
+	}
 	r, err := c.host.lock(ctx, c.attachment())
 	if err != nil {
 		return err
@@ -69,7 +72,7 @@ func (c *call) attach(ctx context.Context, r *record, wanted request, objects na
 	if err != nil {
 		return err
 	}
-	r.PortID = port.ID
+	r.PortID, r.Credential = port.ID, c.config.Credential
 	if err := r.save(); err != nil {
 		return err
 	}

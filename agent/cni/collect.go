@@ -22,7 +22,12 @@ func (c *call) gc(ctx context.Context) error {
 		return slices.Contains(valid, types.GCAttachment{ContainerID: a.Container, IfName: a.Ifname})
 	}
 	recorded, err := c.host.recorded()
-	err = errors.Join(err, c.eachIdle(ctx, slices.DeleteFunc(recorded, isValid), c.unplug))
+	err = errors.Join(err, c.eachIdle(ctx, slices.DeleteFunc(recorded, isValid), func(ctx context.Context, r *record) error {
+		if r.Credential != c.config.Credential {
+			return nil // The server tells below whether it is this project's.
+		}
+		return c.unplug(ctx, r)
+	}))
 	if err := errors.Join(err, c.logIn(ctx)); err != nil {
 		return err
 	}

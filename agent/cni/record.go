@@ -22,6 +22,8 @@ func RecordsIn(runDir string) string { return filepath.Join(runDir, "cni") }
 type record struct {
 	// PortID is noted before the port is plugged, so that it can be unplugged without the server.
 	PortID string `json:"port_id,omitempty"`
+	// Credential is the file that it was made with. Two projects may give their configurations one name.
+	Credential string `json:"credential,omitempty"`
 	// Request and Result are set once an ADD is complete, until the attachment's removal begins.
 	Request *request        `json:"request,omitempty"`
 	Result  *current.Result `json:"result,omitempty"`

@@ -3,6 +3,7 @@ package cni
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
@@ -24,7 +25,7 @@ func (c *call) del(ctx context.Context) error {
 		err = c.remove(ctx, r)
 	}
 	if err != nil {
-		return fmt.Errorf("the container is unplugged, and the next call of the plugin removes any port of its own: %w", err)
+		return fmt.Errorf("the container is unplugged, and the next call that can log in removes any port of its own: %w", err)
 	}
 	if c.host.checkAgent(ctx) == nil {
 		c.collectDead(ctx)
@@ -57,12 +58,20 @@ func (c *call) remove(ctx context.Context, r *record) error {
 	if err != nil {
 		return err
 	}
+	held, err := c.portsOf(ctx, r.attachment)
+	if err != nil {
+		return err
+	}
 	for _, floating := range made {
-		if err := unlessGone(floatingips.Delete(ctx, c.api, floating.ID).Err); err != nil {
-			return explain(err, "delete floating IP %s", floating.FloatingIP)
+		if floating.PortID == "" || slices.ContainsFunc(held, func(port ports.Port) bool { return port.ID == floating.PortID }) {
+			err = floatingips.Delete(ctx, c.api, floating.ID).Err
+		} else { // Its user has moved it to another port, and so keeps it.
+			err = floatingips.Update(ctx, c.api, floating.ID, floatingips.UpdateOpts{Description: new("")}).Err
+		}
+		if err = unlessGone(err); err != nil {
+			return explain(err, "release floating IP %s", floating.FloatingIP)
 		}
 	}
-	held, err := c.portsOf(ctx, r.attachment)
 	for _, port := range held {
 		if err == nil && port.ID != r.unplugged {
 			// After a reboot there is no record, but Open vSwitch still has its own.

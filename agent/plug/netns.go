@@ -71,7 +71,7 @@ func (n *netns) create() error {
 	pair.PeerName, pair.PeerHardwareAddr, pair.PeerMTU = n.ifname, n.port.MAC[:], uint32(n.network.MTU)
 	pair.PeerNamespace = netlink.NsFd(n.namespace.Fd())
 	if err := netlink.LinkAdd(pair); errors.Is(err, unix.EEXIST) && !exists(pair.Name) {
-		return fmt.Errorf("the namespace already has an interface %s: choose another with --ifname", n.ifname)
+		return fmt.Errorf("the namespace already has an interface %s: choose another name", n.ifname)
 	} else if err != nil {
 		return fmt.Errorf("create veth %s: %w", pair.Name, err)
 	}

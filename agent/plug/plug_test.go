@@ -188,7 +188,7 @@ func TestFailedPlugLeavesNothing(t *testing.T) {
 		{port, plug.Target{Namespace: "no-such-name"}, "no such file"},
 		{port, plug.Target{Namespace: "/dev/null"}, "not a network namespace"},
 		{port, plug.Target{Namespace: "/proc/thread-self/ns/net"}, "host's own"},
-		{port, plug.Target{Namespace: crowded.Path()}, "--ifname"},
+		{port, plug.Target{Namespace: crowded.Path()}, "already has an interface"},
 		{stray, plug.Target{Namespace: inside.Path()}, "subnet gone"},
 		{port, plug.Target{Tap: "lo"}, "not a tap"},
 		{port, plug.Target{Tap: "used"}, "address of the host"},

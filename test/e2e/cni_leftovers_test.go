@@ -114,6 +114,9 @@ func cniGC(t *testing.T, s *cniLab) {
 	blue.del(s.container("stranger"))
 	s.wantPorts(s.h1, "blue:kept:eth0", "blue:stale:eth0", "red:stale:eth0")
 
+	neighbour := s.network(s.h1, "blue", lab.Fields{"credential": s.writeCredential(newApplicationCredential(t, s.Project(t, "neighbour")), labAPI)})
+	lab.Must(t, errors.Join(neighbour.gc(), blue.check(kept)))
+
 	forgetful := s.network(s.h1, "blue")
 	lab.Must(t, errors.Join(forgetful.gc(kept), forgetful.gc(kept)))
 	s.wantPorts(s.h1, "blue:kept:eth0", "red:stale:eth0")

@@ -200,6 +200,15 @@ func cniExposes(t *testing.T, s *cniLab) {
 	existing.del(b)
 	published.del(c)
 	lab.Must(t, exactly(len(s.cloud.List("floatingips")), 2))
+
+	// One that its user has moved to another port stays there.
+	fresh.add(a)
+	moved, keeper := "floatingips/"+s.cloud.List("floatingips?description=cni:h1+fresh:a:eth0")[0].ID(), s.cloud.Port(s.blue)
+	s.cloud.Update(moved, lab.Fields{"port_id": keeper.ID})
+	fresh.del(a)
+	s.cloud.Await(moved, "port_id", keeper.ID)
+	s.cloud.Delete(moved)
+	s.cloud.Delete("ports/" + keeper.ID)
 }
 
 func cniRefuses(t *testing.T, s *cniLab) {
