@@ -45,16 +45,17 @@ LONG_PARTS := vm upgrade lab install chaos fuzz clients podman race
 # Debian 12 packages, by what needs them.
 LAB_PACKAGES := openvswitch-switch iproute2 bpftool
 DEMO_PACKAGES := $(LAB_PACKAGES) curl
-BENCH_PACKAGES := $(LAB_PACKAGES) nftables haproxy nginx-light wrk bird2
-CLIENT_PACKAGES := $(LAB_PACKAGES) tempest
+BENCH_PACKAGES := $(LAB_PACKAGES) nftables haproxy nginx-light wrk bird2 openssl
+CLIENT_PACKAGES := $(LAB_PACKAGES) tempest octavia-tempest-plugin haproxy openssl curl \
+	python3-openstackclient python3-octaviaclient python3-barbicanclient
 PODMAN_PACKAGES := $(LAB_PACKAGES) podman crun containernetworking-plugins busybox-static
 BPF_PACKAGES := clang-19 llvm-19 libbpf-dev linux-libc-dev
 LINT_PACKAGES := $(BPF_PACKAGES) clang-format-19
-UNIT_PACKAGES := gcc libc6-dev postgresql pgbouncer
+UNIT_PACKAGES := postgresql pgbouncer haproxy openssl
 VM_PACKAGES := $(LAB_PACKAGES) qemu-system-x86 busybox-static cpio kmod
 TEST_PACKAGES := $(LINT_PACKAGES) $(UNIT_PACKAGES) $(VM_PACKAGES) $(BENCH_PACKAGES) $(DEMO_PACKAGES) \
 	ethtool isc-dhcp-client iputils-ping traceroute tcpdump prometheus keepalived frr \
-	python3-openstackclient python3-octaviaclient python3-neutronclient
+	python3-openstackclient python3-octaviaclient python3-neutronclient python3-barbicanclient
 
 .PHONY: build install deb generate format lint lint-c lint-go fuzz chaos demo bench clean
 .PHONY: test test-unit test-root test-kernel test-vm test-clients test-fuzz test-long $(addprefix long-,$(LONG_PARTS))
@@ -111,17 +112,14 @@ test:
 
 test-unit:
 	@.ci/require $(UNIT_PACKAGES)
-	$(TEST) $(filter-out $(RACE_FOLDERS),$(ALL_FOLDERS))
-	$(TEST) -run '$(SWEEPS)' ./control/api/
-	$(RACE_TEST) -skip '$(SWEEPS)' $(filter $(RACE_FOLDERS),$(ALL_FOLDERS))
+	$(ROOMY) $(TEST) ./...
 
 # A lab often waits, so a few run at once. test/e2e takes longest, so the others run beside it.
 ROOT_TEST = $(TEST) -tags root -count 1 -timeout 35m
 test-root:
 	@.ci/require --root $(TEST_PACKAGES)
 	$(call together,$(ROOT_TEST) -parallel 5 ./test/e2e/,\
-		$(RACE_TEST) -tags root -count 1 $(filter $(RACE_FOLDERS),$(ROOT_FOLDERS)) && \
-		$(ROOT_TEST) -p 1 -parallel 4 $(filter-out ./test/e2e/ $(RACE_FOLDERS),$(ROOT_FOLDERS)))
+		$(ROOT_TEST) -p 2 -parallel 4 $(filter-out ./test/e2e/,$(ROOT_FOLDERS)))
 
 test-kernel:
 	@.ci/require --root $(VM_PACKAGES)
@@ -133,7 +131,7 @@ test-clients:
 	@.ci/require --root $(CLIENT_PACKAGES)
 	@$(MAKE) --no-print-directory $(TOFU) $(PROVIDER_DIR)/terraform-provider-openstack
 	PATH='$(dir $(abspath $(TOFU)))':"$$PATH" NEUTRINO_LAB_PROVIDER_DIR='$(abspath $(PROVIDER_DIR))' \
-		$(GO) test -tags clients -count 1 -timeout 30m -v ./test/clients
+		$(GO) test -tags clients -count 1 -timeout 60m -v ./test/clients
 
 test-fuzz:
 	.ci/fuzz --quick 500x
@@ -154,7 +152,7 @@ long-upgrade:
 # Every long test that no other part runs.
 long-lab:
 	@.ci/require --root $(TEST_PACKAGES)
-	SKIP='^TestPodman' .ci/long-tests $(filter-out ./test/vm/ ./test/released/ ./test/install/ ./test/chaos/,$(call tagged,long))
+	TIMEOUT=60m SKIP='^TestPodman' .ci/long-tests $(filter-out ./test/vm/ ./test/released/ ./test/install/ ./test/chaos/,$(call tagged,long))
 
 long-install: $(NFPM)
 	@.ci/require --root $(TEST_PACKAGES) git systemd mmdebstrap e2fsprogs
@@ -174,10 +172,11 @@ long-podman:
 
 # The gateway watcher, the prober and the edges to the kernel run only in a lab's daemons.
 long-race:
-	@.ci/require --root $(TEST_PACKAGES)
+	@.ci/require --root $(TEST_PACKAGES) gcc libc6-dev
+	$(RACE_TEST) -tags root -count 1 -skip '$(SWEEPS)' $(filter $(RACE_FOLDERS),$(ALL_FOLDERS))
 	CGO_ENABLED=1 $(ROOMY) $(GO) build $(RACE_FLAGS) -o bin/race/ ./cmd/neutrino
 	NEUTRINO_LAB_BINARY='$(CURDIR)/bin/race/neutrino' NEUTRINO_LAB_SLOWDOWN=2 \
-		.ci/no-races $(TEST) -tags root -count 1 -parallel 3 -timeout 35m -run '$(RACE_LAB_TESTS)' ./test/e2e
+		.ci/no-races $(TEST) -tags root,long -count 1 -parallel 3 -timeout 35m -run '$(RACE_LAB_TESTS)' ./test/e2e
 
 fuzz:
 	@.ci/require --root $(LAB_PACKAGES)

@@ -149,7 +149,7 @@ func (a *Agent) manage(name string, build func(manager.Env) manager.Manager) {
 	m.Manager = build(manager.Env{
 		Replica: a.replica, Post: a.post, Repeats: a.elections.Repeats, ClaimRoutes: a.routes.Claim, Calls: m.calls, Inject: a.inject, Send: a.edges.Links.Send,
 		Reports: a.counting, Tables: a.edges.Tables, WatchConnections: a.watchConnections, Checkers: checkers{a.elections, &a.verdicts},
-		Plugger: a.edges.Plugger, Metrics: a.metrics.Registry, Log: a.log.With("manager", name),
+		Plugger: a.edges.Plugger, Proxies: a.edges.Proxies, Metrics: a.metrics.Registry, Log: a.log.With("manager", name),
 	})
 	a.managers = append(a.managers, m)
 	a.engine.Add(name, m)

@@ -8,6 +8,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"neutrino/agent/fetch"
+	"neutrino/agent/haproxy"
 	"neutrino/agent/hostnet"
 	"neutrino/agent/inspect"
 	"neutrino/agent/l2"
@@ -32,6 +33,8 @@ type Edges struct {
 	Switch    wiring.Switch
 	Links     Links
 	Plugger   manager.Plugger
+	// Proxies is nil for a host that can run none.
+	Proxies *haproxy.Host
 	// Origin is the database that the host last followed, if any, and SaveOrigin keeps a new one.
 	Origin     rpc.Origin
 	SaveOrigin func(rpc.Origin) error

@@ -68,7 +68,7 @@ func (a *Agent) endpoint() rpc.Endpoint {
 	return rpc.Endpoint{
 		TunnelIP: a.config.LocalIP, TunnelType: a.config.TunnelType, UnderlayMTU: int(a.underlayMTU.Load()),
 		PhysicalNetworks: append(slices.Sorted(maps.Keys(a.config.BridgeMappings)), a.config.RoutedNetworks...), RoutedNetworks: a.config.RoutedNetworks,
-		ECN: true, IntegrationBridge: a.config.IntegrationBridge,
+		ECN: true, KeepsRelaying: true, IntegrationBridge: a.config.IntegrationBridge,
 	}
 }
 

@@ -46,6 +46,10 @@ func (d countingDataplane) SNATFlows() map[loader.SNATLeaseKey]int {
 	return d.sweeper.SNATFlows()
 }
 
+func (d countingDataplane) Relays(port uint32) bool {
+	return d.sweeper != nil && d.sweeper.Relays(port)
+}
+
 // sweep looks after the flows, and spends at most a fifth of one core on it.
 func (a *Agent) sweep(ctx context.Context) {
 	const shortestPause, pausePerWork = 100 * time.Millisecond, 4

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"neutrino/agent/connsync"
+	"neutrino/agent/hostnet"
 	"neutrino/agent/manager"
 	"neutrino/agent/move"
 	"neutrino/loader"
@@ -15,7 +16,10 @@ var _ move.Dataplane = (*loader.Dataplane)(nil)
 func (a *Agent) prepareMoves(env manager.Env, notes *move.Notes) {
 	var edges *move.Edges
 	if dataplane, hasPrograms := a.edges.Dataplane.(move.Dataplane); hasPrograms && a.gateways != nil {
-		edges = &move.Edges{Dataplane: dataplane, Moving: a.counting.sweeper.Moving, Claim: a.gateways.Exchange.Claim}
+		edges = &move.Edges{
+			Dataplane: dataplane, Moving: a.counting.sweeper.Moving, Claim: a.gateways.Exchange.Claim,
+			HasCarrier: a.gateways.Sender.HasCarrier, Link: hostnet.LinkByIndex,
+		}
 	}
 	a.moves = move.New(env, edges, notes)
 }

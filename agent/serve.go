@@ -126,7 +126,7 @@ func openKernel(ctx context.Context, o config.Options, open *closers, log *slog.
 	edges.Dirs = inspect.Dirs{Run: o.RunDir, Pin: o.PinDir, State: o.StateDir}
 	edges.SaveOrigin = o.SaveOrigin
 	edges.Snapshot = snapshot.NewStore(o.StateDir)
-	edges.Plugger = o.Probes()
+	edges.Plugger, edges.Proxies = o.Probes(), o.Proxies()
 	presence, err := hostnet.AnnounceAgent()
 	if err != nil {
 		return edges, err

@@ -55,7 +55,10 @@ static long try_candidate(__u32 turn, void *unused)
 	query->candidates.words[word] ^= lowest;
 	query->rule.index = word * 64 + __builtin_popcountll(lowest - 1);
 	rule = bpf_map_lookup_elem(&rules, &query->rule);
-	if (!rule || (rule->remote_group && !in_remote_group(pkt, rule->remote_group)))
+	if (!rule)
+		return false;
+	if (rule->remote_group && !(rule->of_addresses ? in_address_group(pkt, rule->remote_group) :
+							 in_remote_group(pkt, rule->remote_group)))
 		return false;
 	query->action = rule->action;
 	query->matched = rule->number;

@@ -54,10 +54,8 @@ INLINE struct counter *find_counter(__u32 object, __u32 member)
 }
 
 /* Counts a GSO packet as its segments. */
-INLINE void count_traffic(context *ctx, const struct packet *pkt, __u32 object, __u32 member,
-			  bool in)
+INLINE void count_traffic(context *ctx, const struct packet *pkt, struct counter *counter, bool in)
 {
-	struct counter *counter = find_counter(object, member);
 	__u32 size = segment_size(ctx), bytes = pkt->is.length, packets = 1;
 
 	if (!counter)

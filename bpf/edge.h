@@ -150,5 +150,8 @@ INLINE enum step classify_wire(context *ctx, struct packet *pkt)
 		return FOR_PREFIX;
 	}
 	pkt->path.vni = pkt->port_vni;
+	/* XDP leaves limits to TC, or a packet that it then passed on would be charged twice. */
+	if (unlikely(address->qos & QOS_ON_ARRIVAL))
+		return TO_ROUTE;
 	return reach_address(pkt, address);
 }

@@ -9,6 +9,8 @@
 #define EPOCH_BITS 10
 /* In a flow's depends: any change at all has it revalidated. */
 #define DEPENDS_ON_ALL (1U << 31)
+/* There too, once policy has admitted it: its public address has an entry in public_qos. */
+#define DEPENDS_ON_QOS (1U << 30)
 
 /* Epoch 0 concerns every flow. */
 INLINE __u32 epoch_of(__u32 number)

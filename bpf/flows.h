@@ -42,11 +42,6 @@ INLINE bool tuple_equal(const struct tuple *a, const struct tuple *b)
 	       ip_equal(&a->local, &b->local) && ip_equal(&a->remote, &b->remote);
 }
 
-INLINE bool is_balanced(const struct flow *flow)
-{
-	return flow->translation == TRANSLATION_VIP || flow->translation == TRANSLATION_RELAY;
-}
-
 INLINE bool has_frontend(const struct flow *flow)
 {
 	return flow->translation != TRANSLATION_NONE && flow->translation != TRANSLATION_REMAP;

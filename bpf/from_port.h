@@ -4,7 +4,6 @@
 
 #include "discovery.h"
 #include "gate.h"
-#include "police.h"
 #include "to_port.h"
 
 INLINE enum drop_reason check_claim(const struct packet *pkt, bool own_mac)
@@ -83,6 +82,8 @@ INLINE enum step handle_link_control(struct __sk_buff *skb, struct packet *pkt,
 /* Sets the path of a frame for a router's MAC. A port on the external network counts as outside. */
 OWN_FRAME enum drop_reason enter_router(struct packet *pkt, const struct endpoint *interface)
 {
+	struct route *back;
+
 	if (unlikely(interface->gateway) &&
 	    find_static_address(pkt->port_vni, &pkt->ends.destination)) {
 		pkt->path.vni = pkt->port_vni;
@@ -93,8 +94,9 @@ OWN_FRAME enum drop_reason enter_router(struct packet *pkt, const struct endpoin
 	pkt->path.source = pkt->ethernet.destination;
 	if (likely(!interface->gateway && !interface->firewalled && !interface->border))
 		return DROP_NONE;
-	return check_entry(pkt,
-			   find_path(interface->router, &pkt->sender, BY_PACKET, pkt->port_vni),
+	back = find_path(interface->router, &pkt->sender, BY_PACKET, pkt->port_vni);
+	enter_gateway(pkt, interface->router, back ? back->qos : 0);
+	return check_entry(pkt, back,
 			   find_path(interface->router, &pkt->ends.destination, BY_PACKET, 0));
 }
 
@@ -125,6 +127,9 @@ INLINE void note_hop(struct packet *pkt)
 
 	if (!flow || !flow->router || !pkt->path.speaker || pkt->path.routed > 1 ||
 	    pkt->is.is_error || (has_frontend(flow) && flow->vni != pkt->path.to.vni))
+		return;
+	/* Only the route tells that an untranslated flow crosses a gateway with a QoS policy. */
+	if (unlikely(pkt->path.leaving) && !(flow->depends & DEPENDS_ON_QOS))
 		return;
 	flow->vni = pkt->path.to.vni;
 	flow->peer = pkt->path.to.mac;
@@ -182,7 +187,8 @@ INLINE enum step apply_fixed_rules(struct __sk_buff *skb, struct packet *pkt,
 }
 
 /* Applies policy to a parsed frame, and says how it goes on. */
-INLINE enum step leave_port(struct __sk_buff *skb, struct packet *pkt, const struct port *port)
+INLINE enum step leave_port(struct __sk_buff *skb, struct packet *pkt, const struct port *port,
+			    struct counter *counter)
 {
 	bool own_mac = mac_equal(&pkt->ethernet.source, &port->mac);
 	enum drop_reason reason = DROP_NONE;
@@ -216,21 +222,20 @@ INLINE enum step leave_port(struct __sk_buff *skb, struct packet *pkt, const str
 		return unless(pkt, hold_for_neighbor(skb, PUNT_RECEIVER_WANTED), CONSUMED);
 	if (unlikely(reason))
 		return drop(pkt, reason);
-	count_traffic(skb, pkt, pkt->port, 0, false);
+	count_traffic(skb, pkt, counter, false);
 	return step != TO_PHYSICAL && (pkt->path.vni || pkt->path.router) ? TO_ROUTE : step;
 }
 
 STAGE enum step receive_from_port(struct __sk_buff *skb)
 {
 	struct port *port = find_port(skb->ifindex);
+	struct counter *counter;
 	enum drop_reason reason;
 
 	USE_PACKET;
 	pkt->arrival = ARRIVAL_FROM_PORT;
 	pkt->at_ingress = true;
 	reason = port ? parse(skb, pkt) : DROP_UNKNOWN_PORT;
-	if (port && unlikely(is_policed(port)) && !reason)
-		reason = police(skb);
 	if (unlikely(!port || reason)) {
 		record_drop(skb, reason);
 		return CONSUMED;
@@ -247,7 +252,10 @@ STAGE enum step receive_from_port(struct __sk_buff *skb)
 		if (step)
 			return step;
 	}
-	return leave_port(skb, pkt, port);
+	counter = find_counter(pkt->port, 0);
+	reason = unlikely(has_egress_qos(port)) ? apply_egress_qos(skb, pkt, port, counter) :
+						  DROP_NONE;
+	return unlikely(reason) ? drop(pkt, reason) : leave_port(skb, pkt, port, counter);
 }
 
 INLINE verdict handle_from_port(struct __sk_buff *skb, struct packet *pkt)

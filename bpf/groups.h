@@ -28,6 +28,12 @@ STAGE bool groups_allow(enum groups which)
 
 		if (!port)
 			return false;
+		/* Clients reach a proxy only through its VIP, whose own filters they have passed.
+		 * The other proxies of its load balancer are in its prefix set. */
+		if (unlikely(port->proxy))
+			return which == GROUPS_EGRESS || is_balanced(&pkt->flow) ||
+			       (!pkt->flow.router &&
+				in_prefix_set(port->number, &pkt->query.address));
 		OPAQUE(port);
 		groups = port->groups;
 	}

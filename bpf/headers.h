@@ -83,6 +83,8 @@ struct ipv6_extension {
 #define IPV6_OFFSET_MASK 0xfff8
 /* Where version_and_flow has the traffic class. */
 #define IPV6_CLASS_SHIFT 20
+/* Where the traffic class has the DSCP. */
+#define DSCP_SHIFT 2
 
 #define DEFAULT_TTL 64
 /* The outer TTL of what a port's former host passes on. No host does that twice, so none loops. */
@@ -200,13 +202,13 @@ enum {
 enum mark {
 	/* As source: the packet is for a frontend on the network whose VNI is the detail. */
 	MARK_STEERED = 0x54,
-	/* As source: the sender has no external link, and the destination MAC holds the router.
-	 * With no router, it has no choice for a VIP's client, and the detail is the edges left to
-	 * ask. */
+	/* As source: the sender has no external link, or the detail tells of a detour (detour.h).
+	 * The destination MAC holds the router. With no router, it has no choice for a VIP's
+	 * client, and the detail is the edges left to ask. */
 	MARK_OUTBOUND = 0x55,
 	/* As destination: the port is found, and its ifindex is the detail. */
 	MARK_VERDICT = 0x56,
-	/* As MARK_STEERED, but the destination MAC holds a relayed member's number. */
+	/* As MARK_STEERED, but the destination MAC holds a relayed member's number (relay.h). */
 	MARK_RELAYED = 0x57,
 };
 

@@ -5,6 +5,7 @@
 #include "epoch.h"
 #include "flows.h"
 #include "groups.h"
+#include "relay.h"
 
 /* Least connections compares at most this many members, starting further on each time. */
 #define MAX_COMPARED_MEMBERS 64
@@ -155,13 +156,13 @@ INLINE enum step steer(struct packet *pkt, const struct place *place)
 	return TO_PLACE;
 }
 
-INLINE enum step steer_to_member(struct packet *pkt, __u32 number, const struct member *member)
+/* chosen is whether the member was picked for an earlier packet. */
+INLINE enum step steer_to_member(struct packet *pkt, __u32 number, const struct member *member,
+				 bool chosen)
 {
 	steer(pkt, &member->place);
-	if (member->relayed) {
-		set_mark(&pkt->path.source, MARK_RELAYED, pkt->path.vni);
-		set_mac_number(&pkt->path.to.mac, number);
-	}
+	if (unlikely(member->relayed))
+		mark_relayed(pkt, number, chosen);
 	return TO_PLACE;
 }
 
@@ -220,7 +221,8 @@ OWN_FRAME bool ask_other_edge(struct packet *pkt, __u64 hash, bool again)
 	__u32 host = pkt->path.next_edge, left = pkt->path.other_edges;
 
 	if (!pkt->path.from_wire) {
-		left = mark_detail(&pkt->ethernet.source);
+		left = mac_number(&pkt->ethernet.destination) ? 0 :
+								mark_detail(&pkt->ethernet.source);
 	} else if (is_changing_hands(pkt, handover, again)) {
 		host = host ?: handover->host;
 		left = left ?: 1;
@@ -312,7 +314,7 @@ INLINE enum step choose_member(struct packet *pkt, __u64 hash, __u64 cached_as)
 			own->member = number;
 		else if (way)
 			offer_to_cache(pkt, cached_as, member->port_number);
-		return steer_to_member(pkt, number, member);
+		return steer_to_member(pkt, number, member, true);
 	}
 
 	if (unlikely(may_ask_other_edge(pkt)) && ask_other_edge(pkt, hash, number == HANDED_BACK))
@@ -322,7 +324,7 @@ INLINE enum step choose_member(struct packet *pkt, __u64 hash, __u64 cached_as)
 	if (reason)
 		return drop(pkt, reason);
 	pkt->uncached++;
-	pkt->path.by_hash = !opens || (tcp && !opens_connection(pkt));
+	pkt->path.by_hash |= !opens || (tcp && !opens_connection(pkt));
 	room = opens && tcp && !own ? pick_tcp_way(pkt, hash) : 0;
 	opens &= !tcp || own || found || room;
 	number = service->persistence_seconds ? persist(pkt, service, true) :
@@ -340,7 +342,7 @@ INLINE enum step choose_member(struct packet *pkt, __u64 hash, __u64 cached_as)
 		own->member = number;
 	else if (opens && !put_way(found ?: room, hash, number, pkt->moment | syn_digest(pkt)))
 		return drop(pkt, DROP_FLOW_TABLE_FULL);
-	return steer_to_member(pkt, number, member);
+	return steer_to_member(pkt, number, member, false);
 }
 
 /* A cached choice needs no look at its listener or member: a change to either raises the VIP's

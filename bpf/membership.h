@@ -33,6 +33,14 @@ INLINE void set_place(struct query *query, __u32 vni, const struct mac *mac)
 	query->peer.mac = *mac;
 }
 
+INLINE bool in_address_group(struct packet *pkt, __u32 group)
+{
+	if (!in_prefix_set(group, &pkt->query.address))
+		return false;
+	depend_on(pkt, group);
+	return true;
+}
+
 /* Sets needs_place if the answer could change once more of the place is known. */
 INLINE bool in_remote_group(struct packet *pkt, __u32 group)
 {

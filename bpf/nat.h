@@ -12,6 +12,11 @@ INLINE struct floating_ip *find_floating_ip(const struct packet *pkt)
 	return bpf_map_lookup_elem(&floating_ips, &fixed);
 }
 
+INLINE void note_qos(struct packet *pkt, __u8 qos)
+{
+	pkt->has_qos = qos & QOS_AT_PORT;
+}
+
 /* Returns the router of ours that the route leads to, if that could send the flow's replies back.
  * What a guest router brings must be routed back through it, or it could pose as a neighbour.
  */
@@ -34,7 +39,7 @@ INLINE __u32 next_router(struct packet *pkt, const struct route *route)
 /* Picks the translation for a flow that the port opens through flow.router. It is that of the
  * router by whose gateway the flow leaves.
  */
-STAGE enum drop_reason plan_outbound(void)
+STAGE enum drop_reason plan_outbound(bool may_float)
 {
 	__u32 router;
 
@@ -50,12 +55,13 @@ STAGE enum drop_reason plan_outbound(void)
 			break;
 		if (i)
 			pkt->flow.depends = DEPENDS_ON_ALL;
-		floating = route->external ? find_floating_ip(pkt) : NULL;
+		floating = route->external && may_float ? find_floating_ip(pkt) : NULL;
 		if (floating && floating->router == router) {
 			pkt->flow.translation = TRANSLATION_FLOATING;
 			pkt->flow.object = floating->number;
 			pkt->flow.wire.local = floating->outside.ip;
 			pkt->flow.vni = floating->outside.vni;
+			note_qos(pkt, floating->qos);
 			break;
 		}
 		if (route->masquerade &&
@@ -63,6 +69,7 @@ STAGE enum drop_reason plan_outbound(void)
 			pkt->flow.translation = TRANSLATION_SNAT;
 			pkt->flow.object = i ? router : 0;
 			pkt->flow.vni = route->vni;
+			note_qos(pkt, route->qos);
 			break;
 		}
 		router = route->kind == ROUTE_VIA ? next_router(pkt, route) : 0;
@@ -78,6 +85,7 @@ INLINE void note_vip(struct packet *pkt, const struct address *frontend,
 	pkt->watched = service->timeout_bits || service->algorithm == ALGORITHM_LEAST_CONNECTIONS;
 	pkt->vip_filtered = service->filtered;
 	pkt->vip = frontend->inside;
+	note_qos(pkt, frontend->qos);
 	depend_on(pkt, vip_number(&pkt->vip));
 }
 
@@ -131,7 +139,7 @@ INLINE enum drop_reason plan_member(struct packet *pkt, const struct address *fr
 	}
 	pkt->flow.translation = TRANSLATION_VIP;
 	seen->local = member->address;
-	seen->local_port = member->port;
+	seen->local_port = member->port ?: seen->local_port;
 	/* A member that calls its own VIP would answer itself directly, so it is shown the VIP. */
 	if (ip_equal(&seen->remote, &member->address))
 		seen->remote = frontend->inside.ip;
@@ -186,6 +194,8 @@ STAGE enum drop_reason plan_forwarding(void)
 		return DROP_NOT_ON_THIS_HOST;
 	flow->translation = TRANSLATION_FORWARDING;
 	flow->object = forwarding->number;
+	note_qos(pkt, frontend->qos);
+	depend_on(pkt, frontend->number);
 	flow->tuple.local = forwarding->inside.ip;
 	flow->tuple.local_port = forwarding->inside_port;
 	if (!forwarding->to_one_port)
@@ -218,6 +228,7 @@ STAGE enum drop_reason plan_inbound(void)
 		return DROP_NOT_ON_THIS_HOST;
 	pkt->flow.translation = TRANSLATION_FLOATING;
 	pkt->flow.object = frontend->number;
+	note_qos(pkt, frontend->qos);
 	pkt->flow.tuple.local = frontend->inside.ip;
 	return enter_from_afar();
 }
@@ -256,13 +267,15 @@ STAGE bool translation_valid(const struct flow *open)
 		       tuple_equal(&flow->tuple, &open->tuple);
 	if (flow->translation == TRANSLATION_FLOATING && flow->opener != OPENER_PORT) {
 		floating = find_floating_ip(pkt);
+		note_qos(pkt, floating ? floating->qos : 0);
 		return floating && floating->number == flow->object &&
 		       (floating->inner_router ?: floating->router) == flow->router &&
 		       !enter_from_afar();
 	}
 	if (flow->opener != OPENER_PORT || !flow->router)
 		return true;
-	plan_outbound();
+	/* A floating IP that came later would cost a TCP connection its source, and so end it. */
+	plan_outbound(flow->translation != TRANSLATION_SNAT || flow->protocol != IPPROTO_TCP);
 	if (flow->translation != open->translation || flow->object != open->object)
 		return false;
 	lease = flow->translation == TRANSLATION_SNAT ? find_lease(pkt) : NULL;

@@ -33,6 +33,11 @@ enum step {
 	TO_NEW_HOST, /* a tunnel packet for a port that has left, now at path.to.host */
 };
 
+INLINE bool is_destination(enum step step)
+{
+	return step >= TO_PLACE && step <= TO_UNRESOLVED;
+}
+
 enum arrival : __u8 {
 	ARRIVAL_FROM_PORT,
 	ARRIVAL_TO_PORT,
@@ -97,6 +102,10 @@ struct path {
 	__u32 own_flow; /* the sending port's */
 	__u32 speaker;	/* the router that answers if it is dropped */
 	__u32 steered;	/* at a port: the network of the frontend that it is for, or 0 */
+	/* The keys in public_qos of what it comes from and goes to, or 0. */
+	__u32 leaving, entering;
+	__u8 detour; /* why it goes to a gateway host; see detour.h */
+	bool mark_enforced;
 } __attribute__((aligned(8)));
 
 /* What ARP or neighbour discovery says. */
@@ -194,12 +203,15 @@ struct packet {
 	__u32 port_vni;
 	__u32 project;
 	bool filtered;
+	bool stateless;
+	bool has_qos;	   /* flow is translated by an address with QOS_AT_PORT */
 	bool to_peer;	   /* the frame can go straight into the workload's namespace */
 	bool watched;	   /* the agent must see flow before it is established */
 	bool vip_filtered; /* flow is for vip, which has security groups */
 
 	__u32 now;
-	__u32 moment;	 /* as in a way's stamp */
+	__u32 moment; /* as in a way's stamp */
+	__u64 nanoseconds;
 	__u64 tick;	 /* the kernel's, when those were read */
 	__u32 uncached;	 /* how many packets in a row have had no place in flow_cache */
 	__u32 merging;	 /* how many segments this CPU has in the merger */
@@ -221,6 +233,7 @@ struct packet {
 	struct fragment_key fragment;
 	struct snat_socket socket;
 	struct slice_set free_slices;
+	struct flow judged; /* a copy of flow, for judge_packet */
 	struct bpf_fib_lookup fib;
 	/* A reply under construction. Ethernet starts two bytes in, which aligns what follows. */
 	__u8 build[2 + sizeof(struct ethernet) + sizeof(struct ipv6) + sizeof(struct icmp) +
@@ -273,6 +286,7 @@ INLINE void read_clock(struct packet *pkt)
 		__u64 nanoseconds = bpf_ktime_get_coarse_ns();
 
 		pkt->tick = tick;
+		pkt->nanoseconds = nanoseconds;
 		pkt->now = nanoseconds / 1000000000;
 		pkt->moment = moment_of(nanoseconds);
 	}
@@ -285,6 +299,7 @@ INLINE void use_port(struct packet *pkt, __u32 ifindex, const struct port *port)
 	pkt->port_vni = port->vni;
 	pkt->project = port->project;
 	pkt->filtered = port->filtered;
+	pkt->stateless = port->stateless;
 	read_clock(pkt);
 }
 

@@ -41,7 +41,7 @@ STAGE bool is_probe_of_member(void)
 }
 
 /* DROP_NO_NEIGHBOR means that the verdict waits for the MAC of pkt->neighbor. */
-INLINE enum drop_reason evaluate_groups(struct packet *pkt, const enum groups which)
+INLINE enum drop_reason evaluate_groups(struct packet *pkt, enum groups which)
 {
 	struct query *query = &pkt->query;
 	bool allowed, placed;
@@ -163,6 +163,11 @@ STAGE enum drop_reason evaluate_router(void)
 	return DROP_NONE;
 }
 
+INLINE bool has_stateful_groups(const struct packet *pkt)
+{
+	return pkt->filtered && !pkt->stateless;
+}
+
 /* In the packet's order: the sender's groups, firewalls, the VIP's groups, the receiver's. */
 STAGE enum drop_reason evaluate_policy(void)
 {
@@ -171,7 +176,7 @@ STAGE enum drop_reason evaluate_policy(void)
 
 	USE_PACKET;
 	inbound = pkt->flow.opener != OPENER_PORT;
-	if (pkt->filtered && !inbound)
+	if (has_stateful_groups(pkt) && !inbound)
 		reason = evaluate_groups(pkt, GROUPS_EGRESS);
 	/* The far end may not be a Neutrino port, so this end evaluates every router on the way. */
 	set_firewall_query(pkt);
@@ -179,9 +184,19 @@ STAGE enum drop_reason evaluate_policy(void)
 		reason = evaluate_router();
 	if (!reason && is_balanced(&pkt->flow) && pkt->vip_filtered)
 		reason = evaluate_groups(pkt, GROUPS_OF_VIP);
-	if (!reason && pkt->filtered && inbound)
+	if (!reason && has_stateful_groups(pkt) && inbound)
 		reason = evaluate_groups(pkt, GROUPS_INGRESS);
 	return reason;
+}
+
+/* The router that has just forwarded the frame, or 0. It is noted in pkt->flow. */
+OWN_FRAME __u32 sending_router(struct packet *pkt)
+{
+	struct endpoint *sender = find_endpoint(pkt->port_vni, &pkt->ethernet.source);
+
+	if (sender && sender->guest && sender->guest != pkt->project)
+		pkt->flow.opener = OPENER_STRANGER;
+	return pkt->flow.router = sender ? sender->router : 0;
 }
 
 OWN_FRAME bool owns_source(const struct packet *pkt, const struct ip *address)

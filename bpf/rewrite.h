@@ -245,6 +245,32 @@ STAGE enum drop_reason rewrite_ends(struct __sk_buff *skb)
 	return DROP_NONE;
 }
 
+/* Keeps the ECN bits. No transport checksum covers the field. */
+STAGE enum drop_reason rewrite_dscp(struct __sk_buff *skb, __u32 dscp)
+{
+	__u8 old, flipped;
+	struct ipv4 *ip;
+	__be16 first;
+
+	USE_PACKET;
+	old = pkt->is.traffic_class;
+	flipped = (old >> DSCP_SHIFT ^ dscp) << DSCP_SHIFT;
+	if (!flipped)
+		return DROP_NONE;
+	pkt->is.traffic_class ^= flipped;
+	ip = writable_at(skb, pkt->l3, sizeof(*ip));
+	if (!ip)
+		return DROP_INTERNAL_ERROR;
+	if (pkt->is.ip_version == 6) {
+		first = *(__be16 *)ip ^ bpf_htons(flipped << (IPV6_CLASS_SHIFT - 16));
+		return store_summed(skb, pkt->l3, first) ? DROP_INTERNAL_ERROR : DROP_NONE;
+	}
+	ip->traffic_class = old ^ flipped;
+	ip->checksum =
+		updated_checksum(ip->checksum, change16(bpf_htons(old), bpf_htons(old ^ flipped)));
+	return DROP_NONE;
+}
+
 INLINE long rewrite_ttl(struct __sk_buff *skb, struct packet *pkt, __u8 ttl)
 {
 	__u8 old = pkt->is.ttl;

@@ -2,6 +2,7 @@
 /* Deciding where pkt->out goes. Nothing here changes the frame, so a refusal can still quote it. */
 #pragma once
 
+#include "detour.h"
 #include "lb.h"
 #include "multipath.h"
 #include "slices.h"
@@ -11,16 +12,6 @@ INLINE enum step to_endpoint(struct packet *pkt, const struct endpoint *endpoint
 	pkt->path.to.host = endpoint->host;
 	pkt->path.to.ifindex = endpoint->ifindex;
 	return TO_PLACE;
-}
-
-/* For a frame with MARK_RELAYED. */
-INLINE enum step to_relay(struct packet *pkt)
-{
-	struct member *member = find_member(mac_number(&pkt->ethernet.destination));
-
-	pkt->path.to.host = member ? member->place.host : 0;
-	pkt->path.to.ifindex = member ? member->place.ifindex : 0;
-	return member ? TO_PLACE : drop(pkt, DROP_NO_MEMBER);
 }
 
 /* Finds where the MAC in path.to is, for a frame that we make or route onto the network. */
@@ -139,6 +130,8 @@ INLINE enum step reach_address(struct packet *pkt, const struct address *address
 	if (address->kind != ADDRESS_FLOATING) {
 		struct forwarding *forwarding;
 
+		if (HOOK_MEETS_PORTS && unlikely(address->qos & QOS_ON_ARRIVAL))
+			pkt->path.entering = qos_number(address);
 		if (unlikely(pkt->is.ports_unknown))
 			return drop(pkt, DROP_FRAGMENT_OUT_OF_ORDER);
 		if (address->kind == ADDRESS_ROUTER)
@@ -162,6 +155,13 @@ INLINE enum step reach_address(struct packet *pkt, const struct address *address
 		return TO_PLACE;
 	pkt->neighbor = *inside;
 	return reach_neighbor(0);
+}
+
+/* For an untranslated packet. qos is that of the interface by which it enters the router. */
+INLINE void enter_gateway(struct packet *pkt, __u32 router, __u8 qos)
+{
+	if (unlikely(qos & QOS_ON_ARRIVAL))
+		pkt->path.entering = router;
 }
 
 /* Whether the packet may enter the router from the network that it is on. The route back to the
@@ -238,6 +238,8 @@ STAGE enum step follow_route(void)
 	if (route->masquerade && route->vni != pkt->path.vni &&
 	    !(route->scoped && is_scoped(pkt->path.router, &pkt->out.source)))
 		return drop(pkt, DROP_UNTRANSLATED);
+	if (unlikely(route->qos & QOS_AT_PORT) && route->vni != pkt->path.vni)
+		pkt->path.leaving = pkt->path.router;
 	pkt->path.routed = pkt->path.routed ?: 1;
 	pkt->path.source = route->mac;
 	pkt->neighbor.vni = route->vni;
@@ -263,6 +265,7 @@ STAGE enum step follow_route(void)
 			return drop(pkt, DROP_UNTRANSLATED);
 		if (!may_come_from(pkt, address, route->vni))
 			return drop(pkt, DROP_SPOOFED_SOURCE);
+		enter_gateway(pkt, address->router, address->qos);
 		cross_to(pkt, address->router);
 		return GO_ON;
 	}
@@ -322,8 +325,16 @@ STAGE enum step leave_by_fabric(void)
 	}
 	if (!may_come_from(pkt, address, known->vni))
 		return drop(pkt, DROP_SPOOFED_SOURCE);
+	enter_gateway(pkt, address->router, address->qos);
 	cross_to(pkt, address->router);
 	return GO_ON;
+}
+
+/* A neighbour that does not answer this host may answer the one at the end of a detour. */
+INLINE bool has_way_on(const struct packet *pkt, enum step step)
+{
+	return is_destination(step) || step == TO_BALANCER ||
+	       (step == DROPPED && pkt->reason == DROP_NO_NEIGHBOR);
 }
 
 /* Looks for the destination on the network path.vni, if one is set, and then in path.router. */
@@ -344,5 +355,7 @@ STAGE enum step route_packet(void)
 		pkt->path.routed = false;
 	if (unlikely(pkt->path.ports_only) && step > TO_PLACE && step <= TO_UNRESOLVED)
 		return drop(pkt, DROP_FIREWALL_DENIED);
+	if (unlikely(crosses_public_qos(pkt)) && has_way_on(pkt, step) && take_detour())
+		return TO_PLACE;
 	return step == TO_BALANCER ? balance() : step ?: drop(pkt, DROP_TTL_EXCEEDED);
 }

@@ -2,21 +2,22 @@
 /* Carrying out pkt->path at TC: the checks of a router, the rewrite, and the way out. */
 #pragma once
 
+#include "qos.h"
 #include "reply.h"
 #include "route.h"
 #include "fragment.h"
 
-INLINE bool is_destination(enum step step)
+/* Of the IP packet, or of each of its segments. */
+INLINE __u32 size_on_wire(struct __sk_buff *skb, const struct packet *pkt)
 {
-	return step >= TO_PLACE && step <= TO_UNRESOLVED;
+	return skb->gso_size ? pkt->is.l4 - pkt->l3 + pkt->is.l4_header + skb->gso_size :
+			       skb->len - pkt->l3;
 }
 
 /* After a redirect, an oversize frame would vanish silently, and oversize GSO would get through. */
 INLINE enum drop_reason check_size(struct __sk_buff *skb, struct packet *pkt, enum step step)
 {
-	__u32 size = skb->gso_size ? pkt->is.l4 - pkt->l3 + pkt->is.l4_header + skb->gso_size :
-				     skb->len - pkt->l3;
-	__u32 limit = pkt->path.to.mtu;
+	__u32 size = size_on_wire(skb, pkt), limit = pkt->path.to.mtu;
 
 	if (step == TO_PLACE && !pkt->path.to.ifindex) {
 		struct host *peer = find_host(pkt->path.to.host);
@@ -70,6 +71,8 @@ STAGE enum step commit(struct __sk_buff *skb, enum step step)
 		return step;
 	reason = pkt->path.routed && pkt->is.ttl <= pkt->path.routed ? DROP_TTL_EXCEEDED :
 								       check_size(skb, pkt, step);
+	if (!reason && unlikely(crosses_public_qos(pkt)))
+		reason = apply_public_qos(skb);
 	if (!reason && pkt->is.ip_version)
 		reason = rewrite_packet(skb, pkt);
 	/* A tunnel's inner Ethernet header is written with the rest of it. */

@@ -8,6 +8,7 @@
 #include "tables/liveness.h"
 #include "tables/network.h"
 #include "tables/policy.h"
+#include "tables/qos.h"
 #include "tables/reports.h"
 #include "tables/router.h"
 #include "tables/rules.h"

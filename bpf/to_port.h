@@ -52,11 +52,18 @@ OWN_FRAME bool is_for_relay(const struct packet *pkt)
 	       pkt->ends.destination_port < FIRST_SPARE_PORT + SPARE_PORTS;
 }
 
+/* What the fixed rules admit is free, or any neighbour could use up the port's allowance. */
+INLINE bool is_charged(struct packet *pkt)
+{
+	return pkt->path.steered || !(pkt->is.is_arp || is_autoconfig(pkt));
+}
+
 /* Applies policy to a parsed frame, and translates it. */
 STAGE enum step enter_port(struct __sk_buff *skb, __u32 ifindex)
 {
 	struct port *port = find_port(ifindex);
 	enum drop_reason reason = DROP_NONE;
+	struct counter *counter;
 	enum step step;
 
 	USE_PACKET;
@@ -101,8 +108,14 @@ STAGE enum step enter_port(struct __sk_buff *skb, __u32 ifindex)
 		return step;
 	if (pkt->path.routed && pkt->is.ttl <= 1)
 		return drop(pkt, DROP_TTL_EXCEEDED);
+	counter = find_counter(pkt->port, 0);
+	if (unlikely(has_limit(&port->received) || pkt->path.entering) && is_charged(pkt)) {
+		reason = apply_ingress_qos(skb, pkt, port, counter);
+		if (reason)
+			return drop(pkt, reason);
+	}
 	if (pkt->is.ip_version) {
-		count_traffic(skb, pkt, pkt->port, 0, true);
+		count_traffic(skb, pkt, counter, true);
 		reason = rewrite_packet(skb, pkt);
 	}
 	if (unlikely(reason || rewrite_macs(skb, pkt)))
@@ -188,6 +201,8 @@ INLINE verdict deliver(struct __sk_buff *skb, struct packet *pkt, enum step step
 			if (step == DROPPED && pkt->reason == DROP_UNTRANSLATED &&
 			    pkt->path.speaker)
 				return relay_through_snat(skb);
+		} else if (step == TO_PLACE && !pkt->path.to.ifindex) {
+			step = commit(skb, step);
 		}
 		if (step == DROPPED)
 			step = refuse_at_port(skb);

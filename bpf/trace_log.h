@@ -25,6 +25,11 @@ enum trace_kind : __u32 {
 	TRACE_DROP,	   /* outcome: the reason */
 	TRACE_PEER,	   /* address, which a pair covers. place: where it is, as far as known */
 	TRACE_FORWARDING,  /* object: the port forwarding */
+	TRACE_STATELESS,   /* object: the port, whose groups judge the packet by itself */
+	TRACE_NO_FLOW,	   /* object: the port, where it needs none */
+	TRACE_LIMIT,  /* object: whose. direction. limits. outcome: a reason, if they are used up */
+	TRACE_MARK,   /* object: whose. outcome: the DSCP */
+	TRACE_DETOUR, /* object: whose limits. place: the host that keeps them */
 };
 
 struct trace_event {
@@ -39,6 +44,7 @@ struct trace_event {
 	struct ip address;
 	struct ends ends;
 	struct place place;
+	struct limits limits;
 };
 
 #define MAX_TRACE_EVENTS 128

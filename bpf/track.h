@@ -4,7 +4,8 @@
  */
 #pragma once
 
-#include "nat.h"
+#include "relay.h"
+#include "stateless.h"
 
 /* How far past the other end's last acknowledgement we believe a reset. The workload's own
  * may follow all that it has in flight.
@@ -120,6 +121,7 @@ INLINE enum drop_reason revalidate(struct packet *pkt, struct flow *flow)
 									 pkt->ethernet.source;
 		copy_flow(&pkt->flow, flow);
 		pkt->flow.depends = 0;
+		pkt->has_qos = false;
 		if (!translation_valid(flow)) {
 			flow_settle(pkt->handle, FLOW_FREE);
 			return DROP_NO_FLOW;
@@ -133,7 +135,7 @@ INLINE enum drop_reason revalidate(struct packet *pkt, struct flow *flow)
 			return opens_connection(pkt) ? DROP_NO_FLOW : reason;
 		if (flow->status.state == FLOW_REVOKED)
 			flow_settle(pkt->handle, FLOW_ESTABLISHED);
-		flow->depends = pkt->flow.depends;
+		flow->depends = pkt->flow.depends | pkt->has_qos * DEPENDS_ON_QOS;
 		flow->source_checked = false;
 		flow->hop_stamp = 0;
 	}
@@ -155,7 +157,7 @@ INLINE enum drop_reason start_flow(struct packet *pkt, enum opener opener, const
 	flow->answerer_ack = pkt->sequence + 1;
 	flow->generation = read_signal(SIGNAL_GENERATION);
 	flow->peer = *peer;
-	pkt->watched = false;
+	pkt->watched = pkt->has_qos = false;
 	pkt->displaced = 0;
 	return unlikely(pkt->now < read_signal(SIGNAL_SWAP_UNTIL)) &&
 			       !mac_is_group(&pkt->ethernet.destination) ?
@@ -172,6 +174,7 @@ INLINE enum drop_reason store_flow(struct packet *pkt)
 		flow_settle(pkt->handle, FLOW_FREE);
 	if (pkt->displaced)
 		flow_settle(pkt->displaced, FLOW_FREE);
+	pkt->flow.depends |= pkt->has_qos * DEPENDS_ON_QOS;
 	pkt->handle = flow_open(&pkt->flow);
 	TRACE(TRACE_FLOW_OPENED, event->outcome = pkt->flow.translation,
 	      event->object = pkt->flow.object, event->member = pkt->flow.member);
@@ -197,16 +200,21 @@ INLINE void count_translated(context *ctx, const struct packet *pkt, const struc
 			     bool in)
 {
 	if (flow->object)
-		count_traffic(ctx, pkt, flow->object, is_balanced(flow) ? flow->member : 0, in);
+		count_traffic(ctx, pkt,
+			      find_counter(flow->object, is_balanced(flow) ? flow->member : 0), in);
 }
 
-/* The router that has the flow's public address, which may lie beyond the port's own. */
-OWN_FRAME __u32 exit_router(const struct flow *flow)
+/* The flow's public address may have a QoS policy, or belong to a router beyond the port's own. */
+OWN_FRAME void leave_by_address(struct packet *pkt, const struct flow *flow)
 {
-	struct address *public =
-		is_balanced(flow) ? NULL : find_address(flow->vni, &flow->wire.local);
+	struct address *public = find_address(flow->vni, &flow->wire.local);
 
-	return public ? public->router : flow->router;
+	if (!public)
+		return;
+	if (!is_balanced(flow))
+		cross_to(pkt, public->router);
+	if (flow->depends & DEPENDS_ON_QOS)
+		pkt->path.leaving = qos_number(public);
 }
 
 /* The packet leaves as the wire sees the flow, and from the network of the translated address. */
@@ -219,8 +227,8 @@ INLINE void translate_to_wire(context *ctx, struct packet *pkt, const struct flo
 	if (flow->translation != TRANSLATION_REMAP) {
 		pkt->path.vni = flow->vni;
 		pkt->path.router = flow->router;
-		if (unlikely(flow->depends & DEPENDS_ON_ALL))
-			cross_to(pkt, exit_router(flow));
+		if (unlikely(flow->depends & (DEPENDS_ON_ALL | DEPENDS_ON_QOS)))
+			leave_by_address(pkt, flow);
 	}
 	count_translated(ctx, pkt, flow, false);
 }
@@ -230,14 +238,18 @@ INLINE enum drop_reason open_outbound(context *ctx, struct packet *pkt)
 {
 	enum drop_reason reason;
 
-	if (pkt->is.is_error) {
+	/* With no flow to vouch for it, an error must be about a packet for the port's own address.
+	 */
+	if (pkt->is.is_error && !(pkt->stateless && owns_source(pkt, &pkt->ends.source))) {
 		pkt->handle = 0;
 		return pkt->filtered ? DROP_NO_FLOW : DROP_NONE;
 	}
 	reason = start_flow(pkt, OPENER_PORT, &pkt->ethernet.destination);
 	pkt->flow.router = pkt->path.router;
 	if (pkt->flow.router)
-		plan_outbound();
+		plan_outbound(true);
+	if (unlikely(pkt->stateless) && is_settled_statelessly(pkt, &reason))
+		return reason;
 	reason = reason ?: evaluate_policy();
 	if (reason || mac_is_group(&pkt->ethernet.destination)) {
 		pkt->handle = 0;
@@ -276,6 +288,9 @@ INLINE enum drop_reason track_outbound(context *ctx, struct packet *pkt, struct 
 			flow->source_checked = true;
 	}
 	if (likely(flow)) {
+		reason = unlikely(pkt->stateless) ? judge_packet(flow) : DROP_NONE;
+		if (unlikely(reason))
+			return reason;
 		advance(pkt, flow, flow->opener == OPENER_PORT);
 	} else {
 		reason = open_outbound(ctx, pkt);
@@ -300,6 +315,9 @@ INLINE enum step translate_to_port(context *ctx, struct packet *pkt, const struc
 	count_translated(ctx, pkt, flow, true);
 	if (likely(flow->translation != TRANSLATION_RELAY)) {
 		ends_of(&pkt->out, &flow->tuple, false);
+		if (unlikely(flow->depends & DEPENDS_ON_QOS) &&
+		    flow->translation == TRANSLATION_FLOATING)
+			pkt->path.entering = flow->object;
 		pkt->path.routed = flow->translation != TRANSLATION_VIP &&
 				   flow->translation != TRANSLATION_REMAP;
 		return GO_ON;
@@ -313,22 +331,13 @@ INLINE enum step translate_to_port(context *ctx, struct packet *pkt, const struc
 	return TO_ROUTE;
 }
 
-/* The router that has just forwarded the frame, or 0. It is noted in pkt->flow. */
-OWN_FRAME __u32 sending_router(struct packet *pkt)
-{
-	struct endpoint *sender = find_endpoint(pkt->port_vni, &pkt->ethernet.source);
-
-	if (sender && sender->guest && sender->guest != pkt->project)
-		pkt->flow.opener = OPENER_STRANGER;
-	return pkt->flow.router = sender ? sender->router : 0;
-}
-
 /* Leaves pkt->handle 0 if the packet passes with no flow. */
 INLINE enum drop_reason open_inbound(struct packet *pkt)
 {
 	enum drop_reason reason;
+	bool to_group;
 
-	if (pkt->is.is_error) {
+	if (pkt->is.is_error && (!pkt->stateless || pkt->path.steered)) {
 		pkt->handle = 0;
 		return pkt->filtered || pkt->path.steered ? DROP_NO_FLOW : DROP_NONE;
 	}
@@ -337,15 +346,24 @@ INLINE enum drop_reason open_inbound(struct packet *pkt)
 		reason = reason ?: plan_inbound();
 	else
 		sending_router(pkt);
-	if (unlikely(mac_is_group(&pkt->ethernet.destination))) {
-		pkt->handle = 0;
-		return reason ?: evaluate_policy();
-	}
+	if (pkt->path.steered && reason)
+		return reason;
+	to_group = mac_is_group(&pkt->ethernet.destination);
 	/* In this order, policy runs while the index is still being read. */
-	return reason ?: avoid_clash() ?: evaluate_policy() ?: store_flow(pkt);
+	if (likely(!to_group && !pkt->is.is_error))
+		reason = reason ?: avoid_clash();
+	if (unlikely(pkt->stateless) && is_settled_statelessly(pkt, &reason))
+		return reason;
+	reason = reason ?: evaluate_policy();
+	if (likely(!to_group))
+		return reason ?: store_flow(pkt);
+	pkt->handle = 0;
+	return reason;
 }
 
-/* Returns GO_ON to deliver, or TO_ROUTE for a relayed connection, which leaves by the same port. */
+/* Returns GO_ON to deliver. For a relayed connection it is TO_ROUTE, by the same port, or TO_PLACE
+ * if another host may have it.
+ */
 INLINE enum step track_inbound(context *ctx, struct packet *pkt)
 {
 	enum drop_reason reason;
@@ -358,8 +376,14 @@ INLINE enum step track_inbound(context *ctx, struct packet *pkt)
 	from_member =
 		!reason && unlikely(flow->translation == TRANSLATION_RELAY) && !pkt->path.steered;
 	if (likely(!reason)) {
+		reason = unlikely(pkt->stateless) ? judge_packet(flow) : DROP_NONE;
+		if (unlikely(reason))
+			return drop(pkt, reason);
 		advance(pkt, flow, flow->opener != OPENER_PORT && !from_member);
 	} else {
+		if (unlikely(mark_of(&pkt->ethernet.source) == MARK_RELAYED) && !flow &&
+		    ask_other_relay())
+			return TO_PLACE;
 		reason = reason == DROP_NO_FLOW ? open_inbound(pkt) : reason;
 		flow = flow_at(pkt->handle);
 		if (reason || !flow)

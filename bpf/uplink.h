@@ -14,9 +14,9 @@ INLINE bool is_for_router(const struct packet *pkt)
 	return mark_of(&pkt->ethernet.source) == MARK_OUTBOUND || is_for_slice(&pkt->ethernet);
 }
 
-/* A host without a link to the network has sent this through us, or it is an SNAT reply that needs
- * more than delivery. If it is for another host after all, the outer header is rewritten in place:
- * the kernel cannot segment what was encapsulated twice.
+/* A host has sent this through us, for a limit or for lack of a link to the network, or it is an
+ * SNAT reply that needs more than delivery. If it is for another host after all, the outer header
+ * is rewritten in place: the kernel cannot segment what was encapsulated twice.
  */
 STAGE enum step route_for_peer(struct __sk_buff *skb)
 {
@@ -32,8 +32,10 @@ STAGE enum step route_for_peer(struct __sk_buff *skb)
 	pkt->path.vni = pkt->port_vni;
 	pkt->path.router = pkt->path.speaker = mac_number(to);
 	pkt->path.no_hop = true;
-	if (!is_for_slice(&pkt->ethernet))
+	if (!is_for_slice(&pkt->ethernet)) {
+		end_detour(pkt);
 		return TO_ROUTE;
+	}
 	slice = slice_of_mac(to);
 	/* Nothing is answered that was sent to a group. */
 	set_mac_number(to, pkt->path.router);
@@ -48,11 +50,13 @@ STAGE verdict pass_on(struct __sk_buff *skb, bool follows_port)
 
 	USE_PACKET;
 	/* With no router, it is a question for the next edge. */
-	if (mark_of(&pkt->path.source) == MARK_OUTBOUND && mac_number(&pkt->path.to.mac))
+	if (mark_of(&pkt->path.source) == MARK_OUTBOUND && mac_number(&pkt->path.to.mac) &&
+	    !pkt->path.detour)
 		return stop(skb, DROP_NO_GATEWAY);
 	if (pkt->inner != ETH_HLEN + tunnel_size())
 		return stop(skb, DROP_UNSUPPORTED);
-	reason = set_tunnel_peer(skb, pkt->path.to.host);
+	reason = unlikely(crosses_public_qos(pkt)) ? apply_public_qos(skb) : DROP_NONE;
+	reason = reason ?: set_tunnel_peer(skb, pkt->path.to.host);
 	if (!reason && follows_port)
 		reason = mark_passed_on(skb);
 	return reason ? stop(skb, reason) : bpf_redirect(pkt->exit_ifindex, 0);
@@ -91,7 +95,7 @@ INLINE enum step receive_tunnel(struct __sk_buff *skb, struct packet *pkt)
 
 	pkt->path.to.ifindex = pkt->recipient;
 	if (unlikely(mark == MARK_RELAYED))
-		to_relay(pkt);
+		pkt->path.to.ifindex = own_relay(pkt);
 	else if (unlikely(!pkt->recipient) && mark == MARK_STEERED) {
 		struct station *station = find_station(pkt->port_vni, &pkt->ethernet.destination);
 
@@ -137,6 +141,7 @@ OWN_FRAME enum step route_from_wire(struct packet *pkt, __u32 router)
 	pkt->path.router = pkt->path.speaker = router;
 	pkt->path.vni = back->external ? pkt->port_vni : 0;
 	pkt->path.from_wire = true;
+	enter_gateway(pkt, router, back->qos);
 	pkt->path.ports_only = back->firewall || (onward && onward->firewall);
 	return TO_ROUTE;
 }
@@ -252,7 +257,8 @@ INLINE verdict handle_from_uplink(struct __sk_buff *skb, struct packet *pkt)
 		step = route_for_peer(skb);
 		if (step == TO_ROUTE)
 			step = route_packet();
-		if (step == TO_PLACE && !pkt->path.to.ifindex)
+		if (step == TO_PLACE && !pkt->path.to.ifindex &&
+		    size_on_wire(skb, pkt) <= pkt->path.to.mtu)
 			return pass_on(skb, pkt->path.last_host);
 		step = send_for_peer(skb, pkt, step);
 	} else if (step != TO_PORT && (step != DROPPED || pkt->path.vni)) {

@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path/filepath"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/link"
 )
 
 // Role is what a device is for, which decides the programs that it runs.
@@ -85,34 +83,6 @@ func (d *Dataplane) attachTC(attachment Attachment) (hook Hook, failure error) {
 	return hook, failure
 }
 
-// linksOf returns a link for each of the role's programs.
-func linksOf(attachment Attachment, hook Hook) []pinnedLink {
-	ingress := pinnedLink{attachment, "ingress", hook == HookClsact}
-	if rolePrograms[attachment.Role].egress == "" {
-		return []pinnedLink{ingress}
-	}
-	return []pinnedLink{{attachment, "egress", hook == HookClsact}, ingress}
-}
-
-// replaceLink points the pinned link at program. It attaches anew if there is no such
-// link, or if its device is gone.
-func replaceLink(path string, program *ebpf.Program, attach func() (link.Link, error)) error {
-	if pinned, err := link.LoadPinnedLink(path, nil); err == nil {
-		defer pinned.Close()
-		if pinned.Update(program) == nil {
-			return nil
-		}
-		if err := pinned.Unpin(); err != nil {
-			return err
-		}
-	}
-	created, err := attach()
-	if err != nil {
-		return err
-	}
-	return errors.Join(created.Pin(path), created.Close())
-}
-
 // Detach removes the role's programs from the device, which may be gone already.
 func (d *Dataplane) Detach(attachment Attachment) error {
 	var errs []error
@@ -142,7 +112,3 @@ func (d *Dataplane) Attachments() (map[Attachment]bool, error) {
 // Recheck makes the next Attach of each device ask the kernel again, and so repair a
 // program that someone else has removed.
 func (d *Dataplane) Recheck() { clear(d.attached) }
-
-func linkPath(dir string, attachment Attachment, side string) string {
-	return filepath.Join(dir, "links", fmt.Sprintf("%s-%d-%s", attachment.Role, attachment.Ifindex, side))
-}

@@ -7,7 +7,6 @@ import (
 	"syscall"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 )
 
@@ -62,15 +61,6 @@ func (l pinnedLink) check(dir string, id ebpf.ProgramID) error {
 		return fmt.Errorf("%s has been removed", l.program())
 	}
 	return nil
-}
-
-func (l pinnedLink) info(dir string) (*link.Info, error) {
-	pinned, err := link.LoadPinnedLink(linkPath(dir, l.Attachment, l.side), nil)
-	if err != nil {
-		return nil, err
-	}
-	defer pinned.Close()
-	return pinned.Info()
 }
 
 func (d *Dataplane) programID(name string) ebpf.ProgramID {

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func TestKernelDisplacedProgramsAreFoundAndRepaired(t *testing.T) {
+func TestCoreDisplacedProgramsAreFoundAndRepaired(t *testing.T) {
 	const ifindex = 70
 	isolate(t)
 	device, d := addVeth(t, ifindex), open(t, newOptions(t))
@@ -67,7 +67,7 @@ func TestKernelDisplacedProgramsAreFoundAndRepaired(t *testing.T) {
 	}
 }
 
-func TestKernelWhatLeavesNoPlaceForAFilterIsNamedAndKept(t *testing.T) {
+func TestCoreWhatLeavesNoPlaceForAFilterIsNamedAndKept(t *testing.T) {
 	const ifindex = 70
 	isolate(t)
 	d := open(t, newOptions(t))

@@ -2,6 +2,7 @@ package loader
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"sync"
 
@@ -18,13 +19,17 @@ var formerLock sync.RWMutex
 // Counter is one entry of counters, summed over the CPUs. bpf/tables/reports.h says what each field means.
 type Counter struct {
 	PacketsIn, BytesIn, PacketsOut, BytesOut, Connections uint64
+	PolicedIn, PolicedOut                                 uint64
 	// Active is a member's open connections. The agent's sweep counts them, not the programs.
 	Active int64
 }
 
 func sumOf(cpus []bpfCounter) (sum Counter) {
 	for _, c := range cpus {
-		sum.Add(Counter{PacketsIn: c.PacketsIn, BytesIn: c.BytesIn, PacketsOut: c.PacketsOut, BytesOut: c.BytesOut, Connections: c.Connections})
+		sum.Add(Counter{
+			PacketsIn: c.PacketsIn, BytesIn: c.BytesIn, PacketsOut: c.PacketsOut, BytesOut: c.BytesOut, Connections: c.Connections,
+			PolicedIn: c.PolicedIn, PolicedOut: c.PolicedOut,
+		})
 	}
 	return sum
 }
@@ -36,6 +41,8 @@ func (c *Counter) Add(other Counter) {
 	c.PacketsOut += other.PacketsOut
 	c.BytesOut += other.BytesOut
 	c.Connections += other.Connections
+	c.PolicedIn += other.PolicedIn
+	c.PolicedOut += other.PolicedOut
 	c.Active += other.Active
 }
 
@@ -64,4 +71,29 @@ func (t counterTable) Delete(key CounterKey) error {
 	clear(totals)
 	totals[0] = bpfCounter{PacketsIn: sum.PacketsIn, BytesIn: sum.BytesIn, PacketsOut: sum.PacketsOut, BytesOut: sum.BytesOut, Connections: sum.Connections}
 	return t.describe(t.bpf.Update(&former, totals, ebpf.UpdateExist))
+}
+
+// ReadCounters returns every counter, summed over the CPUs.
+func (d *Dataplane) ReadCounters() (map[CounterKey]Counter, error) {
+	const batchSize = 128
+	cpus, err := ebpf.PossibleCPU()
+	if err != nil {
+		return nil, fmt.Errorf("count the CPUs: %w", err)
+	}
+	formerLock.RLock()
+	defer formerLock.RUnlock()
+	sums := map[CounterKey]Counter{}
+	keys, values := make([]CounterKey, batchSize), make([]bpfCounter, batchSize*cpus)
+	var cursor ebpf.MapBatchCursor
+	for err == nil {
+		var count int
+		count, err = d.maps["counters"].BatchLookup(&cursor, keys, values, nil)
+		for i, key := range keys[:count] {
+			sums[key] = sumOf(values[i*cpus:][:cpus])
+		}
+	}
+	if !errors.Is(err, ebpf.ErrKeyNotExist) {
+		return nil, fmt.Errorf("map counters: %w", err)
+	}
+	return sums, nil
 }

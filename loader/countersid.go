@@ -33,3 +33,7 @@ func countersID(dir string, counters *ebpf.Map) (uint32, error) {
 	id, _ := info.ID()
 	return uint32(id), nil
 }
+
+// CountersID is the kernel's id of the first counters map. Together with the boot's id, it
+// changes exactly when the counters start again from zero.
+func (d *Dataplane) CountersID() (uint32, error) { return countersID(d.dir, d.maps["counters"]) }

@@ -5,7 +5,6 @@ package loader
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -108,42 +107,4 @@ func settle() {
 		// Kernels with nohz_full refuse it. A program runs for microseconds.
 		time.Sleep(10 * time.Millisecond)
 	}
-}
-
-// Generation returns the number that rises with each Revalidate.
-func (d *Dataplane) Generation() (generation uint32, err error) {
-	err = d.maps["signals"].Lookup(bpfSignalSIGNAL_GENERATION, &generation)
-	return generation, err
-}
-
-// Revalidate implements Barrier. The epochs go first: a flow that sees the new generation and none of them counts as checked.
-func (d *Dataplane) Revalidate(objects []uint32) error {
-	var epochs bpfEpochs
-	generation, err := d.Generation()
-	generation++
-	if err = errors.Join(err, d.maps["epochs"].Lookup(uint32(0), &epochs)); err == nil {
-		for _, number := range objects {
-			// epoch_of in bpf/epoch.h
-			epochs.Changed[max(number%uint32(len(epochs.Changed)), min(number, 1))] = generation
-		}
-		err = d.maps["epochs"].Put(uint32(0), &epochs)
-	}
-	if err != nil {
-		return fmt.Errorf("raise the policy generation: %w", err)
-	}
-	return d.setSignal(bpfSignalSIGNAL_GENERATION, generation)
-}
-
-// Now is the programs' clock: seconds since boot.
-func Now() uint32 {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC_COARSE, &now) // cannot fail for a valid clock
-	return uint32(now.Sec)
-}
-
-// NowMilliseconds is the same clock. It wraps after 49 days.
-func NowMilliseconds() uint32 {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // cannot fail for a valid clock
-	return uint32(now.Nano() / 1e6)
 }

@@ -280,7 +280,3 @@ func (r *DryRun) Close() {
 	}
 	closeMaps(r.private)
 }
-
-func isKeyed(kind ebpf.MapType) bool {
-	return kind == ebpf.Hash || kind == ebpf.LRUHash || kind == ebpf.LPMTrie
-}

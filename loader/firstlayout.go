@@ -37,9 +37,6 @@ const (
 	firstOpening, firstClosing, firstClosed = 0, 2, 3
 )
 
-// dependsOnAll is DEPENDS_ON_ALL of bpf/epoch.h.
-const dependsOnAll = 1 << 31
-
 func (g generation) hasFirstLayout() bool { return g.maps["flows"].Type() == ebpf.Hash }
 
 func (g generation) eachFirstLayoutFlow(visit func(*Flow)) error {

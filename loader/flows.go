@@ -8,11 +8,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The constants of bpf/flows.h and bpf/upkeep.h.
+// The constants of bpf/flows.h.
 const (
 	flowsPerBlock = len(bpfFlowBlock{}.Flows)
 	serialShift   = 24
-	orderBatch    = 24
 )
 
 // StoredFlow is a flow with the handle by which the programs know its entry.

@@ -130,3 +130,9 @@ func (g generation) close() {
 	}
 	closeMaps(g.maps)
 }
+
+func closeMaps(opened map[string]*ebpf.Map) {
+	for _, bpfMap := range opened {
+		_ = bpfMap.Close()
+	}
+}

@@ -49,18 +49,19 @@ func NewEndpointKey(vni uint32, mac [6]byte) EndpointKey {
 	return EndpointKey{Vni: vni, Mac: MACOf(mac)}
 }
 
+// prefixFixedBits covers a PrefixKey's table and IP version.
+const prefixFixedBits = 64
+
 // NewPrefixKey names a prefix in a routing table or a prefix set.
 func NewPrefixKey(table uint32, prefix netip.Prefix) PrefixKey {
-	const fixedBits = 64 // table and version
 	version, bits, address := splitPrefix(prefix)
-	return PrefixKey{Bits: fixedBits + bits, Table: table, IpVersion: uint32(version), Address: address}
+	return PrefixKey{Bits: prefixFixedBits + bits, Table: table, IpVersion: uint32(version), Address: address}
 }
 
 // Prefix is the inverse of NewPrefixKey.
 func (k bpfPrefixKey) Prefix() netip.Prefix {
-	const fixedBits = 64
 	address := k.Address.Addr()
-	return netip.PrefixFrom(address, int(k.Bits)-fixedBits-128+address.BitLen())
+	return netip.PrefixFrom(address, int(k.Bits)-prefixFixedBits-128+address.BitLen())
 }
 
 // FabricTable is the routing table of the routed networks; see bpf/tables/router.h.

@@ -210,23 +210,6 @@ func install(dir string) error {
 	return os.RemoveAll(swapped)
 }
 
-// eachPin visits a folder's names. A folder that is gone has none.
-func eachPin(folder string, visit func(name string) error) error {
-	pins, err := os.ReadDir(folder)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil
-	}
-	for i := 0; err == nil && i < len(pins); i++ {
-		err = visit(pins[i].Name())
-	}
-	return err
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
-}
-
 // resume finishes or discards what an agent left when it died. It works from the pins
 // alone, since that agent may have been of another version, or have had other sizes.
 func resume(dir string, log *slog.Logger) (err error) {

@@ -113,8 +113,19 @@ func checkLayout(folder string) error {
 	return nil
 }
 
-func closeMaps(opened map[string]*ebpf.Map) {
-	for _, bpfMap := range opened {
-		_ = bpfMap.Close()
+// eachPin visits a folder's names. A folder that is gone has none.
+func eachPin(folder string, visit func(name string) error) error {
+	pins, err := os.ReadDir(folder)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
 	}
+	for i := 0; err == nil && i < len(pins); i++ {
+		err = visit(pins[i].Name())
+	}
+	return err
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
 }

@@ -44,9 +44,8 @@ func PackFlows(flows []StoredFlow) []byte {
 	return packed
 }
 
-// AdoptPortFlows stores those of the packed flows that are the port's, and returns how many. Each is judged again at its next packet.
+// AdoptPortFlows stores those of the packed flows that are the port's, and returns how many. Each is revalidated at its next packet.
 func (d *Dataplane) AdoptPortFlows(port uint32, packed []byte) (int, error) {
-	const dependsOnAll = 1 << 31 // bpf/epoch.h
 	generation, err := d.Generation()
 	flows, now := slices.DeleteFunc(asFlows(packed), func(flow Flow) bool { return flow.Owner != port }), Now()
 	for i := range flows {

@@ -100,3 +100,7 @@ func eachEntry(of *ebpf.Map, visit func(key, value []byte) error) error {
 		}
 	}
 }
+
+func isKeyed(kind ebpf.MapType) bool {
+	return kind == ebpf.Hash || kind == ebpf.LRUHash || kind == ebpf.LPMTrie
+}

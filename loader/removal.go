@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 )
 
@@ -55,8 +54,8 @@ func (r *Leftovers) list(dir string) (err error) {
 		return nil
 	}
 	for _, name := range pinFolders {
-		if _, err := os.Lstat(filepath.Join(dir, name)); err == nil {
-			r.Folders = append(r.Folders, filepath.Join(dir, name))
+		if path := filepath.Join(dir, name); exists(path) {
+			r.Folders = append(r.Folders, path)
 		}
 	}
 	if r.Attachments, err = (&Dataplane{dir: dir}).Attachments(); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -86,18 +85,4 @@ func (r *Leftovers) Close() {
 	if r.lock != nil {
 		_ = r.lock.Close()
 	}
-}
-
-// unlink is the part of Detach that needs no map.
-func unlink(dir string, attachment Attachment) (err error) {
-	for _, side := range []string{"ingress", "egress"} {
-		path := linkPath(dir, attachment, side)
-		if pinned, missing := link.LoadPinnedLink(path, nil); missing == nil {
-			// Unpinning alone would detach later, and a new XDP link could find the hook busy.
-			err = errors.Join(err, pinned.Detach(), pinned.Unpin(), pinned.Close())
-		} else if _, missing := os.Stat(path); missing == nil {
-			err = errors.Join(err, detachClsact(path, attachment.Ifindex, side))
-		}
-	}
-	return err
 }

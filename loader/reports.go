@@ -1,14 +1,12 @@
 package loader
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"sync"
 
-	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
 )
 
@@ -70,48 +68,4 @@ func (d *Dataplane) sumByName(array string, enum func() (map[uint32]string, erro
 		}
 	}
 	return sums, err
-}
-
-// ReadCounters returns every counter, summed over the CPUs.
-func (d *Dataplane) ReadCounters() (map[CounterKey]Counter, error) {
-	const batchSize = 128
-	cpus, err := ebpf.PossibleCPU()
-	if err != nil {
-		return nil, fmt.Errorf("count the CPUs: %w", err)
-	}
-	formerLock.RLock()
-	defer formerLock.RUnlock()
-	sums := map[CounterKey]Counter{}
-	keys, values := make([]CounterKey, batchSize), make([]bpfCounter, batchSize*cpus)
-	var cursor ebpf.MapBatchCursor
-	for err == nil {
-		var count int
-		count, err = d.maps["counters"].BatchLookup(&cursor, keys, values, nil)
-		for i, key := range keys[:count] {
-			sums[key] = sumOf(values[i*cpus:][:cpus])
-		}
-	}
-	if !errors.Is(err, ebpf.ErrKeyNotExist) {
-		return nil, fmt.Errorf("map counters: %w", err)
-	}
-	return sums, nil
-}
-
-// CountersID is the kernel's id of the first counters map. Together with the boot's id, it
-// changes exactly when the counters start again from zero.
-func (d *Dataplane) CountersID() (uint32, error) { return countersID(d.dir, d.maps["counters"]) }
-
-// Neighbors is the table of learnt MACs, which the programs write too. An unresolved
-// entry asks them to learn that address.
-func (d *Dataplane) Neighbors() Table[AddressKey, Neighbor] {
-	return kernelTable[AddressKey, Neighbor]{"neighbors", d.maps["neighbors"]}
-}
-
-// Neighbor reads one entry of Neighbors. An absent one is zero, and so unresolved.
-func (d *Dataplane) Neighbor(key AddressKey) (Neighbor, error) {
-	var neighbor Neighbor
-	if err := d.maps["neighbors"].Lookup(&key, &neighbor); err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
-		return neighbor, fmt.Errorf("map neighbors: %w", err)
-	}
-	return neighbor, nil
 }

@@ -3,52 +3,13 @@ package loader
 import (
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
-
-// pinnedLink is one entry of the links folder.
-type pinnedLink struct {
-	Attachment
-	side string
-	// isFilter is set for a clsact filter, which a folder stands for.
-	isFilter bool
-}
-
-func listLinks(dir string) ([]pinnedLink, error) {
-	pins, err := os.ReadDir(filepath.Join(dir, "links"))
-	if err != nil {
-		return nil, fmt.Errorf("list the pinned links: %w", err)
-	}
-	var links []pinnedLink
-	for _, pin := range pins {
-		if parts := strings.Split(pin.Name(), "-"); len(parts) == 3 {
-			if ifindex, err := strconv.Atoi(parts[1]); err == nil {
-				links = append(links, pinnedLink{Attachment{Role(parts[0]), ifindex}, parts[2], pin.IsDir()})
-			}
-		}
-	}
-	return links, nil
-}
-
-func (l pinnedLink) program() string {
-	switch {
-	case l.Role == RoleXDP:
-		return xdpProgram
-	case l.side == "egress":
-		return rolePrograms[l.Role].egress
-	default:
-		return rolePrograms[l.Role].ingress
-	}
-}
 
 // swapLinks has every device that runs our programs run these instead, and returns once no
 // packet is left in the old ones. A role that this version lacks is left for Detach.

@@ -82,3 +82,8 @@ func (t fakeTable[K, V]) All() (map[K]V, error) {
 	}
 	return entries, err
 }
+
+// Lookup reads one entry of a map as a program would: in a trie, the longest match.
+func (t Tables) Lookup(name string, key, value any) (found bool) {
+	return t.kernel[name].Lookup(key, value) == nil
+}

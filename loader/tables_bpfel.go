@@ -33,7 +33,7 @@ type bpfAddress struct {
 	Project    uint32
 	NextEdge   uint16
 	OtherEdges uint8
-	Pad        uint8
+	Qos        uint8
 }
 
 type bpfAddressKey struct {
@@ -113,6 +113,20 @@ type bpfCounter struct {
 	PacketsOut  uint64
 	BytesOut    uint64
 	Connections uint64
+	PolicedIn   uint64
+	PolicedOut  uint64
+	CreditIn    struct {
+		_            structs.HostLayout
+		LimitsDigest uint32
+		Bits         uint32
+		Packets      uint32
+	}
+	CreditOut struct {
+		_            structs.HostLayout
+		LimitsDigest uint32
+		Bits         uint32
+		Packets      uint32
+	}
 }
 
 type bpfCounterKey struct {
@@ -122,17 +136,23 @@ type bpfCounterKey struct {
 }
 
 type bpfCounts struct {
-	_             structs.HostLayout
-	Kept          uint32
-	Open          uint32
-	Cursor        uint32
-	Errors        bpfAllowance
-	Punts         bpfAllowance
-	TooBig        bpfAllowance
-	Fragments     bpfAllowance
-	Frames        uint32
-	BitsFullAt    uint64
-	PacketsFullAt uint64
+	_                         structs.HostLayout
+	Kept                      uint32
+	Open                      uint32
+	Cursor                    uint32
+	Errors                    bpfAllowance
+	Punts                     bpfAllowance
+	TooBig                    bpfAllowance
+	Fragments                 bpfAllowance
+	Frames                    uint32
+	BitsFullAt                uint64
+	PacketsFullAt             uint64
+	LimitsDigest              uint32
+	ReceivedLimitsDigest      uint32
+	ReceivedBitsFullAt        uint64
+	ReceivedPacketsFullAt     uint64
+	LinkControlFullAt         uint64
+	ReceivedLinkControlFullAt uint64
 }
 
 type bpfDirection uint32
@@ -198,6 +218,7 @@ const (
 	bpfDropReasonDROP_HOST_ADDRESS          bpfDropReason = 41
 	bpfDropReasonDROP_NO_HOST_ROUTE         bpfDropReason = 42
 	bpfDropReasonDROP_PORT_ARRIVING         bpfDropReason = 43
+	bpfDropReasonDROP_PACKET_RATE_LIMIT     bpfDropReason = 44
 )
 
 type bpfEndpoint struct {
@@ -242,6 +263,8 @@ type bpfFloatingIp struct {
 	Router      uint32
 	Outside     bpfAddressKey
 	InnerRouter uint32
+	Qos         uint8
+	Pad         [3]uint8
 }
 
 type bpfFloodList struct {
@@ -414,6 +437,12 @@ type bpfIp struct {
 	Bytes [16]uint8
 }
 
+type bpfLimits struct {
+	_       structs.HostLayout
+	Bits    bpfRate
+	Packets bpfRate
+}
+
 type bpfLoad struct {
 	_           structs.HostLayout
 	Connections uint32
@@ -424,6 +453,14 @@ type bpfLoad struct {
 type bpfMac struct {
 	_     structs.HostLayout
 	Bytes [6]uint8
+}
+
+type bpfMarking struct {
+	_        structs.HostLayout
+	Marks    bool
+	Dscp     uint8
+	Enforced bool
+	Pad      uint8
 }
 
 type bpfMatchField uint8
@@ -455,7 +492,8 @@ type bpfMember struct {
 	Weight       uint16
 	State        bpfMemberState
 	Relayed      bool
-	Pad          uint16
+	NextRelay    uint16
+	RelayIfindex uint32
 	RelaySource  bpfIp
 	RelayRouter  uint32
 	PortNumber   uint32
@@ -577,7 +615,11 @@ type bpfPort struct {
 	Bits                      bpfRate
 	Packets                   bpfRate
 	Gate                      bpfGate
-	Pad                       [3]uint8
+	Proxy                     bool
+	Stateless                 bool
+	Pad                       uint8
+	Received                  bpfLimits
+	Marking                   bpfMarking
 }
 
 type bpfPortMembers struct {
@@ -651,6 +693,15 @@ type bpfProbeTarget struct {
 	Pad      uint8
 }
 
+type bpfPublicQos struct {
+	_        structs.HostLayout
+	Sent     bpfLimits
+	Received bpfLimits
+	Marking  bpfMarking
+	Router   uint32
+	Outside  bpfAddressKey
+}
+
 type bpfPunt struct {
 	_        structs.HostLayout
 	Kind     bpfPuntKind
@@ -696,7 +747,8 @@ type bpfRoute struct {
 	Project    uint32
 	Paths      uint32
 	Scoped     bool
-	Pad        [3]uint8
+	Qos        uint8
+	Pad        [2]uint8
 }
 
 type bpfRouteKind uint8
@@ -713,6 +765,8 @@ type bpfRule struct {
 	Number      uint32
 	RemoteGroup uint32
 	Action      bpfAction
+	OfAddresses bool
+	Pad         [3]uint8
 }
 
 type bpfRuleBits struct {
@@ -1051,6 +1105,7 @@ const (
 	bpfMapPrefixSets        = "prefix_sets"
 	bpfMapProbeAnswers      = "probe_answers"
 	bpfMapProbeTargets      = "probe_targets"
+	bpfMapPublicQos         = "public_qos"
 	bpfMapPunts             = "punts"
 	bpfMapRoutes            = "routes"
 	bpfMapRuleSets          = "rule_sets"
@@ -1171,6 +1226,7 @@ type bpfMapSpecs struct {
 	PrefixSets      *ebpf.MapSpec `ebpf:"prefix_sets"`
 	ProbeAnswers    *ebpf.MapSpec `ebpf:"probe_answers"`
 	ProbeTargets    *ebpf.MapSpec `ebpf:"probe_targets"`
+	PublicQos       *ebpf.MapSpec `ebpf:"public_qos"`
 	Punts           *ebpf.MapSpec `ebpf:"punts"`
 	Routes          *ebpf.MapSpec `ebpf:"routes"`
 	RuleSets        *ebpf.MapSpec `ebpf:"rule_sets"`
@@ -1269,6 +1325,7 @@ type bpfMaps struct {
 	PrefixSets      *ebpf.Map `ebpf:"prefix_sets"`
 	ProbeAnswers    *ebpf.Map `ebpf:"probe_answers"`
 	ProbeTargets    *ebpf.Map `ebpf:"probe_targets"`
+	PublicQos       *ebpf.Map `ebpf:"public_qos"`
 	Punts           *ebpf.Map `ebpf:"punts"`
 	Routes          *ebpf.Map `ebpf:"routes"`
 	RuleSets        *ebpf.Map `ebpf:"rule_sets"`
@@ -1336,6 +1393,7 @@ func (m *bpfMaps) Close() error {
 		m.PrefixSets,
 		m.ProbeAnswers,
 		m.ProbeTargets,
+		m.PublicQos,
 		m.Punts,
 		m.Routes,
 		m.RuleSets,

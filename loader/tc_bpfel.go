@@ -81,6 +81,19 @@ type tcTraceEvent struct {
 		}
 		Pad uint16
 	}
+	Limits struct {
+		_    structs.HostLayout
+		Bits struct {
+			_                  structs.HostLayout
+			ThousandsPerSecond uint32
+			BurstThousands     uint32
+		}
+		Packets struct {
+			_                  structs.HostLayout
+			ThousandsPerSecond uint32
+			BurstThousands     uint32
+		}
+	}
 	_ [4]byte
 }
 
@@ -104,6 +117,11 @@ const (
 	tcTraceKindTRACE_DROP        tcTraceKind = 14
 	tcTraceKindTRACE_PEER        tcTraceKind = 15
 	tcTraceKindTRACE_FORWARDING  tcTraceKind = 16
+	tcTraceKindTRACE_STATELESS   tcTraceKind = 17
+	tcTraceKindTRACE_NO_FLOW     tcTraceKind = 18
+	tcTraceKindTRACE_LIMIT       tcTraceKind = 19
+	tcTraceKindTRACE_MARK        tcTraceKind = 20
+	tcTraceKindTRACE_DETOUR      tcTraceKind = 21
 )
 
 type tcTraceLog struct {
@@ -156,6 +174,7 @@ const (
 	tcMapPrefixSets      = "prefix_sets"
 	tcMapProbeAnswers    = "probe_answers"
 	tcMapProbeTargets    = "probe_targets"
+	tcMapPublicQos       = "public_qos"
 	tcMapPunts           = "punts"
 	tcMapRoutes          = "routes"
 	tcMapRuleSets        = "rule_sets"
@@ -301,6 +320,7 @@ type tcMapSpecs struct {
 	PrefixSets      *ebpf.MapSpec `ebpf:"prefix_sets"`
 	ProbeAnswers    *ebpf.MapSpec `ebpf:"probe_answers"`
 	ProbeTargets    *ebpf.MapSpec `ebpf:"probe_targets"`
+	PublicQos       *ebpf.MapSpec `ebpf:"public_qos"`
 	Punts           *ebpf.MapSpec `ebpf:"punts"`
 	Routes          *ebpf.MapSpec `ebpf:"routes"`
 	RuleSets        *ebpf.MapSpec `ebpf:"rule_sets"`
@@ -400,6 +420,7 @@ type tcMaps struct {
 	PrefixSets      *ebpf.Map `ebpf:"prefix_sets"`
 	ProbeAnswers    *ebpf.Map `ebpf:"probe_answers"`
 	ProbeTargets    *ebpf.Map `ebpf:"probe_targets"`
+	PublicQos       *ebpf.Map `ebpf:"public_qos"`
 	Punts           *ebpf.Map `ebpf:"punts"`
 	Routes          *ebpf.Map `ebpf:"routes"`
 	RuleSets        *ebpf.Map `ebpf:"rule_sets"`
@@ -467,6 +488,7 @@ func (m *tcMaps) Close() error {
 		m.PrefixSets,
 		m.ProbeAnswers,
 		m.ProbeTargets,
+		m.PublicQos,
 		m.Punts,
 		m.Routes,
 		m.RuleSets,

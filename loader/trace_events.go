@@ -22,6 +22,11 @@ const (
 	TraceDeliver    = tcTraceKindTRACE_DELIVER
 	TracePeer       = tcTraceKindTRACE_PEER
 	TraceForwarding = tcTraceKindTRACE_FORWARDING
+	TraceStateless  = tcTraceKindTRACE_STATELESS
+	TraceNoFlow     = tcTraceKindTRACE_NO_FLOW
+	TraceLimit      = tcTraceKindTRACE_LIMIT
+	TraceMark       = tcTraceKindTRACE_MARK
+	TraceDetour     = tcTraceKindTRACE_DETOUR
 	TraceDrop       = tcTraceKindTRACE_DROP
 )
 
@@ -45,6 +50,7 @@ type TraceEvent struct {
 	Address                            netip.Addr
 	Source, Destination                netip.AddrPort
 	Place                              Place
+	Limits                             Limits
 }
 
 func (n *tcTraceEvent) export() TraceEvent {
@@ -54,5 +60,6 @@ func (n *tcTraceEvent) export() TraceEvent {
 		Source:      netip.AddrPortFrom(IP(n.Ends.Source).Addr(), n.Ends.SourcePort),
 		Destination: netip.AddrPortFrom(IP(n.Ends.Destination).Addr(), n.Ends.DestinationPort),
 		Place:       Place{Vni: n.Place.Vni, Ifindex: n.Place.Ifindex, Host: n.Place.Host, Mtu: n.Place.Mtu, Mac: MAC(n.Place.Mac)},
+		Limits:      Limits{Bits: Rate(n.Limits.Bits), Packets: Rate(n.Limits.Packets)},
 	}
 }

@@ -16,6 +16,9 @@ type (
 	FloodList      = bpfFloodList
 	Port           = bpfPort
 	Rate           = bpfRate
+	Limits         = bpfLimits
+	Marking        = bpfMarking
+	PublicQoS      = bpfPublicQos
 	EndpointKey    = bpfEndpointKey
 	Endpoint       = bpfEndpoint
 	Place          = bpfPlace
@@ -78,6 +81,12 @@ type (
 	PuntKind    = bpfPuntKind
 	Gate        = bpfGate
 	SliceVerb   = bpfSliceVerb
+)
+
+// The flags in the Qos of an address, a route or a floating IP; see bpf/tables/network.h.
+const (
+	QoSAtPort = 1 << iota
+	QoSOnArrival
 )
 
 // The values of the tables' enumerations, which bpf/tables/ documents.

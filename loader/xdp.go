@@ -66,3 +66,22 @@ func setXDP(ifindex, fd int, flags uint32) error {
 	_, err = request.Execute(unix.NETLINK_ROUTE, 0)
 	return err
 }
+
+// replaceLink points the pinned link at program. It attaches anew if there is no such
+// link, or if its device is gone.
+func replaceLink(path string, program *ebpf.Program, attach func() (link.Link, error)) error {
+	if pinned, err := link.LoadPinnedLink(path, nil); err == nil {
+		defer pinned.Close()
+		if pinned.Update(program) == nil {
+			return nil
+		}
+		if err := pinned.Unpin(); err != nil {
+			return err
+		}
+	}
+	created, err := attach()
+	if err != nil {
+		return err
+	}
+	return errors.Join(created.Pin(path), created.Close())
+}

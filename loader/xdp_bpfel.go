@@ -55,6 +55,7 @@ const (
 	xdpMapPrefixSets      = "prefix_sets"
 	xdpMapProbeAnswers    = "probe_answers"
 	xdpMapProbeTargets    = "probe_targets"
+	xdpMapPublicQos       = "public_qos"
 	xdpMapPunts           = "punts"
 	xdpMapRoutes          = "routes"
 	xdpMapRuleSets        = "rule_sets"
@@ -177,6 +178,7 @@ type xdpMapSpecs struct {
 	PrefixSets      *ebpf.MapSpec `ebpf:"prefix_sets"`
 	ProbeAnswers    *ebpf.MapSpec `ebpf:"probe_answers"`
 	ProbeTargets    *ebpf.MapSpec `ebpf:"probe_targets"`
+	PublicQos       *ebpf.MapSpec `ebpf:"public_qos"`
 	Punts           *ebpf.MapSpec `ebpf:"punts"`
 	Routes          *ebpf.MapSpec `ebpf:"routes"`
 	RuleSets        *ebpf.MapSpec `ebpf:"rule_sets"`
@@ -275,6 +277,7 @@ type xdpMaps struct {
 	PrefixSets      *ebpf.Map `ebpf:"prefix_sets"`
 	ProbeAnswers    *ebpf.Map `ebpf:"probe_answers"`
 	ProbeTargets    *ebpf.Map `ebpf:"probe_targets"`
+	PublicQos       *ebpf.Map `ebpf:"public_qos"`
 	Punts           *ebpf.Map `ebpf:"punts"`
 	Routes          *ebpf.Map `ebpf:"routes"`
 	RuleSets        *ebpf.Map `ebpf:"rule_sets"`
@@ -341,6 +344,7 @@ func (m *xdpMaps) Close() error {
 		m.PrefixSets,
 		m.ProbeAnswers,
 		m.ProbeTargets,
+		m.PublicQos,
 		m.Punts,
 		m.Routes,
 		m.RuleSets,

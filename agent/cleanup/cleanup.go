@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"maps"
 	"os"
 	"path/filepath"
@@ -72,6 +73,9 @@ func Run(ctx context.Context, options config.Options, dryRun bool, report func(l
 	if err := p.addRoutes(); err != nil {
 		return err
 	}
+	if err := p.addProxies(ctx); err != nil {
+		return err
+	}
 	if err := p.addPorts(ctx, db); err != nil {
 		return err
 	}
@@ -105,6 +109,21 @@ func (p *plan) addRoutes() error {
 	routes, err := kernel.Routes()
 	for _, route := range routes {
 		p.add("delete the route to "+route.String(), func() error { return kernel.DeleteRoute(route) })
+	}
+	return err
+}
+
+func (p *plan) addProxies(ctx context.Context) error {
+	ids, err := p.Proxies().List()
+	for _, id := range ids {
+		p.add("stop the proxy of load balancer "+id, func() error {
+			proxy, err := p.Proxies().Open(id, func() {}, slog.Default())
+			if err != nil {
+				return err
+			}
+			defer proxy.Close()
+			return proxy.Remove(ctx)
+		})
 	}
 	return err
 }
@@ -178,7 +197,7 @@ func (p *plan) addFiles() {
 	for _, path := range append(p.StateFiles(), filepath.Join(p.RunDir, local.SocketName), ovs.RecordIn(p.RunDir), move.NotesIn(p.RunDir), cni.RecordsIn(p.RunDir)) {
 		p.addRemoval(path)
 	}
-	for _, folder := range []string{p.Probes().Dir, p.RunDir, p.StateDir, p.PinDir} {
+	for _, folder := range []string{p.Probes().Dir, p.Proxies().Dir, p.RunDir, p.StateDir, p.PinDir} {
 		p.steps = append(p.steps, step{do: func() error {
 			// It stays if it holds another's files, or is a mount point.
 			_ = unix.Rmdir(folder)

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/containernetworking/cni/pkg/types"
+
+	"neutrino/agent/plug"
 )
 
 // undoTimeout is on top of the call's own, which may be what has run out.
@@ -80,7 +82,12 @@ func (c *call) attach(ctx context.Context, r *record, wanted request, objects na
 	if err != nil {
 		return err
 	}
-	if err := c.host.Agent.Plug(ctx, port.ID, c.target(), true); err != nil && ctx.Err() != nil {
+	if err := c.host.Agent.Plug(ctx, port.ID, c.target(), true); errors.Is(err, plug.ErrDisabled) {
+		if !port.AdminStateUp {
+			return badConfig("port %q is disabled: run `openstack port set --enable %s`", wanted.Port, port.ID)
+		}
+		return badConfig("network %q is disabled: have its owner run `openstack network set --enable %s`", wanted.Network, objects.networkID)
+	} else if err != nil && ctx.Err() != nil {
 		return failf(types.ErrTryAgainLater, "%w", err)
 	} else if err != nil {
 		return err

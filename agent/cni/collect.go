@@ -17,7 +17,10 @@ import (
 
 // gc removes the attachments that the runtime does not know. Without the server it still unplugs them.
 func (c *call) gc(ctx context.Context) error {
-	valid := slices.Concat(c.config.Valid, c.config.ValidMisnamed)
+	valid, err := c.config.validAttachments()
+	if err != nil {
+		return err
+	}
 	isValid := func(a attachment) bool {
 		return slices.Contains(valid, types.GCAttachment{ContainerID: a.Container, IfName: a.Ifname})
 	}

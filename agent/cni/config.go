@@ -17,13 +17,32 @@ const defaultTimeout = 30 * time.Second
 
 // removalConfig is all that DEL and GC need.
 type removalConfig struct {
-	Name        string               `json:"name"`
-	Credential  string               `json:"credential"`
-	AgentConfig string               `json:"agentConfig"`
-	Timeout     string               `json:"timeout"`
-	Valid       []types.GCAttachment `json:"cni.dev/valid-attachments"`
+	Name        string         `json:"name"`
+	Credential  string         `json:"credential"`
+	AgentConfig string         `json:"agentConfig"`
+	Timeout     string         `json:"timeout"`
+	Valid       attachmentList `json:"cni.dev/valid-attachments"`
 	// ValidMisnamed is the key that the specification first had, and that libcni still sends.
-	ValidMisnamed []types.GCAttachment `json:"cni.dev/attachments"`
+	ValidMisnamed attachmentList `json:"cni.dev/attachments"`
+}
+
+// attachmentList tells a missing key from null, which is how libcni writes an empty list.
+type attachmentList struct {
+	given bool
+	items []types.GCAttachment
+}
+
+func (l *attachmentList) UnmarshalJSON(text []byte) error {
+	l.given = true
+	return json.Unmarshal(text, &l.items)
+}
+
+// validAttachments refuses a GC without the list that the specification requires. Taken for empty, it would unplug every container.
+func (c removalConfig) validAttachments() ([]types.GCAttachment, error) {
+	if !c.Valid.given && !c.ValidMisnamed.given {
+		return nil, badConfig("the GC of %q lacks cni.dev/valid-attachments, so nothing was removed: list the attachments to keep, or give an empty list", c.Name)
+	}
+	return slices.Concat(c.Valid.items, c.ValidMisnamed.items), nil
 }
 
 // config is the plugin's entry in a network's list, with what the runtime adds.

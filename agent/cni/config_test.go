@@ -93,3 +93,24 @@ func TestTheManualsExampleIsValid(t *testing.T) {
 		t.Errorf("got %+v and %v", c, err)
 	}
 }
+
+func TestAGCNeedsAListEvenIfItIsEmpty(t *testing.T) {
+	validIn := func(keys string) ([]types.GCAttachment, error) {
+		c, err := parseForRemoval([]byte(`{"name": "blue"` + keys + `}`))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return c.validAttachments()
+	}
+	_, err := validIn("")
+	wantFailure(t, err, types.ErrInvalidNetworkConfig, "nothing was removed")
+	for keys, count := range map[string]int{
+		`, "cni.dev/valid-attachments": null`:                               0,
+		`, "cni.dev/valid-attachments": []`:                                 0,
+		`, "cni.dev/attachments": [{"containerID": "a", "ifname": "eth0"}]`: 1,
+	} {
+		if valid, err := validIn(keys); err != nil || len(valid) != count {
+			t.Errorf("%s gives %v and %v", keys, valid, err)
+		}
+	}
+}

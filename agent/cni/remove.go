@@ -58,7 +58,7 @@ func (c *call) remove(ctx context.Context, r *record) error {
 	if err != nil {
 		return err
 	}
-	held, err := c.portsOf(ctx, r.attachment)
+	held, err := c.portsToRelease(ctx, r)
 	if err != nil {
 		return err
 	}
@@ -82,6 +82,19 @@ func (c *call) remove(ctx context.Context, r *record) error {
 		}
 	}
 	return err
+}
+
+// portsToRelease returns the attachment's ports, and this host's whose device_id somebody has cleared.
+// Those name no attachment, so the first removal that finds one unplugged takes it along.
+func (c *call) portsToRelease(ctx context.Context, r *record) ([]ports.Port, error) {
+	held, err := c.hostsPorts(ctx, portFilter{"device_id": {r.attachment.String(), ""}})
+	mayBeAnothers := func(port ports.Port) bool { return port.DeviceID == "" && port.ID != r.unplugged }
+	if err != nil || !slices.ContainsFunc(held, mayBeAnothers) {
+		return held, err
+	}
+	plugged, err := pluggedPorts()
+	mayBeClone := c.host.checkAgent(ctx) != nil // see collectDead
+	return slices.DeleteFunc(held, func(port ports.Port) bool { return mayBeAnothers(port) && (plugged[port.ID] || mayBeClone) }), err
 }
 
 func (c *call) release(ctx context.Context, a attachment, port ports.Port) error {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 
+	"neutrino/agent/haproxy"
 	"neutrino/agent/hostnet"
 	"neutrino/agent/plug"
 	"neutrino/agent/probe"
@@ -22,15 +23,22 @@ type Options struct {
 	// MetricsListen is empty to serve metrics only on the local socket.
 	MetricsListen string
 	MapSizes      map[string]uint32
+	Proxy         haproxy.Settings
 }
 
-// Validate reports the first mistake in the Config or the map sizes, with its key.
+// Validate reports the first mistake in the Config, the map sizes or the proxies' settings, with its key.
 func (o *Options) Validate() error {
 	if err := o.Config.Validate(); err != nil {
 		return err
 	}
 	if err := loader.CheckMapSizes(o.MapSizes); err != nil {
 		return fmt.Errorf("map_size: %w", err)
+	}
+	const leastMemory, mostMemory, mostThreads = 128, 1 << 20, 64
+	if o.Proxy.MemoryMiB < leastMemory || o.Proxy.MemoryMiB > mostMemory {
+		return fmt.Errorf("proxy_memory: %d is out of range: give %d to %d MiB", o.Proxy.MemoryMiB, leastMemory, mostMemory)
+	} else if o.Proxy.Threads < 1 || o.Proxy.Threads > mostThreads {
+		return fmt.Errorf("proxy_threads: %d is out of range: give 1 to %d", o.Proxy.Threads, mostThreads)
 	}
 	return nil
 }
@@ -60,6 +68,11 @@ func (o *Options) Probes() probe.Namespaces {
 	return probe.Namespaces{
 		Host: plug.Host{OVSRunDir: o.OVSRunDir, IntegrationBridge: o.IntegrationBridge}, Dir: filepath.Join(o.RunDir, "probes"),
 	}
+}
+
+// Proxies returns the keeper of the load balancers' proxies.
+func (o *Options) Proxies() *haproxy.Host {
+	return &haproxy.Host{Settings: o.Proxy, Switch: o.Probes().Host, Dir: filepath.Join(o.RunDir, "proxies")}
 }
 
 // FindUplinks fills in the local address if it is unset, and returns the uplinks under it and those of the physical networks.

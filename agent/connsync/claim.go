@@ -19,6 +19,8 @@ type Claim struct {
 	Moves uint32
 	// Silence is how long its device must answer nothing. With none, this only asks whether the host is ready.
 	Silence time.Duration
+	// Carrier means that the asker's device has one. A host whose own has none lets the port go, even with no Silence.
+	Carrier bool
 }
 
 // Outcome is what has become of a Claim.

@@ -46,14 +46,14 @@ func New(config Config) *Exchange {
 	return &Exchange{Config: config, wake: worker.NewSignal(), balancers: map[string]conntrack.Balancer{}, heard: map[uint16][]conntrack.Count{}}
 }
 
-// Watch replaces what is known of a load balancer. One with no pools is forgotten.
+// Watch replaces what is known of a load balancer. One with neither pools nor checkers is forgotten.
 func (e *Exchange) Watch(id string, balancer conntrack.Balancer) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if reflect.DeepEqual(e.balancers[id], balancer) {
 		return
 	}
-	if e.balancers[id], e.changed = balancer, true; len(balancer.Pools) == 0 {
+	if e.balancers[id], e.changed = balancer, true; len(balancer.Pools)+len(balancer.Checkers) == 0 {
 		delete(e.balancers, id)
 	}
 	e.wake.Raise()
@@ -114,7 +114,7 @@ func (e *Exchange) subscriptions(balancers map[string]conntrack.Balancer, fronte
 			if len(listeners) > 0 {
 				counted = append(counted, pool)
 			}
-			for _, host := range slices.Compact(slices.Sorted(maps.Values(pool.Hosts))) {
+			for _, host := range slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(balancer.Relays), maps.Values(pool.Hosts))))) {
 				hosts[host] = append(hosts[host], listeners...)
 			}
 		}

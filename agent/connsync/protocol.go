@@ -30,7 +30,7 @@ type subscription struct {
 	// Frontends are those whose connections are wanted, and Listeners those whose counts are.
 	Frontends []loader.AddressKey
 	Listeners []uint32
-	// Balancers are those whose verdicts are.
+	// Balancers are those whose verdicts and proxies are.
 	Balancers []string
 	// With a Claim, the connection carries only its Parcel.
 	Claim *Claim
@@ -46,6 +46,9 @@ type update struct {
 	// Counts are all that there are.
 	Counts   []conntrack.Count
 	Verdicts map[string]Verdicts
+	// With HasProxies, these replace all that were told before.
+	Proxies    Proxies
+	HasProxies bool
 }
 
 // proof shows knowledge of the reporting host's secret, which only the deployment's agents have.
@@ -73,13 +76,13 @@ func (e *Exchange) publish(ctx context.Context, subscriptions <-chan subscriptio
 			}
 		default:
 		}
-		reports, counts, health := feed.Take(), e.Sweeper.Counts(listeners), verdicts.due()
-		for due := len(health) > 0 || !slices.Equal(counts, told) || time.Since(toldAt) >= quietInterval; due || len(reports) > 0; due = false {
-			some := reports[:min(len(reports), mostReports)]
-			if err := send(update{Reports: some, Counts: counts, Verdicts: health}); err != nil {
+		reports, counts, next := feed.Take(), e.Sweeper.Counts(listeners), verdicts.due()
+		for due := len(next.Verdicts) > 0 || next.HasProxies || !slices.Equal(counts, told) || time.Since(toldAt) >= quietInterval; due || len(reports) > 0; due = false {
+			next.Reports, next.Counts = reports[:min(len(reports), mostReports)], counts
+			if err := send(next); err != nil {
 				return err
 			}
-			reports, health, told, toldAt = reports[len(some):], nil, counts, time.Now()
+			reports, next, told, toldAt = reports[len(next.Reports):], update{}, counts, time.Now()
 		}
 		worker.Sleep(ctx, interval, nil)
 	}

@@ -37,6 +37,9 @@ func (s *source) subscribe(wanted subscription) {
 func (s *source) take(next update) error {
 	s.Learnt.Add(uint64(len(next.Reports)))
 	s.Board.hear(s.host, s.wanted.Load().Balancers, next.Verdicts, time.Now())
+	if next.HasProxies {
+		s.Board.hearProxies(s.host, next.Proxies)
+	}
 	s.mu.Lock()
 	s.heard[s.host] = next.Counts
 	s.mu.Unlock()

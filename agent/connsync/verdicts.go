@@ -25,16 +25,18 @@ type Findings map[string]map[uint32]Finding
 
 // Board holds the verdicts that this host tells others, and those that it has heard, by load balancer.
 type Board struct {
-	mu       sync.Mutex
-	own      map[string]Verdicts
-	revision uint64
-	heard    map[uint16]*testimony
+	mu         sync.Mutex
+	own        map[string]Verdicts
+	ownProxies Proxies
+	revision   uint64
+	heard      map[uint16]*peerReport
 	// reviewAt is zero if there is news.
 	reviewAt time.Time
 }
 
-type testimony struct {
+type peerReport struct {
 	verdicts map[string]Verdicts
+	proxies  Proxies
 	at       time.Time
 	stale    bool
 }
@@ -103,7 +105,10 @@ func (b *Board) hear(host uint16, asked []string, told map[string]Verdicts, now 
 	} else if before == nil && len(asked) == 0 {
 		return
 	}
-	next := &testimony{verdicts: map[string]Verdicts{}, at: now}
+	next := &peerReport{verdicts: map[string]Verdicts{}, at: now}
+	if before != nil {
+		next.proxies = before.proxies
+	}
 	for _, id := range asked {
 		verdicts, changed := told[id]
 		if next.verdicts[id] = verdicts; !changed && before != nil {
@@ -111,7 +116,7 @@ func (b *Board) hear(host uint16, asked []string, told map[string]Verdicts, now 
 		}
 	}
 	if b.heard == nil {
-		b.heard = map[uint16]*testimony{}
+		b.heard = map[uint16]*peerReport{}
 	}
 	b.heard[host], b.reviewAt = next, time.Time{}
 }
@@ -119,26 +124,33 @@ func (b *Board) hear(host uint16, asked []string, told map[string]Verdicts, now 
 // verdictFeed is what one subscriber has been told.
 type verdictFeed struct {
 	*Board
-	balancers []string
-	told      map[string]Verdicts
-	seen      uint64
-	begun     bool
+	balancers   []string
+	told        map[string]Verdicts
+	toldProxies Proxies
+	seen        uint64
+	begun       bool
 }
 
-// due returns all at first, and then those that have changed.
-func (f *verdictFeed) due() map[string]Verdicts {
+// due returns all verdicts at first, and then those that have changed. The proxies come whole, or not at all.
+func (f *verdictFeed) due() (news update) {
 	f.mu.Lock()
-	own, revision := f.own, f.revision
+	own, ownProxies, revision := f.own, f.ownProxies, f.revision
 	f.mu.Unlock()
 	if f.begun && revision == f.seen {
-		return nil
+		return news
 	}
-	news := map[string]Verdicts{}
+	verdicts, proxies := map[string]Verdicts{}, Proxies{}
 	for _, id := range f.balancers {
 		if !f.begun || !maps.Equal(own[id], f.told[id]) {
-			news[id] = own[id]
+			verdicts[id] = own[id]
+		}
+		if proxy, has := ownProxies[id]; has {
+			proxies[id] = proxy
 		}
 	}
-	f.told, f.seen, f.begun = own, revision, true
+	if news.Verdicts = verdicts; !f.begun || !maps.Equal(proxies, f.toldProxies) {
+		news.Proxies, news.HasProxies = proxies, true
+	}
+	f.told, f.toldProxies, f.seen, f.begun = own, proxies, revision, true
 	return news
 }

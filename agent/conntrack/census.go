@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"neutrino/loader"
 )
 
@@ -14,6 +16,8 @@ type tally struct {
 	// member is set for a connection that is open or, for a second, opening.
 	member  loader.CounterKey
 	opening bool
+	// relayedBy is its owner, if such a connection is relayed.
+	relayedBy uint32
 	// lease is set for an open SNAT flow, and slice for any that a packet can still meet.
 	lease loader.SNATLeaseKey
 	slice loader.SliceKey
@@ -26,6 +30,10 @@ func tallyOf(flow *loader.Flow, now uint32) (t tally) {
 	if flow.IsBalanced() {
 		if t.opening = flow.Status.State < loader.FlowEstablished && now-flow.LastSeen <= 1; t.opening || flow.IsOpen() {
 			t.member = loader.CounterKey{Object: flow.Object, Member: flow.Member}
+			// Datagrams that get no answer lose nothing by another source.
+			if flow.Translation == loader.TranslationRelay && (flow.IsOpen() || flow.Protocol == unix.IPPROTO_TCP) {
+				t.relayedBy = flow.Owner
+			}
 		}
 	} else if flow.Translation == loader.TranslationSNAT && flow.Status.State != loader.FlowClosed {
 		if t.slice = flow.Slice(); flow.IsOpen() {
@@ -37,7 +45,7 @@ func tallyOf(flow *loader.Flow, now uint32) (t tally) {
 
 // census adds up the tallies. No count in it is zero.
 type census struct {
-	kept          map[uint32]int
+	kept, relayed map[uint32]int
 	open, opening map[loader.CounterKey]int
 	snat          map[loader.SNATLeaseKey]int
 	slices        map[loader.SliceKey]int
@@ -45,13 +53,15 @@ type census struct {
 
 func newCensus() census {
 	return census{
-		map[uint32]int{}, map[loader.CounterKey]int{}, map[loader.CounterKey]int{}, map[loader.SNATLeaseKey]int{}, map[loader.SliceKey]int{},
+		map[uint32]int{}, map[uint32]int{}, map[loader.CounterKey]int{}, map[loader.CounterKey]int{},
+		map[loader.SNATLeaseKey]int{}, map[loader.SliceKey]int{},
 	}
 }
 
 func (c census) add(flows []tracked, times int) {
 	for _, flow := range flows {
 		count(c.kept, flow.tally.keptBy, times)
+		count(c.relayed, flow.tally.relayedBy, times)
 		count(c.snat, flow.tally.lease, times)
 		count(c.slices, flow.tally.slice, times)
 		if flow.tally.opening {

@@ -17,8 +17,10 @@ const freshSeconds = 2
 type Balancer struct {
 	VIP   loader.AddressKey
 	Pools []Pool
-	// Checkers are the other hosts that may check its members.
+	// Checkers are the other hosts that may check its members, or that run its proxies.
 	Checkers []uint16
+	// Relays are the hosts that may have connections to its relayed members, on duty or not. This host is zero.
+	Relays []uint16
 }
 
 // Pool is one that some listener uses.
@@ -73,6 +75,8 @@ type hostCounts struct {
 	// unused is set until the counts have been written.
 	unused bool
 	counts map[loader.CounterKey]Count
+	// open is by listener.
+	open map[uint32]int
 }
 
 // NewLoads returns one that has heard from no host.
@@ -82,9 +86,10 @@ func NewLoads(tables loader.Tables) *Loads {
 
 // Hear replaces a host's counts.
 func (l *Loads) Hear(host uint16, counts []Count, now uint32) {
-	l.hosts[host] = &hostCounts{now, true, map[loader.CounterKey]Count{}}
+	l.hosts[host] = &hostCounts{now, true, map[loader.CounterKey]Count{}, map[uint32]int{}}
 	for _, count := range counts {
 		l.hosts[host].counts[loader.CounterKey{Object: count.Listener, Member: count.Member}] = count
+		l.hosts[host].open[count.Listener] += count.Open
 	}
 }
 
@@ -107,7 +112,7 @@ func (l *Loads) Write(pools []Pool, now uint32) (err error) {
 	}
 	for _, pool := range pools {
 		for _, listener := range pool.Limited {
-			put(listener, loader.Load{Connections: l.elsewhere(pool, listener), Until: now + freshSeconds}, false)
+			put(listener, loader.Load{Connections: l.elsewhere(listener), Until: now + freshSeconds}, false)
 		}
 		if len(pool.Compared) == 0 {
 			continue
@@ -134,10 +139,10 @@ func (l *Loads) Write(pools []Pool, now uint32) (err error) {
 	return errors.Join(errs...)
 }
 
-func (l *Loads) elsewhere(pool Pool, listener uint32) (open uint32) {
-	for member, host := range pool.Hosts {
-		if host != 0 && l.hosts[host] != nil {
-			open += uint32(l.hosts[host].counts[loader.CounterKey{Object: listener, Member: member}].Open)
+func (l *Loads) elsewhere(listener uint32) (open uint32) {
+	for number, host := range l.hosts {
+		if number != 0 {
+			open += uint32(host.open[listener])
 		}
 	}
 	return open

@@ -28,6 +28,8 @@ type owners struct {
 type served struct {
 	loader.Service
 	place loader.Place
+	// relayed means that other hosts than that one may have its connections.
+	relayed bool
 }
 
 type device struct {
@@ -107,7 +109,7 @@ func (o *owners) readService(key serviceKey) (service served) {
 	if service.Pool != member.Pool {
 		return served{}
 	}
-	service.place = member.Place
+	service.place, service.relayed = member.Place, member.Relayed
 	return service
 }
 

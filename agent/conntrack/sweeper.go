@@ -198,7 +198,7 @@ func (p *sweep) examine(flow *loader.StoredFlow, entry *tracked) (due uint32) {
 	timeout, resets := p.timeoutOf(&flow.Flow, service.Service)
 	due = flow.LastSeen + timeout + 1
 	for _, doubt := range [...]doubt{p.doubts[service.place.Host], p.owners.moved[flow.Member]} {
-		if doubt.covers(&flow.Flow) {
+		if !service.relayed && doubt.covers(&flow.Flow) {
 			due = min(due, doubt.second+doubtSeconds)
 		}
 	}
@@ -300,4 +300,11 @@ func (s *Sweeper) SNATFlows() map[loader.SNATLeaseKey]int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return maps.Clone(s.census.snat)
+}
+
+// Relays reports whether a probe port has connections.
+func (s *Sweeper) Relays(port uint32) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.census.relayed[port] > 0
 }

@@ -11,7 +11,7 @@ import (
 	"neutrino/control/model"
 )
 
-const seeMigrating = "do as this says; the manual's page migrating.md has the steps"
+const seeMigrating = "do as this says; the manual's page coming-from-ovn.md has the steps"
 
 func (e *exam) checkSwitch(ctx context.Context) {
 	if _, err := exec.LookPath("ovs-ofctl"); err != nil {
@@ -31,6 +31,16 @@ func (e *exam) checkSwitch(ctx context.Context) {
 			"the datapath is in userspace: broadcasts and provider networks are slow, and only `neutrino plug` can add a port")
 	default:
 		e.pass("running, with the kernel's datapath")
+	}
+}
+
+func (e *exam) checkProxy(context.Context) {
+	if path, err := e.Proxy.Find(); err == nil {
+		e.pass("%s can serve load balancers of the provider haproxy", path)
+	} else if e.Proxy.Program == "" {
+		e.skip("this host is set to run no proxies")
+	} else {
+		e.warn("install the package haproxy, or set haproxy to an empty text", "this host gets no load balancers of the provider haproxy: %v", err)
 	}
 }
 

@@ -54,7 +54,7 @@ type exam struct {
 	name   string
 	checks []Check
 
-	// running is the agent's status, or else silence says why there is none.
+	// running is the agent's status, or else statusErr says why there is none.
 	running   *local.Status
 	statusErr error
 
@@ -65,6 +65,9 @@ type exam struct {
 	bridges ovs.Facts
 	// deployment is known only to a host that has joined.
 	deployment *rpc.Deployment
+	// inUse are the physical networks of the deployment's networks, unless the server would not say.
+	inUse    []string
+	inUseErr error
 	// skew is how far this host's clock is ahead of the server's.
 	skew *time.Duration
 }
@@ -87,9 +90,11 @@ func Examine(ctx context.Context, options config.Options) Report {
 		{"offloads", e.checkOffloads, false},
 		{"xdp", e.checkXDP, false},
 		{"ovs", e.checkSwitch, true},
+		{"haproxy", e.checkProxy, false},
 		{"server", e.checkServer, true},
 		{"tunnels", e.checkTunnels, true},
 		{"mtu", e.checkMTU, true},
+		{"networks", e.checkNetworks, true},
 		{"clock", e.checkClock, false},
 		{"agent", e.checkAgent, true},
 	} {

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"net/netip"
+	"strings"
 	"testing"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"neutrino/agent/config"
 	"neutrino/agent/hostnet"
 	"neutrino/agent/local"
+	"neutrino/control/rpc"
 )
 
 // These are the faults that a lab cannot have; test/e2e has the rest.
@@ -59,5 +61,26 @@ func TestAnAgentThatLostTheServerIsNotInSync(t *testing.T) {
 	e := exam{running: &local.Status{Ready: true, Server: local.ServerStatus{Problem: "not connected to the bus"}}}
 	if e.checkAgent(t.Context()); len(e.checks) != 1 || e.checks[0].Result != Warning {
 		t.Errorf("got %+v, want a warning", e.checks)
+	}
+}
+
+func TestAMisspeltPhysicalNetwork(t *testing.T) {
+	for _, test := range []struct {
+		bridged, routed, inUse string
+		want                   Result
+		remedy                 string
+	}{
+		{"", "pubilc", "dc public", Warning, "routed_networks"},
+		{"pubilc", "", "public", Warning, "bridge_mappings"},
+		{"public", "", "dc public", OK, ""},
+		{"", "public", "", OK, ""},
+	} {
+		e := exam{deployment: &rpc.Deployment{}, inUse: strings.Fields(test.inUse)}
+		if e.RoutedNetworks = strings.Fields(test.routed); test.bridged != "" {
+			e.BridgeMappings = map[string]string{test.bridged: "br-public"}
+		}
+		if e.checkNetworks(t.Context()); len(e.checks) != 1 || e.checks[0].Result != test.want || !strings.Contains(e.checks[0].Remedy, test.remedy) {
+			t.Errorf("%+v: got %+v", test, e.checks)
+		}
 	}
 }

@@ -71,12 +71,14 @@ func (e *exam) checkBus(ctx context.Context, credential rpc.Credential) {
 		}
 		return
 	}
-	deployment, err := rpc.GetDeployment.Do(ctx, rpc.NewClient(conn, credential.Host), rpc.None{})
+	client := rpc.NewClient(conn, credential.Host)
+	deployment, err := rpc.GetDeployment.Do(ctx, client, rpc.None{})
 	if err != nil {
 		e.fail("see the server's log and its /readyz", "the bus at %s is up, but: %v", bus, err)
 		return
 	}
 	e.deployment, e.skew = &deployment, new(time.Since(deployment.Now))
+	e.inUse, e.inUseErr = rpc.GetPhysicalNetworks.Do(ctx, client, rpc.None{})
 	if e.TunnelType != "" && e.TunnelType != deployment.TunnelType {
 		e.fail("leave out tunnel_type", "the deployment sends %s, and tunnel_type is %s", deployment.TunnelType, e.TunnelType)
 		return
@@ -86,8 +88,8 @@ func (e *exam) checkBus(ctx context.Context, credential rpc.Credential) {
 
 // checkJoining tests all that it can without really joining, which would take the host's name.
 func (e *exam) checkJoining(ctx context.Context) {
-	server, err := url.Parse(e.Server)
-	if err != nil || server.Host == "" || server.Scheme != "https" && (server.Scheme != "http" || !rpc.IsLoopback(server.Hostname())) {
+	server, ok := rpc.ParseServerURL(e.Server)
+	if !ok {
 		e.fail("set server to https://HOST:PORT; http:// is only for loopback", "%q is not a server's URL", e.Server)
 		return
 	}

@@ -42,7 +42,7 @@ func (e *exam) checkRelease(release string) {
 	e.pass("Linux %s", release)
 }
 
-// capabilities are those of deploy/systemd/neutrino-agent.service.
+// capabilities are those of deploy/systemd/neutrino-agent.service, less the five that only proxies need.
 var capabilities = []struct {
 	bit       uint
 	name, use string

@@ -225,3 +225,9 @@ func (b *backlog) any(matches func(*job) bool) bool {
 func (b *backlog) covers(then tick) bool {
 	return !b.any(func(j *job) bool { return j.since <= then || j.awaited })
 }
+
+// awaits reports whether the host has never had the interest, and it is worth waiting for.
+func (b *backlog) awaits(i interest, now time.Time) bool {
+	j := b.jobs[i]
+	return j != nil && j.awaited && !j.stuck(now)
+}

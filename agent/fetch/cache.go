@@ -12,8 +12,8 @@ import (
 // cache is the host's copy of the server's objects, and the reasons for holding each.
 //
 // It holds what can be reached from its roots by way of each resource's Needs. Only a port that involves
-// this host needs anything, and those needs are counted in roots. So the walk never visits a port, and a
-// port's change costs the same however many there are.
+// this host needs more than its floating IPs' policies, and those needs are counted in roots. So the walk never
+// visits a port, and a port's change costs the same however many there are.
 type cache struct {
 	self    string
 	objects map[rpc.Ref]any
@@ -22,7 +22,7 @@ type cache struct {
 
 	plugged   []string
 	scheduled map[rpc.Kind][]string
-	// roots counts the local ports that need each object.
+	// roots counts the ports that need each object.
 	roots map[interest]root
 	// listed files each held port under every list that would return it.
 	listed sets[interest, string]
@@ -149,19 +149,30 @@ func (c *cache) replacePort(old, updated any) {
 }
 
 func (c *cache) countRoots(object any, by int) {
-	if !c.isLocal(object) {
+	port, held := object.(*model.Port)
+	if !held {
 		return
 	}
-	resources[rpc.KindPort].Needs(object, func(kind rpc.Kind, ids ...string) {
+	count := func(kind rpc.Kind, ids ...string) {
 		for _, id := range ids {
 			needed := interest{Kind: kind, ID: id}
 			before := c.roots[needed].ports
-			if c.roots[needed] = (root{before + by, object.(*model.Port).ProjectID}); before+by == 0 {
+			if c.roots[needed] = (root{before + by, port.ProjectID}); before+by == 0 {
 				delete(c.roots, needed)
 			}
 			c.walkDue = c.walkDue || before == 0 || before+by == 0
 		}
-	})
+	}
+	if c.isLocal(port) {
+		resources[rpc.KindPort].Needs(port, count)
+		return
+	}
+	// A member or an address pair can bring a floating IP's traffic to any host.
+	for _, floating := range port.FloatingIPs {
+		if floating.QoSPolicyID != "" {
+			count(rpc.KindQoSPolicy, floating.QoSPolicyID)
+		}
+	}
 }
 
 // walk works out what is reachable, and lets go of what no longer is.

@@ -88,10 +88,7 @@ func (f *Fetcher) gathering(now time.Time) bool {
 // heldBack returns the changes that wait for something which they need.
 func (f *Fetcher) heldBack(now time.Time) set[rpc.Ref] {
 	held := set[rpc.Ref]{}
-	lacks := func(i interest) bool {
-		j := f.backlog.jobs[i]
-		return held.has(i) || j != nil && j.awaited && !j.stuck(now)
-	}
+	lacks := func(i interest) bool { return held.has(i) || f.backlog.awaits(i, now) }
 	for count := -1; count != len(held); {
 		count = len(held)
 		for ref, change := range f.cache.changed {
@@ -124,8 +121,7 @@ func (f *Fetcher) covered(now time.Time, held set[rpc.Ref]) Tickets {
 	}
 	if tickets.Plugged != f.asked.Plugged && !slices.ContainsFunc(f.cache.plugged, func(id string) bool {
 		ref := rpc.Ref{Kind: rpc.KindPort, ID: id}
-		j := f.backlog.jobs[ref]
-		return held.has(ref) || j != nil && j.awaited && !j.stuck(now)
+		return held.has(ref) || f.backlog.awaits(ref, now)
 	}) {
 		tickets.Plugged = f.asked.Plugged
 	}

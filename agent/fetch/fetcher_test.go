@@ -185,3 +185,15 @@ func TestHealthVerdicts(t *testing.T) {
 		})
 	}
 }
+
+func TestAFloatingIPsPolicyIsHeldWhereverItsPortIs(t *testing.T) {
+	run(t, func(s *server, h *host) {
+		vip := port("vip", "blue", "")
+		vip.FloatingIPs = []model.FloatingIP{{QoSPolicyID: "limit"}}
+		s.put(&model.Network{ID: "blue"}, &model.QoSPolicy{ID: "limit"}, port("local", "blue", "h1"), vip)
+		h.start()
+		h.holds("blue", "h1", "limit", "local", "vip")
+		s.change(port("vip", "blue", ""), rpc.PortUpdate, rpc.ObjectScope("blue"))
+		h.holds("blue", "h1", "local", "vip")
+	})
+}

@@ -1,8 +1,10 @@
 package hostnet
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 
 	"golang.org/x/sys/unix"
@@ -39,6 +41,51 @@ func NewNamespace() (*Namespace, error) {
 		return nil, fmt.Errorf("create a network namespace: %w", err)
 	}
 	return &Namespace{file}, nil
+}
+
+// MountNamespace makes a namespace that lasts, with no process, until UnmountNamespace.
+func MountNamespace(path string) (*Namespace, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return nil, err
+	}
+	if err := os.WriteFile(path, nil, 0o600); err != nil {
+		return nil, err
+	}
+	namespace, err := NewNamespace()
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Mount(namespace.Path(), path, "", unix.MS_BIND, ""); err != nil {
+		return nil, errors.Join(fmt.Errorf("mount a network namespace on %s: %w", path, err), namespace.Close())
+	}
+	return namespace, nil
+}
+
+// UnmountNamespace also removes the file. It succeeds if there is none.
+func UnmountNamespace(path string) error {
+	// EINVAL means that nothing is mounted there.
+	if err := unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
+		return fmt.Errorf("unmount %s: %w", path, err)
+	}
+	return os.RemoveAll(path)
+}
+
+// DoOnSpareThread is Do on a thread that ends afterwards, so work may change it at will.
+func (n *Namespace) DoOnSpareThread(work func() error) error {
+	result := make(chan error, 1)
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() == unix.Getpid() {
+			// The main thread cannot end. Holding it makes the next goroutine take another.
+			defer runtime.UnlockOSThread()
+			result <- n.DoOnSpareThread(work)
+		} else if err := unix.Setns(n.Fd(), unix.CLONE_NEWNET); err != nil {
+			result <- fmt.Errorf("enter network namespace: %w", err)
+		} else {
+			result <- work()
+		}
+	}()
+	return <-result
 }
 
 // Do runs work inside the namespace. Sockets that it opens stay there for life;

@@ -24,6 +24,9 @@ type Objects struct {
 	Groups    []*model.SecurityGroup `json:"security_groups"`
 	Routers   []*model.Router        `json:"routers"`
 	Balancers []*model.LoadBalancer  `json:"load_balancers"`
+
+	AddressGroups []*model.AddressGroup `json:"address_groups"`
+	QoSPolicies   []*model.QoSPolicy    `json:"qos_policies"`
 	// Announcers are as a running agent has elected them.
 	Announcers []local.Announcer `json:"announcers,omitempty"`
 	// BrokenPaths are as it has found them.
@@ -41,6 +44,8 @@ const (
 	KindPort         Kind = "port"
 	KindGroup        Kind = "security_group"
 	KindGroupRule    Kind = "security_group_rule"
+	KindAddressGroup Kind = "address_group"
+	KindQoSPolicy    Kind = "qos_policy"
 	KindRouter       Kind = "router"
 	KindFirewall     Kind = "firewall_group"
 	KindFirewallRule Kind = "firewall_rule"
@@ -63,7 +68,7 @@ type Object struct {
 func (o Object) Label() string { return cmp.Or(o.Name, o.ID, "(unknown)") }
 
 func (o Object) String() string {
-	return strings.NewReplacer("_ip", " IP", "_", " ").Replace(string(o.Kind)) + " " + o.Label()
+	return strings.NewReplacer("_ip", " IP", "qos", "QoS", "_", " ").Replace(string(o.Kind)) + " " + o.Label()
 }
 
 // Directory finds objects by the numbers that the tables use.
@@ -116,6 +121,13 @@ func NewDirectory(objects Objects) *Directory {
 	for _, group := range objects.Groups {
 		d.Groups.Set(group.ID, group)
 		d.numbered[group.Number] = Object{KindGroup, group.ID, group.Name}
+	}
+	for _, group := range objects.AddressGroups {
+		d.AddressGroups.Set(group.ID, group)
+		d.numbered[group.Number] = Object{KindAddressGroup, group.ID, group.Name}
+	}
+	for _, policy := range objects.QoSPolicies {
+		d.QoSPolicies.Set(policy.ID, policy)
 	}
 	for _, balancer := range objects.Balancers {
 		d.addBalancer(balancer)

@@ -62,6 +62,8 @@ func (d *Directory) describeGroupRule(rule model.SecurityGroupRule) string {
 	remote, towards := describeEnd(rule.RemotePrefix, nil), "to"
 	if rule.RemoteGroupID != "" {
 		remote = "the ports of " + d.Object(d.GroupNumber(nil, rule.RemoteGroupID), KindGroup).String()
+	} else if rule.RemoteAddressGroupID != "" {
+		remote = d.Object(d.GroupNumber(nil, rule.RemoteAddressGroupID), KindAddressGroup).String()
 	}
 	if rule.Direction == model.Ingress {
 		towards = "from"

@@ -12,8 +12,8 @@ func Explain(reason string) Explanation { return explanations[reason] }
 // Tests keep this complete, and equal to the table in docs/troubleshooting.md.
 var explanations = map[string]Explanation{
 	"bandwidth_limit": {
-		"The port sends more than the limit in its Open vSwitch record, such as libvirt's `<bandwidth>`.",
-		"Raise the limit or its burst, for example with `virsh domiftune --outbound`.",
+		"A port, a floating IP or a router's gateway is over the bandwidth limit of its QoS policy, or a port over that of libvirt's `<bandwidth>`.",
+		"`neutrino trace` names the limit. Raise it with `openstack network qos rule set --max-kbps`, or with `virsh domiftune`.",
 	},
 	"client_not_allowed": {
 		"The client is not in the listener's `allowed_cidrs`.",
@@ -106,6 +106,10 @@ var explanations = map[string]Explanation{
 	"not_on_this_host": {
 		"The packet was sent here for a port or an address that is elsewhere.",
 		"A few are normal while a port moves. If it lasts, run `neutrino status` on the sending host.",
+	},
+	"packet_rate_limit": {
+		"A port, a floating IP or a router's gateway is over the packet rate limit of its QoS policy, or a port over that of its Open vSwitch record.",
+		"`neutrino trace` names the limit. Raise the `max_kpps` of the policy's rule.",
 	},
 	"peer_unreachable": {
 		"This host has no underlay next hop to the host that the packet is for.",

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -107,6 +108,9 @@ func (r *Report) readRouting(host *Host) error {
 	if missing >= 0 && !r.AgentAnswers {
 		r.Problems = append(r.Problems, fmt.Sprintf("routes: some are gone, such as that to %s: start the agent, which writes them again", r.Announced[missing].Address))
 	}
+	if err := r.checkIdleUplinks(host); err != nil {
+		return err
+	}
 	defaults, err := hostnet.ReadDefaultRoutes()
 	// A link's problem says so already, if other hosts have one.
 	told := slices.ContainsFunc(r.RoutedNetworks, func(name string) bool { return r.LinkProblems[name] != "" })
@@ -114,6 +118,26 @@ func (r *Report) readRouting(host *Host) error {
 		r.Problems = append(r.Problems, "routes: this host has no default route: check its routing daemon and that daemon's sessions")
 	}
 	return err
+}
+
+// checkIdleUplinks finds one that is dead although it has a carrier. While another works, nothing else shows that.
+func (r *Report) checkIdleUplinks(host *Host) error {
+	exits, exitsErr := tables.Exits.In(host.Pins.Tables).All()
+	routing, err := hostnet.ReadRouting()
+	if err = cmp.Or(exitsErr, err); err != nil || len(routing.Devices) == 0 {
+		return err
+	}
+	// The device with the tunnel address need lead to no router. The agent reports an address that none has.
+	underlay, _ := hostnet.UplinksOf(r.LocalIP)
+	for _, device := range slices.Sorted(maps.Keys(exits)) {
+		link := host.Links[int(device)]
+		hasTunnelAddress := slices.ContainsFunc(underlay, func(uplink hostnet.Uplink) bool { return uplink.Device == link.Ifindex && !uplink.ForLoopback })
+		if link.Up && !hasTunnelAddress && !slices.Contains(routing.Devices, link.Ifindex) {
+			r.Problems = append(r.Problems,
+				fmt.Sprintf("uplink %s: it has a carrier, but neither a route nor a BGP session: check its router, and the routing daemon's session there", link.Name))
+		}
+	}
+	return nil
 }
 
 // checkHooks finds what a running agent would repair, or report itself.

@@ -152,6 +152,9 @@ func (d *Directory) portOwner(port *model.Port, role Role, address netip.Addr) O
 func (d *Directory) portOwners(port *model.Port, address netip.Addr) (owners []Owner) {
 	if port.FixedIPs.Has(address) && port.DeviceOwner != model.OwnerVIP {
 		owners = append(owners, d.place(d.portOwner(port, RoleFixed, address), address, port.NetworkID))
+		if balancer := d.Balancers.Get(nil, port.DeviceID); balancer != nil && port.DeviceOwner == model.OwnerProxy {
+			owners[0].For = new(d.Object(balancer.Number, KindBalancer))
+		}
 	}
 	for _, floating := range port.FloatingIPs {
 		if floating.Address != address {

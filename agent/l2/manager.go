@@ -70,6 +70,8 @@ func (*Manager) Plan(replica *state.Replica, view *state.View, object state.Ref)
 		p.port(object.ID)
 	case rpc.KindGroup:
 		p.group(object.ID)
+	case rpc.KindAddressGroup:
+		p.addressGroup(object.ID)
 	case state.KindPlug:
 		// It owns no entries, but its outcome is when the port's status is looked at.
 	default:

@@ -98,7 +98,8 @@ func (p planner) putLocal(port *model.Port, network *model.Network) {
 	entry := loader.Port{
 		Number: port.Number, Vni: network.VNI, LegIfindex: device.LegIfindex, Mac: loader.MACOf(port.MAC), Mtu: uint16(network.MTU),
 		Filtered: port.PortSecurity, HasPeer: device.HasPeer, Physical: network.Type.IsPhysical(),
-		Project: loader.ProjectDigest(port.ProjectID), Bits: device.Bits, Packets: device.Packets, Gate: p.gateOf(port),
+		Project: loader.ProjectDigest(port.ProjectID), Stateless: p.isStateless(port), Gate: p.gateOf(port),
+		Proxy: port.DeviceOwner == model.OwnerProxy,
 	}
 	entry.AnswerDhcpv4, entry.AnswerDhcpv6, entry.AnswerRouterSolicitations = dhcp.Answers(*port, *network, p.routerMACs(network))
 	if len(port.SecurityGroupIDs) > len(entry.Groups) {
@@ -110,6 +111,7 @@ func (p planner) putLocal(port *model.Port, network *model.Network) {
 			entry.GroupCount++
 		}
 	}
+	p.setQoS(&entry, port, network, device)
 	tables.Ports.Put(p.Entries, device.Ifindex, entry)
 	if device.LegIfindex != 0 {
 		tables.Legs.Put(p.Entries, device.LegIfindex, device.Ifindex)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"neutrino/agent/plan"
 	"neutrino/agent/state"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
@@ -18,7 +19,7 @@ type report uint8
 
 const (
 	reportNothing report = iota
-	// reportPending is no report yet: the switch has still to admit the port, or a group is on its way.
+	// reportPending is no report yet: the switch has still to admit the port, or a group or a policy is on its way.
 	reportPending
 	reportPlugged
 	reportUp
@@ -62,9 +63,11 @@ func (m *Manager) Problem(portID string) error {
 	if arrival := replica.Arrivals.Get(nil, portID); arrival != nil && arrival.Problem != "" {
 		return errors.New(arrival.Problem)
 	}
-	if network := replica.Networks.Get(nil, port.NetworkID); replica.Routes(network) {
+	switch network := replica.Networks.Get(nil, port.NetworkID); {
+	case port.DeviceOwner == model.OwnerProxy && len(port.FixedIPs) == 0: // The programs bring it all its traffic.
+	case replica.Routes(network):
 		return fmt.Errorf("this host routes physical network %q, which so has no segment for a port: put the port on a tenant network, and give it a floating IP", network.PhysicalNetwork)
-	} else if network != nil && network.Type.IsPhysical() && m.bridgeMappings[network.PhysicalNetwork] == "" {
+	case network != nil && network.Type.IsPhysical() && m.bridgeMappings[network.PhysicalNetwork] == "":
 		return fmt.Errorf("this host has no link to physical network %q: add it to bridge_mappings, or plug the port elsewhere", network.PhysicalNetwork)
 	}
 	needs := []state.Ref{
@@ -72,6 +75,7 @@ func (m *Manager) Problem(portID string) error {
 	}
 	for _, group := range port.SecurityGroupIDs {
 		needs = append(needs, state.Ref{Kind: rpc.KindGroup, ID: group})
+		needs = append(needs, addressGroupsOf(replica.Groups.Get(nil, group))...)
 	}
 	for _, need := range needs {
 		if err := m.failed[need]; err != nil {
@@ -79,6 +83,16 @@ func (m *Manager) Problem(portID string) error {
 		}
 	}
 	return nil
+}
+
+// addressGroupsOf lists those that the rules of a group name. It may be nil.
+func addressGroupsOf(group *model.SecurityGroup) (named []state.Ref) {
+	for i := 0; group != nil && i < len(group.Rules); i++ {
+		if id := group.Rules[i].RemoteAddressGroupID; id != "" {
+			named = append(named, state.Ref{Kind: rpc.KindAddressGroup, ID: id})
+		}
+	}
+	return named
 }
 
 func (m *Manager) reportFor(port *model.Port) report {
@@ -94,7 +108,10 @@ func (m *Manager) reportFor(port *model.Port) report {
 		return reportUnplugged
 	case port.Host != replica.Self:
 		return reportNothing
-	case m.Problem(port.ID) != nil:
+	}
+	if err := m.Problem(port.ID); errors.Is(err, plan.ErrNotFetched) {
+		return reportPending
+	} else if err != nil {
 		return reportFailed
 	}
 	missing := slices.DeleteFunc(slices.Clone(port.SecurityGroupIDs), func(id string) bool { return replica.Groups.Get(nil, id) != nil })

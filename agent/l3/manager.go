@@ -23,6 +23,7 @@ type l3Agent struct {
 	announcer *announce.Announcer
 	roles     *announce.Roles
 	resolver  *resolver
+	conflicts conflictDetector
 	fragments *fragmentHolder
 	snat      *snat.Keeper
 	// served is what each written object adds to the heartbeat's counts.
@@ -119,6 +120,7 @@ func (m *l3Agent) Tick(now time.Time) {
 	m.announcer.Tick(now)
 	m.roles.Tick()
 	m.resolver.tick(now)
+	m.conflicts.tick(m.resolver, now)
 	m.fragments.tick(now)
 	m.snat.Tick(now)
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"neutrino/agent/plan"
+	"neutrino/agent/qos"
 	"neutrino/agent/state"
 	"neutrino/agent/tables"
 	"neutrino/control/model"
@@ -66,7 +67,8 @@ func (p planner) pathOf(port *model.Port, fixed netip.Addr, routerID string) (fl
 func (p planner) publicAddress(router *model.Router, outside *model.Network, key loader.AddressKey, kind loader.AddressKind, home string) loader.Address {
 	address := loader.Address{Mac: loader.MACOf(router.Gateway.MAC)}
 	if outside.Type.IsPhysical() {
-		address = p.Frontend(outside, key, kind, plan.Candidates{Home: home, Hosts: router.GatewayHosts, Disabled: p.disabled()})
+		withheld := home == p.Self && p.probesOn(outside) && p.FreeAddresses.Get(p.View, state.NeighborID(key)) == nil
+		address = p.Frontend(outside, key, kind, plan.Candidates{Home: home, Hosts: router.GatewayHosts, Disabled: p.disabled(), Withheld: withheld})
 	}
 	address.Kind, address.Router = kind, router.Number
 	return address
@@ -89,13 +91,17 @@ func (p planner) floatingIP(port *model.Port, place loader.Place, floating model
 	address := p.publicAddress(path.router, path.outside, outside, kind, home)
 	address.Number, address.Project = floating.Number, loader.ProjectDigest(port.ProjectID)
 	address.Inside = loader.NewAddressKey(path.inside.VNI, floating.FixedAddress)
-	if kind == loader.AddressFloating {
-		address.Place = place
+	limited := qos.PublicAddress{
+		Number: floating.Number, PolicyID: floating.QoSPolicyID, Imposed: floating.QoSImposed, Network: path.outside, Address: floating.Address, Table: path.router.Number,
 	}
+	if kind == loader.AddressFloating {
+		address.Place, limited.Table = place, 0
+	}
+	address.Qos = limited.Put(p.Draft)
 	tables.Addresses.Put(p.Entries, outside, address)
 	tables.Tallies.Put(p.Entries, floating.Number, loader.Present{})
 	tables.FloatingIPs.Put(p.Entries, address.Inside, loader.FloatingIP{
-		Number: floating.Number, Router: path.router.Number, Outside: outside, InnerRouter: path.inner,
+		Number: floating.Number, Router: path.router.Number, Outside: outside, InnerRouter: path.inner, Qos: address.Qos,
 	})
 	if place.Ifindex != 0 {
 		tables.Counters.Put(p.Entries, loader.CounterKey{Object: floating.Number}, loader.Present{})
@@ -108,6 +114,9 @@ func (p planner) forwardedIPs(router *model.Router, outside *model.Network) {
 		key := loader.NewAddressKey(outside.VNI, forwarded.Address)
 		address := p.publicAddress(router, outside, key, loader.AddressFloating, "")
 		address.Kind, address.Number, address.Project = loader.AddressForwarding, forwarded.Number, loader.ProjectDigest(forwarded.ProjectID)
+		address.Qos = qos.PublicAddress{
+			Number: forwarded.Number, PolicyID: forwarded.QoSPolicyID, Imposed: forwarded.QoSImposed, Network: outside, Address: forwarded.Address, Table: router.Number,
+		}.Put(p.Draft)
 		tables.Addresses.Put(p.Entries, key, address)
 		tables.Tallies.Put(p.Entries, forwarded.Number, loader.Present{})
 	}

@@ -8,6 +8,7 @@ import (
 	"neutrino/agent/gateway/election"
 	"neutrino/agent/hostnet"
 	"neutrino/agent/plan"
+	"neutrino/agent/qos"
 	"neutrino/agent/rules"
 	"neutrino/agent/state"
 	"neutrino/agent/tables"
@@ -119,7 +120,7 @@ func (p planner) router(router *model.Router) *plan.Plan {
 		guest := port.guest(router)
 		leaving := loader.Route{
 			External: port.external, Guest: guest != 0, Vni: port.network.VNI, Mac: group.MAC, Firewall: firewall, ViaHost: role.Active,
-			Project: port.soleProject(),
+			Project: port.soleProject(), Qos: p.gatewayQoS(router, port),
 		}
 		tables.Endpoints.Put(p.Entries, loader.NewEndpointKey(port.network.VNI, port.MAC), loader.Endpoint{
 			Kind: loader.EndpointRouter, Announce: role.Forward, Firewalled: firewall != 0, Gateway: port.external, Router: router.Number,
@@ -128,6 +129,7 @@ func (p planner) router(router *model.Router) *plan.Plan {
 		for _, own := range group.Addresses {
 			tables.Addresses.Put(p.Entries, own, loader.Address{
 				Kind: loader.AddressRouter, Announce: role.Announce, Mac: group.MAC, Router: router.Number, Project: loader.ProjectDigest(router.ProjectID),
+				Qos: leaving.Qos,
 			})
 		}
 		table.attach(port, leaving)
@@ -143,6 +145,17 @@ func (p planner) router(router *model.Router) *plan.Plan {
 	table.addExtra(router.Routes)
 	p.routes(router, table)
 	return p.Plan
+}
+
+// gatewayQoS plans the limits of a router's port, if it is the gateway and can carry anything.
+func (p planner) gatewayQoS(router *model.Router, port attachment) (flags uint8) {
+	own := port.addresses()
+	if !port.external || len(own) == 0 {
+		return 0
+	}
+	return qos.PublicAddress{
+		Number: router.Number, PolicyID: port.QoSPolicyID, Imposed: port.QoSImposed, Network: port.network, Address: own[0], Table: router.Number,
+	}.Put(p.Draft)
 }
 
 // scopedPrefixes has the uplinks give the router the packets for them.

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 
+	"neutrino/agent/manager"
 	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/loader"
@@ -16,7 +17,7 @@ func (p planner) count(listener model.Listener, members []placedMember) {
 	tables.Counters.Put(p.Entries, loader.CounterKey{Object: listener.Number}, loader.Present{})
 	tables.Counters.Put(p.Entries, loader.CounterKey{Object: listener.Number, Member: loader.FormerMembers}, loader.Present{})
 	for _, member := range members {
-		if member.entry.Place.Ifindex != 0 {
+		if member.entry.Place.Ifindex != 0 || member.entry.RelayIfindex != 0 {
 			tables.Counters.Put(p.Entries, loader.CounterKey{Object: listener.Number, Member: member.Number}, loader.Present{})
 		}
 	}
@@ -24,34 +25,43 @@ func (p planner) count(listener model.Listener, members []placedMember) {
 
 var bootID = sync.OnceValues(func() ([]byte, error) { return os.ReadFile("/proc/sys/kernel/random/boot_id") })
 
-func (d *ebpfDriver) Stats() (stats Stats, err error) {
-	if len(d.deployed) == 0 {
+// reading is this host's totals since its counters last started from zero.
+type reading struct {
+	// counterID changes whenever they do start again.
+	counterID string
+	// listeners are by load balancer.
+	listeners map[string][]model.ListenerStats
+}
+
+// readCounters returns this host's share of the load balancers' traffic, whatever their drivers.
+func readCounters(reports manager.Reports, balancers map[string]*model.LoadBalancer) (stats reading, err error) {
+	if len(balancers) == 0 {
 		return stats, nil
 	}
 	boot, err := bootID()
 	if err != nil {
 		return stats, fmt.Errorf("read the boot's id: %w", err)
 	}
-	mapID, err := d.reports.CountersID()
+	mapID, err := reports.CountersID()
 	if err != nil {
 		return stats, err
 	}
-	counters, err := d.reports.ReadCounters()
+	counters, err := reports.ReadCounters()
 	if err != nil {
 		return stats, err
 	}
-	stats.CounterID = fmt.Sprintf("%s/%d", strings.TrimSpace(string(boot)), mapID)
+	stats.counterID = fmt.Sprintf("%s/%d", strings.TrimSpace(string(boot)), mapID)
 	// Summing what the kernel has, not what was planned, includes entries that are about to be removed.
 	totals := map[model.Number]model.ListenerStats{}
 	for key, counter := range counters {
 		totals[key.Object] = plus(totals[key.Object], key, counter)
 	}
-	stats.Listeners = map[string][]model.ListenerStats{}
-	for balancerID, deployed := range d.deployed {
+	stats.listeners = map[string][]model.ListenerStats{}
+	for balancerID, deployed := range balancers {
 		for _, listener := range deployed.Listeners {
 			total := totals[listener.Number]
 			total.ListenerID = listener.ID
-			stats.Listeners[balancerID] = append(stats.Listeners[balancerID], total)
+			stats.listeners[balancerID] = append(stats.listeners[balancerID], total)
 		}
 	}
 	return stats, nil

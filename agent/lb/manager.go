@@ -15,6 +15,7 @@ import (
 	"neutrino/agent/manager"
 	"neutrino/agent/plan"
 	"neutrino/agent/state"
+	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 	"neutrino/loader"
@@ -33,9 +34,11 @@ type lbAgent struct {
 	monitors   *monitors
 	statistics *statistics
 
-	// instances has the driver of each deployed load balancer.
-	instances map[string]Driver
-	led       map[string]bool
+	// deployed has each load balancer as it was last written, and memo its last schedules.
+	deployed map[string]*model.LoadBalancer
+	memo     map[string]schedules
+	// led has those that this host leads, each with the failure of its plan.
+	led map[string]error
 	// awaitingRelay has the deadline of each load balancer that lacks only a probe port.
 	awaitingRelay map[string]time.Time
 	synced        bool
@@ -44,12 +47,12 @@ type lbAgent struct {
 
 // New returns the manager, which the caller must Close.
 func New(env manager.Env) manager.Manager {
-	driver := newEBPFDriver(env)
 	m := &lbAgent{
-		env: env, drivers: map[string]Driver{driver.Name(): driver}, announcer: announce.New(env), ports: newProbePorts(env),
-		statistics: newStatistics(env, driver), now: time.Now(), roles: announce.NewRoles(env, rpc.UpdateHALoadBalancersStates),
-		instances: map[string]Driver{}, led: map[string]bool{}, awaitingRelay: map[string]time.Time{},
+		env: env, drivers: map[string]Driver{model.ProviderEBPF: ebpfDriver{}, model.ProviderHAProxy: newProxyDriver(env)},
+		announcer: announce.New(env), ports: newProbePorts(env), now: time.Now(), roles: announce.NewRoles(env, rpc.UpdateHALoadBalancersStates),
+		deployed: map[string]*model.LoadBalancer{}, memo: map[string]schedules{}, led: map[string]error{}, awaitingRelay: map[string]time.Time{},
 	}
+	m.statistics = newStatistics(env, m.deployed)
 	m.monitors = newMonitors(env, m.ports)
 	return m
 }
@@ -65,16 +68,19 @@ func (m *lbAgent) Plan(replica *state.Replica, view *state.View, object state.Re
 		// Every provider's VIP and listeners have the same keys.
 		driver = m.drivers[model.ProviderEBPF]
 	}
-	driver.Plan(draft, balancer)
+	m.memo[balancer.ID] = planBalancer(draft, balancer, driver, m.memo[balancer.ID])
 	return draft.Plan
 }
 
 func (m *lbAgent) Removing(object state.Ref) {
-	if driver := m.instances[object.ID]; driver != nil {
-		m.statistics.leaving(driver, object.ID, m.now)
-		driver.Undeploy(object.ID)
-		delete(m.instances, object.ID)
+	if m.deployed[object.ID] != nil {
+		m.statistics.leaving(object.ID, m.now)
 	}
+	for _, driver := range m.drivers {
+		driver.Undeploy(object.ID)
+	}
+	delete(m.deployed, object.ID)
+	delete(m.memo, object.ID)
 }
 
 // disabled keeps this host from leading or announcing anything. It goes on balancing for its own ports.
@@ -86,15 +92,14 @@ func (m *lbAgent) Applied(outcomes []plan.Outcome) {
 	for _, outcome := range outcomes {
 		id := outcome.Object.ID
 		balancer := m.env.Replica.Balancers.Get(nil, id)
-		if balancer != nil && outcome.Err == nil {
-			m.instances[id] = m.drivers[balancer.Provider]
-			m.instances[id].Deploy(balancer)
-		}
 		if balancer == nil {
 			m.env.WatchConnections(id, conntrack.Balancer{})
 		} else if outcome.Err == nil {
+			m.deployed[id] = balancer
+			m.drivers[balancer.Provider].Deploy(balancer)
 			watched := conntrack.BalancerOf(outcome.Entries)
 			watched.Checkers = checkersOf(m.env.Replica, balancer)
+			watched.Relays = relaysOf(m.env.Replica, balancer, tables.Members.Rows(outcome.Entries))
 			m.env.WatchConnections(id, watched)
 		}
 		m.roles.Set(id, balancer != nil && slices.Contains(balancer.Hosts, m.env.Replica.Self), outcome.Err == nil && m.active(balancer))
@@ -103,14 +108,14 @@ func (m *lbAgent) Applied(outcomes []plan.Outcome) {
 			m.lead(balancer, outcome.Err)
 			continue
 		}
-		if m.led[id] {
+		if _, led := m.led[id]; led {
 			manager.Send(m.env, statusKey(id), rpc.PoolDestroyed, rpc.ID{ID: id})
 		}
 		delete(m.led, id)
 		delete(m.awaitingRelay, id)
 		var asked needs
 		if serving {
-			asked = needsOf(m.env.Replica, balancer)
+			asked = needsOf(m.env.Replica, balancer, m.env.Proxies)
 		}
 		m.ports.need(id, asked.subnets)
 		m.monitors.watch(id, asked.probed)
@@ -134,12 +139,16 @@ func statusKey(id string) string { return "load balancer " + id }
 // lead does the leader's part, and reports the status if the server believes otherwise.
 func (m *lbAgent) lead(balancer *model.LoadBalancer, failure error) {
 	id := balancer.ID
-	needs := needsOf(m.env.Replica, balancer)
-	m.led[id] = true
+	needs := needsOf(m.env.Replica, balancer, m.env.Proxies)
+	m.led[id] = failure
 	m.ports.need(id, needs.subnets)
 	m.monitors.watch(id, needs.probed)
 	deadline, waiting := m.awaitingRelay[id]
 	delete(m.awaitingRelay, id)
+	inForce := false
+	if failure == nil {
+		inForce, failure = m.drivers[balancer.Provider].Progress(balancer)
+	}
 	switch {
 	case errors.Is(failure, plan.ErrNotFetched):
 	case failure != nil || needs.invalid != nil:
@@ -152,7 +161,7 @@ func (m *lbAgent) lead(balancer *model.LoadBalancer, failure error) {
 		m.awaitingRelay[id] = deadline
 	case needs.lacksRelay:
 		m.awaitingRelay[id] = m.now.Add(relayTimeout)
-	default:
+	case inForce:
 		manager.Send(m.env, statusKey(id), rpc.PoolDeployed, rpc.Deployed{LoadBalancerID: id, Revision: balancer.Revision})
 	}
 }
@@ -163,9 +172,10 @@ func (m *lbAgent) reportError(id string, cause error) {
 }
 
 func (m *lbAgent) State() model.AgentState {
+	available := slices.DeleteFunc(slices.Sorted(maps.Keys(m.drivers)), func(name string) bool { return m.drivers[name].Available() != nil })
 	return model.AgentState{
 		AgentType: model.AgentLB, Binary: "neutron-lbaas-agent", Topic: "n-lbaas_agent",
-		Configurations: map[string]any{"device_drivers": slices.Sorted(maps.Keys(m.drivers)), "instances": len(m.instances)},
+		Configurations: map[string]any{"device_drivers": available, "instances": len(m.deployed)},
 	}
 }
 
@@ -174,6 +184,11 @@ func (m *lbAgent) Problems() map[state.Ref]string {
 	for subnetID, err := range m.ports.refused {
 		problems[state.Ref{Kind: "subnet", ID: subnetID}] = fmt.Sprintf(
 			"this host has no probe port there, so it can neither check nor relay to members, nor take that over: free one of its addresses (%v)", err)
+	}
+	for _, driver := range m.drivers {
+		for id, err := range driver.Problems() {
+			problems[state.Ref{Kind: rpc.KindBalancer, ID: id}] = err.Error()
+		}
 	}
 	return problems
 }
@@ -185,6 +200,14 @@ func (m *lbAgent) Tick(now time.Time) {
 	m.ports.tick(now, m.synced)
 	if findings := m.env.Checkers.TakeFindings(now); findings != nil {
 		takeFindings(m.env.Replica, findings)
+	}
+	for _, driver := range m.drivers {
+		for _, id := range driver.Tick(now) {
+			// A later revision has yet to be planned, and is judged then.
+			if failure, led := m.led[id]; led && m.deployed[id] != nil && m.deployed[id] == m.env.Replica.Balancers.Get(nil, id) {
+				m.lead(m.deployed[id], failure)
+			}
+		}
 	}
 	m.monitors.tick()
 	m.statistics.tick(now)
@@ -200,7 +223,7 @@ func (m *lbAgent) Synced() {
 	m.synced = true
 	m.roles.Resend()
 	for _, driver := range m.drivers {
-		driver.RemoveOrphans(func(id string) bool { return m.instances[id] == driver })
+		driver.RemoveOrphans()
 	}
 	m.statistics.resend()
 }
@@ -208,4 +231,7 @@ func (m *lbAgent) Synced() {
 func (m *lbAgent) Close() {
 	m.monitors.close()
 	m.ports.close()
+	for _, driver := range m.drivers {
+		driver.Close()
+	}
 }

@@ -31,7 +31,7 @@ func TestOnlyTheLeaderReportsAndOnlyWhatIsNews(t *testing.T) {
 	setBalancer(rig, inStatus(model.StatusPendingUpdate))
 	equal(t, "report while pending", managertest.TakeCalls(rig, rpc.PoolDeployed), deployed)
 
-	setBalancer(rig, func(b *model.LoadBalancer) { b.Provider = "haproxy" })
+	setBalancer(rig, func(b *model.LoadBalancer) { b.Provider = "of a later release" })
 	equal(t, "report of an unknown provider", managertest.TakeCalls(rig, rpc.UpdateStatus), vipError)
 	equal(t, "schedule after a failure", scheduled(rig), []model.Number{1, 2})
 	setBalancer(rig, inStatus(model.StatusError))

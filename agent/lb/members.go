@@ -55,6 +55,8 @@ type placedMember struct {
 	served, probed model.End
 	// astray means that one of those is not its project's to use. It is then neither probed nor relayed to.
 	astray bool
+	// lacksRelay means that it is relayed by a probe port that is not up.
+	lacksRelay bool
 }
 
 // place works out where each of the pool's members is, and whether it takes connections.
@@ -62,11 +64,11 @@ func (t topology) place(balancer *model.LoadBalancer, pool *model.Pool) []placed
 	members, primaries := make([]placedMember, len(pool.Members)), false
 	for i := range pool.Members {
 		member := &pool.Members[i]
-		if member.Address.Is4() != balancer.VIP.Is4() {
+		if pool.Backend == nil && member.Address.Is4() != balancer.VIP.Is4() {
 			t.Fail(fmt.Errorf("member %s is not of the VIP's IP version: remove it", member.ID))
 		}
 		var reachable bool
-		members[i], reachable = t.locate(balancer, member)
+		members[i], reachable = t.locate(balancer, pool, member)
 		entry := &members[i].entry
 		entry.Pool = pool.Number
 		switch {
@@ -86,7 +88,7 @@ func (t topology) place(balancer *model.LoadBalancer, pool *model.Pool) []placed
 	return members
 }
 
-func (t topology) locate(balancer *model.LoadBalancer, member *model.Member) (placed placedMember, reachable bool) {
+func (t topology) locate(balancer *model.LoadBalancer, pool *model.Pool, member *model.Member) (placed placedMember, reachable bool) {
 	placed = placedMember{Member: member, entry: loader.Member{
 		Address: loader.IPOf(member.Address), Port: member.Port, Weight: uint16(member.Weight),
 	}}
@@ -103,16 +105,39 @@ func (t topology) locate(balancer *model.LoadBalancer, member *model.Member) (pl
 	if front := t.Networks.Get(t.View, balancer.VIPNetworkID); front != nil && front.Type.IsPhysical() && front.ID != network.ID {
 		placed.entry.InsideRouter = t.routingTable(balancer, network, network.Subnet(member.SubnetID))
 	}
-	if placed.port = placed.served.Port; placed.port == nil || t.onlyReserves(placed.port, member) {
-		placed.entry.Relayed, placed.entry.RelayRouter = true, t.routingTable(balancer, network, network.Subnet(member.SubnetID))
-		if placed.port = t.relayPort(balancer, member); placed.port == nil {
-			return placed, false
-		}
-		placed.entry.RelaySource = loader.IPOf(placed.port.FixedIPs.On(member.SubnetID))
+	if port := placed.served.Port; port != nil && !t.onlyReserves(port, member) {
+		placed.port = port
+		placed.entry.Place, reachable = t.placeOf(port)
 	}
-	placed.entry.Place, reachable = t.Place(t.View, placed.port)
+	switch {
+	case pool.Backend != nil && (placed.port == nil || placed.port.DeviceOwner == model.OwnerVIP):
+		placed.port = nil
+		return placed, true
+	case pool.Backend != nil || placed.port != nil && balancer.Provider != model.ProviderHAProxy:
+		return placed, reachable
+	}
+	// Under haproxy all the rest is relayed, so that every member sees an address of its own subnet.
+	serves := placed.port == nil || reachable
+	placed.entry.Place = loader.Place{}
+	placed.entry.Relayed, placed.entry.RelayRouter = true, t.routingTable(balancer, network, network.Subnet(member.SubnetID))
+	if placed.port = t.relayPort(balancer, member); placed.port == nil {
+		placed.lacksRelay = true
+		return placed, false
+	}
+	placed.entry.Place, reachable = t.placeOf(placed.port)
+	if own := t.probePort(t.Self, member.SubnetID); own != nil {
+		place, _ := t.placeOf(own)
+		placed.entry.RelayIfindex, placed.entry.RelaySource = place.Ifindex, loader.IPOf(own.FixedIPs.On(member.SubnetID))
+		placed.entry.NextRelay = t.nextRelay(balancer, member, placed.port.Host)
+	}
+	placed.lacksRelay = !reachable
+	return placed, reachable && serves
+}
+
+func (t topology) placeOf(port *model.Port) (place loader.Place, reachable bool) {
+	place, reachable = t.Place(t.View, port)
 	// A port in ERROR keeps what is still allowed, and so may well be serving.
-	return placed, reachable && placed.port.Status != model.StatusDown
+	return place, reachable && port.Status != model.StatusDown
 }
 
 // onlyReserves reports whether the port is unbound, and others share the member's address as a pair, as with keepalived.

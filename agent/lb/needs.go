@@ -7,10 +7,12 @@ import (
 	"slices"
 
 	"neutrino/agent/gateway/election"
+	"neutrino/agent/haproxy"
 	"neutrino/agent/plan"
 	"neutrino/agent/probe"
 	"neutrino/agent/state"
 	"neutrino/control/model"
+	"neutrino/loader"
 )
 
 // needs is what a load balancer asks of this host.
@@ -34,7 +36,7 @@ type checkedMember struct {
 	secondOpinion bool
 }
 
-func needsOf(replica *state.Replica, balancer *model.LoadBalancer) needs {
+func needsOf(replica *state.Replica, balancer *model.LoadBalancer, proxies *haproxy.Host) needs {
 	t, found := newTopology(plan.Draft{Replica: replica}), needs{subnets: map[string]bool{}}
 	if !slices.Contains(balancer.Hosts, replica.Self) {
 		return found
@@ -52,13 +54,13 @@ func needsOf(replica *state.Replica, balancer *model.LoadBalancer) needs {
 			if !member.AdminStateUp {
 				continue
 			}
-			placed, reachable := t.locate(balancer, &member)
+			placed, _ := t.locate(balancer, &pool, &member)
 			if placed.astray || !slices.Contains(t.candidates(balancer, &member), replica.Self) {
 				continue
 			}
 			// The standby needs its port now, since it may have to take over without the server.
 			if placed.entry.Relayed || pool.Monitor != nil {
-				found.subnets[member.SubnetID], found.lacksRelay = true, found.lacksRelay || placed.entry.Relayed && !reachable
+				found.subnets[member.SubnetID], found.lacksRelay = true, found.lacksRelay || placed.lacksRelay
 			}
 			if pool.Monitor == nil {
 				continue
@@ -69,6 +71,10 @@ func needsOf(replica *state.Replica, balancer *model.LoadBalancer) needs {
 				if placed.probed.Port != nil {
 					target.PortID = placed.probed.Port.ID
 				}
+				// A port of the monitor's own need not speak as the member's does.
+				if pool.Backend != nil && address == netip.AddrPortFrom(member.Address, member.Port) {
+					speakAsProxy(&target, pool.Backend, balancer.ID, proxies)
+				}
 				link, _ := t.linkTo(&member)
 				found.probed = append(found.probed, checkedMember{target, member.Number, member.SubnetID, link, !onDuty})
 			}
@@ -77,17 +83,50 @@ func needsOf(replica *state.Replica, balancer *model.LoadBalancer) needs {
 	return found
 }
 
-// checkersOf returns the numbers of the other hosts that may check the load balancer's members.
+func speakAsProxy(target *probe.Target, backend *model.Backend, balancerID string, proxies *haproxy.Host) {
+	target.ProxyProtocol, target.TLS = backend.ProxyProtocol, backend.TLS != nil
+	if target.TLS && len(backend.TLS.CertificateIDs) > 0 && proxies != nil {
+		target.CertificateFile = proxies.CertificatePath(balancerID, backend.TLS.CertificateIDs[0])
+	}
+}
+
+// checkersOf returns the numbers of the other hosts that may check the load balancer's members, or that run its proxies.
 func checkersOf(replica *state.Replica, balancer *model.LoadBalancer) (hosts []uint16) {
 	t, networks := newTopology(plan.Draft{Replica: replica}), map[string]bool{}
+	add := func(names ...string) {
+		for _, name := range names {
+			if host := replica.Hosts.Get(nil, name); host != nil && name != replica.Self && !slices.Contains(hosts, host.Number) {
+				hosts = append(hosts, host.Number)
+			}
+		}
+	}
+	for _, proxy := range balancer.Proxies {
+		add(proxy.Host)
+	}
 	for _, pool := range balancer.Pools {
 		for _, member := range pool.Members {
-			if pool.Monitor == nil || networks[member.NetworkID] {
+			if pool.Monitor != nil && !networks[member.NetworkID] {
+				networks[member.NetworkID] = true
+				add(t.candidates(balancer, &member)...)
+			}
+		}
+	}
+	return hosts
+}
+
+// relaysOf returns the numbers of the hosts that may have connections to the relayed members among those planned. This host is zero.
+func relaysOf(replica *state.Replica, balancer *model.LoadBalancer, planned map[uint32]loader.Member) (hosts []uint16) {
+	t, subnets := newTopology(plan.Draft{Replica: replica}), map[string]bool{}
+	for _, pool := range balancer.Pools {
+		for _, member := range pool.Members {
+			if !planned[member.Number].Relayed || subnets[member.SubnetID] {
 				continue
 			}
-			networks[member.NetworkID] = true
-			for _, name := range t.candidates(balancer, &member) {
-				if host := replica.Hosts.Get(nil, name); host != nil && name != replica.Self && !slices.Contains(hosts, host.Number) {
+			subnets[member.SubnetID] = true
+			for _, host := range t.relays(balancer, &member) {
+				if host.Name == replica.Self {
+					hosts = append(hosts, 0)
+				} else {
 					hosts = append(hosts, host.Number)
 				}
 			}

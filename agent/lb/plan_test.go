@@ -106,7 +106,7 @@ func TestMembersBeyondTheSubnet(t *testing.T) {
 	equal(t, "relayed member", managertest.Rows(rig, tables.Members)[4], loader.Member{
 		Pool: poolNumber, Address: loader.IPOf(ip("198.51.100.7")), Port: 8080, Weight: 1,
 		Place:   loader.Place{Vni: frontVNI, Host: 1, Mtu: 1450, Mac: loader.MACOf(mac(15))},
-		Relayed: true, RelaySource: loader.IPOf(ip("10.0.0.15")), RelayRouter: routerNumber,
+		Relayed: true, RelayIfindex: 14, RelaySource: loader.IPOf(ip("10.0.0.14")), RelayRouter: routerNumber,
 		Vip: vipKey.VIPNumber(),
 	})
 }
@@ -146,9 +146,7 @@ func TestPhysicalVIPIsAnnouncedByTheFirstLinkedHost(t *testing.T) {
 func TestSchedulesAreKeptUntilTheirMembersChange(t *testing.T) {
 	rig := newCloud(t, "h1", nil)
 	hashed := func(b *model.LoadBalancer) { b.Pools[0].Algorithm = model.SourceIPPort }
-	current := func() *schedule {
-		return rig.Manager.(*lbAgent).drivers[model.ProviderEBPF].(*ebpfDriver).memo["lb"][poolNumber]
-	}
+	current := func() *schedule { return rig.Manager.(*lbAgent).memo["lb"][poolNumber] }
 	setBalancer(rig, hashed)
 	first := current()
 	equal(t, "pages", scheduled(rig), first.slots)

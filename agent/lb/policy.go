@@ -44,14 +44,14 @@ func (p planner) admitProbes(pool *model.Pool, member placedMember) {
 			Vni: network.VNI, Project: loader.ProjectDigest(project), Address: loader.IPOf(address), Protocol: protocol, Port: port,
 		}, true)
 	}
-	// A relayed member may be an address pair.
+	// A relayed member may be an address pair. Behind proxies, its groups decide.
 	for _, listener := range p.balancer.Listeners {
-		if member.entry.Relayed && listener.PoolID == pool.ID {
+		if member.entry.Relayed && listener.PoolID == pool.ID && p.balancer.Provider != model.ProviderHAProxy {
 			admit(member.served, member.Address, listener.IPProtocol, member.Port)
 		}
 	}
 	address, port := cmp.Or(member.MonitorAddress, member.Address), cmp.Or(member.MonitorPort, member.Port)
-	elsewhere := !member.entry.Relayed && address == member.Address && member.entry.Place.Ifindex == 0
+	elsewhere := !member.entry.Relayed && member.port != nil && address == member.Address && member.entry.Place.Ifindex == 0
 	if pool.Monitor == nil || elsewhere {
 		return
 	}

@@ -11,7 +11,7 @@ import (
 	"neutrino/agent/hostnet"
 	"neutrino/agent/manager"
 	"neutrino/agent/plan"
-	"neutrino/agent/probe"
+	"neutrino/agent/plug"
 	"neutrino/agent/state"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
@@ -21,6 +21,8 @@ const (
 	// probePortRetry is the wait before a step that has shown no effect is tried again.
 	probePortRetry = 10 * time.Second
 	plugTimeout    = 30 * time.Second
+	// probePortLinger is how long one is kept after its last use, for other hosts to learn that and for the sweep to count its connections.
+	probePortLinger = time.Second
 )
 
 // probePorts keeps one port of this host, with a namespace behind it, on each subnet that
@@ -53,6 +55,7 @@ type probePort struct {
 	fingerprint string
 	// notBefore holds back a retry.
 	notBefore time.Time
+	usedAt    time.Time
 }
 
 func newProbePorts(env manager.Env) *probePorts {
@@ -94,7 +97,7 @@ func (p *probePorts) tick(now time.Time, complete bool) {
 	t, inUse := newTopology(plan.Draft{Replica: p.env.Replica}), map[string]bool{}
 	p.ready = map[string]*hostnet.Namespace{}
 	for _, id := range t.ProbePorts.Get(nil, state.ProbeID(t.Self, "")) {
-		p.byID[id] = cmp.Or(p.byID[id], &probePort{})
+		p.byID[id] = cmp.Or(p.byID[id], &probePort{usedAt: now})
 	}
 	for subnetID := range p.users {
 		if port := t.probePort(t.Self, subnetID); port != nil {
@@ -110,7 +113,10 @@ func (p *probePorts) tick(now time.Time, complete bool) {
 	}
 	maps.DeleteFunc(p.refused, func(subnetID string, _ error) bool { return p.requested[subnetID].IsZero() })
 	for id, progress := range p.byID {
-		if complete && !inUse[id] && !progress.busy && !now.Before(progress.notBefore) {
+		port := p.own(id)
+		if !complete || inUse[id] || port != nil && p.env.Reports.Relays(port.Number) {
+			progress.usedAt = now
+		} else if !progress.busy && !now.Before(progress.notBefore) && (port == nil || now.Sub(progress.usedAt) >= probePortLinger) {
 			p.release(now, id, progress)
 		}
 	}
@@ -140,7 +146,7 @@ func (p *probePorts) keepPlugged(now time.Time, port *model.Port) *hostnet.Names
 	if progress == nil || progress.busy || network == nil {
 		return nil
 	}
-	if progress.namespace != nil && progress.fingerprint == probe.Fingerprint(*port, *network) && replica.Devices.Get(nil, port.ID) != nil {
+	if progress.namespace != nil && progress.fingerprint == plug.Fingerprint(*port, *network) && replica.Devices.Get(nil, port.ID) != nil {
 		progress.notBefore = time.Time{}
 		if _, placed := replica.Place(nil, port); placed && port.Status == model.StatusActive {
 			return progress.namespace
@@ -199,7 +205,7 @@ func (p *probePort) open(ctx context.Context, plugger manager.Plugger, port *mod
 	if err := p.close(); err != nil {
 		return err
 	}
-	p.fingerprint = probe.Fingerprint(*port, *network)
+	p.fingerprint = plug.Fingerprint(*port, *network)
 	p.namespace, err = plugger.Plug(ctx, *port, *network)
 	return err
 }

@@ -18,13 +18,10 @@ const (
 
 // statistics sends the server this host's share of each listener's traffic, where it has changed.
 type statistics struct {
-	env     manager.Env
-	ledgers map[Driver]*ledger
-	due     time.Time
-}
-
-// ledger is one driver's totals.
-type ledger struct {
+	env manager.Env
+	// deployed is the manager's.
+	deployed  map[string]*model.LoadBalancer
+	due       time.Time
 	counterID string
 	// accounts are by load balancer, then listener. One that has counted nothing has none.
 	accounts map[string]map[string]*account
@@ -35,17 +32,13 @@ type ledger struct {
 }
 
 type account struct {
-	// total is carried, from before the load balancer last left, plus the driver's count.
+	// total is carried, from before the load balancer last left, plus the programs' count.
 	carried, total model.ListenerStats
 	accepted       model.ListenerStats
 }
 
-func newStatistics(env manager.Env, drivers ...Driver) *statistics {
-	s := &statistics{env: env, ledgers: map[Driver]*ledger{}}
-	for _, driver := range drivers {
-		s.ledgers[driver] = &ledger{accounts: map[string]map[string]*account{}, departed: map[string]time.Time{}}
-	}
-	return s
+func newStatistics(env manager.Env, deployed map[string]*model.LoadBalancer) *statistics {
+	return &statistics{env: env, deployed: deployed, accounts: map[string]map[string]*account{}, departed: map[string]time.Time{}}
 }
 
 func (s *statistics) tick(now time.Time) {
@@ -53,35 +46,32 @@ func (s *statistics) tick(now time.Time) {
 		return
 	}
 	started := time.Now()
-	for driver, l := range s.ledgers {
-		s.read(driver)
-		for id, left := range l.departed {
-			if now.Sub(left) > departedMemory {
-				delete(l.departed, id)
-				delete(l.accounts, id)
-			}
+	s.read()
+	for id, left := range s.departed {
+		if now.Sub(left) > departedMemory {
+			delete(s.departed, id)
+			delete(s.accounts, id)
 		}
-		s.send(driver.Name(), l)
 	}
+	s.send()
 	// However many counters there are, reading them takes at most a fiftieth of the loop's time.
 	s.due = now.Add(max(statsInterval, 50*time.Since(started)))
 }
 
-func (s *statistics) read(driver Driver) {
-	stats, err := driver.Stats()
+func (s *statistics) read() {
+	stats, err := readCounters(s.env.Reports, s.deployed)
 	if err != nil {
-		s.env.Log.Warn("cannot read the load balancers' counters", "driver", driver.Name(), "error", err)
+		s.env.Log.Warn("cannot read the load balancers' counters", "error", err)
 		return
 	}
-	l := s.ledgers[driver]
-	if len(stats.Listeners) > 0 && stats.CounterID != l.counterID {
-		l.counterID = stats.CounterID
-		clear(l.accounts)
+	if len(stats.listeners) > 0 && stats.counterID != s.counterID {
+		s.counterID = stats.counterID
+		clear(s.accounts)
 	}
-	for id, listeners := range stats.Listeners {
+	for id, listeners := range stats.listeners {
 		accounts := map[string]*account{}
 		for _, counted := range listeners {
-			a := l.accounts[id][counted.ListenerID]
+			a := s.accounts[id][counted.ListenerID]
 			if a == nil && counted == (model.ListenerStats{ListenerID: counted.ListenerID}) {
 				continue
 			} else if a == nil {
@@ -93,50 +83,43 @@ func (s *statistics) read(driver Driver) {
 			counted.RequestErrors += a.carried.RequestErrors
 			a.total, accounts[counted.ListenerID] = counted, a
 		}
-		delete(l.departed, id)
-		if l.accounts[id] = accounts; len(accounts) == 0 {
-			delete(l.accounts, id)
+		delete(s.departed, id)
+		if s.accounts[id] = accounts; len(accounts) == 0 {
+			delete(s.accounts, id)
 		}
 	}
 }
 
 // leaving takes a last reading before a load balancer's counters are removed. They start
 // from zero if it returns, under the same CounterID, so its totals are carried over.
-func (s *statistics) leaving(driver Driver, id string, now time.Time) {
-	l := s.ledgers[driver]
-	if !l.current {
-		s.read(driver)
-		l.current = true
+func (s *statistics) leaving(id string, now time.Time) {
+	if !s.current {
+		s.read()
+		s.current = true
 	}
-	for _, a := range l.accounts[id] {
+	for _, a := range s.accounts[id] {
 		a.total.ActiveConnections = 0
-		a.carried, l.departed[id] = a.total, now
+		a.carried, s.departed[id] = a.total, now
 	}
 }
 
-func (s *statistics) flushed() {
-	for _, l := range s.ledgers {
-		l.current = false
-	}
-}
+func (s *statistics) flushed() { s.current = false }
 
 // resend repairs a server that has lost totals, as in a restore.
 func (s *statistics) resend() {
-	for _, l := range s.ledgers {
-		for id, accounts := range l.accounts {
-			if _, departed := l.departed[id]; departed {
-				continue
-			}
-			for _, a := range accounts {
-				a.accepted = model.ListenerStats{}
-			}
+	for id, accounts := range s.accounts {
+		if _, departed := s.departed[id]; departed {
+			continue
+		}
+		for _, a := range accounts {
+			a.accepted = model.ListenerStats{}
 		}
 	}
 }
 
-func (s *statistics) send(driverName string, l *ledger) {
+func (s *statistics) send() {
 	var changed []*account
-	for _, accounts := range l.accounts {
+	for _, accounts := range s.accounts {
 		for _, a := range accounts {
 			if a.total != a.accepted {
 				changed = append(changed, a)
@@ -145,11 +128,11 @@ func (s *statistics) send(driverName string, l *ledger) {
 	}
 	page := 0
 	for batch := range slices.Chunk(changed, rpc.MaxBatch) {
-		report := rpc.Stats{CounterID: l.counterID}
+		report := rpc.Stats{CounterID: s.counterID}
 		for _, a := range batch {
 			report.Listeners = append(report.Listeners, a.total)
 		}
-		manager.Ask(s.env, fmt.Sprint("statistics ", driverName, " ", page), rpc.UpdatePoolStats, report, func(rpc.None) {
+		manager.Ask(s.env, fmt.Sprint("statistics ", page), rpc.UpdatePoolStats, report, func(rpc.None) {
 			for i, a := range batch {
 				a.accepted = report.Listeners[i]
 			}

@@ -63,7 +63,7 @@ func TestAMemberIsInServiceOnlyWhileItLeadsToItsProject(t *testing.T) {
 		probed := 0
 		for _, host := range []string{"h1", "h2"} {
 			rig.Self = host
-			probed += len(needsOf(rig.Replica, rig.Balancers.Get(nil, "lb")).probed)
+			probed += len(needsOf(rig.Replica, rig.Balancers.Get(nil, "lb"), nil).probed)
 		}
 		rig.Self = "h1"
 		equal(t, "members that are probed "+when, probed, len(want))

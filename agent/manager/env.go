@@ -9,6 +9,7 @@ import (
 
 	"neutrino/agent/connsync"
 	"neutrino/agent/conntrack"
+	"neutrino/agent/haproxy"
 	"neutrino/agent/hostnet"
 	"neutrino/agent/routes"
 	"neutrino/agent/state"
@@ -42,17 +43,21 @@ type Env struct {
 	WatchConnections func(id string, balancer conntrack.Balancer)
 	Checkers         Checkers
 	Plugger          Plugger
-	Metrics          prometheus.Registerer
-	Log              *slog.Logger
+	// Proxies is nil on a simulated host.
+	Proxies *haproxy.Host
+	Metrics prometheus.Registerer
+	Log     *slog.Logger
 }
 
 // Checkers is this host's part among those that check members. It is safe for concurrent use.
 type Checkers interface {
 	// Doubts reports whether what this host cannot reach, through tunnels or over a link, may be well.
 	Doubts(link uint32) bool
-	// These two are connsync.Board's.
+	// The rest are connsync.Board's.
 	TellVerdicts(map[string]connsync.Verdicts)
 	TakeFindings(now time.Time) connsync.Findings
+	TellProxies(connsync.Proxies)
+	HeardProxies() map[uint16]connsync.Proxies
 }
 
 // Queue makes a manager's calls off the loop, one at a time and in order. A call is
@@ -84,6 +89,7 @@ func Ask[Request, Reply any](env Env, key string, call rpc.Call[Request, Reply],
 type Reports interface {
 	Readings
 	SNATFlows() map[loader.SNATLeaseKey]int
+	Relays(port uint32) bool
 }
 
 // Readings is the first of those, as loader.Dataplane has it.

@@ -220,6 +220,9 @@ func (r *Rig) TendSlices(orders []loader.SliceOrder) error {
 // SNATFlows implements manager.Reports.
 func (r *Rig) SNATFlows() map[loader.SNATLeaseKey]int { return nil }
 
+// Relays implements manager.Reports.
+func (r *Rig) Relays(uint32) bool { return false }
+
 type neighborTable map[loader.AddressKey]loader.Neighbor
 
 func (n neighborTable) Put(key loader.AddressKey, value loader.Neighbor) error {

@@ -87,11 +87,12 @@ type counterNames struct {
 	// portInfos and memberInfos have the labels of the info metrics. checked are the members that this host may check.
 	portInfos, memberInfos map[model.Number][]string
 	checked                map[model.Number]bool
+	policed                policedObjects
 }
 
 func nameCounters(replica *state.Replica) *counterNames {
 	type labels = map[model.Number][]string
-	names := &counterNames{labels{}, labels{}, labels{}, labels{}, map[model.Number]string{}, labels{}, labels{}, map[model.Number]bool{}}
+	names := &counterNames{labels{}, labels{}, labels{}, labels{}, map[model.Number]string{}, labels{}, labels{}, map[model.Number]bool{}, namePoliced(replica)}
 	for _, id := range replica.Devices.IDs() {
 		if port := replica.Ports.Get(nil, id); port != nil {
 			names.ports[port.Number] = []string{port.NetworkID, id}
@@ -112,6 +113,13 @@ func nameCounters(replica *state.Replica) *counterNames {
 		balancer := replica.Balancers.Get(nil, id)
 		for _, listener := range balancer.Listeners {
 			names.listeners[listener.Number] = []string{id, listener.ID, balancer.VIP.String()}
+		}
+		// The programs know a load balancer's proxies as its members.
+		for _, proxy := range balancer.Proxies {
+			if entry := replica.Ports.Get(nil, proxy.PortID); entry != nil {
+				names.members[entry.Number] = entry.ID
+				names.memberInfos[entry.Number] = []string{entry.ID, "proxy on " + proxy.Host, balancer.VIP.String(), id, cmp.Or(balancer.Name, id)}
+			}
 		}
 		for _, pool := range balancer.Pools {
 			for _, member := range pool.Members {
@@ -139,6 +147,7 @@ func (*trafficCollector) Describe(out chan<- *prometheus.Desc) {
 	}
 	out <- portInfo
 	out <- memberInfo
+	out <- policedPackets
 }
 
 func (c *trafficCollector) Collect(out chan<- prometheus.Metric) {
@@ -152,6 +161,7 @@ func (c *trafficCollector) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.NewInvalidMetric(portTraffic.series[0].description, err)
 		return
 	}
+	names.policed.collect(out, counters)
 	listeners, served, members := map[model.Number]reading{}, map[model.Number]bool{}, maps.Clone(names.checked)
 	for key, counter := range counters {
 		if labels := names.ports[key.Object]; labels != nil {

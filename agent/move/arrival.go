@@ -49,6 +49,8 @@ type arrival struct {
 	// answered is the old host's last outcome, and failure why there was none.
 	answered connsync.Outcome
 	failure  error
+	// carrier is the device's, and toldCarrier what the old host has last heard of it.
+	carrier, toldCarrier bool
 	// refused means that it has answered InUse, and announced that QEMU has resumed a guest here since.
 	refused, announced bool
 	// insists means that the device has sent more than any interface does as it comes up.
@@ -103,12 +105,14 @@ func (m *Mover) prepare(port *model.Port, a *arrival, now time.Time) {
 	if !speaks {
 		a.held = nil
 	}
+	a.carrier = m.edges != nil && m.edges.HasCarrier(int(a.ifindex))
+	a.toldCarrier = a.toldCarrier && a.carrier
 	switch self := m.env.Replica.Self; {
 	case port.Destination == self && speaks && !a.announced && (a.refused || len(port.FixedIPs) == 0):
 		m.claim(port, port.Host, a, longSilence, now)
 	case port.Destination == self && speaks:
 		m.claim(port, port.Host, a, shortSilence, now)
-	case port.Destination == self && a.answered == connsync.NotReady:
+	case port.Destination == self && (a.answered == connsync.NotReady || a.carrier && !a.toldCarrier):
 		m.claim(port, port.Host, a, 0, now)
 	case port.Destination == self || port.Pinned:
 	// Of several hosts with a device, the destination is the one whose workload has spoken, or else the last to come.
@@ -140,11 +144,12 @@ func (m *Mover) claim(port *model.Port, from string, a *arrival, silence time.Du
 		return
 	}
 	a.claiming = true
-	ifindex, claim := a.ifindex, connsync.Claim{PortID: port.ID, Moves: a.moves, Silence: silence}
+	ifindex, claim := a.ifindex, connsync.Claim{PortID: port.ID, Moves: a.moves, Silence: silence, Carrier: a.carrier}
 	m.claims.Go(func() {
 		parcel, err := m.edges.Claim(m.ctx, *host, claim)
 		m.env.Post(func() {
 			if move := m.ports[port.ID]; move != nil && move.ifindex == ifindex && move.arrival.moves == claim.Moves {
+				move.toldCarrier = claim.Carrier
 				m.takeAnswer(port.ID, &move.arrival, parcel, err)
 			}
 		})

@@ -160,6 +160,10 @@ func (m *Mover) decide(to string, claim connsync.Claim, silent *watch) decision 
 		entry, found := m.entryOf(port)
 		switch {
 		case claim.Silence == 0:
+			// A guest that starts there may never speak first, and must not wait behind a tap that no guest has open.
+			if claim.Carrier && !port.Pinned && m.lacksCarrier(port) {
+				m.letGo(port)
+			}
 			return decision{outcome: connsync.Ready}
 		case port.Pinned || !found || entry.Gate != loader.GateWatched:
 			return decision{}
@@ -179,6 +183,15 @@ func (m *Mover) decide(to string, claim connsync.Claim, silent *watch) decision 
 		return decision{parcel: parcel}
 	}
 	return decision{}
+}
+
+func (m *Mover) lacksCarrier(port *model.Port) bool {
+	device := m.env.Replica.Devices.Get(nil, port.ID)
+	if device == nil {
+		return false
+	}
+	link, err := m.edges.Link(int(device.Ifindex))
+	return err == nil && !link.Up
 }
 
 // watch finds out whether a workload still runs. One that is merely idle answers ARP or a neighbour solicitation.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"neutrino/agent/connsync"
+	"neutrino/agent/hostnet"
 	"neutrino/agent/manager"
 	"neutrino/agent/state"
 	"neutrino/agent/tables"
@@ -32,6 +33,9 @@ type Edges struct {
 	// Moving is conntrack.Sweeper's, and Claim is connsync.Exchange's.
 	Moving func(port uint32)
 	Claim  func(ctx context.Context, host model.Host, claim connsync.Claim) (connsync.Parcel, error)
+	// HasCarrier is cheap enough for each tick, but can be a second behind. Link is neither.
+	HasCarrier func(ifindex int) bool
+	Link       func(ifindex int) (hostnet.Link, error)
 }
 
 // Mover belongs to the loop's goroutine, but for Yield.

@@ -1,6 +1,7 @@
 package ovs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -70,21 +71,10 @@ func (now observed) member(bridge, name string) member {
 	return member{}
 }
 
-// checkLinks reports the agent's own ports that ovs-vswitchd cannot use.
-func (now observed) checkLinks(config Config) error {
-	var err error
-	for name, link := range wantedLinks(config, now.view) {
-		if port := now.member(link.bridge, name); port.ofport() == 0 {
-			err = errors.Join(err, fmt.Errorf("port %s of bridge %s is unusable: %s", name, link.bridge, port.failure()))
-		}
-	}
-	return err
-}
-
 // enforce writes whatever differs from s.desired. The flows alone decide what passes;
 // the tags only show it to people.
 func (s *Switch) enforce(ctx context.Context, db *Database, now observed) error {
-	if err := checkControllers(s.config, now.view); err != nil {
+	if err := cmp.Or(checkControllers(s.config, now.view), checkLinkNames(s.config, now.view)); err != nil {
 		return err
 	}
 	segments, tags, conflicts := now.segments(s.config, *s.desired, s.vlans.byNetwork)
@@ -198,7 +188,7 @@ func retag(bridge *bridgeView, tags map[string]int) []ovsdb.Operation {
 		if !admitted {
 			tag = DeadVLAN
 		}
-		if (member.iface.ExternalIDs[keyPortID] != "" || member.goesByMAC()) && (member.port.Tag == nil || *member.port.Tag != tag) {
+		if member.isWorkload() && (member.port.Tag == nil || *member.port.Tag != tag) {
 			operations = append(operations, updateRow("Port", member.port.UUID, ovsdb.Row{"tag": tag}))
 		}
 	}

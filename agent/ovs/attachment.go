@@ -35,14 +35,6 @@ func attachmentOf(m member) Attachment {
 	}
 }
 
-func (v view) integrationBridge(name string) (*bridgeView, error) {
-	name = cmp.Or(name, DefaultIntegrationBridge)
-	if bridge := v.bridges[name]; bridge != nil {
-		return bridge, nil
-	}
-	return nil, fmt.Errorf("bridge %s does not exist: start `neutrino agent`, which creates it", name)
-}
-
 // Datapath returns an integration bridge's datapath. An empty name means the default.
 func (d *Database) Datapath(bridge string) (Datapath, error) {
 	found, err := d.view().integrationBridge(bridge)

@@ -26,7 +26,7 @@ func TestTheKernelDatapathNeedsNoLegs(t *testing.T) {
 	ofport := 5
 	bridgeWith := func(name, iface string, ids map[string]string) *bridgeView {
 		row := &interfaceRow{Name: iface, OFPort: &ofport, ExternalIDs: ids}
-		return &bridgeView{&bridgeRow{Name: name}, map[string]member{iface: {&portRow{}, row}}}
+		return &bridgeView{&bridgeRow{Name: name}, map[string]member{iface: {port: &portRow{}, iface: row}}}
 	}
 	config := Config{BridgeMappings: map[string]string{"p": "br-ex"}, Uplinks: map[string]string{"p": "bond0"}}.withDefaults()
 	now := view{bridges: map[string]*bridgeView{

@@ -87,3 +87,8 @@ func (c Config) Validate() error {
 	}
 	return nil
 }
+
+// bridges lists the physical bridges, and then the integration bridge.
+func (c Config) bridges() []string {
+	return append(slices.Collect(maps.Values(c.BridgeMappings)), c.IntegrationBridge)
+}

@@ -3,9 +3,7 @@ package ovs
 import (
 	"context"
 	"fmt"
-	"maps"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -141,93 +139,4 @@ func rowsOf[Row any](d *Database, table string) map[string]*Row {
 		rows[uuid] = row.(*Row)
 	}
 	return rows
-}
-
-// view is the database at one moment.
-type view struct {
-	root    *rootRow
-	bridges map[string]*bridgeView
-}
-
-type bridgeView struct {
-	*bridgeRow
-	// members are by the interface's name.
-	members map[string]member
-}
-
-type member struct {
-	port  *portRow
-	iface *interfaceRow
-}
-
-func (d *Database) view() view {
-	for {
-		bridges, ports := rowsOf[bridgeRow](d, "Bridge"), rowsOf[portRow](d, "Port")
-		interfaces := rowsOf[interfaceRow](d, "Interface")
-		// Tables are read one at a time, so an update may have landed between them.
-		if !maps.Equal(ports, rowsOf[portRow](d, "Port")) || !maps.Equal(bridges, rowsOf[bridgeRow](d, "Bridge")) {
-			continue
-		}
-		whole := view{root: d.root(), bridges: map[string]*bridgeView{}}
-		for _, row := range bridges {
-			whole.bridges[row.Name] = &bridgeView{row, membersOf(row, ports, interfaces)}
-		}
-		return whole
-	}
-}
-
-func membersOf(bridge *bridgeRow, ports map[string]*portRow, interfaces map[string]*interfaceRow) map[string]member {
-	members := make(map[string]member, len(bridge.Ports))
-	for _, portUUID := range bridge.Ports {
-		port, ok := ports[portUUID]
-		if !ok {
-			continue
-		}
-		for _, uuid := range port.Interfaces {
-			if iface, ok := interfaces[uuid]; ok {
-				members[iface.Name] = member{port, iface}
-			}
-		}
-	}
-	return members
-}
-
-// bridgeHolding returns the bridge that has an interface, or nil.
-func (v view) bridgeHolding(name string) *bridgeView {
-	for _, bridge := range v.bridges {
-		if _, ok := bridge.members[name]; ok {
-			return bridge
-		}
-	}
-	return nil
-}
-
-func (b *bridgeView) datapath() Datapath {
-	if b.DatapathType == "" {
-		return Kernel
-	}
-	return Datapath(b.DatapathType)
-}
-
-func (b *bridgeView) secure() bool { return b.FailMode != nil && *b.FailMode == "secure" }
-
-func (b *bridgeView) owned() bool { return b.ExternalIDs[keyOwned] != "" }
-
-func (b *bridgeView) speaksBundles() bool {
-	return len(b.Protocols) == 0 || slices.Contains(b.Protocols, openFlowVersion)
-}
-
-// ofport returns the OpenFlow port number, or 0 for a member that is missing or unusable.
-func (m member) ofport() int {
-	if m.iface == nil || m.iface.OFPort == nil {
-		return 0
-	}
-	return max(0, *m.iface.OFPort)
-}
-
-func (m member) failure() string {
-	if m.iface == nil || m.iface.Error == nil {
-		return "ovs-vswitchd has not given it a port number"
-	}
-	return *m.iface.Error
 }

@@ -1,6 +1,7 @@
 package ovs
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -31,7 +32,7 @@ func Examine(ctx context.Context, config Config) (facts Facts, err error) {
 	if facts.Datapath, err = chooseDatapath(now, config.IntegrationBridge); err != nil {
 		return facts, err
 	}
-	return facts, checkMappings(config, now, facts.Datapath)
+	return facts, cmp.Or(checkMappings(config, now, facts.Datapath), checkLinkNames(config, now))
 }
 
 func vswitchdListens(ctx context.Context, runDir string) bool {

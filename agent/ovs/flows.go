@@ -41,6 +41,9 @@ const (
 	untagged = "vlan_tci=0x0000/0x1fff"
 )
 
+// ownFlows has ovs-ofctl match those with flowCookie.
+var ownFlows = fmt.Sprintf("cookie=%#x/-1", uint64(flowCookie))
+
 // segment is a network as the integration bridge sees it.
 type segment struct {
 	vlan uint16

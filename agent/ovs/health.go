@@ -126,7 +126,7 @@ func (s *Switch) checkFlows(ctx context.Context) {
 	s.mu.Unlock()
 	integration := s.config.IntegrationBridge
 	awaitingSync := db != nil && db.view().bridges[integration] == nil
-	count, err := s.ofctl.countFlows(ctx, integration, fmt.Sprintf("cookie=%#x/-1", uint64(flowCookie)))
+	count, err := s.ofctl.countFlows(ctx, integration, ownFlows)
 	if awaitingSync {
 		err = nil
 	}

@@ -3,9 +3,6 @@ package ovs
 import (
 	"context"
 	"encoding/json"
-	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/ovn-org/libovsdb/ovsdb"
@@ -39,7 +36,7 @@ func (b *bridgeView) untouched() bool {
 // recordOriginals notes each configured bridge that the agent did not make and has not yet changed.
 func (s *Switch) recordOriginals(ctx context.Context, db *Database, now view) error {
 	var operations []ovsdb.Operation
-	for _, name := range append(slices.Collect(maps.Values(s.config.BridgeMappings)), s.config.IntegrationBridge) {
+	for _, name := range s.config.bridges() {
 		bridge := now.bridges[name]
 		if !bridge.untouched() {
 			continue
@@ -66,7 +63,7 @@ func (o *original) readIntegration(ctx context.Context, tool ofctl, bridge *brid
 	}
 	o.FailMode, o.Tags = listOf(bridge.FailMode), map[string][]int{}
 	for _, member := range bridge.members {
-		if member.iface.ExternalIDs[keyPortID] != "" || member.goesByMAC() {
+		if member.isWorkload() {
 			o.Tags[member.port.UUID] = listOf(member.port.Tag)
 		}
 	}
@@ -86,7 +83,7 @@ func (o original) restore(ctx context.Context, db *Database, tool ofctl, bridge 
 			_, err = tool.run(ctx, "delete\n"+strings.Join(o.Flows, "\n"), "add-flows", bridge.Name, "-", "--bundle")
 		}
 	} else if bridge.speaksBundles() {
-		_, err = tool.run(ctx, "", "del-flows", bridge.Name, fmt.Sprintf("cookie=%#x/-1", uint64(flowCookie)))
+		_, err = tool.run(ctx, "", "del-flows", bridge.Name, ownFlows)
 	}
 	if err != nil {
 		return err

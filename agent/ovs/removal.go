@@ -20,7 +20,7 @@ func (d *Database) DescribeRemoval() (lines []string) {
 		bridge := bridges[name]
 		var foreign []string
 		for port, member := range bridge.members {
-			if ids := member.iface.ExternalIDs; port != name && ids[keyOwned] == "" && ids[keyTarget] == "" {
+			if port != name && !member.owned() && member.iface.ExternalIDs[keyTarget] == "" {
 				foreign = append(foreign, port)
 			}
 		}
@@ -37,7 +37,7 @@ func (d *Database) DescribeRemoval() (lines []string) {
 	return lines
 }
 
-// IsBridgeLink reports whether a device is one of the veths that Remove deletes.
+// IsBridgeLink reports whether a device is one of those that Remove deletes.
 func IsBridgeLink(link hostnet.Link) bool { return link.Alias == ownedAlias }
 
 // Remove takes away what the agent built: its flows, links and veths, and those of its bridges that

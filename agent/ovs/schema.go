@@ -9,6 +9,8 @@ import (
 const (
 	keyPortID = "iface-id"
 	keyMAC    = "attached-mac"
+	// keyGuest marks the queues that libvirt made.
+	keyGuest = "vm-id"
 
 	// keyOwned marks the bridges and links that the agent made.
 	keyOwned = "neutrino-owned"
@@ -48,6 +50,19 @@ type portRow struct {
 	Name       string   `ovsdb:"name"`
 	Interfaces []string `ovsdb:"interfaces"`
 	Tag        *int     `ovsdb:"tag"`
+	QoS        *string  `ovsdb:"qos"`
+}
+
+type qosRow struct {
+	UUID        string            `ovsdb:"_uuid"`
+	Queues      map[int]string    `ovsdb:"queues"`
+	OtherConfig map[string]string `ovsdb:"other_config"`
+}
+
+type queueRow struct {
+	UUID        string            `ovsdb:"_uuid"`
+	OtherConfig map[string]string `ovsdb:"other_config"`
+	ExternalIDs map[string]string `ovsdb:"external_ids"`
 }
 
 type interfaceRow struct {
@@ -66,18 +81,20 @@ type interfaceRow struct {
 
 func databaseModel() (dbmodel.ClientDBModel, error) {
 	return dbmodel.NewClientDBModel("Open_vSwitch", map[string]dbmodel.Model{
-		"Open_vSwitch": &rootRow{}, "Bridge": &bridgeRow{}, "Port": &portRow{}, "Interface": &interfaceRow{},
+		"Open_vSwitch": &rootRow{}, "Bridge": &bridgeRow{}, "Port": &portRow{}, "Interface": &interfaceRow{}, "QoS": &qosRow{}, "Queue": &queueRow{},
 	})
 }
 
 // monitoredColumns must list each struct's fields: libovsdb otherwise asks for every
 // column, and silently drops updates that hold one that the struct lacks.
 func monitoredColumns() []client.MonitorOption {
-	root, bridge, port, iface := &rootRow{}, &bridgeRow{}, &portRow{}, &interfaceRow{}
+	root, bridge, port, iface, qos, queue := &rootRow{}, &bridgeRow{}, &portRow{}, &interfaceRow{}, &qosRow{}, &queueRow{}
 	return []client.MonitorOption{
 		client.WithTable(root, &root.Bridges, &root.DatapathTypes, &root.NextCfg, &root.CurCfg, &root.ExternalIDs),
 		client.WithTable(bridge, &bridge.Name, &bridge.Ports, &bridge.DatapathType, &bridge.FailMode, &bridge.Protocols, &bridge.Controllers, &bridge.ExternalIDs),
-		client.WithTable(port, &port.Name, &port.Interfaces, &port.Tag),
+		client.WithTable(port, &port.Name, &port.Interfaces, &port.Tag, &port.QoS),
+		client.WithTable(qos, &qos.Queues, &qos.OtherConfig),
+		client.WithTable(queue, &queue.OtherConfig, &queue.ExternalIDs),
 		client.WithTable(iface, &iface.Name, &iface.Type, &iface.OFPort, &iface.Error, &iface.Options, &iface.ExternalIDs,
 			&iface.KilobitRate, &iface.KilobitBurst, &iface.KilopacketRate, &iface.KilopacketBurst),
 	}

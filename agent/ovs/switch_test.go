@@ -242,3 +242,47 @@ func TestMappingsComeAndGo(t *testing.T) {
 		t.Errorf("Remove left %s", left)
 	}
 }
+
+func TestAnothersPortKeepsItsName(t *testing.T) {
+	r := newRig(t)
+	r.must(ovs.Remove(t.Context(), r.config))
+	r.Run("ovs-vsctl", "add-br", "br-own", "--", "set", "Bridge", "br-own", "datapath_type=netdev")
+	for _, clash := range []struct{ create, remedy string }{
+		{"add-port br-own int-br-ex -- set Interface int-br-ex type=patch options:peer=other", "del-port br-own int-br-ex"},
+		{"add-port br-own nt-trunk-ovs -- set Interface nt-trunk-ovs type=patch options:peer=other", "del-port br-own nt-trunk-ovs"},
+		{"add-bond br-own phy-br-ex one two", "del-port br-own phy-br-ex"},
+		{"add-br phy-br-ex -- set Bridge phy-br-ex datapath_type=netdev", "del-br phy-br-ex"},
+	} {
+		r.Run("ovs-vsctl", strings.Fields(clash.create)...)
+		before := r.Run("ovs-vsctl", "show")
+		r.restart()
+		_, examined := ovs.Examine(t.Context(), r.config)
+		_, synced := r.sw.Sync(t.Context())
+		for _, err := range []error{examined, synced} {
+			if !errors.Is(err, ovs.ErrConfig) || !strings.Contains(err.Error(), "`ovs-vsctl "+clash.remedy+"`") {
+				t.Errorf("after %s: got %v", clash.create, err)
+			}
+		}
+		if after := r.Run("ovs-vsctl", "show"); after != before {
+			t.Fatalf("the switch was\n%s\nand is\n%s", before, after)
+		}
+		r.Run("ovs-vsctl", strings.Fields(clash.remedy)...)
+	}
+
+	t.Log("the patch that Neutron's agent has left is used, and stays")
+	r.Run("ovs-vsctl", strings.Fields("add-br br-ex -- set Bridge br-ex datapath_type=netdev -- "+
+		"add-port br-ex phy-br-ex -- set Interface phy-br-ex type=patch options:peer=int-br-ex")...)
+	patch := r.Run("ovs-vsctl", "get", "Port", "phy-br-ex", "_uuid")
+	r.restart()
+	r.sync()
+
+	t.Log("a port of the agent's own is repaired")
+	r.Run("ovs-vsctl", "set", "Interface", "int-br-ex", "options:peer=other")
+	r.await("it is", func(_ ovs.Facts, err error) bool {
+		return err == nil && r.Run("ovs-vsctl", "get", "Interface", "int-br-ex", "options:peer") == "phy-br-ex"
+	})
+	r.must(ovs.Remove(t.Context(), r.config))
+	if now := r.Run("ovs-vsctl", "get", "Port", "phy-br-ex", "_uuid"); now != patch {
+		t.Errorf("Neutron's patch was %s, and is %s", patch, now)
+	}
+}

@@ -19,6 +19,8 @@ type Candidates struct {
 	Hosts []string
 	// Disabled withdraws this host, unless it is the home.
 	Disabled bool
+	// Withheld keeps this host from announcing a frontend, even as its home.
+	Withheld bool
 }
 
 // Gateway adds a gateway group on a physical network to the plan, and returns its role. The group needs
@@ -63,6 +65,9 @@ func (d Draft) Frontend(network *model.Network, key loader.AddressKey, kind load
 		return loader.Address{}
 	}
 	group := election.Group{Key: key, Addresses: []loader.AddressKey{key}, MAC: loader.MACOf(self.MAC), Kind: kind}
+	if from.Withheld {
+		group.Addresses = nil
+	}
 	role := d.Gateway(network, group, from)
 	return loader.Address{Mac: group.MAC, Announce: role.Announce, NextEdge: role.NextEdge, OtherEdges: role.OtherEdges}
 }

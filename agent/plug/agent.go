@@ -26,6 +26,9 @@ const (
 	errorGrace = 2500 * time.Millisecond
 )
 
+// ErrDisabled is wrapped by the error of a Plug that would wait in vain.
+var ErrDisabled = errors.New("it or its network is disabled, so it cannot become ACTIVE")
+
 // Agent plugs ports by their id, with the help of this host's agent.
 type Agent struct {
 	// RunDir holds the agent's socket.
@@ -79,10 +82,10 @@ func (a Agent) checkPluggable(reply local.PortReply, wait bool) error {
 			port.Host, reply.Host, port.ID)
 	case isElsewhere(reply) && !a.Incoming:
 		return fmt.Errorf("it is bound to host %[1]s: unplug it there, or run `neutrino free-ports %[1]s` if that host is dead", port.Host)
-	case port.DeviceOwner == model.OwnerVIP || port.DeviceOwner == model.OwnerProbe:
+	case port.DeviceOwner == model.OwnerVIP || port.IsAgents():
 		return errors.New("it belongs to a load balancer: create a port for the workload")
 	case wait && (!port.AdminStateUp || !reply.Network.AdminStateUp):
-		return errors.New("it or its network is disabled, so it cannot become ACTIVE: enable it, or pass --no-wait")
+		return fmt.Errorf("%w: enable it, or pass --no-wait", ErrDisabled)
 	}
 	return nil
 }

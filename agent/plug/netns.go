@@ -2,6 +2,7 @@ package plug
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net"
@@ -38,7 +39,7 @@ type netns struct {
 	noDefault bool
 }
 
-func openNetns(names names, port model.Port, network model.Network, target Target) (endpoint, error) {
+func openNetns(names names, port model.Port, network model.Network, target Target) (*netns, error) {
 	path := target.Namespace
 	if !strings.Contains(path, "/") {
 		path = filepath.Join("/run/netns", path)
@@ -85,6 +86,39 @@ func (n *netns) create() error {
 		return fmt.Errorf("configure %s in the namespace: %w", n.ifname, err)
 	}
 	return nil
+}
+
+// Fingerprint sums up the part of a port and its network that a plug into a namespace acts on.
+func Fingerprint(port model.Port, network model.Network) string {
+	wiring := fmt.Append(nil, port.MAC, port.FixedIPs, network.MTU)
+	for _, subnet := range network.Subnets {
+		if port.FixedIPs.On(subnet.ID).IsValid() {
+			wiring = fmt.Append(wiring, subnet.WorkloadRoutes())
+		}
+	}
+	return fmt.Sprintf("%.8x", sha256.Sum256(wiring))
+}
+
+// Reconfigure gives a plugged namespace the network's present MTU and routes. Its connections stay.
+func Reconfigure(port model.Port, network model.Network, target Target) error {
+	n, err := openNetns(names{}, port, network, target)
+	if err != nil {
+		return err
+	}
+	defer n.close()
+	return n.namespace.Do(func() error {
+		link, err := netlink.LinkByName(n.ifname)
+		if err != nil {
+			return err
+		}
+		routes, err := netlink.RouteList(link, netlink.FAMILY_ALL)
+		for _, route := range routes {
+			if route.Protocol != unix.RTPROT_KERNEL {
+				err = errors.Join(err, netlink.RouteDel(&route))
+			}
+		}
+		return errors.Join(err, netlink.LinkSetMTU(link, network.MTU), n.configure())
+	})
 }
 
 // configure runs inside the namespace.

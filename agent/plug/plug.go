@@ -8,12 +8,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"neutrino/agent/hostnet"
@@ -70,7 +72,7 @@ type endpoint interface {
 const probeMark = "probe:"
 
 // Plug connects target to a port and reports whether it had to: a port that is already
-// connected to that very target is left alone. After an error nothing new remains.
+// connected to that very target stays so. After an error nothing new remains.
 func (h Host) Plug(ctx context.Context, port model.Port, network model.Network, target Target) (fresh bool, err error) {
 	defer func() {
 		if err != nil {
@@ -103,8 +105,11 @@ func (h Host) Plug(ctx context.Context, port model.Port, network model.Network, 
 	if datapath == ovs.Userspace {
 		wanted.Leg, wanted.Interface = names.leg, names.legPort
 	}
-	if done, err := alreadyPlugged(db.Attachments(), wanted); done || err != nil {
+	if done, err := alreadyPlugged(db.Attachments(), wanted); err != nil {
 		return false, err
+	} else if done {
+		// Its owner may have made a tap anew, under the name that the switch still has.
+		return false, end.finish()
 	}
 	if err := remove(ctx, db, names); err != nil {
 		return false, fmt.Errorf("remove what an earlier plug left: %w", err)
@@ -126,7 +131,11 @@ func (h Host) newEndpoint(names names, port model.Port, network model.Network, t
 	if target.Tap != "" {
 		return &tap{name: target.Tap, alias: names.alias, mtu: network.MTU, originals: h.Originals}, nil
 	}
-	return openNetns(names, port, network, target)
+	namespace, err := openNetns(names, port, network, target)
+	if err != nil {
+		return nil, err
+	}
+	return namespace, nil
 }
 
 func (h Host) connect(ctx context.Context, db *ovs.Database, end endpoint, attachment ovs.Attachment, mac model.MAC, alias string) error {
@@ -172,6 +181,21 @@ func exists(device string) bool {
 // did not create, and a device that another tool plugged all stay.
 func (h Host) Unplug(ctx context.Context, portID string) error {
 	return h.unplugIf(ctx, portID, func([]ovs.Attachment) bool { return true })
+}
+
+// Raise brings up again the veth that Plug made for a port, if it is there and down.
+func Raise(portID string) error {
+	names, err := namesFor(portID)
+	if err != nil {
+		return err
+	}
+	link, err := netlink.LinkByName(names.veth)
+	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
+		return nil
+	} else if err != nil || link.Attrs().Flags&net.FlagUp != 0 {
+		return err
+	}
+	return hostnet.BringUpSilent(names.veth, hostnet.DeviceMTU)
 }
 
 // UnplugVanished is Unplug, if the port's device is still missing: it may have been plugged again meanwhile.

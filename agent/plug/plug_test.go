@@ -164,6 +164,13 @@ func TestTaps(t *testing.T) {
 			t.Errorf("after unplugging %s there is:\n%s", name, after)
 		}
 	}
+
+	t.Log("a tap that its owner makes again is brought up again")
+	r.plug(port, plug.Target{Tap: "theirs"}, true)
+	r.Run("ip", "link", "delete", "theirs")
+	r.Run("ip", "tuntap", "add", "theirs", "mode", "tap")
+	r.plug(port, plug.Target{Tap: "theirs"}, false)
+	mustContain(t, r.Run("ip", "link", "show", "theirs"), "NOARP,UP")
 }
 
 func TestFailedPlugLeavesNothing(t *testing.T) {

@@ -29,7 +29,7 @@ func (t *tap) create() error {
 	link := &netlink.Tuntap{
 		LinkAttrs: netlink.NewLinkAttrs(), Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_TUN_EXCL | netlink.TUNTAP_NO_PI,
 	}
-	link.Name, t.mtu, t.originals = t.name, hostnet.DeviceMTU, ""
+	link.Name = t.name
 	if err := netlink.LinkAdd(link); err != nil {
 		return fmt.Errorf("create tap %s: %w", t.name, err)
 	}
@@ -59,4 +59,12 @@ func (t *tap) checkFree() error {
 }
 
 // finish comes last so that a failed plug leaves someone else's tap as it was.
-func (t *tap) finish() error { return t.originals.BringUpSilent(t.name, t.mtu) }
+func (t *tap) finish() error {
+	link, err := hostnet.LinkByName(t.name)
+	if err != nil {
+		return err
+	} else if link.Alias == t.alias {
+		return hostnet.BringUpSilent(t.name, hostnet.DeviceMTU)
+	}
+	return t.originals.BringUpSilent(t.name, t.mtu)
+}

@@ -35,16 +35,23 @@ func (p *Prober) checkFor(target Target) (check, error) {
 	if min(monitor.DelaySeconds, monitor.TimeoutSeconds, monitor.MaxRetries, monitor.MaxRetriesDown) < 1 {
 		return nil, fmt.Errorf("health monitor %s: set its delay, timeout and both retry counts to 1 or more", monitor.ID)
 	}
-	over := func(protocol int, talk func(net.Conn) error) check {
-		return func(ctx context.Context) error { return p.sockets.with(ctx, target, protocol, talk) }
+	overTCP := func(talk func(net.Conn) error) check {
+		return func(ctx context.Context) error {
+			return p.sockets.with(ctx, target, unix.IPPROTO_TCP, func(conn net.Conn) error {
+				if err := sendProxyHeader(conn, target.ProxyProtocol); err != nil {
+					return err
+				}
+				return talk(conn)
+			})
+		}
 	}
 	switch monitor.Type {
 	case "PING":
 		return p.ping(target), nil
 	case "TCP":
-		return over(unix.IPPROTO_TCP, func(net.Conn) error { return nil }), nil
+		return overTCP(func(net.Conn) error { return nil }), nil
 	case "TLS-HELLO":
-		return over(unix.IPPROTO_TCP, func(conn net.Conn) error { return sayHello(conn, monitor) }), nil
+		return overTCP(func(conn net.Conn) error { return sayHello(conn, monitor) }), nil
 	case "UDP-CONNECT":
 		return p.udpConnect(target), nil
 	case "HTTP", "HTTPS":
@@ -52,9 +59,20 @@ func (p *Prober) checkFor(target Target) (check, error) {
 		if err != nil {
 			return nil, fmt.Errorf("health monitor %s: %w", monitor.ID, err)
 		}
-		return over(unix.IPPROTO_TCP, exchange.run), nil
+		return overTCP(exchange.run), nil
 	}
 	return nil, fmt.Errorf("health monitor %s has the type %q: use PING, TCP, HTTP, HTTPS, TLS-HELLO or UDP-CONNECT", monitor.ID, monitor.Type)
+}
+
+// sendProxyHeader says that the connection is the sender's own, and no client's.
+func sendProxyHeader(conn net.Conn, version int) (err error) {
+	switch version {
+	case 1:
+		_, err = io.WriteString(conn, "PROXY UNKNOWN\r\n")
+	case 2:
+		_, err = io.WriteString(conn, "\r\n\r\n\x00\r\nQUIT\n\x20\x00\x00\x00")
+	}
+	return err
 }
 
 // ping leaves the identifier and the checksum to the kernel, which also picks out the reply.

@@ -49,8 +49,17 @@ func newHTTPExchange(target Target) (*httpExchange, error) {
 		request += "Content-Length: 0\r\n"
 	}
 	exchange := &httpExchange{request: []byte(request + "\r\n"), expected: expected}
-	if monitor.Type == "HTTPS" {
+	if monitor.Type == "HTTPS" || target.TLS {
 		exchange.tls = tlsConfig(monitor)
+	}
+	if file := target.CertificateFile; file != "" && exchange.tls != nil {
+		exchange.tls.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			certificate, err := tls.LoadX509KeyPair(file, file)
+			if err != nil {
+				return nil, fmt.Errorf("%w: %w", errLocal, err)
+			}
+			return &certificate, nil
+		}
 	}
 	return exchange, nil
 }

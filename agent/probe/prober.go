@@ -26,6 +26,11 @@ type Target struct {
 	// which one success makes StatusOnline.
 	Health  model.Status
 	Monitor model.HealthMonitor
+	// These make a check over TCP start as a proxy's connection would: with a PROXY header of this version, and, for
+	// HTTP, with TLS. The file has the certificate and key to show, if the member asks.
+	ProxyProtocol   int
+	TLS             bool
+	CertificateFile string
 	// Namespace is where the checks run. Its port should be admitted by now, or the member will fail.
 	Namespace *hostnet.Namespace
 }

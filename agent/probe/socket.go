@@ -14,7 +14,7 @@ import (
 )
 
 // errLocal marks a failure of this host, which says nothing about the member.
-var errLocal = errors.New("cannot open a socket")
+var errLocal = errors.New("this host cannot run the check")
 
 // sockets makes sockets in namespaces. Only the socket call itself needs a thread inside,
 // and one at a time is plenty; all waiting is left to Go's poller.

@@ -22,9 +22,11 @@ var actions = map[model.FirewallAction]loader.Action{
 // rule is either kind of rule, in the terms of a rule set's fields. What is unset accepts anything.
 type rule struct {
 	// id is only for errors.
-	id                            string
-	action                        model.FirewallAction
-	remoteGroup                   model.Number
+	id          string
+	action      model.FirewallAction
+	remoteGroup model.Number
+	// ofAddresses means that remoteGroup is an address group's number, which no security group has.
+	ofAddresses                   bool
 	ipVersion                     int
 	protocol                      uint8
 	destinationPorts, sourcePorts *model.PortRange
@@ -59,7 +61,7 @@ func (r rule) number() uint32 {
 }
 
 func (r rule) verdict() loader.Rule {
-	return loader.Rule{Number: r.number(), RemoteGroup: r.remoteGroup, Action: actions[r.action]}
+	return loader.Rule{Number: r.number(), RemoteGroup: r.remoteGroup, OfAddresses: r.ofAddresses, Action: actions[r.action]}
 }
 
 func orAllPorts(ports *model.PortRange) model.PortRange {

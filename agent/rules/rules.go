@@ -14,29 +14,34 @@ import (
 
 var directions = [...]model.Direction{loader.DirectionIngress: model.Ingress, loader.DirectionEgress: model.Egress}
 
-// NumberOf gives a remote group's number, or zero for an unknown group, whose rules then allow nothing.
+// NumberOf gives a remote group's or an address group's number, or zero for an unknown one, whose rules then allow nothing.
 type NumberOf func(groupID string) model.Number
 
 // SecurityGroup adds the group's two rule sets to entries. The secret keys their digests.
 func SecurityGroup(entries apply.Entries, secret []byte, group *model.SecurityGroup, numberOf NumberOf) (err error) {
 	for direction, name := range directions {
-		// A plain rule decides at once, while each remote group costs a lookup.
-		var plain, remote []rule
+		// A plain rule decides at once, an address group costs a lookup, and a remote group may cost several.
+		var plain, listed, remote []rule
 		for _, source := range group.Rules {
 			if source.Direction != name {
 				continue
 			}
-			if r := groupRule(source, numberOf); source.RemoteGroupID == "" {
+			switch r := groupRule(source, numberOf); {
+			case source.RemoteGroupID == "" && source.RemoteAddressGroupID == "":
 				plain = append(plain, r)
-			} else if r.remoteGroup != 0 {
+			case r.remoteGroup == 0:
+			case r.ofAddresses:
+				listed = append(listed, r)
+			default:
 				remote = append(remote, r)
 			}
 		}
 		// The order of allow rules means nothing, so it must not keep equal groups apart.
 		slices.SortFunc(plain, rule.compare)
+		slices.SortFunc(listed, rule.compare)
 		slices.SortFunc(remote, rule.compare)
 		key := loader.RuleSetKey{Owner: group.Number, Direction: loader.Direction(direction)}
-		err = cmp.Or(err, put(entries, secret, key, slices.Concat(plain, remote)))
+		err = cmp.Or(err, put(entries, secret, key, slices.Concat(plain, listed, remote)))
 	}
 	if err != nil {
 		return fmt.Errorf("security group %s: %w", group.ID, err)
@@ -51,6 +56,8 @@ func groupRule(source model.SecurityGroupRule, numberOf NumberOf) rule {
 	}
 	if source.RemoteGroupID != "" {
 		r.remoteGroup = numberOf(source.RemoteGroupID)
+	} else if source.RemoteAddressGroupID != "" {
+		r.remoteGroup, r.ofAddresses = numberOf(source.RemoteAddressGroupID), true
 	}
 	return r
 }

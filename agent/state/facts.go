@@ -15,6 +15,7 @@ const (
 	KindHealth       Kind = "member health"
 	KindHeardHealth  Kind = "heard health"
 	KindLostHost     Kind = "lost host"
+	KindProxy        Kind = "proxy"
 	KindPlug         Kind = "plug"
 	KindVLAN         Kind = "local VLAN"
 	KindNextHop      Kind = "next hop"
@@ -23,6 +24,7 @@ const (
 	KindDeadLink     Kind = "dead link"
 	KindUsableSlices Kind = "usable slices"
 	KindSilentHop    Kind = "silent next hop"
+	KindFreeAddress  Kind = "free address"
 	KindArrival      Kind = "arrival"
 )
 
@@ -34,8 +36,8 @@ type Device struct {
 	LegIfindex uint32
 	// HasPeer is true of a veth whose other end is in another namespace.
 	HasPeer bool
-	// Bits and Packets limit what it may send, as its record in the switch asks.
-	Bits, Packets loader.Rate
+	// Sent and Received are the limits that its record in the switch asks for.
+	Sent, Received loader.Limits
 }
 
 // DeviceMAC is how a device with no port id, such as a Xen guest's, tells its port.

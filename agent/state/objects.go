@@ -25,6 +25,9 @@ type Replica struct {
 	Routers   Collection[model.Router]
 	Balancers Collection[model.LoadBalancer]
 
+	AddressGroups Collection[model.AddressGroup]
+	QoSPolicies   Collection[model.QoSPolicy]
+
 	// Devices are by port id.
 	Devices Collection[Device]
 	// DeviceMACs are by the device's name.
@@ -34,6 +37,9 @@ type Replica struct {
 	Health Collection[model.Status]
 	// HeardHealth is another checking host's, where the server's differs.
 	HeardHealth Collection[model.Status]
+	// Proxies says whether a load balancer's proxy wants new clients, by its entry's id. It lacks those whose hosts
+	// have not said, or that have fallen behind.
+	Proxies Collection[bool]
 	// LostHosts are those to which this host's tunnel carries nothing.
 	LostHosts Collection[bool]
 	// Plugs are by port id, and include the devices that cannot be used.
@@ -52,6 +58,8 @@ type Replica struct {
 	UsableSlices Collection[model.SliceSet]
 	// SilentHops has the routers' next hops that do not answer, by NeighborID.
 	SilentHops Collection[bool]
+	// FreeAddresses has the floating IPs of a restored snapshot for which nobody else answers, by NeighborID.
+	FreeAddresses Collection[bool]
 	// Arrivals are by port id.
 	Arrivals Collection[Arrival]
 
@@ -75,8 +83,10 @@ type Replica struct {
 	LocalGroups *Index
 	// VIPGroups does the same while the VIP of a load balancer is in it.
 	VIPGroups *Index
-	// groupNumbers backs GroupNumber.
-	groupNumbers *Index
+	// StatelessGroups maps the id of such a security group to itself. It does not change with the group's rules.
+	StatelessGroups *Index
+	// These two back GroupNumber.
+	groupNumbers, addressGroupNumbers *Index
 	// RemoteUsers maps a security group's id to the groups whose rules name it.
 	RemoteUsers *Index
 	// SegmentNetworks maps SegmentID to the networks that it carries.
@@ -99,8 +109,11 @@ func NewReplica(self string) *Replica {
 	r.Groups = Of[model.SecurityGroup](r, rpc.KindGroup)
 	r.Routers = Of[model.Router](r, rpc.KindRouter)
 	r.Balancers = Of[model.LoadBalancer](r, rpc.KindBalancer)
+	r.AddressGroups = Of[model.AddressGroup](r, rpc.KindAddressGroup)
+	r.QoSPolicies = Of[model.QoSPolicy](r, rpc.KindQoSPolicy)
 	r.Devices = Of[Device](r, KindDevice)
 	r.DeviceMACs = Of[DeviceMAC](r, KindDeviceMAC)
+	r.Proxies = Of[bool](r, KindProxy)
 	r.LostHosts = Of[bool](r, KindLostHost)
 	r.Health, r.HeardHealth = Of[model.Status](r, KindHealth), Of[model.Status](r, KindHeardHealth)
 	r.Plugs = Of[Plug](r, KindPlug)
@@ -111,6 +124,7 @@ func NewReplica(self string) *Replica {
 	r.DeadLinks = Of[bool](r, KindDeadLink)
 	r.UsableSlices = Of[model.SliceSet](r, KindUsableSlices)
 	r.SilentHops = Of[bool](r, KindSilentHop)
+	r.FreeAddresses = Of[bool](r, KindFreeAddress)
 	r.Arrivals = Of[Arrival](r, KindArrival)
 	r.indexPlaces()
 	r.indexGroups()
@@ -165,7 +179,7 @@ func (r *Replica) indexPlaces() {
 		}
 	})
 	r.BoundMACs = newIndex("bound MACs", r.Ports, func(port *model.Port, emit emitter) {
-		if port.Host == r.Self && port.DeviceOwner != model.OwnerProbe && port.DeviceOwner != model.OwnerVIP {
+		if port.Host == r.Self && !port.IsAgents() && port.DeviceOwner != model.OwnerVIP {
 			emit(port.MAC.String(), port.ID)
 		}
 	})
@@ -198,6 +212,14 @@ func (r *Replica) indexGroups() {
 	r.groupNumbers = newIndex("group numbers", r.Groups, func(group *model.SecurityGroup, emit emitter) {
 		emit(group.ID, strconv.FormatUint(uint64(group.Number), 10))
 	})
+	r.addressGroupNumbers = newIndex("address group numbers", r.AddressGroups, func(group *model.AddressGroup, emit emitter) {
+		emit(group.ID, strconv.FormatUint(uint64(group.Number), 10))
+	})
+	r.StatelessGroups = newIndex("stateless groups", r.Groups, func(group *model.SecurityGroup, emit emitter) {
+		if group.Stateless {
+			emit(group.ID, group.ID)
+		}
+	})
 	r.RemoteUsers = newIndex("remote users", r.Groups, func(group *model.SecurityGroup, emit emitter) {
 		for _, rule := range group.Rules {
 			if rule.RemoteGroupID != "" {
@@ -207,11 +229,15 @@ func (r *Replica) indexGroups() {
 	})
 }
 
-// GroupNumber returns a security group's number, or zero. Unlike reading the group, it
-// does not have the plan made again when a rule changes.
+// GroupNumber returns a security group's or an address group's number, or zero. Unlike reading
+// the group, it does not have the plan made again when a rule or an address changes.
 func (r *Replica) GroupNumber(view *View, id string) model.Number {
 	view.note(Ref{Kind: r.groupNumbers.kind, ID: id})
 	if group := r.Groups.Get(nil, id); group != nil {
+		return group.Number
+	}
+	view.note(Ref{Kind: r.addressGroupNumbers.kind, ID: id})
+	if group := r.AddressGroups.Get(nil, id); group != nil {
 		return group.Number
 	}
 	return 0
@@ -230,7 +256,7 @@ func AddressID(networkID string, address netip.Addr) string {
 	return networkID + " " + address.String()
 }
 
-// NeighborID is a key of Replica.SilentHops.
+// NeighborID is a key of Replica.SilentHops and Replica.FreeAddresses.
 func NeighborID(key loader.AddressKey) string { return fmt.Sprint(key.Vni, " ", key.Ip.Addr()) }
 
 // ProbeID is a key of Replica.ProbePorts.

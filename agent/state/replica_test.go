@@ -31,7 +31,7 @@ func TestAGroupsNumberDoesNotDependOnItsRules(t *testing.T) {
 	}
 	disturbs := func(group *model.SecurityGroup) bool {
 		replica.Groups.Set("g", group)
-		return slices.Contains(replica.TakeChanges(), view.Reads()[0])
+		return slices.ContainsFunc(replica.TakeChanges(), func(change Ref) bool { return slices.Contains(view.Reads(), change) })
 	}
 	arrival := disturbs(&model.SecurityGroup{ID: "g", Number: 7})
 	rule := disturbs(&model.SecurityGroup{ID: "g", Number: 7, Rules: []model.SecurityGroupRule{{}}})

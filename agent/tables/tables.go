@@ -24,7 +24,7 @@ var (
 	// floating IP, load balancer, listener, pool and member.
 	Tallies = declare(apply.Map[uint32, loader.Present]{Name: "tallies"})
 	// Counters needs one for each port of this host, each of their floating IPs and port forwardings, each
-	// listener, and each pair of a listener and a member whose place is on this host.
+	// entry of PublicQoS, each listener, and each pair of a listener and a member whose place is on this host.
 	Counters   = declare(apply.Map[loader.CounterKey, loader.Present]{Name: "counters"})
 	Exits      = declare(apply.Map[uint32, loader.SegmentKey]{Name: "exits"})
 	Hosts      = declare(apply.Map[uint32, loader.Host]{Name: "hosts"})
@@ -73,6 +73,9 @@ var (
 	SNATLeases = declare(apply.Map[loader.SNATLeaseKey, loader.SNATLease]{
 		Name: "snat_leases", Traits: apply.Revokes,
 		Concerns: func(key loader.SNATLeaseKey, _ loader.SNATLease) uint32 { return key.Port },
+	})
+	PublicQoS = declare(apply.Map[uint32, loader.PublicQoS]{
+		Name: "public_qos", Restricts: func(uint32, loader.PublicQoS) bool { return true },
 	})
 	Multipaths = declare(apply.Map[loader.MultipathKey, loader.Multipath]{
 		Name: "multipaths", Traits: apply.Revokes,

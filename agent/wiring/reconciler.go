@@ -285,7 +285,7 @@ func (r *Reconciler) attachPorts(p *pass, devices map[string]ovs.Device) {
 		// A device with a problem gets the programs too: with no entry, they pass nothing.
 		_, err := r.attach(p, loader.RolePort, device.Ifindex)
 		// That qdisc is how Open vSwitch would enforce the limits, which the programs do in its place.
-		if errors.Is(err, loader.ErrIngressQdisc) && device.Limits != (ovs.Limits{}) && r.devices.DeleteIngressQdisc(device.Ifindex) == nil {
+		if errors.Is(err, loader.ErrIngressQdisc) && device.Limits.Sent != (loader.Limits{}) && r.devices.DeleteIngressQdisc(device.Ifindex) == nil {
 			_, err = r.attach(p, loader.RolePort, device.Ifindex)
 		}
 		if err == nil {
@@ -307,7 +307,7 @@ func (r *Reconciler) attachPorts(p *pass, devices map[string]ovs.Device) {
 		peered[device.Ifindex] = hasPeer
 		p.Devices[id] = state.Device{
 			PortID: id, Ifindex: uint32(device.Ifindex), LegIfindex: uint32(device.LegIfindex), HasPeer: hasPeer,
-			Bits: device.Limits.Bits, Packets: device.Limits.Packets,
+			Sent: device.Limits.Sent, Received: device.Limits.Received,
 		}
 	}
 	r.peered = peered

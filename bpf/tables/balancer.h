@@ -64,14 +64,15 @@ enum member_state : __u8 {
 
 struct member {
 	__u32 pool;
-	struct place place; /* its port or, if it is relayed, the probe port */
+	struct place place; /* its port or, if it is relayed, the probe port that is on duty */
 	struct ip address;
-	__u16 port;
+	__u16 port; /* 0 for a proxy, which listens on the listener's */
 	__u16 weight;
 	enum member_state state;
-	bool relayed; /* it is not a Neutrino port, and is reached by full NAT */
-	__u16 pad;
-	struct ip relay_source; /* the probe port's address */
+	bool relayed;	  /* it is not a Neutrino port, and is reached by full NAT */
+	__u16 next_relay; /* the host to ask about a connection that is not known here (relay.h) */
+	__u32 relay_ifindex;	/* this host's own probe port, also if it is not on duty */
+	struct ip relay_source; /* that port's address */
 	__u32 relay_router;	/* the routing table that leads from there to the member */
 	__u32 port_number;	/* its key in places; 0 if it is relayed or down */
 	__u32 vip;		/* as vip_number gives it */

@@ -167,7 +167,7 @@ struct allowance {
 	__u32 spent;
 };
 
-/* Counts that all CPUs share. Only a policed or watched port changes them with each packet. */
+/* Counts that all CPUs share. Only what is policed or watched changes them with each packet. */
 struct counts {
 	__u32 kept;   /* port, listener: its flows that are kept */
 	__u32 open;   /* listener: its established flows at this host's ports */
@@ -179,8 +179,15 @@ struct counts {
 	struct allowance too_big;   /* apart, since a scan must not stop path MTU discovery */
 	struct allowance fragments; /* handed to the agent, to wait for their first */
 	__u32 frames;		    /* port: those that it has sent while it was watched */
-	__u64 bits_full_at;	    /* see police.h */
+	/* The policer's, for what is sent and for what is received; see police.h. */
+	__u64 bits_full_at;
 	__u64 packets_full_at;
+	__u32 limits_digest;
+	__u32 received_limits_digest;
+	__u64 received_bits_full_at;
+	__u64 received_packets_full_at;
+	__u64 link_control_full_at;
+	__u64 received_link_control_full_at;
 };
 
 /* By the object's number. The agent adds and removes the entries. */
@@ -189,4 +196,9 @@ TABLE(tallies, HASH, __u32, struct counts, 262144, GROWING);
 INLINE struct counts *find_counts(__u32 number)
 {
 	return bpf_map_lookup_elem(&tallies, &number);
+}
+
+INLINE bool is_balanced(const struct flow *flow)
+{
+	return flow->translation == TRANSLATION_VIP || flow->translation == TRANSLATION_RELAY;
 }

@@ -41,6 +41,18 @@ struct rate {
 	__u32 burst_thousands;
 };
 
+/* Those of one direction. */
+struct limits {
+	struct rate bits, packets;
+};
+
+struct marking {
+	bool marks;
+	__u8 dscp;
+	bool enforced; /* only another that is enforced replaces it */
+	__u8 pad;
+};
+
 /* A port's part in a move between hosts. */
 enum gate : __u8 {
 	GATE_OPEN,
@@ -65,8 +77,18 @@ struct port {
 	__u32 project;		       /* a digest of its id; 0 if that is not known */
 	struct rate bits, packets;     /* that it may send */
 	enum gate gate;
-	__u8 pad[3];
+	bool proxy;	/* a load balancer's: see groups_allow */
+	bool stateless; /* it is filtered, by groups that judge each packet */
+	__u8 pad;
+	struct limits received;
+	struct marking marking; /* of what it sends */
 };
+
+/* These two fields are older than struct limits, and keep their names. */
+INLINE const struct limits *sent_limits(const struct port *port)
+{
+	return (const struct limits *)&port->bits;
+}
 
 /* By the ifindex of the workload's device. A device that is not here passes nothing. */
 TABLE(ports, HASH, __u32, struct port, 8192, GROWING);
@@ -127,6 +149,10 @@ enum address_kind : __u8 {
 	ADDRESS_FORWARDING, /* a floating IP that has port forwardings */
 };
 
+/* Why the packets of a floating IP, a VIP or a router's gateway must look in public_qos. */
+#define QOS_AT_PORT    1 /* for what they send and, at a floating IP's port, receive */
+#define QOS_ON_ARRIVAL 2 /* a gateway host limits what they receive */
+
 struct address {
 	enum address_kind kind;
 	bool announce;	/* this host answers for it on the physical network */
@@ -141,7 +167,7 @@ struct address {
 	/* VIP: the other hosts that a routed fabric deals its packets to, and the first to ask. */
 	__u16 next_edge;
 	__u8 other_edges;
-	__u8 pad;
+	__u8 qos;
 };
 
 TABLE(addresses, HASH, struct address_key, struct address, 131072, GROWING);

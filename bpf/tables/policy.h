@@ -15,7 +15,9 @@ struct source_key {
 /* What a filtered port may send from: its fixed and link-local addresses, and address pairs. */
 TABLE(sources, LPM_TRIE, struct source_key, bool, 131072, GROWING);
 
-/* Remote groups' fixed addresses, by the group's number, and allowed_cidrs, by the listener's. */
+/* By their owner's number: a remote group's fixed addresses, an address group's prefixes, and a
+ * listener's allowed_cidrs.
+ */
 TABLE(prefix_sets, LPM_TRIE, struct prefix_key, bool, 524288, GROWING);
 
 struct group_project {

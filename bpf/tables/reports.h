@@ -6,8 +6,15 @@
 #include "network.h"
 
 struct counter_key {
-	__u32 object; /* a port, a floating IP, a port forwarding or a listener */
+	__u32 object; /* a port, a floating IP, a port forwarding, a listener or a router */
 	__u32 member; /* with a listener; 0 counts the clients that it refused */
+};
+
+/* What one CPU has drawn from a port's buckets in advance; see police.h. */
+struct credit {
+	__u32 limits_digest;
+	__u32 bits;
+	__u32 packets;
 };
 
 /* In is towards the workload. Bytes are those of the IP packets. */
@@ -17,6 +24,9 @@ struct counter {
 	__u64 packets_out;
 	__u64 bytes_out;
 	__u64 connections;
+	__u64 policed_in; /* packets that were over a limit */
+	__u64 policed_out;
+	struct credit credit_in, credit_out;
 };
 
 /* The agent adds and removes the entries. A member is counted on its port's host. */
@@ -68,6 +78,7 @@ enum drop_reason : __s32 {
 	DROP_HOST_ADDRESS,
 	DROP_NO_HOST_ROUTE,
 	DROP_PORT_ARRIVING,
+	DROP_PACKET_RATE_LIMIT,
 };
 
 /* Packets, by reason. */

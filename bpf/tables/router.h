@@ -31,7 +31,8 @@ struct route {
 	/* The prefix is in the external network's address scope, and crosses the gateway as it is.
 	 * On an external route: the router has such a prefix. */
 	bool scoped;
-	__u8 pad[3];
+	__u8 qos; /* as in the gateway's addresses */
+	__u8 pad[2];
 };
 
 /* A router's table has its number. A network has one too, under its own number, for what
@@ -62,6 +63,8 @@ struct floating_ip {
 	__u32 router;
 	struct address_key outside;
 	__u32 inner_router; /* the port's own, if that is not the one with the floating IP */
+	__u8 qos;	    /* as in its address */
+	__u8 pad[3];
 };
 
 /* By the fixed address. The way in is the floating IP's entry in addresses. */

@@ -74,6 +74,8 @@ struct rule {
 	__u32 number;	    /* tells it from the set's other rules, by what it says */
 	__u32 remote_group; /* if set, FIELD_ADDRESS must also be in this prefix set */
 	enum action action;
+	bool of_addresses; /* that is an address group, whose prefixes count wherever they are */
+	__u8 pad[3];
 };
 
 TABLE(rules, HASH, struct rule_key, struct rule, 131072, GROWING);

@@ -17,6 +17,7 @@ import (
 
 	"neutrino/agent"
 	"neutrino/agent/config"
+	"neutrino/agent/haproxy"
 	"neutrino/agent/local"
 )
 
@@ -28,7 +29,7 @@ type agentSettings struct {
 }
 
 func (s *agentSettings) addFlags(flags *pflag.FlagSet) {
-	s.Config = config.Default()
+	s.Config, s.Proxy = config.Default(), haproxy.DefaultSettings
 	flags.StringVar(&s.Host, "host", "", "this host's `name`, as ports are bound to it (default: the system's)")
 	flags.StringVar(&s.Server, "server", "http://127.0.0.1:9696", "the `URL` of the server to join")
 	flags.StringVar(&s.Token, "token", "", "join with this `token` from neutrino join-token; not needed once the host has joined")
@@ -53,6 +54,9 @@ func (s *agentSettings) addFlags(flags *pflag.FlagSet) {
 	flags.DurationVar(&s.OutdatedAfter, "outdated-after", s.OutdatedAfter, "how long this host may miss a server that its peers hear, before it gives up its gateways")
 	flags.StringToInt64Var(&s.mapSizes, "map-size", nil, "a map's capacity, as `name=entries`, such as flows=4000000; repeatable")
 	flags.Uint32Var(&s.FlowQuota, "flow-quota", s.FlowQuota, "how many established `flows` one port or listener may hold")
+	flags.StringVar(&s.Proxy.Program, "haproxy", s.Proxy.Program, "run load balancers' proxies with this `program`; empty for none")
+	flags.IntVar(&s.Proxy.MemoryMiB, "proxy-memory", s.Proxy.MemoryMiB, "the most memory that one load balancer's proxy may take, in `MiB`")
+	flags.IntVar(&s.Proxy.Threads, "proxy-threads", s.Proxy.Threads, "the most `threads` that it has")
 	for _, timeout := range s.TimeoutSettings() {
 		flags.Var((*secondsValue)(timeout.Seconds), strings.ReplaceAll(timeout.Key, "_", "-"), "the idle time that ends "+timeout.Meaning)
 	}

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"slices"
-
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -23,15 +21,6 @@ func withAgentSettings(command *cobra.Command, shown []string, run func(config.O
 		return run(settings.Options)
 	}
 	return withConfig(command, command.Flags())
-}
-
-// borrowFlags gives a tool a daemon's flags, so that it can read the daemon's configuration file.
-// Its help shows only those that are named.
-func borrowFlags(command *cobra.Command, add func(*pflag.FlagSet), shown ...string) {
-	var flags pflag.FlagSet
-	add(&flags)
-	flags.VisitAll(func(flag *pflag.Flag) { flag.Hidden = !slices.Contains(shown, flag.Name) })
-	command.Flags().AddFlagSet(&flags)
 }
 
 // addAgentDirs gives a tool flags for some of the agent's folders, which also come from the agent's

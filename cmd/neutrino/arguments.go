@@ -72,9 +72,6 @@ func oneArgument(what string) cobra.PositionalArgs {
 	}
 }
 
-// selectableProtocols are the names that --protocol of flows and drops takes.
-var selectableProtocols = []string{"tcp", "udp", "icmp", "sctp", "arp"}
-
 // completeWith has the shell offer these values for a flag, instead of files.
 func completeWith(command *cobra.Command, flag string, values ...string) {
 	cobra.CheckErr(command.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)))

@@ -20,13 +20,13 @@ func newDoctorCommand() *cobra.Command {
 			"the agent runs. The exit status is 1 if a check fails; a warning leaves it 0.",
 		Args: cobra.NoArgs,
 	}
-	var output inspection
-	command.Flags().BoolVar(&output.asJSON, "json", false, "print JSON")
+	var format output
+	format.addFlag(command)
 	shown := []string{"server", "token", "local-ip", "state-dir", "run-dir", "pin-dir", "ovs-run-dir"}
 	return withAgentSettings(command, shown, func(options config.Options) error {
 		slog.SetDefault(slog.New(slog.DiscardHandler)) // the report says all that the bus would log
 		report := doctor.Examine(command.Context(), options)
-		err := output.show(command.OutOrStdout(), report, func(out columns) {
+		err := format.show(command.OutOrStdout(), report, func(out columns) {
 			for _, check := range report.Checks {
 				fmt.Fprintf(out.table, "%s\t%s\t%s\n", check.Result, check.Name, check.Detail)
 				if check.Remedy != "" {

@@ -64,6 +64,11 @@ func drain(ctx context.Context, api *gophercloud.ServiceClient, host string, out
 	for len(progress.Routers)+len(progress.LoadBalancers) > 0 {
 		select {
 		case <-ctx.Done():
+			if len(progress.Routers) == 0 && len(progress.Finishing) == len(progress.LoadBalancers) {
+				return errors.Join(fmt.Errorf("host %q is not drained yet: it still proxies or relays connections of load balancers [%s], or their next proxy does not serve. "+
+					"See `neutrino flows` there, and run this again. Stopping the host now would end those connections",
+					host, strings.Join(progress.Finishing, " ")), err)
+			}
 			return errors.Join(fmt.Errorf("host %q is not drained yet: routers [%s] and load balancers [%s] have not been taken over. "+
 				"Check `neutrino status` on their other hosts, then run this again, or with --undo",
 				host, strings.Join(progress.Routers, " "), strings.Join(progress.LoadBalancers, " ")), err)
@@ -98,7 +103,6 @@ func requestDrain(ctx context.Context, api *gophercloud.ServiceClient, method, h
 	var answer struct {
 		Drain model.Drain `json:"drain"`
 	}
-	//nolint:bodyclose // gophercloud closes a body that it decodes.
-	_, err := api.Request(ctx, method, api.ServiceURL("drains", url.PathEscape(host)), &gophercloud.RequestOpts{JSONResponse: &answer, OkCodes: []int{http.StatusOK}})
-	return answer.Drain, inServersWords(err)
+	err := callAPI(ctx, api, method, api.ServiceURL("drains", url.PathEscape(host)), &answer)
+	return answer.Drain, err
 }

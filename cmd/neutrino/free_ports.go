@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -10,7 +9,6 @@ import (
 	"net/url"
 	"text/tabwriter"
 
-	"github.com/gophercloud/gophercloud/v2"
 	"github.com/spf13/cobra"
 
 	"neutrino/control/model"
@@ -36,25 +34,12 @@ func newFreePortsCommand() *cobra.Command {
 				return err
 			}
 			var freed struct{ Ports []model.FreedPort }
-			//nolint:bodyclose // gophercloud closes a body that it decodes.
-			_, err = api.Request(command.Context(), http.MethodPut, api.ServiceURL("hosts", url.PathEscape(args[0]), "free_ports"),
-				&gophercloud.RequestOpts{JSONResponse: &freed, OkCodes: []int{http.StatusOK}})
-			if err != nil {
-				return inServersWords(err)
+			if err := callAPI(command.Context(), api, http.MethodPut, api.ServiceURL("hosts", url.PathEscape(args[0]), "free_ports"), &freed); err != nil {
+				return err
 			}
 			return printFreed(command.OutOrStdout(), args[0], freed.Ports)
 		},
 	}
-}
-
-// inServersWords reduces a refusal by the networking API to its message.
-func inServersWords(err error) error {
-	var body struct{ NeutronError struct{ Message string } }
-	refusal, refused := errors.AsType[gophercloud.ErrUnexpectedResponseCode](err)
-	if refused && json.Unmarshal(refusal.Body, &body) == nil && body.NeutronError.Message != "" {
-		return errors.New(body.NeutronError.Message)
-	}
-	return err
 }
 
 func printFreed(out io.Writer, host string, ports []model.FreedPort) error {

@@ -66,8 +66,8 @@ func newHostsCommand() *cobra.Command {
 			"While the server is stopped, it only lists the hosts.",
 		Args: cobra.NoArgs,
 	}
-	var output inspection
-	command.Flags().BoolVar(&output.asJSON, "json", false, "print JSON")
+	var format output
+	format.addFlag(command)
 	return withServerSettings(command, func(config server.Config, _ []string) error {
 		hosts, err := askOverviews(command.Context(), config)
 		if err != nil {
@@ -77,7 +77,7 @@ func newHostsCommand() *cobra.Command {
 			}
 			command.PrintErrln("neutrino: the hosts cannot be asked:", err)
 		}
-		return output.show(command.OutOrStdout(), hosts, func(out columns) { printOverviews(out, hosts) })
+		return format.show(command.OutOrStdout(), hosts, func(out columns) { printOverviews(out, hosts) })
 	})
 }
 

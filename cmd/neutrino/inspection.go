@@ -21,8 +21,8 @@ import (
 
 // inspection is the flags of every command that reads this host, or asks others.
 type inspection struct {
+	output
 	dirs     inspect.Dirs
-	asJSON   bool
 	hosts    []string
 	allHosts bool
 	// api is set if the question goes through the server.
@@ -36,7 +36,7 @@ func (i *inspection) addFlags(command *cobra.Command) {
 	command.Flags().StringSliceVar(&i.hosts, "host", nil, "ask the host of this `name` through the server, with an admin's login; repeatable")
 	command.Flags().BoolVar(&i.allHosts, "all-hosts", false, "ask every host through the server (the default on a machine with a login and no agent)")
 	addAgentDirs(command, map[string]*string{"run-dir": &i.dirs.Run, "pin-dir": &i.dirs.Pin, "state-dir": &i.dirs.State})
-	command.Flags().BoolVar(&i.asJSON, "json", false, "print JSON")
+	i.addFlag(command)
 	loadSettings := command.PreRunE
 	command.PreRunE = func(command *cobra.Command, args []string) error {
 		if i.allHosts && len(i.hosts) > 0 || command.Flags().Changed("host") && (len(i.hosts) == 0 || slices.Contains(i.hosts, "")) {
@@ -182,3 +182,6 @@ func addSelectionFlags(flags *pflag.FlagSet, selection *inspect.Selection) {
 	flags.StringVar(&selection.Address, "address", "", "only those with this `address` at either end: 10.0.0.5, 10.0.0.0/24, 10.0.0.5:80 or :80")
 	flags.StringVar(&selection.Protocol, "protocol", "", "only those of this `protocol`: tcp, udp, icmp, sctp, arp or a number")
 }
+
+// selectableProtocols are the names that --protocol of flows and drops takes.
+var selectableProtocols = []string{"tcp", "udp", "icmp", "sctp", "arp"}

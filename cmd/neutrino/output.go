@@ -7,12 +7,21 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/spf13/cobra"
+
 	"neutrino/agent/inspect"
 )
 
+// output is the choice between text and JSON.
+type output struct{ asJSON bool }
+
+func (o *output) addFlag(command *cobra.Command) {
+	command.Flags().BoolVar(&o.asJSON, "json", false, "print JSON")
+}
+
 // show prints value as JSON, or has text lay it out in columns.
-func (i *inspection) show(out io.Writer, value any, text func(columns)) error {
-	if i.asJSON {
+func (o *output) show(out io.Writer, value any, text func(columns)) error {
+	if o.asJSON {
 		encoder := json.NewEncoder(out)
 		encoder.SetEscapeHTML(false)
 		encoder.SetIndent("", "  ")
@@ -24,8 +33,8 @@ func (i *inspection) show(out io.Writer, value any, text func(columns)) error {
 }
 
 // showEvent prints one line of a stream: value as JSON, or else the words.
-func (i *inspection) showEvent(out io.Writer, value any, words ...string) error {
-	if i.asJSON {
+func (o *output) showEvent(out io.Writer, value any, words ...string) error {
+	if o.asJSON {
 		return json.NewEncoder(out).Encode(value)
 	}
 	_, err := fmt.Fprintln(out, inspect.Printable(strings.TrimSpace(strings.Join(words, "  "))))
@@ -47,4 +56,11 @@ func (c columns) field(label, text string) {
 	if text != "" {
 		c.row(label, text)
 	}
+}
+
+func counted(count int, noun string) string {
+	if count != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(count, " ", noun)
 }

@@ -32,6 +32,7 @@ func (s *serverSettings) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&s.TLSKey, "tls-key", "", "the PEM `file` with the key of --tls-cert")
 	flags.StringVar(&s.TLSCA, "tls-ca", "", "the PEM `file` with the CA of --tls-cert, if that is not the last of the chain")
 	flags.StringSliceVar(&s.TLSNames, "tls-name", nil, "a further DNS `name` or address that clients reach the server by; repeatable")
+	flags.StringVar((*string)(&s.SecretsKey), "secrets-key", "", "the `file` with the key that seals tenants' secrets (default secrets.key in the state directory)")
 	flags.DurationVar(&s.TokenLifetime, "token-lifetime", identity.DefaultTokenLifetime, "how long a user's token lasts")
 	flags.StringVar((*string)(&s.TunnelType), "tunnel-type", string(model.TunnelVXLAN), "vxlan, geneve or gre")
 	flags.IntVar(&s.UnderlayMTU, "underlay-mtu", 1500, "the MTU between hosts; a tunnelled network's is this less the tunnel's headers")
@@ -41,6 +42,7 @@ func (s *serverSettings) addFlags(flags *pflag.FlagSet) {
 	s.SNATPorts = core.DefaultSNATPorts
 	flags.Var((*portRangeValue)(&s.SNATPorts), "snat-ports", "the source ports of a router's address to lend for SNAT, in slices of 16 that begin at multiples of 16")
 	flags.IntVar(&s.GatewayHosts, "gateway-hosts", core.DefaultGatewayHosts, "how many hosts each router and load balancer is scheduled to, from 1 to 16")
+	flags.StringVar(&s.DefaultProvider, "default-provider", model.ProviderEBPF, "the `provider` of a load balancer whose client names none: ebpf or haproxy")
 	flags.DurationVar(&s.AgentDownTime, "agent-down-time", core.DefaultAgentDownTime, "an agent is dead after this long without a heartbeat")
 	flags.DurationVar(&s.RescheduleAfter, "reschedule-after", core.DefaultRescheduleAfter, "move a dead agent's work after this much longer")
 	flags.TextVar(&s.logLevel, "log-level", slog.LevelInfo, "the least `level` to log: debug, info, warn or error")

@@ -76,13 +76,6 @@ func collectReports(command *cobra.Command, flags *inspection) (reports []inspec
 	return reports, err
 }
 
-func counted(count int, noun string) string {
-	if count != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(count, " ", noun)
-}
-
 func printStatus(out columns, report inspect.Report) {
 	orElse := func(problem, well, ill string) string {
 		if problem != "" {

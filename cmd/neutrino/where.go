@@ -33,7 +33,7 @@ func newWhereCommand() *cobra.Command {
 					if i > 0 {
 						out.row()
 					}
-					printHolder(out, owner)
+					printOwner(out, owner)
 				}
 			})
 			if err == nil && len(owners) == 0 {
@@ -89,7 +89,7 @@ func mergeOwners(all []fromHost[inspect.Owner]) []inspect.Owner {
 	return owners
 }
 
-func printHolder(out columns, owner inspect.Owner) {
+func printOwner(out columns, owner inspect.Owner) {
 	withID := func(object inspect.Object) string {
 		if object.Name == "" || object.ID == "" {
 			return object.String()

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"neutrino/control/api"
 	"neutrino/control/engine"
 )
 
@@ -18,14 +19,15 @@ type attempt struct {
 }
 
 func attemptAt(e engine.Route) (a attempt) {
-	_, route, _ := strings.Cut(e.Path, "/v2.0/")
+	route := strings.SplitN(e.Path, "/", 4)[3]
 	id := "$network" // for the routes that belong to no collection
 	for _, collection := range registry.Collections {
 		spec := collection.Spec()
-		if route != spec.Path && !strings.HasPrefix(route, spec.Path+"/{id}") {
+		isAlias := strings.ReplaceAll(route, "-", "_") == "qos/alias_"+spec.Plural+"/{id}" || strings.HasPrefix(route, spec.TagPath+"/{id}")
+		if route != spec.Path && !isAlias && !strings.HasPrefix(route, spec.Path+"/{id}") {
 			continue
 		}
-		id, a.adminOnly, a.body = "$"+spec.Singular, spec.AdminOnly, "{'"+spec.Singular+"':{}}"
+		id, a.adminOnly, a.body = "$"+spec.Singular, spec.AdminOnly, "{'"+spec.BodyKey+"':{}}"
 	}
 	for _, r := range registry.Routes {
 		a.adminOnly = a.adminOnly || r.AdminOnly && r.Method == e.Method && r.Path == route
@@ -35,12 +37,15 @@ func attemptAt(e engine.Route) (a attempt) {
 			a.body = body
 		}
 	}
-	path := strings.NewReplacer("{id}", id, "{tag}", "x", "{alias}", "router", "{project_id}", "alpha", "{pool_id}", "$pool", "{router_id}", "$router",
-		"{floatingip_id}", "$spare_floatingip").Replace(route)
+	path := strings.NewReplacer("{id}", id, "{tag}", "x", "{key}", "x", "{alias}", "router", "{project_id}", "alpha", "{pool_id}", "$pool", "{router_id}", "$router",
+		"{floatingip_id}", "$spare_floatingip", "{qos_policy_id}", "$qos_policy", "{rule_type}", "dscp_marking", "{l7policy_id}", "$l7policy").Replace(route)
 	for _, s := range samples {
 		if s.path == path && e.Method == http.MethodPost {
 			a.body = wrap(path, s.attributes)
 		}
+	}
+	if e.Dialect == engine.Barbican {
+		path = api.KeyManagerPrefix + "/v1/" + path
 	}
 	a.request = e.Method + " " + path
 	return a
@@ -117,7 +122,7 @@ func TestEveryRouteAsEveryCaller(t *testing.T) {
 		}
 
 		switch {
-		case !reads:
+		case !reads || strings.HasSuffix(a.request, "/payload"):
 			expect("reader", 403)
 		case !a.adminOnly:
 			expect("reader", admitted...)
@@ -144,6 +149,11 @@ func TestNoReferenceReachesAnotherProject(t *testing.T) {
 
 	attempts := []attempt{
 		{request: "PUT ports/$port", body: `{'port':{'security_groups':['$security_group'],'fixed_ips':[{'subnet_id':'$sub'}]}}`},
+		{request: "PUT ports/$spare_port", body: `{'port':{'qos_policy_id':'$qos_policy'}}`},
+		{request: "PUT networks/$net", body: `{'network':{'qos_policy_id':'$qos_policy'}}`},
+		{request: "PUT floatingips/$spare_floatingip", body: `{'floatingip':{'qos_policy_id':'$qos_policy'}}`},
+		{request: "PUT routers/$router", body: `{'router':{'external_gateway_info':{'network_id':'$public','qos_policy_id':'$qos_policy'}}}`},
+		{request: "POST security-group-rules", body: `{'security_group_rule':{'security_group_id':'$security_group','direction':'egress','remote_address_group_id':'$address_group'}}`},
 		{request: "PUT subnetpools/$subnetpool", body: `{'subnetpool':{'address_scope_id':'$address_scope'}}`},
 		{request: "PUT floatingips/$floatingip", body: `{'floatingip':{'port_id':'$port'}}`},
 		{request: "PUT routers/$router/add_router_interface", body: `{'port_id':'$port'}`},

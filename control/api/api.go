@@ -1,5 +1,5 @@
-// Package api serves an engine's resources over HTTP, as Neutron under /network and
-// as Octavia under /load-balancer.
+// Package api serves an engine's resources over HTTP, as Neutron under /network,
+// as Octavia under /load-balancer and as Barbican under /key-manager.
 package api
 
 import (
@@ -18,6 +18,7 @@ import (
 const (
 	NetworkPrefix      = "/network"
 	LoadBalancerPrefix = "/load-balancer"
+	KeyManagerPrefix   = "/key-manager"
 )
 
 // Options are what the handler needs beside the rules.
@@ -30,7 +31,7 @@ type Options struct {
 	MemoryBytes int
 }
 
-// Handler serves both APIs. It expects paths with their prefixes.
+// Handler serves the three APIs. It expects paths with their prefixes.
 type Handler struct {
 	// Routes are all that needs a token, with their whole paths.
 	Routes  []engine.Route
@@ -70,10 +71,23 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func versionPath(dialect engine.Dialect) string {
-	if dialect == engine.Octavia {
+	switch dialect {
+	case engine.Octavia:
 		return LoadBalancerPrefix + "/v2.0"
+	case engine.Barbican:
+		return KeyManagerPrefix + "/v1"
 	}
 	return NetworkPrefix + "/v2.0"
+}
+
+func dialectOf(path string) engine.Dialect {
+	switch {
+	case strings.HasPrefix(path, LoadBalancerPrefix):
+		return engine.Octavia
+	case strings.HasPrefix(path, KeyManagerPrefix):
+		return engine.Barbican
+	}
+	return engine.Neutron
 }
 
 func (h *Handler) add(route engine.Route) {
@@ -106,7 +120,7 @@ func (h *Handler) authorise(r *http.Request, route engine.Route) (engine.Caller,
 
 func (h *Handler) serveUnknown(w http.ResponseWriter, r *http.Request) {
 	var allowed []string
-	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete} {
+	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete} {
 		other := *r
 		other.Method = method
 		if _, pattern := h.mux.Handler(&other); pattern != "/" {
@@ -114,7 +128,7 @@ func (h *Handler) serveUnknown(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	if allowed == nil {
-		h.writeError(w, r, engine.NotFound("HTTPNotFound", "The resource could not be found: this server does not offer that path."))
+		h.writeError(w, r, notServed(r.URL.Path))
 		return
 	}
 	w.Header().Set("Allow", strings.Join(allowed, ", "))

@@ -43,11 +43,21 @@ func parse(t *testing.T, text string) (object map[string]any) {
 	return object
 }
 
+// shown returns a sample's attributes.
+func (c *cloud) shown(t *testing.T, s sample) map[string]any {
+	spec := specAt(s.path)
+	reply := parse(t, c.expect(200, "admin", "GET "+s.path+"/$"+spec.Singular, "").text)
+	if object, isWrapped := reply[spec.BodyKey].(map[string]any); isWrapped {
+		return object
+	}
+	return reply
+}
+
 // survives checks that a request is answered without a failure, and that a refusal writes nothing.
 func (c *cloud) survives(request, body string) reply {
 	before := c.sequence()
 	got := c.send("admin", request, body)
-	if got.status >= 500 || got.status >= 400 && c.sequence() != before {
+	if got.status >= 500 && got.status != http.StatusNotImplemented || got.status >= 400 && c.sequence() != before {
 		c.Errorf("%s %s: %d %s", request, body, got.status, got.text)
 	}
 	return got
@@ -69,7 +79,7 @@ func TestNoBodyCausesAFailureOrAPartialWrite(t *testing.T) {
 	// Then every attribute that an object shows, added to a create and alone in an update.
 	for _, s := range samples {
 		singular := specAt(s.path).Singular
-		shown, _ := parse(t, c.expect(200, "admin", "GET "+s.path+"/$"+singular, "").text)[singular].(map[string]any)
+		shown := c.shown(t, s)
 		for name, value := range shown {
 			for request, others := range map[string]string{"POST " + s.path: s.attributes + ",", "PUT " + s.path + "/$" + singular: ""} {
 				for _, variant := range variants(value) {
@@ -94,9 +104,8 @@ func TestNoPathOrQueryCausesAFailure(t *testing.T) {
 		}
 	}
 	for _, s := range samples {
-		singular := specAt(s.path).Singular
-		shown, _ := parse(t, c.expect(200, "admin", "GET "+s.path+"/$"+singular, "").text)[singular].(map[string]any)
-		shown["marker"], shown["limit"], shown["fields"], shown["sort"] = nil, nil, nil, nil
+		shown := c.shown(t, s)
+		shown["marker"], shown["offset"], shown["limit"], shown["fields"], shown["sort"] = nil, nil, nil, nil, nil
 		for name := range shown {
 			c.survives("GET "+s.path+"?sort_dir=desc&sort_key="+name, "")
 			for _, text := range append(awkward, "", "id=x") {

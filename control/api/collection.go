@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"maps"
 	"net/http"
 	"slices"
@@ -16,34 +17,41 @@ type collection struct {
 
 func (h *Handler) addCollection(resource engine.Collection) {
 	c := collection{resource, resource.Spec()}
-	add := func(method, path string, status int, handle func(*engine.Tx) (any, error)) {
-		h.add(engine.Route{Dialect: c.spec.Dialect, Method: method, Path: c.spec.Path + path, Status: status, Handle: handle})
+	if c.spec.Dialect == engine.Barbican {
+		h.addBareCollection(c)
+		return
 	}
-	add("GET", "", http.StatusOK, c.list)
-	add("POST", "", http.StatusCreated, c.create)
-	add("GET", "/{id}", http.StatusOK, c.show)
-	add("PUT", "/{id}", http.StatusOK, c.update)
-	add("DELETE", "/{id}", http.StatusNoContent, c.delete)
+	add := func(method, path string, status int, handle func(*engine.Tx) (any, error)) {
+		h.add(engine.Route{Dialect: c.spec.Dialect, Method: method, Path: path, Status: status, Handle: handle})
+	}
+	add("GET", c.spec.Path, http.StatusOK, c.list)
+	add("POST", c.spec.Path, http.StatusCreated, c.create)
+	add("GET", c.spec.Path+"/{id}", http.StatusOK, c.show)
+	add("PUT", c.spec.Path+"/{id}", http.StatusOK, c.update)
+	add("DELETE", c.spec.Path+"/{id}", http.StatusNoContent, c.delete)
 	if c.spec.Dialect == engine.Octavia || slices.Contains(c.spec.Omit, "tags") {
 		return
 	}
-	add("GET", "/{id}/tags", http.StatusOK, c.listTags)
-	add("PUT", "/{id}/tags", http.StatusOK, c.replaceTags)
-	add("POST", "/{id}/tags", http.StatusOK, c.addTags)
-	add("DELETE", "/{id}/tags", http.StatusNoContent, c.clearTags)
-	add("GET", "/{id}/tags/{tag}", http.StatusNoContent, c.checkTag)
-	add("PUT", "/{id}/tags/{tag}", http.StatusCreated, c.addTag)
-	add("DELETE", "/{id}/tags/{tag}", http.StatusNoContent, c.removeTag)
+	for _, path := range slices.Compact([]string{c.spec.Path, cmp.Or(c.spec.TagPath, c.spec.Path)}) {
+		tags := path + "/{id}/tags"
+		add("GET", tags, http.StatusOK, c.listTags)
+		add("PUT", tags, http.StatusOK, c.replaceTags)
+		add("POST", tags, http.StatusOK, c.addTags)
+		add("DELETE", tags, http.StatusNoContent, c.clearTags)
+		add("GET", tags+"/{tag}", http.StatusNoContent, c.checkTag)
+		add("PUT", tags+"/{tag}", http.StatusCreated, c.addTag)
+		add("DELETE", tags+"/{tag}", http.StatusNoContent, c.removeTag)
+	}
 }
 
 // write passes the one object in the body to CreateObject or UpdateObject.
 func (c collection) write(tx *engine.Tx, save func(*engine.Tx, engine.Input) (engine.Object, error)) (any, error) {
-	given, ok := tx.Body[c.spec.Singular].(map[string]any)
+	given, ok := tx.Body[c.spec.BodyKey].(map[string]any)
 	if !ok || len(tx.Body) != 1 {
-		return nil, engine.BadRequest(`The body must be {"%s": {...}}.`, c.spec.Singular)
+		return nil, engine.BadRequest(`The body must be {"%s": {...}}.`, c.spec.BodyKey)
 	}
 	object, err := save(tx, given)
-	return engine.Object{c.spec.Singular: object}, err
+	return engine.Object{c.spec.BodyKey: object}, err
 }
 
 func (c collection) create(tx *engine.Tx) (any, error) {
@@ -63,7 +71,7 @@ func (c collection) createBulk(tx *engine.Tx, list []any) (any, error) {
 		if !ok {
 			return nil, engine.BadRequest("Entry %d of %s is not an object.", i, c.spec.Plural)
 		}
-		if wrapped, ok := given[c.spec.Singular].(map[string]any); ok && len(given) == 1 {
+		if wrapped, ok := given[c.spec.BodyKey].(map[string]any); ok && len(given) == 1 {
 			given = wrapped
 		}
 		var err error
@@ -76,7 +84,7 @@ func (c collection) createBulk(tx *engine.Tx, list []any) (any, error) {
 
 func (c collection) show(tx *engine.Tx) (any, error) {
 	object, err := c.ShowObject(tx)
-	return engine.Object{c.spec.Singular: keepFields(object, splitCommas(tx.Query["fields"]))}, err
+	return engine.Object{c.spec.BodyKey: keepFields(object, splitCommas(tx.Query["fields"]))}, err
 }
 
 func (c collection) update(tx *engine.Tx) (any, error) {

@@ -24,6 +24,8 @@ type exchange struct {
 	// part is what to send next. listing is nil unless the reply is one.
 	part    []byte
 	listing *listing
+	// contentType is empty for JSON.
+	contentType string
 }
 
 // serve returns an error only if it has sent nothing.
@@ -71,12 +73,18 @@ func (e *exchange) handle(ctx context.Context, body []byte) error {
 			return err
 		}
 		tx.Request = e.request
-		if tx.Body, err = decodeBody(body); err != nil {
+		if e.route.Raw {
+			tx.RawBody = body
+		} else if tx.Body, err = decodeBody(body); err != nil {
 			return err
 		}
 		reply, err := e.route.Handle(tx)
-		if err != nil || reply == nil {
+		if err != nil || reply == nil || e.route.Status == http.StatusNoContent {
 			return err
+		}
+		if document, isRaw := reply.(engine.Document); isRaw {
+			e.part, e.contentType = document.Content, document.ContentType
+			return e.holding.resize(e.requestBytes+cap(e.part), true)
 		}
 		e.listing, _ = reply.(*listing)
 		return e.encodePart(tx, reply)
@@ -105,7 +113,10 @@ func (e *exchange) send(ctx context.Context, w http.ResponseWriter) error {
 		w.WriteHeader(status)
 		return nil
 	}
-	for startJSON(w, status); ; {
+	if e.contentType != "" {
+		w.Header().Set("Cache-Control", "no-store")
+	}
+	for start(w, status, cmp.Or(e.contentType, jsonType)); ; {
 		_, err := w.Write(e.part)
 		if gone := err != nil; gone || e.isLastPart() {
 			return nil

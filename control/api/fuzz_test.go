@@ -33,25 +33,27 @@ func (z fuzzer) substitute(text string) string {
 	})
 }
 
-// try fails t if the request causes a 5xx, if it writes although it is a read or is refused,
+// try fails t if the request causes a 5xx other than a provider's 501, if it writes although it is a read or is refused,
 // or if what it writes cannot be read back.
 func (z fuzzer) try(t *testing.T, admin bool, method, path, query, body string) {
 	z.TB = t
 	defer z.rewind()
-	who, prefix := "alice", api.NetworkPrefix
+	who, prefix := "alice", api.NetworkPrefix+"/v2.0/"
 	if admin {
 		who = "admin"
 	}
 	if strings.HasPrefix(path, "lbaas/") {
-		prefix = api.LoadBalancerPrefix
+		prefix = api.LoadBalancerPrefix + "/v2.0/"
+	} else if strings.HasPrefix(path, api.KeyManagerPrefix) {
+		prefix = ""
 	}
 	r := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", strings.NewReader(z.substitute(body)))
-	r.Method, r.URL.Path, r.URL.RawQuery = method, prefix+"/v2.0/"+z.substitute(path), z.substitute(query)
+	r.Method, r.URL.Path, r.URL.RawQuery = method, prefix+z.substitute(path), z.substitute(query)
 	before := z.sequence()
 	got := z.serve(r, who)
 	wrote := z.sequence() != before
 	onlyReads := method == http.MethodGet && !strings.HasPrefix(path, "security-group") // A list makes a project's default group.
-	if got.status >= 500 || wrote && (got.status >= 400 || onlyReads) {
+	if got.status >= 500 && got.status != http.StatusNotImplemented || wrote && (got.status >= 400 || onlyReads) {
 		t.Fatalf("got %d %s; wrote: %t", got.status, got.text, wrote)
 	}
 	if !wrote {

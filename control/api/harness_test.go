@@ -18,13 +18,14 @@ import (
 	"neutrino/control/engine"
 	"neutrino/control/identity"
 	"neutrino/control/rpc"
+	"neutrino/control/sealing"
 	"neutrino/control/store"
 )
 
 var (
 	variable = regexp.MustCompile(`\$[a-z_0-9]+`)
 	registry = core.Register()
-	wildcard = regexp.MustCompile(`\{[a-z_]+\}`)
+	wildcard = regexp.MustCompile(`\{[a-z_0-9]+\}`)
 )
 
 // callers are keyed by their tokens.
@@ -33,6 +34,7 @@ var callers = map[string]engine.Caller{
 	"alice":  {ProjectID: "alpha", Roles: []string{engine.RoleMember}},
 	"reader": {ProjectID: "alpha", Roles: []string{engine.RoleReader}},
 	"bob":    {ProjectID: "beta", Roles: []string{engine.RoleMember}},
+	"carol":  {ProjectID: "gamma", Roles: []string{engine.RoleMember}},
 }
 
 // cloud is the real handler on a real store. Paths and bodies may say $name for the id
@@ -58,7 +60,7 @@ func openCloud(t testing.TB, location string) *cloud {
 	}
 	t.Cleanup(func() { _ = s.Close() })
 	c := &cloud{TB: t, ids: map[string]string{}}
-	if c.core, err = core.New(s, core.Config{}); err != nil {
+	if c.core, err = core.New(s, core.Config{SecretsKey: sealing.KeyFile(filepath.Join(t.TempDir(), "key"))}); err != nil {
 		t.Fatal(err)
 	}
 	s.OnCommit(func(changes []rpc.Change) { c.casts = changes })
@@ -124,12 +126,14 @@ func (c *cloud) expand(text string) string {
 	})
 }
 
-// send takes a request such as "PUT ports/$p", below the version of either API.
+// send takes a request such as "PUT ports/$p", below the version of its API.
 func (c *cloud) send(who, request, body string, headers ...string) reply {
 	method, path, _ := strings.Cut(c.expand(request), " ")
 	switch {
 	case strings.HasPrefix(path, "lbaas/"):
 		path = api.LoadBalancerPrefix + "/v2.0/" + path
+	case strings.HasPrefix(path, "secrets") || strings.HasPrefix(path, "containers"):
+		path = api.KeyManagerPrefix + "/v1/" + path
 	case !strings.HasPrefix(path, "/") && !strings.HasPrefix(path, "http"):
 		path = api.NetworkPrefix + "/v2.0/" + path
 	}
@@ -171,6 +175,14 @@ func (c *cloud) refused(status int, errorType, who, request, body string) {
 	}
 }
 
+// told checks a refusal's status and its whole message.
+func (c *cloud) told(status int, who, request, body, message string) {
+	c.Helper()
+	if got, want := c.expect(status, who, request, body).get("NeutronError.message"), variable.ReplaceAllStringFunc(message, c.expand); got != want {
+		c.Errorf("%s: %s: got %q, want %q", who, request, got, want)
+	}
+}
+
 func specAt(path string) engine.Spec {
 	for _, collection := range registry.Collections {
 		if spec := collection.Spec(); wildcard.ReplaceAllString(spec.Path, "") == variable.ReplaceAllString(path, "") {
@@ -181,18 +193,23 @@ func specAt(path string) engine.Spec {
 }
 
 func wrap(path, attributes string) string {
-	return "{'" + specAt(path).Singular + "':{" + attributes + "}}"
+	if specAt(path).Dialect == engine.Barbican {
+		return "{" + attributes + "}"
+	}
+	return "{'" + specAt(path).BodyKey + "':{" + attributes + "}}"
 }
 
 // make creates an object and names it. The pairs' paths start inside the object.
 func (c *cloud) make(name, who, path, attributes string, pairs ...string) reply {
 	c.Helper()
-	singular := specAt(path).Singular
+	singular := specAt(path).BodyKey
 	for i := 0; i < len(pairs); i += 2 {
 		pairs[i] = singular + "." + pairs[i]
 	}
 	got := c.expect(http.StatusCreated, who, "POST "+path, wrap(path, attributes), pairs...)
-	c.ids[name] = got.get(singular + ".id")
+	if c.ids[name] = got.get(singular + ".id"); specAt(path).Dialect == engine.Barbican {
+		c.ids[name] = filepath.Base(got.get(singular + "_ref"))
+	}
 	return got
 }
 

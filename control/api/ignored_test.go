@@ -62,8 +62,8 @@ func TestEveryListHeedsItsQuery(t *testing.T) {
 	c.expect(200, "admin", "PUT quotas/alpha", `{'quota':{'network':9}}`)
 	c.expect(200, "alice", "GET extensions?alias=dvr&alias=quotas&fields=alias", "", "extensions", "[map[alias:dvr] map[alias:quotas]]")
 	c.expect(200, "alice", "GET extensions?alias=dvr", "", "extensions.*.name", "[Distributed Virtual Router]")
-	c.expect(200, "alice", "GET service-providers?default=False", "", "service_providers", "[]")
-	c.expect(200, "alice", "GET lbaas/providers?name=amphora", "", "providers", "[]")
+	c.expect(200, "alice", "GET service-providers?default=False", "", "service_providers.*.name", "[haproxy]")
+	c.expect(200, "alice", "GET lbaas/providers?name=amphora&fields=name", "", "providers", "[map[name:amphora]]")
 	c.expect(200, "admin", "GET quotas?tenant_id=beta", "", "quotas", "[]")
 	c.expect(200, "admin", "GET network-ip-availabilities?ip_version=4&network_id=$net", "", "network_ip_availabilities.*.network_id", "[$net]")
 	for _, list := range []string{"extensions", "service-providers", "lbaas/providers", "quotas", "availability_zones", "network-ip-availabilities"} {

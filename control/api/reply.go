@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
-	"strings"
 
 	"neutrino/control/engine"
 	"neutrino/control/identity"
@@ -23,8 +22,10 @@ func encode(to *bytes.Buffer, value any) error {
 	return err
 }
 
-func startJSON(w http.ResponseWriter, status int) {
-	w.Header().Set("Content-Type", "application/json")
+const jsonType = "application/json"
+
+func start(w http.ResponseWriter, status int, contentType string) {
+	w.Header().Set("Content-Type", contentType)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(status)
 }
@@ -33,7 +34,7 @@ func startJSON(w http.ResponseWriter, status int) {
 func writeJSON(w http.ResponseWriter, status int, body any) {
 	var text bytes.Buffer
 	_ = encode(&text, body) // it holds only text
-	startJSON(w, status)
+	start(w, status, jsonType)
 	_, _ = w.Write(append(text.Bytes(), '\n')) // it fails only if the client has gone
 }
 
@@ -47,16 +48,21 @@ func (h *Handler) writeError(w http.ResponseWriter, r *http.Request, err error) 
 	case !known:
 		refusal = h.reportFailure(w, r, err)
 	}
-	if !strings.HasPrefix(r.URL.Path, LoadBalancerPrefix) {
-		detail := engine.Object{"type": refusal.Type, "message": refusal.Message, "detail": ""}
-		writeJSON(w, refusal.Status, engine.Object{"NeutronError": detail})
-		return
+	writeJSON(w, refusal.Status, describeRefusal(dialectOf(r.URL.Path), refusal))
+}
+
+func describeRefusal(dialect engine.Dialect, refusal *engine.Error) engine.Object {
+	switch dialect {
+	case engine.Barbican:
+		return engine.Object{"code": refusal.Status, "title": http.StatusText(refusal.Status), "description": refusal.Message}
+	case engine.Octavia:
+		fault := "Client"
+		if refusal.Status >= http.StatusInternalServerError {
+			fault = "Server"
+		}
+		return engine.Object{"faultcode": fault, "faultstring": refusal.Message, "debuginfo": nil}
 	}
-	fault := "Client"
-	if refusal.Status >= http.StatusInternalServerError {
-		fault = "Server"
-	}
-	writeJSON(w, refusal.Status, engine.Object{"faultcode": fault, "faultstring": refusal.Message, "debuginfo": nil})
+	return engine.Object{"NeutronError": engine.Object{"type": refusal.Type, "message": refusal.Message, "detail": ""}}
 }
 
 // reportFailure logs what is not the client's fault, and keeps the cause from it.

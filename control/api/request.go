@@ -28,6 +28,7 @@ const (
 // parseRequest leaves out the body.
 func parseRequest(r *http.Request) (parsed engine.Request, err error) {
 	parsed.PathValue, parsed.Location = r.PathValue, identity.BaseURL(r)+r.URL.EscapedPath()
+	parsed.Header, parsed.Root = r.Header, identity.BaseURL(r)+versionPath(dialectOf(r.URL.Path))
 	if strings.Count(r.URL.RawQuery, "&") >= MaxQueryValues {
 		return parsed, engine.BadRequest("The query has more than the limit of %d parameters.", MaxQueryValues)
 	}

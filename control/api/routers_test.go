@@ -77,3 +77,47 @@ func TestFloatingIPs(t *testing.T) {
 	c.expect(200, "alice", "PUT routers/$router", `{'router':{'external_gateway_info':null}}`)
 	c.refused(404, "ExternalGatewayForFloatingIPNotFound", "admin", "PUT floatingips/$g", `{'floatingip':{'port_id':'$a'}}`)
 }
+
+func TestAGuestsFloatingIPHoldsTheOwnersRouter(t *testing.T) {
+	const (
+		detach, subnet   = "PUT routers/$router/remove_router_interface", `{'subnet_id':'$sub'}`
+		update, isolated = "PUT routers/$router", `{'router':{'external_gateway_info':null}}`
+		guests           = " for another project's floating IP: have that project or an admin "
+	)
+	c := routed(t)
+	c.make("grant", "alice", rbac, grant("network", "net", "shared", "beta"))
+	c.make("p", "bob", "ports", `'network_id':'$net'`)
+	c.make("spare_floatingip", "bob", "floatingips", `'floating_network_id':'$public','port_id':'$p'`)
+	c.told(409, "admin", detach, subnet, "Router $router needs this interface for floating IP 203.0.113.3: disassociate it first.")
+	c.told(409, "alice", detach, subnet, "Router $router needs this interface"+guests+"disassociate it first, or delete its port $p.")
+	c.told(409, "alice", update, isolated, "Router $router needs its gateway"+guests+"disassociate it first, or delete its port $p.")
+	c.expect(204, "alice", "DELETE ports/$p", "")
+
+	// She cannot delete a VIP's port.
+	c.ids["vip"] = c.make("lb", "bob", "lbaas/loadbalancers", `'vip_subnet_id':'$sub'`).get("loadbalancer.vip_port_id")
+	c.put("bob", "floatingips", "spare_floatingip", `'port_id':'$vip'`)
+	c.told(409, "alice", update, isolated, "Router $router needs its gateway"+guests+"disassociate it first.")
+	c.expect(200, "admin", "GET floatingips?router_id=$router", "", "floatingips.*.id", "[$spare_floatingip]")
+	c.put("admin", "floatingips", "spare_floatingip", `'port_id':null`)
+
+	address := c.make("q", "bob", "ports", `'network_id':'$net'`).get("port.fixed_ips.0.ip_address")
+	c.make("ssh", "bob", forwardings, `'protocol':'tcp','internal_port_id':'$q','internal_ip_address':'`+address+`','external_port':22,'internal_port':22`)
+	c.told(409, "alice", detach, subnet, "Router $router needs this interface"+guests+"delete its port forwardings first.")
+	c.expect(204, "bob", "DELETE "+forwardings+"/$ssh", "")
+	c.expect(200, "alice", update, isolated)
+	c.expect(200, "alice", detach, subnet)
+}
+
+func TestAnAdminsFloatingIPHoldsAMembersAddress(t *testing.T) {
+	c := routed(t)
+	c.make("p", "alice", "ports", `'network_id':'$net'`)
+	c.make("spare_floatingip", "admin", "floatingips", `'floating_network_id':'$public','port_id':'$p'`)
+	c.told(409, "alice", "PUT ports/$p", wrap("ports", `'fixed_ips':[]`),
+		"Port $p needs the address 10.0.0.2 for another project's floating IP: have that project or an admin disassociate it first.")
+	c.told(409, "alice", "POST floatingips", wrap("floatingips", `'floating_network_id':'$public','port_id':'$p'`),
+		"Fixed IP 10.0.0.2 of port $p already has another project's floating IP: have that project or an admin disassociate it, or give the port a further fixed IP.")
+	c.put("admin", "floatingips", "spare_floatingip", `'port_id':null`)
+	c.make("ssh", "admin", forwardings, `'protocol':'tcp','internal_port_id':'$p','internal_ip_address':'10.0.0.2','external_port':22,'internal_port':22`)
+	c.told(409, "alice", "PUT ports/$p", wrap("ports", `'fixed_ips':[]`),
+		"Another project's port forwarding leads to 10.0.0.2: have that project or an admin delete it first.")
+}

@@ -1,16 +1,22 @@
 package api
 
 import (
+	"fmt"
 	"net/http"
 
 	"neutrino/control/engine"
 	"neutrino/control/identity"
 )
 
-// octaviaVersions are those whose features are served, oldest first. Clients choose
-// what to send by the last.
-var octaviaVersions = []string{
-	"v2.0", "v2.1", "v2.2", "v2.3", "v2.4", "v2.5", "v2.6", "v2.7", "v2.8", "v2.9", "v2.10", "v2.11", "v2.12", "v2.13",
+// octaviaMinor is the last version before one whose feature no provider has: v2.25 brought PROMETHEUS
+// listeners. Clients choose what to send by it.
+const octaviaMinor = 24
+
+func octaviaVersions() (ids []string) {
+	for minor := range octaviaMinor + 1 {
+		ids = append(ids, fmt.Sprint("v2.", minor))
+	}
+	return ids
 }
 
 func selfLink(href string) []engine.Object { return []engine.Object{{"rel": "self", "href": href}} }
@@ -26,8 +32,15 @@ func (h *Handler) addVersions() {
 		return engine.Object{"versions": describeVersions(base+versionPath(engine.Neutron)+"/", "v2.0")}
 	})
 	serve(LoadBalancerPrefix, func(base string) any {
-		return engine.Object{"versions": describeVersions(base+LoadBalancerPrefix+"/v2", octaviaVersions...)}
+		return engine.Object{"versions": describeVersions(base+LoadBalancerPrefix+"/v2", octaviaVersions()...)}
 	})
+	keyManager := func(base string) engine.Object {
+		return engine.Object{"id": "v1", "status": "stable", "links": selfLink(base + versionPath(engine.Barbican) + "/")}
+	}
+	serve(KeyManagerPrefix, func(base string) any {
+		return engine.Object{"versions": engine.Object{"values": []engine.Object{keyManager(base)}}}
+	})
+	serve(versionPath(engine.Barbican), func(base string) any { return engine.Object{"version": keyManager(base)} })
 	for _, dialect := range []engine.Dialect{engine.Neutron, engine.Octavia} {
 		serve(versionPath(dialect), func(base string) any { return h.describeResources(base, dialect) })
 	}

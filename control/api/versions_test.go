@@ -14,6 +14,8 @@ func TestVersionDocumentsNeedNoToken(t *testing.T) {
 		"/network/v2.0/":    `"resources"`,
 		"/load-balancer":    `"status":"CURRENT"`,
 		"/load-balancer/v2": `"resources"`,
+		"/key-manager":      `"href":"https://cloud.example/key-manager/v1/"`,
+		"/key-manager/v1":   `"id":"v1"`,
 	} {
 		reply := httptest.NewRecorder()
 		handler.ServeHTTP(reply, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "https://cloud.example"+path, nil))

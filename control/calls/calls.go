@@ -153,6 +153,8 @@ func (h handlers) handleL2() {
 	fetchByIDs(h, rpc.GetDevicesDetailsList, core.ViewPorts)
 	fetchByIDs(h, rpc.GetNetworksDetailsList, core.ViewNetworks)
 	fetchByIDs(h, rpc.SecurityGroupRulesForDevices, core.ViewSecurityGroups)
+	fetchByIDs(h, rpc.GetAddressGroups, core.ViewAddressGroups)
+	fetchByIDs(h, rpc.GetQoSPolicies, core.ViewQoSPolicies)
 	h.fetchPage(rpc.GetDevicesOnHost, core.ViewPortsOnHost)
 	h.fetchPage(rpc.GetSecurityGroupMembers, core.ViewPortsInGroup)
 	fetch(h, rpc.GetDVRMACAddressList, func(tx *core.Tx, _ string, _ rpc.None) ([]model.Host, error) { return core.Tunnels(tx) })
@@ -170,6 +172,7 @@ func (h handlers) handleL2() {
 			PhysicalMTU: config.PhysicalMTU, Now: tx.Now,
 		}, nil
 	})
+	fetch(h, rpc.GetPhysicalNetworks, core.PhysicalNetworks)
 	rpc.TunnelSync.Handle(h.Mux, h.tunnelSync)
 	report(h, rpc.BindDevices, core.BindDevices)
 	report(h, rpc.PrepareDevices, core.PrepareDevices)
@@ -230,10 +233,11 @@ func (h handlers) handleLB() {
 		return core.ScheduledTo(tx, model.AgentLB, host)
 	})
 	fetchByIDs(h, rpc.GetLogicalDevice, core.ViewLoadBalancers)
+	fetch(h, rpc.GetCertificates, core.ViewCertificates)
 	fetch(h, rpc.PlugVIPPort, func(tx *core.Tx, host string, subnet rpc.ID) (model.Port, error) {
 		return core.PlugProbePort(tx, host, subnet.ID)
 	})
-	report(h, rpc.UnplugVIPPort, func(tx *core.Tx, host string, port rpc.ID) error { return core.UnplugProbePort(tx, host, port.ID) })
+	report(h, rpc.UnplugVIPPort, func(tx *core.Tx, host string, port rpc.ID) error { return core.UnplugPort(tx, host, port.ID) })
 	report(h, rpc.PoolDeployed, core.BalancerDeployed)
 	// As in Neutron, nothing waits for it: a delete has already removed the record.
 	rpc.PoolDestroyed.Handle(h.Mux, func(context.Context, string, rpc.ID) (rpc.None, error) { return rpc.None{}, nil })

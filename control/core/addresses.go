@@ -121,8 +121,12 @@ func (p *Port) checkAddressCount(had int) error {
 		"give it fewer fixed IPs, or use a further network.", p.NetworkID, p.ID, maxFixedIPs)
 }
 
-// assignAnyAddresses adds, for each IP version, an address from the oldest subnet with one to spare.
-func assignAnyAddresses(tx *Tx, p *Port, subnets []*Subnet, versions ...int) error {
+// assignAnyAddresses adds, for each IP version, an address from the first of subnetsFor with one to spare.
+func assignAnyAddresses(tx *Tx, p *Port, all []*Subnet, versions ...int) error {
+	subnets := subnetsFor(p.DeviceOwner, all)
+	if len(subnets) == 0 && len(all) > 0 {
+		return noSubnetServes(p.NetworkID, p.DeviceOwner)
+	}
 	for _, version := range versions {
 		var err, held error
 		for _, subnet := range subnets {
@@ -222,6 +226,9 @@ func drawAddress(tx *Tx, p *Port, s *Subnet) (netip.Addr, error) {
 		ranges[i] = store.Range{First: store.Address(pool.Start), Last: store.Address(pool.End)}
 	}
 	value, err := claimUnheld(tx, p, s, ranges)
+	if err == nil && p.isAgents() {
+		value, err = passOverMembers(tx, s, value, func() (store.Value, error) { return claimUnheld(tx, p, s, ranges) })
+	}
 	if errors.Is(err, store.ErrExhausted) {
 		err = engine.Conflict("IpAddressGenerationFailure", "No more IP addresses available on network %s: free one, or add a subnet.", s.NetworkID)
 	}
@@ -269,7 +276,7 @@ func addressExistingPorts(tx *Tx, first *Subnet, _ Input) error {
 
 func addressExistingPort(tx *Tx, p *Port, added []*Subnet) error {
 	had := len(p.FixedIPs)
-	for _, s := range added {
+	for _, s := range subnetsFor(p.DeviceOwner, added) {
 		takes := s.usesEUI64() && p.takesEUI64Addresses() || p.DeviceOwner == model.OwnerRouterGateway && !p.hasIPVersion(s.IPVersion)
 		if !takes || p.isOn(s.ID) {
 			continue

@@ -17,15 +17,17 @@ type AddressScope struct {
 	Shared    bool `json:"shared" api:"create,update,admin"`
 }
 
-// AddressScopes are visible to every project when they are shared.
-var AddressScopes = engine.Declare[AddressScope](engine.Spec{Singular: "address_scope", Quota: true})
+// AddressScopes can be shared.
+var AddressScopes = engine.Declare[AddressScope](engine.Spec{Singular: "address_scope", RBACType: "address_scope", Quota: true})
 
 const keyScope = "address_scope_id"
 
 var addressScopeRules = engine.Rules[AddressScope]{
 	Create: func(_ *Tx, s *AddressScope, _ Input) error { return checkIPVersion(s.IPVersion) },
-	Update: func(_ *Tx, old, s *AddressScope, _ Input) error {
-		if old.Shared && !s.Shared {
+	Update: func(tx *Tx, old, s *AddressScope, given Input) error {
+		if given.Has("shared") && !tx.Caller.IsAdmin() {
+			return engine.Forbidden("Only an admin may set the address_scope attribute 'shared'.")
+		} else if old.Shared && !s.Shared {
 			return engine.BadRequestAs("AddressScopeUpdateError", "Unable to update address scope %s: a shared scope cannot be unshared. Make a new one.", s.ID)
 		}
 		return nil
@@ -38,7 +40,7 @@ var addressScopeRules = engine.Rules[AddressScope]{
 		}
 		return err
 	},
-	Shared: func(_ *Tx, s *AddressScope) (bool, error) { return s.Shared, nil },
+	Sharing: sharedBy(usersOfAddressScope),
 }
 
 // fitPoolToScope is a hook of every pool, and so sees each way of entering a scope and of growing in one.

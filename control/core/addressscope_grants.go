@@ -1,12 +1,10 @@
 package core
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
 
 	"neutrino/control/engine"
-	"neutrino/control/store"
 )
 
 // Hosts announce the addresses of routed external networks, and the subnets in those networks' scopes.
@@ -33,7 +31,7 @@ func checkScopePrivileges(tx *Tx, old, p *SubnetPool) error {
 	for _, id := range ids {
 		if network, err := Networks.Peek(tx, id); err != nil {
 			return err
-		} else if network.External {
+		} else if network.isPublic() {
 			return engine.Forbidden("Subnet pool %s has a subnet of external network %s: only an admin may put it into an address scope.", p.ID, id)
 		}
 	}
@@ -54,19 +52,23 @@ func checkControlOfScope(tx *Tx, id string) error {
 	scope, err := AddressScopes.Peek(tx, id)
 	if err != nil {
 		return err
-	} else if !tx.Caller.Owns(scope.ProjectID) {
-		return engine.Forbidden("Address scope %s belongs to another project: only its owner %s.", id, what)
 	}
-	external, err := Networks.FindBoth(tx, store.By("router:external", "true"), store.By(fmt.Sprintf("ipv%d_address_scope", scope.IPVersion), id))
-	if len(external) > 0 {
-		return engine.Forbidden("Address scope %s has a subnet of external network %s: only an admin %s.", id, external[0].ID, what)
+	// A scope that is shared with everyone is only for them to see: any of them could take all its prefixes.
+	if policy, err := AddressScopes.PolicyFor(tx, tx.Caller.ProjectID, scope, engine.AsShared); err != nil {
+		return err
+	} else if policy == nil && !tx.Caller.Owns(scope.ProjectID) {
+		return engine.Forbidden("Address scope %s belongs to another project: only its owner, and the projects that its RBAC policies name, %s.", id, what)
+	}
+	public, err := publicNetworks(tx)
+	if slices.ContainsFunc(public, func(n *Network) bool { return n.scopeID(scope.IPVersion) == id }) {
+		return engine.Forbidden("Address scope %s has a subnet of an external network: only an admin %s.", id, what)
 	}
 	return err
 }
 
 // checkSubnetPrivileges restrains a project that an admin has made the owner of an external network.
 func checkSubnetPrivileges(tx *Tx, n *Network, s *Subnet) error {
-	if !n.External || tx.Caller.IsAdmin() {
+	if !n.isPublic() || tx.Caller.IsAdmin() {
 		return nil
 	}
 	if scopeID, err := s.scopeID(tx); err != nil {

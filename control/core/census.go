@@ -6,6 +6,7 @@ import (
 
 	"neutrino/control/engine"
 	"neutrino/control/model"
+	"neutrino/control/sealing"
 	"neutrino/control/store"
 )
 
@@ -16,6 +17,9 @@ type Census struct {
 	// Objects and Unscheduled are by the singular name of the resource.
 	Objects, Unscheduled map[string]int
 	PortsWithoutSNAT     int
+	Certificates         []*CertificateCopy
+	// LacksSecretsKey means that this server cannot open what is sealed.
+	LacksSecretsKey bool
 }
 
 // AgentGroup is the agents of one type that are "alive", "dead" or "disabled".
@@ -44,7 +48,9 @@ func (c *Core) TakeCensus(ctx context.Context) (Census, error) {
 		census.Unscheduled[Routers.Kind] = counted(placementsOf(model.AgentL3).Count(tx, keyUnserved))
 		census.Unscheduled[LoadBalancers.Kind] = counted(placementsOf(model.AgentLB).Count(tx, keyUnserved))
 		census.PortsWithoutSNAT = counted(countWithoutSNAT(tx))
-		return errors.Join(err, census.countAgents(tx))
+		certificates, certificatesErr := certificateCopies.All(tx)
+		census.Certificates, census.LacksSecretsKey = certificates, errors.Is(c.Config.SecretsKey.Check(tx), sealing.ErrNoKey)
+		return errors.Join(err, certificatesErr, census.countAgents(tx))
 	})
 	return census, err
 }

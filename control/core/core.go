@@ -14,6 +14,7 @@ import (
 	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
+	"neutrino/control/sealing"
 	"neutrino/control/store"
 )
 
@@ -43,6 +44,10 @@ type Config struct {
 	AgentDownTime, RescheduleAfter time.Duration
 	// GatewayHosts is how many hosts a router or a load balancer is scheduled to.
 	GatewayHosts int
+	// DefaultProvider is that of a load balancer whose create names none.
+	DefaultProvider string
+	// SecretsKey seals secrets and certificates.
+	SecretsKey sealing.KeyFile
 }
 
 // Core applies the rules to one store.
@@ -61,6 +66,10 @@ func New(s *store.Store, config Config) (*Core, error) {
 	config.RescheduleAfter = cmp.Or(config.RescheduleAfter, DefaultRescheduleAfter)
 	config.GatewayHosts = cmp.Or(config.GatewayHosts, DefaultGatewayHosts)
 	if err := CheckGatewayHosts(config.GatewayHosts); err != nil {
+		return nil, err
+	}
+	config.DefaultProvider = cmp.Or(config.DefaultProvider, model.ProviderEBPF)
+	if err := checkDefaultProvider(config.DefaultProvider); err != nil {
 		return nil, err
 	}
 	if err := checkSNATPorts(config.SNATPorts); err != nil {

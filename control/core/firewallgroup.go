@@ -34,7 +34,7 @@ var firewallGroupRules = engine.Rules[FirewallGroup]{
 		}
 		return nil
 	},
-	Shared: func(_ *Tx, g *FirewallGroup) (bool, error) { return g.Shared, nil },
+	Shared: func(_ *Tx, g *FirewallGroup) (engine.Access, error) { return engine.GrantedIf(g.Shared), nil },
 }
 
 func logFirewallGroup(tx *Tx, before, after *FirewallGroup) error {

@@ -35,7 +35,7 @@ var firewallPolicyRules = engine.Rules[FirewallPolicy]{
 		}
 		return err
 	},
-	Shared: func(_ *Tx, p *FirewallPolicy) (bool, error) { return p.Shared, nil },
+	Shared: func(_ *Tx, p *FirewallPolicy) (engine.Access, error) { return engine.GrantedIf(p.Shared), nil },
 }
 
 func touchFirewallGroups(tx *Tx, _, after *FirewallPolicy) error {

@@ -14,6 +14,7 @@ import (
 // FloatingIP is a public address that can stand for a port's.
 type FloatingIP struct {
 	engine.Meta
+	QoSAttachment
 	NetworkID    string       `json:"floating_network_id" api:"required,key"`
 	Address      netip.Addr   `json:"floating_ip_address" api:"create,admin,null,key"`
 	SubnetID     string       `json:"subnet_id,omitempty" api:"create,input,null"`
@@ -27,16 +28,31 @@ type FloatingIP struct {
 	Forwardings  []Object `json:"port_forwardings,omitempty" api:"derived"`
 	// Translated means that the port's host is ready, and the host that announces the address not yet.
 	Translated bool `json:"translated,omitempty" api:"hidden"`
+
+	NetworkQoSPolicyID string `json:"qos_network_policy_id,omitempty" api:"derived,null"`
 }
 
 // isForwarded reports whether it has port forwardings.
 func (f *FloatingIP) isForwarded() bool { return f.PortID == "" && f.RouterID != "" }
 
-func (f *FloatingIP) howToFree() string {
-	if f.isForwarded() {
-		return "delete its port forwardings"
+// describe names the floating IP in a refusal, if the caller may see it.
+func (f *FloatingIP) describe(tx *Tx) string {
+	if tx.Caller.Owns(f.ProjectID) {
+		return "floating IP " + f.Address.String()
 	}
-	return "disassociate that"
+	return "another project's floating IP"
+}
+
+// howToFree is what the caller can do about a floating IP that is in its way.
+func (f *FloatingIP) howToFree(tx *Tx) string {
+	remedy := "disassociate it"
+	if f.isForwarded() {
+		remedy = "delete its port forwardings"
+	}
+	if tx.Caller.Owns(f.ProjectID) {
+		return remedy
+	}
+	return "have that project or an admin " + remedy
 }
 
 const keyForwardedBy = "forwarded_by"
@@ -47,9 +63,9 @@ var FloatingIPs = engine.Declare[FloatingIP](engine.Spec{
 	Quota: true, QuotaUnit: "addresses on external networks, whether of floating IPs, gateways, load balancers or ports",
 }).WithKeys(func(f *FloatingIP) []store.Key {
 	if !f.isForwarded() {
-		return nil
+		return f.qosKeys()
 	}
-	return []store.Key{store.By(keyForwardedBy, f.RouterID)}
+	return append(f.qosKeys(), store.By(keyForwardedBy, f.RouterID))
 })
 
 var floatingIPRules = engine.Rules[FloatingIP]{
@@ -85,7 +101,7 @@ func followPort(tx *Tx, before, after *Port) error {
 			f.disassociate()
 			return FloatingIPs.Save(tx, f)
 		case !after.FixedIPs.Has(f.FixedAddress):
-			return engine.Conflict("FixedIpInUseByFloatingIP", "Floating IP %s stands for %s: disassociate it before removing that address.", f.Address, f.FixedAddress)
+			return engine.Conflict("FixedIpInUseByFloatingIP", "Port %s needs the address %s for %s: %s first.", before.ID, f.FixedAddress, f.describe(tx), f.howToFree(tx))
 		case before.Host != after.Host && !after.movesLive:
 			f.Status, f.Translated = model.StatusDown, false
 			return FloatingIPs.SaveStatus(tx, f)
@@ -99,6 +115,11 @@ func (f *FloatingIP) disassociate() {
 }
 
 func expandFloatingIP(tx *Tx, f *FloatingIP) error {
+	network, err := Networks.Peek(tx, f.NetworkID)
+	if err != nil {
+		return err
+	}
+	f.NetworkQoSPolicyID = network.QoSPolicyID
 	if f.isForwarded() {
 		return listForwardings(tx, f)
 	} else if f.PortID == "" {
@@ -114,8 +135,11 @@ func expandFloatingIP(tx *Tx, f *FloatingIP) error {
 	return err
 }
 
-func createFloatingIP(tx *Tx, f *FloatingIP, _ Input) error {
+func createFloatingIP(tx *Tx, f *FloatingIP, given Input) error {
 	if _, err := externalNetwork(tx, f.NetworkID); err != nil {
+		return err
+	}
+	if err := f.settleQoS(tx, QoSAttachment{}, given); err != nil {
 		return err
 	}
 	holder := &Port{Meta: engine.Meta{ID: engine.NewID()}, NetworkID: f.NetworkID, DeviceOwner: model.OwnerFloatingIP, DeviceID: f.ID, madeFor: f.ProjectID}
@@ -152,6 +176,9 @@ func addressHolder(tx *Tx, f *FloatingIP, holder *Port) error {
 }
 
 func updateFloatingIP(tx *Tx, old, f *FloatingIP, given Input) error {
+	if err := f.settleQoS(tx, old.QoSAttachment, given); err != nil {
+		return err
+	}
 	if len(given) == 0 { // Neutron's older way to disassociate
 		f.PortID = ""
 	}
@@ -179,7 +206,7 @@ func associate(tx *Tx, f *FloatingIP) error {
 	if err != nil {
 		return err
 	}
-	if !port.IsDevice() || port.DeviceOwner == model.OwnerProbe {
+	if !port.IsDevice() || port.isAgents() {
 		return engine.BadRequest("Bad floatingip request: port %s has device owner %s, and cannot have a floating IP.", port.ID, port.DeviceOwner)
 	}
 	candidates := slices.DeleteFunc(slices.Clone(port.FixedIPs), func(ip FixedIP) bool {
@@ -197,7 +224,7 @@ func associate(tx *Tx, f *FloatingIP) error {
 	for _, other := range others {
 		if other.ID != f.ID && other.FixedAddress == f.FixedAddress {
 			return engine.Conflict("FloatingIPPortAlreadyAssociated",
-				"Fixed IP %s of port %s already has the floating IP %s: disassociate that, or give the port a further fixed IP.", f.FixedAddress, port.ID, other.Address)
+				"Fixed IP %s of port %s already has %s: %s, or give the port a further fixed IP.", f.FixedAddress, port.ID, other.describe(tx), other.howToFree(tx))
 		}
 	}
 	return err

@@ -147,7 +147,8 @@ func SyncTunnel(tx *Tx, name string, endpoint rpc.Endpoint) error {
 	if err := noteBridge(tx, name, endpoint.IntegrationBridge); err != nil {
 		return err
 	}
-	if host.TunnelIP == address && host.ECN == endpoint.ECN && slices.Equal(host.PhysicalNetworks, networks) && slices.Equal(host.RoutedNetworks, routed) {
+	if host.TunnelIP == address && host.ECN == endpoint.ECN && host.KeepsRelaying == endpoint.KeepsRelaying &&
+		slices.Equal(host.PhysicalNetworks, networks) && slices.Equal(host.RoutedNetworks, routed) {
 		return nil
 	}
 	if err := tx.NeedWrite(); err != nil {
@@ -162,12 +163,13 @@ func SyncTunnel(tx *Tx, name string, endpoint rpc.Endpoint) error {
 			return fmt.Errorf("the tunnel address %s belongs to host %q: if that host is gone, delete its agents", address, other.Name)
 		}
 	}
-	host.TunnelIP, host.PhysicalNetworks, host.RoutedNetworks, host.ECN = address, networks, routed, endpoint.ECN
+	host.TunnelIP, host.PhysicalNetworks, host.RoutedNetworks = address, networks, routed
+	host.ECN, host.KeepsRelaying = endpoint.ECN, endpoint.KeepsRelaying
 	tx.Log(rpc.ScopeAll, rpc.TunnelUpdate, name)
 	return hosts.Put(tx, host)
 }
 
-// forgetHost frees a host's number, MAC, SNAT shares and probe ports, and the ports that it took by
+// forgetHost frees a host's number, MAC, SNAT shares and the ports of its probes and proxies, and the ports that it took by
 // plugging them. Ports that an admin bound to it stay bound, and go down.
 func forgetHost(tx *Tx, name string) error {
 	tx.Log(rpc.ScopeAll, rpc.TunnelUpdate, name)
@@ -177,7 +179,7 @@ func forgetHost(tx *Tx, name string) error {
 		return err
 	}
 	for _, id := range ids {
-		if err := UnplugProbePort(tx, name, id); err != nil {
+		if err := UnplugPort(tx, name, id); err != nil {
 			return err
 		}
 	}

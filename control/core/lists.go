@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"neutrino/control/engine"
+	"neutrino/control/store"
 )
 
 func sortedSet(list []string) []string { return slices.Compact(slices.Sorted(slices.Values(list))) }
@@ -45,4 +46,14 @@ func hasNew[T any](old, next []T) bool {
 	return slices.ContainsFunc(next, func(entry T) bool {
 		return !slices.ContainsFunc(old, func(held T) bool { return reflect.DeepEqual(held, entry) })
 	})
+}
+
+// findCurrent is Find for a key that an earlier release does not know, and so leaves in the index when it rewrites or deletes an object.
+func findCurrent[T any](tx *Tx, r *engine.Resource[T], key store.Key) ([]*T, error) {
+	ids, err := r.FindIDs(tx, key.Name, key.Value)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := r.GetMany(tx, ids)
+	return slices.DeleteFunc(objects, func(object *T) bool { return !slices.Contains(r.Keys(object), key) }), err
 }

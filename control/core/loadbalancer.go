@@ -16,7 +16,7 @@ import (
 type LoadBalancer struct {
 	engine.Meta
 	AdminStateUp bool       `json:"admin_state_up" api:"create,update,default=true"`
-	Provider     string     `json:"provider" api:"create,default=ebpf"`
+	Provider     string     `json:"provider" api:"create"`
 	VIP          netip.Addr `json:"vip_address" api:"create,null"`
 	VIPSubnetID  string     `json:"vip_subnet_id" api:"create,key"`
 	VIPNetworkID string     `json:"vip_network_id" api:"create"`
@@ -37,10 +37,13 @@ type LoadBalancer struct {
 	// BorrowedPort means that the client made the VIP's port, and gets it back.
 	BorrowedPort bool `json:"borrowed_port,omitempty" api:"hidden"`
 	// NetworkIDs are those of its members, and that of its VIP unless it is external.
-	NetworkIDs       []string `json:"network_ids,omitempty" api:"hidden,key"`
-	Hosts            []string `json:"hosts,omitempty" api:"hidden"`
-	DeployedRevision int64    `json:"deployed_revision" api:"hidden"`
-	FailedRevision   int64    `json:"failed_revision" api:"hidden"`
+	NetworkIDs []string `json:"network_ids,omitempty" api:"hidden,key"`
+	// ProxySubnets are those that its proxies need a port on, each with its network.
+	ProxySubnets     map[string]string `json:"proxy_subnets,omitempty" api:"hidden"`
+	Hosts            []string          `json:"hosts,omitempty" api:"hidden"`
+	FormerHosts      []string          `json:"former_hosts,omitempty" api:"hidden"`
+	DeployedRevision int64             `json:"deployed_revision" api:"hidden"`
+	FailedRevision   int64             `json:"failed_revision" api:"hidden"`
 }
 
 // LoadBalancers are visible only to their project.
@@ -61,19 +64,16 @@ var balancerRules = engine.Rules[LoadBalancer]{
 
 func (b *LoadBalancer) refuseUnsupported() error {
 	switch {
-	case b.Provider != model.ProviderEBPF:
-		return engine.BadRequest("Provider %s is not enabled: use %s, or name none.", engine.Quote(b.Provider), model.ProviderEBPF)
 	case b.FlavorID != "" || b.QoSPolicyID != "":
-		return engine.BadRequest("Flavors and QoS policies are not supported: leave out flavor_id and vip_qos_policy_id.")
+		return engine.BadRequest("Load balancers have neither flavors nor QoS policies: leave out flavor_id and vip_qos_policy_id.")
 	case len(b.AdditionalVIPs) > 0:
-		return engine.BadRequest("additional_vips is not supported: create a load balancer for each address.")
+		return b.notImplemented("no provider takes additional_vips. Create a load balancer for each address.")
 	}
 	return nil
 }
 
 func createBalancer(tx *Tx, b *LoadBalancer, _ Input) error {
-	b.Provider = cmp.Or(b.Provider, model.ProviderEBPF)
-	if err := b.refuseUnsupported(); err != nil {
+	if err := cmp.Or(b.chooseProvider(tx), b.refuseUnsupported()); err != nil {
 		return err
 	}
 	if b.Zone != "" {
@@ -105,11 +105,15 @@ func scheduleBalancer(tx *Tx, before, after *LoadBalancer) error {
 	if err != nil {
 		return err
 	}
-	needs := demand{PhysicalNetworks: physical, Driver: after.Provider}
+	needs := demand{PhysicalNetworks: physical, Driver: after.driver()}
 	if after.Zone != "" {
 		needs.ZoneHints = []string{after.Zone}
 	}
-	return place(tx, model.AgentLB, after.ID, needs, func(hosts, _ []string) { after.Hosts = hosts })
+	hosts := after.Hosts
+	if err := place(tx, model.AgentLB, after.ID, needs, func(planned, _ []string) { hosts = planned }); err != nil {
+		return err
+	}
+	return after.moveTo(tx, hosts)
 }
 
 func balancerChanged(tx *Tx, before, after *LoadBalancer) error {
@@ -151,7 +155,7 @@ func failOver(tx *Tx, b *LoadBalancer) (any, error) {
 	return nil, errors.Join(s.move(p, b.Hosts), LoadBalancers.Save(tx, b))
 }
 
-// BalancerPart is what listeners, pools, members and health monitors have in common.
+// BalancerPart is what listeners, pools and all that is below them have in common.
 type BalancerPart struct {
 	BalancerID         string       `json:"loadbalancer_id" api:"create,hidden,filter,key,alias=load_balancer_id"`
 	AdminStateUp       bool         `json:"admin_state_up" api:"create,update,default=true"`

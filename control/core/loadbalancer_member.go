@@ -44,11 +44,18 @@ var Members = engine.Declare[Member](engine.Spec{
 	Parent: Pools, ParentAttribute: keyPool, Omit: []string{"description"}, Quota: true,
 })
 
-const keyMemberGroups = "groups"
+const (
+	keyMemberGroups = "groups"
+	keyViaSubnet    = "via_subnet_id"
+)
 
 // The names in Member.Groups.
 func membersAt(poolID string, address netip.Addr) string { return poolID + " at " + address.String() }
 func membersOn(balancerID, networkID string) string      { return balancerID + " on " + networkID }
+func membersVia(balancerID, subnetID string) string      { return balancerID + " via " + subnetID }
+func membersWith(networkID string, address netip.Addr) string {
+	return networkID + " with " + address.String()
+}
 func enabledMembers(poolID string, failing bool) string {
 	if failing {
 		return poolID + " failing"
@@ -68,7 +75,9 @@ var memberRules = engine.Rules[Member]{
 }
 
 func indexMember(_ *Tx, _, m *Member) error {
-	m.Groups = []string{membersAt(m.PoolID, m.Address), membersOn(m.BalancerID, m.ViaNetworkID)}
+	m.Groups = []string{
+		membersAt(m.PoolID, m.Address), membersOn(m.BalancerID, m.ViaNetworkID), membersVia(m.BalancerID, m.ViaSubnetID), membersWith(m.ViaNetworkID, m.Address),
+	}
 	if m.Foreign {
 		for _, address := range m.addresses() {
 			m.Groups = append(m.Groups, foreignMembersAt(m.ViaNetworkID, address))
@@ -80,15 +89,25 @@ func indexMember(_ *Tx, _, m *Member) error {
 	return nil
 }
 
-func (m *Member) checkAddresses(vip netip.Addr) error {
+func (m *Member) checkAddresses() error {
 	for _, address := range m.addresses() {
 		if !address.IsGlobalUnicast() {
 			return engine.BadRequest("%s is a loopback, link-local, multicast or unspecified address, and cannot be a member's.", address)
-		} else if address.Is4() != vip.Is4() {
-			return engine.BadRequest("%s is not of the load balancer's IP version: packets are not translated between IPv4 and IPv6.", address)
+		} else if address.Is4() != m.Address.Is4() {
+			return engine.BadRequest("The monitor_address %s is not of the same IP version as the member's address %s.", address, m.Address)
 		}
 	}
 	return nil
+}
+
+func (m *Member) checkIPVersion(b *LoadBalancer, pool *Pool) error {
+	switch {
+	case m.Address.Is4() == b.VIP.Is4():
+		return nil
+	case ipProtocol(pool.Protocol) != protocolTCP:
+		return b.notImplemented("%s is not of the VIP's IP version, and no provider translates %s between the two.", m.Address, pool.Protocol)
+	}
+	return b.needProxy("A member of another IP version than the VIP's")
 }
 
 func createMember(tx *Tx, m *Member, _ Input) error {
@@ -100,7 +119,7 @@ func createMember(tx *Tx, m *Member, _ Input) error {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(adopt(m, pool, b.ID), m.checkAddresses(b.VIP)); err != nil {
+	if err := cmp.Or(adopt(m, pool, b.ID), m.checkAddresses(), m.checkIPVersion(b, pool)); err != nil {
 		return err
 	}
 	subnet, err := m.findSubnet(tx, b)
@@ -137,14 +156,15 @@ func updateMember(tx *Tx, old, m *Member, _ Input) error {
 	if !m.AdminStateUp || old.MonitorAddress != m.MonitorAddress || old.MonitorPort != m.MonitorPort {
 		m.Health = ""
 	}
-	if err := m.checkAddresses(m.Address); err != nil || old.MonitorAddress == m.MonitorAddress {
+	if err := m.checkAddresses(); err != nil || old.MonitorAddress == m.MonitorAddress {
 		return err
 	}
 	return m.checkOwners(tx)
 }
 
 // findSubnet returns the subnet that the client named, or else one around the address that is
-// beside the VIP or behind one of its routers, or else the VIP's own. A neighbour's router has no say.
+// beside the VIP or behind one of its routers, or else the VIP's own or, for the other IP version,
+// the oldest beside it. A neighbour's router has no say.
 func (m *Member) findSubnet(tx *Tx, b *LoadBalancer) (*Subnet, error) {
 	if m.SubnetID != "" {
 		subnet, err := Subnets.Lookup(tx, m.SubnetID)
@@ -164,7 +184,17 @@ func (m *Member) findSubnet(tx *Tx, b *LoadBalancer) (*Subnet, error) {
 			return subnet, err
 		}
 	}
-	return Subnets.Get(tx, b.VIPSubnetID)
+	if m.Address.Is4() == b.VIP.Is4() {
+		return Subnets.Get(tx, b.VIPSubnetID)
+	}
+	subnets, err := SubnetsOf(tx, b.VIPNetworkID)
+	if err != nil {
+		return nil, err
+	}
+	if subnets = slices.DeleteFunc(subnets, func(s *Subnet) bool { return s.CIDR.Addr().Is4() != m.Address.Is4() }); len(subnets) == 0 {
+		return nil, engine.BadRequest("The VIP's network has no subnet of the IP version of %s: give the subnet_id that the member is reached from.", m.Address)
+	}
+	return slices.MinFunc(subnets, byAge), nil
 }
 
 // asValidationFailure follows Octavia, where a missing Neutron object is a 400.
@@ -183,6 +213,9 @@ func (m *Member) checkNeighbours(tx *Tx) error {
 		return err
 	}
 	for _, port := range holders {
+		if port.DeviceOwner == model.OwnerProxy {
+			return engine.Conflict("IpAddressAlreadyAllocated", "%s is the address of a load balancer's proxy, and cannot be a member's: give the member another.", m.Address)
+		}
 		for _, fixed := range port.FixedIPs {
 			if fixed.Address != m.Address {
 				addresses = append(addresses, fixed.Address)
@@ -227,13 +260,24 @@ func memberChanged(tx *Tx, before, after *Member) error {
 	if err == nil && !needed && m.ViaNetworkID == b.VIPNetworkID {
 		var network *Network
 		network, err = Networks.Get(tx, b.VIPNetworkID)
-		needed = err == nil && !network.External
+		needed = err == nil && !network.isExternal()
 	}
 	if err != nil || needed == slices.Contains(b.NetworkIDs, m.ViaNetworkID) {
 		return err
 	}
 	b.NetworkIDs = sortedSet(eitherNotBoth(b.NetworkIDs, []string{m.ViaNetworkID}))
 	return LoadBalancers.SaveStatus(tx, b)
+}
+
+func keepSubnetWithMembers(tx *Tx, before, after *Subnet) error {
+	if after != nil {
+		return nil
+	}
+	member, err := Members.First(tx, keyViaSubnet, before.ID)
+	if member != nil {
+		return engine.Conflict("SubnetInUse", "Subnet %s has the member %s of pool %s: delete that first.", before.ID, member.endpoint(), member.PoolID)
+	}
+	return err
 }
 
 // replaceMembers is Octavia's batch update. Members are matched by address and port, so
@@ -286,14 +330,14 @@ func replaceMembers(tx *Tx, pool *Pool) (any, error) {
 	return nil, nil
 }
 
-// updateInBatch resets the attributes that the entry leaves out, as Octavia does.
+// updateInBatch resets the attributes that the entry leaves out, but for the name and tags, as Octavia does.
 func (m *Member) updateInBatch(tx *Tx, given Input) error {
 	if subnetID, _ := given["subnet_id"].(string); subnetID != "" && subnetID != m.ViaSubnetID {
 		removeErr := Members.Remove(tx, m.ID)
 		_, err := Members.CreateFrom(tx, m.PoolID, given)
 		return errors.Join(removeErr, err)
 	}
-	changes := Input{"admin_state_up": nil, "backup": nil, "weight": nil}
+	changes := Input{"admin_state_up": nil, "backup": nil, "weight": nil, "monitor_address": nil, "monitor_port": nil}
 	maps.Copy(changes, given)
 	return Members.UpdateIfDifferent(tx, m, changes)
 }

@@ -57,6 +57,13 @@ func createMonitor(tx *Tx, m *HealthMonitor, _ Input) error {
 	if err != nil {
 		return err
 	}
+	if m.Type == "SCTP" && ipProtocol(pool.Protocol) != protocolTCP {
+		b, err := LoadBalancers.Get(tx, pool.BalancerID)
+		if err != nil {
+			return err
+		}
+		return b.notImplemented("no provider has SCTP monitors. Use PING, or TCP or HTTP with a monitor_port.")
+	}
 	if allowed := monitorTypes[ipProtocol(pool.Protocol)]; !slices.Contains(allowed, m.Type) {
 		return engine.BadRequest("A %s pool cannot have a %s monitor: use one of %s.", pool.Protocol, m.Type, strings.Join(allowed, ", "))
 	}

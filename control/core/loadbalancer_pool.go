@@ -1,10 +1,11 @@
 package core
 
 import (
+	"cmp"
 	"errors"
 	"net"
 	"net/netip"
-	"strings"
+	"slices"
 
 	"neutrino/control/engine"
 	"neutrino/control/model"
@@ -17,7 +18,7 @@ type Pool struct {
 	Protocol    string              `json:"protocol" api:"required,enum=TCP|UDP|SCTP|HTTP|HTTPS|PROXY|PROXYV2"`
 	Algorithm   model.Algorithm     `json:"lb_algorithm" api:"required,update,enum=ROUND_ROBIN|LEAST_CONNECTIONS|SOURCE_IP|SOURCE_IP_PORT"`
 	Persistence *SessionPersistence `json:"session_persistence" api:"create,update"`
-	PoolProxying
+	PoolTLS
 
 	ListenerID string `json:"listener_id,omitempty" api:"create,input"`
 	// A create may give whole members and a monitor. Only their ids are shown.
@@ -49,6 +50,7 @@ var poolRules = engine.Rules[Pool]{
 	Create:  createPool,
 	Created: populatePool,
 	Update:  func(tx *Tx, _, next *Pool, _ Input) error { return next.check(tx) },
+	Delete:  refusePoolInUse,
 	Expand:  expandPool,
 }
 
@@ -76,19 +78,24 @@ func createPool(tx *Tx, p *Pool, _ Input) error {
 	return p.check(tx)
 }
 
+// proxyProtocols has the version of the PROXY header, by the pool's protocol.
+var proxyProtocols = map[string]int{"PROXY": 1, "PROXYV2": 2}
+
 func (p *Pool) check(tx *Tx) error {
-	if strings.HasPrefix(p.Protocol, "PROXY") {
-		return engine.BadRequest("The protocol %s needs a proxy, and this provider has none: use TCP, since members see the client's address.", p.Protocol)
-	}
-	if err := refuseProxying(p.PoolProxying); err != nil || p.Persistence == nil {
-		return err
-	}
-	if p.Persistence.Type != "SOURCE_IP" || p.Persistence.CookieName != "" {
-		return needsProxy("Persistence by cookie")
-	}
 	b, err := LoadBalancers.Get(tx, p.BalancerID)
+	if err == nil && proxyProtocols[p.Protocol] != 0 {
+		err = b.needProxy("The protocol " + p.Protocol)
+	}
 	if err != nil {
 		return err
+	}
+	switch err := p.checkTLS(b); {
+	case err != nil || p.Persistence == nil:
+		return err
+	case (p.Persistence.Type == model.AppCookie) != (p.Persistence.CookieName != ""):
+		return engine.BadRequest("Persistence by APP_COOKIE needs a cookie_name, and no other type takes one.")
+	case p.usesCookies():
+		return cmp.Or(b.needProxy(byCookie), p.checkCookies(tx))
 	}
 	if mask := p.Persistence.Granularity; mask.IsValid() {
 		if _, size := net.IPMask(mask.AsSlice()).Size(); size != b.VIP.BitLen() {
@@ -96,6 +103,40 @@ func (p *Pool) check(tx *Tx) error {
 		}
 	}
 	return nil
+}
+
+const byCookie = "Persistence by cookie"
+
+func (p *Pool) usesCookies() bool { return p.Persistence != nil && p.Persistence.Type != "SOURCE_IP" }
+
+func (p *Pool) checkCookies(tx *Tx) error {
+	switch name := p.Persistence.CookieName; {
+	case !slices.Contains(poolProtocols["HTTP"], p.Protocol):
+		return engine.BadRequest("A %s pool has no cookies: use SOURCE_IP persistence, or an HTTP pool.", p.Protocol)
+	case name != "" && !model.IsToken(name):
+		return engine.BadRequest("The cookie_name %s is not one that HTTP allows: leave out spaces, quotes and separators.", engine.Quote(name))
+	case p.Persistence.TimeoutSeconds != 0 || p.Persistence.Granularity.IsValid():
+		return engine.BadRequest("Only SOURCE_IP persistence takes a persistence_timeout or a persistence_granularity.")
+	}
+	return Listeners.Each(tx, "default_pool_id", p.ID, func(l *Listener) error { return l.needHTTP(byCookie) })
+}
+
+// listenerIDs are those that send to the pool, by default or by a policy.
+func (p *Pool) listenerIDs(tx *Tx) ([]string, error) {
+	ids, listenersErr := Listeners.FindIDs(tx, "default_pool_id", p.ID)
+	policies, err := L7Policies.Find(tx, keyRedirectPool, p.ID)
+	for _, policy := range policies {
+		ids = append(ids, policy.ListenerID)
+	}
+	return sortedSet(ids), errors.Join(listenersErr, err)
+}
+
+func refusePoolInUse(tx *Tx, p *Pool) error {
+	policy, err := L7Policies.First(tx, keyRedirectPool, p.ID)
+	if policy != nil {
+		return engine.Conflict("PoolInUseByL7Policy", "Pool %s is in use by L7 policy %s: change or delete that first.", p.ID, policy.ID)
+	}
+	return err
 }
 
 func poolChanged(tx *Tx, before, after *Pool) error {

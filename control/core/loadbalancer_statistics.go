@@ -178,6 +178,42 @@ func (r *hostReach) servesListener(id string) (bool, error) {
 	return slices.ContainsFunc(b.NetworkIDs, func(id string) bool { return r.networks[id] }), nil
 }
 
+// subnetsRoutedWith returns the subnets behind the routers that have an interface on a network.
+func subnetsRoutedWith(tx *Tx, networkID string) (subnets []*Subnet, err error) {
+	routerIDs, err := routersOn(tx, networkID)
+	for _, id := range routerIDs {
+		attachments, err := attachmentsOf(tx, id)
+		if err != nil {
+			return nil, err
+		}
+		for _, a := range attachments {
+			if a.port.DeviceOwner == model.OwnerRouterInterface {
+				subnets = append(subnets, a.subnet)
+			}
+		}
+	}
+	return subnets, err
+}
+
+// networksReachedFrom returns the networks of a host's ports, and those a router away.
+func networksReachedFrom(tx *Tx, host string) (map[string]bool, error) {
+	ports, err := Ports.Find(tx, keyPortHost, host)
+	direct, reached := map[string]bool{}, map[string]bool{}
+	for _, port := range ports {
+		direct[port.NetworkID], reached[port.NetworkID] = true, true
+	}
+	for networkID := range direct {
+		subnets, err := subnetsRoutedWith(tx, networkID)
+		if err != nil {
+			return nil, err
+		}
+		for _, subnet := range subnets {
+			reached[subnet.NetworkID] = true
+		}
+	}
+	return reached, err
+}
+
 // retireCounters keeps a load balancer's totals from falling when a listener is deleted.
 func retireCounters(tx *Tx, before, after *Listener) error {
 	if after != nil {

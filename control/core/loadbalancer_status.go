@@ -3,7 +3,6 @@ package core
 import (
 	"errors"
 
-	"neutrino/control/engine"
 	"neutrino/control/model"
 )
 
@@ -100,17 +99,21 @@ func (p *Pool) setStatuses(tx *Tx) error {
 
 func expandPool(tx *Tx, p *Pool) error {
 	members, membersErr := Members.FindIDs(tx, keyPool, p.ID)
-	listeners, listenersErr := Listeners.FindIDs(tx, "default_pool_id", p.ID)
+	listeners, listenersErr := p.listenerIDs(tx)
 	monitor, err := HealthMonitors.First(tx, keyPool, p.ID)
 	if monitor != nil {
 		p.MonitorID = monitor.ID
 	}
 	p.Members, p.Listeners, p.LoadBalancers = idObjects(members...), idObjects(listeners...), idObjects(p.BalancerID)
-	return errors.Join(membersErr, listenersErr, err, p.setStatuses(tx))
+	err = errors.Join(membersErr, listenersErr, err, p.setStatuses(tx))
+	if len(members)+len(listeners) == 0 {
+		p.OperatingStatus = model.StatusOffline
+	}
+	return err
 }
 
 func expandListener(tx *Tx, l *Listener) error {
-	l.LoadBalancers = idObjects(l.BalancerID)
+	l.LoadBalancers, l.L7Policies = idObjects(l.BalancerID), idObjects(l.PolicyIDs...)
 	if serving, err := l.initStatuses(tx); !serving || l.ConnectionLimit <= 0 {
 		return err
 	}
@@ -152,57 +155,4 @@ func expandBalancer(tx *Tx, b *LoadBalancer) error {
 		b.OperatingStatus = model.StatusOnline
 	}
 	return nil
-}
-
-// statusNodes renders the objects that have a key, with only what the status tree shows.
-func statusNodes[T any](tx *Tx, r *engine.Resource[T], key, value string, extra ...string) ([]Object, error) {
-	objects, err := r.Find(tx, key, value)
-	if err != nil {
-		return nil, err
-	}
-	nodes, err := r.RenderAll(tx, objects)
-	for i, whole := range nodes {
-		nodes[i] = statusNode(whole, extra...)
-	}
-	return nodes, err
-}
-
-func statusNode(whole Object, extra ...string) Object {
-	node := Object{}
-	for _, name := range append(extra, "id", "name", "provisioning_status", "operating_status") {
-		node[name] = whole[name]
-	}
-	return node
-}
-
-func showStatusTree(tx *Tx, b *LoadBalancer) (any, error) {
-	pools, err := statusNodes(tx, Pools, keyBalancer, b.ID)
-	if err != nil {
-		return nil, err
-	}
-	poolsByID := map[any][]Object{nil: {}}
-	for _, pool := range pools {
-		id := pool["id"].(string)
-		monitors, monitorsErr := statusNodes(tx, HealthMonitors, keyPool, id, "type")
-		if pool["members"], err = statusNodes(tx, Members, keyPool, id, "address", "protocol_port"); err != nil || monitorsErr != nil {
-			return nil, errors.Join(monitorsErr, err)
-		}
-		if len(monitors) > 0 {
-			// Octavia sends the first spelling, and documents the second.
-			pool["health_monitor"], pool["healthmonitor"] = monitors[0], monitors[0]
-		}
-		poolsByID[id] = []Object{pool}
-	}
-	listeners, err := statusNodes(tx, Listeners, keyBalancer, b.ID, "default_pool_id")
-	if err != nil {
-		return nil, err
-	}
-	for _, listener := range listeners {
-		listener["pools"] = poolsByID[listener["default_pool_id"]]
-		delete(listener, "default_pool_id")
-	}
-	whole, err := LoadBalancers.Render(tx, b)
-	root := statusNode(whole)
-	root["listeners"], root["pools"] = listeners, pools
-	return Object{"statuses": Object{"loadbalancer": root}}, err
 }

@@ -13,6 +13,7 @@ import (
 // Network is a broadcast domain.
 type Network struct {
 	engine.Meta
+	QoSAttachment
 	AdminStateUp bool         `json:"admin_state_up" api:"create,update,default=true"`
 	Status       model.Status `json:"status" api:"default=ACTIVE"`
 	Shared       bool         `json:"shared" api:"create,update,admin"`
@@ -43,8 +44,8 @@ type Segment struct {
 	SegmentationID  uint32            `json:"provider:segmentation_id" api:"null"`
 }
 
-// Networks are visible to every project when they are shared or external.
-var Networks = engine.Declare[Network](engine.Spec{Singular: "network", Quota: true})
+// Networks can be shared, or external, for single projects or for all. Shared and External say the latter.
+var Networks = engine.Declare[Network](engine.Spec{Singular: "network", RBACType: "network", Quota: true}).WithKeys((*Network).keys)
 
 const (
 	maxVNI     = 1<<24 - 1
@@ -59,11 +60,11 @@ const (
 func segmentsOf(physicalNetwork string) store.Pool { return store.Pool("vlan/" + physicalNetwork) }
 
 var networkRules = engine.Rules[Network]{
-	Create: createNetwork,
-	Update: updateNetwork,
-	Delete: deleteNetwork,
-	Expand: expandNetwork,
-	Shared: func(_ *Tx, n *Network) (bool, error) { return n.Shared || n.External, nil },
+	Create:  createNetwork,
+	Update:  updateNetwork,
+	Delete:  deleteNetwork,
+	Expand:  expandNetwork,
+	Sharing: networkSharing,
 }
 
 func networkChanged(tx *Tx, before, after *Network) error {
@@ -83,7 +84,10 @@ func expandNetwork(tx *Tx, n *Network) error {
 	return err
 }
 
-func createNetwork(tx *Tx, n *Network, _ Input) error {
+func createNetwork(tx *Tx, n *Network, given Input) error {
+	if err := settleNewNetworkQoS(tx, n, given); err != nil {
+		return err
+	}
 	if len(n.Segments) > 1 || len(n.Segments) == 1 && (n.Type != "" || n.PhysicalNetwork != "" || n.SegmentationID != 0) {
 		return engine.Invalid("a network has one segment: give either one entry in segments or the provider attributes.")
 	}
@@ -109,7 +113,7 @@ func checkDefaultNetwork(tx *Tx, n *Network) error {
 		return nil
 	}
 	if !n.External {
-		return engine.Invalid("only an external network can have is_default set.")
+		return engine.Invalid("only a network that is external for every project can have is_default set.")
 	}
 	other, err := Networks.First(tx, "is_default", "true")
 	if other != nil && other.ID != n.ID {
@@ -169,6 +173,17 @@ func claimPhysicalSegment(tx *Tx, n *Network) error {
 	return engine.Conflict("VlanIdInUse", "The VLAN %d on physical network %s is in use: choose another.", n.SegmentationID, n.PhysicalNetwork)
 }
 
+// PhysicalNetworks returns those that some network is on. It reads every network.
+func PhysicalNetworks(tx *Tx, _ string, _ rpc.None) (names []string, err error) {
+	networks, err := Networks.All(tx)
+	for _, network := range networks {
+		if network.Type.IsPhysical() {
+			names = append(names, network.PhysicalNetwork)
+		}
+	}
+	return sortedSet(names), err
+}
+
 // settleMTU gives a network the largest MTU that it can have, or checks the one asked for.
 func settleMTU(tx *Tx, n *Network) error {
 	largest := ConfigOf(tx).UnderlayMTU - ConfigOf(tx).TunnelType.Overhead(ConfigOf(tx).IPv6Underlay)
@@ -189,39 +204,20 @@ func settleMTU(tx *Tx, n *Network) error {
 	return err
 }
 
-func updateNetwork(tx *Tx, old, n *Network, _ Input) error {
-	if err := checkDefaultNetwork(tx, n); err != nil {
+func updateNetwork(tx *Tx, old, n *Network, given Input) error {
+	if err := n.settleQoS(tx, old.QoSAttachment, given); err != nil {
 		return err
 	}
-	if n.MTU != old.MTU {
-		if err := settleMTU(tx, n); err != nil {
-			return err
-		}
+	if err := updateExternal(tx, old, n, given); err != nil {
+		return err
 	}
-	if (!old.Shared || n.Shared) && (!old.External || n.External) {
-		return nil
+	if err := checkDefaultNetwork(tx, n); err != nil || n.MTU == old.MTU {
+		return err
 	}
-	ports, err := Ports.Find(tx, "network_id", n.ID)
-	for _, port := range ports {
-		if !n.External && (port.DeviceOwner == model.OwnerRouterGateway || port.DeviceOwner == model.OwnerFloatingIP) {
-			return engine.Conflict("ExternalNetworkInUse", "Network %s must stay external while it has router gateways or floating IPs.", n.ID)
-		}
-		if old.External && !n.External {
-			// Hosts are not told of the load balancers on their external networks.
-			if balancer, err := LoadBalancers.First(tx, "vip_port_id", port.ID); err != nil {
-				return err
-			} else if balancer != nil {
-				return engine.Conflict("ExternalNetworkInUse", "Network %s must stay external while it has the VIP of load balancer %s.", n.ID, balancer.ID)
-			}
-		}
-		if old.Shared && !n.Shared && port.ProjectID != "" && port.ProjectID != n.ProjectID {
-			return engine.Conflict("InvalidSharedSetting", "Network %s must stay shared while other projects have ports on it.", n.ID)
-		}
-	}
-	return err
+	return settleMTU(tx, n)
 }
 
-// deleteNetwork takes with it the subnets, the probe ports and the idle floating IPs.
+// deleteNetwork takes with it the subnets, the ports of probes and proxies, and the idle floating IPs.
 func deleteNetwork(tx *Tx, n *Network) error {
 	err := FloatingIPs.Each(tx, "floating_network_id", n.ID, func(f *FloatingIP) error {
 		if f.PortID != "" {
@@ -232,8 +228,10 @@ func deleteNetwork(tx *Tx, n *Network) error {
 	if err != nil {
 		return err
 	}
-	if err := Ports.RemoveAll(tx, "service", n.ID+"/"+model.OwnerProbe); err != nil {
-		return err
+	for _, owner := range []string{model.OwnerProbe, model.OwnerProxy} {
+		if err := Ports.RemoveAll(tx, "service", n.ID+"/"+owner); err != nil {
+			return err
+		}
 	}
 	port, err := Ports.First(tx, "network_id", n.ID)
 	if err != nil {

@@ -20,7 +20,7 @@ func keepRoutedSubnetApart(tx *Tx, before, after *Subnet) error {
 }
 
 func keepRoutedNetworkApart(tx *Tx, before, after *Network) error {
-	if before == nil || after == nil || before.External || !after.External {
+	if before == nil || after == nil || before.isPublic() || !after.isPublic() {
 		return nil
 	}
 	subnets, err := SubnetsOf(tx, after.ID)
@@ -31,22 +31,30 @@ func keepRoutedNetworkApart(tx *Tx, before, after *Network) error {
 }
 
 func (n *Network) checkRoutedOverlap(tx *Tx, own []*Subnet) error {
-	if !n.External {
+	if !n.isPublic() {
 		return nil
 	} else if routed, err := n.isRouted(tx); !routed {
 		return err
 	}
-	return Networks.Each(tx, "router:external", "true", func(other *Network) error {
-		if routed, err := other.isRouted(tx); !routed || other.ID == n.ID {
-			return err
+	public, err := publicNetworks(tx)
+	for i := 0; err == nil && i < len(public); i++ {
+		if public[i].ID != n.ID {
+			err = public[i].refuseRoutedOverlap(tx, own)
 		}
-		theirs, err := SubnetsOf(tx, other.ID)
-		for _, taken := range theirs {
-			if i := slices.IndexFunc(own, func(s *Subnet) bool { return s.CIDR.Overlaps(taken.CIDR) }); i >= 0 {
-				return engine.Conflict("RoutedSubnetOverlap", "The range %s overlaps %s of network %s, and hosts announce routes to both networks: choose another range.",
-					own[i].CIDR, taken.CIDR, other.ID)
-			}
-		}
+	}
+	return err
+}
+
+func (n *Network) refuseRoutedOverlap(tx *Tx, others []*Subnet) error {
+	if routed, err := n.isRouted(tx); !routed {
 		return err
-	})
+	}
+	own, err := SubnetsOf(tx, n.ID)
+	for _, taken := range own {
+		if i := slices.IndexFunc(others, func(s *Subnet) bool { return s.CIDR.Overlaps(taken.CIDR) }); i >= 0 {
+			return engine.Conflict("RoutedSubnetOverlap", "The range %s overlaps %s of network %s, and hosts announce routes to both networks: choose another range.",
+				others[i].CIDR, taken.CIDR, n.ID)
+		}
+	}
+	return err
 }

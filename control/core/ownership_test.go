@@ -50,8 +50,8 @@ func withForeignMember(f *fixture) *core.Member {
 
 func TestAForeignMemberDoesNotReachTheNextOwnerOfItsAddress(t *testing.T) {
 	f := routed(t, core.Config{})
-	// Released databases hold these index values.
-	f.equal("the member's keys", withForeignMember(f).Groups, "[pool at 10.0.0.2 lb on net guest of net at 10.0.0.2 pool serving]")
+	// Released databases hold these index values, except "net with".
+	f.equal("the member's keys", withForeignMember(f).Groups, "[pool at 10.0.0.2 lb on net lb via sub net with 10.0.0.2 guest of net at 10.0.0.2 pool serving]")
 	inService := func() bool {
 		return read(f, func(tx *core.Tx) ([]model.LoadBalancer, error) {
 			return core.ViewLoadBalancers(tx, []string{f.ids["lb"]})

@@ -16,6 +16,7 @@ import (
 // The server makes a port of its own with CreatePort, and deletes it with Ports.Remove.
 type Port struct {
 	engine.Meta
+	QoSAttachment
 	NetworkID    string         `json:"network_id" api:"required,key"`
 	MAC          model.MAC      `json:"mac_address" api:"create,update,null,key"`
 	FixedIPs     model.FixedIPs `json:"fixed_ips" api:"create,update,key,max=64"`
@@ -36,12 +37,15 @@ type Port struct {
 
 	Host string `json:"binding:host_id" api:"create,update,private,clearable,key"`
 	// BoundImplicitly means that Host took the port by plugging it, and gives it up on unplugging.
-	BoundImplicitly bool           `json:"bound_implicitly,omitempty" api:"hidden"`
-	VNICType        string         `json:"binding:vnic_type" api:"create,update,enum=normal,default=normal"`
-	Profile         map[string]any `json:"binding:profile,omitempty" api:"create,update,private"`
-	VIFType         string         `json:"binding:vif_type,omitempty" api:"derived,private"`
-	VIFDetails      map[string]any `json:"binding:vif_details,omitempty" api:"derived,private"`
-	Move            Move           `json:"move,omitzero" api:"hidden"`
+	BoundImplicitly    bool           `json:"bound_implicitly,omitempty" api:"hidden"`
+	VNICType           string         `json:"binding:vnic_type" api:"create,update,enum=normal,default=normal"`
+	Profile            map[string]any `json:"binding:profile,omitempty" api:"create,update,private"`
+	VIFType            string         `json:"binding:vif_type,omitempty" api:"derived,private"`
+	VIFDetails         map[string]any `json:"binding:vif_details,omitempty" api:"derived,private"`
+	Move               Move           `json:"move,omitzero" api:"hidden"`
+	NetworkQoSPolicyID string         `json:"qos_network_policy_id,omitempty" api:"derived,null"`
+	// ServesProject is that of a proxy's load balancer. The port itself has none, so that only an admin sees it.
+	ServesProject string `json:"serves_project,omitempty" api:"hidden"`
 
 	// movesLive means that this write changes Host under a running workload, whose connections go on.
 	movesLive bool
@@ -67,20 +71,25 @@ type DHCPOption struct {
 	IPVersion int     `json:"ip_version"`
 }
 
-// Ports are visible only to their project.
+// Ports are visible to their project, and to the owner of a shared network that they are on.
 var Ports = engine.Declare[Port](engine.Spec{Singular: "port", Quota: true, TagsOnCreate: true}).WithKeys(func(p *Port) []store.Key {
 	if !p.IsService() {
-		return p.Move.keys()
+		return append(p.Move.keys(), p.qosKeys()...)
 	}
 	return []store.Key{store.By("service", p.NetworkID+"/"+p.DeviceOwner)}
 })
 
 var serviceOwners = []string{
-	model.OwnerRouterInterface, model.OwnerRouterGateway, model.OwnerFloatingIP, model.OwnerVIP, model.OwnerProbe,
+	model.OwnerRouterInterface, model.OwnerRouterGateway, model.OwnerFloatingIP, model.OwnerVIP, model.OwnerProbe, model.OwnerProxy,
 }
 
 // IsService reports whether the server manages the port as a part of another object.
 func (p *Port) IsService() bool { return slices.Contains(serviceOwners, p.DeviceOwner) }
+
+// isAgents reports whether a host has the port for its own use.
+func (p *Port) isAgents() bool {
+	return p.DeviceOwner == model.OwnerProbe || p.DeviceOwner == model.OwnerProxy
+}
 
 // IsRouters reports whether the port is a router's interface or gateway.
 func (p *Port) IsRouters() bool {
@@ -105,6 +114,8 @@ var portRules = engine.Rules[Port]{
 	Update: updatePort,
 	Delete: deletePort,
 	Expand: expandPort,
+
+	Shared: accessToGuestPort, SharedUnder: portsOfOwnSharedNetworks, SharedMayDelete: true,
 }
 
 func portChanged(tx *Tx, before, after *Port) error {
@@ -159,6 +170,9 @@ func CreatePort(tx *Tx, p *Port) error {
 }
 
 func expandPort(tx *Tx, p *Port) (err error) {
+	if p.NetworkQoSPolicyID, err = p.networkQoSPolicyID(tx); err != nil {
+		return err
+	}
 	if p.VIFType, p.VIFDetails = "unbound", nil; p.Host == "" {
 		return nil
 	}
@@ -179,7 +193,9 @@ func createPort(tx *Tx, p *Port, given Input) error {
 	if err != nil {
 		return err
 	}
-	if !network.Shared && !tx.Caller.Owns(network.ProjectID) {
+	if access, err := Networks.AccessFor(tx, network, engine.AsShared); err != nil {
+		return err
+	} else if access == engine.NoAccess {
 		return engine.Forbidden("Network %s is not shared: reach it through a router or a floating IP.", network.ID)
 	}
 	blank := &Port{PortSecurity: network.PortSecurity}

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -62,16 +60,11 @@ var forwardingRules = engine.Rules[PortForwarding]{
 func readPorts(side string, given Input, port *uint16, text *string, ports *model.PortRange) error {
 	hasPort, hasRange := given[side+"_port"] != nil, given[side+"_port_range"] != nil
 	if hasRange {
-		from, to, isRange := strings.Cut(*text, ":")
-		if !isRange {
-			to = from
-		}
-		first, firstErr := strconv.ParseUint(from, 10, 16)
-		last, err := strconv.ParseUint(to, 10, 16)
-		if firstErr != nil || err != nil || first == 0 || last < first {
+		parsed := PortRange(*text).model()
+		if parsed == nil {
 			return engine.BadRequest("Invalid input for %s_port_range. Reason: %s is not FIRST:LAST, rising from 1 to 65535.", side, engine.Quote(*text))
 		}
-		*ports = model.PortRange{Min: uint16(first), Max: uint16(last)}
+		*ports = *parsed
 	}
 	switch single := (model.PortRange{Min: *port, Max: *port}); {
 	case hasPort && hasRange && single != *ports:
@@ -170,12 +163,15 @@ func forwardingsFollowPort(tx *Tx, before, after *Port) error {
 		return nil
 	}
 	return PortForwardings.Each(tx, keyInternalPort, before.ID, func(p *PortForwarding) error {
-		if after == nil {
+		switch {
+		case after == nil:
 			return PortForwardings.Remove(tx, p.ID)
-		} else if after.IsService() || !after.FixedIPs.Has(p.FixedAddress) {
-			return engine.Conflict("FixedIpInUseByPortForwarding", "Port forwarding %s of floating IP %s leads to %s: delete that first.", p.ID, p.FloatingIPID, p.FixedAddress)
+		case !after.IsService() && after.FixedIPs.Has(p.FixedAddress):
+			return nil
+		case !tx.Caller.Owns(p.ProjectID):
+			return engine.Conflict("FixedIpInUseByPortForwarding", "Another project's port forwarding leads to %s: have that project or an admin delete it first.", p.FixedAddress)
 		}
-		return nil
+		return engine.Conflict("FixedIpInUseByPortForwarding", "Port forwarding %s of floating IP %s leads to %s: delete that first.", p.ID, p.FloatingIPID, p.FixedAddress)
 	})
 }
 

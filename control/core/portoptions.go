@@ -18,7 +18,7 @@ func (pair AddressPair) Prefix() netip.Prefix {
 	return prefix.Masked()
 }
 
-// settlePortOptions checks and completes a port's groups, address pairs and DHCP options.
+// settlePortOptions checks and completes a port's groups, QoS policy, address pairs and DHCP options.
 func settlePortOptions(tx *Tx, old, p *Port, given Input) error {
 	if id, found := firstDuplicate(p.SecurityGroupIDs); found {
 		return engine.BadRequest("Invalid input for security_groups. Reason: %s is listed twice.", engine.Quote(id))
@@ -35,7 +35,7 @@ func settlePortOptions(tx *Tx, old, p *Port, given Input) error {
 			return err
 		}
 	}
-	if err := checkPortSecurity(p, given); err != nil {
+	if err := cmp.Or(p.settleQoS(tx, old.QoSAttachment, given), checkPortSecurity(p, given)); err != nil {
 		return err
 	}
 	if err := settleAddressPairs(old, p); err != nil {
@@ -65,6 +65,8 @@ func refuseIdleOptions(old, p *Port) error {
 		return engine.BadRequest("Port %s has device owner %s and no workload, so it can have neither address pairs nor DHCP options.", p.ID, p.DeviceOwner)
 	case old.AdminStateUp && !p.AdminStateUp && p.DeviceOwner == model.OwnerVIP:
 		return engine.BadRequest("Port %s holds a VIP, and cannot be disabled: disable its load balancer instead.", p.ID)
+	case old.AdminStateUp && !p.AdminStateUp && p.DeviceOwner == model.OwnerProxy:
+		return engine.BadRequest("Port %s is a proxy's, and cannot be disabled: disable load balancer %s, or drain host %s.", p.ID, p.DeviceID, p.Host)
 	case old.AdminStateUp && !p.AdminStateUp && p.DeviceOwner == model.OwnerFloatingIP:
 		return engine.BadRequest("Port %s holds floating IP %s, and cannot be disabled: disassociate that instead.", p.ID, p.DeviceID)
 	}

@@ -12,15 +12,16 @@ import (
 // BuiltinQuotas limit a new project, other than the admin's, where Config.DefaultQuotas does not.
 var BuiltinQuotas = map[string]int{
 	"network": 100, "subnet": 200, "subnetpool": 50, "address_scope": 50, "port": 2000, "router": 20, "floatingip": 50, "port_forwarding": 1000,
-	"security_group": 200, "security_group_rule": 5000,
+	"security_group": 200, "security_group_rule": 5000, "address_group": 50, "qos_policy": 100, "rbac_policy": 200,
 	"firewall_group": 50, "firewall_policy": 100, "firewall_rule": 2000,
-	"loadbalancer": 50, "listener": 500, "pool": 500, "member": 5000, "healthmonitor": 500,
+	"loadbalancer": 50, "listener": 500, "pool": 500, "member": 5000, "healthmonitor": 500, "l7policy": 500, "l7rule": 2000,
+	"secret": 500, "container": 200,
 }
 
 // The quota of floating IPs covers every address that a project takes on an external network.
 
 // probePortsPerNetwork is how many hosts may probe one load balancer's members. Their ports are
-// charged in advance, since hosts make them later and at each failover, when no one can be refused.
+// charged in advance, since hosts make them later and at each failover, when no one can be refused. So are those of proxies.
 const probePortsPerNetwork = 2
 
 // publicAddresses is what a port on an external network costs. One address of each IP version
@@ -40,14 +41,13 @@ func (p *Port) publicAddresses() int {
 	return max(1, ipv4, ipv6)
 }
 
-func externalNetworkIDs(tx *Tx) ([]string, error) {
-	return Networks.FindIDs(tx, "router:external", "true")
-}
-
-func (b *LoadBalancer) publicProbePorts(externalIDs []string) (count int) {
+// publicHostPorts counts the ports of a load balancer's probes and proxies on the networks.
+func (b *LoadBalancer) publicHostPorts(tx *Tx, externalIDs []string) (count int) {
 	for _, id := range externalIDs {
 		if b != nil && slices.Contains(b.NetworkIDs, id) {
-			count += probePortsPerNetwork
+			if count += probePortsPerNetwork; b.isProxied() {
+				count += ConfigOf(tx).GatewayHosts
+			}
 		}
 	}
 	return count
@@ -55,7 +55,7 @@ func (b *LoadBalancer) publicProbePorts(externalIDs []string) (count int) {
 
 // otherPublicAddresses counts those of a project that are not floating IPs.
 func otherPublicAddresses(tx *Tx, projectID string) (count int, err error) {
-	externalIDs, networksErr := externalNetworkIDs(tx)
+	externalIDs, networksErr := publicNetworkIDs(tx)
 	routers, routersErr := Routers.Find(tx, "project_id", projectID)
 	balancers, balancersErr := LoadBalancers.Find(tx, "project_id", projectID)
 	ports, err := ownPortsOn(tx, projectID, externalIDs)
@@ -74,7 +74,7 @@ func otherPublicAddresses(tx *Tx, projectID string) (count int, err error) {
 		count += port.publicAddresses()
 	}
 	for _, b := range balancers {
-		count += b.publicProbePorts(externalIDs)
+		count += b.publicHostPorts(tx, externalIDs)
 	}
 	return count, nil
 }
@@ -109,11 +109,11 @@ func chargePublicPort(tx *Tx, before, after *Port) error {
 			return err
 		}
 		return FloatingIPs.Charge(tx, router.ProjectID, change, engine.Neutron)
-	case port.ProjectID == "": // a floating IP's or a probe's, which are counted with what they serve
+	case port.ProjectID == "": // a floating IP's, a probe's or a proxy's, which are counted with what they serve
 		return nil
 	}
 	network, err := Networks.Maybe(tx, port.NetworkID)
-	if network == nil || !network.External {
+	if network == nil || !network.isPublic() {
 		return err
 	} else if before == nil && port.DeviceOwner == model.OwnerVIP {
 		return FloatingIPs.Charge(tx, port.ProjectID, change, engine.Octavia)
@@ -121,14 +121,14 @@ func chargePublicPort(tx *Tx, before, after *Port) error {
 	return FloatingIPs.Charge(tx, port.ProjectID, change, engine.Neutron)
 }
 
-func chargeProbePorts(tx *Tx, before, after *LoadBalancer) error {
+func chargeHostPorts(tx *Tx, before, after *LoadBalancer) error {
 	if before != nil && after != nil && slices.Equal(before.NetworkIDs, after.NetworkIDs) {
 		return nil
 	}
-	externalIDs, err := externalNetworkIDs(tx)
+	externalIDs, err := publicNetworkIDs(tx)
 	if err != nil {
 		return err
 	}
-	change := after.publicProbePorts(externalIDs) - before.publicProbePorts(externalIDs)
+	change := after.publicHostPorts(tx, externalIDs) - before.publicHostPorts(tx, externalIDs)
 	return FloatingIPs.Charge(tx, cmp.Or(after, before).ProjectID, change, engine.Octavia)
 }

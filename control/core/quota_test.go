@@ -8,7 +8,8 @@ import (
 
 func TestEveryKindThatAMemberCanCreateHasAFiniteQuota(t *testing.T) {
 	for _, collection := range core.Register().Collections {
-		if spec := collection.Spec(); !spec.AdminOnly && (!spec.Quota || core.BuiltinQuotas[spec.Singular] <= 0) {
+		// A QoS policy has room for five rules.
+		if spec := collection.Spec(); spec.Parent != core.QoSPolicies && !spec.AdminOnly && (!spec.Quota || core.BuiltinQuotas[spec.Singular] <= 0) {
 			t.Errorf("a project may have any number of %s", spec.Plural)
 		}
 	}
@@ -64,4 +65,13 @@ func TestPublicAddressesCountHoweverTheyAreTaken(t *testing.T) {
 		_, err := core.Ports.CreateFrom(tx, "", f.input(`'network_id':'$public'`))
 		return err
 	}), "OverQuota")
+}
+
+func TestEachProxyOnAnExternalNetworkIsCharged(t *testing.T) {
+	// The gateway, two probe ports and five proxies leave none.
+	f := routed(t, core.Config{GatewayHosts: 5, DefaultQuotas: map[string]int{"floatingip": 8}})
+	create(f, alice, core.LoadBalancers, "lb", `'vip_network_id':'$net','provider':'haproxy'`)
+	create(f, admin, core.Pools, "pool", `'loadbalancer_id':'$lb','protocol':'TCP','lb_algorithm':'ROUND_ROBIN',
+		'members':[{'address':'203.0.113.250','protocol_port':80,'subnet_id':'$publicsub'}]`)
+	refuseCreate(f, "OverQuota", alice, core.FloatingIPs, `'floating_network_id':'$public'`)
 }

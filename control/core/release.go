@@ -53,7 +53,7 @@ func (n *Network) segment() string {
 
 // projectServed also knows the project of a port that is hidden from it. A probe's port has none.
 func (p *Port) projectServed(tx *Tx) (string, error) {
-	if project := cmp.Or(p.ProjectID, p.madeFor); project != "" || p.DeviceOwner != model.OwnerRouterGateway {
+	if project := cmp.Or(p.ProjectID, p.ServesProject, p.madeFor); project != "" || p.DeviceOwner != model.OwnerRouterGateway {
 		return project, nil
 	}
 	router, err := Routers.Maybe(tx, p.DeviceID)
@@ -99,7 +99,7 @@ func guardAddresses(tx *Tx, before, after *Port) error {
 			return cmp.Or(err, stillDelivered("IpAddressAlreadyAllocated", "IP address "+address.String()+" was released by another project", hosts))
 		}
 	}
-	if n := guard.network; len(released) == 0 || !n.Shared && !n.External && !n.Type.IsPhysical() && cmp.Or(guard.projectID, n.ProjectID) == n.ProjectID {
+	if n := guard.network; len(released) == 0 || !n.isShared() && !n.isExternal() && !n.Type.IsPhysical() && cmp.Or(guard.projectID, n.ProjectID) == n.ProjectID {
 		return nil
 	}
 	r := release{ProjectID: guard.projectID, Since: port.CreatedAt}

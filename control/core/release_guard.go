@@ -162,7 +162,7 @@ func (g *addressGuard) spare() (int, error) {
 		return 0, nil // probes have no project, and no quota
 	}
 	spareOf := Ports.Spare
-	if g.network.External {
+	if g.network.isPublic() {
 		spareOf = FloatingIPs.Spare
 	}
 	spare, err := spareOf(g.tx, g.projectID)

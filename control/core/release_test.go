@@ -239,3 +239,22 @@ func TestAProjectsHeldAddressesLeaveOthersHalfOfASubnet(t *testing.T) {
 	}
 	f.waitsFor("h1", f.bobPlugs())
 }
+
+func TestAProxysAddressIsKeptFromAnotherProjectsProxy(t *testing.T) {
+	f := tight(t, core.Config{})
+	plug := func(who engine.Caller) error {
+		port := &core.Port{NetworkID: f.ids["shared"], DeviceOwner: model.OwnerProxy, Host: "h1", ServesProject: who.ProjectID}
+		return f.Write(f.Context(), engine.System, func(tx *core.Tx) error {
+			if err := core.CreatePort(tx, port); err != nil {
+				return err
+			}
+			return core.Ports.Remove(tx, port.ID)
+		})
+	}
+	f.confirm("h2")
+	f.check(plug(alice))
+	f.check(plug(alice))
+	f.waitsFor("h1", plug(bob))
+	f.confirm("h1")
+	f.check(plug(bob))
+}

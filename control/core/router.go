@@ -20,10 +20,11 @@ type Router struct {
 	Distributed  bool          `json:"distributed" api:"create,update,private,default=true"`
 	HA           bool          `json:"ha" api:"create,update,private,default=true"`
 
-	Gateway          *GatewayInfo `json:"external_gateway_info,omitempty" api:"create,update,derived"`
-	GatewayPortID    string       `json:"gw_port_id,omitempty" api:"hidden"`
-	GatewayNetworkID string       `json:"gw_network_id,omitempty" api:"hidden,key"`
-	EnableSNAT       bool         `json:"enable_snat,omitempty" api:"hidden"`
+	Gateway          *GatewayInfo  `json:"external_gateway_info,omitempty" api:"create,update,derived"`
+	GatewayPortID    string        `json:"gw_port_id,omitempty" api:"hidden"`
+	GatewayNetworkID string        `json:"gw_network_id,omitempty" api:"hidden,key"`
+	EnableSNAT       bool          `json:"enable_snat,omitempty" api:"hidden"`
+	GatewayQoS       QoSAttachment `json:"gw_qos,omitzero" api:"hidden"`
 	// ScopedSubnets are stored so that a hook sees which have left.
 	ScopedSubnets []scopedSubnet `json:"scoped_subnets,omitempty" api:"hidden"`
 
@@ -35,23 +36,25 @@ type Router struct {
 
 // GatewayInfo is a router's link to an external network.
 type GatewayInfo struct {
-	NetworkID  string    `json:"network_id"`
-	EnableSNAT *bool     `json:"enable_snat"`
-	FixedIPs   []FixedIP `json:"external_fixed_ips" api:"max=8"`
+	NetworkID   string    `json:"network_id"`
+	EnableSNAT  *bool     `json:"enable_snat"`
+	FixedIPs    []FixedIP `json:"external_fixed_ips" api:"max=8"`
+	QoSPolicyID string    `json:"qos_policy_id" api:"null"`
 }
 
 // Routers are visible only to their project.
-var Routers = engine.Declare[Router](engine.Spec{Singular: "router", Quota: true})
+var Routers = engine.Declare[Router](engine.Spec{Singular: "router", Quota: true}).
+	WithKeys(func(r *Router) []store.Key { return r.GatewayQoS.qosKeys() })
 
 const maxRoutes = 30
 
 var routerRules = engine.Rules[Router]{
 	Create: func(_ *Tx, r *Router, _ Input) error { return r.checkKind() },
-	Created: func(tx *Tx, r *Router, _ Input) error {
+	Created: func(tx *Tx, r *Router, given Input) error {
 		if r.Gateway == nil {
 			return nil
 		}
-		if err := setGateway(tx, r); err != nil {
+		if err := setGateway(tx, r, given); err != nil {
 			return err
 		}
 		return Routers.SaveStatus(tx, r)
@@ -170,7 +173,7 @@ func updateRouter(tx *Tx, _, r *Router, given Input) error {
 		return err
 	}
 	if given.Has("external_gateway_info") {
-		if err := setGateway(tx, r); err != nil {
+		if err := setGateway(tx, r, given); err != nil {
 			return err
 		}
 	}
@@ -210,7 +213,7 @@ func expandRouter(tx *Tx, r *Router) error {
 	}
 	port, err := Ports.Get(tx, r.GatewayPortID)
 	if err == nil {
-		r.Gateway = &GatewayInfo{NetworkID: port.NetworkID, EnableSNAT: &r.EnableSNAT, FixedIPs: port.FixedIPs}
+		r.Gateway = &GatewayInfo{NetworkID: port.NetworkID, EnableSNAT: &r.EnableSNAT, FixedIPs: port.FixedIPs, QoSPolicyID: r.GatewayQoS.QoSPolicyID}
 	}
 	return err
 }

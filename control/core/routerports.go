@@ -10,7 +10,7 @@ import (
 )
 
 // setGateway makes the gateway port agree with r.Gateway. The caller saves the router.
-func setGateway(tx *Tx, r *Router) error {
+func setGateway(tx *Tx, r *Router, given Input) error {
 	var wanted GatewayInfo
 	if r.Gateway != nil {
 		wanted = *r.Gateway
@@ -33,7 +33,7 @@ func setGateway(tx *Tx, r *Router) error {
 		}
 		r.EnableSNAT = *wanted.EnableSNAT
 	}
-	return checkAttachments(tx, r.ID)
+	return cmp.Or(settleGatewayQoS(tx, r, given), checkAttachments(tx, r.ID))
 }
 
 func replaceGateway(tx *Tx, r *Router, wanted GatewayInfo) error {
@@ -47,8 +47,7 @@ func replaceGateway(tx *Tx, r *Router, wanted GatewayInfo) error {
 		return err
 	}
 	if dependant != nil {
-		return engine.Conflict("RouterExternalGatewayInUseByFloatingIp",
-			"Gateway cannot be updated for router %s, since floating IP %s needs it: %s first.", r.ID, dependant.Address, dependant.howToFree())
+		return neededByFloatingIP(tx, "RouterExternalGatewayInUseByFloatingIp", r, "its gateway", dependant)
 	}
 	if err := Ports.Remove(tx, r.GatewayPortID); err != nil {
 		return err
@@ -104,7 +103,11 @@ func checkGatewayAddresses(tx *Tx, wanted, held model.FixedIPs) error {
 
 func externalNetwork(tx *Tx, id string) (*Network, error) {
 	network, err := Networks.Lookup(tx, id)
-	if err == nil && !network.External {
+	if err != nil {
+		return nil, err
+	}
+	external, err := Networks.Shows(tx, network, engine.AsExternal)
+	if err == nil && !external {
 		return nil, engine.BadRequest("Network %s is not an external network: choose one with router:external set.", id)
 	}
 	return network, err
@@ -285,7 +288,7 @@ func checkNothingStranded(tx *Tx, r *Router, networkID string) error {
 		if port, err := Ports.Get(tx, portID); err != nil || port.NetworkID != networkID {
 			return err
 		}
-		return interfaceInUse(r, f)
+		return interfaceInUse(tx, r, f)
 	}
 	return FloatingIPs.Each(tx, "router_id", r.ID, func(f *FloatingIP) error {
 		if !f.isForwarded() {
@@ -295,8 +298,26 @@ func checkNothingStranded(tx *Tx, r *Router, networkID string) error {
 	})
 }
 
-func interfaceInUse(r *Router, f *FloatingIP) error {
-	return engine.Conflict("RouterInterfaceInUseByFloatingIP", "Router %s needs this interface for floating IP %s: %s first.", r.ID, f.Address, f.howToFree())
+func interfaceInUse(tx *Tx, r *Router, f *FloatingIP) error {
+	return neededByFloatingIP(tx, "RouterInterfaceInUseByFloatingIP", r, "this interface", f)
+}
+
+// neededByFloatingIP refuses to remove a part of a router. The owner of a shared network
+// cannot touch a guest's floating IP, but can free it by deleting the guest's port.
+func neededByFloatingIP(tx *Tx, errorType string, r *Router, part string, f *FloatingIP) error {
+	remedy := f.howToFree(tx) + " first"
+	if !tx.Caller.Owns(f.ProjectID) && !f.isForwarded() {
+		port, err := Ports.Get(tx, f.PortID)
+		if err != nil {
+			return err
+		}
+		if visible, err := Ports.Visible(tx, port); err != nil {
+			return err
+		} else if visible && !port.IsService() {
+			remedy += ", or delete its port " + port.ID
+		}
+	}
+	return engine.Conflict(errorType, "Router %s needs %s for %s: %s.", r.ID, part, f.describe(tx), remedy)
 }
 
 // checkNoFloatingIPCrosses refuses if a further router's floating IP reaches its port by one of the router's addresses.
@@ -311,7 +332,7 @@ func checkNoFloatingIPCrosses(tx *Tx, r *Router, addresses []FixedIP) (err error
 				}
 				for _, exit := range model.NewWays(t, port.ProjectID).Exits(t.Network(port.NetworkID), from) {
 					if exit.ID == f.RouterID && exit.First.ID == r.ID {
-						return interfaceInUse(r, f)
+						return interfaceInUse(tx, r, f)
 					}
 				}
 				return t.err

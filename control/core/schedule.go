@@ -123,7 +123,9 @@ func (s *scheduler) reassign(p *placement, to []string) error {
 		if err != nil {
 			return err
 		}
-		balancer.Hosts = to
+		if err := balancer.moveTo(s.tx, to); err != nil {
+			return err
+		}
 		return LoadBalancers.SaveStatus(s.tx, balancer)
 	}
 	router, err := Routers.Get(s.tx, p.ID)

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -155,5 +156,9 @@ func drainProgress(tx *Tx, agents []*Agent) (model.Drain, error) {
 			*left = append([]string{}, sortedSet(append(*left, ids...))...)
 		}
 	}
-	return progress, nil
+	proxied, proxiesErr := proxiesOn(tx, progress.Host)
+	relayed, err := relaysFinishingOn(tx, progress.Host)
+	progress.Finishing = slices.DeleteFunc(sortedSet(slices.Concat(proxied, relayed)), func(id string) bool { return slices.Contains(progress.LoadBalancers, id) })
+	progress.LoadBalancers = append(progress.LoadBalancers, progress.Finishing...)
+	return progress, errors.Join(proxiesErr, err)
 }

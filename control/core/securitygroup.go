@@ -2,6 +2,7 @@ package core
 
 import (
 	"cmp"
+	"slices"
 
 	"neutrino/control/engine"
 	"neutrino/control/model"
@@ -18,8 +19,8 @@ type SecurityGroup struct {
 	Rules     []Object `json:"security_group_rules,omitempty" api:"derived"`
 }
 
-// SecurityGroups are visible only to their project.
-var SecurityGroups = engine.Declare[SecurityGroup](engine.Spec{Singular: "security_group", Quota: true})
+// SecurityGroups can be shared, which lets another project put its ports in one and name it in rules.
+var SecurityGroups = engine.Declare[SecurityGroup](engine.Spec{Singular: "security_group", RBACType: "security_group", Quota: true})
 
 const defaultGroupName = "default"
 
@@ -36,7 +37,7 @@ var groupRules = engine.Rules[SecurityGroup]{
 		}
 		return SecurityGroupRules.CheckQuota(tx, g.ProjectID)
 	},
-	Update: func(_ *Tx, _, g *SecurityGroup, _ Input) error { return g.check() },
+	Update: updateSecurityGroup,
 	Delete: deleteSecurityGroup,
 	Expand: func(tx *Tx, g *SecurityGroup) error {
 		rules, err := SecurityGroupRules.Find(tx, "security_group_id", g.ID)
@@ -45,6 +46,7 @@ var groupRules = engine.Rules[SecurityGroup]{
 		}
 		return err
 	},
+	Sharing:    sharedBy(usersOfSecurityGroup),
 	BeforeList: ensureListedDefaultGroup,
 }
 
@@ -55,12 +57,43 @@ func logSecurityGroup(tx *Tx, before, after *SecurityGroup) error {
 
 func (g *SecurityGroup) check() error {
 	switch isDefault := g.DefaultOf != ""; {
-	case !g.Stateful:
-		return engine.BadRequest("Stateless security groups are not supported: leave stateful true.")
 	case isDefault && g.Name != defaultGroupName:
 		return engine.Conflict("SecurityGroupCannotUpdateDefault", "The default security group cannot be renamed.")
 	case !isDefault && g.Name == defaultGroupName:
 		return engine.Conflict("SecurityGroupDefaultAlreadyExists", "Default security group already exists: choose another name.")
+	}
+	return nil
+}
+
+func updateSecurityGroup(tx *Tx, old, g *SecurityGroup, _ Input) error {
+	if err := g.check(); err != nil || g.Stateful == old.Stateful {
+		return err
+	}
+	port, err := Ports.First(tx, "security_groups", g.ID)
+	if port != nil {
+		return engine.Conflict("SecurityGroupInUse", "Security Group %s is in use, so stateful cannot change: remove it from its ports first.", g.ID)
+	}
+	return err
+}
+
+// keepGroupsOfOneKind is a hook, and so also sees a port that is given to a load balancer.
+func keepGroupsOfOneKind(tx *Tx, before, p *Port) error {
+	if before != nil && before.DeviceOwner == p.DeviceOwner && slices.Equal(before.SecurityGroupIDs, p.SecurityGroupIDs) {
+		return nil
+	}
+	byKind := map[bool]string{}
+	for _, id := range p.SecurityGroupIDs {
+		group, err := SecurityGroups.Peek(tx, id)
+		if err != nil {
+			return err
+		}
+		byKind[group.Stateful] = id
+	}
+	switch stateful, stateless := byKind[true], byKind[false]; {
+	case stateless != "" && p.DeviceOwner == model.OwnerVIP:
+		return engine.BadRequest("Security group %s is stateless, and a load balancer tracks every connection: give the VIP's port %s stateful groups.", stateless, p.ID)
+	case stateless != "" && stateful != "":
+		return engine.Conflict("SecurityGroupConflict", "Security group %s is stateless and %s is stateful: give a port groups of one kind.", stateless, stateful)
 	}
 	return nil
 }
@@ -80,9 +113,12 @@ func ensureListedDefaultGroup(tx *Tx) error {
 	return err
 }
 
+// defaultOf is never empty, so always indexed.
+func defaultOf(projectID string) string { return "project " + projectID }
+
 // defaultSecurityGroup returns a project's default group, making it on first use.
 func defaultSecurityGroup(tx *Tx, projectID string) (*SecurityGroup, error) {
-	owner := "project " + projectID // never empty, so always indexed
+	owner := defaultOf(projectID)
 	group, err := SecurityGroups.First(tx, "default_of", owner)
 	if group != nil || err != nil {
 		return group, err
@@ -126,6 +162,12 @@ func deleteSecurityGroup(tx *Tx, g *SecurityGroup) error {
 		return engine.Conflict("SecurityGroupInUse", "Security Group %s in use: remove it from its ports first.", g.ID)
 	case g.DefaultOf != "" && !tx.Caller.IsAdmin():
 		return engine.Conflict("SecurityGroupCannotRemoveDefault", "Only an admin may remove a project's default security group.")
+	}
+	naming, err := projectsWith(tx, SecurityGroupRules, "remote_group_id", g.ID)
+	if err != nil {
+		return err
+	} else if slices.ContainsFunc(naming, func(projectID string) bool { return !tx.Caller.Owns(projectID) }) {
+		return engine.Conflict("SecurityGroupInUse", "Security Group %s is named by another project's rules: have it delete those first.", g.ID)
 	}
 	if err := SecurityGroupRules.RemoveAll(tx, "security_group_id", g.ID); err != nil {
 		return err

@@ -1,6 +1,8 @@
 package core
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
 	"math"
 	"net/netip"
@@ -22,6 +24,28 @@ type SecurityGroupRule struct {
 	PortMax       *int         `json:"port_range_max" api:"create"`
 	RemotePrefix  netip.Prefix `json:"remote_ip_prefix" api:"create,null"`
 	RemoteGroupID string       `json:"remote_group_id" api:"create,null,key"`
+
+	AddressGroupID string `json:"remote_address_group_id,omitempty" api:"create,null,key"`
+}
+
+// storedRule is a SecurityGroupRule without its methods.
+type storedRule SecurityGroupRule
+
+// MarshalJSON stores an address group as the remote group too. A server of an earlier release
+// then sees a group without ports, and not a rule that allows every address.
+func (r *SecurityGroupRule) MarshalJSON() ([]byte, error) {
+	stored := storedRule(*r)
+	stored.RemoteGroupID = cmp.Or(r.AddressGroupID, r.RemoteGroupID)
+	return json.Marshal(stored)
+}
+
+// UnmarshalJSON undoes that.
+func (r *SecurityGroupRule) UnmarshalJSON(text []byte) error {
+	err := json.Unmarshal(text, (*storedRule)(r))
+	if r.AddressGroupID != "" {
+		r.RemoteGroupID = ""
+	}
+	return err
 }
 
 // SecurityGroupRules cannot be changed, only added and deleted.
@@ -33,7 +57,11 @@ var groupRuleRules = engine.Rules[SecurityGroupRule]{
 	Update: func(*Tx, *SecurityGroupRule, *SecurityGroupRule, Input) error {
 		return engine.BadRequest("A security group rule cannot be changed: delete it and create another.")
 	},
-	BeforeList: ensureListedDefaultGroup,
+	Shared: func(tx *Tx, r *SecurityGroupRule) (engine.Access, error) {
+		return accessThrough(tx, SecurityGroups, r.GroupID)
+	},
+	SharedUnder: rulesOfSharedGroups,
+	BeforeList:  ensureListedDefaultGroup,
 }
 
 func touchSecurityGroup(tx *Tx, before, after *SecurityGroupRule) error {
@@ -44,7 +72,7 @@ func touchSecurityGroup(tx *Tx, before, after *SecurityGroupRule) error {
 func (r *SecurityGroupRule) Model() model.SecurityGroupRule {
 	m := model.SecurityGroupRule{
 		ID: r.ID, Number: r.Number, Direction: r.Direction, IPVersion: 4,
-		RemotePrefix: r.RemotePrefix.Masked(), RemoteGroupID: r.RemoteGroupID,
+		RemotePrefix: r.RemotePrefix.Masked(), RemoteGroupID: r.RemoteGroupID, RemoteAddressGroupID: r.AddressGroupID,
 	}
 	if r.EtherType == "IPv6" {
 		m.IPVersion = 6
@@ -79,7 +107,7 @@ func (r *SecurityGroupRule) meaningKey() store.Key {
 	if m.Ports != nil {
 		ports = fmt.Sprintf("%d-%d", m.Ports.Min, m.Ports.Max)
 	}
-	return store.By("meaning", fmt.Sprintf("%s/%d/%d/%s/%s%s", r.setKey().Value, m.IPVersion, m.Protocol, ports, remote, m.RemoteGroupID))
+	return store.By("meaning", fmt.Sprintf("%s/%d/%d/%s/%s%s", r.setKey().Value, m.IPVersion, m.Protocol, ports, remote, cmp.Or(m.RemoteGroupID, m.RemoteAddressGroupID)))
 }
 
 func createSecurityGroupRule(tx *Tx, r *SecurityGroupRule, _ Input) error {
@@ -93,6 +121,11 @@ func createSecurityGroupRule(tx *Tx, r *SecurityGroupRule, _ Input) error {
 	r.ProjectID = group.ProjectID
 	if r.RemoteGroupID != "" {
 		if _, err := SecurityGroups.Lookup(tx, r.RemoteGroupID); err != nil {
+			return err
+		}
+	}
+	if r.AddressGroupID != "" {
+		if _, err := AddressGroups.Lookup(tx, r.AddressGroupID); err != nil {
 			return err
 		}
 	}
@@ -112,8 +145,8 @@ func createSecurityGroupRule(tx *Tx, r *SecurityGroupRule, _ Input) error {
 
 func (r *SecurityGroupRule) check() error {
 	switch ipv4 := r.EtherType == "IPv4"; {
-	case r.RemotePrefix.IsValid() && r.RemoteGroupID != "":
-		return engine.BadRequestAs("SecurityGroupMultipleRemoteEntites", "Only one of remote_ip_prefix and remote_group_id may be provided.")
+	case r.RemotePrefix.IsValid() && r.RemoteGroupID != "", r.AddressGroupID != "" && (r.RemotePrefix.IsValid() || r.RemoteGroupID != ""):
+		return engine.BadRequestAs("SecurityGroupMultipleRemoteEntites", "Only one of remote_ip_prefix, remote_group_id and remote_address_group_id may be provided.")
 	case r.RemotePrefix.IsValid() && r.RemotePrefix.Addr().Is4() != ipv4:
 		return engine.BadRequestAs("SecurityGroupRuleParameterConflict", "Conflicting value ethertype %s for CIDR %s.", r.EtherType, r.RemotePrefix)
 	case ipv4 && r.Protocol.needsIPv6():

@@ -2,18 +2,17 @@ package core
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"slices"
 
-	"neutrino/control/engine"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
 	"neutrino/control/store"
 )
 
 // A host without model.FeatureShares steers replies only by the blocks that each port has leased.
-// A router lends that way while there is such a host, and otherwise by snat_shares.go.
+// A router lends that way while there is such a host, and otherwise by snat_shares.go. snat_changeover.go
+// takes it from one way to the other.
 
 // snatLease is what a router lends to one port. A port that is owed a block has a lease
 // without any, and waits.
@@ -125,7 +124,7 @@ func borrowersAt(tx *Tx, routerID string, at FixedIP) (func(project string) bool
 		return nil, err
 	}
 	view, err := viewSubnet(tx, subnet)
-	network := model.Network{ProjectID: n.ProjectID, Shared: n.Shared, External: n.External, Subnets: []model.Subnet{view}}
+	network := model.Network{ProjectID: n.ProjectID, Shared: n.isShared(), External: n.isExternal(), Subnets: []model.Subnet{view}}
 	return func(project string) bool { return network.StandingOf(router.ProjectID, at, project) != model.Stranger }, err
 }
 
@@ -153,7 +152,7 @@ func keepLeasesOfSubnet(tx *Tx, before, after *Subnet) error {
 }
 
 func keepLeasesOfNetwork(tx *Tx, before, after *Network) error {
-	if before == nil || after == nil || before.Shared == after.Shared && before.External == after.External {
+	if before == nil || after == nil || before.isShared() == after.isShared() && before.isExternal() == after.isExternal() {
 		return nil
 	}
 	return settleLeasesOn(tx, after.ID)
@@ -324,70 +323,4 @@ func LendSNATBlocks(tx *Tx, host string, request rpc.SNATRequest) error {
 	spare := total - lent - max(1, total/snatReservePart)
 	_, err = lease.grow(tx, min(request.Blocks-len(lease.Blocks), spare))
 	return err
-}
-
-// ShareSNAT has routers give shares if every host can use them, and otherwise lease blocks.
-func (c *Core) ShareSNAT(ctx context.Context) error {
-	var changing []string
-	change := func(tx *Tx, routerID string) error {
-		_, err := startSharing(tx, routerID)
-		return err
-	}
-	err := c.Read(ctx, engine.System, func(tx *Tx) error {
-		routers, routersErr := Routers.Count(tx, store.Key{})
-		sharing, sharingErr := snatShares.Count(tx, keySharing)
-		lacking, err := hostsLacking(tx, model.FeatureShares)
-		if err = cmp.Or(routersErr, sharingErr, err); err == nil && len(lacking) > 0 {
-			change = stopSharing
-			changing, err = snatShares.IDs(tx, store.Query{Key: keySharing})
-		} else if err == nil && sharing < routers {
-			// A host that has just been upgraded can find a slice's port only once it has written its maps.
-			if synced, err := areAgentsSynced(tx, model.AgentL3); !synced {
-				return err
-			}
-			changing, err = Routers.IDs(tx, store.Query{})
-		}
-		return err
-	})
-	for i := 0; err == nil && i < len(changing); i++ {
-		err = c.Write(ctx, engine.System, func(tx *Tx) error { return change(tx, changing[i]) })
-	}
-	return err
-}
-
-// stopSharing ends the router's SNAT connections, whose replies a gateway of the first release could not steer.
-func stopSharing(tx *Tx, routerID string) error {
-	if shared, err := isShared(tx, routerID); !shared {
-		return err
-	}
-	logObject(tx, rpc.RoutersUpdated, routerID)
-	return cmp.Or((&routerShares{RouterID: routerID, Ended: true}).save(tx), settleRouterLeases(tx, routerID))
-}
-
-// startSharing returns a router's shares, or nil if it is gone. At first each host's is what its ports had
-// leased, so their connections go on. No port is logged, since hosts ignore a lease from then on.
-func startSharing(tx *Tx, routerID string) (*routerShares, error) {
-	if shares, err := snatShares.Maybe(tx, routerID); shares != nil && !shares.Ended || err != nil {
-		return shares, err
-	}
-	router, routerErr := Routers.Maybe(tx, routerID)
-	clock, err := tx.Clock()
-	if router == nil || err != nil {
-		return nil, cmp.Or(routerErr, err)
-	}
-	shares := &routerShares{RouterID: routerID}
-	err = snatLeases.Each(tx, "router_id", routerID, func(lease *snatLease) error {
-		port, err := Ports.Get(tx, lease.PortID)
-		if err != nil {
-			return err
-		}
-		host, err := hosts.Maybe(tx, port.Host)
-		if host != nil {
-			share := shares.of(host.Name, clock.Epoch)
-			share.Slices, share.Needs = share.Slices.Union(lease.Slices()), share.Needs+1
-		}
-		return errors.Join(err, snatLeases.Delete(tx, lease.id()))
-	})
-	logObject(tx, rpc.RoutersUpdated, routerID)
-	return shares, errors.Join(err, blocksOf(routerID).Drop(tx), shares.save(tx))
 }

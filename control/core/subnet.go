@@ -24,6 +24,8 @@ type Subnet struct {
 	HostRoutes      []model.Route    `json:"host_routes" api:"create,update,max=20"`
 	IPv6AddressMode string           `json:"ipv6_address_mode" api:"create,null,enum=slaac|dhcpv6-stateful|dhcpv6-stateless"`
 	IPv6RAMode      string           `json:"ipv6_ra_mode" api:"create,null,enum=slaac|dhcpv6-stateful|dhcpv6-stateless"`
+	// ServiceTypes, if there are any, are the only device owners that get its addresses without asking for them.
+	ServiceTypes []string `json:"service_types,omitempty" api:"create,update,max=32"`
 
 	SubnetPoolID   string `json:"subnetpool_id" api:"create,null,key"`
 	PrefixLength   int    `json:"prefixlen,omitempty" api:"create,input,null,min=1,max=128"`
@@ -36,23 +38,22 @@ type AllocationPool struct {
 	End   netip.Addr `json:"end" api:"required"`
 }
 
-// Subnets are visible to every project when their network is shared.
+// Subnets are visible to the projects that their network is shared with.
 var Subnets = engine.Declare[Subnet](engine.Spec{Singular: "subnet", Quota: true})
 
 // maxSubnets is how many a network can have, and how many a router can be on. Hosts fetch each of those whole.
 const maxSubnets = 1024
 
 var subnetRules = engine.Rules[Subnet]{
-	Create:  createSubnet,
-	Created: addressExistingPorts,
-	Update:  updateSubnet,
-	Delete:  deleteSubnet,
-	Shared: func(tx *Tx, s *Subnet) (bool, error) {
-		return networkIs(tx, s, func(n *Network) bool { return n.Shared || tx.Caller.Owns(n.ProjectID) })
-	},
+	Create:      createSubnet,
+	Created:     addressExistingPorts,
+	Update:      updateSubnet,
+	Delete:      deleteSubnet,
+	Shared:      func(tx *Tx, s *Subnet) (engine.Access, error) { return accessThrough(tx, Networks, s.NetworkID) },
+	SharedUnder: subnetsOfVisibleNetworks,
 	Filters: map[string]func(*Tx, *Subnet, string) (bool, error){
-		"shared":          networkFilter(func(n *Network) bool { return n.Shared }),
-		"router:external": networkFilter(func(n *Network) bool { return n.External }),
+		"shared":          networkFilter(engine.AsShared),
+		"router:external": networkFilter(engine.AsExternal),
 	},
 }
 
@@ -65,18 +66,18 @@ func subnetChanged(tx *Tx, before, after *Subnet) error {
 	return Networks.Touch(tx, cmp.Or(after, before).NetworkID)
 }
 
-func networkIs(tx *Tx, s *Subnet, holds func(*Network) bool) (bool, error) {
-	network, err := Networks.Peek(tx, s.NetworkID)
-	return err == nil && holds(network), err
-}
-
-func networkFilter(property func(*Network) bool) func(*Tx, *Subnet, string) (bool, error) {
+func networkFilter(action engine.Action) func(*Tx, *Subnet, string) (bool, error) {
 	return func(tx *Tx, s *Subnet, value string) (bool, error) {
 		wanted, err := engine.ParseBool(value)
 		if err != nil {
 			return false, engine.Invalid("%v.", err)
 		}
-		return networkIs(tx, s, func(n *Network) bool { return property(n) == wanted })
+		network, err := Networks.Peek(tx, s.NetworkID)
+		if err != nil {
+			return false, err
+		}
+		shown, err := Networks.Shows(tx, network, action)
+		return shown == wanted, err
 	}
 }
 
@@ -233,7 +234,7 @@ func checkRoomForSubnet(tx *Tx, s *Subnet) error {
 }
 
 func (s *Subnet) check() error {
-	if err := s.checkModes(); err != nil {
+	if err := cmp.Or(s.checkModes(), s.checkServiceTypes()); err != nil {
 		return err
 	}
 	if gateway := s.GatewayIP; gateway.IsValid() {
@@ -323,7 +324,7 @@ func updateSubnet(tx *Tx, old, s *Subnet, _ Input) error {
 	return cmp.Or(s.check(), s.refuseIdleOptions(old))
 }
 
-// deleteSubnet takes with it the probe ports, and the addresses that ports never asked for.
+// deleteSubnet takes with it the ports of probes and proxies, and the addresses that ports never asked for.
 func deleteSubnet(tx *Tx, s *Subnet) error {
 	for {
 		ports, err := Ports.List(tx, store.Query{Key: store.By("subnet_id", s.ID), Limit: 100})
@@ -332,7 +333,7 @@ func deleteSubnet(tx *Tx, s *Subnet) error {
 		}
 		for _, port := range ports {
 			switch {
-			case port.DeviceOwner == model.OwnerProbe:
+			case port.isAgents():
 				err = Ports.Remove(tx, port.ID)
 			case s.usesEUI64() && port.takesEUI64Addresses():
 				port.FixedIPs = slices.DeleteFunc(port.FixedIPs, func(ip FixedIP) bool { return ip.SubnetID == s.ID })

@@ -26,8 +26,8 @@ type SubnetPool struct {
 	ScopeID string `json:"address_scope_id" api:"create,update,null,key"`
 }
 
-// SubnetPools are visible to every project when they are shared or a default.
-var SubnetPools = engine.Declare[SubnetPool](engine.Spec{Singular: "subnetpool", Title: "SubnetPool", Quota: true})
+// SubnetPools are visible to every project when they are a default, and can be shared.
+var SubnetPools = engine.Declare[SubnetPool](engine.Spec{Singular: "subnetpool", Title: "SubnetPool", RBACType: "subnetpool", Quota: true})
 
 var subnetPoolRules = engine.Rules[SubnetPool]{
 	Create: func(tx *Tx, p *SubnetPool, _ Input) error { return settleSubnetPool(tx, p) },
@@ -39,7 +39,9 @@ var subnetPoolRules = engine.Rules[SubnetPool]{
 		}
 		return err
 	},
-	Shared: func(_ *Tx, p *SubnetPool) (bool, error) { return p.Shared || p.IsDefault, nil },
+	Sharing:     subnetPoolSharing,
+	Shared:      func(_ *Tx, p *SubnetPool) (engine.Access, error) { return engine.GrantedIf(p.IsDefault), nil },
+	SharedUnder: func(*Tx) ([]store.Key, error) { return []store.Key{store.By("is_default", "true")}, nil },
 }
 
 // subnets are in the order of their CIDRs. The caller must not change them.

@@ -27,7 +27,10 @@ func Upgrade(tx *Tx, projectIDs []string) (notes []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	// At every start, because a server that is yet to be upgraded still makes such VIPs.
+	// At every start, because a server that is yet to be upgraded still makes such VIPs, and knows no RBAC policies.
+	if err := engine.RepairSharing(tx); err != nil {
+		return nil, err
+	}
 	filtered, err := openVIPs(tx)
 	if err != nil || version != nil {
 		return nil, err

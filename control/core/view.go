@@ -36,7 +36,7 @@ func viewEach[T, View any](tx *Tx, objects []*T, view func(*Tx, *T) (View, error
 	return views, nil
 }
 
-// MaxFetchSize is how many rules, members, subnets or interfaces one answer for several objects can hold.
+// MaxFetchSize is how many rules, addresses, members, subnets or interfaces one answer for several objects can hold.
 // It is what a host's table of rules holds by default.
 const MaxFetchSize = 1 << 17
 
@@ -133,7 +133,11 @@ func viewPort(tx *Tx, p *Port) (model.Port, error) {
 		FixedIPs: p.FixedIPs, Host: p.Host, Status: p.Status, AdminStateUp: p.AdminStateUp,
 		DeviceOwner: p.DeviceOwner, DeviceID: p.DeviceID,
 		Pinned: p.isPinned(), Destination: p.Move.Destination, Origin: p.Move.Origin, Moves: p.Move.Count,
-		PortSecurity: p.Filtered() && !p.IsService(), SecurityGroupIDs: p.SecurityGroupIDs,
+		PortSecurity: p.Filtered() && !p.IsService(), SecurityGroupIDs: p.SecurityGroupIDs, QoSPolicyID: p.QoSPolicyID, QoSImposed: p.QoSImposed,
+	}
+	if p.DeviceOwner == model.OwnerProxy {
+		// Hosts count it among that project's.
+		view.ProjectID, view.PortSecurity = p.ServesProject, true
 	}
 	for _, pair := range p.AddressPairs {
 		view.AddressPairs = append(view.AddressPairs, model.AddressPair{Prefix: pair.Prefix(), MAC: pair.MAC})
@@ -160,7 +164,7 @@ func viewPort(tx *Tx, p *Port) (model.Port, error) {
 	view.FloatingIPs, err = viewEach(tx, floatingIPs, func(_ *Tx, f *FloatingIP) (model.FloatingIP, error) {
 		return model.FloatingIP{
 			ID: f.ID, Number: f.Number, Address: f.Address, FixedAddress: f.FixedAddress,
-			NetworkID: f.NetworkID, RouterID: f.RouterID, Status: f.Status, Translated: f.Translated,
+			NetworkID: f.NetworkID, RouterID: f.RouterID, Status: f.Status, Translated: f.Translated, QoSPolicyID: f.QoSPolicyID, QoSImposed: f.QoSImposed,
 		}, nil
 	})
 	return view, err
@@ -180,7 +184,8 @@ func ViewNetworks(tx *Tx, ids []string) ([]model.Network, error) {
 	return viewAll(tx, Networks, ids, bounded(ids, func(tx *Tx, n *Network) (model.Network, error) {
 		view := model.Network{
 			ID: n.ID, Name: n.Name, ProjectID: n.ProjectID, Number: n.Number, VNI: n.VNI, Type: n.Type, PhysicalNetwork: n.PhysicalNetwork,
-			MTU: n.MTU, External: n.External, Shared: n.Shared, AdminStateUp: n.AdminStateUp,
+			MTU: n.MTU, External: n.isExternal(), Shared: n.isShared(), AdminStateUp: n.AdminStateUp,
+			QoSPolicyID: n.QoSPolicyID, QoSImposed: n.QoSImposed, QoSEnforced: n.QoSImposed || n.QoSPolicyID != "" && (n.isShared() || n.isExternal()),
 		}
 		if n.Type == model.NetworkVLAN {
 			view.VLAN = uint16(n.SegmentationID)
@@ -205,11 +210,11 @@ func ViewSecurityGroups(tx *Tx, ids []string) ([]model.SecurityGroup, error) {
 	return viewAll(tx, SecurityGroups, ids, bounded(ids, func(tx *Tx, g *SecurityGroup) (model.SecurityGroup, error) {
 		rules, err := viewFound(tx, SecurityGroupRules, "security_group_id", g.ID,
 			func(_ *Tx, rule *SecurityGroupRule) (model.SecurityGroupRule, error) { return rule.Model(), nil })
-		return model.SecurityGroup{ID: g.ID, Name: g.Name, ProjectID: g.ProjectID, Number: g.Number, Rules: rules}, err
+		return model.SecurityGroup{ID: g.ID, Name: g.Name, ProjectID: g.ProjectID, Number: g.Number, Rules: rules, Stateless: !g.Stateful}, err
 	}, func(g model.SecurityGroup) int { return len(g.Rules) }))
 }
 
-// ExternalNetworkID returns the only external network, or "" if there is none.
+// ExternalNetworkID returns the only network that is external for everyone, or "" if there is none.
 func ExternalNetworkID(tx *Tx) (string, error) {
 	ids, err := Networks.FindIDs(tx, "router:external", "true")
 	if len(ids) > 1 {

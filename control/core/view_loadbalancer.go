@@ -17,38 +17,56 @@ func ViewLoadBalancers(tx *Tx, ids []string) ([]model.LoadBalancer, error) {
 		if err != nil {
 			return model.LoadBalancer{}, err
 		}
-		listeners, listenersErr := viewFound(tx, Listeners, keyBalancer, b.ID, viewListener)
+		listeners, listenersErr := viewFound(tx, Listeners, keyBalancer, b.ID, b.viewListener)
+		proxies, proxiesErr := b.viewProxies(tx)
 		pools, err := viewFound(tx, Pools, keyBalancer, b.ID, b.viewPool)
 		return model.LoadBalancer{
-			ID: b.ID, Name: b.Name, ProjectID: b.ProjectID, Number: b.Number, Revision: b.Revision, Provider: b.Provider,
+			ID: b.ID, Name: b.Name, ProjectID: b.ProjectID, Number: b.Number, Revision: b.Revision, Provider: b.driver(),
 			AdminStateUp: b.AdminStateUp, ProvisioningStatus: b.ownProvisioning(), VIP: b.VIP, VIPNetworkID: b.VIPNetworkID, VIPPortID: b.VIPPortID,
-			SecurityGroupIDs: port.SecurityGroupIDs, Listeners: listeners, Pools: pools, Hosts: b.Hosts,
-		}, errors.Join(listenersErr, err)
+			SecurityGroupIDs: port.SecurityGroupIDs, Listeners: listeners, Pools: pools, Hosts: b.Hosts, FormerHosts: b.FormerHosts, Proxies: proxies,
+		}, errors.Join(listenersErr, proxiesErr, err)
 	}, countParts))
 }
 
 func countParts(b model.LoadBalancer) int {
 	parts := len(b.Listeners) + len(b.Pools)
+	for _, listener := range b.Listeners {
+		if listener.Frontend != nil {
+			for _, policy := range listener.Frontend.Policies {
+				parts += 1 + len(policy.Rules)
+			}
+		}
+	}
 	for _, pool := range b.Pools {
 		parts += len(pool.Members)
 	}
 	return parts
 }
 
-func viewListener(_ *Tx, l *Listener) (model.Listener, error) {
-	seconds := func(milliseconds int64) uint32 { return uint32((milliseconds + 999) / 1000) }
-	// A proxy closes a connection as soon as either side's has passed.
-	idle := min(cmp.Or(l.TimeoutClientData, l.TimeoutMemberData), cmp.Or(l.TimeoutMemberData, l.TimeoutClientData))
-	return model.Listener{
+func (b *LoadBalancer) viewListener(tx *Tx, l *Listener) (view model.Listener, err error) {
+	view = model.Listener{
 		ID: l.ID, Number: l.Number, IPProtocol: ipProtocol(l.Protocol), Port: l.Port, AdminStateUp: l.AdminStateUp,
 		PoolID: l.PoolID, ConnectionLimit: int(l.ConnectionLimit), AllowedCIDRs: l.AllowedCIDRs,
-		IdleSeconds: seconds(idle), OpeningSeconds: seconds(l.TimeoutMemberConnect),
-	}, nil
+	}
+	if b.proxies(l.Protocol) {
+		view.Frontend, err = viewFrontend(tx, l)
+		return view, err
+	}
+	seconds := func(milliseconds *int64) uint32 { return uint32((orZero(milliseconds) + 999) / 1000) }
+	client, member := seconds(l.TimeoutClientData), seconds(l.TimeoutMemberData)
+	// A proxy closes a connection as soon as either side's has passed.
+	view.IdleSeconds, view.OpeningSeconds = min(cmp.Or(client, member), cmp.Or(member, client)), seconds(l.TimeoutMemberConnect)
+	return view, nil
 }
 
 func (b *LoadBalancer) viewPool(tx *Tx, p *Pool) (view model.Pool, err error) {
 	view = model.Pool{ID: p.ID, Number: p.Number, Algorithm: p.Algorithm, AdminStateUp: p.AdminStateUp}
-	if p.Persistence != nil {
+	if b.proxies(p.Protocol) {
+		view.Backend = viewBackend(p)
+	}
+	if p.usesCookies() {
+		view.Persistence = &model.Persistence{Cookie: p.Persistence.Type, CookieName: p.Persistence.CookieName}
+	} else if p.Persistence != nil {
 		view.Persistence = &model.Persistence{
 			TimeoutSeconds: cmp.Or(int(p.Persistence.TimeoutSeconds), defaultPersistenceSeconds), PrefixBits: b.VIP.BitLen(),
 		}

@@ -42,7 +42,7 @@ func (v routerViewer) router(tx *Tx, r *Router) (model.Router, error) {
 			AdminStateUp: p.AdminStateUp, Status: p.Status,
 		}
 		if p.DeviceOwner == model.OwnerRouterGateway {
-			view.Gateway = &routerPort
+			view.Gateway, routerPort.QoSPolicyID, routerPort.QoSImposed = &routerPort, r.GatewayQoS.QoSPolicyID, r.GatewayQoS.QoSImposed
 			continue
 		}
 		if g, err := firewallGroupOn(tx, p.ID); err != nil {
@@ -65,7 +65,9 @@ func viewTranslations(tx *Tx, view *model.Router) error {
 	}
 	forwarded, err := FloatingIPs.Find(tx, keyForwardedBy, view.ID)
 	for _, f := range forwarded {
-		view.ForwardedIPs = append(view.ForwardedIPs, model.ForwardedIP{ID: f.ID, ProjectID: f.ProjectID, Number: f.Number, Address: f.Address, Status: f.Status})
+		view.ForwardedIPs = append(view.ForwardedIPs, model.ForwardedIP{
+			ID: f.ID, ProjectID: f.ProjectID, Number: f.Number, Address: f.Address, Status: f.Status, QoSPolicyID: f.QoSPolicyID, QoSImposed: f.QoSImposed,
+		})
 	}
 	return errors.Join(sharesErr, err)
 }

@@ -47,7 +47,9 @@ func quoted(ids []string) string { return "['" + strings.Join(ids, "','") + "']"
 
 const (
 	plainSubnet = `'network_id':'$wide','ip_version':4,'cidr':'10.1.%d.0/30'`
-	slaacSubnet = `'network_id':'$wide','ip_version':6,'cidr':'fd00:%d::/64','ipv6_address_mode':'slaac','ipv6_ra_mode':'slaac'`
+	// memberSubnet has room for a probe port.
+	memberSubnet = `'network_id':'$wide','ip_version':4,'cidr':'10.1.%d.0/29'`
+	slaacSubnet  = `'network_id':'$wide','ip_version':6,'cidr':'fd00:%d::/64','ipv6_address_mode':'slaac','ipv6_ra_mode':'slaac'`
 )
 
 // attach gives $router an interface on each subnet, and returns the ports.
@@ -87,7 +89,7 @@ func TestWorkIsLinear(t *testing.T) {
 			return work
 		},
 		"a fetch of a load balancer with as many members as subnets": func(f *fixture, n int) int {
-			subnets, _ := mustBulk(f, core.Subnets, n, plainSubnet)
+			subnets, _ := mustBulk(f, core.Subnets, n, memberSubnet)
 			f.attach(subnets)
 			create(f, alice, core.LoadBalancers, "lb", `'vip_subnet_id':'$sub'`)
 			create(f, alice, core.Pools, "pool", `'loadbalancer_id':'$lb','protocol':'TCP','lb_algorithm':'ROUND_ROBIN'`)
@@ -97,7 +99,7 @@ func TestWorkIsLinear(t *testing.T) {
 			return workOf(f, core.ViewLoadBalancers, f.ids["lb"])
 		},
 		"a batch of as many members as the router has subnets": func(f *fixture, n int) int {
-			subnets, _ := mustBulk(f, core.Subnets, n, plainSubnet)
+			subnets, _ := mustBulk(f, core.Subnets, n, memberSubnet)
 			f.attach(subnets)
 			create(f, alice, core.LoadBalancers, "lb", `'vip_subnet_id':'$sub'`)
 			create(f, alice, core.Pools, "pool", `'loadbalancer_id':'$lb','protocol':'TCP','lb_algorithm':'ROUND_ROBIN'`)

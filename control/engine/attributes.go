@@ -197,6 +197,8 @@ func renderComposite(value reflect.Value, dialect Dialect) any {
 	switch typed := value.Interface().(type) {
 	case time.Time:
 		return dialect.formatTime(typed)
+	case Time:
+		return dialect.formatTime(typed.Time)
 	case encoding.TextMarshaler:
 		if text, err := typed.MarshalText(); err == nil && len(text) > 0 {
 			return string(text)

@@ -24,6 +24,7 @@ type Collection interface {
 	// EditTags replaces an object's tags with what edit makes of them.
 	EditTags(tx *Tx, edit func([]string) ([]string, error)) ([]string, error)
 
+	shareable
 	lookupMeta(tx *Tx, id string) (*Meta, error)
 	countUsed(tx *Tx, quota *projectQuota) (int, error)
 	owners(tx *Tx) ([]string, error)
@@ -83,6 +84,11 @@ func (r *Resource[T]) Parse(tx *Tx, given Input) (*T, error) {
 func (r *Resource[T]) CreateFrom(tx *Tx, parentID string, given Input) (*T, error) {
 	if r.spec.AdminOnly && !tx.Caller.IsAdmin() {
 		return nil, Forbidden("Only an admin may create %s.", r.spec.Plural)
+	}
+	if admit := r.rules(tx).BeforeCreate; admit != nil {
+		if err := admit(tx, parentID); err != nil {
+			return nil, err
+		}
 	}
 	given, err := mergeProjectAttributes(given)
 	if err != nil {
@@ -170,13 +176,13 @@ func (r *Resource[T]) apply(tx *Tx, object *T, given Input, when flag) error {
 	if !given.Has("tags") {
 		return nil
 	}
-	return normaliseTags(MetaOf(object))
+	return r.normaliseTags(MetaOf(object))
 }
 
 func (r *Resource[T]) applyAttribute(tx *Tx, a *attribute, object *T, raw any) error {
 	field := a.of(reflect.ValueOf(object).Elem())
 	before := field.Interface()
-	if raw == nil && r.spec.Dialect == Octavia && !a.is(required) {
+	if raw == nil && r.spec.Dialect != Neutron && !a.is(required) {
 		a.reset(field)
 	} else if err := a.decode(raw, field); err != nil {
 		return BadRequest("Invalid input for %s. Reason: %v.", a.name, err)
@@ -236,6 +242,12 @@ func (r *Resource[T]) Render(tx *Tx, object *T) (Object, error) {
 			}
 		}
 	}
+	for _, s := range r.rules(tx).Sharing {
+		var err error
+		if shown[s.Attribute], err = r.Shows(tx, object, s.Action); err != nil {
+			return nil, err
+		}
+	}
 	if project, ok := shown["project_id"]; ok {
 		shown["tenant_id"] = project
 	}
@@ -281,6 +293,10 @@ func (r *Resource[T]) ShowObject(tx *Tx) (Object, error) {
 // UpdateObject implements Collection.
 func (r *Resource[T]) UpdateObject(tx *Tx, given Input) (Object, error) {
 	if _, err := r.resolve(tx, r.Owned); err != nil {
+		// Neutron judges a body's form before it looks for the object.
+		if malformed := r.apply(tx, new(T), given, onUpdate); r.spec.Dialect == Neutron && HasStatus(malformed, http.StatusBadRequest) {
+			return nil, malformed
+		}
 		return nil, err
 	}
 	object, err := r.UpdateFrom(tx, tx.PathValue("id"), given)
@@ -292,7 +308,7 @@ func (r *Resource[T]) UpdateObject(tx *Tx, given Input) (Object, error) {
 
 // DeleteObject implements Collection.
 func (r *Resource[T]) DeleteObject(tx *Tx) error {
-	object, err := r.resolve(tx, r.Owned)
+	object, err := r.resolve(tx, r.deletable)
 	if err != nil {
 		return err
 	}
@@ -314,19 +330,20 @@ func (r *Resource[T]) EditTags(tx *Tx, edit func([]string) ([]string, error)) ([
 	if m.Tags, err = edit(m.Tags); err != nil {
 		return nil, err
 	}
-	if err := normaliseTags(m); err != nil {
+	if err := r.normaliseTags(m); err != nil {
 		return nil, err
 	}
 	return append([]string{}, m.Tags...), r.Save(tx, object)
 }
 
-// MaxTags is how many tags an object can have.
-const MaxTags = 50
-
-func normaliseTags(m *Meta) error {
+func (r *Resource[T]) normaliseTags(m *Meta) error {
 	m.Tags = sortedSet(m.Tags)
-	if len(m.Tags) > MaxTags {
-		return BadRequest("An object can have at most %d tags: remove some.", MaxTags)
+	if r.spec.Dialect == Octavia {
+		// Kubernetes' controller clears a load balancer's tags by sending an empty one.
+		m.Tags = slices.DeleteFunc(m.Tags, func(tag string) bool { return tag == "" })
+	}
+	if limit := r.spec.Dialect.maxTags(); len(m.Tags) > limit {
+		return BadRequest("An object can have at most %d tags: remove some.", limit)
 	}
 	for _, tag := range m.Tags {
 		if tag == "" || strings.Contains(tag, ",") {

@@ -202,12 +202,16 @@ func (a *attribute) decodeList(raw any, into reflect.Value) error {
 
 // decodeFreeForm takes any JSON object that fits the map's type.
 func (a *attribute) decodeFreeForm(object map[string]any, into reflect.Value) error {
+	// A part, such as a new listener's pool, is not stored as it came: its own attributes bound it, and read its numbers.
+	if part, isPart := into.Addr().Interface().(*Object); isPart && a.is(derived|inputOnly) {
+		*part = object
+		return nil
+	}
 	encoded, err := json.Marshal(object)
 	if err != nil {
 		return err
 	}
-	// A part, such as a new listener's pool, is not stored as it came: its own attributes bound it.
-	if len(encoded) > MaxFreeFormBytes && !a.is(derived|inputOnly) {
+	if len(encoded) > MaxFreeFormBytes {
 		return fmt.Errorf("it exceeds the limit of %d bytes", MaxFreeFormBytes)
 	}
 	if json.Unmarshal(encoded, into.Addr().Interface()) != nil {

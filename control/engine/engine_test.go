@@ -56,7 +56,7 @@ func newFixture(t *testing.T) *fixture {
 	f := &fixture{T: t, Engine: &engine.Engine{Registry: &engine.Registry{}, Store: database, Now: time.Now}}
 	database.OnCommit(func(changes []rpc.Change) { f.casts = append(f.casts, changes...) })
 	f.rackRules = racks.Register(f.Registry, engine.Rules[rack]{
-		Shared: func(_ *engine.Tx, r *rack) (bool, error) { return r.Shared, nil },
+		Shared: func(_ *engine.Tx, r *rack) (engine.Access, error) { return engine.GrantedIf(r.Shared), nil },
 	})
 	devices.Register(f.Registry, engine.Rules[device]{})
 	return f

@@ -18,6 +18,8 @@ type filter[T any] struct {
 	// key, if set, names an index in which every match has one of the values.
 	key    string
 	values []string
+	// alsoShared means that matches may also be among other projects' objects that the caller sees.
+	alsoShared bool
 }
 
 func plainFilter[T any](matches func(*T) bool) filter[T] {
@@ -52,6 +54,14 @@ func (r *Resource[T]) parseFilter(tx *Tx, name string, values []string) (filter[
 		return recordFilter[T](a, values)
 	}
 	values, err := canonicalValues(a, values)
+	for _, s := range r.rules(tx).Sharing {
+		if s.Attribute == a.name {
+			return filter[T]{matches: func(object *T) (bool, error) {
+				shown, err := r.Shows(tx, object, s.Action)
+				return matchesAny(shown, values), err
+			}}, err
+		}
+	}
 	f := plainFilter(func(object *T) bool {
 		return matchesAny(a.render(reflect.ValueOf(object).Elem(), r.spec.Dialect), values)
 	})

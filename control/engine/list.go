@@ -121,8 +121,14 @@ func (l *listing[T]) parseFilters(parentID string) error {
 		l.filters = append(l.filters, f)
 	}
 	visible := filter[T]{matches: func(object *T) (bool, error) { return l.Visible(l.tx, object) }}
-	if !l.tx.Caller.IsAdmin() && l.rules(l.tx).Shared == nil {
-		visible.key, visible.values = "project_id", []string{l.tx.Caller.ProjectID}
+	if rules := l.rules(l.tx); !l.tx.Caller.IsAdmin() && (rules.Shared == nil || rules.SharedUnder != nil) {
+		visible.key, visible.values, visible.alsoShared = "project_id", []string{l.tx.Caller.ProjectID}, true
+	}
+	if l.query.Filters.Has("name") {
+		l.filters = append(l.filters, filter[T]{matches: func(object *T) (bool, error) {
+			shadowed, err := l.isShadowed(l.tx, object)
+			return !shadowed, err
+		}})
 	}
 	l.filters = slices.Insert(l.filters, 0, visible)
 	return nil
@@ -160,17 +166,46 @@ func (l *listing[T]) scan() error {
 	index := l.narrowest()
 	switch index.key {
 	case "id":
-		objects, err := l.GetMany(l.tx, sortedSet(index.values))
-		if err != nil {
-			return err
-		}
-		_, err = l.offer(objects)
-		return err
+		return l.scanIDs(index.values)
 	case "":
 		return l.scanKey(store.Key{})
 	}
 	for _, value := range sortedSet(index.values) {
 		if err := l.scanKey(store.By(index.key, value)); err != nil {
+			return err
+		}
+	}
+	if index.alsoShared {
+		return l.scanShared()
+	}
+	return nil
+}
+
+func (l *listing[T]) scanShared() error {
+	ids, err := l.SharedIDs(l.tx)
+	if err != nil {
+		return err
+	}
+	var keys []store.Key
+	if under := l.rules(l.tx).SharedUnder; under != nil {
+		keys, err = under(l.tx)
+	}
+	for i := 0; err == nil && i < len(keys); i++ {
+		err = l.scanKey(keys[i])
+	}
+	if err != nil {
+		return err
+	}
+	return l.scanIDs(ids)
+}
+
+func (l *listing[T]) scanIDs(ids []string) error {
+	for batch := range slices.Chunk(sortedSet(ids), 256) {
+		objects, err := l.GetMany(l.tx, batch)
+		if err != nil {
+			return err
+		}
+		if _, err := l.offer(objects); err != nil {
 			return err
 		}
 	}

@@ -189,7 +189,7 @@ func (r *Resource[T]) refuseExcess(projectID string, u *usage, dialect Dialect) 
 		return nil
 	}
 	status := http.StatusConflict
-	if dialect == Octavia {
+	if dialect != Neutron {
 		status = http.StatusForbidden
 	}
 	return Refuse(status, "OverQuota", "Quota exceeded for resources: ['%s']. Project %s may have %d %s: delete some, or ask an admin to raise it.",

@@ -9,23 +9,31 @@ import (
 
 // ServeQuotas adds the routes that show and set the quotas of every resource that has Spec.Quota.
 func (r *Registry) ServeQuotas() {
-	api := quotaAPI{Neutron}
+	api := quotaAPI{Neutron, "quota"}
 	r.Route(Neutron, "GET quotas", api.list).Lists()
 	r.Route(Neutron, "GET quotas/{project_id}", withQuota(api.show))
 	r.Route(Neutron, "GET quotas/{project_id}/default", withQuota(func(tx *Tx, _ *projectQuota) (any, error) { return api.showDefaults(tx) }))
 	r.Route(Neutron, "GET quotas/{project_id}/details", withQuota(api.showUsage))
 	r.Route(Neutron, "PUT quotas/{project_id}", withQuota(api.update)).ForAdmins()
 	r.Route(Neutron, "DELETE quotas/{project_id}", withQuota(api.reset)).ForAdmins().Answers(204)
-	lb := quotaAPI{Octavia}
+	lb := quotaAPI{Octavia, "quota"}
 	r.Route(Octavia, "GET lbaas/quotas", lb.list).Lists()
 	r.Route(Octavia, "GET lbaas/quotas/defaults", lb.showDefaults)
 	r.Route(Octavia, "GET lbaas/quotas/{project_id}", withQuota(lb.show))
 	r.Route(Octavia, "PUT lbaas/quotas/{project_id}", withQuota(lb.update)).ForAdmins().Answers(202)
 	r.Route(Octavia, "DELETE lbaas/quotas/{project_id}", withQuota(lb.reset)).ForAdmins().Answers(202)
+	own, keys := quotaAPI{Barbican, "quotas"}, quotaAPI{Barbican, "project_quotas"}
+	r.Route(Barbican, "GET quotas", own.showOwn)
+	r.Route(Barbican, "GET project-quotas/{project_id}", withQuota(keys.show))
+	r.Route(Barbican, "PUT project-quotas/{project_id}", withQuota(keys.update)).ForAdmins().Answers(204)
+	r.Route(Barbican, "DELETE project-quotas/{project_id}", withQuota(keys.reset)).ForAdmins().Answers(204)
 }
 
 // quotaAPI serves the quotas of one dialect's resources.
-type quotaAPI struct{ dialect Dialect }
+type quotaAPI struct {
+	dialect Dialect
+	bodyKey string
+}
 
 func (api quotaAPI) resources(tx *Tx) map[string]Collection {
 	limited := map[string]Collection{}
@@ -43,6 +51,9 @@ func (api quotaAPI) render(tx *Tx, quota *projectQuota) Object {
 		shown[name] = quota.limit(name)
 		if alias := resource.Spec().QuotaAlias; alias != "" {
 			shown[alias] = shown[name]
+		}
+		if api.dialect == Barbican {
+			delete(shown, name)
 		}
 	}
 	return shown
@@ -86,7 +97,15 @@ func (api quotaAPI) list(tx *Tx) (any, error) {
 }
 
 func (api quotaAPI) show(tx *Tx, quota *projectQuota) (any, error) {
-	return Object{"quota": api.render(tx, quota)}, nil
+	return Object{api.bodyKey: api.render(tx, quota)}, nil
+}
+
+func (api quotaAPI) showOwn(tx *Tx) (any, error) {
+	quota, err := quotaOf(tx, tx.Caller.ProjectID)
+	if err != nil {
+		return nil, err
+	}
+	return api.show(tx, quota)
 }
 
 func (api quotaAPI) showDefaults(tx *Tx) (any, error) {
@@ -110,9 +129,9 @@ func (api quotaAPI) showUsage(tx *Tx, quota *projectQuota) (any, error) {
 }
 
 func (api quotaAPI) update(tx *Tx, quota *projectQuota) (any, error) {
-	given, ok := tx.Body["quota"].(map[string]any)
+	given, ok := tx.Body[api.bodyKey].(map[string]any)
 	if !ok {
-		return nil, BadRequest(`The body must be {"quota": {RESOURCE: LIMIT, ...}}.`)
+		return nil, BadRequest(`The body must be {"%s": {RESOURCE: LIMIT, ...}}.`, api.bodyKey)
 	}
 	// A limit may be below the usage, unless the client asks for that check in either spelling.
 	options := struct {
@@ -143,7 +162,7 @@ func (api quotaAPI) update(tx *Tx, quota *projectQuota) (any, error) {
 			}
 		}
 	}
-	return Object{"quota": api.render(tx, quota)}, projectQuotas.Put(tx, quota)
+	return Object{api.bodyKey: api.render(tx, quota)}, projectQuotas.Put(tx, quota)
 }
 
 func (api quotaAPI) checkUsage(tx *Tx, quota *projectQuota, name string) error {

@@ -1,5 +1,7 @@
 package engine
 
+import "neutrino/control/store"
+
 // Registry holds what an API serves. It is filled once, before its first transaction.
 type Registry struct {
 	Collections []Collection
@@ -10,6 +12,8 @@ type Registry struct {
 
 // Rules are what is particular to a resource. Any may be nil.
 type Rules[T any] struct {
+	// BeforeCreate may refuse a client's request before it is read. parentID is empty unless the collection is nested.
+	BeforeCreate func(tx *Tx, parentID string) error
 	// Create checks and completes an object that has its id and project but is not yet stored.
 	Create func(tx *Tx, object *T, given Input) error
 	// Created runs once it is stored, to make what depends on it.
@@ -20,8 +24,16 @@ type Rules[T any] struct {
 	Delete func(tx *Tx, object *T) error
 	// Expand fills the derived attributes.
 	Expand func(tx *Tx, object *T) error
-	// Shared reports whether other projects may see an object, and so refer to it.
-	Shared func(tx *Tx, object *T) (bool, error)
+	// Sharing lists the actions that RBAC policies can grant.
+	Sharing []Sharing[T]
+	// Shared returns the access that the caller has to another project's object, other than by the object's own policies.
+	Shared func(tx *Tx, object *T) (Access, error)
+	// SharedUnder returns keys that all such objects have between them. Without it, a list reads every object.
+	SharedUnder func(tx *Tx) ([]store.Key, error)
+	// SharedMayDelete lets whoever sees an object delete it.
+	SharedMayDelete bool
+	// Locked may refuse a change by the object's own project. An admin is not asked.
+	Locked func(tx *Tx, object *T) error
 	// AlsoUses counts what a project's quota of this resource covers beside its objects. Hooks Charge each change to that.
 	AlsoUses func(tx *Tx, projectID string) (int, error)
 	// BeforeList runs before a client lists the collection.

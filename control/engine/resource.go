@@ -20,48 +20,37 @@ type Meta struct {
 	Name        string       `json:"name,omitempty" api:"create,update,key"`
 	Description string       `json:"description,omitempty" api:"create,update"`
 	ProjectID   string       `json:"project_id" api:"create,key"`
-	Tags        []string     `json:"tags,omitempty" api:"max=50"`
+	Tags        []string     `json:"tags,omitempty"`
 	Revision    int64        `json:"revision_number"`
 	CreatedAt   time.Time    `json:"created_at"`
 	UpdatedAt   time.Time    `json:"updated_at"`
 	Number      model.Number `json:"number" api:"hidden"`
+	// Targeted are the actions that RBAC policies give to single projects.
+	Targeted []Action `json:"targeted,omitempty" api:"hidden"`
 }
+
+// BareMeta is the Spec.Omit of a resource that shows only its id and project.
+var BareMeta = []string{"name", "description", "tags", "revision_number", "created_at", "updated_at"}
 
 func (m *Meta) meta() *Meta { return m }
 
 // MetaOf returns the Meta that an object embeds.
 func MetaOf[T any](object *T) *Meta { return any(object).(interface{ meta() *Meta }).meta() }
 
-// Dialect is the API that a resource belongs to.
-type Dialect int
-
-// The dialects. In Octavia's, times have no zone, tags travel in the object, there is
-// neither bulk nor revision_number, and null resets an attribute to its default.
-const (
-	Neutron Dialect = iota
-	Octavia
-)
-
-func (d Dialect) formatTime(t time.Time) any {
-	if t.IsZero() {
-		return nil
-	}
-	if d == Octavia {
-		return t.UTC().Format("2006-01-02T15:04:05")
-	}
-	return t.UTC().Format(time.RFC3339)
-}
-
 // Spec says how a resource appears in the API.
 type Spec struct {
 	Dialect Dialect
-	// Singular is the key of one object in a body, and the kind in the store.
+	// Singular is the kind in the store, and the name of the quota.
 	Singular string
+	// BodyKey is the key of one object in a body. It is Singular by default.
+	BodyKey string
 	// Plural is Singular and an s by default.
 	Plural string
 	// Path is below the version, and is Plural with hyphens by default. A nested
 	// collection names its ParentAttribute: "lbaas/pools/{pool_id}/members".
 	Path string
+	// TagPath, if set, is a second Path for its tags alone.
+	TagPath string
 	// Title starts messages and error types. It is Singular in CamelCase by default.
 	Title string
 	// Parent must be visible to whoever uses a nested collection. A new object takes
@@ -72,6 +61,10 @@ type Spec struct {
 	Omit []string
 	// AdminOnly shows other callers an empty collection.
 	AdminOnly bool
+	// RBACType is the object_type of its policies, if it has Rules.Sharing.
+	RBACType string
+	// NotOwnedStatus refuses a change to an object that is only shared with the caller. It is 403 by default.
+	NotOwnedStatus int
 	// Quota lets projects be limited in how many they have.
 	Quota bool
 	// QuotaAlias is a second name that clients use for the quota.
@@ -92,6 +85,7 @@ type Resource[T any] struct {
 
 // Declare describes a resource whose struct embeds Meta.
 func Declare[T any](spec Spec) *Resource[T] {
+	spec.BodyKey = cmp.Or(spec.BodyKey, spec.Singular)
 	spec.Plural = cmp.Or(spec.Plural, spec.Singular+"s")
 	spec.Path = cmp.Or(spec.Path, strings.ReplaceAll(spec.Plural, "_", "-"))
 	if spec.Title == "" {
@@ -103,7 +97,9 @@ func Declare[T any](spec Spec) *Resource[T] {
 	for _, a := range r.schema {
 		switch {
 		case slices.Contains(spec.Omit, a.name) || spec.Dialect == Octavia && a.name == "revision_number":
-			a.flags = a.flags&keyed | hidden
+			if a.flags = a.flags&keyed | hidden; a.name == "project_id" {
+				a.flags |= filterable // or nobody could find what a deleted project has left
+			}
 		case spec.Dialect == Octavia && a.name == "tags":
 			a.flags |= onCreate | onUpdate
 		case spec.TagsOnCreate && a.name == "tags":
@@ -123,46 +119,6 @@ func (r *Resource[T]) WithKeys(more func(*T) []store.Key) *Resource[T] {
 	tagged := r.Keys
 	r.Keys = func(object *T) []store.Key { return append(tagged(object), more(object)...) }
 	return r
-}
-
-// Lookup returns an object that the caller may see, or a 404. Every id that comes from
-// a client goes through Lookup or Owned.
-func (r *Resource[T]) Lookup(tx *Tx, id string) (*T, error) {
-	object, err := r.Maybe(tx, id)
-	if object == nil {
-		return nil, cmp.Or(err, r.NotFound(id))
-	}
-	if visible, err := r.Visible(tx, object); err != nil || !visible {
-		return nil, cmp.Or(err, r.NotFound(id))
-	}
-	return object, nil
-}
-
-// Owned is Lookup, and a 403 for an object that is only shared with the caller.
-func (r *Resource[T]) Owned(tx *Tx, id string) (*T, error) {
-	object, err := r.Lookup(tx, id)
-	if err == nil && !tx.Caller.Owns(MetaOf(object).ProjectID) {
-		return nil, Forbidden("%s %s belongs to another project: only its owner may do this.", r.spec.Title, id)
-	}
-	return object, err
-}
-
-// NotFound is the 404 for an id.
-func (r *Resource[T]) NotFound(id string) error {
-	return NotFound(r.spec.Title+"NotFound", "%s %.80s could not be found.", r.spec.Title, id)
-}
-
-// Visible reports whether the caller may see an object.
-func (r *Resource[T]) Visible(tx *Tx, object *T) (bool, error) {
-	switch {
-	case r.spec.AdminOnly:
-		return tx.Caller.IsAdmin(), nil
-	case tx.Caller.Owns(MetaOf(object).ProjectID):
-		return true, nil
-	case r.rules(tx).Shared != nil:
-		return r.rules(tx).Shared(tx, object)
-	}
-	return false, nil
 }
 
 // NewID draws an id, for a rule that needs an object's before it calls Insert.
@@ -227,6 +183,9 @@ func (r *Resource[T]) write(tx *Tx, before, after *T) error {
 	if before == nil {
 		r.noteUsage(tx, after, 1)
 	}
+	if err := r.followObject(tx, before, after); err != nil {
+		return err
+	}
 	return runHooks(tx, r.rules(tx).after, before, after)
 }
 
@@ -240,6 +199,9 @@ func (r *Resource[T]) Remove(tx *Tx, id string) error {
 		return err
 	}
 	r.noteUsage(tx, before, -1)
+	if err := r.followObject(tx, before, nil); err != nil {
+		return err
+	}
 	return runHooks(tx, r.rules(tx).after, before, nil)
 }
 

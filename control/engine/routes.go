@@ -20,19 +20,29 @@ type Route struct {
 	// Status is that of success, 200 by default.
 	Status    int
 	AdminOnly bool
-	// Handle returns what to send as JSON, or nil for no body.
+	// Raw routes get their body as Request.RawBody.
+	Raw bool
+	// Handle returns a Document, or what to send as JSON, or nil for no body.
 	Handle func(tx *Tx) (any, error)
+}
+
+// Document is a reply that is not JSON.
+type Document struct {
+	ContentType string
+	Content     []byte
 }
 
 // Request is what a client sent.
 type Request struct {
-	// Location is the absolute URL without the query.
-	Location string
+	// Location is the absolute URL without the query, and Root is its part up to the version.
+	Location, Root string
+	Header         http.Header
 	// PathValue returns a wildcard of the path.
 	PathValue func(name string) string
 	Query     url.Values
 	// Body is empty if the request had none.
-	Body Input
+	Body    Input
+	RawBody []byte
 	// Revisions are those in If-Match. If there are any, the object's must be among them.
 	Revisions []int64
 }
@@ -54,6 +64,12 @@ func (tx *Tx) Flag(name string) (bool, error) {
 // ForAdmins refuses every other caller.
 func (r *Route) ForAdmins() *Route {
 	r.AdminOnly = true
+	return r
+}
+
+// TakesBytes is for a route whose body is not JSON.
+func (r *Route) TakesBytes() *Route {
+	r.Raw = true
 	return r
 }
 
@@ -121,11 +137,11 @@ func (r *Registry) Route(dialect Dialect, pattern string, handle func(*Tx) (any,
 	return route
 }
 
-// Action adds a route whose path is below one object. The object is looked up first,
+// Action adds a route whose path is one object's, or below it. The object is looked up first,
 // and must be the caller's own unless the method is GET.
 func (r *Resource[T]) Action(registry *Registry, pattern string, handle func(*Tx, *T) (any, error)) *Route {
 	method, path, _ := strings.Cut(pattern, " ")
-	return registry.Route(r.spec.Dialect, method+" "+r.spec.Path+"/{id}/"+path, func(tx *Tx) (any, error) {
+	return registry.Route(r.spec.Dialect, strings.TrimSuffix(method+" "+r.spec.Path+"/{id}/"+path, "/"), func(tx *Tx) (any, error) {
 		find := r.Owned
 		if method == http.MethodGet {
 			find = r.Lookup

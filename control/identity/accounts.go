@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -105,6 +106,11 @@ func IsAdminProject(tx store.AnyTx, id string) (bool, error) {
 	return home != nil && home.ID == id, err
 }
 
+// projects returns those in which the user has a role.
+func (u *user) projects(tx store.AnyTx) ([]*project, error) {
+	return projects.GetMany(tx, slices.Sorted(maps.Keys(u.Roles)))
+}
+
 // rolesIn returns the user's highest role in a project and those that it includes.
 func (u *user) rolesIn(projectID string) []string { return withIncluded(u.Roles[projectID]) }
 
@@ -172,4 +178,14 @@ func (s *Service) AdminPassword(ctx context.Context) (password string, err error
 		return "", err
 	}
 	return s.passwordFrom(admin.PasswordSeed), nil
+}
+
+func putNamed[T any](tx *store.Tx, table store.Table[T], record *T, name string) error {
+	other, err := byName(tx, table, name)
+	if err != nil {
+		return err
+	} else if other != nil && table.ID(other) != table.ID(record) {
+		return refuse(http.StatusConflict, "A %s named %q already exists.", table.Kind, name)
+	}
+	return table.Put(tx, record)
 }

@@ -66,7 +66,7 @@ func (s *Service) routes() []route {
 		{"GET /v3/domains/{domain}", anyUser, http.StatusOK, showDomain},
 		{"GET /v3/roles", anyUser, http.StatusOK, listRoles},
 		{"GET /v3/roles/{role}", anyUser, http.StatusOK, showRole},
-		{"GET /v3/projects", adminOnly, http.StatusOK, s.listProjects},
+		{"GET /v3/projects", anyUser, http.StatusOK, s.listProjects},
 		{"POST /v3/projects", adminOnly, http.StatusCreated, s.saveProject},
 		{"GET /v3/projects/{project}", anyUser, http.StatusOK, s.showProject},
 		{"PATCH /v3/projects/{project}", adminOnly, http.StatusOK, s.saveProject},
@@ -83,7 +83,7 @@ func (s *Service) routes() []route {
 		{"GET" + credentials + "/{credential}", anyUser, http.StatusOK, s.showCredential},
 		{"DELETE" + credentials + "/{credential}", anyUser, http.StatusNoContent, s.deleteCredential},
 		{"GET" + grant, adminOnly, http.StatusOK, s.listGrants},
-		{"GET" + grant + "/{role}", adminOnly, http.StatusNoContent, s.grant},
+		{"GET" + grant + "/{role}", adminOnly, http.StatusNoContent, s.checkGrant},
 		{"PUT" + grant + "/{role}", adminOnly, http.StatusNoContent, s.grant},
 		{"DELETE" + grant + "/{role}", adminOnly, http.StatusNoContent, s.grant},
 		{"GET /v3/role_assignments", adminOnly, http.StatusOK, s.listAssignments},
@@ -196,4 +196,18 @@ next:
 		kept = append(kept, item)
 	}
 	return object{collection: kept, "links": object{"self": BaseURL(c.Request) + c.URL.RequestURI(), "previous": nil, "next": nil}}
+}
+
+func (c call) describeAccount(collection string, a account) object {
+	return object{
+		"id": a.ID, "name": a.Name, "description": a.Description, "enabled": a.Enabled,
+		"domain_id": domainID, "options": object{}, "links": c.link(collection + "/" + a.ID),
+	}
+}
+
+func describeAll[T any](records []T, describe func(T) object) (described []object) {
+	for _, record := range records {
+		described = append(described, describe(record))
+	}
+	return described
 }

@@ -5,9 +5,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
-	"unicode"
 
 	"neutrino/control/store"
 )
@@ -62,9 +60,7 @@ func (s *Service) readCredential(c call) (made *appCredential, secret string, er
 		return nil, "", err
 	}
 	made = &appCredential{ID: newID(), UserID: c.session.UserID, ProjectID: c.session.ProjectID}
-	if body.text("name", &made.Name, longestText); strings.TrimSpace(made.Name) == "" || strings.ContainsFunc(made.Name, unicode.IsControl) {
-		body.refuse("The name must not be blank or hold control characters.")
-	}
+	body.name(&made.Name)
 	body.text("description", &made.Description, longestText)
 	body.text("secret", &secret, longestPassword)
 	body.take("unrestricted", &made.Unrestricted)

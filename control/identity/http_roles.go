@@ -2,7 +2,6 @@ package identity
 
 import (
 	"errors"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -60,24 +59,34 @@ func (s *Service) listGrants(c call) (object, error) {
 	return c.list("roles", describeAll(grantee.Roles[c.PathValue("project")], c.describeRole)), nil
 }
 
-// grant gives, takes or checks one role, by the request's method.
-func (s *Service) grant(c call) (object, error) {
+// granted returns the user and the role in the path. Unless the request gives the role, the user must have it.
+func (c call) granted(tx store.AnyTx) (*user, string, error) {
 	role, err := c.role()
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
-	projectID := c.PathValue("project")
+	grantee, err := c.grantee(tx)
+	if projectID := c.PathValue("project"); err == nil && c.Method != http.MethodPut && !slices.Contains(grantee.Roles[projectID], role) {
+		err = refuse(http.StatusNotFound, "User %s does not have the role %s in project %s.", grantee.ID, role, projectID)
+	}
+	return grantee, role, err
+}
+
+func (s *Service) checkGrant(c call) (object, error) {
+	return nil, s.store.Read(c.Context(), func(tx *store.Tx) error {
+		_, _, err := c.granted(tx)
+		return err
+	})
+}
+
+// grant gives or takes one role, by the request's method.
+func (s *Service) grant(c call) (object, error) {
 	return nil, s.store.Write(c.Context(), func(tx *store.Tx) error {
-		grantee, err := c.grantee(tx)
-		switch {
-		case err != nil:
+		grantee, role, err := c.granted(tx)
+		if err != nil {
 			return err
-		case c.Method != http.MethodPut && !slices.Contains(grantee.Roles[projectID], role):
-			return refuse(http.StatusNotFound, "User %s does not have the role %s in project %s.", grantee.ID, role, projectID)
-		case c.Method != http.MethodPut && c.Method != http.MethodDelete:
-			return nil
 		}
-		grantee.setRole(projectID, role, c.Method == http.MethodPut)
+		grantee.setRole(c.PathValue("project"), role, c.Method == http.MethodPut)
 		return errors.Join(users.Put(tx, grantee), dropLapsedCredentials(tx, grantee))
 	})
 }
@@ -93,7 +102,7 @@ func (s *Service) listAssignments(c call) (object, error) {
 		}
 		all, err := users.All(tx)
 		for _, u := range slices.DeleteFunc(all, func(u *user) bool { return !passes("user.id", u.ID) }) {
-			own, err := projects.GetMany(tx, slices.Sorted(maps.Keys(u.Roles)))
+			own, err := u.projects(tx)
 			if err != nil {
 				return err
 			}

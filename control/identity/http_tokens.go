@@ -32,6 +32,7 @@ func catalog(c call) (services []object) {
 		{"identity", "keystone", Prefix + "/v3"},
 		{"network", "neutron", "/network"},
 		{"load-balancer", "octavia", "/load-balancer"},
+		{"key-manager", "barbican", "/key-manager"},
 	} {
 		var endpoints []object
 		for _, side := range []string{"public", "internal", "admin"} {

@@ -112,6 +112,8 @@ type Host struct {
 	RoutedNetworks []string `json:"routed_networks,omitempty"`
 	// ECN means that the host copies congestion marks from a tunnel's header to its packet.
 	ECN bool `json:"ecn,omitempty"`
+	// KeepsRelaying means that it finishes its relayed connections when another host is on duty, and passes on those that it does not know.
+	KeepsRelaying bool `json:"keeps_relaying,omitempty"`
 }
 
 // HasLink reports whether the host, which may be nil, is set up with a link to the physical network.

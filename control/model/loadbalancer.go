@@ -2,8 +2,13 @@ package model
 
 import "net/netip"
 
-// ProviderEBPF is the load balancer provider, and driver, that runs in the dataplane.
-const ProviderEBPF = "ebpf"
+// The load balancer drivers, each of which is also a provider's name.
+const (
+	// ProviderEBPF runs in the dataplane.
+	ProviderEBPF = "ebpf"
+	// ProviderHAProxy runs a proxy on each of the load balancer's hosts, behind the dataplane's VIP.
+	ProviderHAProxy = "haproxy"
+)
 
 // LoadBalancer is what Neutron calls a logical device: a VIP and all that is behind it.
 type LoadBalancer struct {
@@ -12,7 +17,8 @@ type LoadBalancer struct {
 	ProjectID string `json:"project_id,omitempty"`
 	Number    Number `json:"number"`
 	// Revision rises with every change of configuration anywhere in the tree, but not of status.
-	Revision           int64      `json:"revision_number"`
+	Revision int64 `json:"revision_number"`
+	// Provider names the driver, whichever of its names the client used.
 	Provider           string     `json:"provider"`
 	AdminStateUp       bool       `json:"admin_state_up"`
 	ProvisioningStatus Status     `json:"provisioning_status"`
@@ -28,6 +34,10 @@ type LoadBalancer struct {
 	// status, and it and the second check its members.
 	// The first live one announces a VIP that is on a physical network.
 	Hosts []string `json:"hosts,omitempty"`
+	// FormerHosts have left Hosts, and may be finishing the connections that they relayed.
+	FormerHosts []string `json:"former_hosts,omitempty"`
+	// Proxies are in order of their hosts' names. One whose host has left Hosts is finishing its connections.
+	Proxies []Proxy `json:"proxies,omitempty"`
 }
 
 // Listener accepts connections on one port of the VIP.
@@ -46,6 +56,8 @@ type Listener struct {
 	// These end a connection that is idle or does not open, and are zero for the host's own timeouts.
 	IdleSeconds    uint32 `json:"idle_seconds,omitempty"`
 	OpeningSeconds uint32 `json:"opening_seconds,omitempty"`
+	// Frontend is set if proxies serve the listener. The two timeouts above are then zero.
+	Frontend *Frontend `json:"frontend,omitempty"`
 }
 
 // Algorithm is how a pool picks a member for a new connection.
@@ -65,16 +77,30 @@ type Pool struct {
 	Number       Number    `json:"number"`
 	Algorithm    Algorithm `json:"lb_algorithm"`
 	AdminStateUp bool      `json:"admin_state_up"`
-	// Persistence, if set, keeps a client's address on one member.
+	// Persistence, if set, keeps a client on one member.
 	Persistence *Persistence `json:"session_persistence,omitempty"`
 	Members     []Member     `json:"members,omitempty"`
 	// Monitor is nil when the pool has none, or a disabled one.
 	Monitor *HealthMonitor `json:"healthmonitor,omitempty"`
+	// Backend is set if proxies connect to the members.
+	Backend *Backend `json:"backend,omitempty"`
 }
 
-// Persistence is SOURCE_IP session persistence.
+// The types of Persistence that need a proxy.
+const (
+	// HTTPCookie is a cookie that the proxy adds.
+	HTTPCookie = "HTTP_COOKIE"
+	// AppCookie is one that the members set.
+	AppCookie = "APP_COOKIE"
+)
+
+// Persistence is session persistence.
 type Persistence struct {
-	TimeoutSeconds int `json:"persistence_timeout"`
+	// Cookie is HTTPCookie or AppCookie, or empty to go by the client's address.
+	Cookie string `json:"cookie,omitempty"`
+	// CookieName is an AppCookie's, and a token as HTTP defines it.
+	CookieName     string `json:"cookie_name,omitempty"`
+	TimeoutSeconds int    `json:"persistence_timeout"`
 	// PrefixBits is how much of the address names a client.
 	PrefixBits int `json:"prefix_bits"`
 }

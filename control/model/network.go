@@ -28,8 +28,9 @@ type Network struct {
 	Type            NetworkType `json:"network_type"`
 	PhysicalNetwork string      `json:"physical_network,omitempty"`
 	// VLAN is the tag of a NetworkVLAN on its physical network.
-	VLAN         uint16   `json:"vlan,omitempty"`
-	MTU          int      `json:"mtu"`
+	VLAN uint16 `json:"vlan,omitempty"`
+	MTU  int    `json:"mtu"`
+	// These two are set if the network is so for any other project.
 	External     bool     `json:"external,omitempty"`
 	Shared       bool     `json:"shared,omitempty"`
 	AdminStateUp bool     `json:"admin_state_up"`
@@ -40,6 +41,12 @@ type Network struct {
 	// LoadBalancerIDs are the load balancers with their VIP or a member here. A VIP
 	// on an external network is left out for the same reason.
 	LoadBalancerIDs []string `json:"loadbalancer_ids,omitempty"`
+	// QoSPolicyID is for each of its ports, floating IPs and routers' gateways that has none of its own. If it is
+	// enforced, it is for the others too: the lower of two limits then holds, and its DSCP mark.
+	QoSPolicyID string `json:"qos_policy_id,omitempty"`
+	QoSEnforced bool   `json:"qos_enforced,omitempty"`
+	// QoSImposed means that an admin attached the policy. No member's DSCP mark then replaces its own.
+	QoSImposed bool `json:"qos_imposed,omitempty"`
 }
 
 // Subnet is a range of a network's addresses, and what guests are told about it.

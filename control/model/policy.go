@@ -34,6 +34,18 @@ type SecurityGroup struct {
 	ProjectID string              `json:"project_id,omitempty"`
 	Number    Number              `json:"number"`
 	Rules     []SecurityGroupRule `json:"rules,omitempty"`
+	// Stateless means that replies need rules too. A port's groups are all of one kind.
+	Stateless bool `json:"stateless,omitempty"`
+}
+
+// AddressGroup is a named set of prefixes.
+type AddressGroup struct {
+	ID        string `json:"id"`
+	Name      string `json:"name,omitempty"`
+	ProjectID string `json:"project_id,omitempty"`
+	Number    Number `json:"number"`
+	// Addresses are masked and sorted.
+	Addresses []netip.Prefix `json:"addresses,omitempty"`
 }
 
 // SecurityGroupRule allows what matches every field that it sets.
@@ -49,6 +61,8 @@ type SecurityGroupRule struct {
 	RemotePrefix netip.Prefix `json:"remote_ip_prefix,omitzero"`
 	// RemoteGroupID stands for the fixed addresses and address pairs of that group's ports.
 	RemoteGroupID string `json:"remote_group_id,omitempty"`
+	// RemoteAddressGroupID stands for that group's prefixes, each as RemotePrefix would.
+	RemoteAddressGroupID string `json:"remote_address_group_id,omitempty"`
 }
 
 // FirewallAction is what a firewall rule does with a match.

@@ -11,6 +11,8 @@ const (
 	OwnerVIP = "Octavia"
 	// OwnerProbe is where a host probes members from.
 	OwnerProbe = "neutron:LOADBALANCER"
+	// OwnerProxy is a port of a load balancer's proxy. Its device is the load balancer.
+	OwnerProxy = "neutron:LOADBALANCER_PROXY"
 )
 
 // Port is what Neutron calls a device's details. It also carries the port's share of
@@ -48,11 +50,18 @@ type Port struct {
 	AddressPairs     []AddressPair `json:"allowed_address_pairs,omitempty"`
 	DHCPOptions      []DHCPOption  `json:"extra_dhcp_opts,omitempty"`
 
+	// QoSPolicyID replaces its network's, unless that is enforced.
+	QoSPolicyID string `json:"qos_policy_id,omitempty"`
+	QoSImposed  bool   `json:"qos_imposed,omitempty"`
+
 	FloatingIPs []FloatingIP     `json:"floating_ips,omitempty"`
 	Forwardings []PortForwarding `json:"port_forwardings,omitempty"`
 	// SNAT counts only for a router that has no shares.
 	SNAT []SNATLease `json:"snat,omitempty"`
 }
+
+// IsAgents reports whether an agent plugs the port for its own use.
+func (p *Port) IsAgents() bool { return p.DeviceOwner == OwnerProbe || p.DeviceOwner == OwnerProxy }
 
 // Involves reports whether the host has the port, is about to, or forwards for it.
 func (p *Port) Involves(host string) bool {
@@ -124,6 +133,9 @@ type FloatingIP struct {
 	Status    Status `json:"status"`
 	// Translated means that the port's host is ready, and that the host which announces the address has yet to say so.
 	Translated bool `json:"translated,omitempty"`
+	// QoSPolicyID replaces that of the external network, unless that is enforced.
+	QoSPolicyID string `json:"qos_policy_id,omitempty"`
+	QoSImposed  bool   `json:"qos_imposed,omitempty"`
 }
 
 // PortForwarding leads some ports of a floating IP to one of a port's fixed addresses.

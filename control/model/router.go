@@ -36,6 +36,9 @@ type ForwardedIP struct {
 	Number    Number     `json:"number"`
 	Address   netip.Addr `json:"floating_ip_address"`
 	Status    Status     `json:"status"`
+	// QoSPolicyID is as a FloatingIP's.
+	QoSPolicyID string `json:"qos_policy_id,omitempty"`
+	QoSImposed  bool   `json:"qos_imposed,omitempty"`
 }
 
 // ForwardedIP returns the one with the id, or nil. The router may be nil.
@@ -77,4 +80,7 @@ type RouterInterface struct {
 	Status       Status   `json:"status"`
 	// FirewallID names one of the router's Firewalls, or is empty.
 	FirewallID string `json:"firewall_group_id,omitempty"`
+	// QoSPolicyID is a gateway's, and as a FloatingIP's. It covers the traffic that no floating IP translates.
+	QoSPolicyID string `json:"qos_policy_id,omitempty"`
+	QoSImposed  bool   `json:"qos_imposed,omitempty"`
 }

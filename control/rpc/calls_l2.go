@@ -18,6 +18,8 @@ var (
 	SecurityGroupRulesForDevices = Call[IDs, []model.SecurityGroup]{TopicL2, "security_group_rules_for_devices"}
 	// GetSecurityGroupMembers pages through the ports of PortQuery.SecurityGroupID.
 	GetSecurityGroupMembers = Call[PortQuery, PortPage]{TopicL2, "get_security_group_members"}
+	GetAddressGroups        = Call[IDs, []model.AddressGroup]{TopicL2, "get_address_groups"}
+	GetQoSPolicies          = Call[IDs, []model.QoSPolicy]{TopicL2, "get_qos_policies"}
 	// GetDVRMACAddressList returns every host.
 	GetDVRMACAddressList = Call[None, []model.Host]{TopicL2, "get_dvr_mac_address_list"}
 )
@@ -68,8 +70,9 @@ type Endpoint struct {
 	UnderlayMTU      int              `json:"underlay_mtu"`
 	PhysicalNetworks []string         `json:"physical_networks,omitempty"`
 	RoutedNetworks   []string         `json:"routed_networks,omitempty"`
-	// ECN is as in model.Host.
-	ECN bool `json:"ecn,omitempty"`
+	// ECN and KeepsRelaying are as in model.Host.
+	ECN           bool `json:"ecn,omitempty"`
+	KeepsRelaying bool `json:"keeps_relaying,omitempty"`
 	// IntegrationBridge is empty from the first release.
 	IntegrationBridge string `json:"integration_bridge,omitempty"`
 }

@@ -7,6 +7,8 @@ var (
 	// GetReadyDevices returns the load balancers that are scheduled to the caller.
 	GetReadyDevices  = Call[None, []string]{TopicLB, "get_ready_devices"}
 	GetLogicalDevice = Call[IDs, []model.LoadBalancer]{TopicLB, "get_logical_device"}
+	// GetCertificates returns all that a load balancer uses now, and only to a host that has one of its proxies.
+	GetCertificates = Call[ID, []model.Certificate]{TopicLB, "get_certificates"}
 )
 
 // Reports of the lb manager.
@@ -21,7 +23,7 @@ var (
 	// PlugVIPPort returns the caller's probe port on a subnet, making it on first use.
 	// It is bound to the caller, unfiltered and owned by model.OwnerProbe.
 	PlugVIPPort = Call[ID, model.Port]{TopicLB, "plug_vip_port"}
-	// UnplugVIPPort deletes one of the caller's probe ports, by the port's id.
+	// UnplugVIPPort deletes one of the caller's probe ports, or a port that its proxy no longer needs, by the port's id.
 	UnplugVIPPort = Call[ID, None]{TopicLB, "unplug_vip_port"}
 )
 

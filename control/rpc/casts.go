@@ -35,6 +35,8 @@ const (
 	NetworkUpdate            Cast = "network_update"
 	NetworkDelete            Cast = "network_delete"
 	SecurityGroupRuleUpdated Cast = "security_groups_rule_updated"
+	AddressGroupUpdated      Cast = "address_group_updated"
+	QoSPolicyUpdated         Cast = "qos_policy_updated"
 	// RoutersUpdated covers interfaces, routes, firewalls, scheduling, SNAT shares and forwarded floating IPs.
 	RoutersUpdated Cast = "routers_updated"
 	RouterDeleted  Cast = "router_deleted"

@@ -32,7 +32,7 @@ const (
 	longestSilence = 5 * ReassureInterval
 )
 
-// Origin says which database a reply came from. A restore raises the epoch.
+// Origin says which database a reply came from. The epoch rises whenever that may have lost writes, as by a restore.
 type Origin struct {
 	DatabaseID string `json:"database_id"`
 	Epoch      int64  `json:"epoch"`

@@ -82,6 +82,12 @@ func IsLoopback(host string) bool {
 	return host == "localhost" || err == nil && address.IsLoopback()
 }
 
+// ParseServerURL accepts what a host may join: https, or http on loopback.
+func ParseServerURL(text string) (server *url.URL, ok bool) {
+	server, err := url.Parse(text)
+	return server, err == nil && server.Host != "" && (server.Scheme == "https" || server.Scheme == "http" && IsLoopback(server.Hostname()))
+}
+
 // Join trades a join token for the host's credential. While the server is away it
 // keeps trying, until ctx ends. An answer that trying again cannot change is a *RefusedError.
 func Join(ctx context.Context, serverURL, token, host string) (Credential, error) {
@@ -89,8 +95,8 @@ func Join(ctx context.Context, serverURL, token, host string) (Credential, error
 	if err != nil {
 		return Credential{}, &RefusedError{err.Error()}
 	}
-	server, err := url.Parse(serverURL)
-	if err != nil || server.Host == "" || server.Scheme != "https" && (server.Scheme != "http" || !IsLoopback(server.Hostname())) {
+	server, ok := ParseServerURL(serverURL)
+	if !ok {
 		return Credential{}, &RefusedError{fmt.Sprintf("cannot join %q: write https://HOST:PORT (http:// is only for loopback)", serverURL)}
 	}
 	client := &http.Client{

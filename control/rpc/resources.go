@@ -3,6 +3,7 @@ package rpc
 import (
 	"context"
 	"reflect"
+	"slices"
 
 	"neutrino/control/model"
 )
@@ -24,6 +25,9 @@ const (
 	KindGroup    Kind = "security group"
 	KindRouter   Kind = "router"
 	KindBalancer Kind = "load balancer"
+
+	KindAddressGroup Kind = "address group"
+	KindQoSPolicy    Kind = "QoS policy"
 )
 
 // Lists of ports that an object can need. The id is the network's or the group's.
@@ -41,6 +45,21 @@ var withProject = []model.Version{{Name: "1.1"}}
 // withRoutedNetworks is the version in which a host can route a physical network. A 1.0 host bridges them all.
 var withRoutedNetworks = []model.Version{{Name: "1.1"}}
 
+// withAddressGroups is withProject for security groups. A 1.0 host takes a stateless group for a stateful
+// one, which adds only the replies to what its rules allow. Refusing it would stop that host for every project.
+var withAddressGroups = []model.Version{{Name: "1.1", Down: dropAddressGroupRules}}
+
+// dropAddressGroupRules removes the rules that a 1.0 host would take to allow every address.
+func dropAddressGroupRules(group model.Object) error {
+	if rules, ok := group["rules"].([]any); ok {
+		group["rules"] = slices.DeleteFunc(rules, func(entry any) bool {
+			rule, _ := entry.(model.Object)
+			return rule["remote_address_group_id"] != nil
+		})
+	}
+	return nil
+}
+
 // Resources declares each kind of object that agents fetch. The fetcher, the replica, the
 // snapshot and the negotiation of versions all work from this list.
 var Resources = []*Resource{
@@ -52,6 +71,13 @@ var Resources = []*Resource{
 		GetDevicesDetailsList, func(port *model.Port, need Need) {
 			need(KindNetwork, port.NetworkID)
 			need(KindGroup, port.SecurityGroupIDs...)
+			need(KindQoSPolicy, port.QoSPolicyID)
+			for _, floating := range port.FloatingIPs {
+				need(KindQoSPolicy, floating.QoSPolicyID)
+			}
+			if port.DeviceOwner == model.OwnerProxy {
+				need(KindBalancer, port.DeviceID)
+			}
 		}),
 	declare(Resource{
 		Kind: KindRouter, Plural: "routers", LaterVersions: withProject, Scheduled: &GetRouterIDs,
@@ -62,6 +88,10 @@ var Resources = []*Resource{
 		}
 		if router.Gateway != nil {
 			need(KindNetwork, router.Gateway.NetworkID)
+			need(KindQoSPolicy, router.Gateway.QoSPolicyID)
+		}
+		for _, forwarded := range router.ForwardedIPs {
+			need(KindQoSPolicy, forwarded.QoSPolicyID)
 		}
 	}),
 	declare(Resource{
@@ -84,13 +114,17 @@ var Resources = []*Resource{
 			need(KindNetworkPorts, network.ID)
 			need(KindRouter, network.RouterIDs...)
 			need(KindBalancer, network.LoadBalancerIDs...)
+			need(KindQoSPolicy, network.QoSPolicyID)
 		}),
-	declare(Resource{Kind: KindGroup, Plural: "security_groups", LaterVersions: withProject, Casts: []Cast{SecurityGroupRuleUpdated}},
+	declare(Resource{Kind: KindGroup, Plural: "security_groups", LaterVersions: withAddressGroups, Casts: []Cast{SecurityGroupRuleUpdated}},
 		SecurityGroupRulesForDevices, func(group *model.SecurityGroup, need Need) {
 			for _, rule := range group.Rules {
 				need(KindGroupMembers, rule.RemoteGroupID)
+				need(KindAddressGroup, rule.RemoteAddressGroupID)
 			}
 		}),
+	declare(Resource{Kind: KindAddressGroup, Plural: "address_groups", Casts: []Cast{AddressGroupUpdated}}, GetAddressGroups, nil),
+	declare(Resource{Kind: KindQoSPolicy, Plural: "qos_policies", Casts: []Cast{QoSPolicyUpdated}}, GetQoSPolicies, nil),
 }
 
 // Resource is one kind of object that agents fetch.

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"neutrino/control/model"
 )
 
 var record = flag.Bool("record", false, "write each resource's fields to testdata, under its newest version")
@@ -46,6 +48,20 @@ func TestAResourceChangesOnlyWithItsVersion(t *testing.T) {
 		if recorded, _ := os.ReadFile(path); string(recorded) != fields {
 			t.Errorf("%s differs from %s: if that version has been released, add a Version to its declaration; "+
 				"then run go test ./control/rpc -record", name, path)
+		}
+	}
+}
+
+func TestAReleasedAgentGetsNoRuleWithAnAddressGroup(t *testing.T) {
+	groups := []model.SecurityGroup{{Rules: []model.SecurityGroupRule{{ID: "narrow", RemoteAddressGroupID: "office"}, {ID: "plain"}}}, {}}
+	for version, want := range map[string]int{"1.0": 1, "1.1": 2} {
+		body, err := encodeReply(Catalog(), cargoOf[[]model.SecurityGroup](), version, groups)
+		if err != nil {
+			t.Fatal(err)
+		}
+		got, err := decodeReply[[]model.SecurityGroup](Catalog(), cargoOf[[]model.SecurityGroup](), body)
+		if err != nil || len(got[0].Rules) != want || got[0].Rules[want-1].ID != "plain" {
+			t.Errorf("version %s has %+v, %v", version, got, err)
 		}
 	}
 }

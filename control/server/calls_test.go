@@ -208,3 +208,11 @@ func TestScarceSNATBlocks(t *testing.T) {
 	call(c, "h1", rpc.UpdateDeviceDown, rpc.DevicesDown{IDs: c.named("greedy").IDs, Unplugged: true})
 	c.blocks("[1 1 1]", "greedy", "b", "c")
 }
+
+func TestAHostLearnsWhichPhysicalNetworksAreInUse(t *testing.T) {
+	c := routed(t, Config{})
+	for _, tag := range []string{"7", "8"} {
+		c.make("vlan", "networks", `'provider:network_type':'vlan','provider:physical_network':'dc','provider:segmentation_id':`+tag)
+	}
+	c.equal("physical networks", call(c, "h1", rpc.GetPhysicalNetworks, rpc.None{}), "[dc wan]")
+}

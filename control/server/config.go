@@ -17,6 +17,7 @@ import (
 	"neutrino/control/identity"
 	"neutrino/control/model"
 	"neutrino/control/rpc"
+	"neutrino/control/sealing"
 )
 
 // Where a server listens unless told otherwise.
@@ -91,6 +92,7 @@ func (c *Config) fillDefaults() (err error) {
 		return errors.New("--state-dir is empty: name a directory")
 	}
 	c.StateDir, err = filepath.Abs(c.StateDir)
+	c.SecretsKey = cmp.Or(c.SecretsKey, sealing.KeyFile(filepath.Join(c.StateDir, "secrets.key")))
 	return err
 }
 

@@ -10,6 +10,7 @@ import (
 	"neutrino/control/core"
 	"neutrino/control/engine"
 	"neutrino/control/identity"
+	"neutrino/control/sealing"
 	"neutrino/control/store"
 )
 
@@ -42,6 +43,16 @@ func (s *Server) upgradeObjects(ctx context.Context) error {
 		s.config.Log.Warn("upgraded the database", "note", note)
 	}
 	return nil
+}
+
+// checkSecretsKey does not stop the server, since little of what it serves needs the key.
+func (s *Server) checkSecretsKey(ctx context.Context) error {
+	err := s.Core.Read(ctx, engine.System, func(tx *core.Tx) error { return s.config.SecretsKey.Check(tx) })
+	if errors.Is(err, sealing.ErrNoKey) {
+		s.config.Log.Error("secrets cannot be stored or read, and hosts cannot fetch certificates here", "error", err)
+		return nil
+	}
+	return err
 }
 
 // Backup writes a snapshot of a server's database, which may be in use.

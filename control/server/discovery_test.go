@@ -18,7 +18,7 @@ func TestWhatClientsReadOfIdentity(t *testing.T) {
 	token := must(c.send(c.token, "GET v3/auth/tokens", "", "X-Subject-Token", c.token))
 	for path, want := range map[string]string{
 		"user.name": "admin", "user.domain.id": "default", "project.name": "admin", "project.domain.name": "Default", "methods": "[password]",
-		"catalog.*.type": "[identity network load-balancer]", "catalog.1.endpoints.0.interface": "public",
+		"catalog.*.type": "[identity network load-balancer key-manager]", "catalog.1.endpoints.0.interface": "public",
 		"catalog.1.endpoints.0.region": "RegionOne", "catalog.1.endpoints.0.url": c.URL() + "/network",
 	} {
 		c.equal(path, token.get("token."+path), want)

@@ -33,7 +33,8 @@ type cloud struct {
 	ids      map[string]string
 	elapsed  atomic.Int64
 	// features are what each host's agents report.
-	features map[string][]model.Feature
+	features    map[string][]model.Feature
+	withHAProxy []string
 
 	mutex sync.Mutex
 	casts []rpc.Change
@@ -206,7 +207,7 @@ func (c *cloud) expect(status int, request, body string, pairs ...string) reply 
 // singular is the key of the objects at a path, whether it names them all or one.
 func singular(path string) string {
 	parts := slices.DeleteFunc(strings.Split(path, "/"), variable.MatchString)
-	return strings.ReplaceAll(strings.TrimSuffix(parts[len(parts)-1], "s"), "-", "_")
+	return strings.NewReplacer("-", "_", "policie", "policy").Replace(strings.TrimSuffix(parts[len(parts)-1], "s"))
 }
 
 func wrap(path, attributes string) string { return "{'" + singular(path) + "':{" + attributes + "}}" }
@@ -282,10 +283,14 @@ type host struct {
 
 func (c *cloud) beat(hosts ...host) {
 	for _, h := range hosts {
+		drivers := []string{model.ProviderEBPF}
+		if slices.Contains(c.withHAProxy, h.name) {
+			drivers = append(drivers, model.ProviderHAProxy)
+		}
 		for _, agentType := range []model.AgentType{model.AgentL2, model.AgentL3, model.AgentLB} {
 			call(c, h.name, rpc.ReportState, model.AgentState{
 				AgentType: agentType, AvailabilityZone: h.zone, Features: c.features[h.name],
-				Configurations: map[string]any{"device_drivers": []string{model.ProviderEBPF}},
+				Configurations: map[string]any{"device_drivers": drivers},
 			})
 		}
 	}

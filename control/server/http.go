@@ -25,7 +25,8 @@ func (s *Server) routes() http.Handler {
 	resources := api.New(s.Core.Engine, api.Options{Authenticate: s.Identity.Authenticate, Log: s.config.Log})
 	mux := http.NewServeMux()
 	for prefix, handler := range map[string]http.Handler{
-		identity.Prefix: inOwnTurn("identity", s.Identity.Handler()), api.NetworkPrefix: resources, api.LoadBalancerPrefix: resources,
+		identity.Prefix:   inOwnTurn("identity", s.Identity.Handler()),
+		api.NetworkPrefix: resources, api.LoadBalancerPrefix: resources, api.KeyManagerPrefix: resources,
 	} {
 		handler = s.metrics.measure(prefix[1:], handler)
 		mux.Handle(prefix, handler)

@@ -1,10 +1,15 @@
 package server
 
 import (
+	"context"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"strings"
 	"testing"
 	"time"
+
+	"neutrino/control/store"
 )
 
 func TestTokensSurviveARestartAndExpire(t *testing.T) {
@@ -76,6 +81,11 @@ func TestAccountsAreScopedAndChecked(t *testing.T) {
 	c := newCloud(t, Config{})
 	alice, reader := c.tenant("alice", "alpha", "member"), c.tenant("bob", "beta", "reader")
 	c.expectAs(alice, 200, "GET v3/auth/projects", "", "projects.*.name", "[alpha]")
+	c.expectAs(alice, 200, "GET v3/projects/$alpha", "", "project.name", "alpha")
+	if shown := c.expectAs(alice, 200, "GET v3/projects/$beta", "", "project.name", "$beta").text; strings.Contains(shown, "beta") || strings.Contains(shown, "description") {
+		t.Errorf("a stranger learns more of a project than its id: %s", shown)
+	}
+	c.expectAs(alice, 404, "GET v3/projects/beta", "")
 	c.expectAs(alice, 201, "POST networks", `{'network':{}}`, "network.project_id", "$alpha")
 	c.expectAs(reader, 403, "POST networks", `{'network':{}}`)
 	c.expect(200, "GET v3/role_assignments?user.id=$bob", "", "role_assignments.*.role.name", "[reader]")
@@ -97,4 +107,21 @@ func TestALostAdminIsReset(t *testing.T) {
 	c.check(c.Identity.ResetAdmin(t.Context()))
 	c.logIn(401, "admin", old, "admin")
 	c.expectAs(c.logIn(201, "admin", must(c.Identity.AdminPassword(t.Context())), "admin"), 200, "GET v3/users", "")
+}
+
+func TestCheckingARoleWaitsForNoWriter(t *testing.T) {
+	c := newCloud(t, Config{})
+	c.tenant("alice", "alpha", "member")
+	c.check(c.Core.Store.Write(t.Context(), func(*store.Tx) error {
+		ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+		defer cancel()
+		for role, want := range map[string]string{"member": "204", "admin": "404"} {
+			request := httptest.NewRequestWithContext(ctx, http.MethodHead, c.expand("/identity/v3/projects/$alpha/users/$alice/roles/")+role, nil)
+			request.Header.Set("X-Auth-Token", c.token)
+			response := httptest.NewRecorder()
+			c.Identity.Handler().ServeHTTP(response, request)
+			c.equal("checking "+role, response.Code, want)
+		}
+		return nil
+	}))
 }

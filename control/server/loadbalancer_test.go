@@ -113,7 +113,7 @@ func TestListenersTimeouts(t *testing.T) {
 		listener := c.balancer("lb").Listeners[0]
 		c.equal(attributes, []uint32{listener.IdleSeconds, listener.OpeningSeconds}, want)
 	}
-	for _, attributes := range []string{`'timeout_tcp_inspect':1`, `'timeout_client_data':-1`, `'timeout_member_connect':31536000001`} {
+	for _, attributes := range []string{`'timeout_tcp_inspect':-1`, `'timeout_client_data':-1`, `'timeout_member_connect':31536000001`} {
 		c.expect(400, "PUT "+listeners+"/$listener", wrap(listeners, attributes))
 	}
 }
@@ -131,24 +131,24 @@ func TestOctaviasRefusals(t *testing.T) {
 		{400, balancers, ``, "needs one of"},
 		{400, balancers, `'vip_subnet_id':'nothing'`, "could not be found"},
 		{400, balancers, `'vip_subnet_id':'$sub','vip_network_id':'$public'`, "is not on network"},
-		{400, balancers, `'vip_subnet_id':'$sub','provider':'amphora'`, "use ebpf"},
+		{400, balancers, `'vip_subnet_id':'$sub','provider':'f5'`, "use one of amphora, ebpf"},
 		{400, balancers, `'vip_subnet_id':'$sub','availability_zone':'z'`, "availability zone"},
 		{400, balancers, `'vip_port_id':'$interface'`, "already has a device"},
 		{409, balancers, `'vip_subnet_id':'$sub','vip_address':'10.0.0.100'`, "already allocated"},
 		{409, listeners, `'loadbalancer_id':'$lb','protocol':'TCP','protocol_port':80`, "already using"},
-		{400, listeners, listener + `'protocol':'TERMINATED_HTTPS'`, "needs a proxy"},
-		{400, listeners, listener + `'protocol':'HTTP','insert_headers':{'X-Forwarded-For':'true'}`, "needs a proxy"},
+		{501, listeners, listener + `'protocol':'TERMINATED_HTTPS'`, "needs a proxy"},
+		{501, listeners, listener + `'protocol':'HTTP','insert_headers':{'X-Forwarded-For':'true'}`, "needs a proxy"},
 		{400, listeners, listener + `'protocol':'TCP','allowed_cidrs':['::/0']`, "IP version"},
 		{400, listeners, listener + `'protocol':'UDP','default_pool_id':'$pool'`, "pool protocol"},
 		{404, listeners, listener + `'protocol':'SCTP','default_pool_id':'$foreign'`, "could not be found"},
 		{409, pools, pool + `'protocol':'HTTP','listener_id':'$listener'`, "already has the default pool"},
-		{400, pools, pool + `'protocol':'PROXY'`, "needs a proxy"},
-		{400, pools, pool + `'protocol':'HTTP','session_persistence':{'type':'HTTP_COOKIE'}`, "needs a proxy"},
+		{501, pools, pool + `'protocol':'PROXY'`, "needs a proxy"},
+		{501, pools, pool + `'protocol':'HTTP','session_persistence':{'type':'HTTP_COOKIE'}`, "needs a proxy"},
 		{400, pools, pool + `'protocol':'UDP','session_persistence':{'type':'SOURCE_IP','persistence_granularity':'255.0.255.0'}`, "netmask"},
 		{409, members, `'address':'10.0.0.11','protocol_port':80`, "already using"},
 		{400, members, `'address':'10.0.0.100','protocol_port':80`, "own VIP"},
 		{400, members, `'address':'127.0.0.1','protocol_port':80`, "loopback"},
-		{400, members, `'address':'2001:db8::1','protocol_port':80`, "IP version"},
+		{501, members, `'address':'2001:db8::1','protocol_port':80`, "IP version"},
 		{400, members, `'address':'10.0.0.13','protocol_port':80,'weight':257`, "maximum is 256"},
 		{400, monitors, probing + `'type':'UDP-CONNECT'`, "cannot have"},
 		{400, monitors, probing + `'type':'TCP','url_path':'/'`, "not a valid option"},
@@ -156,7 +156,7 @@ func TestOctaviasRefusals(t *testing.T) {
 		{400, monitors, probing + `'type':'HTTP','expected_codes':'200,201-204'`, "expected_codes"},
 		{400, monitors, probing + `'type':'HTTP','domain_name':'example.org'`, "http_version 1.1"},
 		{400, monitors, `'pool_id':'$pool','type':'PING','delay':0,'timeout':2,'max_retries':1`, "minimum is 1"},
-		{400, "lbaas/l7policies", ``, "needs a proxy"},
+		{501, "lbaas/l7policies", `'listener_id':'$listener','action':'REJECT'`, "needs a proxy"},
 	} {
 		said := c.expect(refusal.status, "POST "+refusal.path, wrap(refusal.path, refusal.attributes)).get("faultstring")
 		if !strings.Contains(said, refusal.says) {
@@ -259,6 +259,17 @@ func TestBatchUpdateKeepsTheMembersThatStay(t *testing.T) {
 	c.expect(202, "PUT "+members+"?additive_only=True", `{'members':[{'address':'10.0.0.14','protocol_port':80,'backup':true}]}`)
 	c.expect(200, "GET "+members+"?sort=address", "",
 		"members.*.address", "[10.0.0.12 10.0.0.13 10.0.0.14]", "members.*.weight", "[5 1 1]", "members.0.id", "$b")
+
+	c.expect(200, "PUT "+members+"/$b", `{'member':{'monitor_address':'10.0.0.99','monitor_port':81}}`)
+	c.expect(202, "PUT "+members, `{'members':[`+same+`]}`)
+	c.shows(members+"/$b", "monitor_address", "<nil>", "monitor_port", "<nil>")
+}
+
+func TestAnEmptyTagClearsALoadBalancersTags(t *testing.T) {
+	c := balanced(t)
+	c.expect(200, "PUT "+balancers+"/$lb", `{'loadbalancer':{'tags':['x']}}`, "loadbalancer.tags", "[x]")
+	c.expect(200, "PUT "+balancers+"/$lb", `{'loadbalancer':{'tags':['']}}`, "loadbalancer.tags.*", "[]")
+	c.expect(400, "PUT networks/$net/tags", `{'tags':['']}`)
 }
 
 func TestCreateWholeAndCascade(t *testing.T) {
@@ -274,7 +285,7 @@ func TestCreateWholeAndCascade(t *testing.T) {
 			{'protocol':'SCTP','protocol_port':53,'default_pool':{'protocol':'SCTP','lb_algorithm':'ROUND_ROBIN'}}]`)
 	lb := c.balancer("lb")
 	c.equal("view", []any{lb.Listeners[0].AllowedCIDRs, lb.Listeners[1].IPProtocol, *lb.Pools[0].Persistence, lb.Pools[0].Monitor.Type},
-		"[[10.0.0.0/8] 132 {360 24} UDP-CONNECT]")
+		"[[10.0.0.0/8] 132 {  360 24} UDP-CONNECT]")
 	c.equal("pools", lb.Listeners[0].PoolID+lb.Listeners[1].PoolID, lb.Pools[0].ID+lb.Pools[1].ID)
 	c.equal("the VIP's port", []any{c.port("port").PortSecurity, c.port("port").SNAT}, "[false []]")
 	c.expect(409, "DELETE ports/$port", "")
@@ -315,4 +326,32 @@ func TestStatisticsNeverGoBackwards(t *testing.T) {
 	report("h1", "boot2", 6, 1, "126 1")
 	c.expect(204, "DELETE "+listeners+"/$listener", "")
 	c.expect(200, "GET "+balancers+"/$lb/stats", "", "stats.bytes_in", "126")
+}
+
+func TestWhatNeedsAProbePortIsRefusedOnAFullSubnet(t *testing.T) {
+	c := balanced(t)
+	pool := func(last string) string { return `'allocation_pools':[{'start':'10.0.1.2','end':'` + last + `'}]` }
+	const outside, monitor = `'subnet_id':'$small','protocol_port':80,'address':`, probing + `'type':'TCP'`
+	c.make("small", "subnets", `'network_id':'$net','ip_version':4,'cidr':'10.0.1.0/24',`+pool("10.0.1.2"))
+	c.make("server", "ports", `'network_id':'$net','fixed_ips':[{'subnet_id':'$small'}]`)
+	c.make("direct", members, `'address':'10.0.1.2','protocol_port':80`)
+	c.refuses(409, "POST "+members, outside+`'10.0.1.9'`, "widen its allocation pools")
+	c.refuses(409, "POST "+monitors, monitor, "member 10.0.1.2:80")
+	c.make("monitor", monitors, monitor+`,'admin_state_up':false`)
+	c.refuses(409, "PUT "+monitors+"/$monitor", `'admin_state_up':true`, "no address left")
+
+	c.set("subnets/$small", pool("10.0.1.3"))
+	c.refuses(409, "POST "+members, outside+`'10.0.1.3'`, "no address left")
+	c.set(monitors+"/$monitor", `'admin_state_up':true`)
+	call(c, "h1", rpc.PlugVIPPort, rpc.ID{ID: c.ids["small"]})
+	c.make("relayed", members, outside+`'10.0.1.9'`)
+}
+
+func TestAVIPKeepsAnotherProjectsDefaultGroup(t *testing.T) {
+	c, admin := proxied(t, Config{})
+	c.ids["theirs"] = c.expectAs(admin, 200, "GET security-groups?project_id=other", "").get("security_groups.0.id")
+	c.expectAs(admin, 201, "POST rbac-policies", `{'rbac_policy':{'object_type':'security_group','object_id':'$theirs','action':'access_as_shared','target_tenant':'*'}}`)
+	c.make("port", "ports", `'network_id':'$net','security_groups':['$theirs']`)
+	c.make("filtered", balancers, `'vip_port_id':'$port'`)
+	c.equal("groups", c.balancer("filtered").SecurityGroupIDs, "[$theirs]")
 }

@@ -13,7 +13,7 @@ import (
 	"neutrino/control/calls"
 )
 
-// metrics name no project, object or host, since /metrics needs no token.
+// metrics name no project or host, and objects only by the ids in a certificate's expiry, since /metrics needs no token.
 type metrics struct {
 	registry         *prometheus.Registry
 	requests         *prometheus.HistogramVec
@@ -60,6 +60,9 @@ var (
 	objectCount   = describe("objects", "Stored objects.", "resource")
 	unscheduled   = describe("unscheduled", "Routers and load balancers that no host has.", "resource")
 	snatWaiting   = describe("snat_waiting_ports", "Ports for which their router has no public port left.")
+	secretsKeyUp  = describe("secrets_key_up", "Whether the server has the key of what the database holds sealed.")
+	expiry        = describe("certificate_expiry_timestamp_seconds", "When a certificate or revocation list of a listener or pool expires.",
+		"loadbalancer", "user", "secret", "use")
 )
 
 // censusCollector reads the database at each scrape.
@@ -68,6 +71,7 @@ type censusCollector struct{ server *Server }
 func (censusCollector) Describe(descriptions chan<- *prometheus.Desc) {
 	for _, d := range []*prometheus.Desc{
 		databaseUp, busUp, databaseFull, writesQueued, writesRefused, transactions, agentCount, objectCount, unscheduled, snatWaiting,
+		secretsKeyUp, expiry,
 	} {
 		descriptions <- d
 	}
@@ -93,6 +97,12 @@ func (c censusCollector) Collect(samples chan<- prometheus.Metric) {
 	}
 	samples <- prometheus.MustNewConstMetric(transactions, prometheus.CounterValue, float64(census.Transactions))
 	gauge(snatWaiting, census.PortsWithoutSNAT)
+	gauge(secretsKeyUp, truth[!census.LacksSecretsKey])
+	for _, c := range census.Certificates {
+		if !c.Expires.IsZero() {
+			gauge(expiry, int(c.Expires.Unix()), c.BalancerID, c.UserID, c.SourceID, string(c.Use))
+		}
+	}
 	for group, count := range census.Agents {
 		gauge(agentCount, count, string(group.Type), group.State)
 	}

@@ -57,7 +57,7 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{config: config, wakeScheduler: make(chan struct{}, 1), failed: make(chan error, 1)}
-	for _, step := range []func(context.Context) error{s.openState, s.loadIdentity, s.openBus, s.startUpkeep, s.listen} {
+	for _, step := range []func(context.Context) error{s.openState, s.checkSecretsKey, s.loadIdentity, s.openBus, s.startUpkeep, s.listen} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, s.Close())
 		}

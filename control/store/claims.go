@@ -86,7 +86,7 @@ func (p Pool) ClaimNext(tx AnyTx, owner string, ranges ...Range) (Value, error) 
 		ranges = rotate(ranges, Value(stored))
 	}
 	for _, r := range ranges {
-		value, err := p.firstFree(tx, r)
+		value, err := p.FirstFree(tx, r)
 		if errors.Is(err, ErrExhausted) {
 			continue
 		}
@@ -117,7 +117,8 @@ func rotate(ranges []Range, cursor Value) []Range {
 	return append(after, upTo...)
 }
 
-func (p Pool) firstFree(tx AnyTx, r Range) (Value, error) {
+// FirstFree returns the lowest value of a range that is not claimed, or ErrExhausted.
+func (p Pool) FirstFree(tx AnyTx, r Range) (Value, error) {
 	if r.First.compare(r.Last) > 0 {
 		return Value{}, ErrExhausted
 	}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -57,4 +58,15 @@ func (l *loadCounters) note(committed bool, err error) {
 	} else if committed && err == nil {
 		l.full.Store(false)
 	}
+}
+
+// CheckWritable reports why a write would fail now. It takes no turn, and so ends no large write.
+func (s *Store) CheckWritable(ctx context.Context) error {
+	if s.load.full.Load() {
+		return unavailable(ErrFull)
+	} else if !s.postgres || s.holdsClock.Load() {
+		return nil
+	}
+	_, err := s.writers.db.ExecContext(ctx, `SELECT FROM clock FOR UPDATE`)
+	return unavailable(err)
 }

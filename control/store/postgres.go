@@ -150,14 +150,3 @@ func excludeServers(ctx context.Context, tx *sql.Tx) error {
 	}
 	return unavailable(err)
 }
-
-// CheckWritable reports why a write would fail now. It takes no turn, and so ends no large write.
-func (s *Store) CheckWritable(ctx context.Context) error {
-	if s.load.full.Load() {
-		return unavailable(ErrFull)
-	} else if !s.postgres || s.holdsClock.Load() {
-		return nil
-	}
-	_, err := s.writers.db.ExecContext(ctx, `SELECT FROM clock FOR UPDATE`)
-	return unavailable(err)
-}

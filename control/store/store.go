@@ -7,27 +7,16 @@ package store
 
 import (
 	"context"
-	"database/sql"
-	"embed"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/url"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 
 	"github.com/google/uuid"
-	"github.com/pressly/goose/v3"
-	"github.com/pressly/goose/v3/lock"
-	_ "modernc.org/sqlite" // the "sqlite" driver
 
 	"neutrino/control/rpc"
 )
-
-//go:embed migrations/*.sql
-var migrations embed.FS
 
 const (
 	// readConnections leave two for heartbeats and logins while clients and hosts' fetches have all that they can.
@@ -96,40 +85,14 @@ func redacted(location string) string {
 	return parsed.Redacted()
 }
 
-func (s *Store) connect(ctx context.Context, location string) (err error) {
+func (s *Store) connect(ctx context.Context, location string) error {
 	if s.postgres {
 		return s.connectPostgres(ctx, location)
 	}
 	if strings.Contains(location, "://") {
 		return errors.New("this kind of URL is not supported: give a postgres:// URL, or the path of an SQLite file")
 	}
-	path, err := filepath.Abs(location)
-	if err != nil {
-		return err
-	}
-	if err := createPrivateFile(path); err != nil {
-		return err
-	}
-	name := (&url.URL{Scheme: "file", Path: path}).String() + "?_pragma=busy_timeout(30000)"
-	const durable = "&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=cache_size(-32768)&_txlock=immediate"
-	if s.writers, err = openSQLite(name+durable, 1); err != nil {
-		return err
-	}
-	s.readers, err = openSQLite(name+"&_pragma=query_only(1)", readConnections)
-	return err
-}
-
-// createPrivateFile keeps other users out of a new database, which holds credentials.
-// It never opens an existing one: closing it would drop this process's locks on it.
-func createPrivateFile(path string) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if errors.Is(err, fs.ErrExist) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	return file.Close()
+	return s.connectSQLite(location)
 }
 
 func (s *Store) initialise(ctx context.Context) error {
@@ -167,38 +130,6 @@ func (s *Store) ReadOrigin(ctx context.Context) (origin rpc.Origin, err error) {
 	return origin, err
 }
 
-func (s *Store) migrate(ctx context.Context) error {
-	files, err := fs.Sub(migrations, "migrations")
-	if err != nil {
-		return err
-	}
-	dialect, options := goose.DialectSQLite3, []goose.ProviderOption{goose.WithDisableGlobalRegistry(true)}
-	if s.postgres {
-		const retrySeconds, retries = 1, 300
-		locker, err := lock.NewPostgresSessionLocker(lock.WithLockTimeout(retrySeconds, retries))
-		if err != nil {
-			return err
-		}
-		dialect, options = goose.DialectPostgres, append(options, goose.WithSessionLocker(locker))
-	}
-	provider, err := goose.NewProvider(dialect, s.writers.db, files, options...)
-	if err != nil {
-		return err
-	}
-	// Unlike Up, UpTo takes the lock before it creates the version table, so servers
-	// can start together.
-	sources := provider.ListSources()
-	known := sources[len(sources)-1].Version
-	if _, err := provider.UpTo(ctx, known); err != nil {
-		return err
-	}
-	found, err := provider.GetDBVersion(ctx)
-	if err == nil && found > known {
-		return fmt.Errorf("its schema is version %d and this release knows only %d: run a newer release", found, known)
-	}
-	return err
-}
-
 // Close ends the connections.
 func (s *Store) Close() error {
 	s.notes.stop()
@@ -208,50 +139,3 @@ func (s *Store) Close() error {
 // OnCommit sets the function that is given each transaction's changes once they are
 // durable, in order. It runs before the next write starts, so it must not block.
 func (s *Store) OnCommit(cast func([]rpc.Change)) { s.onCommit.Store(&cast) }
-
-// statement names SQL that every connection keeps prepared.
-type statement int
-
-var statementTexts []string
-
-func declare(text string) statement {
-	statementTexts = append(statementTexts, text)
-	return statement(len(statementTexts) - 1)
-}
-
-type connections struct {
-	db       *sql.DB
-	prepared []*sql.Stmt
-}
-
-func openSQLite(name string, limit int) (*connections, error) {
-	db, err := sql.Open("sqlite", name)
-	if err != nil {
-		return nil, err
-	}
-	return newConnections(db, limit), nil
-}
-
-func newConnections(db *sql.DB, limit int) *connections {
-	db.SetMaxOpenConns(limit)
-	db.SetMaxIdleConns(limit)
-	return &connections{db: db}
-}
-
-func (c *connections) prepare(ctx context.Context) error {
-	for _, text := range statementTexts {
-		prepared, err := c.db.PrepareContext(ctx, text)
-		if err != nil {
-			return fmt.Errorf("prepare %q: %w", text, err)
-		}
-		c.prepared = append(c.prepared, prepared)
-	}
-	return nil
-}
-
-func (c *connections) close() error {
-	if c == nil {
-		return nil
-	}
-	return c.db.Close()
-}

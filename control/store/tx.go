@@ -193,7 +193,7 @@ func (tx *Tx) NextNumber() (model.Number, error) {
 type Clock struct {
 	// DatabaseID is drawn when the database is created, and survives a restore.
 	DatabaseID string
-	// Epoch rises with every restore.
+	// Epoch rises with every restore, and when PostgreSQL restarts or fails over.
 	Epoch int64
 	// Sequence counts write transactions.
 	Sequence int64

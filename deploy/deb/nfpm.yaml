@@ -18,7 +18,9 @@ recommends:
   - openvswitch-switch
 suggests:
   - bpftool
+  - haproxy
   - podman
+  - python3-barbicanclient
   - python3-octaviaclient
   - python3-openstackclient
 contents:

@@ -23,6 +23,13 @@ groups:
         annotations:
           summary: "The database's disk is full, says {{ $labels.instance }}."
           description: "Writes are refused until there is room."
+      - alert: NeutrinoSecretsKeyMissing
+        expr: neutrino_server_secrets_key_up == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Server {{ $labels.instance }} lacks the key of the secrets."
+          description: "Hosts get no certificates from it. Copy secrets.key there; it needs no restart."
       - alert: NeutrinoBusUnreachable
         expr: neutrino_server_bus_up == 0
         for: 1m
@@ -30,8 +37,9 @@ groups:
         annotations:
           summary: "Server {{ $labels.instance }} is not connected to NATS."
           description: "It hears no agent. Check the NATS cluster."
+      # A 501 is a client asking for what its load balancer's provider lacks.
       - alert: NeutrinoAPIFailing
-        expr: sum by (instance) (rate(neutrino_server_request_duration_seconds_count{code=~"5.."}[5m])) > 0
+        expr: sum by (instance) (rate(neutrino_server_request_duration_seconds_count{code=~"5..",code!="501"}[5m])) > 0
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -204,3 +212,9 @@ groups:
         annotations:
           summary: "Every monitored member of load balancer {{ $labels.loadbalancer }} is down."
           description: "Its clients are being refused."
+      - alert: NeutrinoCertificateExpiring
+        expr: min by (loadbalancer, secret, use) (neutrino_server_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "The {{ $labels.use }} in secret {{ $labels.secret }} of load balancer {{ $labels.loadbalancer }} expires within 14 days, or has expired."
+          description: "Its project must store a new one, and name that in the listener or pool."

@@ -233,6 +233,7 @@ tests:
       - { series: 'neutrino_agent_problems{kind="rival",instance="h1"}', values: 0x23 1 0x5 }
       - { series: 'neutrino_server_bus_up{instance="h1"}', values: 1x30 }
       - { series: 'neutrino_server_request_duration_seconds_count{code="503",instance="h1"}', values: 7x30 }
+      - { series: 'neutrino_server_request_duration_seconds_count{code="501",instance="h1"}', values: 0+5x30 }
       - { series: 'neutrino_server_request_duration_seconds_count{code="404",instance="h1"}', values: 0+5x30 }
       - { series: 'neutrino_server_calls_dropped_total{topic="x",instance="h1"}', values: 7x30 }
       - { series: 'neutrino_server_agents{state="dead",type="L3 agent",instance="h1"}', values: 0x30 }
@@ -322,3 +323,27 @@ tests:
             exp_annotations:
               summary: "The IPv6 default route of h2 has lost a next hop."
               description: "An uplink or its BGP session is down. `neutrino status` there lists the next hops that are left."
+
+  - name: one certificate has 13 days left and one 15, and only s2 lacks the key
+    interval: 1m
+    input_series:
+      - { series: 'neutrino_server_certificate_expiry_timestamp_seconds{loadbalancer="web",secret="a",use="certificate",user="l",instance="s1"}', values: 1123200x30 }
+      - { series: 'neutrino_server_certificate_expiry_timestamp_seconds{loadbalancer="web",secret="a",use="certificate",user="l",instance="s2"}', values: 1123200x30 }
+      - { series: 'neutrino_server_certificate_expiry_timestamp_seconds{loadbalancer="web",secret="b",use="ca",user="l",instance="s1"}', values: 1296000x30 }
+      - { series: 'neutrino_server_secrets_key_up{instance="s1"}', values: 1x30 }
+      - { series: 'neutrino_server_secrets_key_up{instance="s2"}', values: 0x30 }
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: NeutrinoCertificateExpiring
+        exp_alerts:
+          - exp_labels: { loadbalancer: web, secret: a, use: certificate, severity: warning }
+            exp_annotations:
+              summary: "The certificate in secret a of load balancer web expires within 14 days, or has expired."
+              description: "Its project must store a new one, and name that in the listener or pool."
+      - eval_time: 25m
+        alertname: NeutrinoSecretsKeyMissing
+        exp_alerts:
+          - exp_labels: { instance: s2, severity: critical }
+            exp_annotations:
+              summary: "Server s2 lacks the key of the secrets."
+              description: "Hosts get no certificates from it. Copy secrets.key there; it needs no restart."

@@ -1,4 +1,5 @@
 # A web tier behind a public load balancer, and a bastion that alone may reach its SSH ports.
+# It also has a stateless resolver and bandwidth limits, and shares its parts with one other project.
 # The provider logs in with OS_CLOUD or the other OS_* variables. See docs/api.md.
 
 terraform {
@@ -22,6 +23,18 @@ variable "web_servers" {
   default     = ["web1", "web2"]
 }
 
+variable "operators" {
+  description = "The prefixes that may reach the bastion."
+  type        = set(string)
+  default     = ["0.0.0.0/0"]
+}
+
+variable "partner_project" {
+  description = "The id of the project to share with. The default is no project's."
+  type        = string
+  default     = "00000000000000000000000000000000"
+}
+
 locals {
   web_port = 8080
 }
@@ -31,9 +44,36 @@ data "openstack_networking_network_v2" "external" {
   external = true
 }
 
+resource "openstack_networking_qos_policy_v2" "workload" {
+  name = "workload"
+}
+
+resource "openstack_networking_qos_bandwidth_limit_rule_v2" "workload" {
+  for_each      = toset(["egress", "ingress"])
+  qos_policy_id = openstack_networking_qos_policy_v2.workload.id
+  direction     = each.key
+  max_kbps      = 200000
+}
+
+resource "openstack_networking_qos_policy_v2" "slow" {
+  name = "slow"
+}
+
+resource "openstack_networking_qos_bandwidth_limit_rule_v2" "slow" {
+  qos_policy_id = openstack_networking_qos_policy_v2.slow.id
+  max_kbps      = 10000
+}
+
+resource "openstack_networking_qos_dscp_marking_rule_v2" "slow" {
+  qos_policy_id = openstack_networking_qos_policy_v2.slow.id
+  dscp_mark     = 8
+}
+
+# Each port has the network's policy, unless it names another.
 resource "openstack_networking_network_v2" "web" {
-  name = "web"
-  tags = ["example"]
+  name          = "web"
+  qos_policy_id = openstack_networking_qos_policy_v2.workload.id
+  tags          = ["example"]
 }
 
 # The pools of one scope cannot overlap. The external network is not in this one, so the router translates.
@@ -56,8 +96,9 @@ resource "openstack_networking_subnet_v2" "web" {
 }
 
 resource "openstack_networking_router_v2" "edge" {
-  name                = "edge"
-  external_network_id = data.openstack_networking_network_v2.external.id
+  name                   = "edge"
+  external_network_id    = data.openstack_networking_network_v2.external.id
+  external_qos_policy_id = openstack_networking_qos_policy_v2.workload.id
 }
 
 resource "openstack_networking_router_interface_v2" "web" {
@@ -69,14 +110,35 @@ resource "openstack_networking_secgroup_v2" "bastion" {
   name = "bastion"
 }
 
-resource "openstack_networking_secgroup_rule_v2" "ssh_from_anywhere" {
-  security_group_id = openstack_networking_secgroup_v2.bastion.id
+resource "openstack_networking_address_group_v2" "operators" {
+  name      = "operators"
+  addresses = var.operators
+}
+
+resource "openstack_networking_secgroup_rule_v2" "ssh_from_operators" {
+  security_group_id       = openstack_networking_secgroup_v2.bastion.id
+  direction               = "ingress"
+  ethertype               = "IPv4"
+  protocol                = "tcp"
+  port_range_min          = 22
+  port_range_max          = 22
+  remote_address_group_id = openstack_networking_address_group_v2.operators.id
+}
+
+# No flow is kept for the resolver's queries. Its answers leave by the group's default egress rules.
+resource "openstack_networking_secgroup_v2" "resolver" {
+  name     = "resolver"
+  stateful = false
+}
+
+resource "openstack_networking_secgroup_rule_v2" "dns_from_web" {
+  security_group_id = openstack_networking_secgroup_v2.resolver.id
   direction         = "ingress"
   ethertype         = "IPv4"
-  protocol          = "tcp"
-  port_range_min    = 22
-  port_range_max    = 22
-  remote_ip_prefix  = "0.0.0.0/0"
+  protocol          = "udp"
+  port_range_min    = 53
+  port_range_max    = 53
+  remote_group_id   = openstack_networking_secgroup_v2.web.id
 }
 
 resource "openstack_networking_secgroup_v2" "web" {
@@ -108,6 +170,17 @@ resource "openstack_networking_port_v2" "bastion" {
   name               = "bastion"
   network_id         = openstack_networking_network_v2.web.id
   security_group_ids = [openstack_networking_secgroup_v2.bastion.id]
+  qos_policy_id      = openstack_networking_qos_policy_v2.slow.id
+
+  fixed_ip {
+    subnet_id = openstack_networking_subnet_v2.web.id
+  }
+}
+
+resource "openstack_networking_port_v2" "resolver" {
+  name               = "resolver"
+  network_id         = openstack_networking_network_v2.web.id
+  security_group_ids = [openstack_networking_secgroup_v2.resolver.id]
 
   fixed_ip {
     subnet_id = openstack_networking_subnet_v2.web.id
@@ -134,7 +207,8 @@ resource "openstack_networking_floatingip_v2" "bastion" {
 
 # One more public address, whose ports 8001, 8002 and so on lead past the load balancer to each web server.
 resource "openstack_networking_floatingip_v2" "direct" {
-  pool = var.external_network
+  pool        = var.external_network
+  value_specs = { qos_policy_id = openstack_networking_qos_policy_v2.workload.id }
 }
 
 resource "openstack_networking_portforwarding_v2" "direct" {
@@ -189,10 +263,52 @@ resource "openstack_lb_monitor_v2" "web" {
   max_retries = 2
 }
 
+# The partner's routers can take this network for their outside.
+resource "openstack_networking_network_v2" "transit" {
+  name = "transit"
+}
+
+resource "openstack_networking_subnet_v2" "transit" {
+  name          = "transit"
+  network_id    = openstack_networking_network_v2.transit.id
+  cidr          = "10.255.0.0/24"
+  service_types = ["network:router_gateway"]
+}
+
+resource "openstack_networking_rbac_policy_v2" "transit" {
+  object_type   = "network"
+  object_id     = openstack_networking_network_v2.transit.id
+  action        = "access_as_external"
+  target_tenant = var.partner_project
+}
+
+resource "openstack_networking_rbac_policy_v2" "shared" {
+  for_each = {
+    network        = openstack_networking_network_v2.web.id
+    security_group = openstack_networking_secgroup_v2.web.id
+    address_group  = openstack_networking_address_group_v2.operators.id
+    qos_policy     = openstack_networking_qos_policy_v2.workload.id
+    address_scope  = openstack_networking_addressscope_v2.private.id
+  }
+  object_type   = each.key
+  object_id     = each.value
+  action        = "access_as_shared"
+  target_tenant = var.partner_project
+}
+
+# A pool can be shared only once its scope is.
+resource "openstack_networking_rbac_policy_v2" "pool" {
+  object_type   = "subnetpool"
+  object_id     = openstack_networking_subnetpool_v2.private.id
+  action        = "access_as_shared"
+  target_tenant = var.partner_project
+  depends_on    = [openstack_networking_rbac_policy_v2.shared]
+}
+
 output "ports" {
   description = "The ids to give to `neutrino plug` or to libvirt, by name."
   value = merge(
-    { bastion = openstack_networking_port_v2.bastion.id },
+    { bastion = openstack_networking_port_v2.bastion.id, resolver = openstack_networking_port_v2.resolver.id },
     { for name, port in openstack_networking_port_v2.web : name => port.id },
   )
 }

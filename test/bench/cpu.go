@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"runtime"
 	"strconv"
 	"sync"
@@ -57,4 +58,11 @@ func startOnCPU(cpu int, fn func() error) <-chan error {
 func pinnedCommand(t lab.T, node *lab.Node, argv ...string) *lab.Command {
 	pin := []string{"taskset", "--cpu-list", strconv.Itoa(allowedCPUs()[0]), "nice", "-n", strconv.Itoa(urgent)}
 	return node.Command(t.Context(), append(pin, argv...)...)
+}
+
+// pinProcess makes a running one with one thread as a pinnedCommand's.
+func pinProcess(t lab.T, pid int) {
+	var one unix.CPUSet
+	one.Set(allowedCPUs()[0])
+	lab.Must(t, errors.Join(unix.SchedSetaffinity(pid, &one), unix.Setpriority(unix.PRIO_PROCESS, pid, urgent)))
 }

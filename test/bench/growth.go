@@ -17,6 +17,7 @@ func init() {
 	portRig := func(t lab.T, e edge) *rig { return e.vipToPorts(t) }
 	register(growthSection,
 		row{name: "idle-host", work: "a host with default sizes, a router and one port", measure: idleHost},
+		row{name: "idle-proxy", work: "what a host spends on one more load balancer of the provider haproxy, with a TLS listener and two members", measure: idleProxy},
 		row{name: "flow-bytes", work: "the kernel's memory for one more established flow", measure: flowBytes},
 		millionRow("million-edge", "vip-edge", 0.6, edgeRig),
 		millionRow("million-port", "wire-to-port", 0.5, portRig),

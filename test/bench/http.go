@@ -51,19 +51,20 @@ func startNginx(t lab.T, server receiver) {
 		}`, server.node.Path(), webPort, page(server.address)), "nginx", "-e", "stderr", "-c")
 }
 
-func startHAProxy(t lab.T, proxy receiver, servers []receiver) {
+// startHAProxy runs it in the mode tcp or http.
+func startHAProxy(t lab.T, mode string, proxy receiver, servers []receiver) {
 	configuration := fmt.Sprintf(`global
 		nbthread 1
 		maxconn 1024
 	listen web
 		bind :%d
-		mode tcp
+		mode %s
 		balance roundrobin
 		option tcp-smart-connect
 		timeout connect 5s
 		timeout client 1m
 		timeout server 1m
-`, webPort)
+`, webPort, mode)
 	for _, server := range servers {
 		configuration += fmt.Sprintf("server %s %s:%d\n", server.node.Name, server.address, webPort)
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -10,8 +11,9 @@ import (
 )
 
 const (
-	flowByteLimit = 256
-	idleHostLimit = 150
+	flowByteLimit  = 256
+	idleHostLimit  = 150
+	idleProxyLimit = 25
 	// memorySamples are clients, of flowCount flows each.
 	memorySamples = 5
 )
@@ -37,6 +39,32 @@ func idleHost(t lab.T, _ int) result {
 	agent, maps := procBytes(t, fmt.Sprintf("/proc/%d/status", pids[0]), "VmRSS")/mebibyte, mapMemory(t, d.host)
 	return result{Rounds: 1, Figures: []figure{
 		newFigure("agent and maps", "MiB", agent+maps).atMost(idleHostLimit), newFigure("agent", "MiB", agent), newFigure("maps", "MiB", maps),
+	}}
+}
+
+// idleProxy charges each proxy all its resident pages, although most are the program's and its libraries', which they share.
+func idleProxy(t lab.T, _ int) result {
+	const count = 10
+	d := deploy(t, lab.Options{Hosts: 1})
+	key, bundle := d.host.Path("site.pem"), d.host.Path("site.p12")
+	d.host.Run(t, "openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=site", "-keyout", key, "-out", key)
+	d.host.Run(t, "openssl", "pkcs12", "-export", "-in", key, "-passout", "pass:", "-out", bundle)
+	certificate, err := os.ReadFile(bundle)
+	pids, pidsErr := d.PIDs(d.host.Name + "/agent")
+	lab.Must(t, errors.Join(err, pidsErr))
+	listener := lab.Fields{"protocol": "TERMINATED_HTTPS", "protocol_port": 443, "default_tls_container_ref": d.cloud.Secret(certificate), "default_pool": lab.Fields{
+		"protocol": "HTTP", "lb_algorithm": roundRobin, "members": []lab.Fields{{"address": "10.0.9.1", "protocol_port": 80}, {"address": "10.0.9.2", "protocol_port": 80}},
+	}}
+	resident := func(pid int) float64 { return procBytes(t, fmt.Sprintf("/proc/%d/status", pid), "VmRSS") / mebibyte }
+	rest := func() float64 { return resident(pids[0]) + procBytes(t, "/proc/meminfo", "SUnreclaim")/mebibyte }
+	before, process := rest(), 0.0
+	for range count {
+		balancer := d.cloud.LoadBalancer("idle", d.network.Subnets[0], lab.Fields{"provider": "haproxy", "listeners": []lab.Fields{listener}})
+		process += resident(d.host.SoleProxy(t, balancer.ID)) / count
+	}
+	other := max(0, rest()-before) / count
+	return result{Rounds: 1, Figures: []figure{
+		newFigure("in all", "MiB", process+other).atMost(idleProxyLimit), newFigure("HAProxy", "MiB", process), newFigure("agent and kernel", "MiB", other),
 	}}
 }
 

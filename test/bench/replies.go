@@ -37,7 +37,10 @@ func repliesAlone(t lab.T) load {
 
 func neutrinoReplies(t lab.T) load {
 	e := deployEdge(t, 0)
-	member := e.workload(e.host.Name, e.network)
+	return e.repliesOf(t, e.workload(e.host.Name, e.network))
+}
+
+func (e edge) repliesOf(t lab.T, member *lab.Workload) load {
 	r := e.toPorts(t, e.vip(udp4, sourceIPPort, []*lab.Workload{member}), member).allKept(t, 1)
 	router := resolve(t, device{member.Node, "eth0"}, netip.MustParseAddr("10.0.0.1"))
 	return r.replies(t, receiver{member.Node, member.MAC, member.V4()}, router).turn

@@ -68,6 +68,8 @@ func (f figure) missed() bool {
 // aim words the figure's limit, if it has one.
 func (f figure) aim() string {
 	switch {
+	case f.AtMost != nil && f.AtLeast != nil:
+		return digits(*f.AtLeast) + " to " + digits(*f.AtMost)
 	case f.AtMost != nil:
 		return "at most " + digits(*f.AtMost)
 	case f.AtLeast != nil:

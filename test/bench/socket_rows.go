@@ -56,6 +56,13 @@ func socketRows(options lab.Options) []row {
 			compare: compare("connection", requests("Connection: close")),
 		},
 		{
+			name: "http-proxy", work: "wrk with keep-alive, through a VIP of the provider haproxy to nginx", against: "the same HAProxy in HTTP mode, over the Linux baseline", target: 1.1,
+			compare: comparison{
+				per: "request", subject: on("neutrino proxy", neutrinoProxy, requests("Connection: keep-alive")),
+				reference: on("linux proxy", linuxProxy, requests("Connection: keep-alive")), ceiling: on("veth", vethWebsite, requests("Connection: keep-alive")),
+			},
+		},
+		{
 			name: "snat-connections", work: "the same through SNAT and a gateway host, to nginx outside, which closes first; no SYN may be sent twice",
 			against: "nftables masquerade, over the Linux baseline", target: 1.2,
 			compare: comparison{
@@ -75,6 +82,19 @@ func newWebsite(t lab.T, client *lab.Node, front netip.Addr, servers ...receiver
 }
 
 func neutrinoWebsite(t lab.T, options lab.Options) website {
+	site, _, _ := deployWebsite(t, options, "ebpf", "TCP")
+	return site
+}
+
+// neutrinoProxy has its one proxy where the baseline's is: beside the servers, with one thread on the measuring CPU.
+func neutrinoProxy(t lab.T, options lab.Options) website {
+	options.HostFlags = map[string][]string{"h1": {"--haproxy="}, "h2": {"--proxy-threads=1"}}
+	site, d, balancer := deployWebsite(t, options, "haproxy", "HTTP")
+	pinProcess(t, d.Node("h2").SoleProxy(t, balancer.ID))
+	return site
+}
+
+func deployWebsite(t lab.T, options lab.Options, provider, protocol string) (website, deployment, *lab.LoadBalancer) {
 	options.Hosts = 2
 	d := deploy(t, options)
 	if options.Offloads {
@@ -82,8 +102,8 @@ func neutrinoWebsite(t lab.T, options lab.Options) website {
 	}
 	group := lab.Groups(d.cloud.Group("web", lab.Allow("tcp", 0, "10.0.0.0/16")))
 	client := d.cloud.Workload("client", "h1", d.network, group)
-	balancer := d.cloud.LoadBalancer("web", d.network.Subnets[0])
-	pool := balancer.Listen("TCP", webPort, roundRobin)
+	balancer := d.cloud.LoadBalancer("web", d.network.Subnets[0], lab.Fields{"provider": provider})
+	pool := balancer.Listen(protocol, webPort, roundRobin)
 	var servers []receiver
 	for _, name := range []string{"web1", "web2"} {
 		server := d.cloud.Workload(name, "h2", d.network, group)
@@ -91,11 +111,14 @@ func neutrinoWebsite(t lab.T, options lab.Options) website {
 		servers = append(servers, receiver{server.Node, server.MAC, server.V4()})
 	}
 	d.CatchUp(t)
-	return newWebsite(t, client.Node, balancer.VIP, servers...)
+	return newWebsite(t, client.Node, balancer.VIP, servers...), d, balancer
 }
 
-// linuxWebsite has HAProxy beside the servers, so that a request crosses the tunnel once, as Neutrino's does.
-func linuxWebsite(t lab.T, options lab.Options) website {
+func linuxWebsite(t lab.T, options lab.Options) website { return baselineWebsite(t, options, "tcp") }
+func linuxProxy(t lab.T, options lab.Options) website   { return baselineWebsite(t, options, "http") }
+
+// baselineWebsite has HAProxy beside the servers, so that a request crosses the tunnel once, as Neutrino's does.
+func baselineWebsite(t lab.T, options lab.Options, mode string) website {
 	b := newBaseline(t, options)
 	if options.Offloads {
 		cableHosts(t, b.Lab)
@@ -103,7 +126,7 @@ func linuxWebsite(t lab.T, options lab.Options) website {
 	b.bridge(t, "ip saddr 10.0.0.0/16 meta l4proto tcp accept")
 	client, proxy := b.plug(t, b.h1), b.plug(t, b.h2)
 	servers := []receiver{b.plug(t, b.h2), b.plug(t, b.h2)}
-	startHAProxy(t, proxy, servers)
+	startHAProxy(t, mode, proxy, servers)
 	return newWebsite(t, client.node, proxy.address, servers...)
 }
 

@@ -63,7 +63,7 @@ func inventory(cloud *lab.Cloud) (objects []string) {
 		defaults[group.ID()] = true
 	}
 	for collection := range strings.FieldsSeq(`address-scopes subnetpools networks subnets ports routers floatingips security-groups security-group-rules
-		lbaas/loadbalancers lbaas/listeners lbaas/pools lbaas/healthmonitors`) {
+		address-groups qos/policies rbac-policies lbaas/loadbalancers lbaas/listeners lbaas/pools lbaas/healthmonitors`) {
 		for _, object := range cloud.List(collection) {
 			if !defaults[object.ID()] && !defaults[object["security_group_id"]] {
 				objects = append(objects, collection+"/"+object.ID())
@@ -93,6 +93,8 @@ func TestOpenTofu(t *testing.T) {
 	issuer.run("apply", "-auto-approve")
 	issuer.run("plan", "-detailed-exitcode")
 	lab.Must(t, json.Unmarshal([]byte(issuer.run("output", "-json", "login")), &tofu.login))
+	partner := l.Project(t, "partner")
+	tofu.login = append(tofu.login, "TF_VAR_partner_project="+partner.ProjectID)
 	objectsBefore, entriesBefore := inventory(cloud), mapEntries(t, l)
 	l.ExpectDrops(t, "port_unbound") // The monitor probes members that are not plugged yet.
 
@@ -109,10 +111,11 @@ func TestOpenTofu(t *testing.T) {
 		t.Errorf("the network is in the scope %v, not in %s", network["ipv4_address_scope"], scope.ID())
 	}
 	nodes := map[string]*lab.Node{}
-	for name, host := range map[string]string{"bastion": "h1", "web1": "h1", "web2": "h2"} {
+	for name, host := range map[string]string{"bastion": "h1", "web1": "h1", "web2": "h2", "resolver": "h2"} {
 		node, err := l.Plug(t.Context(), outputs.Ports.Value[name], host, name)
 		lab.Must(t, err)
 		node.Serve(t, 22)
+		node.Serve(t, 53)
 		node.Serve(t, 8080)
 		nodes[name] = node
 	}
@@ -132,10 +135,18 @@ func TestOpenTofu(t *testing.T) {
 			t.Errorf("%s answered on the forwarded port %d", reply.Server, port)
 		}
 	}
-	address := cloud.Get("ports/" + outputs.Ports.Value["web2"])["fixed_ips"].([]any)[0].(map[string]any)["ip_address"]
-	ssh := lab.TCP(netip.MustParseAddr(address.(string)), 22)
+	addressOf := func(name string) netip.Addr {
+		return netip.MustParseAddr(cloud.Get("ports/" + outputs.Ports.Value[name])["fixed_ips"].([]any)[0].(map[string]any)["ip_address"].(string))
+	}
+	ssh, dns := lab.TCP(addressOf("web2"), 22), lab.UDP(addressOf("resolver"), 53)
 	nodes["bastion"].Reach(t, ssh)
 	l.Node("h2").AwaitDrop(t, "ingress_denied", func() { nodes["web1"].Blocked(t, ssh) })
+	nodes["web1"].Reach(t, dns)
+	l.Node("h2").AwaitDrop(t, "ingress_denied", func() { nodes["bastion"].Blocked(t, dns) })
+
+	partner.Workload("guest", "h2", &lab.Network{ID: network.ID()}, lab.Groups(partner.List("security-groups?name=web")[0].ID())).Reach(t, dns)
+	lab.Must(t, l.Unplug(t.Context(), "guest"))
+	partner.Delete("ports/" + partner.List("ports")[0].ID())
 
 	tofu.run("plan", "-detailed-exitcode") // exits with 2 unless the plan is empty
 

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"flag"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -29,17 +30,7 @@ type tempestEvent struct{ Test, Outcome, Detail string }
 
 func TestTempest(t *testing.T) {
 	l := lab.New(t, lab.Options{Hosts: 2})
-	passed := map[string]bool{}
-	for _, event := range runTempest(t, l) {
-		name := strings.ReplaceAll(event.Test, tempestPackage+".", "")
-		if passed[name] = event.Outcome == "passed"; passed[name] {
-			continue
-		}
-		t.Logf("%s %s: %s", event.Outcome, name, lastLines(event.Detail))
-		if strings.HasPrefix(name, "tearDownClass") {
-			t.Errorf("tempest could not remove what it made: %s", name)
-		}
-	}
+	passed := runTempest(t, l, tempestPackage, "")
 
 	// The list has the tests that Neutron 21 passes under tempest 33, without a compute service.
 	list, err := os.ReadFile("testdata/neutron_passes.txt")
@@ -60,31 +51,47 @@ func TestTempest(t *testing.T) {
 	}
 }
 
-func runTempest(t *testing.T, l *lab.Lab) (events []tempestEvent) {
+// runTempest returns the names of the package's tests that pass. Only Octavia's have a provider.
+func runTempest(t *testing.T, l *lab.Lab, pythonPackage, provider string) (passed map[string]bool) {
 	script, err := filepath.Abs("testdata/tempest_events.py")
 	lab.Must(t, err)
 	// Debian's tempest is installed for Debian's Python, whichever is first on PATH.
-	command := l.Server().Command(t.Context(), "/usr/bin/python3", "-W", "ignore", script, tempestPackage, *tempestPattern)
-	command.Cmd.Dir = configureTempest(t, l)
+	command := l.Server().Command(t.Context(), "/usr/bin/python3", "-W", "ignore", script, pythonPackage, *tempestPattern)
+	command.Cmd.Dir = configureTempest(t, l, provider)
 	command.Cmd.Env = append(command.Cmd.Env, "TEMPEST_CONFIG_DIR="+command.Cmd.Dir)
 	output, err := command.Output()
 	lab.Must(t, err)
+	passed = map[string]bool{}
 	for line := range strings.Lines(output) {
 		var event tempestEvent
 		lab.Must(t, json.Unmarshal([]byte(line), &event))
-		events = append(events, event)
+		name := strings.ReplaceAll(event.Test, pythonPackage+".", "")
+		if event.Outcome == "passed" {
+			passed[name] = true
+			continue
+		}
+		t.Logf("%s %s: %s", event.Outcome, name, lastLines(event.Detail))
+		if strings.HasPrefix(name, "tearDownClass") {
+			t.Errorf("tempest could not remove what it made: %s", name)
+		}
 	}
-	return events
+	return passed
 }
 
 // configureTempest returns the folder that it has written tempest.conf to.
-func configureTempest(t *testing.T, l *lab.Lab) string {
+func configureTempest(t *testing.T, l *lab.Lab, provider string) string {
 	cloud, dir := l.Admin(t), t.ArtifactDir()
-	var aliases []string
+	var aliases, providers []string
 	for _, extension := range cloud.List("extensions") {
 		aliases = append(aliases, extension["alias"].(string))
 	}
-	values := map[string]string{"Dir": dir, "PublicNetwork": cloud.Public().ID, "Extensions": strings.Join(aliases, ",")}
+	for _, listed := range cloud.List("lbaas/providers") {
+		providers = append(providers, fmt.Sprint(listed["name"], ":", listed["description"]))
+	}
+	values := map[string]string{
+		"Dir": dir, "PublicNetwork": cloud.Public().ID, "Extensions": strings.Join(aliases, ","),
+		"Provider": provider, "Providers": strings.Join(providers, ","),
+	}
 	for _, entry := range l.Server().Environment() {
 		name, value, _ := strings.Cut(entry, "=")
 		values[name] = value

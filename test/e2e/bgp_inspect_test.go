@@ -1,4 +1,4 @@
-//go:build root
+//go:build root && long
 
 package e2e
 
@@ -128,6 +128,18 @@ func (s *inspectedFabric) testFaults(t *testing.T) {
 	neutrinoSays(t, s.h1, "trace --from near --to 198.51.100.7:80", "DROPPED no_host_route: h1 has no route to 198.51.100.7")
 	s.h1.AwaitDrop(t, "no_host_route", func() { s.near.Blocked(t, lab.UDP(netip.MustParseAddr("198.51.100.7"), memberPort)) })
 	iproute(t, s.h1, "rule del from", s.floating.String(), "unreachable")
+
+	t.Log("one uplink of two dies, and keeps its carrier")
+	mend, err := s.Lose(t.Context(), s.h2.From("up0"), s.h2.To("up0"))
+	lab.Must(t, err)
+	awaitIdle := func(want int) {
+		lab.Eventually(t, "the status", func() error {
+			return exactly(strings.Count(fmt.Sprint(reportOf(t, s.h2).Problems), "uplink up0: it has a carrier, but neither a route"), want)
+		})
+	}
+	awaitIdle(1)
+	lab.Must(t, mend())
+	awaitIdle(0)
 
 	t.Log("without the agent, and then without the routing daemon")
 	s.ExpectDrops(t, "punt_queue_full")

@@ -21,8 +21,6 @@ import (
 	"neutrino/test/lab"
 )
 
-func TestBGP(t *testing.T) { testBGP(t, lab.Options{}) }
-
 // Linux 6.1 answers the programs' questions about routes with other code.
 func TestCoreBGP(t *testing.T) {
 	l := lab.New(t, lab.Options{Hosts: 2, BGP: true})

@@ -1,4 +1,4 @@
-//go:build root
+//go:build root && long
 
 package e2e
 
@@ -24,6 +24,7 @@ func TestTheCNIPluginLeavesNothing(t *testing.T) {
 	s.run("a DEL is killed after each of its writes", cniKilledDels)
 	s.run("a running ADD is not collected", cniRunningAdd)
 	s.run("GC keeps to its host and its configuration", cniGC)
+	s.run("a user clears a port's device_id", cniClearedDeviceID)
 	s.run("the server is silent", cniSilentServer)
 	s.run("the server is away", cniWithoutServer)
 	s.run("a host reboots", cniReboot)
@@ -125,6 +126,22 @@ func cniGC(t *testing.T, s *cniLab) {
 	}
 	lab.Must(t, errors.Join(blue.check(kept), red.check(onRed), far.check(onFar)))
 	lab.Must(t, errors.Join(forgetful.gc(), red.gc(), far.gc()))
+}
+
+func cniClearedDeviceID(t *testing.T, s *cniLab) {
+	blue, a, b := s.network(s.h1, "blue", lab.Fields{"floatingNetwork": "public"}), s.container("a"), s.container("b")
+	blue.add(a)
+	blue.add(b)
+	for _, port := range s.cloud.List("ports?device_owner=cni:h1") {
+		s.cloud.Update("ports/"+port.ID(), lab.Fields{"device_id": ""})
+	}
+	blue.del(a)
+	s.wantPorts(s.h1, "")
+	lab.Must(t, blue.check(b))
+	blue.del(b)
+	if left := s.cloud.List("floatingips"); len(left) > 0 {
+		t.Errorf("these floating IPs are left: %v", left)
+	}
 }
 
 func cniSilentServer(t *testing.T, s *cniLab) {

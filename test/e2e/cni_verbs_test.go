@@ -27,6 +27,7 @@ func TestTheCNIPlugin(t *testing.T) {
 	s.run("a port is taken and given back", cniTakesAPort)
 	s.run("floating IPs and published ports", cniExposes)
 	s.run("a bad request is refused", cniRefuses)
+	s.run("the network is disabled", cniDisabledNetwork)
 	s.run("a quota is full", cniQuota)
 }
 
@@ -241,6 +242,12 @@ func cniRefuses(t *testing.T, s *cniLab) {
 	misspelt.del(a)
 	a.NetNS = s.h1.Namespace()
 	wantCNIError(t, s.network(s.h1, "blue").tryAdd(t.Context(), a), types.ErrInvalidNetNS, "not the host's")
+}
+
+func cniDisabledNetwork(t *testing.T, s *cniLab) {
+	closed := s.cloud.NetworkWith(lab.Fields{"name": "closed", "admin_state_up": false}, "10.0.7.0/24")
+	err := s.network(s.h1, "closed", lab.Fields{"network": closed.ID}).tryAdd(t.Context(), s.container("a"))
+	wantCNIError(t, err, types.ErrInvalidNetworkConfig, "is disabled", "openstack network set --enable "+closed.ID)
 }
 
 func cniQuota(t *testing.T, s *cniLab) {

@@ -97,3 +97,8 @@ func speakingFor(address netip.Addr) func(lab.Frame) bool {
 		return !frame.Outgoing && arp != nil && bytes.Equal(arp.SourceProtAddress, address.AsSlice())
 	}
 }
+
+func isTunnelled(frame lab.Frame, tunnelType string) bool {
+	return lab.Layer[*layers.VXLAN](frame) != nil && tunnelType == "vxlan" ||
+		lab.Layer[*layers.Geneve](frame) != nil && tunnelType == "geneve" || lab.Layer[*layers.GRE](frame) != nil && tunnelType == "gre"
+}

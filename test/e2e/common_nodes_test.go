@@ -3,9 +3,11 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
+	"os"
 	"testing"
 
 	"github.com/vishvananda/netlink"
@@ -41,4 +43,20 @@ func silenceAtEnd(t *testing.T, node *lab.Node) {
 		// The test may have removed the device.
 		_ = node.Do(func() error { return netlink.LinkSetDown(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "eth0"}}) })
 	})
+}
+
+// interfaceOf names a port's record in the bridge.
+func interfaceOf(t *testing.T, w *lab.Workload) string {
+	return w.Host.Run(t, "ovs-vsctl", "--bare", "--columns=name", "find", "Interface", "external_ids:iface-id="+w.ID)
+}
+
+// reboot leaves of a host only its disk, without the workloads' devices, and launches its agent.
+func reboot(t *testing.T, l *lab.Lab, host *lab.Node, workloads ...*lab.Workload) {
+	t.Helper()
+	lab.Must(t, l.Kill(host.Name+"/agent"))
+	for _, workload := range workloads {
+		host.Run(t, l.Options.Binary, "unplug", workload.ID)
+	}
+	lab.Must(t, errors.Join(l.Kill(host.Name+"/ovs"), os.RemoveAll(host.PinDir())))
+	lab.Must(t, errors.Join(l.Start(t.Context(), host.Name+"/ovs"), l.Launch(t.Context(), host.Name+"/agent")))
 }

@@ -1,4 +1,4 @@
-//go:build root
+//go:build root && long
 
 package e2e
 
@@ -76,7 +76,8 @@ func TestFaultsOfAHost(t *testing.T) {
 	t.Run("a device for a port that is bound elsewhere", func(t *testing.T) {
 		stray := cloud.In(t).Workload("stray", "h1", network, open)
 		cloud.In(t).AsAdmin().Update("ports/"+stray.ID, lab.Fields{"binding:host_id": "h2"})
-		awaitProblem(t, h1, "plug", "an admin has bound it to host h2")
+		// Its words depend on whether h1 hears of the change before h2 reports that it has no device.
+		awaitProblem(t, h1, "plug", "host h2")
 		l.ExpectDrops(t, "not_on_this_host", "port_unbound")
 		stray.Blocked(t, call)
 		h1.Run(t, "neutrino", "unplug", stray.ID)

@@ -1,4 +1,4 @@
-//go:build root
+//go:build root && long
 
 package e2e
 
@@ -61,11 +61,6 @@ func vanishedDevices(t *testing.T, c *l2Case) {
 	h1.Run(t, "sh", "-ec", "ip link del guest; rm $NEUTRINO_RUN_DIR/ports.json")
 	lab.Must(t, c.lab.Start(t.Context(), "h1/agent"))
 	awaitRecords(before)
-}
-
-// interfaceOf names a port's record in the bridge.
-func interfaceOf(t *testing.T, w *lab.Workload) string {
-	return w.Host.Run(t, "ovs-vsctl", "--bare", "--columns=name", "find", "Interface", "external_ids:iface-id="+w.ID)
 }
 
 func limitInRecord(t *testing.T, c *l2Case) {

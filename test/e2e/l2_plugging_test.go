@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"regexp"
 	"strconv"
@@ -18,6 +19,7 @@ import (
 
 	"neutrino/agent/local"
 	"neutrino/agent/plug"
+	"neutrino/control/model"
 	"neutrino/test/lab"
 )
 
@@ -293,4 +295,38 @@ func switchRestarts(t *testing.T, c *l2Case) {
 	})
 	c.server("newcomer", "h1", blue, open).MustEcho(t, lab.TCP(nearBlue.V4(), echoPort), 100)
 	unicast.flows(t, "after both restarts")
+}
+
+func floodsStayOnTheirNetwork(t *testing.T, c *l2Case) {
+	network, other := c.NetworkWith(withoutPortSecurity, "10.0.0.0/24"), c.Network("other", "10.0.0.0/24")
+	a, b := c.server("a", "h1", network), c.server("b", "h2", network)
+	c.server("other", "h3", other)
+	h3 := c.lab.Node("h3")
+	link, seen, wire := a.Capture(t, "eth0"), b.Capture(t, "eth0"), h3.Wire(t, h3.UnderlayLink())
+	flood := func(round string, listeners ...*lab.Capture) {
+		t.Helper()
+		c.settle()
+		for kind, to := range map[string]endpoint{
+			"broadcast": wholeLink,
+			"multicast": {model.MAC{1, 0, 0x5e, 1, 2, 3}, netip.MustParseAddr("239.1.2.3"), discardPort},
+			"unknown":   {model.MAC{2, 0, 0, 0, 0, 0x99}, netip.MustParseAddr("10.0.0.99"), discardPort},
+		} {
+			link.Inject(textFrame(t, 0, endpointOf(a.Port), to, round+" "+kind))
+			for _, listener := range listeners {
+				listener.Await(round+" "+kind, arriving(round+" "+kind))
+			}
+		}
+		if copies := seen.Frames(arriving(round)); len(copies) != 3 {
+			t.Errorf("%s, three frames arrived as %d", round, len(copies))
+		}
+	}
+	flood("before joining", seen)
+	joiner := c.server("joiner", "h3", network)
+	flood("after joining", seen, joiner.Capture(t, "eth0"))
+	c.expectPortsInTransit()
+	lab.Must(t, c.lab.Unplug(t.Context(), joiner.Name))
+	c.Await("ports/"+joiner.ID, "status", "DOWN")
+	flood("after leaving", seen)
+	heardNone(t, "h3", wire, containing("before joining"))
+	heardNone(t, "h3", wire, containing("after leaving"))
 }

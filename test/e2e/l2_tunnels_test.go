@@ -1,4 +1,4 @@
-//go:build root
+//go:build root && long
 
 package e2e
 
@@ -100,11 +100,6 @@ func (e tunnelEnds) checkFullFrames(t *testing.T, c *l2Case) {
 	}
 }
 
-func isTunnelled(frame lab.Frame, tunnelType string) bool {
-	return lab.Layer[*layers.VXLAN](frame) != nil && tunnelType == "vxlan" ||
-		lab.Layer[*layers.Geneve](frame) != nil && tunnelType == "geneve" || lab.Layer[*layers.GRE](frame) != nil && tunnelType == "gre"
-}
-
 // checkSourcePorts shows that the underlay can spread flows over its paths, and keeps each on one.
 func (e tunnelEnds) checkSourcePorts(t *testing.T) {
 	const flows = 16
@@ -163,38 +158,4 @@ func (e tunnelEnds) checkKernelPeer(t *testing.T, c *l2Case) {
 			t.Errorf("%s answered, not the kernel's tunnel", reply.Server)
 		}
 	}
-}
-
-func floodsStayOnTheirNetwork(t *testing.T, c *l2Case) {
-	network, other := c.NetworkWith(withoutPortSecurity, "10.0.0.0/24"), c.Network("other", "10.0.0.0/24")
-	a, b := c.server("a", "h1", network), c.server("b", "h2", network)
-	c.server("other", "h3", other)
-	h3 := c.lab.Node("h3")
-	link, seen, wire := a.Capture(t, "eth0"), b.Capture(t, "eth0"), h3.Wire(t, h3.UnderlayLink())
-	flood := func(round string, listeners ...*lab.Capture) {
-		t.Helper()
-		c.settle()
-		for kind, to := range map[string]endpoint{
-			"broadcast": wholeLink,
-			"multicast": {model.MAC{1, 0, 0x5e, 1, 2, 3}, netip.MustParseAddr("239.1.2.3"), discardPort},
-			"unknown":   {model.MAC{2, 0, 0, 0, 0, 0x99}, netip.MustParseAddr("10.0.0.99"), discardPort},
-		} {
-			link.Inject(textFrame(t, 0, endpointOf(a.Port), to, round+" "+kind))
-			for _, listener := range listeners {
-				listener.Await(round+" "+kind, arriving(round+" "+kind))
-			}
-		}
-		if copies := seen.Frames(arriving(round)); len(copies) != 3 {
-			t.Errorf("%s, three frames arrived as %d", round, len(copies))
-		}
-	}
-	flood("before joining", seen)
-	joiner := c.server("joiner", "h3", network)
-	flood("after joining", seen, joiner.Capture(t, "eth0"))
-	c.expectPortsInTransit()
-	lab.Must(t, c.lab.Unplug(t.Context(), joiner.Name))
-	c.Await("ports/"+joiner.ID, "status", "DOWN")
-	flood("after leaving", seen)
-	heardNone(t, "h3", wire, containing("before joining"))
-	heardNone(t, "h3", wire, containing("after leaving"))
 }

@@ -20,8 +20,6 @@ import (
 	"neutrino/test/lab"
 )
 
-func TestPacketSizes(t *testing.T) { testPacketSizes(t, lab.Options{}) }
-
 func testPacketSizes(t *testing.T, options lab.Options) {
 	t.Parallel()
 	l := newRoutedLab(t, options)

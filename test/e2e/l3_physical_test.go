@@ -90,8 +90,6 @@ func (s *routedFixture) testProviderSubnet(t *testing.T) {
 	echoAs(t, s.far, floating, farAddr)
 }
 
-func TestExternalNetworks(t *testing.T) { testExternalNetworks(t, "xdp") }
-
 func testExternalNetworks(t *testing.T, hook string) {
 	t.Parallel()
 	s := newRoutedLab(t, lab.Options{Hook: hook}).newFixture(t)

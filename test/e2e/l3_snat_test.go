@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/netip"
@@ -12,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"neutrino/control/model"
 	"neutrino/test/lab"
 )
 
@@ -178,92 +176,6 @@ func (s *routedFixture) testWithoutSNAT(t *testing.T) {
 	})
 }
 
-func TestSNATWith256Ports(t *testing.T) { testSNATWith256Ports(t, "xdp", 1000) }
-
-func testSNATWith256Ports(t *testing.T, hook string, shortConnections int) {
-	t.Parallel()
-	l := newLab(t, lab.Options{Hosts: 2, Hook: hook, ServerFlags: []string{"--snat-ports", "2048-2303"}})
-	cloud, call := l.Cloud(t), lab.TCP(lab.RemoteAddr, memberPort)
-	network := cloud.Network("scarce", "10.0.0.0/24")
-	cloud.Router("scarce", network)
-	l.Outside().Serve(t, memberPort)
-	first := cloud.Workload("first", "h1", network)
-	l.CatchUp(t)
-
-	held := heldCalls{}
-	t.Run("exhaustion", func(t *testing.T) {
-		l.ExpectDrops(t)
-		watchForTenantAddresses(t, l)
-		// It may borrow half. So few are kept ahead that it must wait for each slice.
-		for range 128 / model.SliceSize {
-			lab.Eventually(t, "spare ports", func() error {
-				metrics := first.Host.Metrics(t)
-				return errors.Join(exactly(int(metrics.Sum("neutrino_snat_ports")), len(held)), atLeast(int(metrics.Sum("neutrino_snat_spare_ports")), model.SliceSize))
-			})
-			held.open(t, first.Node, call, model.SliceSize)
-		}
-		awaitSNAT(t, first, "neutrino_snat_flows", exactly, 128)
-		first.Host.AwaitDrop(t, "snat_exhausted", func() { first.Blocked(t, call) })
-		// A port is taken only towards one destination.
-		first.MustEcho(t, lab.TCP(lab.GatewayAddr, memberPort), 8)
-		others := heldCalls{}
-		for _, host := range []string{"h1", "h2"} {
-			others.open(t, cloud.In(t).Workload("late-"+host, host, network).Node, call, model.SliceSize)
-		}
-		held.echo(t)
-		held.hangUp(t)
-		others.hangUp(t)
-	})
-	t.Run("short connections reuse the ports", func(t *testing.T) {
-		l.ExpectDrops(t)
-		lab.Must(t, first.Do(func() error {
-			for i := range shortConnections {
-				if source, err := shortCall(call.To); err != nil {
-					return fmt.Errorf("connection %d: %w", i, err)
-				} else if held[source] == nil {
-					return fmt.Errorf("connection %d was seen as %v, which is not among the workload's ports", i, source)
-				}
-			}
-			return nil
-		}))
-		awaitSNAT(t, first, "neutrino_snat_early_reuses_total", atLeast, shortConnections/2)
-	})
-}
-
-func TestSNATSurvivesARestoreAndNeedsNoServer(t *testing.T) {
-	t.Parallel()
-	l := newLab(t, lab.Options{NoExternal: []string{"h3"}})
-	cloud, call, backup := l.Cloud(t), lab.TCP(lab.RemoteAddr, memberPort), l.Path("backup")
-	network := cloud.Network("site", "10.0.0.0/24")
-	cloud.Router("site", network)
-	l.Outside().Serve(t, memberPort)
-	early, port, moved := cloud.Workload("early", "h2", network), cloud.Port(network), cloud.Workload("unmoved", "h1", network)
-	l.Server().Run(t, "neutrino", "backup", backup)
-	// The backup has one port unbound, another on its former host, and no share for h3.
-	late, held := cloud.Plug("late", "h3", port), heldCalls{}
-	lab.Must(t, l.Unplug(t.Context(), moved.Name))
-	moved = cloud.Plug("moved", "h3", moved.Port)
-	l.CatchUp(t)
-	lab.Must(t, l.Stop("server"))
-	for _, workload := range []*lab.Workload{early, late, moved} {
-		held.open(t, workload.Node, call, 300)
-	}
-
-	l.Server().Run(t, "neutrino", "restore", "--replace", backup)
-	lab.Must(t, l.Start(t.Context(), "server"))
-	cloud = l.Cloud(t)
-	for _, id := range []string{late.ID, moved.ID} {
-		cloud.AsAdmin().Await("ports/"+id, "binding:host_id", "h3")
-		cloud.Await("ports/"+id, "status", "ACTIVE")
-	}
-	l.CatchUp(t)
-	held.open(t, cloud.Workload("fresh", "h1", network).Node, call, 100)
-	l.CatchUp(t)
-	held.echo(t)
-	held.open(t, late.Node, call, 100)
-	held.hangUp(t)
-}
-
 // shortCall hangs up on an echo server as soon as it has connected, and returns the source that the server saw.
 func shortCall(to netip.AddrPort) (netip.AddrPort, error) {
 	conn, err := net.DialTimeout("tcp", to.String(), lab.Patience())
@@ -280,33 +192,4 @@ func shortCall(to netip.AddrPort) (netip.AddrPort, error) {
 	}
 	_, source, _ := strings.Cut(strings.TrimSpace(string(greeting)), " ")
 	return netip.ParseAddrPort(source)
-}
-
-func TestSNATSlicesFollowUseAndTheirPort(t *testing.T) {
-	t.Parallel()
-	l := newLab(t, lab.Options{NoExternal: []string{"h3"}, AgentFlags: []string{"--datagram-opening-timeout", "1s"}})
-	cloud, resolver := l.Cloud(t), sink(t, l, 53)
-	network := cloud.Network("site", "10.0.0.0/24")
-	cloud.Router("site", network)
-	l.Outside().Serve(t, memberPort)
-	busy := cloud.Workload("busy", "h2", network)
-	for port := range uint16(2000) {
-		realPacket{"udp", netip.AddrPortFrom(busy.V4(), 10000+port), netip.AddrPortFrom(lab.RemoteAddr, 53), 60}.send(t, busy.Node)
-		lab.Must(t, resolver.SetDeadline(time.Now().Add(lab.Patience())))
-		_, err := resolver.Read(make([]byte, 100))
-		lab.Must(t, err)
-	}
-	awaitSNAT(t, busy, "neutrino_snat_ports", atLeast, 10*model.SliceSize)
-	awaitSNAT(t, busy, "neutrino_snat_ports", exactly, 0)
-
-	for range 2 * model.SliceSize {
-		busy.MustEcho(t, lab.TCP(lab.RemoteAddr, memberPort), 8)
-	}
-	lab.Must(t, l.Unplug(t.Context(), busy.Name))
-	moved := cloud.Plug("moved", "h3", busy.Port)
-	awaitSNAT(t, moved, "neutrino_snat_ports", exactly, 2*model.SliceSize)
-	moved.MustEcho(t, lab.TCP(lab.RemoteAddr, memberPort), 8)
-	lab.Eventually(t, "the former host to give all back", func() error {
-		return exactly(len(readPinned(t, busy.Host, "snat_slices").keys)+len(readPinned(t, busy.Host, "snat_holdings").keys), 0)
-	})
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/prometheus/common/expfmt"
 
+	"neutrino/control/certs/certstest"
 	"neutrino/test/lab"
 )
 
@@ -34,7 +35,7 @@ func newMeteredFixture(t *testing.T, l *lab.Lab) *meteredFixture {
 	s.web, s.client = s.cloud.Workload("web", "h1", network, group), s.cloud.Workload("client", "h2", network, group)
 	s.web.Serve(t, 80)
 	l.Outside().Serve(t, 80)
-	s.floating = s.cloud.FloatingIP(s.web.ID)
+	s.floating = s.cloud.FloatingIP(s.web.ID, s.cloud.QoSPolicy("loose", lab.BandwidthLimit("egress", 1_000_000)))
 	newForwardedIP(s.cloud).forward("tcp", vipPort, s.web)
 	s.balancer = s.cloud.LoadBalancer("web", network.Subnets[0])
 	s.pool = s.balancer.Listen("UDP", 80, "ROUND_ROBIN")
@@ -42,6 +43,11 @@ func newMeteredFixture(t *testing.T, l *lab.Lab) *meteredFixture {
 	monitored := s.balancer.Listen("TCP", 80, "ROUND_ROBIN")
 	monitored.Add(s.web, 80)
 	monitored.Monitor("TCP")
+	certificate := certstest.Issue(nil, "web", func(c *certstest.Issued) { c.NotAfter = c.NotAfter.AddDate(1, 0, 0) })
+	secured := s.cloud.LoadBalancer("proxied", network.Subnets[0], proxied)
+	secured.Create("lbaas/listeners", lab.Fields{
+		"loadbalancer_id": secured.ID, "protocol": "TERMINATED_HTTPS", "protocol_port": 443, "default_tls_container_ref": s.cloud.Secret(certificate.Bundle("")),
+	})
 	s.frontend = s.cloud.FloatingIP(s.balancer.PortID)
 	l.CatchUp(t)
 	return s

@@ -9,8 +9,8 @@ import (
 	"neutrino/test/lab"
 )
 
+// This runs alone: it holds over 10,000 sockets, and a process may be allowed only 20,000.
 func TestLiveMigration(t *testing.T) {
-	t.Parallel()
 	testMoves(t, newLab(t, lab.Options{NoExternal: []string{"h3"}}), 1000, 20)
 }
 

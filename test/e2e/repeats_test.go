@@ -8,15 +8,19 @@ import (
 	"neutrino/test/lab"
 )
 
-// These repeat tests of `make test` at the TC hook, on a routed network, or at a larger scale.
+// These run the cases of other files at each hook, on a routed network, or at a larger scale.
 
 func TestRoutingAtTC(t *testing.T) { testRouting(t, "tc") }
 
 func TestNATAtTC(t *testing.T) { testNAT(t, lab.Options{Hook: "tc"}) }
 
+func TestPacketSizes(t *testing.T) { testPacketSizes(t, lab.Options{}) }
+
 func TestPacketSizesAtTC(t *testing.T) { testPacketSizes(t, lab.Options{Hook: "tc"}) }
 
 func TestRouterErrorsAreLimitedAtTC(t *testing.T) { testErrorsAreLimited(t, "tc") }
+
+func TestExternalNetworks(t *testing.T) { testExternalNetworks(t, "xdp") }
 
 func TestExternalNetworksAtTC(t *testing.T) { testExternalNetworks(t, "tc") }
 
@@ -49,3 +53,5 @@ func TestPacketSizesOverBGP(t *testing.T) { testPacketSizes(t, lab.Options{BGP: 
 func TestTenantsOverBGP(t *testing.T) { testTenants(t, lab.Options{BGP: true}) }
 
 func TestBGPAtTC(t *testing.T) { testBGP(t, lab.Options{Hook: "tc"}) }
+
+func TestBGP(t *testing.T) { testBGP(t, lab.Options{}) }

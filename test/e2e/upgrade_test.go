@@ -1,4 +1,4 @@
-//go:build root
+//go:build root && long
 
 package e2e
 
@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -120,11 +121,16 @@ func (s *busyFixture) migrate(t *testing.T, host *lab.Node, killedAt ...string) 
 // watchIdleFlows returns a check that the host's next agent has them still.
 func (s *busyFixture) watchIdleFlows(t *testing.T, host *lab.Node) (check func()) {
 	s.lab.ExpectDrops(t, "migrating")
+	// Other connections can look idle on a busy machine, and then end.
+	held := map[string]bool{}
+	for _, conn := range s.idle {
+		held[conn.LocalAddr().String()] = true
+	}
 	// Only the host's own version knows its layout.
 	idleFor := func(seconds int) map[string]bool {
 		idle := map[string]bool{}
 		for _, flow := range neutrinoJSON[[]inspect.Flow](t, host, cmp.Or(s.versions[host.Name], lab.Binary(t))+" flows --state established") {
-			if flow.IdleSeconds >= seconds {
+			if flow.IdleSeconds >= seconds && held[netip.AddrPortFrom(flow.Source, flow.SourcePort).String()] {
 				idle[fmt.Sprint(flow.Owner.ID, flow.Protocol, flow.Ends)] = true
 			}
 		}
@@ -138,7 +144,7 @@ func (s *busyFixture) watchIdleFlows(t *testing.T, host *lab.Node) (check func()
 	return func() {
 		s.versions[host.Name] = s.lab.Options.Binary
 		later := idleFor(0)
-		// A connection of an earlier step may end meanwhile, but the idle ones would be missed.
+		// A short connection may have shared its source with a held one.
 		if maps.DeleteFunc(earlier, func(key string, _ bool) bool { return later[key] }); len(earlier) > 4 {
 			t.Fatalf("%s has lost %d idle flows", host.Name, len(earlier))
 		}

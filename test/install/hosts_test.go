@@ -47,7 +47,7 @@ func TestTwoHostsFollowTheManual(t *testing.T) {
 		run  func(*testing.T)
 	}{
 		{"units", func(t *testing.T) { s.h1.checkInstalled(t, "/usr", version); s.checkUnits(t) }},
-		{"libvirt", s.startGuest}, {"migration", s.migrateGuest}, {"restarts", s.restart}, {"backup", s.restore},
+		{"proxy", s.runProxy}, {"libvirt", s.startGuest}, {"migration", s.migrateGuest}, {"restarts", s.restart}, {"backup", s.restore},
 		{"reboot", s.rebootWithoutServer}, {"removal", s.remove}, {"no server to join", s.bootUnjoined},
 	} {
 		if !t.Run(step.name, step.run) {
@@ -57,12 +57,29 @@ func TestTwoHostsFollowTheManual(t *testing.T) {
 }
 
 func (s *site) checkUnits(t *testing.T) {
-	s.h1.expect(t, "grep CapEff /proc/$(systemctl show --value -p MainPID neutrino-agent)/status", "0000000000203002")
+	s.h1.expect(t, "grep CapEff /proc/$(systemctl show --value -p MainPID neutrino-agent)/status", "00000000002430e3")
 	s.h1.expect(t, "ps -o user= -p $(systemctl show --value -p MainPID neutrino-server)", "neutrino")
 	// The monitor's namespace needs the most of the agent's capabilities.
 	s.h1.await(t, `[ "$(openstack loadbalancer member list web -f value -c operating_status | uniq)" = ONLINE ]`)
 	s.h2.expect(t, "neutrino status; neutrino doctor", "datapath system", "Uplink eth0   xdp", "running and in sync")
 	s.h1.expect(t, "neutrino trace --host h2 --from outside --source 198.51.100.7 --to 203.0.113.10:80", "203.0.113.10")
+}
+
+// runProxy shows that the unit lets the agent start and signal proxies, and that they outlive it.
+func (s *site) runProxy(t *testing.T) {
+	const fetch, pids = "ip netns exec client curl -sSi --max-time 20 10.0.0.101", "pgrep -f '^haproxy -m'"
+	s.h1.run(t, `openstack loadbalancer create --name shop --provider haproxy --vip-subnet-id web --vip-address 10.0.0.101
+		openstack loadbalancer listener create shop --name shop --protocol HTTP --protocol-port 80
+		openstack loadbalancer pool create --name shop --listener shop --protocol HTTP --lb-algorithm ROUND_ROBIN --session-persistence type=HTTP_COOKIE
+		openstack loadbalancer member create shop --address 10.0.0.12 --protocol-port 80`)
+	s.h1.await(t, fetch+" | grep 'from h2'")
+	s.h1.await(t, `[ "$(`+pids+` | wc -l)" = 1 ]`)
+	before := s.h1.run(t, pids)
+	s.h1.expect(t, "systemctl stop neutrino-agent; "+fetch+"; systemctl start neutrino-agent", "set-cookie: SRV=")
+	s.h1.await(t, healthy)
+	s.h1.expect(t, pids, before)
+	s.h1.run(t, "openstack loadbalancer delete --cascade shop")
+	s.h1.await(t, "! "+pids)
 }
 
 // The guest is iPXE, which is small enough to boot within an emulated host. It loads the file that DHCP names, and then answers pings.

@@ -4,6 +4,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -13,13 +14,16 @@ func TestAgentUnitSharesTheHostsMounts(t *testing.T) {
 	t.Parallel()
 	harmless := []string{
 		"Description", "Documentation", "Wants", "After", "StartLimitIntervalSec", "WantedBy",
-		"Type", "ExecStart", "Restart", "RestartSec", "WatchdogSec", "TimeoutStartSec",
+		"Type", "ExecStart", "Restart", "RestartSec", "WatchdogSec", "TimeoutStartSec", "KillMode", "OOMPolicy",
 		"CapabilityBoundingSet", "NoNewPrivileges", "LockPersonality", "RestrictRealtime", "RestrictSUIDSGID", "SystemCallArchitectures",
 	}
 	unit, err := os.ReadFile("../../deploy/systemd/neutrino-agent.service")
 	settings := regexp.MustCompile(`(?m)^(\w+)=`).FindAllSubmatch(unit, -1)
 	if len(settings) == 0 {
 		t.Fatalf("the unit has no settings: %v", err)
+	}
+	if !strings.Contains(string(unit), "\nKillMode=process\n") {
+		t.Error("a stop would end the proxies too")
 	}
 	for _, setting := range settings {
 		if !slices.Contains(harmless, string(setting[1])) {

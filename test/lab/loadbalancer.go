@@ -1,6 +1,13 @@
 package lab
 
-import "net/netip"
+import (
+	"encoding/base64"
+	"net/http"
+	"net/netip"
+	"strings"
+
+	"github.com/gophercloud/gophercloud/v2"
+)
 
 // LoadBalancer is a load balancer. Its methods wait until it is ACTIVE again.
 type LoadBalancer struct {
@@ -13,8 +20,11 @@ type LoadBalancer struct {
 // LoadBalancer creates a load balancer with its VIP on a subnet.
 func (c *Cloud) LoadBalancer(name, subnetID string, extra ...Fields) *LoadBalancer {
 	c.t.Helper()
-	lb := &LoadBalancer{cloud: c}
-	c.create("lbaas/loadbalancers", Fields{"name": name, "vip_subnet_id": subnetID}.with(extra...), lb)
+	lb, fields := &LoadBalancer{cloud: c}, Fields{"name": name, "vip_subnet_id": subnetID}.with(extra...)
+	if fields["provider"] == "haproxy" {
+		c.lab.ExpectDrops(c.t, PluggingDrops...) // The proxies' ports speak as they are plugged.
+	}
+	c.create("lbaas/loadbalancers", fields, lb)
 	lb.AwaitActive()
 	return lb
 }
@@ -96,4 +106,20 @@ func (p *Pool) Monitor(kind string, extra ...Fields) string {
 	p.lb.cloud.lab.ExpectDrops(p.lb.cloud.t, PluggingDrops...) // The probe port speaks as it is plugged.
 	fields := Fields{"pool_id": p.ID, "type": kind, "delay": 1, "timeout": 1, "max_retries": 1, "max_retries_down": 2}
 	return p.lb.Create("lbaas/healthmonitors", fields.with(extra...))
+}
+
+// Secret stores bytes in the key manager, and returns their reference.
+func (c *Cloud) Secret(payload []byte) string {
+	c.t.Helper()
+	var answer struct {
+		Ref string `json:"secret_ref"`
+	}
+	body := Fields{
+		"payload": base64.StdEncoding.EncodeToString(payload), "payload_content_type": "application/octet-stream", "payload_content_encoding": "base64",
+	}
+	base, _, _ := strings.Cut(c.Neutron.Endpoint, "/network")
+	options := &gophercloud.RequestOpts{JSONBody: body, JSONResponse: &answer}
+	_, err := c.Neutron.Request(c.t.Context(), http.MethodPost, base+"/key-manager/v1/secrets", options) //nolint:bodyclose // gophercloud closes it.
+	Must(c.t, err)
+	return answer.Ref
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,38 +51,73 @@ func (p process) end(signal unix.Signal) error {
 func namespacesOf(nodes ...*Node) []os.FileInfo {
 	var namespaces []os.FileInfo
 	for _, node := range nodes {
-		if info, err := os.Lstat(node.Namespace()); err == nil {
-			namespaces = append(namespaces, info)
+		// A host's proxies have namespaces of their own.
+		proxies, _ := filepath.Glob(node.Path("run", "proxies", "*", "netns"))
+		for _, path := range append(proxies, node.Namespace()) {
+			if info, err := os.Lstat(path); err == nil {
+				namespaces = append(namespaces, info)
+			}
 		}
 	}
 	return namespaces
 }
 
-// killInside ends every other process in the nodes, and those they start meanwhile.
-func killInside(nodes ...*Node) error {
-	namespaces := namespacesOf(nodes...)
-	for found := len(namespaces) > 0; found; {
-		found = false
-		entries, err := os.ReadDir("/proc")
-		if err != nil {
-			return err
+// eachInside visits every other process in the namespaces.
+func eachInside(namespaces []os.FileInfo, visit func(process) error) error {
+	entries, err := os.ReadDir("/proc")
+	for _, entry := range entries {
+		pid, notOne := strconv.Atoi(entry.Name())
+		if notOne != nil || pid == os.Getpid() || err != nil {
+			continue
 		}
-		for _, entry := range entries {
-			pid, err := strconv.Atoi(entry.Name())
-			if err != nil || pid == os.Getpid() {
-				continue
-			}
-			if p, ours := openProcess(pid, namespaces); ours {
-				found = true
-				err := p.end(unix.SIGKILL)
-				p.close()
-				if err != nil {
-					return err
-				}
-			}
+		if p, ours := openProcess(pid, namespaces); ours {
+			err = visit(p)
+			p.close()
 		}
 	}
-	return nil
+	return err
+}
+
+// killInside ends every other process in the nodes, and those they start meanwhile.
+func killInside(nodes ...*Node) (err error) {
+	for found := true; found && err == nil; {
+		found = false
+		err = eachInside(namespacesOf(nodes...), func(p process) error {
+			found = true
+			return p.end(unix.SIGKILL)
+		})
+	}
+	return err
+}
+
+// ProxyPIDs returns the processes of a load balancer's proxy on this host.
+func (n *Node) ProxyPIDs(t T, balancerID string) (pids []int) {
+	t.Helper()
+	namespace, err := os.Lstat(n.Path("run", "proxies", balancerID, "netns"))
+	if err == nil {
+		Must(t, eachInside([]os.FileInfo{namespace}, func(p process) error {
+			// The agent's main thread may be visiting.
+			if name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", p.pid)); string(name) == "haproxy\n" {
+				pids = append(pids, p.pid)
+			}
+			return nil
+		}))
+	}
+	return pids
+}
+
+// SoleProxy waits until the processes that changes have replaced are gone, and returns the one that serves.
+func (n *Node) SoleProxy(t T, balancerID string) (pid int) {
+	t.Helper()
+	Eventually(t, "the proxy on "+n.Name+" to have one process", func() error {
+		pids := n.ProxyPIDs(t, balancerID)
+		if len(pids) != 1 {
+			return fmt.Errorf("it has %d", len(pids))
+		}
+		pid = pids[0]
+		return nil
+	})
+	return pid
 }
 
 // startTime tells a process from a later one with the same number.

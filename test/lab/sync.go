@@ -105,7 +105,7 @@ func (l *Lab) checkFullSync(t T) {
 		return
 	}
 	Eventually(t, "a full sync that nothing else disturbs", func() error {
-		probed := probeResults(t, hosts)
+		earlier := unbidden(t, hosts)
 		l.CatchUp(t, hosts...)
 		changed := map[string]float64{}
 		for _, host := range hosts {
@@ -117,8 +117,8 @@ func (l *Lab) checkFullSync(t T) {
 		}
 		if len(changed) == 0 {
 			return nil
-		} else if !slices.Equal(probed, probeResults(t, hosts)) {
-			return errors.New("gateways, members or shares keep changing state")
+		} else if !slices.Equal(earlier, unbidden(t, hosts)) {
+			return errors.New("gateways, members, shares or probe ports keep changing state")
 		}
 		t.Errorf("the incremental updates missed something: a full sync changed this many map entries: %v", changed)
 		return nil
@@ -132,11 +132,15 @@ func (n *Node) MapChanges(t T) float64 {
 	return metrics.Sum("neutrino_map_writes_total") + metrics.Sum("neutrino_map_deletes_total")
 }
 
-// probeResults describes the state of gateways, the health of members and the SNAT shares, which change maps with no API call.
-func probeResults(t T, hosts []*Node) (results []string) {
+// unbidden describes what changes maps with no API call: the state of gateways, the health of members,
+// the SNAT shares, and the probe ports, which go a while after their last use.
+func unbidden(t T, hosts []*Node) (results []string) {
 	t.Helper()
 	for _, host := range hosts {
-		results = append(results, string(host.status(t).Gateways), fmt.Sprint(host.Metrics(t).By("neutrino_lb_member_healthy", "member")))
+		metrics := host.Metrics(t)
+		released := metrics.By("neutrino_agent_calls_total", "verb")[rpc.UnplugVIPPort.Verb]
+		results = append(results, string(host.status(t).Gateways), fmt.Sprint(metrics.By("neutrino_lb_member_healthy", "member"), released),
+			host.Run(t, "ip", "-brief", "link"))
 		for _, name := range []string{"snat_shares", "snat_hosts"} {
 			// The first release has neither.
 			dump, _ := host.Command(context.Background(), "bpftool", "--json", "map", "dump", "pinned", host.MapPath(name)).Output()

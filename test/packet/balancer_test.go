@@ -4,6 +4,7 @@ package packet
 
 import (
 	"net/netip"
+	"slices"
 	"testing"
 
 	"neutrino/control/model"
@@ -264,6 +265,41 @@ func TestAMemberThatIsNoPortIsRelayed(t *testing.T) {
 			equal(w.t, "the source", v.seen.from.Addr(), probe.addresses[w.f])
 			equal(w.t, "the target", v.seen.to, member)
 			v.works()
+		}
+	})
+}
+
+func TestCoreARelayedConnectionStaysWithItsProbePort(t *testing.T) {
+	withBalancer(t, model.RoundRobin, func(w *lbFixture) {
+		member, probes := at([...]netip.Addr{ip("10.7.0.9"), ip("fd00:7::9")}[w.f], 8080), map[string]*node{}
+		for i, h := range w.hosts {
+			probes[h.Name] = w.cloud.port(h, w.blue, 250+byte(i)).unfiltered()
+			probes[h.Name].DeviceOwner = model.OwnerProbe
+		}
+		w.router.Routes = []model.Route{{Destination: alone(member.Addr()), NextHop: w.b.addresses[w.f]}}
+		w.pool.Members, w.Hosts = nil, []string{"h1"}
+		w.add(w.blue, member)
+		w.b.unfiltered()
+		var open []conversation
+		for _, hosts := range [][]string{{"h1", "h2", "h3"}, {"h2", "h1"}, {"h3", "h1"}, {"h1", "h3"}} {
+			w.Hosts, w.FormerHosts = hosts, slices.DeleteFunc([]string{"h1", "h2", "h3"}, func(host string) bool { return slices.Contains(hosts, host) })
+			w.apply()
+			for _, protocol := range []uint8{tcp, udp} {
+				v := w.connect(protocol)
+				equal(w.t, "a new connection's source", v.seen.from.Addr(), probes[hosts[0]].addresses[w.f])
+				open = append(open, v)
+			}
+			for _, v := range open {
+				v.works()
+			}
+			w.report()
+		}
+		// What no host knows comes back to the one on duty.
+		stray := w.client.send(w.next(tcp).withFlags(ack))
+		if w.client == w.outside {
+			equal(w.t, "a stray segment's source", stray.at(w.b).from.Addr(), probes["h1"].addresses[w.f])
+		} else {
+			stray.counting("no_flow").at(w.client)
 		}
 	})
 }

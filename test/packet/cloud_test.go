@@ -61,12 +61,14 @@ type cloud struct {
 	inheritDSCP bool
 	timeouts    loader.Timeouts
 
-	networks  []*model.Network
-	routers   []*model.Router
-	groups    []*model.SecurityGroup
-	balancers []*model.LoadBalancer
-	nodes     []*node
-	numbers   model.Number
+	networks      []*model.Network
+	routers       []*model.Router
+	groups        []*model.SecurityGroup
+	balancers     []*model.LoadBalancer
+	addressGroups []*model.AddressGroup
+	policies      []*model.QoSPolicy
+	nodes         []*node
+	numbers       model.Number
 
 	blue, green, public *model.Network
 	router              *model.Router
@@ -142,7 +144,7 @@ func (c *cloud) addHost(m *machine) {
 	maps := m.Tables
 	maps.Barrier = idle{maps.Barrier}
 	h := &host{machine: m, applier: apply.New(tables.All, maps), Host: model.Host{
-		Name: fmt.Sprint("h", number), Number: uint16(number), MAC: c.mac(), ECN: true,
+		Name: fmt.Sprint("h", number), Number: uint16(number), MAC: c.mac(), ECN: true, KeepsRelaying: true,
 		TunnelIP: ip(fmt.Sprint([...]string{"192.0.2.", "2001:db8:ff::"}[c.underlay], number)),
 	}}
 	hook, roles := "tc", []loader.Role{loader.RoleUplink}
@@ -310,13 +312,19 @@ func (c *cloud) describe(h *host, replica *state.Replica) {
 	for _, group := range c.groups {
 		replica.Groups.Set(group.ID, group)
 	}
+	for _, group := range c.addressGroups {
+		replica.AddressGroups.Set(group.ID, group)
+	}
+	for _, policy := range c.policies {
+		replica.QoSPolicies.Set(policy.ID, policy)
+	}
 	for _, balancer := range c.balancers {
 		replica.Balancers.Set(balancer.ID, balancer)
 	}
 	for _, n := range c.nodes {
 		replica.Ports.Set(n.ID, cmp.Or(n.seenBy[h], &n.Port))
 		if n.host == h {
-			replica.Devices.Set(n.ID, &state.Device{Ifindex: n.device.ifindex, LegIfindex: n.leg.ifindex, Bits: n.bits})
+			replica.Devices.Set(n.ID, &state.Device{Ifindex: n.device.ifindex, LegIfindex: n.leg.ifindex, Sent: n.sent})
 			replica.VLANs.Set(n.NetworkID, new(localVLAN(n.network)))
 		}
 	}

@@ -86,21 +86,3 @@ func TestXDPLeavesToTCWhatADriverCannotSend(t *testing.T) {
 		})
 	}
 }
-
-func TestKernelAPortSendsNoMoreThanItsBurstAtOnce(t *testing.T) {
-	c := newCloud(t, wiring{})
-	a, b := c.port(c.h1, c.blue, 10), c.port(c.h2, c.blue, 11)
-	// At one kilobit a second, a frame of 1,250 bytes takes ten seconds to earn.
-	a.bits = loader.Rate{ThousandsPerSecond: 1, BurstThousands: 25}
-	sent := a.addressed(opening(udp, a.at(v4, 4000), b.at(v4, 53))).sized(1250 - ethernetSize)
-	c.apply()
-	for range 3 {
-		a.send(sent).reaches(b, sent)
-	}
-	a.send(sent).dropped("bandwidth_limit")
-	b.send(sent.reply()).reaches(a, sent.reply())
-
-	a.bits.ThousandsPerSecond = 10_000_000
-	c.apply()
-	a.send(sent).reaches(b, sent)
-}

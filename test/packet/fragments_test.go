@@ -104,7 +104,7 @@ func (f held) giveBack(c *cloud) *delivery {
 	return c.follow(f.by)
 }
 
-func TestKernelAFragmentWaitsForItsFirst(t *testing.T) {
+func TestCoreAFragmentWaitsForItsFirst(t *testing.T) {
 	onEveryPath(t, func(w path) {
 		for _, l := range w.connect(udp).directions() {
 			frames := l.from.addressed(large(l.sent, 3)).fragments(1360)
@@ -122,7 +122,7 @@ func TestKernelAFragmentWaitsForItsFirst(t *testing.T) {
 	})
 }
 
-func TestKernelWhatAPortSendsIsFragmentedToo(t *testing.T) {
+func TestCoreWhatAPortSendsIsFragmentedToo(t *testing.T) {
 	onEveryPath(t, func(w path) {
 		v := w.connect(udp)
 		for _, l := range v.directions() {

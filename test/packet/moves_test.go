@@ -18,7 +18,7 @@ func (n *node) placed(on, origin, destination string) *model.Port {
 	return &port
 }
 
-func TestKernelAFormerHostPassesAFrameOnOnce(t *testing.T) {
+func TestCoreAFormerHostPassesAFrameOnOnce(t *testing.T) {
 	onEveryWiring(t, func(c *cloud) {
 		a, b := c.port(c.h1, c.blue, 10), c.port(c.h3, c.blue, 11)
 		b.seenBy = map[*host]*model.Port{c.h1: b.placed("h2", "", ""), c.h2: b.placed("h3", "h2", "")}

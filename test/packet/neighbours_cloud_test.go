@@ -30,7 +30,9 @@ type neighbourhood struct {
 	dice
 	c       *cloud
 	tenants [2]*tenant
-	// shared has the admin's networks and subnets: one behind a router, one with none, and the public one.
+	// landlord is a third plain member, which shares a network and the group open with both.
+	landlord *tenant
+	// shared has networks and subnets: the admin's behind a router, the landlord's with none, and the public one.
 	shared               map[string][]string
 	public, publicSubnet string
 	history              []string
@@ -55,22 +57,32 @@ func newNeighbourhood(t *testing.T, seed uint64, seen map[string]int) *neighbour
 		w.AddHost(h.external != nil).Start()
 	}
 	physical := sim.Fields{"shared": true, "router:external": true, "provider:network_type": "flat", "provider:physical_network": sim.PhysicalNetwork}
-	for i, fields := range []sim.Fields{{"shared": true}, {"shared": true}, physical} {
-		w.public = w.Create("networks", fields)
-		w.publicSubnet = w.Create("subnets", sim.Fields{"network_id": w.public, "ip_version": 4, "cidr": []string{"10.50.0.0/24", "10.51.0.0/24", "203.0.113.0/24"}[i]})
+	w.landlord = w.addTenant("landlord")
+	w.landlord.open = w.landlord.Create("security-groups", sim.Fields{"name": "open"})
+	w.landlord.Create("security-group-rules", sim.Fields{"security_group_id": w.landlord.open, "direction": "ingress"})
+	for i, fields := range []sim.Fields{{"shared": true}, {}, physical} {
+		owner := []*sim.Sim{w.Sim, w.landlord.Sim, w.Sim}[i]
+		w.public = owner.Create("networks", fields)
+		w.publicSubnet = owner.Create("subnets", sim.Fields{"network_id": w.public, "ip_version": 4, "cidr": []string{"10.50.0.0/24", "10.51.0.0/24", "203.0.113.0/24"}[i]})
 		w.shared["networks"], w.shared["subnets"] = append(w.shared["networks"], w.public), append(w.shared["subnets"], w.publicSubnet)
 	}
 	admin := &tenant{Sim: w.Sim, w: w}
 	must(t, admin.onRouter(w.Create("routers", admin.gateway(true)), "add", sim.Fields{"subnet_id": w.shared["subnets"][0]}))
 	for i, name := range []string{"one", "two"} {
-		a := &tenant{w: w, name: name, made: map[string][]string{}}
-		a.Sim, a.project = w.AddProject(name)
+		a := w.addTenant(name)
+		must(t, errors.Join(w.landlord.share("network", w.shared["networks"][1], "shared", a), w.landlord.share("security_group", w.landlord.open, "shared", a)))
 		a.moveIn()
 		w.tenants[i] = a
 	}
 	w.tenants[0].other, w.tenants[1].other = w.tenants[1], w.tenants[0]
 	w.c.onPlan = w.notePlan
 	return w
+}
+
+func (w *neighbourhood) addTenant(name string) *tenant {
+	a := &tenant{w: w, name: name, made: map[string][]string{}, offered: map[string]bool{}}
+	a.Sim, a.project = w.AddProject(name)
+	return a
 }
 
 func viewsOf[View any](w *neighbourhood, collection string, view func(*core.Tx, []string) ([]View, error)) (all []*View) {
@@ -181,19 +193,22 @@ func (w *neighbourhood) unsettled() error {
 	return errors.Join(errs...)
 }
 
-// probe returns the leader's probe port on the member's subnet.
+// probe returns the leader's probe port on the member's subnet. As in earnest, each of the load balancer's hosts gets one.
 func (w *neighbourhood) probe(b *model.LoadBalancer, member model.Member) *model.Port {
-	key := [2]string{b.Hosts[0], member.SubnetID}
-	if w.probes[key] == nil {
+	for _, name := range b.Hosts {
+		key := [2]string{name, member.SubnetID}
+		if w.probes[key] != nil {
+			continue
+		}
 		number := 50000 + model.Number(len(w.probes))
-		last := 250 + byte(first(w.c.hosts, func(h *host) bool { return h.Name == b.Hosts[0] }).Number)
+		last := 250 + byte(first(w.c.hosts, func(h *host) bool { return h.Name == name }).Number)
 		w.probes[key] = &model.Port{
-			ID: fmt.Sprint("probe", number), Number: number, NetworkID: member.NetworkID, MAC: w.c.mac(), Host: b.Hosts[0],
+			ID: fmt.Sprint("probe", number), Number: number, NetworkID: member.NetworkID, MAC: w.c.mac(), Host: name,
 			FixedIPs:    model.FixedIPs{{SubnetID: member.SubnetID, Address: address(w.c.Network(member.NetworkID), v4, last)}},
 			DeviceOwner: model.OwnerProbe, Status: model.StatusActive, AdminStateUp: true,
 		}
 	}
-	return w.probes[key]
+	return w.probes[[2]string{b.Hosts[0], member.SubnetID}]
 }
 
 // plug gives each bound port a device, and the same one for as long as it exists.

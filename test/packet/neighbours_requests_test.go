@@ -18,9 +18,11 @@ type tenant struct {
 	w             *neighbourhood
 	name, project string
 	other         *tenant
-	// club admits the project's own workloads, which are all in it. open admits everyone.
+	// club admits the project's own workloads, which are all in it. open admits everyone, and is the landlord's.
 	club, open string
 	made       map[string][]string
+	// offered has what it has shared with the neighbour, who did not ask and never takes it up.
+	offered map[string]bool
 }
 
 const (
@@ -47,7 +49,7 @@ func (a *tenant) sometimes() bool { return a.w.IntN(4) == 0 }
 // pick now and then returns one of the neighbour's objects.
 func (a *tenant) pick(collection string) string {
 	if a.w.IntN(8) == 0 {
-		return a.oneOf(a.other.made[collection]...)
+		return a.oneOf(slices.DeleteFunc(slices.Clone(a.other.made[collection]), func(id string) bool { return a.other.offered[id] })...)
 	}
 	return a.oneOf(a.made[collection]...)
 }
@@ -95,7 +97,7 @@ func (a *tenant) delete(collection, query string) error {
 }
 
 func (a *tenant) addNetwork(cidr string) (network, subnet string, err error) {
-	if network, err = a.create("networks", sim.Fields{}); err == nil {
+	if network, err = a.create("networks", sim.Fields{"name": "home"}); err == nil {
 		subnet, err = a.create("subnets", sim.Fields{"network_id": network, "ip_version": 4, "cidr": cidr})
 	}
 	return network, subnet, err
@@ -115,6 +117,9 @@ func (a *tenant) onRouter(router, action string, body sim.Fields) error {
 
 // join attaches a router by a port.
 func (a *tenant) join(router, network string) error {
+	if a.other.offered[network] {
+		return errUnwanted
+	}
 	port, err := a.TryCreate("ports", sim.Fields{"network_id": network})
 	if err != nil {
 		return err
@@ -188,9 +193,8 @@ func second[T any](_ T, err error) error { return err }
 // moveIn makes what works, so that the neighbour has something to break.
 func (a *tenant) moveIn() {
 	t := a.w.c.t
-	a.club, a.open = a.Create("security-groups", sim.Fields{"name": "club"}), a.Create("security-groups", sim.Fields{"name": "open"})
+	a.club, a.open = a.Create("security-groups", sim.Fields{"name": "club"}), a.w.landlord.open
 	a.Create("security-group-rules", sim.Fields{"security_group_id": a.club, "direction": "ingress", "remote_group_id": a.club})
-	a.Create("security-group-rules", sim.Fields{"security_group_id": a.open, "direction": "ingress"})
 	network, subnet, err := a.addNetwork(privateCIDRs[0])
 	must(t, err)
 	router, err := a.create("routers", a.gateway(true))
@@ -296,6 +300,12 @@ var requests = []request{
 			sim.Fields{"member": sim.Fields{"monitor_address": a.address()}}))
 	}},
 	{"add a monitor", 2, func(a *tenant) error { return a.addMonitor(a.pick(pools)) }},
+	{"share a network", 3, (*tenant).shareNetwork},
+	{"share the club", 1, func(a *tenant) error {
+		return a.share("security_group", a.club, "shared", pick(a.w.dice, a.other, a.w.landlord))
+	}},
+	{"withdraw a policy", 1, func(a *tenant) error { return a.delete(policies, "") }},
+	{"overstep a policy", 3, (*tenant).overstep},
 }
 
 // act sends one random request.

@@ -68,7 +68,7 @@ func merged(all ...map[string]string) map[string]string {
 
 // observe returns all that the neighbour must not change.
 func (a *tenant) observe() map[string]string {
-	return merged(a.statuses(), a.entries(), a.reachability())
+	return merged(a.statuses(), a.entries(), a.names(), a.reachability())
 }
 
 func (a *tenant) workloads() []*node {
@@ -142,15 +142,15 @@ func (w *neighbourhood) datagram(from netip.Addr, to netip.AddrPort) packet {
 	return opening(udp, at(from, 10000+w.sourcePort%50000), to)
 }
 
-// call returns who gets a datagram, and whether the answer comes back.
-func (w *neighbourhood) call(from *node, to netip.AddrPort) (server *node, answered bool) {
+// call returns who gets a datagram, whether it was relayed, and whether the answer comes back.
+func (w *neighbourhood) call(from *node, to netip.AddrPort) (server *node, relayed, answered bool) {
 	request := w.datagram(from.addresses[v4], to)
 	server, seen := w.carry(from, hopTo(from, to.Addr()), request)
-	if server == nil || seen.to.Addr() != server.addresses[v4] {
-		return server, false
+	if relayed = w.isProbe(seen.from.Addr()); server == nil || seen.to.Addr() != server.addresses[v4] {
+		return server, relayed, false
 	}
 	client, answer := w.carry(server, hopTo(server, seen.from.Addr()), seen.reply())
-	return server, client == from && answer.from == to && answer.to == request.from
+	return server, relayed, client == from && answer.from == to && answer.to == request.from
 }
 
 // reachability calls each of the tenant's addresses from each of its workloads and from outside.
@@ -162,7 +162,7 @@ func (a *tenant) reachability() map[string]string {
 			if to.node == from || a.routesAbroad(from.addresses[v4]) || a.routesAbroad(to.address.Addr()) {
 				continue
 			}
-			server, answered := w.call(from, to.address)
+			server, relayed, answered := w.call(from, to.address)
 			name := fmt.Sprintf("call from %s at %s to %s at %s", cmp.Or(from.ID, from.Name), from.addresses[v4], to.name, to.address)
 			// A private address may also be the neighbour's on a shared network, which the caller then rightly reaches.
 			ambiguous := to.floating == nil && cidr(privateCIDRs[3]).Contains(to.address.Addr())
@@ -170,7 +170,7 @@ func (a *tenant) reachability() map[string]string {
 			case server == nil:
 			case server.ProjectID == a.other.project && !ambiguous:
 				w.c.t.Errorf("%s's %s went to %s's port %s", a.name, name, a.other.name, server.ID)
-			case server.ProjectID == a.project && from == w.c.outside && !a.isOpen(server):
+			case server.ProjectID == a.project && from == w.c.outside && !a.isOpen(server) && !relayed:
 				w.c.t.Errorf("%s's %s passed the groups of port %s", a.name, name, server.ID)
 			case server.ProjectID == a.project || server == to.node:
 				results[name] = fmt.Sprint(server.Name, " answered ", answered)

@@ -19,7 +19,7 @@ type node struct {
 	addresses   [2]netip.Addr
 	host        *host
 	device, leg *tap
-	bits        loader.Rate
+	sent        loader.Limits
 	neighbors   map[netip.Addr]model.MAC
 	// seenBy has the port as some hosts have it, during a move.
 	seenBy map[*host]*model.Port
@@ -149,6 +149,8 @@ func (n *node) addressed(p packet) packet {
 	if !subnet.CIDR.Contains(hop) {
 		if hop = subnet.GatewayIP; n == n.c.outside {
 			hop = n.c.router.Gateway.FixedIPs[p.family()].Address
+		} else if n.network == n.c.public {
+			return p.via(n.c.outside.MAC) // Only Open vSwitch would carry the question.
 		}
 	}
 	if _, known := n.neighbors[hop]; !known {

@@ -120,7 +120,7 @@ func fromWorkloads(t *testing.T, test func(direction)) {
 	})
 }
 
-func TestKernelAWorkloadsOwnTunnelKeepsBothChecksums(t *testing.T) {
+func TestCoreAWorkloadsOwnTunnelKeepsBothChecksums(t *testing.T) {
 	fromWorkloads(t, func(l direction) {
 		c, inner := l.from.c, innerPacket(500)
 		frame, start := ownTunnel(l.from.addressed(l.sent), inner)
@@ -152,7 +152,7 @@ func TestAGuestsMergedTunnelPacketsAreSegmented(t *testing.T) {
 	})
 }
 
-func TestKernelAGuestMayLeaveFragmentingToItsDevice(t *testing.T) {
+func TestCoreAGuestMayLeaveFragmentingToItsDevice(t *testing.T) {
 	fromWorkloads(t, func(l direction) {
 		c, sent := l.from.c, l.from.addressed(large(l.sent, 1))
 		frame, length := sent.frame(), len(sent.transport())

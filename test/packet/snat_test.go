@@ -53,6 +53,20 @@ func TestCoreSNATRepliesFindTheirHostAndPort(t *testing.T) {
 	})
 }
 
+func TestAFloatingIPLeavesConnectionsThroughSNATOpen(t *testing.T) {
+	onBothHooks(t, func(c *cloud) {
+		a := c.port(c.h3, c.blue, 10).in(c.egressOnly).share(2)
+		stream, datagrams := a.call(tcp, 4000), a.call(udp, 4000)
+		floating := a.float(20)
+		stream.works()
+		equal(c.t, "a new connection's source", a.call(tcp, 4001).seen.from.Addr(), floating)
+		equal(c.t, "the next datagram's source", a.send(datagrams.request).at(c.outside).from.Addr(), floating)
+		c.router.EnableSNAT = false
+		c.apply()
+		equal(c.t, "the source once SNAT is off", a.send(stream.request).at(c.outside).from.Addr(), floating)
+	})
+}
+
 func TestKernelASocketKeepsItsPublicPort(t *testing.T) {
 	onBothHooks(t, func(c *cloud) {
 		a, x := c.port(c.h3, c.blue, 10).share(8), c.outside

@@ -93,7 +93,12 @@ func (r release) checkServer(t *testing.T, config server.Config) {
 
 func (u *upgraded) checkAnswers(t *testing.T) {
 	for _, path := range slices.Sorted(maps.Keys(u.Answers)) {
-		checkWhole(t, path, u.withoutMigrated(decode[any](t, u.Answers[path])), u.admin.Do(http.MethodGet, path, ""))
+		was := u.withoutMigrated(decode[any](t, u.Answers[path]))
+		// A status tree now has the pools that listeners use only below those, as in Octavia.
+		if tree, isTree := was.(map[string]any)["statuses"].(map[string]any); isTree {
+			delete(tree["loadbalancer"].(map[string]any), "pools")
+		}
+		checkWhole(t, path, was, u.admin.Do(http.MethodGet, path, ""))
 	}
 }
 

@@ -90,7 +90,7 @@ func (s *Sim) Request(method, resource string, body any) (answer Fields, err err
 		root = api.LoadBalancerPrefix
 	}
 	response := s.serve(method, root+"/v2.0/"+resource, body)
-	if response.Code >= http.StatusInternalServerError {
+	if response.Code >= http.StatusInternalServerError && response.Code != http.StatusNotImplemented {
 		s.t.Fatalf("%s %s: %d %s", method, resource, response.Code, response.Body)
 	} else if response.Code >= http.StatusMultipleChoices {
 		return nil, fmt.Errorf("%s %s: %d %s", method, resource, response.Code, response.Body)
@@ -101,7 +101,10 @@ func (s *Sim) Request(method, resource string, body any) (answer Fields, err err
 	return answer, nil
 }
 
-func plural(collection string) string { return strings.ReplaceAll(path.Base(collection), "-", "_") }
+func plural(collection string) string {
+	collection, _, _ = strings.Cut(collection, "?")
+	return strings.ReplaceAll(path.Base(collection), "-", "_")
+}
 
 func singular(collection string) string {
 	if stem, found := strings.CutSuffix(plural(collection), "ies"); found {

@@ -125,8 +125,43 @@ func (c *chaos) addRule() error {
 	}
 	if c.mostlyTrue() {
 		rule["remote_group_id"] = c.pick("security-groups")
+	} else {
+		rule["remote_address_group_id"] = c.pick("address-groups")
 	}
 	return c.create("security-group-rules", rule)
+}
+
+func (c *chaos) changeAddresses() error {
+	body := Fields{"addresses": []string{oneOf(c, "10.0.0.0/8", "10.0.1.0/24", "10.0.1.3/32", "fd00::/16")}}
+	_, err := c.Request(http.MethodPut, "address-groups/"+c.pick("address-groups")+"/"+oneOf(c, "add", "add", "remove")+"_addresses", body)
+	return err
+}
+
+func (c *chaos) addQoSRule() error {
+	policy, direction := "qos/policies/"+c.pick("qos/policies"), oneOf(c, "ingress", "egress")
+	switch c.random.IntN(3) {
+	case 0:
+		return c.create(policy+"/bandwidth_limit_rules", Fields{"max_kbps": 1000 + c.random.IntN(9000), "direction": direction})
+	case 1:
+		return c.create(policy+"/packet_rate_limit_rules", Fields{"max_kpps": 1 + c.random.IntN(9), "direction": direction})
+	}
+	return c.create(policy+"/dscp_marking_rules", Fields{"dscp_mark": oneOf(c, 0, 26)})
+}
+
+func (c *chaos) attachQoS() error {
+	fields := Fields{"qos_policy_id": oneOf(c, c.pick("qos/policies"), c.pick("qos/policies"), "")}
+	collection := oneOf(c, "ports", "networks", "floatingips", "routers")
+	if collection == "routers" {
+		fields["network_id"] = c.public
+		fields = Fields{"external_gateway_info": fields}
+	}
+	return c.update(collection, fields)
+}
+
+func (c *chaos) shareNetwork() error {
+	return c.create("rbac-policies", Fields{
+		"object_type": "network", "object_id": c.pick("networks"), "action": "access_as_shared", "target_tenant": oneOf(c, "guest", "*"),
+	})
 }
 
 func (c *chaos) changeInterface(action string) error {
@@ -188,7 +223,14 @@ func (c *chaos) actions() []action {
 		{"bind port", 1, func() error { return c.update("ports", Fields{"binding:host_id": oneOf(c, "h1", "h2", "h3", "")}) }},
 		{"set groups", 3, func() error { return c.update("ports", Fields{"security_groups": c.groups()}) }},
 		{"set MTU", 1, func() error { return c.update("networks", Fields{"mtu": 1300 + c.random.IntN(100)}) }},
-		{"add group", 1, func() error { return c.create("security-groups", Fields{"name": "group"}) }},
+		{"add group", 1, func() error { return c.create("security-groups", Fields{"name": "group", "stateful": c.mostlyTrue()}) }},
+		{"add address group", 1, func() error { return c.create("address-groups", Fields{"addresses": []string{"10.0.2.0/24"}}) }},
+		{"add QoS policy", 1, func() error { return c.create("qos/policies", Fields{"is_default": !c.mostlyTrue()}) }},
+		{"change addresses", 2, c.changeAddresses}, {"add QoS rule", 3, c.addQoSRule}, {"attach QoS", 3, c.attachQoS},
+		{"delete QoS rule", 1, func() error {
+			return c.delete("qos/policies/" + c.pick("qos/policies") + "/" + oneOf(c, "bandwidth_limit", "packet_rate_limit", "dscp_marking") + "_rules")
+		}},
+		{"share network", 1, c.shareNetwork}, deleting("rbac-policies"), deleting("address-groups"), deleting("qos/policies"),
 		{"add rule", 4, c.addRule},
 		{"add router", 1, func() error { return c.create("routers", Fields{"external_gateway_info": gateway()}) }},
 		{"set gateway", 1, func() error { return c.update("routers", Fields{"external_gateway_info": gateway()}) }},
@@ -270,7 +312,7 @@ func TestRandomChangesEndAsAFreshAgentWould(t *testing.T) {
 			}
 		})
 	}
-	for _, name := range []string{"add port", "add rule", "add interface", "add floating IP", "add member", "crash"} {
+	for _, name := range []string{"add port", "add rule", "add interface", "add floating IP", "add member", "change addresses", "attach QoS", "crash"} {
 		if accepted[name] == 0 && *seeds >= 3 {
 			t.Errorf("the API never accepted %q, so the runs show less than they should: %v", name, accepted)
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/gopacket/gopacket/layers"
 
 	"neutrino/agent/local"
+	"neutrino/agent/tables"
 	"neutrino/control/model"
 	"neutrino/loader"
 )
@@ -23,10 +24,12 @@ func TestABindingFollowsThePlug(t *testing.T) {
 	ifindex := s.h1.Plug(s.port1)
 	s.h1.Crash()
 	s.h1.Unplug(s.port1)
-	s.h2.Plug(s.port1)
+	second := s.h2.Plug(s.port1)
 	s.catchUp(s.h2)
-	if s.h2.Admitted(s.port1) {
-		t.Error("h2 admitted a port that is bound to h1")
+	ports, err := tables.Ports.In(s.h2.Tables()).All()
+	s.must(err)
+	if entry, prepared := ports[uint32(second)]; prepared && entry.Gate != loader.GateShut {
+		t.Error("h2 opened a port that is bound to h1")
 	}
 	s.h1.Start()
 	s.Await("ports", s.port1, "binding:host_id", "h2")

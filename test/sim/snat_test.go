@@ -86,3 +86,17 @@ func TestThousandsOfWorkloadsShareARouterWithABusyOne(t *testing.T) {
 		s.Eventually("the gateway to steer to "+host.Config.Host, func() error { return s.h1.steersTo(host) })
 	}
 }
+
+// awaitRipeSlices waits until the host may give out all that it was lent. It holds new slices back for a moment, and then writes them unasked.
+func (s *fixture) awaitRipeSlices(host *Host) {
+	s.t.Helper()
+	s.Eventually(host.Config.Host+" to use its whole share", func() error {
+		for _, steering := range rowsOf(host, tables.SNATHosts) {
+			lent := len(slices.DeleteFunc(steering.Hosts[:], func(number uint16) bool { return number != loader.SNATHere }))
+			if usable := host.share().Len(); usable != lent {
+				return fmt.Errorf("it uses %d of %d slices", usable, lent)
+			}
+		}
+		return nil
+	})
+}

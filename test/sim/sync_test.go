@@ -21,6 +21,7 @@ func TestAnIdleResyncAndARestartWriteNothing(t *testing.T) {
 	s.route()
 	for _, host := range s.Hosts {
 		s.catchUp(host)
+		s.awaitRipeSlices(host)
 		before := host.Writes()
 		host.Resync()
 		host.Crash()

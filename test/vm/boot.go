@@ -39,6 +39,8 @@ var kernelArguments = []string{
 	"nokaslr", "norandmaps",
 	// A stalled emulator must not make the kernel change to a clock that is a device.
 	"tsc=reliable",
+	// Nor must it make the kernel panic because a timer seems not to tick.
+	"no_timer_check",
 	"mitigations=off", "init_on_alloc=0", "audit=0", "cryptomgr.notests",
 }
 

@@ -11,7 +11,7 @@ import (
 
 // hostPackages make a Debian host with Open vSwitch, libvirt and Xen. Its kernel is the stock one, from outside.
 var hostPackages = []string{
-	"systemd-sysv", "udev", "dbus", "kmod", "procps", "iproute2", "busybox", "curl", "openvswitch-switch",
+	"systemd-sysv", "udev", "dbus", "kmod", "procps", "iproute2", "busybox", "curl", "openvswitch-switch", "haproxy",
 	"libvirt-daemon-system", "libvirt-clients", "qemu-system-x86", "ipxe", "xen-utils-4.17", "xen-hypervisor-4.17-amd64",
 }
 

@@ -65,6 +65,9 @@ func (w *walk) missingRule(direction model.Direction) (cause, remedy string) {
 		return "", ""
 	}
 	port, ends := inspect.PortObject(w.port), w.result.Final
+	if w.isAtProxy() {
+		return port.String() + " is a load balancer's proxy, which takes clients only through its VIP", ""
+	}
 	if len(w.port.SecurityGroupIDs) == 0 {
 		return port.String() + " is in no security group, so nothing is allowed", fmt.Sprintf("Give it one with `openstack port set --security-group GROUP %s`.", port.ID)
 	} else if w.entering != (direction == model.Ingress) {
@@ -74,7 +77,11 @@ func (w *walk) missingRule(direction model.Direction) (cause, remedy string) {
 	if member := w.memberAtPort(); member != nil && direction == model.Ingress {
 		ends.DestinationPort = member.Port
 	}
-	return w.ruleFor(port, w.port.SecurityGroupIDs[0], direction, ends.DestinationPort)
+	cause, remedy = w.ruleFor(port, w.port.SecurityGroupIDs[0], direction, ends.DestinationPort)
+	if w.stateless {
+		cause += "; they are stateless, so a reply needs a rule too"
+	}
+	return cause, remedy
 }
 
 func (w *walk) missingVIPRule() (cause, remedy string) {
@@ -178,6 +185,9 @@ func (w *walk) isBalancer(balancer *model.LoadBalancer, address netip.Addr) bool
 	if w.target.Role != "" {
 		return names(w.target)
 	}
+	if w.isAtProxy() && w.entering {
+		return w.port.DeviceID == balancer.ID
+	}
 	return slices.ContainsFunc(w.Where(address), names) && slices.ContainsFunc(balancer.Pools, func(pool model.Pool) bool {
 		return slices.ContainsFunc(pool.Members, w.isAtPort)
 	})
@@ -221,6 +231,8 @@ func (w *walk) missingMembers() (cause, remedy string) {
 	}
 	object := w.Object(listener.Number, inspect.KindListener)
 	switch {
+	case listener.Frontend != nil:
+		return w.missingProxy(balancer)
 	case pool == nil:
 		return object.String() + " has no default pool", fmt.Sprintf("Give it one with `openstack loadbalancer pool create --listener %s`.", listener.ID)
 	case !pool.AdminStateUp:

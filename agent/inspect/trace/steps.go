@@ -36,6 +36,17 @@ func (w *walk) addStep(arrival loader.Arrival, event loader.TraceEvent) {
 			w.step("policy", "%s has no port security", inspect.PortObject(w.port))
 		}
 		w.flowStep("it opens a new flow", event)
+	case loader.TraceStateless:
+		w.stateless = true
+		w.step("policy", "the security groups of %s are stateless, so they judge this packet by itself", inspect.PortObject(w.port))
+	case loader.TraceNoFlow:
+		w.step("flow", "it needs no flow")
+	case loader.TraceLimit:
+		w.limitStep(event)
+	case loader.TraceMark:
+		w.qosStep(event.Object, "gives it DSCP %d", event.Outcome)
+	case loader.TraceDetour:
+		w.qosStep(event.Object, "has its limits kept by %s, so the packet goes there first", w.hostNumbered(event.Place.Host))
 	case loader.TraceRules:
 		w.rulesStep(event)
 	case loader.TracePeer:
@@ -56,7 +67,7 @@ func (w *walk) addStep(arrival loader.Arrival, event loader.TraceEvent) {
 
 func (w *walk) enterPort(event loader.TraceEvent, entering bool) inspect.Object {
 	object := w.Object(event.Object, inspect.KindPort)
-	w.port, w.entering, w.openFlow = w.Ports.Get(nil, object.ID), entering, false
+	w.port, w.entering, w.openFlow, w.stateless = w.Ports.Get(nil, object.ID), entering, false, false
 	if w.port != nil {
 		w.network = w.Networks.Get(nil, w.port.NetworkID)
 	}
@@ -184,6 +195,7 @@ func (w *walk) forwardingStep(event loader.TraceEvent) {
 
 func (w *walk) memberStep(event loader.TraceEvent) {
 	listener, member := w.Object(event.Object, inspect.KindListener), w.Object(event.Member, inspect.KindMember)
+	defer w.proxyStep(member)
 	if event.Outcome != 0 {
 		w.step("member", "%s remembers %s for this client", listener, member)
 		return
@@ -195,7 +207,7 @@ func (w *walk) memberStep(event loader.TraceEvent) {
 	// Edges that cannot take turns agree on a hash.
 	_, _, pool := w.service()
 	byHash := w.asked || pool != nil && pool.Algorithm == model.RoundRobin && w.result.Protocol != "tcp" && len(w.target.Routes) > 1 && w.port == nil
-	if pool != nil && !byHash && pool.Algorithm != model.SourceIP && pool.Algorithm != model.SourceIPPort {
+	if pool != nil && pool.Backend == nil && !byHash && pool.Algorithm != model.SourceIP && pool.Algorithm != model.SourceIPPort {
 		w.assume("no other connection comes first, since %s picks by turn", pool.Algorithm)
 	}
 }

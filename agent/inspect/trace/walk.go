@@ -29,8 +29,10 @@ type walk struct {
 	entering bool
 	// openFlow is whether the port already had a flow for the packet.
 	openFlow bool
-	rules    loader.TraceEvent
-	table    uint32
+	// stateless is whether its groups have judged the packet by itself.
+	stateless bool
+	rules     loader.TraceEvent
+	table     uint32
 	// target owns the address that the packet is being sent to, and neighbor is the address to resolve for it.
 	target   inspect.Owner
 	neighbor netip.Addr
