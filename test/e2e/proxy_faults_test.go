@@ -110,8 +110,17 @@ func TestProxiesFailNoRequest(t *testing.T) {
 		iproute(t, host, "link set down ntv"+arm[:11])
 		wantText(t, "after its device was set down", serversOf(t, s.Outside(), url), "a b")
 
+		hung := host.SoleProxy(t, balancer.ID)
 		signal(unix.SIGSTOP)
 		awaitProblem(t, host, "object", "HAProxy does not answer")
+		other := s.cloud.LoadBalancer("other", s.front.Subnets[0])
+		other.Listen("TCP", vipPort, "ROUND_ROBIN").Add(s.b, memberPort)
+		s.CatchUp(t)
+		awaitServersOf(t, s.a.Node, urlOf(other.VIP, "/"), "b")
+		if host.SoleProxy(t, balancer.ID) != hung {
+			t.Error("the other driver's load balancer has waited until the hung proxy was replaced")
+		}
+		s.cloud.Delete(other.Path() + "?cascade=true")
 		awaitServersOf(t, s.Outside(), url, "a b")
 		signal(unix.SIGCONT)
 		awaitNoProblem(t, s.Lab)
