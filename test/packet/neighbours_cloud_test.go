@@ -85,19 +85,20 @@ func (w *neighbourhood) addTenant(name string) *tenant {
 	return a
 }
 
-func viewsOf[View any](w *neighbourhood, collection string, view func(*core.Tx, []string) ([]View, error)) (all []*View) {
+// viewsOf lists a collection, and returns the step that reads its views.
+func viewsOf[View any](w *neighbourhood, collection string, view func(*core.Tx, []string) ([]View, error), into *[]*View) func(*core.Tx) error {
 	var ids []string
 	for _, object := range w.List(collection) {
 		ids = append(ids, object["id"].(string))
 	}
-	must(w.c.t, w.Server.Core.Read(w.c.t.Context(), engine.System, func(tx *core.Tx) error {
+	return func(tx *core.Tx) error {
 		views, err := view(tx, ids)
+		*into = nil
 		for i := range views {
-			all = append(all, &views[i])
+			*into = append(*into, &views[i])
 		}
 		return err
-	}))
-	return all
+	}
 }
 
 // Network, Router and PortAt make the cloud a model.Topology.
@@ -148,13 +149,19 @@ func (w *neighbourhood) settle() {
 	}
 }
 
+// fetch reads in one transaction, since the one that binds a port also lends its host a router's SNAT ports.
 func (w *neighbourhood) fetch() {
 	c := w.c
-	c.networks, c.routers = viewsOf(w, "networks", core.ViewNetworks), viewsOf(w, "routers", core.ViewRouters)
-	c.groups, c.balancers = viewsOf(w, "security-groups", core.ViewSecurityGroups), viewsOf(w, balancers, core.ViewLoadBalancers)
+	var ports []*model.Port
+	networks, routers := viewsOf(w, "networks", core.ViewNetworks, &c.networks), viewsOf(w, "routers", core.ViewRouters, &c.routers)
+	groups, loadBalancers := viewsOf(w, "security-groups", core.ViewSecurityGroups, &c.groups), viewsOf(w, balancers, core.ViewLoadBalancers, &c.balancers)
+	allPorts := viewsOf(w, "ports", core.ViewPorts, &ports)
+	must(c.t, w.Server.Core.Read(c.t.Context(), engine.System, func(tx *core.Tx) error {
+		return errors.Join(networks(tx), routers(tx), groups(tx), loadBalancers(tx), allPorts(tx))
+	}))
 	c.public = c.Network(w.public)
 	c.public.PhysicalNetwork, c.outside.network, c.nodes = "physnet", c.public, nil
-	for _, port := range viewsOf(w, "ports", core.ViewPorts) {
+	for _, port := range ports {
 		if port.DeviceOwner != model.OwnerProbe {
 			c.nodes = append(c.nodes, w.node(port))
 		}
