@@ -70,9 +70,11 @@ func (e *emulation) awaitMigration(t *testing.T, status string) {
 }
 
 // The guest echoes on the connections that it accepts and on those that it opens, and speaks unasked on one more of each of those.
+// It calls out only once it listens, since the test takes those calls for the sign that it is ready.
 const migrantScript = `ip address add 10.0.0.11/24 dev eth0
 ip route add %[1]s via 10.0.0.1 src 10.0.0.11
 nc -ll -p %[3]d -e cat &
+until netstat -ltn | grep -q :%[3]d; do sleep 0.1; done
 for server in %[1]s %[2]s; do
 	for i in 1 2 3 4 5; do nc $server %[3]d -e cat & done
 	while sleep 0.2; do echo tick; done | nc $server %[4]d &
