@@ -37,6 +37,16 @@ func addOutsideMember(cloud *lab.Cloud, balancer *lab.LoadBalancer, pool *lab.Po
 	return id
 }
 
+// awaitRelays waits for the leader's and the standby's probe ports on the public network. Until then, either host may be the one that relays.
+func awaitRelays(t *testing.T, l *lab.Lab) {
+	t.Helper()
+	admin := l.Admin(t)
+	lab.Eventually(t, "both probe ports", func() error {
+		return atLeast(len(admin.List("ports?name=probe&status=ACTIVE&network_id="+admin.Public().ID)), 2)
+	})
+	l.CatchUp(t)
+}
+
 func checkShares(t *testing.T, client *lab.Node, call lab.Call, want map[string]int) {
 	t.Helper()
 	count := 0

@@ -123,6 +123,7 @@ func TestAFleetOfTwo(t *testing.T) {
 	l.Outside().Serve(t, memberPort)
 	cloud.Router("site", network)
 	addOutsideMember(cloud, balancer, balancer.Listen("UDP", vipPort, "ROUND_ROBIN"))
+	awaitRelays(t, l)
 
 	t.Run("each host relays for itself while the tunnel between them is broken", func(t *testing.T) {
 		wantWords(t, h2.Run(t, "neutrino", "where", lab.RemoteAddr.String()), "Relayed by  h1")

@@ -50,6 +50,7 @@ func (s *inspectedFixture) testJourneys(t *testing.T) {
 		cloud := s.cloud.In(t)
 		proxy := cloud.LoadBalancer("proxy", s.front.Subnets[0])
 		addOutsideMember(cloud, proxy, proxy.Listen("TCP", vipPort, "ROUND_ROBIN"))
+		awaitRelays(t, s.Lab)
 		seen := s.app.Reach(t, lab.TCP(proxy.VIP, vipPort)).Peer.Addr()
 		wantWords(t, s.traceByCommand(t, "h2", "--from app --to proxy:80"),
 			"picks by turn", "relayed to member 198.51.100.7:8080", fmt.Sprintf("onto network public as tcp %s:", seen))

@@ -27,6 +27,10 @@ func addOthersThings(t *testing.T, host *lab.Node, bridges string) {
 		mkdir -p $NEUTRINO_PIN_DIR $NEUTRINO_STATE_DIR; touch $NEUTRINO_STATE_DIR/notes
 		bpftool map create $NEUTRINO_PIN_DIR/theirs type array key 4 value 4 entries 1 name theirs
 		`+bridges)
+	// The kernel takes up to a second to show that the veth's peer is down.
+	lab.Eventually(t, "the veth to lose its carrier", func() error {
+		return atLeast(strings.Count(host.Run(t, "ip", "link", "show", "other"), "NO-CARRIER"), 1)
+	})
 }
 
 func TestCoreCleanupRestoresTheHost(t *testing.T) {
